@@ -1,0 +1,70 @@
+// Command lines for all three programs. CLI11 stays behind this header, because it adds many
+// seconds to every file that includes it.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace CLI {
+class App;
+class Option;
+}  // namespace CLI
+
+namespace railyard {
+
+enum class ExitStatus : std::uint8_t {
+  Fine = 0,
+  /// Findings, or no placement.
+  Findings = 1,
+  BadInput = 2,
+};
+
+using Action = std::function<ExitStatus()>;
+
+/// Refines an option that was just added.
+class Option {
+ public:
+  explicit Option(CLI::Option* option) : option_(option) {}
+  Option& required();
+  /// The word that --help shows for the value, such as MAP.
+  Option& value_name(const std::string& name);
+  Option& one_of(const std::vector<std::string>& words);
+  Option& range(double least, double most);
+
+ private:
+  CLI::Option* option_;
+};
+
+/// A program or one of its subcommands. Targets must outlive parsing: keep them in a shared_ptr
+/// that the action captures. `names` is such as "-o,--output", or a bare word for a positional.
+class Command {
+ public:
+  Command(CLI::App& app, Action& chosen) : app_(&app), chosen_(&chosen) {}
+  Command subcommand(const std::string& name, const std::string& summary);
+  Option option(const std::string& names, std::string& target, const std::string& help);
+  /// Sets the target only when the option is given, even with an empty value.
+  Option option(const std::string& names, std::optional<std::string>& target,
+                const std::string& help);
+  /// May be repeated.
+  Option option(const std::string& names, std::vector<std::string>& target,
+                const std::string& help);
+  Option option(const std::string& names, std::uint32_t& target, const std::string& help);
+  Option option(const std::string& names, double& target, const std::string& help);
+  void flag(const std::string& names, bool& target, const std::string& help);
+  /// What to run when the command line selects this command.
+  void action(Action run);
+
+ private:
+  CLI::App* app_;
+  Action* chosen_;
+};
+
+/// Parses the command line that `define` describes and runs the selected action. Bad usage, an
+/// exception and a failed write to standard output each give one line and status 2.
+int run_program(const std::string& name, const std::string& summary, int argc, char** argv,
+                const std::function<void(Command&)>& define);
+
+}  // namespace railyard

@@ -1,0 +1,35 @@
+find_package(GTest REQUIRED)
+
+railyard_library(railyard-test-support support railyard-format railyard-generate GTest::gmock)
+
+# One GoogleTest program for each folder of unit/. It links the library of the same name.
+file(GLOB unit_folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/unit unit/*)
+foreach(part ${unit_folders})
+  file(GLOB sources CONFIGURE_DEPENDS unit/${part}/*.cpp)
+  add_executable(unit-${part} ${sources})
+  foreach(library railyard-${part} railyard-${part}-parts ${part}-parts)
+    if(TARGET ${library})
+      target_link_libraries(unit-${part} PRIVATE ${library})
+    endif()
+  endforeach()
+  target_link_libraries(unit-${part} PRIVATE railyard-test-support GTest::gmock_main)
+  # Optimizing test bodies costs more time than it saves.
+  target_compile_options(unit-${part} PRIVATE -O0)
+  add_test(NAME unit-${part} COMMAND unit-${part} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(unit-${part} PROPERTIES LABELS unit TIMEOUT 600)
+endforeach()
+
+if(RAILYARD_BENCHMARKS)
+  find_package(benchmark REQUIRED)
+  file(GLOB benchmarks CONFIGURE_DEPENDS bench/*.cpp)
+  foreach(source ${benchmarks})
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(bench-${name} ${source})
+    target_link_libraries(bench-${name} PRIVATE railyard-format railyard-generate
+                          benchmark::benchmark)
+  endforeach()
+endif()
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/fuzz/CMakeLists.txt)
+  add_subdirectory(fuzz)
+endif()

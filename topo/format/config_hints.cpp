@@ -1,0 +1,7 @@
+#include "topo/format/config_keys.h"
+
+namespace railyard {
+
+std::vector<ConfigKey> config_keys(HintSettings& /*settings*/) { return {}; }
+
+}  // namespace railyard

@@ -1,0 +1,18 @@
+// Slurm's host lists, such as "gpu[001-016,020],login1".
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace railyard {
+
+/// The names in order, repeats included. Commas and white space separate them, and a name may hold
+/// several ranges. Throws InputError on bad syntax, and before expanding more than kMaxNodes names.
+std::vector<std::string> expand_hostlist(std::string_view text);
+
+/// A short list that expands to exactly `names`, in their order.
+std::string compress_hostlist(std::span<const std::string> names);
+
+}  // namespace railyard

@@ -1,0 +1,119 @@
+// The result of inference, and the content of map.json.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "topo/model/finding.h"
+#include "topo/model/ids.h"
+#include "topo/model/link.h"
+
+namespace railyard {
+
+enum class Shape : std::uint8_t { FatTree, RailOnly, DragonflyPlus, Torus, Irregular };
+
+/// Worst last. Down has no active link; Dead has one that carries nothing.
+enum class Health : std::uint8_t { Ok, Errors, Slow, Dead, Down };
+
+/// Where a node's name came from, most trusted first.
+enum class Identity : std::uint8_t { Inventory, NameFile, Description };
+
+struct Switch {
+  Guid guid{};
+  /// Unique in the map, and untrusted text.
+  std::string name;
+  /// 1 for a leaf.
+  std::uint8_t tier = 0;
+  double uplink_gbps = 0;
+  double downlink_gbps = 0;
+  bool operator==(const Switch&) const = default;
+};
+
+/// All the cables between two switches.
+struct Trunk {
+  SwitchId a{};
+  SwitchId b{};
+  std::uint16_t cables = 0;
+  bool operator==(const Trunk&) const = default;
+};
+
+/// The HCA port that a node has, or should have, for one rail.
+struct RailPort {
+  /// The node's own device name where it is known, else the description's, else empty.
+  std::string hca;
+  std::uint16_t hca_port = 1;
+  Guid guid{};
+  /// Where the cable really goes. Empty when it has never been seen.
+  std::optional<SwitchId> leaf;
+  std::uint16_t leaf_port = 0;
+  /// The rail that this leaf serves. It differs from the port's position when cables are crossed.
+  RailId cabled_rail{};
+  LinkRate rate;
+  Health health = Health::Ok;
+  bool operator==(const RailPort&) const = default;
+};
+
+struct Node {
+  std::string name;
+  GroupId group{};
+  Identity identity = Identity::Description;
+  /// One for each rail of the map, indexed by RailId.
+  std::vector<RailPort> ports;
+  /// For each of Slurm's GPU indices, the position in `ports` of the HCA paired with that GPU.
+  /// Empty without an inventory.
+  std::vector<std::optional<RailId>> gpu_ports;
+  bool operator==(const Node&) const = default;
+};
+
+/// Nodes that share their leaves.
+struct Group {
+  /// Safe in topology.conf, and stable across scans.
+  std::string name;
+  std::uint32_t pod = 0;
+  /// No path joins two islands, so no job may span them.
+  std::uint32_t island = 0;
+  std::vector<NodeId> nodes;
+  /// Indexed by RailId; empty where the leaf is missing. Rails may share a leaf.
+  std::vector<std::optional<SwitchId>> leaves;
+  bool operator==(const Group&) const = default;
+};
+
+struct Rail {
+  std::string name;
+  bool operator==(const Rail&) const = default;
+};
+
+/// Groups are ordered by island, then pod; nodes by group, then by name in natural order.
+struct RailMap {
+  /// Seconds since the epoch.
+  std::int64_t scanned_at = 0;
+  Shape shape = Shape::FatTree;
+  /// There are several rails, and each has its own leaves.
+  bool rail_optimized = false;
+  /// A path leads from one rail to another.
+  bool rails_joined = true;
+  /// Hops between groups are 1 inside a pod and 3 between pods, on every rail. Otherwise they must
+  /// be measured on `trunks`.
+  bool hierarchical = true;
+  bool sharp = false;
+  /// The leaves' node bandwidth over their uplink bandwidth; 0 without uplinks.
+  double oversubscription = 0;
+  std::uint32_t tiers = 0;
+  std::uint32_t pods = 0;
+  std::vector<Rail> rails;
+  std::vector<Group> groups;
+  std::vector<Node> nodes;
+  std::vector<Switch> switches;
+  std::vector<Trunk> trunks;
+  std::vector<Finding> findings;
+
+  const Node& at(NodeId id) const { return nodes[index_of(id)]; }
+  const Group& at(GroupId id) const { return groups[index_of(id)]; }
+  const Switch& at(SwitchId id) const { return switches[index_of(id)]; }
+  const Rail& at(RailId id) const { return rails[index_of(id)]; }
+  bool operator==(const RailMap&) const = default;
+};
+
+}  // namespace railyard

@@ -1,0 +1,16 @@
+// Sizes beyond which input is refused at once.
+#pragma once
+
+#include <cstddef>
+
+namespace railyard {
+
+inline constexpr std::size_t kMaxNodes = 1U << 20;
+inline constexpr std::size_t kMaxDevices = 1U << 22;
+inline constexpr std::size_t kMaxNameLength = 255;
+inline constexpr std::size_t kMaxFileBytes = std::size_t{1} << 32;
+/// NCCL_IB_HCA holds as many.
+inline constexpr std::size_t kMaxRails = 32;
+inline constexpr std::size_t kMaxGpusPerNode = 64;
+
+}  // namespace railyard

@@ -1,0 +1,35 @@
+// Small operations on ASCII text, independent of the locale.
+#pragma once
+
+#include <charconv>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace railyard {
+
+std::string_view trim(std::string_view text);
+
+std::string to_lower(std::string_view text);
+
+/// The non-empty pieces between any of the separators.
+std::vector<std::string_view> split(std::string_view text, std::string_view separators);
+
+/// Compares runs of digits by value, so that n2 precedes n10.
+bool natural_less(std::string_view a, std::string_view b);
+
+/// Untrusted text made safe for one line of a terminal or log: all but printable ASCII becomes '?'.
+std::string printable(std::string_view text);
+
+/// The whole of `text` as a decimal number that fits in a Number.
+template <typename Number>
+std::optional<Number> parse_number(std::string_view text) {
+  Number value{};
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  if (error != std::errc{} || stop != end) return std::nullopt;
+  return value;
+}
+
+}  // namespace railyard
