@@ -49,4 +49,8 @@ struct Fabric {
   bool operator==(const Fabric&) const = default;
 };
 
+/// One fabric from scans or dumps of several subnets, or of the same one again. A device that
+/// stands in several parts gets the ports of all; where they disagree on a cable, the first wins.
+Fabric merge_fabrics(std::vector<Fabric> parts);
+
 }  // namespace railyard
