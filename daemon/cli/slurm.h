@@ -1,0 +1,90 @@
+// Questions to Slurm, asked through scontrol so that one build works with 22.05 to 26.05.
+// Each query throws std::runtime_error with the cause when Slurm does not answer. Where Slurm is
+// optional, ask slurm_is_up() first: the queries wait for a busy controller, and it does not.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "topo/model/ids.h"
+
+namespace railyard {
+
+/// Values by the names that scontrol prints. They are untrusted text; "(null)" becomes empty.
+class SlurmFields {
+ public:
+  /// The first value for a name stays.
+  void add(std::string_view name, std::string_view value);
+  /// Whatever the case of `name`; empty when there is no such field.
+  std::string get(std::string_view name) const;
+
+ private:
+  std::map<std::string, std::string, std::less<>> values_;
+};
+
+struct SlurmNode {
+  std::string name;
+  /// NodeHostName, which may differ from the name.
+  std::string hostname;
+  /// In lower case, such as "idle" or "mixed+drain".
+  std::string state;
+  /// Its slurmd should answer: it is not down, silent, powered down or a future node.
+  bool responding = false;
+  /// It responds, and is not drained, failing or in maintenance. It may be full.
+  bool schedulable = false;
+  /// Schedulable, with no job on it.
+  bool idle = false;
+  std::uint32_t gpus = 0;
+  /// Unallocated, whatever the node's state.
+  std::uint32_t free_gpus = 0;
+  GpuMask used_gpus = 0;
+  /// Such as Reason, BootTime, SlurmdStartTime and Partitions.
+  SlurmFields fields;
+};
+
+struct SlurmJobNode {
+  std::string name;
+  GpuMask gpus = 0;
+  bool operator==(const SlurmJobNode&) const = default;
+};
+
+struct SlurmJob {
+  std::uint32_t id = 0;
+  /// Untrusted text.
+  std::string name;
+  std::string user;
+  /// As Slurm prints it, such as "RUNNING" or "PENDING".
+  std::string state;
+  /// In Slurm's order; empty while the job is pending. Slurm forgets the GPUs once a job has ended.
+  std::vector<SlurmJobNode> nodes;
+  /// Such as Reason, NumNodes, Partition, TimeLimit, Comment, AdminComment and SystemComment.
+  SlurmFields fields;
+};
+
+/// A controller answers. Takes no time where Slurm is not installed or configured, and at most two
+/// seconds otherwise.
+bool slurm_is_up();
+
+std::vector<SlurmNode> slurm_nodes();
+
+std::vector<SlurmJob> slurm_running_jobs();
+
+/// Empty when the controller does not know the job. `id` may be such as 12, 12_3 or 12+1; for a
+/// whole array or heterogeneous job this gives the first record. Throws InputError on a bad `id`.
+std::optional<SlurmJob> slurm_job(const std::string& id);
+
+/// The running controller's configuration, such as get("PluginDir") or get("SLURM_VERSION").
+SlurmFields slurm_config();
+
+/// The readers behind the queries, for `scontrol --details show node`, `show job` and `show
+/// config`.
+std::vector<SlurmNode> parse_slurm_nodes(std::string_view text);
+std::vector<SlurmJob> parse_slurm_jobs(std::string_view text);
+SlurmFields parse_slurm_config(std::string_view text);
+
+}  // namespace railyard
