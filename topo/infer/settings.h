@@ -1,8 +1,19 @@
 #pragma once
 
+#include <string>
+#include <vector>
+
 namespace railyard {
 
-/// What railyard.conf says about inference.
-struct InferSettings {};
+/// What railyard.conf says about inference. An HCA is named as its node or its description names
+/// it, such as mlx5_4, or with a port, such as mlx5_4:2.
+struct InferSettings {
+  /// When not empty, exactly these HCAs are compute ports.
+  std::vector<std::string> compute_hcas;
+  /// HCAs that are never compute ports.
+  std::vector<std::string> ignore_hcas;
+  /// Hosts that are never compute nodes.
+  std::vector<std::string> ignore_nodes;
+};
 
 }  // namespace railyard

@@ -1,0 +1,29 @@
+// What changed between two maps.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "topo/model/rail_map.h"
+
+namespace railyard {
+
+struct Change {
+  /// A stable name in lower_snake_case, such as node_moved; docs/discovery.md lists them.
+  std::string kind;
+  std::string message;
+  /// It alters the shape, the rails, the groups or their nodes, and so what `export` gives Slurm.
+  /// Otherwise it concerns health or cables only.
+  bool structural = false;
+  /// Empty where it does not apply.
+  std::string node;
+  bool operator==(const Change&) const = default;
+};
+
+/// Nodes, groups and rails are matched by name, switches by GUID. The time of the scan is ignored.
+std::vector<Change> diff_maps(const RailMap& before, const RailMap& after);
+
+bool any_structural(std::span<const Change> changes);
+
+}  // namespace railyard
