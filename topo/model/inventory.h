@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "topo/model/ids.h"
@@ -16,6 +17,26 @@ enum class PciDistance : std::uint8_t { PIX, PXB, PHB, NODE, SYS };
 
 enum class LinkLayer : std::uint8_t { Unknown, InfiniBand, Ethernet };
 
+enum class GpuVendor : std::uint8_t { Nvidia, Amd };
+
+/// Zero where it is unknown.
+struct PcieLink {
+  double gigatransfers = 0;
+  std::uint16_t lanes = 0;
+  bool operator==(const PcieLink&) const = default;
+};
+
+/// How a device is attached to its host.
+struct Attachment {
+  std::optional<std::uint32_t> numa_node;
+  /// The nearby cores as gres.conf counts them, such as "0-15". Empty where they are unknown.
+  std::string cores;
+  PcieLink link;
+  /// The best link that the device supports.
+  PcieLink capability;
+  bool operator==(const Attachment&) const = default;
+};
+
 struct HcaPort {
   std::uint16_t number = 1;
   Guid guid{};
@@ -26,11 +47,15 @@ struct HcaPort {
 };
 
 struct Hca {
-  /// The verbs device name, such as mlx5_0.
+  /// The verbs device name, such as mlx5_0. Where the source has no names, the bus id.
   std::string name;
+  /// Empty for a software device.
   std::string bus_id;
   Guid guid{};
   std::vector<HcaPort> ports;
+  /// What the HCA calls itself on the fabric, such as "gpu01 HCA-1". Untrusted text.
+  std::string description;
+  Attachment attachment;
   bool operator==(const Hca&) const = default;
 };
 
@@ -38,7 +63,18 @@ struct Gpu {
   std::string bus_id;
   /// One entry for each of Inventory::hcas.
   std::vector<PciDistance> distances;
+  GpuVendor vendor = GpuVendor::Nvidia;
+  /// Such as /dev/nvidia3. Empty where the driver does not say.
+  std::string device_file;
+  Attachment attachment;
   bool operator==(const Gpu&) const = default;
+};
+
+struct NumaNode {
+  std::uint32_t number = 0;
+  /// As in Attachment.
+  std::string cores;
+  bool operator==(const NumaNode&) const = default;
 };
 
 struct Inventory {
@@ -47,7 +83,14 @@ struct Inventory {
   /// In the order of Slurm's GPU indices.
   std::vector<Gpu> gpus;
   std::vector<Hca> hcas;
+  std::vector<NumaNode> numa_nodes;
   bool operator==(const Inventory&) const = default;
 };
+
+std::string_view to_string(PciDistance distance);
+
+/// Whether `name` may stand unquoted in a device list or a path: a letter or digit, then up to 62
+/// letters, digits, '_', '-' and '.'.
+bool is_device_name(std::string_view name);
 
 }  // namespace railyard

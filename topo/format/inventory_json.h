@@ -1,0 +1,33 @@
+// The output of `railyard inventory --json`, which is also the stored StateDir/inventory/NODE.json.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "topo/infer/affinity.h"
+#include "topo/model/inventory.h"
+
+namespace railyard {
+
+inline constexpr int kInventoryVersion = 1;
+
+/// Also shows the pairing over the likely compute ports and its findings, which readers ignore.
+std::string inventory_to_json(const Inventory& inventory,
+                              std::span<const PairingOverride> overrides = {});
+
+/// Throws InputError that names `origin` and the bad field, or says that the version is newer.
+Inventory parse_inventory(std::string_view text, const std::string& origin);
+
+/// Replaces FOLDER/NODE.json atomically, and creates the folder. Throws InputError when the node's
+/// name is not fit for a file name, and std::system_error when the write fails.
+void save_inventory(const std::string& folder, const Inventory& inventory);
+
+/// Every *.json of `folder`, by node name in natural order. One with no node name takes its file's.
+/// Throws InputError when the folder cannot be read. So does a bad file, unless `skipped` is given:
+/// it then receives the message, and the other files still load.
+std::vector<Inventory> load_inventories(const std::string& folder,
+                                        std::vector<std::string>* skipped = nullptr);
+
+}  // namespace railyard

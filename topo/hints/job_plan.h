@@ -1,0 +1,39 @@
+// What the controller tells a job's nodes. They have no map, so it travels in the job's
+// environment.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "topo/model/rail_map.h"
+
+namespace railyard {
+
+struct AllocatedNode {
+  /// Slurm's name for the node.
+  std::string name;
+  /// Empty for a node that the map lacks.
+  std::optional<NodeId> id;
+  /// The job's GPUs there. Zero when it has none, or when they are not whole GPUs.
+  GpuMask gpus = 0;
+};
+
+struct Allocation {
+  /// The id that the job will run under.
+  std::uint32_t job_id = 0;
+  /// In rank order.
+  std::vector<AllocatedNode> nodes;
+};
+
+/// Every variable of job_environment starts with this, so that a requeued job's old ones can be
+/// told from the rest. `--export=NONE` keeps names that start with SLURM_.
+inline constexpr std::string_view kJobVariablePrefix = "SLURM_RAILYARD_";
+
+/// The NAME=value strings to add to the job's environment. Pure, and linear in the job's size.
+/// Empty only for a job too large for an environment variable (over 25,000 nodes or so).
+std::vector<std::string> job_environment(const RailMap& map, const Allocation& allocation);
+
+}  // namespace railyard
