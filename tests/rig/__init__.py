@@ -1,0 +1,1 @@
+"""What the integration tests and benchmarks share: the programs, a private Slurm, a subnet."""

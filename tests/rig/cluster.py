@@ -1,0 +1,127 @@
+"""A private cluster of stock Slurm daemons, through contrib/rig/slurm-cluster."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from rig.programs import BUILD, RIG, Word, generate_map, railyard, wait_for
+from rig.sandbox import Sandbox
+
+#: Holds slurm/ and spank_railyard.so, built for the Slurm under test.
+PLUGINS = Path(os.environ.get("RAILYARD_PLUGINS", BUILD / "lib" / "railyard"))
+
+
+def numbers(ranges: str) -> frozenset[int]:
+    """The numbers in text such as "0-2,5"."""
+    bounds = [part.split("-") for part in ranges.split(",")]
+    return frozenset(n for b in bounds for n in range(int(b[0]), int(b[-1]) + 1))
+
+
+class Cluster(Sandbox):
+    """Configured but not yet running: edit the files in `dir` as needed, then call `boot`.
+
+    `stock` leaves every Railyard plugin out. Ghost nodes have no slurmd.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        nodes: str = "n[1-32]",
+        stock: bool = False,
+        ghost: bool = False,
+        gpus: int = 8,
+    ) -> None:
+        super().__init__(folder)
+        self.state_dir = folder / "railyard"
+        self.map = self.state_dir / "map.json"
+        env = {"PLUGINS": "" if stock else str(PLUGINS / "slurm"), "GPUS": str(gpus)}
+        mode = "ghost" if ghost else "real"
+        self.run(RIG / "slurm-cluster", "configure", folder, nodes, mode, env=env)
+        self.state_dir.mkdir()
+        self.append("railyard.conf", f"StateDir={self.state_dir}")
+        if not stock:
+            self.append("plugstack.conf", f"optional {PLUGINS / 'spank_railyard.so'}")
+
+    def append(self, name: str, *lines: str) -> None:
+        """Add lines to slurm.conf, railyard.conf or another file of the cluster."""
+        with (self.dir / name).open("a") as file:
+            file.writelines(line + "\n" for line in lines)
+
+    def replace(self, name: str, old: str, new: str) -> None:
+        text = (self.dir / name).read_text()
+        assert old in text, f"{name} lacks {old!r}"
+        (self.dir / name).write_text(text.replace(old, new))
+
+    def generate_fabric(self, *options: Word) -> None:
+        """Install the map, inventories and topology.conf of a `railyard generate` fabric."""
+        generate_map(self.state_dir, *options)
+        tree = railyard("export", "--map", self.map, "--format", "tree").stdout
+        (self.dir / "topology.conf").write_text(tree)
+
+    def boot(self) -> None:
+        self.run(RIG / "slurm-cluster", "boot", self.dir, timeout=400)
+
+    def log(self, name: str = "slurmctld") -> str:
+        """The log of the controller, or of the named node."""
+        return (self.dir / "log" / f"{name}.log").read_text(errors="replace")
+
+    def controller_pid(self) -> int:
+        """As the sandbox numbers it."""
+        return int((self.dir / "slurmctld.pid").read_text())
+
+    def restart_controller(self, signal: str = "TERM") -> None:
+        stop = 'kill -"$0" "$1"; while kill -0 "$1" 2>/dev/null; do sleep .05; done'
+        self.run("sh", "-c", stop, signal, self.controller_pid())
+        self.run("slurmctld")
+        wait_for(lambda: self.run("sinfo", status=None).returncode == 0, "slurmctld to answer")
+
+    def hostnames(self, hostlist: str) -> list[str]:
+        if "[" not in hostlist:
+            return hostlist.split(",")
+        return self.out("scontrol", "show", "hostnames", hostlist).split()
+
+    def allocate(self, *options: Word) -> str:
+        """The id of an allocation that starts at once and runs nothing."""
+        said = self.run("salloc", "--no-shell", "--immediate=60", *options).stderr
+        return str(re.findall(r"Granted job allocation (\d+)", said)[0])
+
+    def submit(self, *options: Word, script: str = "sleep 3600") -> str:
+        """The id of a batch job. Its output goes to slurm-ID.out in `dir`."""
+        return self.out("sbatch", "--parsable", *options, f"--wrap={script}")
+
+    def job(self, job_id: str) -> str:
+        return self.out("scontrol", "--details", "show", "job", job_id)
+
+    def field(self, job_id: str, name: str) -> str:
+        """One field of `scontrol show job`, or "". A comment runs to the end of its line."""
+        value = r".*" if name.endswith("Comment") else r"\S*"
+        found = re.search(rf"(?:^|\s){name}=({value})", self.job(job_id))
+        return found[1].strip() if found else ""
+
+    def wait_for_state(self, job_id: str, state: str) -> None:
+        wait_for(lambda: self.field(job_id, "JobState") == state, f"job {job_id} to be {state}")
+
+    def gpus(self, job_id: str) -> dict[str, frozenset[int]]:
+        """The GPU indices that the job holds on each of its nodes."""
+        held: dict[str, frozenset[int]] = {}
+        for hosts, gres in re.findall(r" Nodes=(\S+) .*GRES=(\S*)", self.job(job_id)):
+            indices = ",".join(re.findall(r"IDX:([\d,-]+)", gres))
+            gpus = numbers(indices) if indices else frozenset()
+            held |= dict.fromkeys(self.hostnames(hosts), gpus)
+        return held
+
+    def gpus_in_use(self) -> int:
+        """By the accounting of the nodes themselves."""
+        used = self.out("sinfo", "--noheader", "--Node", "--Format=NodeList:80,GresUsed:200")
+        counts = (re.findall(r"gpu(?::\S+?)?:(\d+)(?:\(|,|\s|$)", n) for n in set(used.split("\n")))
+        return sum(int(count) for node in counts for count in node)
+
+    def cancel(self, job_ids: Sequence[str] | None = None) -> None:
+        """Cancel some jobs, by default all, and wait until they have left the queue."""
+        if job_ids is None:
+            job_ids = self.out("squeue", "--noheader", "--format=%F").split()
+        if job_ids:
+            self.run("scancel", *job_ids, status=None)
+            queued = ("squeue", "--noheader", "--format=%A %F")
+            wait_for(lambda: set(job_ids).isdisjoint(self.out(*queued).split()), "jobs to end")
