@@ -1,0 +1,63 @@
+// What the placement engine answers: nodes and GPUs, and what they cost.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "topo/model/ids.h"
+#include "topo/model/rail_map.h"
+
+namespace railyard {
+
+/// Hop counts closer than this are equal.
+inline constexpr double kHopTolerance = 1e-9;
+
+struct Cost {
+  /// Mean hops over all pairs of nodes and the rails in use, along the cables as they really run.
+  double pair_hops = 0;
+  /// The same over consecutive ranks, the last and the first included.
+  double ring_hops = 0;
+  /// The least pair hops of so many nodes on an empty, sound cluster.
+  double ideal_pair_hops = 0;
+  std::uint32_t groups = 0;
+  std::uint32_t pods = 0;
+  /// In a multi-node job, the nodes on which a rail in use is not healthy.
+  std::uint32_t unhealthy_nodes = 0;
+  /// Every node gives GPUs on the same rails.
+  bool aligned = true;
+  /// No node gives GPUs of several NVLink islands where one island is large enough.
+  bool within_nvlink = true;
+
+  double excess() const {
+    return pair_hops > ideal_pair_hops + kHopTolerance ? pair_hops - ideal_pair_hops : 0;
+  }
+  bool ideal() const { return excess() == 0 && aligned && unhealthy_nodes == 0; }
+};
+
+/// A usable node that a multi-node job did not get, with the rail that counts against it.
+struct Avoided {
+  NodeId node{};
+  RailId rail{};
+  /// Ok when the fault is the cabling: the port leads to another rail's or group's leaf.
+  Health health = Health::Ok;
+  bool operator==(const Avoided&) const = default;
+};
+
+inline constexpr std::size_t kMaxAvoided = 16;
+
+/// Keep one and pass it again: its vectors hold their capacity, so nothing is allocated.
+struct Placement {
+  /// In rank order.
+  std::vector<NodeId> nodes;
+  /// The GPUs of each of `nodes`.
+  std::vector<GpuMask> gpus;
+  /// The rails that those GPUs are cabled to. All rails for whole nodes and for no GPUs.
+  RailMask rails = 0;
+  Cost cost;
+  /// At most kMaxAvoided, those in the job's own groups first.
+  std::vector<Avoided> avoided;
+  /// How many there are in all.
+  std::uint32_t avoided_count = 0;
+};
+
+}  // namespace railyard

@@ -1,0 +1,64 @@
+// What the placement engine is told: one job, and the state of every node.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <span>
+
+#include "topo/model/ids.h"
+
+namespace railyard {
+
+/// Seconds, on any clock that the caller keeps to.
+using Seconds = std::int64_t;
+/// No time limit, or no known end.
+inline constexpr Seconds kForever = std::numeric_limits<Seconds>::max() / 4;
+
+/// For Request::gpus_per_node: every free GPU of each node, as with --exclusive.
+inline constexpr std::uint32_t kAllGpus = std::numeric_limits<std::uint32_t>::max();
+/// In Request::consecutive, a node that the map lacks.
+inline constexpr NodeId kNoNode{std::numeric_limits<std::uint32_t>::max()};
+
+struct Request {
+  /// The job gets as many nodes of this range as it can, but takes unhealthy ones only to reach
+  /// `min_nodes`.
+  std::uint32_t min_nodes = 1;
+  std::uint32_t max_nodes = 1;
+  /// 0 for a job without GPUs, which counts as using every rail.
+  std::uint32_t gpus_per_node = kAllGpus;
+  /// Nodes that must be among the chosen (-w), and so must be usable. Requiring all of them leaves
+  /// the engine only the GPUs and the rank order to choose.
+  std::span<const NodeId> required;
+  Seconds now = 0;
+  Seconds time_limit = kForever;
+  /// --switches: keep to so many groups where that is possible; 0 for no limit.
+  std::uint32_t max_groups = 0;
+  /// --segment: each group gives a multiple of so many nodes.
+  std::uint32_t segment = 1;
+  /// --contiguous: all nodes in Slurm's order, of which the job takes an unbroken run. Else empty.
+  std::span<const NodeId> consecutive;
+};
+
+/// One node as one job sees it. Lists of these are indexed by NodeId and cover the whole map.
+struct NodeState {
+  /// The free GPUs that the job may take: of its type, and with cores where it binds them.
+  GpuMask free_gpus = 0;
+  /// The GPUs that the job could take once the node is idle; 0 stands for all of them.
+  GpuMask eligible_gpus = 0;
+  /// The sets of GPUs that NVLink joins. Empty when unknown, or when one set holds them all.
+  std::span<const GpuMask> nvlink_islands;
+  /// When the last job on the node reaches its time limit; 0 on an idle node.
+  Seconds busy_until = 0;
+  /// Slurm's node weight. Lighter nodes go first, whatever their place in the fabric.
+  std::uint32_t weight = 0;
+  /// How many GPUs the node has, free or not.
+  std::uint8_t gpu_count = 0;
+  /// Slurm would give the job this node now. The engine itself checks that `free_gpus` suffice.
+  bool usable = false;
+  /// Slurm would give the job this node by `busy_until`. Only waiting reads it.
+  bool eligible = false;
+  /// A job on the node reaches into another group, and so loads this group's uplinks.
+  bool loads_uplinks = false;
+};
+
+}  // namespace railyard
