@@ -1,0 +1,87 @@
+// Slurm's internal headers, and every difference between the supported versions. An adapter
+// includes this file before any other, includes no Slurm header itself and tests no version.
+#pragma once
+
+#include "config.h"
+#include "slurm/slurm.h"
+#include "slurm/slurm_errno.h"
+
+#define SLURM_AT_LEAST(major, minor) (SLURM_VERSION_NUMBER >= SLURM_VERSION_NUM(major, minor, 0))
+
+#if !SLURM_AT_LEAST(22, 5)
+#error "Railyard's controller plugins need Slurm 22.05 or later"
+#endif
+
+// First, because it renames what the others declare.
+#include "src/common/slurm_xlator.h"
+// The rest.
+
+#include "src/common/bitstring.h"
+#include "src/common/env.h"
+#include "src/common/hostlist.h"
+#include "src/common/job_resources.h"
+#include "src/common/list.h"
+#include "src/common/log.h"
+#include "src/common/node_conf.h"
+#include "src/common/read_config.h"
+#include "src/common/run_in_daemon.h"
+#include "src/common/xmalloc.h"
+#include "src/common/xstring.h"
+#include "src/slurmctld/slurmctld.h"
+
+#if SLURM_AT_LEAST(23, 2)
+#include "src/interfaces/gres.h"
+#include "src/interfaces/select.h"
+#include "src/interfaces/topology.h"
+#else
+#include "src/common/gres.h"
+#include "src/common/select.h"
+#include "src/common/slurm_topology.h"
+typedef struct xlist list_t;
+typedef struct listIterator list_itr_t;
+#endif
+
+// Clients load the plugins too and lack the controller's variables. Functions bind at their first
+// call, but a variable binds at load time, so each one that an adapter uses is listed here.
+#pragma weak avail_node_bitmap
+#pragma weak idle_node_bitmap
+#pragma weak job_list
+#pragma weak last_job_update
+#pragma weak last_node_update
+#pragma weak node_record_count
+#pragma weak node_record_table_ptr
+#pragma weak part_list
+#pragma weak slurmctld_config
+
+// The parameters of select_p_job_test that follow the preemption lists.
+#if SLURM_AT_LEAST(24, 11)
+#define JOB_TEST_TAIL_PARAMETERS resv_exc_t *reserved, will_run_data_t *will_run
+#define JOB_TEST_TAIL_VALUES reserved, will_run
+#define JOB_TEST_TAIL_ARGUMENTS(tail) (tail).reserved, (tail).will_run
+struct job_test_tail {
+  resv_exc_t* reserved;
+  will_run_data_t* will_run;
+};
+#else
+#if SLURM_AT_LEAST(23, 11)
+typedef resv_exc_t reserved_cores_t;
+#else
+typedef bitstr_t reserved_cores_t;
+#endif
+#define JOB_TEST_TAIL_PARAMETERS reserved_cores_t* reserved
+#define JOB_TEST_TAIL_VALUES reserved
+#define JOB_TEST_TAIL_ARGUMENTS(tail) (tail).reserved
+struct job_test_tail {
+  reserved_cores_t* reserved;
+};
+#endif
+
+// The node count of each of the job's segments (--segment), or 0 if it has none.
+static inline uint32_t job_segment_size(const job_record_t* job) {
+#if SLURM_AT_LEAST(24, 5)
+  return job->details ? job->details->segment_size : 0;
+#else
+  (void)job;
+  return 0;
+#endif
+}
