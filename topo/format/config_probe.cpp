@@ -1,7 +1,20 @@
 #include "topo/format/config_keys.h"
+#include "topo/model/size_limits.h"
 
 namespace railyard {
 
-std::vector<ConfigKey> config_keys(ProbeSettings& /*settings*/) { return {}; }
+std::vector<ConfigKey> config_keys(ProbeSettings& settings) {
+  return {
+      count_key("ProbeMinNodes", settings.min_nodes, 0, kMaxNodes),
+      choice_key("ProbeAction", settings.action, {"warn", "requeue"}),
+      count_key("ProbeMaxRequeues", settings.max_requeues, 0, 100),
+      seconds_key("ProbeDeadline", settings.deadline_seconds, 1),
+      number_key("ProbeSlowShare", settings.slow_share, 0.01, 0.99),
+      text_key("ProbeProgram", settings.program),
+      flag_key("Retest", settings.retest),
+      seconds_key("RetestInterval", settings.retest_seconds),
+      count_key("RetestMaxDrained", settings.max_drained, 0, kMaxNodes),
+  };
+}
 
 }  // namespace railyard

@@ -1,8 +1,29 @@
 #pragma once
 
+#include <cstdint>
+#include <string>
+
 namespace railyard {
 
+/// What happens to a batch job whose probe names a bad port.
+enum class ProbeAction : std::uint8_t { Warn, Requeue };
+
 /// What railyard.conf says about the probe.
-struct ProbeSettings {};
+struct ProbeSettings {
+  /// Batch jobs with at least this many nodes are probed unasked; 0 means none.
+  std::uint32_t min_nodes = 0;
+  ProbeAction action = ProbeAction::Warn;
+  std::uint32_t max_requeues = 2;
+  std::int64_t deadline_seconds = 60;
+  /// A pair of ports is slow below this share of its peers' bandwidth, or of its link's rate.
+  double slow_share = 0.5;
+  /// Where railyard-probe is on the compute nodes. Empty means where it was installed.
+  std::string program;
+  bool retest = true;
+  /// The least time between two retests of a node, and so how often a bad one is tried again.
+  std::int64_t retest_seconds = 600;
+  /// The most nodes that railyardd keeps drained at once; 0 means that it drains none.
+  std::uint32_t max_drained = 0;
+};
 
 }  // namespace railyard
