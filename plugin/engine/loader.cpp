@@ -1,0 +1,193 @@
+#include "plugin/engine/loader.h"
+
+#include <fmt/core.h>
+#include <pthread.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <condition_variable>
+#include <csignal>
+#include <mutex>
+#include <optional>
+#include <system_error>
+#include <thread>
+#include <tuple>
+#include <utility>
+
+#include "topo/format/map_json.h"
+#include "topo/model/error.h"
+#include "topo/model/strings.h"
+
+namespace railyard {
+namespace {
+
+/// Differs whenever a file has been replaced, rewritten, removed or made readable.
+struct FileStamp {
+  std::string path;
+  int error = 0;
+  bool regular = false;
+  ino_t inode = 0;
+  off_t size = 0;
+  std::pair<time_t, long> changed;
+  bool operator==(const FileStamp&) const = default;
+};
+
+FileStamp stamp_of(const std::string& path) {
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0) return {.path = path, .error = errno};
+  return {.path = path,
+          .regular = S_ISREG(status.st_mode),
+          .inode = status.st_ino,
+          .size = status.st_size,
+          .changed = {status.st_ctim.tv_sec, status.st_ctim.tv_nsec}};
+}
+
+/// Opening a pipe would block the thread for good, and with it the controller's shutdown.
+void require_regular_file(const FileStamp& stamp) {
+  if (stamp.error != 0) {
+    throw InputError(stamp.path + ": " + std::generic_category().message(stamp.error));
+  }
+  if (!stamp.regular) throw InputError(stamp.path + ": not a regular file");
+}
+
+/// A new thread inherits the mask, and slurmctld expects its signals in a thread of its own.
+class SignalsBlocked {
+ public:
+  SignalsBlocked() {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before_);
+  }
+  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+  SignalsBlocked(const SignalsBlocked&) = delete;
+  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
+
+ private:
+  sigset_t before_{};
+};
+
+}  // namespace
+
+class Loader::Follower {
+ public:
+  explicit Follower(LoaderOptions options) : options_(std::move(options)) {
+    poll();
+    const SignalsBlocked blocked;
+    thread_ = std::thread([this] { run(); });
+  }
+
+  ~Follower() {
+    {
+      const std::lock_guard lock(mutex_);
+      stopping_ = true;
+    }
+    wake_.notify_one();
+    thread_.join();
+  }
+
+  bool in_forked_child() const { return getpid() != owner_; }
+
+ private:
+  void run() {
+    pthread_setname_np(pthread_self(), "railyard");
+    std::unique_lock lock(mutex_);
+    while (!wake_.wait_for(lock, options_.interval, [this] { return stopping_; })) {
+      lock.unlock();
+      poll();
+      lock.lock();
+    }
+  }
+
+  void poll() noexcept {
+    try {
+      Site next = site_;
+      const bool new_config = follow_config(next);
+      const bool new_map = follow_map(next);
+      options_.on_poll(next, new_config || new_map);
+      site_ = std::move(next);
+      last_failure_.clear();
+    } catch (const std::exception& failure) {
+      report_once(failure.what());
+    }
+  }
+
+  void report_once(const char* failure) noexcept {
+    try {
+      if (std::exchange(last_failure_, failure) == failure) return;
+      log(RAILYARD_LOG_ERROR, fmt::format("cannot use the new map or settings: {}", failure));
+    } catch (const std::bad_alloc&) {
+      last_failure_.clear();
+    }
+  }
+
+  bool follow_config(Site& site) {
+    const FileStamp stamp = stamp_of(options_.config_path);
+    if (config_stamp_ == stamp) return false;
+    const bool first = !config_stamp_;
+    config_stamp_ = stamp;
+    try {
+      if (stamp.error != ENOENT) require_regular_file(stamp);
+      site.config = load_config(stamp.path);
+      site.config_problem.clear();
+      if (!first) log(RAILYARD_LOG_INFO, "read " + stamp.path + " again");
+      return true;
+    } catch (const std::exception& failure) {
+      site.config_problem = printable(failure.what());
+      // The defaults would turn on a site that asked for Mode=shadow next to a typing error.
+      if (first) site.config.mode = Mode::Off;
+      log(RAILYARD_LOG_ERROR, fmt::format("{}; {}", site.config_problem,
+                                          first ? "jobs are placed by stock Slurm until it is fixed"
+                                                : "the previous settings stay in use"));
+      return first;
+    }
+  }
+
+  bool follow_map(Site& site) {
+    const FileStamp stamp = stamp_of(site.config.map_path());
+    if (map_stamp_ == stamp) return false;
+    map_stamp_ = stamp;
+    try {
+      require_regular_file(stamp);
+      const bool first = !site.map || !site.map_problem.empty();
+      site.map = std::make_shared<const RailMap>(load_map(stamp.path));
+      site.map_problem.clear();
+      log(first ? RAILYARD_LOG_INFO : RAILYARD_LOG_DEBUG,
+          fmt::format("loaded {}: {} nodes in {} groups, {} rails", stamp.path,
+                      site.map->nodes.size(), site.map->groups.size(), site.map->rails.size()));
+      return true;
+    } catch (const std::exception& failure) {
+      site.map_problem = printable(failure.what());
+      log(RAILYARD_LOG_ERROR,
+          fmt::format("no usable map: {}; {}", site.map_problem,
+                      site.map ? "the last good map stays in use"
+                               : "jobs are placed by stock Slurm until railyardd publishes one"));
+      return false;
+    }
+  }
+
+  void log(railyard_log_level level, const std::string& line) const {
+    if (options_.log != nullptr) options_.log(level, printable(line).c_str());
+  }
+
+  const LoaderOptions options_;
+  const pid_t owner_ = getpid();
+  Site site_;
+  std::optional<FileStamp> config_stamp_;
+  std::optional<FileStamp> map_stamp_;
+  std::string last_failure_;
+
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+Loader::Loader(LoaderOptions options) : follower_(std::make_unique<Follower>(std::move(options))) {}
+
+Loader::~Loader() {
+  // A child has no thread to join, and may have been forked while the mutex was held.
+  if (follower_->in_forked_child()) std::ignore = follower_.release();
+}
+
+}  // namespace railyard
