@@ -54,3 +54,4 @@ endfunction()
 
 add_custom_target(controller-plugins)
 controller_plugin(select_cons_tres select interfaces/select.c common/select.c)
+controller_plugin(topology_tree topology interfaces/topology.c common/slurm_topology.c)

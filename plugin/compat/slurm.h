@@ -27,6 +27,7 @@
 #include "src/common/run_in_daemon.h"
 #include "src/common/xmalloc.h"
 #include "src/common/xstring.h"
+#include "src/slurmctld/locks.h"
 #include "src/slurmctld/slurmctld.h"
 
 #if SLURM_AT_LEAST(23, 2)
@@ -41,6 +42,15 @@ typedef struct xlist list_t;
 typedef struct listIterator list_itr_t;
 #endif
 
+// The types of the stock select plugin's bookkeeping.
+#if SLURM_AT_LEAST(23, 11)
+#include "src/plugins/select/cons_tres/node_data.h"
+#include "src/plugins/select/cons_tres/part_data.h"
+#else
+#include "src/plugins/select/cons_common/node_data.h"
+#include "src/plugins/select/cons_common/part_data.h"
+#endif
+
 // Clients load the plugins too and lack the controller's variables. Functions bind at their first
 // call, but a variable binds at load time, so each one that an adapter uses is listed here.
 #pragma weak avail_node_bitmap
@@ -52,6 +62,8 @@ typedef struct listIterator list_itr_t;
 #pragma weak node_record_table_ptr
 #pragma weak part_list
 #pragma weak slurmctld_config
+#pragma weak switch_record_cnt
+#pragma weak switch_record_table
 
 // The parameters of select_p_job_test that follow the preemption lists.
 #if SLURM_AT_LEAST(24, 11)
@@ -76,6 +88,17 @@ struct job_test_tail {
 };
 #endif
 
+// What the topology plugin declares about itself beyond its name, type and version.
+#if SLURM_AT_LEAST(25, 5)
+#define TOPOLOGY_TREE_TRAITS                       \
+  const uint32_t plugin_id = TOPOLOGY_PLUGIN_TREE; \
+  const bool supports_exclusive_topo = false;
+#elif SLURM_AT_LEAST(23, 11)
+#define TOPOLOGY_TREE_TRAITS const uint32_t plugin_id = TOPOLOGY_PLUGIN_TREE;
+#else
+#define TOPOLOGY_TREE_TRAITS
+#endif
+
 // The node count of each of the job's segments (--segment), or 0 if it has none.
 static inline uint32_t job_segment_size(const job_record_t* job) {
 #if SLURM_AT_LEAST(24, 5)
@@ -85,3 +108,31 @@ static inline uint32_t job_segment_size(const job_record_t* job) {
   return 0;
 #endif
 }
+
+// A bitmap's (bit_size + 63) / 64 words, with bit N at 1 << N % 64 of word N / 64. The bits past
+// the end of the last word may be set.
+static inline uint64_t* bitmap_words(bitstr_t* bitmap) {
+#ifdef SLURM_BIGENDIAN
+#error "Slurm numbers bits the other way on big-endian machines"
+#endif
+  return (uint64_t*)bitmap + 2;  // after the magic number and the size
+}
+
+// Before 23.11 slurmctld answers `scontrol show topology` from the table that it schedules on.
+// Later it asks the plugin for a reply.
+#define TOPOLOGY_SHOWS_SWITCH_TABLE (!SLURM_AT_LEAST(23, 11))
+#define TOPOLOGY_HAS_GENERIC_GET SLURM_AT_LEAST(24, 5)
+
+#if SLURM_AT_LEAST(25, 5)
+#define TOPOLOGY_CONTEXT_PARAMETER , void* context
+#define TOPOLOGY_CONTEXT_ARGUMENT , context
+#else
+#define TOPOLOGY_CONTEXT_PARAMETER
+#define TOPOLOGY_CONTEXT_ARGUMENT
+#endif
+
+// That reply: the layout of topoinfo_tree_t, which is private to Slurm's topology_tree.c.
+struct tree_reply {
+  uint32_t count;
+  topo_info_t* records;
+};

@@ -1,6 +1,7 @@
 // The symbols that Slurm looks up in select/cons_tres.
 #include "plugin/select/entry.h"
 
+#include "plugin/compat/display_switches.h"
 #include "plugin/compat/stock.h"
 
 const char plugin_name[] = "Railyard around the trackable resources selection plugin";
@@ -14,6 +15,12 @@ const uint32_t plugin_version = SLURM_VERSION_NUMBER;
 static bool in_controller;
 static int (*stock_test)(job_record_t*, bitstr_t*, uint32_t, uint32_t, uint32_t, uint16_t, list_t*,
                          list_t**, JOB_TEST_TAIL_PARAMETERS);
+static part_res_record_t** partitions;
+static node_use_record_t** node_usage;
+
+const part_res_record_t* stock_partitions(void) { return partitions ? *partitions : NULL; }
+
+const node_use_record_t* stock_node_usage(void) { return node_usage ? *node_usage : NULL; }
 
 int stock_job_test(const struct job_test* test) {
   return stock_test(test->job, test->nodes, test->min_nodes, test->max_nodes, test->req_nodes,
@@ -33,7 +40,11 @@ int select_p_job_test(job_record_t* job, bitstr_t* nodes, uint32_t min_nodes, ui
                                 .preemptee_candidates = preemptee_candidates,
                                 .preemptees = preemptees,
                                 .tail = {JOB_TEST_TAIL_VALUES}};
-  return in_controller ? on_job_test(&test) : stock_job_test(&test);
+  if (!in_controller) return stock_job_test(&test);
+  const int hidden = hide_display_switches();
+  const int status = on_job_test(&test);
+  show_display_switches(hidden);
+  return status;
 }
 
 int select_p_node_init(void) {
@@ -55,14 +66,17 @@ int select_p_job_begin(job_record_t* job) {
   return status;
 }
 
-int select_p_job_fini(job_record_t* job) {
-  if (in_controller) on_job_end(job);
-  return STOCK(select_p_job_fini)(job);
+int select_p_select_nodeinfo_set(job_record_t* job) {
+  const int status = STOCK(select_p_select_nodeinfo_set)(job);
+  if (in_controller && status == SLURM_SUCCESS) on_job_allocated(job);
+  return status;
 }
 
 int init(void) {
   if (!stock_open("select_cons_tres.so")) return SLURM_ERROR;
   stock_test = STOCK(select_p_job_test);
+  partitions = stock_symbol("select_part_record");
+  node_usage = stock_symbol("select_node_usage");
   in_controller = running_in_slurmctld();
   if (in_controller) on_init();
   return SLURM_SUCCESS;

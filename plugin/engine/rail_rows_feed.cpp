@@ -1,0 +1,72 @@
+#include "plugin/engine/rail_rows_feed.h"
+
+#include <memory>
+#include <mutex>
+#include <utility>
+
+#include "plugin/engine/loader.h"
+#include "plugin/engine/rail_rows.h"
+
+struct railyard_row_feed {
+  using OnChange = void (*)(railyard_row_feed*);
+
+  railyard_row_feed(const char* config_path, OnChange on_change)
+      : on_change_(on_change),
+        // No log: the select plugin reports the same problems.
+        loader_({.config_path = config_path,
+                 .on_poll = [this](const auto& site, bool changed) { poll(site, changed); }}) {}
+
+  template <typename Use>
+  void read(Use use) {
+    const std::lock_guard lock(mutex_);
+    use(views_);
+  }
+
+ private:
+  void poll(const railyard::Site& site, bool changed) {
+    // The first poll runs in the caller's thread, which may hold the locks that on_change takes.
+    const bool first = std::exchange(first_poll_, false);
+    if (changed && publish(site) && !first) on_change_(this);
+  }
+
+  /// Whether the rows are new.
+  bool publish(const railyard::Site& site) {
+    std::vector<railyard::RailRow> rows;
+    if (site.map && site.config.mode != railyard::Mode::Off) rows = railyard::rail_rows(*site.map);
+    if (rows == rows_) return false;
+    std::vector<railyard_rail_row> views;
+    views.reserve(rows.size());
+    for (const railyard::RailRow& row : rows) {
+      views.push_back({row.name.c_str(), row.nodes.c_str(), row.switches.c_str(), row.link_speed});
+    }
+    const std::lock_guard lock(mutex_);
+    rows_.swap(rows);
+    views_.swap(views);
+    return true;
+  }
+
+  OnChange on_change_;
+  bool first_poll_ = true;
+  std::mutex mutex_;
+  std::vector<railyard::RailRow> rows_;
+  std::vector<railyard_rail_row> views_;
+  /// Last, because its thread uses the rest.
+  railyard::Loader loader_;
+};
+
+railyard_row_feed* railyard_row_feed_open(const char* config_path,
+                                          void (*on_change)(railyard_row_feed*)) noexcept {
+  try {
+    return new railyard_row_feed(config_path, on_change);
+  } catch (const std::exception&) {
+    return nullptr;
+  }
+}
+
+void railyard_row_feed_close(railyard_row_feed* feed) noexcept { delete feed; }
+
+void railyard_row_feed_read(railyard_row_feed* feed,
+                            void (*use)(const railyard_rail_row*, size_t, void*),
+                            void* context) noexcept {
+  feed->read([&](const auto& views) { use(views.data(), views.size(), context); });
+}
