@@ -11,7 +11,7 @@
 namespace railyard {
 
 struct ScanOptions {
-  /// For all subnets together.
+  /// For each subnet.
   std::chrono::milliseconds deadline = std::chrono::minutes(5);
   /// Management packets in flight. The default is ibnetdiscover's, and gentle on the switches.
   std::uint32_t packets_in_flight = 2;
