@@ -1,8 +1,31 @@
 #pragma once
 
+#include <cstdint>
+#include <string>
+
+#include "topo/health/link_settings.h"
+
 namespace railyard {
 
-/// What railyard.conf says about railyardd.
-struct DaemonSettings {};
+/// What railyard.conf says about railyardd. docs/daemon.md explains each.
+struct DaemonSettings {
+  std::int64_t scan_interval_seconds = 60;
+  std::int64_t scan_timeout_seconds = 300;
+  std::uint32_t scan_packets = 2;
+  /// Holds the M_Key, which railyard.conf must not: every user can read that.
+  std::string m_key_file;
+  std::string names_file;
+  /// Queries a second. 0 reads no counters.
+  std::uint32_t counter_rate = 2000;
+  bool collect_inventories = true;
+  std::int64_t inventory_interval_seconds = 86400;
+  /// The railyard program on the nodes.
+  std::string inventory_program = "railyard";
+  /// Empty means StateDir/railyard.prom.
+  std::string metrics_file;
+  HoldBackSettings hold_back;
+  FlapSettings flaps;
+  ErrorSettings errors;
+};
 
 }  // namespace railyard

@@ -1,0 +1,76 @@
+// What successive scans and counter readings have shown about each cable.
+#pragma once
+
+#include <array>
+#include <compare>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "topo/model/fabric.h"
+
+namespace railyard {
+
+struct CableEnd {
+  Guid device{};
+  std::uint16_t port = 0;
+  /// Zero on a switch.
+  Guid port_guid{};
+  auto operator<=>(const CableEnd&) const = default;
+};
+
+/// The lesser end comes first.
+using Cable = std::array<CableEnd, 2>;
+
+Cable cable_at(const Fabric& fabric, const Device& device, const Port& port);
+
+/// Neither end is Down, Init or Armed.
+bool carries_traffic(const Fabric& fabric, const Port& port);
+
+enum class ErrorCounter : std::uint8_t {
+  SymbolErrors,
+  LinkRecoveries,
+  LinkDowns,
+  ReceiveErrors,
+  TransmitDiscards,
+};
+inline constexpr std::size_t kErrorCounters = 5;
+
+/// Indexed by ErrorCounter.
+using ErrorCounts = std::array<std::uint32_t, kErrorCounters>;
+
+/// All times in this file are seconds since the epoch.
+struct CounterRise {
+  std::int64_t at = 0;
+  ErrorCounts amounts{};
+  bool operator==(const CounterRise&) const = default;
+};
+
+struct CounterTrend {
+  /// The last reading since the link came up.
+  std::optional<ErrorCounts> last;
+  /// Those within the window, oldest first.
+  std::vector<CounterRise> rises;
+  /// For each counter, the time until which it counts as rising.
+  std::array<std::int64_t, kErrorCounters> rising_until{};
+  bool operator==(const CounterTrend&) const = default;
+};
+
+struct CableHistory {
+  bool up = false;
+  /// When scans found it newly down, within the window, oldest first.
+  std::vector<std::int64_t> losses;
+  /// Until then it counts as down, whatever a scan says.
+  std::int64_t damped_until = 0;
+  /// For each end.
+  std::array<CounterTrend, 2> trends;
+  bool operator==(const CableHistory&) const = default;
+};
+
+using CableHistories = std::map<Cable, CableHistory>;
+
+/// Drops the cables that are down and have nothing left to remember.
+void forget_quiet_cables(CableHistories& histories, std::int64_t now);
+
+}  // namespace railyard

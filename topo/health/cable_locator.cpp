@@ -1,0 +1,62 @@
+#include "topo/health/cable_locator.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace railyard {
+
+CableLocator::CableLocator(const RailMap& map) : map_(&map) {
+  for (const Switch& each : map.switches) switches_.emplace(each.guid, &each);
+  for (std::size_t node = 0; node < map.nodes.size(); ++node) {
+    const std::vector<RailPort>& ports = map.nodes[node].ports;
+    for (std::size_t rail = 0; rail < ports.size(); ++rail) {
+      if (ports[rail].guid == Guid{}) continue;
+      rail_ports_.try_emplace(ports[rail].guid, static_cast<NodeId>(node),
+                              static_cast<RailId>(rail));
+    }
+  }
+}
+
+bool CableLocator::knows(const Cable& cable) const {
+  return rail_ports_.contains(cable[0].port_guid) || rail_ports_.contains(cable[1].port_guid) ||
+         (switches_.contains(cable[0].device) && switches_.contains(cable[1].device));
+}
+
+std::string CableLocator::switch_name(Guid guid) const {
+  const auto found = switches_.find(guid);
+  return found == switches_.end() ? to_string(guid) : found->second->name;
+}
+
+std::optional<CablePlace> CableLocator::find(const Cable& cable) const {
+  if (!knows(cable)) return std::nullopt;
+  const auto tier = [this](const CableEnd& end) {
+    if (rail_ports_.contains(end.port_guid)) return 0;
+    return switches_.contains(end.device) ? int{switches_.at(end.device)->tier} : 1;
+  };
+  const bool swapped = tier(cable[1]) < tier(cable[0]);
+  const CableEnd& lower = cable[swapped];
+  const CableEnd& upper = cable[!swapped];
+  const std::string upper_name = switch_name(upper.device);
+
+  CablePlace place;
+  std::string lower_text;
+  if (const auto found = rail_ports_.find(lower.port_guid); found != rail_ports_.end()) {
+    const auto [node, rail] = found->second;
+    place.rail_port = found->second;
+    place.where = {.node = map_->at(node).name,
+                   .hca = map_->at(node).ports[index_of(rail)].hca,
+                   .switch_name = upper_name,
+                   .port = upper.port};
+    lower_text = fmt::format("{} {}", place.where.node,
+                             place.where.hca.empty() ? map_->at(rail).name : place.where.hca);
+  } else {
+    place.where = {.switch_name = switch_name(lower.device), .port = lower.port};
+    place.far_switch = upper_name;
+    lower_text = fmt::format("switch {} port {}", place.where.switch_name, lower.port);
+  }
+  place.text = fmt::format("between {} and switch {} port {}", lower_text, upper_name, upper.port);
+  return place;
+}
+
+}  // namespace railyard

@@ -1,0 +1,28 @@
+// A switch that fails to answer makes all behind it vanish from a scan, and the scan still
+// succeeds. A great loss is therefore believed only once further scans have shown it too.
+#pragma once
+
+#include <cstdint>
+
+#include "topo/health/link_settings.h"
+#include "topo/model/fabric.h"
+#include "topo/model/rail_map.h"
+
+namespace railyard {
+
+/// Of the cables that work in `map`, to nodes and between switches, the percentage that does not
+/// work in `fabric`.
+double lost_percent(const RailMap& map, const Fabric& fabric);
+
+struct HeldScans {
+  /// How many in a row have shown about the same loss.
+  std::uint32_t count = 0;
+  /// The first one's loss, in percent.
+  double lost = 0;
+  bool operator==(const HeldScans&) const = default;
+};
+
+/// Whether to believe a scan that has lost so many percent. Updates `held`.
+bool accept_scan(HeldScans& held, double lost, const HoldBackSettings& settings);
+
+}  // namespace railyard
