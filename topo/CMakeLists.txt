@@ -1,4 +1,5 @@
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
+pkg_check_modules(expat REQUIRED IMPORTED_TARGET expat)
 pkg_check_modules(ibnetdisc REQUIRED IMPORTED_TARGET libibnetdisc libibmad libibumad)
 
 railyard_library(railyard-model model)
@@ -7,4 +8,5 @@ foreach(part generate infer place hints health)
 endforeach()
 railyard_library(railyard-format format railyard-infer railyard-place railyard-hints
                  railyard-health PkgConfig::jsoncpp)
-railyard_library(railyard-source source railyard-infer PkgConfig::hwloc PkgConfig::ibnetdisc)
+railyard_library(railyard-source source railyard-infer PkgConfig::hwloc PkgConfig::expat
+                 PkgConfig::ibnetdisc)
