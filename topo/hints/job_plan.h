@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "topo/hints/plan.h"
 #include "topo/model/rail_map.h"
 
 namespace railyard {
@@ -28,11 +29,16 @@ struct Allocation {
   std::vector<AllocatedNode> nodes;
 };
 
+/// The job's rails are those of its GPUs, or all for a job that has whole nodes or no GPU, less any
+/// that does not work on one of its nodes. `allocation` has at least one node.
+Plan plan_job(const RailMap& map, const Allocation& allocation);
+
 /// Every variable of job_environment starts with this, so that a requeued job's old ones can be
 /// told from the rest. `--export=NONE` keeps names that start with SLURM_.
 inline constexpr std::string_view kJobVariablePrefix = "SLURM_RAILYARD_";
 
-/// The NAME=value strings to add to the job's environment. Pure, and linear in the job's size.
+/// The NAME=value strings to add to the job's environment. Pure and, on a fat tree, linear in
+/// the job's size.
 /// Empty only for a job too large for an environment variable (over 25,000 nodes or so).
 std::vector<std::string> job_environment(const RailMap& map, const Allocation& allocation);
 

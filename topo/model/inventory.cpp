@@ -21,4 +21,25 @@ bool is_device_name(std::string_view name) {
                      [&](char c) { return alphanumeric(c) || c == '_' || c == '-' || c == '.'; });
 }
 
+bool is_bus_id(std::string_view text) {
+  // A domain behind a volume management device has a fifth digit.
+  const std::string_view form = text.size() == 13 ? "xxxxx:xx:xx.x" : "xxxx:xx:xx.x";
+  return std::equal(text.begin(), text.end(), form.begin(), form.end(), [](char c, char wanted) {
+    return wanted == 'x' ? (c >= '0' && c <= '9') || (c >= 'a' && c <= 'f') : c == wanted;
+  });
+}
+
+bool same_card(const Hca& a, const Hca& b) {
+  const auto slot = [](std::string_view bus_id) { return bus_id.substr(0, bus_id.rfind('.')); };
+  return a.name == b.name || (!a.bus_id.empty() && slot(a.bus_id) == slot(b.bus_id));
+}
+
+std::string port_name(const Hca& hca, const HcaPort& port) {
+  return hca.name + ":" + std::to_string(port.number);
+}
+
+bool is_working(const HcaPort& port) {
+  return port.state == PortState::Active || port.state == PortState::Unknown;
+}
+
 }  // namespace railyard

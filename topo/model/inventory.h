@@ -93,4 +93,16 @@ std::string_view to_string(PciDistance distance);
 /// letters, digits, '_', '-' and '.'.
 bool is_device_name(std::string_view name);
 
+/// Whether `text` is a PCI address as sysfs spells it, such as 0000:3b:00.0.
+bool is_bus_id(std::string_view text);
+
+/// Whether the two are functions or ports of one card.
+bool same_card(const Hca& a, const Hca& b);
+
+/// As NCCL and UCX spell it, such as "mlx5_0:1".
+std::string port_name(const Hca& hca, const HcaPort& port);
+
+/// Active, or from a source that does not record the state.
+bool is_working(const HcaPort& port);
+
 }  // namespace railyard

@@ -1,0 +1,96 @@
+#include "topo/hints/environment.h"
+
+#include <algorithm>
+
+#include "topo/hints/plan.h"
+#include "topo/model/strings.h"
+
+namespace railyard {
+namespace {
+
+/// FNV-1a, because every version on every node must agree on it.
+std::string marker_entry(std::string_view name, std::string_view value) {
+  std::uint32_t hash = 2166136261U;
+  for (const unsigned char byte : value) hash = (hash ^ byte) * 16777619U;
+  return std::string(name) + ":" + std::to_string(hash);
+}
+
+/// The variables that still hold the value that Railyard gave them.
+std::vector<std::string> marked_names(const Environment& environment) {
+  std::vector<std::string> names;
+  for (const std::string_view entry : split(environment.get(kMarkerVariable).value_or(""), ",")) {
+    const std::string_view name = entry.substr(0, entry.find(':'));
+    const auto value = environment.get(name);
+    if (value && is_variable_name(name) && entry == marker_entry(name, *value)) {
+      names.emplace_back(name);
+    }
+  }
+  return names;
+}
+
+}  // namespace
+
+Environment::Environment(const char* const* entries) {
+  for (; entries != nullptr && *entries != nullptr; ++entries) {
+    const std::string_view entry = *entries;
+    const std::size_t equals = entry.find('=');
+    if (equals != entry.npos) values_.emplace(entry.substr(0, equals), entry.substr(equals + 1));
+  }
+}
+
+std::optional<std::string_view> Environment::get(std::string_view name) const {
+  const auto found = values_.find(name);
+  if (found == values_.end()) return std::nullopt;
+  return found->second;
+}
+
+std::vector<std::string> Environment::names_starting_with(std::string_view prefix) const {
+  std::vector<std::string> names;
+  for (auto at = values_.lower_bound(prefix); at != values_.end() && at->first.starts_with(prefix);
+       ++at) {
+    names.emplace_back(at->first);
+  }
+  return names;
+}
+
+EnvironmentChanges merge_hints(const Environment& environment, const std::vector<Variable>& hints) {
+  EnvironmentChanges changes{.unset = marked_names(environment)};
+  std::string marker;
+  for (const Variable& hint : hints) {
+    const bool ours = std::erase(changes.unset, hint.name) > 0;
+    if (!ours && environment.get(hint.name)) {
+      changes.kept.push_back(hint.name);
+      continue;
+    }
+    changes.set.push_back(hint);
+    marker += (marker.empty() ? "" : ",") + marker_entry(hint.name, hint.value);
+  }
+  if (!marker.empty()) {
+    changes.set.push_back({std::string(kMarkerVariable), marker});
+  } else if (environment.get(kMarkerVariable)) {
+    changes.unset.emplace_back(kMarkerVariable);
+  }
+  return changes;
+}
+
+std::optional<std::string_view> find_plan(const Environment& environment, std::uint32_t job_id) {
+  const std::string name = plan_variable(job_id);
+  if (const auto text = environment.get(name)) return text;
+  // salloc adds this to every variable of a heterogeneous job.
+  const auto suffixed = environment.names_starting_with(name + "_HET_GROUP_");
+  return suffixed.empty() ? std::nullopt : environment.get(suffixed.front());
+}
+
+bool user_wants_hints(const Environment& environment) {
+  const std::string word = to_lower(trim(environment.get("RAILYARD_HINTS").value_or("")));
+  return word != "off" && word != "no" && word != "false" && word != "0";
+}
+
+bool is_variable_name(std::string_view name) {
+  const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
+  return !name.empty() && !is_digit(name.front()) && std::ranges::all_of(name, [&](char c) {
+    return is_digit(c) || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_';
+  });
+}
+
+}  // namespace railyard

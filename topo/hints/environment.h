@@ -1,0 +1,53 @@
+// How hints meet a job's environment: a user's value wins, and one of ours never outlives its node.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "topo/hints/settings.h"
+
+namespace railyard {
+
+/// Lists the variables that Railyard set, each with a hash of its value. Slurm hands a batch host's
+/// environment to the other nodes, where nothing else tells our values from the user's.
+inline constexpr std::string_view kMarkerVariable = "SLURM_RAILYARD_SET";
+
+/// A view of NAME=value strings, which must outlive it. All of it is untrusted.
+class Environment {
+ public:
+  /// `entries` ends with a null pointer, like environ.
+  explicit Environment(const char* const* entries);
+
+  std::optional<std::string_view> get(std::string_view name) const;
+  std::vector<std::string> names_starting_with(std::string_view prefix) const;
+
+ private:
+  std::map<std::string_view, std::string_view> values_;
+};
+
+struct EnvironmentChanges {
+  /// With the marker last.
+  std::vector<Variable> set;
+  /// Values that Railyard set elsewhere, and that do not hold here.
+  std::vector<std::string> unset;
+  /// Hints that give way to the user's own value.
+  std::vector<std::string> kept;
+};
+
+/// With no hints, the changes that take all of Railyard's values out again.
+EnvironmentChanges merge_hints(const Environment& environment, const std::vector<Variable>& hints);
+
+/// The encoded plan of this job, if the controller gave it one.
+std::optional<std::string_view> find_plan(const Environment& environment, std::uint32_t job_id);
+
+/// False when RAILYARD_HINTS is off, no, false or 0.
+bool user_wants_hints(const Environment& environment);
+
+/// Whether a shell takes `name` as the name of a variable.
+bool is_variable_name(std::string_view name);
+
+}  // namespace railyard

@@ -1,0 +1,229 @@
+// The text is "key=value" fields between semicolons; a reader skips keys that it does not know.
+// A column holds a text for each node, as the distinct texts and then runs: "a|b@0*20,1*3".
+#include "topo/hints/plan.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "topo/model/error.h"
+#include "topo/model/hostlist.h"
+#include "topo/model/size_limits.h"
+#include "topo/model/strings.h"
+
+namespace railyard {
+namespace {
+
+constexpr std::string_view kPlanDigits =
+    "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_.";
+constexpr std::size_t kDigestDigits = 3;
+constexpr std::size_t kDigitBits = 6;
+constexpr std::array<std::string_view, 3> kWiringWords = {"joined", "separate", "shared"};
+/// Stands for an empty text in a column, and for a GPU that is not the job's.
+constexpr char kAbsent = '~';
+
+void append_item(std::string& list, char separator, std::string_view item) {
+  if (!list.empty()) list += separator;
+  list += item;
+}
+
+template <typename Text>
+std::string encode_column(const std::vector<PlannedNode>& nodes, Text text_of) {
+  std::map<std::string, std::size_t> numbers;
+  std::string texts;
+  std::vector<std::pair<std::size_t, std::size_t>> runs;
+  for (const PlannedNode& node : nodes) {
+    const auto [entry, is_new] = numbers.try_emplace(text_of(node), numbers.size());
+    if (is_new) append_item(texts, '|', entry->first.empty() ? std::string{kAbsent} : entry->first);
+    if (runs.empty() || runs.back().first != entry->second) runs.emplace_back(entry->second, 0);
+    ++runs.back().second;
+  }
+  std::string order;
+  for (const auto& [number, count] : runs) {
+    append_item(order, ',', std::to_string(number));
+    if (count > 1) order += "*" + std::to_string(count);
+  }
+  return texts + "@" + order;
+}
+
+std::string encode_ports(const PlannedNode& node) {
+  std::string text;
+  for (const PlannedPort& port : node.ports) {
+    append_item(text, ',', port.hca);
+    if (port.number != 1) text += ":" + std::to_string(port.number);
+  }
+  return text;
+}
+
+std::string encode_gpus(const PlannedNode& node) {
+  std::string text;
+  for (const auto& port : node.gpu_ports) text += port ? kPlanDigits[*port] : kAbsent;
+  return text;
+}
+
+void require_sound(bool sound) {
+  if (!sound) throw InputError("the job's plan is damaged");
+}
+
+template <typename Number>
+Number plan_number(std::string_view text) {
+  const auto number = parse_number<Number>(text);
+  require_sound(number.has_value());
+  return number.value_or(0);
+}
+
+std::string plan_name(std::string_view text) {
+  require_sound(is_plan_name(text));
+  return std::string(text);
+}
+
+/// The parts around the first `separator`. The second is `otherwise` when there is none.
+std::pair<std::string_view, std::string_view> cut_at(std::string_view text, char separator,
+                                                     std::string_view otherwise = {}) {
+  const std::size_t at = text.find(separator);
+  return {text.substr(0, at), at == text.npos ? otherwise : text.substr(at + 1)};
+}
+
+/// Sets `member` of every node, and decodes each distinct text once.
+template <typename Value, typename Decode>
+void decode_column(std::string_view column, std::vector<PlannedNode>& nodes,
+                   Value PlannedNode::*member, Decode decode) {
+  const auto [texts, runs] = cut_at(column, '@');
+  std::vector<Value> values;
+  for (const std::string_view text : split(texts, "|")) {
+    values.push_back(text == std::string{kAbsent} ? Value{} : decode(text));
+  }
+  std::size_t next = 0;
+  for (const std::string_view run : split(runs, ",")) {
+    const auto [number_text, count_text] = cut_at(run, '*', "1");
+    const auto number = plan_number<std::size_t>(number_text);
+    auto count = plan_number<std::size_t>(count_text);
+    require_sound(number < values.size() && count <= nodes.size() - next);
+    for (; count > 0; --count) nodes[next++].*member = values[number];
+  }
+  require_sound(next == nodes.size());
+}
+
+std::vector<PlannedPort> decode_ports(std::string_view text, std::size_t rails) {
+  std::vector<PlannedPort> ports;
+  for (const std::string_view port : split(text, ",")) {
+    const auto [hca, number] = cut_at(port, ':', "1");
+    ports.push_back({plan_name(hca), plan_number<std::uint16_t>(number)});
+  }
+  require_sound(ports.size() == rails);
+  return ports;
+}
+
+std::vector<std::optional<std::uint8_t>> decode_gpus(std::string_view text, std::size_t rails) {
+  require_sound(text.size() <= kMaxGpusPerNode);
+  std::vector<std::optional<std::uint8_t>> ports(text.size());
+  for (std::size_t gpu = 0; gpu < text.size(); ++gpu) {
+    if (text[gpu] == kAbsent) continue;
+    const std::size_t port = kPlanDigits.find(text[gpu]);
+    require_sound(port < rails);
+    ports[gpu] = port;
+  }
+  return ports;
+}
+
+std::vector<PlannedNode> decode_nodes(std::string_view hostlist, std::string_view digests) {
+  std::vector<std::string> names;
+  try {
+    names = expand_hostlist(hostlist);
+  } catch (const InputError&) {
+    require_sound(false);
+  }
+  require_sound(!names.empty() && digests.size() == names.size() * kDigestDigits);
+  std::vector<PlannedNode> nodes(names.size());
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    nodes[i].name = plan_name(names[i]);
+    for (std::size_t place = 0; place < kDigestDigits; ++place) {
+      const std::size_t digit = kPlanDigits.find(digests[i * kDigestDigits + place]);
+      require_sound(digit != kPlanDigits.npos);
+      nodes[i].digest |= digit << (kDigitBits * place);
+    }
+  }
+  return nodes;
+}
+
+}  // namespace
+
+std::uint32_t guid_digest(std::span<const Guid> guids) {
+  std::uint64_t state = 0;
+  for (const Guid guid : guids) {
+    state = (state ^ static_cast<std::uint64_t>(guid)) * 0x9e3779b97f4a7c15U;
+    state = (state ^ (state >> 32)) * 0xbf58476d1ce4e5b9U;
+  }
+  return state >> (64 - kDigestDigits * kDigitBits);
+}
+
+bool is_plan_name(std::string_view name) {
+  return !name.empty() && name.size() <= kMaxNameLength && std::ranges::all_of(name, [](char c) {
+    return c == '-' || kPlanDigits.find(c) != kPlanDigits.npos;
+  });
+}
+
+std::string plan_variable(std::uint32_t job_id) {
+  return std::string(kPlanVariablePrefix) + std::to_string(job_id);
+}
+
+std::string encode_plan(const Plan& plan) {
+  std::string rails;
+  for (const std::string& rail : plan.rails) append_item(rails, ',', rail);
+  std::string dropped;
+  for (const DroppedRail& rail : plan.dropped) append_item(dropped, ',', rail.rail + ":" + rail.node);
+  std::vector<std::string> names;
+  std::string digests;
+  for (const PlannedNode& node : plan.nodes) {
+    names.push_back(node.name);
+    for (std::size_t place = 0; place < kDigestDigits; ++place) {
+      digests += kPlanDigits[(node.digest >> (kDigitBits * place)) % kPlanDigits.size()];
+    }
+  }
+  std::string text;
+  const auto add = [&](std::string_view key, std::string_view value) {
+    append_item(text, ';', key);
+    text.append("=").append(value);
+  };
+  add("version", std::to_string(kPlanVersion));
+  add("job", std::to_string(plan.job_id));
+  add("gpu", plan.has_gpus ? "1" : "0");
+  add("wiring", kWiringWords.at(index_of(plan.wiring)));
+  add("rails", rails);
+  add("dropped", dropped);
+  add("nodes", compress_hostlist(names));
+  add("groups", encode_column(plan.nodes, [](const PlannedNode& node) { return node.group; }));
+  add("ports", encode_column(plan.nodes, encode_ports));
+  add("gpus", encode_column(plan.nodes, encode_gpus));
+  add("digests", digests);
+  return text;
+}
+
+Plan decode_plan(std::string_view text) {
+  require_sound(text.size() <= kMaxPlanBytes);
+  std::map<std::string_view, std::string_view> fields;
+  for (const std::string_view field : split(trim(text), ";")) fields.insert(cut_at(field, '='));
+  if (plan_number<std::uint32_t>(fields["version"]) > kPlanVersion) {
+    throw InputError("the job's plan is from a newer Railyard; upgrade Railyard on this node");
+  }
+  Plan plan{.job_id = plan_number<std::uint32_t>(fields["job"]), .has_gpus = fields["gpu"] == "1"};
+  const std::size_t wiring = std::ranges::find(kWiringWords, fields["wiring"]) - kWiringWords.begin();
+  require_sound(wiring < kWiringWords.size());
+  plan.wiring = static_cast<Wiring>(wiring);
+  for (const auto rail : split(fields["rails"], ",")) plan.rails.push_back(plan_name(rail));
+  for (const auto entry : split(fields["dropped"], ",")) {
+    const auto [rail, node] = cut_at(entry, ':');
+    plan.dropped.push_back({plan_name(rail), plan_name(node)});
+  }
+  const std::size_t rails = plan.rails.size();
+  require_sound(rails <= kMaxRails && plan.dropped.size() <= kMaxRails);
+  plan.nodes = decode_nodes(fields["nodes"], fields["digests"]);
+  decode_column(fields["groups"], plan.nodes, &PlannedNode::group, plan_name);
+  decode_column(fields["ports"], plan.nodes, &PlannedNode::ports,
+                [&](std::string_view ports) { return decode_ports(ports, rails); });
+  decode_column(fields["gpus"], plan.nodes, &PlannedNode::gpu_ports,
+                [&](std::string_view gpus) { return decode_gpus(gpus, rails); });
+  return plan;
+}
+
+}  // namespace railyard

@@ -1,0 +1,86 @@
+// A job's plan, and the text in which it travels from the controller to the job's nodes.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "topo/model/ids.h"
+
+namespace railyard {
+
+inline constexpr int kPlanVersion = 1;
+/// Slurm and Linux both refuse a variable of 128 KiB.
+inline constexpr std::size_t kMaxPlanBytes = 120'000;
+
+enum class Wiring : std::uint8_t {
+  /// Each rail has its own leaves, and a path joins the rails.
+  Joined,
+  /// No path leads from one rail to another.
+  Separate,
+  /// A node's HCAs share a leaf.
+  SharedLeaf,
+};
+
+struct PlannedPort {
+  /// A device name, or the last word of the HCA's description.
+  std::string hca;
+  std::uint16_t number = 1;
+  bool operator==(const PlannedPort&) const = default;
+};
+
+struct PlannedNode {
+  std::string name;
+  /// Empty for a node that the map lacks.
+  std::string group;
+  /// One for each of Plan::rails. Empty where the map cannot name them.
+  std::vector<PlannedPort> ports;
+  /// The guid_digest of `ports`, by which the node tells that the map is still true of it.
+  std::uint32_t digest = 0;
+  /// By Slurm's GPU index, a position in `ports`; empty for a GPU that is not the job's.
+  std::vector<std::optional<std::uint8_t>> gpu_ports;
+  bool operator==(const PlannedNode&) const = default;
+};
+
+struct DroppedRail {
+  std::string rail;
+  /// The first node on which it does not work or cannot be reached.
+  std::string node;
+  bool operator==(const DroppedRail&) const = default;
+};
+
+struct Plan {
+  std::uint32_t job_id = 0;
+  bool has_gpus = false;
+  Wiring wiring = Wiring::Joined;
+  /// The names of the rails that the job uses. Empty when none works on all of its nodes.
+  std::vector<std::string> rails;
+  std::vector<DroppedRail> dropped;
+  /// In rank order, and never empty.
+  std::vector<PlannedNode> nodes;
+  bool operator==(const Plan&) const = default;
+};
+
+/// 18 bits that depend on each GUID and on their order.
+std::uint32_t guid_digest(std::span<const Guid> guids);
+
+/// One line without spaces or quotes. A node that is like its neighbors adds about three bytes.
+std::string encode_plan(const Plan& plan);
+
+/// `text` is untrusted. Throws InputError when it is damaged or of a newer version. Every name in
+/// the result satisfies is_plan_name.
+Plan decode_plan(std::string_view text);
+
+/// Whether `name` is made of letters, digits, '_', '-' and '.' alone.
+bool is_plan_name(std::string_view name);
+
+/// The variable that holds the plan of this job. The id in the name keeps a plan that was inherited
+/// from another job out of the way, and lets the parts of a heterogeneous job have one each.
+std::string plan_variable(std::uint32_t job_id);
+
+inline constexpr std::string_view kPlanVariablePrefix = "SLURM_RAILYARD_PLAN_";
+
+}  // namespace railyard

@@ -1,0 +1,34 @@
+// An admin's own list of a node's HCAs, as railyard.conf gives it.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "topo/model/inventory.h"
+
+namespace railyard {
+
+/// Leaves a GPU to the matching.
+inline constexpr std::string_view kAutomaticHca = "auto";
+
+struct PairingOverride {
+  /// Sorted and in lower case. Empty for every node.
+  std::vector<std::string> nodes;
+  /// By GPU index: "mlx5_0", "mlx5_0:2", a bus id, or kAutomaticHca.
+  std::vector<std::string> hcas;
+  bool operator==(const PairingOverride&) const = default;
+};
+
+/// Reads "[HOSTLIST/]HCA,HCA,...". Throws InputError that says what was expected.
+PairingOverride parse_pairing_override(std::string_view text);
+
+/// The last of `overrides` that covers `node`, or null.
+const PairingOverride* override_for(std::span<const PairingOverride> overrides,
+                                    std::string_view node);
+
+/// Whether an entry of PairingOverride::hcas means this port. A bare name means any port.
+bool names_port(std::string_view entry, const Hca& hca, const HcaPort& port);
+
+}  // namespace railyard
