@@ -1,0 +1,198 @@
+#include "topo/place/geometry.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <tuple>
+
+#include "topo/model/hops.h"
+#include "topo/place/bits.h"
+
+namespace railyard {
+namespace {
+
+// These bound the tables' memory. Beyond them, groups are judged by their pods, and further
+// miscabled nodes as if they were sound.
+constexpr std::size_t kMaxMeasuredGroups = 4096;
+constexpr std::size_t kMaxMiscabledSites = 1024;
+constexpr std::size_t kMaxMisplacedLeaves = 1024;
+
+std::optional<SwitchId> leaf_of(const Group& group, std::size_t rail) {
+  return rail < group.leaves.size() ? group.leaves[rail] : std::nullopt;
+}
+
+RailMask miscabled_ports(const Node& node, const Group& group) {
+  RailMask ports = 0;
+  for (std::size_t rail = 0; rail < node.ports.size(); ++rail) {
+    const std::optional<SwitchId>& leaf = node.ports[rail].leaf;
+    if (leaf && leaf != leaf_of(group, rail)) ports |= RailMask{1} << rail;
+  }
+  return ports;
+}
+
+std::uint8_t finite_hops(std::uint8_t hops) { return hops == kNoPath ? kHopsWithoutPath : hops; }
+
+std::uint32_t hops_by_pod(bool same_group, bool same_pod) {
+  if (same_group) return 0;
+  return same_pod ? kHopsInPod : kHopsBetweenPods;
+}
+
+std::vector<std::optional<SwitchId>> leaves_on(const RailMap& map, std::size_t rail) {
+  std::vector<std::optional<SwitchId>> leaves;
+  leaves.reserve(map.groups.size());
+  for (const Group& group : map.groups) leaves.push_back(leaf_of(group, rail));
+  return leaves;
+}
+
+/// kNoPath where either group lacks its leaf, or no path joins the two.
+std::vector<std::uint8_t> hops_between(const SwitchGraph& graph,
+                                       std::span<const std::optional<SwitchId>> leaves) {
+  std::vector<std::uint8_t> table(leaves.size() * leaves.size(), kNoPath);
+  for (std::size_t a = 0; a < leaves.size(); ++a) {
+    const std::optional<SwitchId>& from = leaves[a];
+    if (!from) continue;
+    const std::vector<std::uint8_t> row = graph.hops_from(*from);
+    for (std::size_t b = 0; b < leaves.size(); ++b) {
+      if (const auto& to = leaves[b]) table[a * leaves.size() + b] = row[index_of(*to)];
+    }
+  }
+  return table;
+}
+
+}  // namespace
+
+Geometry::Geometry(const RailMap& map)
+    : map_(&map),
+      all_rails_(first_bits(std::max<std::size_t>(map.rails.size(), 1))),
+      site_of_(map.nodes.size()) {
+  std::vector<std::vector<NodeId>> members(map.groups.size());
+  for (std::uint32_t node = 0; node < map.nodes.size(); ++node) {
+    members[index_of(map.nodes[node].group)].push_back(NodeId{node});
+  }
+  const auto place_of = [&](std::uint32_t g) {
+    return std::pair(map.groups[g].island, map.groups[g].pod);
+  };
+  std::vector<std::uint32_t> groups(map.groups.size());
+  std::iota(groups.begin(), groups.end(), 0);
+  std::stable_sort(groups.begin(), groups.end(),
+                   [&](auto a, auto b) { return place_of(a) < place_of(b); });
+  std::uint32_t pod = 0;
+  for (std::size_t i = 0; i < groups.size(); ++i) {
+    if (i > 0 && place_of(groups[i]) != place_of(groups[i - 1])) ++pod;
+    add_sites(GroupId{groups[i]}, pod, members[groups[i]]);
+  }
+  measure();
+}
+
+void Geometry::add_sites(GroupId group, std::uint32_t pod, std::span<const NodeId> nodes) {
+  // The sound nodes have the empty key, and so come first.
+  using Cabling = std::pair<RailMask, std::vector<std::optional<SwitchId>>>;
+  std::map<Cabling, std::vector<NodeId>> alike;
+  for (const NodeId id : nodes) {
+    const Node& node = map_->at(id);
+    Cabling cabling{miscabled_ports(node, map_->at(group)), {}};
+    for_each_bit(cabling.first,
+                 [&](auto rail) { cabling.second.push_back(node.ports[rail].leaf); });
+    if (cabling.first != 0 && !alike.contains(cabling) && !admit_miscabled(node, cabling.first)) {
+      cabling = {};
+    }
+    alike[cabling].push_back(id);
+  }
+  for (const auto& [cabling, members] : alike) {
+    const auto begin = static_cast<std::uint32_t>(order_.size());
+    for (const NodeId id : members) site_of_[index_of(id)] = sites_.size();
+    order_.insert(order_.end(), members.begin(), members.end());
+    sites_.push_back({group, pod, map_->at(group).island, begin,
+                      static_cast<std::uint32_t>(order_.size()), cabling.first});
+  }
+}
+
+bool Geometry::admit_miscabled(const Node& node, RailMask ports) {
+  if (miscabled_sites_ >= kMaxMiscabledSites || hops_from_.size() >= kMaxMisplacedLeaves) {
+    return false;
+  }
+  ++miscabled_sites_;
+  for_each_bit(ports, [&](auto rail) {
+    if (const auto& leaf = node.ports[rail].leaf) hops_from_.try_emplace(*leaf);
+  });
+  return true;
+}
+
+void Geometry::measure() {
+  const bool by_pods = map_->hierarchical || map_->groups.size() > kMaxMeasuredGroups;
+  if (by_pods && hops_from_.empty()) return;
+  const SwitchGraph graph(*map_);
+  for (auto& [leaf, row] : hops_from_) row = graph.hops_from(leaf);
+  if (by_pods) return;
+
+  std::vector<std::optional<SwitchId>> last_leaves;
+  std::size_t plane = 0;
+  for_each_bit(all_rails_, [&](std::uint32_t rail) {
+    auto leaves = leaves_on(*map_, rail);
+    if (planes_.empty() || leaves != last_leaves) {
+      std::vector<std::uint8_t> table = hops_between(graph, leaves);
+      plane = 0;
+      while (plane < planes_.size() && planes_[plane].hops != table) ++plane;
+      if (plane == planes_.size()) planes_.push_back({0, std::move(table)});
+      last_leaves = std::move(leaves);
+    }
+    planes_[plane].rails |= RailMask{1} << rail;
+  });
+  // Where a rail has no path, another rail's distance stands in: health accounts for the loss.
+  for (std::size_t pair = 0; pair < planes_.front().hops.size(); ++pair) {
+    std::uint8_t least = kNoPath;
+    for (const Plane& each : planes_) least = std::min(least, each.hops[pair]);
+    for (Plane& each : planes_) {
+      if (each.hops[pair] == kNoPath) each.hops[pair] = finite_hops(least);
+    }
+  }
+}
+
+std::uint32_t Geometry::group_hops(const Site& a, const Site& b, RailMask rails) const {
+  if (is_tree() || a.group == b.group) {
+    return hops_by_pod(a.group == b.group, a.pod == b.pod) * count_bits(rails);
+  }
+  const std::size_t pair = index_of(a.group) * map_->groups.size() + index_of(b.group);
+  std::uint32_t sum = 0;
+  for (const Plane& plane : planes_) sum += plane.hops[pair] * count_bits(plane.rails & rails);
+  return sum;
+}
+
+// A job that has both of two crossed ports pairs its ranks by position, and so pays for the
+// crossing. A job that has one of them was given the GPU that is cabled to its rail.
+std::optional<SwitchId> Geometry::misplaced_leaf(const Site& site, std::uint32_t rail,
+                                                 RailMask rails) const {
+  if (!has_all(site.miscabled, bit_at(rail))) return std::nullopt;
+  const std::vector<RailPort>& ports = map_->at(order_[site.begin]).ports;
+  std::optional<SwitchId> leaf = ports[rail].leaf;
+  if (!has_all(rails, rail_bit(ports[rail].cabled_rail))) {
+    for_each_bit(site.miscabled, [&](auto other) {
+      if (index_of(ports[other].cabled_rail) == rail) leaf = ports[other].leaf;
+    });
+  }
+  return leaf == leaf_of(map_->at(site.group), rail) ? std::nullopt : leaf;
+}
+
+std::uint32_t Geometry::hops(std::uint32_t a, std::uint32_t b, RailMask rails) const {
+  if (a == b) return 0;
+  const Site& first = sites_[a];
+  const Site& second = sites_[b];
+  RailMask sound = rails;
+  std::uint32_t sum = 0;
+  for_each_bit((first.miscabled | second.miscabled) & rails, [&](std::uint32_t rail) {
+    std::optional<SwitchId> from = misplaced_leaf(first, rail, rails);
+    std::optional<SwitchId> to = misplaced_leaf(second, rail, rails);
+    if (!from) {
+      from = to;
+      to = leaf_of(map_->at(first.group), rail);
+    } else if (!to) {
+      to = leaf_of(map_->at(second.group), rail);
+    }
+    if (!from || !to) return;
+    sum += finite_hops(hops_from_.at(*from)[index_of(*to)]);
+    sound &= ~bit_at(rail);
+  });
+  return sum + group_hops(first, second, sound);
+}
+
+}  // namespace railyard

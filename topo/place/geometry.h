@@ -1,0 +1,75 @@
+// The distances of a map, arranged for search.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "topo/model/rail_map.h"
+
+namespace railyard {
+
+inline constexpr std::uint32_t kHopsInPod = 1;
+inline constexpr std::uint32_t kHopsBetweenPods = 3;
+/// What a rail counts for when a misplaced cable leaves it no path at all.
+inline constexpr std::uint32_t kHopsWithoutPath = 9;
+
+/// Nodes that are cabled alike: a group's sound nodes, or those of its nodes that share a fault.
+struct Site {
+  GroupId group{};
+  /// Numbered over all islands.
+  std::uint32_t pod = 0;
+  std::uint32_t island = 0;
+  /// Its nodes, as positions in Geometry::order().
+  std::uint32_t begin = 0;
+  std::uint32_t end = 0;
+  /// The ports that do not lead to the group's own leaf for their rail.
+  RailMask miscabled = 0;
+};
+
+/// Hop counts here are sums over a set of rails, so that they are exact integers.
+class Geometry {
+ public:
+  explicit Geometry(const RailMap& map);
+
+  /// All nodes by island, pod, group and site.
+  std::span<const NodeId> order() const { return order_; }
+  /// In the same order, with a group's sound nodes first. None is empty.
+  std::span<const Site> sites() const { return sites_; }
+  std::uint32_t site_of(NodeId node) const { return site_of_[index_of(node)]; }
+  RailMask all_rails() const { return all_rails_; }
+  /// Whether hops between groups follow from their pods alone.
+  bool is_tree() const { return planes_.empty(); }
+
+  /// Between a node of each site, along the real cables.
+  std::uint32_t hops(std::uint32_t a, std::uint32_t b, RailMask rails) const;
+  /// The same if all cables were in their right places.
+  std::uint32_t group_hops(const Site& a, const Site& b, RailMask rails) const;
+
+ private:
+  /// The hops between all groups, on the rails that have these in common.
+  struct Plane {
+    RailMask rails = 0;
+    std::vector<std::uint8_t> hops;
+  };
+
+  void add_sites(GroupId group, std::uint32_t pod, std::span<const NodeId> nodes);
+  bool admit_miscabled(const Node& node, RailMask ports);
+  void measure();
+  std::optional<SwitchId> misplaced_leaf(const Site& site, std::uint32_t rail,
+                                         RailMask rails) const;
+
+  const RailMap* map_;
+  RailMask all_rails_;
+  std::vector<NodeId> order_;
+  std::vector<Site> sites_;
+  std::vector<std::uint32_t> site_of_;
+  std::vector<Plane> planes_;
+  std::uint32_t miscabled_sites_ = 0;
+  /// The hops to every switch from each leaf that a misplaced cable leads to.
+  std::unordered_map<SwitchId, std::vector<std::uint8_t>> hops_from_;
+};
+
+}  // namespace railyard

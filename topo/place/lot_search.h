@@ -1,0 +1,53 @@
+// How many nodes to take from each site, by whichever search suits the fabric.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "topo/place/geometry.h"
+#include "topo/place/graph_search.h"
+#include "topo/place/tree_search.h"
+
+namespace railyard {
+
+/// The hops over all pairs of the nodes taken, summed over `rails`. `lots` are in site order and
+/// none has a `take` of 0.
+std::int64_t total_hops(const Geometry& geometry, std::span<const Lot> lots, RailMask rails);
+
+/// total_hops as a mean for each pair and rail.
+double mean_hops(std::int64_t total, std::uint32_t nodes, RailMask rails);
+
+class LotSearch {
+ public:
+  explicit LotSearch(const Geometry& geometry);
+
+  /// `lots` are in site order, on one island, and their totals of `least` and `most` enclose
+  /// `count`. Sets their `take`, and returns total_hops.
+  std::int64_t solve(std::span<Lot> lots, std::uint32_t count, RailMask rails);
+
+  /// The least pair hops of `count` nodes on the empty cluster. Remembered after the first call.
+  double ideal(std::uint32_t count);
+
+  /// Of all calls so far.
+  Work work() const { return work_; }
+
+ private:
+  bool is_miscabled(const Lot& lot, RailMask rails) const;
+  bool solve_by_group(std::span<Lot> lots, std::uint32_t count, RailMask shunned);
+  std::int64_t solve_with_faults(std::span<Lot> lots, std::uint32_t count, RailMask rails);
+  std::int64_t hops_taken(std::span<const Lot> lots, RailMask rails);
+
+  const Geometry* geometry_;
+  TreeSearch tree_;
+  GraphSearch graph_;
+  Work work_ = 0;
+  std::vector<Lot> groups_;
+  std::vector<Lot> taken_;
+  std::vector<Lot> trial_;
+  /// One lot for each group, with all its nodes.
+  std::vector<Lot> empty_cluster_;
+  /// Negative until known.
+  std::vector<double> ideals_;
+};
+
+}  // namespace railyard

@@ -1,0 +1,74 @@
+// Which nodes a multi-node job gets, once the rails of its GPUs are fixed.
+#pragma once
+
+#include <array>
+#include <span>
+#include <vector>
+
+#include "topo/place/gpu_choice.h"
+#include "topo/place/lot_search.h"
+#include "topo/place/survey.h"
+
+namespace railyard {
+
+/// The most nodes that the candidates can give within the request's range, segments and
+/// contiguity, or 0 when that is below its minimum.
+std::uint32_t most_nodes(const Request& request, const Geometry& geometry,
+                         std::span<const Candidate> candidates);
+
+class NodeChooser {
+ public:
+  NodeChooser(const Geometry& geometry, const WiringTable& wiring, LotSearch& search);
+
+  /// Chooses `count` of the survey's candidates: the forced ones, the best grades, and among
+  /// those the fewest hops. False when too few can meet the demand.
+  bool choose(const Request& request, std::span<const NodeState> states, const Survey& survey,
+              GpuDemand demand, std::uint32_t count);
+
+  /// These describe the last choice. Positions in the survey's candidates:
+  std::span<const std::uint32_t> chosen() const { return chosen_; }
+  double pair_hops() const { return pair_hops_; }
+  bool exceeds_group_limit() const { return exceeds_group_limit_; }
+
+ private:
+  /// 0 is forced, then the grades in order, then kUnfit.
+  using Level = std::uint8_t;
+  static constexpr Level kUnfit = 11;
+
+  bool grade_candidates(GpuDemand demand);
+  void list_lots(Level forced, Level allowed);
+  bool solve_lots();
+  bool solve_segments();
+  bool keep_largest_groups();
+  std::uint32_t groups_taken() const;
+  void take_from_lots(Level allowed);
+  bool choose_within(Level allowed);
+  bool choose_run(Level allowed);
+
+  const Geometry* geometry_;
+  const WiringTable* wiring_;
+  LotSearch* search_;
+
+  const Request* request_ = nullptr;
+  std::span<const NodeState> states_;
+  const Survey* survey_ = nullptr;
+  std::uint32_t count_ = 0;
+  RailMask rails_ = 0;
+  bool in_part_ = false;
+
+  std::vector<Level> levels_;
+  std::array<std::uint32_t, kUnfit + 1> at_level_{};
+  std::vector<Lot> lots_;
+  /// Where the candidates of each site begin.
+  std::vector<std::uint32_t> first_of_site_;
+  std::vector<Lot> merged_;
+  /// For --contiguous: each node's position in the candidates, and counts by group and pod.
+  std::vector<std::uint32_t> position_;
+  std::vector<std::uint32_t> in_group_;
+  std::vector<std::uint32_t> in_pod_;
+  std::vector<std::uint32_t> chosen_;
+  double pair_hops_ = 0;
+  bool exceeds_group_limit_ = false;
+};
+
+}  // namespace railyard

@@ -1,0 +1,190 @@
+// The part of NodeChooser that serves --segment, --switches and --contiguous.
+
+#include <algorithm>
+#include <tuple>
+
+#include "topo/place/node_choice.h"
+
+namespace railyard {
+namespace {
+
+constexpr std::uint32_t kNoPosition = std::numeric_limits<std::uint32_t>::max();
+
+GroupId group_of_site(const Geometry& geometry, std::uint32_t site) {
+  return geometry.sites()[site].group;
+}
+
+void merge_groups(const Geometry& geometry, std::span<const Lot> lots, std::vector<Lot>& merged) {
+  merged.clear();
+  for (const Lot& lot : lots) {
+    if (merged.empty() ||
+        group_of_site(geometry, merged.back().site) != group_of_site(geometry, lot.site)) {
+      merged.push_back(lot);
+    } else {
+      merged.back().least += lot.least;
+      merged.back().most += lot.most;
+    }
+  }
+}
+
+std::uint32_t nodes_in_segments(const Geometry& geometry, std::span<const Candidate> candidates,
+                                std::uint32_t segment) {
+  std::uint32_t nodes = 0;
+  std::uint32_t in_group = 0;
+  for (std::size_t i = 0; i < candidates.size(); ++i) {
+    if (i > 0 && group_of_site(geometry, candidates[i].site) !=
+                     group_of_site(geometry, candidates[i - 1].site)) {
+      in_group = 0;
+    }
+    if (++in_group % segment == 0) nodes += segment;
+  }
+  return nodes;
+}
+
+/// The longest unbroken run of candidates that holds all the forced ones.
+std::uint32_t longest_run(const Request& request, const Geometry& geometry,
+                          std::span<const Candidate> candidates) {
+  const auto precedes = [&](const Candidate& candidate, NodeId node) {
+    return std::pair(candidate.site, candidate.node) < std::pair(geometry.site_of(node), node);
+  };
+  const auto all_forced = std::count_if(candidates.begin(), candidates.end(),
+                                        [](const Candidate& each) { return each.forced; });
+  std::uint32_t longest = 0;
+  std::uint32_t run = 0;
+  std::uint32_t forced = 0;
+  for (const NodeId node : request.consecutive) {
+    const auto found = node == kNoNode
+                           ? candidates.end()
+                           : std::lower_bound(candidates.begin(), candidates.end(), node, precedes);
+    const bool usable = found != candidates.end() && found->node == node;
+    run = usable ? run + 1 : 0;
+    forced = usable ? forced + (found->forced ? 1 : 0) : 0;
+    if (forced == all_forced) longest = std::max(longest, run);
+  }
+  return longest;
+}
+
+}  // namespace
+
+std::uint32_t most_nodes(const Request& request, const Geometry& geometry,
+                         std::span<const Candidate> candidates) {
+  std::uint32_t nodes = std::min<std::size_t>(candidates.size(), request.max_nodes);
+  if (!request.consecutive.empty()) {
+    nodes = std::min(nodes, longest_run(request, geometry, candidates));
+  } else if (request.segment > 1) {
+    nodes = std::min(nodes - nodes % request.segment,
+                     nodes_in_segments(geometry, candidates, request.segment));
+  }
+  return nodes < request.min_nodes ? 0 : nodes;
+}
+
+// Counting in segments leaves the order of placements by hops as it is.
+bool NodeChooser::solve_segments() {
+  const std::uint32_t segment = request_->segment;
+  merge_groups(*geometry_, lots_, merged_);
+  std::uint32_t least = 0;
+  std::uint32_t most = 0;
+  for (Lot& group : merged_) {
+    group.least = (group.least + segment - 1) / segment;
+    group.most /= segment;
+    if (group.least > group.most) return false;
+    least += group.least;
+    most += group.most;
+  }
+  if (least * segment > count_ || most * segment < count_) return false;
+  const std::int64_t hops = search_->solve(merged_, count_ / segment, rails_);
+  pair_hops_ = mean_hops(hops * segment * segment, count_, rails_);
+
+  auto lot = lots_.begin();
+  for (const Lot& group : merged_) {
+    const auto end = std::find_if(lot, lots_.end(), [&](const Lot& each) {
+      return group_of_site(*geometry_, each.site) != group_of_site(*geometry_, group.site);
+    });
+    std::uint32_t open = group.take * segment;
+    for (auto each = lot; each != end; ++each) open -= each->least;
+    for (; lot != end; ++lot) {
+      lot->take = lot->least + std::min(open, lot->spare());
+      open -= lot->take - lot->least;
+    }
+  }
+  return true;
+}
+
+std::uint32_t NodeChooser::groups_taken() const {
+  std::uint32_t groups = 0;
+  const Lot* last = nullptr;
+  for (const Lot& lot : lots_) {
+    if (lot.take == 0) continue;
+    if (last == nullptr ||
+        group_of_site(*geometry_, last->site) != group_of_site(*geometry_, lot.site)) {
+      ++groups;
+    }
+    last = &lot;
+  }
+  return groups;
+}
+
+/// Drops all lots but those of the groups with forced nodes and the largest others, up to the
+/// request's limit. False when the forced nodes alone exceed it.
+bool NodeChooser::keep_largest_groups() {
+  merge_groups(*geometry_, lots_, merged_);
+  std::sort(merged_.begin(), merged_.end(), [](const Lot& a, const Lot& b) {
+    return std::tuple(b.least > 0, b.most, a.site) < std::tuple(a.least > 0, a.most, b.site);
+  });
+  if (merged_[request_->max_groups].least > 0) return false;
+  const auto kept = [&](const Lot& lot) -> std::uint32_t& {
+    return in_group_[index_of(group_of_site(*geometry_, lot.site))];
+  };
+  for (std::size_t i = 0; i < merged_.size(); ++i) kept(merged_[i]) = i < request_->max_groups;
+  std::erase_if(lots_, [&](const Lot& lot) { return kept(lot) == 0; });
+  return true;
+}
+
+// Slides a window along Slurm's order. Runs are compared by their groups and pods alone.
+bool NodeChooser::choose_run(Level allowed) {
+  const std::span<const Candidate> candidates = survey_->candidates();
+  const std::span<const NodeId> order = request_->consecutive;
+  std::fill(position_.begin(), position_.end(), kNoPosition);
+  for (std::uint32_t i = 0; i < candidates.size(); ++i) {
+    if (levels_[i] <= allowed) position_[index_of(candidates[i].node)] = i;
+  }
+  std::fill(in_group_.begin(), in_group_.end(), 0);
+  std::fill(in_pod_.begin(), in_pod_.end(), 0);
+  std::int64_t hops = 0;
+  std::int64_t held = 0;
+  std::int64_t forced = 0;
+  const auto count_in = [&](NodeId node, int step) {
+    const Site& site = geometry_->sites()[geometry_->site_of(node)];
+    std::uint32_t& group = in_group_[index_of(site.group)];
+    std::uint32_t& pod = in_pod_[site.pod];
+    hops += step * (kHopsBetweenPods * (held - pod) + kHopsInPod * std::int64_t{pod - group});
+    group += step;
+    pod += step;
+    held += step;
+    if (levels_[position_[index_of(node)]] == 0) forced += step;
+  };
+
+  std::int64_t least = -1;
+  std::size_t best_end = 0;
+  for (std::size_t at = 0; at < order.size(); ++at) {
+    if (order[at] == kNoNode || position_[index_of(order[at])] == kNoPosition) {
+      while (held > 0) count_in(order[at - held], -1);
+      continue;
+    }
+    if (held == count_) count_in(order[at - held], -1);
+    count_in(order[at], 1);
+    if (held == count_ && forced == at_level_[0] && (least < 0 || hops < least)) {
+      least = hops;
+      best_end = at + 1;
+    }
+  }
+  if (least < 0) return false;
+  chosen_.clear();
+  for (const NodeId node : order.subspan(best_end - count_, count_)) {
+    chosen_.push_back(position_[index_of(node)]);
+  }
+  pair_hops_ = mean_hops(least, count_, 1);
+  return true;
+}
+
+}  // namespace railyard

@@ -1,0 +1,70 @@
+#include "topo/place/placer.h"
+
+#include <stdexcept>
+
+#include "topo/place/scorer.h"
+#include "topo/place/selector.h"
+
+namespace railyard {
+namespace {
+
+void check_states(const RailMap& map, std::span<const NodeState> states) {
+  if (states.size() != map.nodes.size()) {
+    throw std::invalid_argument("the node states do not match the map");
+  }
+}
+
+}  // namespace
+
+struct Placer::Parts {
+  explicit Parts(const RailMap& rail_map)
+      : map(rail_map),
+        geometry(map),
+        wiring(map),
+        search(geometry),
+        selector(map, geometry, wiring, search),
+        scorer(geometry, wiring, search) {}
+
+  const RailMap& map;
+  Geometry geometry;
+  WiringTable wiring;
+  LotSearch search;
+  Selector selector;
+  Scorer scorer;
+};
+
+Placer::Placer(const RailMap& map) : parts_(std::make_unique<Parts>(map)) {}
+Placer::Placer(Placer&&) noexcept = default;
+Placer& Placer::operator=(Placer&&) noexcept = default;
+Placer::~Placer() = default;
+
+const RailMap& Placer::map() const { return parts_->map; }
+
+bool Placer::place(const Request& request, std::span<const NodeState> states, Placement& out) {
+  check_states(map(), states);
+  out.nodes.clear();
+  out.gpus.clear();
+  out.avoided.clear();
+  out.avoided_count = 0;
+  out.rails = 0;
+  out.cost = {};
+  if (!parts_->selector.select(request, states, out)) return false;
+  parts_->scorer.score(states, out);
+  parts_->scorer.list_avoided(request, states, out);
+  return true;
+}
+
+void Placer::score(std::span<const NodeState> states, Placement& placement) {
+  check_states(map(), states);
+  parts_->scorer.score(states, placement);
+}
+
+double Placer::ring_hops(std::span<const NodeId> nodes, RailMask rails) const {
+  return parts_->scorer.ring_hops(nodes, rails);
+}
+
+RailMask Placer::rails_of(NodeId node, std::uint32_t gpu_count, GpuMask gpus) const {
+  return parts_->wiring.rails_of(parts_->wiring.of(node).pattern(gpu_count, gpus));
+}
+
+}  // namespace railyard

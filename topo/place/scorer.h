@@ -1,0 +1,46 @@
+// The cost and rank order of a given placement.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "topo/place/cost.h"
+#include "topo/place/lot_search.h"
+#include "topo/place/request.h"
+#include "topo/place/wiring.h"
+
+namespace railyard {
+
+/// Placer's functions of the same names give the contracts.
+class Scorer {
+ public:
+  Scorer(const Geometry& geometry, const WiringTable& wiring, LotSearch& search);
+
+  void score(std::span<const NodeState> states, Placement& placement);
+  double ring_hops(std::span<const NodeId> nodes, RailMask rails) const;
+  /// Fills in `avoided` and `avoided_count` of the placement that was scored last.
+  void list_avoided(const Request& request, std::span<const NodeState> states,
+                    Placement& placement) const;
+
+ private:
+  struct Member {
+    std::uint32_t site;
+    NodeId node;
+    GpuMask gpus;
+  };
+
+  void judge_gpus(std::span<const NodeState> states, Placement& placement) const;
+  void list_sites(Cost& cost);
+
+  const Geometry* geometry_;
+  const WiringTable* wiring_;
+  LotSearch* search_;
+  /// By site, then node.
+  std::vector<Member> members_;
+  /// `least` holds the position of the site's first member.
+  std::vector<Lot> lots_;
+  /// The nodes with an unhealthy or misplaced port.
+  std::vector<NodeId> suspects_;
+};
+
+}  // namespace railyard

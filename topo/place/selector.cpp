@@ -1,0 +1,181 @@
+#include "topo/place/selector.h"
+
+#include <algorithm>
+#include <array>
+
+namespace railyard {
+namespace {
+
+/// Further rails are tried for the first so much work in any case, and for the second so long as
+/// the best placement is not ideal.
+constexpr Work kPackingWork = 1U << 18;
+constexpr Work kAlignmentWork = 1U << 23;
+constexpr Work kWorkPerCandidate = 4;
+
+}  // namespace
+
+Selector::Selector(const RailMap& map, const Geometry& geometry, const WiringTable& wiring,
+                   LotSearch& search)
+    : geometry_(&geometry),
+      wiring_(&wiring),
+      search_(&search),
+      survey_(map, geometry, wiring),
+      patterns_(wiring),
+      nodes_(geometry, wiring, search) {
+  gpus_.reserve(map.nodes.size());
+}
+
+bool Selector::select(const Request& request, std::span<const NodeState> states, Placement& out) {
+  request_ = &request;
+  states_ = states;
+  out_ = &out;
+  best_.reset();
+  const std::span<const Site> sites = geometry_->sites();
+  for (std::uint32_t begin = 0, end = 0; begin < sites.size(); begin = end) {
+    while (end < sites.size() && sites[end].island == sites[begin].island) ++end;
+    select_on_island(begin, end);
+  }
+  return best_.has_value();
+}
+
+void Selector::select_on_island(std::uint32_t begin, std::uint32_t end) {
+  if (!survey_.take(*request_, states_, begin, end)) return;
+  const std::uint32_t count = node_count();
+  if (count == 0) return;
+  const bool shaped = request_->segment > 1 || !request_->consecutive.empty();
+  if (select_nodes(count, survey_.keep_lightest(count, !shaped)) || !shaped) return;
+  // The lightest nodes do not make up the segments or the run.
+  survey_.take(*request_, states_, begin, end);
+  select_nodes(count, std::numeric_limits<std::uint32_t>::max());
+}
+
+std::uint32_t Selector::node_count() const {
+  const std::span<const Candidate> candidates = survey_.candidates();
+  const std::uint32_t most = most_nodes(*request_, *geometry_, candidates);
+  if (most <= request_->min_nodes) return most;
+  std::uint32_t wanted = std::count_if(candidates.begin(), candidates.end(), [&](const auto& each) {
+    return each.plain || each.forced ||
+           chooser(each.node).grade({request_->gpus_per_node}).health == Health::Ok;
+  });
+  const std::uint32_t segment = std::max(request_->segment, 1U);
+  wanted -= wanted % segment;
+  const std::uint32_t least = (std::max(request_->min_nodes, 1U) + segment - 1) / segment * segment;
+  return std::min(std::max(wanted, least), most);
+}
+
+bool Selector::select_nodes(std::uint32_t count, std::uint32_t weight) {
+  const std::uint32_t gpus = request_->gpus_per_node;
+  if (count == 1) {
+    select_one_node(weight);
+    return true;
+  }
+  std::optional<Merit> best;
+  if (!survey_.whole_nodes()) {
+    const Work before = search_->work();
+    Work passes = 0;
+    for (const RailPattern pattern : patterns_.find(survey_.candidates(), states_, gpus, count)) {
+      const std::optional<Merit> merit = attempt({gpus, pattern}, count, weight);
+      if (merit && (!best || *merit < *best)) best = merit;
+      passes += kWorkPerCandidate * (survey_.candidates().size() + 8 * count);
+      const Work work = passes + search_->work() - before;
+      if (work > kAlignmentWork) break;
+      if (work > kPackingWork && best && best->ill_health == 0 && best->split_nodes == 0 &&
+          best->pair_hops <= search_->ideal(count) + kHopTolerance) {
+        break;
+      }
+    }
+  }
+  if (best && best->ill_health == 0 && !best->exceeds_group_limit) return true;
+  return attempt({gpus}, count, weight) || best;
+}
+
+/// The rails that most of the chosen nodes have free, so that all but a few can still be aligned.
+RailPattern Selector::commonest_pattern(std::uint32_t gpus) const {
+  std::array<std::uint32_t, 64> nodes{};
+  for (const std::uint32_t i : nodes_.chosen()) {
+    for_each_bit(survey_.candidates()[i].pattern, [&](std::uint32_t slot) { ++nodes[slot]; });
+  }
+  RailPattern pattern = 0;
+  for (; gpus > 0; --gpus) {
+    const auto most = std::max_element(nodes.begin(), nodes.end());
+    if (*most == 0) return 0;
+    pattern |= bit_at(most - nodes.begin());
+    *most = 0;
+  }
+  return pattern;
+}
+
+std::optional<Selector::Merit> Selector::attempt(GpuDemand demand, std::uint32_t count,
+                                                 std::uint32_t weight) {
+  if (!nodes_.choose(*request_, states_, survey_, demand, count)) return std::nullopt;
+  Merit merit{.exceeds_group_limit = nodes_.exceeds_group_limit(),
+              .missing_nodes = request_->max_nodes - count,
+              .weight = weight,
+              .unaligned = demand.pattern == 0 && !survey_.whole_nodes(),
+              .pair_hops = nodes_.pair_hops()};
+  const GpuDemand common{demand.count, merit.unaligned ? commonest_pattern(demand.count) : 0};
+  gpus_.clear();
+  for (const std::uint32_t i : nodes_.chosen()) {
+    const Candidate& candidate = survey_.candidates()[i];
+    const GpuChooser node = chooser(candidate.node);
+    const Grade grade = candidate.plain ? Grade{} : node.grade(demand);
+    const bool conforms = common.pattern != 0 && has_all(candidate.pattern, common.pattern) &&
+                          node.grade(common) <= grade;
+    gpus_.push_back(node.pick(conforms ? common : demand));
+    merit.ill_health += static_cast<std::int64_t>(grade.health);
+    merit.split_nodes += grade.split ? 1 : 0;
+    merit.idle_nodes_taken += candidate.idle ? 1 : 0;
+    merit.packing_loss += packing_loss(states_[index_of(candidate.node)].free_gpus, gpus_.back());
+    merit.groups =
+        std::max(merit.groups, survey_.preference(candidate.site),
+                 [&](const auto& a, const auto& b) { return gpus_.size() == 1 || a < b; });
+  }
+  if (!best_ || merit < *best_) {
+    best_ = merit;
+    out_->nodes.clear();
+    for (const std::uint32_t i : nodes_.chosen())
+      out_->nodes.push_back(survey_.candidates()[i].node);
+    out_->gpus.assign(gpus_.begin(), gpus_.end());
+  }
+  return merit;
+}
+
+void Selector::select_one_node(std::uint32_t weight) {
+  std::span<const Candidate> candidates = survey_.candidates();
+  const auto is_forced = [](const Candidate& candidate) { return candidate.forced; };
+  if (const auto forced = std::find_if(candidates.begin(), candidates.end(), is_forced);
+      forced != candidates.end()) {
+    if (std::any_of(forced + 1, candidates.end(), is_forced)) return;
+    candidates = {forced, 1};
+  }
+  const Candidate* last_idle = nullptr;
+  for (const Candidate& candidate : candidates) {
+    const NodeState& state = states_[index_of(candidate.node)];
+    if (candidate.idle && candidate.plain) {
+      // A site's sound, idle nodes are all as good as the first.
+      if (last_idle != nullptr && last_idle->site == candidate.site &&
+          last_idle->free_gpus == candidate.free_gpus) {
+        continue;
+      }
+      last_idle = &candidate;
+    }
+    const Health health = wiring_->of(candidate.node).worst(geometry_->all_rails());
+    const bool miscabled = geometry_->sites()[candidate.site].miscabled != 0;
+    Merit merit{.missing_nodes = request_->max_nodes - 1,
+                .weight = weight,
+                .ill_health = -2 * static_cast<std::int64_t>(health) - (miscabled ? 1 : 0),
+                .idle_nodes_taken = candidate.idle ? 1U : 0U};
+    if (best_ && *best_ < merit) continue;
+    const GpuMask gpus = chooser(candidate.node).pick_alone(request_->gpus_per_node);
+    merit.split_nodes = splits_nvlink(state, gpus) ? 1 : 0;
+    merit.packing_loss = packing_loss(state.free_gpus, gpus);
+    merit.groups = survey_.preference(candidate.site);
+    if (!candidate.idle) merit.groups.mismatch = end_mismatch(*request_, state);
+    if (best_ && *best_ <= merit) continue;
+    best_ = merit;
+    out_->nodes.assign(1, candidate.node);
+    out_->gpus.assign(1, gpus);
+  }
+}
+
+}  // namespace railyard

@@ -1,0 +1,63 @@
+// The best nodes and GPUs for a job, over all islands and all rails that it could be aligned on.
+#pragma once
+
+#include <compare>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "topo/place/cost.h"
+#include "topo/place/node_choice.h"
+#include "topo/place/rail_patterns.h"
+#include "topo/place/survey.h"
+
+namespace railyard {
+
+class Selector {
+ public:
+  Selector(const RailMap& map, const Geometry& geometry, const WiringTable& wiring,
+           LotSearch& search);
+
+  /// Sets `out.nodes` and `out.gpus`, in no particular order, or returns false.
+  bool select(const Request& request, std::span<const NodeState> states, Placement& out);
+
+ private:
+  /// The order of preference. The smallest wins.
+  struct Merit {
+    bool exceeds_group_limit = false;
+    std::uint32_t missing_nodes = 0;
+    std::uint32_t weight = 0;
+    /// A one-node job counts ill health in its favor.
+    std::int64_t ill_health = 0;
+    bool unaligned = false;
+    std::uint32_t split_nodes = 0;
+    double pair_hops = 0;
+    std::uint32_t idle_nodes_taken = 0;
+    std::uint64_t packing_loss = 0;
+    Preference groups;
+    auto operator<=>(const Merit&) const = default;
+  };
+
+  void select_on_island(std::uint32_t begin, std::uint32_t end);
+  std::uint32_t node_count() const;
+  bool select_nodes(std::uint32_t count, std::uint32_t weight);
+  void select_one_node(std::uint32_t weight);
+  std::optional<Merit> attempt(GpuDemand demand, std::uint32_t count, std::uint32_t weight);
+  RailPattern commonest_pattern(std::uint32_t gpus) const;
+  GpuChooser chooser(NodeId node) const { return {*wiring_, node, states_[index_of(node)]}; }
+
+  const Geometry* geometry_;
+  const WiringTable* wiring_;
+  LotSearch* search_;
+  Survey survey_;
+  PatternFinder patterns_;
+  NodeChooser nodes_;
+  std::vector<GpuMask> gpus_;
+
+  const Request* request_ = nullptr;
+  std::span<const NodeState> states_;
+  Placement* out_ = nullptr;
+  std::optional<Merit> best_;
+};
+
+}  // namespace railyard

@@ -1,0 +1,72 @@
+// One pass over the cluster's state, which keeps what the searches need.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "topo/place/geometry.h"
+#include "topo/place/lot.h"
+#include "topo/place/request.h"
+#include "topo/place/wiring.h"
+
+namespace railyard {
+
+/// A node that the job could take.
+struct Candidate {
+  NodeId node{};
+  std::uint32_t site = 0;
+  /// Of its free GPUs.
+  RailPattern pattern = 0;
+  std::uint32_t weight = 0;
+  std::uint8_t free_gpus = 0;
+  bool idle = false;
+  /// The job requires it, or it is lighter than other nodes that the job needs.
+  bool forced = false;
+  /// Every rail is healthy, and no NVLink islands divide it.
+  bool plain = false;
+};
+
+/// From 0, when a node's jobs reach their time limits together with this one, to 1.
+float end_mismatch(const Request& request, const NodeState& state);
+
+class Survey {
+ public:
+  Survey(const RailMap& map, const Geometry& geometry, const WiringTable& wiring);
+
+  /// Lists the candidates of sites `begin` up to `end`. False if a required node is not one.
+  bool take(const Request& request, std::span<const NodeState> states, std::uint32_t begin,
+            std::uint32_t end);
+
+  /// Drops the candidates that are heavier than a job of `count` nodes needs, and returns the
+  /// greatest weight that it does need. With `force`, all lighter nodes must be taken.
+  std::uint32_t keep_lightest(std::uint32_t count, bool force);
+
+  /// In site order.
+  std::span<const Candidate> candidates() const { return candidates_; }
+  /// Of the site's group.
+  const Preference& preference(std::uint32_t site) const {
+    return preferences_[index_of(geometry_->sites()[site].group)];
+  }
+  /// Whether the job takes every GPU of any candidate that it gets, or none.
+  bool whole_nodes() const { return whole_nodes_; }
+
+ private:
+  struct Uplinks {
+    float capacity = 0;
+    float per_node = 0;
+  };
+
+  void take_site(const Request& request, std::span<const NodeState> states, std::uint32_t site);
+  bool force_required(std::span<const NodeId> required);
+
+  const Geometry* geometry_;
+  const WiringTable* wiring_;
+  std::vector<Uplinks> uplinks_;
+  std::vector<Preference> preferences_;
+  std::vector<Candidate> candidates_;
+  std::vector<std::uint32_t> weights_;
+  bool whole_nodes_ = true;
+};
+
+}  // namespace railyard

@@ -1,0 +1,186 @@
+#include "topo/place/tree_search.h"
+
+#include <algorithm>
+#include <tuple>
+
+namespace railyard {
+namespace {
+
+constexpr std::size_t kTreeCells = 1U << 19;
+constexpr Work kTreeWork = 1U << 24;
+/// Gains are multiplied by this, so that the idle nodes of the pods in use can settle ties.
+constexpr Gain kTieScale = 1U << 17;
+
+}  // namespace
+
+TreeSearch::TreeSearch(std::size_t nodes, std::size_t lots, std::size_t pods)
+    : fill_(nodes, lots),
+      knapsack_(pods > 1 ? std::min(kTreeCells, (nodes + 1) * (pods + 1)) : 0, pods),
+      curves_(nodes + pods),
+      options_(nodes + pods),
+      bound_(nodes + 1) {
+  lots_.reserve(lots);
+  pods_.reserve(pods);
+}
+
+Work TreeSearch::solve(std::span<Lot> lots, std::uint32_t count) {
+  std::uint32_t forced = 0;
+  for (Lot& lot : lots) {
+    lot.take = lot.least;
+    forced += lot.least;
+  }
+  Work work = lots.size();
+  if (forced == count || (forced == 0 && take_one_group(lots, count))) return work;
+  count -= forced;
+  list_pods(lots);
+  if (pods_.size() == 1) {
+    pods_.front().share = count;
+  } else {
+    work += draw_curves(count);
+    work += share(count);
+  }
+  for (const Pod& pod : pods_) {
+    if (pod.share > 0) work += fill_.assign(pod.lots, pod.share);
+  }
+  return work;
+}
+
+bool TreeSearch::take_one_group(std::span<Lot> lots, std::uint32_t count) {
+  Lot* best = nullptr;
+  for (Lot& lot : lots) {
+    if (lot.most >= count && (best == nullptr || lot.preference < best->preference)) best = &lot;
+  }
+  if (best != nullptr) best->take = count;
+  return best != nullptr;
+}
+
+void TreeSearch::list_pods(std::span<Lot> lots) {
+  lots_.clear();
+  pods_.clear();
+  for (Lot& lot : lots) lots_.push_back(&lot);
+  for (auto begin = lots_.begin(); begin != lots_.end();) {
+    const std::uint32_t id = (*begin)->pod;
+    const auto end = std::find_if(begin, lots_.end(), [&](Lot* lot) { return lot->pod != id; });
+    Pod& pod = pods_.emplace_back(Pod{.lots = {begin, end}});
+    PodFill::arrange(pod.lots);
+    pod.preference = pod.lots.front()->preference;
+    for (const Lot* lot : pod.lots) pod.idle += lot->preference.idle;
+    begin = end;
+  }
+}
+
+Work TreeSearch::draw_curves(std::uint32_t count) {
+  Work work = 0;
+  std::span<Gain> room = curves_;
+  for (Pod& pod : pods_) {
+    Gain forced = 0;
+    std::uint32_t spare = 0;
+    for (const Lot* lot : pod.lots) {
+      forced += lot->least;
+      spare += lot->spare();
+    }
+    pod.curve = room.first(std::min(spare, count) + 1);
+    room = room.subspan(pod.curve.size());
+    work += fill_.gains(pod.lots, pod.curve);
+    for (Gain share = 1; share <= pod.spare(); ++share) {
+      pod.curve[share] += 2 * share * (2 * forced + share);
+      pod.density = std::max(pod.density, static_cast<double>(pod.curve[share]) / share);
+    }
+  }
+  std::sort(pods_.begin(), pods_.end(), [](const Pod& a, const Pod& b) {
+    return std::tie(b.density, a.preference, a.lots.front()->site) <
+           std::tie(a.density, b.preference, b.lots.front()->site);
+  });
+  return work;
+}
+
+/// The densest pods whole, and the rest from the pod that makes the most of it.
+Gain TreeSearch::share_greedily(std::span<Pod> pods, std::uint32_t count) {
+  for (Pod& pod : pods) pod.share = 0;
+  Gain gain = 0;
+  auto next = pods.begin();
+  for (; next->spare() < count; ++next) {
+    next->share = next->spare();
+    gain += next->curve.back();
+    count -= next->share;
+  }
+  Pod* last = &*next;
+  for (; next != pods.end(); ++next) {
+    if (next->spare() >= count && next->curve[count] > last->curve[count]) last = &*next;
+  }
+  last->share = count;
+  return gain + last->curve[count];
+}
+
+// Two bounds hold: n nodes gain no more each than any share of up to n does, and no more in all
+// than if every pod gave its best density at any share.
+void TreeSearch::bound_gains(std::span<const Pod> pods, std::uint32_t count) {
+  std::fill_n(bound_.begin(), count + 1, 0);
+  for (const Pod& pod : pods) {
+    for (std::uint32_t share = 1; share <= std::min(pod.spare(), count); ++share) {
+      bound_[share] = std::max(bound_[share], static_cast<double>(pod.curve[share]));
+    }
+  }
+  double density = 0;
+  double fluid = 0;
+  std::uint32_t total = 0;
+  for (const Pod& pod : pods) {
+    for (std::uint32_t share = 0; share < pod.spare() && total < count; ++share) {
+      ++total;
+      fluid += pod.density;
+      density = std::max(density, bound_[total] / total);
+      bound_[total] = std::min(fluid, density * total);
+    }
+  }
+}
+
+/// Fills `options_`, and returns the work that the knapsack would take.
+Work TreeSearch::strike_out(std::span<const Pod> pods, std::uint32_t count, Gain reached) {
+  bound_gains(pods, count);
+  const double needed = static_cast<double>(reached) * (1 - 1e-9);
+  const Gain tie_limit = kTieScale / static_cast<Gain>(pods.size());
+  Work options = 0;
+  for (const Pod& pod : pods) {
+    Gain* option = &options_[pod.curve.data() - curves_.data()];
+    option[0] = 0;
+    for (std::uint32_t share = 1; share <= std::min(pod.spare(), count); ++share) {
+      const bool hopeful = static_cast<double>(pod.curve[share]) + bound_[count - share] >= needed;
+      option[share] =
+          hopeful ? pod.curve[share] * kTieScale - std::min<Gain>(pod.idle, tie_limit) : kBarred;
+      options += hopeful ? 1 : 0;
+    }
+  }
+  return options * count;
+}
+
+void TreeSearch::share_exactly(std::span<Pod> pods, std::uint32_t count) {
+  knapsack_.reset(count);
+  for (const Pod& pod : pods) {
+    knapsack_.push({&options_[pod.curve.data() - curves_.data()], pod.curve.size()});
+  }
+  for (auto pod = pods.rbegin(); pod != pods.rend(); ++pod) {
+    pod->share = knapsack_.pop(count);
+    count -= pod->share;
+  }
+}
+
+Work TreeSearch::share(std::uint32_t count) {
+  Work work = 0;
+  for (std::span<Pod> open = pods_;;) {
+    const Work needed = strike_out(open, count, share_greedily(open, count));
+    work += curves_.size();
+    if (needed <= kTreeWork && knapsack_.fits(open.size(), count)) {
+      share_exactly(open, count);
+      return work + needed;
+    }
+    // Keep the greedy shares of about half the job, and try again with the rest.
+    const std::uint32_t before = count;
+    while (count > before / 2 && open.front().spare() < count) {
+      count -= open.front().spare();
+      open = open.subspan(1);
+    }
+    if (count == before) return work;
+  }
+}
+
+}  // namespace railyard
