@@ -1,0 +1,76 @@
+"""`railyard setup` on slurm.conf files as sites write them."""
+
+import pytest
+
+from rig.programs import BUILD, railyard
+
+OURS = BUILD / "lib" / "railyard"
+HEAD = "ClusterName=Alpha\nSlurmctldHost=head\n"
+
+
+def instructions(folder, slurm_conf, status=0, **files):
+    (folder / "slurm.conf").write_text(slurm_conf)
+    for name, text in files.items():
+        (folder / f"{name}.conf").write_text(text)
+    done = railyard("setup", "--slurm-conf", folder / "slurm.conf", status=status)
+    return done.stdout + done.stderr
+
+
+def test_a_plain_site_gets_every_line(tmp_path):
+    text = instructions(tmp_path, HEAD + "PluginDir=/opt/slurm\nNodeName=g[1-4]\nNodeName=cpu1\n")
+    assert f"Replace {tmp_path}/slurm.conf:3 with:\n    PluginDir={OURS}/slurm:/opt/slurm\n" in text
+    for line in ("SelectType=select/cons_tres", "TopologyPlugin=topology/tree"):
+        assert f"Add to {tmp_path}/slurm.conf:\n    {line}\n" in text
+    assert f"plugstack.conf:\n    optional {OURS}/spank_railyard.so\n" in text
+    assert "railyard.conf:\n    Mode=shadow\n" in text
+    assert "railyard export --format tree --nodes 'g[1-4],cpu1'" in text
+
+
+def test_includes_continuations_comments_and_case_are_read_as_slurm_reads_them(tmp_path):
+    text = instructions(
+        tmp_path,
+        HEAD + "#PluginDir=/old\nINCLUDE %c.conf # ours\nnodename=DEFAULT CPUs=4\n",
+        alpha='\r\nplugindir = \\\r\n"/opt/slurm" # here\r\nSelectType=select/cons_tres\r\n',
+    )
+    assert f'{tmp_path}/alpha.conf:2 with:\n    plugindir = "{OURS}/slurm:/opt/slurm"\n' in text
+    assert "SelectType" not in text
+    assert "DEFAULT" not in text
+
+
+def test_two_keys_on_one_line_both_survive(tmp_path):
+    text = instructions(tmp_path, HEAD + "PluginDir=/p SelectType=select/cons_res MinJobAge=5\n")
+    assert f"    PluginDir={OURS}/slurm:/p SelectType=select/cons_tres MinJobAge=5\n" in text
+
+
+def test_a_required_spank_plugin_is_made_optional_in_the_file_that_names_it(tmp_path):
+    text = instructions(
+        tmp_path,
+        HEAD + "PluginDir=/p\n",
+        plugstack=f"include {tmp_path}/spank*.conf\n",
+        spank1="required /x/spank_railyard.so conf=/y\n",
+    )
+    assert "spank1.conf:1 with:\n    optional /x/spank_railyard.so conf=/y\n" in text
+
+
+def test_a_finished_site_needs_nothing(tmp_path):
+    lines = f"PluginDir={OURS}/slurm:/p\nSelectType=select/cons_tres\nTopologyPlugin=topology/tree\n"
+    text = instructions(
+        tmp_path,
+        HEAD + lines,
+        plugstack=f"optional {OURS}/spank_railyard.so\n",
+        topology="SwitchName=s Nodes=n1\n",
+    )
+    assert text.startswith("Slurm's files need no change")
+
+
+@pytest.mark.parametrize(
+    ("slurm_conf", "cause"),
+    [
+        ("", "not a slurm.conf"),
+        (HEAD + "Include gone.conf\n", "slurm.conf:3: cannot include"),
+        (HEAD + "Include slurm.conf\n", "does a file include itself"),
+        (HEAD + "NodeName=n[4-\n", "slurm.conf:3: bad host list"),
+    ],
+)
+def test_bad_input_is_named(tmp_path, slurm_conf, cause):
+    assert cause in instructions(tmp_path, slurm_conf, status=2)
