@@ -1,0 +1,56 @@
+// Models of stock Slurm's choices, for replays. They are not Slurm's code.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "topo/place/cost.h"
+#include "topo/place/request.h"
+
+namespace railyard {
+
+/// Both know nothing of rails or health, and take each node's lowest free GPUs. They read a
+/// request's `min_nodes` and `gpus_per_node`, set `out.nodes` and `out.gpus`, and return false when
+/// the job cannot start.
+class StockModel {
+ public:
+  /// `map` must outlive the model.
+  explicit StockModel(const RailMap& map);
+
+  /// select/cons_tres with topology/tree, given one leaf for each group: the nodes with the most
+  /// free GPUs, and among those a best fit to leaves near each other.
+  bool place_tree(const Request& request, std::span<const NodeState> states, Placement& out);
+
+  /// topology/block with one block for each group, and the commonest group's size as BlockSizes:
+  /// a job waits until it fits in the fewest blocks that could hold it.
+  bool place_block(const Request& request, std::span<const NodeState> states, Placement& out);
+
+ private:
+  /// A group's nodes that the job may still take.
+  struct Leaf {
+    std::uint32_t open = 0;
+    std::uint32_t distance = 0;
+    bool used = false;
+  };
+
+  bool survey(std::uint32_t island, std::uint32_t least_gpus);
+  std::uint32_t gpu_threshold(std::uint32_t island) const;
+  bool fill_tree(std::uint32_t island);
+  bool fill_blocks(std::uint32_t island);
+  int compare_leaves(std::size_t a, std::size_t b) const;
+  void take(std::size_t group, std::uint32_t least_gpus, std::uint32_t most_gpus);
+  bool on_any_island(bool (StockModel::*fill)(std::uint32_t));
+  std::uint32_t free_gpus(NodeId node) const;
+  std::uint32_t missing() const { return request_->min_nodes - out_->nodes.size(); }
+
+  const RailMap* map_;
+  std::vector<std::uint32_t> islands_;
+  std::uint32_t block_size_ = 1;
+  std::vector<Leaf> leaves_;
+  std::vector<std::uint32_t> open_in_pod_;
+  const Request* request_ = nullptr;
+  std::span<const NodeState> states_;
+  Placement* out_ = nullptr;
+};
+
+}  // namespace railyard
