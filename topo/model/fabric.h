@@ -49,6 +49,12 @@ struct Fabric {
   bool operator==(const Fabric&) const = default;
 };
 
+/// The cabled port with that number, or null.
+const Port* find_port(const Device& device, std::uint16_t number);
+
+/// Puts `port` in its place among the device's ports, which must not have its number yet.
+void insert_port(Device& device, const Port& port);
+
 /// One fabric from scans or dumps of several subnets, or of the same one again. A device that
 /// stands in several parts gets the ports of all; where they disagree on a cable, the first wins.
 Fabric merge_fabrics(std::vector<Fabric> parts);

@@ -1,0 +1,107 @@
+#include "topo/format/names.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "topo/format/file.h"
+#include "topo/model/error.h"
+#include "topo/model/size_limits.h"
+#include "topo/model/strings.h"
+
+namespace railyard {
+namespace {
+
+constexpr std::string_view kNameSeparators = " \t,;|";
+
+// The fields of a line, up to a comment. A quoted field may hold anything but its quote.
+std::vector<std::string_view> name_fields(std::string_view line) {
+  std::vector<std::string_view> fields;
+  for (;;) {
+    line.remove_prefix(std::min(line.find_first_not_of(kNameSeparators), line.size()));
+    if (line.empty() || line[0] == '#') return fields;
+    const bool quoted = line[0] == '"' || line[0] == '\'';
+    const std::size_t end = quoted ? line.find(line[0], 1) : line.find_first_of(kNameSeparators);
+    if (quoted && end == std::string_view::npos) throw InputError("the quote is not closed");
+    const std::string_view field = trim(quoted ? line.substr(1, end - 1) : line.substr(0, end));
+    if (!field.empty()) fields.push_back(field);
+    line.remove_prefix(end == std::string_view::npos ? line.size() : end + 1);
+  }
+}
+
+std::optional<Guid> guid_in_field(std::string_view field) {
+  const bool has_kind = field.size() > 2 && field[1] == '-' &&
+                        std::string_view("HSR").find(field[0]) != std::string_view::npos;
+  if (has_kind) field.remove_prefix(2);
+  // Short bare words such as "c01" are host names, though they are also hex.
+  constexpr std::size_t kLeastBareDigits = 12;
+  const bool marked = field.starts_with("0x") || field.starts_with("0X");
+  if (!marked && field.size() < kLeastBareDigits) return std::nullopt;
+  return parse_guid(field);
+}
+
+// Returns false for a line without a GUID.
+bool add_name(std::vector<std::string_view> fields, GuidNames& names) {
+  std::optional<Guid> guid = guid_in_field(fields.front());
+  if (guid) {
+    fields.erase(fields.begin());
+  } else if (guid = guid_in_field(fields.back()); guid) {
+    fields.pop_back();
+  } else {
+    return false;
+  }
+  if (fields.empty()) throw InputError("the GUID has no name");
+  std::string name(fields[0]);
+  for (std::size_t i = 1; i < fields.size(); ++i) name.append(" ").append(fields[i]);
+  if (name.size() > kMaxNameLength) {
+    throw InputError(fmt::format("the name is over {} bytes long", kMaxNameLength));
+  }
+  const std::string& known = names.try_emplace(*guid, name).first->second;
+  if (known != name) {
+    throw InputError(fmt::format("this GUID is already '{}'; remove one line", printable(known)));
+  }
+  if (names.size() > kMaxDevices) {
+    throw InputError(fmt::format("more than the limit of {} names", kMaxDevices));
+  }
+  return true;
+}
+
+// Titles and column headings may come before the first name, but a mistyped GUID is never skipped.
+void read_name_line(std::string_view line, GuidNames& names) {
+  const std::vector<std::string_view> fields = name_fields(line);
+  if (fields.empty() || add_name(fields, names)) return;
+  const bool like_guid = fields[0].starts_with("0x") || fields[0].starts_with("H-");
+  if (like_guid || !names.empty()) {
+    throw InputError("expected a GUID and a name, such as 0x0002c90300080e84 \"gpu01\"");
+  }
+}
+
+}  // namespace
+
+GuidNames parse_names(std::string_view text, const std::string& origin) {
+  if (trim(text).empty()) throw InputError(origin + ": the file is empty");
+  GuidNames names;
+  for (std::size_t number = 1; !text.empty(); ++number) {
+    const std::size_t length = std::min(text.find('\n'), text.size());
+    const std::string_view line = trim(text.substr(0, length));
+    text.remove_prefix(std::min(length + 1, text.size()));
+    try {
+      read_name_line(line, names);
+    } catch (const InputError& error) {
+      throw InputError(fmt::format("{}:{}: '{}': {}", origin, number, printable(line.substr(0, 80)),
+                                   error.what()));
+    }
+  }
+  if (names.empty()) {
+    throw InputError(origin +
+                     ": no line has a GUID and a name, such as 0x0002c90300080e84 \"gpu01\"");
+  }
+  return names;
+}
+
+GuidNames load_names(const std::string& path) {
+  return parse_names(read_text_file(path), file_label(path));
+}
+
+}  // namespace railyard
