@@ -8,6 +8,7 @@
 
 namespace railyard {
 
+inline constexpr std::string_view kMapFormatName = "railyard-map";
 inline constexpr int kMapFormatVersion = 1;
 
 /// Equal maps give equal text.

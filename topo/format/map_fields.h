@@ -1,0 +1,88 @@
+// The members of each object in map.json, stated once for the reader and the writer.
+//
+// A field that is added to a released format version must be a sparse one: those are left out when
+// they hold the given default, so that older files still load.
+#pragma once
+
+#include <concepts>
+#include <type_traits>
+
+#include "topo/model/rail_map.h"
+
+namespace railyard {
+
+/// T is Record, const or not.
+template <typename T, typename Record>
+concept RecordOf = std::same_as<std::remove_const_t<T>, Record>;
+
+void visit_fields(RecordOf<Rail> auto& rail, auto& visitor) { visitor.field("name", rail.name); }
+
+void visit_fields(RecordOf<Group> auto& group, auto& visitor) {
+  visitor.field("name", group.name);
+  visitor.field("island", group.island);
+  visitor.field("pod", group.pod);
+  visitor.field("leaves", group.leaves);
+  visitor.field("nodes", group.nodes);
+}
+
+void visit_fields(RecordOf<RailPort> auto& port, auto& visitor) {
+  visitor.field("hca", port.hca);
+  visitor.sparse("hca_port", port.hca_port, 1);
+  visitor.field("guid", port.guid);
+  visitor.field("leaf", port.leaf);
+  visitor.field("leaf_port", port.leaf_port);
+  visitor.field("cabled_rail", port.cabled_rail);
+  visitor.field("rate", port.rate);
+  visitor.field("health", port.health);
+}
+
+void visit_fields(RecordOf<Node> auto& node, auto& visitor) {
+  visitor.field("name", node.name);
+  visitor.field("group", node.group);
+  visitor.field("identity", node.identity);
+  visitor.field("gpu_ports", node.gpu_ports);
+  visitor.field("ports", node.ports);
+}
+
+void visit_fields(RecordOf<Switch> auto& device, auto& visitor) {
+  visitor.field("name", device.name);
+  visitor.field("guid", device.guid);
+  visitor.field("tier", device.tier);
+  visitor.field("uplink_gbps", device.uplink_gbps);
+  visitor.field("downlink_gbps", device.downlink_gbps);
+}
+
+void visit_fields(RecordOf<Trunk> auto& trunk, auto& visitor) {
+  visitor.field("a", trunk.a);
+  visitor.field("b", trunk.b);
+  visitor.sparse("cables", trunk.cables, 1);
+}
+
+void visit_fields(RecordOf<Finding> auto& finding, auto& visitor) {
+  visitor.field("kind", finding.kind);
+  visitor.field("message", finding.message);
+  visitor.sparse("node", finding.node, "");
+  visitor.sparse("hca", finding.hca, "");
+  visitor.sparse("switch", finding.switch_name, "");
+  visitor.sparse("port", finding.port, std::nullopt);
+}
+
+void visit_fields(RecordOf<RailMap> auto& map, auto& visitor) {
+  visitor.field("scanned_at", map.scanned_at);
+  visitor.field("shape", map.shape);
+  visitor.field("rail_optimized", map.rail_optimized);
+  visitor.field("rails_joined", map.rails_joined);
+  visitor.field("hierarchical", map.hierarchical);
+  visitor.field("sharp", map.sharp);
+  visitor.field("oversubscription", map.oversubscription);
+  visitor.field("tiers", map.tiers);
+  visitor.field("pods", map.pods);
+  visitor.field("rails", map.rails);
+  visitor.field("findings", map.findings);
+  visitor.field("groups", map.groups);
+  visitor.field("nodes", map.nodes);
+  visitor.field("switches", map.switches);
+  visitor.field("trunks", map.trunks);
+}
+
+}  // namespace railyard
