@@ -1,28 +1,34 @@
 // A map in other programs' formats. Text from the fabric is escaped or replaced as each needs.
 #pragma once
 
-#include <cstdint>
+#include <span>
 #include <string>
-#include <vector>
+#include <string_view>
 
 #include "topo/model/rail_map.h"
 
 namespace railyard {
 
+// In Slurm's three forms, `slurm_nodes` may give all the nodes of slurm.conf. The file then holds
+// exactly those, in that spelling, with the ones that the map lacks in a group "unmapped".
+
 /// topology.conf for topology/tree: a leaf switch for each group, under the group's name, then a
 /// switch for each pod and one for each island that has several pods.
-std::string to_tree_conf(const RailMap& map);
+std::string to_tree_conf(const RailMap& map, std::span<const std::string> slurm_nodes = {});
 
 /// topology.conf for topology/block: a block for each group.
-std::string to_block_conf(const RailMap& map);
+std::string to_block_conf(const RailMap& map, std::span<const std::string> slurm_nodes = {});
 
 /// topology.yaml, for Slurm 25.05 and later: the tree as the default, and the blocks.
-std::string to_topology_yaml(const RailMap& map);
+std::string to_topology_yaml(const RailMap& map, std::span<const std::string> slurm_nodes = {});
 
 /// A Graphviz graph of the groups and the switches.
 std::string to_dot(const RailMap& map);
 
 /// Gauges in Prometheus's text format, all named railyard_*. More families may be appended.
 std::string to_prometheus(const RailMap& map);
+
+/// Untrusted text as the value of a Prometheus label, quotes included.
+std::string prometheus_label(std::string_view text);
 
 }  // namespace railyard

@@ -1,7 +1,12 @@
 #include "daemon/railyard/commands.h"
 
+#include "daemon/railyard/views/views.h"
+
 namespace railyard {
 
-void add_view_commands(Command& /*program*/) {}
+void add_view_commands(Command& program) {
+  add_show_command(program);
+  add_export_command(program);
+}
 
 }  // namespace railyard
