@@ -72,6 +72,11 @@ int select_p_select_nodeinfo_set(job_record_t* job) {
   return status;
 }
 
+int select_p_job_fini(job_record_t* job) {
+  if (in_controller) on_job_end(job);
+  return STOCK(select_p_job_fini)(job);
+}
+
 int init(void) {
   if (!stock_open("select_cons_tres.so")) return SLURM_ERROR;
   stock_test = STOCK(select_p_job_test);

@@ -44,3 +44,6 @@ void on_job_begin(job_record_t* job);
 // The stock plugin has booked the job's resources, and its nodes and GRES are final. Follows
 // on_job_begin, and comes without it for each running job at a restart or reconfiguration.
 void on_job_allocated(job_record_t* job);
+
+// The job is about to release its resources: it ended, was requeued or was preempted. May repeat.
+void on_job_end(job_record_t* job);

@@ -1,0 +1,173 @@
+#include "plugin/engine/cluster_view.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace railyard {
+namespace {
+
+/// A node is withheld while its last job's epilog runs. For so long it counts as about to be free,
+/// or a waiting job would give up at the very moment that its nodes are released.
+constexpr Seconds kEpilogGrace = 90;
+
+std::uint32_t count_gpus(GpuMask gpus) { return std::popcount(gpus); }
+
+GpuMask linked_to(const railyard_node& node, int first) {
+  GpuMask island = GpuMask{1} << first;
+  for (GpuMask visited = 0; visited != island;) {
+    const int gpu = std::countr_zero(island & ~visited);
+    visited |= GpuMask{1} << gpu;
+    for (int peer = 0; peer < node.gpu_count; ++peer) {
+      if (node.links[gpu][peer] > 0) island |= GpuMask{1} << peer;
+    }
+  }
+  return island;
+}
+
+}  // namespace
+
+void ClusterView::read(const railyard_job& job, railyard_scope scope) {
+  job_ = &job;
+  nodes_.resize(binding_.ids.size());
+  offered_count_ = slurm_.read_nodes(job.handle, scope, nodes_.data());
+  withheld_count_.reset();
+}
+
+void ClusterView::look_now(const Demand& demand) { look(demand, std::nullopt); }
+
+void ClusterView::look_at(const Demand& demand, Seconds time) { look(demand, time); }
+
+void ClusterView::look(const Demand& demand, std::optional<Seconds> time) {
+  demand_ = demand;
+  time_ = time;
+  required_.clear();
+  unmapped_.clear();
+  states_.assign(binding_.indices.size(), {});
+  for (std::uint32_t index = 0; index < binding_.ids.size(); ++index) {
+    const Load& load = ledger_.load(index);
+    if (load.jobs == 0 || binding_.ids[index] == kNoNode) continue;
+    if (time && load.until <= *time) continue;
+    NodeState& state = states_[index_of(binding_.ids[index])];
+    // A job past its limit is still there.
+    state.busy_until = std::max(load.until, job_->now + 1);
+    state.loads_uplinks = load.spans_groups;
+  }
+  for (const railyard_node& node : offered()) describe(node, true);
+}
+
+void ClusterView::add_withheld() {
+  if (!withheld_count_) {
+    withheld_.resize(binding_.ids.size());
+    withheld_count_ = slurm_.read_nodes(job_->handle, RAILYARD_WITHHELD, withheld_.data());
+  }
+  for (const railyard_node& node : std::span(withheld_).first(*withheld_count_)) {
+    const bool releasing = job_->now - ledger_.released_at(node.index) <= kEpilogGrace;
+    if (time_ || releasing || ledger_.load(node.index).jobs > 0) describe(node, time_.has_value());
+  }
+}
+
+void ClusterView::describe(const railyard_node& node, bool offered) {
+  const Load load = time_ ? ledger_.load_after(node.index, *time_) : ledger_.load(node.index);
+  const GpuMask free_gpus = time_ ? free_gpus_after(node, load) : node.free_gpus;
+  const bool usable = offered && has_room(node, load, free_gpus);
+  const NodeId id = binding_.ids[node.index];
+  if (id == kNoNode) {
+    if (usable) unmapped_.push_back(node);
+    return;
+  }
+  NodeState& state = states_[index_of(id)];
+  state.free_gpus = free_gpus;
+  state.eligible_gpus = node.fitting_gpus;
+  state.weight = node.weight;
+  state.gpu_count = node.gpu_count;
+  state.usable = usable;
+  state.eligible = (usable && load.jobs == 0) || has_room(node, {}, node.fitting_gpus);
+  if (!offered) state.busy_until = std::max(state.busy_until, job_->now + 1);
+  if (node.links != nullptr && demand_.gpus < node.gpu_count) {
+    state.nvlink_islands = nvlink_islands(node);
+  }
+  if (node.required && offered) required_.push_back(id);
+}
+
+bool ClusterView::has_room(const railyard_node& node, const Load& load, GpuMask free_gpus) const {
+  // The ledger does not know who holds other GRES, so they count as free only with the whole node.
+  const bool vacated = load.jobs == 0 && ledger_.load(node.index).jobs > 0;
+  if (node.lacks_gres && !vacated) return false;
+  if (job_->exclusive && load.jobs > 0) return false;
+  if (std::uint64_t{load.cpus} + demand_.cpus > node.cpus) return false;
+  if (demand_.memory == 0 ? load.memory > 0 : load.memory + demand_.memory > node.memory) {
+    return false;
+  }
+  return count_gpus(free_gpus) >= demand_.gpus;
+}
+
+GpuMask ClusterView::free_gpus_after(const railyard_node& node, const Load& remaining) const {
+  if (remaining.jobs == 0) return node.fitting_gpus;
+  const GpuMask released = ledger_.load(node.index).gpus & ~remaining.gpus;
+  return node.free_gpus | (released & node.fitting_gpus);
+}
+
+std::optional<Seconds> ClusterView::first_room_on(const railyard_node& node) const {
+  if (has_room(node, ledger_.load(node.index), node.free_gpus)) return job_->now;
+  std::optional<Seconds> first;
+  for (const Hold& hold : ledger_.holds(node.index)) {
+    if (first && *first <= hold.end) continue;
+    const Load remaining = ledger_.load_after(node.index, hold.end);
+    if (has_room(node, remaining, free_gpus_after(node, remaining))) first = hold.end;
+  }
+  return first;
+}
+
+std::optional<Seconds> ClusterView::first_room(const Demand& demand) {
+  demand_ = demand;
+  times_.clear();
+  Seconds required_at = job_->now;
+  for (const railyard_node& node : offered()) {
+    const std::optional<Seconds> time = first_room_on(node);
+    if (!time) continue;
+    // Slurm's own forecast must count such a node.
+    if (binding_.ids[node.index] == kNoNode) return std::nullopt;
+    times_.push_back(*time);
+    if (node.required) required_at = std::max(required_at, *time);
+  }
+  if (times_.size() < demand.min_nodes) return std::nullopt;
+  const auto last_needed = times_.begin() + demand.min_nodes - 1;
+  std::nth_element(times_.begin(), last_needed, times_.end());
+  return std::max(*last_needed, required_at);
+}
+
+bool ClusterView::shun_if_shared(NodeId node) {
+  NodeState& state = states_[index_of(node)];
+  if (!state.usable || state.busy_until == 0) return false;
+  if (std::ranges::find(required_, node) != required_.end()) return false;
+  state.usable = false;
+  return true;
+}
+
+bool ClusterView::too_few_gpus() const {
+  const std::uint32_t on_each = std::max(
+      {job_->gpus_per_node, job_->gpus_per_task, job_->gpus_per_socket, std::min(job_->gpus, 1U)});
+  std::uint64_t nodes = 0;
+  std::uint64_t gpus = 0;
+  for (const railyard_node& node : offered()) {
+    const std::uint32_t free = count_gpus(node.free_gpus);
+    if (free < on_each) continue;
+    ++nodes;
+    gpus += free;
+  }
+  return nodes < job_->min_nodes || gpus < job_->gpus;
+}
+
+std::span<const GpuMask> ClusterView::nvlink_islands(const railyard_node& node) {
+  layout_.clear();
+  GpuMask seen = 0;
+  for (int gpu = 0; gpu < node.gpu_count; ++gpu) {
+    if ((seen >> gpu & 1) != 0) continue;
+    layout_.push_back(linked_to(node, gpu) & ~seen);
+    seen |= layout_.back();
+  }
+  if (layout_.size() == 1 || layout_.size() == node.gpu_count) return {};
+  return *nvlink_layouts_.insert(layout_).first;
+}
+
+}  // namespace railyard

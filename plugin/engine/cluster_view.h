@@ -1,0 +1,76 @@
+// The cluster as one job sees it, in the terms of topo/place.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <span>
+#include <vector>
+
+#include "plugin/engine/binding.h"
+#include "plugin/engine/demand.h"
+#include "plugin/engine/engine.h"
+#include "plugin/engine/ledger.h"
+
+namespace railyard {
+
+/// It keeps its buffers from one job to the next. Call `read`, then one of the `look` functions.
+class ClusterView {
+ public:
+  ClusterView(const railyard_slurm& slurm, const Binding& binding, const Ledger& ledger)
+      : slurm_(slurm), binding_(binding), ledger_(ledger) {}
+
+  /// `job` must stay alive for as long as the view is used.
+  void read(const railyard_job& job, railyard_scope scope);
+
+  void look_now(const Demand& demand);
+  /// As time limits say that it will be.
+  void look_at(const Demand& demand, Seconds time);
+  /// After look_now or look_at, adds the busy nodes that Slurm left out of a run-now question.
+  void add_withheld();
+
+  /// The first time at which enough nodes of the map have room, wherever they are.
+  std::optional<Seconds> first_room(const Demand& demand);
+
+  /// Makes the node unusable if a job is on it and it is not required. Says whether it did.
+  bool shun_if_shared(NodeId node);
+
+  /// No choice of offered nodes has the free GPUs, whatever else the job needs.
+  bool too_few_gpus() const;
+
+  std::span<const railyard_node> offered() const { return {nodes_.data(), offered_count_}; }
+  std::span<const NodeState> states() const { return states_; }
+  std::span<const NodeId> required() const { return required_; }
+  /// The usable nodes that the map lacks.
+  std::span<const railyard_node> unmapped() const { return unmapped_; }
+
+ private:
+  void look(const Demand& demand, std::optional<Seconds> time);
+  void describe(const railyard_node& node, bool offered);
+  bool has_room(const railyard_node& node, const Load& load, GpuMask free_gpus) const;
+  GpuMask free_gpus_after(const railyard_node& node, const Load& remaining) const;
+  std::optional<Seconds> first_room_on(const railyard_node& node) const;
+  std::span<const GpuMask> nvlink_islands(const railyard_node& node);
+
+  const railyard_slurm& slurm_;
+  const Binding& binding_;
+  const Ledger& ledger_;
+
+  const railyard_job* job_ = nullptr;
+  Demand demand_;
+  /// Empty for the present.
+  std::optional<Seconds> time_;
+  std::vector<railyard_node> nodes_;
+  std::size_t offered_count_ = 0;
+  std::vector<railyard_node> withheld_;
+  std::optional<std::size_t> withheld_count_;
+  std::vector<railyard_node> unmapped_;
+  std::vector<NodeState> states_;
+  std::vector<NodeId> required_;
+  std::vector<Seconds> times_;
+  /// Each layout that has been seen, since a cluster has few.
+  std::set<std::vector<GpuMask>> nvlink_layouts_;
+  std::vector<GpuMask> layout_;
+};
+
+}  // namespace railyard

@@ -1,0 +1,115 @@
+#include "plugin/engine/demand.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace railyard {
+namespace {
+
+/// Each one costs a search, and thinner spreads than these are seldom free when thicker ones are
+/// not.
+constexpr std::size_t kMaxDemands = 8;
+
+std::uint64_t divide_up(std::uint64_t total, std::uint64_t parts) {
+  return (total + parts - 1) / parts;
+}
+
+std::uint32_t saturate(std::uint64_t count) { return std::min<std::uint64_t>(count, UINT32_MAX); }
+
+/// The most that any one node has.
+struct Capacity {
+  std::uint32_t gpus = 0;
+  std::uint32_t cpus = 0;
+  std::uint64_t memory = 0;
+  std::uint32_t required_nodes = 0;
+
+  bool holds(const Demand& demand) const {
+    return demand.gpus <= gpus && demand.cpus <= cpus && demand.memory <= memory;
+  }
+};
+
+Capacity capacity_of(std::span<const railyard_node> nodes) {
+  Capacity most;
+  std::uint64_t last_mask = 0;
+  for (const railyard_node& node : nodes) {
+    if (node.fitting_gpus != last_mask) {
+      last_mask = node.fitting_gpus;
+      most.gpus = std::max<std::uint32_t>(most.gpus, std::popcount(last_mask));
+    }
+    most.cpus = std::max(most.cpus, node.cpus);
+    most.memory = std::max(most.memory, node.memory);
+    most.required_nodes += node.required ? 1 : 0;
+  }
+  return most;
+}
+
+std::uint64_t gpus_on_each(const railyard_job& job, std::uint32_t nodes, std::uint64_t tasks) {
+  if (job.gpus_per_node != 0) return job.gpus_per_node;
+  if (job.gpus_per_socket != 0) {
+    return std::uint64_t{job.gpus_per_socket} * std::max(job.sockets_per_node, 1U);
+  }
+  return std::max(job.gpus_per_task * tasks, divide_up(job.gpus, nodes));
+}
+
+Demand spread_over(const railyard_job& job, std::uint32_t nodes) {
+  std::uint64_t tasks = job.tasks_per_node;
+  if (tasks == 0) tasks = std::max<std::uint64_t>(divide_up(job.tasks, nodes), 1);
+  const std::uint64_t gpus = saturate(gpus_on_each(job, nodes, tasks));
+  tasks = job.overcommit ? 1 : saturate(std::max(tasks, gpus * job.tasks_per_gpu));
+  const std::uint64_t cpus =
+      saturate(std::max({std::uint64_t{job.cpus_per_node}, divide_up(job.cpus, nodes),
+                         tasks * std::max(job.cpus_per_task, 1U), gpus * job.cpus_per_gpu}));
+  return {.min_nodes = nodes,
+          .max_nodes = nodes,
+          .gpus = saturate(gpus),
+          .cpus = saturate(cpus),
+          .memory = std::max(
+              {job.memory_per_node, cpus * job.memory_per_cpu, gpus * job.memory_per_gpu})};
+}
+
+/// The bounds that Slurm itself draws from the other counts.
+std::pair<std::uint32_t, std::uint32_t> node_bounds(const railyard_job& job) {
+  std::uint64_t least = std::max(job.min_nodes, 1U);
+  if (job.tasks_per_node != 0) least = std::max(least, divide_up(job.tasks, job.tasks_per_node));
+  if (job.gpus_per_node != 0) least = std::max(least, divide_up(job.gpus, job.gpus_per_node));
+  std::uint32_t most = job.max_nodes;
+  if (job.tasks != 0) most = std::min(most, std::max(job.tasks, job.min_nodes));
+  if (job.gpus != 0) most = std::min(most, job.gpus);
+  return {saturate(least), most};
+}
+
+bool same_share(const Demand& a, const Demand& b) {
+  return a.gpus == b.gpus && a.cpus == b.cpus && a.memory == b.memory;
+}
+
+}  // namespace
+
+void list_demands(const railyard_job& job, std::span<const railyard_node> nodes,
+                  std::vector<Demand>& out) {
+  out.clear();
+  const Capacity capacity = capacity_of(nodes);
+  auto [least, most] = node_bounds(job);
+  least = std::max(least, capacity.required_nodes);
+  // Slurm withholds busy nodes from some questions, so too few of them still make a demand.
+  most = std::min<std::uint64_t>(most, std::max<std::uint64_t>(nodes.size(), least));
+  if (least > most || !capacity.holds(spread_over(job, most))) return;
+  while (!capacity.holds(spread_over(job, least))) ++least;
+
+  Demand fewest = spread_over(job, least);
+  if (job.gpus != 0) {
+    out.push_back(fewest);
+    for (std::uint32_t gpus = fewest.gpus; gpus > 1 && out.size() < kMaxDemands; --gpus) {
+      const std::uint32_t count = divide_up(job.gpus, gpus - 1);
+      if (count > most) break;
+      const Demand thinner = spread_over(job, count);
+      if (thinner.gpus < out.back().gpus) out.push_back(thinner);
+    }
+    return;
+  }
+  fewest.max_nodes = std::clamp(job.wanted_nodes, least, most);
+  const Demand widest = spread_over(job, fewest.max_nodes);
+  if (!same_share(widest, fewest)) out.push_back(widest);
+  out.push_back(fewest);
+}
+
+}  // namespace railyard

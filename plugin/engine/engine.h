@@ -1,0 +1,202 @@
+// All that the select plugin asks of the engine, and all that the engine asks of Slurm. Valid C and
+// C++. No function throws. Nodes are Slurm's node indices, and times are seconds since the epoch.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "plugin/engine/log.h"
+
+#ifdef __cplusplus
+#define RAILYARD_NOEXCEPT noexcept
+extern "C" {
+#else
+#define RAILYARD_NOEXCEPT
+#endif
+
+/// Every variable that set_environment is given starts with this.
+#define RAILYARD_VARIABLE_PREFIX "SLURM_RAILYARD_"
+
+enum railyard_question {
+  /// Could the job run on an empty cluster?
+  RAILYARD_COULD_RUN,
+  RAILYARD_RUN_NOW,
+  /// When and where will it run? Asked for a user, as by sbatch --test-only.
+  RAILYARD_WILL_RUN,
+  /// The same from the backfill scheduler, which acts on the answer.
+  RAILYARD_BACKFILL,
+};
+
+/// A job's request. A count that was not given is 0.
+struct railyard_job {
+  /// Passed back to the functions of railyard_slurm.
+  void* handle;
+  uint32_t id;
+  enum railyard_question question;
+  int64_t now;
+  /// In seconds; 0 for none.
+  int64_t time_limit;
+  /// The value of --rails and the job's SystemComment. Either may be null.
+  const char* rails;
+  const char* comment;
+
+  uint32_t min_nodes;
+  uint32_t max_nodes;
+  uint32_t wanted_nodes;
+  uint32_t switches;
+  uint32_t segment;
+  uint32_t tasks;
+  uint32_t tasks_per_node;
+  uint32_t tasks_per_gpu;
+  uint32_t cpus;
+  uint32_t cpus_per_node;
+  uint32_t cpus_per_task;
+  uint32_t cpus_per_gpu;
+  uint32_t gpus;
+  uint32_t gpus_per_node;
+  uint32_t gpus_per_task;
+  uint32_t gpus_per_socket;
+  uint32_t sockets_per_node;
+  /// In megabytes. With all three 0, the job takes all of each node's memory.
+  uint64_t memory_per_node;
+  uint64_t memory_per_cpu;
+  uint64_t memory_per_gpu;
+
+  bool exclusive;
+  bool contiguous;
+  bool overcommit;
+  bool interactive;
+  /// Only Slurm can choose for it, as for shares of a GPU or --spread-job.
+  bool opaque;
+  /// A delay would harm other jobs or other parts of this one.
+  bool must_not_wait;
+  bool can_preempt;
+  /// A will-run question that has no use for a later start.
+  bool now_only;
+};
+
+/// One node as one job sees it. Bit i of a mask is GPU i.
+struct railyard_node {
+  uint32_t index;
+  uint32_t weight;
+  uint32_t cpus;
+  uint64_t memory;
+  /// The GPUs of the job's type, and those of them that it could take now.
+  uint64_t fitting_gpus;
+  uint64_t free_gpus;
+  /// gres.conf's Links as a square of gpu_count rows, or null.
+  const int* const* links;
+  uint8_t gpu_count;
+  /// Named by --nodelist.
+  bool required;
+  /// Some other GRES that the job needs is not free.
+  bool lacks_gres;
+};
+
+enum railyard_scope {
+  /// The candidates that Slurm passed with the question.
+  RAILYARD_OFFERED,
+  /// The other nodes that the job may have once they are free.
+  RAILYARD_WITHHELD,
+  /// Those of a job that has started.
+  RAILYARD_ALLOCATED,
+};
+
+struct railyard_running_job {
+  void* handle;
+  uint32_t id;
+  uint32_t node_count;
+  int64_t start;
+  /// When it reaches its time limit; 0 if it has none.
+  int64_t end;
+};
+
+/// What a running job holds on one node.
+struct railyard_share {
+  uint32_t index;
+  uint32_t cpus;
+  uint64_t memory;
+  uint64_t gpus;
+};
+
+struct railyard_proposal {
+  /// Null for all the offered nodes.
+  const uint32_t* nodes;
+  /// For each of `nodes`, the only GPUs that Slurm may pick. Null leaves them to Slurm.
+  const uint64_t* gpus;
+  uint32_t count;
+  bool now_only;
+  bool may_preempt;
+};
+
+struct railyard_answer {
+  /// The caller gives room for node_count().
+  uint32_t* nodes;
+  uint32_t count;
+  /// For a will-run question.
+  int64_t start;
+};
+
+/// Called only from inside the engine function that the caller is in, except for `log`. Each `out`
+/// has room for node_count() entries, and each count returned is of the entries written.
+struct railyard_slurm {
+  railyard_log_fn log;
+  uint32_t (*node_count)(void);
+  /// Null for an unused index.
+  const char* (*node_name)(uint32_t index);
+  uint32_t (*read_nodes)(void* job, enum railyard_scope scope, struct railyard_node* out);
+  /// Returns how many there are, which may be more than `room`.
+  uint32_t (*read_running_jobs)(struct railyard_running_job* out, uint32_t room);
+  uint32_t (*read_shares)(void* running_job, struct railyard_share* out);
+  /// Puts the job's question to the stock plugin, and leaves the cluster's state as it was.
+  bool (*ask_stock)(void* job, const struct railyard_proposal* proposal,
+                    struct railyard_answer* answer);
+  /// An empty text removes the comment.
+  void (*set_comment)(void* job, const char* text);
+  void (*add_variable)(void* job, const char* assignment);
+};
+
+enum railyard_outcome {
+  /// Make the stock call as it was given.
+  RAILYARD_PASS,
+  /// The last answer of ask_stock stands.
+  RAILYARD_ACCEPT,
+  RAILYARD_REFUSE,
+  /// Refuse, and keep the job from holding up the queue: only a change to the cluster can help it.
+  RAILYARD_SET_ASIDE,
+};
+
+struct railyard_decision {
+  enum railyard_outcome outcome;
+  /// An accepted will-run answer starts no earlier than this.
+  int64_t not_before;
+};
+
+struct railyard_engine;
+
+/// Reads the railyard.conf beside `slurm_conf` and the map, and goes on following both. `slurm`
+/// must outlive the engine. Returns null after logging why; the other functions take null and do
+/// nothing.
+struct railyard_engine* railyard_open(const struct railyard_slurm* slurm, const char* slurm_conf,
+                                      const char* state_save_location) RAILYARD_NOEXCEPT;
+void railyard_close(struct railyard_engine* engine) RAILYARD_NOEXCEPT;
+
+/// Node indices may have changed. Calls nothing in railyard_slurm.
+void railyard_nodes_changed(struct railyard_engine* engine) RAILYARD_NOEXCEPT;
+
+struct railyard_decision railyard_select(struct railyard_engine* engine,
+                                         const struct railyard_job* job) RAILYARD_NOEXCEPT;
+
+/// Gives a job that has just got its resources its verdict and its variables.
+void railyard_job_started(struct railyard_engine* engine, const struct railyard_job* job,
+                          const struct railyard_running_job* running) RAILYARD_NOEXCEPT;
+
+void railyard_job_ended(struct railyard_engine* engine, uint32_t id, int64_t now) RAILYARD_NOEXCEPT;
+
+/// Takes Railyard's line out of a job's comment.
+void railyard_clear_note(struct railyard_engine* engine, void* job,
+                         const char* comment) RAILYARD_NOEXCEPT;
+
+#ifdef __cplusplus
+}
+#endif

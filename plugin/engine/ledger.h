@@ -1,0 +1,75 @@
+// What running jobs hold on each node, and until when. It only guides the choice: the stock plugin
+// checks every proposal against Slurm's own accounts.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "plugin/engine/binding.h"
+#include "plugin/engine/engine.h"
+#include "topo/place/request.h"
+
+namespace railyard {
+
+struct Hold {
+  std::uint32_t job = 0;
+  std::uint32_t cpus = 0;
+  std::uint64_t memory = 0;
+  GpuMask gpus = 0;
+  Seconds end = 0;
+  bool spans_groups = false;
+};
+
+/// The sum of some holds on one node.
+struct Load {
+  std::uint32_t jobs = 0;
+  std::uint32_t cpus = 0;
+  std::uint64_t memory = 0;
+  GpuMask gpus = 0;
+  Seconds until = 0;
+  bool spans_groups = false;
+};
+
+class Ledger {
+ public:
+  /// Forgets every job, as when node indices have changed.
+  void reset(std::size_t node_count);
+
+  /// Catches up with what Slurm does not announce, such as a new time limit or a shrunken job. It
+  /// walks all jobs, and so does that at most once in a second.
+  void reconcile(const railyard_slurm& slurm, const Binding& binding, Seconds now);
+
+  /// Replaces what was known of the job, and returns its shares, valid until the next call.
+  std::span<const railyard_share> add(const railyard_slurm& slurm, const Binding& binding,
+                                      const railyard_running_job& job);
+  void remove(std::uint32_t job, Seconds now);
+
+  const Load& load(std::uint32_t node) const { return loads_[node]; }
+  /// Of the jobs that outlast `time`.
+  Load load_after(std::uint32_t node, Seconds time) const;
+  std::span<const Hold> holds(std::uint32_t node) const { return holds_[node]; }
+  /// When a job last left the node; 0 if none has.
+  Seconds released_at(std::uint32_t node) const { return released_at_[node]; }
+
+ private:
+  struct Entry {
+    railyard_running_job job{};
+    std::vector<std::uint32_t> nodes;
+    std::uint64_t seen = 0;
+  };
+
+  void drop(std::uint32_t job);
+
+  std::unordered_map<std::uint32_t, Entry> jobs_;
+  std::vector<std::vector<Hold>> holds_;
+  std::vector<Load> loads_;
+  std::vector<Seconds> released_at_;
+  std::optional<Seconds> reconciled_at_;
+  std::uint64_t round_ = 0;
+  std::vector<railyard_running_job> running_;
+  std::vector<railyard_share> shares_;
+};
+
+}  // namespace railyard

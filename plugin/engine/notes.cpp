@@ -1,0 +1,183 @@
+#include "plugin/engine/notes.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <string>
+#include <vector>
+
+#include "topo/format/job_note.h"
+#include "topo/hints/job_plan.h"
+#include "topo/model/error.h"
+#include "topo/model/hostlist.h"
+
+namespace railyard {
+namespace {
+
+static_assert(kJobVariablePrefix == RAILYARD_VARIABLE_PREFIX);
+
+/// The comment travels with every `squeue`, so its lists are short or left out.
+constexpr std::size_t kLongestList = 400;
+constexpr std::size_t kMostAvoidedNoted = 8;
+
+std::string_view comment_of(const railyard_job& job) {
+  return job.comment == nullptr ? "" : job.comment;
+}
+
+std::string short_or_nothing(std::string list) {
+  if (list.size() > kLongestList) list.clear();
+  return list;
+}
+
+NotedPlacement noted(const Workspace& work, const Placement& placement) {
+  std::vector<std::string> names;
+  names.reserve(placement.nodes.size());
+  for (const NodeId node : placement.nodes) names.emplace_back(work.name_of(node));
+  return {.hosts = short_or_nothing(compress_hostlist(names)), .cost = placement.cost};
+}
+
+std::string names_of_groups(const RailMap& map, const Placement& placement) {
+  std::vector<GroupId> groups;
+  groups.reserve(placement.nodes.size());
+  for (const NodeId node : placement.nodes) groups.push_back(map.at(node).group);
+  std::ranges::sort(groups);
+  groups.erase(std::unique(groups.begin(), groups.end()), groups.end());
+  std::string list;
+  for (const GroupId group : groups) list += (list.empty() ? "" : ",") + map.at(group).name;
+  return short_or_nothing(list);
+}
+
+std::string numbers_of_rails(const RailMap& map, RailMask rails) {
+  if (static_cast<std::size_t>(std::popcount(rails)) >= map.rails.size()) return "";
+  std::string list;
+  for (; rails != 0; rails &= rails - 1) {
+    list += fmt::format("{}{}", list.empty() ? "" : ",", std::countr_zero(rails));
+  }
+  return list;
+}
+
+void add_avoided(const Workspace& work, const Placement& placement, JobNote& note) {
+  constexpr std::array<const char*, 5> kFaults = {"miscabled", "errors", "slow", "dead", "down"};
+  note.avoided_count = placement.avoided_count;
+  for (const Avoided& avoided : placement.avoided) {
+    if (note.avoided.size() == kMostAvoidedNoted) break;
+    note.avoided.push_back({.host = work.name_of(avoided.node),
+                            .rail = static_cast<std::uint32_t>(avoided.rail),
+                            .fault = kFaults.at(index_of(avoided.health))});
+  }
+}
+
+void write_note(const Workspace& work, const railyard_job& job, const JobNote& note,
+                railyard_log_level level) {
+  const std::string line = to_note_line(note);
+  const std::string comment = replace_note(comment_of(job), line);
+  if (comment == comment_of(job)) return;
+  work.slurm.log(level,
+                 fmt::format("JobId={} {}", job.id, line.substr(line.find(' ') + 1)).c_str());
+  work.slurm.set_comment(job.handle, comment.c_str());
+}
+
+std::optional<Seconds> unless_forever(Seconds time) {
+  return time < kForever ? std::optional(time) : std::nullopt;
+}
+
+/// Of the job's nodes that are in the map.
+Placement score_allocation(Workspace& work, const railyard_job& job,
+                           std::span<const railyard_share> shares) {
+  Placement placement;
+  GpuMask any_gpus = 0;
+  for (const railyard_share& share : shares) {
+    if (work.binding.ids[share.index] == kNoNode) continue;
+    placement.nodes.push_back(work.binding.ids[share.index]);
+    placement.gpus.push_back(share.gpus);
+    any_gpus |= share.gpus;
+  }
+  if (placement.nodes.empty()) return placement;
+  if (any_gpus == 0) placement.gpus.clear();
+  work.view.read(job, RAILYARD_ALLOCATED);
+  work.view.look_now({});
+  work.snapshot->placer.score(work.view.states(), placement);
+  return placement;
+}
+
+void add_variables(const Workspace& work, const railyard_job& job, const Placement& placement,
+                   std::span<const railyard_share> shares) {
+  Allocation allocation{.job_id = job.id};
+  for (const NodeId node : placement.nodes) {
+    const auto share = std::ranges::lower_bound(shares, work.binding.indices[index_of(node)], {},
+                                                &railyard_share::index);
+    allocation.nodes.push_back({.name = work.name_of(node), .id = node, .gpus = share->gpus});
+  }
+  for (const railyard_share& share : shares) {
+    if (work.binding.ids[share.index] != kNoNode) continue;
+    allocation.nodes.push_back({.name = work.slurm.node_name(share.index), .gpus = share.gpus});
+  }
+  for (const std::string& assignment : job_environment(*work.snapshot->map, allocation)) {
+    work.slurm.add_variable(job.handle, assignment.c_str());
+  }
+}
+
+}  // namespace
+
+std::optional<Seconds> waiting_since(const railyard_job& job) {
+  try {
+    const std::optional<JobNote> note = find_note(comment_of(job));
+    return note ? note->since : std::nullopt;
+  } catch (const InputError&) {
+    // Left by a newer release before a rollback. The next note replaces it.
+    return std::nullopt;
+  }
+}
+
+void note_waiting(Workspace& work, const railyard_job& job, const Placement& available,
+                  const WaitDecision& decision) {
+  const std::optional<Seconds> since = waiting_since(job);
+  JobNote note{.kind = NoteKind::Waiting,
+               .other = NotedPlacement{.cost = available.cost},
+               .since = since.value_or(job.now),
+               .expected = unless_forever(decision.expected_at),
+               .deadline = unless_forever(decision.deadline)};
+  if (!decision.planned.nodes.empty()) note.placement = noted(work, decision.planned);
+  write_note(work, job, note, since ? RAILYARD_LOG_DEBUG : RAILYARD_LOG_INFO);
+}
+
+void note_never(Workspace& work, const railyard_job& job, std::string_view why,
+                const Placement& best) {
+  JobNote note{.kind = NoteKind::Never, .why = std::string(why)};
+  if (!best.nodes.empty()) note.placement = noted(work, best);
+  write_note(work, job, note, RAILYARD_LOG_INFO);
+}
+
+void clear_note(const Workspace& work, void* job, const char* comment) {
+  if (comment == nullptr) return;
+  const std::string rest = replace_note(comment, "");
+  if (rest != comment) work.slurm.set_comment(job, rest.c_str());
+}
+
+void note_start(Workspace& work, const railyard_job& job, std::span<const railyard_share> shares) {
+  const RailMap& map = *work.snapshot->map;
+  const Placement placement = score_allocation(work, job, shares);
+  JobNote note{.unmapped = static_cast<std::uint32_t>(shares.size() - placement.nodes.size())};
+  if (!placement.nodes.empty()) {
+    note.placement = noted(work, placement);
+    note.group_names = names_of_groups(map, placement);
+    note.rails = numbers_of_rails(map, placement.rails);
+  }
+  const Choice& choice = work.choice;
+  if (!choice.placement.nodes.empty()) add_avoided(work, choice.placement, note);
+  if (work.snapshot->mode == Mode::Shadow) {
+    note.kind = NoteKind::Shadow;
+    if (!choice.placement.nodes.empty()) note.other = noted(work, choice.placement);
+    note.waited = choice.would_wait;
+    write_note(work, job, note, RAILYARD_LOG_INFO);
+    return;
+  }
+  note.why = choice.left_to_stock;
+  note.waited = std::max<Seconds>(job.now - waiting_since(job).value_or(job.now), 0);
+  write_note(work, job, note, RAILYARD_LOG_DEBUG);
+  add_variables(work, job, placement, shares);
+}
+
+}  // namespace railyard

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "plugin/engine/loader.h"
+#include "topo/model/node_index.h"
+#include "topo/place/placer.h"
+#include "topo/place/waiting.h"
+
+namespace railyard {
+
+/// One map and its settings, with all that is slow to build from them. The loader's thread builds
+/// it; after that only the holder of the engine's lock uses it.
+struct Snapshot {
+  /// `site.map` must not be null.
+  explicit Snapshot(const Site& site);
+  Snapshot(const Snapshot&) = delete;
+  Snapshot& operator=(const Snapshot&) = delete;
+
+  std::uint32_t island_of(NodeId node) const { return map->at(map->at(node).group).island; }
+
+  const Mode mode;
+  const PlaceSettings settings;
+  const std::shared_ptr<const RailMap> map;
+  const NodeIndex names;
+  /// One more than the highest Group::island.
+  std::uint32_t islands = 0;
+  /// By NodeId: every rail is healthy.
+  std::vector<bool> healthy;
+  Placer placer;
+  WaitPlanner planner;
+};
+
+}  // namespace railyard

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "plugin/engine/binding.h"
+#include "plugin/engine/cluster_view.h"
+#include "plugin/engine/ledger.h"
+#include "plugin/engine/snapshot.h"
+
+namespace railyard {
+
+/// How the last run-now question was answered. Slurm starts a job straight after its last one, and
+/// may renumber it in between, so this goes by position and not by job id.
+struct Choice {
+  /// Why stock Slurm chose; empty when the engine did.
+  std::string_view left_to_stock;
+  /// The engine's choice, in shadow mode too. It has no nodes when there was none.
+  Placement placement;
+  /// In shadow mode, how long the job would have waited for `placement`.
+  Seconds would_wait = 0;
+};
+
+/// All that the engine keeps between calls. One thread uses it at a time.
+struct Workspace {
+  explicit Workspace(const railyard_slurm& calls) : slurm(calls), view(calls, binding, ledger) {}
+  Workspace(const Workspace&) = delete;
+  Workspace& operator=(const Workspace&) = delete;
+
+  const char* name_of(NodeId node) const {
+    return slurm.node_name(binding.indices[index_of(node)]);
+  }
+
+  const railyard_slurm& slurm;
+  std::shared_ptr<Snapshot> snapshot;
+  Binding binding;
+  Ledger ledger;
+  ClusterView view;
+  Choice choice;
+
+  // Scratch space, kept so that a job allocates nothing.
+  std::vector<Demand> demands;
+  Placement trial;
+  WaitDecision wait;
+  std::vector<std::uint32_t> proposed;
+  std::vector<std::uint32_t> answered;
+};
+
+}  // namespace railyard

@@ -1,0 +1,145 @@
+// Connects the entry points to the engine.
+#include <string.h>
+
+#include "plugin/select/call.h"
+
+// A job that cannot start on the cluster as it is gets looked at again after so many seconds.
+enum { SET_ASIDE_SECONDS = 30 };
+
+static struct railyard_engine* engine;
+static const job_record_t* beginning;
+
+static void log_line(enum railyard_log_level level, const char* line) {
+  // In parentheses, so that Slurm's macros add no plugin type and function name.
+  if (level == RAILYARD_LOG_ERROR) {
+    (error)("railyard: %s", line);
+  } else {
+    log_var(level == RAILYARD_LOG_INFO ? LOG_LEVEL_INFO : LOG_LEVEL_DEBUG, "railyard: %s", line);
+  }
+}
+
+static uint32_t node_count(void) { return node_record_count; }
+
+static const char* node_name(uint32_t index) {
+  const node_record_t* node = node_record_table_ptr[index];
+  return node ? node->name : NULL;
+}
+
+static void set_comment(void* call, const char* text) {
+  job_record_t* job = ((struct call*)call)->job;
+  xfree(job->system_comment);
+  if (*text) job->system_comment = xstrdup(text);
+  last_job_update = time(NULL);
+}
+
+static void append_variable(job_details_t* details, const char* assignment) {
+  if (details->env_cnt == UINT16_MAX) return;
+  xrecalloc(details->env_sup, details->env_cnt + 1, sizeof(char*));
+  details->env_sup[details->env_cnt++] = xstrdup(assignment);
+}
+
+static void add_variable(void* call, const char* assignment) {
+  job_record_t* job = ((struct call*)call)->job;
+  append_variable(job->details, assignment);
+  // A heterogeneous job's script has only the first component's environment.
+  job_record_t* first =
+      job->het_job_id && job->batch_flag ? find_job_record(job->het_job_id) : NULL;
+  if (first && first != job && first->details) append_variable(first->details, assignment);
+}
+
+// A requeued job still has those of its last run.
+static void remove_variables(job_details_t* details) {
+  uint16_t kept = 0;
+  for (uint16_t i = 0; i < details->env_cnt; i++) {
+    char* entry = details->env_sup[i];
+    if (xstrncmp(entry, RAILYARD_VARIABLE_PREFIX, strlen(RAILYARD_VARIABLE_PREFIX)) == 0) {
+      xfree(entry);
+    } else {
+      details->env_sup[kept++] = entry;
+    }
+  }
+  details->env_cnt = kept;
+}
+
+static const struct railyard_slurm slurm = {.log = log_line,
+                                            .node_count = node_count,
+                                            .node_name = node_name,
+                                            .read_nodes = read_nodes,
+                                            .read_running_jobs = read_running_jobs,
+                                            .read_shares = read_shares,
+                                            .ask_stock = ask_stock,
+                                            .set_comment = set_comment,
+                                            .add_variable = add_variable};
+
+void on_init(void) {
+  engine = railyard_open(&slurm, slurm_conf.slurm_conf, slurm_conf.state_save_location);
+}
+
+void on_fini(void) {
+  railyard_close(engine);
+  engine = NULL;
+}
+
+void on_nodes_changed(void) { railyard_nodes_changed(engine); }
+
+// Slurm holds back every later job of the partition behind one that lacks resources, but passes
+// over one whose begin time is still to come. That would also cost it its other chances.
+static void set_aside(job_record_t* job) {
+  if (job->part_ptr_list || job->details->prefer || job->het_job_id) return;
+  job->details->begin_time = time(NULL) + SET_ASIDE_SECONDS;
+}
+
+static int carry_out(struct call* call, struct railyard_decision decision) {
+  job_record_t* job = call->job;
+  if (decision.outcome == RAILYARD_ACCEPT) {
+    bit_copybits(call->test->nodes, call->answer);
+    if (decision.not_before > job->start_time) job->start_time = decision.not_before;
+    return SLURM_SUCCESS;
+  }
+  const bool stock_refused = call->answer && call->status != SLURM_SUCCESS;
+  if (!stock_refused || decision.outcome == RAILYARD_PASS) discard_answer(call);
+  if (decision.outcome == RAILYARD_PASS) return stock_job_test(call->test);
+  if (decision.outcome == RAILYARD_SET_ASIDE) set_aside(job);
+  return stock_refused ? call->status : SLURM_ERROR;
+}
+
+int on_job_test(const struct job_test* test) {
+  job_record_t* job = test->job;
+  // Reservations come as jobs with id 0.
+  if (!job->job_id || !job->details || !job->part_ptr) return stock_job_test(test);
+  struct call call = {.job = job, .test = test};
+  struct railyard_job request = read_job(&call);
+  char* comment = xstrdup(job->system_comment);
+  request.comment = comment;
+  const int status = carry_out(&call, railyard_select(engine, &request));
+  xfree(comment);
+  FREE_NULL_BITMAP(call.answer);
+  return status;
+}
+
+void on_job_begin(job_record_t* job) { beginning = job; }
+
+// The rest of an array has just been copied from this task, with what it was waiting for.
+static void clear_rest_of_array(const job_record_t* task) {
+  struct call rest = {.job = task->array_job_id ? find_job_record(task->array_job_id) : NULL};
+  if (rest.job && rest.job->array_recs && IS_JOB_PENDING(rest.job)) {
+    railyard_clear_note(engine, &rest, rest.job->system_comment);
+  }
+}
+
+void on_job_allocated(job_record_t* job) {
+  const bool starting = job == beginning;
+  beginning = NULL;
+  if (!starting || !job->details || !job->part_ptr || !job->node_bitmap) return;
+  remove_variables(job->details);
+  clear_rest_of_array(job);
+  struct call call = {.job = job};
+  struct railyard_job request = read_job(&call);
+  char* comment = xstrdup(job->system_comment);
+  request.comment = comment;
+  const struct railyard_running_job running = describe_running_job(job);
+  railyard_job_started(engine, &request, &running);
+  xfree(comment);
+}
+
+void on_job_end(job_record_t* job) { railyard_job_ended(engine, job->job_id, time(NULL)); }

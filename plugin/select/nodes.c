@@ -1,0 +1,89 @@
+// Node records in the engine's terms.
+#include "plugin/select/call.h"
+#include "plugin/select/gpus.h"
+
+// Slurm ranks nodes that must boot, or lie outside a flexible reservation, after all others. It
+// keeps that in bits 40 and 41 of sched_weight, whose other bits are not always up to date.
+static uint32_t weight_of(const node_record_t* node) {
+  const uint32_t most = (1U << 30) - 1;
+  return (uint32_t)(node->sched_weight >> 40 & 3) << 30 | MIN(node->weight, most);
+}
+
+static int find_same_gres(void* gres, void* wanted) {
+  return ((gres_state_t*)gres)->plugin_id == ((gres_state_t*)wanted)->plugin_id;
+}
+
+static int find_lacking_gres(void* item, void* node_gres) {
+  gres_state_t* wanted = item;
+  const uint64_t count = ((gres_job_state_t*)wanted->gres_data)->gres_per_node;
+  if (is_gpu(wanted) || count == 0) return false;
+  gres_state_t* gres = node_gres ? list_find_first(node_gres, find_same_gres, wanted) : NULL;
+  const gres_node_state_t* state = gres ? gres->gres_data : NULL;
+  return !state || state->gres_cnt_alloc + count > state->gres_cnt_avail;
+}
+
+static uint32_t cpus_for_each_gpu(const struct call* call) {
+  const gres_job_state_t* gpus = call->gpus;
+  if (gpus->cpus_per_gres) return gpus->cpus_per_gres;
+  const uint64_t of_task = call->job->details->cpus_per_task / MAX(gpus->gres_per_task, 1);
+  return gpus->gres_per_task ? MAX(of_task, 1) : 1;
+}
+
+static void read_gpus(const struct call* call, const node_record_t* node,
+                      struct railyard_node* out) {
+  const gres_node_state_t* gpus = gpus_of_node(node);
+  if (!gpus) return;
+  out->gpu_count = count_of_gpus(gpus);
+  out->fitting_gpus = fitting_gpus(gpus, call->gpus);
+  out->free_gpus = out->fitting_gpus & free_gpus(gpus);
+  if (gpus->link_len == out->gpu_count) out->links = (const int* const*)gpus->links_cnt;
+  if (call->gpus && (call->job->bit_flags & GRES_ENFORCE_BIND) && out->free_gpus &&
+      !bit_test(idle_node_bitmap, node->index)) {
+    const uint64_t bound = out->free_gpus & gpus_with_cpus(node, gpus, cpus_for_each_gpu(call));
+    // A job that may share cores can still have them all.
+    if (call->job->part_ptr->max_share == 1) out->free_gpus = bound;
+  }
+}
+
+static uint32_t read_each(const struct call* call, bitstr_t* nodes, struct railyard_node* out) {
+  bitstr_t* required = call->job->details->req_node_bitmap;
+  uint32_t count = 0;
+  for (int i = next_bit(nodes, 0); i >= 0 && i < node_record_count; i = next_bit(nodes, i + 1)) {
+    const node_record_t* node = node_record_table_ptr[i];
+    if (!node) continue;
+    out[count] = (struct railyard_node){
+        .index = i,
+        .weight = weight_of(node),
+        .cpus = node->cpus_efctv,
+        .memory = node->real_memory - MIN(node->mem_spec_limit, node->real_memory),
+        .required = required && bit_test(required, i),
+        .lacks_gres = call->other_gres && list_find_first(call->job->gres_list_req,
+                                                          find_lacking_gres, node->gres_list)};
+    read_gpus(call, node, &out[count++]);
+  }
+  return count;
+}
+
+// The filters that Slurm applies before it asks, less those that depend on what is running.
+static uint32_t read_withheld(const struct call* call, struct railyard_node* out) {
+  job_record_t* job = call->job;
+  bitstr_t* nodes = job->part_ptr->node_bitmap ? nodes_left_by_reservations(job) : NULL;
+  if (!nodes) return 0;
+  bit_and(nodes, job->part_ptr->node_bitmap);
+  bit_and(nodes, avail_node_bitmap);
+  if (job->details->exc_node_bitmap) bit_and_not(nodes, job->details->exc_node_bitmap);
+  uint32_t count = 0;
+  if (job_req_node_filter(job, nodes, true) == SLURM_SUCCESS) {
+    bit_and_not(nodes, call->test->nodes);
+    count = read_each(call, nodes, out);
+  }
+  FREE_NULL_BITMAP(nodes);
+  return count;
+}
+
+uint32_t read_nodes(void* handle, enum railyard_scope scope, struct railyard_node* out) {
+  const struct call* call = handle;
+  if (scope == RAILYARD_WITHHELD) return read_withheld(call, out);
+  return read_each(call, scope == RAILYARD_OFFERED ? call->test->nodes : call->job->node_bitmap,
+                   out);
+}

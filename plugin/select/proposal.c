@@ -1,0 +1,68 @@
+// Puts one of the engine's proposals to the stock plugin.
+#include "plugin/select/call.h"
+#include "plugin/select/gpus.h"
+
+static void offer_nodes(struct call* call, const struct railyard_proposal* proposal) {
+  if (!call->answer) {
+    const job_record_t* job = call->job;
+    call->before =
+        (struct job_marks){job->details->pn_min_memory, job->start_time, job->best_switch};
+    call->answer = bit_copy(call->test->nodes);
+  }
+  if (!proposal->nodes) {
+    bit_copybits(call->answer, call->test->nodes);
+    return;
+  }
+  bit_clear_all(call->answer);
+  for (uint32_t i = 0; i < proposal->count; i++) bit_set(call->answer, proposal->nodes[i]);
+  bit_and(call->answer, call->test->nodes);
+}
+
+static int test_steered(const struct job_test* test, const struct railyard_proposal* proposal) {
+  if (!proposal->gpus) return stock_job_test(test);
+  uint64_t* hidden = xcalloc(proposal->count, sizeof(*hidden));
+  for (uint32_t i = 0; i < proposal->count; i++) {
+    const node_record_t* node = node_record_table_ptr[proposal->nodes[i]];
+    hidden[i] = hide_other_gpus(gpus_of_node(node), proposal->gpus[i]);
+  }
+  const int status = stock_job_test(test);
+  for (uint32_t i = 0; i < proposal->count; i++) {
+    reveal_gpus(gpus_of_node(node_record_table_ptr[proposal->nodes[i]]), hidden[i]);
+  }
+  xfree(hidden);
+  return status;
+}
+
+bool ask_stock(void* handle, const struct railyard_proposal* proposal,
+               struct railyard_answer* answer) {
+  struct call* call = handle;
+  job_record_t* job = call->job;
+  discard_answer(call);
+  offer_nodes(call, proposal);
+  struct job_test test = *call->test;
+  test.nodes = call->answer;
+  if (!proposal->may_preempt) test.preemptee_candidates = NULL;
+
+  const uint64_t now_only = proposal->now_only ? TEST_NOW_ONLY & ~job->bit_flags : 0;
+  job->bit_flags |= now_only;
+  call->status = test_steered(&test, proposal);
+  job->bit_flags &= ~now_only;
+  if (call->status != SLURM_SUCCESS) return false;
+
+  answer->start = job->start_time;
+  answer->count = 0;
+  for (int i = next_bit(test.nodes, 0); i >= 0; i = next_bit(test.nodes, i + 1)) {
+    answer->nodes[answer->count++] = i;
+  }
+  return true;
+}
+
+void discard_answer(struct call* call) {
+  job_record_t* job = call->job;
+  if (!call->answer) return;
+  job->details->pn_min_memory = call->before.memory;
+  job->start_time = call->before.start;
+  job->best_switch = call->before.best_switch;
+  free_job_resources(&job->job_resrcs);
+  if (call->test->preemptees) FREE_NULL_LIST(*call->test->preemptees);
+}

@@ -1,0 +1,132 @@
+// A job record in the engine's terms.
+#include <ctype.h>
+#include <string.h>
+
+#include "plugin/select/call.h"
+#include "plugin/select/gpus.h"
+
+static uint32_t given16(uint16_t value) { return value >= NO_VAL16 ? 0 : value; }
+
+static uint32_t given32(uint64_t value) { return value >= NO_VAL ? 0 : value; }
+
+static const char* rails_option(const job_record_t* job) {
+  static const char prefix[] = "_SLURM_SPANK_OPTION_railyard_rails=";
+  for (uint32_t i = 0; i < job->spank_job_env_size; i++) {
+    const char* entry = job->spank_job_env[i];
+    if (entry && strncmp(entry, prefix, strlen(prefix)) == 0) return entry + strlen(prefix);
+  }
+  return NULL;
+}
+
+// MIG profiles are named like 1g.5gb or a100_3g.20gb.
+static bool is_mig_type(const char* type) {
+  const char* dot = type ? strstr(type, "g.") : NULL;
+  return dot && dot > type && isdigit((unsigned char)dot[-1]) && isdigit((unsigned char)dot[2]);
+}
+
+// Returns false for what is not a number of whole GPUs of one type.
+static bool classify_gres(struct call* call) {
+  if (!call->job->gres_list_req) return true;
+  bool plain = true;
+  list_itr_t* each = list_iterator_create(call->job->gres_list_req);
+  for (const gres_state_t* gres; (gres = list_next(each));) {
+    const gres_job_state_t* request = gres->gres_data;
+    if (is_gpu(gres)) {
+      plain &= !call->gpus && !is_mig_type(request->type_name);
+      call->gpus = request;
+    } else {
+      plain &= !gres_id_shared(gres->config_flags);
+      call->other_gres = true;
+    }
+  }
+  list_iterator_destroy(each);
+  return plain;
+}
+
+static void read_memory(const struct call* call, struct railyard_job* out) {
+  const gres_job_state_t* gpus = call->gpus;
+  const uint64_t memory = call->job->details->pn_min_memory;
+  if (gpus && !(call->job->bit_flags & JOB_MEM_SET)) {
+    out->memory_per_gpu = gpus->mem_per_gres ? gpus->mem_per_gres : gpus->def_mem_per_gres;
+  }
+  if (out->memory_per_gpu || memory == NO_VAL64) return;
+  if (memory & MEM_PER_CPU) {
+    out->memory_per_cpu = memory & ~MEM_PER_CPU;
+  } else {
+    out->memory_per_node = memory;
+  }
+}
+
+static void read_counts(const struct call* call, struct railyard_job* out) {
+  const job_details_t* details = call->job->details;
+  out->tasks = given32(details->num_tasks);
+  out->tasks_per_node = given16(details->ntasks_per_node);
+  out->cpus = given32(details->min_cpus);
+  out->cpus_per_node = given32(details->pn_min_cpus);
+  out->cpus_per_task = given16(details->cpus_per_task);
+  out->sockets_per_node = details->mc_ptr ? given16(details->mc_ptr->sockets_per_node) : 0;
+  const gres_job_state_t* gpus = call->gpus;
+  if (!gpus) return;
+  out->gpus = given32(gpus->gres_per_job);
+  out->gpus_per_node = given32(gpus->gres_per_node);
+  out->gpus_per_task = given32(gpus->gres_per_task);
+  out->gpus_per_socket = given32(gpus->gres_per_socket);
+  out->tasks_per_gpu = given16(details->ntasks_per_tres);
+  out->cpus_per_gpu = given16(gpus->cpus_per_gres ? gpus->cpus_per_gres : gpus->def_cpus_per_gres);
+}
+
+static int64_t time_limit_of(const job_record_t* job) {
+  uint32_t minutes = job->time_limit;
+  if (minutes == NO_VAL) minutes = job->part_ptr->default_time;
+  if (minutes == NO_VAL) minutes = job->part_ptr->max_time;
+  return INT64_C(60) * given32(minutes);
+}
+
+static enum railyard_question question_of(const struct job_test* test) {
+  if (test->mode == SELECT_MODE_TEST_ONLY) return RAILYARD_COULD_RUN;
+  if (test->mode == SELECT_MODE_RUN_NOW) return RAILYARD_RUN_NOW;
+  return test->job->bit_flags & BACKFILL_TEST ? RAILYARD_BACKFILL : RAILYARD_WILL_RUN;
+}
+
+// The components of a heterogeneous job start together or not at all; a job that has preempted
+// others must use what it took; and for constraints with brackets or counts, Slurm asks about one
+// part of the job or of the cluster at a time.
+static bool must_not_wait(const job_record_t* job) {
+  const char* features = job->details->features_use;
+  return job->het_job_id || job->details->preempt_start_time || job->preempt_in_progress ||
+         (features && strpbrk(features, "[*"));
+}
+
+static void read_test(const struct job_test* test, struct railyard_job* out) {
+  out->question = question_of(test);
+  out->min_nodes = test->min_nodes;
+  out->max_nodes = test->max_nodes;
+  out->wanted_nodes = test->req_nodes;
+  out->can_preempt = test->preemptee_candidates && !list_is_empty(test->preemptee_candidates);
+  out->now_only = test->job->bit_flags & TEST_NOW_ONLY;
+}
+
+struct railyard_job read_job(struct call* call) {
+  const job_record_t* job = call->job;
+  const job_details_t* details = job->details;
+  const bool plain = classify_gres(call);
+  struct railyard_job out = {
+      .handle = call,
+      .id = job->job_id,
+      .now = time(NULL),
+      .time_limit = time_limit_of(job),
+      .rails = rails_option(job),
+      .switches = job->req_switch,
+      .segment = job_segment_size(job),
+      .exclusive = job_takes_whole_nodes(job) || job->part_ptr->max_share == 0,
+      .contiguous = details->contiguous,
+      .overcommit = details->overcommit,
+      .interactive = !job->batch_flag,
+      .opaque = !plain || (job->bit_flags & SPREAD_JOB) || job_wants_least_loaded(job) ||
+                details->expanding_jobid,
+      .must_not_wait = must_not_wait(job)};
+  read_counts(call, &out);
+  read_memory(call, &out);
+  if (call->test) read_test(call->test, &out);
+  return out;
+}

@@ -1,0 +1,67 @@
+// Railyard's line in a job's SystemComment. It is the verdict that people read, the record that
+// `railyard explain` reads, and the only state of a waiting job, which Slurm saves with the job.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "topo/place/cost.h"
+
+namespace railyard {
+
+enum class NoteKind : std::uint8_t { Placed, Shadow, Waiting, Never };
+
+struct NotedPlacement {
+  /// A host list in rank order; empty where it is left out.
+  std::string hosts;
+  /// `pods` is not kept.
+  Cost cost;
+};
+
+struct NotedAvoidance {
+  std::string host;
+  std::uint32_t rail = 0;
+  /// errors, slow, dead, down or miscabled.
+  std::string fault;
+  bool operator==(const NotedAvoidance&) const = default;
+};
+
+struct JobNote {
+  NoteKind kind = NoteKind::Placed;
+  /// What the job has; for Waiting what it waits for; for Never the best that it could have.
+  std::optional<NotedPlacement> placement;
+  /// For Shadow what Railyard would have chosen; for Waiting what the job could have now.
+  std::optional<NotedPlacement> other;
+  /// Lists with commas, for Placed and Shadow. Rails are left out when the job uses them all.
+  std::string group_names;
+  std::string rails;
+  /// One word: why stock Slurm chose for a Placed job, or why a job can Never start.
+  std::string why;
+  /// The job's nodes that the map lacks, and that the cost leaves out.
+  std::uint32_t unmapped = 0;
+  std::vector<NotedAvoidance> avoided;
+  std::uint32_t avoided_count = 0;
+  /// Seconds that a Placed job waited for its placement, or that a Shadow job would have waited.
+  std::int64_t waited = 0;
+  /// For Waiting, in seconds since the epoch.
+  std::optional<std::int64_t> since;
+  std::optional<std::int64_t> expected;
+  std::optional<std::int64_t> deadline;
+};
+
+/// One line, with no line end.
+std::string to_note_line(const JobNote& note);
+
+/// Empty when `comment` has no line of Railyard's. Throws InputError for a damaged or newer one.
+std::optional<JobNote> find_note(std::string_view comment);
+
+/// `comment` with `line` first, in place of Railyard's old line. Other text is kept.
+std::string replace_note(std::string_view comment, std::string_view line);
+
+/// Such as 2026-01-31T08:00:00Z.
+std::string to_utc_text(std::int64_t time);
+
+}  // namespace railyard
