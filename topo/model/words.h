@@ -14,8 +14,8 @@ inline constexpr std::array<std::string_view, 5> kShapeWords{"fat-tree", "rail-o
                                                              "torus", "irregular"};
 inline constexpr std::array<std::string_view, 5> kHealthWords{"ok", "errors", "slow", "dead",
                                                               "down"};
-inline constexpr std::array<std::string_view, 3> kIdentityWords{"inventory", "name-file",
-                                                                "description"};
+inline constexpr std::array<std::string_view, 4> kIdentityWords{"inventory", "name-file",
+                                                                "description", "guid"};
 
 inline std::string to_string(Shape shape) { return std::string(kShapeWords.at(index_of(shape))); }
 
