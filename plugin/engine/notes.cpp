@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <string>
 #include <vector>
@@ -12,6 +11,7 @@
 #include "topo/hints/job_plan.h"
 #include "topo/model/error.h"
 #include "topo/model/hostlist.h"
+#include "topo/model/words.h"
 
 namespace railyard {
 namespace {
@@ -59,13 +59,13 @@ std::string numbers_of_rails(const RailMap& map, RailMask rails) {
 }
 
 void add_avoided(const Workspace& work, const Placement& placement, JobNote& note) {
-  constexpr std::array<const char*, 5> kFaults = {"miscabled", "errors", "slow", "dead", "down"};
   note.avoided_count = placement.avoided_count;
   for (const Avoided& avoided : placement.avoided) {
     if (note.avoided.size() == kMostAvoidedNoted) break;
-    note.avoided.push_back({.host = work.name_of(avoided.node),
-                            .rail = static_cast<std::uint32_t>(avoided.rail),
-                            .fault = kFaults.at(index_of(avoided.health))});
+    note.avoided.push_back(
+        {.host = work.name_of(avoided.node),
+         .rail = static_cast<std::uint32_t>(avoided.rail),
+         .fault = avoided.health == Health::Ok ? "miscabled" : to_string(avoided.health)});
   }
 }
 

@@ -1,0 +1,65 @@
+#include "daemon/railyard/site/explain.h"
+
+#include <fmt/core.h>
+
+#include <memory>
+
+#include "daemon/cli/process.h"
+#include "daemon/cli/slurm.h"
+#include "daemon/railyard/site/explanation.h"
+#include "topo/format/json.h"
+#include "topo/model/error.h"
+
+namespace railyard {
+namespace {
+
+struct ExplainOptions {
+  std::string job;
+  bool json = false;
+};
+
+/// The controller forgets a job minutes after its end, but hands the comment on to slurmdbd.
+std::optional<ExplainedJob> job_from_accounting(const std::string& id) {
+  const ProcessResult sacct = run_process({"sacct", "--allocations", "--noheader", "--parsable2",
+                                           "--jobs=" + id, "--format=State,NodeList,SystemComment"},
+                                          std::chrono::seconds(30));
+  const std::string& row = sacct.output;
+  const std::size_t first = row.find('|');
+  const std::size_t second = first == std::string::npos ? first : row.find('|', first + 1);
+  if (sacct.status != 0 || second == std::string::npos) return std::nullopt;
+  return ExplainedJob{.id = id,
+                      .state = row.substr(0, first),
+                      .hosts = row.substr(first + 1, second - first - 1),
+                      .note = find_note(std::string_view(row).substr(second + 1))};
+}
+
+ExplainedJob find_job_to_explain(const std::string& id) {
+  if (const std::optional<SlurmJob> job = slurm_job(id)) {
+    return {.id = id,
+            .state = job->state,
+            .reason = job->state == "PENDING" ? job->fields.get("Reason") : "",
+            .hosts = job->fields.get("NodeList"),
+            .note = find_note(job->fields.get("SystemComment"))};
+  }
+  if (std::optional<ExplainedJob> job = job_from_accounting(id)) return std::move(*job);
+  throw InputError(fmt::format("Slurm knows no job {}; `squeue` lists the current ones", id));
+}
+
+ExitStatus explain(const ExplainOptions& options) {
+  const ExplainedJob job = find_job_to_explain(options.job);
+  fmt::print("{}", options.json ? to_json_text(explanation_json(job)) : explanation_text(job));
+  return job.note ? ExitStatus::Fine : ExitStatus::Findings;
+}
+
+}  // namespace
+
+void add_explain_command(Command& program) {
+  Command command =
+      program.subcommand("explain", "Show a job's placement, its cost, and what it avoided");
+  const auto options = std::make_shared<ExplainOptions>();
+  command.option("JOBID", options->job, "Such as 12, 12_3 or 12+1").required();
+  command.flag("--json", options->json, "Print JSON");
+  command.action([options] { return explain(*options); });
+}
+
+}  // namespace railyard

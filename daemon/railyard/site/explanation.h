@@ -1,0 +1,26 @@
+// A job's note, in sentences and as JSON.
+#pragma once
+
+#include <json/value.h>
+
+#include <optional>
+#include <string>
+
+#include "topo/format/job_note.h"
+
+namespace railyard {
+
+struct ExplainedJob {
+  std::string id;
+  /// These three are as Slurm prints them.
+  std::string state;
+  std::string reason;
+  std::string hosts;
+  std::optional<JobNote> note;
+};
+
+std::string explanation_text(const ExplainedJob& job);
+
+Json::Value explanation_json(const ExplainedJob& job);
+
+}  // namespace railyard
