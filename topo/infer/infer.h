@@ -21,6 +21,8 @@ struct InferInput {
   /// Slurm's node names. When given, only these hosts are nodes and they get these spellings.
   /// Those that the fabric lacks become findings.
   std::vector<std::string> nodes;
+  /// From host name to node name, for those of Slurm's nodes whose NodeHostname differs.
+  std::unordered_map<std::string, std::string> hostnames;
   /// The last map. Its group and rail names are kept, and its nodes that are now down keep their
   /// places, with every port Down. Its health marks and findings are not carried over.
   const RailMap* previous = nullptr;

@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "topo/model/pairing_override.h"
+
 namespace railyard {
 
 /// What railyard.conf says about inference. An HCA is named as its node or its description names
@@ -14,6 +16,7 @@ struct InferSettings {
   std::vector<std::string> ignore_hcas;
   /// Hosts that are never compute nodes.
   std::vector<std::string> ignore_nodes;
+  std::vector<PairingOverride> pairing_overrides;
 };
 
 }  // namespace railyard

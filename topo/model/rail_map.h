@@ -17,8 +17,9 @@ enum class Shape : std::uint8_t { FatTree, RailOnly, DragonflyPlus, Torus, Irreg
 /// Worst last. Down has no active link; Dead has one that carries nothing.
 enum class Health : std::uint8_t { Ok, Errors, Slow, Dead, Down };
 
-/// Where a node's name came from, most trusted first.
-enum class Identity : std::uint8_t { Inventory, NameFile, Description };
+/// Where a node's name came from, most trusted first. Where nothing names the hosts, each adapter
+/// stands for one and is called H-GUID.
+enum class Identity : std::uint8_t { Inventory, NameFile, Description, Guid };
 
 struct Switch {
   Guid guid{};

@@ -1,0 +1,65 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "daemon/cli/map_option.h"
+#include "daemon/railyard/fabric/commands.h"
+#include "topo/format/json.h"
+#include "topo/model/strings.h"
+
+namespace railyard {
+namespace {
+
+struct CheckOptions {
+  MapOption map;
+  bool json = false;
+  bool no_header = false;
+};
+
+Json::Value finding_as_json(const Finding& finding) {
+  Json::Value value;
+  value["kind"] = finding.kind;
+  value["message"] = finding.message;
+  if (!finding.node.empty()) value["node"] = finding.node;
+  if (!finding.hca.empty()) value["hca"] = finding.hca;
+  if (!finding.switch_name.empty()) value["switch"] = finding.switch_name;
+  if (finding.port) value["port"] = *finding.port;
+  return value;
+}
+
+void print_findings(const std::vector<Finding>& findings, bool header) {
+  std::size_t width = 0;
+  for (const Finding& finding : findings) width = std::max(width, finding.kind.size());
+  if (header && findings.empty()) fmt::print("No findings.\n");
+  if (header && !findings.empty()) fmt::print("{:{}}  FAULT AND REPAIR\n", "KIND", width);
+  for (const Finding& finding : findings) {
+    fmt::print("{:{}}  {}\n", printable(finding.kind), width, printable(finding.message));
+  }
+}
+
+ExitStatus check_map(const CheckOptions& options) {
+  const RailMap map = options.map.load();
+  if (options.json) {
+    Json::Value report;
+    Json::Value& findings = report["findings"] = Json::arrayValue;
+    for (const Finding& finding : map.findings) findings.append(finding_as_json(finding));
+    fmt::print("{}", to_json_text(report));
+  } else {
+    print_findings(map.findings, !options.no_header);
+  }
+  return map.findings.empty() ? ExitStatus::Fine : ExitStatus::Findings;
+}
+
+}  // namespace
+
+void add_check_command(Command& program) {
+  auto options = std::make_shared<CheckOptions>();
+  Command command = program.subcommand("check", "List what to repair; exit 1 if there is anything");
+  options->map.add_to(command);
+  command.flag("--json", options->json, "Print JSON");
+  command.flag("--noheader", options->no_header, "Print no header line");
+  command.action([options] { return check_map(*options); });
+}
+
+}  // namespace railyard

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "daemon/cli/command.h"
+#include "topo/model/fabric.h"
+
+namespace railyard {
+
+void add_discover_command(Command& program);
+void add_check_command(Command& program);
+void add_diff_command(Command& program);
+void add_generate_command(Command& program);
+
+/// The fabric in these dumps, or the live one if there are none. Warnings go to standard error.
+Fabric read_fabric(const std::vector<std::string>& dumps);
+
+}  // namespace railyard

@@ -1,0 +1,69 @@
+#include "topo/infer/diff.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "daemon/railyard/fabric/commands.h"
+#include "topo/format/json.h"
+#include "topo/format/map_json.h"
+#include "topo/model/strings.h"
+
+namespace railyard {
+namespace {
+
+struct DiffOptions {
+  std::string before;
+  std::string after;
+  bool json = false;
+  bool no_header = false;
+};
+
+Json::Value change_as_json(const Change& change) {
+  Json::Value value;
+  value["kind"] = change.kind;
+  value["message"] = change.message;
+  value["structural"] = change.structural;
+  if (!change.node.empty()) value["node"] = change.node;
+  return value;
+}
+
+void print_changes(const std::vector<Change>& changes, bool header) {
+  std::size_t width = 0;
+  for (const Change& change : changes) width = std::max(width, change.kind.size());
+  if (header && changes.empty()) fmt::print("No changes.\n");
+  if (header && !changes.empty()) fmt::print("{:{}}  STRUCTURAL  CHANGE\n", "KIND", width);
+  for (const Change& change : changes) {
+    fmt::print("{:{}}  {:10}  {}\n", change.kind, width, change.structural ? "yes" : "no",
+               printable(change.message));
+  }
+}
+
+ExitStatus compare_maps(const DiffOptions& options) {
+  const RailMap before = load_map(options.before);
+  const std::vector<Change> changes = diff_maps(before, load_map(options.after));
+  if (options.json) {
+    Json::Value report;
+    Json::Value& list = report["changes"] = Json::arrayValue;
+    for (const Change& change : changes) list.append(change_as_json(change));
+    fmt::print("{}", to_json_text(report));
+  } else {
+    print_changes(changes, !options.no_header);
+  }
+  return changes.empty() ? ExitStatus::Fine : ExitStatus::Findings;
+}
+
+}  // namespace
+
+void add_diff_command(Command& program) {
+  auto options = std::make_shared<DiffOptions>();
+  Command command = program.subcommand("diff", "Compare two maps; exit 1 if they differ");
+  command.option("before", options->before, "The older map").value_name("MAP").required();
+  command.option("after", options->after, "The newer map").value_name("MAP").required();
+  command.flag("--json", options->json, "Print JSON");
+  command.flag("--noheader", options->no_header, "Print no header line");
+  command.action([options] { return compare_maps(*options); });
+}
+
+}  // namespace railyard

@@ -1,0 +1,133 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <ctime>
+#include <memory>
+#include <set>
+
+#include "daemon/railyard/fabric/commands.h"
+#include "topo/format/config.h"
+#include "topo/format/dump.h"
+#include "topo/format/inventory_json.h"
+#include "topo/format/map_json.h"
+#include "topo/format/names.h"
+#include "topo/infer/infer.h"
+#include "topo/model/error.h"
+#include "topo/model/hostlist.h"
+#include "topo/model/node_index.h"
+#include "topo/model/strings.h"
+#include "topo/source/scan.h"
+
+namespace railyard {
+namespace {
+
+struct DiscoverOptions {
+  std::vector<std::string> dumps;
+  std::optional<std::string> nodes;
+  std::optional<std::string> names;
+  std::optional<std::string> inventory;
+  std::optional<std::string> previous;
+  std::string output;
+};
+
+void warn_of(const std::vector<std::string>& warnings) {
+  for (const std::string& warning : warnings) fmt::print(stderr, "railyard: {}\n", warning);
+}
+
+/// Says which of the nodes that the user named are on the fabric, but not in the map.
+void warn_of_unmapped(const RailMap& map, const InferInput& input) {
+  std::set<std::string_view> reported;
+  for (const Finding& finding : map.findings) reported.insert(finding.node);
+  const NodeIndex mapped(map);
+  const NodeIndex ignored(input.settings.ignore_nodes);
+  std::vector<std::string> left_out;
+  for (const std::string& node : input.nodes) {
+    if (mapped.find(node) || ignored.find(node) || reported.contains(node)) continue;
+    left_out.push_back(node);
+  }
+  if (left_out.empty()) return;
+  warn_of({fmt::format("left out, since they are not cabled like the nodes with {} rails: {}",
+                       map.rails.size(), printable(compress_hostlist(left_out)))});
+}
+
+std::string counted(std::size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+void summarize(const RailMap& map, const std::string& path) {
+  // Standard output may be taken by the map itself.
+  std::FILE* stream = path == "-" ? stderr : stdout;
+  fmt::print(stream, "{}, {}, {}, {}, {}\n", counted(map.nodes.size(), "node"),
+             counted(map.rails.size(), "rail"), counted(map.groups.size(), "group"),
+             counted(map.pods, "pod"), counted(map.tiers, "tier"));
+  if (!map.findings.empty()) {
+    fmt::print(stream, "{}: see railyard check --map {}\n", counted(map.findings.size(), "finding"),
+               path);
+  }
+  if (std::ranges::count(map.nodes, Identity::Guid, &Node::identity) > 0) {
+    warn_of({"the adapters do not name their hosts, so nodes are called H-GUID and Slurm cannot "
+             "use this map; give --names or --inventory"});
+  }
+}
+
+ExitStatus discover(const DiscoverOptions& options) {
+  InferInput input{.settings = load_config(config_path_beside(default_slurm_conf())).infer};
+  if (options.nodes) {
+    input.nodes = expand_hostlist(*options.nodes);
+    if (input.nodes.empty()) throw InputError("--nodes names no node; leave it out to map all");
+  }
+  if (options.names) input.names = load_names(*options.names);
+  std::vector<Inventory> inventories;
+  if (options.inventory) {
+    inventories = load_inventories(*options.inventory);
+    if (inventories.empty()) warn_of({*options.inventory + " holds no NODE.json inventories"});
+  }
+  input.inventories = inventories;
+  std::optional<RailMap> previous;
+  if (options.previous) input.previous = &previous.emplace(load_map(*options.previous));
+
+  RailMap map = infer_map(read_fabric(options.dumps), input);
+  map.scanned_at = std::time(nullptr);
+  save_map(options.output, map);
+  summarize(map, options.output);
+  warn_of_unmapped(map, input);
+  return ExitStatus::Fine;
+}
+
+}  // namespace
+
+Fabric read_fabric(const std::vector<std::string>& dumps) {
+  if (dumps.empty()) {
+    Scan scan = scan_fabric();
+    warn_of(scan.warnings);
+    return std::move(scan.fabric);
+  }
+  Dump dump = load_dumps(dumps);
+  warn_of(dump.warnings);
+  return std::move(dump.fabric);
+}
+
+void add_discover_command(Command& program) {
+  auto options = std::make_shared<DiscoverOptions>();
+  Command command = program.subcommand("discover", "Make a rail map of the live fabric or of dumps");
+  command
+      .option("--from", options->dumps,
+              "Saved ibnetdiscover output, or - for standard input; repeat it for each subnet")
+      .value_name("DUMP");
+  command.option("--nodes", options->nodes, "Slurm's nodes: map only these, under these names")
+      .value_name("HOSTLIST");
+  command.option("--names", options->names, "A node-name-map file, or a list of GUIDs and names")
+      .value_name("FILE");
+  command.option("--inventory", options->inventory, "A folder of NODE.json inventories")
+      .value_name("DIR");
+  command
+      .option("--previous", options->previous,
+              "An earlier map, whose names are kept and whose nodes stay while they are down")
+      .value_name("MAP");
+  command.option("-o,--output", options->output, "The map to write, or - for standard output")
+      .value_name("MAP")
+      .required();
+  command.action([options] { return discover(*options); });
+}
+
+}  // namespace railyard

@@ -1,0 +1,183 @@
+#include "topo/generate/generate.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <memory>
+
+#include "daemon/railyard/fabric/commands.h"
+#include "topo/format/config_keys.h"
+#include "topo/format/dump.h"
+#include "topo/format/file.h"
+#include "topo/format/inventory_json.h"
+#include "topo/format/names.h"
+#include "topo/generate/stand_in.h"
+#include "topo/infer/infer.h"
+#include "topo/model/error.h"
+#include "topo/model/size_limits.h"
+#include "topo/model/strings.h"
+
+namespace railyard {
+namespace {
+
+/// A port number is one byte, and 255 is reserved.
+constexpr std::uint16_t kMostSwitchPorts = 254;
+
+struct FaultFlag {
+  FaultKind kind;
+  const char* name;
+  const char* help;
+};
+
+/// A dump does not record port states, so Inactive has no flag.
+constexpr std::array<FaultFlag, 8> kFaultFlags{{
+    {FaultKind::Slow, "--slow", "This link runs at 1x"},
+    {FaultKind::Dead, "--dead", "This HCA has no cable"},
+    {FaultKind::Swap, "--swap", "This cable and the next rail's have changed places"},
+    {FaultKind::Stray, "--stray", "This cable goes to the next group's leaf"},
+    {FaultKind::Unnamed, "--unnamed", "This HCA has the vendor's default description"},
+    {FaultKind::MissingLeaf, "--missing-leaf", "The leaf of this HCA is gone"},
+    {FaultKind::LostUplink, "--lost-uplink", "The leaf of this HCA has lost an uplink"},
+    {FaultKind::SlowUplink, "--slow-uplink", "The leaf of this HCA has an uplink at 1x"},
+}};
+
+struct GenerateOptions {
+  FabricSpec spec;
+  std::string shape = "fat-tree";
+  std::string descriptions = "device";
+  std::string speed = "HDR";
+  std::array<std::vector<std::string>, kFaultFlags.size()> faults;
+  std::vector<std::string> dumps;
+  std::optional<std::string> names;
+  std::optional<std::string> inventory;
+  std::string output = "-";
+};
+
+/// `words` are in the order of Enum's values.
+template <typename Enum>
+Enum chosen_word(const char* flag, const std::string& value,
+                 const std::vector<std::string_view>& words) {
+  try {
+    return static_cast<Enum>(match_word(value, words));
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{}: {}", flag, error.what()));
+  }
+}
+
+Fault parse_fault(const FaultFlag& flag, std::string_view text) {
+  const std::size_t colon = text.find(':');
+  const auto rail = colon == std::string_view::npos
+                        ? std::optional<std::uint32_t>(0)
+                        : parse_number<std::uint32_t>(text.substr(colon + 1));
+  if (!rail) {
+    throw InputError(
+        fmt::format("{} {}: expected NODE:RAIL, such as n3:0", flag.name, printable(text)));
+  }
+  return {flag.kind, std::string(text.substr(0, colon)), *rail};
+}
+
+FabricSpec spec_of(const GenerateOptions& options) {
+  FabricSpec spec = options.spec;
+  spec.layout = chosen_word<Layout>(
+      "--shape", options.shape,
+      {"fat-tree", "rail-only", "shared-leaf", "director", "dragonfly+", "torus", "irregular"});
+  spec.descriptions = chosen_word<Descriptions>("--descriptions", options.descriptions,
+                                                {"device", "numbered", "vendor"});
+  const auto rate = parse_link_rate("4x" + options.speed);
+  if (!rate || rate->speed == Speed::Unknown) {
+    throw InputError("--speed: expected SDR, DDR, QDR, FDR10, FDR, EDR, HDR, NDR or XDR");
+  }
+  spec.speed = rate->speed;
+  for (std::size_t i = 0; i < kFaultFlags.size(); ++i) {
+    for (const std::string& list : options.faults[i]) {
+      for (const std::string_view entry : split(list, ", ")) {
+        spec.faults.push_back(parse_fault(kFaultFlags[i], entry));
+      }
+    }
+  }
+  return spec;
+}
+
+void save_inventories(const std::string& folder, const std::vector<Inventory>& inventories) {
+  for (const Inventory& inventory : inventories) save_inventory(folder, inventory);
+}
+
+void write_stand_ins(const GenerateOptions& options) {
+  if (!options.inventory) throw InputError("--from needs --inventory DIR, the folder to write");
+  InferInput input;
+  if (options.names) input.names = load_names(*options.names);
+  const RailMap map = infer_map(read_fabric(options.dumps), input);
+  save_inventories(*options.inventory, stand_in_inventories(map, options.spec.gpus));
+}
+
+void write_new_fabric(const GenerateOptions& options) {
+  const GeneratedFabric generated = generate(spec_of(options));
+  for (const Device& device : generated.fabric.devices) {
+    if (device.port_count <= kMostSwitchPorts) continue;
+    throw InputError(fmt::format(
+        "{} would need {} ports, and a switch has at most {}; share the nodes out differently "
+        "among --pods, --groups and --nodes-per-group",
+        device.description, device.port_count, kMostSwitchPorts));
+  }
+  if (options.inventory) save_inventories(*options.inventory, generated.inventories);
+  const std::string text = to_dump_text(generated.fabric);
+  if (options.output == "-") {
+    std::fwrite(text.data(), 1, text.size(), stdout);
+  } else {
+    write_file_atomically(options.output, text);
+  }
+}
+
+void add_size_options(Command& command, FabricSpec& spec) {
+  command.option("--islands", spec.islands, "Copies with no cable between them (1)");
+  command.option("--pods", spec.pods, "Pods in an island (1)");
+  command.option("--groups", spec.groups, "Groups in a pod (4); a torus is GROUPS x GROUPS x PODS");
+  command.option("--nodes-per-group", spec.nodes_per_group, "Nodes in a group (8)");
+  command.option("--rails", spec.rails, "Compute HCAs in a node (8)");
+  command.option("--gpus", spec.gpus, "GPUs in a node's inventory (8)").range(0, kMaxGpusPerNode);
+  command.option("--storage-hcas", spec.storage_hcas, "HCAs in a node for a storage subnet (0)");
+  command.option("--management-hosts", spec.management_hosts, "Hosts on the top tier (0)");
+}
+
+}  // namespace
+
+void add_generate_command(Command& program) {
+  auto options = std::make_shared<GenerateOptions>();
+  Command command =
+      program.subcommand("generate", "Print a synthetic fabric as an ibnetdiscover dump");
+  command
+      .option("--shape", options->shape,
+              "fat-tree (default), rail-only, shared-leaf, director, dragonfly+, torus or irregular")
+      .value_name("SHAPE");
+  add_size_options(command, options->spec);
+  command.option("--speed", options->speed, "Of every link, from SDR to XDR (HDR)")
+      .value_name("SPEED");
+  command
+      .option("--descriptions", options->descriptions,
+              "device (n1 mlx5_0, default), numbered (n1 HCA-1) or vendor (no host name)")
+      .value_name("STYLE");
+  command.flag("--sharp", options->spec.sharp, "Put an Aggregation Node on every switch");
+  command.flag("--shuffle-names", options->spec.shuffle_names,
+               "Host names do not follow the cabling");
+  command.option("--seed", options->spec.seed, "For --shuffle-names and irregular fabrics (1)");
+  for (std::size_t i = 0; i < kFaultFlags.size(); ++i) {
+    command.option(kFaultFlags[i].name, options->faults[i], kFaultFlags[i].help)
+        .value_name("NODE:RAIL");
+  }
+  command.option("--inventory", options->inventory, "Write NODE.json inventories to this folder")
+      .value_name("DIR");
+  command
+      .option("--from", options->dumps, "Only write stand-in inventories for this dump's nodes")
+      .value_name("DUMP");
+  command.option("--names", options->names, "With --from: a list of GUIDs and host names")
+      .value_name("FILE");
+  command.option("-o,--output", options->output, "The dump to write (standard output)")
+      .value_name("DUMP");
+  command.action([options] {
+    options->dumps.empty() ? write_new_fabric(*options) : write_stand_ins(*options);
+    return ExitStatus::Fine;
+  });
+}
+
+}  // namespace railyard

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "topo/infer/survey.h"
+
+namespace railyard::inference {
+
+/// The map of a finished survey. Its only findings are those of pairing GPUs with HCAs, and its
+/// only health marks are Down.
+RailMap assemble_map(const Survey& survey, const InferInput& input);
+
+/// Switches above the leaves that the previous map has and the fabric lacks, unless new ones have
+/// taken their place. They stay in the map, with no trunks.
+std::vector<Switch> lost_switches(const Survey& survey, const RailMap* previous);
+
+}  // namespace railyard::inference

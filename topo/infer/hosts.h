@@ -1,0 +1,60 @@
+// Which adapter ports belong to which host.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "topo/infer/wiring.h"
+
+namespace railyard::inference {
+
+struct HostPort {
+  /// Empty when nothing names the device.
+  std::string hca;
+  Guid guid{};
+  /// Null for a port that is not on the fabric now.
+  const Device* adapter = nullptr;
+  /// The device in the host's inventory, if it has one.
+  const Hca* inventoried = nullptr;
+  /// A position in Wiring::switches.
+  std::uint32_t leaf = kNone;
+  /// The rail that the port is meant for, once that is known.
+  std::uint32_t position = kNone;
+  std::uint16_t hca_port = 1;
+  std::uint16_t leaf_port = 0;
+  LinkRate rate;
+  PortState state = PortState::Down;
+  /// It names no host, and is taken for this one's because it sits in the gap on its leaf.
+  bool adopted = false;
+
+  bool on_fabric() const { return adapter != nullptr; }
+};
+
+struct Host {
+  std::string name;
+  Identity identity = Identity::Description;
+  const Inventory* inventory = nullptr;
+  /// The same node in the previous map.
+  const Node* before = nullptr;
+  std::vector<HostPort> ports;
+
+  bool has_gpus() const { return inventory != nullptr && !inventory->gpus.empty(); }
+};
+
+struct Census {
+  /// By name in natural order. Without those that Slurm lacks or the settings ignore.
+  std::vector<Host> hosts;
+  /// Ports whose host is not known.
+  std::vector<HostPort> unnamed;
+  /// Nodes that Slurm or an inventory names, but that neither the fabric nor the previous map has.
+  std::vector<std::string> absent;
+};
+
+/// Ports of the previous map that have left the fabric stay with their hosts, as Down.
+Census take_census(const Fabric& fabric, const Wiring& wiring, const InferInput& input);
+
+/// The ports that an inventory lists and that may be InfiniBand.
+std::size_t count_fabric_ports(const Inventory& inventory);
+
+}  // namespace railyard::inference

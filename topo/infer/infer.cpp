@@ -1,0 +1,64 @@
+#include "topo/infer/infer.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "topo/infer/assemble.h"
+#include "topo/infer/compute.h"
+#include "topo/model/error.h"
+#include "topo/model/size_limits.h"
+
+namespace railyard {
+namespace {
+
+bool is_on_fabric(const inference::Host& host) {
+  return std::ranges::any_of(host.ports, &inference::HostPort::on_fabric);
+}
+
+[[noreturn]] void refuse_without_nodes(const inference::Census& census, const InferInput& input) {
+  if (!census.unnamed.empty()) {
+    throw InputError(fmt::format(
+        "found no compute node: {} adapter ports do not name their hosts; give node inventories "
+        "(--inventory) or a list of GUIDs and names (--names)",
+        census.unnamed.size()));
+  }
+  if (!input.nodes.empty()) {
+    throw InputError(fmt::format(
+        "found no compute node: none of the {} given nodes is on this fabric; check their names, "
+        "or give node inventories (--inventory)",
+        input.nodes.size()));
+  }
+  throw InputError(
+      "found no compute node: no host is cabled to a switch, or IgnoreNodes in railyard.conf "
+      "leaves none; scan from a host on the compute fabric");
+}
+
+}  // namespace
+
+RailMap infer_map(const Fabric& fabric, const InferInput& input) {
+  using namespace inference;
+  Survey survey{.wiring = trace_wiring(fabric, input)};
+  Census census = take_census(fabric, survey.wiring, input);
+  if (std::ranges::none_of(census.hosts, is_on_fabric)) refuse_without_nodes(census, input);
+  if (census.hosts.size() > kMaxNodes) {
+    throw InputError(fmt::format("the fabric has more than {} hosts", kMaxNodes));
+  }
+  survey.hosts = std::move(census.hosts);
+  survey.unnamed = std::move(census.unnamed);
+  survey.absent = std::move(census.absent);
+
+  keep_compute_ports(survey.hosts, survey.wiring, input.settings);
+  if (survey.hosts.empty()) {
+    throw InputError("found no compute port; check ComputeHcas and IgnoreHcas in railyard.conf");
+  }
+  survey.rails = keep_compute_nodes(survey.hosts, survey.wiring, !input.nodes.empty());
+  find_groups(survey);
+  assign_rails(survey, input.settings);
+  arrange_groups(survey, input.previous);
+
+  RailMap map = assemble_map(survey, input);
+  return map;
+}
+
+}  // namespace railyard

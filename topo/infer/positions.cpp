@@ -1,0 +1,170 @@
+#include "topo/infer/positions.h"
+
+#include <algorithm>
+
+#include "topo/infer/compute.h"
+#include "topo/model/hca_name.h"
+#include "topo/model/strings.h"
+
+namespace railyard::inference {
+namespace {
+
+bool has_bus_id(const HostPort& port) {
+  return port.inventoried != nullptr && !port.inventoried->bus_id.empty();
+}
+
+bool precedes_by_name(const HostPort& a, const HostPort& b) {
+  if (a.hca != b.hca) return natural_less(device_name(a.hca), device_name(b.hca));
+  return std::pair(a.hca_port, a.guid) < std::pair(b.hca_port, b.guid);
+}
+
+bool precedes_on_bus(const HostPort& a, const HostPort& b) {
+  const int order = a.inventoried->bus_id.compare(b.inventoried->bus_id);
+  return order == 0 ? precedes_by_name(a, b) : order < 0;
+}
+
+/// The rail of the port's leaf, if that serves just one.
+std::uint32_t sole_rail(const std::vector<std::uint32_t>& leaves, const HostPort& port) {
+  if (std::ranges::count(leaves, port.leaf) != 1) return kNone;
+  return static_cast<std::uint32_t>(std::ranges::find(leaves, port.leaf) - leaves.begin());
+}
+
+bool is_taken(const Host& host, std::uint32_t position) {
+  return std::ranges::find(host.ports, position, &HostPort::position) != host.ports.end();
+}
+
+/// Gives each port that has no position the one that `suggest` names, if that is free.
+template <typename Suggest>
+void take_suggestions(Host& host, const Suggest& suggest) {
+  for (HostPort& port : host.ports) {
+    if (port.position != kNone) continue;
+    const std::uint32_t position = suggest(port);
+    if (position != kNone && !is_taken(host, position)) port.position = position;
+  }
+}
+
+bool follows_leaves(const std::vector<HostPort>& ports, const std::vector<std::uint32_t>& leaves) {
+  std::uint32_t least = 0;
+  for (const HostPort& port : ports) {
+    const std::uint32_t rail = sole_rail(leaves, port);
+    if (rail == kNone || rail < least) return false;
+    least = rail + 1;
+  }
+  return true;
+}
+
+/// The inventory's InfiniBand ports that the host does not use yet.
+std::vector<HostPort> spare_ports(const Host& host, const InferSettings& settings) {
+  std::vector<HostPort> spares;
+  if (host.inventory == nullptr) return spares;
+  for (const Hca& hca : host.inventory->hcas) {
+    for (const HcaPort& port : hca.ports) {
+      const bool used = std::ranges::any_of(host.ports, [&](const HostPort& own) {
+        return own.hca == hca.name && own.hca_port == port.number;
+      });
+      if (used || port.link_layer == LinkLayer::Ethernet) continue;
+      if (!may_compute(hca.name, port.number, settings)) continue;
+      spares.push_back(
+          {.hca = hca.name, .guid = port.guid, .inventoried = &hca, .hca_port = port.number});
+    }
+  }
+  return spares;
+}
+
+HostPort port_for_gap(const Host& host, std::uint32_t position, const PositionGuide& guide,
+                      const InferSettings& settings) {
+  const std::vector<HostPort> spares = spare_ports(host, settings);
+  for (const auto judge : {&PositionGuide::by_bus_id, &PositionGuide::by_name}) {
+    for (const HostPort& spare : spares) {
+      if ((guide.*judge)(spare) == position) return spare;
+    }
+  }
+  if (host.inventory != nullptr) {
+    const bool only_choice = spares.size() == 1 && host.ports.size() + 1 == guide.rails();
+    return only_choice ? spares.front() : HostPort{};
+  }
+  const auto [name, number] = guide.usual_device(position);
+  for (const HostPort& own : host.ports) {
+    if (device_name(own.hca) == device_name(name) && own.hca_port == number) return {};
+  }
+  return {.hca = name, .hca_port = number};
+}
+
+}  // namespace
+
+bool has_device_order(const Host& host) {
+  return std::ranges::none_of(host.ports, [](const HostPort& port) { return port.hca.empty(); });
+}
+
+void sort_ports(Host& host) {
+  const auto precedes =
+      std::ranges::all_of(host.ports, has_bus_id) ? precedes_on_bus : precedes_by_name;
+  std::sort(host.ports.begin(), host.ports.end(), precedes);
+}
+
+void PositionGuide::learn(const Host& host) {
+  for (const HostPort& port : host.ports) {
+    if (port.position == kNone || port.hca.empty()) continue;
+    by_name_[{device_name(port.hca), port.hca_port}].add(port.position);
+    names_[port.position].add({port.hca, port.hca_port});
+    if (has_bus_id(port)) by_bus_id_[{port.inventoried->bus_id, port.hca_port}].add(port.position);
+  }
+}
+
+std::uint32_t PositionGuide::by_bus_id(const HostPort& port) const {
+  if (!has_bus_id(port)) return kNone;
+  const auto votes = by_bus_id_.find({port.inventoried->bus_id, port.hca_port});
+  return votes == by_bus_id_.end() ? kNone : votes->second.winner();
+}
+
+std::uint32_t PositionGuide::by_name(const HostPort& port) const {
+  const auto votes = by_name_.find({device_name(port.hca), port.hca_port});
+  return votes == by_name_.end() ? kNone : votes->second.winner();
+}
+
+std::pair<std::string, std::uint16_t> PositionGuide::usual_device(std::uint32_t position) const {
+  return names_[position].winner({"", 1});
+}
+
+void place_ports(Host& host, const std::vector<std::uint32_t>& leaves, const PositionGuide& group,
+                 const PositionGuide& everyone) {
+  const auto by_leaf = [&](const HostPort& port) { return sole_rail(leaves, port); };
+  take_suggestions(host, [&](const HostPort& port) { return group.by_bus_id(port); });
+  // When an HCA drops off the bus, the names of the later ones shift.
+  if (!has_device_order(host) || follows_leaves(host.ports, leaves)) {
+    take_suggestions(host, by_leaf);
+  }
+  take_suggestions(host, [&](const HostPort& port) { return group.by_name(port); });
+  take_suggestions(host, [&](const HostPort& port) { return everyone.by_bus_id(port); });
+  take_suggestions(host, [&](const HostPort& port) { return everyone.by_name(port); });
+  for (const bool any_leaf : {false, true}) {
+    take_suggestions(host, [&](const HostPort& port) {
+      for (std::uint32_t rail = 0; rail < leaves.size(); ++rail) {
+        if ((any_leaf || leaves[rail] == port.leaf) && !is_taken(host, rail)) return rail;
+      }
+      return kNone;
+    });
+  }
+}
+
+void excuse_bus_order(Host& host, const std::vector<std::uint32_t>& leaves) {
+  const auto is_home = [&](const HostPort& port) { return leaves[port.position] == port.leaf; };
+  if (host.inventory == nullptr || std::ranges::all_of(host.ports, is_home)) return;
+  std::vector<HostPort> by_name = host.ports;
+  std::sort(by_name.begin(), by_name.end(), precedes_by_name);
+  if (!follows_leaves(by_name, leaves)) return;
+  for (HostPort& port : host.ports) port.position = sole_rail(leaves, port);
+}
+
+void fill_gaps(Host& host, std::uint32_t rails, const PositionGuide& group,
+               const PositionGuide& everyone, const InferSettings& settings) {
+  for (std::uint32_t rail = 0; rail < rails && host.ports.size() < rails; ++rail) {
+    if (is_taken(host, rail)) continue;
+    HostPort port = port_for_gap(host, rail, group, settings);
+    if (port.hca.empty()) port = port_for_gap(host, rail, everyone, settings);
+    port.position = rail;
+    host.ports.push_back(std::move(port));
+  }
+}
+
+}  // namespace railyard::inference

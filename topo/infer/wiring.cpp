@@ -1,0 +1,98 @@
+#include "topo/infer/wiring.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "topo/model/size_limits.h"
+
+namespace railyard::inference {
+namespace {
+
+constexpr std::uint16_t kAggregationNodeId = 0xcf09;
+constexpr std::size_t kRoomForGuid = 32;
+
+std::vector<Bundle> bundles_of(const Device& device, std::uint32_t own, const Wiring& wiring) {
+  std::map<std::uint32_t, Bundle> by_peer;
+  for (const Port& port : device.ports) {
+    const std::uint32_t peer = wiring.of_device[port.peer];
+    if (peer == kNone || peer == own) continue;
+    Bundle& bundle = by_peer.try_emplace(peer, Bundle{.peer = peer}).first->second;
+    ++bundle.cables;
+    if (!is_working(port.state)) continue;
+    ++bundle.working;
+    bundle.gbps += gbps(port.rate);
+  }
+  std::vector<Bundle> bundles;
+  bundles.reserve(by_peer.size());
+  for (const auto& entry : by_peer) bundles.push_back(entry.second);
+  return bundles;
+}
+
+void name_switches(Wiring& wiring, const InferInput& input) {
+  std::unordered_map<std::string, std::size_t> uses;
+  for (WiredSwitch& one : wiring.switches) {
+    if (one.device == nullptr) continue;
+    const auto given = input.names.find(one.guid);
+    one.name = given == input.names.end() ? one.device->description : given->second;
+    one.name.resize(std::min(one.name.size(), kMaxNameLength - kRoomForGuid));
+    ++uses[one.name];
+  }
+  std::unordered_set<std::string> taken;
+  for (WiredSwitch& one : wiring.switches) {
+    const std::string id = "S-" + to_string(one.guid).substr(2);
+    if (one.name.empty()) {
+      one.name = id;
+    } else if (one.device != nullptr && uses[one.name] > 1) {
+      one.name += " " + id;
+    }
+    for (std::size_t copy = 1; !taken.insert(one.name).second; ++copy) {
+      one.name = copy == 1 ? id : id + "-" + std::to_string(copy);
+    }
+  }
+}
+
+}  // namespace
+
+bool is_working(PortState state) {
+  return state == PortState::Unknown || state == PortState::Active;
+}
+
+bool is_aggregation_node(const Device& device) {
+  return device.kind == DeviceKind::Adapter &&
+         (device.device_id == kAggregationNodeId ||
+          device.description.find("Aggregation Node") != std::string::npos);
+}
+
+Wiring trace_wiring(const Fabric& fabric, const InferInput& input) {
+  Wiring wiring{.of_device = std::vector<std::uint32_t>(fabric.devices.size(), kNone)};
+  for (const Device& device : fabric.devices) {
+    if (device.kind != DeviceKind::Switch) continue;
+    wiring.switches.push_back({.guid = device.guid, .device = &device});
+  }
+  std::ranges::sort(wiring.switches, {}, &WiredSwitch::guid);
+  const std::uint32_t present = wiring.size();
+  for (std::uint32_t i = 0; i < present; ++i) {
+    wiring.of_device[wiring[i].device - fabric.devices.data()] = i;
+    wiring.of_guid.emplace(wiring[i].guid, i);
+  }
+  if (input.previous != nullptr) {
+    for (const Switch& old : input.previous->switches) {
+      if (!wiring.of_guid.emplace(old.guid, wiring.size()).second) continue;
+      wiring.switches.push_back({.guid = old.guid, .name = old.name});
+    }
+  }
+  DisjointSets subnets(wiring.size());
+  for (std::uint32_t i = 0; i < present; ++i) {
+    WiredSwitch& one = wiring.switches[i];
+    one.bundles = bundles_of(*one.device, i, wiring);
+    one.sharp = std::ranges::any_of(one.device->ports, [&](const Port& port) {
+      return is_aggregation_node(fabric.devices[port.peer]);
+    });
+    for (const Bundle& bundle : one.bundles) subnets.join(i, bundle.peer);
+  }
+  for (std::uint32_t i = 0; i < wiring.size(); ++i) wiring.switches[i].subnet = subnets.find(i);
+  name_switches(wiring, input);
+  return wiring;
+}
+
+}  // namespace railyard::inference

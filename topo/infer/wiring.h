@@ -1,0 +1,58 @@
+// The switches of a fabric as a graph.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "topo/infer/clusters.h"
+#include "topo/infer/infer.h"
+
+namespace railyard::inference {
+
+/// The cables from one switch to another.
+struct Bundle {
+  std::uint32_t peer = 0;
+  std::uint16_t cables = 0;
+  /// These two leave out cables that are linked but not active.
+  std::uint16_t working = 0;
+  double gbps = 0;
+};
+
+struct WiredSwitch {
+  Guid guid{};
+  /// Unique.
+  std::string name;
+  /// Null for a switch that only the previous map has.
+  const Device* device = nullptr;
+  /// The same for all switches that cables join. Routers do not join subnets.
+  std::uint32_t subnet = 0;
+  bool sharp = false;
+  /// By rising peer, without cables to itself.
+  std::vector<Bundle> bundles;
+};
+
+struct Wiring {
+  /// By rising GUID, so that the order of a dump does not matter; then those that are gone.
+  std::vector<WiredSwitch> switches;
+  /// By position in Fabric::devices; kNone for all but switches.
+  std::vector<std::uint32_t> of_device;
+  std::unordered_map<Guid, std::uint32_t> of_guid;
+
+  const WiredSwitch& operator[](std::uint32_t position) const { return switches[position]; }
+  std::uint32_t size() const { return static_cast<std::uint32_t>(switches.size()); }
+  bool is_present(std::uint32_t position) const {
+    return position != kNone && switches[position].device != nullptr;
+  }
+};
+
+Wiring trace_wiring(const Fabric& fabric, const InferInput& input);
+
+/// Active, or from a dump, which does not say.
+bool is_working(PortState state);
+
+/// The SHARP engine inside a switch, which the fabric shows as an adapter.
+bool is_aggregation_node(const Device& device);
+
+}  // namespace railyard::inference
