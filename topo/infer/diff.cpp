@@ -10,6 +10,7 @@
 #include <unordered_map>
 
 #include "topo/model/strings.h"
+#include "topo/model/words.h"
 
 namespace railyard {
 namespace {
@@ -115,7 +116,8 @@ class MapComparison {
     }
     if (before_.rails != after_.rails) return;
     for (std::size_t rail = 0; rail < now.ports.size(); ++rail) {
-      if (old.ports[rail] == now.ports[rail] && same_leaf(old.ports[rail], now.ports[rail])) continue;
+      if (old.ports[rail] == now.ports[rail] && same_leaf(old.ports[rail], now.ports[rail]))
+        continue;
       compare_port(old.ports[rail], now.ports[rail], now.name, after_.rails[rail].name, from != to);
     }
     if (old.gpu_ports != now.gpu_ports) {

@@ -165,7 +165,8 @@ void adopt_unnamed(Survey& survey) {
     const auto& on_leaf = gaps[found.leaf];
     const bool only_match = on_leaf.size() == 1 && unnamed_on.votes().at(found.leaf) == 1;
     for (const auto& [host, gap] : on_leaf) {
-      const std::size_t same = std::ranges::count(host->ports, found.leaf_port, &HostPort::leaf_port);
+      const std::size_t same =
+          std::ranges::count(host->ports, found.leaf_port, &HostPort::leaf_port);
       if (gap->on_fabric() || !(only_match || 2 * same >= host->ports.size())) continue;
       HostPort adopted = found;
       adopted.hca = gap->hca;

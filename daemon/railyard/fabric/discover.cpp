@@ -65,8 +65,9 @@ void summarize(const RailMap& map, const std::string& path) {
                path);
   }
   if (std::ranges::count(map.nodes, Identity::Guid, &Node::identity) > 0) {
-    warn_of({"the adapters do not name their hosts, so nodes are called H-GUID and Slurm cannot "
-             "use this map; give --names or --inventory"});
+    warn_of(
+        {"the adapters do not name their hosts, so nodes are called H-GUID and Slurm cannot "
+         "use this map; give --names or --inventory"});
   }
 }
 
@@ -109,7 +110,8 @@ Fabric read_fabric(const std::vector<std::string>& dumps) {
 
 void add_discover_command(Command& program) {
   auto options = std::make_shared<DiscoverOptions>();
-  Command command = program.subcommand("discover", "Make a rail map of the live fabric or of dumps");
+  Command command =
+      program.subcommand("discover", "Make a rail map of the live fabric or of dumps");
   command
       .option("--from", options->dumps,
               "Saved ibnetdiscover output, or - for standard input; repeat it for each subnet")

@@ -147,8 +147,9 @@ void add_generate_command(Command& program) {
   Command command =
       program.subcommand("generate", "Print a synthetic fabric as an ibnetdiscover dump");
   command
-      .option("--shape", options->shape,
-              "fat-tree (default), rail-only, shared-leaf, director, dragonfly+, torus or irregular")
+      .option(
+          "--shape", options->shape,
+          "fat-tree (default), rail-only, shared-leaf, director, dragonfly+, torus or irregular")
       .value_name("SHAPE");
   add_size_options(command, options->spec);
   command.option("--speed", options->speed, "Of every link, from SDR to XDR (HDR)")
@@ -167,8 +168,7 @@ void add_generate_command(Command& program) {
   }
   command.option("--inventory", options->inventory, "Write NODE.json inventories to this folder")
       .value_name("DIR");
-  command
-      .option("--from", options->dumps, "Only write stand-in inventories for this dump's nodes")
+  command.option("--from", options->dumps, "Only write stand-in inventories for this dump's nodes")
       .value_name("DUMP");
   command.option("--names", options->names, "With --from: a list of GUIDs and host names")
       .value_name("FILE");
