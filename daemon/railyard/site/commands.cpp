@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "daemon/railyard/site/diagnosis.h"
+#include "daemon/railyard/site/explain.h"
 #include "daemon/railyard/site/setup.h"
 #include "topo/format/json.h"
 #include "topo/model/strings.h"
@@ -69,6 +70,8 @@ ExitStatus run_doctor(const SiteOptions& options) {
 }  // namespace
 
 void add_site_commands(Command& program) {
+  add_explain_command(program);
+
   Command setup = program.subcommand("setup", "Print the lines that Slurm's files still need");
   setup.action([options = add_site_options(setup)] {
     fmt::print("{}", setup_instructions(open_site(*options)));
