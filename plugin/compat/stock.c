@@ -9,6 +9,14 @@
 const char railyard_wrapper[] = RAILYARD_VERSION;
 
 static void* stock;
+// Slurm starts the tree plugin once for each tree in topology.yaml.
+static int starts;
+
+static void release(void) {
+  if (--starts > 0) return;
+  dlclose(stock);
+  stock = NULL;
+}
 
 static void* open_if_stock(const char* path) {
   void* handle = dlopen(path, RTLD_LAZY);
@@ -42,11 +50,11 @@ bool stock_open(const char* file_name) {
           file_name, slurm_conf.plugindir);
     return false;
   }
+  starts++;
   int (*stock_init)(void) = (int (*)(void))stock_symbol("init");
   if (!stock_init || stock_init() == SLURM_SUCCESS) return true;
   error("railyard: Slurm's own %s failed to start", file_name);
-  dlclose(stock);
-  stock = NULL;
+  release();
   return false;
 }
 
@@ -55,8 +63,7 @@ void stock_close(void) {
   // Slurm ignores the result too, and from 25.11 there is none.
   void (*stock_fini)(void) = (void (*)(void))stock_symbol("fini");
   if (stock_fini) stock_fini();
-  dlclose(stock);
-  stock = NULL;
+  release();
 }
 
 void* stock_symbol(const char* name) { return stock ? dlsym(stock, name) : NULL; }

@@ -8,7 +8,7 @@
 // Slurm on to the next folder of PluginDir.
 bool stock_open(const char* file_name);
 
-// Runs the stock plugin's fini() and unloads it. Does nothing if it is not open.
+// Runs the stock plugin's fini() and unloads it once each stock_open has been undone.
 void stock_close(void);
 
 // The address of a symbol of the open stock plugin, or NULL.

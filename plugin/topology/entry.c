@@ -71,7 +71,7 @@ int topology_p_topology_get(void** reply) {
 
 int init(void) {
   if (!stock_open("topology_tree.so")) return SLURM_ERROR;
-  if (running_in_slurmctld()) {
+  if (!feed && running_in_slurmctld()) {
     char* config_path = get_extra_conf_path("railyard.conf");
     feed = railyard_row_feed_open(config_path, on_rows_changed);
     xfree(config_path);
