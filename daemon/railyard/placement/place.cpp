@@ -1,0 +1,156 @@
+#include <fmt/format.h>
+
+#include <memory>
+
+#include "daemon/cli/map_option.h"
+#include "daemon/railyard/placement/place_input.h"
+#include "daemon/railyard/placement/placement.h"
+#include "topo/format/json.h"
+#include "topo/model/hostlist.h"
+#include "topo/model/size_limits.h"
+#include "topo/model/strings.h"
+#include "topo/model/words.h"
+#include "topo/place/bits.h"
+#include "topo/place/placer.h"
+
+namespace railyard {
+namespace {
+
+struct PlaceCommand {
+  MapOption map;
+  PlaceOptions options;
+  bool json = false;
+};
+
+std::string reason_of(const Avoided& avoided) {
+  return avoided.health == Health::Ok ? "miscabled" : to_string(avoided.health);
+}
+
+std::vector<std::string> rail_names(const RailMap& map, RailMask rails) {
+  std::vector<std::string> names;
+  for_each_bit(rails & first_bits(map.rails.size()),
+               [&](std::uint32_t rail) { names.push_back(map.rails[rail].name); });
+  return names;
+}
+
+Json::Value placement_json(const RailMap& map, const Placement& placement) {
+  Json::Value json;
+  for (const char* list : {"nodes", "gpus", "rails", "avoided"}) json[list] = Json::arrayValue;
+  for (const std::string& name : node_names(map, placement.nodes)) json["nodes"].append(name);
+  for (const GpuMask gpus : placement.gpus) {
+    Json::Value& indices = json["gpus"].append(Json::arrayValue);
+    for_each_bit(gpus, [&](std::uint32_t gpu) { indices.append(gpu); });
+  }
+  for (const std::string& name : rail_names(map, placement.rails)) json["rails"].append(name);
+  for (const Avoided& avoided : placement.avoided) {
+    Json::Value& entry = json["avoided"].append(Json::objectValue);
+    entry["node"] = map.at(avoided.node).name;
+    entry["rail"] = map.at(avoided.rail).name;
+    entry["reason"] = reason_of(avoided);
+  }
+  const Cost& cost = placement.cost;
+  json["avoided_count"] = placement.avoided_count;
+  json["pair_hops"] = cost.pair_hops;
+  json["ring_hops"] = cost.ring_hops;
+  json["ideal_pair_hops"] = cost.ideal_pair_hops;
+  json["groups"] = cost.groups;
+  json["pods"] = cost.pods;
+  json["aligned"] = cost.aligned;
+  json["unhealthy_nodes"] = cost.unhealthy_nodes;
+  return json;
+}
+
+/// One row for each run of ranks that share their group and GPUs.
+void print_ranks(const RailMap& map, const Placement& placement) {
+  const auto group = [&](std::size_t rank) { return map.at(placement.nodes[rank]).group; };
+  fmt::print("\n{:<12} {:<12} {:<10} NODES\n", "RANKS", "GROUP", "GPUS");
+  for (std::size_t first = 0, end = 0; first < placement.nodes.size(); first = end) {
+    while (end < placement.nodes.size() && group(end) == group(first) &&
+           placement.gpus[end] == placement.gpus[first]) {
+      ++end;
+    }
+    const auto nodes = std::span(placement.nodes).subspan(first, end - first);
+    fmt::print("{:<12} {:<12} {:<10} {}\n",
+               nodes.size() == 1 ? fmt::to_string(first) : fmt::format("{}-{}", first, end - 1),
+               printable(map.at(group(first)).name),
+               placement.gpus[first] == 0 ? "none" : gpu_ranges(placement.gpus[first]),
+               printable(compress_hostlist(node_names(map, nodes))));
+  }
+}
+
+void print_placement(const RailMap& map, const Placement& placement) {
+  const auto line = [](std::string_view label, const std::string& text) {
+    fmt::print("{:<10} {}\n", label, printable(text));
+  };
+  const Cost& cost = placement.cost;
+  line("Nodes", compress_hostlist(node_names(map, placement.nodes)));
+  line("Groups", fmt::format("{} in {} pod{}", cost.groups, cost.pods, cost.pods == 1 ? "" : "s"));
+  line("Pair hops", fmt::format("{:.3f} (ideal {:.3f})", cost.pair_hops, cost.ideal_pair_hops));
+  line("Ring hops", fmt::format("{:.3f}", cost.ring_hops));
+  line("Rails", fmt::format("{} ({})", compress_hostlist(rail_names(map, placement.rails)),
+                            cost.aligned ? "aligned" : "not aligned"));
+  if (cost.unhealthy_nodes > 0) {
+    line("Unhealthy", fmt::format("{} of the nodes; see `railyard check`", cost.unhealthy_nodes));
+  }
+  for (const Avoided& avoided : placement.avoided) {
+    line("Avoided", fmt::format("{} ({}: {})", map.at(avoided.node).name, map.at(avoided.rail).name,
+                                reason_of(avoided)));
+  }
+  if (placement.avoided_count > placement.avoided.size()) {
+    line("Avoided", fmt::format("{} more", placement.avoided_count - placement.avoided.size()));
+  }
+  print_ranks(map, placement);
+}
+
+ExitStatus run_place(const PlaceCommand& command) {
+  const RailMap map = command.map.load();
+  const PlaceInput input(map, command.options);
+  Placement placement;
+  if (!Placer(map).place(input.request(), input.states(), placement)) {
+    Json::Value json;
+    json["nodes"] = Json::arrayValue;
+    json["pair_hops"] = json["ring_hops"] = Json::nullValue;
+    json["reason"] = input.obstacle();
+    if (command.json) fmt::print("{}", to_json_text(json));
+    fmt::print(stderr, "railyard: no placement: {}\n", json["reason"].asString());
+    return ExitStatus::Findings;
+  }
+  if (command.json) {
+    fmt::print("{}", to_json_text(placement_json(map, placement)));
+  } else {
+    print_placement(map, placement);
+  }
+  return ExitStatus::Fine;
+}
+
+}  // namespace
+
+void add_place_command(Command& program) {
+  const auto given = std::make_shared<PlaceCommand>();
+  PlaceOptions& options = given->options;
+  Command place = program.subcommand("place", "Show where a job would be placed");
+  given->map.add_to(place);
+  place.option("-N,--nodes", options.count, "Nodes that the job needs, or a range MIN-MAX")
+      .required()
+      .value_name("COUNT");
+  place.option("--free", options.free, "Nodes that are free (default: all); a path reads a file")
+      .value_name("HOSTLIST");
+  place.option("-w,--nodelist", options.required, "Nodes that the job must get")
+      .value_name("HOSTLIST");
+  place.option("-x,--exclude", options.excluded, "Nodes that it must not get")
+      .value_name("HOSTLIST");
+  place.option("--gpus-per-node", options.gpus_per_node, "GPUs on each node (default: all)")
+      .range(0, kMaxGpusPerNode);
+  place.option("--used-gpus", options.used_gpus, "GPUs that other jobs hold, such as n[1-4]:0-3")
+      .value_name("HOSTLIST:GPUS");
+  add_node_gpus_option(place, options.node_gpus);
+  place.option("--switches", options.switches, "Keep to so many groups if that is possible")
+      .range(1, kMaxNodes);
+  place.option("--segment", options.segment, "Take a multiple of so many nodes from each group")
+      .range(1, kMaxNodes);
+  place.flag("--contiguous", options.contiguous, "Take nodes that are consecutive by name");
+  place.flag("--json", given->json, "Print JSON");
+  place.action([given] { return run_place(*given); });
+}
+
+}  // namespace railyard

@@ -1,0 +1,182 @@
+#include "topo/place/replay.h"
+
+#include <fmt/format.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <memory>
+
+#include "daemon/cli/map_option.h"
+#include "daemon/railyard/placement/placement.h"
+#include "daemon/railyard/placement/replay_report.h"
+#include "topo/format/config_keys.h"
+#include "topo/format/file.h"
+#include "topo/format/trace.h"
+#include "topo/model/error.h"
+#include "topo/model/strings.h"
+
+namespace railyard {
+namespace {
+
+struct ReplayCommand {
+  MapOption map;
+  std::string trace;
+  std::vector<std::string> policies;
+  WorkloadOptions workload;
+  std::uint32_t node_gpus = 0;
+  std::uint32_t depth = ReplayOptions{}.depth;
+  std::optional<std::string> max_wait;
+  std::optional<std::string> wait_factor;
+  std::optional<std::string> output;
+  bool json = false;
+  bool quiet = false;
+};
+
+/// On a terminal, one line that is rewritten. Elsewhere, a line every few seconds.
+class ProgressLine {
+ public:
+  ProgressLine(Policy policy, std::size_t jobs) : policy_(policy), jobs_(jobs) {}
+
+  void update(std::size_t done) {
+    using namespace std::chrono_literals;
+    const auto now = std::chrono::steady_clock::now();
+    if (now - shown_ < (terminal_ ? 200ms : 5000ms)) return;
+    shown_ = now;
+    show(done, terminal_ ? '\r' : '\n');
+  }
+  void finish() const { show(jobs_, '\n'); }
+
+ private:
+  void show(std::size_t done, char end) const {
+    fmt::print(stderr, "{}: {} of {} jobs ({}%){}", kPolicyNames.at(index_of(policy_)), done, jobs_,
+               100 * done / jobs_, end);
+  }
+
+  Policy policy_;
+  std::size_t jobs_;
+  bool terminal_ = isatty(STDERR_FILENO) != 0;
+  std::chrono::steady_clock::time_point shown_ = std::chrono::steady_clock::now();
+};
+
+std::vector<Policy> policies_of(const ReplayCommand& command) try {
+  std::vector<Policy> policies;
+  for (const std::string& list : command.policies) {
+    for (const std::string_view word : split(list, ", ")) {
+      const auto policy =
+          static_cast<Policy>(match_word(word, {kPolicyNames.begin(), kPolicyNames.end()}));
+      if (std::count(policies.begin(), policies.end(), policy) == 0) policies.push_back(policy);
+    }
+  }
+  if (policies.empty()) return {Policy::TreeModel, Policy::BlockModel, Policy::Now, Policy::Auto};
+  return policies;
+} catch (const InputError& error) {
+  throw InputError(fmt::format("--policy: {}", error.what()));
+}
+
+/// The site's settings, where it has any, under those of the command line.
+PlaceSettings settings_of(const ReplayCommand& command) {
+  PlaceSettings settings = load_config(config_path_beside(default_slurm_conf())).place;
+  const auto set = [&](std::string_view option, std::string_view name,
+                       const std::optional<std::string>& value) {
+    try {
+      for (const ConfigKey& key : config_keys(settings)) {
+        if (value && key.name == name) key.set(*value);
+      }
+    } catch (const InputError& error) {
+      throw InputError(fmt::format("{}: {}", option, error.what()));
+    }
+  };
+  set("--max-wait", "MaxWait", command.max_wait);
+  set("--wait-factor", "WaitFactor", command.wait_factor);
+  return settings;
+}
+
+void check_output(const ReplayCommand& command) {
+  struct stat output {};
+  if (!command.output || stat(command.output->c_str(), &output) != 0) return;
+  for (const std::string& path : {command.trace, command.map.path()}) {
+    struct stat input {};
+    if (stat(path.c_str(), &input) == 0 && S_ISREG(input.st_mode) &&
+        input.st_dev == output.st_dev && input.st_ino == output.st_ino) {
+      throw InputError(fmt::format("--output would replace {}; give another file", path));
+    }
+  }
+}
+
+ExitStatus run_replay(const ReplayCommand& command) {
+  const std::vector<Policy> policies = policies_of(command);
+  const PlaceSettings settings = settings_of(command);
+  check_output(command);
+  const RailMap map = command.map.load();
+  const Trace trace = parse_trace(read_text_file(command.trace), file_label(command.trace));
+  const std::uint32_t gpus = usual_node_gpus(map, command.node_gpus);
+  const std::vector<ReplayJob> jobs =
+      make_workload(trace.jobs, command.workload, map.nodes.size(), gpus);
+  if (jobs.empty()) {
+    throw InputError(fmt::format("--shortest and --skip leave none of the {} jobs of {}",
+                                 trace.jobs.size(), file_label(command.trace)));
+  }
+
+  ReplayReport report{jobs.size(), trace.without_gpus, trace.never_ran, map.nodes.size(), gpus};
+  std::string rows(kJobRowsHeader);
+  for (const Policy policy : policies) {
+    ProgressLine progress(policy, jobs.size());
+    const std::vector<JobOutcome> outcomes =
+        replay(map, jobs, {policy, settings, gpus, command.depth}, [&](std::size_t done) {
+          if (!command.quiet) progress.update(done);
+        });
+    if (!command.quiet) progress.finish();
+    report.results.push_back({policy, summarize(map, jobs, outcomes, gpus)});
+    if (command.output) rows += to_job_rows(map, policy, jobs, outcomes);
+  }
+  // The report comes first, so that a file that cannot be written does not cost the whole run.
+  std::FILE* stream = command.output == "-" ? stderr : stdout;
+  fmt::print(stream, "{}", command.json ? to_json(report) : to_table(report));
+  if (command.output) write_file_atomically(*command.output, rows);
+  return ExitStatus::Fine;
+}
+
+void add_workload_options(Command& command, WorkloadOptions& workload) {
+  command.option("--shortest", workload.shortest, "Drop jobs shorter than so many seconds")
+      .range(0, 1e12);
+  command.option("--skip", workload.skip, "Then pass over so many jobs");
+  command.option("--jobs", workload.jobs, "Then take so many (default: all)").range(1, 4e9);
+  command.option("--load", workload.load, "Scale arrivals to offer this share of the GPUs")
+      .range(0.01, 10);
+  command
+      .option("--spread", workload.spread,
+              "Share of the jobs of a node or half a node that ask for two nodes (default: 0)")
+      .range(0, 1);
+}
+
+}  // namespace
+
+void add_replay_command(Command& program) {
+  const auto given = std::make_shared<ReplayCommand>();
+  Command command = program.subcommand("replay", "Compare placement policies on a job trace");
+  command.option("trace", given->trace, "CSV with submit, duration and gpus, or `sacct -P` output")
+      .required()
+      .value_name("FILE");
+  given->map.add_to(command);
+  command
+      .option("--policy", given->policies,
+              "Any of tree-model, block-model, now, auto and strict (default: all but strict)")
+      .value_name("LIST");
+  add_workload_options(command, given->workload);
+  add_node_gpus_option(command, given->node_gpus);
+  command.option("--depth", given->depth, "Queued jobs to try after each event (default: 30)")
+      .range(1, 1e6);
+  command.option("--max-wait", given->max_wait, "In place of railyard.conf's MaxWait, such as 2h")
+      .value_name("TIME");
+  command.option("--wait-factor", given->wait_factor, "In place of railyard.conf's WaitFactor")
+      .value_name("N");
+  command.option("-o,--output", given->output, "Write each job's start, nodes and GPUs as CSV")
+      .value_name("FILE");
+  command.flag("--json", given->json, "Print JSON");
+  command.flag("-q,--quiet", given->quiet, "Show no progress");
+  command.action([given] { return run_replay(*given); });
+}
+
+}  // namespace railyard
