@@ -8,7 +8,7 @@
 #include "topo/model/hops.h"
 #include "topo/place/bits.h"
 
-namespace railyard {
+namespace railyard::placing {
 namespace {
 
 // These bound the tables' memory. Beyond them, groups are judged by their pods, and further
@@ -195,4 +195,4 @@ std::uint32_t Geometry::hops(std::uint32_t a, std::uint32_t b, RailMask rails) c
   return sum + group_hops(first, second, sound);
 }
 
-}  // namespace railyard
+}  // namespace railyard::placing

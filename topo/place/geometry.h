@@ -9,7 +9,7 @@
 
 #include "topo/model/rail_map.h"
 
-namespace railyard {
+namespace railyard::placing {
 
 inline constexpr std::uint32_t kHopsInPod = 1;
 inline constexpr std::uint32_t kHopsBetweenPods = 3;
@@ -72,4 +72,4 @@ class Geometry {
   std::unordered_map<SwitchId, std::vector<std::uint8_t>> hops_from_;
 };
 
-}  // namespace railyard
+}  // namespace railyard::placing

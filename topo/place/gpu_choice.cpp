@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-namespace railyard {
+namespace railyard::placing {
 namespace {
 
 /// The sum of the squared sizes of the largest aligned blocks of 1, 2, 4, 8 or 16 free GPUs.
@@ -114,4 +114,4 @@ GpuMask GpuChooser::pick_alone(std::uint32_t count) const {
   return first | tidy_pick(free & ~first, pool & ~first, count - count_bits(first));
 }
 
-}  // namespace railyard
+}  // namespace railyard::placing

@@ -7,7 +7,7 @@
 #include "topo/place/request.h"
 #include "topo/place/wiring.h"
 
-namespace railyard {
+namespace railyard::placing {
 
 /// What a job asks of each node.
 struct GpuDemand {
@@ -55,4 +55,4 @@ class GpuChooser {
   const NodeState& state_;
 };
 
-}  // namespace railyard
+}  // namespace railyard::placing

@@ -7,7 +7,7 @@
 
 #include "topo/place/bits.h"
 
-namespace railyard {
+namespace railyard::placing {
 namespace {
 
 constexpr Work kGraphWork = 1U << 21;
@@ -126,4 +126,4 @@ Work GraphSearch::improve(std::span<Lot> lots, RailMask rails) {
   return work_;
 }
 
-}  // namespace railyard
+}  // namespace railyard::placing

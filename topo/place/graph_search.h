@@ -7,7 +7,7 @@
 #include "topo/place/geometry.h"
 #include "topo/place/lot.h"
 
-namespace railyard {
+namespace railyard::placing {
 
 /// Finding the minimum is NP-hard. This grows a placement from each of the largest lots in turn,
 /// and moves nodes between lots while that helps, for as long as its budget of work lasts.
@@ -40,4 +40,4 @@ class GraphSearch {
   std::vector<std::uint32_t> best_;
 };
 
-}  // namespace railyard
+}  // namespace railyard::placing

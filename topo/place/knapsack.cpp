@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace railyard {
+namespace railyard::placing {
 
 Knapsack::Knapsack(std::size_t cells, std::size_t stages) : table_(cells) {
   curves_.reserve(stages);
@@ -46,4 +46,4 @@ std::uint32_t Knapsack::pop(std::uint32_t total) {
   return take;
 }
 
-}  // namespace railyard
+}  // namespace railyard::placing

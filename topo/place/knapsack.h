@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-namespace railyard {
+namespace railyard::placing {
 
 /// A curve gives the gain of taking 0, 1, 2, ... items, or kBarred.
 using Gain = std::int64_t;
@@ -40,4 +40,4 @@ class Knapsack {
   std::vector<std::span<const Gain>> curves_;
 };
 
-}  // namespace railyard
+}  // namespace railyard::placing

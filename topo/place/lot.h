@@ -4,7 +4,7 @@
 #include <compare>
 #include <cstdint>
 
-namespace railyard {
+namespace railyard::placing {
 
 /// Orders lots that give equal hops. The smaller goes first.
 struct Preference {
@@ -35,4 +35,4 @@ struct Lot {
 /// Steps of search, each about a nanosecond, by which every search bounds itself.
 using Work = std::uint64_t;
 
-}  // namespace railyard
+}  // namespace railyard::placing

@@ -5,7 +5,7 @@
 
 #include "topo/place/bits.h"
 
-namespace railyard {
+namespace railyard::placing {
 namespace {
 
 std::int64_t hops_in_tree(std::span<const Site> sites, std::span<const Lot> lots) {
@@ -172,4 +172,4 @@ double LotSearch::ideal(std::uint32_t count) {
   return ideal;
 }
 
-}  // namespace railyard
+}  // namespace railyard::placing

@@ -8,7 +8,7 @@
 #include "topo/place/graph_search.h"
 #include "topo/place/tree_search.h"
 
-namespace railyard {
+namespace railyard::placing {
 
 /// The hops over all pairs of the nodes taken, summed over `rails`. `lots` are in site order and
 /// none has a `take` of 0.
@@ -50,4 +50,4 @@ class LotSearch {
   std::vector<double> ideals_;
 };
 
-}  // namespace railyard
+}  // namespace railyard::placing

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
-namespace railyard {
+namespace railyard::placing {
 
 NodeChooser::NodeChooser(const Geometry& geometry, const WiringTable& wiring, LotSearch& search)
     : geometry_(&geometry),
@@ -144,4 +144,4 @@ bool NodeChooser::choose(const Request& request, std::span<const NodeState> stat
   return true;
 }
 
-}  // namespace railyard
+}  // namespace railyard::placing

@@ -9,7 +9,7 @@
 #include "topo/place/lot_search.h"
 #include "topo/place/survey.h"
 
-namespace railyard {
+namespace railyard::placing {
 
 /// The most nodes that the candidates can give within the request's range, segments and
 /// contiguity, or 0 when that is below its minimum.
@@ -71,4 +71,4 @@ class NodeChooser {
   bool exceeds_group_limit_ = false;
 };
 
-}  // namespace railyard
+}  // namespace railyard::placing

@@ -5,7 +5,7 @@
 
 #include "topo/place/node_choice.h"
 
-namespace railyard {
+namespace railyard::placing {
 namespace {
 
 constexpr std::uint32_t kNoPosition = std::numeric_limits<std::uint32_t>::max();
@@ -187,4 +187,4 @@ bool NodeChooser::choose_run(Level allowed) {
   return true;
 }
 
-}  // namespace railyard
+}  // namespace railyard::placing

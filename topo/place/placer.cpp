@@ -26,11 +26,11 @@ struct Placer::Parts {
         scorer(geometry, wiring, search) {}
 
   const RailMap& map;
-  Geometry geometry;
-  WiringTable wiring;
-  LotSearch search;
-  Selector selector;
-  Scorer scorer;
+  placing::Geometry geometry;
+  placing::WiringTable wiring;
+  placing::LotSearch search;
+  placing::Selector selector;
+  placing::Scorer scorer;
 };
 
 Placer::Placer(const RailMap& map) : parts_(std::make_unique<Parts>(map)) {}

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
-namespace railyard {
+namespace railyard::placing {
 namespace {
 
 constexpr std::size_t kPodCells = 1U << 17;
@@ -98,4 +98,4 @@ Work PodFill::assign(std::span<Lot* const> lots, std::uint32_t count) {
   return work;
 }
 
-}  // namespace railyard
+}  // namespace railyard::placing

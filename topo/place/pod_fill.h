@@ -7,7 +7,7 @@
 #include "topo/place/knapsack.h"
 #include "topo/place/lot.h"
 
-namespace railyard {
+namespace railyard::placing {
 
 /// Within a pod, the fewest hops come with the largest sum of squares of the nodes in each group.
 /// Taking the largest groups whole gives that, except among groups that hold forced nodes; those
@@ -33,4 +33,4 @@ class PodFill {
   std::size_t pinned_ = 0;
 };
 
-}  // namespace railyard
+}  // namespace railyard::placing

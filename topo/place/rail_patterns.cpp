@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace railyard {
+namespace railyard::placing {
 namespace {
 
 /// There are 70 ways to take 4 of 8.
@@ -81,4 +81,4 @@ std::span<const RailPattern> PatternFinder::find(std::span<const Candidate> cand
   return found_;
 }
 
-}  // namespace railyard
+}  // namespace railyard::placing

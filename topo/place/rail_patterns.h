@@ -8,7 +8,7 @@
 #include "topo/place/survey.h"
 #include "topo/place/wiring.h"
 
-namespace railyard {
+namespace railyard::placing {
 
 class PatternFinder {
  public:
@@ -41,4 +41,4 @@ class PatternFinder {
   std::vector<RailPattern> found_;
 };
 
-}  // namespace railyard
+}  // namespace railyard::placing

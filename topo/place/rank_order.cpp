@@ -4,7 +4,7 @@
 #include <array>
 #include <numeric>
 
-namespace railyard {
+namespace railyard::placing {
 namespace {
 
 constexpr std::size_t kExactRing = 8;
@@ -87,4 +87,4 @@ void order_ring(const Geometry& geometry, std::span<Lot> lots, RailMask rails) {
   }
 }
 
-}  // namespace railyard
+}  // namespace railyard::placing

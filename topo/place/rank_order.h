@@ -6,11 +6,11 @@
 #include "topo/place/geometry.h"
 #include "topo/place/lot.h"
 
-namespace railyard {
+namespace railyard::placing {
 
 /// `lots` come in site order, which has the least ring hops on a tree with no misplaced cable.
 /// Elsewhere this finds the best order of up to 8 lots, and improves a longer one by reversing and
 /// moving parts of it, within a budget.
 void order_ring(const Geometry& geometry, std::span<Lot> lots, RailMask rails);
 
-}  // namespace railyard
+}  // namespace railyard::placing

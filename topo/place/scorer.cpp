@@ -5,7 +5,7 @@
 #include "topo/place/gpu_choice.h"
 #include "topo/place/rank_order.h"
 
-namespace railyard {
+namespace railyard::placing {
 
 Scorer::Scorer(const Geometry& geometry, const WiringTable& wiring, LotSearch& search)
     : geometry_(&geometry), wiring_(&wiring), search_(&search) {
@@ -131,4 +131,4 @@ void Scorer::list_avoided(const Request& request, std::span<const NodeState> sta
   }
 }
 
-}  // namespace railyard
+}  // namespace railyard::placing

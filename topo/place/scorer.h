@@ -9,7 +9,7 @@
 #include "topo/place/request.h"
 #include "topo/place/wiring.h"
 
-namespace railyard {
+namespace railyard::placing {
 
 /// Placer's functions of the same names give the contracts.
 class Scorer {
@@ -43,4 +43,4 @@ class Scorer {
   std::vector<NodeId> suspects_;
 };
 
-}  // namespace railyard
+}  // namespace railyard::placing

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-namespace railyard {
+namespace railyard::placing {
 namespace {
 
 /// Further rails are tried for the first so much work in any case, and for the second so long as
@@ -178,4 +178,4 @@ void Selector::select_one_node(std::uint32_t weight) {
   }
 }
 
-}  // namespace railyard
+}  // namespace railyard::placing

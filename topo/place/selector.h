@@ -11,7 +11,7 @@
 #include "topo/place/rail_patterns.h"
 #include "topo/place/survey.h"
 
-namespace railyard {
+namespace railyard::placing {
 
 class Selector {
  public:
@@ -60,4 +60,4 @@ class Selector {
   std::optional<Merit> best_;
 };
 
-}  // namespace railyard
+}  // namespace railyard::placing

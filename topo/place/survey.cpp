@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
-namespace railyard {
+namespace railyard::placing {
 
 float end_mismatch(const Request& request, const NodeState& state) {
   const auto mine = static_cast<float>(std::max<Seconds>(request.time_limit, 1));
@@ -103,4 +103,4 @@ std::uint32_t Survey::keep_lightest(std::uint32_t count, bool force) {
   return limit;
 }
 
-}  // namespace railyard
+}  // namespace railyard::placing

@@ -10,7 +10,7 @@
 #include "topo/place/request.h"
 #include "topo/place/wiring.h"
 
-namespace railyard {
+namespace railyard::placing {
 
 /// A node that the job could take.
 struct Candidate {
@@ -69,4 +69,4 @@ class Survey {
   bool whole_nodes_ = true;
 };
 
-}  // namespace railyard
+}  // namespace railyard::placing

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
-namespace railyard {
+namespace railyard::placing {
 namespace {
 
 constexpr std::size_t kTreeCells = 1U << 19;
@@ -183,4 +183,4 @@ Work TreeSearch::share(std::uint32_t count) {
   }
 }
 
-}  // namespace railyard
+}  // namespace railyard::placing

@@ -8,7 +8,7 @@
 #include "topo/place/lot.h"
 #include "topo/place/pod_fill.h"
 
-namespace railyard {
+namespace railyard::placing {
 
 /// With g nodes in each group and p in each pod, pair hops fall as sum(g^2) + 2 sum(p^2) rises.
 /// PodFill gives each pod's curve, bounds strike out the shares that cannot be part of the optimum,
@@ -58,4 +58,4 @@ class TreeSearch {
   std::vector<double> bound_;
 };
 
-}  // namespace railyard
+}  // namespace railyard::placing

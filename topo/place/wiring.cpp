@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-namespace railyard {
+namespace railyard::placing {
 
 Wiring::Wiring(const Node& node, std::uint32_t rails)
     : rails_(rails), known_gpus_(std::min(node.gpu_ports.size(), kMaxGpusPerNode)) {
@@ -72,4 +72,4 @@ WiringTable::WiringTable(const RailMap& map)
   }
 }
 
-}  // namespace railyard
+}  // namespace railyard::placing

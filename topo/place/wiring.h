@@ -10,7 +10,7 @@
 #include "topo/model/size_limits.h"
 #include "topo/place/bits.h"
 
-namespace railyard {
+namespace railyard::placing {
 
 /// How many GPUs there are on each rail: bit `n * rails + r` is set when rail r has more than n.
 /// So a node can give a job the GPUs of a pattern exactly when its own pattern has all those bits.
@@ -73,4 +73,4 @@ class WiringTable {
   std::vector<std::uint32_t> kind_of_;
 };
 
-}  // namespace railyard
+}  // namespace railyard::placing
