@@ -104,20 +104,21 @@ class Loader::Follower {
       Site next = site_;
       const bool new_config = follow_config(next);
       const bool new_map = follow_map(next);
-      options_.on_poll(next, new_config || new_map);
-      site_ = std::move(next);
-      last_failure_.clear();
-    } catch (const std::exception& failure) {
-      report_once(failure.what());
+      hand_over(std::move(next), new_config || new_map);
+    } catch (const std::exception&) {
+      // Out of memory. Read both files again when there is some.
+      config_stamp_ = map_stamp_ = FileStamp{};
     }
   }
 
-  void report_once(const char* failure) noexcept {
+  void hand_over(Site next, bool changed) {
     try {
-      if (std::exchange(last_failure_, failure) == failure) return;
-      log(RAILYARD_LOG_ERROR, fmt::format("cannot use the new map or settings: {}", failure));
-    } catch (const std::bad_alloc&) {
-      last_failure_.clear();
+      options_.on_poll(next, changed);
+      site_ = std::move(next);
+    } catch (const std::exception& failure) {
+      const std::string problem = printable(failure.what());
+      if (std::exchange(site_.map_problem, problem) == problem) return;
+      log(RAILYARD_LOG_ERROR, "cannot use the new map or settings: " + problem);
     }
   }
 
@@ -127,7 +128,9 @@ class Loader::Follower {
     const bool first = !config_stamp_;
     config_stamp_ = stamp;
     try {
-      if (stamp.error != ENOENT) require_regular_file(stamp);
+      if (!first || stamp.error != ENOENT) require_regular_file(stamp);
+      // An editor that is halfway through saving must not bring back the defaults.
+      if (!first && stamp.size == 0) throw InputError(stamp.path + ": empty");
       site.config = load_config(stamp.path);
       site.config_problem.clear();
       if (!first) log(RAILYARD_LOG_INFO, "read " + stamp.path + " again");
@@ -175,7 +178,6 @@ class Loader::Follower {
   Site site_;
   std::optional<FileStamp> config_stamp_;
   std::optional<FileStamp> map_stamp_;
-  std::string last_failure_;
 
   std::mutex mutex_;
   std::condition_variable wake_;

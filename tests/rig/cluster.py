@@ -1,9 +1,11 @@
 """A private cluster of stock Slurm daemons, through contrib/rig/slurm-cluster."""
 
+import json
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from rig.programs import BUILD, RIG, Word, generate_map, railyard, wait_for
 from rig.sandbox import Sandbox
@@ -59,6 +61,18 @@ class Cluster(Sandbox):
         tree = railyard("export", "--map", self.map, "--format", "tree").stdout
         (self.dir / "topology.conf").write_text(tree)
 
+    def publish_fabric(self, *options: Word) -> None:
+        """Replace only the map, as railyardd does, and wait until the controller uses it."""
+        rail_map = json.loads(generate_map(self.dir / "next", *options).read_text())
+        stamp = max(rail_map["scanned_at"], (self.plugin_status()["map_scanned_at"] or 0) + 1)
+        (self.dir / "next" / "map.json").write_text(json.dumps(rail_map | {"scanned_at": stamp}))
+        (self.dir / "next" / "map.json").rename(self.map)
+        wait_for(lambda: self.plugin_status()["map_scanned_at"] == stamp, "the new map to load")
+
+    def plugin_status(self) -> Any:
+        """What the select plugin says about itself."""
+        return json.loads((self.dir / "state" / "railyard_status.json").read_text())
+
     def boot(self) -> None:
         self.run(RIG / "slurm-cluster", "boot", self.dir, timeout=400)
 
@@ -98,6 +112,12 @@ class Cluster(Sandbox):
         value = r".*" if name.endswith("Comment") else r"\S*"
         found = re.search(rf"(?:^|\s){name}=({value})", self.job(job_id))
         return found[1].strip() if found else ""
+
+    def verdict(self, job_id: str) -> dict[str, str]:
+        """The pairs in Railyard's line of the job's comment, and its first word as "kind"."""
+        words = self.field(job_id, "SystemComment").split()
+        pairs = dict(word.split("=", 1) for word in words if "=" in word)
+        return {"kind": words[1], **pairs} if words[:1] == ["railyard:"] else {}
 
     def wait_for_state(self, job_id: str, state: str) -> None:
         wait_for(lambda: self.field(job_id, "JobState") == state, f"job {job_id} to be {state}")

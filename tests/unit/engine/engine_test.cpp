@@ -1,0 +1,214 @@
+// The engine against a Slurm that can be made to misbehave. tests/cluster has the real one.
+#include "plugin/engine/engine.h"
+
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <atomic>
+#include <map>
+#include <numeric>
+#include <set>
+#include <stdexcept>
+#include <thread>
+
+#include "tests/support/files.h"
+#include "tests/support/maps.h"
+#include "topo/format/map_json.h"
+
+namespace railyard {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+/// Nodes have 8 GPUs and 32 CPUs. A running job holds the first 2 GPUs of one node.
+struct FakeSlurm {
+  struct Running {
+    std::uint32_t node = 0;
+    std::int64_t end = 0;
+  };
+
+  std::vector<std::string> names = {"n1", "n2", "n3", "n4", "n5", "n6"};
+  std::map<std::uint32_t, Running> running;
+  /// A proposal with one of these is turned down.
+  std::set<std::uint32_t> refused;
+  bool throws = false;
+  /// The names in each proposal, sorted and joined; "all" for the offered nodes.
+  std::vector<std::string> asked;
+  std::string comment;
+
+  bool busy(std::uint32_t node) const {
+    return std::ranges::any_of(running,
+                               [node](const auto& job) { return job.second.node == node; });
+  }
+};
+
+FakeSlurm* fake = nullptr;
+
+std::uint32_t fake_nodes(void*, railyard_scope scope, railyard_node* out) {
+  if (fake->throws) throw std::runtime_error("out of order");
+  if (scope == RAILYARD_WITHHELD) return 0;
+  for (std::uint32_t index = 0; index < fake->names.size(); ++index) {
+    out[index] = {.index = index,
+                  .cpus = 32,
+                  .memory = 1000,
+                  .fitting_gpus = 0xff,
+                  .free_gpus = fake->busy(index) ? 0xfcU : 0xffU,
+                  .gpu_count = 8};
+  }
+  return fake->names.size();
+}
+
+std::uint32_t fake_running(railyard_running_job* out, std::uint32_t room) {
+  if (room < fake->running.size()) return fake->running.size();
+  for (auto& [id, job] : fake->running) *out++ = {&job, id, 1, 0, job.end};
+  return fake->running.size();
+}
+
+std::uint32_t fake_shares(void* job, railyard_share* out) {
+  *out = {.index = static_cast<FakeSlurm::Running*>(job)->node, .cpus = 1, .memory = 1, .gpus = 3};
+  return 1;
+}
+
+bool fake_stock(void*, const railyard_proposal* proposal, railyard_answer* answer) {
+  answer->count = proposal->count;
+  std::copy_n(proposal->nodes, proposal->count, answer->nodes);
+  std::set<std::string> names;
+  bool accepted = true;
+  for (const std::uint32_t node : std::span(proposal->nodes, proposal->count)) {
+    names.insert(fake->names[node]);
+    accepted &= !fake->refused.contains(node);
+  }
+  fake->asked.push_back(names.empty() ? "all"
+                                      : std::accumulate(names.begin(), names.end(), std::string()));
+  return accepted;
+}
+
+constexpr railyard_slurm kFakeCalls = {
+    .log = [](railyard_log_level, const char*) {},
+    .node_count = []() -> std::uint32_t { return fake->names.size(); },
+    .node_name = [](std::uint32_t index) { return fake->names[index].c_str(); },
+    .read_nodes = fake_nodes,
+    .read_running_jobs = fake_running,
+    .read_shares = fake_shares,
+    .ask_stock = fake_stock,
+    .set_comment = [](void*, const char* text) { fake->comment = text; },
+    .add_variable = [](void*, const char*) {}};
+
+/// The groups are n[1-3] and n[4-6].
+class EngineTest : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    fake = &slurm_;
+    dir_.write("railyard.conf", "StateDir=" + dir_.path() + "\n");
+    save_map(dir_.path() + "/map.json", map_);
+    engine_ =
+        railyard_open(&kFakeCalls, (dir_.path() + "/slurm.conf").c_str(), dir_.path().c_str());
+  }
+  void TearDown() override { railyard_close(engine_); }
+
+  railyard_decision ask(std::uint32_t nodes, std::uint32_t gpus,
+                        railyard_question question = RAILYARD_RUN_NOW) {
+    slurm_.asked.clear();
+    const std::string comment = slurm_.comment;
+    const railyard_job job{.id = 99,
+                           .question = question,
+                           .now = now_,
+                           .time_limit = 10000,
+                           .comment = comment.c_str(),
+                           .min_nodes = nodes,
+                           .max_nodes = nodes,
+                           .gpus_per_node = gpus,
+                           .memory_per_node = 1};
+    return railyard_select(engine_, &job);
+  }
+
+  const testing::ScratchDir dir_;
+  RailMap map_ = testing::generated_map({.groups = 2, .nodes_per_group = 3});
+  FakeSlurm slurm_;
+  std::int64_t now_ = 1000;
+  railyard_engine* engine_ = nullptr;
+};
+
+TEST_F(EngineTest, TriesOtherNodesWhenSlurmTurnsDownASharedOne) {
+  slurm_.running = {{1, {0, 5000}}, {2, {1, 5000}}};
+  slurm_.refused = {0};
+  EXPECT_EQ(ask(3, 2).outcome, RAILYARD_ACCEPT);
+  EXPECT_THAT(slurm_.asked, ElementsAre("n1n2n3", "n4n5n6"));
+}
+
+TEST_F(EngineTest, LeavesTheChoiceToSlurmWhenAllIsTurnedDown) {
+  slurm_.refused = {0, 1, 2, 3, 4, 5};
+  EXPECT_EQ(ask(3, 2).outcome, RAILYARD_ACCEPT);
+  EXPECT_EQ(slurm_.asked.back(), "all");
+  EXPECT_LE(slurm_.asked.size(), 5U);
+}
+
+TEST_F(EngineTest, PassesOnAnExceptionAndWorksAgainAfterIt) {
+  slurm_.throws = true;
+  EXPECT_EQ(ask(3, 8).outcome, RAILYARD_PASS);
+  slurm_.throws = false;
+  EXPECT_EQ(ask(3, 8).outcome, RAILYARD_ACCEPT);
+}
+
+TEST_F(EngineTest, FindsNodesByNameAfterTheyAreRenumbered) {
+  ask(3, 8);
+  slurm_.names = {"n6", "N1", "n5", "n2.example.org", "n4", "n3"};
+  slurm_.running = {{1, {0, 5000}}};
+  railyard_nodes_changed(engine_);
+  ask(3, 8);
+  EXPECT_THAT(slurm_.asked, ElementsAre("N1n2.example.orgn3"));
+}
+
+TEST_F(EngineTest, AWaitEndsAtItsDeadlineEvenIfTheBetterNodesAreLate) {
+  slurm_.running = {{1, {0, 1100}}, {2, {3, 99000}}};
+  EXPECT_EQ(ask(3, 8).outcome, RAILYARD_REFUSE);
+  EXPECT_THAT(slurm_.comment, HasSubstr("hosts=n[1-3]"));
+  EXPECT_EQ(ask(3, 8, RAILYARD_BACKFILL).not_before, 1100);
+  EXPECT_THAT(slurm_.asked, ElementsAre("n1n2n3"));
+  // 0.15 of the time limit for each of the 2/3 pair hops that it would save.
+  now_ = 1000 + 998;
+  EXPECT_EQ(ask(3, 8).outcome, RAILYARD_REFUSE);
+  now_ = 1000 + 1000;
+  EXPECT_EQ(ask(3, 8).outcome, RAILYARD_ACCEPT);
+}
+
+TEST_F(EngineTest, BackfillAloneNeverStartsTheClockOfAWait) {
+  slurm_.running = {{1, {0, 1100}}, {2, {3, 99000}}};
+  const railyard_decision decision = ask(3, 8, RAILYARD_BACKFILL);
+  EXPECT_EQ(decision.outcome, RAILYARD_ACCEPT);
+  EXPECT_EQ(decision.not_before, 0);
+  EXPECT_EQ(slurm_.comment, "");
+}
+
+TEST_F(EngineTest, RefusesWithoutAskingWhenTooFewGpusAreFree) {
+  slurm_.running = {{1, {0, 5000}}};
+  EXPECT_EQ(ask(6, 8).outcome, RAILYARD_REFUSE);
+  EXPECT_THAT(slurm_.asked, ElementsAre());
+}
+
+TEST_F(EngineTest, ServesSeveralThreadsWhileMapsAreSwapped) {
+  ask(3, 8);
+  ASSERT_THAT(slurm_.asked, ElementsAre("n1n2n3"));
+  for (RailPort& port : map_.nodes[0].ports) port.health = Health::Slow;
+  for (RailPort& port : map_.nodes[1].ports) port.health = Health::Slow;
+  save_map(dir_.path() + "/map.json", map_);
+  std::atomic<bool> done = false;
+  std::thread other([&] {
+    while (!done) {
+      railyard_nodes_changed(engine_);
+      railyard_job_ended(engine_, 7, 0);
+      std::this_thread::yield();
+    }
+  });
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+  do {
+    EXPECT_EQ(ask(3, 8).outcome, RAILYARD_ACCEPT);
+  } while (slurm_.asked.back() != "n4n5n6" && std::chrono::steady_clock::now() < deadline);
+  done = true;
+  other.join();
+  EXPECT_THAT(slurm_.asked, ElementsAre("n4n5n6"));
+}
+
+}  // namespace
+}  // namespace railyard

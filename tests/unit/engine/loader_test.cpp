@@ -1,0 +1,162 @@
+#include "plugin/engine/loader.h"
+
+#include <gmock/gmock.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <condition_variable>
+#include <mutex>
+#include <stdexcept>
+
+#include "tests/support/files.h"
+#include "tests/support/maps.h"
+#include "topo/format/file.h"
+#include "topo/format/map_json.h"
+
+namespace railyard {
+namespace {
+
+using ::testing::HasSubstr;
+
+class LoaderTest : public ::testing::Test {
+ protected:
+  void SetUp() override { configure(""); }
+
+  void configure(const std::string& more) {
+    write_file_atomically(config_path_, "StateDir=" + dir_.path() + "\n" + more);
+  }
+
+  void publish(std::int64_t scanned_at) {
+    RailMap map = testing::generated_map({.groups = 2, .nodes_per_group = 2});
+    map.scanned_at = scanned_at;
+    save_map(map_path_, map);
+  }
+
+  void start() {
+    loader_ = std::make_unique<Loader>(
+        LoaderOptions{.config_path = config_path_,
+                      .on_poll = [this](const Site& site, bool changed) { take(site, changed); },
+                      .interval = std::chrono::milliseconds(1)});
+  }
+
+  template <typename Condition>
+  Site wait_until(Condition condition) {
+    std::unique_lock lock(mutex_);
+    EXPECT_TRUE(polled_.wait_for(lock, std::chrono::minutes(1), [&] { return condition(site_); }));
+    return site_;
+  }
+
+  Site latest() {
+    return wait_until([](const Site&) { return true; });
+  }
+
+  static constexpr std::int64_t kUnusableMap = 13;
+  const testing::ScratchDir dir_;
+  const std::string config_path_ = dir_.path() + "/railyard.conf";
+  const std::string map_path_ = dir_.path() + "/map.json";
+  std::mutex mutex_;
+  std::condition_variable polled_;
+  Site site_;
+  int changes_ = 0;
+  int refusals_ = 0;
+  std::unique_ptr<Loader> loader_;
+
+ private:
+  void take(const Site& site, bool changed) {
+    const std::lock_guard lock(mutex_);
+    polled_.notify_all();
+    if (site.map && site.map->scanned_at == kUnusableMap) {
+      ++refusals_;
+      throw std::runtime_error("unusable");
+    }
+    site_ = site;
+    changes_ += changed ? 1 : 0;
+  }
+};
+
+TEST_F(LoaderTest, HasTheMapBeforeItsConstructorReturns) {
+  publish(1);
+  start();
+  ASSERT_NE(latest().map, nullptr);
+  EXPECT_EQ(latest().map->nodes.size(), 4U);
+}
+
+TEST_F(LoaderTest, KeepsTheLastGoodMapThroughCorruptionAndDeletion) {
+  start();
+  EXPECT_THAT(latest().map_problem, HasSubstr("No such file"));
+  publish(1);
+  wait_until([](const Site& site) { return site.map != nullptr; });
+
+  write_file_atomically(map_path_, "{");
+  EXPECT_EQ(wait_until([](const Site& site) { return !site.map_problem.empty(); }).map->scanned_at,
+            1);
+  unlink(map_path_.c_str());
+  EXPECT_NE(wait_until([](const Site& site) {
+              return site.map_problem.find("No such file") != std::string::npos;
+            }).map,
+            nullptr);
+
+  publish(2);
+  EXPECT_EQ(wait_until([](const Site& site) { return site.map->scanned_at == 2; }).map_problem, "");
+  loader_.reset();
+  EXPECT_EQ(changes_, 3);
+}
+
+TEST_F(LoaderTest, KeepsTheLastMapThatItsUserAccepted) {
+  publish(1);
+  start();
+  publish(kUnusableMap);
+  wait_until([this](const Site&) { return refusals_ > 0; });
+  configure("Mode=shadow\n");
+  const Site site = wait_until([](const Site& now) { return now.config.mode == Mode::Shadow; });
+  EXPECT_EQ(site.map->scanned_at, 1);
+  EXPECT_THAT(site.map_problem, HasSubstr("unusable"));
+}
+
+TEST_F(LoaderTest, IsOffUntilABadConfigurationIsFixedAndIgnoresALaterOne) {
+  configure("Mode=shadow\nMaxWiat=1\n");
+  start();
+  EXPECT_EQ(latest().config.mode, Mode::Off);
+  EXPECT_THAT(latest().config_problem, HasSubstr("MaxWiat"));
+  configure("Mode=shadow\n");
+  wait_until([](const Site& site) { return site.config.mode == Mode::Shadow; });
+  configure("Mode=sideways\n");
+  EXPECT_EQ(wait_until([](const Site& site) { return !site.config_problem.empty(); }).config.mode,
+            Mode::Shadow);
+}
+
+TEST_F(LoaderTest, StaysInItsModeWhileTheConfigurationIsMissingOrEmptied) {
+  configure("Mode=shadow\n");
+  start();
+  unlink(config_path_.c_str());
+  EXPECT_EQ(wait_until([](const Site& site) { return !site.config_problem.empty(); }).config.mode,
+            Mode::Shadow);
+  write_file_atomically(config_path_, "");
+  EXPECT_EQ(wait_until([](const Site& site) {
+              return site.config_problem.find("empty") != std::string::npos;
+            }).config.mode,
+            Mode::Shadow);
+}
+
+TEST_F(LoaderTest, DoesNotOpenAPipe) {
+  ASSERT_EQ(mkfifo(map_path_.c_str(), 0600), 0);
+  start();
+  EXPECT_THAT(latest().map_problem, HasSubstr("not a regular file"));
+}
+
+TEST_F(LoaderTest, CanBeDestroyedInAForkedChild) {
+  start();
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    loader_.reset();
+    _exit(0);
+  }
+  int status = -1;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
+}
+
+}  // namespace
+}  // namespace railyard
