@@ -43,10 +43,14 @@ std::vector<ConfigKey> config_keys(HintSettings& settings) {
   return {
       flag_key("Hints", settings.enabled),
       {"HintVariable",
-       [&settings](std::string_view text) { settings.variables.push_back(parse_site_variable(text)); },
+       [&settings](std::string_view text) {
+         settings.variables.push_back(parse_site_variable(text));
+       },
        true},
       {"LocalRails",
-       [&settings](std::string_view text) { settings.local_rails.push_back(parse_local_rails(text)); },
+       [&settings](std::string_view text) {
+         settings.local_rails.push_back(parse_local_rails(text));
+       },
        true},
       absolute_path_key("NodeRoot", settings.node_root),
       absolute_path_key("NcclTopologyFile", settings.nccl_topology_file),

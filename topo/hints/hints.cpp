@@ -150,7 +150,8 @@ GpuMask parse_gpu_indices(std::string_view text) {
   for (const std::string_view range : split(text, ",")) {
     const std::size_t dash = range.find('-');
     const auto first = parse_number<std::size_t>(range.substr(0, dash));
-    const auto last = dash == range.npos ? first : parse_number<std::size_t>(range.substr(dash + 1));
+    const auto last =
+        dash == range.npos ? first : parse_number<std::size_t>(range.substr(dash + 1));
     if (!first || !last || *first > *last || *last >= kMaxGpusPerNode) return 0;
     for (std::size_t gpu = *first; gpu <= *last; ++gpu) mask |= GpuMask{1} << gpu;
   }

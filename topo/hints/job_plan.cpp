@@ -110,7 +110,12 @@ std::size_t closest_rail(const std::vector<RailId>& rails, RailId rail) {
 }
 
 std::string name_for_plan(std::string name) {
-  std::ranges::replace_if(name, [](char c) { return !is_plan_name({&c, 1}); }, '_');
+  std::ranges::replace_if(
+      name,
+      [](char c) {
+        return !is_plan_name({&c, 1});
+      },
+      '_');
   return name.empty() ? "_" : name;
 }
 

@@ -80,6 +80,7 @@ NodePorts find_listed_ports(const PairingOverride& line, const std::vector<Hca>&
     if (position == found.size()) found.push_back(*local);
     ports.gpu_ports.emplace_back(position);
   }
+  if (found.empty()) return {.fault = "the node has no HCA"};
   if (found.size() > kMaxRails) return {.fault = "NCCL takes no more than 32 ports"};
   name_ports(found, ports);
   return ports;

@@ -171,7 +171,8 @@ std::string encode_plan(const Plan& plan) {
   std::string rails;
   for (const std::string& rail : plan.rails) append_item(rails, ',', rail);
   std::string dropped;
-  for (const DroppedRail& rail : plan.dropped) append_item(dropped, ',', rail.rail + ":" + rail.node);
+  for (const DroppedRail& rail : plan.dropped)
+    append_item(dropped, ',', rail.rail + ":" + rail.node);
   std::vector<std::string> names;
   std::string digests;
   for (const PlannedNode& node : plan.nodes) {
@@ -207,7 +208,8 @@ Plan decode_plan(std::string_view text) {
     throw InputError("the job's plan is from a newer Railyard; upgrade Railyard on this node");
   }
   Plan plan{.job_id = plan_number<std::uint32_t>(fields["job"]), .has_gpus = fields["gpu"] == "1"};
-  const std::size_t wiring = std::ranges::find(kWiringWords, fields["wiring"]) - kWiringWords.begin();
+  const std::size_t wiring =
+      std::ranges::find(kWiringWords, fields["wiring"]) - kWiringWords.begin();
   require_sound(wiring < kWiringWords.size());
   plan.wiring = static_cast<Wiring>(wiring);
   for (const auto rail : split(fields["rails"], ",")) plan.rails.push_back(plan_name(rail));

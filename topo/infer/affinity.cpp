@@ -48,8 +48,8 @@ void apply_override(const Inventory& inventory, std::span<const PortRef> compute
        .node = inventory.node});
 }
 
-/// Each port offers seats at a rising price, so the cheapest matching spreads the GPUs. `compute` is
-/// in bus order.
+/// Each port offers seats at a rising price, so the cheapest matching spreads the GPUs. `compute`
+/// is in bus order.
 void pair_remaining(const Inventory& inventory, std::span<const PortRef> compute,
                     Pairing& pairing) {
   const std::vector<Gpu>& gpus = inventory.gpus;

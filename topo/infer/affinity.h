@@ -27,15 +27,16 @@ struct Pairing {
 };
 
 /// The pairing of least total distance among those that load the compute ports evenly. Where GPUs
-/// must share ports anyway, evenness sends none to another NUMA node. Ties follow bus order, so equal
-/// machines pair alike whatever their device names and the order of `compute`. A port's state plays
-/// no part: a GPU keeps its rail while the link is down.
+/// must share ports anyway, evenness sends none to another NUMA node. Ties follow bus order, so
+/// equal machines pair alike whatever their device names and the order of `compute`. A port's state
+/// plays no part: a GPU keeps its rail while the link is down.
 Pairing pair_gpus(const Inventory& inventory, std::span<const PortRef> compute,
                   std::span<const PairingOverride> overrides = {});
 
 /// The ports that look like compute ports from the node alone, in bus order, for use where the
 /// fabric is not known: InfiniBand if there is any, without slow ports, unused second ports and
 /// spare HCAs far from the GPUs. A port that the node's override names is always one.
-std::vector<PortRef> likely_compute_ports(const Inventory& inventory, std::span<const PairingOverride> overrides = {});
+std::vector<PortRef> likely_compute_ports(const Inventory& inventory,
+                                          std::span<const PairingOverride> overrides = {});
 
 }  // namespace railyard

@@ -10,6 +10,18 @@ std::string_view to_string(PciDistance distance) {
   return kWords.at(index_of(distance));
 }
 
+std::string_view to_string(GpuVendor vendor) { return vendor == GpuVendor::Amd ? "AMD" : "NVIDIA"; }
+
+std::string_view to_string(LinkLayer layer) {
+  constexpr std::array<std::string_view, 3> kWords = {"", "InfiniBand", "Ethernet"};
+  return kWords.at(index_of(layer));
+}
+
+std::string_view state_word(PortState state) {
+  constexpr std::array<std::string_view, 5> kWords = {"", "Down", "Init", "Armed", "Active"};
+  return kWords.at(index_of(state));
+}
+
 bool is_device_name(std::string_view name) {
   // IB_DEVICE_NAME_MAX, less the terminator.
   constexpr std::size_t kLongest = 63;

@@ -29,7 +29,7 @@ struct PcieLink {
 /// How a device is attached to its host.
 struct Attachment {
   std::optional<std::uint32_t> numa_node;
-  /// The nearby cores as gres.conf counts them, such as "0-15". Empty where they are unknown.
+  /// The cores of its socket as gres.conf counts them, such as "0-15". Empty where unknown.
   std::string cores;
   PcieLink link;
   /// The best link that the device supports.
@@ -72,7 +72,7 @@ struct Gpu {
 
 struct NumaNode {
   std::uint32_t number = 0;
-  /// As in Attachment.
+  /// Counted as in Attachment.
   std::string cores;
   bool operator==(const NumaNode&) const = default;
 };
@@ -88,6 +88,10 @@ struct Inventory {
 };
 
 std::string_view to_string(PciDistance distance);
+std::string_view to_string(GpuVendor vendor);
+/// These two are empty for Unknown.
+std::string_view to_string(LinkLayer layer);
+std::string_view state_word(PortState state);
 
 /// Whether `name` may stand unquoted in a device list or a path: a letter or digit, then up to 62
 /// letters, digits, '_', '-' and '.'.

@@ -1,0 +1,199 @@
+#include "topo/hints/hints.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "daemon/railyard/node/hints_output.h"
+#include "daemon/railyard/node/node_commands.h"
+#include "topo/format/map_json.h"
+#include "topo/hints/job_plan.h"
+#include "topo/infer/affinity.h"
+#include "topo/model/error.h"
+#include "topo/model/hostlist.h"
+#include "topo/model/node_index.h"
+#include "topo/model/strings.h"
+#include "topo/source/sysfs.h"
+
+namespace railyard {
+namespace {
+
+struct HintsOptions {
+  std::optional<std::string> node;
+  std::optional<std::string> root;
+  std::optional<std::string> job;
+  std::optional<std::string> plan;
+  std::optional<std::string> map;
+  std::optional<std::string> nodes;
+  std::optional<std::string> gpus;
+  std::uint32_t tasks_per_node = 0;
+  bool local = false;
+  bool json = false;
+  bool hostfile = false;
+  bool print_plan = false;
+};
+
+/// The plan of a job that has `--nodes` whole, in that order.
+std::string plan_from_map(const std::string& path, const std::vector<std::string>& names) {
+  if (names.empty()) throw InputError("--nodes names no node");
+  const RailMap map = load_map(path);
+  const NodeIndex index(map);
+  Allocation allocation;
+  for (const std::string& name : names) {
+    if (!is_plan_name(name))
+      throw InputError(fmt::format("'{}' is not a node name", printable(name)));
+    allocation.nodes.push_back({name, index.find(name), ~GpuMask{0}});
+  }
+  return encode_plan(plan_job(map, allocation));
+}
+
+/// Empty when there is none.
+std::string chosen_plan(const HintsOptions& options, const Environment& environment,
+                        const ThisNode& node) {
+  const bool from_map = options.map || options.nodes;
+  if (int{from_map} + int{options.local} + int{options.plan.has_value()} +
+          int{options.job.has_value()} >
+      1) {
+    throw InputError("give only one of --job, --plan, --local, and --map with --nodes");
+  }
+  if (options.local) return {};
+  if (options.plan) return *options.plan;
+  if (from_map) {
+    return plan_from_map(options.map.value_or(node.config.map_path()),
+                         options.nodes ? expand_hostlist(*options.nodes) : std::vector{node.name});
+  }
+  const auto job = parse_number<std::uint32_t>(
+      options.job ? *options.job : environment.get("SLURM_JOB_ID").value_or(""));
+  if (options.job && !job) throw InputError("--job takes a job id");
+  return std::string(job ? find_plan(environment, *job).value_or("") : "");
+}
+
+/// The count at `position` in a list such as "2(x3),1".
+std::uint32_t tasks_at(std::string_view counts, std::uint32_t position) {
+  for (const std::string_view run : split(counts, ",")) {
+    const auto parts = split(run, "(x)");
+    const auto nodes = parts.size() == 2 ? parse_number<std::uint32_t>(parts[1]).value_or(0) : 1;
+    if (position < nodes && !parts.empty())
+      return parse_number<std::uint32_t>(parts[0]).value_or(1);
+    position -= std::min(position, nodes);
+  }
+  return 1;
+}
+
+Task chosen_task(const HintsOptions& options, const Environment& environment) {
+  if (options.gpus) {
+    const GpuMask gpus = parse_gpu_indices(*options.gpus);
+    if (gpus == 0) throw InputError("--gpus takes Slurm's GPU indices, such as 0,1 or 4-7");
+    return {.gpus = gpus};
+  }
+  const auto text = [&](std::string_view name) { return environment.get(name).value_or(""); };
+  const auto number = [&](std::string_view name) {
+    return parse_number<std::uint32_t>(text(name)).value_or(0);
+  };
+  // Open MPI starts one daemon on each node with srun, and then the ranks by itself.
+  if (environment.get("OMPI_COMM_WORLD_LOCAL_SIZE")) {
+    return {parse_gpu_indices(text("SLURM_STEP_GPUS")), number("OMPI_COMM_WORLD_LOCAL_RANK"),
+            number("OMPI_COMM_WORLD_LOCAL_SIZE")};
+  }
+  return {parse_gpu_indices(text("SLURM_STEP_GPUS")), number("SLURM_LOCALID"),
+          tasks_at(text("SLURM_STEP_TASKS_PER_NODE"), number("SLURM_NODEID"))};
+}
+
+/// The line that an admin would write for this node, from its inventory alone.
+PairingOverride guessed_rails(const ThisNode& node) {
+  const Inventory inventory = take_inventory(node);
+  const auto& overrides = node.config.infer.pairing_overrides;
+  const std::vector<PortRef> compute = likely_compute_ports(inventory, overrides);
+  PairingOverride line;
+  const auto add = [&](PortRef ref) {
+    line.hcas.push_back(
+        port_name(inventory.hcas[ref.hca], inventory.hcas[ref.hca].ports[ref.port]));
+  };
+  for (const auto& port : pair_gpus(inventory, compute, overrides).ports) {
+    if (port) add(compute[*port]);
+  }
+  if (inventory.gpus.empty()) std::ranges::for_each(compute, add);
+  return line;
+}
+
+std::string hostfile_of(const Plan& plan, std::uint32_t tasks_per_node) {
+  std::string text;
+  for (const PlannedNode& node : plan.nodes) {
+    for (std::uint32_t task = 0; task < tasks_per_node; ++task) text += node.name + "\n";
+  }
+  return text;
+}
+
+ExitStatus print_variables(const HintsOptions& options, const Environment& environment,
+                           const ThisNode& node, const std::string& plan) {
+  HintSettings settings = node.config.hints;
+  if (options.local) settings.local_rails = {guessed_rails(node)};
+  const HintRequest request{node.name, read_hcas(node.root), plan,
+                            chosen_task(options, environment), user_wants_hints(environment)};
+  const Hints hints = task_hints(request, settings);
+  const EnvironmentChanges changes = merge_hints(environment, hints.variables);
+  fmt::print("{}",
+             options.json ? hints_as_json(node.name, hints, changes) : hints_as_shell(changes));
+  if (!hints.notice.empty()) fmt::print(stderr, "railyard: {}\n", hints.notice);
+  if (hints.fault.empty()) return ExitStatus::Fine;
+  fmt::print(stderr, "railyard: no device lists for {}: {}{}\n", printable(node.name), hints.fault,
+             plan.empty() && !options.local ? "; outside a job, give --map or --local" : "");
+  return ExitStatus::Findings;
+}
+
+ExitStatus run_hints(const HintsOptions& options) {
+  if (int{options.json} + int{options.hostfile} + int{options.print_plan} > 1) {
+    throw InputError("give only one of --json, --hostfile and --print-plan");
+  }
+  if (options.tasks_per_node != 0 && !options.hostfile) {
+    throw InputError("--ntasks-per-node goes with --hostfile");
+  }
+  const ThisNode node = this_node(options.node, options.root);
+  const Environment environment(environ);
+  const std::string plan = chosen_plan(options, environment, node);
+  if (options.plan) decode_plan(plan);
+  if (!options.hostfile && !options.print_plan)
+    return print_variables(options, environment, node, plan);
+  if (plan.empty()) {
+    fmt::print(stderr, "railyard: no plan from the controller; run this in a job, or give --map\n");
+    return ExitStatus::Findings;
+  }
+  const Plan decoded = decode_plan(plan);
+  fmt::print("{}", options.hostfile ? hostfile_of(decoded, std::max(options.tasks_per_node, 1U))
+                                    : encode_plan(decoded) + "\n");
+  return ExitStatus::Fine;
+}
+
+}  // namespace
+
+void add_hints_command(Command& program) {
+  const auto options = std::make_shared<HintsOptions>();
+  Command command =
+      program.subcommand("hints", "Print this node's NCCL and UCX variables, as lines for a shell");
+  command.flag("--json", options->json, "Print JSON");
+  command.flag("--hostfile", options->hostfile,
+               "Print the job's nodes in rank order, for --distribution=arbitrary");
+  command
+      .option("--ntasks-per-node", options->tasks_per_node, "Lines for each node in the host file")
+      .value_name("COUNT")
+      .range(1, 4096);
+  command.flag("--print-plan", options->print_plan,
+               "Print the job's plan, for --plan on another node");
+  command.option("--gpus", options->gpus, "The task's GPUs, by Slurm's indices").value_name("LIST");
+  command.option("--job", options->job, "The part of a heterogeneous job (default: SLURM_JOB_ID)")
+      .value_name("JOBID");
+  command.option("--plan", options->plan, "A plan, where Slurm's environment is missing")
+      .value_name("TEXT");
+  command.option("--map", options->map, "Plan from this map, without Slurm").value_name("MAP");
+  command
+      .option("--nodes", options->nodes, "The nodes to plan for, in rank order (default: this one)")
+      .value_name("HOSTLIST");
+  command.flag("--local", options->local, "Go by this node's inventory alone, without a map");
+  command.option("--node", options->node, "Slurm's name for this node").value_name("NAME");
+  command.option("--root", options->root, "The folder that holds sys/").value_name("DIR");
+  command.action([options] { return run_hints(*options); });
+}
+
+}  // namespace railyard

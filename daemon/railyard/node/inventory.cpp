@@ -1,0 +1,96 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "daemon/railyard/node/inventory_table.h"
+#include "daemon/railyard/node/node_commands.h"
+#include "topo/format/gres_conf.h"
+#include "topo/format/inventory_json.h"
+#include "topo/model/error.h"
+#include "topo/source/nccl_topology.h"
+#include "topo/source/node_inventory.h"
+
+namespace railyard {
+namespace {
+
+struct InventoryOptions {
+  std::optional<std::string> saved_xml;
+  std::optional<std::string> nccl_topology;
+  std::optional<std::string> node;
+  std::optional<std::string> root;
+  bool json = false;
+  bool gres_conf = false;
+  bool check = false;
+};
+
+/// A saved machine is not this one, so it has no name unless it is given one.
+Inventory saved_inventory(const PciTree& tree, const InventoryOptions& options) {
+  Inventory inventory = described_inventory(tree);
+  inventory.node = options.node.value_or("");
+  return inventory;
+}
+
+bool has_any_device(const Inventory& inventory, const PciTree& tree) {
+  return std::ranges::any_of(tree.devices, [&](const PciDevice& device) {
+    return std::ranges::count(inventory.gpus, device.bus_id, &Gpu::bus_id) > 0;
+  });
+}
+
+/// The inventory, and whether it is of the running machine.
+std::pair<Inventory, bool> chosen_inventory(const InventoryOptions& options, const ThisNode& node) {
+  std::optional<PciTree> vendor;
+  if (options.nccl_topology) vendor = load_topology_xml(*options.nccl_topology);
+  if (options.saved_xml) {
+    PciTree tree = load_topology_xml(*options.saved_xml);
+    if (vendor) overlay_positions(tree, *vendor);
+    return {saved_inventory(tree, options), false};
+  }
+  Inventory inventory = take_inventory(node, vendor);
+  if (vendor && !has_any_device(inventory, *vendor)) {
+    fmt::print(stderr, "This machine has none of the file's GPUs, so the file alone is shown.\n");
+    return {saved_inventory(*vendor, options), false};
+  }
+  return {std::move(inventory), true};
+}
+
+ExitStatus run_inventory(const InventoryOptions& options) {
+  if (options.json && options.gres_conf) throw InputError("give --json or --gres-conf, not both");
+  if (options.saved_xml && options.root) throw InputError("give --hwloc-xml or --root, not both");
+  const ThisNode node = this_node(options.node, options.root);
+  const auto [inventory, is_live] = chosen_inventory(options, node);
+  const auto& overrides = node.config.infer.pairing_overrides;
+  const std::vector<PortRef> compute = likely_compute_ports(inventory, overrides);
+  const Pairing pairing = pair_gpus(inventory, compute, overrides);
+  if (options.json) {
+    fmt::print("{}", inventory_to_json(inventory, overrides));
+  } else if (options.gres_conf) {
+    fmt::print("{}", to_gres_conf(inventory, !is_live));
+  } else {
+    fmt::print("{}", inventory_table(inventory, compute, pairing));
+  }
+  return options.check && !pairing.findings.empty() ? ExitStatus::Findings : ExitStatus::Fine;
+}
+
+}  // namespace
+
+void add_inventory_command(Command& program) {
+  const auto options = std::make_shared<InventoryOptions>();
+  Command command =
+      program.subcommand("inventory", "Show this node's GPUs and HCAs, and which serves which");
+  command
+      .option("--hwloc-xml", options->saved_xml, "Read a machine that lstopo saved, not this one")
+      .value_name("FILE");
+  command
+      .option("--nccl-topology", options->nccl_topology,
+              "A vendor's NCCL topology file, on a VM that hides its PCIe tree")
+      .value_name("FILE");
+  command.option("--node", options->node, "Slurm's name for the node").value_name("NAME");
+  command.option("--root", options->root, "The folder that holds sys/ and proc/").value_name("DIR");
+  command.flag("--json", options->json, "Print JSON, which discover --inventory reads");
+  command.flag("--gres-conf", options->gres_conf, "Print gres.conf lines with core affinity");
+  command.flag("--check", options->check, "Exit with status 1 if there are findings");
+  command.action([options] { return run_inventory(*options); });
+}
+
+}  // namespace railyard

@@ -1,0 +1,32 @@
+// What the plugin does in each of SPANK's contexts. No exception leaves these functions.
+#pragma once
+
+#include <slurm/spank.h>
+#include <stdbool.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/// --rails and --rails-probe. Slurm itself carries their values to the controller and the nodes.
+void railyard_register_options(spank_t spank);
+
+/// In sbatch, salloc and srun: takes this node's hints out of the command's environment, so that
+/// they reach no other node, not even one without the plugin. A new job also loses its parent's
+/// plan.
+void railyard_client_drop_hints(bool is_new_job);
+
+/// In slurmstepd: reads the railyard.conf that conf=PATH in plugstack.conf names, or else the one
+/// beside slurmd's slurm.conf.
+void railyard_step_load_config(int count, char* arguments[]);
+
+/// In slurmstepd: reads the node's HCAs, once for all of the step's tasks.
+void railyard_step_read_node(void);
+
+/// In the task, which has no privilege left: sets its variables, and runs the probe if one is due.
+/// Only this looks at the job's environment, and by then every file has been read.
+void railyard_step_prepare_task(spank_t spank);
+
+#ifdef __cplusplus
+}
+#endif

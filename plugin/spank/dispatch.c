@@ -1,0 +1,34 @@
+// The entry points, in C because spank.h gives them no linkage for C++. None can fail a job.
+#include "plugin/spank/contexts.h"
+
+SPANK_PLUGIN(railyard, 1)
+
+int slurm_spank_init(spank_t spank, int count, char* arguments[]) {
+  const spank_context_t context = spank_context();
+  if (context == S_CTX_LOCAL || context == S_CTX_ALLOCATOR || context == S_CTX_REMOTE) {
+    railyard_register_options(spank);
+  }
+  if (context == S_CTX_REMOTE) railyard_step_load_config(count, arguments);
+  return ESPANK_SUCCESS;
+}
+
+int slurm_spank_init_post_opt(spank_t spank, int count, char* arguments[]) {
+  (void)spank, (void)count, (void)arguments;
+  const spank_context_t context = spank_context();
+  if (context == S_CTX_LOCAL || context == S_CTX_ALLOCATOR) {
+    railyard_client_drop_hints(context == S_CTX_ALLOCATOR);
+  }
+  return ESPANK_SUCCESS;
+}
+
+int slurm_spank_user_init(spank_t spank, int count, char* arguments[]) {
+  (void)spank, (void)count, (void)arguments;
+  railyard_step_read_node();
+  return ESPANK_SUCCESS;
+}
+
+int slurm_spank_task_init(spank_t spank, int count, char* arguments[]) {
+  (void)count, (void)arguments;
+  railyard_step_prepare_task(spank);
+  return ESPANK_SUCCESS;
+}

@@ -1,0 +1,8 @@
+#pragma once
+
+namespace railyard {
+
+/// Whether the job was given --rails-probe.
+bool probe_option_given();
+
+}  // namespace railyard

@@ -1,0 +1,106 @@
+#include <cstdlib>
+#include <span>
+
+#include "plugin/spank/barrier.h"
+#include "plugin/spank/contexts.h"
+#include "plugin/spank/options.h"
+#include "plugin/spank/probe.h"
+#include "topo/format/config.h"
+#include "topo/hints/environment.h"
+#include "topo/hints/hints.h"
+#include "topo/model/error.h"
+#include "topo/source/sysfs.h"
+
+namespace railyard {
+namespace {
+
+/// One slurmstepd serves one step, and its tasks inherit this.
+struct StepState {
+  /// Empty where railyard.conf is bad or its Mode is not on.
+  std::optional<Config> config;
+  std::string node;
+  std::vector<Hca> hcas;
+};
+
+StepState step_state;
+
+template <typename Value>
+Value step_item(spank_t spank, spank_item_t item) {
+  Value value{};
+  spank_get_item(spank, item, &value);
+  return value;
+}
+
+Hints hints_for_task(spank_t spank, const Environment& environment, const HintSettings& settings) {
+  const auto job_id = step_item<std::uint32_t>(spank, S_JOB_ID);
+  HintRequest request{.node = step_state.node,
+                      .hcas = step_state.hcas,
+                      .plan = find_plan(environment, job_id).value_or(""),
+                      .wanted = user_wants_hints(environment)};
+  // Slurm's ids for the batch script and the like are at the top of the range.
+  constexpr std::uint32_t kFirstSpecialStep = 0xfffffff0;
+  const bool in_step = step_item<std::uint32_t>(spank, S_JOB_STEPID) < kFirstSpecialStep;
+  const auto gpus = environment.get(in_step ? "SLURM_STEP_GPUS" : "SLURM_JOB_GPUS");
+  request.task = {.gpus = parse_gpu_indices(gpus.value_or("")),
+                  .local_id = static_cast<std::uint32_t>(step_item<int>(spank, S_TASK_ID)),
+                  .local_count = step_item<std::uint32_t>(spank, S_JOB_LOCAL_TASK_COUNT)};
+  Hints hints = task_hints(request, settings);
+  if (!hints.fault.empty() && request.task.local_id == 0) {
+    slurm_info("railyard: no hints for job %u on %s: %s", job_id, request.node.c_str(),
+               hints.fault.c_str());
+  }
+  if (!hints.notice.empty() && step_item<std::uint32_t>(spank, S_TASK_GLOBAL_ID) == 0) {
+    slurm_spank_log("railyard: %s", hints.notice.c_str());
+  }
+  return hints;
+}
+
+void load_step_config(std::span<char*> arguments) {
+  // This is slurmd's environment, not the job's.
+  std::string path = config_path_beside(default_slurm_conf());
+  for (const std::string_view argument : arguments) {
+    if (argument.starts_with("conf=/")) {
+      path = argument.substr(argument.find('/'));
+    } else {
+      slurm_info("railyard: ignoring '%s' in plugstack.conf; expected conf=/PATH", argument.data());
+    }
+  }
+  try {
+    Config config = load_config(path);
+    if (config.mode == Mode::On) step_state.config = std::move(config);
+  } catch (const InputError& error) {
+    slurm_info("railyard: no hints: %s", error.what());
+  }
+}
+
+void read_step_node() {
+  const char* node = std::getenv("SLURMD_NODENAME");
+  if (!step_state.config || node == nullptr) return;
+  step_state.node = node;
+  step_state.hcas = read_hcas(for_node(step_state.config->hints.node_root, node));
+}
+
+void prepare_task(spank_t spank) {
+  const std::optional<Config>& config = step_state.config;
+  const Environment environment(step_item<char**>(spank, S_JOB_ENV));
+  const Hints hints = config ? hints_for_task(spank, environment, config->hints) : Hints{};
+  const EnvironmentChanges changes = merge_hints(environment, hints.variables);
+  for (const std::string& name : changes.unset) spank_unsetenv(spank, name.c_str());
+  for (const Variable& variable : changes.set) {
+    spank_setenv(spank, variable.name.c_str(), variable.value.c_str(), 1);
+  }
+  if (config) probe_before_script(spank, config->probe, probe_option_given());
+}
+
+}  // namespace
+}  // namespace railyard
+
+void railyard_step_load_config(int count, char* arguments[]) {
+  railyard::without_exceptions([&] { railyard::load_step_config(std::span(arguments, count)); });
+}
+
+void railyard_step_read_node() { railyard::without_exceptions(railyard::read_step_node); }
+
+void railyard_step_prepare_task(spank_t spank) {
+  railyard::without_exceptions([&] { railyard::prepare_task(spank); });
+}

@@ -1,0 +1,31 @@
+// What the kernel says of a node's devices. `root` is the folder that holds sys/ and proc/. Nothing
+// here fails: what cannot be read stays unknown.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "topo/model/inventory.h"
+
+namespace railyard {
+
+/// The verbs devices in natural order, with their descriptions and bus ids and their ports' GUIDs
+/// and states. That is all that hints need, and each further file costs a query to the firmware.
+std::vector<Hca> read_hcas(const std::string& root);
+
+/// Adds the node GUID, the PCIe link, and the ports' link layers and rates.
+void read_hca_details(const std::string& root, Hca& hca);
+
+/// Adds the device file and the PCIe link.
+void read_gpu_details(const std::string& root, Gpu& gpu);
+
+/// From sysfs's number for it, as in "4: ACTIVE".
+PortState parse_sysfs_port_state(std::string_view text);
+
+/// The port GUID in the low half of a GID.
+Guid guid_in_gid(std::string_view gid);
+
+/// From texts such as "16.0 GT/s PCIe" and "16".
+PcieLink parse_pcie_link(std::string_view speed, std::string_view width);
+
+}  // namespace railyard
