@@ -8,6 +8,14 @@ namespace railyard {
 /// What happens to a batch job whose probe names a bad port.
 enum class ProbeAction : std::uint8_t { Warn, Requeue };
 
+/// A pair of ports is slow below either share.
+struct SlowRule {
+  /// Of the bandwidth that its peers reach. Above a half, so that a link of half the width shows.
+  double peer_share = 0.7;
+  /// Of its link's nominal rate.
+  double link_share = 0.5;
+};
+
 /// What railyard.conf says about the probe.
 struct ProbeSettings {
   /// Batch jobs with at least this many nodes are probed unasked; 0 means none.
@@ -15,8 +23,7 @@ struct ProbeSettings {
   ProbeAction action = ProbeAction::Warn;
   std::uint32_t max_requeues = 2;
   std::int64_t deadline_seconds = 60;
-  /// A pair of ports is slow below this share of its peers' bandwidth, or of its link's rate.
-  double slow_share = 0.5;
+  SlowRule slow;
   /// Where railyard-probe is on the compute nodes. Empty means where it was installed.
   std::string program;
   bool retest = true;

@@ -1,0 +1,133 @@
+#include "topo/health/probe_evidence.h"
+
+#include <algorithm>
+
+namespace railyard {
+namespace {
+
+// The upper quartile: most peers may be slow, and one lucky run does not set the bar.
+template <typename Key>
+std::map<Key, double> upper_quartiles(std::map<Key, std::vector<double>> samples) {
+  std::map<Key, double> quartiles;
+  for (auto& [key, values] : samples) {
+    const auto quartile = values.begin() + (values.size() - 1) * 3 / 4;
+    std::nth_element(values.begin(), quartile, values.end());
+    quartiles[key] = *quartile;
+  }
+  return quartiles;
+}
+
+// A port's peers are those on its rail, and those with its link rate on any rail.
+class Grader {
+ public:
+  Grader(std::span<const ProbePort> ports, std::span<const Measurement> measurements,
+         const SlowRule& rule)
+      : ports_(ports), rule_(rule) {
+    std::vector<double> best(ports.size());
+    for (const Measurement& measurement : measurements) {
+      if (measurement.outcome != Outcome::Carried) continue;
+      for (const std::uint32_t port : {measurement.pair.a, measurement.pair.b}) {
+        best[port] = std::max(best[port], measurement.gbps);
+      }
+    }
+    std::map<std::uint32_t, std::vector<double>> on_rail;
+    std::map<double, std::vector<double>> at_rate;
+    for (std::size_t port = 0; port < ports.size(); ++port) {
+      if (best[port] == 0) continue;
+      on_rail[ports[port].rail].push_back(best[port]);
+      at_rate[ports[port].link_gbps].push_back(best[port]);
+    }
+    rail_gbps_ = upper_quartiles(std::move(on_rail));
+    rate_gbps_ = upper_quartiles(std::move(at_rate));
+  }
+
+  Grade grade(const Measurement& measurement) {
+    if (measurement.outcome == Outcome::Untested) return Grade::None;
+    if (measurement.outcome == Outcome::Dead) return Grade::Dead;
+    if (measurement.outcome == Outcome::Corrupt) return Grade::Corrupt;
+    return measurement.gbps < least_gbps(measurement.pair) ? Grade::Slow : Grade::Good;
+  }
+
+ private:
+  double least_gbps(PortPair pair) {
+    const auto [lower, higher] = std::minmax(ports_[pair.a].link_gbps, ports_[pair.b].link_gbps);
+    const double peers = std::max(rail_gbps_[ports_[pair.a].rail], rate_gbps_[higher]);
+    // A software device's speed follows the load on the CPU.
+    const double share = lower == 0 ? rule_.peer_share / 2 : rule_.peer_share;
+    return std::max(share * peers, rule_.link_share * lower);
+  }
+
+  std::span<const ProbePort> ports_;
+  SlowRule rule_;
+  std::map<std::uint32_t, double> rail_gbps_;
+  std::map<double, double> rate_gbps_;
+};
+
+void add_to_crossing(Crossing& crossing, const Trial& trial) {
+  crossing.good |= trial.grade == Grade::Good;
+  if (!trial.retest || !is_failure(trial.grade)) return;
+  const bool first = ++crossing.failed_retests == 1;
+  crossing.symptom = first ? trial.grade : std::min(crossing.symptom, trial.grade);
+}
+
+}  // namespace
+
+std::map<std::uint32_t, std::vector<std::uint32_t>> ports_by_rail(
+    std::span<const ProbePort> ports) {
+  std::map<std::uint32_t, std::vector<std::uint32_t>> rails;
+  for (std::uint32_t port = 0; port < ports.size(); ++port) {
+    if (ports[port].testable) rails[ports[port].rail].push_back(port);
+  }
+  for (auto& [rail, members] : rails) {
+    std::ranges::stable_sort(members, {}, [&](std::uint32_t port) { return ports[port].group; });
+  }
+  return rails;
+}
+
+Evidence::Evidence(std::span<const ProbePort> ports, std::span<const Measurement> measurements,
+                   const SlowRule& rule)
+    : ports_(ports), trials_(ports.size()), sound_(ports.size()) {
+  Grader grader(ports, measurements, rule);
+  for (const Measurement& measurement : measurements) {
+    const auto [a, b] = measurement.pair;
+    const Grade grade = grader.grade(measurement);
+    trials_[a].push_back({b, grade, measurement.retest, measurement.gbps, measurement.latency_us});
+    trials_[b].push_back({a, grade, measurement.retest, measurement.gbps, measurement.latency_us});
+    if (grade == Grade::Good) sound_[a] = sound_[b] = true;
+  }
+}
+
+bool Evidence::accuses(const Trial& trial) const {
+  return trial.retest && is_failure(trial.grade) && sound(trial.partner);
+}
+
+bool Evidence::failed_near_witness(std::uint32_t port) const {
+  return std::ranges::any_of(trials_[port], [&](const Trial& trial) {
+    return accuses(trial) && ports_[trial.partner].group == ports_[port].group;
+  });
+}
+
+bool Evidence::convicted(std::uint32_t port) const {
+  if (sound(port) || !failed_near_witness(port)) return false;
+  const auto accusing = [&](const Trial& trial) { return accuses(trial); };
+  return std::ranges::count_if(trials_[port], accusing) >= kConfirmations;
+}
+
+std::map<Boundary, Crossing> Evidence::crossings(std::span<const std::uint32_t> rail) const {
+  std::map<Boundary, Crossing> found;
+  std::vector<std::uint32_t> ring;
+  for (const std::uint32_t port : rail) {
+    if (!sound(port)) continue;
+    const std::uint32_t group = ports_[port].group;
+    if (ring.empty() || ring.back() != group) ring.push_back(group);
+    for (const Trial& trial : trials_[port]) {
+      const std::uint32_t other = ports_[trial.partner].group;
+      if (group < other && sound(trial.partner)) add_to_crossing(found[{group, other}], trial);
+    }
+  }
+  for (std::size_t i = 1; i < ring.size(); ++i) found.try_emplace({ring[i - 1], ring[i]});
+  if (ring.size() > 2) found.try_emplace({ring.front(), ring.back()});
+  return found;
+}
+
+}  // namespace railyard

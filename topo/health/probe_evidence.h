@@ -1,0 +1,102 @@
+// What the probe has measured so far, graded. A measurement always involves two ports, so it can
+// clear both but can blame neither by itself.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "topo/health/settings.h"
+
+namespace railyard {
+
+/// Only ports of one rail are paired. The numbers of rails and groups are the caller's own; groups
+/// with consecutive numbers are taken for neighbors.
+struct ProbePort {
+  std::uint32_t rail = 0;
+  std::uint32_t group = 0;
+  /// Zero for a software device, whose nominal rate means nothing.
+  double link_gbps = 0;
+  /// False for a port that is down or could not be opened.
+  bool testable = true;
+};
+
+/// Two positions in the list of ports.
+struct PortPair {
+  std::uint32_t a = 0;
+  std::uint32_t b = 0;
+  bool operator==(const PortPair&) const = default;
+};
+
+/// When the two directions differ, the later value stands for the pair. Untested is a fault of the
+/// probe's own, which says nothing about the ports.
+enum class Outcome : std::uint8_t { Carried, Dead, Corrupt, Untested };
+
+/// The worse of a pair's two directions.
+struct Measurement {
+  PortPair pair;
+  Outcome outcome = Outcome::Untested;
+  double gbps = 0;
+  double latency_us = 0;
+  bool retest = false;
+};
+
+enum class Grade : std::uint8_t { None, Good, Slow, Dead, Corrupt };
+
+constexpr bool is_failure(Grade grade) { return grade >= Grade::Slow; }
+
+/// A measurement as one of its ports sees it.
+struct Trial {
+  std::uint32_t partner = 0;
+  Grade grade = Grade::None;
+  bool retest = false;
+  double gbps = 0;
+  double latency_us = 0;
+};
+
+/// So many retests must fail before a port or an uplink is blamed.
+inline constexpr std::uint32_t kConfirmations = 2;
+
+/// What passed between sound ports of two groups on one rail.
+struct Crossing {
+  bool good = false;
+  std::uint32_t failed_retests = 0;
+  /// The mildest failure.
+  Grade symptom = Grade::None;
+};
+
+/// Two groups' numbers, the lower first.
+using Boundary = std::pair<std::uint32_t, std::uint32_t>;
+
+/// The testable ports of each rail, ordered by group.
+std::map<std::uint32_t, std::vector<std::uint32_t>> ports_by_rail(std::span<const ProbePort> ports);
+
+class Evidence {
+ public:
+  /// `ports` must outlive this.
+  Evidence(std::span<const ProbePort> ports, std::span<const Measurement> measurements,
+           const SlowRule& rule);
+
+  std::span<const ProbePort> ports() const { return ports_; }
+  std::span<const Trial> trials(std::uint32_t port) const { return trials_[port]; }
+  /// It has passed with some partner, and so can be a witness for others.
+  bool sound(std::uint32_t port) const { return sound_[port]; }
+  /// It failed a retest with a sound port of its own group, so no uplink was in the way.
+  bool failed_near_witness(std::uint32_t port) const;
+  /// It never passed, and failed enough retests with sound ports, one of them in its own group.
+  bool convicted(std::uint32_t port) const;
+  /// The boundaries of the ring through those groups of `rail` that have a sound port, and any
+  /// other boundary that was measured. `rail` is a value of ports_by_rail.
+  std::map<Boundary, Crossing> crossings(std::span<const std::uint32_t> rail) const;
+
+ private:
+  bool accuses(const Trial& trial) const;
+
+  std::span<const ProbePort> ports_;
+  std::vector<std::vector<Trial>> trials_;
+  std::vector<bool> sound_;
+};
+
+}  // namespace railyard

@@ -1,0 +1,136 @@
+#include "topo/health/probe_verdict.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+namespace railyard {
+namespace {
+
+constexpr std::array<std::string_view, 5> kVerdictNames = {"ok", "slow", "dead", "down",
+                                                           "inconclusive"};
+
+Verdict verdict_for(Grade symptom) {
+  return symptom == Grade::Slow ? Verdict::Slow : Verdict::Dead;
+}
+
+// The mildest failure, since a worse one may be the partner's doing. Corruption comes first
+// because it is the one that a job would not notice.
+Grade symptom_of(const Evidence& evidence, std::uint32_t port) {
+  std::set<Grade> with_witness;
+  std::set<Grade> with_any;
+  for (const Trial& trial : evidence.trials(port)) {
+    if (!is_failure(trial.grade)) continue;
+    with_any.insert(trial.grade);
+    if (evidence.sound(trial.partner)) with_witness.insert(trial.grade);
+  }
+  if (with_witness.contains(Grade::Corrupt)) return Grade::Corrupt;
+  if (!with_witness.empty()) return *with_witness.begin();
+  return with_any.empty() ? Grade::None : *with_any.begin();
+}
+
+Doubt doubt_about(Grade symptom, std::size_t rail_size, bool witness_on_rail, bool witness_near) {
+  if (rail_size == 1) return Doubt::NoPartner;
+  if (symptom == Grade::None) return Doubt::NotTested;
+  if (witness_near) return Doubt::Unconfirmed;
+  if (witness_on_rail) return Doubt::PortOrUplink;
+  return rail_size == 2 ? Doubt::EitherEnd : Doubt::WholeRail;
+}
+
+// A pass excuses a slow or lost run, but not wrong bytes that no bad partner explains.
+bool cleared(const Evidence& evidence, std::uint32_t port) {
+  return evidence.sound(port) &&
+         std::ranges::none_of(evidence.trials(port), [&](const Trial& trial) {
+           return trial.grade == Grade::Corrupt && evidence.sound(trial.partner);
+         });
+}
+
+PortVerdict best_figures(std::span<const Trial> trials) {
+  PortVerdict figures;
+  for (const Trial& trial : trials) {
+    if (trial.grade != Grade::Good && trial.grade != Grade::Slow) continue;
+    figures.gbps = std::max(figures.gbps, trial.gbps);
+    if (figures.latency_us == 0 || trial.latency_us < figures.latency_us) {
+      figures.latency_us = trial.latency_us;
+    }
+  }
+  return figures;
+}
+
+void judge_rail(const Evidence& evidence, std::span<const std::uint32_t> rail,
+                std::vector<PortVerdict>& verdicts) {
+  std::set<std::uint32_t> witnessed;
+  for (const std::uint32_t port : rail) {
+    if (evidence.sound(port)) witnessed.insert(evidence.ports()[port].group);
+  }
+  for (const std::uint32_t port : rail) {
+    PortVerdict& verdict = verdicts[port] = best_figures(evidence.trials(port));
+    if (cleared(evidence, port)) {
+      verdict.verdict = Verdict::Ok;
+      continue;
+    }
+    const Grade symptom = symptom_of(evidence, port);
+    verdict.symptom = symptom;
+    if (evidence.convicted(port)) {
+      verdict.verdict = verdict_for(symptom);
+    } else {
+      verdict.doubt = doubt_about(symptom, rail.size(), !witnessed.empty(),
+                                  witnessed.contains(evidence.ports()[port].group));
+    }
+  }
+}
+
+void judge_crossings(std::uint32_t rail, const std::map<Boundary, Crossing>& crossings,
+                     std::vector<UplinkVerdict>& verdicts) {
+  std::set<std::uint32_t> reaches_out;
+  std::vector<std::pair<Boundary, Verdict>> failed;
+  for (const auto& [boundary, crossing] : crossings) {
+    if (crossing.good) {
+      reaches_out.insert({boundary.first, boundary.second});
+    } else if (crossing.failed_retests >= kConfirmations) {
+      failed.emplace_back(boundary, verdict_for(crossing.symptom));
+    }
+  }
+  std::set<std::uint32_t> blamed;
+  for (const auto& [boundary, verdict] : failed) {
+    const auto [first, second] = boundary;
+    if (reaches_out.contains(first) == reaches_out.contains(second)) continue;
+    const std::uint32_t group = reaches_out.contains(first) ? second : first;
+    if (blamed.insert(group).second) verdicts.push_back({rail, {group}, verdict});
+  }
+  for (const auto& [boundary, verdict] : failed) {
+    const auto [first, second] = boundary;
+    if (blamed.contains(first) || blamed.contains(second)) continue;
+    verdicts.push_back({rail, {first, second}, verdict});
+  }
+}
+
+}  // namespace
+
+std::string_view to_string(Verdict verdict) {
+  return kVerdictNames[static_cast<std::size_t>(verdict)];
+}
+
+std::optional<Verdict> parse_verdict(std::string_view text) {
+  const auto name = std::ranges::find(kVerdictNames, text);
+  if (name == kVerdictNames.end()) return std::nullopt;
+  return static_cast<Verdict>(name - kVerdictNames.begin());
+}
+
+std::vector<PortVerdict> judge_ports(const Evidence& evidence) {
+  std::vector<PortVerdict> verdicts(evidence.ports().size(), {.doubt = Doubt::NotTested});
+  for (const auto& [rail, members] : ports_by_rail(evidence.ports())) {
+    judge_rail(evidence, members, verdicts);
+  }
+  return verdicts;
+}
+
+std::vector<UplinkVerdict> judge_uplinks(const Evidence& evidence) {
+  std::vector<UplinkVerdict> verdicts;
+  for (const auto& [rail, members] : ports_by_rail(evidence.ports())) {
+    judge_crossings(rail, evidence.crossings(members), verdicts);
+  }
+  return verdicts;
+}
+
+}  // namespace railyard
