@@ -42,6 +42,7 @@ struct SlurmNode {
   std::uint32_t gpus = 0;
   /// Unallocated, whatever the node's state.
   std::uint32_t free_gpus = 0;
+  /// Zero where gres.conf gives neither types nor cores: Slurm then tells only the count.
   GpuMask used_gpus = 0;
   /// Such as Reason, BootTime, SlurmdStartTime and Partitions.
   SlurmFields fields;

@@ -1,0 +1,34 @@
+// What railyardd remembers besides the map, across restarts and runs of --once.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "topo/health/cable_history.h"
+#include "topo/health/hold_back.h"
+
+namespace railyard {
+
+inline constexpr int kMemoryVersion = 1;
+
+struct Memory {
+  /// Seconds since the epoch.
+  std::int64_t saved_at = 0;
+  /// As Slurm last gave them, so that the map does not change while the controller is away.
+  std::vector<std::string> slurm_nodes;
+  HeldScans held;
+  /// Where in the round of all ports the next counter reading starts.
+  std::size_t next_counter = 0;
+  CableHistories cables;
+  bool operator==(const Memory&) const = default;
+};
+
+/// Lines of words rather than JSON, because a large fabric has half a million cables.
+std::string to_memory_text(const Memory& memory);
+
+/// Throws InputError that names `origin` and the line, also for a newer version.
+Memory parse_memory(std::string_view text, const std::string& origin);
+
+}  // namespace railyard

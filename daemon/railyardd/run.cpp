@@ -1,0 +1,100 @@
+#include "daemon/railyardd/run.h"
+
+#include <fmt/core.h>
+#include <sys/stat.h>
+
+#include <csignal>
+#include <cstdlib>
+
+#include "daemon/railyardd/instance_lock.h"
+#include "daemon/railyardd/service.h"
+#include "daemon/railyardd/sweeper.h"
+#include "topo/format/file.h"
+#include "topo/model/strings.h"
+
+namespace railyard {
+namespace {
+
+// Someone waits for --once. Its next run goes on where this one stopped.
+constexpr std::chrono::seconds kOnceCounterBudget{1};
+// A loss that is real should not wait for whole intervals to be confirmed.
+constexpr std::chrono::seconds kRescanPause{10};
+
+Config read_daemon_config(const DaemonOptions& options) {
+  if (!options.config_path) return load_config(config_path_beside(default_slurm_conf()));
+  return parse_config(read_text_file(*options.config_path), *options.config_path);
+}
+
+void prepare_process() {
+  // slurmctld and the users' commands read the map.
+  umask(022);
+  // A closed log or a file size limit is a failed write like any other.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  // Children are waited for, which an ignored SIGCHLD from the parent would prevent.
+  std::signal(SIGCHLD, SIG_DFL);
+  // We read the times that scontrol prints.
+  unsetenv("SLURM_TIME_FORMAT");
+}
+
+ExitStatus sweep_once(const Config& config) {
+  Sweeper sweeper(config, [](std::chrono::seconds) {});
+  const SweepResult result = sweeper.sweep(kOnceCounterBudget);
+  sweeper.save_memory();
+  if (result == SweepResult::Ok) return ExitStatus::Fine;
+  return result == SweepResult::HeldBack ? ExitStatus::Findings : ExitStatus::BadInput;
+}
+
+void reload(Sweeper& sweeper, const DaemonOptions& options) {
+  const auto now = std::chrono::steady_clock::now().time_since_epoch();
+  notify_systemd(fmt::format("RELOADING=1\nMONOTONIC_USEC={}",
+                             std::chrono::floor<std::chrono::microseconds>(now).count()));
+  try {
+    sweeper.reconfigure(read_daemon_config(options));
+    log_line(Severity::Info, "reloaded the configuration");
+  } catch (const std::exception& error) {
+    log_line(Severity::Error, fmt::format("{}; the old configuration stays", error.what()));
+  }
+  notify_systemd("READY=1");
+}
+
+void sweep_until_stopped(const Config& config, const DaemonOptions& options, Service& service) {
+  // Before the first scan, so that a fabric in trouble cannot hold up the boot.
+  notify_systemd("READY=1\nSTATUS=scanning");
+  log_line(Severity::Info, fmt::format("sweeping every {} s into {}",
+                                       config.daemon.scan_interval_seconds, config.state_dir));
+  Sweeper sweeper(config, [&service](std::chrono::seconds time) { service.allow(time); });
+  for (Wakeup wakeup = Wakeup::Time; wakeup != Wakeup::Stop;) {
+    if (wakeup == Wakeup::Reload) reload(sweeper, options);
+    const std::chrono::milliseconds interval = std::min<std::chrono::seconds>(
+        std::chrono::seconds(sweeper.config().daemon.scan_interval_seconds),
+        std::chrono::days(365));
+    const auto start = std::chrono::steady_clock::now();
+    const SweepResult result =
+        sweeper.sweep(std::min<std::chrono::milliseconds>(interval / 2, std::chrono::minutes(1)));
+    notify_systemd("STATUS=" + printable(sweeper.summary()));
+    const auto pause = result == SweepResult::Ok
+                           ? interval
+                           : std::min<std::chrono::milliseconds>(interval, kRescanPause);
+    // However long a sweep takes, the fabric gets some rest after it.
+    wakeup =
+        service.wait_until(std::max(start + pause, std::chrono::steady_clock::now() + pause / 4));
+  }
+  sweeper.save_memory();
+  log_line(Severity::Info, "stopped");
+}
+
+}  // namespace
+
+ExitStatus run_daemon(const DaemonOptions& options) {
+  prepare_process();
+  std::optional<Service> service;
+  if (!options.once) service.emplace();
+  const Config config = read_daemon_config(options);
+  const InstanceLock lock(config.state_dir);
+  if (!service) return sweep_once(config);
+  sweep_until_stopped(config, options, *service);
+  return ExitStatus::Fine;
+}
+
+}  // namespace railyard

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "daemon/cli/command.h"
+
+namespace railyard {
+
+struct DaemonOptions {
+  /// Must exist when given. The default one need not.
+  std::optional<std::string> config_path;
+  bool once = false;
+};
+
+/// Sweeps until SIGTERM or SIGINT, and then gives Fine. With `once`, gives Fine for a confirmed
+/// map, Findings for a scan that is held back, and BadInput for a failure.
+ExitStatus run_daemon(const DaemonOptions& options);
+
+}  // namespace railyard

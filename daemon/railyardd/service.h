@@ -1,0 +1,46 @@
+// railyardd as a service: signals, and systemd's notifications and watchdog.
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <mutex>
+#include <string>
+#include <thread>
+
+namespace railyard {
+
+enum class Wakeup : std::uint8_t { Time, Reload, Stop };
+
+/// Takes SIGHUP, SIGINT and SIGTERM in a thread of its own, so create it before any other thread.
+/// A stop that finds a sweep under way ends the process after two seconds, which is safe because
+/// every file is replaced atomically.
+class Service {
+ public:
+  Service();
+  Service(const Service&) = delete;
+  Service& operator=(const Service&) = delete;
+  ~Service();
+
+  /// The watchdog is fed for this long. After that the sweep counts as hung.
+  void allow(std::chrono::seconds time);
+
+  /// Returns early for a signal, also one that came during the sweep.
+  Wakeup wait_until(std::chrono::steady_clock::time_point time);
+
+ private:
+  void watch();
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::chrono::steady_clock::time_point allowed_until_;
+  bool reload_ = false;
+  bool stop_ = false;
+  bool finished_ = false;
+  std::thread watcher_;
+};
+
+/// Such as "READY=1". Does nothing outside systemd.
+void notify_systemd(const std::string& state);
+
+}  // namespace railyard
