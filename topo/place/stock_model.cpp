@@ -1,12 +1,10 @@
 #include "topo/place/stock_model.h"
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <optional>
 #include <set>
 
-#include "topo/model/size_limits.h"
 #include "topo/place/bits.h"
 
 namespace railyard {
@@ -25,51 +23,36 @@ StockModel::StockModel(const RailMap& map) : map_(&map), leaves_(map.groups.size
   islands_.assign(islands.begin(), islands.end());
 }
 
-std::uint32_t StockModel::free_gpus(NodeId node) const {
+bool StockModel::suits(NodeId node) const {
   const NodeState& state = states_[index_of(node)];
-  return state.usable ? count_bits(state.free_gpus) : 0;
+  return state.usable && count_bits(state.free_gpus) >= request_->gpus_per_node;
 }
 
-/// Counts the island's nodes that have `least_gpus` free. False if they are too few.
-bool StockModel::survey(std::uint32_t island, std::uint32_t least_gpus) {
+/// Counts the island's nodes that suit the job. False if they are too few.
+bool StockModel::survey(std::uint32_t island) {
   std::fill(open_in_pod_.begin(), open_in_pod_.end(), 0);
   std::uint32_t open = 0;
   for (std::size_t g = 0; g < leaves_.size(); ++g) {
     const Group& group = map_->groups[g];
     leaves_[g] = {};
     if (group.island != island) continue;
-    for (const NodeId node : group.nodes) leaves_[g].open += free_gpus(node) >= least_gpus ? 1 : 0;
+    for (const NodeId node : group.nodes) leaves_[g].open += suits(node) ? 1 : 0;
     open_in_pod_[group.pod] += leaves_[g].open;
     open += leaves_[g].open;
   }
   return open >= request_->min_nodes;
 }
 
-/// The most free GPUs that enough of the island's nodes have, but no fewer than the job needs.
-std::uint32_t StockModel::gpu_threshold(std::uint32_t island) const {
-  std::array<std::uint32_t, kMaxGpusPerNode + 1> nodes{};
-  for (const Group& group : map_->groups) {
-    if (group.island != island) continue;
-    for (const NodeId node : group.nodes) ++nodes[free_gpus(node)];
-  }
-  std::uint32_t gpus = kMaxGpusPerNode;
-  for (std::uint32_t found = nodes[gpus];
-       found < request_->min_nodes && gpus > request_->gpus_per_node;) {
-    found += nodes[--gpus];
-  }
-  return gpus;
-}
-
-void StockModel::take(std::size_t group, std::uint32_t least_gpus, std::uint32_t most_gpus) {
+void StockModel::take(std::size_t group) {
   for (const NodeId node : map_->groups[group].nodes) {
-    if (missing() == 0 || free_gpus(node) < least_gpus || free_gpus(node) > most_gpus) continue;
+    if (missing() == 0 || !suits(node)) continue;
     out_->nodes.push_back(node);
     out_->gpus.push_back(lowest_bits(states_[index_of(node)].free_gpus, request_->gpus_per_node));
-    if (leaves_[group].used) continue;
-    leaves_[group].used = true;
-    for (std::size_t other = 0; other < leaves_.size(); ++other) {
-      leaves_[other].distance += map_->groups[other].pod == map_->groups[group].pod ? 2 : 4;
-    }
+  }
+  const std::uint32_t pod = map_->groups[group].pod;
+  leaves_[group].used = true;
+  for (std::size_t other = 0; other < leaves_.size(); ++other) {
+    leaves_[other].distance += map_->groups[other].pod == pod ? 2 : 4;
   }
 }
 
@@ -90,14 +73,7 @@ int StockModel::compare_leaves(std::size_t a, std::size_t b) const {
 }
 
 bool StockModel::fill_tree(std::uint32_t island) {
-  const std::uint32_t threshold = gpu_threshold(island);
-  if (!survey(island, threshold)) return false;
-  for (std::size_t g = 0; g < leaves_.size(); ++g) {
-    if (leaves_[g].open > 0) take(g, threshold + 1, kMaxGpusPerNode);
-  }
-  for (std::size_t g = 0; g < leaves_.size(); ++g) {
-    if (leaves_[g].used) take(g, threshold, threshold);
-  }
+  if (!survey(island)) return false;
   while (missing() > 0) {
     std::optional<std::size_t> best;
     for (std::size_t g = 0; g < leaves_.size(); ++g) {
@@ -109,13 +85,13 @@ bool StockModel::fill_tree(std::uint32_t island) {
       }
     }
     if (!best) return false;
-    take(*best, threshold, threshold);
+    take(*best);
   }
   return true;
 }
 
 bool StockModel::fill_blocks(std::uint32_t island) {
-  if (!survey(island, request_->gpus_per_node)) return false;
+  if (!survey(island)) return false;
   for (std::uint32_t blocks = (missing() + block_size_ - 1) / block_size_;
        blocks > 0 && missing() > 0; --blocks) {
     std::optional<std::size_t> best;
@@ -126,10 +102,7 @@ bool StockModel::fill_blocks(std::uint32_t island) {
       if (rival >= missing() ? open >= missing() && open <= rival : open >= rival) best = g;
     }
     if (!best) return false;
-    for (std::uint32_t gpus = kMaxGpusPerNode; gpus >= request_->gpus_per_node && gpus > 0;
-         --gpus) {
-      take(*best, gpus, gpus);
-    }
+    take(*best);
   }
   return missing() == 0;
 }

@@ -17,8 +17,8 @@ class StockModel {
   /// `map` must outlive the model.
   explicit StockModel(const RailMap& map);
 
-  /// select/cons_tres with topology/tree, given one leaf for each group: the nodes with the most
-  /// free GPUs, and among those a best fit to leaves near each other.
+  /// select/cons_tres with topology/tree, given one leaf for each group: a best fit to leaves
+  /// near each other, and each leaf's first nodes.
   bool place_tree(const Request& request, std::span<const NodeState> states, Placement& out);
 
   /// topology/block with one block for each group, and the commonest group's size as BlockSizes:
@@ -33,14 +33,13 @@ class StockModel {
     bool used = false;
   };
 
-  bool survey(std::uint32_t island, std::uint32_t least_gpus);
-  std::uint32_t gpu_threshold(std::uint32_t island) const;
+  bool survey(std::uint32_t island);
   bool fill_tree(std::uint32_t island);
   bool fill_blocks(std::uint32_t island);
   int compare_leaves(std::size_t a, std::size_t b) const;
-  void take(std::size_t group, std::uint32_t least_gpus, std::uint32_t most_gpus);
+  void take(std::size_t group);
   bool on_any_island(bool (StockModel::*fill)(std::uint32_t));
-  std::uint32_t free_gpus(NodeId node) const;
+  bool suits(NodeId node) const;
   std::uint32_t missing() const { return request_->min_nodes - out_->nodes.size(); }
 
   const RailMap* map_;
