@@ -65,6 +65,11 @@ RailId cabled_rail(const Survey& survey, const HostGroup& group, const HostPort&
   return static_cast<RailId>(port.position);
 }
 
+Health health_of(const HostPort& port) {
+  if (!is_working(port.state)) return Health::Down;
+  return port.slow ? Health::Slow : Health::Ok;
+}
+
 void pair_gpus_with_rails(const Host& host, const InferSettings& settings, Node& node,
                           std::vector<Finding>& findings) {
   const Inventory& inventory = *host.inventory;
@@ -113,7 +118,7 @@ void add_groups(const Survey& survey, const InferSettings& settings, const Switc
                               .leaf_port = port.leaf_port,
                               .cabled_rail = cabled_rail(survey, found, port, homes),
                               .rate = port.rate,
-                              .health = is_working(port.state) ? Health::Ok : Health::Down});
+                              .health = health_of(port)});
       }
       if (host.inventory != nullptr) pair_gpus_with_rails(host, settings, node, map.findings);
       group.nodes.push_back(static_cast<NodeId>(map.nodes.size()));

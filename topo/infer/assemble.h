@@ -4,8 +4,7 @@
 
 namespace railyard::inference {
 
-/// The map of a finished survey. Its only findings are those of pairing GPUs with HCAs, and its
-/// only health marks are Down.
+/// The map of a finished survey. Its only findings are those of pairing GPUs with HCAs.
 RailMap assemble_map(const Survey& survey, const InferInput& input);
 
 /// Switches above the leaves that the previous map has and the fabric lacks, unless new ones have

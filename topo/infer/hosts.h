@@ -27,6 +27,7 @@ struct HostPort {
   PortState state = PortState::Down;
   /// It names no host, and is taken for this one's because it sits in the gap on its leaf.
   bool adopted = false;
+  bool slow = false;
 
   bool on_fabric() const { return adapter != nullptr; }
 };

@@ -6,8 +6,10 @@
 
 #include "topo/infer/assemble.h"
 #include "topo/infer/compute.h"
+#include "topo/infer/findings.h"
 #include "topo/model/error.h"
 #include "topo/model/size_limits.h"
+#include "topo/model/strings.h"
 
 namespace railyard {
 namespace {
@@ -34,6 +36,16 @@ bool is_on_fabric(const inference::Host& host) {
       "leaves none; scan from a host on the compute fabric");
 }
 
+inference::Findings find_faults(inference::Survey& survey, const RailMap* previous) {
+  inference::Findings findings;
+  const inference::IdSet inactive = report_inactive_subnets(survey, findings);
+  report_missing_links(survey, inactive, findings);
+  report_slow_links(survey, findings);
+  report_miscabling(survey, findings);
+  report_uplinks(survey, inactive, previous, findings);
+  return findings;
+}
+
 }  // namespace
 
 RailMap infer_map(const Fabric& fabric, const InferInput& input) {
@@ -57,7 +69,10 @@ RailMap infer_map(const Fabric& fabric, const InferInput& input) {
   assign_rails(survey, input.settings);
   arrange_groups(survey, input.previous);
 
+  Findings findings = find_faults(survey, input.previous);
   RailMap map = assemble_map(survey, input);
+  map.findings.insert(map.findings.begin(), findings.begin(), findings.end());
+  for (Finding& finding : map.findings) finding.message = printable(finding.message);
   return map;
 }
 

@@ -158,6 +158,7 @@ Tiers measure_tiers(const Wiring& wiring, const IdSet& leaves) {
   } else {
     tiers.shape = Shape::Irregular;
     tiers.strays.clear();
+    tiers.layered = false;
   }
   drop_dead_ends(wiring, order, tiers);
   tiers.count = std::max<std::uint32_t>(1, std::ranges::max(tiers.of));

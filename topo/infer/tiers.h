@@ -24,6 +24,8 @@ struct Tiers {
   /// Never RailOnly, which depends on the nodes.
   Shape shape = Shape::FatTree;
   std::uint32_t count = 1;
+  /// The switches of a tier do the same job, so that their uplinks can be compared.
+  bool layered = true;
 
   /// The neighbors of a switch that are one tier up.
   IdSet above(const Wiring& wiring, std::uint32_t position) const;

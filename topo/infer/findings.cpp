@@ -1,0 +1,40 @@
+#include "topo/infer/findings.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace railyard::inference {
+
+std::string port_label(const Host& host, const HostPort& port) {
+  if (port.hca.empty()) return fmt::format("{} rail {}", host.name, port.position);
+  if (port.hca_port == 1) return fmt::format("{} {}", host.name, port.hca);
+  return fmt::format("{} {}:{}", host.name, port.hca, port.hca_port);
+}
+
+std::string seat_label(const Survey& survey, const HostPort& port) {
+  return fmt::format("{} port {}", survey.wiring[port.leaf].name, port.leaf_port);
+}
+
+Finding finding_at(const Survey& survey, const Host& host, const HostPort& port, std::string kind,
+                   std::string message) {
+  Finding finding{
+      .kind = std::move(kind), .message = std::move(message), .node = host.name, .hca = port.hca};
+  if (port.leaf != kNone) {
+    finding.switch_name = survey.wiring[port.leaf].name;
+    finding.port = port.leaf_port;
+  }
+  return finding;
+}
+
+std::string brief_list(const std::vector<std::string>& items) {
+  constexpr std::size_t kMostShown = 8;
+  std::string list;
+  for (std::size_t i = 0; i < std::min(items.size(), kMostShown); ++i) {
+    list += (i == 0 ? "" : ", ") + items[i];
+  }
+  if (items.size() > kMostShown) list += fmt::format(" and {} more", items.size() - kMostShown);
+  return list;
+}
+
+}  // namespace railyard::inference

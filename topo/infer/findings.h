@@ -1,0 +1,45 @@
+// The faults that a survey shows. docs/findings.md describes each kind.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "topo/infer/survey.h"
+
+namespace railyard::inference {
+
+using Findings = std::vector<Finding>;
+
+/// inactive_subnet. Returns those subnets, whose single links are then not worth a finding.
+IdSet report_inactive_subnets(const Survey& survey, Findings& findings);
+
+/// No group has its leaf for this rail.
+bool lacks_subnet(const Survey& survey, std::uint32_t rail);
+
+/// missing_subnet, missing_leaf, missing_rail, inactive_rail and absent_node.
+void report_missing_links(const Survey& survey, const IdSet& inactive, Findings& findings);
+
+/// crossed_rails, split_node and unnamed_adapter.
+void report_miscabling(const Survey& survey, Findings& findings);
+
+/// slow_link. Also marks the nodes' slow ports.
+void report_slow_links(Survey& survey, Findings& findings);
+
+/// missing_switch, lost_uplinks and miscabled_uplink.
+void report_uplinks(const Survey& survey, const IdSet& inactive, const RailMap* previous,
+                    Findings& findings);
+
+/// Such as "n1 mlx5_0", or "n1 rail 0" where the device has no name.
+std::string port_label(const Host& host, const HostPort& port);
+
+/// Such as "leaf-1 port 7".
+std::string seat_label(const Survey& survey, const HostPort& port);
+
+/// A finding located at this port, and at its leaf if it has one.
+Finding finding_at(const Survey& survey, const Host& host, const HostPort& port, std::string kind,
+                   std::string message);
+
+/// The items with commas between them; beyond the first few, only their number.
+std::string brief_list(const std::vector<std::string>& items);
+
+}  // namespace railyard::inference

@@ -1,0 +1,220 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "topo/infer/assemble.h"
+#include "topo/infer/findings.h"
+
+namespace railyard::inference {
+namespace {
+
+/// In a torus, every cable between switches is an uplink.
+bool leads_up(const Survey& survey, std::uint32_t own, std::uint32_t peer) {
+  if (peer == kNone || peer == own) return false;
+  return survey.tiers.shape == Shape::Torus || survey.tiers.of[peer] == survey.tiers.of[own] + 1;
+}
+
+struct Uplinks {
+  std::size_t working = 0;
+  /// All of the switch's other cables.
+  std::size_t others = 0;
+  /// It has the same number to each switch above.
+  bool even = true;
+};
+
+Uplinks uplinks_of(const Survey& survey, std::uint32_t own) {
+  Uplinks uplinks{.others = survey.wiring[own].device->ports.size()};
+  std::set<std::uint16_t> widths;
+  for (const Bundle& bundle : survey.wiring[own].bundles) {
+    if (!leads_up(survey, own, bundle.peer)) continue;
+    uplinks.working += bundle.working;
+    uplinks.others -= bundle.cables;
+    widths.insert(bundle.working);
+  }
+  uplinks.even = widths.size() == 1;
+  return uplinks;
+}
+
+/// What a set of switches that do the same job would each have.
+struct UplinkNorm {
+  std::size_t peers = 0;
+  std::size_t uplinks = 0;
+  std::size_t others = 0;
+  std::map<std::uint32_t, Tally<std::uint16_t>> cables_to;
+  Tally<std::uint16_t> port_numbers;
+};
+
+UplinkNorm norm_of(const Survey& survey, const std::vector<std::uint32_t>& peers) {
+  UplinkNorm norm{.peers = peers.size()};
+  Tally<std::size_t> counts;
+  Tally<std::size_t> others;
+  for (const std::uint32_t own : peers) {
+    const Uplinks uplinks = uplinks_of(survey, own);
+    counts.add(uplinks.working);
+    others.add(uplinks.others);
+    for (const Port& port : survey.wiring[own].device->ports) {
+      const std::uint32_t peer = survey.wiring.of_device[port.peer];
+      if (leads_up(survey, own, peer)) norm.port_numbers.add(port.number);
+    }
+    for (const Bundle& bundle : survey.wiring[own].bundles) {
+      if (leads_up(survey, own, bundle.peer)) norm.cables_to[bundle.peer].add(bundle.working);
+    }
+  }
+  // Cables get lost far more often than added, so a fair minority with more sets the norm.
+  norm.uplinks = counts.winner();
+  for (const auto& [count, holders] : counts.votes()) {
+    if (holders > 1 && 4 * holders >= peers.size()) norm.uplinks = std::max(norm.uplinks, count);
+  }
+  norm.others = others.winner();
+  return norm;
+}
+
+/// A switch with far fewer uplinks, evenly spread, and as much less below it was built that way.
+bool is_smaller_by_design(const Uplinks& own, const UplinkNorm& norm) {
+  return own.even && own.working + 2 <= norm.uplinks && 4 * own.working <= 3 * norm.uplinks &&
+         own.others * norm.uplinks <= norm.others * own.working;
+}
+
+std::vector<std::string> underserved_switches(const Survey& survey, std::uint32_t own,
+                                              const UplinkNorm& norm) {
+  std::vector<std::string> names;
+  const auto& bundles = survey.wiring[own].bundles;
+  for (const auto& [upper, cables] : norm.cables_to) {
+    const auto bundle = std::ranges::find(bundles, upper, &Bundle::peer);
+    const std::size_t working = bundle == bundles.end() ? 0 : bundle->working;
+    if (2 * cables.total() >= norm.peers && working < cables.winner()) {
+      names.push_back(survey.wiring[upper].name);
+    }
+  }
+  return names;
+}
+
+/// The port numbers that its peers use for uplinks, and on which it has no working link.
+std::vector<std::uint16_t> idle_uplink_ports(const Device& device, const UplinkNorm& norm) {
+  std::vector<std::uint16_t> idle;
+  for (const auto& [number, users] : norm.port_numbers.votes()) {
+    const Port* port = find_port(device, number);
+    if (2 * users >= norm.peers && (port == nullptr || !is_working(port->state))) {
+      idle.push_back(number);
+    }
+  }
+  return idle;
+}
+
+void judge_uplinks(const Survey& survey, std::uint32_t own, const UplinkNorm& norm,
+                   Findings& findings) {
+  const Uplinks uplinks = uplinks_of(survey, own);
+  if (uplinks.working >= norm.uplinks || is_smaller_by_design(uplinks, norm)) return;
+  Finding finding{.kind = "lost_uplinks", .switch_name = survey.wiring[own].name};
+  finding.message = fmt::format("{} has {} of {} uplinks; reseat or replace the cables",
+                                finding.switch_name, uplinks.working, norm.uplinks);
+  const auto idle = idle_uplink_ports(*survey.wiring[own].device, norm);
+  if (idle.size() == norm.uplinks - uplinks.working) {
+    std::vector<std::string> numbers;
+    for (const std::uint16_t number : idle) numbers.push_back(std::to_string(number));
+    finding.message += (idle.size() == 1 ? " on port " : " on ports ") + brief_list(numbers);
+    finding.port = idle.front();
+  }
+  const std::vector<std::string> uppers = underserved_switches(survey, own, norm);
+  if (!uppers.empty()) finding.message += " to " + brief_list(uppers);
+  findings.push_back(std::move(finding));
+}
+
+/// Switches under the same upper switches are peers. If an upper one is gone, they all lack the
+/// same cables, and none is blamed.
+void report_tier(const Survey& survey, const std::vector<std::uint32_t>& members,
+                 Findings& findings) {
+  std::vector<IdSet> uppers;
+  uppers.reserve(members.size());
+  for (const std::uint32_t own : members) uppers.push_back(survey.tiers.above(survey.wiring, own));
+  const Clusters clusters = cluster_by_overlap(uppers);
+  std::map<std::uint32_t, std::vector<std::uint32_t>> peer_sets;
+  for (std::size_t i = 0; i < members.size(); ++i) {
+    peer_sets[survey.tiers.shape == Shape::Torus ? 0 : clusters.labels[i]].push_back(members[i]);
+  }
+  std::optional<UplinkNorm> of_tier;
+  for (const auto& [label, peers] : peer_sets) {
+    const bool alone = peers.size() == 1 || label == kNone;
+    if (alone && !of_tier) of_tier = norm_of(survey, members);
+    const UplinkNorm own_norm = alone ? UplinkNorm{} : norm_of(survey, peers);
+    for (const std::uint32_t own : peers) {
+      judge_uplinks(survey, own, alone && of_tier ? *of_tier : own_norm, findings);
+    }
+  }
+}
+
+/// Without a previous map, a missing spine shows only where a pod's other rails have more.
+void report_short_blocks(const Survey& survey, Findings& findings) {
+  Tally<std::uint32_t> spines;
+  for (std::uint32_t i = 0; i < survey.wiring.size(); ++i) {
+    if (survey.tiers.of[i] == 2) spines.add(survey.tiers.block[i]);
+  }
+  std::map<std::uint32_t, std::map<std::uint32_t, std::vector<std::string>>> leaves_by_pod;
+  for (const HostGroup& group : survey.groups) {
+    for (const std::uint32_t leaf : to_id_set(group.leaves)) {
+      if (leaf == kNone || !spines.votes().contains(survey.tiers.block[leaf])) continue;
+      leaves_by_pod[group.pod][survey.tiers.block[leaf]].push_back(survey.wiring[leaf].name);
+    }
+  }
+  for (const auto& [pod, blocks] : leaves_by_pod) {
+    Tally<std::size_t> sizes;
+    for (const auto& block : blocks) sizes.add(spines.votes().at(block.first));
+    for (const auto& [block, leaves] : blocks) {
+      const std::size_t size = spines.votes().at(block);
+      if (size >= sizes.winner() || leaves.size() < 2) continue;
+      findings.push_back(
+          {.kind = "missing_switch",
+           .message = fmt::format("{} have {} spines where the other rails of pod {} have {}; "
+                                  "check the power of the switches that their idle uplinks lead to",
+                                  brief_list(leaves), size, pod, sizes.winner())});
+    }
+  }
+}
+
+void report_lost_switches(const Survey& survey, const RailMap* previous, Findings& findings) {
+  for (std::uint32_t rail = 0; rail < survey.rails; ++rail) {
+    if (lacks_subnet(survey, rail)) return;
+  }
+  const std::vector<Switch> lost = lost_switches(survey, previous);
+  for (const Switch& one : lost) {
+    findings.push_back({.kind = "missing_switch",
+                        .message = fmt::format("{} of tier {} has left the fabric; check its power",
+                                               one.name, one.tier),
+                        .switch_name = one.name});
+  }
+  if (lost.empty()) report_short_blocks(survey, findings);
+}
+
+Finding miscabled_uplink(const Survey& survey, const StrayUplink& stray) {
+  const WiredSwitch& leaf = survey.wiring[stray.leaf];
+  const Port& port = *std::ranges::find_if(leaf.device->ports, [&](const Port& own) {
+    return survey.wiring.of_device[own.peer] == stray.spine;
+  });
+  return {.kind = "miscabled_uplink",
+          .message = fmt::format("{} port {} goes to {} port {}, a spine of another pod or rail; "
+                                 "move it to one of this leaf's own spines",
+                                 leaf.name, port.number, survey.wiring[stray.spine].name,
+                                 port.peer_port),
+          .switch_name = leaf.name,
+          .port = port.number};
+}
+
+}  // namespace
+
+void report_uplinks(const Survey& survey, const IdSet& inactive, const RailMap* previous,
+                    Findings& findings) {
+  report_lost_switches(survey, previous, findings);
+  const Tiers& tiers = survey.tiers;
+  const std::uint32_t top = tiers.shape == Shape::Torus ? 2 : tiers.count;
+  std::map<std::pair<std::uint32_t, std::uint8_t>, std::vector<std::uint32_t>> by_subnet_and_tier;
+  for (std::uint32_t i = 0; i < survey.wiring.size() && tiers.layered; ++i) {
+    const std::uint32_t subnet = survey.wiring[i].subnet;
+    if (tiers.of[i] == 0 || tiers.of[i] >= top || !survey.wiring.is_present(i)) continue;
+    if (!contains(inactive, subnet)) by_subnet_and_tier[{subnet, tiers.of[i]}].push_back(i);
+  }
+  for (const auto& entry : by_subnet_and_tier) report_tier(survey, entry.second, findings);
+  for (const StrayUplink& stray : tiers.strays) findings.push_back(miscabled_uplink(survey, stray));
+}
+
+}  // namespace railyard::inference
