@@ -97,10 +97,10 @@ void report_adopted(const Survey& survey, const Host& host, Findings& findings) 
   }
   if (seats.empty()) return;
   const HostPort& first = *std::ranges::find_if(host.ports, &HostPort::adopted);
-  findings.push_back(finding_at(survey, host, first, "unnamed_adapter",
-                                fmt::format("no host is named at {}, which is probably {}; {}",
-                                            brief_list(seats), port_label(host, first),
-                                            kNamingRepair)));
+  findings.push_back(
+      finding_at(survey, host, first, "unnamed_adapter",
+                 fmt::format("no host is named at {}, which is probably {}; {}", brief_list(seats),
+                             port_label(host, first), kNamingRepair)));
 }
 
 /// Adapters on the same port number of a group's leaves are taken for one host's. Elsewhere, each
@@ -125,13 +125,13 @@ void report_unnamed(const Survey& survey, const std::vector<std::uint32_t>& home
     std::vector<std::string> seats;
     for (const HostPort* port : entry.second) seats.push_back(seat_label(survey, *port));
     const HostPort& first = *entry.second.front();
-    findings.push_back({.kind = "unnamed_adapter",
-                        .message = fmt::format("no host is named at {} ({} says \"{}\"); {}",
-                                               brief_list(seats), to_string(first.guid),
-                                               first.adapter->description, kNamingRepair),
-                        .hca = first.hca,
-                        .switch_name = survey.wiring[first.leaf].name,
-                        .port = first.leaf_port});
+    findings.push_back(
+        {.kind = "unnamed_adapter",
+         .message = fmt::format("no host is named at {} ({} says \"{}\"); {}", brief_list(seats),
+                                to_string(first.guid), first.adapter->description, kNamingRepair),
+         .hca = first.hca,
+         .switch_name = survey.wiring[first.leaf].name,
+         .port = first.leaf_port});
   }
 }
 
@@ -153,10 +153,11 @@ void report_miscabling(const Survey& survey, Findings& findings) {
   report_unnamed(survey, homes, findings);
   const auto by_guid = std::ranges::count(survey.hosts, Identity::Guid, &Host::identity);
   if (by_guid == 0) return;
-  findings.push_back({.kind = "unnamed_adapter",
-                      .message = fmt::format("{} adapters do not name their hosts and are mapped by "
-                                             "GUID; give node inventories or a list of names",
-                                             by_guid)});
+  findings.push_back(
+      {.kind = "unnamed_adapter",
+       .message = fmt::format("{} adapters do not name their hosts and are mapped by "
+                              "GUID; give node inventories or a list of names",
+                              by_guid)});
 }
 
 }  // namespace railyard::inference

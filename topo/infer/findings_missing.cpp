@@ -28,12 +28,13 @@ Finding missing_leaf(const Survey& survey, const HostGroup& group, std::uint32_t
   const bool shared = leaf != kNone && std::ranges::count(group.leaves, leaf) > 1;
   const std::string which = name.empty() ? fmt::format("for rail {}", rail) : name;
   const std::string lost = shared || hca.empty() ? "its links are" : hca + " is";
-  return {.kind = "missing_leaf",
-          .message = fmt::format("{} lacks its leaf {}, so {} down on {}; check that switch's power "
-                                 "and uplinks",
-                                 group.name, which, lost, hostlist_of(survey, group)),
-          .hca = shared ? "" : hca,
-          .switch_name = name};
+  return {
+      .kind = "missing_leaf",
+      .message = fmt::format("{} lacks its leaf {}, so {} down on {}; check that switch's power "
+                             "and uplinks",
+                             group.name, which, lost, hostlist_of(survey, group)),
+      .hca = shared ? "" : hca,
+      .switch_name = name};
 }
 
 /// Where the cable of a port that has never been seen would go, by the node's other ports.

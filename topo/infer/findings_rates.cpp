@@ -132,8 +132,8 @@ SlowLinks find_slow_trunks(const Survey& survey) {
 }
 
 /// Where all of a switch's links of one sort are slow alike, the cause is the switch.
-void report(const Survey& survey, const SlowLinks& slow, const char* sort, const std::vector<std::size_t>& link_counts,
-            Findings& findings) {
+void report(const Survey& survey, const SlowLinks& slow, const char* sort,
+            const std::vector<std::size_t>& link_counts, Findings& findings) {
   for (const auto& [position, links] : slow) {
     const LinkRate rate = links.front().rate;
     const std::size_t alike = std::ranges::count(links, rate, &SlowLink::rate);
@@ -142,12 +142,12 @@ void report(const Survey& survey, const SlowLinks& slow, const char* sort, const
       continue;
     }
     const std::string& name = survey.wiring[position].name;
-    findings.push_back({.kind = "slow_link",
-                        .message = fmt::format("all {} {} of {} run at {}, and their peers at {}; "
-                                               "check that switch's port settings and cables",
-                                               alike, sort, name, to_string(rate),
-                                               to_string(links.front().usual)),
-                        .switch_name = name});
+    findings.push_back(
+        {.kind = "slow_link",
+         .message = fmt::format("all {} {} of {} run at {}, and their peers at {}; "
+                                "check that switch's port settings and cables",
+                                alike, sort, name, to_string(rate), to_string(links.front().usual)),
+         .switch_name = name});
   }
 }
 

@@ -192,10 +192,10 @@ Finding miscabled_uplink(const Survey& survey, const StrayUplink& stray) {
     return survey.wiring.of_device[own.peer] == stray.spine;
   });
   return {.kind = "miscabled_uplink",
-          .message = fmt::format("{} port {} goes to {} port {}, a spine of another pod or rail; "
-                                 "move it to one of this leaf's own spines",
-                                 leaf.name, port.number, survey.wiring[stray.spine].name,
-                                 port.peer_port),
+          .message =
+              fmt::format("{} port {} goes to {} port {}, a spine of another pod or rail; "
+                          "move it to one of this leaf's own spines",
+                          leaf.name, port.number, survey.wiring[stray.spine].name, port.peer_port),
           .switch_name = leaf.name,
           .port = port.number};
 }
