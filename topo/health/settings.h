@@ -8,6 +8,9 @@ namespace railyard {
 /// What happens to a batch job whose probe names a bad port.
 enum class ProbeAction : std::uint8_t { Warn, Requeue };
 
+/// The exit status by which `railyard-probe --before-script` says that it has requeued the job.
+inline constexpr int kProbeRequeuedStatus = 3;
+
 /// A pair of ports is slow below either share.
 struct SlowRule {
   /// Of the bandwidth that its peers reach. Above a half, so that a link of half the width shows.

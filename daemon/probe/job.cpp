@@ -1,0 +1,142 @@
+#include "daemon/probe/job.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <cstdlib>
+#include <ctime>
+#include <filesystem>
+
+#include "daemon/cli/process.h"
+#include "topo/format/probe_json.h"
+#include "topo/health/retest_request.h"
+#include "topo/model/error.h"
+#include "topo/model/node_index.h"
+#include "topo/model/strings.h"
+
+namespace railyard {
+namespace {
+
+// Slurm keeps the ids from here up for jobs without an allocation, and for special steps.
+constexpr std::uint32_t kFirstSpecialId = 0xffff0000;
+
+bool is_ordinary_id(const char* name) {
+  return parse_number<std::uint32_t>(variable(name)).value_or(kFirstSpecialId) < kFirstSpecialId;
+}
+
+// srun reads these as options. They describe the user's own tasks, and would make it refuse one
+// task on each node, or send the report elsewhere.
+void forget_task_layout() {
+  for (const char* name : {"SLURM_NTASKS_PER_CORE",
+                           "SLURM_NTASKS_PER_SOCKET",
+                           "SLURM_NTASKS_PER_GPU",
+                           "SLURM_NTASKS_PER_TRES",
+                           "SLURM_GPUS",
+                           "SLURM_GPUS_PER_TASK",
+                           "SLURM_GPUS_PER_SOCKET",
+                           "SLURM_TRES_PER_TASK",
+                           "SLURM_CPUS_PER_TASK",
+                           "SRUN_CPUS_PER_TASK",
+                           "SLURM_CPUS_PER_GPU",
+                           "SLURM_GPU_BIND",
+                           "SLURM_TRES_BIND",
+                           "SLURM_DISTRIBUTION",
+                           "SLURM_DIST_PLANESIZE",
+                           "SLURM_HOSTFILE",
+                           "SLURM_ARBITRARY_NODELIST",
+                           "SLURM_LABELIO",
+                           "SLURM_STDOUTMODE",
+                           "SLURM_STDERRMODE",
+                           "SRUN_OUTPUT",
+                           "SRUN_ERROR",
+                           "SLURM_EXCLUSIVE",
+                           "SLURM_CONTAINER"}) {
+    unsetenv(name);
+  }
+}
+
+std::vector<std::string> step_command(const ProbeOptions& options) {
+  const std::string nodes = variable("SLURM_JOB_NUM_NODES");
+  std::vector<std::string> command = {"srun",
+                                      "--nodes=" + nodes,
+                                      "--ntasks=" + nodes,
+                                      "--ntasks-per-node=1",
+                                      "--overlap",
+                                      "--mpi=pmi2",
+                                      "--export=ALL",
+                                      "--chdir=/",
+                                      "--input=none",
+                                      "--kill-on-bad-exit=0",
+                                      "--wait=0",
+                                      "--job-name=railyard-probe",
+                                      std::filesystem::read_symlink("/proc/self/exe"),
+                                      "--json",
+                                      "--retest=never",
+                                      fmt::format("--deadline={}", options.deadline_seconds),
+                                      fmt::format("--seconds={}", options.stream_seconds),
+                                      fmt::format("--peer-share={}", options.slow.peer_share),
+                                      fmt::format("--link-share={}", options.slow.link_share),
+                                      fmt::format("--link-rate={}", options.link_gbps)};
+  if (!options.hcas.empty()) command.push_back("--hca=" + options.hcas);
+  if (!options.gid_index.empty()) command.push_back("--gid-index=" + options.gid_index);
+  for (const std::string& port : options.ports) command.push_back("--port=" + port);
+  return command;
+}
+
+}  // namespace
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+std::string own_node_name() {
+  if (std::string name = variable("SLURMD_NODENAME"); !name.empty()) return name;
+  char host[256] = {};
+  gethostname(host, sizeof host - 1);
+  return short_host_name(host);
+}
+
+std::string own_job_id() {
+  if (!is_ordinary_id("SLURM_JOB_ID")) return "";
+  // One element of an array has the array's own id, which scontrol takes for all of them.
+  const std::string element = variable("SLURM_ARRAY_TASK_ID");
+  return element.empty() ? variable("SLURM_JOB_ID")
+                         : variable("SLURM_ARRAY_JOB_ID") + '_' + element;
+}
+
+bool can_launch_step() { return !own_job_id().empty() && !is_ordinary_id("SLURM_STEP_ID"); }
+
+ProbeReport launch_step(const ProbeOptions& options) {
+  constexpr std::chrono::seconds kLaunchAllowance{10};
+  forget_task_layout();
+  const std::chrono::seconds deadline{std::lround(options.deadline_seconds)};
+  const ProcessResult step = run_process(step_command(options), deadline + kLaunchAllowance);
+  try {
+    return parse_probe_report(step.output, "the probe's step");
+  } catch (const InputError& error) {
+    const std::vector<std::string_view> said = split(step.errors, "\n");
+    std::string_view cause = said.empty() ? error.what() : said.front();
+    if (step.timed_out) cause = "it did not end by the deadline";
+    return {.problem = fmt::format("srun gave no report: {}", cause)};
+  }
+}
+
+SlurmJob own_job() {
+  std::optional<SlurmJob> job = slurm_job(own_job_id());
+  if (!job) throw std::runtime_error("the controller does not know this job");
+  return std::move(*job);
+}
+
+void ask_for_retest(const SlurmJob& job, std::vector<std::string> nodes, std::uint32_t requeues) {
+  const RetestRequest request{std::move(nodes), std::time(nullptr), requeues};
+  output_of({"scontrol", "update", "JobId=" + own_job_id(),
+             "Comment=" + with_retest_request(job.fields.get("Comment"), request)});
+}
+
+std::uint32_t probe_requeues(const SlurmJob& job) {
+  return find_retest_request(job.fields.get("Comment")).value_or(RetestRequest{}).requeues;
+}
+
+}  // namespace railyard

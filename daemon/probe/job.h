@@ -1,0 +1,37 @@
+// The Slurm job around the probe, as its environment describes it.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "daemon/cli/slurm.h"
+#include "daemon/probe/options.h"
+#include "topo/health/probe_report.h"
+
+namespace railyard {
+
+/// Empty when it is not set.
+std::string variable(const char* name);
+
+/// Slurm's name for this node, or else its short host name.
+std::string own_node_name();
+
+/// As scontrol takes it, such as 12 or 12_3. Empty outside a job, and under `srun --no-allocate`.
+std::string own_job_id();
+
+/// This is a batch script or the shell of an allocation, and not a task of a step.
+bool can_launch_step();
+
+/// Runs this program on every node of the job. A failure to do so becomes the report's `problem`.
+ProbeReport launch_step(const ProbeOptions& options);
+
+/// The controller's record of this job. Throws std::runtime_error.
+SlurmJob own_job();
+
+/// Leaves a request for railyardd in the job's comment. Throws std::runtime_error.
+void ask_for_retest(const SlurmJob& job, std::vector<std::string> nodes, std::uint32_t requeues);
+
+/// How often the probe has requeued the job.
+std::uint32_t probe_requeues(const SlurmJob& job);
+
+}  // namespace railyard

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "daemon/cli/command.h"
+#include "daemon/probe/options.h"
+
+namespace railyard {
+
+/// Tests this node alone, takes part in a step, or launches one; then reports and follows up.
+ExitStatus run_probe(const ProbeOptions& options);
+
+}  // namespace railyard
