@@ -67,10 +67,10 @@ int select_p_job_begin(job_record_t* job) {
 }
 
 int select_p_select_nodeinfo_set(job_record_t* job) {
-  const int status = STOCK(select_p_select_nodeinfo_set)(job);
-  if (in_controller && status == SLURM_SUCCESS) on_job_allocated(job);
-  return status;
+  return in_controller ? on_job_booking(job) : stock_job_booking(job);
 }
+
+int stock_job_booking(job_record_t* job) { return STOCK(select_p_select_nodeinfo_set)(job); }
 
 int select_p_job_fini(job_record_t* job) {
   if (in_controller) on_job_end(job);

@@ -20,6 +20,9 @@ struct job_test {
 // Runs the stock select_p_job_test, which may change `*test->nodes` even when it fails.
 int stock_job_test(const struct job_test* test);
 
+// Has the stock plugin book the job's resources, after which its nodes and GRES are final.
+int stock_job_booking(job_record_t* job);
+
 // The stock plugin's select_part_record and select_node_usage. NULL until the nodes are known.
 const part_res_record_t* stock_partitions(void);
 const node_use_record_t* stock_node_usage(void);
@@ -41,9 +44,9 @@ int on_job_test(const struct job_test* test);
 // `job->nodes` is not set yet. Once for each start.
 void on_job_begin(job_record_t* job);
 
-// The stock plugin has booked the job's resources, and its nodes and GRES are final. Follows
-// on_job_begin, and comes without it for each running job at a restart or reconfiguration.
-void on_job_allocated(job_record_t* job);
+// Stands in for select_p_select_nodeinfo_set. Follows on_job_begin, and comes without it for each
+// running job at a restart or reconfiguration.
+int on_job_booking(job_record_t* job);
 
 // The job is about to release its resources: it ended, was requeued or was preempted. May repeat.
 void on_job_end(job_record_t* job);

@@ -45,7 +45,7 @@ uint64_t fitting_gpus(const gres_node_state_t* gpus, const gres_job_state_t* req
   return fitting & all;
 }
 
-static bool tracks_each_gpu(const gres_node_state_t* gpus) {
+bool tracks_each_gpu(const gres_node_state_t* gpus) {
   return gpus->gres_bit_alloc && gpus->gres_cnt_avail <= 64 &&
          (uint64_t)bit_size(gpus->gres_bit_alloc) == gpus->gres_cnt_avail;
 }
@@ -80,28 +80,4 @@ uint64_t gpus_with_cpus(const node_record_t* node, const gres_node_state_t* gpus
     if (idle * node->tpc < cpus) starved |= mask_of(gpus->topo_gres_bitmap[i]);
   }
   return ~starved;
-}
-
-// Slurm counts a GPU in four places. Unsigned arithmetic wraps, so a sign of -1 undoes a sign of 1.
-static void book(gres_node_state_t* gpus, uint64_t mask, int64_t sign) {
-  bitmap_words(gpus->gres_bit_alloc)[0] ^= mask;
-  gpus->gres_cnt_alloc += sign * __builtin_popcountll(mask);
-  for (int i = 0; i < gpus->topo_cnt; i++) {
-    const int64_t change = sign * __builtin_popcountll(mask & mask_of(gpus->topo_gres_bitmap[i]));
-    gpus->topo_gres_cnt_alloc[i] += change;
-    for (int type = 0; gpus->topo_type_name[i] && type < gpus->type_cnt; type++) {
-      if (gpus->type_id[type] == gpus->topo_type_id[i]) gpus->type_cnt_alloc[type] += change;
-    }
-  }
-}
-
-uint64_t hide_other_gpus(gres_node_state_t* gpus, uint64_t wanted) {
-  if (!gpus || gpus->no_consume || !tracks_each_gpu(gpus)) return 0;
-  const uint64_t hidden = free_gpus(gpus) & ~wanted;
-  if (hidden) book(gpus, hidden, 1);
-  return hidden;
-}
-
-void reveal_gpus(gres_node_state_t* gpus, uint64_t hidden) {
-  if (hidden) book(gpus, hidden, -1);
 }

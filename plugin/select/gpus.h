@@ -1,4 +1,4 @@
-// A node's GPUs as bit masks, and the way to make Slurm pick certain ones.
+// A node's GPUs as bit masks.
 #pragma once
 
 #include "plugin/compat/slurm.h"
@@ -17,13 +17,11 @@ uint8_t count_of_gpus(const gres_node_state_t* gpus);
 // Those of the type that `request` names, or all if it names none or is NULL.
 uint64_t fitting_gpus(const gres_node_state_t* gpus, const gres_job_state_t* request);
 
+// Otherwise Slurm only counts them, as when gres.conf gives no File.
+bool tracks_each_gpu(const gres_node_state_t* gpus);
+
 // Where Slurm only counts a node's GPUs, the last ones stand for the free ones.
 uint64_t free_gpus(const gres_node_state_t* gpus);
 
 // Those whose own cores (Cores= in gres.conf) still have so many idle CPUs.
 uint64_t gpus_with_cpus(const node_record_t* node, const gres_node_state_t* gpus, uint32_t cpus);
-
-// Books the free GPUs outside `wanted` as allocated, and returns them for reveal_gpus, which must
-// follow before anything else reads the node.
-uint64_t hide_other_gpus(gres_node_state_t* gpus, uint64_t wanted);
-void reveal_gpus(gres_node_state_t* gpus, uint64_t hidden);

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "plugin/select/call.h"
+#include "plugin/select/steering.h"
 
 // A job that cannot start on the cluster as it is gets looked at again after so many seconds.
 enum { SET_ASIDE_SECONDS = 30 };
@@ -78,6 +79,7 @@ void on_init(void) {
 void on_fini(void) {
   railyard_close(engine);
   engine = NULL;
+  stop_steering();
 }
 
 void on_nodes_changed(void) { railyard_nodes_changed(engine); }
@@ -105,6 +107,7 @@ static int carry_out(struct call* call, struct railyard_decision decision) {
 
 int on_job_test(const struct job_test* test) {
   job_record_t* job = test->job;
+  stop_steering();
   // Reservations come as jobs with id 0.
   if (!job->job_id || !job->details || !job->part_ptr) return stock_job_test(test);
   struct call call = {.job = job, .test = test};
@@ -127,10 +130,8 @@ static void clear_rest_of_array(const job_record_t* task) {
   }
 }
 
-void on_job_allocated(job_record_t* job) {
-  const bool starting = job == beginning;
-  beginning = NULL;
-  if (!starting || !job->details || !job->part_ptr || !job->node_bitmap) return;
+static void announce_start(job_record_t* job) {
+  if (!job->details || !job->part_ptr || !job->node_bitmap) return;
   remove_variables(job->details);
   clear_rest_of_array(job);
   struct call call = {.job = job};
@@ -140,6 +141,17 @@ void on_job_allocated(job_record_t* job) {
   const struct railyard_running_job running = describe_running_job(job);
   railyard_job_started(engine, &request, &running);
   xfree(comment);
+}
+
+int on_job_booking(job_record_t* job) {
+  if (job != beginning) return stock_job_booking(job);
+  beginning = NULL;
+  hide_unwanted_gpus(job);
+  const int status = stock_job_booking(job);
+  reveal_unwanted_gpus();
+  stop_steering();
+  if (status == SLURM_SUCCESS) announce_start(job);
+  return status;
 }
 
 void on_job_end(job_record_t* job) { railyard_job_ended(engine, job->job_id, time(NULL)); }

@@ -6,7 +6,7 @@
 // keeps that in bits 40 and 41 of sched_weight, whose other bits are not always up to date.
 static uint32_t weight_of(const node_record_t* node) {
   const uint32_t most = (1U << 30) - 1;
-  return (uint32_t)(node->sched_weight >> 40 & 3) << 30 | MIN(node->weight, most);
+  return (uint32_t)(node->sched_weight >> 40 & 3) << 30 | MIN(node->config_ptr->weight, most);
 }
 
 static int find_same_gres(void* gres, void* wanted) {

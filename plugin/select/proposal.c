@@ -1,6 +1,6 @@
 // Puts one of the engine's proposals to the stock plugin.
 #include "plugin/select/call.h"
-#include "plugin/select/gpus.h"
+#include "plugin/select/steering.h"
 
 static void offer_nodes(struct call* call, const struct railyard_proposal* proposal) {
   if (!call->answer) {
@@ -20,16 +20,10 @@ static void offer_nodes(struct call* call, const struct railyard_proposal* propo
 
 static int test_steered(const struct job_test* test, const struct railyard_proposal* proposal) {
   if (!proposal->gpus) return stock_job_test(test);
-  uint64_t* hidden = xcalloc(proposal->count, sizeof(*hidden));
-  for (uint32_t i = 0; i < proposal->count; i++) {
-    const node_record_t* node = node_record_table_ptr[proposal->nodes[i]];
-    hidden[i] = hide_other_gpus(gpus_of_node(node), proposal->gpus[i]);
-  }
+  steer(test->job, proposal);
+  hide_unwanted_gpus(test->job);
   const int status = stock_job_test(test);
-  for (uint32_t i = 0; i < proposal->count; i++) {
-    reveal_gpus(gpus_of_node(node_record_table_ptr[proposal->nodes[i]]), hidden[i]);
-  }
-  xfree(hidden);
+  reveal_unwanted_gpus();
   return status;
 }
 
@@ -60,6 +54,7 @@ bool ask_stock(void* handle, const struct railyard_proposal* proposal,
 void discard_answer(struct call* call) {
   job_record_t* job = call->job;
   if (!call->answer) return;
+  stop_steering();
   job->details->pn_min_memory = call->before.memory;
   job->start_time = call->before.start;
   job->best_switch = call->before.best_switch;
