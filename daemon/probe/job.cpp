@@ -3,15 +3,13 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include <cmath>
 #include <cstdlib>
 #include <ctime>
 #include <filesystem>
 
+#include "daemon/cli/probe_step.h"
 #include "daemon/cli/process.h"
-#include "topo/format/probe_json.h"
 #include "topo/health/retest_request.h"
-#include "topo/model/error.h"
 #include "topo/model/node_index.h"
 #include "topo/model/strings.h"
 
@@ -56,27 +54,9 @@ void forget_task_layout() {
   }
 }
 
-std::vector<std::string> step_command(const ProbeOptions& options) {
-  const std::string nodes = variable("SLURM_JOB_NUM_NODES");
-  std::vector<std::string> command = {"srun",
-                                      "--nodes=" + nodes,
-                                      "--ntasks=" + nodes,
-                                      "--ntasks-per-node=1",
-                                      "--overlap",
-                                      "--mpi=pmi2",
-                                      "--export=ALL",
-                                      "--chdir=/",
-                                      "--input=none",
-                                      "--kill-on-bad-exit=0",
-                                      "--wait=0",
-                                      "--job-name=railyard-probe",
-                                      std::filesystem::read_symlink("/proc/self/exe"),
-                                      "--json",
-                                      "--retest=never",
-                                      fmt::format("--deadline={}", options.deadline_seconds),
+std::vector<std::string> task_command(const ProbeOptions& options) {
+  std::vector<std::string> command = {std::filesystem::read_symlink("/proc/self/exe"),
                                       fmt::format("--seconds={}", options.stream_seconds),
-                                      fmt::format("--peer-share={}", options.slow.peer_share),
-                                      fmt::format("--link-share={}", options.slow.link_share),
                                       fmt::format("--link-rate={}", options.link_gbps)};
   if (!options.hcas.empty()) command.push_back("--hca=" + options.hcas);
   if (!options.gid_index.empty()) command.push_back("--gid-index=" + options.gid_index);
@@ -109,18 +89,11 @@ std::string own_job_id() {
 bool can_launch_step() { return !own_job_id().empty() && !is_ordinary_id("SLURM_STEP_ID"); }
 
 ProbeReport launch_step(const ProbeOptions& options) {
-  constexpr std::chrono::seconds kLaunchAllowance{10};
   forget_task_layout();
-  const std::chrono::seconds deadline{std::lround(options.deadline_seconds)};
-  const ProcessResult step = run_process(step_command(options), deadline + kLaunchAllowance);
-  try {
-    return parse_probe_report(step.output, "the probe's step");
-  } catch (const InputError& error) {
-    const std::vector<std::string_view> said = split(step.errors, "\n");
-    std::string_view cause = said.empty() ? error.what() : said.front();
-    if (step.timed_out) cause = "it did not end by the deadline";
-    return {.problem = fmt::format("srun gave no report: {}", cause)};
-  }
+  const std::string nodes = variable("SLURM_JOB_NUM_NODES");
+  return run_probe_step({"srun", "--nodes=" + nodes, "--ntasks=" + nodes, "--ntasks-per-node=1",
+                         "--overlap", "--export=ALL", "--job-name=railyard-probe"},
+                        task_command(options), options.deadline_seconds, options.slow);
 }
 
 SlurmJob own_job() {
