@@ -56,6 +56,7 @@ class DumpReader {
   void read(std::string_view line) {
     if (line.starts_with('#')) {
       if (line.find("Topology file") != std::string_view::npos) start_dump();
+      if (const auto state = parse_state_line(line)) records_.set_last_port_state(*state);
     } else if (const auto port = parse_port_line(line)) {
       records_.add(*port);
       rate_lost_ = last_had_rate_ && port->rate.speed == Speed::Unknown;

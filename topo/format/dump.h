@@ -26,7 +26,7 @@ Dump parse_dump(std::string_view text, const std::string& origin);
 /// Reads each file ("-" is standard input) and merges the fabrics as merge_fabrics does.
 Dump load_dumps(std::span<const std::string> paths);
 
-/// The full form, which ibsim loads and parse_dump reads back. Port states are not kept.
+/// The full form, which ibsim loads and parse_dump reads back. Active ports come back Unknown.
 std::string to_dump_text(const Fabric& fabric);
 
 }  // namespace railyard

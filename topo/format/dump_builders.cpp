@@ -85,6 +85,7 @@ void RecordBuilder::add(const RecordLine& line) {
   Device device = std::exchange(attributes_, {});
   attributes_pending_ = false;
   current_lid_ = line.lid;
+  last_port_.reset();
   Name& name = names_[intern(line.id)];
   // -g prints some of a chassis's chips twice.
   current_ = name.device;
@@ -116,12 +117,20 @@ void RecordBuilder::add(const PortLine& line) {
                   .rate = line.rate,
                   .peer = intern(line.peer_id),
                   .peer_port = line.peer_port};
+  last_port_ = port.number;
   const Port* known = find_port(device, port.number);
   if (known == nullptr) {
     insert_port(device, port);
   } else if (known->peer != port.peer || known->peer_port != port.peer_port) {
     throw InputError(fmt::format("port {} of {} has two cables; lines are lost or were edited",
                                  port.number, device_label(device)));
+  }
+}
+
+void RecordBuilder::set_last_port_state(PortState state) {
+  if (!current_) return;
+  for (Port& port : fabric_.devices[*current_].ports) {
+    if (port.number == last_port_) port.state = state;
   }
 }
 

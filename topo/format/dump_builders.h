@@ -21,6 +21,7 @@ class RecordBuilder {
   void add(const AttributeLine& line);
   void add(const RecordLine& line);
   void add(const PortLine& line);
+  void set_last_port_state(PortState state);
   bool empty() const { return names_.empty() && !attributes_pending_; }
   /// Throws if the dump is incomplete or contradicts itself.
   Dump finish() &&;
@@ -44,6 +45,7 @@ class RecordBuilder {
   bool attributes_pending_ = false;
   std::optional<std::uint32_t> current_;
   std::uint16_t current_lid_ = 0;
+  std::optional<std::uint16_t> last_port_;
 };
 
 /// The -p form: a line for each port, which describes both ends of its cable.

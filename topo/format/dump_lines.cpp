@@ -114,6 +114,12 @@ bool take_report_end(std::string_view& text, ReportEnd& end) {
 
 }  // namespace
 
+std::optional<PortState> parse_state_line(std::string_view line) {
+  const auto* comment = std::find(kStateComments.begin() + 1, kStateComments.end(), line);
+  if (comment == kStateComments.end()) return std::nullopt;
+  return static_cast<PortState>(comment - kStateComments.begin());
+}
+
 std::optional<AttributeLine> parse_attribute_line(std::string_view line) {
   const std::size_t equals = line.substr(0, 12).find('=');
   if (equals == std::string_view::npos) return std::nullopt;

@@ -2,6 +2,7 @@
 // nothing for a line of another kind, and returns views into the line.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -53,6 +54,12 @@ struct ReportLine {
   LinkRate rate;
 };
 
+/// ibnetdiscover does not print a port's state. Railyard's dumps follow a port that is not active
+/// with one of these comments, which other readers skip. They are in the order of PortState.
+inline constexpr std::array<std::string_view, 4> kStateComments{
+    "", "# port state: Down", "# port state: Init", "# port state: Armed"};
+
+std::optional<PortState> parse_state_line(std::string_view line);
 std::optional<AttributeLine> parse_attribute_line(std::string_view line);
 std::optional<RecordLine> parse_record_line(std::string_view line);
 std::optional<PortLine> parse_port_line(std::string_view line);

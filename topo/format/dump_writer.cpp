@@ -3,6 +3,7 @@
 #include <iterator>
 
 #include "topo/format/dump.h"
+#include "topo/format/dump_lines.h"
 #include "topo/model/strings.h"
 
 namespace railyard {
@@ -59,6 +60,9 @@ void write_port(std::string& text, const Fabric& fabric, const Device& device, c
   fmt::format_to(out, "\"{}\" lid {}", printable(peer.description), far.lid);
   if (port.rate.lanes != 0) text.append(" ").append(to_string(port.rate));
   text += '\n';
+  if (port.state != PortState::Unknown && port.state != PortState::Active) {
+    text.append(kStateComments.at(index_of(port.state))).append("\n");
+  }
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "tests/support/files.h"
+#include "tests/support/text.h"
 #include "topo/format/file.h"
 #include "topo/format/text.h"
 #include "topo/model/error.h"
@@ -15,8 +16,9 @@ namespace {
 
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
+using testing::is_refused;
 using ::testing::IsEmpty;
-using ::testing::ThrowsMessage;
+using testing::replaced;
 
 // A split-port switch with a cable to itself, a two-port adapter and a router.
 const std::string kFullDump =
@@ -81,17 +83,7 @@ Fabric full_dump_fabric() {
   }};
 }
 
-std::string replaced(std::string text, std::string_view from, std::string_view to) {
-  EXPECT_THAT(text, HasSubstr(std::string(from)));
-  for (std::size_t at = 0; (at = text.find(from, at)) != std::string::npos; at += to.size()) {
-    text.replace(at, from.size(), to);
-  }
-  return text;
-}
-
 Dump read_saved(const std::string& bytes) { return parse_dump(decode_text(bytes), "f"); }
-
-auto is_refused(const std::string& cause) { return ThrowsMessage<InputError>(HasSubstr(cause)); }
 
 TEST(Dump, ReadsEveryFieldOfTheFullForm) {
   const Dump dump = parse_dump(kFullDump, "f");
@@ -100,7 +92,9 @@ TEST(Dump, ReadsEveryFieldOfTheFullForm) {
 }
 
 TEST(Dump, ReadsBackWhatItWrites) {
-  EXPECT_EQ(parse_dump(to_dump_text(full_dump_fabric()), "f").fabric, full_dump_fabric());
+  Fabric fabric = full_dump_fabric();
+  fabric.devices[0].ports[0].state = fabric.devices[1].ports[0].state = PortState::Init;
+  EXPECT_EQ(parse_dump(to_dump_text(fabric), "f").fabric, fabric);
 }
 
 TEST(Dump, ADescriptionCannotAddLinesToAWrittenDump) {
@@ -191,6 +185,11 @@ TEST(Dump, EmptyAndForeignFilesAreRefusedWithTheCause) {
 TEST(Dump, ASpeedFromTheFutureKeepsItsWidth) {
   const Dump dump = parse_dump(replaced(kFullDump, "2xNDR", "2xGDR"), "f");
   EXPECT_EQ(dump.fabric.devices[1].ports[1].rate, (LinkRate{2, Speed::Unknown}));
+}
+
+TEST(Dump, EndsThatDisagreeGetTheSlowerRate) {
+  const Dump dump = parse_dump(replaced(kFullDump, "lid 3 2xNDR", "lid 3 4xNDR"), "f");
+  EXPECT_EQ(dump.fabric, full_dump_fabric());
 }
 
 TEST(Dump, SimulatorFilesNeedNoGuids) {
