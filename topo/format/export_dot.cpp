@@ -8,6 +8,7 @@
 
 #include "topo/format/export.h"
 #include "topo/model/hostlist.h"
+#include "topo/model/map_queries.h"
 #include "topo/model/strings.h"
 
 namespace railyard {
@@ -102,8 +103,7 @@ void write_groups(std::string& text, const RailMap& map) {
   for (const Finding& finding : map.findings) named.insert(finding.node);
   for (std::size_t i = 0; i < map.groups.size(); ++i) {
     const Group& group = map.groups[i];
-    std::vector<std::string> names;
-    for (const NodeId id : group.nodes) names.push_back(map.at(id).name);
+    const std::vector<std::string> names = names_of(map, group.nodes);
     const bool faulty = std::any_of(names.begin(), names.end(),
                                     [&](const std::string& name) { return named.contains(name); });
     text += fmt::format("  g{} [label=\"{} (pod {})\\n{}\", fillcolor=\"#e3f0ff\"{}];\n", i,

@@ -1,9 +1,13 @@
 #include "topo/format/export.h"
 
+#include <fmt/core.h>
+
 #include <memory>
 
 #include "daemon/cli/map_option.h"
+#include "daemon/railyard/views/activity.h"
 #include "daemon/railyard/views/views.h"
+#include "topo/format/export_html.h"
 #include "topo/format/file.h"
 #include "topo/model/error.h"
 #include "topo/model/hostlist.h"
@@ -16,17 +20,57 @@ struct ExportOptions {
   std::string format;
   std::string output = "-";
   std::optional<std::string> nodes;
+  std::vector<std::string> jobs;
+  std::vector<std::string> placements;
 };
+
+DrawnJob drawing_of(const std::string& title, const MappedJob& mapped) {
+  const bool placed = !mapped.placement.nodes.empty();
+  return {title, placed ? cost_summary(mapped) : "It has no node in this map.",
+          mapped.placement.nodes, mapped.rails};
+}
+
+std::vector<SlurmJob> jobs_named(const std::string& id) {
+  if (id != "all") return {require_job(id)};
+  require_slurm();
+  return slurm_running_jobs();
+}
+
+std::vector<DrawnJob> jobs_to_draw(const RailMap& map, const ExportOptions& options) {
+  if (options.jobs.empty() && options.placements.empty()) return {};
+  std::vector<SlurmJob> jobs;
+  for (const std::string& id : options.jobs) {
+    for (SlurmJob& job : jobs_named(id)) jobs.push_back(std::move(job));
+  }
+  JobMapper mapper(map, jobs.empty() ? std::vector<SlurmNode>() : slurm_nodes());
+  std::vector<DrawnJob> drawn;
+  for (SlurmJob& job : jobs) {
+    const std::string title = fmt::format("Job {}: {}", job.id, job.name);
+    drawn.push_back(drawing_of(title, mapper.map_job(std::move(job))));
+  }
+  for (const std::string& hostlist : options.placements) {
+    SlurmJob job;
+    for (const NodeId id : require_nodes(map, hostlist)) job.nodes.push_back({map.at(id).name});
+    drawn.push_back(drawing_of(hostlist, mapper.map_job(std::move(job))));
+  }
+  return drawn;
+}
 
 std::string exported_text(const ExportOptions& options) {
   const std::string& format = options.format;
+  if (options.nodes && format != "tree" && format != "block" && format != "yaml") {
+    throw InputError("--nodes is for the formats tree, block and yaml");
+  }
+  if (format != "html" && !(options.jobs.empty() && options.placements.empty())) {
+    throw InputError("--job and --placement are for the format html");
+  }
   const std::vector<std::string> nodes = expand_hostlist(options.nodes.value_or(""));
   if (options.nodes && nodes.empty()) throw InputError("--nodes: the host list is empty");
   const RailMap map = options.map.load();
   if (format == "tree") return to_tree_conf(map, nodes);
   if (format == "block") return to_block_conf(map, nodes);
   if (format == "yaml") return to_topology_yaml(map, nodes);
-  if (options.nodes) throw InputError("--nodes is for the formats tree, block and yaml");
+  if (format == "html") return to_html(map, jobs_to_draw(map, options));
   return format == "dot" ? to_dot(map) : to_prometheus(map);
 }
 
@@ -37,13 +81,17 @@ void add_export_command(Command& program) {
   Command command = program.subcommand("export", "Write the map for Slurm or another program");
   options->map.add_to(command);
   command.option("--format", options->format, "The form to write")
-      .one_of({"tree", "block", "yaml", "dot", "prometheus"})
+      .one_of({"tree", "block", "yaml", "dot", "html", "prometheus"})
       .required();
   command.option("-o,--output", options->output, "Replace this file atomically instead of printing")
       .value_name("FILE");
   command
       .option("--nodes", options->nodes,
               "All of Slurm's nodes; those outside the map get a group of their own")
+      .value_name("HOSTLIST");
+  command.option("-j,--job", options->jobs, "html: draw this job, or all running jobs; repeatable")
+      .value_name("JOBID|all");
+  command.option("--placement", options->placements, "html: draw these nodes as a job; repeatable")
       .value_name("HOSTLIST");
   command.action([options] {
     write_file_atomically(options->output, exported_text(*options));

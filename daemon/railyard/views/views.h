@@ -7,5 +7,6 @@ namespace railyard {
 
 void add_show_command(Command& program);
 void add_export_command(Command& program);
+void add_capture_command(Command& program);
 
 }  // namespace railyard

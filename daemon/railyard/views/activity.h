@@ -1,0 +1,64 @@
+// What Slurm is doing on the nodes of a map.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "daemon/cli/slurm.h"
+#include "topo/model/node_index.h"
+#include "topo/place/cost.h"
+#include "topo/place/placer.h"
+
+namespace railyard {
+
+struct NodeActivity {
+  /// Empty for a node that Slurm lacks.
+  std::string state;
+  bool idle = false;
+  /// The running jobs, by rising id.
+  std::vector<std::uint32_t> jobs;
+};
+
+/// Indexed by NodeId.
+using Activity = std::vector<NodeActivity>;
+
+/// Empty where no controller answers, or where it has none of the map's nodes.
+std::optional<Activity> ask_activity(const RailMap& map);
+
+/// A job laid over the map.
+struct MappedJob {
+  SlurmJob job;
+  /// Its nodes that are in the map, in rank order.
+  Placement placement;
+  /// The rails that the job uses on each of those nodes.
+  std::vector<RailMask> rails;
+  std::vector<std::string> unmapped;
+};
+
+class JobMapper {
+ public:
+  /// `nodes` are Slurm's, for their GPU counts; `map` must outlive the mapper.
+  JobMapper(const RailMap& map, const std::vector<SlurmNode>& nodes);
+  MappedJob map_job(SlurmJob job);
+
+ private:
+  NodeIndex index_;
+  Placer placer_;
+  std::vector<NodeState> states_;
+};
+
+/// Such as "16 nodes in 1 group, 1 pod; pair hops 0.00 (ideal 0.00), ring hops 0.00; aligned".
+std::string cost_summary(const MappedJob& mapped);
+
+/// Throws InputError if no controller answers.
+void require_slurm();
+
+/// Throws InputError if no controller answers, or if it does not know the job.
+SlurmJob require_job(const std::string& id);
+
+/// The nodes of a host list, each once. Throws InputError that names those that the map lacks.
+std::vector<NodeId> require_nodes(const RailMap& map, const std::string& hostlist);
+
+}  // namespace railyard

@@ -1,0 +1,29 @@
+// What a capture holds, and how it is made anonymous.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "topo/format/names.h"
+#include "topo/infer/settings.h"
+#include "topo/model/fabric.h"
+#include "topo/model/inventory.h"
+
+namespace railyard {
+
+/// Everything that inference reads.
+struct Capture {
+  Fabric fabric;
+  std::vector<Inventory> inventories;
+  GuidNames names;
+  /// Slurm's nodes.
+  std::vector<std::string> nodes;
+  InferSettings settings;
+};
+
+/// Replaces every host name, domain, switch name, description and GUID, the same one in the same
+/// way everywhere. Names and GUIDs keep their order, so that inference gives the same structure.
+/// The usual HCA names, bus ids, models and rates stay.
+Capture anonymized(Capture capture);
+
+}  // namespace railyard
