@@ -199,10 +199,9 @@ Inventory load_inventory(const std::filesystem::path& path) {
 
 }  // namespace
 
-std::string inventory_to_json(const Inventory& inventory,
-                              std::span<const PairingOverride> overrides) {
-  const std::vector<PortRef> compute = likely_compute_ports(inventory, overrides);
-  const Pairing pairing = pair_gpus(inventory, compute, overrides);
+std::string inventory_to_json(const Inventory& inventory, const InferSettings& settings) {
+  const std::vector<PortRef> compute = likely_compute_ports(inventory, settings);
+  const Pairing pairing = pair_gpus(inventory, compute, settings.pairing_overrides);
   Json::Value root;
   root["version"] = kInventoryVersion;
   root["node"] = text_or_null(inventory.node);

@@ -136,9 +136,19 @@ Pairing pair_gpus(const Inventory& inventory, std::span<const PortRef> compute,
 }
 
 std::vector<PortRef> likely_compute_ports(const Inventory& inventory,
-                                          std::span<const PairingOverride> overrides) {
+                                          const InferSettings& settings) {
   const auto at = [&](PortRef ref) -> const HcaPort& { return port_at(inventory, ref); };
+  const auto listed = [&](const std::vector<std::string>& entries, PortRef port) {
+    return std::ranges::any_of(entries, [&](const std::string& entry) {
+      return names_port(entry, inventory.hcas[port.hca], at(port));
+    });
+  };
   std::vector<PortRef> all = ports_in_bus_order(inventory);
+  std::erase_if(all, [&](PortRef port) {
+    return listed(settings.ignore_hcas, port) ||
+           (!settings.compute_hcas.empty() && !listed(settings.compute_hcas, port));
+  });
+  if (!settings.compute_hcas.empty()) return all;
   std::vector<PortRef> likely = all;
   drop_beaten(likely, [&](PortRef rival, PortRef port) {
     return at(rival).link_layer == LinkLayer::InfiniBand &&
@@ -150,13 +160,10 @@ std::vector<PortRef> likely_compute_ports(const Inventory& inventory,
     return same_card(inventory.hcas[rival.hca], inventory.hcas[port.hca]);
   });
   drop_spares(inventory, likely);
-  const PairingOverride* line = override_for(overrides, inventory.node);
+  const PairingOverride* line = override_for(settings.pairing_overrides, inventory.node);
   std::erase_if(all, [&](PortRef port) {
-    const auto named = [&](const std::string& entry) {
-      return names_port(entry, inventory.hcas[port.hca], at(port));
-    };
     return std::ranges::find(likely, port) == likely.end() &&
-           (line == nullptr || std::ranges::none_of(line->hcas, named));
+           (line == nullptr || !listed(line->hcas, port));
   });
   return all;
 }

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "topo/infer/settings.h"
 #include "topo/model/finding.h"
 #include "topo/model/inventory.h"
 #include "topo/model/pairing_override.h"
@@ -35,8 +36,8 @@ Pairing pair_gpus(const Inventory& inventory, std::span<const PortRef> compute,
 
 /// The ports that look like compute ports from the node alone, in bus order, for use where the
 /// fabric is not known: InfiniBand if there is any, without slow ports, unused second ports and
-/// spare HCAs far from the GPUs. A port that the node's override names is always one.
+/// spare HCAs far from the GPUs. What the site's settings say of a port comes first.
 std::vector<PortRef> likely_compute_ports(const Inventory& inventory,
-                                          std::span<const PairingOverride> overrides = {});
+                                          const InferSettings& settings = {});
 
 }  // namespace railyard

@@ -7,6 +7,11 @@
 namespace railyard {
 namespace {
 
+/// A saved description of a machine has no name.
+std::string node_in_message(const Inventory& inventory) {
+  return inventory.node.empty() ? "the node" : inventory.node;
+}
+
 /// An uncabled HCA counts too: the missing cable is a finding of its own, and the only cause.
 PciDistance nearest_hca(const Inventory& inventory, const Gpu& gpu, LinkLayer layer) {
   PciDistance nearest = PciDistance::SYS;
@@ -37,7 +42,7 @@ void find_far_gpus(const Inventory& inventory, LinkLayer layer, std::vector<Find
                       .message = fmt::format(
                           "{} has no HCA near {}; check that every HCA is seated in a slot beside "
                           "its GPUs, or on a VM set NcclTopologyFile",
-                          inventory.node, fmt::join(distant, ", ")),
+                          node_in_message(inventory), fmt::join(distant, ", ")),
                       .node = inventory.node});
 }
 
@@ -50,13 +55,15 @@ bool is_underclocked(const Attachment& device) {
          device.link.gigatransfers < device.capability.gigatransfers;
 }
 
-Finding degraded_link(const std::string& node, const std::string& name, const Attachment& device) {
+Finding degraded_link(const Inventory& inventory, const std::string& name,
+                      const Attachment& device) {
   return {.kind = "pcie_link_degraded",
-          .message = fmt::format("{} {} has a PCIe link of {} GT/s x{} but supports {} GT/s x{}; "
-                                 "reseat the card, and check its slot and the BIOS settings",
-                                 node, name, device.link.gigatransfers, device.link.lanes,
-                                 device.capability.gigatransfers, device.capability.lanes),
-          .node = node};
+          .message = fmt::format(
+              "on {}, {} has a PCIe link of {} GT/s x{} but supports {} GT/s x{}; "
+              "reseat the card, and check its slot and the BIOS settings",
+              node_in_message(inventory), name, device.link.gigatransfers, device.link.lanes,
+              device.capability.gigatransfers, device.capability.lanes),
+          .node = inventory.node};
 }
 
 void find_degraded_links(const Inventory& inventory, std::span<const PortRef> compute,
@@ -66,7 +73,7 @@ void find_degraded_links(const Inventory& inventory, std::span<const PortRef> co
     // An idle GPU lowers its link speed to save power, so only the width tells of a fault.
     if (!is_narrow(gpu.attachment)) continue;
     findings.push_back(
-        degraded_link(inventory.node, fmt::format("GPU {} ({})", i, gpu.bus_id), gpu.attachment));
+        degraded_link(inventory, fmt::format("GPU {} ({})", i, gpu.bus_id), gpu.attachment));
   }
   std::vector<const Hca*> reported;
   for (const PortRef port : compute) {
@@ -76,7 +83,7 @@ void find_degraded_links(const Inventory& inventory, std::span<const PortRef> co
       continue;
     }
     reported.push_back(&hca);
-    findings.push_back(degraded_link(inventory.node, hca.name, hca.attachment));
+    findings.push_back(degraded_link(inventory, hca.name, hca.attachment));
     findings.back().hca = hca.name;
   }
 }

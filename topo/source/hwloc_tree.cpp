@@ -56,7 +56,15 @@ std::string socket_cores(hwloc_topology_t topology, hwloc_const_cpuset_t cpus) {
 }
 
 /// A GPU's own memory, as on POWER9 and Grace, is a NUMA node that no device is attached to.
-bool is_cpu_memory(hwloc_obj_t numa) { return numa->subtype == nullptr || *numa->subtype != 'G'; }
+std::vector<hwloc_obj_t> numa_nodes_at(hwloc_topology_t topology, hwloc_const_nodeset_t nodes) {
+  std::vector<hwloc_obj_t> found;
+  for (hwloc_obj_t at = nullptr;
+       (at = hwloc_get_next_obj_by_type(topology, HWLOC_OBJ_NUMANODE, at));) {
+    const bool of_gpu = at->subtype != nullptr && std::string_view(at->subtype) == "GPUMemory";
+    if (!of_gpu && hwloc_bitmap_intersects(at->nodeset, nodes)) found.push_back(at);
+  }
+  return found;
+}
 
 std::string_view info_of(hwloc_obj_t object, const std::string& name) {
   const char* value = hwloc_obj_get_info_by_name(object, name.c_str());
@@ -102,11 +110,13 @@ void locate_device(hwloc_topology_t topology, hwloc_obj_t object, PciDevice& dev
       position.bridges.insert(position.bridges.begin(), std::move(name));
     }
   }
-  for (hwloc_obj_t numa : objects_at(topology, HWLOC_OBJ_NUMANODE, above->cpuset)) {
-    if (is_cpu_memory(numa)) position.numa_nodes.push_back(numa->os_index);
-  }
+  const std::vector<hwloc_obj_t> local = numa_nodes_at(topology, above->nodeset);
+  for (hwloc_obj_t numa : local) position.numa_nodes.push_back(numa->os_index);
   std::ranges::sort(position.numa_nodes);
-  if (position.numa_nodes.size() == 1) device.attachment.numa_node = position.numa_nodes.front();
+  // High-bandwidth memory is a second NUMA node in the same place.
+  if (!local.empty() && local.front()->parent == local.back()->parent) {
+    device.attachment.numa_node = position.numa_nodes.front();
+  }
   device.attachment.cores = socket_cores(topology, above->cpuset);
 }
 
@@ -128,9 +138,7 @@ PciTree tree_of(hwloc_topology_t topology) {
     }
     tree.devices.push_back(std::move(device));
   }
-  hwloc_const_cpuset_t all = hwloc_topology_get_topology_cpuset(topology);
-  for (hwloc_obj_t numa : objects_at(topology, HWLOC_OBJ_NUMANODE, all)) {
-    if (!is_cpu_memory(numa)) continue;
+  for (hwloc_obj_t numa : numa_nodes_at(topology, hwloc_get_root_obj(topology)->nodeset)) {
     tree.numa_nodes.push_back({numa->os_index, core_list(topology, {numa})});
     tree.socket_cores[numa->os_index] = socket_cores(topology, numa->cpuset);
   }

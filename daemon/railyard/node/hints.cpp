@@ -104,14 +104,14 @@ Task chosen_task(const HintsOptions& options, const Environment& environment) {
 /// The line that an admin would write for this node, from its inventory alone.
 PairingOverride guessed_rails(const ThisNode& node) {
   const Inventory inventory = take_inventory(node);
-  const auto& overrides = node.config.infer.pairing_overrides;
-  const std::vector<PortRef> compute = likely_compute_ports(inventory, overrides);
+  const InferSettings& settings = node.config.infer;
+  const std::vector<PortRef> compute = likely_compute_ports(inventory, settings);
   PairingOverride line;
   const auto add = [&](PortRef ref) {
     line.hcas.push_back(
         port_name(inventory.hcas[ref.hca], inventory.hcas[ref.hca].ports[ref.port]));
   };
-  for (const auto& port : pair_gpus(inventory, compute, overrides).ports) {
+  for (const auto& port : pair_gpus(inventory, compute, settings.pairing_overrides).ports) {
     if (port) add(compute[*port]);
   }
   if (inventory.gpus.empty()) std::ranges::for_each(compute, add);

@@ -59,11 +59,11 @@ ExitStatus run_inventory(const InventoryOptions& options) {
   if (options.saved_xml && options.root) throw InputError("give --hwloc-xml or --root, not both");
   const ThisNode node = this_node(options.node, options.root);
   const auto [inventory, is_live] = chosen_inventory(options, node);
-  const auto& overrides = node.config.infer.pairing_overrides;
-  const std::vector<PortRef> compute = likely_compute_ports(inventory, overrides);
-  const Pairing pairing = pair_gpus(inventory, compute, overrides);
+  const InferSettings& settings = node.config.infer;
+  const std::vector<PortRef> compute = likely_compute_ports(inventory, settings);
+  const Pairing pairing = pair_gpus(inventory, compute, settings.pairing_overrides);
   if (options.json) {
-    fmt::print("{}", inventory_to_json(inventory, overrides));
+    fmt::print("{}", inventory_to_json(inventory, settings));
   } else if (options.gres_conf) {
     fmt::print("{}", to_gres_conf(inventory, !is_live));
   } else {

@@ -1,0 +1,252 @@
+"""Hints and rank order under a real Slurm, on nodes whose HCA names differ."""
+
+import json
+import re
+from contextlib import contextmanager
+
+import pytest
+
+from rig.nodes import hca_folder, make_nodes
+from rig.programs import railyard, wait_for
+
+# By rail, then the storage HCA. Rail 2 of n4 has no cable.
+NAMES = {
+    "n1": ["mlx5_ib0", "mlx5_3", "mlx5_5", "mlx5_8", "mlx5_1"],
+    "n2": ["mlx5_0", "mlx5_1", "mlx5_4", "mlx5_5", "mlx5_10"],
+    "n3": ["ibp9s0", "ibp8s0", "ibp7s0", "ibp6s0", "mlx5_0"],
+}
+FABRIC = "--groups 2 --nodes-per-group 3 --rails 4 --gpus 4 --storage-hcas 1 --shuffle-names"
+PRINT = "echo $SLURMD_NODENAME/$SLURM_LOCALID $(env | grep -E '^(NCCL|UCX|CUDA_DEV|RAILYARD|SITE)')"
+WHOLE = ("--gpus-per-node=4", "--rails=now")
+
+
+def ports(node, rails=(0, 1, 2, 3)):
+    names = NAMES.get(node, [f"mlx5_{rail}" for rail in range(4)])
+    return ",".join(f"{names[rail]}:1" for rail in rails)
+
+
+def parse(output):
+    """The variables of each "node/task" that ran PRINT."""
+    lines = [line.split() for line in output.splitlines() if re.match(r"n\d+/", line)]
+    return {task: dict(word.split("=", 1) for word in words) for task, *words in lines}
+
+
+@pytest.fixture(scope="module")
+def cluster(module_cluster):
+    cluster = module_cluster("n[1-6]", gpus=4)
+    lines = make_nodes(cluster.state_dir, NAMES, *FABRIC.split(), "--dead", "n4:2")
+    cluster.append("railyard.conf", lines, "HintVariable=SITE_TIMEOUT=22")
+    tree = railyard("export", "--map", cluster.map, "--format", "tree").stdout
+    (cluster.dir / "topology.conf").write_text(tree)
+    cluster.append("slurm.conf", "SchedulerParameters=batch_sched_delay=0,sched_min_interval=0")
+    (cluster.dir / "print").write_text(f"#!/bin/sh\n{PRINT}\n")
+    (cluster.dir / "print").chmod(0o755)
+    cluster.boot()
+    wait_for(lambda: "NCCL_IB_HCA" in srun(cluster, "-wn1")["n1/0"], "the map to be loaded")
+    return cluster
+
+
+def srun(cluster, *options, **keywords):
+    return parse(cluster.out("srun", *options, "./print", **keywords))
+
+
+def batch(cluster, *options, script):
+    """The output of a batch job, as soon as its script has run."""
+    job = cluster.submit(*options, script=f"{script}; echo finished")
+    output = cluster.dir / f"slurm-{job}.out"
+    wait_for(lambda: output.exists() and "finished" in output.read_text(), f"job {job} to end")
+    return output.read_text()
+
+
+@contextmanager
+def changed(path, text):
+    old = path.read_text()
+    path.write_text(text)
+    try:
+        yield
+    finally:
+        path.write_text(old)
+
+
+def with_setting(cluster, line):
+    conf = cluster.dir / "railyard.conf"
+    return changed(conf, f"{conf.read_text()}{line}\n")
+
+
+def assert_own_lists(tasks, nodes):
+    lists = {task.split("/")[0]: variables["NCCL_IB_HCA"] for task, variables in tasks.items()}
+    assert lists == {node: "=" + ports(node) for node in nodes}
+
+
+def test_srun_gives_each_node_its_own_names_and_each_task_its_nearest_device(cluster):
+    tasks = srun(cluster, "-wn[1-3]", "--ntasks-per-node=4", "--gpus-per-task=1", "-n12")
+    assert len(tasks) == 12
+    for task, variables in tasks.items():
+        node, gpu = task.split("/")
+        assert variables["NCCL_IB_HCA"] == "=" + ports(node)
+        assert variables["UCX_NET_DEVICES"] == ports(node, [int(gpu)])
+        assert variables["RAILYARD_GPU_HCAS"].split(",")[2] == "2=" + ports(node, [2])
+        assert variables["CUDA_DEVICE_ORDER"] == "PCI_BUS_ID"
+        assert variables["SITE_TIMEOUT"] == "22"
+        assert "NCCL_CROSS_NIC" not in variables
+
+
+def test_the_ucx_device_follows_gpu_binding_or_else_the_local_rank(cluster):
+    bound = srun(cluster, "-wn1", *WHOLE, "-n2", "--gpu-bind=map_gpu:3,1")
+    assert [bound[f"n1/{task}"]["UCX_NET_DEVICES"] for task in (0, 1)] == ["mlx5_8:1", "mlx5_3:1"]
+    unbound = srun(cluster, "-wn1", *WHOLE, "-n4")
+    assert ",".join(unbound[f"n1/{task}"]["UCX_NET_DEVICES"] for task in range(4)) == ports("n1")
+
+
+def test_a_part_node_job_gets_only_its_rails(cluster):
+    output = cluster.out(
+        "srun", "-wn[1-2]", "--gpus-per-node=2", "sh", "-c", "RAILYARD_G=$SLURM_STEP_GPUS ./print"
+    )
+    tasks = parse(output)
+    assert len(tasks) == 2
+    for task, variables in tasks.items():
+        gpus = [int(gpu) for gpu in variables["RAILYARD_G"].split(",")]
+        assert len(gpus) == 2
+        assert variables["NCCL_IB_HCA"] == "=" + ports(task[:2], gpus)
+
+
+@pytest.mark.parametrize("export", ["ALL", "NONE"])
+def test_the_batch_hosts_value_stays_on_the_batch_host(cluster, export):
+    script = "./print | sed s,/0,/batch,; srun ./print"
+    tasks = parse(batch(cluster, "-wn[1-3]", *WHOLE, f"--export={export}", script=script))
+    assert len(tasks) == 4
+    assert_own_lists(tasks, ["n1", "n2", "n3"])
+
+
+def test_salloc_and_railyard_hints_give_what_srun_gives(cluster):
+    script = "./print; railyard hints --json > hints-$SLURMD_NODENAME-$SLURM_LOCALID"
+    output = cluster.out("salloc", "-wn[2-3]", *WHOLE, "-n8", "--ntasks-per-node=4", "srun", "sh", "-c", script)
+    tasks = parse(output)
+    assert_own_lists(tasks, ["n2", "n3"])
+    for task, variables in tasks.items():
+        printed = json.loads((cluster.dir / f"hints-{task.replace('/', '-')}").read_text())
+        del printed["variables"]["SLURM_RAILYARD_SET"]
+        assert printed["variables"] == variables
+
+
+def test_a_users_own_value_wins_wherever_it_was_set(cluster):
+    tasks = srun(cluster, "-wn[1-2]", *WHOLE, env={"NCCL_IB_HCA": "mine", "SITE_TIMEOUT": ""})
+    assert [(v["NCCL_IB_HCA"], v["SITE_TIMEOUT"]) for v in tasks.values()] == [("mine", "")] * 2
+    tasks = parse(batch(cluster, "-wn[1-2]", *WHOLE, script="UCX_NET_DEVICES=all srun ./print"))
+    assert [variables["UCX_NET_DEVICES"] for variables in tasks.values()] == ["all", "all"]
+    assert_own_lists(tasks, ["n1", "n2"])
+
+
+def test_a_rail_that_is_dead_on_one_node_is_dropped_on_all_with_one_line(cluster):
+    done = cluster.run("srun", "-wn1,n4", *WHOLE, "-n4", "./print")
+    tasks = parse(done.stdout)
+    assert len(tasks) == 4
+    for task, variables in tasks.items():
+        assert variables["NCCL_IB_HCA"] == "=" + ports(task[:2], [0, 1, 3])
+        assert variables["RAILYARD_DROPPED_RAILS"] == "rail2"
+    assert done.stderr.count("dropped on all of the job's nodes: rail2 (not working on n4)") == 1
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "reason"),
+    [
+        ("gids/0", "fe80:0000:0000:0000:0000:0000:0000:0bad", "HCAs are not those in the map"),
+        ("state", "1: DOWN", "mlx5_4:1 is not active"),
+    ],
+)
+def test_a_stale_node_gets_no_list_not_even_the_batch_hosts(cluster, file, text, reason):
+    with changed(hca_folder(cluster.state_dir, "n2", "mlx5_4") / "ports/1" / file, text):
+        tasks = parse(batch(cluster, "-wn[1-2]", "-n4", "--ntasks-per-node=2", *WHOLE, script="srun ./print"))
+    assert tasks["n1/0"]["NCCL_IB_HCA"] == "=" + ports("n1")
+    assert {"NCCL_IB_HCA", "UCX_NET_DEVICES"}.isdisjoint(tasks["n2/0"] | tasks["n2/1"])
+    assert "RAILYARD_NODE_RANK" in tasks["n2/0"]
+    assert cluster.log("n2").count(reason) == 1
+
+
+def test_a_damaged_or_missing_plan_gives_no_list_and_the_job_runs(cluster):
+    script = (
+        "plan=SLURM_RAILYARD_PLAN_$SLURM_JOB_ID;"
+        'env $plan="$(printenv $plan | sed s,mlx5_3,../../../etc/passwd,)" srun ./print;'
+        "env -u $plan srun ./print | sed s,/0,/missing,"
+    )
+    tasks = parse(batch(cluster, "-wn[1-2]", *WHOLE, script=script))
+    assert list(tasks.values()) == [{"SITE_TIMEOUT": "22"}] * 4
+    assert "plan is damaged" in cluster.log("n2")
+    assert "has no plan" in cluster.log("n2")
+
+
+def test_the_users_environment_does_not_choose_the_files_that_are_read(cluster):
+    own = cluster.dir / "own"
+    own.mkdir()
+    for name in ("slurm.conf", "plugstack.conf"):
+        (own / name).write_text((cluster.dir / name).read_text())
+    (own / "railyard.conf").write_text("HintVariable=SITE_TIMEOUT=1\n")
+    env = {"SLURM_CONF": str(own / "slurm.conf"), "SLURMD_NODENAME": "n1", "HWLOC_FSROOT": str(own)}
+    variables = srun(cluster, "-wn2", *WHOLE, env=env)["n2/0"]
+    assert (variables["SITE_TIMEOUT"], variables["NCCL_IB_HCA"]) == ("22", "=" + ports("n2"))
+
+
+def test_users_and_sites_can_turn_hints_off(cluster):
+    by_user = parse(batch(cluster, "-wn1", *WHOLE, script="RAILYARD_HINTS=off srun ./print"))
+    with with_setting(cluster, "Hints=no"):
+        by_site = srun(cluster, "-wn1", *WHOLE)
+    for tasks in (by_user, by_site):
+        assert "RAILYARD_NODE_RANK" in tasks["n1/0"]
+        assert all(name.startswith("RAILYARD_") for name in tasks["n1/0"])
+
+
+@pytest.mark.parametrize("line", ["Mode=shadow", "not a setting"])
+def test_shadow_mode_and_a_bad_configuration_set_nothing(cluster, line):
+    with with_setting(cluster, line):
+        assert srun(cluster, "-wn1", *WHOLE) == {"n1/0": {}}
+
+
+def test_ranks_follow_the_fabric_and_not_the_host_names(cluster):
+    groups = json.loads(railyard("show", "--map", cluster.map, "--json").stdout)["groups"]
+    group_of = {node: group["name"] for group in groups for node in group["nodes"]}
+
+    def crossings(order):
+        return sum(group_of[a] != group_of[b] for a, b in zip(order, order[1:], strict=False))
+
+    assert crossings(sorted(group_of)) > 1
+    script = (
+        "srun ./print; railyard hints --hostfile --ntasks-per-node 2 > hosts;"
+        "SLURM_HOSTFILE=hosts srun -n12 -m arbitrary sh -c 'echo task $SLURM_PROCID $SLURMD_NODENAME'"
+    )
+    output = batch(cluster, "-N6", "-n12", "--exclusive", *WHOLE, script=script)
+    tasks = parse(output)
+    order = cluster.hostnames(tasks["n1/0"]["RAILYARD_NODELIST"])
+    assert sorted(order) == sorted(group_of)
+    assert crossings(order) == 1
+    for rank, node in enumerate(order):
+        variables = tasks[f"{node}/0"]
+        assert variables["RAILYARD_NODE_RANK"] == str(rank)
+        assert variables["RAILYARD_FIRST_NODE"] == order[0]
+        assert variables["RAILYARD_GROUP"] == group_of[node]
+    placed = {int(task): node for task, node in re.findall(r"task (\d+) (\S+)", output)}
+    assert placed == {task: order[task // 2] for task in range(12)}
+
+
+def test_array_tasks_and_heterogeneous_parts_have_plans_of_their_own(cluster):
+    cluster.run("sbatch", "--wait", "-a1-2", "-wn3", *WHOLE, "-o", "array-%a", "--wrap=./print")
+    for task in (1, 2):
+        assert_own_lists(parse((cluster.dir / f"array-{task}").read_text()), ["n3"])
+    parts = ("-wn1", *WHOLE, ":", "-wn2", *WHOLE)
+    assert_own_lists(parse(cluster.out("salloc", *parts, "srun", "./print", ":", "./print")), ["n1", "n2"])
+    script = "srun ./print : ./print"
+    assert_own_lists(parse(batch(cluster, f"--wrap={script}", *parts, script=script)), ["n1", "n2"])
+
+
+def test_a_node_reports_the_inventory_that_it_stands_in_for(cluster):
+    reported = json.loads(cluster.out("srun", "-wn3", "railyard", "inventory", "--json"))
+    assert reported["node"] == "n3"
+    assert [gpu["hca"] for gpu in reported["gpus"]] == NAMES["n3"][:4]
+
+
+@pytest.mark.parametrize("command", [["sbatch", "--wrap=true"], ["salloc"], ["srun"]])
+def test_a_bad_rails_value_is_refused_by_name(cluster, command):
+    tail = [] if command[0] == "sbatch" else ["true"]
+    done = cluster.run(*command, "--rails=fast", *tail, status=None)
+    assert done.returncode != 0
+    assert "--rails takes auto, now, strict or off, not 'fast'" in done.stderr
+    assert "--rails-probe" in cluster.out(command[0], "--help")
