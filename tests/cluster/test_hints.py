@@ -38,7 +38,7 @@ def cluster(module_cluster):
     cluster.append("railyard.conf", lines, "HintVariable=SITE_TIMEOUT=22")
     tree = railyard("export", "--map", cluster.map, "--format", "tree").stdout
     (cluster.dir / "topology.conf").write_text(tree)
-    cluster.append("slurm.conf", "SchedulerParameters=batch_sched_delay=0,sched_min_interval=0")
+    cluster.append("slurm.conf", "SchedulerParameters=batch_sched_delay=0,bf_interval=1")
     (cluster.dir / "print").write_text(f"#!/bin/sh\n{PRINT}\n")
     (cluster.dir / "print").chmod(0o755)
     cluster.boot()
@@ -120,13 +120,21 @@ def test_the_batch_hosts_value_stays_on_the_batch_host(cluster, export):
 
 def test_salloc_and_railyard_hints_give_what_srun_gives(cluster):
     script = "./print; railyard hints --json > hints-$SLURMD_NODENAME-$SLURM_LOCALID"
-    output = cluster.out("salloc", "-wn[2-3]", *WHOLE, "-n8", "--ntasks-per-node=4", "srun", "sh", "-c", script)
+    output = cluster.out(
+        "salloc", "-wn[2-3]", *WHOLE, "-n8", "--ntasks-per-node=4", "srun", "sh", "-c", script
+    )
     tasks = parse(output)
     assert_own_lists(tasks, ["n2", "n3"])
     for task, variables in tasks.items():
         printed = json.loads((cluster.dir / f"hints-{task.replace('/', '-')}").read_text())
         del printed["variables"]["SLURM_RAILYARD_SET"]
         assert printed["variables"] == variables
+
+
+def test_a_step_started_from_outside_the_job_gets_hints_too(cluster):
+    job = cluster.allocate("-wn[2-3]", *WHOLE)
+    assert_own_lists(srun(cluster, f"--jobid={job}"), ["n2", "n3"])
+    cluster.cancel([job])
 
 
 def test_a_users_own_value_wins_wherever_it_was_set(cluster):
@@ -156,7 +164,9 @@ def test_a_rail_that_is_dead_on_one_node_is_dropped_on_all_with_one_line(cluster
 )
 def test_a_stale_node_gets_no_list_not_even_the_batch_hosts(cluster, file, text, reason):
     with changed(hca_folder(cluster.state_dir, "n2", "mlx5_4") / "ports/1" / file, text):
-        tasks = parse(batch(cluster, "-wn[1-2]", "-n4", "--ntasks-per-node=2", *WHOLE, script="srun ./print"))
+        tasks = parse(
+            batch(cluster, "-wn[1-2]", "-n4", "--ntasks-per-node=2", *WHOLE, script="srun ./print")
+        )
     assert tasks["n1/0"]["NCCL_IB_HCA"] == "=" + ports("n1")
     assert {"NCCL_IB_HCA", "UCX_NET_DEVICES"}.isdisjoint(tasks["n2/0"] | tasks["n2/1"])
     assert "RAILYARD_NODE_RANK" in tasks["n2/0"]
@@ -167,7 +177,7 @@ def test_a_damaged_or_missing_plan_gives_no_list_and_the_job_runs(cluster):
     script = (
         "plan=SLURM_RAILYARD_PLAN_$SLURM_JOB_ID;"
         'env $plan="$(printenv $plan | sed s,mlx5_3,../../../etc/passwd,)" srun ./print;'
-        "env -u $plan srun ./print | sed s,/0,/missing,"
+        "env $plan= srun ./print | sed s,/0,/missing,"
     )
     tasks = parse(batch(cluster, "-wn[1-2]", *WHOLE, script=script))
     assert list(tasks.values()) == [{"SITE_TIMEOUT": "22"}] * 4
@@ -211,7 +221,7 @@ def test_ranks_follow_the_fabric_and_not_the_host_names(cluster):
     assert crossings(sorted(group_of)) > 1
     script = (
         "srun ./print; railyard hints --hostfile --ntasks-per-node 2 > hosts;"
-        "SLURM_HOSTFILE=hosts srun -n12 -m arbitrary sh -c 'echo task $SLURM_PROCID $SLURMD_NODENAME'"
+        "SLURM_HOSTFILE=hosts srun -n12 -m arbitrary sh -c 'echo at $SLURM_PROCID $SLURMD_NODENAME'"
     )
     output = batch(cluster, "-N6", "-n12", "--exclusive", *WHOLE, script=script)
     tasks = parse(output)
@@ -223,16 +233,19 @@ def test_ranks_follow_the_fabric_and_not_the_host_names(cluster):
         assert variables["RAILYARD_NODE_RANK"] == str(rank)
         assert variables["RAILYARD_FIRST_NODE"] == order[0]
         assert variables["RAILYARD_GROUP"] == group_of[node]
-    placed = {int(task): node for task, node in re.findall(r"task (\d+) (\S+)", output)}
+    placed = {int(task): node for task, node in re.findall(r"at (\d+) (\S+)", output)}
     assert placed == {task: order[task // 2] for task in range(12)}
 
 
 def test_array_tasks_and_heterogeneous_parts_have_plans_of_their_own(cluster):
-    cluster.run("sbatch", "--wait", "-a1-2", "-wn3", *WHOLE, "-o", "array-%a", "--wrap=./print")
+    cluster.submit("-a1-2", "-wn3", *WHOLE, "-o", "array-%a", script="./print")
+    wait_for(lambda: not cluster.out("squeue", "--noheader"), "the array to end")
     for task in (1, 2):
         assert_own_lists(parse((cluster.dir / f"array-{task}").read_text()), ["n3"])
     parts = ("-wn1", *WHOLE, ":", "-wn2", *WHOLE)
-    assert_own_lists(parse(cluster.out("salloc", *parts, "srun", "./print", ":", "./print")), ["n1", "n2"])
+    assert_own_lists(
+        parse(cluster.out("salloc", *parts, "srun", "./print", ":", "./print")), ["n1", "n2"]
+    )
     script = "srun ./print : ./print"
     assert_own_lists(parse(batch(cluster, f"--wrap={script}", *parts, script=script)), ["n1", "n2"])
 

@@ -125,6 +125,9 @@ Hints task_hints(const HintRequest& request, const HintSettings& settings) {
   const PairingOverride* listed = override_for(settings.local_rails, request.node);
   if (listed != nullptr && !is_mapped(plan, request.node)) {
     ports = find_listed_ports(*listed, request.hcas);
+    // The plan's rails are those of other nodes.
+    std::erase_if(hints.variables,
+                  [](const Variable& each) { return each.name == "RAILYARD_RAILS"; });
     plan.has_gpus = plan.has_gpus || request.task.gpus != 0;
   }
   describe_ports(ports, hints.variables);

@@ -39,7 +39,10 @@ void check_hwloc_object(const XmlElement& object) {
         fmt::format("{}: the object has no valid {}; save it again with lstopo --of xml",
                     object.place, printable(attribute)));
   };
-  if (object.attribute("type").empty()) fail("type");
+  const std::string_view type = object.attribute("type");
+  if (type.empty()) fail("type");
+  const bool has_cpus = type != "Bridge" && type != "PCIDev" && type != "OSDev" && type != "Misc";
+  if (has_cpus && object.attribute("cpuset").empty()) fail("cpuset");
   for (const auto& [key, value] : object.attributes) {
     if (!key.ends_with("cpuset") && !key.ends_with("nodeset")) continue;
     if (!is_hwloc_bitmap(value)) fail(key);

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <set>
 
 #include "daemon/railyard/node/hints_output.h"
 #include "daemon/railyard/node/node_commands.h"
@@ -41,9 +42,11 @@ std::string plan_from_map(const std::string& path, const std::vector<std::string
   const RailMap map = load_map(path);
   const NodeIndex index(map);
   Allocation allocation;
+  std::set<std::string_view> seen;
   for (const std::string& name : names) {
     if (!is_plan_name(name))
       throw InputError(fmt::format("'{}' is not a node name", printable(name)));
+    if (!seen.insert(name).second) throw InputError(fmt::format("--nodes names {} twice", name));
     allocation.nodes.push_back({name, index.find(name), ~GpuMask{0}});
   }
   return encode_plan(plan_job(map, allocation));

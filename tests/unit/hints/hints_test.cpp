@@ -1,0 +1,196 @@
+#include <gmock/gmock.h>
+
+#include <random>
+
+#include "tests/unit/hints/site.h"
+#include "topo/format/config.h"
+#include "topo/hints/environment.h"
+#include "topo/model/error.h"
+
+namespace railyard::testing {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+
+const Job kWholeJob = {{"n1", 0xf}, {"n2", 0xf}};
+
+Site four_rails(std::vector<Fault> faults = {}, Layout layout = Layout::FatTree) {
+  return Site({.layout = layout,
+               .groups = 2,
+               .nodes_per_group = 4,
+               .rails = 4,
+               .gpus = 4,
+               .faults = std::move(faults)});
+}
+
+TEST(Hints, EveryNodeListsTheRailsOfAllTheJobsGpus) {
+  Site site = four_rails();
+  EXPECT_EQ(site.nccl({{"n1", 0b0110}, {"n2", 0b0110}}, "n2"), "=mlx5_1:1,mlx5_2:1");
+  EXPECT_EQ(site.nccl({{"n1", 0b0001}, {"n2", 0b1000}}, "n2"), "=mlx5_0:1,mlx5_3:1");
+  Variables cpu_only = site.variables({{"n1", 0}, {"n2", 0}}, "n2");
+  EXPECT_EQ(cpu_only["UCX_NET_DEVICES"], "mlx5_0:1,mlx5_1:1,mlx5_2:1,mlx5_3:1");
+  EXPECT_FALSE(cpu_only.contains("CUDA_DEVICE_ORDER"));
+}
+
+TEST(Hints, AWholeNodeGetsTheRailsThatNoGpuIsPairedWith) {
+  Site site({.groups = 2, .nodes_per_group = 4, .rails = 4, .gpus = 4});
+  for (Node& node : site.map.nodes) node.gpu_ports = {RailId{0}, RailId{2}};
+  EXPECT_EQ(site.nccl({{"n1", 3}}, "n1"), "=mlx5_0:1,mlx5_1:1,mlx5_2:1,mlx5_3:1");
+}
+
+TEST(Hints, ACrossedNodeUsesThePortThatIsCabledToTheJobsRail) {
+  Site site = four_rails({{FaultKind::Swap, "n2", 1}});
+  const Job job = {{"n1", 0b0010}, {"n2", 0b0100}};
+  EXPECT_EQ(site.nccl(job, "n1"), "=mlx5_1:1");
+  EXPECT_EQ(site.nccl(job, "n2"), "=mlx5_2:1");
+}
+
+TEST(Hints, AGpuOnADeadRailBorrowsItsNeighbors) {
+  Site site = four_rails({{FaultKind::Dead, "n2", 2}, {FaultKind::Slow, "n1", 0}});
+  EXPECT_EQ(site.nccl(kWholeJob, "n1"), "=mlx5_0:1,mlx5_1:1,mlx5_3:1");
+  EXPECT_EQ(site.variables(kWholeJob, "n1", {.gpus = 0b0100})["UCX_NET_DEVICES"], "mlx5_3:1");
+  EXPECT_EQ(site.nccl({{"n1", 0b0100}, {"n2", 0b0100}}, "n1"), "=mlx5_3:1");
+  EXPECT_FALSE(site.variables({{"n1", 1}, {"n2", 1}}, "n1").contains("RAILYARD_DROPPED_RAILS"));
+  for (RailPort& port : site.map.nodes[1].ports) port.health = Health::Dead;
+  EXPECT_EQ(site.nccl(kWholeJob, "n1"), "none: no rail works on all of the job's nodes");
+}
+
+TEST(Hints, RailsThatAreNotJoinedAreNeverCrossed) {
+  Site site = four_rails({}, Layout::RailOnly);
+  Variables variables = site.variables(kWholeJob, "n1", {.gpus = 0b0100});
+  EXPECT_EQ(variables["NCCL_CROSS_NIC"], "0");
+  EXPECT_EQ(variables["UCX_NET_DEVICES"], "mlx5_2:1,mlx5_0:1,mlx5_1:1,mlx5_3:1");
+  EXPECT_EQ(site.nccl({{"n1", 0b0011}, {"n2", 0b0110}}, "n1"), "=mlx5_1:1");
+  EXPECT_EQ(site.nccl({{"n1", 0b0010}, {"n2", 0b1000}}, "n2"), "=mlx5_1:1");
+}
+
+TEST(Hints, HcasOnOneLeafMayCross) {
+  EXPECT_EQ(four_rails({}, Layout::SharedLeaf).variables(kWholeJob, "n1")["NCCL_CROSS_NIC"], "1");
+  EXPECT_FALSE(four_rails().variables(kWholeJob, "n1").contains("NCCL_CROSS_NIC"));
+}
+
+TEST(Hints, OnlyUnboundTasksThatMatchTheGpusTakeOneEach) {
+  Site site = four_rails();
+  const auto ucx = [&](Task task) {
+    return site.variables(kWholeJob, "n1", task)["UCX_NET_DEVICES"];
+  };
+  EXPECT_EQ(ucx({0xf, 3, 4}), "mlx5_3:1");
+  EXPECT_EQ(ucx({0b1100, 1, 2}), "mlx5_2:1,mlx5_3:1");
+  EXPECT_EQ(ucx({0xf, 0, 1}), "mlx5_0:1,mlx5_1:1,mlx5_2:1,mlx5_3:1");
+}
+
+TEST(Hints, AMapWithoutInventoriesFindsHcasByTheirDescriptions) {
+  Site site(
+      {.groups = 2, .nodes_per_group = 4, .rails = 2, .descriptions = Descriptions::Numbered});
+  site.map = infer_map(site.generated.fabric);
+  site.rename("n1", {"ibp9s0", "ibp7s0"});
+  site.hcas("n1")[0].description = "n1 HCA-1";
+  site.hcas("n1")[1].description = "n1 HCA-2";
+  EXPECT_EQ(site.nccl(kWholeJob, "n1"), "=ibp9s0:1,ibp7s0:1");
+}
+
+TEST(Hints, AStaleMapGivesNoList) {
+  Site site = four_rails();
+  for (const char* node : {"n1", "n2"}) {
+    for (Hca& hca : site.hcas(node)) hca.description.clear();
+  }
+  site.rename("n1", {"mlx5_1", "mlx5_0"});
+  EXPECT_THAT(site.nccl(kWholeJob, "n1"), HasSubstr("none: the node's HCAs are not"));
+  site.hcas("n2").pop_back();
+  EXPECT_THAT(site.nccl(kWholeJob, "n2"), HasSubstr("none: the node's HCAs are not"));
+  EXPECT_EQ(site.nccl(kWholeJob, "n3"), "none: the node is not one of the job's");
+}
+
+TEST(Hints, ANodeOutsideTheMapHasARankAndAnyLocalRails) {
+  Site site = four_rails();
+  site.map.nodes[1].name = "other";
+  EXPECT_EQ(site.nccl(kWholeJob, "n2"), "none: the node is not in the map");
+  site.settings = parse_config("LocalRails=mlx5_3,mlx5_3,mlx5_0,mlx5_0", "f").hints;
+  Variables variables = site.variables(kWholeJob, "n2", {.gpus = 0b0100});
+  EXPECT_EQ(variables["RAILYARD_NODE_RANK"], "1");
+  EXPECT_EQ(variables["NCCL_IB_HCA"], "=mlx5_3:1,mlx5_0:1");
+  EXPECT_EQ(variables["UCX_NET_DEVICES"], "mlx5_0:1");
+  EXPECT_FALSE(variables.contains("RAILYARD_RAILS"));
+  EXPECT_EQ(site.nccl(kWholeJob, "n1"), "=mlx5_0:1,mlx5_1:1,mlx5_2:1,mlx5_3:1");
+}
+
+TEST(Hints, ASiteAddsReplacesAndWithholdsVariables) {
+  Site site = four_rails();
+  site.settings = parse_config(
+                      "HintVariable=A=b=c\nHintVariable=UCX_NET_DEVICES=\n"
+                      "HintVariable=CUDA_DEVICE_ORDER=FASTEST_FIRST",
+                      "f")
+                      .hints;
+  Variables variables = site.variables(kWholeJob, "n1");
+  EXPECT_EQ(variables["A"], "b=c");
+  EXPECT_EQ(variables["CUDA_DEVICE_ORDER"], "FASTEST_FIRST");
+  EXPECT_FALSE(variables.contains("UCX_NET_DEVICES"));
+  for (const char* line : {"HintVariable=A", "HintVariable=1A=b", "HintVariable=SLURM_X=1",
+                           "NodeRoot=x", "LocalRails=auto"}) {
+    EXPECT_THROW(parse_config(line, "f"), InputError) << line;
+  }
+}
+
+TEST(Plan, SurvivesItsTextAndStaysSmall) {
+  Site site(
+      {.pods = 2, .groups = 4, .nodes_per_group = 32, .faults = {{FaultKind::Dead, "n9", 3}}});
+  Job job = {{"elsewhere", 1}};
+  for (const Node& node : site.map.nodes)
+    job.emplace_back(node.name, job.size() == 5 ? 0x30 : 0xff);
+  site.map.nodes[7].ports[0].hca_port = 2;
+  const Plan plan = plan_job(site.map, site.allocate(job));
+  const std::string text = encode_plan(plan);
+  EXPECT_EQ(decode_plan(text), plan);
+  EXPECT_EQ(decode_plan("later=field;" + text), plan);
+  EXPECT_LT(text.size(), 500 + 4 * job.size());
+  EXPECT_THAT(job_environment(site.map, site.allocate(job)),
+              ElementsAre("SLURM_RAILYARD_PLAN_7=" + text));
+  EXPECT_THAT([] { decode_plan("version=2"); },
+              ::testing::ThrowsMessage<InputError>(HasSubstr("newer")));
+}
+
+TEST(Plan, NoDamageGivesAWrongOrEmptyList) {
+  Site site({.groups = 2, .nodes_per_group = 4, .rails = 2, .gpus = 4, .storage_hcas = 2});
+  const std::string sound = encode_plan(plan_job(site.map, site.allocate(kWholeJob)));
+  constexpr std::string_view kBytes = "0123456789~|@*,;:=[]-$ \n/";
+  std::mt19937 random(1);
+  for (int round = 0; round < 3000; ++round) {
+    std::string text = sound;
+    const std::size_t at = random() % text.size();
+    const std::size_t removed = random() % 3;
+    text.replace(at, removed, random() % 2, kBytes[random() % kBytes.size()]);
+    for (const Variable& variable : task_hints({"n1", site.hcas("n1"), text}, {}).variables) {
+      ASSERT_EQ(variable.value.find_first_of("$; \n/"), std::string::npos) << text;
+      if (variable.name != "NCCL_IB_HCA") continue;
+      ASSERT_EQ(variable.value, "=mlx5_0:1,mlx5_1:1") << text;
+    }
+  }
+}
+
+/// The changes that `hints` make to an environment of `variables`.
+EnvironmentChanges merged_into(const std::vector<Variable>& variables,
+                               const std::vector<Variable>& hints) {
+  std::vector<std::string> entries;
+  entries.reserve(variables.size());
+  std::vector<const char*> pointers(variables.size() + 1);
+  for (std::size_t i = 0; i < variables.size(); ++i) {
+    pointers[i] = entries.emplace_back(variables[i].name + "=" + variables[i].value).c_str();
+  }
+  return merge_hints(Environment(pointers.data()), hints);
+}
+
+TEST(Environment, OurValuesAreReplacedOrRemovedAndAUsersAreKept) {
+  std::vector<Variable> inherited = merged_into({}, {{"A", "1"}, {"B", "1"}, {"C", "1"}}).set;
+  inherited[1].value = "the user's";
+  const EnvironmentChanges changes = merged_into(inherited, {{"A", "2"}, {"B", "2"}});
+  EXPECT_EQ(changes.set.front(), (Variable{"A", "2"}));
+  EXPECT_THAT(changes.kept, ElementsAre("B"));
+  EXPECT_THAT(changes.unset, ElementsAre("C"));
+  EXPECT_THAT(merged_into(inherited, {}).unset, ElementsAre("A", "C", kMarkerVariable));
+  EXPECT_THAT(merged_into({{"A", ""}}, {{"A", "1"}}).set, IsEmpty());
+}
+
+}  // namespace
+}  // namespace railyard::testing

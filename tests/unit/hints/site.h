@@ -1,0 +1,58 @@
+// The whole way from a generated fabric to one task's variables.
+#pragma once
+
+#include <algorithm>
+#include <map>
+
+#include "topo/generate/generate.h"
+#include "topo/hints/hints.h"
+#include "topo/hints/job_plan.h"
+#include "topo/infer/infer.h"
+#include "topo/model/node_index.h"
+
+namespace railyard::testing {
+
+using Job = std::vector<std::pair<std::string, GpuMask>>;
+using Variables = std::map<std::string, std::string>;
+
+struct Site {
+  explicit Site(const FabricSpec& spec) : generated(generate(spec)) { discover(); }
+
+  void discover() { map = infer_map(generated.fabric, {.inventories = generated.inventories}); }
+
+  std::vector<Hca>& hcas(const std::string& node) {
+    return std::ranges::find(generated.inventories, node, &Inventory::node)->hcas;
+  }
+
+  void rename(const std::string& node, const std::vector<std::string>& names) {
+    for (std::size_t i = 0; i < names.size(); ++i) hcas(node)[i].name = names[i];
+  }
+
+  Allocation allocate(const Job& job) const {
+    const NodeIndex index(map);
+    Allocation allocation{.job_id = 7};
+    for (const auto& [name, gpus] : job) allocation.nodes.push_back({name, index.find(name), gpus});
+    return allocation;
+  }
+
+  /// With the fault, if there is one, under the name "fault".
+  Variables variables(const Job& job, const std::string& node, Task task = {}) {
+    const std::string plan = encode_plan(plan_job(map, allocate(job)));
+    const Hints hints = task_hints({node, hcas(node), plan, task}, settings);
+    Variables result;
+    for (const Variable& variable : hints.variables) result[variable.name] = variable.value;
+    if (!hints.fault.empty()) result["fault"] = hints.fault;
+    return result;
+  }
+
+  std::string nccl(const Job& job, const std::string& node) {
+    Variables all = variables(job, node);
+    return all.contains("NCCL_IB_HCA") ? all["NCCL_IB_HCA"] : "none: " + all["fault"];
+  }
+
+  GeneratedFabric generated;
+  RailMap map;
+  HintSettings settings;
+};
+
+}  // namespace railyard::testing
