@@ -6,6 +6,7 @@
 #include <atomic>
 #include <ctime>
 #include <mutex>
+#include <optional>
 #include <utility>
 
 #include "plugin/engine/loader.h"
@@ -21,11 +22,6 @@ namespace {
 class Publisher {
  public:
   explicit Publisher(std::string status_path) : status_path_(std::move(status_path)) {}
-  Publisher(const Publisher&) = delete;
-  Publisher& operator=(const Publisher&) = delete;
-  ~Publisher() {
-    if (getpid() == pid_) unlink(status_path_.c_str());
-  }
 
   /// Null when Railyard is off or has no map.
   std::shared_ptr<Snapshot> current() {
@@ -44,6 +40,16 @@ class Publisher {
     // Freeing a large map is slow too, so the last reference is always this thread's.
     std::erase_if(alive_, [](const auto& snapshot) { return snapshot.use_count() == 1; });
     report(site, log);
+  }
+
+  /// From 23.11 on, a reconfigured controller's successor is running before it exits.
+  void withdraw_status() const noexcept {
+    try {
+      const std::optional<ControllerStatus> status = load_controller_status(status_path_);
+      if (status && status->pid == getpid()) unlink(status_path_.c_str());
+    } catch (const std::exception&) {
+      // Then it is not this controller's file.
+    }
   }
 
  private:
@@ -82,11 +88,12 @@ struct railyard_engine {
   railyard_engine(const railyard_slurm& slurm, const char* slurm_conf, const char* state_folder)
       : work(slurm),
         publisher(railyard::controller_status_path(state_folder)),
-        loader({.config_path = railyard::config_path_beside(slurm_conf),
-                .log = slurm.log,
-                .on_poll = [this](const railyard::Site& site, bool changed) {
-                  publisher.publish(site, changed, work.slurm.log);
-                }}) {}
+        loader(std::in_place,
+               railyard::LoaderOptions{.config_path = railyard::config_path_beside(slurm_conf),
+                                       .log = slurm.log,
+                                       .on_poll = [this](const railyard::Site& site, bool changed) {
+                                         publisher.publish(site, changed, work.slurm.log);
+                                       }}) {}
 
   /// Takes the newest snapshot, and says whether there is one.
   bool refresh() {
@@ -134,8 +141,7 @@ struct railyard_engine {
   std::atomic<bool> stale = true;
   railyard::Workspace work;
   railyard::Publisher publisher;
-  /// Last, so that its thread is the first thing to stop.
-  railyard::Loader loader;
+  std::optional<railyard::Loader> loader;
 };
 
 railyard_engine* railyard_open(const railyard_slurm* slurm, const char* slurm_conf,
@@ -149,7 +155,16 @@ railyard_engine* railyard_open(const railyard_slurm* slurm, const char* slurm_co
   }
 }
 
-void railyard_close(railyard_engine* engine) noexcept { delete engine; }
+void railyard_stop_loading(railyard_engine* engine) noexcept {
+  if (engine == nullptr) return;
+  engine->loader.reset();
+  engine->publisher.withdraw_status();
+}
+
+void railyard_close(railyard_engine* engine) noexcept {
+  railyard_stop_loading(engine);
+  delete engine;
+}
 
 void railyard_nodes_changed(railyard_engine* engine) noexcept {
   if (engine != nullptr) engine->stale = true;

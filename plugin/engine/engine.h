@@ -179,6 +179,8 @@ struct railyard_engine;
 /// nothing.
 struct railyard_engine* railyard_open(const struct railyard_slurm* slurm, const char* slurm_conf,
                                       const char* state_save_location) RAILYARD_NOEXCEPT;
+/// For exit(), when other threads may still be using the engine: only ends the loader's thread.
+void railyard_stop_loading(struct railyard_engine* engine) RAILYARD_NOEXCEPT;
 void railyard_close(struct railyard_engine* engine) RAILYARD_NOEXCEPT;
 
 /// Node indices may have changed. Calls nothing in railyard_slurm.

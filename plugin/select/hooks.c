@@ -1,5 +1,7 @@
 // Connects the entry points to the engine.
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "plugin/select/call.h"
 #include "plugin/select/steering.h"
@@ -8,6 +10,7 @@
 enum { SET_ASIDE_SECONDS = 30 };
 
 static struct railyard_engine* engine;
+static pid_t controller;
 static const job_record_t* beginning;
 
 static void log_line(enum railyard_log_level level, const char* line) {
@@ -72,7 +75,14 @@ static const struct railyard_slurm slurm = {.log = log_line,
                                             .set_comment = set_comment,
                                             .add_variable = add_variable};
 
+// slurmctld exits without unloading its plugins, and the libraries under the loader end with it.
+static void stop_loading(void) {
+  if (getpid() == controller) railyard_stop_loading(engine);
+}
+
 void on_init(void) {
+  if (!controller) atexit(stop_loading);
+  controller = getpid();
   engine = railyard_open(&slurm, slurm_conf.slurm_conf, slurm_conf.state_save_location);
 }
 

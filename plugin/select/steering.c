@@ -41,11 +41,17 @@ static void book(gres_node_state_t* gpus, uint64_t mask, int64_t sign) {
   }
 }
 
+// Without topology records, Slurm overlooks that MPS or shard jobs hold part of a GPU.
+static uint64_t pickable_gpus(const gres_node_state_t* gpus) {
+  if (gpus->topo_cnt > 0) return free_gpus(gpus);
+  return fitting_gpus(gpus, NULL) & ~mask_of(gpus->gres_bit_alloc);
+}
+
 void hide_unwanted_gpus(const job_record_t* job) {
   for (uint32_t i = 0; job == steered_job && i < steered_count; i++) {
     gres_node_state_t* gpus = gpus_of_node(node_record_table_ptr[steered[i].index]);
     if (!gpus || gpus->no_consume || !tracks_each_gpu(gpus)) continue;
-    steered[i].hidden = free_gpus(gpus) & ~steered[i].wanted;
+    steered[i].hidden = pickable_gpus(gpus) & ~steered[i].wanted;
     if (steered[i].hidden) book(gpus, steered[i].hidden, 1);
   }
 }

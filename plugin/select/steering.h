@@ -1,5 +1,5 @@
 // Makes Slurm pick certain GPUs, by booking the other free ones for the length of a stock call.
-// Slurm picks while it tests a job if gres.conf gives the GPUs a Type, Cores or Links, and else
+// Slurm picks while it tests a job if gres.conf gives the GPUs a Type or Cores, and else
 // only when it books the job, so the wish outlives the test. Use it under the node write lock.
 #pragma once
 

@@ -134,7 +134,8 @@ class Cluster(Sandbox):
     def gpus_in_use(self) -> int:
         """By the accounting of the nodes themselves."""
         used = self.out("sinfo", "--noheader", "--Node", "--Format=NodeList:80,GresUsed:200")
-        counts = (re.findall(r"gpu(?::[^:,\s]+)??:(\d+)(?:\(|,|\s|$)", n) for n in set(used.split("\n")))
+        rows = {row.strip() for row in used.split("\n")}  # one for each of a node's partitions
+        counts = (re.findall(r"gpu(?::[^:,\s]+)??:(\d+)(?:\(|,|\s|$)", n) for n in rows)
         return sum(int(count) for node in counts for count in node)
 
     def cancel(self, job_ids: Sequence[str] | None = None) -> None:

@@ -26,7 +26,7 @@ struct ControllerStatus {
 };
 
 /// It lies in Slurm's StateSaveLocation, the one folder that slurmctld can always write. The plugin
-/// removes it when it is unloaded.
+/// removes it when the controller stops.
 std::string controller_status_path(const std::string& state_save_location);
 
 void save_controller_status(const std::string& path, const ControllerStatus& status);

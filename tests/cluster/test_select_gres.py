@@ -1,0 +1,103 @@
+"""Typed, bound, linked and shared GPUs. Each kind has one group of two nodes."""
+
+import pytest
+
+TYPED, BOUND, LINKED, SHARDS, MPS, MIG = (f"n[{2 * i + 1}-{2 * i + 2}]" for i in range(6))
+
+
+def gres_lines(device):
+    def gpus(nodes, indices, more=""):
+        return f"NodeName={nodes} Name=gpu File={device}{indices} Flags=nvidia_gpu_env {more}"
+
+    yield gpus(TYPED, "[0-3]", "Type=fast")
+    yield gpus(TYPED, "[4-7]", "Type=slow")
+    yield gpus(BOUND, "[0-3]", "Cores=0-15")
+    yield gpus(BOUND, "[4-7]", "Cores=16-31")
+    for gpu in range(8):
+        # Even GPUs form one NVLink island and odd GPUs another. Slurm wants Cores with Links.
+        links = (-1 if peer == gpu else 2 * (peer % 2 == gpu % 2) for peer in range(8))
+        yield gpus(LINKED, gpu, f"Cores=0-31 Links={','.join(map(str, links))}")
+    yield gpus(SHARDS, "[0-7]")
+    yield f"NodeName={SHARDS} Name=shard Count=16"
+    yield gpus(MPS, "[0-7]")
+    yield f"NodeName={MPS} Name=mps Count=800"
+    yield gpus(MIG, "[0-7]", "Type=1g.5gb")
+
+
+@pytest.fixture(scope="module")
+def shared(module_cluster):
+    cluster = module_cluster("n[1-12]")
+    cluster.generate_fabric("--groups", 6, "--nodes-per-group", 2)
+    (cluster.dir / "gres.conf").write_text("\n".join(gres_lines(cluster.dir / "dev/nvidia")) + "\n")
+    cluster.replace("slurm.conf", "GresTypes=gpu", "GresTypes=gpu,shard,mps")
+    kinds = {
+        1: "gpu:fast:4,gpu:slow:4",
+        7: "gpu:8,shard:16",
+        9: "gpu:8,mps:800",
+        11: "gpu:1g.5gb:8",
+    }
+    for first, gres in kinds.items():
+        for node in (f"NodeName=n{first} ", f"NodeName=n{first + 1} "):
+            cluster.replace("slurm.conf", node, f"{node}Gres={gres} ")
+    cluster.boot()
+    return cluster
+
+
+@pytest.fixture
+def cluster(shared):
+    yield shared
+    shared.cancel()
+    assert shared.gpus_in_use() == 0
+    assert "underflow" not in shared.log()
+    assert "error: railyard" not in shared.log()
+
+
+def test_typed_gpus_are_aligned_within_their_type(cluster):
+    cluster.allocate("-w", "n1", "--gres=gpu:slow:1", "--rails=off")
+    held = cluster.gpus(cluster.allocate("-N2", "--gres=gpu:slow:2"))
+    assert held["n1"] == held["n2"] and held["n1"] <= {5, 6, 7}
+    # The counters of both types are whole again.
+    assert cluster.gpus(cluster.allocate("-N2", "--gres=gpu:fast:4"))["n2"] == {0, 1, 2, 3}
+    assert len(cluster.gpus(cluster.allocate("-w", "n2", "--gres=gpu:slow:2"))["n2"]) == 2
+
+
+def test_two_types_in_one_job_are_left_to_slurm(cluster):
+    job = cluster.allocate("-N2", "--gres=gpu:fast:1,gpu:slow:2")
+    assert [len(gpus) for gpus in cluster.gpus(job).values()] == [3, 3]
+    assert cluster.verdict(job)["stock"] == "request"
+
+
+def test_bound_gpus_are_aligned_where_both_nodes_have_their_cores(cluster):
+    bind = "--gres-flags=enforce-binding"
+    hog = cluster.allocate("-w", "n3", "--gpus=1", "-c16", bind, "--rails=off")
+    taken = min(cluster.gpus(hog)["n3"]) // 4
+    job = cluster.allocate("-N2", "-w", BOUND, "--gpus-per-node=2", "-c4", bind)
+    held = cluster.gpus(job)
+    assert held["n3"] == held["n4"] and {gpu // 4 for gpu in held["n3"]} == {1 - taken}
+    assert f"CPU_IDs={'0-3' if taken else '16-19'} " in cluster.job(job)
+
+
+def test_gpus_per_socket(cluster):
+    job = cluster.allocate("-N2", "-w", BOUND, "--sockets-per-node=2", "--gpus-per-socket=1", "-c2")
+    assert [sorted(gpu // 4 for gpu in gpus) for gpus in cluster.gpus(job).values()] == [[0, 1]] * 2
+
+
+def test_gpus_come_from_one_nvlink_island(cluster):
+    first = cluster.gpus(cluster.allocate("-w", "n5", "--gpus=1", "--rails=off"))["n5"]
+    held = cluster.gpus(cluster.allocate("-N2", "-w", LINKED, "--gpus-per-node=4"))
+    assert held["n5"] == held["n6"] == {gpu for gpu in range(8) if gpu % 2 != min(first) % 2}
+
+
+@pytest.mark.parametrize(("nodes", "share"), [(("n7", "n8"), "shard:1"), (("n9", "n10"), "mps:50")])
+def test_shares_of_a_gpu_pass_through_and_keep_it_from_others(cluster, nodes, share):
+    sharer = cluster.allocate("-w", nodes[0], f"--gres={share}")
+    assert cluster.verdict(sharer)["stock"] == "request"
+    taken = cluster.gpus(sharer)[nodes[0]]
+    held = cluster.gpus(cluster.allocate("-N2", "-w", ",".join(nodes), "--gpus-per-node=7"))
+    assert held == dict.fromkeys(nodes, frozenset(range(8)) - taken)
+
+
+def test_mig_instances_pass_through(cluster):
+    job = cluster.allocate("--gres=gpu:1g.5gb:3")
+    assert [len(gpus) for gpus in cluster.gpus(job).values()] == [3]
+    assert cluster.verdict(job)["stock"] == "request"

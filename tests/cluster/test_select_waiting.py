@@ -1,0 +1,168 @@
+"""Waiting for a better placement, on three groups of four nodes."""
+
+import json
+from datetime import datetime
+
+import pytest
+
+from rig.programs import wait_for
+
+FABRIC = ("--groups", 3, "--nodes-per-group", 4)
+WHOLE = "--gpus-per-node=8"
+#: It would be 0.5 pair hops above its ideal now, which is worth up to 45 minutes of waiting.
+PATIENT = ("-N4", WHOLE, "--time=600")
+FIRST_GROUP = {"n1", "n2", "n3", "n4"}
+
+
+@pytest.fixture(scope="module")
+def shared(module_cluster):
+    cluster = module_cluster("n[1-12]")
+    cluster.generate_fabric(*FABRIC)
+    cluster.append("slurm.conf", "SchedulerParameters=bf_interval=1,batch_sched_delay=0")
+    # An epilog keeps nodes from the scheduler for a moment after their job has gone.
+    (cluster.dir / "epilog").write_text('#!/bin/sh\n[ "$SLURM_JOB_COMMENT" != slow ] || sleep 2\n')
+    (cluster.dir / "epilog").chmod(0o755)
+    cluster.append("slurm.conf", f"Epilog={cluster.dir / 'epilog'}")
+    cluster.boot()
+    return cluster
+
+
+@pytest.fixture
+def cluster(shared):
+    yield shared
+    shared.cancel()
+    assert shared.gpus_in_use() == 0
+
+
+def fragment(cluster, minutes=10, *options):
+    """Takes a node of each group. Returns the job on n1, which ends first."""
+    cluster.allocate("-N2", "-w", "n[5,9]", WHOLE, "--time=6000")
+    return cluster.allocate("-w", "n1", WHOLE, f"--time={minutes}", *options)
+
+
+def noted(cluster, job, kind):
+    wait_for(lambda: cluster.verdict(job).get("kind") == kind, f"job {job} to be noted as {kind}")
+    return cluster.verdict(job)
+
+
+def set_max_wait(cluster, seconds):
+    reads = cluster.log().count("railyard.conf again")
+    (cluster.dir / "new.conf").write_text(f"StateDir={cluster.state_dir}\nMaxWait={seconds}\n")
+    (cluster.dir / "new.conf").rename(cluster.dir / "railyard.conf")
+    wait_for(lambda: cluster.log().count("railyard.conf again") > reads, "the new settings")
+
+
+def test_a_job_waits_for_nodes_that_backfill_keeps_for_it(cluster):
+    blocker = fragment(cluster, 10, "--comment=slow")
+    job = cluster.submit(*PATIENT)
+    verdict = noted(cluster, job, "waiting")
+    assert (verdict["hosts"], verdict["groups"], verdict["now_groups"]) == ("n[1-4]", "1", "2")
+    assert "Waiting for    n[1-4]" in cluster.out("railyard", "explain", job)
+    wait_for(lambda: cluster.field(job, "SchedNodeList") == "n[1-4]", "backfill's plan")
+    assert cluster.field(job, "StartTime") == cluster.field(blocker, "EndTime")
+
+    long, short = (cluster.submit("-N3", WHOLE, f"--time={time}") for time in (600, 600))
+    for other in (long, short):
+        cluster.wait_for_state(other, "RUNNING")
+        assert FIRST_GROUP.isdisjoint(cluster.gpus(other))
+    filler = cluster.submit("-N2", WHOLE, "--time=2")
+    cluster.wait_for_state(filler, "RUNNING")
+    cluster.cancel([long, short, filler, blocker])
+    cluster.wait_for_state(job, "RUNNING")
+    assert set(cluster.gpus(job)) == FIRST_GROUP
+    assert int(cluster.verdict(job)["waited"]) > 0
+
+
+def test_an_exclusive_job_waits_through_the_epilog(cluster):
+    blocker = fragment(cluster, 10, "--exclusive", "--comment=slow")
+    job = cluster.submit(*PATIENT, "--exclusive")
+    noted(cluster, job, "waiting")
+    cluster.cancel([blocker])
+    cluster.wait_for_state(job, "RUNNING")
+    assert set(cluster.gpus(job)) == FIRST_GROUP
+
+
+def test_who_does_not_wait(cluster):
+    fragment(cluster)
+    for options in (("--rails=now",), ("--rails=off",), ("--time=20",)):
+        job = cluster.submit(*PATIENT, *options)
+        cluster.wait_for_state(job, "RUNNING")
+        assert "waited" not in cluster.verdict(job)
+        cluster.cancel([job])
+    assert cluster.verdict(cluster.allocate(*PATIENT))["groups"] == "2"
+
+
+def test_no_wait_when_time_limits_promise_nothing(cluster):
+    fragment(cluster, minutes=6000)
+    job = cluster.submit(*PATIENT)
+    cluster.wait_for_state(job, "RUNNING")
+    assert "waited" not in cluster.verdict(job)
+
+
+def test_a_longer_time_limit_ends_the_wait(cluster):
+    blocker = fragment(cluster)
+    job = cluster.submit(*PATIENT)
+    noted(cluster, job, "waiting")
+    cluster.run("scontrol", "update", f"JobId={blocker}", "TimeLimit=6000")
+    cluster.wait_for_state(job, "RUNNING")
+
+
+def test_the_cap_counts_from_before_a_restart(cluster):
+    fragment(cluster)
+    job = cluster.submit(*PATIENT)
+    before = noted(cluster, job, "waiting")
+    since = datetime.fromisoformat(before["since"]).timestamp()
+    wait_for(lambda: datetime.now().timestamp() > since + 2, "the clock to move on")
+    cluster.restart_controller()
+    set_max_wait(cluster, 1200)
+    told = wait_for(
+        lambda: (
+            (record := json.loads(cluster.out("railyard", "explain", job, "--json")))["deadline"]
+            <= since + 1500
+            and record
+        ),
+        "the shorter deadline",
+    )
+    assert (told["since"], told["deadline"]) == (since, since + 1200)
+    set_max_wait(cluster, 1)
+    cluster.run("scontrol", "update", f"JobId={job}", "Comment=wakes backfill")
+    cluster.wait_for_state(job, "RUNNING")
+    set_max_wait(cluster, "4h")
+
+
+def test_each_task_of_an_array_has_its_own_wait(cluster):
+    blocker = fragment(cluster)
+    array = cluster.submit(*PATIENT, "--array=0-1")
+    noted(cluster, array, "waiting")
+    cluster.cancel([blocker])
+    for task in (0, 1):
+        cluster.wait_for_state(f"{array}_{task}", "RUNNING")
+    assert set(cluster.gpus(f"{array}_0")) == FIRST_GROUP
+
+
+def test_strict_waits_with_no_limit(cluster):
+    blocker = fragment(cluster, minutes=6000)
+    job = cluster.submit("-N4", WHOLE, "--time=1", "--rails=strict")
+    assert "deadline" not in noted(cluster, job, "waiting")
+    cluster.cancel([blocker])
+    cluster.wait_for_state(job, "RUNNING")
+    assert set(cluster.gpus(job)) == FIRST_GROUP
+
+
+def test_a_strict_job_that_can_never_be_met_is_told_and_blocks_nobody(cluster):
+    job = cluster.submit("-N4", WHOLE, "--rails=strict", "-x", "n[1,5,9]")
+    assert noted(cluster, job, "never")["why"] == "strict"
+    assert "--rails=auto" in cluster.out("railyard", "explain", job)
+    assert cluster.field(job, "JobState") == "PENDING"
+    assert len(cluster.gpus(cluster.allocate("-N12", WHOLE))) == 12
+
+
+def test_backfill_plans_the_nodes_that_a_queued_job_then_gets(cluster):
+    cluster.allocate("-N5", "-w", "n[1,2,5,9,10]", WHOLE, "--time=6000")
+    blocker = cluster.allocate("-N7", WHOLE, "--time=10")
+    job = cluster.submit("-N3", WHOLE, "--time=60")
+    wait_for(lambda: cluster.field(job, "SchedNodeList") == "n[6-8]", "backfill's plan")
+    assert cluster.field(job, "StartTime") == cluster.field(blocker, "EndTime")
+    cluster.cancel([blocker])
+    cluster.wait_for_state(job, "RUNNING")
+    assert cluster.field(job, "NodeList") == "n[6-8]"
