@@ -109,7 +109,7 @@ void read_memory_line(MemoryLine line, Memory& memory, CableHistory*& cable) {
     line.read(memory.held.lost);
     line.read(memory.next_counter);
   } else if (kind == "node") {
-    memory.slurm_nodes.emplace_back(line.word());
+    memory.slurm_nodes.push_back({std::string(line.word()), std::string(line.word())});
   } else if (kind == "cable") {
     cable = &read_cable(line, memory.cables);
   } else if (cable != nullptr) {
@@ -125,7 +125,9 @@ std::string to_memory_text(const Memory& memory) {
   std::string text =
       fmt::format("{} {}\nsweep {} {} {} {}\n", kMemoryMagic, kMemoryVersion, memory.saved_at,
                   memory.held.count, memory.held.lost, memory.next_counter);
-  for (const std::string& node : memory.slurm_nodes) text += fmt::format("node {}\n", node);
+  for (const NodeNames& node : memory.slurm_nodes) {
+    text += fmt::format("node {} {}\n", node.name, node.hostname);
+  }
   for (const auto& [cable, history] : memory.cables) append_cable(text, cable, history);
   return text + "end\n";
 }

@@ -13,11 +13,18 @@ namespace railyard {
 
 inline constexpr int kMemoryVersion = 1;
 
+/// A node of Slurm's, and its NodeHostName.
+struct NodeNames {
+  std::string name;
+  std::string hostname;
+  bool operator==(const NodeNames&) const = default;
+};
+
 struct Memory {
   /// Seconds since the epoch.
   std::int64_t saved_at = 0;
   /// As Slurm last gave them, so that the map does not change while the controller is away.
-  std::vector<std::string> slurm_nodes;
+  std::vector<NodeNames> slurm_nodes;
   HeldScans held;
   /// Where in the round of all ports the next counter reading starts.
   std::size_t next_counter = 0;

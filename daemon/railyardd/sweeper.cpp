@@ -28,16 +28,17 @@ constexpr std::int64_t kMemorySaveSeconds = 600;
 std::int64_t epoch_seconds() { return std::time(nullptr); }
 
 // A cloud node that has never been on the fabric is not missing from it.
-std::vector<std::string> expected_nodes(const std::vector<SlurmNode>& nodes, const RailMap* map) {
+std::vector<NodeNames> expected_nodes(const std::vector<SlurmNode>& nodes, const RailMap* map) {
   std::unordered_set<std::string_view> mapped;
   if (map != nullptr) {
     for (const Node& node : map->nodes) mapped.insert(node.name);
   }
-  std::vector<std::string> names;
+  std::vector<NodeNames> names;
   for (const SlurmNode& node : nodes) {
     const bool unborn =
         node.state.find("powered_down") != std::string::npos || node.state.starts_with("future");
-    if (!unborn || mapped.contains(node.name)) names.push_back(node.name);
+    if (unborn && !mapped.contains(node.name)) continue;
+    names.push_back({node.name, node.hostname.empty() ? node.name : node.hostname});
   }
   return names;
 }
@@ -79,7 +80,7 @@ bool Sweeper::ask_slurm() {
   }
   attempt("ask Slurm for its nodes", [this] {
     const std::vector<SlurmNode> nodes = slurm_nodes();
-    std::vector<std::string> names = expected_nodes(nodes, publisher_.current());
+    std::vector<NodeNames> names = expected_nodes(nodes, publisher_.current());
     if (!names.empty()) memory_.slurm_nodes = std::move(names);
     if (config_.daemon.collect_inventories) {
       metrics_.inventory_failures += collector_.collect(config_, nodes, epoch_seconds());
@@ -120,9 +121,12 @@ RailMap Sweeper::infer(Scan& scan) {
   remove_damped_cables(scan.fabric, memory_.cables, now);
 
   InferInput input{.inventories = inventories_.refresh(config_.inventory_dir(), log_),
-                   .nodes = memory_.slurm_nodes,
                    .previous = publisher_.current(),
                    .settings = config_.infer};
+  for (const NodeNames& node : memory_.slurm_nodes) {
+    input.nodes.push_back(node.name);
+    if (node.hostname != node.name) input.hostnames.emplace(node.hostname, node.name);
+  }
   if (!config_.daemon.names_file.empty()) input.names = load_names(config_.daemon.names_file);
   RailMap map = infer_map(scan.fabric, input);
   map.scanned_at = now;

@@ -31,6 +31,19 @@ void record_loss(CableHistory& history, std::int64_t now, const FlapSettings& se
   if (settings.limit != 0 && flaps) history.damped_until = now + settings.window_seconds;
 }
 
+// No scan would have found them.
+void remove_uncabled_devices(Fabric& fabric) {
+  std::vector<std::uint32_t> positions;
+  positions.reserve(fabric.devices.size());
+  std::uint32_t kept = 0;
+  for (const Device& device : fabric.devices)
+    positions.push_back(device.ports.empty() ? 0 : kept++);
+  std::erase_if(fabric.devices, [](const Device& device) { return device.ports.empty(); });
+  for (Device& device : fabric.devices) {
+    for (Port& port : device.ports) port.peer = positions[port.peer];
+  }
+}
+
 // A node or a switch, and the time that tells one cause from another.
 struct Suspect {
   std::string node;
@@ -91,6 +104,16 @@ bool calls_it_missing(const Finding& finding, const CablePlace& place) {
          (finding.switch_name == where.switch_name || finding.switch_name == place.far_switch);
 }
 
+// Likewise for a node or switch that has lost so many links.
+bool calls_it_missing(const Finding& finding, const Suspect& suspect, std::size_t links,
+                      std::size_t rails) {
+  if (!suspect.node.empty()) {
+    return finding.kind == "absent_node" && finding.node == suspect.node && links == rails;
+  }
+  return (finding.kind == "missing_leaf" || finding.kind == "missing_switch") &&
+         finding.switch_name == suspect.switch_name && links > 1;
+}
+
 }  // namespace
 
 void record_scan(CableHistories& histories, const Fabric& fabric, std::int64_t now,
@@ -123,6 +146,7 @@ void remove_damped_cables(Fabric& fabric, const CableHistories& histories, std::
              ends.contains({fabric.devices[port.peer].guid, port.peer_port});
     });
   }
+  remove_uncabled_devices(fabric);
 }
 
 void report_damped_cables(RailMap& map, const CableHistories& histories, std::int64_t now) {
@@ -135,12 +159,14 @@ void report_damped_cables(RailMap& map, const CableHistories& histories, std::in
   }
   std::set<Suspect> reported;
   for (const DampedCable& cable : damped) {
-    const Suspect& common = cable.suspects[links[cable.suspects[1]] > links[cable.suspects[0]]];
-    if (links[common] == 1) {
-      map.findings.push_back(flapping_cable_finding(cable.place));
-    } else if (reported.insert(common).second) {
-      map.findings.push_back(flapping_device_finding(common, links[common]));
-    }
+    const Suspect& common = cable.suspects[links[cable.suspects[1]] >= links[cable.suspects[0]]];
+    const std::size_t count = links[common];
+    if (!reported.insert(common).second) continue;
+    std::erase_if(map.findings, [&](const Finding& finding) {
+      return calls_it_missing(finding, common, count, map.rails.size());
+    });
+    map.findings.push_back(count == 1 ? flapping_cable_finding(cable.place)
+                                      : flapping_device_finding(common, count));
   }
 }
 

@@ -18,11 +18,11 @@ double lost_percent(const RailMap& map, const Fabric& fabric) {
   std::map<std::pair<Guid, Guid>, std::size_t> trunk_cables;
   for (const Device& device : fabric.devices) {
     for (const Port& port : device.ports) {
-      if (!carries_traffic(fabric, port)) continue;
       const Device& peer = fabric.devices[port.peer];
       if (device.kind != DeviceKind::Switch) {
-        working_ports.insert(port.guid);
+        if (carries_traffic(fabric, port)) working_ports.insert(port.guid);
       } else if (peer.kind == DeviceKind::Switch) {
+        // Whatever its state, as the map counts them.
         ++trunk_cables[{device.guid, peer.guid}];
       }
     }

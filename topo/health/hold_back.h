@@ -10,8 +10,8 @@
 
 namespace railyard {
 
-/// Of the cables that work in `map`, to nodes and between switches, the percentage that does not
-/// work in `fabric`.
+/// Of the map's working cables to nodes and its cables between switches, the percentage that
+/// `fabric` has lost.
 double lost_percent(const RailMap& map, const Fabric& fabric);
 
 struct HeldScans {

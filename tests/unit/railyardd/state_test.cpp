@@ -21,8 +21,10 @@ using ::testing::Key;
 using ::testing::ThrowsMessage;
 
 Memory full_memory() {
-  Memory memory{
-      .saved_at = 1000, .slurm_nodes = {"n1", "n2"}, .held = {2, 37.5}, .next_counter = 9};
+  Memory memory{.saved_at = 1000,
+                .slurm_nodes = {{"n1", "n1"}, {"n2", "host2"}},
+                .held = {2, 37.5},
+                .next_counter = 9};
   const CounterTrend trend{ErrorCounts{1, 2, 3, 4, 5}, {{990, {0, 0, 3}}}, {0, 0, 2790}};
   memory.cables[{{{Guid{1}, 3}, {Guid{~0ULL}, 1, Guid{7}}}}] = {
       true, {800, 900}, 1800, {{{}, trend}}};
