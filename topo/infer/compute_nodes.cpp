@@ -85,7 +85,8 @@ std::vector<bool> sure_leaves(const std::vector<Host>& hosts, const Wiring& wiri
   return sure;
 }
 
-/// Management hosts hang off spines and cores, which are told by the leaves that they join.
+/// Management hosts hang off spines and cores, which are told by the leaves that they join and by
+/// having most of their cables to switches.
 void drop_hosts_above_leaves(std::vector<Host>& hosts, const Wiring& wiring) {
   const std::vector<bool> sure = sure_leaves(hosts, wiring);
   DisjointSets pods(wiring.size());
@@ -100,11 +101,13 @@ void drop_hosts_above_leaves(std::vector<Host>& hosts, const Wiring& wiring) {
   const auto is_above = [&](const HostPort& port) {
     if (sure[port.leaf]) return false;
     std::set<std::uint32_t> joined;
-    for (const Bundle& bundle : wiring[port.leaf].bundles) {
+std::size_t cables = 0;
+for (const Bundle& bundle : wiring[port.leaf].bundles) {
+cables += bundle.cables;
       if (sure[bundle.peer]) joined.insert(bundle.peer);
       if (is_spine[bundle.peer] && !is_spine[port.leaf]) joined.insert(pods.find(bundle.peer));
     }
-    return joined.size() > 1;
+    return joined.size() > 1 && 2 * cables >= wiring[port.leaf].device->ports.size();
   };
   std::erase_if(hosts, [&](const Host& host) { return std::ranges::all_of(host.ports, is_above); });
 }

@@ -6,10 +6,13 @@
 
 namespace railyard::inference {
 
+std::string device_label(const HostPort& port) {
+  if (port.hca.empty()) return fmt::format("rail {}", port.position);
+  return port.hca_port == 1 ? port.hca : fmt::format("{}:{}", port.hca, port.hca_port);
+}
+
 std::string port_label(const Host& host, const HostPort& port) {
-  if (port.hca.empty()) return fmt::format("{} rail {}", host.name, port.position);
-  if (port.hca_port == 1) return fmt::format("{} {}", host.name, port.hca);
-  return fmt::format("{} {}:{}", host.name, port.hca, port.hca_port);
+  return host.name + " " + device_label(port);
 }
 
 std::string seat_label(const Survey& survey, const HostPort& port) {

@@ -29,7 +29,10 @@ void report_slow_links(Survey& survey, Findings& findings);
 void report_uplinks(const Survey& survey, const IdSet& inactive, const RailMap* previous,
                     Findings& findings);
 
-/// Such as "n1 mlx5_0", or "n1 rail 0" where the device has no name.
+/// Such as "mlx5_0", or "rail 0" where the device has no name.
+std::string device_label(const HostPort& port);
+
+/// Such as "n1 mlx5_0".
 std::string port_label(const Host& host, const HostPort& port);
 
 /// Such as "leaf-1 port 7".

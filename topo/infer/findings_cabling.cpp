@@ -30,14 +30,17 @@ std::string proper_seat(const Survey& survey, const HostGroup& group, const Host
   return survey.wiring[leaf].name;
 }
 
+std::string move_of(const Survey& survey, const HostGroup& group, const Host& host, const HostPort& port) {
+  return fmt::format("{} from {} to {}", device_label(port), seat_label(survey, port), proper_seat(survey, group, host, port));
+}
+
 std::optional<Finding> crossing_of(const Survey& survey, const HostGroup& group, const Host& host) {
   std::vector<std::string> moves;
   const HostPort* first = nullptr;
   for (const HostPort& port : host.ports) {
     if (!is_crossed(group, port)) continue;
     if (first == nullptr) first = &port;
-    moves.push_back(fmt::format("{} from {} to {}", port_label(host, port),
-                                seat_label(survey, port), proper_seat(survey, group, host, port)));
+    moves.push_back(move_of(survey, group, host, port));
   }
   if (first == nullptr) return std::nullopt;
   return finding_at(survey, host, *first, "crossed_rails",
@@ -78,9 +81,7 @@ void report_strays(const Survey& survey, const HostGroup& group, const Host& hos
   for (const auto& [owner, ports] : by_owner) {
     std::vector<std::string> moves;
     for (const HostPort* port : ports) {
-      moves.push_back(fmt::format("{} from {} to {}", port_label(host, *port),
-                                  seat_label(survey, *port),
-                                  proper_seat(survey, group, host, *port)));
+      moves.push_back(move_of(survey, group, host, *port));
     }
     const HostGroup& other = survey.groups[owner];
     const std::string where = &other == &group ? "a switch outside it" : other.name;
@@ -123,8 +124,11 @@ void report_unnamed(const Survey& survey, const std::vector<std::uint32_t>& home
   }
   for (const auto& entry : hosts) {
     std::vector<std::string> seats;
-    for (const HostPort* port : entry.second) seats.push_back(seat_label(survey, *port));
     const HostPort& first = *entry.second.front();
+for (const HostPort* port : entry.second) {
+const bool same_switch = port != &first && port->leaf == first.leaf;
+seats.push_back(same_switch ? std::to_string(port->leaf_port) : seat_label(survey, *port));
+}
     findings.push_back(
         {.kind = "unnamed_adapter",
          .message = fmt::format("no host is named at {} ({} says \"{}\"); {}", brief_list(seats),

@@ -33,7 +33,7 @@ bool falls_short(LinkRate rate, LinkRate usual) {
 using Models = std::pair<std::uint16_t, std::uint16_t>;
 
 Models models_of(const Survey& survey, const HostPort& port) {
-  return {port.adapter->device_id, survey.wiring[port.leaf].device->device_id};
+  return {port.adapter->device_id, survey.wiring[port.leaf].model};
 }
 
 struct SlowLink {
@@ -65,9 +65,12 @@ void for_each_linked_port(Survey& survey, const HostGroup& group, const Visit& v
 
 SlowLinks find_slow_ports(Survey& survey) {
   std::map<Models, UsualRate> everywhere;
+std::map<std::uint16_t, Speed> best_of_adapter;
   for (const HostGroup& group : survey.groups) {
     for_each_linked_port(survey, group, [&](const Host&, const HostPort& port) {
       everywhere[models_of(survey, port)].add(port.rate);
+Speed& best = best_of_adapter[port.adapter->device_id];
+best = std::max(best, port.rate.speed);
     });
   }
   SlowLinks slow;
@@ -82,11 +85,13 @@ SlowLinks find_slow_ports(Survey& survey) {
       const UsualRate* peers = &alike[models_of(survey, port)];
       if (!peers->has_peers()) peers = &everywhere[models_of(survey, port)];
       if (!peers->has_peers()) peers = &neighbors;
-      port.slow = falls_short(port.rate, peers->rate());
+      LinkRate usual = peers->rate();
+usual.speed = std::min(usual.speed, best_of_adapter[port.adapter->device_id]);
+port.slow = falls_short(port.rate, usual);
       if (!port.slow) return;
       slow[port.leaf].push_back(slow_link(
           finding_at(survey, host, port, "", ""),
-          port_label(host, port) + " to " + seat_label(survey, port), port.rate, peers->rate()));
+          port_label(host, port) + " to " + seat_label(survey, port), port.rate, usual));
     });
   }
   return slow;
@@ -109,8 +114,8 @@ void for_each_trunk_cable(const Survey& survey, const Visit& visit) {
 
 SlowLinks find_slow_trunks(const Survey& survey) {
   const auto class_of = [&](std::uint32_t own, std::uint32_t peer) {
-    const std::uint16_t a = survey.wiring[own].device->device_id;
-    const std::uint16_t b = survey.wiring[peer].device->device_id;
+    const std::uint16_t a = survey.wiring[own].model;
+    const std::uint16_t b = survey.wiring[peer].model;
     return std::tuple(survey.wiring[own].subnet, survey.tiers.of[own], survey.tiers.of[peer],
                       std::min(a, b), std::max(a, b));
   };

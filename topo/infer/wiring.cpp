@@ -28,6 +28,13 @@ std::vector<Bundle> bundles_of(const Device& device, std::uint32_t own, const Wi
   return bundles;
 }
 
+std::uint16_t model_of(const Device& device) {
+  if (device.device_id != 0) return device.device_id;
+  Speed best = Speed::Unknown;
+  for (const Port& port : device.ports) best = std::max(best, port.rate.speed);
+  return static_cast<std::uint16_t>(best);
+}
+
 void name_switches(Wiring& wiring, const InferInput& input) {
   std::unordered_map<std::string, std::size_t> uses;
   for (WiredSwitch& one : wiring.switches) {
@@ -85,7 +92,8 @@ Wiring trace_wiring(const Fabric& fabric, const InferInput& input) {
   for (std::uint32_t i = 0; i < present; ++i) {
     WiredSwitch& one = wiring.switches[i];
     one.bundles = bundles_of(*one.device, i, wiring);
-    one.sharp = std::ranges::any_of(one.device->ports, [&](const Port& port) {
+    one.model = model_of(*one.device);
+one.sharp = std::ranges::any_of(one.device->ports, [&](const Port& port) {
       return is_aggregation_node(fabric.devices[port.peer]);
     });
     for (const Bundle& bundle : one.bundles) subnets.join(i, bundle.peer);

@@ -28,6 +28,8 @@ struct WiredSwitch {
   const Device* device = nullptr;
   /// The same for all switches that cables join. Routers do not join subnets.
   std::uint32_t subnet = 0;
+  /// The device id. A dump made with -p has none, and the speed of its fastest link stands in.
+  std::uint16_t model = 0;
   bool sharp = false;
   /// By rising peer, without cables to itself.
   std::vector<Bundle> bundles;

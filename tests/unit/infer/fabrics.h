@@ -1,0 +1,43 @@
+// Random specs, hand-made changes to fabrics, and what the tests ask of a map.
+#pragma once
+
+#include <gmock/gmock.h>
+
+#include <random>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "tests/support/maps.h"
+
+namespace railyard::testing {
+
+using NodeSets = std::set<std::set<std::string>>;
+
+std::uint32_t between(std::mt19937& random, std::uint32_t least, std::uint32_t most);
+
+/// Small, sound, and large enough for its layout to show.
+FabricSpec random_spec(Layout layout, std::mt19937& random);
+std::string describe(const FabricSpec& spec);
+
+/// Also checks that the map is one that can be stored.
+RailMap checked_map(const Fabric& fabric, const InferInput& input = {});
+
+/// Each finding as "kind node hca", without the parts that it lacks.
+std::vector<std::string> brief_findings(const RailMap& map);
+
+enum class Level : std::uint8_t { Group, Pod, Island };
+NodeSets node_sets(const RailMap& map, Level level);
+NodeSets node_sets(const GeneratedFabric& generated, Level level);
+
+const Node& node_named(const RailMap& map, const std::string& name);
+Device& device_called(Fabric& fabric, const std::string& description);
+/// Pulls all of its cables.
+void power_off(Fabric& fabric, const std::string& description);
+void power_off_node(Fabric& fabric, const std::string& node);
+/// On the next free ports.
+void connect(Fabric& fabric, const std::string& a, const std::string& b);
+void disconnect(Fabric& fabric, const std::string& description, std::uint16_t port);
+void add_adapter(Fabric& fabric, const std::string& description, const std::string& leaf);
+
+}  // namespace railyard::testing
