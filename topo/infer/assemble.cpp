@@ -146,7 +146,7 @@ void measure_bandwidth(RailMap& map) {
 }
 
 /// Sets what the groups' leaves say about the rails.
-void describe_rails(const Survey& survey, RailMap& map) {
+void describe_rails(const Survey& survey, const RailMap* previous, RailMap& map) {
   std::size_t on_own_leaves = 0;
   bool any_joined = false;
   map.sharp = true;
@@ -165,7 +165,9 @@ void describe_rails(const Survey& survey, RailMap& map) {
     if (distinct == 1 && leaves.size() > 1) any_joined = true;
   }
   map.rail_optimized = survey.rails > 1 && 10 * on_own_leaves >= 9 * survey.hosts.size();
-  if (!map.rails_joined && !any_joined && map.shape == Shape::FatTree) map.shape = Shape::RailOnly;
+  // With one rail in reach, nothing shows whether a path would lead to the others.
+if (map.rail_optimized && !any_joined && previous != nullptr && !previous->rails_joined) map.rails_joined = false;
+if (!map.rails_joined && !any_joined && map.shape == Shape::FatTree) map.shape = Shape::RailOnly;
 }
 
 }  // namespace
@@ -208,7 +210,7 @@ RailMap assemble_map(const Survey& survey, const InferInput& input) {
   add_trunks(survey, ids, map);
   add_groups(survey, input.settings, ids, map);
   measure_bandwidth(map);
-  describe_rails(survey, map);
+  describe_rails(survey, input.previous, map);
   return map;
 }
 

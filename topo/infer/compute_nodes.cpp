@@ -16,12 +16,29 @@ std::string name_stem(const Host& host) {
   return stem;
 }
 
-std::size_t count_rails(const std::vector<Host>& hosts) {
-  const bool gpus_known = std::ranges::any_of(hosts, &Host::has_gpus);
+/// How many hosts have each number of ports. Where inventories show GPU nodes, only they count, and
+/// those of their neighbors that have no inventory yet and at least as many ports.
+Tally<std::size_t> count_ports(const std::vector<Host>& hosts, const Wiring& wiring, bool gpus_known) {
+  std::vector<std::size_t> gpu_node_ports(wiring.size(), gpus_known ? SIZE_MAX : 0);
+  for (const Host& host : hosts) {
+    for (const HostPort& port : host.ports) {
+      if (host.has_gpus()) gpu_node_ports[port.leaf] = host.ports.size();
+    }
+  }
   Tally<std::size_t> hosts_with;
   for (const Host& host : hosts) {
-    if (!gpus_known || host.has_gpus()) hosts_with.add(std::min(host.ports.size(), kMaxRails));
+    const auto is_alike = [&](const HostPort& port) { return host.ports.size() >= gpu_node_ports[port.leaf]; };
+    const bool may_have_gpus = !gpus_known || host.inventory == nullptr;
+    if (host.has_gpus() || (may_have_gpus && std::ranges::any_of(host.ports, is_alike))) {
+      hosts_with.add(std::min(host.ports.size(), kMaxRails));
+    }
   }
+  return hosts_with;
+}
+
+std::size_t count_rails(const std::vector<Host>& hosts, const Wiring& wiring) {
+  const bool gpus_known = std::ranges::any_of(hosts, &Host::has_gpus);
+  const Tally<std::size_t> hosts_with = count_ports(hosts, wiring, gpus_known);
   // Weighing by the square lets GPU nodes outvote a larger number of nodes with one HCA, but not a
   // few servers with two.
   std::size_t rails = 0;
@@ -35,7 +52,7 @@ std::size_t count_rails(const std::vector<Host>& hosts) {
   // Most nodes may lack a port, when leaves are missing.
   const std::size_t usual = rails;
   for (const auto& [ports, count] : hosts_with.votes()) {
-    const bool common = count > 1 && 8 * count >= hosts_with.votes().at(usual);
+    const bool common = (count > 1 || gpus_known) && 8 * count >= hosts_with.votes().at(usual);
     if (common && ports > usual && 2 * ports <= 3 * usual) rails = ports;
   }
   return rails;
@@ -115,7 +132,7 @@ cables += bundle.cables;
 }  // namespace
 
 std::uint32_t keep_compute_nodes(std::vector<Host>& hosts, const Wiring& wiring, bool listed) {
-  const std::size_t rails = count_rails(hosts);
+  const std::size_t rails = count_rails(hosts, wiring);
   drop_thin_hosts(hosts, rails, wiring);
   if (!listed) drop_hosts_above_leaves(hosts, wiring);
   return static_cast<std::uint32_t>(rails);

@@ -38,8 +38,9 @@ bool serves_no_gpu(const Inventory& inventory, const Hca& hca) {
   });
 }
 
-/// The nodes on a leaf vote, so that one HCA in the wrong slot is still a rail.
-void drop_far_from_gpus(std::vector<Host>& hosts) {
+/// The nodes on a leaf vote, so that one HCA in the wrong slot is still a rail. A subnet in which
+/// every vote goes against is dropped whole, with its storage servers.
+void drop_far_from_gpus(std::vector<Host>& hosts, const Wiring& wiring) {
   using Seat = std::pair<std::uint32_t, std::string>;
   const auto seat_of = [](const HostPort& port) { return Seat(port.leaf, device_name(port.hca)); };
   std::map<Seat, int> far_votes;
@@ -52,9 +53,13 @@ void drop_far_from_gpus(std::vector<Host>& hosts) {
     if (std::ranges::all_of(host.ports, is_far)) continue;
     for (const HostPort& port : host.ports) far_votes[seat_of(port)] += is_far(port) ? 1 : -1;
   }
-  std::erase_if(far_votes, [](const auto& entry) { return entry.second <= 0; });
+  std::map<std::uint32_t, bool> all_far;
+for (const auto& [seat, lead] : far_votes) {
+  all_far.try_emplace(wiring[seat.first].subnet, true).first->second &= lead > 0;
+}
+std::erase_if(far_votes, [](const auto& entry) { return entry.second <= 0; });
   if (far_votes.empty()) return;
-  drop_ports(hosts, [&](const HostPort& port) { return far_votes.contains(seat_of(port)); });
+  drop_ports(hosts, [&](const HostPort& port) { return all_far[wiring[port.leaf].subnet] || far_votes.contains(seat_of(port)); });
 }
 
 /// How a subnet serves its typical host. One subnet for each rail gives several that are alike.
@@ -135,13 +140,16 @@ std::map<std::string, DeviceHabits> device_habits(const std::vector<Host>& hosts
                                                   const Wiring& wiring) {
   const Clusters groups = cluster_by_overlap(leaf_sets(hosts));
   std::vector<Tally<std::uint32_t>> users(wiring.size());
-  for (std::size_t i = 0; i < hosts.size(); ++i) {
-    for (const HostPort& port : hosts[i].ports) users[port.leaf].add(groups.labels[i]);
+  // Hosts with fewer ports have no odd one, and would only cloud the view of the others' leaves.
+const auto counts = [&](std::size_t i) { return hosts[i].ports.size() > 2; };
+for (std::size_t i = 0; i < hosts.size(); ++i) {
+if (!counts(i)) continue;
+for (const HostPort& port : hosts[i].ports) users[port.leaf].add(groups.labels[i]);
   }
   std::map<std::string, DeviceHabits> habits;
   for (std::size_t i = 0; i < hosts.size(); ++i) {
     for (const HostPort& port : hosts[i].ports) {
-      if (port.hca.empty() || !port.on_fabric()) continue;
+      if (!counts(i) || port.hca.empty() || !port.on_fabric()) continue;
       DeviceHabits& own = habits[device_name(port.hca)];
       own.speed_and_model.add({port.rate.speed, port.adapter->device_id});
       // A stray cable or two do not make a leaf a shared one.
@@ -204,7 +212,7 @@ void keep_compute_ports(std::vector<Host>& hosts, const Wiring& wiring,
              [&](const HostPort& port) { return !may_compute(port.hca, port.hca_port, settings); });
   if (!settings.compute_hcas.empty()) return;
   drop_newcomers_during_outage(hosts);
-  drop_far_from_gpus(hosts);
+  drop_far_from_gpus(hosts, wiring);
   drop_lesser_subnets(hosts, wiring);
   drop_odd_devices(hosts, wiring);
 }

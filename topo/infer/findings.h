@@ -29,6 +29,9 @@ void report_slow_links(Survey& survey, Findings& findings);
 void report_uplinks(const Survey& survey, const IdSet& inactive, const RailMap* previous,
                     Findings& findings);
 
+/// lost_uplinks, where every cable between switches counts as an uplink.
+void report_torus_gaps(const Survey& survey, Findings& findings);
+
 /// Such as "mlx5_0", or "rail 0" where the device has no name.
 std::string device_label(const HostPort& port);
 

@@ -9,10 +9,8 @@
 namespace railyard::inference {
 namespace {
 
-/// In a torus, every cable between switches is an uplink.
 bool leads_up(const Survey& survey, std::uint32_t own, std::uint32_t peer) {
-  if (peer == kNone || peer == own) return false;
-  return survey.tiers.shape == Shape::Torus || survey.tiers.of[peer] == survey.tiers.of[own] + 1;
+  return peer != kNone && survey.tiers.of[peer] == survey.tiers.of[own] + 1;
 }
 
 struct Uplinks {
@@ -131,7 +129,7 @@ void report_tier(const Survey& survey, const std::vector<std::uint32_t>& members
   const Clusters clusters = cluster_by_overlap(uppers);
   std::map<std::uint32_t, std::vector<std::uint32_t>> peer_sets;
   for (std::size_t i = 0; i < members.size(); ++i) {
-    peer_sets[survey.tiers.shape == Shape::Torus ? 0 : clusters.labels[i]].push_back(members[i]);
+    peer_sets[clusters.labels[i]].push_back(members[i]);
   }
   std::optional<UplinkNorm> of_tier;
   for (const auto& [label, peers] : peer_sets) {
@@ -206,11 +204,11 @@ void report_uplinks(const Survey& survey, const IdSet& inactive, const RailMap* 
                     Findings& findings) {
   report_lost_switches(survey, previous, findings);
   const Tiers& tiers = survey.tiers;
-  const std::uint32_t top = tiers.shape == Shape::Torus ? 2 : tiers.count;
+  if (tiers.shape == Shape::Torus && inactive.empty()) report_torus_gaps(survey, findings);
   std::map<std::pair<std::uint32_t, std::uint8_t>, std::vector<std::uint32_t>> by_subnet_and_tier;
   for (std::uint32_t i = 0; i < survey.wiring.size() && tiers.layered; ++i) {
     const std::uint32_t subnet = survey.wiring[i].subnet;
-    if (tiers.of[i] == 0 || tiers.of[i] >= top || !survey.wiring.is_present(i)) continue;
+    if (tiers.of[i] == 0 || tiers.of[i] >= tiers.count || !survey.wiring.is_present(i)) continue;
     if (!contains(inactive, subnet)) by_subnet_and_tier[{subnet, tiers.of[i]}].push_back(i);
   }
   for (const auto& entry : by_subnet_and_tier) report_tier(survey, entry.second, findings);

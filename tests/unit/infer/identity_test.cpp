@@ -121,7 +121,7 @@ TEST(Identity, HostsThatShareOneNameAreUnnamed) {
 TEST(Identity, WithNoNameAtAllNodesGoByGuidAndStandInsFitThem) {
   const Fabric fabric = generate({.rails = 1, .descriptions = Descriptions::Vendor}).fabric;
   const RailMap map = checked_map(fabric);
-  EXPECT_EQ(map.nodes.at(0).name, "H-0002c90300000100");
+  EXPECT_EQ(node_named(map, "H-0002c90300000100").identity, Identity::Guid);
   EXPECT_THAT(brief_findings(map), ElementsAre("unnamed_adapter"));
   const auto inventories = stand_in_inventories(map, 8);
   const RailMap named = checked_map(fabric, {.inventories = inventories});
@@ -162,6 +162,18 @@ TEST(ComputePorts, StorageOnTheSameSubnetIsToldByItsLeavesOrByTheInventories) {
 
 TEST(ComputePorts, InventoriesTellOneComputeHcaFromTwoForStorage) {
   EXPECT_THAT(hcas_of(generated_map({.rails = 1, .storage_hcas = 2}), "n1"), ElementsAre("mlx5_0"));
+}
+
+TEST(ComputePorts, StorageServersAreNotAnIslandOfNodes) {
+  GeneratedFabric truth = generate({.rails = 1, .storage_hcas = 1});
+  add_adapter(truth.fabric, "oss1 mlx5_0", "storage-1");
+  EXPECT_EQ(checked_map(truth.fabric, {.inventories = truth.inventories}).nodes.size(), 32U);
+}
+
+TEST(ComputePorts, TheOnlyNodeWithAnInventoryMayLackARail) {
+  const GeneratedFabric truth = generate({.faults = {{FaultKind::Dead, "n1", 2}}});
+  const RailMap map = checked_map(truth.fabric, {.inventories = std::span(truth.inventories).first(1)});
+  EXPECT_THAT(brief_findings(map), ElementsAre("missing_rail n1 mlx5_2"));
 }
 
 TEST(ComputePorts, ManyNodesWithOneHcaDoNotHideTheRails) {
