@@ -166,8 +166,9 @@ void describe_rails(const Survey& survey, const RailMap* previous, RailMap& map)
   }
   map.rail_optimized = survey.rails > 1 && 10 * on_own_leaves >= 9 * survey.hosts.size();
   // With one rail in reach, nothing shows whether a path would lead to the others.
-if (map.rail_optimized && !any_joined && previous != nullptr && !previous->rails_joined) map.rails_joined = false;
-if (!map.rails_joined && !any_joined && map.shape == Shape::FatTree) map.shape = Shape::RailOnly;
+  if (map.rail_optimized && !any_joined && previous != nullptr && !previous->rails_joined)
+    map.rails_joined = false;
+  if (!map.rails_joined && !any_joined && map.shape == Shape::FatTree) map.shape = Shape::RailOnly;
 }
 
 }  // namespace

@@ -18,7 +18,8 @@ std::string name_stem(const Host& host) {
 
 /// How many hosts have each number of ports. Where inventories show GPU nodes, only they count, and
 /// those of their neighbors that have no inventory yet and at least as many ports.
-Tally<std::size_t> count_ports(const std::vector<Host>& hosts, const Wiring& wiring, bool gpus_known) {
+Tally<std::size_t> count_ports(const std::vector<Host>& hosts, const Wiring& wiring,
+                               bool gpus_known) {
   std::vector<std::size_t> gpu_node_ports(wiring.size(), gpus_known ? SIZE_MAX : 0);
   for (const Host& host : hosts) {
     for (const HostPort& port : host.ports) {
@@ -27,7 +28,9 @@ Tally<std::size_t> count_ports(const std::vector<Host>& hosts, const Wiring& wir
   }
   Tally<std::size_t> hosts_with;
   for (const Host& host : hosts) {
-    const auto is_alike = [&](const HostPort& port) { return host.ports.size() >= gpu_node_ports[port.leaf]; };
+    const auto is_alike = [&](const HostPort& port) {
+      return host.ports.size() >= gpu_node_ports[port.leaf];
+    };
     const bool may_have_gpus = !gpus_known || host.inventory == nullptr;
     if (host.has_gpus() || (may_have_gpus && std::ranges::any_of(host.ports, is_alike))) {
       hosts_with.add(std::min(host.ports.size(), kMaxRails));
@@ -118,9 +121,9 @@ void drop_hosts_above_leaves(std::vector<Host>& hosts, const Wiring& wiring) {
   const auto is_above = [&](const HostPort& port) {
     if (sure[port.leaf]) return false;
     std::set<std::uint32_t> joined;
-std::size_t cables = 0;
-for (const Bundle& bundle : wiring[port.leaf].bundles) {
-cables += bundle.cables;
+    std::size_t cables = 0;
+    for (const Bundle& bundle : wiring[port.leaf].bundles) {
+      cables += bundle.cables;
       if (sure[bundle.peer]) joined.insert(bundle.peer);
       if (is_spine[bundle.peer] && !is_spine[port.leaf]) joined.insert(pods.find(bundle.peer));
     }

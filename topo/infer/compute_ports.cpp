@@ -54,12 +54,14 @@ void drop_far_from_gpus(std::vector<Host>& hosts, const Wiring& wiring) {
     for (const HostPort& port : host.ports) far_votes[seat_of(port)] += is_far(port) ? 1 : -1;
   }
   std::map<std::uint32_t, bool> all_far;
-for (const auto& [seat, lead] : far_votes) {
-  all_far.try_emplace(wiring[seat.first].subnet, true).first->second &= lead > 0;
-}
-std::erase_if(far_votes, [](const auto& entry) { return entry.second <= 0; });
+  for (const auto& [seat, lead] : far_votes) {
+    all_far.try_emplace(wiring[seat.first].subnet, true).first->second &= lead > 0;
+  }
+  std::erase_if(far_votes, [](const auto& entry) { return entry.second <= 0; });
   if (far_votes.empty()) return;
-  drop_ports(hosts, [&](const HostPort& port) { return all_far[wiring[port.leaf].subnet] || far_votes.contains(seat_of(port)); });
+  drop_ports(hosts, [&](const HostPort& port) {
+    return all_far[wiring[port.leaf].subnet] || far_votes.contains(seat_of(port));
+  });
 }
 
 /// How a subnet serves its typical host. One subnet for each rail gives several that are alike.
@@ -141,10 +143,10 @@ std::map<std::string, DeviceHabits> device_habits(const std::vector<Host>& hosts
   const Clusters groups = cluster_by_overlap(leaf_sets(hosts));
   std::vector<Tally<std::uint32_t>> users(wiring.size());
   // Hosts with fewer ports have no odd one, and would only cloud the view of the others' leaves.
-const auto counts = [&](std::size_t i) { return hosts[i].ports.size() > 2; };
-for (std::size_t i = 0; i < hosts.size(); ++i) {
-if (!counts(i)) continue;
-for (const HostPort& port : hosts[i].ports) users[port.leaf].add(groups.labels[i]);
+  const auto counts = [&](std::size_t i) { return hosts[i].ports.size() > 2; };
+  for (std::size_t i = 0; i < hosts.size(); ++i) {
+    if (!counts(i)) continue;
+    for (const HostPort& port : hosts[i].ports) users[port.leaf].add(groups.labels[i]);
   }
   std::map<std::string, DeviceHabits> habits;
   for (std::size_t i = 0; i < hosts.size(); ++i) {

@@ -30,8 +30,10 @@ std::string proper_seat(const Survey& survey, const HostGroup& group, const Host
   return survey.wiring[leaf].name;
 }
 
-std::string move_of(const Survey& survey, const HostGroup& group, const Host& host, const HostPort& port) {
-  return fmt::format("{} from {} to {}", device_label(port), seat_label(survey, port), proper_seat(survey, group, host, port));
+std::string move_of(const Survey& survey, const HostGroup& group, const Host& host,
+                    const HostPort& port) {
+  return fmt::format("{} from {} to {}", device_label(port), seat_label(survey, port),
+                     proper_seat(survey, group, host, port));
 }
 
 std::optional<Finding> crossing_of(const Survey& survey, const HostGroup& group, const Host& host) {
@@ -125,10 +127,10 @@ void report_unnamed(const Survey& survey, const std::vector<std::uint32_t>& home
   for (const auto& entry : hosts) {
     std::vector<std::string> seats;
     const HostPort& first = *entry.second.front();
-for (const HostPort* port : entry.second) {
-const bool same_switch = port != &first && port->leaf == first.leaf;
-seats.push_back(same_switch ? std::to_string(port->leaf_port) : seat_label(survey, *port));
-}
+    for (const HostPort* port : entry.second) {
+      const bool same_switch = port != &first && port->leaf == first.leaf;
+      seats.push_back(same_switch ? std::to_string(port->leaf_port) : seat_label(survey, *port));
+    }
     findings.push_back(
         {.kind = "unnamed_adapter",
          .message = fmt::format("no host is named at {} ({} says \"{}\"); {}", brief_list(seats),

@@ -65,12 +65,12 @@ void for_each_linked_port(Survey& survey, const HostGroup& group, const Visit& v
 
 SlowLinks find_slow_ports(Survey& survey) {
   std::map<Models, UsualRate> everywhere;
-std::map<std::uint16_t, Speed> best_of_adapter;
+  std::map<std::uint16_t, Speed> best_of_adapter;
   for (const HostGroup& group : survey.groups) {
     for_each_linked_port(survey, group, [&](const Host&, const HostPort& port) {
       everywhere[models_of(survey, port)].add(port.rate);
-Speed& best = best_of_adapter[port.adapter->device_id];
-best = std::max(best, port.rate.speed);
+      Speed& best = best_of_adapter[port.adapter->device_id];
+      best = std::max(best, port.rate.speed);
     });
   }
   SlowLinks slow;
@@ -86,12 +86,12 @@ best = std::max(best, port.rate.speed);
       if (!peers->has_peers()) peers = &everywhere[models_of(survey, port)];
       if (!peers->has_peers()) peers = &neighbors;
       LinkRate usual = peers->rate();
-usual.speed = std::min(usual.speed, best_of_adapter[port.adapter->device_id]);
-port.slow = falls_short(port.rate, usual);
+      usual.speed = std::min(usual.speed, best_of_adapter[port.adapter->device_id]);
+      port.slow = falls_short(port.rate, usual);
       if (!port.slow) return;
-      slow[port.leaf].push_back(slow_link(
-          finding_at(survey, host, port, "", ""),
-          port_label(host, port) + " to " + seat_label(survey, port), port.rate, usual));
+      slow[port.leaf].push_back(
+          slow_link(finding_at(survey, host, port, "", ""),
+                    port_label(host, port) + " to " + seat_label(survey, port), port.rate, usual));
     });
   }
   return slow;

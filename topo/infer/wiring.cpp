@@ -93,7 +93,7 @@ Wiring trace_wiring(const Fabric& fabric, const InferInput& input) {
     WiredSwitch& one = wiring.switches[i];
     one.bundles = bundles_of(*one.device, i, wiring);
     one.model = model_of(*one.device);
-one.sharp = std::ranges::any_of(one.device->ports, [&](const Port& port) {
+    one.sharp = std::ranges::any_of(one.device->ports, [&](const Port& port) {
       return is_aggregation_node(fabric.devices[port.peer]);
     });
     for (const Bundle& bundle : one.bundles) subnets.join(i, bundle.peer);

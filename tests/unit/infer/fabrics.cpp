@@ -61,7 +61,8 @@ std::string describe(const FabricSpec& spec) {
       static_cast<int>(spec.layout), spec.islands, spec.pods, spec.groups, spec.nodes_per_group,
       spec.rails, spec.gpus, spec.storage_hcas, spec.management_hosts);
   for (const Fault& fault : spec.faults) {
-    text += fmt::format(", fault {} at {}:{}", static_cast<int>(fault.kind), fault.node, fault.rail);
+    text +=
+        fmt::format(", fault {} at {}:{}", static_cast<int>(fault.kind), fault.node, fault.rail);
   }
   return text;
 }

@@ -118,11 +118,11 @@ TEST(Faults, SeveralAtOnceAreEachNamed) {
                                              {FaultKind::Swap, "n18", 0},
                                              {FaultKind::LostUplink, "n40", 2}}})
                             .fabric;
-  EXPECT_THAT(brief_findings(checked_map(fabric)),
-              UnorderedElementsAre("slow_link n1 mlx5_7", "missing_rail n2 mlx5_0",
-                                   "crossed_rails n2 mlx5_4", "split_node n9 mlx5_1",
-                                   "missing_leaf mlx5_3", "crossed_rails n18 mlx5_0",
-                                   "lost_uplinks"));
+  EXPECT_THAT(
+      brief_findings(checked_map(fabric)),
+      UnorderedElementsAre("slow_link n1 mlx5_7", "missing_rail n2 mlx5_0",
+                           "crossed_rails n2 mlx5_4", "split_node n9 mlx5_1", "missing_leaf mlx5_3",
+                           "crossed_rails n18 mlx5_0", "lost_uplinks"));
 }
 
 TEST(Faults, CrossedPortsKeepTheirPositionsAndShowTheRailThatTheyAreOn) {
@@ -218,9 +218,9 @@ TEST(Faults, NamesThatShiftWhenAnHcaIsLostAreNotCrossedRails) {
 }
 
 TEST(Faults, MostGroupsMayLackALeaf) {
-  const FabricSpec spec{.groups = 3,
-                        .faults = {{FaultKind::MissingLeaf, "n1", 0},
-                                   {FaultKind::MissingLeaf, "n9", 6}}};
+  const FabricSpec spec{
+      .groups = 3,
+      .faults = {{FaultKind::MissingLeaf, "n1", 0}, {FaultKind::MissingLeaf, "n9", 6}}};
   EXPECT_THAT(brief_findings(checked_map(generate(spec).fabric)),
               ElementsAre("missing_leaf mlx5_0", "missing_leaf mlx5_6"));
 }

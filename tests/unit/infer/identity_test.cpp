@@ -62,7 +62,8 @@ TEST(Identity, AnInventoryOverrulesADescription) {
 }
 
 TEST(Identity, NodesWithNoInventoryFallBackToDescriptionsAndAreMarked) {
-  const GeneratedFabric truth = generate({.storage_hcas = 2, .descriptions = Descriptions::Numbered});
+  const GeneratedFabric truth =
+      generate({.storage_hcas = 2, .descriptions = Descriptions::Numbered});
   const RailMap map =
       checked_map(truth.fabric, {.inventories = std::span(truth.inventories).first(3)});
   EXPECT_EQ(node_sets(map, Level::Group), node_sets(truth, Level::Group));
@@ -130,7 +131,9 @@ TEST(Identity, WithNoNameAtAllNodesGoByGuidAndStandInsFitThem) {
 }
 
 TEST(Identity, AFabricWithNoUsableNodeIsAnErrorThatSaysWhy) {
-  const auto refusal = [](const char* words) { return ThrowsMessage<InputError>(HasSubstr(words)); };
+  const auto refusal = [](const char* words) {
+    return ThrowsMessage<InputError>(HasSubstr(words));
+  };
   const Fabric named = generate({}).fabric;
   const Fabric unnamed = generate({.descriptions = Descriptions::Vendor}).fabric;
   EXPECT_THAT([] { infer_map({}); }, refusal("no host is cabled"));
@@ -172,7 +175,8 @@ TEST(ComputePorts, StorageServersAreNotAnIslandOfNodes) {
 
 TEST(ComputePorts, TheOnlyNodeWithAnInventoryMayLackARail) {
   const GeneratedFabric truth = generate({.faults = {{FaultKind::Dead, "n1", 2}}});
-  const RailMap map = checked_map(truth.fabric, {.inventories = std::span(truth.inventories).first(1)});
+  const RailMap map =
+      checked_map(truth.fabric, {.inventories = std::span(truth.inventories).first(1)});
   EXPECT_THAT(brief_findings(map), ElementsAre("missing_rail n1 mlx5_2"));
 }
 

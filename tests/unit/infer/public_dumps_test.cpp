@@ -123,8 +123,9 @@ TEST(PublicDumps, ANameFileGivesTheGroupsOfTheSitesOwnTopology) {
   const RailMap map = checked_map(fabric_in({path}), {.names = load_names(names)});
   EXPECT_EQ(map.nodes.size(), 86U);
   EXPECT_EQ(map.groups.size(), 6U);
-  EXPECT_THAT(node_sets(map, Level::Group),
-              Contains(std::set<std::string>{"sl390lin22", "sl390lin28", "sl390lin34", "sl390lin37"}));
+  EXPECT_THAT(
+      node_sets(map, Level::Group),
+      Contains(std::set<std::string>{"sl390lin22", "sl390lin28", "sl390lin34", "sl390lin37"}));
 }
 
 }  // namespace

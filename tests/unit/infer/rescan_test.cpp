@@ -52,8 +52,11 @@ TEST(Rescan, AGroupWhoseOnlyLeafIsGoneStaysInItsPod) {
 }
 
 TEST(Rescan, ARailWhoseSubnetIsOutOfReachStaysARail) {
-  const Fabric sound = generate({.layout = Layout::RailOnly, .groups = 2, .nodes_per_group = 4,
-                                 .rails = 2, .storage_hcas = 0})
+  const Fabric sound = generate({.layout = Layout::RailOnly,
+                                 .groups = 2,
+                                 .nodes_per_group = 4,
+                                 .rails = 2,
+                                 .storage_hcas = 0})
                            .fabric;
   Fabric broken = sound;
   for (const Device& device : sound.devices) {
@@ -67,7 +70,8 @@ TEST(Rescan, ARailWhoseSubnetIsOutOfReachStaysARail) {
 TEST(Rescan, StorageDoesNotStandInForRailsThatAreDown) {
   FabricSpec spec{.storage_hcas = 2};
   const Fabric sound = generate(spec).fabric;
-  for (std::uint32_t rail = 0; rail < 8; ++rail) spec.faults.push_back({FaultKind::Dead, "n5", rail});
+  for (std::uint32_t rail = 0; rail < 8; ++rail)
+    spec.faults.push_back({FaultKind::Dead, "n5", rail});
   EXPECT_THAT(brief_findings(map_during_outage(sound, generate(spec).fabric)),
               ElementsAre("absent_node n5"));
 }
@@ -109,8 +113,9 @@ TEST(Rescan, ARenamedNodeOrOneThatSlurmDroppedLeavesTheMap) {
   power_off_node(fabric, "n2");
   EXPECT_EQ(node_sets(checked_map(fabric, {.previous = &first}), Level::Group),
             (NodeSets{{"x1", "n2", "n3"}}));
-  EXPECT_EQ(node_sets(checked_map(fabric, {.nodes = {"x1", "n3"}, .previous = &first}), Level::Group),
-            (NodeSets{{"x1", "n3"}}));
+  EXPECT_EQ(
+      node_sets(checked_map(fabric, {.nodes = {"x1", "n3"}, .previous = &first}), Level::Group),
+      (NodeSets{{"x1", "n3"}}));
 }
 
 TEST(Rescan, GroupsKeepTheirNamesWhenAnotherAppearsBeforeThem) {
