@@ -135,7 +135,9 @@ class Pair:
         terms = ("scontrol", "create", "reservation", "users=root", "starttime=now", "duration=900")
         for cluster in self.both:
             cluster.run(*terms, "reservationname=nodes", f"nodes={','.join(nodes[:3])}")
-            cores = "corecnt=8,8" if cluster.out("sinfo", "-V").split()[1] < "23.11" else "corecnt=16"
+            cores = (
+                "corecnt=8,8" if cluster.out("sinfo", "-V").split()[1] < "23.11" else "corecnt=16"
+            )
             cluster.run(*terms, "reservationname=cores", f"nodes={','.join(nodes[3:])}", cores)
 
     def fill(self, rng, jobs):

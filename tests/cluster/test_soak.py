@@ -1,0 +1,147 @@
+"""Jobs of mixed shapes flow through slurmctld while everything around the plugins goes wrong.
+
+RAILYARD_SOAK_JOBS sets the length. The full soak takes 5000.
+"""
+
+import os
+import re
+import shlex
+import shutil
+from itertools import cycle
+from random import Random
+
+import pytest
+
+from rig.programs import generate_map, wait_for
+from rig.requests import common_forms
+from rig.subnet import Subnet
+
+JOBS = int(os.environ.get("RAILYARD_SOAK_JOBS", "160"))
+BATCH = 10
+NODES = 16
+FABRIC = ("--groups", 4, "--nodes-per-group", 4)
+
+
+class Site:
+    """A cluster with railyardd on a simulated subnet, and the things that can happen to it."""
+
+    def __init__(self, cluster, folder):
+        self.cluster, self.rng, self.pulled = cluster, Random(7), None
+        cluster.generate_fabric(*FABRIC)
+        cluster.append(
+            "slurm.conf",
+            "SchedulerParameters=bf_interval=1,batch_sched_delay=0,sched_min_interval=0",
+            "MinJobAge=2",
+        )
+        cluster.append("railyard.conf", "ScanInterval=1", "CollectInventories=no", "FlapLimit=0")
+        files = f"Name=gpu File={cluster.dir}/dev/nvidia"
+        (cluster.dir / "gres.conf").write_text(
+            f"NodeName=n[1-8] {files}[0-3] Cores=0-15\n"
+            f"NodeName=n[1-8] {files}[4-7] Cores=16-31\n"
+            f"NodeName=n[9-16] {files}[0-7]\n"
+        )
+        # One arena, so that the size of the heap does not depend on how threads happened to meet.
+        cluster.env["MALLOC_ARENA_MAX"] = "1"
+        self.other_map = generate_map(folder, "--groups", 2, "--rails", 4, "--shuffle-names")
+        dump = cluster.state_dir / "fabric.ibnd"
+        self.adapters = re.findall(r'^Ca\s+\d+ ("\S+")', dump.read_text(), re.M)
+        self.subnet = Subnet(cluster, dump)
+        cluster.boot()
+        self.start_daemon()
+
+    def start_daemon(self):
+        script = "railyardd >>railyardd.log 2>&1 & echo $! >railyardd.pid"
+        self.subnet.run("sh", "-c", f"cd {self.cluster.dir}; {script}")
+
+    def kill_daemon(self):
+        self.cluster.run("sh", "-c", 'kill -9 "$(cat railyardd.pid)"')
+        self.start_daemon()
+
+    def replace_map(self):
+        shutil.copy(self.other_map, self.cluster.state_dir / "next")
+        (self.cluster.state_dir / "next").rename(self.cluster.map)
+
+    def corrupt_map(self):
+        text = self.other_map.read_text()
+        self.cluster.map.write_text(text[: self.rng.randrange(len(text))])
+
+    def delete_map(self):
+        self.cluster.map.unlink(missing_ok=True)
+
+    def pull_cable(self):
+        self.restore_cable()
+        self.pulled = self.rng.choice(self.adapters)
+        self.subnet.type(f"Unlink {self.pulled}[1]")
+
+    def restore_cable(self):
+        if self.pulled:
+            self.subnet.type(f"ReLink {self.pulled}[1]")
+            self.subnet.sweep()
+        self.pulled = None
+
+    def reconfigure(self):
+        self.cluster.run("scontrol", "reconfigure")
+
+    def submit(self, count):
+        named = common_forms(self.rng, NODES)
+        per_socket = named.pop("per-socket")
+        # Stock 22.05 books this form twice on nodes whose GPUs belong to no socket.
+        forms = [*named.values(), lambda: [*per_socket(), "-xn[9-16]"]]
+        script = "echo $SLURM_JOB_ID >>ran; sleep 0.$((SLURM_JOB_ID % 4))"
+        lines = []
+        for _ in range(count):
+            rails = self.rng.choice(("auto", "auto", "auto", "now", "now", "off"))
+            words = ["sbatch", "--parsable", "-o/dev/null", f"-t{self.rng.randint(5, 600)}"]
+            words += [f"--rails={rails}", *self.rng.choice(forms)(), f"--wrap={script}"]
+            lines.append(shlex.join(words))
+        return self.cluster.out("sh", "-e", stdin="\n".join(lines)).split()
+
+    def drain_to(self, length):
+        def short_enough():
+            return len(self.cluster.out("squeue", "--noheader", "--format=%i").split()) <= length
+
+        try:
+            wait_for(short_enough, f"the queue to shrink to {length}", timeout=180)
+        except TimeoutError:
+            pytest.fail("stuck:\n" + self.cluster.out("scontrol", "show", "job")[-6000:])
+
+    def controller_kib(self):
+        status = self.cluster.out("cat", f"/proc/{self.cluster.controller_pid()}/status")
+        return int(re.findall(r"RssAnon:\s+(\d+)", status)[0])
+
+
+@pytest.mark.skipif(
+    bool(os.environ.get("RAILYARD_SLURM_ROOT")), reason="the other Slurm's root has no ibsim"
+)
+def test_no_job_is_lost_and_nothing_leaks(new_cluster, tmp_path):
+    site = Site(cluster := new_cluster(f"n[1-{NODES}]"), tmp_path)
+    outside = [site.pull_cable, site.replace_map, site.corrupt_map, site.kill_daemon]
+    outside += [site.delete_map, site.restore_cable]
+    # A restart would hide a leak, so the controller is left alone in the second half.
+    early = cycle([*outside[:3], site.reconfigure, *outside[3:], cluster.restart_controller])
+    late = cycle(outside)
+    submitted, sizes = [], []
+    while len(submitted) < JOBS:
+        second_half = len(submitted) >= JOBS / 2
+        submitted += site.submit(BATCH)
+        next(late if second_half else early)()
+        site.drain_to(2 * BATCH)
+        if second_half:
+            sizes.append(site.controller_kib())
+    site.drain_to(0)
+
+    assert sorted((cluster.dir / "ran").read_text().split()) == sorted(submitted)
+    assert cluster.gpus_in_use() == 0
+    assert cluster.out("sinfo", "--noheader", "--format=%T %C") == "idle 0/512/0/512"
+    assert (
+        re.findall(r".*(?:underflow|overallocated|under-allocated|fatal:).*", cluster.log()) == []
+    )
+
+    quarter = len(sizes) // 4
+    warm, last = max(sizes[quarter : 2 * quarter]), max(sizes[-quarter:])
+    print(f"{len(submitted)} jobs; slurmctld's heap went from {warm} KiB to {last} KiB")
+    assert last <= warm + 2048
+
+    site.restore_cable()
+    topology = ("scontrol", "show", "topology")
+    wait_for(lambda: cluster.out(*topology).count("Health=ok") == 32, "the true map to return")
