@@ -23,3 +23,17 @@ def guest():
     finally:
         machine.close()
         shutil.rmtree(folder)
+
+
+@pytest.fixture
+def fault(guest):
+    """Breaks a device until the test ends, as in fault("slow", "n2r1")."""
+    broken = []
+
+    def inject(kind, device):
+        broken.append(device)
+        guest.rails(kind, device)
+
+    yield inject
+    if broken:
+        guest.rails("repair", *broken)

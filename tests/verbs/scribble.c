@@ -1,0 +1,29 @@
+// Preloaded into `railyard-probe --local`, this stands in for a device that corrupts what it
+// receives: one bit of the memory of the device SCRIBBLE_ON flips before a partner reads it back.
+#include <infiniband/verbs.h>
+#include <stdlib.h>
+#include <string.h>
+
+#undef ibv_reg_mr
+
+static char* victim;
+static size_t victim_length;
+static int (*real_post_send)(struct ibv_qp*, struct ibv_send_wr*, struct ibv_send_wr**);
+
+static int post_send(struct ibv_qp* pair, struct ibv_send_wr* request,
+                     struct ibv_send_wr** refused) {
+  const size_t offset = request->wr.rdma.remote_addr - (uintptr_t)victim;
+  if (request->opcode == IBV_WR_RDMA_READ && offset < victim_length) victim[offset + 40000] ^= 1;
+  return real_post_send(pair, request, refused);
+}
+
+struct ibv_mr* ibv_reg_mr(struct ibv_pd* domain, void* start, size_t length, int access) {
+  struct ibv_context* context = domain->context;
+  if (context->ops.post_send != post_send) real_post_send = context->ops.post_send;
+  context->ops.post_send = post_send;
+  if (strcmp(context->device->name, getenv("SCRIBBLE_ON")) == 0) {
+    victim = start;
+    victim_length = length;
+  }
+  return ibv_reg_mr_iova2(domain, start, length, (uintptr_t)start, access);
+}
