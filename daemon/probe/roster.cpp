@@ -81,9 +81,9 @@ std::vector<std::string> distinct(std::span<const RosterEntry> entries,
   return names;
 }
 
-std::string_view symptom_text(Grade symptom) {
-  if (symptom == Grade::Slow) return "slow";
-  return symptom == Grade::Corrupt ? "the bytes that arrive are wrong" : "nothing arrives";
+std::string_view symptom_text(TrialGrade symptom) {
+  if (symptom == TrialGrade::Slow) return "slow";
+  return symptom == TrialGrade::Corrupt ? "the bytes that arrive are wrong" : "nothing arrives";
 }
 
 std::string note_for(const PortVerdict& verdict) {
@@ -91,7 +91,9 @@ std::string note_for(const PortVerdict& verdict) {
   switch (verdict.doubt) {
     case Doubt::None:
       if (verdict.verdict == Verdict::Ok) return "";
-      return fmt::format("{}, also in retests with sound partners", seen);
+      return fmt::format(
+          "{}, also in retests with sound partners",
+          verdict.symptom == TrialGrade::Slow ? "far below its peers or its link rate" : seen);
     case Doubt::NoPartner:
       return "no other working port on its rail to test it with";
     case Doubt::NotTested:
@@ -110,7 +112,7 @@ std::string note_for(const PortVerdict& verdict) {
 
 PortReport judged(const RosterEntry& entry, const PortVerdict& verdict) {
   PortReport report = entry.report;
-  if (entry.may_be_apart && verdict.symptom == Grade::Dead) {
+  if (entry.may_be_apart && verdict.symptom == TrialGrade::Dead) {
     report.doubt = Doubt::NoPartner;
     report.note = "alone on its network, and it reaches no other port here; probe it in a job";
     return report;
@@ -141,12 +143,12 @@ Json::Value introduction(const std::string& node, const std::string& group,
     if (!port.obstacle.empty()) entry["note"] = port.obstacle;
     if (!port.down()) continue;
     entry["down"] = true;
-    entry["note"] = fmt::format("its state is {}", ibv_port_state_str(port.attributes.state));
+    entry["note"] = fmt::format("its link is {}", ibv_port_state_str(port.attributes.state));
   }
   return json;
 }
 
-Roster::Roster(std::span<const Json::Value> introductions, bool local) {
+ProbeRoster::ProbeRoster(std::span<const Json::Value> introductions, bool local) {
   std::set<std::string> nodes;
   for (int rank = 0; rank < std::ssize(introductions); ++rank) {
     const Json::Value& node = introductions[rank];
@@ -174,8 +176,9 @@ Roster::Roster(std::span<const Json::Value> introductions, bool local) {
   }
 }
 
-ProbeReport Roster::report(std::span<const Measurement> measurements, const SlowRule& rule) const {
-  const Evidence evidence(ports_, measurements, rule);
+ProbeReport ProbeRoster::report(std::span<const Measurement> measurements,
+                                const SlowRule& rule) const {
+  const ProbeEvidence evidence(ports_, measurements, rule);
   const std::vector<PortVerdict> verdicts = judge_ports(evidence);
   ProbeReport report;
   for (std::size_t i = 0; i < entries_.size(); ++i) {

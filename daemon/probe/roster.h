@@ -28,12 +28,12 @@ struct RosterEntry {
   bool may_be_apart = false;
 };
 
-class Roster {
+class ProbeRoster {
  public:
   /// `introductions` are by rank, and of several tasks on a node only the first counts. In a job, a
   /// port's rail is the named one, else its network, else its position on its node. With `local`
   /// the ports of each network form a rail, and those alone on theirs form one more.
-  Roster(std::span<const Json::Value> introductions, bool local);
+  ProbeRoster(std::span<const Json::Value> introductions, bool local);
 
   /// These two are parallel.
   const std::vector<RosterEntry>& entries() const { return entries_; }

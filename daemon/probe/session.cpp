@@ -104,7 +104,7 @@ class Session {
     for (Side& side : sides) {
       if (!side.connected || silent.contains(side.partner)) continue;
       attempt(side, [&] { side.result = send_traffic(*side.endpoint, options_.stream_seconds); });
-      if (side.result.outcome == Outcome::Dead) silent.insert(side.port);
+      if (side.result.delivery == Delivery::Dead) silent.insert(side.port);
     }
     // The endpoints live until every task has shared, so no partner's traffic meets a closed one.
     with_peers([&] { exchange_.share("results", results_of(sides)); });
@@ -115,7 +115,7 @@ class Session {
     try {
       step();
     } catch (const std::runtime_error& error) {
-      side.result = {Outcome::Untested};
+      side.result = {Delivery::Untested};
       side.error = error.what();
     }
   }
@@ -146,7 +146,7 @@ class Session {
       const auto address = parse_endpoint_address(theirs[std::to_string(side.partner)].asString());
       if (!side.endpoint || !address) continue;
       // Until traffic shows otherwise.
-      side.result = {Outcome::Dead};
+      side.result = {Delivery::Dead};
       attempt(side, [&] { side.connected = side.endpoint->connect(*address); });
     }
   }
@@ -156,7 +156,7 @@ class Session {
     for (const Side& side : sides) {
       Json::Value& row = results.append(Json::arrayValue);
       row.append(side.port);
-      row.append(static_cast<int>(side.result.outcome));
+      row.append(static_cast<int>(side.result.delivery));
       row.append(side.result.gbps);
       row.append(side.result.latency_us);
       row.append(side.error);
@@ -169,7 +169,7 @@ class Session {
     for (int rank = 0; rank < exchange_.size(); ++rank) {
       for (const Json::Value& row : exchange_.read(rank)) {
         const std::uint32_t port = row[0].asUInt();
-        from.at(port) = {static_cast<Outcome>(row[1].asInt()), row[2].asDouble(),
+        from.at(port) = {static_cast<Delivery>(row[1].asInt()), row[2].asDouble(),
                          row[3].asDouble()};
         if (!row[4].asString().empty()) errors_[port] = row[4].asString();
       }
@@ -177,7 +177,7 @@ class Session {
     for (Measurement& measurement : round) {
       const Direction& there = from[measurement.pair.a];
       const Direction& back = from[measurement.pair.b];
-      measurement.outcome = std::max(there.outcome, back.outcome);
+      measurement.delivery = std::max(there.delivery, back.delivery);
       measurement.gbps = std::min(there.gbps, back.gbps);
       measurement.latency_us = std::max(there.latency_us, back.latency_us);
     }
@@ -197,7 +197,7 @@ class Session {
   std::vector<ChosenPort> own_;
   bool met_ = false;
   Exchange exchange_;
-  Roster roster_;
+  ProbeRoster roster_;
   std::vector<Measurement> done_;
   std::uint32_t rounds_ = 0;
   std::map<std::uint32_t, std::string> errors_;
@@ -205,7 +205,7 @@ class Session {
 
 // What can be said of this node before any other has answered.
 ProbeReport untested_report(const Json::Value& introduction, const ProbeOptions& options) {
-  const Roster alone(std::span(&introduction, 1), options.local);
+  const ProbeRoster alone(std::span(&introduction, 1), options.local);
   ProbeReport report;
   for (const RosterEntry& entry : alone.entries()) report.ports.push_back(entry.report);
   return report;

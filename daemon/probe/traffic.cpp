@@ -52,13 +52,13 @@ std::optional<double> stream_gbps(Endpoint& endpoint, double seconds) {
 
 Direction send_traffic(Endpoint& endpoint, double seconds) {
   const auto latency_us = small_write_latency_us(endpoint, std::min(seconds / 10, 0.02));
-  if (!latency_us) return {Outcome::Dead};
+  if (!latency_us) return {Delivery::Dead};
   const auto gbps = stream_gbps(endpoint, seconds);
-  if (!gbps) return {Outcome::Dead};
+  if (!gbps) return {Delivery::Dead};
   endpoint.post_read();
-  if (endpoint.complete() == 0) return {Outcome::Dead};
-  if (!endpoint.read_matches_pattern()) return {Outcome::Corrupt};
-  return {Outcome::Carried, *gbps, *latency_us};
+  if (endpoint.complete() == 0) return {Delivery::Dead};
+  if (!endpoint.read_matches_pattern()) return {Delivery::Corrupt};
+  return {Delivery::Carried, *gbps, *latency_us};
 }
 
 }  // namespace railyard

@@ -7,7 +7,7 @@
 namespace railyard {
 
 struct Direction {
-  Outcome outcome = Outcome::Untested;
+  Delivery delivery = Delivery::Untested;
   double gbps = 0;
   /// Half the median time from posting a small write to its acknowledgment.
   double latency_us = 0;

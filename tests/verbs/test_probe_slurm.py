@@ -114,7 +114,7 @@ def test_the_loop_closes_and_only_roots_result_changes_the_map(site, fault):
     drained = site.cluster.out("sinfo", "--noheader", "--list-reasons", "--format=%N %100E")
     assert drained == "n1 railyard probe: rail0 is slow"
     assert "n3 stays in service: RetestMaxDrained is reached" in log
-    wait_for(lambda: site.topology_shows("dead"), "scontrol to show the dead port")
+    wait_for(lambda: site.topology_shows("Dead=n3"), "scontrol to show the dead port")
     placed = site.cluster.allocate("-N2", WHOLE_NODES)
     assert site.cluster.field(placed, "NodeList") == "n[2,4]"
     site.cluster.cancel([placed])
@@ -123,7 +123,7 @@ def test_the_loop_closes_and_only_roots_result_changes_the_map(site, fault):
     log = site.sweep()
     assert site.findings() == set(), log
     assert site.cluster.out("sinfo", "--noheader", "--format=%T") == "idle"
-    wait_for(lambda: not site.topology_shows("dead"), "scontrol to drop the dead port")
+    wait_for(lambda: not site.topology_shows("Dead=n3"), "scontrol to drop the dead port")
 
 
 def test_a_bad_port_requeues_the_job_away_from_its_node(site, fault):

@@ -25,7 +25,7 @@ class Grader {
       : ports_(ports), rule_(rule) {
     std::vector<double> best(ports.size());
     for (const Measurement& measurement : measurements) {
-      if (measurement.outcome != Outcome::Carried) continue;
+      if (measurement.delivery != Delivery::Carried) continue;
       for (const std::uint32_t port : {measurement.pair.a, measurement.pair.b}) {
         best[port] = std::max(best[port], measurement.gbps);
       }
@@ -41,11 +41,11 @@ class Grader {
     rate_gbps_ = upper_quartiles(std::move(at_rate));
   }
 
-  Grade grade(const Measurement& measurement) {
-    if (measurement.outcome == Outcome::Untested) return Grade::None;
-    if (measurement.outcome == Outcome::Dead) return Grade::Dead;
-    if (measurement.outcome == Outcome::Corrupt) return Grade::Corrupt;
-    return measurement.gbps < least_gbps(measurement.pair) ? Grade::Slow : Grade::Good;
+  TrialGrade grade(const Measurement& measurement) {
+    if (measurement.delivery == Delivery::Untested) return TrialGrade::None;
+    if (measurement.delivery == Delivery::Dead) return TrialGrade::Dead;
+    if (measurement.delivery == Delivery::Corrupt) return TrialGrade::Corrupt;
+    return measurement.gbps < least_gbps(measurement.pair) ? TrialGrade::Slow : TrialGrade::Good;
   }
 
  private:
@@ -64,7 +64,7 @@ class Grader {
 };
 
 void add_to_crossing(Crossing& crossing, const Trial& trial) {
-  crossing.good |= trial.grade == Grade::Good;
+  crossing.good |= trial.grade == TrialGrade::Good;
   if (!trial.retest || !is_failure(trial.grade)) return;
   const bool first = ++crossing.failed_retests == 1;
   crossing.symptom = first ? trial.grade : std::min(crossing.symptom, trial.grade);
@@ -84,36 +84,36 @@ std::map<std::uint32_t, std::vector<std::uint32_t>> ports_by_rail(
   return rails;
 }
 
-Evidence::Evidence(std::span<const ProbePort> ports, std::span<const Measurement> measurements,
-                   const SlowRule& rule)
+ProbeEvidence::ProbeEvidence(std::span<const ProbePort> ports,
+                             std::span<const Measurement> measurements, const SlowRule& rule)
     : ports_(ports), trials_(ports.size()), sound_(ports.size()) {
   Grader grader(ports, measurements, rule);
   for (const Measurement& measurement : measurements) {
     const auto [a, b] = measurement.pair;
-    const Grade grade = grader.grade(measurement);
+    const TrialGrade grade = grader.grade(measurement);
     trials_[a].push_back({b, grade, measurement.retest, measurement.gbps, measurement.latency_us});
     trials_[b].push_back({a, grade, measurement.retest, measurement.gbps, measurement.latency_us});
-    if (grade == Grade::Good) sound_[a] = sound_[b] = true;
+    if (grade == TrialGrade::Good) sound_[a] = sound_[b] = true;
   }
 }
 
-bool Evidence::accuses(const Trial& trial) const {
+bool ProbeEvidence::accuses(const Trial& trial) const {
   return trial.retest && is_failure(trial.grade) && sound(trial.partner);
 }
 
-bool Evidence::failed_near_witness(std::uint32_t port) const {
+bool ProbeEvidence::failed_near_witness(std::uint32_t port) const {
   return std::ranges::any_of(trials_[port], [&](const Trial& trial) {
     return accuses(trial) && ports_[trial.partner].group == ports_[port].group;
   });
 }
 
-bool Evidence::convicted(std::uint32_t port) const {
+bool ProbeEvidence::convicted(std::uint32_t port) const {
   if (sound(port) || !failed_near_witness(port)) return false;
   const auto accusing = [&](const Trial& trial) { return accuses(trial); };
   return std::ranges::count_if(trials_[port], accusing) >= kConfirmations;
 }
 
-std::map<Boundary, Crossing> Evidence::crossings(std::span<const std::uint32_t> rail) const {
+std::map<Boundary, Crossing> ProbeEvidence::crossings(std::span<const std::uint32_t> rail) const {
   std::map<Boundary, Crossing> found;
   std::vector<std::uint32_t> ring;
   for (const std::uint32_t port : rail) {

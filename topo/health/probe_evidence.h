@@ -32,25 +32,25 @@ struct PortPair {
 
 /// When the two directions differ, the later value stands for the pair. Untested is a fault of the
 /// probe's own, which says nothing about the ports.
-enum class Outcome : std::uint8_t { Carried, Dead, Corrupt, Untested };
+enum class Delivery : std::uint8_t { Carried, Dead, Corrupt, Untested };
 
 /// The worse of a pair's two directions.
 struct Measurement {
   PortPair pair;
-  Outcome outcome = Outcome::Untested;
+  Delivery delivery = Delivery::Untested;
   double gbps = 0;
   double latency_us = 0;
   bool retest = false;
 };
 
-enum class Grade : std::uint8_t { None, Good, Slow, Dead, Corrupt };
+enum class TrialGrade : std::uint8_t { None, Good, Slow, Dead, Corrupt };
 
-constexpr bool is_failure(Grade grade) { return grade >= Grade::Slow; }
+constexpr bool is_failure(TrialGrade grade) { return grade >= TrialGrade::Slow; }
 
 /// A measurement as one of its ports sees it.
 struct Trial {
   std::uint32_t partner = 0;
-  Grade grade = Grade::None;
+  TrialGrade grade = TrialGrade::None;
   bool retest = false;
   double gbps = 0;
   double latency_us = 0;
@@ -64,7 +64,7 @@ struct Crossing {
   bool good = false;
   std::uint32_t failed_retests = 0;
   /// The mildest failure.
-  Grade symptom = Grade::None;
+  TrialGrade symptom = TrialGrade::None;
 };
 
 /// Two groups' numbers, the lower first.
@@ -73,11 +73,11 @@ using Boundary = std::pair<std::uint32_t, std::uint32_t>;
 /// The testable ports of each rail, ordered by group.
 std::map<std::uint32_t, std::vector<std::uint32_t>> ports_by_rail(std::span<const ProbePort> ports);
 
-class Evidence {
+class ProbeEvidence {
  public:
   /// `ports` must outlive this.
-  Evidence(std::span<const ProbePort> ports, std::span<const Measurement> measurements,
-           const SlowRule& rule);
+  ProbeEvidence(std::span<const ProbePort> ports, std::span<const Measurement> measurements,
+                const SlowRule& rule);
 
   std::span<const ProbePort> ports() const { return ports_; }
   std::span<const Trial> trials(std::uint32_t port) const { return trials_[port]; }

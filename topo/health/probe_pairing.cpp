@@ -21,7 +21,7 @@ void cover_rail(std::span<const std::uint32_t> rail, std::uint32_t round,
 // One retest round on one rail.
 class RetestPlanner {
  public:
-  RetestPlanner(const Evidence& evidence, std::span<const std::uint32_t> rail,
+  RetestPlanner(const ProbeEvidence& evidence, std::span<const std::uint32_t> rail,
                 std::vector<bool>& busy, std::vector<PortPair>& pairs)
       : evidence_(evidence), rail_(rail), busy_(busy), pairs_(pairs) {
     for (const std::uint32_t port : rail) {
@@ -100,7 +100,7 @@ class RetestPlanner {
     pairs_.push_back({port, *partner});
   }
 
-  const Evidence& evidence_;
+  const ProbeEvidence& evidence_;
   std::span<const std::uint32_t> rail_;
   std::vector<bool>& busy_;
   std::vector<PortPair>& pairs_;
@@ -116,7 +116,7 @@ std::vector<PortPair> coverage_round(std::span<const ProbePort> ports, std::uint
   return pairs;
 }
 
-std::vector<PortPair> retest_round(const Evidence& evidence) {
+std::vector<PortPair> retest_round(const ProbeEvidence& evidence) {
   std::vector<PortPair> pairs;
   std::vector<bool> busy(evidence.ports().size());
   for (const auto& [rail, members] : ports_by_rail(evidence.ports())) {
@@ -132,8 +132,9 @@ std::vector<Measurement> run_rounds(std::span<const ProbePort> ports, const Slow
   std::vector<Measurement> measurements;
   for (std::uint32_t round = 0; round < kCoverageRounds + kRetestRounds; ++round) {
     const bool retest = round >= kCoverageRounds;
-    const std::vector<PortPair> pairs =
-        retest ? retest_round(Evidence(ports, measurements, rule)) : coverage_round(ports, round);
+    const std::vector<PortPair> pairs = retest
+                                            ? retest_round(ProbeEvidence(ports, measurements, rule))
+                                            : coverage_round(ports, round);
     if (pairs.empty() && retest) break;
     if (pairs.empty()) continue;
     for (const PortPair pair : pairs) measurements.push_back({.pair = pair, .retest = retest});

@@ -20,7 +20,7 @@ std::vector<PortPair> coverage_round(std::span<const ProbePort> ports, std::uint
 
 /// Pairs each suspect with a new partner, a sound one of its own group if it can, and sound ports
 /// across each boundary that has not passed. Empty when there is nothing more to learn.
-std::vector<PortPair> retest_round(const Evidence& evidence);
+std::vector<PortPair> retest_round(const ProbeEvidence& evidence);
 
 /// Coverage, then retests: at most kCoverageRounds + kRetestRounds calls of `run`, whatever the
 /// size. It gets Untested measurements to fill in. Deterministic, so that every node of a job can

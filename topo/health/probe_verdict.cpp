@@ -10,45 +10,46 @@ namespace {
 constexpr std::array<std::string_view, 5> kVerdictNames = {"ok", "slow", "dead", "down",
                                                            "inconclusive"};
 
-Verdict verdict_for(Grade symptom) {
-  return symptom == Grade::Slow ? Verdict::Slow : Verdict::Dead;
+Verdict verdict_for(TrialGrade symptom) {
+  return symptom == TrialGrade::Slow ? Verdict::Slow : Verdict::Dead;
 }
 
 // The mildest failure, since a worse one may be the partner's doing. Corruption comes first
 // because it is the one that a job would not notice.
-Grade symptom_of(const Evidence& evidence, std::uint32_t port) {
-  std::set<Grade> with_witness;
-  std::set<Grade> with_any;
+TrialGrade symptom_of(const ProbeEvidence& evidence, std::uint32_t port) {
+  std::set<TrialGrade> with_witness;
+  std::set<TrialGrade> with_any;
   for (const Trial& trial : evidence.trials(port)) {
     if (!is_failure(trial.grade)) continue;
     with_any.insert(trial.grade);
     if (evidence.sound(trial.partner)) with_witness.insert(trial.grade);
   }
-  if (with_witness.contains(Grade::Corrupt)) return Grade::Corrupt;
+  if (with_witness.contains(TrialGrade::Corrupt)) return TrialGrade::Corrupt;
   if (!with_witness.empty()) return *with_witness.begin();
-  return with_any.empty() ? Grade::None : *with_any.begin();
+  return with_any.empty() ? TrialGrade::None : *with_any.begin();
 }
 
-Doubt doubt_about(Grade symptom, std::size_t rail_size, bool witness_on_rail, bool witness_near) {
+Doubt doubt_about(TrialGrade symptom, std::size_t rail_size, bool witness_on_rail,
+                  bool witness_near) {
   if (rail_size == 1) return Doubt::NoPartner;
-  if (symptom == Grade::None) return Doubt::NotTested;
+  if (symptom == TrialGrade::None) return Doubt::NotTested;
   if (witness_near) return Doubt::Unconfirmed;
   if (witness_on_rail) return Doubt::PortOrUplink;
   return rail_size == 2 ? Doubt::EitherEnd : Doubt::WholeRail;
 }
 
 // A pass excuses a slow or lost run, but not wrong bytes that no bad partner explains.
-bool cleared(const Evidence& evidence, std::uint32_t port) {
+bool cleared(const ProbeEvidence& evidence, std::uint32_t port) {
   return evidence.sound(port) &&
          std::ranges::none_of(evidence.trials(port), [&](const Trial& trial) {
-           return trial.grade == Grade::Corrupt && evidence.sound(trial.partner);
+           return trial.grade == TrialGrade::Corrupt && evidence.sound(trial.partner);
          });
 }
 
 PortVerdict best_figures(std::span<const Trial> trials) {
   PortVerdict figures;
   for (const Trial& trial : trials) {
-    if (trial.grade != Grade::Good && trial.grade != Grade::Slow) continue;
+    if (trial.grade != TrialGrade::Good && trial.grade != TrialGrade::Slow) continue;
     figures.gbps = std::max(figures.gbps, trial.gbps);
     if (figures.latency_us == 0 || trial.latency_us < figures.latency_us) {
       figures.latency_us = trial.latency_us;
@@ -57,7 +58,7 @@ PortVerdict best_figures(std::span<const Trial> trials) {
   return figures;
 }
 
-void judge_rail(const Evidence& evidence, std::span<const std::uint32_t> rail,
+void judge_rail(const ProbeEvidence& evidence, std::span<const std::uint32_t> rail,
                 std::vector<PortVerdict>& verdicts) {
   std::set<std::uint32_t> witnessed;
   for (const std::uint32_t port : rail) {
@@ -69,7 +70,7 @@ void judge_rail(const Evidence& evidence, std::span<const std::uint32_t> rail,
       verdict.verdict = Verdict::Ok;
       continue;
     }
-    const Grade symptom = symptom_of(evidence, port);
+    const TrialGrade symptom = symptom_of(evidence, port);
     verdict.symptom = symptom;
     if (evidence.convicted(port)) {
       verdict.verdict = verdict_for(symptom);
@@ -117,7 +118,7 @@ std::optional<Verdict> parse_verdict(std::string_view text) {
   return static_cast<Verdict>(name - kVerdictNames.begin());
 }
 
-std::vector<PortVerdict> judge_ports(const Evidence& evidence) {
+std::vector<PortVerdict> judge_ports(const ProbeEvidence& evidence) {
   std::vector<PortVerdict> verdicts(evidence.ports().size(), {.doubt = Doubt::NotTested});
   for (const auto& [rail, members] : ports_by_rail(evidence.ports())) {
     judge_rail(evidence, members, verdicts);
@@ -125,7 +126,7 @@ std::vector<PortVerdict> judge_ports(const Evidence& evidence) {
   return verdicts;
 }
 
-std::vector<UplinkVerdict> judge_uplinks(const Evidence& evidence) {
+std::vector<UplinkVerdict> judge_uplinks(const ProbeEvidence& evidence) {
   std::vector<UplinkVerdict> verdicts;
   for (const auto& [rail, members] : ports_by_rail(evidence.ports())) {
     judge_crossings(rail, evidence.crossings(members), verdicts);

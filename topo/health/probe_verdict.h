@@ -41,7 +41,7 @@ struct PortVerdict {
   Verdict verdict = Verdict::Inconclusive;
   Doubt doubt = Doubt::None;
   /// How it failed, unless it is ok.
-  Grade symptom = Grade::None;
+  TrialGrade symptom = TrialGrade::None;
   /// Its best figures; zero when nothing arrived.
   double gbps = 0;
   double latency_us = 0;
@@ -57,9 +57,9 @@ struct UplinkVerdict {
 };
 
 /// Never Down: a port that is not testable is for the caller to explain.
-std::vector<PortVerdict> judge_ports(const Evidence& evidence);
+std::vector<PortVerdict> judge_ports(const ProbeEvidence& evidence);
 
 /// The paths between groups that fail although the ports at both ends are sound.
-std::vector<UplinkVerdict> judge_uplinks(const Evidence& evidence);
+std::vector<UplinkVerdict> judge_uplinks(const ProbeEvidence& evidence);
 
 }  // namespace railyard

@@ -48,8 +48,8 @@ struct SimulatedJob {
       ASSERT_TRUE(ports[a].testable && ports[b].testable);
       used[a] = used[b] = true;
       const double share = path_quality(measurement.pair);
-      measurement.outcome = share > 0 ? Outcome::Carried : Outcome::Dead;
-      if (share == kCorrupting) measurement.outcome = Outcome::Corrupt;
+      measurement.delivery = share > 0 ? Delivery::Carried : Delivery::Dead;
+      if (share == kCorrupting) measurement.delivery = Delivery::Corrupt;
       measurement.gbps = share * std::uniform_real_distribution(340.0, 390.0)(random);
       if (disturb) disturb(measurement);
     }
@@ -58,7 +58,7 @@ struct SimulatedJob {
 
   void probe() {
     measurements = run_rounds(ports, {}, [&](std::span<Measurement> round) { measure(round); });
-    const Evidence evidence(ports, measurements, {});
+    const ProbeEvidence evidence(ports, measurements, {});
     verdicts = judge_ports(evidence);
     uplinks = judge_uplinks(evidence);
   }
@@ -188,7 +188,7 @@ TEST(ProbeVerdict, RetestsASuspectWithAPartnerThatItHasNotMet) {
   job.quality[3] = 0;
   job.probe();
   std::multiset<std::uint32_t> partners;
-  for (const auto& [pair, outcome, gbps, latency, retest] : job.measurements) {
+  for (const auto& [pair, delivery, gbps, latency, retest] : job.measurements) {
     if (pair.a == 3 || pair.b == 3) partners.insert(pair.a + pair.b - 3);
   }
   EXPECT_EQ(partners.size(), 4U);
@@ -223,7 +223,7 @@ TEST(ProbeVerdict, PeersThatAgreeAreStillSlowAgainstTheirLinkRate) {
   SimulatedJob job({4});
   job.quality.assign(4, 0.3);
   job.probe();
-  EXPECT_THAT(job.verdicts, Each(Field(&PortVerdict::symptom, Grade::Slow)));
+  EXPECT_THAT(job.verdicts, Each(Field(&PortVerdict::symptom, TrialGrade::Slow)));
 
   for (ProbePort& port : job.ports) port.link_gbps = 0;
   job.probe();
@@ -253,7 +253,7 @@ TEST(ProbeVerdict, APassingDisturbanceRaisesNoAlarm) {
 TEST(ProbeVerdict, WrongBytesAreReportedEvenOnce) {
   SimulatedJob job({6});
   job.disturb = [](Measurement& measurement) {
-    if (measurement.pair == PortPair{2, 3}) measurement.outcome = Outcome::Corrupt;
+    if (measurement.pair == PortPair{2, 3}) measurement.delivery = Delivery::Corrupt;
   };
   job.probe();
   for (std::uint32_t port = 0; port < 6; ++port) {
