@@ -100,7 +100,8 @@ def test_xml_that_lstopo_saves_gives_the_same_pairing(machine):
             "NodeName=n1 Name=gpu File=/dev/nvidia[1-2]\nNodeName=n2 Name=gpu File=/dev/nvidia0",
             [2, 0],
         ),
-        ("Name=gpu File=/dev/nvidia0 Links=0,-1\nName=gpu File=/dev/nvidia3 Links=-1,0", [1, 3]),
+        ("Name=gpu File=/dev/nvidia3\nName=gpu File=/dev/nvidia2", [1, 0]),
+        ("AutoDetect=nvidia", [3, 2, 0, 1]),
         ("AutoDetect=nvml", [0, 1, 2, 3]),
     ],
 )
@@ -112,8 +113,8 @@ def test_gpus_have_the_indices_that_gres_conf_gives_them(machine, gres, order):
 
 def test_printed_gres_lines_have_logical_cores_and_put_indices_in_bus_order(machine):
     lines = inventory(machine, "--gres-conf")
-    assert "NodeName=n1 Name=gpu File=/dev/nvidia2 Cores=0-1 Links=-1,0,0,0\n" in lines
-    assert "NodeName=n1 Name=gpu File=/dev/nvidia0 Cores=2-3 Links=0,0,0,-1\n" in lines
+    assert "NodeName=n1 Name=gpu File=/dev/nvidia2 Cores=0-1\n" in lines
+    assert "NodeName=n1 Name=gpu File=/dev/nvidia0 Cores=2-3\n" in lines
     assert column(inventory(machine, "--json", gres=lines), "bus_id") == BUS_ORDER
 
 

@@ -1,9 +1,8 @@
 #include "topo/format/gres_conf.h"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <algorithm>
-#include <limits>
 
 #include "topo/model/error.h"
 #include "topo/model/hostlist.h"
@@ -14,8 +13,7 @@ namespace {
 
 struct GresDevice {
   std::string file;
-  /// The place of the -1 in Links. Slurm puts GPUs without Links last.
-  std::size_t link_index = std::numeric_limits<std::size_t>::max();
+  std::string type;
 };
 
 std::vector<std::string> expand_on_line(const SlurmConfLine& line, const std::string& list) {
@@ -31,37 +29,46 @@ bool applies_to_node(const SlurmConfLine& line, const std::string& node) {
   return !nodes || std::ranges::count(expand_on_line(line, *nodes), node) > 0;
 }
 
-/// Whether the node's GPUs are found through a vendor's library, which gives them Links.
-bool detects_links(const SlurmConf& conf, const std::string& node) {
+/// A node's own line comes before the one for all nodes.
+std::string autodetect_method(const SlurmConf& conf, const std::string& node) {
   std::optional<std::string> for_all;
   std::optional<std::string> for_node;
   for (const SlurmConfLine& line : conf.lines) {
     const auto method = line.value("AutoDetect");
-    if (method && applies_to_node(line, node))
-      (line.value("NodeName") ? for_node : for_all) = method;
+    if (!method || !applies_to_node(line, node)) continue;
+    (line.value("NodeName") ? for_node : for_all) = method;
   }
-  const std::string method = to_lower(for_node.value_or(for_all.value_or("off")));
-  return method == "nvml" || method == "rsmi";
+  return to_lower(for_node.value_or(for_all.value_or("off")));
 }
 
 std::vector<GresDevice> listed_gpus(const SlurmConf& conf, const std::string& node) {
   std::vector<GresDevice> devices;
   for (const SlurmConfLine& line : conf.lines) {
-    if (to_lower(line.value("Name").value_or("")) != "gpu" || !applies_to_node(line, node))
-      continue;
+    const bool is_gpu = to_lower(line.value("Name").value_or("")) == "gpu";
+    if (!is_gpu || !applies_to_node(line, node)) continue;
     if (line.value("MultipleFiles")) return {};
-    const std::string links = line.value("Links").value_or("");
-    const auto counts = split(links, ",");
-    const auto self = std::ranges::find(counts, "-1");
     const std::string files = line.value("File").value_or(line.value("Files").value_or(""));
     for (std::string& file : expand_on_line(line, files)) {
-      devices.push_back({std::move(file)});
-      if (self != counts.end()) devices.back().link_index = self - counts.begin();
+      devices.push_back({std::move(file), to_lower(line.value("Type").value_or(""))});
     }
   }
-  std::ranges::sort(devices, natural_less, &GresDevice::file);
-  std::ranges::stable_sort(devices, {}, &GresDevice::link_index);
   return devices;
+}
+
+/// The Gres= of the node's line in slurm.conf, or of the last NodeName=DEFAULT before it.
+std::string configured_gres(const SlurmConf& conf, const std::string& node) {
+  std::string inherited;
+  for (const SlurmConfLine& line : conf.lines) {
+    const auto nodes = line.value("NodeName");
+    if (!nodes) continue;
+    std::string gres = to_lower(line.value("Gres").value_or(inherited));
+    if (to_lower(*nodes) == "default") {
+      inherited = gres;
+    } else if (applies_to_node(line, node)) {
+      return gres;
+    }
+  }
+  return {};
 }
 
 std::string assumed_device_file(const Gpu& gpu, std::size_t index) {
@@ -72,19 +79,27 @@ std::string assumed_device_file(const Gpu& gpu, std::size_t index) {
 
 }  // namespace
 
-void order_as_slurm(Inventory& inventory, const SlurmConf& gres_conf) {
+void order_as_slurm(Inventory& inventory, const SlurmConf& gres_conf, const SlurmConf& slurm_conf) {
+  std::vector<GresDevice> devices = listed_gpus(gres_conf, inventory.node);
+  const std::string gres = configured_gres(slurm_conf, inventory.node);
+  std::ranges::stable_sort(
+      devices, {}, [&](const GresDevice& device) { return gres.find("gpu:" + device.type + ":"); });
   const auto file_name = [](std::string_view path) { return path.substr(path.rfind('/') + 1); };
   std::vector<Gpu> managed;
-  for (const GresDevice& device : listed_gpus(gres_conf, inventory.node)) {
+  for (const GresDevice& device : devices) {
     const auto gpu = std::ranges::find_if(inventory.gpus, [&](const Gpu& each) {
       return file_name(each.device_file) == file_name(device.file);
     });
     if (gpu == inventory.gpus.end() || std::ranges::count(managed, *gpu) > 0) return;
     managed.push_back(*gpu);
   }
-  if (managed.empty()) return;
-  if (detects_links(gres_conf, inventory.node)) std::ranges::sort(managed, {}, &Gpu::bus_id);
-  inventory.gpus = std::move(managed);
+  if (!managed.empty()) inventory.gpus = std::move(managed);
+  const std::string method = autodetect_method(gres_conf, inventory.node);
+  if (method == "nvidia") {
+    std::ranges::stable_sort(inventory.gpus, natural_less, &Gpu::device_file);
+  } else if (method != "off") {
+    std::ranges::sort(inventory.gpus, {}, &Gpu::bus_id);
+  }
 }
 
 std::string to_gres_conf(const Inventory& inventory, bool assume_bus_order) {
@@ -100,18 +115,10 @@ std::string to_gres_conf(const Inventory& inventory, bool assume_bus_order) {
     gpus[i].device_file = assumed_device_file(gpus[i], i);
     text = "# The source names no device files, so they are assumed to follow the bus order.\n";
   }
-  const bool needs_links = !std::ranges::is_sorted(gpus, natural_less, &Gpu::device_file);
-  if (needs_links)
-    text += "# Device files are not in bus order. The -1 in Links sets each index.\n";
-  for (std::size_t i = 0; i < gpus.size(); ++i) {
+  for (const Gpu& gpu : gpus) {
     if (!inventory.node.empty()) text += fmt::format("NodeName={} ", printable(inventory.node));
-    text += "Name=gpu File=" + gpus[i].device_file;
-    if (!gpus[i].attachment.cores.empty()) text += " Cores=" + gpus[i].attachment.cores;
-    if (needs_links) {
-      std::vector<int> links(gpus.size());
-      links[i] = -1;
-      text += fmt::format(" Links={}", fmt::join(links, ","));
-    }
+    text += "Name=gpu File=" + gpu.device_file;
+    if (!gpu.attachment.cores.empty()) text += " Cores=" + gpu.attachment.cores;
     text += '\n';
   }
   return text;

@@ -37,7 +37,7 @@ std::vector<std::size_t> gpus_of_task(const NodePorts& ports, const Task& task) 
 }
 
 /// Where rails are not joined, a task needs them all to reach the tasks beside other GPUs.
-std::string ucx_devices(const NodePorts& ports, const Task& task, Wiring wiring) {
+std::string ucx_devices(const NodePorts& ports, const Task& task, RailWiring wiring) {
   std::vector<std::string> devices;
   const auto add = [&](const std::string& name) {
     if (std::ranges::find(devices, name) == devices.end()) devices.push_back(name);
@@ -45,7 +45,7 @@ std::string ucx_devices(const NodePorts& ports, const Task& task, Wiring wiring)
   for (const std::size_t gpu : gpus_of_task(ports, task)) {
     add(ports.names[ports.gpu_ports[gpu].value_or(0)]);
   }
-  if (devices.empty() || wiring == Wiring::Separate) std::ranges::for_each(ports.names, add);
+  if (devices.empty() || wiring == RailWiring::Separate) std::ranges::for_each(ports.names, add);
   return comma_list(devices);
 }
 
@@ -140,8 +140,8 @@ Hints task_hints(const HintRequest& request, const HintSettings& settings) {
     hints.variables.push_back({"UCX_NET_DEVICES", ucx_devices(ports, request.task, plan.wiring)});
   }
   // All ranks must agree on the rest, so it does not depend on this node's ports.
-  if (plan.wiring != Wiring::Joined) {
-    hints.variables.push_back({"NCCL_CROSS_NIC", plan.wiring == Wiring::Separate ? "0" : "1"});
+  if (plan.wiring != RailWiring::Joined) {
+    hints.variables.push_back({"NCCL_CROSS_NIC", plan.wiring == RailWiring::Separate ? "0" : "1"});
   }
   if (plan.has_gpus) hints.variables.push_back({"CUDA_DEVICE_ORDER", "PCI_BUS_ID"});
   add_site_variables(settings, hints.variables);

@@ -145,11 +145,11 @@ bool shares_a_leaf(const JobMember& member) {
   });
 }
 
-Wiring wiring_of(const RailMap& map, const std::vector<JobMember>& members) {
-  if (map.rails.size() < 2 || members.empty()) return Wiring::Joined;
-  if (!map.rails_joined) return Wiring::Separate;
+RailWiring wiring_of(const RailMap& map, const std::vector<JobMember>& members) {
+  if (map.rails.size() < 2 || members.empty()) return RailWiring::Joined;
+  if (!map.rails_joined) return RailWiring::Separate;
   const bool shared = !map.rail_optimized && std::ranges::all_of(members, shares_a_leaf);
-  return shared ? Wiring::SharedLeaf : Wiring::Joined;
+  return shared ? RailWiring::SharedLeaf : RailWiring::Joined;
 }
 
 void plan_ports(const JobMember& member, const std::vector<RailId>& rails, PlannedNode& planned) {

@@ -211,7 +211,7 @@ Plan decode_plan(std::string_view text) {
   const std::size_t wiring =
       std::ranges::find(kWiringWords, fields["wiring"]) - kWiringWords.begin();
   require_sound(wiring < kWiringWords.size());
-  plan.wiring = static_cast<Wiring>(wiring);
+  plan.wiring = static_cast<RailWiring>(wiring);
   for (const auto rail : split(fields["rails"], ",")) plan.rails.push_back(plan_name(rail));
   for (const auto entry : split(fields["dropped"], ",")) {
     const auto [rail, node] = cut_at(entry, ':');

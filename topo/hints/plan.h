@@ -16,7 +16,7 @@ inline constexpr int kPlanVersion = 1;
 /// Slurm and Linux both refuse a variable of 128 KiB.
 inline constexpr std::size_t kMaxPlanBytes = 120'000;
 
-enum class Wiring : std::uint8_t {
+enum class RailWiring : std::uint8_t {
   /// Each rail has its own leaves, and a path joins the rails.
   Joined,
   /// No path leads from one rail to another.
@@ -55,7 +55,7 @@ struct DroppedRail {
 struct Plan {
   std::uint32_t job_id = 0;
   bool has_gpus = false;
-  Wiring wiring = Wiring::Joined;
+  RailWiring wiring = RailWiring::Joined;
   /// The names of the rails that the job uses. Empty when none works on all of its nodes.
   std::vector<std::string> rails;
   std::vector<DroppedRail> dropped;

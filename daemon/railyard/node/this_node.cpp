@@ -21,14 +21,15 @@ std::string own_node_name() {
   return name.substr(0, name.find('.'));
 }
 
-/// A configless slurmd keeps its copy of gres.conf in a folder of its own.
-std::optional<std::string> find_gres_conf() {
-  const std::string slurm_conf = default_slurm_conf();
-  const bool configless =
-      access(slurm_conf.c_str(), F_OK) != 0 && std::getenv("SLURM_CONF") == nullptr;
-  const std::string path =
-      configless ? "/run/slurm/conf/gres.conf" : SlurmConf{slurm_conf}.resolve("gres.conf");
-  return access(path.c_str(), F_OK) == 0 ? std::optional(path) : std::nullopt;
+/// A configless slurmd keeps its copies of the files in a folder of its own.
+std::string node_slurm_conf() {
+  const std::string path = default_slurm_conf();
+  const bool configless = access(path.c_str(), F_OK) != 0 && std::getenv("SLURM_CONF") == nullptr;
+  return configless ? "/run/slurm/conf/slurm.conf" : path;
+}
+
+SlurmConf read_if_present(const std::string& path) {
+  return access(path.c_str(), F_OK) == 0 ? read_slurm_conf(path) : SlurmConf{path};
 }
 
 }  // namespace
@@ -51,8 +52,8 @@ Inventory take_inventory(const ThisNode& node, std::optional<PciTree> vendor) {
   if (!vendor && !configured.empty()) vendor = load_topology_xml(for_node(configured, node.name));
   Inventory inventory = read_inventory(node.root, vendor);
   inventory.node = node.name;
-  if (const auto gres_conf = find_gres_conf())
-    order_as_slurm(inventory, read_slurm_conf(*gres_conf));
+  const SlurmConf slurm_conf = read_if_present(node_slurm_conf());
+  order_as_slurm(inventory, read_if_present(slurm_conf.resolve("gres.conf")), slurm_conf);
   return inventory;
 }
 
