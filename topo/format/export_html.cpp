@@ -70,10 +70,11 @@ std::string page_group(const Group& group) {
                      group.pod, group.island, page_list(group.leaves, position_or_null<SwitchId>));
 }
 
-std::string page_finding(const Finding& finding) {
-  return fmt::format(R"({{"kind":{},"message":{},"node":{},"switch":{}}})",
+std::string page_finding(const RailMap& map, const Finding& finding) {
+  return fmt::format(R"({{"kind":{},"message":{},"node":{},"switch":{},"group":{}}})",
                      page_string(finding.kind), page_string(finding.message),
-                     page_string(finding.node), page_string(finding.switch_name));
+                     page_string(finding.node), page_string(finding.switch_name),
+                     position_or_null(group_of(map, finding)));
 }
 
 std::string page_job(const DrawnJob& job) {
@@ -85,6 +86,7 @@ std::string page_job(const DrawnJob& job) {
 
 std::string page_data(const RailMap& map, std::span<const DrawnJob> jobs) {
   const auto name = [](const auto& item) { return page_string(item.name); };
+  const auto finding = [&map](const Finding& item) { return page_finding(map, item); };
   PageWords words;
   const std::string nodes =
       page_list(map.nodes, [&](const Node& node) { return page_node(map, node, words); });
@@ -92,7 +94,7 @@ std::string page_data(const RailMap& map, std::span<const DrawnJob> jobs) {
                      R"("findings":{},"jobs":{},"words":{},"nodes":{}}})",
                      page_string(summary_of(map)), map.scanned_at, page_list(map.rails, name),
                      page_list(map.switches, name), page_list(map.groups, page_group),
-                     page_list(map.findings, page_finding), page_list(jobs, page_job), words.json(),
+                     page_list(map.findings, finding), page_list(jobs, page_job), words.json(),
                      nodes);
 }
 

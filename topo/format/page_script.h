@@ -147,10 +147,12 @@ function showNode(node) {
   fill("detail", make("h2", "", node.name, place), make("table", "", headings, ...rows));
 }
 
+const subjectOf = (f) => f.node || f.switch || (data.groups[f.group]?.name ?? "");
+
 function listFindings(findings) {
   const entries = findings.slice(0, MOST_LISTED).map((finding) => {
     const entry = make("button", "finding", make("strong", "", finding.kind), finding.message);
-    entry.onclick = () => searchFor(finding.node || finding.switch);
+    entry.onclick = () => searchFor(subjectOf(finding));
     return entry;
   });
   const all = count(data.findings.length, "finding");
@@ -193,11 +195,12 @@ function findNodes(query) {
 }
 
 function findingsAbout(found, query) {
-  const names = new Set(found.map((node) => node.name));
-  const leaves = new Set(found.flatMap((node) => node.ports.map((p) => data.switches[p.leaf])));
-  return data.findings.filter((finding) =>
-    (finding.node ? names.has(finding.node) : leaves.has(finding.switch)) ||
-    (found.length === 0 && finding.message.toLowerCase().includes(query)));
+  const namesAround = (node) =>
+    [node.name, node.group.name, ...node.ports.map((port) => data.switches[port.leaf])];
+  const names = new Set(found.flatMap(namesAround));
+  return data.findings.filter((finding) => found.length > 0
+    ? names.has(subjectOf(finding))
+    : `${finding.kind} ${finding.message}`.toLowerCase().includes(query));
 }
 
 function search() {

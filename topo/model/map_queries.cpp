@@ -1,5 +1,8 @@
 #include "topo/model/map_queries.h"
 
+#include <algorithm>
+
+#include "topo/model/strings.h"
 #include "topo/model/words.h"
 
 namespace railyard {
@@ -8,6 +11,15 @@ bool is_miscabled(const RailMap& map, const Node& node, std::size_t rail) {
   const RailPort& port = node.ports[rail];
   const std::optional<SwitchId>& usual = map.at(node.group).leaves[rail];
   return port.leaf && (index_of(port.cabled_rail) != rail || (usual && usual != port.leaf));
+}
+
+std::optional<GroupId> group_of(const RailMap& map, const Finding& finding) {
+  if (!finding.node.empty() || !finding.switch_name.empty()) return std::nullopt;
+  for (const std::string_view word : split(finding.message, " ,;'")) {
+    const auto group = std::ranges::find(map.groups, word, &Group::name);
+    if (group != map.groups.end()) return static_cast<GroupId>(group - map.groups.begin());
+  }
+  return std::nullopt;
 }
 
 std::vector<std::string> names_of(const RailMap& map, std::span<const NodeId> nodes) {

@@ -1,6 +1,7 @@
 // Small questions about a map that its views share.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -11,6 +12,9 @@ namespace railyard {
 
 /// The port's cable goes to another rail's or another group's leaf.
 bool is_miscabled(const RailMap& map, const Node& node, std::size_t rail);
+
+/// The group that a finding without a node or a switch speaks of, as one about a missing leaf does.
+std::optional<GroupId> group_of(const RailMap& map, const Finding& finding);
 
 std::vector<std::string> names_of(const RailMap& map, std::span<const NodeId> nodes);
 

@@ -15,6 +15,14 @@ struct NaturalOrder {
   bool operator()(const std::string& a, const std::string& b) const { return natural_less(a, b); }
 };
 
+// Inference tells a compute node from a server partly by whether their names differ only in digits,
+// so such names share their letters: node1a, node2a, node3b.
+std::string family_letters(std::size_t position) {
+  constexpr std::size_t kLetters = 26;
+  const char last = static_cast<char>('a' + position % kLetters);
+  return (position < kLetters ? "" : family_letters(position / kLetters - 1)) + last;
+}
+
 // Only once all names are known can they be numbered in order, so each is asked for twice: the
 // answers before number() mean nothing.
 class NameTable {
@@ -22,8 +30,14 @@ class NameTable {
   explicit NameTable(std::string_view stem) : stem_(stem) {}
   std::string stand_in(std::string_view name) { return stand_ins_[std::string(name)]; }
   void number() {
+    std::map<std::string, std::size_t> families;
     std::size_t next = 0;
-    for (auto& entry : stand_ins_) entry.second = stem_ + std::to_string(++next);
+    for (auto& [name, stand_in] : stand_ins_) {
+      std::string family = name;
+      std::erase_if(family, [](char c) { return c >= '0' && c <= '9'; });
+      const std::size_t position = families.try_emplace(family, families.size()).first->second;
+      stand_in = stem_ + std::to_string(++next) + family_letters(position);
+    }
   }
 
  private:

@@ -19,17 +19,16 @@ std::vector<std::uint32_t> gpus_paired_with(const Node& node, std::size_t rail) 
   return gpus;
 }
 
-// Those that name the node, and those of its leaves that name no node.
+// Those that name the node, and those of its leaves and group that name no node.
 std::vector<const Finding*> findings_about(const RailMap& map, const Node& node) {
   std::vector<const Finding*> findings;
   for (const Finding& finding : map.findings) {
     const auto at_leaf = [&](const RailPort& port) {
       return port.leaf && map.at(*port.leaf).name == finding.switch_name;
     };
-    if (finding.node.empty() ? std::ranges::any_of(node.ports, at_leaf)
-                             : finding.node == node.name) {
-      findings.push_back(&finding);
-    }
+    const bool shared = finding.node.empty() && (std::ranges::any_of(node.ports, at_leaf) ||
+                                                 group_of(map, finding) == node.group);
+    if (shared || finding.node == node.name) findings.push_back(&finding);
   }
   return findings;
 }
