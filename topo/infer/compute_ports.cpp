@@ -7,60 +7,12 @@
 namespace railyard::inference {
 namespace {
 
-template <typename Predicate>
-void drop_ports(std::vector<Host>& hosts, const Predicate& unwanted) {
-  for (Host& host : hosts) std::erase_if(host.ports, unwanted);
-  std::erase_if(hosts, [](const Host& host) { return host.ports.empty(); });
-}
-
 bool lists_port(const std::vector<std::string>& entries, const std::string& hca,
                 std::uint16_t port) {
   return std::ranges::any_of(entries, [&](std::string_view entry) {
     const std::size_t colon = entry.find(':');
     return device_name(entry.substr(0, colon)) == device_name(hca) &&
            (colon == std::string_view::npos || entry.substr(colon + 1) == std::to_string(port));
-  });
-}
-
-/// No GPU has this HCA among its nearest. One PCIe switch or several make no difference.
-bool serves_no_gpu(const Inventory& inventory, const Hca& hca) {
-  const auto usable = [](const Hca& other) {
-    return std::ranges::any_of(
-        other.ports, [](const HcaPort& port) { return port.link_layer != LinkLayer::Ethernet; });
-  };
-  const std::size_t own = &hca - inventory.hcas.data();
-  return std::ranges::all_of(inventory.gpus, [&](const Gpu& gpu) {
-    if (gpu.distances[own] <= PciDistance::PXB) return false;
-    for (std::size_t other = 0; other < inventory.hcas.size(); ++other) {
-      if (gpu.distances[other] < gpu.distances[own] && usable(inventory.hcas[other])) return true;
-    }
-    return false;
-  });
-}
-
-/// The nodes on a leaf vote, so that one HCA in the wrong slot is still a rail. A subnet in which
-/// every vote goes against is dropped whole, with its storage servers.
-void drop_far_from_gpus(std::vector<Host>& hosts, const Wiring& wiring) {
-  using Seat = std::pair<std::uint32_t, std::string>;
-  const auto seat_of = [](const HostPort& port) { return Seat(port.leaf, device_name(port.hca)); };
-  std::map<Seat, int> far_votes;
-  for (const Host& host : hosts) {
-    if (!host.has_gpus()) continue;
-    const auto is_far = [&](const HostPort& port) {
-      return port.inventoried != nullptr && serves_no_gpu(*host.inventory, *port.inventoried);
-    };
-    // Then the HCAs beside its GPUs are not the cabled ones.
-    if (std::ranges::all_of(host.ports, is_far)) continue;
-    for (const HostPort& port : host.ports) far_votes[seat_of(port)] += is_far(port) ? 1 : -1;
-  }
-  std::map<std::uint32_t, bool> all_far;
-  for (const auto& [seat, lead] : far_votes) {
-    all_far.try_emplace(wiring[seat.first].subnet, true).first->second &= lead > 0;
-  }
-  std::erase_if(far_votes, [](const auto& entry) { return entry.second <= 0; });
-  if (far_votes.empty()) return;
-  drop_ports(hosts, [&](const HostPort& port) {
-    return all_far[wiring[port.leaf].subnet] || far_votes.contains(seat_of(port));
   });
 }
 
@@ -214,7 +166,7 @@ void keep_compute_ports(std::vector<Host>& hosts, const Wiring& wiring,
              [&](const HostPort& port) { return !may_compute(port.hca, port.hca_port, settings); });
   if (!settings.compute_hcas.empty()) return;
   drop_newcomers_during_outage(hosts);
-  drop_far_from_gpus(hosts, wiring);
+  drop_far_from_gpus(hosts, wiring, settings);
   drop_lesser_subnets(hosts, wiring);
   drop_odd_devices(hosts, wiring);
 }

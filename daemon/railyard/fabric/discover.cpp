@@ -14,6 +14,7 @@
 #include "topo/infer/infer.h"
 #include "topo/model/error.h"
 #include "topo/model/hostlist.h"
+#include "topo/model/map_queries.h"
 #include "topo/model/node_index.h"
 #include "topo/model/strings.h"
 #include "topo/source/scan.h"
@@ -50,18 +51,12 @@ void warn_of_unmapped(const RailMap& map, const InferInput& input) {
                        map.rails.size(), printable(compress_hostlist(left_out)))});
 }
 
-std::string counted(std::size_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 void summarize(const RailMap& map, const std::string& path) {
   // Standard output may be taken by the map itself.
   std::FILE* stream = path == "-" ? stderr : stdout;
-  fmt::print(stream, "{}, {}, {}, {}, {}\n", counted(map.nodes.size(), "node"),
-             counted(map.rails.size(), "rail"), counted(map.groups.size(), "group"),
-             counted(map.pods, "pod"), counted(map.tiers, "tier"));
+  fmt::print(stream, "{}\n", summary_of(map));
   if (!map.findings.empty()) {
-    fmt::print(stream, "{}: see railyard check --map {}\n", counted(map.findings.size(), "finding"),
+    fmt::print(stream, "{}: see railyard check --map {}\n", count_of(map.findings.size(), "finding"),
                path);
   }
   if (std::ranges::count(map.nodes, Identity::Guid, &Node::identity) > 0) {

@@ -30,10 +30,10 @@ struct FaultFlag {
   const char* help;
 };
 
-/// A dump does not record port states, so Inactive has no flag.
-constexpr std::array<FaultFlag, 8> kFaultFlags{{
+constexpr std::array<FaultFlag, 9> kFaultFlags{{
     {FaultKind::Slow, "--slow", "This link runs at 1x"},
     {FaultKind::Dead, "--dead", "This HCA has no cable"},
+    {FaultKind::Inactive, "--inactive", "This link is in state Init, which ibsim ignores"},
     {FaultKind::Swap, "--swap", "This cable and the next rail's have changed places"},
     {FaultKind::Stray, "--stray", "This cable goes to the next group's leaf"},
     {FaultKind::Unnamed, "--unnamed", "This HCA has the vendor's default description"},

@@ -180,6 +180,22 @@ TEST(ComputePorts, TheOnlyNodeWithAnInventoryMayLackARail) {
   EXPECT_THAT(brief_findings(map), ElementsAre("missing_rail n1 mlx5_2"));
 }
 
+TEST(ComputePorts, AnHcaForEachGpuIsARailEvenIfAllGpusSeemNearestToOne) {
+  GeneratedFabric truth = generate({.rails = 2, .gpus = 2});
+  for (Inventory& node : truth.inventories) {
+    for (Gpu& gpu : node.gpus) gpu.distances = {PciDistance::PIX, PciDistance::PHB};
+  }
+  const RailMap map = checked_map(truth.fabric, {.inventories = truth.inventories});
+  EXPECT_THAT(node_named(map, "n1").gpu_ports, ElementsAre(RailId{0}, RailId{1}));
+}
+
+TEST(ComputePorts, AnHcaThatTheAdminPairsWithAGpuIsARail) {
+  const GeneratedFabric truth = generate({.rails = 1, .gpus = 2, .storage_hcas = 1});
+  InferInput input = configured("GpuHcas=mlx5_0,mlx5_1");
+  input.inventories = truth.inventories;
+  EXPECT_THAT(hcas_of(checked_map(truth.fabric, input), "n1"), ElementsAre("mlx5_0", "mlx5_1"));
+}
+
 TEST(ComputePorts, ManyNodesWithOneHcaDoNotHideTheRails) {
   Fabric fabric = generate({.groups = 2}).fabric;
   for (int i = 0; i < 100; ++i) {
