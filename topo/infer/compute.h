@@ -17,7 +17,8 @@ void keep_compute_ports(std::vector<Host>& hosts, const Wiring& wiring,
 std::uint32_t keep_compute_nodes(std::vector<Host>& hosts, const Wiring& wiring, bool listed);
 
 /// The part of keep_compute_ports that goes by the inventories.
-void drop_far_from_gpus(std::vector<Host>& hosts, const Wiring& wiring, const InferSettings& settings);
+void drop_far_from_gpus(std::vector<Host>& hosts, const Wiring& wiring,
+                        const InferSettings& settings);
 
 /// Also removes the hosts that are left with no port.
 template <typename Predicate>

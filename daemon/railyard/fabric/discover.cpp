@@ -56,8 +56,8 @@ void summarize(const RailMap& map, const std::string& path) {
   std::FILE* stream = path == "-" ? stderr : stdout;
   fmt::print(stream, "{}\n", summary_of(map));
   if (!map.findings.empty()) {
-    fmt::print(stream, "{}: see railyard check --map {}\n", count_of(map.findings.size(), "finding"),
-               path);
+    fmt::print(stream, "{}: see railyard check --map {}\n",
+               count_of(map.findings.size(), "finding"), path);
   }
   if (std::ranges::count(map.nodes, Identity::Guid, &Node::identity) > 0) {
     warn_of(
