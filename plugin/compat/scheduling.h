@@ -41,9 +41,8 @@ static inline bitstr_t* shared_gpu_bits(const gres_node_state_t* gpus) {
   return shared ? shared->gres_bit_alloc : NULL;
 }
 
-// The nodes that reservations leave to the job if it starts now, or NULL. The caller frees them.
-static inline bitstr_t* nodes_left_by_reservations(job_record_t* job) {
-  time_t when = time(NULL);
+// The nodes that reservations leave to the job if it starts then, or NULL. The caller frees them.
+static inline bitstr_t* nodes_left_by_reservations(job_record_t* job, time_t when) {
   bitstr_t* nodes = NULL;
   bool overlap = false;
 #if SLURM_AT_LEAST(23, 11)

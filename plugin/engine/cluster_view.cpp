@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "topo/model/size_limits.h"
+
 namespace railyard {
 namespace {
 
@@ -11,6 +13,8 @@ namespace {
 constexpr Seconds kEpilogGrace = 90;
 
 std::uint32_t count_gpus(GpuMask gpus) { return std::popcount(gpus); }
+
+GpuMask takable_gpus(const railyard_node& node) { return node.free_gpus & ~node.starved_gpus; }
 
 GpuMask linked_to(const railyard_node& node, int first) {
   GpuMask island = GpuMask{1} << first;
@@ -68,7 +72,7 @@ void ClusterView::add_withheld() {
 
 void ClusterView::describe(const railyard_node& node, bool offered) {
   const Load load = time_ ? ledger_.load_after(node.index, *time_) : ledger_.load(node.index);
-  const GpuMask free_gpus = time_ ? free_gpus_after(node, load) : node.free_gpus;
+  const GpuMask free_gpus = time_ ? free_gpus_after(node, load) : takable_gpus(node);
   const bool usable = offered && has_room(node, load, free_gpus);
   const NodeId id = binding_.ids[node.index];
   if (id == kNoNode) {
@@ -104,11 +108,11 @@ bool ClusterView::has_room(const railyard_node& node, const Load& load, GpuMask 
 GpuMask ClusterView::free_gpus_after(const railyard_node& node, const Load& remaining) const {
   if (remaining.jobs == 0) return node.fitting_gpus;
   const GpuMask released = ledger_.load(node.index).gpus & ~remaining.gpus;
-  return node.free_gpus | (released & node.fitting_gpus);
+  return takable_gpus(node) | (released & node.fitting_gpus);
 }
 
 std::optional<Seconds> ClusterView::first_room_on(const railyard_node& node) const {
-  if (has_room(node, ledger_.load(node.index), node.free_gpus)) return job_->now;
+  if (has_room(node, ledger_.load(node.index), takable_gpus(node))) return job_->now;
   std::optional<Seconds> first;
   for (const Hold& hold : ledger_.holds(node.index)) {
     if (first && *first <= hold.end) continue;
@@ -144,6 +148,12 @@ bool ClusterView::shun_if_shared(NodeId node) {
   return true;
 }
 
+void ClusterView::keep_to_island(const Snapshot& snapshot, std::uint32_t island) {
+  for (std::size_t node = 0; node < states_.size(); ++node) {
+    if (snapshot.island_of(static_cast<NodeId>(node)) != island) states_[node].usable = false;
+  }
+}
+
 bool ClusterView::too_few_gpus() const {
   const std::uint32_t on_each = std::max(
       {job_->gpus_per_node, job_->gpus_per_task, job_->gpus_per_socket, std::min(job_->gpus, 1U)});
@@ -151,6 +161,7 @@ bool ClusterView::too_few_gpus() const {
   std::uint64_t gpus = 0;
   for (const railyard_node& node : offered()) {
     const std::uint32_t free = count_gpus(node.free_gpus);
+    if (node.gpu_count == kMaxGpusPerNode) return false;
     if (free < on_each) continue;
     ++nodes;
     gpus += free;

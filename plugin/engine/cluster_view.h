@@ -35,6 +35,9 @@ class ClusterView {
   /// Makes the node unusable if a job is on it and it is not required. Says whether it did.
   bool shun_if_shared(NodeId node);
 
+  /// Makes the nodes of every other island unusable.
+  void keep_to_island(const Snapshot& snapshot, std::uint32_t island);
+
   /// No choice of offered nodes has the free GPUs, whatever else the job needs.
   bool too_few_gpus() const;
 

@@ -62,6 +62,10 @@ struct railyard_job {
   uint64_t memory_per_cpu;
   uint64_t memory_per_gpu;
 
+  /// A node of this heterogeneous job's first component, if that is running.
+  uint32_t companion;
+  bool has_companion;
+
   bool exclusive;
   bool contiguous;
   bool overcommit;
@@ -70,6 +74,8 @@ struct railyard_job {
   bool opaque;
   /// A delay would harm other jobs or other parts of this one.
   bool must_not_wait;
+  /// It has a deadline or runs in a reservation, so that a wait would eat into its time.
+  bool has_window;
   bool can_preempt;
   /// A will-run question that has no use for a later start.
   bool now_only;
@@ -81,9 +87,11 @@ struct railyard_node {
   uint32_t weight;
   uint32_t cpus;
   uint64_t memory;
-  /// The GPUs of the job's type, and those of them that it could take now.
+  /// The GPUs of the job's type, and those of them that are free.
   uint64_t fitting_gpus;
   uint64_t free_gpus;
+  /// For a job that binds cores to GPUs, the GPUs whose cores seem to be taken.
+  uint64_t starved_gpus;
   /// gres.conf's Links as a square of gpu_count rows, or null.
   const int* const* links;
   uint8_t gpu_count;
@@ -151,6 +159,8 @@ struct railyard_slurm {
   /// Puts the job's question to the stock plugin, and leaves the cluster's state as it was.
   bool (*ask_stock)(void* job, const struct railyard_proposal* proposal,
                     struct railyard_answer* answer);
+  /// Whether reservations leave these nodes to the job if it starts at `time`.
+  bool (*unreserved)(void* job, const uint32_t* nodes, uint32_t count, int64_t time);
   /// An empty text removes the comment.
   void (*set_comment)(void* job, const char* text);
   void (*add_variable)(void* job, const char* assignment);

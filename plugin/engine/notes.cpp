@@ -119,17 +119,18 @@ void add_variables(const Workspace& work, const railyard_job& job, const Placeme
   }
 }
 
-}  // namespace
-
-std::optional<Seconds> waiting_since(const railyard_job& job) {
+JobNote current_note(const railyard_job& job) {
   try {
-    const std::optional<JobNote> note = find_note(comment_of(job));
-    return note ? note->since : std::nullopt;
+    return find_note(comment_of(job)).value_or(JobNote{});
   } catch (const InputError&) {
     // Left by a newer release before a rollback. The next note replaces it.
-    return std::nullopt;
+    return {};
   }
 }
+
+}  // namespace
+
+std::optional<Seconds> waiting_since(const railyard_job& job) { return current_note(job).since; }
 
 void note_waiting(Workspace& work, const railyard_job& job, const Placement& available,
                   const WaitDecision& decision) {
@@ -150,6 +151,10 @@ void note_never(Workspace& work, const railyard_job& job, std::string_view why,
   write_note(work, job, note, RAILYARD_LOG_INFO);
 }
 
+void retract_never(const Workspace& work, const railyard_job& job) {
+  if (current_note(job).kind == NoteKind::Never) clear_note(work, job.handle, job.comment);
+}
+
 void clear_note(const Workspace& work, void* job, const char* comment) {
   if (comment == nullptr) return;
   const std::string rest = replace_note(comment, "");
@@ -157,6 +162,7 @@ void clear_note(const Workspace& work, void* job, const char* comment) {
 }
 
 void note_start(Workspace& work, const railyard_job& job, std::span<const railyard_share> shares) {
+  if (shares.empty()) return clear_note(work, job.handle, job.comment);
   const RailMap& map = *work.snapshot->map;
   const Placement placement = score_allocation(work, job, shares);
   JobNote note{.unmapped = static_cast<std::uint32_t>(shares.size() - placement.nodes.size())};

@@ -19,6 +19,9 @@ void note_waiting(Workspace& work, const railyard_job& job, const Placement& ava
 void note_never(Workspace& work, const railyard_job& job, std::string_view why,
                 const Placement& best);
 
+/// Takes back what note_never said, if it did.
+void retract_never(const Workspace& work, const railyard_job& job);
+
 /// `comment` may be null.
 void clear_note(const Workspace& work, void* job, const char* comment);
 

@@ -23,8 +23,8 @@ RailsMode rails_mode_of(const railyard_job& job, const PlaceSettings& settings) 
       word == kWords.end() ? settings.default_rails : static_cast<RailsMode>(word - kWords.begin());
   if (mode == RailsMode::Off) return mode;
   // --switches is the user's own rule for waiting.
-  const bool own_rule = mode == RailsMode::Auto && job.switches != 0;
-  return job.must_not_wait || job.opaque || own_rule ? RailsMode::Now : mode;
+  const bool constrained = mode == RailsMode::Auto && (job.switches != 0 || job.has_window);
+  return job.must_not_wait || job.opaque || constrained ? RailsMode::Now : mode;
 }
 
 class Selection {
@@ -46,10 +46,8 @@ class Selection {
     if (job_.question == RAILYARD_COULD_RUN) return could_run();
     read_cluster();
     if (job_.opaque) return fall_back("request", false);
-    for (const Demand& demand : work_.demands) {
-      view_.look_now(demand);
-      if (place(demand, job_.now, placement_)) return offer(demand);
-    }
+    if (const Demand* demand = place_beside_companion()) return offer(*demand);
+    if (const Demand* demand = place_now(std::nullopt)) return offer(*demand);
     return no_room();
   }
 
@@ -83,6 +81,22 @@ class Selection {
     return snapshot_.placer.place(request_for(demand, now), view_.states(), out);
   }
 
+  /// The first demand that can be met, in `placement_`, or null.
+  const Demand* place_now(std::optional<std::uint32_t> island) {
+    for (const Demand& demand : work_.demands) {
+      view_.look_now(demand);
+      if (island) view_.keep_to_island(snapshot_, *island);
+      if (place(demand, job_.now, placement_)) return &demand;
+    }
+    return nullptr;
+  }
+
+  const Demand* place_beside_companion() {
+    const NodeId node = job_.has_companion ? work_.binding.ids.at(job_.companion) : kNoNode;
+    return node == kNoNode || snapshot_.islands == 1 ? nullptr
+                                                     : place_now(snapshot_.island_of(node));
+  }
+
   railyard_decision could_run() {
     // Slurm checks limits against the node count of the answer, which must not depend on our pick.
     if (job_.opaque || job_.min_nodes != job_.max_nodes || job_.switches != 0) return kPass;
@@ -94,15 +108,12 @@ class Selection {
     if (!runs_now() || job_.opaque) return kPass;
     if (!stock_.chooses_freely()) return kRefuse;
     read_cluster();
-    for (const Demand& demand : work_.demands) {
-      view_.look_now(demand);
-      if (!place(demand, job_.now, placement_)) continue;
-      const WaitDecision& wait = work_.wait;
-      if (weigh_waiting(demand, job_.now) == WaitVerdict::Wait && wait.expected_at < kForever) {
-        placement_ = wait.planned;
-        work_.choice.would_wait = wait.expected_at - job_.now;
-      }
-      break;
+    const Demand* demand = place_now(std::nullopt);
+    const WaitDecision& wait = work_.wait;
+    if (demand != nullptr && weigh_waiting(*demand, job_.now) == WaitVerdict::Wait &&
+        wait.expected_at < kForever) {
+      placement_ = wait.planned;
+      work_.choice.would_wait = wait.expected_at - job_.now;
     }
     return kAccept;
   }
@@ -163,7 +174,11 @@ class Selection {
     const Patience patience{rails_, job_.interactive, waiting_since(job_)};
     snapshot_.planner.decide(snapshot_.settings, patience, request_for(demand, now), view_.states(),
                              placement_, work_.wait);
-    return work_.wait.verdict;
+    // A job that fits before a maintenance window must not wait itself out of it.
+    const WaitDecision& wait = work_.wait;
+    const bool bounded = wait.verdict == WaitVerdict::Wait && !strict();
+    if (bounded && !stock_.is_unreserved(wait.planned, wait.expected_at)) return WaitVerdict::Start;
+    return wait.verdict;
   }
 
   std::optional<railyard_decision> wait_if_better(const Demand& demand) {
@@ -244,7 +259,10 @@ class Selection {
     view_.add_withheld();
     Placement& best = work_.trial;
     if (place(demand, job_.now, best)) {
-      if (!strict() || best.cost.ideal()) return kRefuse;
+      if (!strict() || best.cost.ideal()) {
+        retract_never(work_, job_);
+        return kRefuse;
+      }
       note_never(work_, job_, "strict", best);
     } else {
       const std::size_t usable = std::ranges::count_if(view_.states(), &NodeState::usable);

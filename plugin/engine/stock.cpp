@@ -46,6 +46,11 @@ bool Stock::plans_on(const Placement& placement) {
   return ask_proposed({});
 }
 
+bool Stock::is_unreserved(const Placement& placement, Seconds start) {
+  propose(placement);
+  return work_.slurm.unreserved(job_.handle, work_.proposed.data(), work_.proposed.size(), start);
+}
+
 bool Stock::answer_spans_islands() const {
   std::optional<std::uint32_t> island;
   for (const std::uint32_t index : answer()) {

@@ -8,7 +8,7 @@
 
 namespace railyard {
 
-/// Each function says whether Slurm found a placement. If so, that is Slurm's last answer.
+/// Where Slurm finds a placement, that is its last answer.
 class Stock {
  public:
   Stock(Workspace& work, const railyard_job& job);
@@ -19,6 +19,8 @@ class Stock {
 
   /// For a will-run question: would it start on these nodes at some time?
   bool plans_on(const Placement& placement);
+
+  bool is_unreserved(const Placement& placement, Seconds start);
 
   /// Slurm's own choice from the offered nodes, as if Railyard were not there.
   bool chooses_freely() { return ask({.may_preempt = true}); }

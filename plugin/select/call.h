@@ -27,6 +27,7 @@ struct call {
 struct railyard_job read_job(struct call* call);
 
 uint32_t read_nodes(void* call, enum railyard_scope scope, struct railyard_node* out);
+bool unreserved(void* call, const uint32_t* nodes, uint32_t count, int64_t time);
 
 struct railyard_running_job describe_running_job(job_record_t* job);
 uint32_t read_running_jobs(struct railyard_running_job* out, uint32_t room);

@@ -71,7 +71,8 @@ static int count_busy_cores(int node, bitstr_t* cores) {
   return busy;
 }
 
-uint64_t gpus_with_cpus(const node_record_t* node, const gres_node_state_t* gpus, uint32_t cpus) {
+uint64_t gpus_without_cpus(const node_record_t* node, const gres_node_state_t* gpus,
+                           uint32_t cpus) {
   uint64_t starved = 0;
   for (int i = 0; gpus->topo_core_bitmap && i < gpus->topo_cnt; i++) {
     bitstr_t* cores = gpus->topo_core_bitmap[i];
@@ -79,5 +80,5 @@ uint64_t gpus_with_cpus(const node_record_t* node, const gres_node_state_t* gpus
     const int64_t idle = bit_set_count(cores) - count_busy_cores(node->index, cores);
     if (idle * node->tpc < cpus) starved |= mask_of(gpus->topo_gres_bitmap[i]);
   }
-  return ~starved;
+  return starved;
 }

@@ -23,5 +23,5 @@ bool tracks_each_gpu(const gres_node_state_t* gpus);
 // Where Slurm only counts a node's GPUs, the last ones stand for the free ones.
 uint64_t free_gpus(const gres_node_state_t* gpus);
 
-// Those whose own cores (Cores= in gres.conf) still have so many idle CPUs.
-uint64_t gpus_with_cpus(const node_record_t* node, const gres_node_state_t* gpus, uint32_t cpus);
+// Those whose own cores (Cores= in gres.conf) have fewer idle CPUs than that.
+uint64_t gpus_without_cpus(const node_record_t* node, const gres_node_state_t* gpus, uint32_t cpus);

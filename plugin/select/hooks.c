@@ -72,6 +72,7 @@ static const struct railyard_slurm slurm = {.log = log_line,
                                             .read_running_jobs = read_running_jobs,
                                             .read_shares = read_shares,
                                             .ask_stock = ask_stock,
+                                            .unreserved = unreserved,
                                             .set_comment = set_comment,
                                             .add_variable = add_variable};
 

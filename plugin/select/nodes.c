@@ -39,9 +39,7 @@ static void read_gpus(const struct call* call, const node_record_t* node,
   if (gpus->link_len == out->gpu_count) out->links = (const int* const*)gpus->links_cnt;
   if (call->gpus && (call->job->bit_flags & GRES_ENFORCE_BIND) && out->free_gpus &&
       !bit_test(idle_node_bitmap, node->index)) {
-    const uint64_t bound = out->free_gpus & gpus_with_cpus(node, gpus, cpus_for_each_gpu(call));
-    // A job that may share cores can still have them all.
-    if (call->job->part_ptr->max_share == 1) out->free_gpus = bound;
+    out->starved_gpus = gpus_without_cpus(node, gpus, cpus_for_each_gpu(call));
   }
 }
 
@@ -67,7 +65,7 @@ static uint32_t read_each(const struct call* call, bitstr_t* nodes, struct raily
 // The filters that Slurm applies before it asks, less those that depend on what is running.
 static uint32_t read_withheld(const struct call* call, struct railyard_node* out) {
   job_record_t* job = call->job;
-  bitstr_t* nodes = job->part_ptr->node_bitmap ? nodes_left_by_reservations(job) : NULL;
+  bitstr_t* nodes = job->part_ptr->node_bitmap ? nodes_left_by_reservations(job, time(NULL)) : NULL;
   if (!nodes) return 0;
   bit_and(nodes, job->part_ptr->node_bitmap);
   bit_and(nodes, avail_node_bitmap);
@@ -86,4 +84,12 @@ uint32_t read_nodes(void* handle, enum railyard_scope scope, struct railyard_nod
   if (scope == RAILYARD_WITHHELD) return read_withheld(call, out);
   return read_each(call, scope == RAILYARD_OFFERED ? call->test->nodes : call->job->node_bitmap,
                    out);
+}
+
+bool unreserved(void* call, const uint32_t* nodes, uint32_t count, int64_t time) {
+  bitstr_t* left = nodes_left_by_reservations(((struct call*)call)->job, time);
+  bool all = left != NULL;
+  for (uint32_t i = 0; all && i < count; i++) all = bit_test(left, nodes[i]);
+  FREE_NULL_BITMAP(left);
+  return all;
 }

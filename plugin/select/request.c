@@ -97,12 +97,21 @@ static bool must_not_wait(const job_record_t* job) {
          (features && strpbrk(features, "[*"));
 }
 
+static void read_companion(const job_record_t* job, struct railyard_job* out) {
+  const job_record_t* first = job->het_job_id ? find_job_record(job->het_job_id) : NULL;
+  if (!first || !IS_JOB_RUNNING(first) || !first->node_bitmap) return;
+  const int node = next_bit(first->node_bitmap, 0);
+  out->has_companion = node >= 0;
+  out->companion = MAX(node, 0);
+}
+
 static void read_test(const struct job_test* test, struct railyard_job* out) {
   out->question = question_of(test);
   out->min_nodes = test->min_nodes;
   out->max_nodes = test->max_nodes;
   out->wanted_nodes = test->req_nodes;
   out->can_preempt = test->preemptee_candidates && !list_is_empty(test->preemptee_candidates);
+  read_companion(test->job, out);
   out->now_only = test->job->bit_flags & TEST_NOW_ONLY;
 }
 
@@ -124,7 +133,8 @@ struct railyard_job read_job(struct call* call) {
       .interactive = !job->batch_flag,
       .opaque = !plain || (job->bit_flags & SPREAD_JOB) || job_wants_least_loaded(job) ||
                 details->expanding_jobid,
-      .must_not_wait = must_not_wait(job)};
+      .must_not_wait = must_not_wait(job),
+      .has_window = job->resv_name || (job->deadline && job->deadline != NO_VAL)};
   read_counts(call, &out);
   read_memory(call, &out);
   if (call->test) read_test(call->test, &out);

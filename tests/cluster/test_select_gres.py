@@ -1,6 +1,10 @@
 """Typed, bound, linked and shared GPUs. Each kind has one group of two nodes."""
 
+import re
+
 import pytest
+
+from rig.cluster import numbers
 
 TYPED, BOUND, LINKED, SHARDS, MPS, MIG = (f"n[{2 * i + 1}-{2 * i + 2}]" for i in range(6))
 
@@ -74,7 +78,8 @@ def test_bound_gpus_are_aligned_where_both_nodes_have_their_cores(cluster):
     job = cluster.allocate("-N2", "-w", BOUND, "--gpus-per-node=2", "-c4", bind)
     held = cluster.gpus(job)
     assert held["n3"] == held["n4"] and {gpu // 4 for gpu in held["n3"]} == {1 - taken}
-    assert f"CPU_IDs={'0-3' if taken else '16-19'} " in cluster.job(job)
+    for cpus in re.findall(r"CPU_IDs=(\S+)", cluster.job(job)):
+        assert {cpu // 16 for cpu in numbers(cpus)} == {1 - taken}
 
 
 def test_gpus_per_socket(cluster):
@@ -92,9 +97,9 @@ def test_gpus_come_from_one_nvlink_island(cluster):
 def test_shares_of_a_gpu_pass_through_and_keep_it_from_others(cluster, nodes, share):
     sharer = cluster.allocate("-w", nodes[0], f"--gres={share}")
     assert cluster.verdict(sharer)["stock"] == "request"
-    taken = cluster.gpus(sharer)[nodes[0]]
     held = cluster.gpus(cluster.allocate("-N2", "-w", ",".join(nodes), "--gpus-per-node=7"))
-    assert held == dict.fromkeys(nodes, frozenset(range(8)) - taken)
+    # Slurm gives out shares of the first GPU first.
+    assert held == dict.fromkeys(nodes, frozenset(range(1, 8)))
 
 
 def test_mig_instances_pass_through(cluster):

@@ -76,7 +76,7 @@ def test_modes_change_under_a_running_controller(cluster):
         "yes",
     )
     assert "would_aligned=yes" in cluster.log()
-    assert "RAILYARD" not in cluster.out("srun", "-N2", WHOLE, "env").replace("RAILYARD_BUILD", "")
+    assert "RAILYARD_PLAN" not in cluster.out("srun", "-N2", WHOLE, "env")
 
     set_mode(cluster, "on")
     held, verdict = probe(cluster, "--rails=off")
@@ -104,6 +104,12 @@ def test_no_job_spans_islands(cluster):
         job = cluster.allocate(*options)
         assert set(cluster.gpus(job)) <= {"n6", "n7", "n8", "n9", "n10"}, options
         cluster.cancel([job])
+    # Alone, the second component would best fit the other island.
+    parts = cluster.submit("-w", "n6", WHOLE, ":", "-N3", WHOLE)
+    cluster.wait_for_state(f"{parts}+1", "RUNNING")
+    assert set(cluster.gpus(f"{parts}+1")) <= {"n7", "n8", "n9", "n10"}
+    cluster.cancel([parts, str(int(parts) + 1)])
+
     job = cluster.submit("-N6", WHOLE)
     wait_for(lambda: cluster.verdict(job).get("why") == "islands", "the job to be told")
     assert len(cluster.gpus(cluster.allocate("-N6", WHOLE, "--rails=off"))) == 6

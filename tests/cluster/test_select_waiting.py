@@ -84,7 +84,7 @@ def test_an_exclusive_job_waits_through_the_epilog(cluster):
 
 def test_who_does_not_wait(cluster):
     fragment(cluster)
-    for options in (("--rails=now",), ("--rails=off",), ("--time=20",)):
+    for options in (("--rails=now",), ("--rails=off",), ("--time=20",), ("--deadline=now+7days",)):
         job = cluster.submit(*PATIENT, *options)
         cluster.wait_for_state(job, "RUNNING")
         assert "waited" not in cluster.verdict(job)
@@ -97,6 +97,25 @@ def test_no_wait_when_time_limits_promise_nothing(cluster):
     job = cluster.submit(*PATIENT)
     cluster.wait_for_state(job, "RUNNING")
     assert "waited" not in cluster.verdict(job)
+
+
+def test_no_wait_that_would_run_into_a_maintenance_window(cluster):
+    fragment(cluster)
+    window = ("Reservation=repairs", "Nodes=ALL", "StartTime=now+605minutes", "Duration=60")
+    cluster.run("scontrol", "create", *window, "Users=root", "Flags=MAINT,IGNORE_JOBS")
+    cluster.wait_for_state(cluster.submit(*PATIENT), "RUNNING")
+    cluster.run("scontrol", "delete", "Reservation=repairs")
+
+
+def test_a_job_that_only_backfill_reaches_waits_too(cluster):
+    blocker = fragment(cluster)
+    cluster.submit("-w", "n5", WHOLE, "--time=10")
+    job = cluster.submit(*PATIENT)
+    noted(cluster, job, "waiting")
+    wait_for(lambda: cluster.field(job, "SchedNodeList") == "n[1-4]", "backfill's plan")
+    cluster.cancel([blocker])
+    cluster.wait_for_state(job, "RUNNING")
+    assert set(cluster.gpus(job)) == FIRST_GROUP
 
 
 def test_a_longer_time_limit_ends_the_wait(cluster):

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <ctime>
 #include <memory>
 
 #include "daemon/cli/process.h"
@@ -46,7 +47,8 @@ ExplainedJob find_job_to_explain(const std::string& id) {
 }
 
 ExitStatus explain(const ExplainOptions& options) {
-  const ExplainedJob job = find_job_to_explain(options.job);
+  ExplainedJob job = find_job_to_explain(options.job);
+  job.now = std::time(nullptr);
   fmt::print("{}", options.json ? to_json_text(explanation_json(job)) : explanation_text(job));
   return job.note ? ExitStatus::Fine : ExitStatus::Findings;
 }

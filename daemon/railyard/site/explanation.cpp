@@ -107,7 +107,12 @@ std::string waiting_rows(const JobNote& note) {
 }
 
 std::string note_rows(const ExplainedJob& job, const JobNote& note) {
-  if (note.kind == NoteKind::Waiting) return waiting_rows(note);
+  if (note.kind == NoteKind::Waiting) {
+    const bool over = job.state == "PENDING" && note.deadline && *note.deadline <= job.now;
+    return waiting_rows(note) +
+           explained_row("",
+                         over ? "That has passed: it now takes the first nodes that are free" : "");
+  }
   if (note.kind != NoteKind::Never) return started_rows(job, note);
   return explained_row("Never starts", reason_for(note.why)) +
          placement_rows("At best", note.placement) + ideal_row(note.placement);

@@ -17,6 +17,8 @@ struct ExplainedJob {
   std::string reason;
   std::string hosts;
   std::optional<JobNote> note;
+  /// Seconds since the epoch.
+  std::int64_t now = 0;
 };
 
 std::string explanation_text(const ExplainedJob& job);

@@ -92,6 +92,7 @@ constexpr railyard_slurm kFakeCalls = {
     .read_running_jobs = fake_running,
     .read_shares = fake_shares,
     .ask_stock = fake_stock,
+    .unreserved = [](void*, const std::uint32_t*, std::uint32_t, std::int64_t) { return true; },
     .set_comment = [](void*, const char* text) { fake->comment = text; },
     .add_variable = [](void*, const char*) {}};
 
