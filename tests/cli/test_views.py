@@ -223,7 +223,8 @@ def test_the_page_stays_readable_at_16384_nodes(tmp_path):
         return box.width >= 3 && box.top > 0 && box.bottom < innerHeight && box.right < innerWidth;
       };
       const seen = [all(".node").length, main.scrollWidth - main.clientWidth];
-      seen.push(main.scrollHeight / innerHeight, visible("#overview .faulty"), visible(".node .slow"));
+      seen.push(main.scrollHeight / innerHeight);
+      seen.push(visible("#overview .faulty"), visible(".node .slow"));
       enter("#search", "n16000");
       return [...seen, visible(".node .slow")];"""
     page = export(tmp_path / "map.json", "html")

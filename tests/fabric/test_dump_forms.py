@@ -1,4 +1,4 @@
-"""ibsim loads what Railyard writes, and Railyard reads each form that ibnetdiscover prints of it."""
+"""ibsim loads what Railyard writes, and Railyard reads each form that ibnetdiscover prints."""
 
 import json
 

@@ -18,4 +18,7 @@ GuidNames parse_names(std::string_view text, const std::string& origin);
 
 GuidNames load_names(const std::string& path);
 
+/// A name that the kernel, udev or a boot script gives an HCA, such as mlx5_0, ibp11s0f0 or HCA-1.
+bool is_usual_hca_name(std::string_view name);
+
 }  // namespace railyard

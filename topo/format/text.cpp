@@ -64,12 +64,17 @@ void refuse_binary(std::string_view text) {
   for (const std::string_view magic : kArchives) {
     if (text.starts_with(magic)) throw InputError("the file is compressed; unpack it first");
   }
-  const std::size_t zero = text.find('\0');
+  std::size_t zero = text.find('\0');
+  // Telnet and serial consoles pad a carriage return with a zero.
+  while (zero != std::string_view::npos && zero > 0 && text[zero - 1] == '\r') {
+    zero = text.find('\0', zero + 1);
+  }
   if (zero == std::string_view::npos) return;
-  const bool zeros_to_end = text.find_first_not_of('\0', zero) == std::string_view::npos;
-  throw InputError(zeros_to_end && zero > 0
-                       ? "the file is incomplete: it ends in zero bytes; save it again"
-                       : "not a text file");
+  if (zero > 0 && text.find_first_not_of('\0', zero) == std::string_view::npos) {
+    throw InputError("the file is incomplete: it ends in zero bytes; save it again");
+  }
+  const auto line = 1 + std::count(text.begin(), text.begin() + zero, '\n');
+  throw InputError("not a text file: line " + std::to_string(line) + " holds a zero byte");
 }
 
 // Removes a control sequence such as ESC [ 1 m, or a window title, whose ESC is already gone.
@@ -100,7 +105,7 @@ void append_cleaned(std::string& clean, std::string_view& text) {
   switch (character) {
     case '\r':
       // A terminal log may end a line in several carriage returns.
-      while (text.starts_with('\r')) text.remove_prefix(1);
+      while (text.starts_with('\r') || text.starts_with('\0')) text.remove_prefix(1);
       if (!text.starts_with('\n')) clean += '\n';
       break;
     case 0x1b:
@@ -113,6 +118,20 @@ void append_cleaned(std::string& clean, std::string_view& text) {
     case 0xa0:
     case 0x202f:
       clean += ' ';
+      break;
+    // What word processors and mail programs make of quotes and dashes.
+    case 0x2018:
+    case 0x2019:
+      clean += '\'';
+      break;
+    case 0x201c:
+    case 0x201d:
+      clean += '"';
+      break;
+    case 0x2011:
+    case 0x2013:
+    case 0x2014:
+      clean += '-';
       break;
     default:
       append_utf8(clean, character);

@@ -65,20 +65,6 @@ class GuidTable {
   std::map<Guid, Guid> stand_ins_;
 };
 
-// The kernel's and udev's names say nothing about a site, and a bug may depend on them.
-bool is_usual_hca_name(std::string_view name) {
-  constexpr std::string_view kStems[] = {"hca-",  "mlx4_", "mlx5_", "mlx5_ib", "mlx5_bond_",
-                                         "hfi1_", "qib",   "mthca", "ib",      "ibp",
-                                         "ibs",   "rxe",   "rocep", "bnxt_re", "irdma"};
-  const std::string lower = to_lower(name);
-  const auto fits = [&](std::string_view stem) {
-    return lower.starts_with(stem) &&
-           lower.find_first_of("0123456789", stem.size()) == stem.size() &&
-           lower.find_first_not_of("0123456789psfd", stem.size()) == std::string::npos;
-  };
-  return std::ranges::any_of(kStems, fits);
-}
-
 class Anonymizer {
  public:
   Capture apply(Capture capture) {
@@ -103,7 +89,8 @@ class Anonymizer {
     return hosts_.stand_in(short_name) + (domain.empty() ? "" : "." + domains_.stand_in(domain));
   }
 
-  // Also with a port, such as mlx5_4:2.
+  // Also with a port, such as mlx5_4:2. The usual names say nothing about a site, and a bug may
+  // depend on them.
   std::string hca(std::string_view name) {
     if (name.empty() || name == kAutomaticHca || is_bus_id(name)) return std::string(name);
     const std::string_view device = name.substr(0, name.find(':'));

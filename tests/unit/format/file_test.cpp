@@ -37,6 +37,7 @@ TEST(TextFile, EveryEncodingGivesTheSameText) {
       "\xef\xbb\xbf"
       "ab \xc3\xa9\r\nc\r\n\x1a",
       "ab\xa0\xe9\rc\r",
+      "ab \xe9\r\0\nc\r\0"s,
       "\x1b[1;32m"
       "ab\x1b[0m \xc3\xa9\r\r\nc\n\x1b]0;title\x1b\\",
       "\xff\xfe"
@@ -51,6 +52,7 @@ TEST(TextFile, EveryEncodingGivesTheSameText) {
     EXPECT_EQ(read_text_file(folder.write("f", bytes)), "ab \xc3\xa9\nc\n")
         << ::testing::PrintToString(bytes);
   }
+  EXPECT_EQ(decode_text("\u201cn[1\u20134]\u201d \u2018a\u2019"), "\"n[1-4]\" 'a'");
   EXPECT_EQ(decode_text("\xff\xfe\x3d\xd8\x82\xde"s), "\xf0\x9f\x9a\x82");
 }
 

@@ -20,6 +20,8 @@ TEST(Names, EverySpellingGivesTheSameEntry) {
            "0002C90300080E84 'c01 mlx5_0'",
            "Our cluster\nGUID,Host,HCA\n0x0002c90300080e84,c01,mlx5_0,\n,,\n",
            "\"0x0002c90300080e84\";\"c01\";\"mlx5_0\"",
+           "0x0002c90300080e84,c01 mlx5_0,rack7,checked",
+           "```\n| 0x0002c90300080e84 | c01 | mlx5_0 | rack7 |\n```\n",
            "c01 mlx5_0 0x0002c90300080e84",
            "0x2c90300080e84 c01 mlx5_0\n0x2c90300080e84 \"c01 mlx5_0\"",
        }) {
