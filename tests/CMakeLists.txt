@@ -4,6 +4,7 @@ railyard_library(railyard-test-support support railyard-format railyard-generate
 
 # One GoogleTest program for each folder of unit/. It links the library of the same name.
 file(GLOB unit_folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/unit unit/*)
+add_custom_target(unit-tests)
 foreach(part ${unit_folders})
   file(GLOB sources CONFIGURE_DEPENDS unit/${part}/*.cpp)
   add_executable(unit-${part} ${sources})
@@ -15,6 +16,7 @@ foreach(part ${unit_folders})
   target_link_libraries(unit-${part} PRIVATE railyard-test-support GTest::gmock_main)
   # Optimizing test bodies costs more time than it saves.
   target_compile_options(unit-${part} PRIVATE -O0)
+  add_dependencies(unit-tests unit-${part})
   add_test(NAME unit-${part} COMMAND unit-${part} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(unit-${part} PROPERTIES LABELS unit TIMEOUT 600)
 endforeach()
