@@ -98,7 +98,7 @@ bool ClusterView::has_room(const railyard_node& node, const Load& load, GpuMask 
   const bool vacated = load.jobs == 0 && ledger_.load(node.index).jobs > 0;
   if (node.lacks_gres && !vacated) return false;
   if (job_->exclusive && load.jobs > 0) return false;
-  if (std::uint64_t{load.cpus} + demand_.cpus > node.cpus) return false;
+  if (load.cpus + std::uint64_t{demand_.cpus} * (1 + node.idled_threads) > node.cpus) return false;
   if (demand_.memory == 0 ? load.memory > 0 : load.memory + demand_.memory > node.memory) {
     return false;
   }

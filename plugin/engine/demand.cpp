@@ -36,7 +36,7 @@ Capacity capacity_of(std::span<const railyard_node> nodes) {
       last_mask = node.fitting_gpus;
       most.gpus = std::max<std::uint32_t>(most.gpus, std::popcount(last_mask));
     }
-    most.cpus = std::max(most.cpus, node.cpus);
+    most.cpus = std::max(most.cpus, node.cpus / (1 + node.idled_threads));
     most.memory = std::max(most.memory, node.memory);
     most.required_nodes += node.required ? 1 : 0;
   }

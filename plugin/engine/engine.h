@@ -95,6 +95,8 @@ struct railyard_node {
   /// gres.conf's Links as a square of gpu_count rows, or null.
   const int* const* links;
   uint8_t gpu_count;
+  /// Under --threads-per-core, the further CPUs that each one of the job's takes out of use.
+  uint8_t idled_threads;
   /// Named by --nodelist.
   bool required;
   /// Some other GRES that the job needs is not free.

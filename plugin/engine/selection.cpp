@@ -46,9 +46,11 @@ class Selection {
     if (job_.question == RAILYARD_COULD_RUN) return could_run();
     read_cluster();
     if (job_.opaque) return fall_back("request", false);
-    if (const Demand* demand = place_beside_companion()) return offer(*demand);
-    if (const Demand* demand = place_now(std::nullopt)) return offer(*demand);
-    return no_room();
+    if (const std::optional<std::uint32_t> island = island_of_companion()) {
+      if (const auto decision = offer_each_demand(island)) return *decision;
+    }
+    if (const auto decision = offer_each_demand(std::nullopt)) return *decision;
+    return rejected_ ? fall_back("rejected", false) : no_room();
   }
 
  private:
@@ -81,20 +83,25 @@ class Selection {
     return snapshot_.placer.place(request_for(demand, now), view_.states(), out);
   }
 
-  /// The first demand that can be met, in `placement_`, or null.
-  const Demand* place_now(std::optional<std::uint32_t> island) {
-    for (const Demand& demand : work_.demands) {
-      view_.look_now(demand);
-      if (island) view_.keep_to_island(snapshot_, *island);
-      if (place(demand, job_.now, placement_)) return &demand;
-    }
-    return nullptr;
+  bool place_now(const Demand& demand, std::optional<std::uint32_t> island) {
+    view_.look_now(demand);
+    if (island) view_.keep_to_island(snapshot_, *island);
+    return place(demand, job_.now, placement_);
   }
 
-  const Demand* place_beside_companion() {
+  std::optional<std::uint32_t> island_of_companion() const {
     const NodeId node = job_.has_companion ? work_.binding.ids.at(job_.companion) : kNoNode;
-    return node == kNoNode || snapshot_.islands == 1 ? nullptr
-                                                     : place_now(snapshot_.island_of(node));
+    if (node == kNoNode || snapshot_.islands == 1) return std::nullopt;
+    return snapshot_.island_of(node);
+  }
+
+  std::optional<railyard_decision> offer_each_demand(std::optional<std::uint32_t> island) {
+    for (const Demand& demand : work_.demands) {
+      if (!place_now(demand, island)) continue;
+      if (const auto decision = offer(demand)) return decision;
+      rejected_ = true;
+    }
+    return std::nullopt;
   }
 
   railyard_decision could_run() {
@@ -108,9 +115,10 @@ class Selection {
     if (!runs_now() || job_.opaque) return kPass;
     if (!stock_.chooses_freely()) return kRefuse;
     read_cluster();
-    const Demand* demand = place_now(std::nullopt);
+    const auto demand = std::ranges::find_if(
+        work_.demands, [this](const Demand& each) { return place_now(each, std::nullopt); });
     const WaitDecision& wait = work_.wait;
-    if (demand != nullptr && weigh_waiting(*demand, job_.now) == WaitVerdict::Wait &&
+    if (demand != work_.demands.end() && weigh_waiting(*demand, job_.now) == WaitVerdict::Wait &&
         wait.expected_at < kForever) {
       placement_ = wait.planned;
       work_.choice.would_wait = wait.expected_at - job_.now;
@@ -119,18 +127,19 @@ class Selection {
   }
 
   /// The engine cannot see all that Slurm checks, and what it misses lies on shared nodes. So a
-  /// refusal first rules out the shared nodes of that placement, and then all of them.
-  railyard_decision offer(const Demand& demand) {
-    if (const auto decision = prefer_unmapped(demand)) return *decision;
+  /// refusal first rules out the shared nodes of that placement, and then all of them. Empty when
+  /// Slurm turns down every attempt.
+  std::optional<railyard_decision> offer(const Demand& demand) {
+    if (const auto decision = prefer_unmapped(demand)) return decision;
     const bool steer = demand.gpus > 0 && !job_.exclusive && job_.gpus_per_socket == 0;
     for (int attempt = 0;; ++attempt) {
-      if (const auto decision = wait_if_better(demand)) return *decision;
+      if (const auto decision = wait_if_better(demand)) return decision;
       if (stock_.starts_on(placement_, steer)) return kAccept;
       if (!shun_shared_nodes(attempt > 0) || !place(demand, job_.now, work_.trial)) break;
       std::swap(placement_, work_.trial);
     }
     if (steer && stock_.starts_on(placement_, false)) return kAccept;
-    return fall_back("rejected", false);
+    return std::nullopt;
   }
 
   bool shun_shared_nodes(bool all) {
@@ -280,6 +289,7 @@ class Selection {
   Placement& placement_;
   Stock stock_;
   const RailsMode rails_;
+  bool rejected_ = false;
 };
 
 }  // namespace

@@ -43,6 +43,11 @@ static void read_gpus(const struct call* call, const node_record_t* node,
   }
 }
 
+static uint8_t idled_threads(const job_record_t* job, const node_record_t* node) {
+  const uint16_t used = job->details->mc_ptr ? job->details->mc_ptr->threads_per_core : 0;
+  return used > 0 && used < node->tpc ? node->tpc / used - 1 : 0;
+}
+
 static uint32_t read_each(const struct call* call, bitstr_t* nodes, struct railyard_node* out) {
   bitstr_t* required = call->job->details->req_node_bitmap;
   uint32_t count = 0;
@@ -54,6 +59,7 @@ static uint32_t read_each(const struct call* call, bitstr_t* nodes, struct raily
         .weight = weight_of(node),
         .cpus = node->cpus_efctv,
         .memory = node->real_memory - MIN(node->mem_spec_limit, node->real_memory),
+        .idled_threads = idled_threads(call->job, node),
         .required = required && bit_test(required, i),
         .lacks_gres = call->other_gres && list_find_first(call->job->gres_list_req,
                                                           find_lacking_gres, node->gres_list)};

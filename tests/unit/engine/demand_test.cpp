@@ -72,5 +72,12 @@ TEST(Demand, SpreadsEachFormOfRequestOverNodesOf8GpusAnd32Cpus) {
   }
 }
 
+TEST(Demand, CountsCoresForAJobThatUsesOneThreadOfEach) {
+  const std::vector<railyard_node> nodes(4, {.cpus = 64, .idled_threads = 1});
+  std::vector<Demand> demands;
+  list_demands({.min_nodes = 1, .max_nodes = kAnyCount, .tasks = 60}, nodes, demands);
+  EXPECT_EQ(demands, (std::vector<Demand>{{2, 2, 0, 30, 0}}));
+}
+
 }  // namespace
 }  // namespace railyard
