@@ -21,11 +21,11 @@ namespace {
 constexpr std::size_t kMaxInventoryList = 1024;
 constexpr std::size_t kMaxInventoryBytes = 16U << 20;
 
-Json::Value text_or_null(std::string_view text) {
+Json::Value known_text(std::string_view text) {
   return text.empty() ? Json::Value() : Json::Value(std::string(text));
 }
 
-Json::Value guid_or_null(Guid guid) { return text_or_null(guid == Guid{} ? "" : to_string(guid)); }
+Json::Value known_guid(Guid guid) { return known_text(guid == Guid{} ? "" : to_string(guid)); }
 
 Json::Value pcie_link_json(PcieLink link) {
   Json::Value value;
@@ -37,9 +37,9 @@ Json::Value pcie_link_json(PcieLink link) {
 
 Json::Value device_json(const std::string& bus_id, const Attachment& attachment) {
   Json::Value value;
-  value["bus_id"] = text_or_null(bus_id);
+  value["bus_id"] = known_text(bus_id);
   value["numa_node"] = attachment.numa_node ? Json::Value(*attachment.numa_node) : Json::Value();
-  value["cores"] = text_or_null(attachment.cores);
+  value["cores"] = known_text(attachment.cores);
   value["pcie_link"] = pcie_link_json(attachment.link);
   value["pcie_capability"] = pcie_link_json(attachment.capability);
   return value;
@@ -48,15 +48,15 @@ Json::Value device_json(const std::string& bus_id, const Attachment& attachment)
 Json::Value hca_json(const Hca& hca) {
   Json::Value value = device_json(hca.bus_id, hca.attachment);
   value["name"] = hca.name;
-  value["guid"] = guid_or_null(hca.guid);
-  value["description"] = text_or_null(hca.description);
+  value["guid"] = known_guid(hca.guid);
+  value["description"] = known_text(hca.description);
   value["ports"] = Json::arrayValue;
   for (const HcaPort& port : hca.ports) {
     Json::Value& entry = value["ports"].append(Json::objectValue);
     entry["number"] = port.number;
-    entry["guid"] = guid_or_null(port.guid);
-    entry["link_layer"] = text_or_null(to_string(port.link_layer));
-    entry["state"] = text_or_null(state_word(port.state));
+    entry["guid"] = known_guid(port.guid);
+    entry["link_layer"] = known_text(to_string(port.link_layer));
+    entry["state"] = known_text(state_word(port.state));
     entry["gbps"] = port.gbps > 0 ? Json::Value(port.gbps) : Json::Value();
   }
   return value;
@@ -64,16 +64,16 @@ Json::Value hca_json(const Hca& hca) {
 
 Json::Value gpu_json(const Inventory& inventory, const Gpu& gpu, std::optional<PortRef> paired) {
   Json::Value value = device_json(gpu.bus_id, gpu.attachment);
-  value["vendor"] = text_or_null(to_string(gpu.vendor));
-  value["device_file"] = text_or_null(gpu.device_file);
+  value["vendor"] = known_text(to_string(gpu.vendor));
+  value["device_file"] = known_text(gpu.device_file);
   value["distances"] = Json::arrayValue;
   for (const PciDistance each : gpu.distances)
-    value["distances"].append(text_or_null(to_string(each)));
+    value["distances"].append(known_text(to_string(each)));
   value["hca"] = value["hca_port"] = value["distance"] = Json::Value();
   if (paired) {
     value["hca"] = inventory.hcas[paired->hca].name;
     value["hca_port"] = inventory.hcas[paired->hca].ports[paired->port].number;
-    value["distance"] = text_or_null(to_string(gpu.distances[paired->hca]));
+    value["distance"] = known_text(to_string(gpu.distances[paired->hca]));
   }
   return value;
 }
@@ -204,7 +204,7 @@ std::string inventory_to_json(const Inventory& inventory, const InferSettings& s
   const Pairing pairing = pair_gpus(inventory, compute, settings.pairing_overrides);
   Json::Value root;
   root["version"] = kInventoryVersion;
-  root["node"] = text_or_null(inventory.node);
+  root["node"] = known_text(inventory.node);
   root["gpus"] = root["hcas"] = root["numa_nodes"] = root["findings"] = Json::arrayValue;
   for (std::size_t i = 0; i < inventory.gpus.size(); ++i) {
     const std::optional<std::size_t> port = pairing.ports[i];
@@ -215,7 +215,7 @@ std::string inventory_to_json(const Inventory& inventory, const InferSettings& s
   for (const NumaNode& numa : inventory.numa_nodes) {
     Json::Value& entry = root["numa_nodes"].append(Json::objectValue);
     entry["number"] = numa.number;
-    entry["cores"] = text_or_null(numa.cores);
+    entry["cores"] = known_text(numa.cores);
   }
   for (const Finding& finding : pairing.findings) {
     Json::Value& entry = root["findings"].append(Json::objectValue);

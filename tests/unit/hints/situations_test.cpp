@@ -108,5 +108,20 @@ TEST(Situation, TwoPortsOfOneCardShareAGuidPrefixAndAPortNumber) {
   EXPECT_EQ(site.nccl(kTwoWholeNodes, "n1"), "=mlx5_0:1,mlx5_1:1");
 }
 
+TEST(Situation, AVirtualBridgePutsBothGpusNearestOneHca) {
+  Site site(small_fabric(2, 2));
+  for (Inventory& inventory : site.generated.inventories) {
+    for (Gpu& gpu : inventory.gpus) gpu.distances = {PciDistance::PIX, PciDistance::PHB};
+  }
+  site.discover();
+  const Job job = {{"n1", 3}, {"n2", 3}};
+  EXPECT_EQ(site.variables(job, "n1")["RAILYARD_GPU_HCAS"], "0=mlx5_0:1,1=mlx5_1:1");
+  site.map =
+      infer_map(site.generated.fabric,
+                {.inventories = site.generated.inventories,
+                 .settings = {.pairing_overrides = {parse_pairing_override("mlx5_1,mlx5_0")}}});
+  EXPECT_EQ(site.variables(job, "n1")["RAILYARD_GPU_HCAS"], "0=mlx5_1:1,1=mlx5_0:1");
+}
+
 }  // namespace
 }  // namespace railyard::testing
