@@ -36,9 +36,12 @@ std::vector<std::string> scontrol_show(std::initializer_list<std::string> what) 
 
 bool slurm_is_up() {
   if (!slurm_is_configured()) return false;
-  // With a backup controller, the exit status says only whether the last one answered.
-  const ProcessResult ping = run_process({"scontrol", "ping"}, std::chrono::seconds(2));
-  return ping.output.find(" is UP") != std::string::npos;
+  // Only a ping fails at once when no controller runs, but it also waits for an unreachable backup.
+  const ProcessResult ping = run_process({"scontrol", "ping"}, std::chrono::seconds(1));
+  if (!ping.timed_out) return ping.status == 0;
+  const ProcessResult query =
+      run_process({"scontrol", "show", "partition"}, std::chrono::seconds(3));
+  return !query.timed_out && query.status == 0;
 }
 
 std::vector<SlurmNode> slurm_nodes() {

@@ -67,8 +67,8 @@ struct SlurmJob {
   SlurmFields fields;
 };
 
-/// A controller answers. Takes no time where Slurm is not installed or configured, and at most two
-/// seconds otherwise.
+/// A controller answers. Takes no time where Slurm is not set up or not running, and four seconds
+/// where the controller is silent.
 bool slurm_is_up();
 
 std::vector<SlurmNode> slurm_nodes();

@@ -90,10 +90,10 @@ bool Sweeper::ask_slurm() {
 }
 
 Scan Sweeper::scan() {
-  const std::chrono::seconds timeout(config_.daemon.scan_timeout_seconds);
+  const auto timeout = std::min<std::chrono::seconds>(
+      std::chrono::seconds(config_.daemon.scan_timeout_seconds), std::chrono::days(1));
   // The timeout holds for each subnet, and there may be one for each rail.
-  on_step_(std::min<std::chrono::seconds>(timeout, std::chrono::hours(24)) * kMaxRails +
-           kStepAllowance);
+  on_step_(timeout * kMaxRails + kStepAllowance);
   const auto start = std::chrono::steady_clock::now();
   Scan scan = scan_fabric({timeout, config_.daemon.scan_packets, load_m_key(config_)});
   metrics_.scan_seconds =

@@ -27,9 +27,12 @@ def test_it_serves_systemd_and_reloads_and_admits_no_second_instance(daemon):
         expect("RELOADING=1", "READY=1")
         assert "railyard.conf:2" in daemon.log.read_text()
 
-        daemon.configure(IgnoreNodes="n16")
+        names = daemon.sandbox.dir / "names"
+        names.write_text(f'0x{daemon.cabling.leaf("n1", 0)[2:]} "rack 7 top"\n')
+        daemon.configure(IgnoreNodes="n16", NamesFile=names)
         daemon.sweep()
         expect("STATUS=15 nodes")
+        assert "rack 7 top" in daemon.map.read_text()
 
         assert daemon.stop() == 0
         expect("STOPPING=1")

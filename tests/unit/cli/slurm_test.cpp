@@ -1,7 +1,9 @@
 #include "daemon/cli/slurm.h"
 
 #include <gmock/gmock.h>
+#include <sys/stat.h>
 
+#include "tests/support/files.h"
 #include "topo/model/error.h"
 
 namespace railyard {
@@ -106,6 +108,25 @@ TEST(SlurmConfig, ReadsValuesThatHoldEqualSigns) {
       "Configuration data as of now\nSchedulerParameters     = bf_interval=5\nProlog = (null)\n");
   EXPECT_EQ(config.get("schedulerparameters"), "bf_interval=5");
   EXPECT_EQ(config.get("Prolog"), "");
+}
+
+TEST(SlurmIsUp, NeedsAConfigurationAndOneControllerButNoBackup) {
+  const testing::ScratchDir folder;
+  const auto is_up_with = [&](const std::string& script) {
+    chmod(folder.write("scontrol", "#!/bin/sh\n" + script).c_str(), 0755);
+    return slurm_is_up();
+  };
+  const char* found_path = std::getenv("PATH");
+  const std::string path = found_path != nullptr ? found_path : "/bin";
+  setenv("PATH", (folder.path() + ":" + path).c_str(), 1);
+  setenv("SLURM_CONF", (folder.path() + "/slurm.conf").c_str(), 1);
+  EXPECT_FALSE(is_up_with("exit 0"));
+  folder.write("slurm.conf", "");
+  EXPECT_TRUE(is_up_with("exit 0"));
+  EXPECT_FALSE(is_up_with("exit 1"));
+  EXPECT_TRUE(is_up_with("[ $1 != ping ] || exec sleep 60"));
+  unsetenv("SLURM_CONF");
+  setenv("PATH", path.c_str(), 1);
 }
 
 }  // namespace
