@@ -17,11 +17,7 @@ namespace {
 
 std::vector<ConfigKey> all_keys(Config& config) {
   std::vector<ConfigKey> keys{
-      {"StateDir",
-       [&config](std::string_view value) {
-         if (!value.starts_with('/')) throw InputError("expected an absolute path");
-         config.state_dir = value;
-       }},
+      path_key("StateDir", config.state_dir),
       choice_key("Mode", config.mode, {"on", "shadow", "off"}),
   };
   for (const auto& part :

@@ -53,6 +53,13 @@ ConfigKey text_key(std::string_view name, std::string& target) {
   return {name, [&target](std::string_view value) { target = value; }};
 }
 
+ConfigKey path_key(std::string_view name, std::string& target) {
+  return {name, [&target](std::string_view value) {
+            if (!value.starts_with('/')) throw InputError("expected an absolute path");
+            target = value;
+          }};
+}
+
 ConfigKey count_key(std::string_view name, std::uint32_t& target, std::uint32_t least,
                     std::uint32_t most) {
   return bounded_key(name, target, least, most, "a whole number");

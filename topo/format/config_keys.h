@@ -29,6 +29,8 @@ std::vector<ConfigKey> config_keys(ProbeSettings& settings);
 /// Takes yes, no, on, off, true, false, 1 or 0.
 ConfigKey flag_key(std::string_view name, bool& target);
 ConfigKey text_key(std::string_view name, std::string& target);
+/// Takes an absolute path: a relative one would depend on the folder that a program runs in.
+ConfigKey path_key(std::string_view name, std::string& target);
 ConfigKey count_key(std::string_view name, std::uint32_t& target, std::uint32_t least,
                     std::uint32_t most);
 ConfigKey number_key(std::string_view name, double& target, double least, double most);
