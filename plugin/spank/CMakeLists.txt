@@ -1,15 +1,30 @@
+# srun and slurmstepd load this plugin at every launch, and loading shared libraries would be most of
+# its cost. So it gets its own copy of the few sources that it needs from format/ and source/, and the
+# C++ runtime is linked in.
+include(CheckLinkerFlag)
+check_linker_flag(CXX "-static-libstdc++;-static-libgcc" RAILYARD_HAS_STATIC_RUNTIME)
+
+set(topo ${PROJECT_SOURCE_DIR}/topo)
+file(GLOB config_sources CONFIGURE_DEPENDS ${topo}/format/config*.cpp)
+add_library(railyard-spank-base STATIC ${config_sources} ${topo}/format/file.cpp
+            ${topo}/format/text.cpp ${topo}/source/sysfs.cpp)
+target_compile_options(railyard-spank-base PUBLIC -ffunction-sections -fdata-sections)
+target_link_libraries(railyard-spank-base PUBLIC fmt::fmt-header-only railyard-hints)
+
 # spank_railyard.so in OUTPUT_DIR, for the Slurm whose sources are given or else the installed one.
 function(spank_plugin target output_dir slurm_source_dir)
   set(folder ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c ${folder}/*.cpp)
-  # Of topo/source only sysfs: every step loads the plugin, and the rest needs hwloc and rdma-core.
-  add_library(${target} MODULE ${sources} ${PROJECT_SOURCE_DIR}/topo/source/sysfs.cpp)
+  add_library(${target} MODULE ${sources})
   if(slurm_source_dir)
     target_include_directories(${target} SYSTEM PRIVATE ${slurm_source_dir})
   endif()
-  target_link_libraries(${target} PRIVATE railyard-format)
+  target_link_libraries(${target} PRIVATE railyard-spank-base)
   target_link_options(${target} PRIVATE LINKER:--version-script=${folder}/exports.map
                       LINKER:--as-needed LINKER:--gc-sections)
+  if(RAILYARD_HAS_STATIC_RUNTIME AND NOT RAILYARD_SANITIZE)
+    target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc)
+  endif()
   set_target_properties(${target} PROPERTIES PREFIX "" OUTPUT_NAME spank_railyard
                         LIBRARY_OUTPUT_DIRECTORY ${output_dir} LINK_DEPENDS ${folder}/exports.map)
 endfunction()

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 
 import pytest
 
+from rig.cluster import PLUGINS
 from rig.nodes import hca_folder, make_nodes
-from rig.programs import railyard, wait_for
+from rig.programs import railyard, run, wait_for
 
 # By rail, then the storage HCA. Rail 2 of n4 has no cable.
 NAMES = {
@@ -263,3 +264,10 @@ def test_a_bad_rails_value_is_refused_by_name(cluster, command):
     assert done.returncode != 0
     assert "--rails takes auto, now, strict or off, not 'fast'" in done.stderr
     assert "--rails-probe" in cluster.out(command[0], "--help")
+
+
+def test_the_plugin_needs_no_function_of_ours_that_it_lacks():
+    """Slurm binds lazily, so such a function would end slurmstepd at its first call."""
+    needed = run("nm", "-DC", "--undefined-only", PLUGINS / "spank_railyard.so").stdout
+    assert "spank_setenv" in needed
+    assert not re.findall(r"railyard|fmt::|Json::", needed)
