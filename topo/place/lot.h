@@ -10,8 +10,9 @@ namespace railyard::placing {
 struct Preference {
   /// Idle nodes that a part-node job would have to break into.
   std::uint32_t broken = 0;
-  /// Idle nodes in the group: taking from the smallest block that will do keeps large ones whole.
-  std::uint32_t idle = 0;
+  /// The group's idle nodes, and a part of each one that falls idle before this job ends. Taking
+  /// from the smallest block that will do keeps large ones whole.
+  float room = 0;
   /// How differently from this job the group's running jobs end.
   float mismatch = 0;
   /// Less the spare uplink capacity, in Gb/s.

@@ -80,11 +80,12 @@ bool NodeChooser::solve_lots() {
 
 void NodeChooser::take_from_lots(Level allowed) {
   const std::span<const Candidate> candidates = survey_->candidates();
+  const EndTimes ends(*request_);
   const auto fit = [&](std::uint32_t i) {
     const Candidate& candidate = candidates[i];
-    const float mismatch =
-        candidate.idle ? 0 : end_mismatch(*request_, states_[index_of(candidate.node)]);
-    return std::tuple(levels_[i], candidate.idle, candidate.free_gpus, mismatch, i);
+    const float overhang = candidate.idle ? 0 : ends.overhang(states_[index_of(candidate.node)]);
+    return std::tuple(levels_[i], !candidate.plain, candidate.idle, overhang, candidate.free_gpus,
+                      i);
   };
   chosen_.clear();
   for (const Lot& lot : lots_) {

@@ -12,6 +12,11 @@ constexpr Work kPackingWork = 1U << 18;
 constexpr Work kAlignmentWork = 1U << 23;
 constexpr Work kWorkPerCandidate = 4;
 
+/// In the units of packing_loss, where a free half of an 8-GPU node is worth 16. Replays give about
+/// the same results over a wide range of both.
+constexpr float kWasteOfOverhang = 32;
+constexpr float kWasteOfRoom = 1;
+
 }  // namespace
 
 Selector::Selector(const RailMap& map, const Geometry& geometry, const WiringTable& wiring,
@@ -89,6 +94,16 @@ bool Selector::select_nodes(std::uint32_t count, std::uint32_t weight) {
   return attempt({gpus}, count, weight) || best;
 }
 
+/// On a shared node, a job also wastes the time for which it keeps that node from falling idle, and
+/// the more so in a group that could become a large free block.
+float Selector::waste(const Candidate& candidate, GpuMask gpus) const {
+  const NodeState& state = states_[index_of(candidate.node)];
+  const auto loss = static_cast<float>(packing_loss(state.free_gpus, gpus));
+  if (state.busy_until == 0) return loss;
+  return loss + kWasteOfOverhang * EndTimes(*request_).overhang(state) +
+         kWasteOfRoom * survey_.preference(candidate.site).room;
+}
+
 /// The rails that most of the chosen nodes have free, so that all but a few can still be aligned.
 RailPattern Selector::commonest_pattern(std::uint32_t gpus) const {
   std::array<std::uint32_t, 64> nodes{};
@@ -125,7 +140,7 @@ std::optional<Selector::Merit> Selector::attempt(GpuDemand demand, std::uint32_t
     merit.ill_health += static_cast<std::int64_t>(grade.health);
     merit.split_nodes += grade.split ? 1 : 0;
     merit.idle_nodes_taken += candidate.idle ? 1 : 0;
-    merit.packing_loss += packing_loss(states_[index_of(candidate.node)].free_gpus, gpus_.back());
+    merit.waste += waste(candidate, gpus_.back());
     merit.groups =
         std::max(merit.groups, survey_.preference(candidate.site),
                  [&](const auto& a, const auto& b) { return gpus_.size() == 1 || a < b; });
@@ -168,9 +183,9 @@ void Selector::select_one_node(std::uint32_t weight) {
     if (best_ && *best_ < merit) continue;
     const GpuMask gpus = chooser(candidate.node).pick_alone(request_->gpus_per_node);
     merit.split_nodes = splits_nvlink(state, gpus) ? 1 : 0;
-    merit.packing_loss = packing_loss(state.free_gpus, gpus);
+    merit.waste = waste(candidate, gpus);
     merit.groups = survey_.preference(candidate.site);
-    if (!candidate.idle) merit.groups.mismatch = end_mismatch(*request_, state);
+    if (!candidate.idle) merit.groups.mismatch = EndTimes(*request_).mismatch(state);
     if (best_ && *best_ <= merit) continue;
     best_ = merit;
     out_->nodes.assign(1, candidate.node);

@@ -33,7 +33,7 @@ class Selector {
     std::uint32_t split_nodes = 0;
     double pair_hops = 0;
     std::uint32_t idle_nodes_taken = 0;
-    std::uint64_t packing_loss = 0;
+    float waste = 0;
     Preference groups;
     auto operator<=>(const Merit&) const = default;
   };
@@ -44,6 +44,7 @@ class Selector {
   void select_one_node(std::uint32_t weight);
   std::optional<Merit> attempt(GpuDemand demand, std::uint32_t count, std::uint32_t weight);
   RailPattern commonest_pattern(std::uint32_t gpus) const;
+  float waste(const Candidate& candidate, GpuMask gpus) const;
   GpuChooser chooser(NodeId node) const { return {*wiring_, node, states_[index_of(node)]}; }
 
   const Geometry* geometry_;

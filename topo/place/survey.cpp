@@ -5,11 +5,12 @@
 
 namespace railyard::placing {
 
-float end_mismatch(const Request& request, const NodeState& state) {
-  const auto mine = static_cast<float>(std::max<Seconds>(request.time_limit, 1));
-  const auto theirs = static_cast<float>(std::max<Seconds>(state.busy_until - request.now, 1));
-  return 1 - std::min(mine, theirs) / std::max(mine, theirs);
-}
+namespace {
+
+/// What a node counts for that falls idle at once. It stays below 1, since it is not idle yet.
+constexpr float kRoomOfBusyNode = 0.75;
+
+}  // namespace
 
 Survey::Survey(const RailMap& map, const Geometry& geometry, const WiringTable& wiring)
     : geometry_(&geometry), wiring_(&wiring), preferences_(map.groups.size()) {
@@ -44,11 +45,15 @@ void Survey::take_site(const Request& request, std::span<const NodeState> states
                        std::uint32_t site) {
   const Site& place = geometry_->sites()[site];
   Preference preference = preferences_[index_of(place.group)];
+  const EndTimes ends(request);
   const std::uint32_t needed = request.gpus_per_node == kAllGpus ? 0 : request.gpus_per_node;
   for (const NodeId node : geometry_->order().subspan(place.begin, place.end - place.begin)) {
     const NodeState& state = states[index_of(node)];
     if (state.loads_uplinks) preference.crowding += uplinks_[index_of(place.group)].per_node;
-    if (state.busy_until > 0) preference.mismatch += end_mismatch(request, state);
+    if (state.busy_until > 0) {
+      preference.room += kRoomOfBusyNode * ends.overhang(state);
+      preference.mismatch += ends.mismatch(state);
+    }
     if (!state.usable) continue;
     const std::uint8_t free_gpus = count_bits(state.free_gpus);
     if (free_gpus < needed) continue;
@@ -57,7 +62,7 @@ void Survey::take_site(const Request& request, std::span<const NodeState> states
                       (state.eligible_gpus == 0 ? free_gpus >= state.gpu_count
                                                 : state.free_gpus == state.eligible_gpus);
     const bool in_part = needed > 0 && needed < state.gpu_count;
-    preference.idle += idle ? 1 : 0;
+    preference.room += idle ? 1 : 0;
     whole_nodes_ = whole_nodes_ && !in_part;
     candidates_.push_back({.node = node,
                            .site = site,

@@ -1,7 +1,7 @@
 // One pass over the cluster's state, which keeps what the searches need.
 #pragma once
 
-#include <optional>
+#include <algorithm>
 #include <span>
 #include <vector>
 
@@ -27,8 +27,31 @@ struct Candidate {
   bool plain = false;
 };
 
-/// From 0, when a node's jobs reach their time limits together with this one, to 1.
-float end_mismatch(const Request& request, const NodeState& state);
+/// How the time limits on a busy node compare with a job's own. Times are rounded up to minutes,
+/// and from half an hour on to half hours, so that jobs which end about together tie.
+class EndTimes {
+ public:
+  explicit EndTimes(const Request& request)
+      : now_(request.now), mine_(rounded(request.time_limit)) {}
+
+  /// The share of the job's time limit by which it would outlast the node's other jobs.
+  float overhang(const NodeState& state) const { return std::max(0.0F, 1 - ratio(state)); }
+  /// From 0, when they end together, to 1.
+  float mismatch(const NodeState& state) const {
+    const float share = ratio(state);
+    return 1 - (share > 1 ? 1 / share : share);
+  }
+
+ private:
+  static float rounded(Seconds time) {
+    if (time > 1800) return static_cast<float>((time + 1799) / 1800 * 1800);
+    return static_cast<float>((std::max<Seconds>(time, 1) + 59) / 60 * 60);
+  }
+  float ratio(const NodeState& state) const { return rounded(state.busy_until - now_) / mine_; }
+
+  Seconds now_;
+  float mine_;
+};
 
 class Survey {
  public:

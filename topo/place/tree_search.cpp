@@ -8,7 +8,7 @@ namespace {
 
 constexpr std::size_t kTreeCells = 1U << 19;
 constexpr Work kTreeWork = 1U << 24;
-/// Gains are multiplied by this, so that the idle nodes of the pods in use can settle ties.
+/// Gains are multiplied by this, so that the room in the pods in use can settle ties.
 constexpr Gain kTieScale = 1U << 17;
 
 }  // namespace
@@ -64,7 +64,7 @@ void TreeSearch::list_pods(std::span<Lot> lots) {
     Pod& pod = pods_.emplace_back(Pod{.lots = {begin, end}});
     PodFill::arrange(pod.lots);
     pod.preference = pod.lots.front()->preference;
-    for (const Lot* lot : pod.lots) pod.idle += lot->preference.idle;
+    for (const Lot* lot : pod.lots) pod.room += lot->preference.room;
     begin = end;
   }
 }
@@ -146,7 +146,8 @@ Work TreeSearch::strike_out(std::span<const Pod> pods, std::uint32_t count, Gain
     for (std::uint32_t share = 1; share <= std::min(pod.spare(), count); ++share) {
       const bool hopeful = static_cast<double>(pod.curve[share]) + bound_[count - share] >= needed;
       option[share] =
-          hopeful ? pod.curve[share] * kTieScale - std::min<Gain>(pod.idle, tie_limit) : kBarred;
+          hopeful ? pod.curve[share] * kTieScale - std::min(static_cast<Gain>(pod.room), tie_limit)
+                  : kBarred;
       options += hopeful ? 1 : 0;
     }
   }

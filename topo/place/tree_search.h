@@ -31,7 +31,7 @@ class TreeSearch {
     std::span<Gain> curve;
     /// The best gain for each node at any share.
     double density = 0;
-    std::uint32_t idle = 0;
+    float room = 0;
     Preference preference;
     std::uint32_t share = 0;
 

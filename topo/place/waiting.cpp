@@ -11,6 +11,10 @@ namespace {
 constexpr double kUnalignedHops = 1;
 constexpr double kUnhealthyHops = 3;
 
+/// Each round or bisection is one call of the Placer.
+constexpr int kMaxRounds = 4;
+constexpr int kMaxBisections = 10;
+
 double shortfall(const Cost& cost) {
   return cost.excess() + (cost.aligned ? 0 : kUnalignedHops) +
          (cost.unhealthy_nodes == 0 ? 0 : kUnhealthyHops);
@@ -41,53 +45,87 @@ bool WaitPlanner::place_at(Seconds time, const Request& request, std::span<const
   return placer_->place(request, future_, out);
 }
 
-void WaitPlanner::decide(const PlaceSettings& settings, const Patience& patience,
-                         const Request& request, std::span<const NodeState> states,
-                         const Placement& available, WaitDecision& out) {
-  out.verdict = WaitVerdict::Start;
-  const bool strict = patience.mode == RailsMode::Strict;
-  const bool willing =
-      patience.mode == RailsMode::Auto && (!patience.interactive || settings.interactive_wait);
-  if (available.cost.ideal() || !(strict || willing)) return;
-  const double now_short = shortfall(available.cost);
-  const Seconds since = std::min(patience.waiting_since.value_or(request.now), request.now);
-  const Seconds horizon = strict ? kForever : since + allowance(settings, request, now_short);
-  if (horizon <= request.now) return;
-
+/// Lists the times up to `horizon` at which eligible nodes fall idle, in order.
+void WaitPlanner::list_times(std::span<const NodeState> states, Seconds horizon) {
   times_.clear();
   for (const NodeState& state : states) {
     if (state.eligible && state.busy_until > 0 && state.busy_until <= horizon) {
       times_.push_back(state.busy_until);
     }
   }
-  if (strict) times_.push_back(kForever);
-  if (times_.empty()) return;
   std::sort(times_.begin(), times_.end());
   times_.erase(std::unique(times_.begin(), times_.end()), times_.end());
-  Request later = request;
-  if (!strict) later.min_nodes = later.max_nodes = available.nodes.size();
-  if (!place_at(times_.back(), later, states, out.planned)) return;
-  const double best = shortfall(out.planned.cost);
-  if (strict && best > 0) {
-    out.verdict = WaitVerdict::Never;
-    return;
-  }
-  if (best >= now_short - kHopTolerance) return;
-  std::size_t low = 0, high = times_.size() - 1;
-  while (low < high) {
-    const std::size_t middle = (low + high) / 2;
-    if (place_at(times_[middle], later, states, trial_) &&
-        shortfall(trial_.cost) <= best + kHopTolerance) {
-      high = middle;
+}
+
+/// `out.planned` is free at the last of the times. Moves it to the first that is no worse.
+void WaitPlanner::bring_forward(const Request& request, std::span<const NodeState> states,
+                                WaitDecision& out) {
+  const double enough = shortfall(out.planned.cost) + kHopTolerance;
+  std::size_t early = 0;
+  std::size_t late = times_.size() - 1;
+  for (int step = 0; step < kMaxBisections && early < late; ++step) {
+    const std::size_t middle = (early + late) / 2;
+    if (place_at(times_[middle], request, states, trial_) && shortfall(trial_.cost) <= enough) {
+      late = middle;
       std::swap(trial_, out.planned);
     } else {
-      low = middle + 1;
+      early = middle + 1;
     }
   }
-  out.expected_at = std::max(times_[high], request.now);
-  out.deadline = strict ? kForever : since + allowance(settings, request, now_short - best);
-  if (out.expected_at <= out.deadline && request.now < out.deadline)
-    out.verdict = WaitVerdict::Wait;
+  out.expected_at = std::max(times_[late], request.now);
+}
+
+WaitVerdict WaitPlanner::wait_for_ideal(const Request& request, std::span<const NodeState> states,
+                                        WaitDecision& out) {
+  if (!place_at(kForever, request, states, out.planned) || !out.planned.cost.ideal()) {
+    return WaitVerdict::Never;
+  }
+  list_times(states, kForever - 1);
+  times_.push_back(kForever);
+  bring_forward(request, states, out);
+  out.deadline = kForever;
+  return WaitVerdict::Wait;
+}
+
+// The time that a job may wait depends on the gain, and the gain on how long it waits. So this
+// starts from the longest conceivable wait and shortens it until the two agree.
+WaitVerdict WaitPlanner::wait_within_bounds(const PlaceSettings& settings, Seconds since,
+                                            const Request& request,
+                                            std::span<const NodeState> states, double now_short,
+                                            WaitDecision& out) {
+  out.deadline = since + allowance(settings, request, now_short);
+  if (out.deadline <= request.now) return WaitVerdict::Start;
+  list_times(states, out.deadline);
+  for (int round = 0; round < kMaxRounds && !times_.empty(); ++round) {
+    if (!place_at(times_.back(), request, states, out.planned)) break;
+    const double gain = now_short - shortfall(out.planned.cost);
+    out.deadline = since + allowance(settings, request, gain);
+    if (gain <= kHopTolerance || out.deadline <= request.now) break;
+    if (times_.back() <= out.deadline) {
+      bring_forward(request, states, out);
+      return WaitVerdict::Wait;
+    }
+    times_.erase(std::upper_bound(times_.begin(), times_.end(), out.deadline), times_.end());
+  }
+  return WaitVerdict::Start;
+}
+
+void WaitPlanner::decide(const PlaceSettings& settings, const Patience& patience,
+                         const Request& request, std::span<const NodeState> states,
+                         const Placement& available, WaitDecision& out) {
+  out.verdict = WaitVerdict::Start;
+  if (available.cost.ideal()) return;
+  // Otherwise a range would grow with the free nodes, and its cost with it.
+  Request same_size = request;
+  same_size.min_nodes = same_size.max_nodes = available.nodes.size();
+  if (patience.mode == RailsMode::Strict) {
+    out.verdict = wait_for_ideal(same_size, states, out);
+  } else if (patience.mode == RailsMode::Auto &&
+             (!patience.interactive || settings.interactive_wait)) {
+    const Seconds since = std::min(patience.waiting_since.value_or(request.now), request.now);
+    out.verdict =
+        wait_within_bounds(settings, since, same_size, states, shortfall(available.cost), out);
+  }
 }
 
 }  // namespace railyard

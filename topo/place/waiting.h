@@ -49,6 +49,13 @@ class WaitPlanner {
               std::span<const NodeState> states, const Placement& available, WaitDecision& out);
 
  private:
+  WaitVerdict wait_for_ideal(const Request& request, std::span<const NodeState> states,
+                             WaitDecision& out);
+  WaitVerdict wait_within_bounds(const PlaceSettings& settings, Seconds since,
+                                 const Request& request, std::span<const NodeState> states,
+                                 double now_short, WaitDecision& out);
+  void list_times(std::span<const NodeState> states, Seconds horizon);
+  void bring_forward(const Request& request, std::span<const NodeState> states, WaitDecision& out);
   bool place_at(Seconds time, const Request& request, std::span<const NodeState> states,
                 Placement& out);
 
