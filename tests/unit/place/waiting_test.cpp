@@ -1,0 +1,132 @@
+#include "topo/place/waiting.h"
+
+#include <gmock/gmock.h>
+
+#include "tests/unit/place/clusters.h"
+
+namespace railyard::testing {
+namespace {
+
+using ::testing::ElementsAre;
+
+/// Two groups of two nodes. n1 and n3 are busy, so a job of two nodes would save one hop by
+/// waiting.
+class Waiting : public ::testing::Test {
+ protected:
+  static constexpr Seconds kNow = 10'000;
+
+  Waiting() {
+    busy(1, 600);
+    busy(3, 900);
+    request.now = kNow;
+    request.time_limit = 2000;
+  }
+  void busy(std::uint32_t node, Seconds seconds, GpuMask free = 0) {
+    states[node].free_gpus = free;
+    states[node].usable = free != 0;
+    states[node].busy_until = std::min(kNow + seconds, kForever);
+  }
+  WaitVerdict decide(const Patience& patience = {}) {
+    Placer placer(map);
+    Placement available;
+    EXPECT_TRUE(placer.place(request, states, available));
+    WaitPlanner(placer).decide(settings, patience, request, states, available, decision);
+    return decision.verdict;
+  }
+
+  RailMap map = tree_map({{2, 2}});
+  std::vector<NodeState> states = idle_states(map);
+  Request request = job(2);
+  PlaceSettings settings{.max_wait = 5000, .wait_factor = 0.5};
+  WaitDecision decision;
+};
+
+TEST_F(Waiting, AJobWaitsForTheFirstBetterPlacement) {
+  ASSERT_EQ(decide(), WaitVerdict::Wait);
+  EXPECT_THAT(numbers(decision.planned), ElementsAre(0, 1));
+  EXPECT_EQ(decision.expected_at, kNow + 600);
+  EXPECT_EQ(decision.deadline, kNow + 1000);
+}
+
+TEST_F(Waiting, NotForOneThatComesLaterThanTheGainIsWorth) {
+  request.time_limit = 1198;
+  EXPECT_EQ(decide(), WaitVerdict::Start);
+}
+
+TEST_F(Waiting, NotPastTheCapEvenWithoutATimeLimit) {
+  request.time_limit = kForever;
+  ASSERT_EQ(decide(), WaitVerdict::Wait);
+  EXPECT_EQ(decision.deadline, kNow + 5000);
+  for (const Seconds cap : {599, 0}) {
+    settings.max_wait = cap;
+    EXPECT_EQ(decide(), WaitVerdict::Start);
+  }
+}
+
+TEST_F(Waiting, NotForNodesWithNoKnownEndOrThatItMayNotHave) {
+  busy(1, kForever);
+  states[3].eligible = false;
+  EXPECT_EQ(decide(), WaitVerdict::Start);
+}
+
+TEST_F(Waiting, TheTimeAlreadyWaitedCounts) {
+  EXPECT_EQ(decide({.waiting_since = kNow - 400}), WaitVerdict::Wait);
+  EXPECT_EQ(decide({.waiting_since = kNow - 401}), WaitVerdict::Start);
+  busy(1, -50);
+  EXPECT_EQ(decide({.waiting_since = kNow - 999}), WaitVerdict::Wait);
+  EXPECT_EQ(decide({.waiting_since = kNow - 1000}), WaitVerdict::Start);
+}
+
+TEST_F(Waiting, AClockThatWasSetBackDoesNotLengthenTheWait) {
+  ASSERT_EQ(decide({.waiting_since = kNow + 99'999}), WaitVerdict::Wait);
+  EXPECT_EQ(decision.deadline, kNow + 1000);
+}
+
+TEST_F(Waiting, InteractiveAndImpatientJobsStart) {
+  EXPECT_EQ(decide({.mode = RailsMode::Now}), WaitVerdict::Start);
+  EXPECT_EQ(decide({.interactive = true}), WaitVerdict::Start);
+  settings.interactive_wait = true;
+  EXPECT_EQ(decide({.interactive = true}), WaitVerdict::Wait);
+}
+
+TEST_F(Waiting, ASmallerGainIsTakenWhenTheLargerComesTooLate) {
+  map = tree_map({{3, 1}, {1}, {1}});
+  states = idle_states(map);
+  request = {.min_nodes = 3, .max_nodes = 3, .now = kNow, .time_limit = 600};
+  // Three hops now; 7/3 with n3; 2 with n1; 2/3 with both; none with n2 too.
+  busy(3, 100), busy(1, 800), busy(2, 5000);
+  ASSERT_EQ(decide(), WaitVerdict::Wait);
+  EXPECT_EQ(decision.expected_at, kNow + 100);
+  EXPECT_DOUBLE_EQ(decision.planned.cost.pair_hops, 7.0 / 3);
+}
+
+TEST_F(Waiting, AlignmentAndHealthAreWorthWaitingFor) {
+  states[2].usable = states[2].eligible = false;
+  request.gpus_per_node = 4;
+  busy(0, kForever, 0x0f), busy(1, 600, 0xf0);
+  ASSERT_EQ(decide(), WaitVerdict::Wait);
+  EXPECT_THAT(decision.planned.gpus, ElementsAre(0x0f, 0x0f));
+
+  states = idle_states(map);
+  busy(2, 2500), busy(3, 2500);
+  request.gpus_per_node = kAllGpus;
+  map.nodes[0].ports[0].health = Health::Slow;
+  ASSERT_EQ(decide(), WaitVerdict::Wait);
+  EXPECT_THAT(numbers(decision.planned), ElementsAre(2, 3));
+}
+
+TEST_F(Waiting, StrictWaitsWithoutBoundUnlessNoIdealPlacementCanCome) {
+  const Patience strict{.mode = RailsMode::Strict, .interactive = true};
+  busy(1, 1'000'000), busy(3, kForever);
+  ASSERT_EQ(decide(strict), WaitVerdict::Wait);
+  EXPECT_EQ(decision.expected_at, kNow + 1'000'000);
+  EXPECT_EQ(decision.deadline, kForever);
+  map.nodes[1].ports[0].health = Health::Dead;
+  ASSERT_EQ(decide(strict), WaitVerdict::Wait);
+  EXPECT_EQ(decision.expected_at, kForever);
+  states[3].eligible = false;
+  EXPECT_EQ(decide(strict), WaitVerdict::Never);
+}
+
+}  // namespace
+}  // namespace railyard::testing
