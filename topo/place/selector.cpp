@@ -14,9 +14,8 @@ constexpr Work kWorkPerCandidate = 4;
 
 /// In the units of packing_loss, where a free half of an 8-GPU node is worth 16. Replays give about
 /// the same results over a wide range of each.
-constexpr float kWasteOfOverhang = 64;
-constexpr float kWasteOfRoom = 4;
-constexpr float kWasteOfFreeGpu = 4;
+constexpr float kWasteOfOverhang = 16;
+constexpr float kWasteOfRoom = 1;
 
 }  // namespace
 
@@ -96,13 +95,12 @@ bool Selector::select_nodes(std::uint32_t count, std::uint32_t weight) {
 }
 
 /// On a shared node, a job also wastes the time for which it keeps that node from falling idle, and
-/// the more so in a group that could become a large free block. The fullest node wastes least.
+/// the more so in a group that could become a large free block.
 float Selector::waste(const Candidate& candidate, GpuMask gpus) const {
   const NodeState& state = states_[index_of(candidate.node)];
   const auto loss = static_cast<float>(packing_loss(state.free_gpus, gpus));
   if (state.busy_until == 0) return loss;
-  return loss + kWasteOfFreeGpu * candidate.free_gpus +
-         kWasteOfOverhang * EndTimes(*request_).overhang(state) +
+  return loss + kWasteOfOverhang * EndTimes(*request_).overhang(state) +
          kWasteOfRoom * survey_.preference(candidate.site).room;
 }
 

@@ -8,7 +8,7 @@ namespace railyard::placing {
 namespace {
 
 /// What a node counts for that falls idle at once. It stays below 1, since it is not idle yet.
-constexpr float kRoomOfBusyNode = 0.3;
+constexpr float kRoomOfBusyNode = 0.25;
 
 }  // namespace
 

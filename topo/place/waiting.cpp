@@ -10,6 +10,8 @@ namespace {
 /// Being unaligned, or on an unhealthy rail, weighs as much as so many pair hops.
 constexpr double kUnalignedHops = 1;
 constexpr double kUnhealthyHops = 3;
+/// In all, a job waits no longer than so many hops are worth.
+constexpr double kHopsAtDeadline = 3;
 
 /// Each round or bisection is one call of the Placer.
 constexpr int kMaxRounds = 4;
@@ -20,7 +22,7 @@ double shortfall(const Cost& cost) {
          (cost.unhealthy_nodes == 0 ? 0 : kUnhealthyHops);
 }
 
-/// How long a job may wait in all for a placement that is `gain` better.
+/// How long a job may wait for a placement that is `gain` better.
 Seconds allowance(const PlaceSettings& settings, const Request& request, double gain) {
   const double seconds = settings.wait_factor * static_cast<double>(request.time_limit) * gain;
   return static_cast<Seconds>(std::clamp(seconds, 0.0, static_cast<double>(settings.max_wait)));
@@ -87,25 +89,28 @@ WaitVerdict WaitPlanner::wait_for_ideal(const Request& request, std::span<const 
   return WaitVerdict::Wait;
 }
 
-// The time that a job may wait depends on the gain, and the gain on how long it waits. So this
-// starts from the longest conceivable wait and shortens it until the two agree.
+// How long a job may wait depends on the gain, and the gain on how long it waits. So this starts
+// from the longest conceivable wait and shortens it until the two agree. Time already spent counts
+// only toward the deadline, or a job would give up as the placement that it waits for draws near.
 WaitVerdict WaitPlanner::wait_within_bounds(const PlaceSettings& settings, Seconds since,
                                             const Request& request,
                                             std::span<const NodeState> states, double now_short,
                                             WaitDecision& out) {
-  out.deadline = since + allowance(settings, request, now_short);
+  out.deadline = since + allowance(settings, request, kHopsAtDeadline);
   if (out.deadline <= request.now) return WaitVerdict::Start;
-  list_times(states, out.deadline);
+  const auto horizon = [&](double gain) {
+    return std::min(out.deadline, request.now + allowance(settings, request, gain));
+  };
+  list_times(states, horizon(now_short));
   for (int round = 0; round < kMaxRounds && !times_.empty(); ++round) {
     if (!place_at(times_.back(), request, states, out.planned)) break;
     const double gain = now_short - shortfall(out.planned.cost);
-    out.deadline = since + allowance(settings, request, gain);
-    if (gain <= kHopTolerance || out.deadline <= request.now) break;
-    if (times_.back() <= out.deadline) {
+    if (gain <= kHopTolerance) break;
+    if (times_.back() <= horizon(gain)) {
       bring_forward(request, states, out);
       return WaitVerdict::Wait;
     }
-    times_.erase(std::upper_bound(times_.begin(), times_.end(), out.deadline), times_.end());
+    times_.erase(std::upper_bound(times_.begin(), times_.end(), horizon(gain)), times_.end());
   }
   return WaitVerdict::Start;
 }

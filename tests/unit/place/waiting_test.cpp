@@ -45,7 +45,7 @@ TEST_F(Waiting, AJobWaitsForTheFirstBetterPlacement) {
   ASSERT_EQ(decide(), WaitVerdict::Wait);
   EXPECT_THAT(numbers(decision.planned), ElementsAre(0, 1));
   EXPECT_EQ(decision.expected_at, kNow + 600);
-  EXPECT_EQ(decision.deadline, kNow + 1000);
+  EXPECT_EQ(decision.deadline, kNow + 3000);
 }
 
 TEST_F(Waiting, NotForOneThatComesLaterThanTheGainIsWorth) {
@@ -69,17 +69,17 @@ TEST_F(Waiting, NotForNodesWithNoKnownEndOrThatItMayNotHave) {
   EXPECT_EQ(decide(), WaitVerdict::Start);
 }
 
-TEST_F(Waiting, TheTimeAlreadyWaitedCounts) {
-  EXPECT_EQ(decide({.waiting_since = kNow - 400}), WaitVerdict::Wait);
-  EXPECT_EQ(decide({.waiting_since = kNow - 401}), WaitVerdict::Start);
+TEST_F(Waiting, TheTimeAlreadyWaitedCountsTowardTheDeadline) {
+  EXPECT_EQ(decide({.waiting_since = kNow - 2400}), WaitVerdict::Wait);
+  EXPECT_EQ(decide({.waiting_since = kNow - 2401}), WaitVerdict::Start);
   busy(1, -50);
-  EXPECT_EQ(decide({.waiting_since = kNow - 999}), WaitVerdict::Wait);
-  EXPECT_EQ(decide({.waiting_since = kNow - 1000}), WaitVerdict::Start);
+  EXPECT_EQ(decide({.waiting_since = kNow - 2999}), WaitVerdict::Wait);
+  EXPECT_EQ(decide({.waiting_since = kNow - 3000}), WaitVerdict::Start);
 }
 
 TEST_F(Waiting, AClockThatWasSetBackDoesNotLengthenTheWait) {
   ASSERT_EQ(decide({.waiting_since = kNow + 99'999}), WaitVerdict::Wait);
-  EXPECT_EQ(decision.deadline, kNow + 1000);
+  EXPECT_EQ(decision.deadline, kNow + 3000);
 }
 
 TEST_F(Waiting, InteractiveAndImpatientJobsStart) {
