@@ -12,8 +12,8 @@ struct PlaceSettings {
   /// For jobs that give no --rails.
   RailsMode default_rails = RailsMode::Auto;
   /// No job waits longer than so many seconds under --rails=auto; 0 turns waiting off.
-  std::int64_t max_wait = 24 * 3600;
-  /// The share of its time limit that a job may wait for each pair hop that it would save.
+  std::int64_t max_wait = 48 * 3600;
+  /// How far off a better placement may be, in time limits of the job for each pair hop saved.
   double wait_factor = 1;
   /// Whether salloc and srun wait under --rails=auto too.
   bool interactive_wait = false;

@@ -31,7 +31,7 @@ TEST(Replay, WaitingTradesTimeForHops) {
   for (const Policy policy : {Policy::Auto, Policy::Strict, Policy::BlockModel}) {
     const JobOutcome later = replay(map, kScattered, {policy})[4];
     EXPECT_THAT(later.start, Optional(100));
-    EXPECT_THAT(later.nodes, ElementsAre(NodeId{0}, NodeId{1}));
+    EXPECT_EQ(later.cost.groups, 1);
     EXPECT_EQ(later.deferred, policy == Policy::BlockModel ? 0 : 90);
   }
 }
