@@ -35,7 +35,8 @@ def time_launches(pairs: int) -> dict[str, list[dict[str, float]]]:
     seconds: dict[str, list[dict[str, float]]] = {name: [] for name in STEPS}
     for turn in range(pairs):
         for name, options in STEPS.items():
-            seconds[name].append(pair := {})
+            pair: dict[str, float] = {}
+            seconds[name].append(pair)
             for kind in sorted(stacks, reverse=turn % 2 == 0):
                 plugstack.write_text(stacks[kind])
                 start = time.perf_counter()

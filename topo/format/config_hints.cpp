@@ -29,14 +29,6 @@ PairingOverride parse_local_rails(std::string_view text) {
   return line;
 }
 
-/// A relative path would depend on the folder that a job runs in.
-ConfigKey absolute_path_key(std::string_view name, std::string& target) {
-  return {name, [&target](std::string_view value) {
-            if (!value.starts_with('/')) throw InputError("expected an absolute path");
-            target = value;
-          }};
-}
-
 }  // namespace
 
 std::vector<ConfigKey> config_keys(HintSettings& settings) {
@@ -52,8 +44,8 @@ std::vector<ConfigKey> config_keys(HintSettings& settings) {
          settings.local_rails.push_back(parse_local_rails(text));
        },
        true},
-      absolute_path_key("NodeRoot", settings.node_root),
-      absolute_path_key("NcclTopologyFile", settings.nccl_topology_file),
+      path_key("NodeRoot", settings.node_root),
+      path_key("NcclTopologyFile", settings.nccl_topology_file),
   };
 }
 
