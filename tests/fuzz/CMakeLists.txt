@@ -1,0 +1,6 @@
+# Only clang has libFuzzer, and it needs every library instrumented. tests/fuzz/run sets both up.
+if(RAILYARD_SANITIZE MATCHES "fuzzer-no-link")
+  add_executable(fuzz-readers readers.cpp ${PROJECT_SOURCE_DIR}/daemon/cli/slurm_text.cpp)
+  target_link_libraries(fuzz-readers PRIVATE railyard-format railyard-source)
+  target_link_options(fuzz-readers PRIVATE -fsanitize=fuzzer)
+endif()

@@ -1,0 +1,160 @@
+// A libFuzzer target for each reader, chosen by --reader=NAME. A reader may refuse its input with
+// InputError. Any other exception, a crash, or a broken property is a failure.
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+
+#include "daemon/cli/slurm.h"
+#include "topo/format/config.h"
+#include "topo/format/dump.h"
+#include "topo/format/export.h"
+#include "topo/format/export_html.h"
+#include "topo/format/inventory_json.h"
+#include "topo/format/job_note.h"
+#include "topo/format/json.h"
+#include "topo/format/map_json.h"
+#include "topo/format/names.h"
+#include "topo/format/probe_json.h"
+#include "topo/format/text.h"
+#include "topo/format/trace.h"
+#include "topo/infer/infer.h"
+#include "topo/model/error.h"
+#include "topo/model/hostlist.h"
+#include "topo/model/map_check.h"
+#include "topo/place/placer.h"
+#include "topo/source/node_inventory.h"
+
+namespace railyard {
+namespace {
+
+void insist(bool holds, const std::string& property) {
+  if (holds) return;
+  std::fprintf(stderr, "broken property: %s\n", property.c_str());
+  std::abort();
+}
+
+// What Railyard wrote itself must never be refused.
+template <typename Read>
+auto read_back(const Read& read) {
+  try {
+    return read();
+  } catch (const InputError& error) {
+    insist(false, error.what());
+    throw;
+  }
+}
+
+void fuzz_text(std::string_view bytes) {
+  const std::string text = decode_text(std::string(bytes));
+  insist(text.find_first_of(std::string_view("\r\x1b\0", 3)) == std::string::npos, "clean text");
+  std::string again;
+  for (std::string_view rest = text; !rest.empty();) append_utf8(again, take_character(rest));
+  insist(again == text, "the text is UTF-8");
+}
+
+void fuzz_dump(std::string_view text) {
+  const Fabric fabric = parse_dump(text, "fuzz").fabric;
+  for (const Device& device : fabric.devices) {
+    for (const Port& port : device.ports) {
+      const Port* back = find_port(fabric.devices.at(port.peer), port.peer_port);
+      insist(back != nullptr && &fabric.devices.at(back->peer) == &device &&
+                 back->peer_port == port.number,
+             "a cable's ends list each other");
+    }
+  }
+  const Dump again = read_back([&] { return parse_dump(to_dump_text(fabric), "written"); });
+  insist(again.fabric.devices.size() == fabric.devices.size(), "a written dump has every device");
+  const std::optional<std::string> fault = find_map_fault(infer_map(fabric));
+  insist(!fault, "an inferred map is sound, but " + fault.value_or(""));
+}
+
+// The engine runs here because slurmctld gives it any map that loads.
+void fuzz_map(std::string_view text) {
+  const RailMap map = parse_map_json(text, "fuzz");
+  const std::string written = to_map_json(map);
+  insist(read_back([&] { return to_map_json(parse_map_json(written, "written")); }) == written,
+         "a map reads back");
+  read_back([&] { return parse_json(written, "written"); });
+  const std::vector<NodeState> states(map.nodes.size(),
+                                      {.free_gpus = 0xff, .gpu_count = 8, .usable = true});
+  Placer placer(map);
+  Placement placement;
+  for (const std::uint32_t gpus : {kAllGpus, 2U}) {
+    placer.place({.min_nodes = 2, .max_nodes = 3, .gpus_per_node = gpus}, states, placement);
+  }
+  to_dot(map);
+  to_html(map);
+  to_prometheus(map);
+  to_topology_yaml(map);
+}
+
+void fuzz_hostlist(std::string_view text) {
+  const std::vector<std::string> names = expand_hostlist(text);
+  insist(read_back([&] { return expand_hostlist(compress_hostlist(names)); }) == names,
+         "a compressed list expands to the same names");
+}
+
+void fuzz_inventory(std::string_view text) {
+  const std::string written = inventory_to_json(parse_inventory(text, "fuzz"));
+  read_back([&] { return parse_inventory(written, "written"); });
+}
+
+void fuzz_note(std::string_view comment) {
+  if (const std::optional<JobNote> note = find_note(comment)) {
+    replace_note(comment, to_note_line(*note));
+  }
+}
+
+void fuzz_scontrol(std::string_view text) {
+  parse_slurm_config(text);
+  parse_slurm_nodes(text);
+  parse_slurm_jobs(text);
+}
+
+struct Reader {
+  std::string_view name;
+  void (*read)(std::string_view);
+};
+
+// Each has a folder of the same name in seeds/.
+constexpr Reader kReaders[] = {
+    {"config", [](std::string_view text) { parse_config(text, "fuzz"); }},
+    {"dump", fuzz_dump},
+    {"hostlist", fuzz_hostlist},
+    {"inventory", fuzz_inventory},
+    {"map", fuzz_map},
+    {"names", [](std::string_view text) { parse_names(text, "fuzz"); }},
+    {"note", fuzz_note},
+    {"probe", [](std::string_view text) { probe_report_json(parse_probe_report(text, "fuzz")); }},
+    {"scontrol", fuzz_scontrol},
+    {"text", fuzz_text},
+    {"trace", [](std::string_view text) { parse_trace(text, "fuzz"); }},
+    {"xml", [](std::string_view text) { parse_topology_xml(text, "fuzz"); }},
+};
+
+const Reader* chosen_reader = nullptr;
+
+}  // namespace
+}  // namespace railyard
+
+// libFuzzer leaves options that start with two dashes to the target.
+extern "C" int LLVMFuzzerInitialize(const int* argc, char*** argv) {
+  using namespace railyard;
+  for (int i = 1; i < *argc; ++i) {
+    for (const Reader& reader : kReaders) {
+      if ((*argv)[i] == "--reader=" + std::string(reader.name)) chosen_reader = &reader;
+    }
+  }
+  if (chosen_reader != nullptr) return 0;
+  std::fputs("give --reader=NAME, where NAME is a folder of tests/fuzz/seeds\n", stderr);
+  std::exit(2);
+}
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  try {
+    railyard::chosen_reader->read({reinterpret_cast<const char*>(data), size});
+  } catch (const railyard::InputError&) {
+    // A clear refusal is a right answer.
+  }
+  return 0;
+}
