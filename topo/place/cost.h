@@ -58,6 +58,13 @@ struct Placement {
   std::vector<Avoided> avoided;
   /// How many there are in all.
   std::uint32_t avoided_count = 0;
+
+  /// Makes room at once, in place of growing with the first large jobs.
+  void reserve(std::size_t most_nodes) {
+    nodes.reserve(most_nodes);
+    gpus.reserve(most_nodes);
+    avoided.reserve(kMaxAvoided);
+  }
 };
 
 }  // namespace railyard

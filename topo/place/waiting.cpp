@@ -32,6 +32,7 @@ Seconds allowance(const PlaceSettings& settings, const Request& request, double 
 
 WaitPlanner::WaitPlanner(Placer& placer) : placer_(&placer), future_(placer.map().nodes.size()) {
   times_.reserve(future_.size() + 1);
+  trial_.reserve(future_.size());
 }
 
 bool WaitPlanner::place_at(Seconds time, const Request& request, std::span<const NodeState> states,

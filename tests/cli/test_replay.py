@@ -1,0 +1,85 @@
+"""railyard replay, as a user runs it, and its model of stock against a real controller."""
+
+import csv
+import json
+
+import pytest
+
+from rig.programs import generate_map, railyard, railyard_json
+
+SACCT = """\
+$ sacct -aXP -o JobID,Submit,Elapsed,Timelimit,NNodes,AllocTRES
+JobID|Submit|Elapsed|Timelimit|NNodes|AllocTRES
+1|2024-05-01T00:00:00|00:01:00|00:10:00|1|cpu=8,gres/gpu=8,node=1
+2|2024-05-01T00:00:00|00:05:00|00:10:00|1|cpu=8,gres/gpu=8,node=1
+3|2024-05-01T00:00:00|00:01:00|00:10:00|1|cpu=8,gres/gpu=8,node=1
+4|2024-05-01T00:00:00|00:09:00|00:10:00|1|cpu=8,gres/gpu=8,node=1
+5|2024-05-01T00:00:30|01:00:00|02:00:00|2|cpu=8,gres/gpu=8,node=2
+6|2024-05-01T00:00:30|01:00:00|02:00:00|1|cpu=8,node=1
+7|2024-05-01T00:00:30|01:00:00|02:00:00|9|cpu=9,gres/gpu=9,node=9
+"""
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    return generate_map(tmp_path_factory.mktemp("tiny"), "--groups", 2, "--nodes-per-group", 2)
+
+
+def test_a_saved_sacct_gives_a_comparison_and_each_jobs_placement(tiny, tmp_path):
+    trace, rows = tmp_path / "sacct.txt", tmp_path / "jobs.csv"
+    trace.write_bytes(SACCT.replace("\n", "\r\n").encode("utf-16"))
+    done = railyard("replay", trace, "--map", tiny, "-o", rows)
+    assert "auto: 6 of 6 jobs" in done.stderr
+    for words in ("left out 1 without GPUs", "a model of stock", "auto leaves out 1 of the jobs"):
+        assert words in done.stdout
+    fifth = {
+        row["policy"]: (float(row["start"]), row["nodes"], row["gpus"])
+        for row in csv.DictReader(rows.read_text().splitlines())
+        if row["id"] == "5"
+    }
+    assert fifth["tree-model"] == fifth["now"] == (60, "n1 n3", "0-3 0-3")
+    assert fifth["auto"] == (300, "n1 n2", "0-3 0-3")
+
+
+def test_the_sites_cap_holds_unless_an_option_replaces_it(tiny, tmp_path):
+    (tmp_path / "railyard.conf").write_text("MaxWait=1m\n")
+    site = {"SLURM_CONF": str(tmp_path / "slurm.conf")}
+    for options, deferral in (([], 0), (["--max-wait", "1h"], 240)):
+        command = ["replay", "-", "--map", tiny, "--policy", "auto", *options]
+        (result,) = railyard_json(*command, stdin=SACCT, env=site)["policies"]
+        assert result["longest_deferral_s"] == deferral
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--policy", "now,best"], "--policy: "),
+        (["--max-wait", "soon"], "--max-wait: "),
+        (["--skip", 99], "leave none of the 6 jobs"),
+        (["--load", 0], "--load"),
+        (["-o", "TRACE"], "would replace"),
+    ],
+)
+def test_bad_options_say_why_and_lose_nothing(tiny, tmp_path, options, message):
+    trace = tmp_path / "sacct.txt"
+    trace.write_text(SACCT)
+    options = [trace if word == "TRACE" else word for word in options]
+    assert message in railyard("replay", trace, "--map", tiny, *options, status=2).stderr
+    assert trace.read_text() == SACCT
+
+
+@pytest.mark.parametrize(
+    ("skip", "measured"), [(10000, (0.273, 0.21, 9606)), (20000, (0.314, 0.30, 12655))]
+)
+def test_the_tree_model_gives_a_real_controllers_figures(public_data, tmp_path, skip, measured):
+    """The figures are those of slurmctld 22.05 and 24.11 with topology/tree on the same jobs."""
+    trace = public_data("traces/trace-helios-venus.csv")
+    rail_map = generate_map(tmp_path, "--groups", 7, "--nodes-per-group", 20)
+    workload = f"--shortest 600 --skip {skip} --jobs 2500 --load 0.95 --spread 0.25".split()
+    done = railyard("replay", trace, "--map", rail_map, *workload, "--policy=tree-model", "--json")
+    (stock,) = json.loads(done.stdout)["policies"]
+    assert measured == (
+        round(stock["excess_pair_hops"], 3),
+        round(stock["aligned_share"], 2),
+        round(stock["gpu_weighted_wait_s"]),
+    )

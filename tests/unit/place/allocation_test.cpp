@@ -1,0 +1,65 @@
+// The engine runs under slurmctld's locks, where it must not allocate.
+
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+
+#include "tests/unit/place/clusters.h"
+#include "topo/place/waiting.h"
+
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__) && !defined(__clang__)
+
+namespace {
+std::size_t allocations_so_far = 0;
+}  // namespace
+
+[[gnu::noinline]] void* operator new(std::size_t size) {
+  ++allocations_so_far;
+  void* memory = std::malloc(size);
+  if (memory == nullptr) throw std::bad_alloc();
+  return memory;
+}
+[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory, std::size_t) noexcept { std::free(memory); }
+
+namespace railyard::testing {
+
+TEST(Allocation, NoCallAllocatesOnceTheResultsHaveRoom) {
+  for (const bool hierarchical : {true, false}) {
+    std::mt19937 random(1);
+    RailMap map = tree_map(random_pods(random, 100));
+    map.hierarchical = hierarchical;
+    cross(map, 7, 0, 1);
+    map.nodes[20].ports[3].health = Health::Slow;
+    std::vector<NodeState> states = idle_states(map);
+    Placer placer(map);
+    WaitPlanner planner(placer);
+    Placement placement;
+    WaitDecision decision;
+    for (Placement* result : {&placement, &decision.planned}) result->reserve(states.size());
+
+    const std::size_t before = allocations_so_far;
+    for (int round = 0; round < 60; ++round) {
+      for (NodeState& state : states) {
+        state.busy_until = random() % 2 * (random() % 9000);
+        state.free_gpus = state.busy_until == 0 ? 0xff : random() % 0xff;
+        state.weight = random() % 20 == 0;
+      }
+      Request request = job(1 + random() % 30, 1 << random() % 4);
+      request.max_groups = random() % 3;
+      if (!placer.place(request, states, placement)) continue;
+      planner.decide({}, {}, request, states, placement, decision);
+    }
+    EXPECT_EQ(allocations_so_far, before);
+  }
+}
+
+}  // namespace railyard::testing
+
+#else
+
+TEST(Allocation, NoCallAllocatesOnceTheResultsHaveRoom) {
+  GTEST_SKIP() << "a sanitizer may have its own operator new";
+}
+
+#endif
