@@ -9,6 +9,16 @@ from rig.guest import Guest
 from rig.programs import Result, Word
 from rig.sandbox import Sandbox
 
+# The shared folder is slow and cannot hold sockets or pipes. slurmd 22.05 insists on finding
+# cgroups, and only their first version does without systemd.
+PREPARE = """
+cat hosts >>/etc/hosts
+mkdir subnet
+for folder in spool state subnet /sys/fs/cgroup; do mount -t tmpfs -o mode=755 none $folder; done
+mkdir /sys/fs/cgroup/systemd
+mount -t cgroup -o none,name=systemd none /sys/fs/cgroup/systemd
+"""
+
 
 class GuestSandbox(Sandbox):
     """The guest in the place of the namespaces. What starts here ends with the guest."""
@@ -32,6 +42,4 @@ class GuestCluster(Cluster, GuestSandbox):
     def __init__(self, guest: Guest, nodes: str, **options: Any) -> None:
         self.guest = guest
         super().__init__(guest.dir, nodes, **options)
-        # The shared folder is slow, and cannot hold slurmd's sockets.
-        local = 'cat hosts >>/etc/hosts; for d in spool state; do mount -t tmpfs -o mode=755 $d $d; done'
-        self.run("sh", "-ec", local)
+        self.run("sh", "-ec", PREPARE)
