@@ -195,7 +195,7 @@ std::vector<std::string> run_retests(const Config& config, const RailMap& map, s
   std::vector<std::string> log;
   if (!config.probe.retest || config.mode == Mode::Off) return log;
   try {
-    if (slurm_is_up()) RetestCycle(config, map, now, log).run();
+    RetestCycle(config, map, now, log).run();
   } catch (const std::exception& error) {
     log.push_back(fmt::format("retest: {}", error.what()));
   }

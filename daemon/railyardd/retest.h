@@ -15,6 +15,7 @@ namespace railyard {
 /// nodes where the site allows it, and stores the results in StateDir. `map` is the scan's own,
 /// without overlay_retests. `now` is in seconds since the epoch.
 ///
+/// Call it only while Slurm answers.
 /// With nothing due it costs one squeue; otherwise it blocks for about ProbeDeadline at most, plus
 /// Slurm's commands. It throws nothing: trouble is among the returned lines, which are for the log.
 std::vector<std::string> run_retests(const Config& config, const RailMap& map, std::int64_t now);

@@ -46,7 +46,9 @@ def main() -> None:
             probe_gbps(guest)  # loads the programs through the slow shared folder
             print("Gb/s: ib_write_bw  probe (default)  probe (--seconds=2)")
             for _ in range(turns):
-                rows.append((perftest_gbps(guest), probe_gbps(guest), probe_gbps(guest, "--seconds=2")))
+                rows.append(
+                    (perftest_gbps(guest), probe_gbps(guest), probe_gbps(guest, "--seconds=2"))
+                )
                 print("{:17.3f} {:16.3f} {:20.3f}".format(*rows[-1]), flush=True)
         finally:
             guest.close()

@@ -45,7 +45,12 @@ def test_with_two_ports_it_says_that_it_cannot_tell(guest, fault):
 def test_wrong_bytes_convict_the_port_that_received_them(guest):
     library = guest.dir / "scribble.so"
     run("cc", "-shared", "-fPIC", Path(__file__).with_name("scribble.c"), "-o", library)
-    preload = ("env", f"LD_PRELOAD={library}", "SCRIBBLE_ON=n3r0", "ASAN_OPTIONS=verify_asan_link_order=0")
+    preload = (
+        "env",
+        f"LD_PRELOAD={library}",
+        "SCRIBBLE_ON=n3r0",
+        "ASAN_OPTIONS=verify_asan_link_order=0",
+    )
     report = probe(guest, RAIL_0, "--seconds=0.1", prefix=preload, status=1)
     assert by_hca(report) == {"n1r0": "ok", "n2r0": "ok", "n3r0": "dead", "n4r0": "ok"}
     assert "bytes that arrive are wrong" in by_hca(report, "note")["n3r0"]

@@ -60,7 +60,12 @@ class Site:
         return self.cluster.out("cat", f"/run/jobs/{job}")
 
     def sweep(self):
-        return self.subnet.run("railyardd", "--once", timeout=600).stderr
+        """Gives the log. A starved guest may be too slow for railyardd's ping of Slurm."""
+        for _ in range(5):
+            log = self.subnet.run("railyardd", "--once", timeout=600).stderr
+            if "Slurm does not answer" not in log:
+                break
+        return log
 
     def findings(self):
         found = railyard_json("check", "--map", self.cluster.map, status=None)["findings"]
@@ -122,6 +127,7 @@ def test_the_loop_closes_and_only_roots_result_changes_the_map(site, fault):
     site.cluster.guest.rails("repair", "n1r0", "n3r1")
     log = site.sweep()
     assert site.findings() == set(), log
+    assert "n3 n3r1 is sound again" in log
     assert site.cluster.out("sinfo", "--noheader", "--format=%T") == "idle"
     wait_for(lambda: not site.topology_shows("Dead=n3"), "scontrol to drop the dead port")
 

@@ -15,23 +15,23 @@ constexpr int kProbeReportVersion = 1;
 constexpr std::array<const char*, 7> kDoubtNames = {
     "", "no_partner", "not_tested", "either_end", "whole_rail", "port_or_uplink", "unconfirmed"};
 
-Json::Value text_or_null(const std::string& text) { return text.empty() ? Json::Value() : text; }
+Json::Value null_if_empty(const std::string& text) { return text.empty() ? Json::Value() : text; }
 
-Json::Value figure_or_null(double figure) { return figure == 0 ? Json::Value() : figure; }
+Json::Value null_if_zero(double figure) { return figure == 0 ? Json::Value() : figure; }
 
 Json::Value probed_port_json(const PortReport& port) {
   Json::Value json;
   json["node"] = port.node;
-  json["hca"] = text_or_null(port.hca);
+  json["hca"] = null_if_empty(port.hca);
   json["hca_port"] = port.hca_port;
-  json["rail"] = text_or_null(port.rail);
-  json["group"] = text_or_null(port.group);
+  json["rail"] = null_if_empty(port.rail);
+  json["group"] = null_if_empty(port.group);
   json["verdict"] = std::string(to_string(port.verdict));
-  json["doubt"] = text_or_null(kDoubtNames[static_cast<std::size_t>(port.doubt)]);
-  json["gbps"] = figure_or_null(port.gbps);
-  json["latency_us"] = figure_or_null(port.latency_us);
-  json["link_gbps"] = figure_or_null(port.link_gbps);
-  json["note"] = text_or_null(port.note);
+  json["doubt"] = null_if_empty(kDoubtNames[static_cast<std::size_t>(port.doubt)]);
+  json["gbps"] = null_if_zero(port.gbps);
+  json["latency_us"] = null_if_zero(port.latency_us);
+  json["link_gbps"] = null_if_zero(port.link_gbps);
+  json["note"] = null_if_empty(port.note);
   return json;
 }
 
@@ -78,7 +78,7 @@ std::string probe_report_json(const ProbeReport& report) {
   for (const PortReport& port : report.ports) json["ports"].append(probed_port_json(port));
   for (const auto& uplink : report.uplinks) json["uplinks"].append(probed_uplink_json(uplink));
   json["rounds"] = report.rounds;
-  json["problem"] = text_or_null(report.problem);
+  json["problem"] = null_if_empty(report.problem);
   return to_json_text(json);
 }
 
