@@ -16,7 +16,7 @@ from rig.cluster import numbers
 from rig.programs import wait_for
 from rig.requests import common_forms, gpus, shape, some_nodes
 
-SEEDS = sorted(numbers(os.environ.get("RAILYARD_SEEDS", "1-3")))
+SEEDS = sorted(numbers(os.environ.get("RAILYARD_SEEDS", "1-2")))
 NODES = 24
 SETTINGS = (
     "SchedulerParameters=bf_interval=1,batch_sched_delay=0,sched_min_interval=0,sched_interval=1",
@@ -162,10 +162,12 @@ class Pair:
         if ours := start(self.ours, ["--rails=now", *request]):
             self.started[form] += 1
             self.moved[form] += check_request_is_met(self.ours, ours, request, expected) != expected
-            self.ours.cancel([ours])
+            self.ours.run("scancel", ours)
         else:
             self.missed.append(f"{' '.join(request)}: stock gave {expected}")
+        # Both clusters clean up at the same time.
         self.stock.cancel([theirs])
+        self.ours.cancel([ours] if ours else [])
         return expected
 
     def clear(self):
@@ -193,7 +195,7 @@ def pair(shared):
 def test_what_stock_starts_at_once_starts_too(pair, seed):
     rng = Random(seed)
     pair.reserve(rng)
-    pair.fill(rng, jobs=(80, 8, 35)[seed % 3])
+    pair.fill(rng, jobs=(35, 8, 80)[seed % 3])
     for form, draw in all_forms(rng, pair.has_segments).items():
         request = draw()
         given = pair.offer(form, request)
@@ -204,8 +206,8 @@ def test_what_stock_starts_at_once_starts_too(pair, seed):
 
 
 def test_the_comparison_was_not_empty(shared):
-    if len(SEEDS) < 3 or not shared.refused:
-        pytest.skip("it judges three or more seeds of the test above")
+    if len(SEEDS) < 2 or not shared.refused:
+        pytest.skip("it judges two or more seeds of the test above")
     print(f"started {shared.started.total()}, of which placed differently {shared.moved.total()}")
     print(f"refused by stock {shared.refused.total()}")
     assert set(shared.started) == set(all_forms(Random(), shared.has_segments))

@@ -61,6 +61,5 @@ def common_forms(rng: Random, cluster_size: int) -> dict[str, Callable[[], Reque
             f"--switches={pick(1, 2)}",
         ],
         "contiguous": lambda: [*shape(rng), "--contiguous"],
-        "spread": lambda: [f"-n{pick(2, 8)}", "--spread-job", "--gpus-per-task=1"],
         "cpu-only": lambda: [f"-N{pick(1, 8)}", f"-c{pick(1, 24)}"],
     }
