@@ -83,7 +83,8 @@ void place_group(Survey& survey, HostGroup& group, const PositionGuide& everyone
   elect_leaves(survey, group, homes);
 }
 
-/// Where each rail has its own subnet or spines, they overrule a group whose nodes all disagree.
+/// Where each rail has its own subnet or spines, they overrule the vote within a group. The first
+/// voter breaks ties, as it does there.
 void align_with_planes(Survey& survey, bool by_subnet) {
   std::map<std::uint32_t, Tally<std::uint32_t>> rails_of_plane;
   std::vector<HostGroup*> railed;
@@ -95,10 +96,11 @@ void align_with_planes(Survey& survey, bool by_subnet) {
     const IdSet distinct = to_id_set(planes);
     if (distinct.size() != survey.rails || contains(distinct, kNone)) continue;
     railed.push_back(&group);
-    for (std::uint32_t rail = 0; rail < survey.rails; ++rail) {
-      Tally<std::uint32_t>& votes = rails_of_plane[planes[rail]];
-      votes.add(rail, 2 * group.hosts.size() + (votes.total() == 0 ? 1 : 0));
-    }
+    for (const std::uint32_t host : group.hosts) {
+for (const HostPort& port : survey.hosts[host].ports) {
+      Tally<std::uint32_t>& votes = rails_of_plane[plane_of(survey, port.leaf, by_subnet)];
+      votes.add(port.position, votes.total() == 0 ? 3 : 2);
+    }}
   }
   for (HostGroup* group : railed) {
     std::vector<std::uint32_t> aligned(survey.rails, kNone);

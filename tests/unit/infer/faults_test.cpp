@@ -146,6 +146,13 @@ TEST(Faults, AGroupThatIsAllCrossedAgainstItsSpinesIsOneFinding) {
   EXPECT_TRUE(map.hierarchical);
 }
 
+TEST(Faults, TheSpinesTellWhichOfTwoNodesIsCrossed) {
+  for (const std::string node : {"n1", "n2"}) {
+    const RailMap map = generated_map({.pods = 2, .groups = 2, .nodes_per_group = 2, .faults = {{FaultKind::Swap, node, 0}}});
+    EXPECT_THAT(brief_findings(map), ElementsAre("crossed_rails " + node + " mlx5_0"));
+  }
+}
+
 TEST(Faults, ALeafWhoseLinksAreAllSlowIsOneFinding) {
   FabricSpec spec{.nodes_per_group = 3};
   for (const char* node : {"n1", "n2", "n3"}) spec.faults.push_back({FaultKind::Slow, node, 5});
