@@ -212,7 +212,8 @@ class CensusTaker {
     std::ranges::sort(devices);
     const auto is_double = [&](const HostPort& port) {
       const std::pair device(device_name(port.hca), port.hca_port);
-      return std::ranges::equal_range(devices, device).size() > 1;
+      const auto [first, last] = std::equal_range(devices.begin(), devices.end(), device);
+return last - first > 1;
     };
     const bool doubles = std::ranges::adjacent_find(devices) != devices.end();
     const bool cloned = host.identity == Identity::Description &&
