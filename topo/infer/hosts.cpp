@@ -213,7 +213,7 @@ class CensusTaker {
     const auto is_double = [&](const HostPort& port) {
       const std::pair device(device_name(port.hca), port.hca_port);
       const auto [first, last] = std::equal_range(devices.begin(), devices.end(), device);
-return last - first > 1;
+      return last - first > 1;
     };
     const bool doubles = std::ranges::adjacent_find(devices) != devices.end();
     const bool cloned = host.identity == Identity::Description &&

@@ -97,10 +97,11 @@ void align_with_planes(Survey& survey, bool by_subnet) {
     if (distinct.size() != survey.rails || contains(distinct, kNone)) continue;
     railed.push_back(&group);
     for (const std::uint32_t host : group.hosts) {
-for (const HostPort& port : survey.hosts[host].ports) {
-      Tally<std::uint32_t>& votes = rails_of_plane[plane_of(survey, port.leaf, by_subnet)];
-      votes.add(port.position, votes.total() == 0 ? 3 : 2);
-    }}
+      for (const HostPort& port : survey.hosts[host].ports) {
+        Tally<std::uint32_t>& votes = rails_of_plane[plane_of(survey, port.leaf, by_subnet)];
+        votes.add(port.position, votes.total() == 0 ? 3 : 2);
+      }
+    }
   }
   for (HostGroup* group : railed) {
     std::vector<std::uint32_t> aligned(survey.rails, kNone);

@@ -148,7 +148,8 @@ TEST(Faults, AGroupThatIsAllCrossedAgainstItsSpinesIsOneFinding) {
 
 TEST(Faults, TheSpinesTellWhichOfTwoNodesIsCrossed) {
   for (const std::string node : {"n1", "n2"}) {
-    const RailMap map = generated_map({.pods = 2, .groups = 2, .nodes_per_group = 2, .faults = {{FaultKind::Swap, node, 0}}});
+    const RailMap map = generated_map(
+        {.pods = 2, .groups = 2, .nodes_per_group = 2, .faults = {{FaultKind::Swap, node, 0}}});
     EXPECT_THAT(brief_findings(map), ElementsAre("crossed_rails " + node + " mlx5_0"));
   }
 }

@@ -1,4 +1,6 @@
-// The counts come from the dumps themselves, by scripts that share no code with Railyard.
+// Nodes, rails, groups, tiers and lost uplinks were counted in the dumps by scripts that share no
+// code with Railyard. The other figures pin what Railyard gives, such as how it bundles unnamed
+// adapters into findings.
 
 #include <algorithm>
 #include <map>
