@@ -1,17 +1,6 @@
 #include "topo/format/config_keys.h"
-#include "topo/model/error.h"
 
 namespace railyard {
-namespace {
-
-ConfigKey daemon_path_key(std::string_view name, std::string& target) {
-  return {name, [&target](std::string_view value) {
-            if (!value.starts_with('/')) throw InputError("expected an absolute path");
-            target = value;
-          }};
-}
-
-}  // namespace
 
 std::vector<ConfigKey> config_keys(DaemonSettings& settings) {
   const auto limit_key = [&settings](std::string_view name, ErrorCounter counter) {
@@ -21,8 +10,8 @@ std::vector<ConfigKey> config_keys(DaemonSettings& settings) {
       seconds_key("ScanInterval", settings.scan_interval_seconds, 1),
       seconds_key("ScanTimeout", settings.scan_timeout_seconds, 1),
       count_key("ScanPackets", settings.scan_packets, 1, 64),
-      daemon_path_key("MKeyFile", settings.m_key_file),
-      daemon_path_key("NamesFile", settings.names_file),
+      path_key("MKeyFile", settings.m_key_file),
+      path_key("NamesFile", settings.names_file),
       number_key("HoldBackPercent", settings.hold_back.percent, 0, 100),
       count_key("ConfirmScans", settings.hold_back.confirm_scans, 1, 1000),
       count_key("FlapLimit", settings.flaps.limit, 0, 1000),
@@ -37,7 +26,7 @@ std::vector<ConfigKey> config_keys(DaemonSettings& settings) {
       flag_key("CollectInventories", settings.collect_inventories),
       seconds_key("InventoryInterval", settings.inventory_interval_seconds, 60),
       text_key("InventoryProgram", settings.inventory_program),
-      daemon_path_key("MetricsFile", settings.metrics_file),
+      path_key("MetricsFile", settings.metrics_file),
   };
 }
 
