@@ -1,0 +1,71 @@
+"""contrib/demo, end to end: ibsim, railyardd, slurmctld and a slurmd for each node."""
+
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+from rig.programs import SOURCE, run, wait_for
+
+DEMO = SOURCE / "contrib" / "demo"
+
+
+def processes_of(slurm_conf):
+    """Those that have this cluster in their environment."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            if f"SLURM_CONF={slurm_conf}\0".encode() in (process / "environ").read_bytes():
+                found.append(process.name)
+        except OSError:
+            continue
+    return found
+
+
+def test_the_tour_shows_rails_hints_and_aligned_placements():
+    tour = run(DEMO, timeout=900).stdout
+    assert tour.count("Health=") == 8
+    assert tour.count("NCCL_IB_HCA==mlx5_") == 2
+    assert "groups=1 pair_hops=0.000" in tour
+    assert "aligned=yes" in tour
+    assert "aligned=no" not in tour
+
+
+def test_stock_has_no_plugin_and_only_the_command_speaks():
+    script = "read -r word; echo $word; srun -N2 --gpus-per-node=8 printenv NCCL_IB_HCA; exit 7"
+    done = run(DEMO, "--stock", "--", "bash", "-c", script, stdin="hello\n", status=7, timeout=900)
+    assert done.stdout == "hello\n"
+
+
+def test_ctrl_c_leaves_nothing_behind():
+    command = [DEMO, "--", "sh", "-c", "echo $SLURM_CONF; sleep 600"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, process_group=0) as demo:
+        slurm_conf = Path(demo.stdout.readline().strip())
+        assert len(processes_of(slurm_conf)) > 32
+        os.killpg(demo.pid, signal.SIGINT)
+        assert demo.wait(timeout=60) == 130
+    wait_for(lambda: not processes_of(slurm_conf), "the last process to end", timeout=10)
+    assert not slurm_conf.parent.exists()
+
+
+def test_a_file_that_is_no_dump_is_refused():
+    done = run(DEMO, "--fabric", SOURCE / "LICENSE", status=2, timeout=900)
+    assert "LICENSE" in done.stderr
+    assert done.stdout == ""
+
+
+def test_sixteen_nodes_of_selene_share_a_group_and_list_their_compute_hcas(public_data):
+    script = """srun -N16 --gpus-per-node=8 sh -c 'echo $SLURMD_NODENAME $NCCL_IB_HCA'
+                railyard show --json"""
+    dump = public_data("fabrics/selene-compute.ibnd")
+    lines = run(DEMO, "--fabric", dump, "--", "sh", "-c", script, timeout=900).stdout.split("\n")
+    hints = dict(line.split() for line in lines[:16])
+    shown = json.loads("\n".join(lines[16:]))
+    groups = [set(group["nodes"]) for group in shown["groups"]]
+
+    assert (shown["rails"], shown["pods"], shown["tiers"]) == (8, 4, 3)
+    assert (len(groups), sum(map(len, groups))) == (25, 458)
+    assert len(hints) == 16
+    assert any(group >= set(hints) for group in groups)
+    assert set(hints.values()) == {"=" + ",".join(f"mlx5_{n}:1" for n in (0, 1, 2, 3, 6, 7, 8, 9))}
