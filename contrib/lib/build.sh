@@ -5,8 +5,9 @@ top=$(readlink -f "$(dirname "${BASH_SOURCE[0]}")/../..")
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/railyard
 
 build_packages=(g++ cmake ninja-build pkg-config binutils dpkg-dev make lowdown libcli11-dev
-  libexpat1-dev libfmt-dev libgmock-dev libgtest-dev libhwloc-dev libibmad-dev libibnetdisc-dev libibumad-dev
-  libibverbs-dev libjsoncpp-dev libpmi2-0-dev libslurm-dev libsystemd-dev slurmctld python3)
+  libexpat1-dev libfmt-dev libgmock-dev libgtest-dev libhwloc-dev libibmad-dev libibnetdisc-dev
+  libibumad-dev libibverbs-dev libjsoncpp-dev libpmi2-0-dev libslurm-dev libsystemd-dev slurmctld
+  python3)
 # shellcheck disable=SC2034 # for the scripts that source this
 cluster_packages=(slurmd slurm-client ibsim-utils libumad2sim0 opensm iproute2 util-linux mount
   hostname procps)
@@ -42,6 +43,11 @@ configure() {
 build() {
   install_packages "${build_packages[@]}"
   say "Building"
-  if [ "${CI:-}" = true ]; then configure ci; else configure default; fi
-  ninja -C "$top/build" -j "$(nproc)" "$@" >&2
+  mkdir -p "$top/build"
+  # Several demos may start at once.
+  {
+    flock 9
+    if [ "${CI:-}" = true ]; then configure ci; else configure default; fi
+    ninja -C "$top/build" -j "$(nproc)" "$@" >&2
+  } 9>"$top/build/lock"
 }

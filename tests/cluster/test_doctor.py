@@ -1,7 +1,6 @@
 """`railyard doctor` and `railyard setup` against a real controller."""
 
 import json
-import re
 
 import pytest
 
@@ -24,19 +23,6 @@ def failures(checks):
     return {name for name, row in checks.items() if row["outcome"] == "failed"}
 
 
-def follow_setup(cluster):
-    """Make the edits that `railyard setup` prints, to the letter."""
-    text = cluster.out("railyard", "setup")
-    for path, number, line in re.findall(r"Replace (\S+):(\d+) with:\n +(.*)", text):
-        lines = (cluster.dir / path).read_text().split("\n")
-        lines[int(number) - 1] = line
-        (cluster.dir / path).write_text("\n".join(lines))
-    for path, line in re.findall(r"Add to (\S+):\n +(.*)", text):
-        cluster.append(path, line)
-    for command in re.findall(r"run:\n +(.*)", text):
-        cluster.run("sh", "-c", command)
-
-
 def test_doctor_follows_a_site_from_stock_to_working_and_names_each_fault(new_cluster):
     cluster = new_cluster("n[1-4]", stock=True)
     cluster.generate_fabric("--groups", 2, "--nodes-per-group", 2)
@@ -46,7 +32,7 @@ def test_doctor_follows_a_site_from_stock_to_working_and_names_each_fault(new_cl
     cluster.wait_for_state(job, "RUNNING")
     assert failures(doctor(cluster)) == {"slurm_files", "select_plugin", "topology_conf"}
 
-    follow_setup(cluster)
+    cluster.follow_setup()
     assert "restart slurmctld" in doctor(cluster)["select_plugin"]["fix"]
     cluster.restart_controller()
     wait_for(lambda: not failures(doctor(cluster)), "a clean report")

@@ -69,6 +69,18 @@ class Cluster(Sandbox):
         (self.dir / "next" / "map.json").rename(self.map)
         wait_for(lambda: self.plugin_status()["map_scanned_at"] == stamp, "the new map to load")
 
+    def follow_setup(self) -> None:
+        """Make the edits that `railyard setup` prints, to the letter."""
+        text = self.out("railyard", "setup")
+        for path, number, line in re.findall(r"Replace (\S+):(\d+) with:\n +(.*)", text):
+            lines = (self.dir / path).read_text().split("\n")
+            lines[int(number) - 1] = line
+            (self.dir / path).write_text("\n".join(lines))
+        for path, line in re.findall(r"Add to (\S+):\n +(.*)", text):
+            self.append(path, line)
+        for command in re.findall(r"run:\n +(.*)", text):
+            self.run("sh", "-c", command)
+
     def plugin_status(self) -> Any:
         """What the select plugin says about itself."""
         return json.loads((self.dir / "state" / "railyard_status.json").read_text())
