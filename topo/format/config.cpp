@@ -54,6 +54,13 @@ void apply_line(std::string_view line, const std::vector<ConfigKey>& keys,
   key->set(value_of(line.substr(equals + 1)));
 }
 
+// slurmd keeps the files that it fetches in SlurmdSpoolDir/conf-cache, and links /run/slurm/conf to
+// that. sackd keeps them in /run/slurm/conf or /run/slurm-CLUSTER/conf.
+bool is_configless_cache(std::string_view folder) {
+  return folder.ends_with("/conf-cache/") || folder == "/run/slurm/conf/" ||
+         (folder.starts_with("/run/slurm-") && folder.ends_with("/conf/"));
+}
+
 }  // namespace
 
 std::string default_slurm_conf() {
@@ -62,7 +69,10 @@ std::string default_slurm_conf() {
 }
 
 std::string config_path_beside(const std::string& slurm_conf) {
-  return slurm_conf.substr(0, slurm_conf.rfind('/') + 1) + "railyard.conf";
+  const std::string folder = slurm_conf.substr(0, slurm_conf.rfind('/') + 1);
+  const std::string beside = folder + "railyard.conf";
+  const bool elsewhere = is_configless_cache(folder) && access(beside.c_str(), F_OK) != 0;
+  return elsewhere ? "/etc/slurm/railyard.conf" : beside;
 }
 
 Config parse_config(std::string_view text, const std::string& origin) {

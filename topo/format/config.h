@@ -32,7 +32,8 @@ struct Config {
 /// $SLURM_CONF, or else /etc/slurm/slurm.conf.
 std::string default_slurm_conf();
 
-/// The railyard.conf beside that slurm.conf.
+/// The railyard.conf beside that slurm.conf. Where that is in the cache of a configless node, which
+/// holds only Slurm's own files, it is /etc/slurm/railyard.conf.
 std::string config_path_beside(const std::string& slurm_conf);
 
 /// Throws InputError that names `origin`, the line and the bad key or value.

@@ -73,6 +73,19 @@ TEST(ConfigKeys, TimesTakeUnits) {
   }
 }
 
+TEST(Config, OnlyAConfiglessCacheFallsBackToTheMachinesFile) {
+  const testing::ScratchDir spool;
+  const std::string cached = spool.write("conf-cache/slurm.conf", "");
+  for (const char* path :
+       {cached.c_str(), "/run/slurm/conf/slurm.conf", "/run/slurm-a/conf/slurm.conf"}) {
+    EXPECT_EQ(config_path_beside(path), "/etc/slurm/railyard.conf") << path;
+  }
+  EXPECT_EQ(config_path_beside(spool.path() + "/conf/slurm.conf"),
+            spool.path() + "/conf/railyard.conf");
+  const std::string own = spool.write("conf-cache/railyard.conf", "");
+  EXPECT_EQ(config_path_beside(cached), own);
+}
+
 TEST(ConfigKeys, NumbersKeepToTheirRange) {
   std::uint32_t count = 0;
   double share = 0;
