@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "daemon/cli/process.h"
+#include "daemon/cli/task_output.h"
 #include "topo/format/probe_json.h"
 #include "topo/model/error.h"
 #include "topo/model/strings.h"
@@ -14,7 +15,7 @@ namespace railyard {
 ProbeReport run_probe_step(std::vector<std::string> srun, const std::vector<std::string>& probe,
                            double deadline_seconds, const SlowRule& slow) {
   constexpr std::chrono::seconds kLaunchAllowance{10};
-  srun.insert(srun.end(), {"--mpi=pmi2", "--quiet", "--chdir=/", "--input=none",
+  srun.insert(srun.end(), {"--mpi=pmi2", "--label", "--quiet", "--chdir=/", "--input=none",
                            "--kill-on-bad-exit=0", "--wait=0"});
   srun.insert(srun.end(), probe.begin(), probe.end());
   srun.insert(srun.end(),
@@ -24,7 +25,7 @@ ProbeReport run_probe_step(std::vector<std::string> srun, const std::vector<std:
   const std::chrono::seconds deadline{std::lround(deadline_seconds)};
   const ProcessResult step = run_process(srun, deadline + kLaunchAllowance);
   try {
-    return parse_probe_report(step.output, "the probe's output");
+    return parse_probe_report(json_by_task(step.output)[0], "the probe's output");
   } catch (const InputError& error) {
     const std::vector<std::string_view> said = split(step.errors, "\n");
     std::string_view cause = said.empty() ? error.what() : said.front();

@@ -8,6 +8,7 @@
 #include <filesystem>
 
 #include "daemon/cli/process.h"
+#include "daemon/cli/task_output.h"
 #include "topo/format/file.h"
 #include "topo/format/inventory_json.h"
 #include "topo/model/error.h"
@@ -148,18 +149,9 @@ std::size_t InventoryCollector::collect(const Config& config, std::span<const Sl
 
 std::map<std::string, Inventory> parse_labeled_inventories(std::string_view output,
                                                            std::span<const std::string> asked) {
-  std::map<std::uint32_t, std::string> by_task;
-  for (const std::string_view line : split(output, "\n")) {
-    const std::size_t colon = line.find(':');
-    const auto task = parse_number<std::uint32_t>(trim(line.substr(0, colon)));
-    if (!task || colon == line.npos) continue;
-    const std::string_view text = trim(line.substr(colon + 1));
-    // A task prolog may print before the JSON begins.
-    if (by_task.contains(*task) || text.starts_with('{')) (by_task[*task] += text) += '\n';
-  }
   std::map<std::string, Inventory> inventories;
   std::vector<std::string> claimed_twice;
-  for (const auto& [task, text] : by_task) {
+  for (const auto& [task, text] : json_by_task(output)) {
     try {
       const Inventory inventory = parse_inventory(text, "srun");
       if (std::ranges::find(asked, inventory.node) == asked.end()) continue;
