@@ -4,7 +4,6 @@
 #include <json/writer.h>
 #include <slurm/pmi2.h>
 
-#include <cstdlib>
 #include <stdexcept>
 
 #include "topo/format/json.h"
@@ -39,8 +38,6 @@ std::string wire_text(const Json::Value& value) {
 }
 
 }  // namespace
-
-bool Exchange::available() { return std::getenv("PMI_FD") != nullptr; }
 
 Exchange::Exchange(bool alone) : alone_(alone) {
   int spawned = 0;

@@ -16,9 +16,6 @@ class Exchange {
   Exchange& operator=(const Exchange&) = delete;
   ~Exchange();
 
-  /// This process was started with `srun --mpi=pmi2`.
-  static bool available();
-
   int rank() const { return rank_; }
   int size() const { return size_; }
 

@@ -1,6 +1,7 @@
 #include "daemon/probe/job.h"
 
 #include <fmt/core.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -23,8 +24,8 @@ bool is_ordinary_id(const char* name) {
   return parse_number<std::uint32_t>(variable(name)).value_or(kFirstSpecialId) < kFirstSpecialId;
 }
 
-// srun reads these as options. They describe the user's own tasks, and would make it refuse one
-// task on each node, or send the report elsewhere.
+// srun reads these as options. They describe the user's own tasks, or those of the step that
+// submitted the job, and would make it refuse one task on each node, or send the report elsewhere.
 void forget_task_layout() {
   for (const char* name : {"SLURM_NTASKS_PER_CORE",
                            "SLURM_NTASKS_PER_SOCKET",
@@ -37,13 +38,19 @@ void forget_task_layout() {
                            "SLURM_CPUS_PER_TASK",
                            "SRUN_CPUS_PER_TASK",
                            "SLURM_CPUS_PER_GPU",
+                           "SLURM_GPUS_PER_NODE",
+                           "SLURM_MEM_PER_CPU",
+                           "SLURM_MEM_PER_GPU",
+                           "SLURM_MEM_PER_NODE",
+                           "SLURM_CPU_BIND",
+                           "SLURM_MEM_BIND",
                            "SLURM_GPU_BIND",
                            "SLURM_TRES_BIND",
                            "SLURM_DISTRIBUTION",
                            "SLURM_DIST_PLANESIZE",
                            "SLURM_HOSTFILE",
                            "SLURM_ARBITRARY_NODELIST",
-                           "SLURM_LABELIO",
+                           "SLURM_UNBUFFEREDIO",
                            "SLURM_STDOUTMODE",
                            "SLURM_STDERRMODE",
                            "SRUN_OUTPUT",
@@ -80,13 +87,31 @@ std::string own_node_name() {
 
 std::string own_job_id() {
   if (!is_ordinary_id("SLURM_JOB_ID")) return "";
-  // One element of an array has the array's own id, which scontrol takes for all of them.
+  // One element of an array has the array's own id, which scontrol takes for all of them. Any
+  // other job is named by its id alone, since it may have the array variables of its submitter.
+  const std::string id = variable("SLURM_JOB_ID");
   const std::string element = variable("SLURM_ARRAY_TASK_ID");
-  return element.empty() ? variable("SLURM_JOB_ID")
-                         : variable("SLURM_ARRAY_JOB_ID") + '_' + element;
+  return element.empty() || variable("SLURM_ARRAY_JOB_ID") != id ? id : id + '_' + element;
 }
 
-bool can_launch_step() { return !own_job_id().empty() && !is_ordinary_id("SLURM_STEP_ID"); }
+bool has_own_pmi() {
+  struct stat status {};
+  const std::optional<int> fd = parse_number<int>(variable("PMI_FD"));
+  if (!fd || fstat(*fd, &status) != 0 || !S_ISSOCK(status.st_mode)) return false;
+  const std::string step = variable("PMI_JOBID");
+  return step.empty() || own_job_id().empty() || step.starts_with(variable("SLURM_JOB_ID") + '.');
+}
+
+bool is_task_of_step() {
+  if (!is_ordinary_id("SLURM_STEP_ID")) return false;
+  // A batch script is task 0, whatever it inherits.
+  if (parse_number<std::uint32_t>(variable("SLURM_PROCID")).value_or(0) != 0) return true;
+  // Nothing in the environment says which job the step belongs to.
+  const std::string step = variable("SLURM_JOB_ID") + '.' + variable("SLURM_STEP_ID");
+  const ProcessResult shown =
+      run_process({"scontrol", "show", "step", step}, std::chrono::seconds(30));
+  return shown.output.find("State=RUNNING") != std::string::npos;
+}
 
 ProbeReport launch_step(const ProbeOptions& options) {
   forget_task_layout();

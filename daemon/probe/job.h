@@ -19,8 +19,13 @@ std::string own_node_name();
 /// As scontrol takes it, such as 12 or 12_3. Empty outside a job, and under `srun --no-allocate`.
 std::string own_job_id();
 
-/// This is a batch script or the shell of an allocation, and not a task of a step.
-bool can_launch_step();
+/// This process has a PMI-2 connection, as under `srun --mpi=pmi2`. A job that was submitted from
+/// such a step has only the variables.
+bool has_own_pmi();
+
+/// False in a batch script and in the shell of an allocation, even one that has inherited the
+/// variables of another job's step. May ask the controller.
+bool is_task_of_step();
 
 /// Runs this program on every node of the job. A failure to do so becomes the report's `problem`.
 ProbeReport launch_step(const ProbeOptions& options);

@@ -80,7 +80,7 @@ void requeue_away(const SlurmJob& job, std::span<const std::string> bad) {
   std::signal(SIGTERM, SIG_IGN);
   // The signal also reaches scontrol, perhaps before it has heard the answer.
   const auto scontrol = [](std::vector<std::string> words) {
-    words.insert(words.begin(), {"env", "--ignore-signal=TERM", "scontrol"});
+    words.insert(words.begin(), {"sh", "-c", R"(trap '' TERM; exec scontrol "$@")", "scontrol"});
     output_of(words);
   };
   scontrol({"requeue", own_job_id()});

@@ -47,6 +47,19 @@ void name_local_rails(std::vector<RosterEntry>& entries) {
   }
 }
 
+// A guess at a port's rail could pair it with a port that it is not meant to reach.
+void set_aside_unnamed(std::vector<RosterEntry>& entries) {
+  for (RosterEntry& entry : entries) {
+    PortReport& port = entry.report;
+    if (port.hca.empty() || !port.rail.empty()) continue;
+    port.verdict = Verdict::Inconclusive;
+    port.doubt = Doubt::NotTested;
+    port.note =
+        "not tested, because its node does not know which rail it is on; "
+        "`railyard hints` there says why";
+  }
+}
+
 // A network names the rails only where each node has at most one port on it, and where it is not
 // one node's private link to a router.
 void name_job_rails(std::vector<RosterEntry>& entries) {
@@ -56,7 +69,7 @@ void name_job_rails(std::vector<RosterEntry>& entries) {
     if (!ranks_on[entry.network].insert(entry.rank).second) crowded.insert(entry.network);
   }
   for (RosterEntry& entry : entries) {
-    if (entry.report.hca.empty() || !entry.report.rail.empty()) continue;
+    if (entry.report.hca.empty()) continue;
     const bool by_network = !crowded.contains(entry.network) && ranks_on[entry.network].size() > 1;
     entry.report.rail = by_network ? entry.network : fmt::format("port{}", entry.position);
   }
@@ -158,8 +171,11 @@ ProbeRoster::ProbeRoster(std::span<const Json::Value> introductions, bool local)
       entries_.push_back(read_entry(node, rank, position));
     }
   }
+  const auto has_rail = [](const RosterEntry& entry) { return !entry.report.rail.empty(); };
   if (local) {
     name_local_rails(entries_);
+  } else if (std::ranges::any_of(entries_, has_rail)) {
+    set_aside_unnamed(entries_);
   } else {
     name_job_rails(entries_);
     drop_unused_rails(entries_);

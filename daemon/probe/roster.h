@@ -31,8 +31,9 @@ struct RosterEntry {
 class ProbeRoster {
  public:
   /// `introductions` are by rank, and of several tasks on a node only the first counts. In a job, a
-  /// port's rail is the named one, else its network, else its position on its node. With `local`
-  /// the ports of each network form a rail, and those alone on theirs form one more.
+  /// port's rail is the named one, and a port without is not tested. Where none is named, it is the
+  /// port's network, else its position on its node. With `local` the ports of each network form a
+  /// rail, and those alone on theirs form one more.
   ProbeRoster(std::span<const Json::Value> introductions, bool local);
 
   /// These two are parallel.

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "daemon/probe/exchange.h"
 #include "daemon/probe/job.h"
 #include "daemon/probe/port_choice.h"
 #include "daemon/probe/requeue.h"
@@ -101,13 +100,13 @@ ExitStatus run_probe(const ProbeOptions& options) {
   ProbeReport report;
   if (options.local) {
     report = run_task(options, 0);
-  } else if (Exchange::available() && !options.before_script) {
+  } else if (!options.before_script && has_own_pmi()) {
     const int rank = parse_number<int>(variable("PMI_RANK")).value_or(0);
     report = run_task(options, rank);
     // One failed task is enough for srun, and with --kill-on-bad-exit more would cut the report
     // off.
     if (rank != 0 && report.problem.empty()) return ExitStatus::Fine;
-  } else if (!can_launch_step()) {
+  } else if (own_job_id().empty() || (!options.before_script && is_task_of_step())) {
     throw InputError(
         "run it in a batch script or an allocation, or with `srun --mpi=pmi2`; "
         "--local tests this node alone");

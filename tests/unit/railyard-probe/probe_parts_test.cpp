@@ -1,10 +1,16 @@
 // The parts of railyard-probe that need no device.
 #include <gmock/gmock.h>
+#include <sys/stat.h>
+
+#include <csignal>
 
 #include "daemon/probe/endpoint.h"
+#include "daemon/probe/job.h"
 #include "daemon/probe/requeue.h"
 #include "daemon/probe/roster.h"
 #include "daemon/probe/table.h"
+#include "tests/support/files.h"
+#include "topo/format/file.h"
 #include "topo/format/probe_json.h"
 #include "topo/model/error.h"
 
@@ -104,6 +110,18 @@ TEST(ProbeRoster, AnUnnamedPortThatIsDownOnEveryNodeIsNotInUse) {
   EXPECT_THAT(bad_nodes(roster_of({{up, up}, {up, down}}).report({}, {})), ElementsAre("n2"));
 }
 
+TEST(ProbeRoster, ANodeThatDoesNotKnowTheJobsRailsIsNotTested) {
+  const std::vector ports = {port_on("a")};
+  const auto planned = choose_ports(ports, parse_port_wishes("a", "rail0"), "");
+  const std::vector nodes = {introduction("n1", "g1", planned),
+                             introduction("n2", "g1", choose_ports(ports, {}, ""))};
+  const ProbeReport report = ProbeRoster(nodes, false).report({}, {});
+  EXPECT_EQ(report.ports.at(1).doubt, Doubt::NotTested);
+  EXPECT_THAT(report.ports.at(1).note, HasSubstr("does not know which rail"));
+  EXPECT_FALSE(passed(report));
+  EXPECT_THAT(suspect_nodes(report), ElementsAre());
+}
+
 TEST(ProbeRoster, OnlyTheFirstTaskOfANodeTakesPart) {
   const std::vector ports = {port_on("a")};
   const Json::Value node = introduction("n1", "g1", choose_ports(ports, {}, ""));
@@ -145,6 +163,30 @@ TEST(ProbeJson, ReadsWhatItWritesAndRefusesTheRest) {
                            R"({"version": 1, "ports": [7]})"}) {
     EXPECT_THROW(parse_probe_report(text, "x"), InputError) << text;
   }
+}
+
+TEST(Requeue, NamesThisJobAloneAndOutlivesTheSignalThatEndsIt) {
+  const testing::ScratchDir folder;
+  const std::string calls = folder.path() + "/calls";
+  const std::string script = "#!/bin/sh\nkill -TERM $$\necho \"$*\" >>" + calls + "\n";
+  chmod(folder.write("scontrol", script).c_str(), 0755);
+  const std::string path = variable("PATH");
+  setenv("PATH", (folder.path() + ":" + path).c_str(), 1);
+  setenv("SLURM_ARRAY_JOB_ID", "12", 1);
+  setenv("SLURM_ARRAY_TASK_ID", "3", 1);
+  // The element that has the array's own id, then a job that it submitted.
+  for (const char* id : {"12", "20"}) {
+    setenv("SLURM_JOB_ID", id, 1);
+    requeue_away({}, Names{"n2"});
+  }
+  for (const char* name : {"SLURM_JOB_ID", "SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID"}) {
+    unsetenv(name);
+  }
+  setenv("PATH", path.c_str(), 1);
+  std::signal(SIGTERM, SIG_DFL);
+  EXPECT_EQ(read_text_file(calls),
+            "requeue 12_3\nupdate JobId=12_3 ExcNodeList=n2\n"
+            "requeue 20\nupdate JobId=20 ExcNodeList=n2\n");
 }
 
 TEST(Requeue, NeverLeavesAJobWithNowhereToRun) {
