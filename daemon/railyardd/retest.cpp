@@ -75,9 +75,9 @@ class RetestCycle {
   void run() {
     load();
     take_requests(output_of({"squeue", "--all", "--states=all", "--noheader", "--format=%k"}), map_,
-                  now_, records_);
+                  settings_, now_, records_);
     const auto due = [&](const auto& entry) {
-      return retest_is_due(entry.second, settings_, now_);
+      return retest_is_due(entry.second, settings_, now_) || awaits_idle_retest(entry.second, now_);
     };
     if (!stored_ || std::ranges::any_of(records_, due)) retest_due_nodes();
     save();
@@ -108,22 +108,33 @@ class RetestCycle {
     slurm_ = slurm_view(map_, nodes);
     note_drains();
     const std::vector<RetestBatch> batches = plan_retests(map_, slurm_, records_, settings_, now_);
+    if (batches.empty()) {
+      // A node that could not be reached also waits its turn, so that Slurm is not asked every
+      // cycle.
+      postpone_retests(map_, slurm_, settings_, now_, records_);
+      return;
+    }
     std::vector<std::future<ProbeReport>> reports;
     reports.reserve(batches.size());
     for (const RetestBatch& batch : batches) {
       reports.push_back(std::async(std::launch::async,
                                    [&] { return probe_batch(map_, slurm_, batch, settings_); }));
     }
-    // A node that could not be reached also waits its turn, so that Slurm is not asked every cycle.
-    if (batches.empty()) postpone_due_nodes();
-    for (std::size_t i = 0; i < batches.size(); ++i) conclude(batches[i], reports[i].get());
+    for (const std::future<ProbeReport>& report : reports) report.wait();
+    const std::vector<SlurmNode> afterward = nodes_or_none();
+    const SlurmView after = slurm_view(map_, afterward);
+    for (std::size_t i = 0; i < batches.size(); ++i) {
+      conclude({batches[i], reports[i].get(), slurm_, after});
+    }
   }
 
-  void postpone_due_nodes() {
-    for (auto& [name, record] : records_) {
-      if (!retest_is_due(record, settings_, now_)) continue;
-      record.tested_at = now_;
-      record.requested = false;
+  // The results still count if Slurm has fallen silent, but no node is then known to be idle.
+  std::vector<SlurmNode> nodes_or_none() {
+    try {
+      return slurm_nodes();
+    } catch (const std::runtime_error& error) {
+      log_.push_back(fmt::format("retest: {}", error.what()));
+      return {};
     }
   }
 
@@ -137,16 +148,9 @@ class RetestCycle {
     }
   }
 
-  void conclude(const RetestBatch& batch, const ProbeReport& report) {
-    const RetestOutcome outcome = record_retest(map_, slurm_, batch, report, settings_, records_);
+  void conclude(const RetestRun& run) {
+    const RetestOutcome outcome = record_retest(map_, run, now_, records_);
     log_.insert(log_.end(), outcome.log.begin(), outcome.log.end());
-    for (const auto* nodes : {&batch.suspects, &batch.partners}) {
-      for (const NodeId id : *nodes) {
-        RetestRecord& record = records_[map_.at(id).name];
-        record.tested_at = now_;
-        if (nodes == &batch.suspects) record.requested = false;
-      }
-    }
     save();
     for (const NodeId id : outcome.cleared) undrain(id);
     for (const NodeId id : outcome.convicted) drain(id);

@@ -18,7 +18,25 @@ constexpr std::size_t kMaxSuspectsInBatch = 16;
 constexpr std::size_t kLeastPartners = 3;
 constexpr std::int64_t kRequestPauseSeconds = 60;
 
-bool runs_no_job(const SlurmNode& node) { return node.state.starts_with("idle"); }
+bool runs_no_job(const SlurmNode& node) {
+  return node.state.starts_with("idle") && node.state.find("completing") == std::string::npos;
+}
+
+// After the clock was set back, waiting for it to catch up could take any time.
+std::int64_t seconds_since_test(const RetestRecord& record, std::int64_t now) {
+  return std::abs(now - record.tested_at);
+}
+
+// The node is idle, and so is a partner that it reaches without an uplink, if it can have one.
+bool can_settle(const RailMap& map, const SlurmView& slurm, NodeId id) {
+  const std::vector<NodeId>& group = map.at(map.at(id).group).nodes;
+  const auto is_idle_partner = [&](NodeId other) {
+    const SlurmNode* node = slurm[index_of(other)];
+    return other != id && node != nullptr && node->schedulable && runs_no_job(*node);
+  };
+  return runs_no_job(*slurm[index_of(id)]) &&
+         (group.size() == 1 || std::ranges::any_of(group, is_idle_partner));
+}
 
 class PartnerFinder {
  public:
@@ -27,13 +45,16 @@ class PartnerFinder {
 
   void reserve(NodeId node) { taken_.insert(node); }
 
-  std::vector<NodeId> find(std::span<const NodeId> suspects) {
+  /// With `settling`, no more than one partner is busy.
+  std::vector<NodeId> find(std::span<const NodeId> suspects, bool settling) {
     const Group& home = map_.at(map_.at(suspects.front()).group);
     std::vector<NodeId> partners;
-    add_from(home, std::max(kLeastPartners, suspects.size()), partners);
+    add_from(home, std::max(kLeastPartners, suspects.size()), settling, partners);
+    // Other suspects are partners too, and are the better ones where uplinks may be busy.
+    const std::size_t least = settling && suspects.size() > 1 ? 1 : 2;
     for (const Group& group : map_.groups) {
-      if (partners.size() >= 2) break;
-      if (group.island == home.island) add_from(group, 2, partners);
+      if (partners.size() >= least) break;
+      if (group.island == home.island) add_from(group, least, settling, partners);
     }
     return partners;
   }
@@ -49,7 +70,9 @@ class PartnerFinder {
     return (unwell ? 2 : 0) + (runs_no_job(*slurm_[index_of(id)]) ? 0 : 1);
   }
 
-  void add_from(const Group& group, std::size_t wanted, std::vector<NodeId>& partners) {
+  void add_from(const Group& group, std::size_t wanted, bool settling,
+                std::vector<NodeId>& partners) {
+    const auto busy = [&](NodeId id) { return !runs_no_job(*slurm_[index_of(id)]); };
     std::vector<NodeId> free = group.nodes;
     std::erase_if(free, [&](NodeId id) {
       const SlurmNode* node = slurm_[index_of(id)];
@@ -58,6 +81,7 @@ class PartnerFinder {
     std::ranges::stable_sort(free, {}, [&](NodeId id) { return drawbacks(id); });
     for (const NodeId id : free) {
       if (partners.size() >= wanted) return;
+      if (settling && busy(id) && std::ranges::any_of(partners, busy)) continue;
       partners.push_back(id);
       reserve(id);
     }
@@ -75,21 +99,36 @@ std::vector<NodeId> due_nodes(const RailMap& map, const SlurmView& slurm,
   std::vector<NodeId> due;
   for (std::uint32_t node = 0; node < map.nodes.size(); ++node) {
     const auto record = records.find(map.nodes[node].name);
-    if (record == records.end() || !retest_is_due(record->second, settings, now)) continue;
-    if (slurm[node] != nullptr && slurm[node]->responding) due.push_back(NodeId{node});
+    if (record == records.end() || slurm[node] == nullptr || !slurm[node]->responding) continue;
+    if (retest_is_due(record->second, settings, now) ||
+        (awaits_idle_retest(record->second, now) && can_settle(map, slurm, NodeId{node}))) {
+      due.push_back(NodeId{node});
+    }
   }
   std::ranges::stable_sort(due, {},
                            [&](NodeId id) { return records.at(map.at(id).name).tested_at; });
   return due;
 }
 
-// Jobs on the node share its link, so it must fall short by twice as much as an idle node.
-bool could_be_traffic(const PortReport& port, const ProbeReport& report, const SlowRule& rule) {
-  double best = 0;
-  for (const PortReport& peer : report.ports) {
-    if (peer.rail == port.rail) best = std::max(best, peer.gbps);
-  }
-  return port.verdict == Verdict::Slow && port.gbps >= best * rule.peer_share / 2;
+// A job that came and went in between shows in LastBusyTime.
+bool stayed_idle(const RetestRun& run, NodeId id) {
+  const SlurmNode* before = run.before[index_of(id)];
+  const SlurmNode* after = run.after[index_of(id)];
+  return after != nullptr && runs_no_job(*before) && runs_no_job(*after) &&
+         before->fields.get("LastBusyTime") == after->fields.get("LastBusyTime");
+}
+
+// Jobs share the links of their nodes, and all uplinks. The probe calls a port slow only if it was
+// so with two partners, so while at most one is exposed to jobs, one trial was clear of them.
+bool was_clear_of_traffic(const RailMap& map, const RetestRun& run, NodeId id) {
+  const GroupId home = map.at(id).group;
+  const bool has_neighbors = map.at(home).nodes.size() > 1;
+  const auto exposed = [&](NodeId other) {
+    return !stayed_idle(run, other) || (has_neighbors && map.at(other).group != home);
+  };
+  return stayed_idle(run, id) && std::ranges::count_if(run.batch.suspects, exposed) +
+                                         std::ranges::count_if(run.batch.partners, exposed) <=
+                                     1;
 }
 
 BadPort bad_port_from(const PortReport& port) {
@@ -105,20 +144,22 @@ bool scan_knows(const RailMap& map, NodeId id, const PortReport& port) {
          map.at(id).ports[rail - map.rails.begin()].health == Health::Down;
 }
 
-void record_node(const RailMap& map, NodeId id, const SlurmNode& node, const ProbeReport& report,
-                 const SlowRule& rule, RetestRecord& record, RetestOutcome& outcome) {
+void record_node(const RailMap& map, const RetestRun& run, NodeId id, RetestRecord& record,
+                 RetestOutcome& outcome) {
+  const SlurmNode& node = *run.before[index_of(id)];
   std::set<Verdict> seen;
   record.unsettled = false;
-  for (const PortReport& port : report.ports) {
+  for (const PortReport& port : run.report.ports) {
     if (port.node != node.name) continue;
     const auto log = [&](std::string_view what) {
       outcome.log.push_back(printable(fmt::format("retest: {} {} {}", node.name, port.hca, what)));
     };
-    const bool unsettled = !runs_no_job(node) && could_be_traffic(port, report, rule);
+    const bool unsettled = port.verdict == Verdict::Slow && !was_clear_of_traffic(map, run, id);
     record.unsettled |= unsettled;
     if (unsettled || port.verdict == Verdict::Inconclusive) {
       seen.insert(Verdict::Inconclusive);
-      log(fmt::format("is inconclusive: {}", unsettled ? "slow, but jobs run there" : port.note));
+      log(fmt::format("is inconclusive: {}",
+                      unsettled ? "slow, but jobs may share its path" : port.note));
     } else if (port.verdict == Verdict::Ok) {
       seen.insert(Verdict::Ok);
       if (record.bad_ports.erase(port.rail) > 0) log("is sound again");
@@ -142,8 +183,8 @@ void record_node(const RailMap& map, NodeId id, const SlurmNode& node, const Pro
 
 }  // namespace
 
-void take_requests(std::string_view comments, const RailMap& map, std::int64_t now,
-                   RetestRecords& records) {
+void take_requests(std::string_view comments, const RailMap& map, const ProbeSettings& settings,
+                   std::int64_t now, RetestRecords& records) {
   const NodeIndex index(map);
   std::set<std::string> named;
   for (const std::string_view comment : split(comments, "\n")) {
@@ -159,16 +200,19 @@ void take_requests(std::string_view comments, const RailMap& map, std::int64_t n
   }
   std::erase_if(records, [&](const auto& entry) {
     const auto& [name, record] = entry;
-    const bool recent = now - record.tested_at < kRequestPauseSeconds;
+    const bool recent = seconds_since_test(record, now) < settings.retest_seconds;
     return !record.requested && !record.watched() && !recent && !named.contains(name);
   });
 }
 
 bool retest_is_due(const RetestRecord& record, const ProbeSettings& settings, std::int64_t now) {
-  // After the clock was set back, waiting for it to catch up could take any time.
-  const std::int64_t waited = std::abs(now - record.tested_at);
-  if (record.requested) return waited >= std::min(settings.retest_seconds, kRequestPauseSeconds);
-  return record.watched() && waited >= settings.retest_seconds;
+  const std::int64_t waited = seconds_since_test(record, now);
+  if (record.requested && record.convicted() && waited >= kRequestPauseSeconds) return true;
+  return (record.requested || record.watched()) && waited >= settings.retest_seconds;
+}
+
+bool awaits_idle_retest(const RetestRecord& record, std::int64_t now) {
+  return record.unsettled && seconds_since_test(record, now) >= kRequestPauseSeconds;
 }
 
 SlurmView slurm_view(const RailMap& map, std::span<const SlurmNode> nodes) {
@@ -197,19 +241,45 @@ std::vector<RetestBatch> plan_retests(const RailMap& map, const SlurmView& slurm
     batch->suspects.push_back(node);
     finder.reserve(node);
   }
-  for (RetestBatch& batch : batches) batch.partners = finder.find(batch.suspects);
+  for (RetestBatch& batch : batches) {
+    const bool settling = std::ranges::any_of(batch.suspects, [&](NodeId id) {
+      return records.at(map.at(id).name).unsettled && can_settle(map, slurm, id);
+    });
+    // Busy suspects stay due, and so come first in the next cycle.
+    const auto busy = [&](NodeId id) { return !runs_no_job(*slurm[index_of(id)]); };
+    if (settling) std::erase_if(batch.suspects, busy);
+    batch.partners = finder.find(batch.suspects, settling);
+  }
   return batches;
 }
 
-RetestOutcome record_retest(const RailMap& map, const SlurmView& slurm, const RetestBatch& batch,
-                            const ProbeReport& report, const ProbeSettings& settings,
+void postpone_retests(const RailMap& map, const SlurmView& slurm, const ProbeSettings& settings,
+                      std::int64_t now, RetestRecords& records) {
+  const NodeIndex index(map);
+  for (auto& [name, record] : records) {
+    if (!retest_is_due(record, settings, now)) continue;
+    record.tested_at = now;
+    const std::optional<NodeId> id = index.find(name);
+    if (!id || slurm[index_of(*id)] == nullptr) record.requested = record.unsettled = false;
+  }
+}
+
+RetestOutcome record_retest(const RailMap& map, const RetestRun& run, std::int64_t now,
                             RetestRecords& records) {
   RetestOutcome outcome;
-  if (!report.problem.empty()) outcome.log.push_back("retest: " + printable(report.problem));
-  for (const auto* nodes : {&batch.suspects, &batch.partners}) {
+  const std::string& problem = run.report.problem;
+  if (!problem.empty()) outcome.log.push_back("retest: " + printable(problem));
+  for (const auto* nodes : {&run.batch.suspects, &run.batch.partners}) {
     for (const NodeId id : *nodes) {
-      record_node(map, id, *slurm[index_of(id)], report, settings.slow, records[map.at(id).name],
-                  outcome);
+      RetestRecord& record = records[map.at(id).name];
+      if (!problem.empty()) {
+        // As a request it waits RetestInterval, and a launch that keeps failing is not hurried.
+        record.requested |= record.unsettled;
+      } else if (nodes == &run.batch.suspects) {
+        record.requested = false;
+      }
+      record_node(map, run, id, record, outcome);
+      record.tested_at = now;
     }
   }
   return outcome;

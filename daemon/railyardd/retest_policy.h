@@ -14,13 +14,18 @@
 
 namespace railyard {
 
-/// Takes the new requests from `comments`, one job's on each line, and forgets the nodes that are
-/// sound and that no job names any more. Names that the map lacks are ignored.
-void take_requests(std::string_view comments, const RailMap& map, std::int64_t now,
-                   RetestRecords& records);
+/// Takes the new requests from `comments`, one job's on each line, and forgets the sound nodes that
+/// no job names and that were not tested within RetestInterval. Names that the map lacks are
+/// ignored.
+void take_requests(std::string_view comments, const RailMap& map, const ProbeSettings& settings,
+                   std::int64_t now, RetestRecords& records);
 
-/// A requested node waits a minute at most after its last retest, and a watched one RetestInterval.
+/// A requested or watched node waits RetestInterval after its last retest, since each runs the
+/// site's prolog. A request for a convicted node, as after a repair, waits a minute at most.
 bool retest_is_due(const RetestRecord& record, const ProbeSettings& settings, std::int64_t now);
+
+/// It is unsettled, and is to be retested before its turn if it and a partner are idle now.
+bool awaits_idle_retest(const RetestRecord& record, std::int64_t now);
 
 /// Slurm's record of each node of the map, by NodeId; null where Slurm has none.
 using SlurmView = std::vector<const SlurmNode*>;
@@ -35,9 +40,23 @@ struct RetestBatch {
 
 /// At most 8 batches of 16 suspects, the longest waiting first, with no node in two. Only nodes
 /// that respond take part. Partners are sound, of the same group if it has enough, and idle first.
+/// A batch that can settle whether a port is slow is kept free of busy nodes as far as it needs.
 std::vector<RetestBatch> plan_retests(const RailMap& map, const SlurmView& slurm,
                                       const RetestRecords& records, const ProbeSettings& settings,
                                       std::int64_t now);
+
+/// Lets the due nodes wait another turn when none could be planned. A request stands for as long as
+/// Slurm has the node.
+void postpone_retests(const RailMap& map, const SlurmView& slurm, const ProbeSettings& settings,
+                      std::int64_t now, RetestRecords& records);
+
+/// One run of the probe, with Slurm's nodes as they were on either side of it.
+struct RetestRun {
+  RetestBatch batch;
+  ProbeReport report;
+  SlurmView before;
+  SlurmView after;
+};
 
 struct RetestOutcome {
   /// Every port that was tested on them is ok.
@@ -47,9 +66,10 @@ struct RetestOutcome {
   std::vector<std::string> log;
 };
 
-/// Stores what `report` says of the batch's own nodes. An inconclusive port stays as it was.
-RetestOutcome record_retest(const RailMap& map, const SlurmView& slurm, const RetestBatch& batch,
-                            const ProbeReport& report, const ProbeSettings& settings,
+/// Stores what the report says of the batch's own nodes. An inconclusive port stays as it was, and
+/// so does a slow one where a job's traffic could be the cause. A run that failed to start or was
+/// cut short leaves the requests standing.
+RetestOutcome record_retest(const RailMap& map, const RetestRun& run, std::int64_t now,
                             RetestRecords& records);
 
 }  // namespace railyard

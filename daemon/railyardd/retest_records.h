@@ -21,9 +21,9 @@ struct BadPort {
 };
 
 struct RetestRecord {
-  /// A job has asked since the last retest.
+  /// A job has asked since the last retest that ran to its end.
   bool requested = false;
-  /// It looked slow while jobs ran on it, which may have been their traffic.
+  /// It looked slow while jobs ran on it or on its partners, which may have been their traffic.
   bool unsettled = false;
   /// By railyardd.
   bool drained = false;
@@ -32,8 +32,9 @@ struct RetestRecord {
   /// By the rail's name.
   std::map<std::string, BadPort> bad_ports;
 
+  bool convicted() const { return drained || !bad_ports.empty(); }
   /// It is retested at every RetestInterval.
-  bool watched() const { return unsettled || drained || !bad_ports.empty(); }
+  bool watched() const { return unsettled || convicted(); }
   bool operator==(const RetestRecord&) const = default;
 };
 

@@ -33,12 +33,12 @@ class Retest : public ::testing::Test {
   }
 
   void ask(const std::string& names, std::int64_t at) {
-    take_requests("note railyard:retest=" + names + ";at=" + std::to_string(at), map_, kNow,
+    take_requests("note railyard:retest=" + names + ";at=" + std::to_string(at), map_, {}, kNow,
                   records_);
   }
 
-  std::vector<RetestBatch> plan() {
-    return plan_retests(map_, slurm_view(map_, nodes_), records_, {}, kNow);
+  std::vector<RetestBatch> plan(std::int64_t now = kNow) {
+    return plan_retests(map_, slurm_view(map_, nodes_), records_, {}, now);
   }
 
   /// A retest of n0 with n1, which also speaks of n2 although that took no part.
@@ -47,8 +47,20 @@ class Retest : public ::testing::Test {
         .ports = {{.node = "n0", .rail = "rail1", .verdict = verdict, .gbps = gbps},
                   {.node = "n1", .rail = "rail1", .verdict = Verdict::Ok, .gbps = 400},
                   {.node = "n2", .rail = "rail1", .verdict = Verdict::Dead}}};
-    return record_retest(map_, slurm_view(map_, nodes_), {{NodeId{0}}, {NodeId{1}}}, report, {},
-                         records_);
+    return conclude({{NodeId{0}}, {NodeId{1}}}, report, nodes_);
+  }
+
+  RetestOutcome conclude(const RetestBatch& batch, const ProbeReport& report,
+                         const std::vector<SlurmNode>& after) {
+    return record_retest(map_, {batch, report, slurm_view(map_, nodes_), slurm_view(map_, after)},
+                         kNow, records_);
+  }
+
+  /// Whether `batch` convicts n0 when that carries next to nothing.
+  bool convicts_as_slow(const RetestBatch& batch, const std::vector<SlurmNode>& after) {
+    const ProbeReport report{
+        .ports = {{.node = "n0", .rail = "rail1", .verdict = Verdict::Slow, .gbps = 1}}};
+    return !conclude(batch, report, after).convicted.empty();
   }
 
   RailMap overlaid() const {
@@ -140,8 +152,77 @@ TEST_F(Retest, ABusyNodesOwnTrafficDoesNotConvictIt) {
   build(1, 4);
   nodes_[0].state = "allocated";
   EXPECT_THAT(retest(Verdict::Slow, 200).convicted, IsEmpty());
+  EXPECT_THAT(retest(Verdict::Slow, 1).convicted, IsEmpty());
   EXPECT_TRUE(records_["n0"].watched());
-  EXPECT_THAT(retest(Verdict::Slow, 100).convicted, ElementsAre(NodeId{0}));
+  EXPECT_EQ(overlaid(), map_);
+  EXPECT_THAT(retest(Verdict::Dead).convicted, ElementsAre(NodeId{0}));
+}
+
+TEST_F(Retest, AJobThatStartsDuringTheProbeDoesNotConvictItsNode) {
+  build(1, 4);
+  const RetestBatch batch{{NodeId{0}}, {NodeId{1}, NodeId{2}}};
+  std::vector<SlurmNode> after = nodes_;
+  for (const char* state : {"mixed", "idle+completing"}) {
+    after[0].state = state;
+    EXPECT_FALSE(convicts_as_slow(batch, after)) << state;
+  }
+  after = nodes_;
+  after[0].fields.add("LastBusyTime", "2023-11-14T22:13:25");
+  EXPECT_FALSE(convicts_as_slow(batch, after));
+  EXPECT_FALSE(convicts_as_slow(batch, {}));
+  EXPECT_TRUE(convicts_as_slow(batch, nodes_));
+}
+
+TEST_F(Retest, OneOfAnyTwoPartnersMustBeIdleAndNear) {
+  build(2, 4);
+  nodes_[1].state = nodes_[2].state = "allocated";
+  EXPECT_FALSE(convicts_as_slow({{NodeId{0}}, {NodeId{1}, NodeId{2}, NodeId{3}}}, nodes_));
+  EXPECT_FALSE(convicts_as_slow({{NodeId{0}, NodeId{1}}, {NodeId{2}, NodeId{3}}}, nodes_));
+  EXPECT_FALSE(convicts_as_slow({{NodeId{0}}, {NodeId{1}, NodeId{4}}}, nodes_));
+  EXPECT_TRUE(convicts_as_slow({{NodeId{0}}, {NodeId{1}, NodeId{3}}}, nodes_));
+}
+
+TEST_F(Retest, ASlowPortIsConvictedOnceItsNodeAndANeighborAreIdle) {
+  build(1, 8);
+  for (SlurmNode& node : nodes_) node.state = "allocated";
+  retest(Verdict::Slow, 100);
+  nodes_[0].state = "idle";
+  EXPECT_THAT(plan(kNow + 60), IsEmpty());
+  nodes_[5].state = "idle";
+  EXPECT_THAT(plan(kNow + 59), IsEmpty());
+  ask("n6,n7", kNow);
+  const RetestBatch batch = plan(kNow + 60).at(0);
+  EXPECT_THAT(batch.partners, ElementsAre(NodeId{5}, NodeId{1}));
+  EXPECT_TRUE(convicts_as_slow(batch, nodes_));
+  EXPECT_THAT(plan(kNow + 61).at(0).suspects, ElementsAre(NodeId{6}, NodeId{7}));
+}
+
+TEST_F(Retest, OnlyAConvictedNodeIsRetestedOnRequestWithinTheInterval) {
+  build(1, 4);
+  retest(Verdict::Ok);
+  take_requests("", map_, {}, kNow + 300, records_);
+  ask("n0", kNow + 1);
+  EXPECT_THAT(plan(kNow + 599), IsEmpty());
+  EXPECT_THAT(plan(kNow + 600).at(0).suspects, ElementsAre(NodeId{0}));
+
+  retest(Verdict::Dead);
+  EXPECT_THAT(plan(kNow + 60), IsEmpty());
+  ask("n0", kNow + 1);
+  EXPECT_THAT(plan(kNow + 59), IsEmpty());
+  EXPECT_THAT(plan(kNow + 60).at(0).suspects, ElementsAre(NodeId{0}));
+}
+
+TEST_F(Retest, ARequestOutlastsAFailedLaunchAndASilentNode) {
+  build(1, 4);
+  ask("n0", kNow - 5);
+  conclude(plan().at(0), {.problem = "srun gave no report"}, nodes_);
+  EXPECT_THAT(plan(kNow + 599), IsEmpty());
+  nodes_[0].responding = false;
+  postpone_retests(map_, slurm_view(map_, nodes_), {}, kNow + 600, records_);
+  nodes_[0].responding = true;
+  EXPECT_THAT(plan(kNow + 1200).at(0).suspects, ElementsAre(NodeId{0}));
+  retest(Verdict::Ok);
+  EXPECT_THAT(plan(kNow + 1200), IsEmpty());
 }
 
 TEST_F(Retest, ResultsOutliveTheDaemonAndADamagedFileCountsAsNone) {
