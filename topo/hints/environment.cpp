@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "topo/hints/plan.h"
+#include "topo/model/error.h"
 #include "topo/model/strings.h"
 
 namespace railyard {
@@ -26,6 +27,19 @@ std::vector<std::string> marked_names(const Environment& environment) {
     }
   }
   return names;
+}
+
+/// Scripts often set these to the very value that Railyard gives them, which no marker can tell
+/// from ours. They are the same on every node of a job, so they need never be taken out again.
+bool is_job_wide(std::string_view name) {
+  return name == "CUDA_DEVICE_ORDER" || name == "NCCL_CROSS_NIC";
+}
+
+bool plan_has_node(std::string_view text, std::string_view node) try {
+  const Plan plan = decode_plan(text);
+  return std::ranges::find(plan.nodes, node, &PlannedNode::name) != plan.nodes.end();
+} catch (const InputError&) {
+  return false;
 }
 
 }  // namespace
@@ -58,11 +72,14 @@ EnvironmentChanges merge_hints(const Environment& environment, const std::vector
   std::string marker;
   for (const Variable& hint : hints) {
     const bool ours = std::erase(changes.unset, hint.name) > 0;
-    if (!ours && environment.get(hint.name)) {
+    const auto present = environment.get(hint.name);
+    const bool job_wide = is_job_wide(hint.name);
+    if (present && (job_wide ? *present != hint.value : !ours)) {
       changes.kept.push_back(hint.name);
       continue;
     }
     changes.set.push_back(hint);
+    if (job_wide) continue;
     marker += (marker.empty() ? "" : ",") + marker_entry(hint.name, hint.value);
   }
   if (!marker.empty()) {
@@ -79,6 +96,17 @@ std::optional<std::string_view> find_plan(const Environment& environment, std::u
   // salloc adds this to every variable of a heterogeneous job.
   const auto suffixed = environment.names_starting_with(name + "_HET_GROUP_");
   return suffixed.empty() ? std::nullopt : environment.get(suffixed.front());
+}
+
+std::optional<std::string_view> find_plan_of_node(const Environment& environment,
+                                                  std::uint32_t job_id, std::string_view node) {
+  const auto own = find_plan(environment, job_id);
+  if (!own || plan_has_node(*own, node)) return own;
+  for (const std::string& name : environment.names_starting_with(kPlanVariablePrefix)) {
+    const auto other = environment.get(name);
+    if (other && plan_has_node(*other, node)) return other;
+  }
+  return own;
 }
 
 bool user_wants_hints(const Environment& environment) {

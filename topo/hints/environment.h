@@ -38,11 +38,17 @@ struct EnvironmentChanges {
   std::vector<std::string> kept;
 };
 
-/// With no hints, the changes that take all of Railyard's values out again.
+/// With no hints, the changes that take Railyard's values out again. CUDA_DEVICE_ORDER and
+/// NCCL_CROSS_NIC are never changed or removed once they are set.
 EnvironmentChanges merge_hints(const Environment& environment, const std::vector<Variable>& hints);
 
 /// The encoded plan of this job, if the controller gave it one.
 std::optional<std::string_view> find_plan(const Environment& environment, std::uint32_t job_id);
+
+/// As find_plan, but where that plan lacks `node`, the plan of another part of the job that has it.
+/// Every task of a heterogeneous step finds the first part's id in SLURM_JOB_ID.
+std::optional<std::string_view> find_plan_of_node(const Environment& environment,
+                                                  std::uint32_t job_id, std::string_view node);
 
 /// False when RAILYARD_HINTS is off, no, false or 0.
 bool user_wants_hints(const Environment& environment);

@@ -101,6 +101,17 @@ bool is_mapped(const Plan& plan, const std::string& name) {
   return node != plan.nodes.end() && !node->group.empty();
 }
 
+/// A node whose ports cannot be matched with the other nodes', or null. Lists on the others could
+/// leave UCX without a transport that reaches it.
+const PlannedNode* first_outsider(const Plan& plan, const HintSettings& settings) {
+  const auto unmapped = [](const PlannedNode& node) { return node.group.empty(); };
+  const bool none_mapped = std::ranges::all_of(plan.nodes, unmapped);
+  const auto outsider = std::ranges::find_if(plan.nodes, [&](const PlannedNode& node) {
+    return none_mapped ? override_for(settings.local_rails, node.name) == nullptr : unmapped(node);
+  });
+  return outsider == plan.nodes.end() ? nullptr : &*outsider;
+}
+
 void add_site_variables(const HintSettings& settings, std::vector<Variable>& variables) {
   for (const Variable& added : settings.variables) {
     std::erase_if(variables, [&](const Variable& hint) { return hint.name == added.name; });
@@ -134,8 +145,12 @@ Hints task_hints(const HintRequest& request, const HintSettings& settings) {
   if (!settings.enabled || !request.wanted) return hints;
 
   hints.fault = ports.fault;
-  hints.notice = dropped_notice(plan);
-  if (ports.fault.empty()) {
+  if (const PlannedNode* outsider = first_outsider(plan, settings); outsider == nullptr) {
+    hints.notice = dropped_notice(plan);
+  } else if (hints.fault.empty()) {
+    hints.fault = "the job's node " + outsider->name + " is not in the map";
+  }
+  if (hints.fault.empty()) {
     hints.variables.push_back({"NCCL_IB_HCA", "=" + comma_list(ports.names)});
     hints.variables.push_back({"UCX_NET_DEVICES", ucx_devices(ports, request.task, plan.wiring)});
   }

@@ -70,7 +70,10 @@ std::string chosen_plan(const HintsOptions& options, const Environment& environm
   const auto job = parse_number<std::uint32_t>(
       options.job ? *options.job : environment.get("SLURM_JOB_ID").value_or(""));
   if (options.job && !job) throw InputError("--job takes a job id");
-  return std::string(job ? find_plan(environment, *job).value_or("") : "");
+  if (!job) return {};
+  const auto plan =
+      options.job ? find_plan(environment, *job) : find_plan_of_node(environment, *job, node.name);
+  return std::string(plan.value_or(""));
 }
 
 /// The count at `position` in a list such as "2(x3),1".
@@ -185,7 +188,7 @@ void add_hints_command(Command& program) {
   command.flag("--print-plan", options->print_plan,
                "Print the job's plan, for --plan on another node");
   command.option("--gpus", options->gpus, "The task's GPUs, by Slurm's indices").value_name("LIST");
-  command.option("--job", options->job, "The part of a heterogeneous job (default: SLURM_JOB_ID)")
+  command.option("--job", options->job, "The part of a heterogeneous job (default: this node's)")
       .value_name("JOBID");
   command.option("--plan", options->plan, "A plan, where Slurm's environment is missing")
       .value_name("TEXT");

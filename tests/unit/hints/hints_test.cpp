@@ -103,17 +103,31 @@ TEST(Hints, AStaleMapGivesNoList) {
   EXPECT_EQ(site.nccl(kWholeJob, "n3"), "none: the node is not one of the job's");
 }
 
-TEST(Hints, ANodeOutsideTheMapHasARankAndAnyLocalRails) {
+TEST(Hints, ANodeOutsideTheMapLeavesEveryNodeWithoutLists) {
   Site site = four_rails();
   site.map.nodes[1].name = "other";
   EXPECT_EQ(site.nccl(kWholeJob, "n2"), "none: the node is not in the map");
+  EXPECT_EQ(site.variables(kWholeJob, "n2")["RAILYARD_NODE_RANK"], "1");
+  site.settings = parse_config("LocalRails=mlx5_3,mlx5_3,mlx5_0,mlx5_0", "f").hints;
+  for (const char* node : {"n1", "n2"}) {
+    EXPECT_EQ(site.nccl(kWholeJob, node), "none: the job's node n2 is not in the map");
+    EXPECT_FALSE(site.variables(kWholeJob, node).contains("UCX_NET_DEVICES"));
+  }
+}
+
+TEST(Hints, LocalRailsServeAJobWhoseNodesAllHaveThem) {
+  Site site = four_rails();
+  site.map.nodes[0].name = "one";
+  site.map.nodes[1].name = "other";
   site.settings = parse_config("LocalRails=mlx5_3,mlx5_3,mlx5_0,mlx5_0", "f").hints;
   Variables variables = site.variables(kWholeJob, "n2", {.gpus = 0b0100});
   EXPECT_EQ(variables["RAILYARD_NODE_RANK"], "1");
   EXPECT_EQ(variables["NCCL_IB_HCA"], "=mlx5_3:1,mlx5_0:1");
   EXPECT_EQ(variables["UCX_NET_DEVICES"], "mlx5_0:1");
   EXPECT_FALSE(variables.contains("RAILYARD_RAILS"));
-  EXPECT_EQ(site.nccl(kWholeJob, "n1"), "=mlx5_0:1,mlx5_1:1,mlx5_2:1,mlx5_3:1");
+  EXPECT_EQ(site.nccl({{"n3", 0xf}}, "n3"), "=mlx5_0:1,mlx5_1:1,mlx5_2:1,mlx5_3:1");
+  site.settings = parse_config("LocalRails=n2/mlx5_3,mlx5_3,mlx5_0,mlx5_0", "f").hints;
+  EXPECT_EQ(site.nccl(kWholeJob, "n2"), "none: the job's node n1 is not in the map");
 }
 
 TEST(Hints, ASiteAddsReplacesAndWithholdsVariables) {
@@ -190,6 +204,16 @@ TEST(Environment, OurValuesAreReplacedOrRemovedAndAUsersAreKept) {
   EXPECT_THAT(changes.unset, ElementsAre("C"));
   EXPECT_THAT(merged_into(inherited, {}).unset, ElementsAre("A", "C", kMarkerVariable));
   EXPECT_THAT(merged_into({{"A", ""}}, {{"A", "1"}}).set, IsEmpty());
+}
+
+TEST(Environment, AJobWideValueStaysSinceTheUserMayHaveSetItToo) {
+  const std::vector<Variable> hints = {{"CUDA_DEVICE_ORDER", "PCI_BUS_ID"},
+                                       {"NCCL_CROSS_NIC", "0"}};
+  const std::vector<Variable> inherited = merged_into({}, hints).set;
+  EXPECT_EQ(inherited, hints);
+  EXPECT_THAT(merged_into(inherited, {}).unset, IsEmpty());
+  EXPECT_THAT(merged_into(inherited, {{"NCCL_CROSS_NIC", "1"}}).kept,
+              ElementsAre("NCCL_CROSS_NIC"));
 }
 
 }  // namespace
