@@ -19,6 +19,7 @@ NAMES = {
 FABRIC = "--groups 2 --nodes-per-group 3 --rails 4 --gpus 4 --storage-hcas 1 --shuffle-names"
 OURS = "NCCL|UCX|CUDA_DEV|SITE|RAILYARD_(NODE|FIRST|G|HCAS|RAILS|DROPPED)"
 PRINT = f"echo $SLURMD_NODENAME/$SLURM_LOCALID $(env | grep -E '^({OURS})')"
+GREET = '[ -z "$GREETING" ] || echo "print $GREETING"'
 WHOLE = ("--gpus-per-node=4", "--rails=now")
 
 
@@ -41,8 +42,10 @@ def cluster(module_cluster):
     tree = railyard("export", "--map", cluster.map, "--format", "tree").stdout
     (cluster.dir / "topology.conf").write_text(tree)
     cluster.append("slurm.conf", "SchedulerParameters=batch_sched_delay=0,bf_interval=1")
-    (cluster.dir / "print").write_text(f"#!/bin/sh\n{PRINT}\n")
-    (cluster.dir / "print").chmod(0o755)
+    cluster.append("slurm.conf", f"TaskProlog={cluster.dir / 'greet'}")
+    for name, script in {"print": PRINT, "greet": GREET}.items():
+        (cluster.dir / name).write_text(f"#!/bin/sh\n{script}\n")
+        (cluster.dir / name).chmod(0o755)
     cluster.boot()
     wait_for(lambda: "NCCL_IB_HCA" in srun(cluster, "-wn1")["n1/0"], "the map to be loaded")
     return cluster
@@ -182,7 +185,7 @@ def test_a_damaged_or_missing_plan_gives_no_list_and_the_job_runs(cluster):
         "env $plan= srun ./print | sed s,/0,/missing,"
     )
     tasks = parse(batch(cluster, "-wn[1-2]", *WHOLE, script=script))
-    assert list(tasks.values()) == [{"SITE_TIMEOUT": "22"}] * 4
+    assert list(tasks.values()) == [{"SITE_TIMEOUT": "22", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}] * 4
     assert "plan is damaged" in cluster.log("n2")
     assert "has no plan" in cluster.log("n2")
 
@@ -199,12 +202,62 @@ def test_the_users_environment_does_not_choose_the_files_that_are_read(cluster):
 
 
 def test_users_and_sites_can_turn_hints_off(cluster):
-    by_user = parse(batch(cluster, "-wn1", *WHOLE, script="RAILYARD_HINTS=off srun ./print"))
+    script = "export CUDA_DEVICE_ORDER=PCI_BUS_ID; RAILYARD_HINTS=off srun ./print"
+    for_step = parse(batch(cluster, "-wn1", *WHOLE, script=script))
+    assert for_step["n1/0"].pop("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+    for_job = srun(cluster, "-wn1", *WHOLE, env={"RAILYARD_HINTS": "off"})
     with with_setting(cluster, "Hints=no"):
         by_site = srun(cluster, "-wn1", *WHOLE)
-    for tasks in (by_user, by_site):
+    for tasks in (for_step, for_job, by_site):
         assert "RAILYARD_NODE_RANK" in tasks["n1/0"]
         assert all(name.startswith("RAILYARD_") for name in tasks["n1/0"])
+
+
+def test_plugstack_conf_can_name_the_file_of_settings(cluster):
+    other, stack = cluster.dir / "other.conf", cluster.dir / "plugstack.conf"
+    other.write_text((cluster.dir / "railyard.conf").read_text().replace("OUT=22", "OUT=7"))
+    with changed(stack, f"{stack.read_text().rstrip()} conf={other}\n"):
+        variables = srun(cluster, "-wn2", *WHOLE)["n2/0"]
+    assert (variables["SITE_TIMEOUT"], variables["NCCL_IB_HCA"]) == ("7", "=" + ports("n2"))
+
+
+def test_local_rails_and_the_wiring_reach_the_task(cluster):
+    script = (
+        "plan=SLURM_RAILYARD_PLAN_$SLURM_JOB_ID;"
+        'env $plan="$(printenv $plan | sed s,=joined,=separate,)" srun -n1 ./print'
+        " | sed s,/0,/separate,;"
+        "env $plan= srun -n4 ./print"
+    )
+    with with_setting(cluster, "LocalRails=n2/mlx5_10,mlx5_10,mlx5_4,mlx5_4"):
+        tasks = parse(batch(cluster, "-wn2", "-n4", *WHOLE, script=script))
+    assert tasks["n2/separate"]["NCCL_CROSS_NIC"] == "0"
+    assert tasks["n2/separate"]["NCCL_IB_HCA"] == "=" + ports("n2")
+    assert tasks["n2/3"]["NCCL_IB_HCA"] == "=mlx5_10:1,mlx5_4:1"
+    assert tasks["n2/3"]["UCX_NET_DEVICES"] == "mlx5_4:1"
+
+
+def test_a_job_submitted_from_a_step_of_an_array_has_its_own_hints_and_probe(cluster):
+    """No node has a verbs device, so each shows in the probe's report by saying so."""
+    script = (
+        "./print; railyard-probe --retest=always; echo status $?;"
+        "srun -n1 -N1 --mpi=none railyard-probe; echo status $?; echo finished"
+    )
+    child = f"sbatch -N2 -n2 -wn[2-3] --gpus-per-node=2 --rails-probe -o child --wrap='{script}'"
+    parent = cluster.submit(
+        "-a1", "-wn1", *WHOLE, "--export=ALL,GREETING=hello", script=f"srun --mpi=pmi2 {child}"
+    )
+    path = cluster.dir / "child"
+    wait_for(lambda: path.exists() and "finished" in path.read_text(), "the second job to end")
+    before, during = path.read_text().split("\nn2/0 ")
+    variables = parse(f"n2/0 {during}")["n2/0"]
+    rails = [int(rail[-1]) for rail in variables["RAILYARD_RAILS"].split(",")]
+    assert (len(rails), variables["NCCL_IB_HCA"]) == (2, "=" + ports("n2", rails))
+    assert "hello" in before
+    for report in (before, during):
+        assert "ports: 4 inconclusive" in report
+    assert re.findall(r"status (\d+)", during) == ["1", "2"]
+    assert cluster.field(str(int(parent) + 1), "Comment").startswith("railyard:retest=n2,n3;")
+    assert cluster.field(parent, "Comment") == ""
 
 
 @pytest.mark.parametrize("line", ["Mode=shadow", "not a setting"])
@@ -248,8 +301,15 @@ def test_array_tasks_and_heterogeneous_parts_have_plans_of_their_own(cluster):
     assert_own_lists(
         parse(cluster.out("salloc", *parts, "srun", "./print", ":", "./print")), ["n1", "n2"]
     )
-    script = "srun ./print : ./print"
-    assert_own_lists(parse(batch(cluster, f"--wrap={script}", *parts, script=script)), ["n1", "n2"])
+    script = (
+        "srun ./print : ./print; srun true : railyard hints --json > second;"
+        "srun --mpi=pmi2 railyard-probe : railyard-probe"
+    )
+    output = batch(cluster, f"--wrap={script}", *parts, script=script)
+    assert_own_lists(parse(output), ["n1", "n2"])
+    second = json.loads((cluster.dir / "second").read_text())
+    assert second["variables"]["NCCL_IB_HCA"] == "=" + ports("n2")
+    assert "ports: 8 inconclusive" in output
 
 
 def test_a_node_reports_the_inventory_that_it_stands_in_for(cluster):
