@@ -80,6 +80,7 @@ TEST(MKeyFile, IsReadButNeverQuoted) {
 TEST(LabeledInventories, AreUntangledAndOnlyTrustedForNodesThatWereAsked) {
   const std::vector<std::string> nodes{"n1", "n2", "stranger", "n4", "n4", "cut"};
   std::vector<std::string> texts;
+  texts.reserve(nodes.size());
   for (const std::string& node : nodes) texts.push_back(inventory_to_json({.node = node}));
   const std::size_t lines = split(texts[0], "\n").size();
   std::string output = " 0: a prolog's greeting\nsrun: noise\n";
