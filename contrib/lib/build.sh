@@ -39,7 +39,7 @@ configure() {
   cmake -S "$top" --preset "$1" --log-level=WARNING "-DSLURM_SOURCE_DIR=$headers" "${@:2}" >/dev/null
 }
 
-# Builds the named targets, by default all, in build/. Takes the packages for that first.
+# Builds the named targets in build/. Takes the packages for that first.
 build() {
   install_packages "${build_packages[@]}"
   say "Building"

@@ -53,10 +53,10 @@ def test_a_required_spank_plugin_is_made_optional_in_the_file_that_names_it(tmp_
 
 
 def test_a_finished_site_needs_nothing(tmp_path):
-    lines = f"PluginDir={OURS}/slurm:/p\nSelectType=select/cons_tres\nTopologyPlugin=topology/tree\n"
+    lines = f"PluginDir={OURS}/slurm:/p\nSelectType=select/cons_tres\n"
     text = instructions(
         tmp_path,
-        HEAD + lines,
+        HEAD + lines + "TopologyPlugin=topology/tree\n",
         plugstack=f"optional {OURS}/spank_railyard.so\n",
         topology="SwitchName=s Nodes=n1\n",
     )

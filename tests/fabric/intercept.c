@@ -94,7 +94,8 @@ ibnd_fabric_t* ibnd_discover_fabric(char* name, int port, ib_portid_t* from,
 }
 
 struct ibmad_port* mad_rpc_open_port(char* name, int port, int* classes, int count) {
-  if (!local_port(0) || strlen(name) != 1) return REAL(mad_rpc_open_port)(name, port, classes, count);
+  if (!local_port(0) || strlen(name) != 1)
+    return REAL(mad_rpc_open_port)(name, port, classes, count);
   attach_through(name);
   return REAL(mad_rpc_open_port)("ibsim0", 1, classes, count);
 }

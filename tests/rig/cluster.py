@@ -67,7 +67,7 @@ class Cluster(Sandbox):
         stamp = max(rail_map["scanned_at"], (self.plugin_status()["map_scanned_at"] or 0) + 1)
         (self.dir / "next" / "map.json").write_text(json.dumps(rail_map | {"scanned_at": stamp}))
         (self.dir / "next" / "map.json").rename(self.map)
-        wait_for(lambda: self.plugin_status()["map_scanned_at"] == stamp, "the new map to load")
+        wait_for(lambda: bool(self.plugin_status()["map_scanned_at"] == stamp), "the new map")
 
     def follow_setup(self) -> None:
         """Make the edits that `railyard setup` prints, to the letter."""
@@ -157,4 +157,5 @@ class Cluster(Sandbox):
         if job_ids:
             self.run("scancel", *job_ids, status=None)
             queued = ("squeue", "--noheader", "--format=%A %F")
-            wait_for(lambda: set(job_ids).isdisjoint(self.out(*queued).split()), "jobs to end")
+            ending = set(job_ids)
+            wait_for(lambda: ending.isdisjoint(self.out(*queued).split()), "jobs to end")

@@ -167,10 +167,10 @@ TEST_F(EngineTest, AWaitEndsAtItsDeadlineEvenIfTheBetterNodesAreLate) {
   EXPECT_THAT(slurm_.comment, HasSubstr("hosts=n[1-3]"));
   EXPECT_EQ(ask(3, 8, RAILYARD_BACKFILL).not_before, 1100);
   EXPECT_THAT(slurm_.asked, ElementsAre("n1n2n3"));
-  // 0.15 of the time limit for each of the 2/3 pair hops that it would save.
-  now_ = 1000 + 998;
+  // At the default WaitFactor, the deadline is three of the job's time limits away.
+  now_ = 1000 + 29999;
   EXPECT_EQ(ask(3, 8).outcome, RAILYARD_REFUSE);
-  now_ = 1000 + 1000;
+  now_ = 1000 + 30000;
   EXPECT_EQ(ask(3, 8).outcome, RAILYARD_ACCEPT);
 }
 

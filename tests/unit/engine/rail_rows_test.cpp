@@ -42,7 +42,8 @@ TEST(RailRows, ARailWithNoLeafIsDown) {
   RailMap map = two_rail_group();
   map.groups[0].leaves[1].reset();
   for (Node& node : map.nodes) node.ports[1] = {.health = Health::Down};
-  EXPECT_EQ(rail_rows(map)[1], (RailRow{"g1/rail1", 0, "n[1-4]", "(none) Health=down Down=n[1-4]"}));
+  EXPECT_EQ(rail_rows(map)[1],
+            (RailRow{"g1/rail1", 0, "n[1-4]", "(none) Health=down Down=n[1-4]"}));
 }
 
 TEST(RailRows, AFindingOnTheLeafDegradesItsRail) {
