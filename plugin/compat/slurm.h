@@ -88,6 +88,16 @@ struct job_test_tail {
 };
 #endif
 
+// The time before which backfill has ruled out a start, or 0 where it does not say.
+static inline time_t job_test_not_before(struct job_test_tail tail) {
+#if SLURM_AT_LEAST(24, 11)
+  return tail.will_run ? tail.will_run->start : 0;
+#else
+  (void)tail;
+  return 0;
+#endif
+}
+
 // What the topology plugin declares about itself beyond its name, type and version.
 #if SLURM_AT_LEAST(25, 5)
 #define TOPOLOGY_TREE_TRAITS                       \

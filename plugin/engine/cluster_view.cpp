@@ -34,7 +34,7 @@ void ClusterView::read(const railyard_job& job, railyard_scope scope) {
   job_ = &job;
   nodes_.resize(binding_.ids.size());
   offered_count_ = slurm_.read_nodes(job.handle, scope, nodes_.data());
-  withheld_count_.reset();
+  withheld_scope_.reset();
 }
 
 void ClusterView::look_now(const Demand& demand) { look(demand, std::nullopt); }
@@ -60,11 +60,13 @@ void ClusterView::look(const Demand& demand, std::optional<Seconds> time) {
 }
 
 void ClusterView::add_withheld() {
-  if (!withheld_count_) {
+  const railyard_scope scope = time_ ? RAILYARD_IN_SERVICE : RAILYARD_WITHHELD;
+  if (withheld_scope_ != scope) {
     withheld_.resize(binding_.ids.size());
-    withheld_count_ = slurm_.read_nodes(job_->handle, RAILYARD_WITHHELD, withheld_.data());
+    withheld_count_ = slurm_.read_nodes(job_->handle, scope, withheld_.data());
+    withheld_scope_ = scope;
   }
-  for (const railyard_node& node : std::span(withheld_).first(*withheld_count_)) {
+  for (const railyard_node& node : std::span(withheld_).first(withheld_count_)) {
     const bool releasing = job_->now - ledger_.released_at(node.index) <= kEpilogGrace;
     if (time_ || releasing || ledger_.load(node.index).jobs > 0) describe(node, time_.has_value());
   }
@@ -146,6 +148,14 @@ bool ClusterView::shun_if_shared(NodeId node) {
   if (std::ranges::find(required_, node) != required_.end()) return false;
   state.usable = false;
   return true;
+}
+
+std::uint32_t ClusterView::roomiest_island(const Snapshot& snapshot) {
+  on_island_.assign(snapshot.islands, 0);
+  for (std::size_t node = 0; node < states_.size(); ++node) {
+    if (states_[node].usable) ++on_island_[snapshot.island_of(static_cast<NodeId>(node))];
+  }
+  return std::ranges::max_element(on_island_) - on_island_.begin();
 }
 
 void ClusterView::keep_to_island(const Snapshot& snapshot, std::uint32_t island) {

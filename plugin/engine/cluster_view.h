@@ -26,7 +26,8 @@ class ClusterView {
   void look_now(const Demand& demand);
   /// As time limits say that it will be.
   void look_at(const Demand& demand, Seconds time);
-  /// After look_now or look_at, adds the busy nodes that Slurm left out of a run-now question.
+  /// After look_now, adds the busy nodes that Slurm left out of the question. After look_at, adds
+  /// all the other nodes that the job could have.
   void add_withheld();
 
   /// The first time at which enough nodes of the map have room, wherever they are.
@@ -34,6 +35,9 @@ class ClusterView {
 
   /// Makes the node unusable if a job is on it and it is not required. Says whether it did.
   bool shun_if_shared(NodeId node);
+
+  /// The island with the most usable nodes.
+  std::uint32_t roomiest_island(const Snapshot& snapshot);
 
   /// Makes the nodes of every other island unusable.
   void keep_to_island(const Snapshot& snapshot, std::uint32_t island);
@@ -66,11 +70,14 @@ class ClusterView {
   std::vector<railyard_node> nodes_;
   std::size_t offered_count_ = 0;
   std::vector<railyard_node> withheld_;
-  std::optional<std::size_t> withheld_count_;
+  std::size_t withheld_count_ = 0;
+  /// What `withheld_` holds, if anything.
+  std::optional<railyard_scope> withheld_scope_;
   std::vector<railyard_node> unmapped_;
   std::vector<NodeState> states_;
   std::vector<NodeId> required_;
   std::vector<Seconds> times_;
+  std::vector<std::uint32_t> on_island_;
   /// Each layout that has been seen, since a cluster has few.
   std::set<std::vector<GpuMask>> nvlink_layouts_;
   std::vector<GpuMask> layout_;

@@ -34,6 +34,8 @@ struct railyard_job {
   uint32_t id;
   enum railyard_question question;
   int64_t now;
+  /// A will-run question that rules out a start before this time; otherwise 0.
+  int64_t not_before;
   /// In seconds; 0 for none.
   int64_t time_limit;
   /// The value of --rails and the job's SystemComment. Either may be null.
@@ -62,9 +64,10 @@ struct railyard_job {
   uint64_t memory_per_cpu;
   uint64_t memory_per_gpu;
 
-  /// A node of this heterogeneous job's first component, if that is running.
+  /// A node of another component of this heterogeneous job, if one is running.
   uint32_t companion;
   bool has_companion;
+  bool heterogeneous;
 
   bool exclusive;
   bool contiguous;
@@ -74,8 +77,9 @@ struct railyard_job {
   bool opaque;
   /// A delay would harm other jobs or other parts of this one.
   bool must_not_wait;
-  /// It has a deadline or runs in a reservation, so that a wait would eat into its time.
-  bool has_window;
+  /// A wait could cost it more than time: its deadline, its reservation, or its first choice of
+  /// partition or features.
+  bool risks_by_waiting;
   bool can_preempt;
   /// A will-run question that has no use for a later start.
   bool now_only;
@@ -108,6 +112,8 @@ enum railyard_scope {
   RAILYARD_OFFERED,
   /// The other nodes that the job may have once they are free.
   RAILYARD_WITHHELD,
+  /// The same, with those that this scheduling pass keeps for other jobs.
+  RAILYARD_IN_SERVICE,
   /// Those of a job that has started.
   RAILYARD_ALLOCATED,
 };

@@ -15,6 +15,7 @@ namespace {
 constexpr railyard_decision kPass{RAILYARD_PASS};
 constexpr railyard_decision kAccept{RAILYARD_ACCEPT};
 constexpr railyard_decision kRefuse{RAILYARD_REFUSE};
+constexpr railyard_decision kSetAside{RAILYARD_SET_ASIDE};
 
 RailsMode rails_mode_of(const railyard_job& job, const PlaceSettings& settings) {
   constexpr std::array<std::string_view, 4> kWords = {"auto", "now", "strict", "off"};
@@ -23,7 +24,7 @@ RailsMode rails_mode_of(const railyard_job& job, const PlaceSettings& settings) 
       word == kWords.end() ? settings.default_rails : static_cast<RailsMode>(word - kWords.begin());
   if (mode == RailsMode::Off) return mode;
   // --switches is the user's own rule for waiting.
-  const bool constrained = mode == RailsMode::Auto && (job.switches != 0 || job.has_window);
+  const bool constrained = mode == RailsMode::Auto && (job.switches != 0 || job.risks_by_waiting);
   return job.must_not_wait || job.opaque || constrained ? RailsMode::Now : mode;
 }
 
@@ -45,12 +46,14 @@ class Selection {
     if (snapshot_.mode == Mode::Shadow) return shadow();
     if (job_.question == RAILYARD_COULD_RUN) return could_run();
     read_cluster();
-    if (job_.opaque) return fall_back("request", false);
-    if (const std::optional<std::uint32_t> island = island_of_companion()) {
+    if (job_.opaque) return fall_back("request");
+    if (work_.demands.empty()) return fall_back("uneven");
+    if (job_.not_before > job_.now) return plan_later();
+    if (const std::optional<std::uint32_t> island = island_for_component()) {
       if (const auto decision = offer_each_demand(island)) return *decision;
     }
     if (const auto decision = offer_each_demand(std::nullopt)) return *decision;
-    return rejected_ ? fall_back("rejected", false) : no_room();
+    return rejected_ ? fall_back("rejected") : no_room();
   }
 
  private:
@@ -89,10 +92,13 @@ class Selection {
     return place(demand, job_.now, placement_);
   }
 
-  std::optional<std::uint32_t> island_of_companion() const {
+  /// The component of a heterogeneous job that starts first leaves the most room for the others.
+  std::optional<std::uint32_t> island_for_component() {
+    if (!job_.heterogeneous || snapshot_.islands == 1) return std::nullopt;
     const NodeId node = job_.has_companion ? work_.binding.ids.at(job_.companion) : kNoNode;
-    if (node == kNoNode || snapshot_.islands == 1) return std::nullopt;
-    return snapshot_.island_of(node);
+    if (node != kNoNode) return snapshot_.island_of(node);
+    view_.look_now(work_.demands.front());
+    return view_.roomiest_island(snapshot_);
   }
 
   std::optional<railyard_decision> offer_each_demand(std::optional<std::uint32_t> island) {
@@ -131,14 +137,17 @@ class Selection {
   /// Slurm turns down every attempt.
   std::optional<railyard_decision> offer(const Demand& demand) {
     if (const auto decision = prefer_unmapped(demand)) return decision;
-    const bool steer = demand.gpus > 0 && !job_.exclusive && job_.gpus_per_socket == 0;
+    // Steering changes node records for a moment, and sched/builtin asks with no write lock on
+    // them.
+    const bool steer = demand.gpus > 0 && !job_.exclusive && job_.gpus_per_socket == 0 &&
+                       job_.question != RAILYARD_WILL_RUN;
     for (int attempt = 0;; ++attempt) {
       if (const auto decision = wait_if_better(demand)) return decision;
       if (stock_.starts_on(placement_, steer)) return kAccept;
       if (!shun_shared_nodes(attempt > 0) || !place(demand, job_.now, work_.trial)) break;
       std::swap(placement_, work_.trial);
     }
-    if (steer && stock_.starts_on(placement_, false)) return kAccept;
+    if (steer && !strict() && stock_.starts_on(placement_, false)) return kAccept;
     return std::nullopt;
   }
 
@@ -165,7 +174,7 @@ class Selection {
     const std::uint32_t lightest = std::ranges::min(unmapped, {}, &railyard_node::weight).weight;
     if (lightest < heaviest || placement_.nodes.size() < demand.max_nodes ||
         std::ranges::any_of(unmapped, &railyard_node::required)) {
-      return fall_back("unmapped", false);
+      return fall_back("unmapped");
     }
     const bool free_choice = demand.max_nodes == 1 && view_.required().empty();
     if (!free_choice || lightest > heaviest || !stock_.starts_among(unmapped)) return std::nullopt;
@@ -211,44 +220,55 @@ class Selection {
   }
 
   railyard_decision no_room() {
-    if (work_.demands.empty()) return fall_back("uneven", false);
-    const Demand& demand = work_.demands.front();
     const bool forecast = !runs_now() && !job_.now_only && !job_.can_preempt;
     if (job_.can_preempt || !view_.too_few_gpus()) {
       const std::string_view why = !view_.unmapped().empty() ? "unmapped"
                                    : job_.can_preempt        ? "preemption"
                                                              : "uneven";
-      const railyard_decision decision = fall_back(why, forecast);
-      if (decision.outcome == RAILYARD_ACCEPT) return decision;
+      if (stock_finds(why, forecast) && answer_will_do()) return kAccept;
     }
-    return forecast ? plan_later() : refuse(demand);
+    return forecast ? plan_later() : refuse(work_.demands.front());
   }
 
   /// Backfill must reserve the nodes that the job will be given, so the engine picks them too.
   railyard_decision plan_later() {
-    // The last demand is the easiest to meet, and so the first that will be.
-    const Demand& demand = work_.demands.back();
-    if (const std::optional<Seconds> time = view_.first_room(demand)) {
-      view_.look_at(demand, *time);
-      if (place(demand, *time, placement_)) {
-        const WaitVerdict verdict = strict() ? weigh_waiting(demand, *time) : WaitVerdict::Start;
+    // The last demand is the easiest to meet, and so the first that will be. But from its many
+    // nodes Slurm may pick a scattered few, which a strict job would not take.
+    const Demand& demand = strict() ? work_.demands.front() : work_.demands.back();
+    if (const std::optional<Seconds> room = view_.first_room(demand)) {
+      const Seconds time = std::max(*room, job_.not_before);
+      view_.look_at(demand, time);
+      if (place(demand, time, placement_)) {
+        const WaitVerdict verdict = strict() ? weigh_waiting(demand, time) : WaitVerdict::Start;
         if (verdict == WaitVerdict::Never) return refuse(demand);
         if (verdict == WaitVerdict::Wait) return plan_wait();
         if (stock_.plans_on(placement_)) return kAccept;
       }
     }
-    return stock_.chooses(false) ? kAccept : refuse(demand);
+    return stock_.chooses(false) && answer_will_do() ? kAccept : refuse(demand);
   }
 
-  railyard_decision fall_back(std::string_view why, bool now_only) {
+  bool stock_finds(std::string_view why, bool now_only) {
     leave_to_stock(why);
     const bool several = !work_.demands.empty() && work_.demands.front().min_nodes > 1;
-    const bool found =
-        (several && !job_.opaque && stock_.chooses_healthy()) || stock_.chooses(now_only);
-    return found && (!strict() || !runs_now() || answer_has_least_hops()) ? kAccept : kRefuse;
+    return (several && !job_.opaque && stock_.chooses_healthy()) || stock_.chooses(now_only);
   }
 
-  bool answer_has_least_hops() {
+  railyard_decision fall_back(std::string_view why) {
+    if (!stock_finds(why, false)) {
+      return work_.demands.empty() ? kRefuse : refuse(work_.demands.front());
+    }
+    if (answer_will_do()) return kAccept;
+    // Nothing says when Slurm's own choice will be a better one, so there are no nodes to keep.
+    note_waiting(work_, job_, work_.trial, {.expected_at = kForever, .deadline = kForever});
+    return kSetAside;
+  }
+
+  /// A strict job starts on Slurm's own choice only with the least hops and on healthy nodes.
+  bool answer_will_do() {
+    const bool starts =
+        runs_now() || (job_.question == RAILYARD_BACKFILL && stock_.answer_is_now());
+    if (!strict() || !starts) return true;
     Placement& answer = work_.trial;
     answer.nodes.clear();
     answer.gpus.clear();
@@ -258,7 +278,7 @@ class Selection {
     if (answer.nodes.empty()) return true;
     view_.look_now({});
     snapshot_.placer.score(view_.states(), answer);
-    return answer.cost.excess() == 0;
+    return answer.cost.excess() == 0 && answer.cost.unhealthy_nodes == 0;
   }
 
   /// Tells the job if even an idle cluster would not do.
@@ -279,7 +299,7 @@ class Selection {
       if (snapshot_.islands == 1 || usable < demand.min_nodes || !only_islands) return kRefuse;
       note_never(work_, job_, "islands", best);
     }
-    return runs_now() ? railyard_decision{RAILYARD_SET_ASIDE} : kRefuse;
+    return kSetAside;
   }
 
   Workspace& work_;

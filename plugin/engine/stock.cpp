@@ -2,9 +2,16 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 #include <optional>
 
 namespace railyard {
+namespace {
+
+/// Each forecast may take Slurm seconds, with its locks held.
+constexpr std::size_t kMostIslandsForecast = 4;
+
+}  // namespace
 
 Stock::Stock(Workspace& work, const railyard_job& job) : work_(work), job_(job) {
   work_.answered.resize(work_.binding.ids.size());
@@ -74,15 +81,32 @@ bool Stock::chooses_in_island(std::uint32_t island, bool now_only) {
   return ask_proposed({.now_only = now_only, .may_preempt = true});
 }
 
+/// Those with the most nodes on offer first.
+std::vector<std::uint32_t> Stock::islands_to_try() const {
+  std::vector<std::uint32_t> offered(work_.snapshot->islands);
+  for (const railyard_node& node : work_.view.offered()) {
+    const NodeId id = work_.binding.ids[node.index];
+    if (id != kNoNode) ++offered[work_.snapshot->island_of(id)];
+  }
+  std::vector<std::uint32_t> islands(offered.size());
+  std::iota(islands.begin(), islands.end(), 0);
+  std::stable_sort(islands.begin(), islands.end(),
+                   [&](std::uint32_t a, std::uint32_t b) { return offered[a] > offered[b]; });
+  if (job_.question != RAILYARD_RUN_NOW) {
+    islands.resize(std::min(islands.size(), kMostIslandsForecast));
+  }
+  return islands;
+}
+
 bool Stock::chooses(bool now_only) {
   if (!ask({.now_only = now_only, .may_preempt = true})) return false;
   if (!answer_spans_islands()) return true;
 
   std::optional<std::uint32_t> soonest;
   Seconds soonest_start = 0;
-  for (std::uint32_t island = 0; island < work_.snapshot->islands; ++island) {
+  for (const std::uint32_t island : islands_to_try()) {
     if (!chooses_in_island(island, now_only)) continue;
-    if (job_.question == RAILYARD_RUN_NOW || answer_.start <= job_.now) return true;
+    if (job_.question == RAILYARD_RUN_NOW || answer_is_now()) return true;
     if (!soonest || answer_.start < soonest_start) {
       soonest = island;
       soonest_start = answer_.start;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "plugin/engine/workspace.h"
 
@@ -36,12 +37,15 @@ class Stock {
   bool could_run_on_a_few();
 
   std::span<const std::uint32_t> answer() const { return {answer_.nodes, answer_.count}; }
+  /// For a will-run question.
+  bool answer_is_now() const { return answer_.start <= job_.now + 1; }
 
  private:
   bool ask(railyard_proposal proposal);
   bool ask_proposed(railyard_proposal proposal);
   void propose(const Placement& placement);
   bool answer_spans_islands() const;
+  std::vector<std::uint32_t> islands_to_try() const;
   bool chooses_in_island(std::uint32_t island, bool now_only);
 
   Workspace& work_;

@@ -26,6 +26,10 @@ struct call {
 // All but the comment. Fills in `gpus` and `other_gres` of `call` too.
 struct railyard_job read_job(struct call* call);
 
+// Another component of the heterogeneous job that has already started, or NULL. They start in any
+// order.
+const job_record_t* running_companion(const job_record_t* job);
+
 uint32_t read_nodes(void* call, enum railyard_scope scope, struct railyard_node* out);
 bool unreserved(void* call, const uint32_t* nodes, uint32_t count, int64_t time);
 

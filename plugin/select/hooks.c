@@ -7,7 +7,7 @@
 #include "plugin/select/steering.h"
 
 // A job that cannot start on the cluster as it is gets looked at again after so many seconds.
-enum { SET_ASIDE_SECONDS = 30 };
+enum { SET_ASIDE_SECONDS = 120 };
 
 static struct railyard_engine* engine;
 static pid_t controller;
@@ -42,13 +42,18 @@ static void append_variable(job_details_t* details, const char* assignment) {
   details->env_sup[details->env_cnt++] = xstrdup(assignment);
 }
 
-static void add_variable(void* call, const char* assignment) {
-  job_record_t* job = ((struct call*)call)->job;
-  append_variable(job->details, assignment);
-  // A heterogeneous job's script has only the first component's environment.
-  job_record_t* first =
+// A heterogeneous job's script has only the first component's environment.
+static job_details_t* script_details(const job_record_t* job) {
+  const job_record_t* first =
       job->het_job_id && job->batch_flag ? find_job_record(job->het_job_id) : NULL;
-  if (first && first != job && first->details) append_variable(first->details, assignment);
+  return first && first->details ? first->details : job->details;
+}
+
+static void add_variable(void* call, const char* assignment) {
+  const job_record_t* job = ((struct call*)call)->job;
+  job_details_t* script = script_details(job);
+  append_variable(job->details, assignment);
+  if (script != job->details) append_variable(script, assignment);
 }
 
 // A requeued job still has those of its last run.
@@ -100,6 +105,8 @@ void on_nodes_changed(void) { railyard_nodes_changed(engine); }
 static void set_aside(job_record_t* job) {
   if (job->part_ptr_list || job->details->prefer || job->het_job_id) return;
   job->details->begin_time = time(NULL) + SET_ASIDE_SECONDS;
+  // This pass is already held up.
+  queue_job_scheduler();
 }
 
 static int carry_out(struct call* call, struct railyard_decision decision) {
@@ -121,6 +128,9 @@ int on_job_test(const struct job_test* test) {
   stop_steering();
   // Reservations come as jobs with id 0.
   if (!job->job_id || !job->details || !job->part_ptr) return stock_job_test(test);
+  // A node that the job requires is not on offer, so Slurm is about to refuse.
+  bitstr_t* required = job->details->req_node_bitmap;
+  if (required && !bit_super_set(required, test->nodes)) return stock_job_test(test);
   struct call call = {.job = job, .test = test};
   struct railyard_job request = read_job(&call);
   char* comment = xstrdup(job->system_comment);
@@ -143,7 +153,9 @@ static void clear_rest_of_array(const job_record_t* task) {
 
 static void announce_start(job_record_t* job) {
   if (!job->details || !job->part_ptr || !job->node_bitmap) return;
-  remove_variables(job->details);
+  job_details_t* script = script_details(job);
+  if (script != job->details) remove_variables(job->details);
+  if (!job->batch_flag || !running_companion(job)) remove_variables(script);
   clear_rest_of_array(job);
   struct call call = {.job = job};
   struct railyard_job request = read_job(&call);

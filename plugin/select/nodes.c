@@ -2,11 +2,13 @@
 #include "plugin/select/call.h"
 #include "plugin/select/gpus.h"
 
-// Slurm ranks nodes that must boot, or lie outside a flexible reservation, after all others. It
-// keeps that in bits 40 and 41 of sched_weight, whose other bits are not always up to date.
-static uint32_t weight_of(const node_record_t* node) {
-  const uint32_t most = (1U << 30) - 1;
-  return (uint32_t)(node->sched_weight >> 40 & 3) << 30 | MIN(node->config_ptr->weight, most);
+// Slurm ranks nodes that must boot, or lie outside a flexible reservation, after all others. For a
+// run-now question it has put that in bits 41 and 40 of sched_weight; else those are another job's.
+static uint32_t weight_of(const struct call* call, const node_record_t* node) {
+  const bool current = call->test && call->test->mode == SELECT_MODE_RUN_NOW;
+  uint32_t rank = current ? node->sched_weight >> 40 & 3 : 0;
+  if (IS_NODE_POWERED_DOWN(node)) rank |= 2;
+  return rank << 30 | MIN(node->config_ptr->weight, (1U << 30) - 1);
 }
 
 static int find_same_gres(void* gres, void* wanted) {
@@ -56,7 +58,7 @@ static uint32_t read_each(const struct call* call, bitstr_t* nodes, struct raily
     if (!node) continue;
     out[count] = (struct railyard_node){
         .index = i,
-        .weight = weight_of(node),
+        .weight = weight_of(call, node),
         .cpus = node->cpus_efctv,
         .memory = node->real_memory - MIN(node->mem_spec_limit, node->real_memory),
         .idled_threads = idled_threads(call->job, node),
@@ -68,13 +70,29 @@ static uint32_t read_each(const struct call* call, bitstr_t* nodes, struct raily
   return count;
 }
 
+static void keep_in_service(bitstr_t* nodes) {
+  for (int i = next_bit(nodes, 0); i >= 0 && i < node_record_count; i = next_bit(nodes, i + 1)) {
+    const node_record_t* node = node_record_table_ptr[i];
+    if (!node || IS_NODE_DOWN(node) || IS_NODE_DRAIN(node) || IS_NODE_FAIL(node) ||
+        IS_NODE_FUTURE(node) || IS_NODE_NO_RESPOND(node)) {
+      bit_clear(nodes, i);
+    }
+  }
+}
+
 // The filters that Slurm applies before it asks, less those that depend on what is running.
-static uint32_t read_withheld(const struct call* call, struct railyard_node* out) {
+static uint32_t read_withheld(const struct call* call, enum railyard_scope scope,
+                              struct railyard_node* out) {
   job_record_t* job = call->job;
   bitstr_t* nodes = job->part_ptr->node_bitmap ? nodes_left_by_reservations(job, time(NULL)) : NULL;
   if (!nodes) return 0;
   bit_and(nodes, job->part_ptr->node_bitmap);
-  bit_and(nodes, avail_node_bitmap);
+  // During a pass, the scheduler takes the nodes of blocked jobs and partitions out of this bitmap.
+  if (scope == RAILYARD_WITHHELD) {
+    bit_and(nodes, avail_node_bitmap);
+  } else {
+    keep_in_service(nodes);
+  }
   if (job->details->exc_node_bitmap) bit_and_not(nodes, job->details->exc_node_bitmap);
   uint32_t count = 0;
   if (job_req_node_filter(job, nodes, true) == SLURM_SUCCESS) {
@@ -87,9 +105,9 @@ static uint32_t read_withheld(const struct call* call, struct railyard_node* out
 
 uint32_t read_nodes(void* handle, enum railyard_scope scope, struct railyard_node* out) {
   const struct call* call = handle;
-  if (scope == RAILYARD_WITHHELD) return read_withheld(call, out);
-  return read_each(call, scope == RAILYARD_OFFERED ? call->test->nodes : call->job->node_bitmap,
-                   out);
+  if (scope == RAILYARD_OFFERED) return read_each(call, call->test->nodes, out);
+  if (scope == RAILYARD_ALLOCATED) return read_each(call, call->job->node_bitmap, out);
+  return read_withheld(call, scope, out);
 }
 
 bool unreserved(void* call, const uint32_t* nodes, uint32_t count, int64_t time) {

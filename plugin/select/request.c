@@ -97,10 +97,20 @@ static bool must_not_wait(const job_record_t* job) {
          (features && strpbrk(features, "[*"));
 }
 
+// Components have consecutive ids. Their list is not used, since the caller may hold its lock.
+const job_record_t* running_companion(const job_record_t* job) {
+  for (uint32_t id = job->het_job_id; id != 0; id++) {
+    const job_record_t* other = find_job_record(id);
+    if (!other || other->het_job_id != job->het_job_id) break;
+    if (other != job && IS_JOB_RUNNING(other) && other->node_bitmap) return other;
+  }
+  return NULL;
+}
+
 static void read_companion(const job_record_t* job, struct railyard_job* out) {
-  const job_record_t* first = job->het_job_id ? find_job_record(job->het_job_id) : NULL;
-  if (!first || !IS_JOB_RUNNING(first) || !first->node_bitmap) return;
-  const int node = next_bit(first->node_bitmap, 0);
+  const job_record_t* companion = running_companion(job);
+  const int node = companion ? next_bit(companion->node_bitmap, 0) : -1;
+  out->heterogeneous = job->het_job_id != 0;
   out->has_companion = node >= 0;
   out->companion = MAX(node, 0);
 }
@@ -112,6 +122,7 @@ static void read_test(const struct job_test* test, struct railyard_job* out) {
   out->wanted_nodes = test->req_nodes;
   out->can_preempt = test->preemptee_candidates && !list_is_empty(test->preemptee_candidates);
   read_companion(test->job, out);
+  out->not_before = job_test_not_before(test->tail);
   out->now_only = test->job->bit_flags & TEST_NOW_ONLY;
 }
 
@@ -134,7 +145,8 @@ struct railyard_job read_job(struct call* call) {
       .opaque = !plain || (job->bit_flags & SPREAD_JOB) || job_wants_least_loaded(job) ||
                 details->expanding_jobid,
       .must_not_wait = must_not_wait(job),
-      .has_window = job->resv_name || (job->deadline && job->deadline != NO_VAL)};
+      .risks_by_waiting = job->resv_name || (job->deadline && job->deadline != NO_VAL) ||
+                          details->prefer || job->part_ptr_list};
   read_counts(call, &out);
   read_memory(call, &out);
   if (call->test) read_test(call->test, &out);

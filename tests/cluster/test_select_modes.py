@@ -110,10 +110,17 @@ def test_no_job_spans_islands(cluster):
     assert set(cluster.gpus(f"{parts}+1")) <= {"n7", "n8", "n9", "n10"}
     cluster.cancel([parts, str(int(parts) + 1)])
 
-    job = cluster.submit("-N6", WHOLE)
-    wait_for(lambda: cluster.verdict(job).get("why") == "islands", "the job to be told")
+    # Alone, the first component would best fit the island that has no room for the second.
+    parts = cluster.submit("-N1", WHOLE, ":", "-N4", WHOLE)
+    cluster.wait_for_state(f"{parts}+1", "RUNNING")
+    assert set(cluster.gpus(f"{parts}+0")) <= {"n6", "n7", "n8", "n9", "n10"}
+    cluster.cancel([parts, str(int(parts) + 1)])
+
+    jobs = [cluster.submit("-N6", WHOLE), cluster.submit("-N6", "--spread-job", WHOLE)]
+    for job in jobs:
+        wait_for(lambda j=job: cluster.verdict(j).get("why") == "islands", "the job to be told")
     assert len(cluster.gpus(cluster.allocate("-N6", WHOLE, "--rails=off"))) == 6
-    assert cluster.field(job, "JobState") == "PENDING"
+    assert [cluster.field(job, "JobState") for job in jobs] == ["PENDING"] * 2
 
 
 def test_running_jobs_are_known_after_a_reconfigure_and_a_restart(cluster):

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from collections import Counter
 
 import pytest
 
@@ -185,6 +186,21 @@ def test_arrays_and_heterogeneous_jobs(cluster):
         held = cluster.gpus(job)
         assert aligned(held) and pair_hops(held) == 0, job
         assert cluster.verdict(job)["aligned"] == "yes", job
+
+
+def test_a_heterogeneous_job_has_each_plan_whichever_component_starts_first(cluster):
+    script = "env | grep -c ^SLURM_RAILYARD_PLAN"
+    job = cluster.submit("--gpus=1", ":", "--gpus=1", "-p", "urgent", script=script)
+    output = cluster.dir / f"slurm-{job}.out"
+    assert wait_for(lambda: output.exists() and output.read_text(), "the script") == "2\n"
+
+
+def test_segments_stay_whole_in_their_groups(cluster):
+    if "--segment" not in cluster.out("salloc", "--help"):
+        pytest.skip("this Slurm has no --segment")
+    cluster.allocate("-N4", "-w", "n[1,5,9,13]", WHOLE)
+    held = cluster.gpus(cluster.allocate("-N4", "--segment=2", WHOLE))
+    assert sorted(Counter(map(group, held)).values()) == [2, 2]
 
 
 def test_preemption_happens_only_when_slurm_needs_it(cluster):

@@ -9,7 +9,7 @@ from rig.programs import wait_for
 
 FABRIC = ("--groups", 3, "--nodes-per-group", 4)
 WHOLE = "--gpus-per-node=8"
-#: It would be 0.5 pair hops above its ideal now, which is worth up to 45 minutes of waiting.
+#: It would be 0.5 pair hops above its ideal now, which is worth up to 5 hours of waiting.
 PATIENT = ("-N4", WHOLE, "--time=600")
 FIRST_GROUP = {"n1", "n2", "n3", "n4"}
 
@@ -23,6 +23,7 @@ def shared(module_cluster):
     (cluster.dir / "epilog").write_text('#!/bin/sh\n[ "$SLURM_JOB_COMMENT" != slow ] || sleep 2\n')
     (cluster.dir / "epilog").chmod(0o755)
     cluster.append("slurm.conf", f"Epilog={cluster.dir / 'epilog'}")
+    cluster.append("slurm.conf", "PartitionName=other Nodes=ALL")
     cluster.boot()
     return cluster
 
@@ -84,8 +85,8 @@ def test_an_exclusive_job_waits_through_the_epilog(cluster):
 
 def test_who_does_not_wait(cluster):
     fragment(cluster)
-    for options in (("--rails=now",), ("--rails=off",), ("--time=20",), ("--deadline=now+7days",)):
-        job = cluster.submit(*PATIENT, *options)
+    for option in ("--rails=now", "--rails=off", "-t10", "--deadline=now+7days", "-pall,other"):
+        job = cluster.submit(*PATIENT, option)
         cluster.wait_for_state(job, "RUNNING")
         assert "waited" not in cluster.verdict(job)
         cluster.cancel([job])
@@ -174,6 +175,33 @@ def test_a_strict_job_that_can_never_be_met_is_told_and_blocks_nobody(cluster):
     assert "--rails=auto" in cluster.out("railyard", "explain", job)
     assert cluster.field(job, "JobState") == "PENDING"
     assert len(cluster.gpus(cluster.allocate("-N12", WHOLE))) == 12
+
+
+def test_nodes_that_an_earlier_job_asks_for_do_not_make_a_strict_job_hopeless(cluster):
+    fragment(cluster)
+    cluster.submit("-N3", "-w", "n[1,5,9]", WHOLE, "--time=10")
+    job = cluster.submit("-N4", WHOLE, "--time=10", "--rails=strict")
+    noted(cluster, job, "waiting")
+    # The main scheduler, which hides those nodes, reaches this job only after the strict one.
+    cluster.wait_for_state(cluster.submit("-N1", "--gpus=1", "--time=1"), "RUNNING")
+    assert f"JobId={job} never" not in cluster.log()
+
+
+def test_a_strict_job_neither_takes_nor_keeps_a_poor_choice_of_slurms(cluster):
+    cluster.allocate("-N6", "-w", "n[2-4,6-8]", WHOLE)
+    cluster.allocate("-N4", "-w", "n[9-12]", WHOLE)
+    cluster.allocate("-w", "n1", "--gpus=5")
+    job = cluster.submit("--gpus=11", "--rails=strict")
+    cluster.wait_for_state(cluster.submit("--gpus=1", "-w", "n1", "--time=1"), "RUNNING")
+    assert cluster.field(job, "JobState") == "PENDING"
+
+
+def test_backfill_plans_the_best_nodes_for_a_job_that_must_follow_another(cluster):
+    cluster.allocate("-N4", "-w", "n[1,2,5,9]", WHOLE, "--time=6000")
+    cluster.allocate("-w", "n12", WHOLE, "--time=10")
+    cluster.submit("-N8", WHOLE, "--time=10", "--rails=now")
+    job = cluster.submit("-N2", WHOLE, "--time=60")
+    wait_for(lambda: cluster.field(job, "SchedNodeList") == "n[3-4]", "backfill's plan")
 
 
 def test_backfill_plans_the_nodes_that_a_queued_job_then_gets(cluster):
