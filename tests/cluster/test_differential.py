@@ -104,7 +104,7 @@ def usage(cluster):
 
 
 def check_request_is_met(cluster, job, request, expected):
-    """`expected` is what stock gave: the least that may be given, where the request fixes it."""
+    """`expected` is what stock gave."""
     held, text = cluster.gpus(job), " ".join(request)
     if bounds := re.search(r"-N(\d+)(?:-(\d+))?", text):
         assert int(bounds[1]) <= len(held) <= int(bounds[2] or bounds[1]), text
@@ -115,8 +115,13 @@ def check_request_is_met(cluster, job, request, expected):
     if each := re.search(r"(?:--gpus-per-node=|--gres=gpu:)(\d+)", text):
         wanted = 8 if "--exclusive" in request else int(each[1])
         assert {len(indices) for indices in held.values()} == {wanted}, text
-    if re.search(r"--gpus=|--gpus-per-task=", text):
-        assert sum(map(len, held.values())) == sum(map(len, expected.values())), text
+    total = sum(map(len, held.values()))
+    if asked := re.search(r"--gpus=(\d+)", text):
+        # Stock 24.11 sometimes gives fewer than were asked for, so only its own choices may too.
+        short = "stock" in cluster.verdict(job) and total == sum(map(len, expected.values()))
+        assert total == int(asked[1]) or short, text
+    if each := re.search(r"-n(\d+) --gpus-per-task=(\d+)", text):
+        assert total == int(each[1]) * int(each[2]), text
     return held
 
 
@@ -199,6 +204,10 @@ def test_what_stock_starts_at_once_starts_too(pair, seed):
     for form, draw in all_forms(rng, pair.has_segments).items():
         request = draw()
         given = pair.offer(form, request)
+        # A form that has not yet run is worth a few more draws.
+        for _ in range(4):
+            if not given and not pair.started[form]:
+                given = pair.offer(form, request := draw())
         if given and form != "excluded" and rng.random() < 0.4:
             pair.offer(form, [*request, nearly_only(given, rng)])
     assert pair.missed == []
@@ -210,7 +219,7 @@ def test_the_comparison_was_not_empty(shared):
         pytest.skip("it judges two or more seeds of the test above")
     print(f"started {shared.started.total()}, of which placed differently {shared.moved.total()}")
     print(f"refused by stock {shared.refused.total()}")
-    assert set(shared.started) == set(all_forms(Random(), shared.has_segments))
+    assert set(+shared.started) == set(all_forms(Random(), shared.has_segments))
     assert shared.refused.total() > 0
     assert shared.moved.total() > shared.started.total() / 10
 

@@ -129,7 +129,9 @@ def test_the_loop_closes_and_only_roots_result_changes_the_map(site, fault):
     log = site.sweep()
     assert site.findings() == set(), log
     assert "n3 n3r1 is sound again" in log
-    assert site.cluster.out("sinfo", "--noheader", "--format=%T") == "idle"
+    # A resumed node has a star until Slurm has pinged it.
+    states = site.cluster.out("sinfo", "--noheader", "--format=%T")
+    assert set(states.replace("*", "").split()) == {"idle"}
     wait_for(lambda: not site.topology_shows("Dead=n3"), "scontrol to drop the dead port")
 
 

@@ -36,7 +36,8 @@ std::vector<SlurmConfLine> logical_lines(const std::string& path) {
     const std::size_t length = std::min(rest.find('\n'), rest.size());
     if (!continued) lines.push_back({path, number, ""});
     std::string& text = lines.back().text;
-    text = std::string(trim(text + without_slurm_comment(rest.substr(0, length))));
+    text += without_slurm_comment(rest.substr(0, length));
+    text = std::string(trim(text));
     rest.remove_prefix(std::min(length + 1, rest.size()));
     continued = text.ends_with('\\');
     if (continued) text.pop_back();

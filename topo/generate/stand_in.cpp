@@ -16,7 +16,7 @@ std::string stand_in_bus_id(std::size_t rail, std::size_t bus) {
 
 std::string unused_device_name(const std::vector<Hca>& hcas, const Node& node) {
   for (std::size_t number = hcas.size();; ++number) {
-    const std::string name = fmt::format("mlx5_{}", number);
+    std::string name = fmt::format("mlx5_{}", number);
     const auto has_it = [&](const RailPort& port) { return device_name(port.hca) == name; };
     if (std::ranges::none_of(node.ports, has_it) &&
         std::ranges::find(hcas, name, &Hca::name) == hcas.end()) {

@@ -17,7 +17,7 @@ struct CableEnd {
   std::uint16_t port = 0;
   /// Zero on a switch.
   Guid port_guid{};
-  auto operator<=>(const CableEnd&) const = default;
+  auto operator<=>(const CableEnd&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 /// The lesser end comes first.

@@ -49,7 +49,7 @@ struct Suspect {
   std::string node;
   std::string switch_name;
   std::int64_t damped_until = 0;
-  auto operator<=>(const Suspect&) const = default;
+  auto operator<=>(const Suspect&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 struct DampedCable {

@@ -20,7 +20,7 @@ bool lists_port(const std::vector<std::string>& entries, const std::string& hca,
 struct SubnetService {
   std::size_t ports = 0;
   double gbps = 0;
-  auto operator<=>(const SubnetService&) const = default;
+  auto operator<=>(const SubnetService&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 Tally<std::uint32_t> ports_by_subnet(const Host& host, const Wiring& wiring) {

@@ -110,6 +110,7 @@ void judge_uplinks(const Survey& survey, std::uint32_t own, const UplinkNorm& no
   const auto idle = idle_uplink_ports(*survey.wiring[own].device, norm);
   if (idle.size() == norm.uplinks - uplinks.working) {
     std::vector<std::string> numbers;
+    numbers.reserve(idle.size());
     for (const std::uint16_t number : idle) numbers.push_back(std::to_string(number));
     finding.message += (idle.size() == 1 ? " on port " : " on ports ") + brief_list(numbers);
     finding.port = idle.front();

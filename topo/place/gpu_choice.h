@@ -22,7 +22,7 @@ struct Grade {
   Health health = Health::Ok;
   /// Its GPUs would be in several NVLink islands, although one island is large enough.
   bool split = false;
-  auto operator<=>(const Grade&) const = default;
+  auto operator<=>(const Grade&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 /// What taking `taken` costs the node's free GPUs. It is least when the halves, quarters and pairs

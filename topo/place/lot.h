@@ -17,7 +17,7 @@ struct Preference {
   float mismatch = 0;
   /// Less the spare uplink capacity, in Gb/s.
   float crowding = 0;
-  auto operator<=>(const Preference&) const = default;
+  auto operator<=>(const Preference&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 struct Lot {

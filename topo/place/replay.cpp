@@ -19,7 +19,7 @@ struct Event {
   double time = 0;
   std::size_t job = 0;
   EventKind kind = EventKind::Submit;
-  auto operator<=>(const Event&) const = default;
+  auto operator<=>(const Event&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 /// A job that has chosen to wait.

@@ -35,7 +35,7 @@ class Selector {
     std::uint32_t idle_nodes_taken = 0;
     float waste = 0;
     Preference groups;
-    auto operator<=>(const Merit&) const = default;
+    auto operator<=>(const Merit&) const = default;  // NOLINT(modernize-use-nullptr)
   };
 
   void select_on_island(std::uint32_t begin, std::uint32_t end);

@@ -44,8 +44,9 @@ class EndTimes {
 
  private:
   static float rounded(Seconds time) {
-    if (time > 1800) return static_cast<float>((time + 1799) / 1800 * 1800);
-    return static_cast<float>((std::max<Seconds>(time, 1) + 59) / 60 * 60);
+    const Seconds whole =
+        time > 1800 ? (time + 1799) / 1800 * 1800 : (std::max<Seconds>(time, 1) + 59) / 60 * 60;
+    return static_cast<float>(whole);
   }
   float ratio(const NodeState& state) const { return rounded(state.busy_until - now_) / mine_; }
 

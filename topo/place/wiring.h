@@ -35,7 +35,7 @@ class Wiring {
   }
   std::uint32_t worst_rail(RailMask rails) const;
 
-  auto operator<=>(const Wiring&) const = default;
+  auto operator<=>(const Wiring&) const = default;  // NOLINT(modernize-use-nullptr)
 
  private:
   static constexpr std::uint8_t kNoRail = 255;

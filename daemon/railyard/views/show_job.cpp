@@ -19,7 +19,7 @@ struct JobRow {
   GpuMask gpus = 0;
   RailMask rails = 0;
   Health health = Health::Ok;
-  auto operator<=>(const JobRow&) const = default;
+  auto operator<=>(const JobRow&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 JobRow row_of_rank(const RailMap& map, const MappedJob& mapped, std::size_t rank) {

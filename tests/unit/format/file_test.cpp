@@ -34,12 +34,10 @@ std::set<std::string> files_in(const ScratchDir& folder) {
 TEST(TextFile, EveryEncodingGivesTheSameText) {
   const std::string saved[] = {
       "ab \xc3\xa9\nc\n",
-      "\xef\xbb\xbf"
-      "ab \xc3\xa9\r\nc\r\n\x1a",
+      "\xef\xbb\xbf"s + "ab \xc3\xa9\r\nc\r\n\x1a",
       "ab\xa0\xe9\rc\r",
       "ab \xe9\r\0\nc\r\0"s,
-      "\x1b[1;32m"
-      "ab\x1b[0m \xc3\xa9\r\r\nc\n\x1b]0;title\x1b\\",
+      "\x1b[1;32mab\x1b[0m \xc3\xa9\r\r\nc\n\x1b]0;title\x1b\\",
       "\xff\xfe"
       "a\0b\0 \0\xe9\0\r\0\n\0c\0\n\0"s,
       "\xfe\xff\0a\0b\0 \0\xe9\0\n\0c\0\n"s,

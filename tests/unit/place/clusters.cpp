@@ -24,9 +24,10 @@ RailMap tree_map(const Pods& pods, std::uint32_t rails) {
     for (const std::uint32_t size : pods[pod]) {
       Node node{.group = static_cast<GroupId>(map.groups.size())};
       Group& group = map.groups.emplace_back(Group{.pod = pod});
-      for (std::uint8_t rail = 0; rail < rails; ++rail) {
+      for (std::uint32_t rail = 0; rail < rails; ++rail) {
         group.leaves.emplace_back(add_switch(spines[rail]));
-        node.ports.push_back({.leaf = group.leaves.back(), .cabled_rail = RailId{rail}});
+        node.ports.push_back(
+            {.leaf = group.leaves.back(), .cabled_rail = static_cast<RailId>(rail)});
       }
       while (group.nodes.size() < size) {
         node.name = "n" + std::to_string(map.nodes.size());
