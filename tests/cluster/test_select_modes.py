@@ -17,13 +17,6 @@ def shared(module_cluster):
     return cluster
 
 
-@pytest.fixture
-def cluster(shared):
-    yield shared
-    shared.cancel()
-    assert shared.gpus_in_use() == 0
-
-
 def set_mode(cluster, mode):
     (cluster.dir / "new.conf").write_text(f"StateDir={cluster.state_dir}\nMode={mode}\n")
     (cluster.dir / "new.conf").rename(cluster.dir / "railyard.conf")

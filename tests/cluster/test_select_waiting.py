@@ -28,13 +28,6 @@ def shared(module_cluster):
     return cluster
 
 
-@pytest.fixture
-def cluster(shared):
-    yield shared
-    shared.cancel()
-    assert shared.gpus_in_use() == 0
-
-
 def fragment(cluster, minutes=10, *options):
     """Takes a node of each group. Returns the job on n1, which ends first."""
     cluster.allocate("-N2", "-w", "n[5,9]", WHOLE, "--time=6000")

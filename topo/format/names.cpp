@@ -63,6 +63,7 @@ std::optional<Guid> guid_in_field(std::string_view field) {
 // Returns false for a line without a GUID.
 bool add_name(std::vector<NameField> fields, GuidNames& names) {
   std::optional<Guid> guid = guid_in_field(fields.front().text);
+  const bool guid_is_last = !guid;
   if (guid) {
     fields.erase(fields.begin());
   } else if (guid = guid_in_field(fields.back().text); guid) {
@@ -71,6 +72,11 @@ bool add_name(std::vector<NameField> fields, GuidNames& names) {
     return false;
   }
   if (fields.empty()) throw InputError("the GUID has no name");
+  // A table may have the HCA's column before the host's.
+  if (fields.size() > 1 && !fields[1].continues && is_usual_hca_name(fields[0].text) &&
+      !is_usual_hca_name(fields[1].text) && guid_is_last) {
+    std::swap(fields[0], fields[1]);
+  }
   const std::string name = joined_name(fields);
   if (name.size() > kMaxNameLength) {
     throw InputError(fmt::format("the name is over {} bytes long", kMaxNameLength));

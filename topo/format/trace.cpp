@@ -160,9 +160,16 @@ class TraceRow {
   std::vector<std::string> cells_;
 };
 
+/// A row whose first cell holds a spreadsheet's error is not one.
+bool is_comment(std::string_view line) {
+  constexpr std::string_view kErrors[] = {"#DIV/0!", "#N/A", "#NAME?", "#NUM!", "#REF!", "#VALUE!"};
+  const auto leads = [line](std::string_view error) { return line.starts_with(error); };
+  return line.starts_with('#') && std::ranges::none_of(kErrors, leads);
+}
+
 /// A prompt, a warning or the like. A row that is cut short within its first cell is not.
 bool is_chatter(std::string_view line, const TraceHeader& header) {
-  if (line.starts_with('#') || line.starts_with("sacct:")) return true;
+  if (line.starts_with("sacct:")) return true;
   if (line.find_first_not_of(",;\t ") == std::string_view::npos) return true;
   if (line.front() >= '0' && line.front() <= '9') return false;
   return line.find("sacct ") < line.find(header.delimiter) ||
@@ -180,7 +187,7 @@ Trace parse_trace(std::string_view text, const std::string& origin) {
     const std::string_view whole = text.substr(0, text.find('\n'));
     text.remove_prefix(std::min(text.size(), whole.size() + 1));
     const std::string_view line = trim(whole);
-    if (line.empty() || line.starts_with('#')) continue;
+    if (line.empty() || is_comment(line)) continue;
     try {
       const bool may_be_header = line.front() < '0' || line.front() > '9';
       if (auto found = may_be_header ? read_trace_header(line) : std::nullopt) {

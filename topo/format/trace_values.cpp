@@ -32,9 +32,11 @@ std::optional<double> parse_clock(std::string_view text) {
 
 std::vector<std::string> split_cells(std::string_view line, char delimiter) {
   std::vector<std::string> cells(1);
+  // sacct quotes nothing, and a job's name may hold a stray quote.
+  const bool has_quoting = delimiter != '|' || line.starts_with('"');
   bool quoted = false;
   for (const char c : line) {
-    if (c == '"' && delimiter != '|') {
+    if (c == '"' && has_quoting) {
       quoted = !quoted;
     } else if (quoted || (c != delimiter && (delimiter != ' ' || c != '\t'))) {
       cells.back() += c;

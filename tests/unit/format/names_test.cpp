@@ -23,6 +23,7 @@ TEST(Names, EverySpellingGivesTheSameEntry) {
            "0x0002c90300080e84,c01 mlx5_0,rack7,checked",
            "```\n| 0x0002c90300080e84 | c01 | mlx5_0 | rack7 |\n```\n",
            "c01 mlx5_0 0x0002c90300080e84",
+           "mlx5_0,c01,0x0002c90300080e84",
            "0x2c90300080e84 c01 mlx5_0\n0x2c90300080e84 \"c01 mlx5_0\"",
        }) {
     EXPECT_EQ(parse_names(text, "f"), expected) << text;

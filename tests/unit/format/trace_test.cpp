@@ -52,6 +52,14 @@ TEST(Trace, SacctMayHaveRawValuesAndATrailingBar) {
               ElementsAre(TraceJob{"5", 100, 60, 8192, 1024, 120}));
 }
 
+TEST(Trace, ASpreadsheetMayHaveQuotedSacctsCells) {
+  EXPECT_THAT(parse_trace("\"JobID\"|\"Submit\"|\"Elapsed\"|\"AllocTRES\"\n"
+                          "\"5\"|\"100\"|\"60\"|\"cpu=1,gres/gpu=8\"\n",
+                          "t")
+                  .jobs,
+              ElementsAre(TraceJob{"5", 100, 60, 8}));
+}
+
 TEST(Trace, FaultsAreNamedWithTheirLine) {
   const std::vector<std::pair<const char*, const char*>> cases{
       {"", "t: no header row"},
@@ -62,6 +70,7 @@ TEST(Trace, FaultsAreNamedWithTheirLine) {
       {"submit,duration,gpus\n", "no job ran on GPUs"},
       {"submit,duration,gpus\n0,1,1\n12", "t:3: 1 fields where the header has 3"},
       {"submit,duration,gpus\n0,-1,1\n", "t:2: duration is '-1'"},
+      {"submit,duration,gpus\n#REF!,1,1\n0,1,1\n", "t:2: submit is '#REF!'"},
       {"submit,duration,gpus\nnan,1,1\n", "t:2: submit is 'nan'"},
       {"submit,duration,gpus\n2023-02-29T00:00:00,1,1\n", "t:2: submit is"},
       {"submit,duration,gpus\n0,1,0.5\n", "t:2: gpus is '0.5'"},
