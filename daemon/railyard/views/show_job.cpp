@@ -67,7 +67,7 @@ std::string job_text(const RailMap& map, const MappedJob& mapped, TableStyle sty
                     {"unmapped", Tone::Warning},
                     {compress_hostlist(mapped.unmapped)}});
   }
-  const std::string heading = style.header ? job_heading(mapped) : "";
+  std::string heading = style.header ? job_heading(mapped) : "";
   if (rows.empty()) return heading;
   return heading + render_table({"GROUP", "POD", "NODES", "GPUS", "RAILS", "HEALTH", "NODELIST"},
                                 std::move(rows), style);
