@@ -20,7 +20,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from rig.cluster import Cluster
 from rig.programs import wait_for
 
-GROUP, GROUPS_IN_POD = 32, 16
+GROUP, LEAST_POD, MOST_PODS = 32, 512, 16
 SHAPES = {"8 GPUs a node": "--gpus-per-node=8", "4 GPUs a node": "--gpus-per-node=4"}
 BACKFILL = "bf_interval=2,bf_max_job_test=1000,bf_max_time=600,bf_continue,bf_window=10080"
 # Stands in for every slurmd and never answers, so that no node is found to be unresponsive.
@@ -39,10 +39,9 @@ def clusters(nodes: int, *settings: str) -> Iterator[Sequence[Cluster]]:
             cluster.replace("slurm.conf", "MessageTimeout=60", "MessageTimeout=3000")
             cluster.append("slurm.conf", *settings)
             cluster.spawn("perl", "-MIO::Socket::INET", "-e", SILENT_SLURMD, log=folder / "silent")
-        pods = nodes // (GROUP * GROUPS_IN_POD)
-        pair[1].generate_fabric(
-            "--pods", pods, "--groups", GROUPS_IN_POD, "--nodes-per-group", GROUP
-        )
+        pods = min(nodes // LEAST_POD, MOST_PODS)
+        groups = nodes // GROUP // pods
+        pair[1].generate_fabric("--pods", pods, "--groups", groups, "--nodes-per-group", GROUP)
         (pair[0].dir / "topology.conf").write_text((pair[1].dir / "topology.conf").read_text())
         for cluster in pair:
             cluster.boot()
@@ -148,7 +147,7 @@ def bench_backfill(samples: int, nodes: int = 1024) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, nargs="*", default=[1024, 16384], help="512 x N")
+    parser.add_argument("--nodes", type=int, nargs="*", default=[1024, 16384], help="2^N, 1024 up")
     parser.add_argument("--samples", type=int, default=11, help="allocations for each median")
     parser.add_argument("--cycles", type=int, default=3, help="backfill cycles; 0 skips them")
     options = parser.parse_args()

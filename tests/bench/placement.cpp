@@ -1,5 +1,5 @@
 // The time of one call of the placement engine, and the engine's memory, from 1,024 to 65,536
-// nodes. docs/placement.md gives the method.
+// nodes. docs/benchmarks.md gives the method.
 
 #include <benchmark/benchmark.h>
 #include <malloc.h>
@@ -17,17 +17,17 @@ namespace railyard {
 namespace {
 
 constexpr std::uint32_t kGroupSize = 32;
-constexpr std::uint32_t kGroupsInPod = 16;
+constexpr std::uint32_t kLeastPod = 512;
+constexpr std::uint32_t kMostPods = 16;
 constexpr Seconds kDay = 86400;
 
 const RailMap& map_of(std::uint32_t nodes) {
   static std::map<std::uint32_t, RailMap> maps;
   const auto [found, is_new] = maps.try_emplace(nodes);
   if (is_new) {
-    RailMap& map = found->second =
-        testing::generated_map({.pods = nodes / kGroupSize / kGroupsInPod,
-                                .groups = kGroupsInPod,
-                                .nodes_per_group = kGroupSize});
+    const std::uint32_t pods = std::min(nodes / kLeastPod, kMostPods);
+    RailMap& map = found->second = testing::generated_map(
+        {.pods = pods, .groups = nodes / kGroupSize / pods, .nodes_per_group = kGroupSize});
     for (std::size_t node = 0; node < nodes; node += 100) {
       map.nodes[node].ports[node / 100 % 8].health = Health::Slow;
     }

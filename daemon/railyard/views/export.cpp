@@ -51,7 +51,8 @@ std::vector<DrawnJob> jobs_to_draw(const RailMap& map, const ExportOptions& opti
   for (const std::string& hostlist : options.placements) {
     SlurmJob job;
     for (const NodeId id : require_nodes(map, hostlist)) job.nodes.push_back({map.at(id).name});
-    drawn.push_back(drawing_of(hostlist, mapper.map_job(std::move(job))));
+    const std::string title = compress_hostlist(expand_hostlist(hostlist));
+    drawn.push_back(drawing_of(title, mapper.map_job(std::move(job))));
   }
   return drawn;
 }

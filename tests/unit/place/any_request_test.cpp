@@ -98,7 +98,7 @@ struct MeasuredCase {
   FabricSpec spec;
 };
 
-// docs/placement.md quotes what this prints.
+// docs/benchmarks.md quotes what this prints.
 TEST(AnyRequest, IsCloseToTheOptimumWhereDistancesAreMeasured) {
   const std::array<MeasuredCase, 3> cases{{
       {"Dragonfly+", {.layout = Layout::DragonflyPlus, .pods = 4, .groups = 3}},
