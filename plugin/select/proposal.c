@@ -27,6 +27,19 @@ static int test_steered(const struct job_test* test, const struct railyard_propo
   return status;
 }
 
+// Where some of its nodes have Cores= in gres.conf and others not, Slurm 24.11 and later can give a
+// job fewer GPUs than its --gpus. A choice of ours must not lead it there.
+static bool is_short_of_gpus(const struct call* call) {
+  const gres_job_state_t* gpus = call->gpus;
+  if (call->test->mode != SELECT_MODE_RUN_NOW || !gpus || !gpus->gres_cnt_node_select) return false;
+  uint64_t picked = 0;
+  for (int i = next_bit(call->answer, 0); i >= 0 && (uint32_t)i < gpus->total_node_cnt;
+       i = next_bit(call->answer, i + 1)) {
+    picked += gpus->gres_cnt_node_select[i];
+  }
+  return picked < gpus->gres_per_job;
+}
+
 bool ask_stock(void* handle, const struct railyard_proposal* proposal,
                struct railyard_answer* answer) {
   struct call* call = handle;
@@ -41,6 +54,10 @@ bool ask_stock(void* handle, const struct railyard_proposal* proposal,
   job->bit_flags |= now_only;
   call->status = test_steered(&test, proposal);
   job->bit_flags &= ~now_only;
+  if (call->status == SLURM_SUCCESS && !proposal->may_preempt && is_short_of_gpus(call)) {
+    discard_answer(call);
+    call->status = SLURM_ERROR;
+  }
   if (call->status != SLURM_SUCCESS) return false;
 
   answer->start = job->start_time;

@@ -16,9 +16,8 @@ GROUPS["unmapped"] = "cpu[1-4]"
 
 def boot_with_export(make_cluster, form, since=(22, 5)):
     cluster = make_cluster(NODES, stock=True)
-    version = cluster.out("sinfo", "-V")
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < since:
-        pytest.skip(f"{version} does not read this form")
+    if cluster.version() < since:
+        pytest.skip(f"this Slurm does not read the form {form}")
     generate_map(cluster.state_dir, *FABRIC)
     file = cluster.dir / ("topology.yaml" if form == "yaml" else "topology.conf")
     railyard("export", "--map", cluster.map, "--format", form, "--nodes", NODES, "-o", file)

@@ -117,7 +117,8 @@ def test_a_part_node_job_gets_only_its_rails(cluster):
 
 @pytest.mark.parametrize("export", ["ALL", "NONE"])
 def test_the_batch_hosts_value_stays_on_the_batch_host(cluster, export):
-    script = "./print | sed s,/0,/batch,; srun ./print"
+    launcher = cluster.out("sh", "-c", "command -v srun")
+    script = f"./print | sed s,/0,/batch,; {launcher} ./print"
     tasks = parse(batch(cluster, "-wn[1-3]", *WHOLE, f"--export={export}", script=script))
     assert len(tasks) == 4
     assert_own_lists(tasks, ["n1", "n2", "n3"])

@@ -121,6 +121,8 @@ def test_running_jobs_are_known_after_a_reconfigure_and_a_restart(cluster):
     cluster.allocate("-w", "n2", "--mem=60000")
     for upset in (lambda: cluster.run("scontrol", "reconfigure"), cluster.restart_controller):
         upset()
+        # Newer controllers give out a node's GPUs only once its slurmd has registered again.
+        cluster.cancel([cluster.allocate("-N10", "--gpus-per-node=1", "--mem=100")])
         job = cluster.allocate("-N3", "--gpus-per-node=2", "--mem=10000")
         assert set(cluster.gpus(job)) == {"n1", "n3", "n4"}
         assert "stock" not in cluster.verdict(job)

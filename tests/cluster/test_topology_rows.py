@@ -85,8 +85,9 @@ def test_every_rail_of_every_group_follows_the_stock_lines(cluster, stock):
 
 def test_rows_can_be_chosen_by_name_or_node(cluster):
     rows = shown(cluster)[1]
-    assert shown(cluster, rows[9]["SwitchName"]) == ([], [rows[9]])
-    assert shown(cluster, "n6")[1] == rows[8:16]
+    switch, node = ("switch=", "node=") if cluster.version() >= (25, 5) else ("", "")
+    assert shown(cluster, switch + rows[9]["SwitchName"]) == ([], [rows[9]])
+    assert shown(cluster, node + "n6")[1] == rows[8:16]
 
 
 def test_health_changes_with_no_reconfigure(cluster, tmp_path):

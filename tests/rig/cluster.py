@@ -85,6 +85,10 @@ class Cluster(Sandbox):
         """What the select plugin says about itself."""
         return json.loads((self.dir / "state" / "railyard_status.json").read_text())
 
+    def version(self) -> tuple[int, ...]:
+        """Slurm's release, such as (24, 11)."""
+        return tuple(map(int, re.findall(r"\d+", self.out("sinfo", "-V"))[:2]))
+
     def boot(self) -> None:
         self.run(RIG / "slurm-cluster", "boot", self.dir, timeout=400)
 
