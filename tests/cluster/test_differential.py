@@ -129,7 +129,7 @@ class Pair:
         self.ours = build(make(f"n[1-{NODES}]"))
         self.both = (self.stock, self.ours)
         self.idle = usage(self.stock)
-        self.has_segments = "--segment" in self.stock.out("salloc", "--help")
+        self.has_segments = self.stock.version() >= (24, 5)
         self.started, self.moved, self.refused = Counter(), Counter(), Counter()
         self.missed = []
 

@@ -193,7 +193,7 @@ def test_a_heterogeneous_job_has_each_plan_whichever_component_starts_first(clus
 
 
 def test_segments_stay_whole_in_their_groups(cluster):
-    if "--segment" not in cluster.out("salloc", "--help"):
+    if cluster.version() < (24, 5):
         pytest.skip("this Slurm has no --segment")
     cluster.allocate("-N4", "-w", "n[1,5,9,13]", WHOLE)
     held = cluster.gpus(cluster.allocate("-N4", "--segment=2", WHOLE))
