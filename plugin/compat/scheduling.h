@@ -31,6 +31,29 @@ static inline bool job_wants_least_loaded(const job_record_t* job) {
   return (slurm_conf.select_type_param & least_loaded) || (job->part_ptr->flags & PART_FLAG_LLN);
 }
 
+// From 25.05, a partition may have a topology of its own.
+static inline bool job_has_default_topology(const job_record_t* job) {
+#if SLURM_AT_LEAST(25, 5)
+  return job->part_ptr->topology_idx == 0;
+#else
+  (void)job;
+  return true;
+#endif
+}
+
+// As in SLURM_TOPOLOGY_ADDR, by the default topology, or NULL. The caller frees it.
+static inline char* node_topology_address(const node_record_t* node) {
+  char* address = NULL;
+  char* pattern = NULL;
+#if SLURM_AT_LEAST(23, 11)
+  topology_g_get_node_addr(node->name, &address, &pattern);
+#else
+  slurm_topo_get_node_addr(node->name, &address, &pattern);
+#endif
+  xfree(pattern);
+  return address;
+}
+
 // The node's GPUs of which MPS or shard jobs hold a part. May be NULL.
 static inline bitstr_t* shared_gpu_bits(const gres_node_state_t* gpus) {
 #if SLURM_AT_LEAST(23, 11)

@@ -50,12 +50,32 @@ static uint8_t idled_threads(const job_record_t* job, const node_record_t* node)
   return used > 0 && used < node->tpc ? node->tpc / used - 1 : 0;
 }
 
+// On a large cluster, reading the nodes is mostly waiting for memory.
+static void prefetch_ahead(int index) {
+  enum { NEAR = 6, FAR = 12 };
+  if (index + FAR >= node_record_count) return;
+  const node_record_t* far = node_record_table_ptr[index + FAR];
+  const node_record_t* near = node_record_table_ptr[index + NEAR];
+  if (far) {
+    __builtin_prefetch(&far->config_ptr);
+    __builtin_prefetch(&far->cpus_efctv);
+    __builtin_prefetch(&far->gres_list);
+    __builtin_prefetch(&far->mem_spec_limit);
+    __builtin_prefetch(&far->node_state);
+    __builtin_prefetch(&far->real_memory);
+    __builtin_prefetch(&far->sched_weight);
+    __builtin_prefetch(&far->tpc);
+  }
+  if (near) __builtin_prefetch(near->gres_list, 1);
+}
+
 static uint32_t read_each(const struct call* call, bitstr_t* nodes, struct railyard_node* out) {
   bitstr_t* required = call->job->details->req_node_bitmap;
   uint32_t count = 0;
   for (int i = next_bit(nodes, 0); i >= 0 && i < node_record_count; i = next_bit(nodes, i + 1)) {
     const node_record_t* node = node_record_table_ptr[i];
     if (!node) continue;
+    prefetch_ahead(i);
     out[count] = (struct railyard_node){
         .index = i,
         .weight = weight_of(call, node),

@@ -1,5 +1,6 @@
 // Puts one of the engine's proposals to the stock plugin.
 #include "plugin/select/call.h"
+#include "plugin/select/search_skip.h"
 #include "plugin/select/steering.h"
 
 static void offer_nodes(struct call* call, const struct railyard_proposal* proposal) {
@@ -50,10 +51,11 @@ bool ask_stock(void* handle, const struct railyard_proposal* proposal,
   test.nodes = call->answer;
   if (!proposal->may_preempt) test.preemptee_candidates = NULL;
 
-  const uint64_t now_only = proposal->now_only ? TEST_NOW_ONLY & ~job->bit_flags : 0;
-  job->bit_flags |= now_only;
+  const uint64_t now_only = proposal->now_only ? TEST_NOW_ONLY : 0;
+  const uint64_t added = (now_only | flag_to_skip_search(call, proposal)) & ~job->bit_flags;
+  job->bit_flags |= added;
   call->status = test_steered(&test, proposal);
-  job->bit_flags &= ~now_only;
+  job->bit_flags &= ~added;
   if (call->status == SLURM_SUCCESS && !proposal->may_preempt && is_short_of_gpus(call)) {
     discard_answer(call);
     call->status = SLURM_ERROR;

@@ -149,7 +149,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, nargs="*", default=[1024, 16384], help="2^N, 1024 up")
     parser.add_argument("--samples", type=int, default=11, help="allocations for each median")
-    parser.add_argument("--cycles", type=int, default=3, help="backfill cycles; 0 skips them")
+    parser.add_argument("--cycles", type=int, default=1, help="backfill cycles; 0 skips them")
     options = parser.parse_args()
     print(f"{'':<56}{'stock':>10}{'Railyard':>10} {'':<4}{'ratio':>8}")
     for nodes in options.nodes:

@@ -116,6 +116,17 @@ def test_no_job_spans_islands(cluster):
     assert [cluster.field(job, "JobState") for job in jobs] == ["PENDING"] * 2
 
 
+def test_trees_that_topology_conf_keeps_apart_stay_apart(new_cluster):
+    cluster = new_cluster("n[1-8]")
+    cluster.generate_fabric(*FABRIC)
+    trees = "SwitchName=a Nodes=n[1-2]\nSwitchName=b Nodes=n[3-8]\n"
+    (cluster.dir / "topology.conf").write_text(trees)
+    cluster.boot()
+    cluster.allocate("-w", "n8", WHOLE)
+    # By the map alone, n1 to n4 would be best.
+    assert {"n1", "n2"}.isdisjoint(cluster.gpus(cluster.allocate("-N4", WHOLE)))
+
+
 def test_running_jobs_are_known_after_a_reconfigure_and_a_restart(cluster):
     cluster.publish_fabric(*FABRIC)
     cluster.allocate("-w", "n2", "--mem=60000")
