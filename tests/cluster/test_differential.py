@@ -13,7 +13,7 @@ from random import Random
 import pytest
 
 from rig.cluster import numbers
-from rig.programs import wait_for
+from rig.programs import railyard, wait_for
 from rig.requests import common_forms, gpus, shape, some_nodes
 
 SEEDS = sorted(numbers(os.environ.get("RAILYARD_SEEDS", "1-2")))
@@ -40,13 +40,8 @@ def build(cluster):
     """The map has 20 of the nodes, in two pods, with faults."""
     faults = ("--slow", "n3:1", "--dead", "n12:4", "--swap", "n7:0")
     cluster.generate_fabric("--pods", 2, "--groups", 2, "--nodes-per-group", 5, *faults)
-    tree = (cluster.dir / "topology.conf").read_text()
-    root = re.findall(r"SwitchName=(\S+)", tree)[-1]
-    cluster.append(
-        "topology.conf",
-        "SwitchName=unmapped Nodes=n[21-24]",
-        f"SwitchName=everything Switches={root},unmapped",
-    )
+    tree = ("--format=tree", f"--nodes=n[1-{NODES}]", "-o", cluster.dir / "topology.conf")
+    railyard("export", "--map", cluster.map, *tree)
     for n in range(1, NODES + 1):
         cluster.replace("slurm.conf", f"NodeName=n{n} ", f"NodeName=n{n} {node_settings(n)} ")
     cluster.replace("slurm.conf", "GresTypes=gpu", "GresTypes=gpu,shard")

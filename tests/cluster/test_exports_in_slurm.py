@@ -48,7 +48,7 @@ def test_slurm_schedules_on_the_tree(new_cluster):
 
 
 def test_slurm_schedules_on_the_blocks(new_cluster):
-    cluster = boot_with_export(new_cluster, "block", since=(23, 11))
+    cluster = boot_with_export(new_cluster, "block", since=(24, 5))
     assert shown_groups(cluster) == GROUPS
     check_jobs_keep_to_groups(cluster)
 

@@ -114,9 +114,13 @@ std::vector<TreeSwitch> tree_of(const SlurmLayout& layout) {
     top = tops.size() == 1 ? tops[0] : add(fmt::format("core{}", island), tops, false);
   }
   if (!layout.unmapped.empty()) {
-    const std::string leaf = add("unmapped", layout.unmapped, true);
+    std::string branch = add("unmapped", layout.unmapped, true);
     // A root over several islands would let a job span them.
-    if (islands.size() == 1) add("root", {top, leaf}, false);
+    if (islands.size() > 1) return tree;
+    // All leaves must be equally deep, or the search of some Slurm versions never ends.
+    branch = add("unmapped-pod", {branch}, false);
+    if (islands.begin()->second.size() > 1) branch = add("unmapped-core", {branch}, false);
+    add("root", {top, branch}, false);
   }
   return tree;
 }

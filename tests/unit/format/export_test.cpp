@@ -36,9 +36,19 @@ TEST(TreeExport, HoldsExactlySlurmsNodesInSlurmsSpelling) {
                        "SwitchName=group2 Nodes=N[5-6]\n"
                        "SwitchName=pod0 Switches=group[1-2]\n"
                        "SwitchName=unmapped Nodes=cpu[1-2]\n"
-                       "SwitchName=root Switches=pod0,unmapped\n"));
+                       "SwitchName=unmapped-pod Switches=unmapped\n"
+                       "SwitchName=root Switches=pod0,unmapped-pod\n"));
   EXPECT_THAT([] { to_tree_conf(small_map(1, 1, 2), expand_hostlist("cpu1")); },
               testing::is_refused("no node of the map"));
+}
+
+TEST(TreeExport, UnmappedNodesAreAsDeepAsTheOthersUnderACore) {
+  EXPECT_THAT(to_tree_conf(small_map(1, 2, 1), expand_hostlist("n[1-8],cpu1")),
+              EndsWith("SwitchName=core0 Switches=pod[0-1]\n"
+                       "SwitchName=unmapped Nodes=cpu1\n"
+                       "SwitchName=unmapped-pod Switches=unmapped\n"
+                       "SwitchName=unmapped-core Switches=unmapped-pod\n"
+                       "SwitchName=root Switches=core0,unmapped-core\n"));
 }
 
 TEST(TreeExport, NoSwitchJoinsIslands) {
