@@ -26,7 +26,7 @@ class Site:
     """A cluster with railyardd on a simulated subnet, and the things that can happen to it."""
 
     def __init__(self, cluster, folder):
-        self.cluster, self.rng, self.pulled = cluster, Random(7), None
+        self.cluster, self.rng, self.pulled, self.kills = cluster, Random(7), None, 0
         cluster.generate_fabric(*FABRIC)
         cluster.append(
             "slurm.conf",
@@ -43,7 +43,7 @@ class Site:
         # One arena, so that the size of the heap does not depend on how threads happened to meet.
         cluster.env["MALLOC_ARENA_MAX"] = "1"
         self.other_map = generate_map(folder, "--groups", 2, "--rails", 4, "--shuffle-names")
-        dump = cluster.state_dir / "fabric.ibnd"
+        self.dump = dump = cluster.state_dir / "fabric.ibnd"
         self.adapters = re.findall(r'^Ca\s+\d+ ("\S+")', dump.read_text(), re.M)
         self.subnet = Subnet(cluster, dump)
         cluster.boot()
@@ -55,6 +55,11 @@ class Site:
 
     def kill_daemon(self):
         self.cluster.run("sh", "-c", 'kill -9 "$(cat railyardd.pid)"')
+        # ibsim has ten places for clients, and never frees that of one that was killed.
+        self.kills += 1
+        if self.kills % 3 == 0:
+            self.subnet.stop()
+            self.subnet, self.pulled = Subnet(self.cluster, self.dump), None
         self.start_daemon()
 
     def replace_map(self):
@@ -103,7 +108,11 @@ class Site:
         try:
             wait_for(short_enough, f"the queue to shrink to {length}", timeout=180)
         except TimeoutError:
-            pytest.fail("stuck:\n" + self.cluster.out("scontrol", "show", "job")[-6000:])
+            fields = "JobID:6,State:11,Reason:12,NumNodes:4,tres-per-node:14,NodeList,SchedNodes"
+            queue = self.cluster.out("squeue", "--sort=i", f"--Format={fields}")
+            first = self.cluster.job(queue.split("\n")[1].split()[0])
+            nodes = self.cluster.out("sinfo", "--Format=NodeList,StateLong,GresUsed:40,Reason:60")
+            pytest.fail("\n".join(("stuck:", queue, first, nodes, self.cluster.log()[-4000:])))
 
     def controller_kib(self):
         status = self.cluster.out("cat", f"/proc/{self.cluster.controller_pid()}/status")
