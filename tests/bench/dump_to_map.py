@@ -39,7 +39,7 @@ def generate(folder: Path, pods: int, groups: int, per_group: int) -> Fabric:
 
 def discover(fabric: Fabric) -> None:
     rail_map = fabric.dump.with_suffix(".json")
-    command: list[str | Path] = [BIN / "railyard", "discover", "--from", fabric.dump, "-o", rail_map]
+    command = [str(BIN / "railyard"), "discover", f"--from={fabric.dump}", f"--output={rail_map}"]
     site = {"SLURM_CONF": str(fabric.dump.parent / "slurm.conf")}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=site) as process:
         summary = process.stdout.read() if process.stdout else ""

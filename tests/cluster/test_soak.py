@@ -87,6 +87,24 @@ class Site:
     def reconfigure(self):
         self.cluster.run("scontrol", "reconfigure")
 
+    def restart_controller(self):
+        """With a queue and a running job, but no launch or ending on its way.
+
+        Slurm can lose those at shutdown. The job then counts as running until its node registers
+        again, which with SlurmdTimeout=0 takes longer than this test.
+        """
+        cluster = self.cluster
+        kept = cluster.submit("-N2", "--gpus-per-node=1", "--rails=now", "--priority=TOP", "-t60")
+        cluster.wait_for_state(kept, "RUNNING")
+        held = cluster.gpus(kept)
+        cluster.run("scontrol", "update", "PartitionName=all", "State=DOWN")
+        active = ("squeue", "--noheader", "--states=running,completing", "--format=%i")
+        wait_for(lambda: cluster.out(*active) == kept, "the short jobs to end")
+        cluster.restart_controller()
+        cluster.run("scontrol", "update", "PartitionName=all", "State=UP")
+        assert cluster.gpus(kept) == held
+        cluster.cancel([kept])
+
     def submit(self, count):
         named = common_forms(self.rng, NODES)
         per_socket = named.pop("per-socket")
@@ -109,7 +127,7 @@ class Site:
             wait_for(short_enough, f"the queue to shrink to {length}", timeout=180)
         except TimeoutError:
             fields = "JobID:6,State:11,Reason:12,NumNodes:4,tres-per-node:14,NodeList,SchedNodes"
-            queue = self.cluster.out("squeue", "--sort=i", f"--Format={fields}")
+            queue = self.cluster.out("squeue", "--sort=-t,i", f"--Format={fields}")
             first = self.cluster.job(queue.split("\n")[1].split()[0])
             nodes = self.cluster.out("sinfo", "--Format=NodeList,StateLong,GresUsed:40,Reason:60")
             pytest.fail("\n".join(("stuck:", queue, first, nodes, self.cluster.log()[-4000:])))
@@ -127,7 +145,7 @@ def test_no_job_is_lost_and_nothing_leaks(new_cluster, tmp_path):
     outside = [site.pull_cable, site.replace_map, site.corrupt_map, site.kill_daemon]
     outside += [site.delete_map, site.restore_cable]
     # A restart would hide a leak, so the controller is left alone in the second half.
-    early = cycle([*outside[:3], site.reconfigure, *outside[3:], cluster.restart_controller])
+    early = cycle([*outside[:3], site.reconfigure, *outside[3:], site.restart_controller])
     late = cycle(outside)
     submitted, sizes = [], []
     while len(submitted) < JOBS:
