@@ -150,7 +150,8 @@ def test_each_task_of_an_array_has_its_own_wait(cluster):
     cluster.cancel([blocker])
     for task in (0, 1):
         cluster.wait_for_state(f"{array}_{task}", "RUNNING")
-    assert set(cluster.gpus(f"{array}_0")) == FIRST_GROUP
+    # Backfill keeps those nodes for one task, and may start the other, as task 0, in the meantime.
+    assert FIRST_GROUP in [set(cluster.gpus(f"{array}_{task}")) for task in (0, 1)]
 
 
 def test_strict_waits_with_no_limit(cluster):
