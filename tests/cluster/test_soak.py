@@ -100,7 +100,12 @@ class Site:
         cluster.run("scontrol", "update", "PartitionName=all", "State=DOWN")
         active = ("squeue", "--noheader", "--states=running,completing", "--format=%i")
         wait_for(lambda: cluster.out(*active) == kept, "the short jobs to end")
+        cluster.replace("slurm.conf", "State=UP", "State=DOWN")
         cluster.restart_controller()
+        # Until a node has registered, its GPUs belong to no socket: see `submit`.
+        nodes = ("scontrol", "show", "nodes")
+        wait_for(lambda: "SlurmdStartTime=None" not in cluster.out(*nodes), "the nodes to register")
+        cluster.replace("slurm.conf", "State=DOWN", "State=UP")
         cluster.run("scontrol", "update", "PartitionName=all", "State=UP")
         assert cluster.gpus(kept) == held
         cluster.cancel([kept])
