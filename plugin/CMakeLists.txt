@@ -5,11 +5,9 @@ set(OTHER_SLURMCTLD "" CACHE FILEPATH "As SLURMCTLD, for the second Slurm")
 
 include(compat/controller_plugins.cmake)
 
-railyard_library(railyard-engine engine railyard-format Threads::Threads)
+railyard_library(railyard-engine engine railyard-store railyard-place Threads::Threads)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/spank/CMakeLists.txt)
-  add_subdirectory(spank)
-endif()
+add_subdirectory(spank)
 
 if(SLURM_SOURCE_DIR)
   controller_plugins("" ${PROJECT_BINARY_DIR}/lib/railyard/slurm ${SLURM_SOURCE_DIR} ${SLURMCTLD})
@@ -20,12 +18,9 @@ endif()
 
 if(EXISTS "${OTHER_SLURM_SOURCE_DIR}")
   set(output_dir ${PROJECT_BINARY_DIR}/lib/railyard-other)
-  set(others select_cons_tres-other topology_tree-other)
+  set(others select_cons_tres-other topology_tree-other spank_railyard-other)
   controller_plugins(-other ${output_dir}/slurm ${OTHER_SLURM_SOURCE_DIR} "${OTHER_SLURMCTLD}")
-  if(COMMAND spank_plugin)
-    spank_plugin(spank_railyard-other ${output_dir} ${OTHER_SLURM_SOURCE_DIR})
-    list(APPEND others spank_railyard-other)
-  endif()
+  spank_plugin(spank_railyard-other ${output_dir} ${OTHER_SLURM_SOURCE_DIR})
   set_target_properties(${others} PROPERTIES EXCLUDE_FROM_ALL ON)
   add_custom_target(other-slurm-plugins DEPENDS ${others})
 endif()

@@ -1,6 +1,7 @@
 find_package(GTest REQUIRED)
 
-railyard_library(railyard-test-support support railyard-format railyard-generate GTest::gmock)
+railyard_library(railyard-test-support support railyard-slurm railyard-sim railyard-ib
+                 railyard-report GTest::gmock)
 
 # One GoogleTest program for each folder of unit/. It links the library of the same name.
 file(GLOB unit_folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/unit unit/*)
@@ -8,7 +9,7 @@ add_custom_target(unit-tests)
 foreach(part ${unit_folders})
   file(GLOB sources CONFIGURE_DEPENDS unit/${part}/*.cpp)
   add_executable(unit-${part} ${sources})
-  foreach(library railyard-${part} railyard-${part}-parts ${part}-parts)
+  foreach(library railyard-${part} ${part}-parts)
     if(TARGET ${library})
       target_link_libraries(unit-${part} PRIVATE ${library})
     endif()
@@ -27,11 +28,8 @@ if(RAILYARD_BENCHMARKS)
   foreach(source ${benchmarks})
     get_filename_component(name ${source} NAME_WE)
     add_executable(bench-${name} ${source})
-    target_link_libraries(bench-${name} PRIVATE railyard-format railyard-generate
-                          benchmark::benchmark)
+    target_link_libraries(bench-${name} PRIVATE railyard-store railyard-sim benchmark::benchmark)
   endforeach()
 endif()
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/fuzz/CMakeLists.txt)
-  add_subdirectory(fuzz)
-endif()
+add_subdirectory(fuzz)

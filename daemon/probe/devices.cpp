@@ -11,9 +11,9 @@
 #include <cstring>
 #include <span>
 
-#include "topo/format/file.h"
-#include "topo/model/error.h"
-#include "topo/model/strings.h"
+#include "topo/base/error.h"
+#include "topo/base/file.h"
+#include "topo/base/strings.h"
 
 namespace railyard {
 namespace {

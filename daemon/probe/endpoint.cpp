@@ -10,7 +10,7 @@
 #include <random>
 #include <stdexcept>
 
-#include "topo/model/strings.h"
+#include "topo/base/strings.h"
 
 namespace railyard {
 namespace {

@@ -6,7 +6,7 @@
 
 #include <stdexcept>
 
-#include "topo/format/json.h"
+#include "topo/json/json.h"
 
 namespace railyard {
 namespace {

@@ -8,11 +8,11 @@
 #include <ctime>
 #include <filesystem>
 
-#include "daemon/cli/probe_step.h"
-#include "daemon/cli/process.h"
+#include "topo/base/process.h"
+#include "topo/base/strings.h"
 #include "topo/health/retest_request.h"
 #include "topo/model/node_index.h"
-#include "topo/model/strings.h"
+#include "topo/slurm/probe_step.h"
 
 namespace railyard {
 namespace {

@@ -4,9 +4,9 @@
 #include <optional>
 #include <string>
 
-#include "daemon/cli/slurm.h"
 #include "daemon/probe/options.h"
 #include "topo/health/probe_report.h"
+#include "topo/slurm/client.h"
 
 namespace railyard {
 

@@ -1,8 +1,8 @@
 #include <fmt/core.h>
 
 #include "daemon/probe/run.h"
-#include "topo/format/config.h"
-#include "topo/model/error.h"
+#include "topo/base/error.h"
+#include "topo/config/config.h"
 
 namespace railyard {
 namespace {

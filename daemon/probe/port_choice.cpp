@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "daemon/probe/job.h"
-#include "topo/model/error.h"
-#include "topo/model/strings.h"
+#include "topo/base/error.h"
+#include "topo/base/strings.h"
 
 namespace railyard {
 namespace {

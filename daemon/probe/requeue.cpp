@@ -6,10 +6,10 @@
 #include <csignal>
 #include <set>
 
-#include "daemon/cli/process.h"
 #include "daemon/probe/job.h"
-#include "topo/model/hostlist.h"
-#include "topo/model/strings.h"
+#include "topo/base/hostlist.h"
+#include "topo/base/process.h"
+#include "topo/base/strings.h"
 
 namespace railyard {
 namespace {

@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "daemon/cli/slurm.h"
+#include "topo/slurm/client.h"
 
 namespace railyard {
 

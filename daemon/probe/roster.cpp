@@ -6,7 +6,7 @@
 #include <map>
 #include <set>
 
-#include "topo/model/strings.h"
+#include "topo/base/strings.h"
 
 namespace railyard {
 namespace {

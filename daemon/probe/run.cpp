@@ -9,10 +9,10 @@
 #include "daemon/probe/requeue.h"
 #include "daemon/probe/session.h"
 #include "daemon/probe/table.h"
-#include "topo/format/probe_json.h"
-#include "topo/model/error.h"
-#include "topo/model/hostlist.h"
-#include "topo/model/strings.h"
+#include "topo/base/error.h"
+#include "topo/base/hostlist.h"
+#include "topo/base/strings.h"
+#include "topo/store/probe_json.h"
 
 namespace railyard {
 namespace {

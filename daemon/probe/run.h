@@ -1,6 +1,6 @@
 #pragma once
 
-#include "daemon/cli/command.h"
+#include "daemon/common/command.h"
 #include "daemon/probe/options.h"
 
 namespace railyard {

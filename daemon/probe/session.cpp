@@ -10,9 +10,9 @@
 #include "daemon/probe/job.h"
 #include "daemon/probe/roster.h"
 #include "daemon/probe/traffic.h"
+#include "topo/base/error.h"
+#include "topo/base/strings.h"
 #include "topo/health/probe_pairing.h"
-#include "topo/model/error.h"
-#include "topo/model/strings.h"
 
 namespace railyard {
 namespace {

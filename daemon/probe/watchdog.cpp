@@ -6,7 +6,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "daemon/cli/command.h"
+#include "daemon/common/command.h"
 
 namespace railyard {
 namespace {

@@ -1,7 +1,7 @@
 // The subcommands of railyard, by the folder that holds them.
 #pragma once
 
-#include "daemon/cli/command.h"
+#include "daemon/common/command.h"
 
 namespace railyard {
 

@@ -8,7 +8,7 @@
 
 #include "topo/health/cable_locator.h"
 #include "topo/health/counter_trends.h"
-#include "topo/source/counters.h"
+#include "topo/source/ib/counters.h"
 
 namespace railyard {
 namespace {
@@ -66,7 +66,7 @@ std::vector<std::optional<ErrorCounts>> read_subnet(std::span<const WatchedPort>
 
 }  // namespace
 
-std::size_t continue_counter_round(const Scan& scan, const RailMap& map, Memory& memory,
+std::size_t continue_counter_round(const Scan& scan, const RailMap& map, SweepHistory& memory,
                                    const DaemonSettings& settings, std::chrono::milliseconds budget,
                                    TroubleLog& log) {
   std::vector<WatchedPort> ports = watched_ports(scan, map, memory.cables);

@@ -6,15 +6,15 @@
 
 #include "daemon/railyardd/log.h"
 #include "daemon/railyardd/memory.h"
-#include "topo/format/daemon_settings.h"
+#include "topo/config/daemon_settings.h"
 #include "topo/model/rail_map.h"
-#include "topo/source/scan.h"
+#include "topo/source/ib/scan.h"
 
 namespace railyard {
 
 /// Goes on from memory.next_counter for at most `budget` and one round, and records the readings in
 /// memory.cables. Returns how many ports answered.
-std::size_t continue_counter_round(const Scan& scan, const RailMap& map, Memory& memory,
+std::size_t continue_counter_round(const Scan& scan, const RailMap& map, SweepHistory& memory,
                                    const DaemonSettings& settings, std::chrono::milliseconds budget,
                                    TroubleLog& log);
 

@@ -6,7 +6,7 @@
 
 #include <filesystem>
 
-#include "topo/model/error.h"
+#include "topo/base/error.h"
 
 namespace railyard {
 

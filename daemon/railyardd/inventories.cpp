@@ -7,13 +7,13 @@
 #include <ctime>
 #include <filesystem>
 
-#include "daemon/cli/process.h"
-#include "daemon/cli/task_output.h"
-#include "topo/format/file.h"
-#include "topo/format/inventory_json.h"
-#include "topo/model/error.h"
-#include "topo/model/hostlist.h"
-#include "topo/model/strings.h"
+#include "topo/base/error.h"
+#include "topo/base/file.h"
+#include "topo/base/hostlist.h"
+#include "topo/base/process.h"
+#include "topo/base/strings.h"
+#include "topo/slurm/task_output.h"
+#include "topo/store/inventory_json.h"
 
 namespace railyard {
 namespace {

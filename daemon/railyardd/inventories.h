@@ -8,11 +8,11 @@
 #include <string_view>
 #include <vector>
 
-#include "daemon/cli/slurm.h"
 #include "daemon/railyardd/file_stamp.h"
 #include "daemon/railyardd/log.h"
-#include "topo/format/config.h"
+#include "topo/config/config.h"
 #include "topo/model/inventory.h"
+#include "topo/slurm/client.h"
 
 namespace railyard {
 

@@ -9,7 +9,7 @@
 #include <ctime>
 #include <utility>
 
-#include "topo/model/strings.h"
+#include "topo/base/strings.h"
 
 namespace railyard {
 namespace {

@@ -1,4 +1,4 @@
-#include "daemon/cli/command.h"
+#include "daemon/common/command.h"
 #include "daemon/railyardd/run.h"
 
 int main(int argc, char** argv) {

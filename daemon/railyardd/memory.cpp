@@ -4,8 +4,8 @@
 
 #include <iterator>
 
-#include "topo/model/error.h"
-#include "topo/model/strings.h"
+#include "topo/base/error.h"
+#include "topo/base/strings.h"
 
 namespace railyard {
 namespace {
@@ -101,7 +101,7 @@ void read_cable_detail(std::string_view kind, MemoryLine& line, CableHistory& hi
 }
 
 // `cable` is the one that the lines of detail belong to.
-void read_memory_line(MemoryLine line, Memory& memory, CableHistory*& cable) {
+void read_memory_line(MemoryLine line, SweepHistory& memory, CableHistory*& cable) {
   const std::string_view kind = line.word();
   if (kind == "sweep") {
     line.read(memory.saved_at);
@@ -121,7 +121,7 @@ void read_memory_line(MemoryLine line, Memory& memory, CableHistory*& cable) {
 
 }  // namespace
 
-std::string to_memory_text(const Memory& memory) {
+std::string to_memory_text(const SweepHistory& memory) {
   std::string text =
       fmt::format("{} {}\nsweep {} {} {} {}\n", kMemoryMagic, kMemoryVersion, memory.saved_at,
                   memory.held.count, memory.held.lost, memory.next_counter);
@@ -132,8 +132,8 @@ std::string to_memory_text(const Memory& memory) {
   return text + "end\n";
 }
 
-Memory parse_memory(std::string_view text, const std::string& origin) {
-  Memory memory;
+SweepHistory parse_memory(std::string_view text, const std::string& origin) {
+  SweepHistory memory;
   CableHistory* cable = nullptr;
   bool started = false;
   for (std::size_t number = 1; !text.empty(); ++number) {

@@ -20,7 +20,7 @@ struct NodeNames {
   bool operator==(const NodeNames&) const = default;
 };
 
-struct Memory {
+struct SweepHistory {
   /// Seconds since the epoch.
   std::int64_t saved_at = 0;
   /// As Slurm last gave them, so that the map does not change while the controller is away.
@@ -29,13 +29,13 @@ struct Memory {
   /// Where in the round of all ports the next counter reading starts.
   std::size_t next_counter = 0;
   CableHistories cables;
-  bool operator==(const Memory&) const = default;
+  bool operator==(const SweepHistory&) const = default;
 };
 
 /// Lines of words rather than JSON, because a large fabric has half a million cables.
-std::string to_memory_text(const Memory& memory);
+std::string to_memory_text(const SweepHistory& memory);
 
 /// Throws InputError that names `origin` and the line, also for a newer version.
-Memory parse_memory(std::string_view text, const std::string& origin);
+SweepHistory parse_memory(std::string_view text, const std::string& origin);
 
 }  // namespace railyard

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string>
 
-#include "topo/format/daemon_status.h"
+#include "topo/store/daemon_status.h"
 
 namespace railyard {
 

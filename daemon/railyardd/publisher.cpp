@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "daemon/railyardd/log.h"
-#include "topo/format/file.h"
-#include "topo/format/map_json.h"
+#include "topo/base/file.h"
 #include "topo/infer/diff.h"
+#include "topo/store/map_json.h"
 
 namespace railyard {
 namespace {

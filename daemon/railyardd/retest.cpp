@@ -7,12 +7,12 @@
 #include <filesystem>
 #include <future>
 
-#include "daemon/cli/probe_step.h"
-#include "daemon/cli/process.h"
 #include "daemon/railyardd/retest_policy.h"
-#include "topo/format/file.h"
-#include "topo/model/hostlist.h"
-#include "topo/model/strings.h"
+#include "topo/base/file.h"
+#include "topo/base/hostlist.h"
+#include "topo/base/process.h"
+#include "topo/base/strings.h"
+#include "topo/slurm/probe_step.h"
 
 namespace railyard {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "topo/format/config.h"
+#include "topo/config/config.h"
 #include "topo/model/rail_map.h"
 
 namespace railyard {

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <set>
 
+#include "topo/base/strings.h"
 #include "topo/health/retest_request.h"
 #include "topo/model/node_index.h"
-#include "topo/model/strings.h"
 
 namespace railyard {
 namespace {

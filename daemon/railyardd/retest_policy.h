@@ -7,10 +7,10 @@
 #include <string_view>
 #include <vector>
 
-#include "daemon/cli/slurm.h"
 #include "daemon/railyardd/retest_records.h"
 #include "topo/health/probe_report.h"
 #include "topo/health/settings.h"
+#include "topo/slurm/client.h"
 
 namespace railyard {
 

@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "topo/format/json.h"
-#include "topo/model/strings.h"
+#include "topo/base/strings.h"
+#include "topo/json/json.h"
 
 namespace railyard {
 namespace {

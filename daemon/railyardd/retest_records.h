@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "topo/base/error.h"
 #include "topo/health/probe_verdict.h"
-#include "topo/model/error.h"
 #include "topo/model/rail_map.h"
 
 namespace railyard {

@@ -9,8 +9,8 @@
 #include "daemon/railyardd/instance_lock.h"
 #include "daemon/railyardd/service.h"
 #include "daemon/railyardd/sweeper.h"
-#include "topo/format/file.h"
-#include "topo/model/strings.h"
+#include "topo/base/file.h"
+#include "topo/base/strings.h"
 
 namespace railyard {
 namespace {

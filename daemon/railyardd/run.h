@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "daemon/cli/command.h"
+#include "daemon/common/command.h"
 
 namespace railyard {
 

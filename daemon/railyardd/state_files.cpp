@@ -6,9 +6,9 @@
 
 #include "daemon/railyardd/file_stamp.h"
 #include "daemon/railyardd/log.h"
-#include "topo/format/file.h"
-#include "topo/model/error.h"
-#include "topo/model/strings.h"
+#include "topo/base/error.h"
+#include "topo/base/file.h"
+#include "topo/base/strings.h"
 
 namespace railyard {
 namespace {
@@ -22,9 +22,9 @@ std::string metrics_path(const Config& config) {
   return chosen.empty() ? config.state_dir + "/railyard.prom" : chosen;
 }
 
-Memory recall_memory(const Config& config, std::int64_t now) {
+SweepHistory recall_memory(const Config& config, std::int64_t now) {
   const std::string path = memory_path(config);
-  Memory memory;
+  SweepHistory memory;
   try {
     if (stamp_of(path)) memory = parse_memory(read_text_file(path), path);
   } catch (const InputError& error) {
@@ -38,7 +38,7 @@ Memory recall_memory(const Config& config, std::int64_t now) {
   return memory;
 }
 
-void store_memory(const Config& config, const Memory& memory) {
+void store_memory(const Config& config, const SweepHistory& memory) {
   write_file_atomically(memory_path(config), to_memory_text(memory));
 }
 

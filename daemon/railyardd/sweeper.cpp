@@ -10,13 +10,13 @@
 #include "daemon/railyardd/counter_round.h"
 #include "daemon/railyardd/retest.h"
 #include "daemon/railyardd/state_files.h"
-#include "topo/format/export.h"
-#include "topo/format/file.h"
-#include "topo/format/names.h"
+#include "topo/base/file.h"
+#include "topo/base/size_limits.h"
 #include "topo/health/counter_trends.h"
 #include "topo/health/flap_damping.h"
 #include "topo/infer/infer.h"
-#include "topo/model/size_limits.h"
+#include "topo/report/export.h"
+#include "topo/source/ib/names.h"
 
 namespace railyard {
 namespace {
@@ -103,7 +103,7 @@ Scan Sweeper::scan() {
   return scan;
 }
 
-bool Sweeper::holds_back(const Fabric& fabric) {
+bool Sweeper::holds_back(const Cabling& fabric) {
   const RailMap* map = publisher_.current();
   const double lost = map != nullptr ? lost_percent(*map, fabric) : 0;
   if (accept_scan(memory_.held, lost, config_.daemon.hold_back)) return false;

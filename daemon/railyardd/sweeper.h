@@ -10,9 +10,9 @@
 #include "daemon/railyardd/memory.h"
 #include "daemon/railyardd/metrics.h"
 #include "daemon/railyardd/publisher.h"
-#include "topo/format/config.h"
-#include "topo/format/daemon_status.h"
-#include "topo/source/scan.h"
+#include "topo/config/config.h"
+#include "topo/source/ib/scan.h"
+#include "topo/store/daemon_status.h"
 
 namespace railyard {
 
@@ -41,7 +41,7 @@ class Sweeper {
  private:
   bool ask_slurm();
   Scan scan();
-  bool holds_back(const Fabric& fabric);
+  bool holds_back(const Cabling& fabric);
   RailMap infer(Scan& scan);
   void publish(RailMap map);
   SweepResult try_sweep(std::chrono::milliseconds counter_budget);
@@ -55,7 +55,7 @@ class Sweeper {
   Publisher publisher_;
   InventoryStore inventories_;
   InventoryCollector collector_;
-  Memory memory_;
+  SweepHistory memory_;
   bool memory_matters_ = false;
   DaemonStatus status_;
   DaemonMetrics metrics_;

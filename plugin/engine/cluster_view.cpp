@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "topo/model/size_limits.h"
+#include "topo/base/size_limits.h"
 
 namespace railyard {
 namespace {

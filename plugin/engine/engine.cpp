@@ -13,7 +13,7 @@
 #include "plugin/engine/notes.h"
 #include "plugin/engine/selection.h"
 #include "plugin/engine/workspace.h"
-#include "topo/format/controller_status.h"
+#include "topo/store/controller_status.h"
 
 namespace railyard {
 namespace {

@@ -15,9 +15,9 @@
 #include <tuple>
 #include <utility>
 
-#include "topo/format/map_json.h"
-#include "topo/model/error.h"
-#include "topo/model/strings.h"
+#include "topo/base/error.h"
+#include "topo/base/strings.h"
+#include "topo/store/map_json.h"
 
 namespace railyard {
 namespace {

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "plugin/engine/log.h"
-#include "topo/format/config.h"
+#include "topo/config/config.h"
 #include "topo/model/rail_map.h"
 
 namespace railyard {

@@ -7,11 +7,11 @@
 #include <string>
 #include <vector>
 
-#include "topo/format/job_note.h"
+#include "topo/base/error.h"
+#include "topo/base/hostlist.h"
 #include "topo/hints/job_plan.h"
-#include "topo/model/error.h"
-#include "topo/model/hostlist.h"
 #include "topo/model/words.h"
+#include "topo/store/job_note.h"
 
 namespace railyard {
 namespace {

@@ -7,8 +7,8 @@
 #include <set>
 #include <string_view>
 
-#include "topo/model/hostlist.h"
-#include "topo/model/strings.h"
+#include "topo/base/hostlist.h"
+#include "topo/base/strings.h"
 
 namespace railyard {
 namespace {

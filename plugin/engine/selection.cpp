@@ -7,7 +7,7 @@
 
 #include "plugin/engine/notes.h"
 #include "plugin/engine/stock.h"
-#include "topo/model/strings.h"
+#include "topo/base/strings.h"
 
 namespace railyard {
 namespace {

@@ -1,15 +1,13 @@
 # srun and slurmstepd load this plugin at every launch, and loading shared libraries would be most of
-# its cost. So it gets its own copy of the few sources that it needs from format/ and source/, and the
+# its cost. So it gets its own copy of the one source that it needs from source/node/, and the
 # C++ runtime is linked in.
 include(CheckLinkerFlag)
 check_linker_flag(CXX "-static-libstdc++;-static-libgcc" RAILYARD_HAS_STATIC_RUNTIME)
 
 set(topo ${PROJECT_SOURCE_DIR}/topo)
-file(GLOB config_sources CONFIGURE_DEPENDS ${topo}/format/config*.cpp)
-add_library(railyard-spank-base STATIC ${config_sources} ${topo}/format/file.cpp
-            ${topo}/format/text.cpp ${topo}/source/sysfs.cpp)
+add_library(railyard-spank-base STATIC ${topo}/source/node/sysfs.cpp)
 target_compile_options(railyard-spank-base PUBLIC -ffunction-sections -fdata-sections)
-target_link_libraries(railyard-spank-base PUBLIC fmt::fmt-header-only railyard-hints)
+target_link_libraries(railyard-spank-base PUBLIC railyard-config)
 
 # spank_railyard.so in OUTPUT_DIR, for the Slurm whose sources are given or else the installed one.
 function(spank_plugin target output_dir slurm_source_dir)

@@ -5,11 +5,11 @@
 #include "plugin/spank/contexts.h"
 #include "plugin/spank/options.h"
 #include "plugin/spank/probe.h"
-#include "topo/format/config.h"
+#include "topo/base/error.h"
+#include "topo/config/config.h"
 #include "topo/hints/environment.h"
 #include "topo/hints/hints.h"
-#include "topo/model/error.h"
-#include "topo/source/sysfs.h"
+#include "topo/source/node/sysfs.h"
 
 namespace railyard {
 namespace {

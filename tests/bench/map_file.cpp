@@ -5,8 +5,8 @@
 #include <map>
 
 #include "tests/support/maps.h"
-#include "topo/format/json.h"
-#include "topo/format/map_json.h"
+#include "topo/json/json.h"
+#include "topo/store/map_json.h"
 
 namespace railyard {
 namespace {

@@ -15,7 +15,7 @@ def without_time(path):
 def assert_scan_equals_dump(subnet):
     dump = subnet.run("ibnetdiscover").stdout
     only = ("--gtest_also_run_disabled_tests", "--gtest_filter=LiveScan.*")
-    said = subnet.run(BUILD / "tests" / "unit-source", *only, stdin=dump).stdout
+    said = subnet.run(BUILD / "tests" / "unit-ib", *only, stdin=dump).stdout
     assert "[  PASSED  ] 1 test" in said
     return dump
 

@@ -4,25 +4,26 @@
 #include <cstdlib>
 #include <string>
 
-#include "daemon/cli/slurm.h"
-#include "topo/format/config.h"
-#include "topo/format/dump.h"
-#include "topo/format/export.h"
-#include "topo/format/export_html.h"
-#include "topo/format/inventory_json.h"
-#include "topo/format/job_note.h"
-#include "topo/format/json.h"
-#include "topo/format/map_json.h"
-#include "topo/format/names.h"
-#include "topo/format/probe_json.h"
-#include "topo/format/text.h"
-#include "topo/format/trace.h"
+#include "topo/base/error.h"
+#include "topo/base/hostlist.h"
+#include "topo/base/text.h"
+#include "topo/config/config.h"
 #include "topo/infer/infer.h"
-#include "topo/model/error.h"
-#include "topo/model/hostlist.h"
+#include "topo/json/json.h"
 #include "topo/model/map_check.h"
 #include "topo/place/placer.h"
-#include "topo/source/node_inventory.h"
+#include "topo/report/export.h"
+#include "topo/report/page.h"
+#include "topo/sim/trace.h"
+#include "topo/slurm/client.h"
+#include "topo/slurm/topology_export.h"
+#include "topo/source/ib/dump.h"
+#include "topo/source/ib/names.h"
+#include "topo/source/node/node_inventory.h"
+#include "topo/store/inventory_json.h"
+#include "topo/store/job_note.h"
+#include "topo/store/map_json.h"
+#include "topo/store/probe_json.h"
 
 namespace railyard {
 namespace {
@@ -53,7 +54,7 @@ void fuzz_text(std::string_view bytes) {
 }
 
 void fuzz_dump(std::string_view text) {
-  const Fabric fabric = parse_dump(text, "fuzz").fabric;
+  const Cabling fabric = parse_dump(text, "fuzz").fabric;
   for (const Device& device : fabric.devices) {
     for (const Port& port : device.ports) {
       const Port* back = find_port(fabric.devices.at(port.peer), port.peer_port);

@@ -1,8 +1,8 @@
 // Rail maps for unit tests.
 #pragma once
 
-#include "topo/generate/generate.h"
 #include "topo/infer/infer.h"
+#include "topo/sim/generate.h"
 
 namespace railyard::testing {
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "topo/model/error.h"
+#include "topo/base/error.h"
 
 namespace railyard::testing {
 

@@ -5,7 +5,7 @@
 namespace railyard {
 namespace {
 
-const Port* far_port(const Fabric& fabric, const Port& port) {
+const Port* far_port(const Cabling& fabric, const Port& port) {
   const std::vector<Port>& ports = fabric.devices[port.peer].ports;
   const auto far = std::ranges::lower_bound(ports, port.peer_port, {}, &Port::number);
   return far != ports.end() && far->number == port.peer_port ? &*far : nullptr;
@@ -13,7 +13,7 @@ const Port* far_port(const Fabric& fabric, const Port& port) {
 
 }  // namespace
 
-Cable cable_at(const Fabric& fabric, const Device& device, const Port& port) {
+Cable cable_at(const Cabling& fabric, const Device& device, const Port& port) {
   const Port* far = far_port(fabric, port);
   const CableEnd here{device.guid, port.number, port.guid};
   const CableEnd there{fabric.devices[port.peer].guid, port.peer_port,
@@ -21,7 +21,7 @@ Cable cable_at(const Fabric& fabric, const Device& device, const Port& port) {
   return {std::min(here, there), std::max(here, there)};
 }
 
-bool carries_traffic(const Fabric& fabric, const Port& port) {
+bool carries_traffic(const Cabling& fabric, const Port& port) {
   const auto works = [](const Port* end) {
     return end != nullptr && (end->state == PortState::Active || end->state == PortState::Unknown);
   };

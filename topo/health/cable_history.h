@@ -8,7 +8,7 @@
 #include <optional>
 #include <vector>
 
-#include "topo/model/fabric.h"
+#include "topo/model/cabling.h"
 
 namespace railyard {
 
@@ -23,10 +23,10 @@ struct CableEnd {
 /// The lesser end comes first.
 using Cable = std::array<CableEnd, 2>;
 
-Cable cable_at(const Fabric& fabric, const Device& device, const Port& port);
+Cable cable_at(const Cabling& fabric, const Device& device, const Port& port);
 
 /// Neither end is Down, Init or Armed.
-bool carries_traffic(const Fabric& fabric, const Port& port);
+bool carries_traffic(const Cabling& fabric, const Port& port);
 
 enum class ErrorCounter : std::uint8_t {
   SymbolErrors,

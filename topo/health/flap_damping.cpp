@@ -10,7 +10,7 @@
 namespace railyard {
 namespace {
 
-std::vector<Cable> working_cables(const Fabric& fabric) {
+std::vector<Cable> working_cables(const Cabling& fabric) {
   std::vector<Cable> cables;
   for (const Device& device : fabric.devices) {
     for (const Port& port : device.ports) {
@@ -32,7 +32,7 @@ void record_loss(CableHistory& history, std::int64_t now, const FlapSettings& se
 }
 
 // No scan would have found them.
-void remove_uncabled_devices(Fabric& fabric) {
+void remove_uncabled_devices(Cabling& fabric) {
   std::vector<std::uint32_t> positions;
   positions.reserve(fabric.devices.size());
   std::uint32_t kept = 0;
@@ -116,7 +116,7 @@ bool calls_it_missing(const Finding& finding, const Suspect& suspect, std::size_
 
 }  // namespace
 
-void record_scan(CableHistories& histories, const Fabric& fabric, std::int64_t now,
+void record_scan(CableHistories& histories, const Cabling& fabric, std::int64_t now,
                  const FlapSettings& settings) {
   const std::vector<Cable> working = working_cables(fabric);
   for (auto& [cable, history] : histories) {
@@ -133,7 +133,7 @@ void record_scan(CableHistories& histories, const Fabric& fabric, std::int64_t n
   for (const Cable& cable : working) histories[cable].up = true;
 }
 
-void remove_damped_cables(Fabric& fabric, const CableHistories& histories, std::int64_t now) {
+void remove_damped_cables(Cabling& fabric, const CableHistories& histories, std::int64_t now) {
   std::set<std::pair<Guid, std::uint16_t>> ends;
   for (const auto& [cable, history] : histories) {
     if (history.damped_until <= now) continue;

@@ -11,11 +11,11 @@ namespace railyard {
 
 /// Notes which cables are up. One that reaches the limit of losses is damped until a whole window
 /// has passed without another.
-void record_scan(CableHistories& histories, const Fabric& fabric, std::int64_t now,
+void record_scan(CableHistories& histories, const Cabling& fabric, std::int64_t now,
                  const FlapSettings& settings);
 
 /// Takes the damped cables out, as if they had been pulled.
-void remove_damped_cables(Fabric& fabric, const CableHistories& histories, std::int64_t now);
+void remove_damped_cables(Cabling& fabric, const CableHistories& histories, std::int64_t now);
 
 /// For a map inferred without the damped cables: replaces the findings that call them missing by
 /// flapping_link. Cables of one node or switch that went down together give one finding.

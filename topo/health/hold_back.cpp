@@ -13,7 +13,7 @@ constexpr double kAgreementPercent = 5;
 
 }  // namespace
 
-double lost_percent(const RailMap& map, const Fabric& fabric) {
+double lost_percent(const RailMap& map, const Cabling& fabric) {
   std::unordered_set<Guid> working_ports;
   std::map<std::pair<Guid, Guid>, std::size_t> trunk_cables;
   for (const Device& device : fabric.devices) {

@@ -5,14 +5,14 @@
 #include <cstdint>
 
 #include "topo/health/link_settings.h"
-#include "topo/model/fabric.h"
+#include "topo/model/cabling.h"
 #include "topo/model/rail_map.h"
 
 namespace railyard {
 
 /// Of the map's working cables to nodes and its cables between switches, the percentage that
 /// `fabric` has lost.
-double lost_percent(const RailMap& map, const Fabric& fabric);
+double lost_percent(const RailMap& map, const Cabling& fabric);
 
 struct HeldScans {
   /// How many in a row have shown about the same loss.

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "topo/model/strings.h"
+#include "topo/base/strings.h"
 
 namespace railyard {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "topo/base/error.h"
+#include "topo/base/strings.h"
 #include "topo/hints/plan.h"
-#include "topo/model/error.h"
-#include "topo/model/strings.h"
 
 namespace railyard {
 namespace {
@@ -36,7 +36,7 @@ bool is_job_wide(std::string_view name) {
 }
 
 bool plan_has_node(std::string_view text, std::string_view node) try {
-  const Plan plan = decode_plan(text);
+  const JobPlan plan = decode_plan(text);
   return std::ranges::find(plan.nodes, node, &PlannedNode::name) != plan.nodes.end();
 } catch (const InputError&) {
   return false;

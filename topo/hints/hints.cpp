@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "topo/base/error.h"
+#include "topo/base/hostlist.h"
+#include "topo/base/size_limits.h"
+#include "topo/base/strings.h"
 #include "topo/hints/node_ports.h"
-#include "topo/model/error.h"
-#include "topo/model/hostlist.h"
-#include "topo/model/size_limits.h"
-#include "topo/model/strings.h"
 
 namespace railyard {
 namespace {
@@ -61,7 +61,7 @@ void describe_ports(const NodePorts& ports, std::vector<Variable>& variables) {
   if (!pairs.empty()) variables.push_back({"RAILYARD_GPU_HCAS", comma_list(pairs)});
 }
 
-void describe_job(const Plan& plan, std::vector<Variable>& variables) {
+void describe_job(const JobPlan& plan, std::vector<Variable>& variables) {
   std::vector<std::string> names;
   names.reserve(plan.nodes.size());
   for (const PlannedNode& node : plan.nodes) names.push_back(node.name);
@@ -74,7 +74,7 @@ void describe_job(const Plan& plan, std::vector<Variable>& variables) {
   if (!dropped.empty()) variables.push_back({"RAILYARD_DROPPED_RAILS", comma_list(dropped)});
 }
 
-std::string dropped_notice(const Plan& plan) {
+std::string dropped_notice(const JobPlan& plan) {
   if (plan.dropped.empty() || plan.rails.empty()) return {};
   std::string causes;
   for (const DroppedRail& rail : plan.dropped) {
@@ -84,7 +84,7 @@ std::string dropped_notice(const Plan& plan) {
 }
 
 /// Adds what the plan says of the job and of this node, and finds the node's ports.
-NodePorts follow_plan(const Plan& plan, const HintRequest& request, std::vector<Variable>& out) {
+NodePorts follow_plan(const JobPlan& plan, const HintRequest& request, std::vector<Variable>& out) {
   describe_job(plan, out);
   const auto node = std::ranges::find(plan.nodes, request.node, &PlannedNode::name);
   if (node == plan.nodes.end()) return {.fault = "the node is not one of the job's"};
@@ -96,14 +96,14 @@ NodePorts follow_plan(const Plan& plan, const HintRequest& request, std::vector<
   return find_planned_ports(*node, request.hcas);
 }
 
-bool is_mapped(const Plan& plan, const std::string& name) {
+bool is_mapped(const JobPlan& plan, const std::string& name) {
   const auto node = std::ranges::find(plan.nodes, name, &PlannedNode::name);
   return node != plan.nodes.end() && !node->group.empty();
 }
 
 /// A node whose ports cannot be matched with the other nodes', or null. Lists on the others could
 /// leave UCX without a transport that reaches it.
-const PlannedNode* first_outsider(const Plan& plan, const HintSettings& settings) {
+const PlannedNode* first_outsider(const JobPlan& plan, const HintSettings& settings) {
   const auto unmapped = [](const PlannedNode& node) { return node.group.empty(); };
   const bool none_mapped = std::ranges::all_of(plan.nodes, unmapped);
   const auto outsider = std::ranges::find_if(plan.nodes, [&](const PlannedNode& node) {
@@ -123,7 +123,7 @@ void add_site_variables(const HintSettings& settings, std::vector<Variable>& var
 
 Hints task_hints(const HintRequest& request, const HintSettings& settings) {
   Hints hints;
-  Plan plan;
+  JobPlan plan;
   NodePorts ports{.fault = "the job has no plan from the controller"};
   try {
     if (!request.plan.empty()) {

@@ -174,8 +174,8 @@ void plan_ports(const JobMember& member, const std::vector<RailId>& rails, Plann
 
 }  // namespace
 
-Plan plan_job(const RailMap& map, const Allocation& allocation) {
-  Plan plan{.job_id = allocation.job_id};
+JobPlan plan_job(const RailMap& map, const Allocation& allocation) {
+  JobPlan plan{.job_id = allocation.job_id};
   std::vector<JobMember> members;
   for (const AllocatedNode& node : allocation.nodes) {
     plan.nodes.push_back({.name = node.name});

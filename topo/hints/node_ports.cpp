@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "topo/model/size_limits.h"
+#include "topo/base/size_limits.h"
 
 namespace railyard {
 namespace {

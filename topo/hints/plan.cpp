@@ -6,10 +6,10 @@
 #include <array>
 #include <map>
 
-#include "topo/model/error.h"
-#include "topo/model/hostlist.h"
-#include "topo/model/size_limits.h"
-#include "topo/model/strings.h"
+#include "topo/base/error.h"
+#include "topo/base/hostlist.h"
+#include "topo/base/size_limits.h"
+#include "topo/base/strings.h"
 
 namespace railyard {
 namespace {
@@ -167,7 +167,7 @@ std::string plan_variable(std::uint32_t job_id) {
   return std::string(kPlanVariablePrefix) + std::to_string(job_id);
 }
 
-std::string encode_plan(const Plan& plan) {
+std::string encode_plan(const JobPlan& plan) {
   std::string rails;
   for (const std::string& rail : plan.rails) append_item(rails, ',', rail);
   std::string dropped;
@@ -200,14 +200,15 @@ std::string encode_plan(const Plan& plan) {
   return text;
 }
 
-Plan decode_plan(std::string_view text) {
+JobPlan decode_plan(std::string_view text) {
   require_sound(text.size() <= kMaxPlanBytes);
   std::map<std::string_view, std::string_view> fields;
   for (const std::string_view field : split(trim(text), ";")) fields.insert(cut_at(field, '='));
   if (plan_number<std::uint32_t>(fields["version"]) > kPlanVersion) {
     throw InputError("the job's plan is from a newer Railyard; upgrade Railyard on this node");
   }
-  Plan plan{.job_id = plan_number<std::uint32_t>(fields["job"]), .has_gpus = fields["gpu"] == "1"};
+  JobPlan plan{.job_id = plan_number<std::uint32_t>(fields["job"]),
+               .has_gpus = fields["gpu"] == "1"};
   const std::size_t wiring =
       std::ranges::find(kWiringWords, fields["wiring"]) - kWiringWords.begin();
   require_sound(wiring < kWiringWords.size());

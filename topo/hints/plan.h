@@ -36,7 +36,7 @@ struct PlannedNode {
   std::string name;
   /// Empty for a node that the map lacks.
   std::string group;
-  /// One for each of Plan::rails. Empty where the map cannot name them.
+  /// One for each of JobPlan::rails. Empty where the map cannot name them.
   std::vector<PlannedPort> ports;
   /// The guid_digest of `ports`, by which the node tells that the map is still true of it.
   std::uint32_t digest = 0;
@@ -52,7 +52,7 @@ struct DroppedRail {
   bool operator==(const DroppedRail&) const = default;
 };
 
-struct Plan {
+struct JobPlan {
   std::uint32_t job_id = 0;
   bool has_gpus = false;
   RailWiring wiring = RailWiring::Joined;
@@ -61,18 +61,18 @@ struct Plan {
   std::vector<DroppedRail> dropped;
   /// In rank order, and never empty.
   std::vector<PlannedNode> nodes;
-  bool operator==(const Plan&) const = default;
+  bool operator==(const JobPlan&) const = default;
 };
 
 /// 18 bits that depend on each GUID and on their order.
 std::uint32_t guid_digest(std::span<const Guid> guids);
 
 /// One line without spaces or quotes. A node that is like its neighbors adds about three bytes.
-std::string encode_plan(const Plan& plan);
+std::string encode_plan(const JobPlan& plan);
 
 /// `text` is untrusted. Throws InputError when it is damaged or of a newer version. Every name in
 /// the result satisfies is_plan_name.
-Plan decode_plan(std::string_view text);
+JobPlan decode_plan(std::string_view text);
 
 /// Whether `name` is made of letters, digits, '_', '-' and '.' alone.
 bool is_plan_name(std::string_view name);

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
+#include "topo/base/strings.h"
 #include "topo/infer/affinity_findings.h"
 #include "topo/infer/affinity_matching.h"
-#include "topo/model/strings.h"
 
 namespace railyard {
 namespace {

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <set>
 
+#include "topo/base/size_limits.h"
+#include "topo/base/strings.h"
 #include "topo/infer/compute.h"
-#include "topo/model/size_limits.h"
-#include "topo/model/strings.h"
 
 namespace railyard::inference {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "topo/base/size_limits.h"
+#include "topo/base/strings.h"
 #include "topo/model/node_index.h"
-#include "topo/model/size_limits.h"
-#include "topo/model/strings.h"
 
 namespace railyard::inference {
 namespace {

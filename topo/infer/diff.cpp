@@ -9,7 +9,7 @@
 #include <tuple>
 #include <unordered_map>
 
-#include "topo/model/strings.h"
+#include "topo/base/strings.h"
 #include "topo/model/words.h"
 
 namespace railyard {

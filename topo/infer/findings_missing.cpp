@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "topo/base/hostlist.h"
 #include "topo/infer/findings.h"
-#include "topo/model/hostlist.h"
 
 namespace railyard::inference {
 namespace {

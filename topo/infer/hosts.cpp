@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "topo/base/size_limits.h"
+#include "topo/base/strings.h"
 #include "topo/infer/description.h"
 #include "topo/infer/remembered.h"
 #include "topo/model/hca_name.h"
 #include "topo/model/node_index.h"
-#include "topo/model/size_limits.h"
-#include "topo/model/strings.h"
 
 namespace railyard::inference {
 namespace {
@@ -252,7 +252,7 @@ class CensusTaker {
 
 }  // namespace
 
-Census take_census(const Fabric& fabric, const Wiring& wiring, const InferInput& input) {
+Census take_census(const Cabling& fabric, const Wiring& wiring, const InferInput& input) {
   CensusTaker taker(wiring, input);
   for (const Device& device : fabric.devices) {
     if (device.kind != DeviceKind::Adapter || is_aggregation_node(device)) continue;

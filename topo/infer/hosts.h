@@ -53,7 +53,7 @@ struct Census {
 };
 
 /// Ports of the previous map that have left the fabric stay with their hosts, as Down.
-Census take_census(const Fabric& fabric, const Wiring& wiring, const InferInput& input);
+Census take_census(const Cabling& fabric, const Wiring& wiring, const InferInput& input);
 
 /// The ports that an inventory lists and that may be InfiniBand.
 std::size_t count_fabric_ports(const Inventory& inventory);

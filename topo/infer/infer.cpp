@@ -4,12 +4,12 @@
 
 #include <algorithm>
 
+#include "topo/base/error.h"
+#include "topo/base/size_limits.h"
+#include "topo/base/strings.h"
 #include "topo/infer/assemble.h"
 #include "topo/infer/compute.h"
 #include "topo/infer/findings.h"
-#include "topo/model/error.h"
-#include "topo/model/size_limits.h"
-#include "topo/model/strings.h"
 
 namespace railyard {
 namespace {
@@ -48,7 +48,7 @@ inference::Findings find_faults(inference::Survey& survey, const RailMap* previo
 
 }  // namespace
 
-RailMap infer_map(const Fabric& fabric, const InferInput& input) {
+RailMap infer_map(const Cabling& fabric, const InferInput& input) {
   using namespace inference;
   Survey survey{.wiring = trace_wiring(fabric, input)};
   Census census = take_census(fabric, survey.wiring, input);

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "topo/infer/settings.h"
-#include "topo/model/fabric.h"
+#include "topo/model/cabling.h"
 #include "topo/model/inventory.h"
 #include "topo/model/rail_map.h"
 
@@ -31,6 +31,6 @@ struct InferInput {
 
 /// Takes time and memory about linear in the fabric's size. Leaves scanned_at at zero. Throws
 /// InputError when the fabric has no usable node, so that a map is never empty.
-RailMap infer_map(const Fabric& fabric, const InferInput& input = {});
+RailMap infer_map(const Cabling& fabric, const InferInput& input = {});
 
 }  // namespace railyard

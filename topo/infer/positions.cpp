@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "topo/base/strings.h"
 #include "topo/infer/compute.h"
 #include "topo/model/hca_name.h"
-#include "topo/model/strings.h"
 
 namespace railyard::inference {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "topo/model/size_limits.h"
+#include "topo/base/size_limits.h"
 
 namespace railyard::inference {
 namespace {
@@ -70,7 +70,7 @@ bool is_aggregation_node(const Device& device) {
           device.description.find("Aggregation Node") != std::string::npos);
 }
 
-Wiring trace_wiring(const Fabric& fabric, const InferInput& input) {
+Wiring trace_wiring(const Cabling& fabric, const InferInput& input) {
   Wiring wiring{.of_device = std::vector<std::uint32_t>(fabric.devices.size(), kNone)};
   for (const Device& device : fabric.devices) {
     if (device.kind != DeviceKind::Switch) continue;

@@ -38,7 +38,7 @@ struct WiredSwitch {
 struct Wiring {
   /// By rising GUID, so that the order of a dump does not matter; then those that are gone.
   std::vector<WiredSwitch> switches;
-  /// By position in Fabric::devices; kNone for all but switches.
+  /// By position in Cabling::devices; kNone for all but switches.
   std::vector<std::uint32_t> of_device;
   std::unordered_map<Guid, std::uint32_t> of_guid;
 
@@ -49,7 +49,7 @@ struct Wiring {
   }
 };
 
-Wiring trace_wiring(const Fabric& fabric, const InferInput& input);
+Wiring trace_wiring(const Cabling& fabric, const InferInput& input);
 
 /// Active, or from a dump, which does not say.
 bool is_working(PortState state);

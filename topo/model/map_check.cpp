@@ -4,9 +4,9 @@
 #include <cmath>
 #include <unordered_set>
 
-#include "topo/model/error.h"
-#include "topo/model/size_limits.h"
-#include "topo/model/strings.h"
+#include "topo/base/error.h"
+#include "topo/base/size_limits.h"
+#include "topo/base/strings.h"
 
 namespace railyard {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "topo/model/strings.h"
+#include "topo/base/strings.h"
 #include "topo/model/words.h"
 
 namespace railyard {

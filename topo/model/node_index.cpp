@@ -1,6 +1,6 @@
 #include "topo/model/node_index.h"
 
-#include "topo/model/strings.h"
+#include "topo/base/strings.h"
 
 namespace railyard {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "topo/model/error.h"
-#include "topo/model/hostlist.h"
-#include "topo/model/size_limits.h"
-#include "topo/model/strings.h"
+#include "topo/base/error.h"
+#include "topo/base/hostlist.h"
+#include "topo/base/size_limits.h"
+#include "topo/base/strings.h"
 
 namespace railyard {
 namespace {

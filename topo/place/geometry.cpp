@@ -5,8 +5,8 @@
 #include <numeric>
 #include <tuple>
 
+#include "topo/base/bits.h"
 #include "topo/model/hops.h"
-#include "topo/place/bits.h"
 
 namespace railyard::placing {
 namespace {
@@ -14,7 +14,7 @@ namespace {
 // These bound the tables' memory. Beyond them, groups are judged by their pods, and further
 // miscabled nodes as if they were sound.
 constexpr std::size_t kMaxMeasuredGroups = 4096;
-constexpr std::size_t kMaxMiscabledSites = 1024;
+constexpr std::size_t kMaxMiscabledCells = 1024;
 constexpr std::size_t kMaxMisplacedLeaves = 1024;
 
 std::optional<SwitchId> leaf_of(const Group& group, std::size_t rail) {
@@ -64,7 +64,7 @@ std::vector<std::uint8_t> hops_between(const SwitchGraph& graph,
 Geometry::Geometry(const RailMap& map)
     : map_(&map),
       all_rails_(first_bits(std::max<std::size_t>(map.rails.size(), 1))),
-      site_of_(map.nodes.size()) {
+      cell_of_(map.nodes.size()) {
   std::vector<std::vector<NodeId>> members(map.groups.size());
   for (std::uint32_t node = 0; node < map.nodes.size(); ++node) {
     members[index_of(map.nodes[node].group)].push_back(NodeId{node});
@@ -79,12 +79,12 @@ Geometry::Geometry(const RailMap& map)
   std::uint32_t pod = 0;
   for (std::size_t i = 0; i < groups.size(); ++i) {
     if (i > 0 && place_of(groups[i]) != place_of(groups[i - 1])) ++pod;
-    add_sites(GroupId{groups[i]}, pod, members[groups[i]]);
+    add_cells(GroupId{groups[i]}, pod, members[groups[i]]);
   }
   measure();
 }
 
-void Geometry::add_sites(GroupId group, std::uint32_t pod, std::span<const NodeId> nodes) {
+void Geometry::add_cells(GroupId group, std::uint32_t pod, std::span<const NodeId> nodes) {
   // The sound nodes have the empty key, and so come first.
   using Cabling = std::pair<RailMask, std::vector<std::optional<SwitchId>>>;
   std::map<Cabling, std::vector<NodeId>> alike;
@@ -100,18 +100,18 @@ void Geometry::add_sites(GroupId group, std::uint32_t pod, std::span<const NodeI
   }
   for (const auto& [cabling, members] : alike) {
     const auto begin = static_cast<std::uint32_t>(order_.size());
-    for (const NodeId id : members) site_of_[index_of(id)] = sites_.size();
+    for (const NodeId id : members) cell_of_[index_of(id)] = cells_.size();
     order_.insert(order_.end(), members.begin(), members.end());
-    sites_.push_back({group, pod, map_->at(group).island, begin,
+    cells_.push_back({group, pod, map_->at(group).island, begin,
                       static_cast<std::uint32_t>(order_.size()), cabling.first});
   }
 }
 
 bool Geometry::admit_miscabled(const Node& node, RailMask ports) {
-  if (miscabled_sites_ >= kMaxMiscabledSites || hops_from_.size() >= kMaxMisplacedLeaves) {
+  if (miscabled_cells_ >= kMaxMiscabledCells || hops_from_.size() >= kMaxMisplacedLeaves) {
     return false;
   }
-  ++miscabled_sites_;
+  ++miscabled_cells_;
   for_each_bit(ports, [&](auto rail) {
     if (const auto& leaf = node.ports[rail].leaf) hops_from_.try_emplace(*leaf);
   });
@@ -148,7 +148,7 @@ void Geometry::measure() {
   }
 }
 
-std::uint32_t Geometry::group_hops(const Site& a, const Site& b, RailMask rails) const {
+std::uint32_t Geometry::group_hops(const Cell& a, const Cell& b, RailMask rails) const {
   if (is_tree() || a.group == b.group) {
     return hops_by_pod(a.group == b.group, a.pod == b.pod) * count_bits(rails);
   }
@@ -160,23 +160,23 @@ std::uint32_t Geometry::group_hops(const Site& a, const Site& b, RailMask rails)
 
 // A job that has both of two crossed ports pairs its ranks by position, and so pays for the
 // crossing. A job that has one of them was given the GPU that is cabled to its rail.
-std::optional<SwitchId> Geometry::misplaced_leaf(const Site& site, std::uint32_t rail,
+std::optional<SwitchId> Geometry::misplaced_leaf(const Cell& cell, std::uint32_t rail,
                                                  RailMask rails) const {
-  if (!has_all(site.miscabled, bit_at(rail))) return std::nullopt;
-  const std::vector<RailPort>& ports = map_->at(order_[site.begin]).ports;
+  if (!has_all(cell.miscabled, bit_at(rail))) return std::nullopt;
+  const std::vector<RailPort>& ports = map_->at(order_[cell.begin]).ports;
   std::optional<SwitchId> leaf = ports[rail].leaf;
   if (!has_all(rails, rail_bit(ports[rail].cabled_rail))) {
-    for_each_bit(site.miscabled, [&](auto other) {
+    for_each_bit(cell.miscabled, [&](auto other) {
       if (index_of(ports[other].cabled_rail) == rail) leaf = ports[other].leaf;
     });
   }
-  return leaf == leaf_of(map_->at(site.group), rail) ? std::nullopt : leaf;
+  return leaf == leaf_of(map_->at(cell.group), rail) ? std::nullopt : leaf;
 }
 
 std::uint32_t Geometry::hops(std::uint32_t a, std::uint32_t b, RailMask rails) const {
   if (a == b) return 0;
-  const Site& first = sites_[a];
-  const Site& second = sites_[b];
+  const Cell& first = cells_[a];
+  const Cell& second = cells_[b];
   RailMask sound = rails;
   std::uint32_t sum = 0;
   for_each_bit((first.miscabled | second.miscabled) & rails, [&](std::uint32_t rail) {

@@ -17,7 +17,7 @@ inline constexpr std::uint32_t kHopsBetweenPods = 3;
 inline constexpr std::uint32_t kHopsWithoutPath = 9;
 
 /// Nodes that are cabled alike: a group's sound nodes, or those of its nodes that share a fault.
-struct Site {
+struct Cell {
   GroupId group{};
   /// Numbered over all islands.
   std::uint32_t pod = 0;
@@ -34,19 +34,19 @@ class Geometry {
  public:
   explicit Geometry(const RailMap& map);
 
-  /// All nodes by island, pod, group and site.
+  /// All nodes by island, pod, group and cell.
   std::span<const NodeId> order() const { return order_; }
   /// In the same order, with a group's sound nodes first. None is empty.
-  std::span<const Site> sites() const { return sites_; }
-  std::uint32_t site_of(NodeId node) const { return site_of_[index_of(node)]; }
+  std::span<const Cell> cells() const { return cells_; }
+  std::uint32_t cell_of(NodeId node) const { return cell_of_[index_of(node)]; }
   RailMask all_rails() const { return all_rails_; }
   /// Whether hops between groups follow from their pods alone.
   bool is_tree() const { return planes_.empty(); }
 
-  /// Between a node of each site, along the real cables.
+  /// Between a node of each cell, along the real cables.
   std::uint32_t hops(std::uint32_t a, std::uint32_t b, RailMask rails) const;
   /// The same if all cables were in their right places.
-  std::uint32_t group_hops(const Site& a, const Site& b, RailMask rails) const;
+  std::uint32_t group_hops(const Cell& a, const Cell& b, RailMask rails) const;
 
  private:
   /// The hops between all groups, on the rails that have these in common.
@@ -55,19 +55,19 @@ class Geometry {
     std::vector<std::uint8_t> hops;
   };
 
-  void add_sites(GroupId group, std::uint32_t pod, std::span<const NodeId> nodes);
+  void add_cells(GroupId group, std::uint32_t pod, std::span<const NodeId> nodes);
   bool admit_miscabled(const Node& node, RailMask ports);
   void measure();
-  std::optional<SwitchId> misplaced_leaf(const Site& site, std::uint32_t rail,
+  std::optional<SwitchId> misplaced_leaf(const Cell& cell, std::uint32_t rail,
                                          RailMask rails) const;
 
   const RailMap* map_;
   RailMask all_rails_;
   std::vector<NodeId> order_;
-  std::vector<Site> sites_;
-  std::vector<std::uint32_t> site_of_;
+  std::vector<Cell> cells_;
+  std::vector<std::uint32_t> cell_of_;
   std::vector<Plane> planes_;
-  std::uint32_t miscabled_sites_ = 0;
+  std::uint32_t miscabled_cells_ = 0;
   /// The hops to every switch from each leaf that a misplaced cable leads to.
   std::unordered_map<SwitchId, std::vector<std::uint8_t>> hops_from_;
 };

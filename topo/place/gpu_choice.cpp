@@ -54,15 +54,15 @@ bool GpuChooser::takes_all(GpuDemand demand) const {
 
 bool GpuChooser::holds(GpuMask gpus, GpuDemand demand) const {
   return demand.pattern == 0 ? count_bits(gpus) >= demand.count
-                             : has_all(wiring_.pattern(state_.gpu_count, gpus), demand.pattern);
+                             : has_all(node_rails_.pattern(state_.gpu_count, gpus), demand.pattern);
 }
 
 /// The free GPUs, less those of the worst rails for as long as `count` remain.
 GpuMask GpuChooser::healthiest(std::uint32_t count) const {
   GpuMask gpus = state_.free_gpus;
-  for (RailMask bad = wiring_.unhealthy(); bad != 0;) {
-    const RailMask worst = bit_at(wiring_.worst_rail(bad));
-    const GpuMask rest = gpus & ~wiring_.gpus_on(state_.gpu_count, worst);
+  for (RailMask bad = node_rails_.unhealthy(); bad != 0;) {
+    const RailMask worst = bit_at(node_rails_.worst_rail(bad));
+    const GpuMask rest = gpus & ~node_rails_.gpus_on(state_.gpu_count, worst);
     if (count_bits(rest) >= count) gpus = rest;
     bad &= ~worst;
   }
@@ -79,13 +79,13 @@ std::optional<GpuMask> GpuChooser::fullest_island(GpuMask gpus, GpuDemand demand
 }
 
 Grade GpuChooser::grade(GpuDemand demand) const {
-  if (takes_all(demand)) return {wiring_.worst(first_bits(table_.rails()))};
+  if (takes_all(demand)) return {node_rails_.worst(first_bits(table_.rails()))};
   const GpuMask pool = demand.pattern == 0 ? healthiest(demand.count) : state_.free_gpus;
   const RailPattern used =
-      demand.pattern == 0 ? wiring_.pattern(state_.gpu_count, pool) : demand.pattern;
-  return {wiring_.worst(table_.rails_of(used)), demand.count > 1 &&
-                                                    any_island_has(state_, demand.count) &&
-                                                    !fullest_island(pool, demand)};
+      demand.pattern == 0 ? node_rails_.pattern(state_.gpu_count, pool) : demand.pattern;
+  return {node_rails_.worst(table_.rails_of(used)), demand.count > 1 &&
+                                                        any_island_has(state_, demand.count) &&
+                                                        !fullest_island(pool, demand)};
 }
 
 GpuMask GpuChooser::pick(GpuDemand demand) const {
@@ -95,9 +95,9 @@ GpuMask GpuChooser::pick(GpuDemand demand) const {
   if (demand.pattern == 0) return tidy_pick(state_.free_gpus, pool, demand.count);
   GpuMask gpus = 0;
   for_each_bit(table_.rails_of(demand.pattern), [&](std::uint32_t rail) {
-    gpus |=
-        tidy_pick(state_.free_gpus & ~gpus, pool & wiring_.gpus_on(state_.gpu_count, bit_at(rail)),
-                  table_.gpus_of(demand.pattern, rail));
+    gpus |= tidy_pick(state_.free_gpus & ~gpus,
+                      pool & node_rails_.gpus_on(state_.gpu_count, bit_at(rail)),
+                      table_.gpus_of(demand.pattern, rail));
   });
   return gpus;
 }
@@ -105,7 +105,7 @@ GpuMask GpuChooser::pick(GpuDemand demand) const {
 GpuMask GpuChooser::pick_alone(std::uint32_t count) const {
   if (takes_all({count})) return count == 0 ? 0 : state_.free_gpus;
   const GpuMask free = state_.free_gpus;
-  const GpuMask spoiled = free & wiring_.gpus_on(state_.gpu_count, wiring_.unhealthy());
+  const GpuMask spoiled = free & node_rails_.gpus_on(state_.gpu_count, node_rails_.unhealthy());
   GpuMask pool = fullest_island(free, {count}).value_or(free);
   for (const GpuMask island : state_.nvlink_islands) {
     if ((island & spoiled) != 0 && holds(free & island, {count})) pool = free & island;

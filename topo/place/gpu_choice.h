@@ -4,8 +4,8 @@
 #include <compare>
 #include <optional>
 
+#include "topo/place/node_rails.h"
 #include "topo/place/request.h"
-#include "topo/place/wiring.h"
 
 namespace railyard::placing {
 
@@ -35,8 +35,8 @@ bool splits_nvlink(const NodeState& state, GpuMask gpus);
 /// For a node that has the demand's GPUs free.
 class GpuChooser {
  public:
-  GpuChooser(const WiringTable& table, NodeId node, const NodeState& state)
-      : table_(table), wiring_(table.of(node)), state_(state) {}
+  GpuChooser(const RailTable& table, NodeId node, const NodeState& state)
+      : table_(table), node_rails_(table.of(node)), state_(state) {}
 
   Grade grade(GpuDemand demand) const;
   /// For a multi-node job: the healthiest rails, in one NVLink island, with the least loss.
@@ -50,8 +50,8 @@ class GpuChooser {
   GpuMask healthiest(std::uint32_t count) const;
   std::optional<GpuMask> fullest_island(GpuMask gpus, GpuDemand demand) const;
 
-  const WiringTable& table_;
-  const Wiring& wiring_;
+  const RailTable& table_;
+  const NodeRails& node_rails_;
   const NodeState& state_;
 };
 

@@ -5,36 +5,36 @@
 #include <vector>
 
 #include "topo/place/geometry.h"
-#include "topo/place/lot.h"
+#include "topo/place/pool.h"
 
 namespace railyard::placing {
 
-/// Finding the minimum is NP-hard. This grows a placement from each of the largest lots in turn,
-/// and moves nodes between lots while that helps, for as long as its budget of work lasts.
+/// Finding the minimum is NP-hard. This grows a placement from each of the largest pools in turn,
+/// and moves nodes between pools while that helps, for as long as its budget of work lasts.
 class GraphSearch {
  public:
   explicit GraphSearch(const Geometry& geometry);
 
-  /// Sets the lots' `take` to a total of `count`, which must lie between the totals of `least` and
+  /// Sets the pools' `take` to a total of `count`, which must lie between the totals of `least` and
   /// `most`.
-  Work solve(std::span<Lot> lots, std::uint32_t count, RailMask rails);
-  /// Starts from the lots' `take`, and changes it only for fewer hops.
-  Work improve(std::span<Lot> lots, RailMask rails);
+  Work solve(std::span<Pool> pools, std::uint32_t count, RailMask rails);
+  /// Starts from the pools' `take`, and changes it only for fewer hops.
+  Work improve(std::span<Pool> pools, RailMask rails);
 
  private:
-  void start(std::span<Lot> lots, RailMask rails);
+  void start(std::span<Pool> pools, RailMask rails);
   void clear();
-  void add(std::size_t lot, std::int64_t nodes);
+  void add(std::size_t pool, std::int64_t nodes);
   void grow(std::uint32_t missing);
   bool exchange();
 
   const Geometry* geometry_;
-  std::span<Lot> lots_;
+  std::span<Pool> pools_;
   RailMask rails_ = 0;
   Work work_ = 0;
   /// Over all pairs of the nodes taken.
   std::int64_t hops_ = 0;
-  /// From one node of each lot to all the nodes taken.
+  /// From one node of each pool to all the nodes taken.
   std::vector<std::int64_t> pull_;
   std::vector<std::uint32_t> seeds_;
   std::vector<std::uint32_t> best_;

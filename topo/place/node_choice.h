@@ -5,9 +5,9 @@
 #include <span>
 #include <vector>
 
+#include "topo/place/candidates.h"
 #include "topo/place/gpu_choice.h"
-#include "topo/place/lot_search.h"
-#include "topo/place/survey.h"
+#include "topo/place/pool_search.h"
 
 namespace railyard::placing {
 
@@ -18,14 +18,14 @@ std::uint32_t most_nodes(const Request& request, const Geometry& geometry,
 
 class NodeChooser {
  public:
-  NodeChooser(const Geometry& geometry, const WiringTable& wiring, LotSearch& search);
+  NodeChooser(const Geometry& geometry, const RailTable& rail_table, PoolSearch& search);
 
-  /// Chooses `count` of the survey's candidates: the forced ones, the best grades, and among
+  /// Chooses `count` of the list's candidates: the forced ones, the best grades, and among
   /// those the fewest hops. False when too few can meet the demand.
-  bool choose(const Request& request, std::span<const NodeState> states, const Survey& survey,
+  bool choose(const Request& request, std::span<const NodeState> states, const CandidateList& list,
               GpuDemand demand, std::uint32_t count);
 
-  /// These describe the last choice. Positions in the survey's candidates:
+  /// These describe the last choice. Positions in the list's candidates:
   std::span<const std::uint32_t> chosen() const { return chosen_; }
   double pair_hops() const { return pair_hops_; }
   bool exceeds_group_limit() const { return exceeds_group_limit_; }
@@ -36,32 +36,32 @@ class NodeChooser {
   static constexpr Level kUnfit = 11;
 
   bool grade_candidates(GpuDemand demand);
-  void list_lots(Level forced, Level allowed);
-  bool solve_lots();
+  void list_pools(Level forced, Level allowed);
+  bool solve_pools();
   bool solve_segments();
   bool keep_largest_groups();
   std::uint32_t groups_taken() const;
-  void take_from_lots(Level allowed);
+  void take_from_pools(Level allowed);
   bool choose_within(Level allowed);
   bool choose_run(Level allowed);
 
   const Geometry* geometry_;
-  const WiringTable* wiring_;
-  LotSearch* search_;
+  const RailTable* rail_table_;
+  PoolSearch* search_;
 
   const Request* request_ = nullptr;
   std::span<const NodeState> states_;
-  const Survey* survey_ = nullptr;
+  const CandidateList* list_ = nullptr;
   std::uint32_t count_ = 0;
   RailMask rails_ = 0;
   bool in_part_ = false;
 
   std::vector<Level> levels_;
   std::array<std::uint32_t, kUnfit + 1> at_level_{};
-  std::vector<Lot> lots_;
-  /// Where the candidates of each site begin.
-  std::vector<std::uint32_t> first_of_site_;
-  std::vector<Lot> merged_;
+  std::vector<Pool> pools_;
+  /// Where the candidates of each cell begin.
+  std::vector<std::uint32_t> first_of_cell_;
+  std::vector<Pool> merged_;
   /// For --contiguous: each node's position in the candidates, and counts by group and pod.
   std::vector<std::uint32_t> position_;
   std::vector<std::uint32_t> in_group_;

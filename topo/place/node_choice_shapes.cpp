@@ -10,19 +10,20 @@ namespace {
 
 constexpr std::uint32_t kNoPosition = std::numeric_limits<std::uint32_t>::max();
 
-GroupId group_of_site(const Geometry& geometry, std::uint32_t site) {
-  return geometry.sites()[site].group;
+GroupId group_of_cell(const Geometry& geometry, std::uint32_t cell) {
+  return geometry.cells()[cell].group;
 }
 
-void merge_groups(const Geometry& geometry, std::span<const Lot> lots, std::vector<Lot>& merged) {
+void merge_groups(const Geometry& geometry, std::span<const Pool> pools,
+                  std::vector<Pool>& merged) {
   merged.clear();
-  for (const Lot& lot : lots) {
+  for (const Pool& pool : pools) {
     if (merged.empty() ||
-        group_of_site(geometry, merged.back().site) != group_of_site(geometry, lot.site)) {
-      merged.push_back(lot);
+        group_of_cell(geometry, merged.back().cell) != group_of_cell(geometry, pool.cell)) {
+      merged.push_back(pool);
     } else {
-      merged.back().least += lot.least;
-      merged.back().most += lot.most;
+      merged.back().least += pool.least;
+      merged.back().most += pool.most;
     }
   }
 }
@@ -32,8 +33,8 @@ std::uint32_t nodes_in_segments(const Geometry& geometry, std::span<const Candid
   std::uint32_t nodes = 0;
   std::uint32_t in_group = 0;
   for (std::size_t i = 0; i < candidates.size(); ++i) {
-    if (i > 0 && group_of_site(geometry, candidates[i].site) !=
-                     group_of_site(geometry, candidates[i - 1].site)) {
+    if (i > 0 && group_of_cell(geometry, candidates[i].cell) !=
+                     group_of_cell(geometry, candidates[i - 1].cell)) {
       in_group = 0;
     }
     if (++in_group % segment == 0) nodes += segment;
@@ -45,7 +46,7 @@ std::uint32_t nodes_in_segments(const Geometry& geometry, std::span<const Candid
 std::uint32_t longest_run(const Request& request, const Geometry& geometry,
                           std::span<const Candidate> candidates) {
   const auto precedes = [&](const Candidate& candidate, NodeId node) {
-    return std::pair(candidate.site, candidate.node) < std::pair(geometry.site_of(node), node);
+    return std::pair(candidate.cell, candidate.node) < std::pair(geometry.cell_of(node), node);
   };
   const auto all_forced = std::count_if(candidates.begin(), candidates.end(),
                                         [](const Candidate& each) { return each.forced; });
@@ -81,10 +82,10 @@ std::uint32_t most_nodes(const Request& request, const Geometry& geometry,
 // Counting in segments leaves the order of placements by hops as it is.
 bool NodeChooser::solve_segments() {
   const std::uint32_t segment = request_->segment;
-  merge_groups(*geometry_, lots_, merged_);
+  merge_groups(*geometry_, pools_, merged_);
   std::uint32_t least = 0;
   std::uint32_t most = 0;
-  for (Lot& group : merged_) {
+  for (Pool& group : merged_) {
     group.least = (group.least + segment - 1) / segment;
     group.most /= segment;
     if (group.least > group.most) return false;
@@ -95,16 +96,16 @@ bool NodeChooser::solve_segments() {
   const std::int64_t hops = search_->solve(merged_, count_ / segment, rails_);
   pair_hops_ = mean_hops(hops * segment * segment, count_, rails_);
 
-  auto lot = lots_.begin();
-  for (const Lot& group : merged_) {
-    const auto end = std::find_if(lot, lots_.end(), [&](const Lot& each) {
-      return group_of_site(*geometry_, each.site) != group_of_site(*geometry_, group.site);
+  auto pool = pools_.begin();
+  for (const Pool& group : merged_) {
+    const auto end = std::find_if(pool, pools_.end(), [&](const Pool& each) {
+      return group_of_cell(*geometry_, each.cell) != group_of_cell(*geometry_, group.cell);
     });
     std::uint32_t open = group.take * segment;
-    for (auto each = lot; each != end; ++each) open -= each->least;
-    for (; lot != end; ++lot) {
-      lot->take = lot->least + std::min(open, lot->spare());
-      open -= lot->take - lot->least;
+    for (auto each = pool; each != end; ++each) open -= each->least;
+    for (; pool != end; ++pool) {
+      pool->take = pool->least + std::min(open, pool->spare());
+      open -= pool->take - pool->least;
     }
   }
   return true;
@@ -112,37 +113,37 @@ bool NodeChooser::solve_segments() {
 
 std::uint32_t NodeChooser::groups_taken() const {
   std::uint32_t groups = 0;
-  const Lot* last = nullptr;
-  for (const Lot& lot : lots_) {
-    if (lot.take == 0) continue;
+  const Pool* last = nullptr;
+  for (const Pool& pool : pools_) {
+    if (pool.take == 0) continue;
     if (last == nullptr ||
-        group_of_site(*geometry_, last->site) != group_of_site(*geometry_, lot.site)) {
+        group_of_cell(*geometry_, last->cell) != group_of_cell(*geometry_, pool.cell)) {
       ++groups;
     }
-    last = &lot;
+    last = &pool;
   }
   return groups;
 }
 
-/// Drops all lots but those of the groups with forced nodes and the largest others, up to the
+/// Drops all pools but those of the groups with forced nodes and the largest others, up to the
 /// request's limit. False when the forced nodes alone exceed it.
 bool NodeChooser::keep_largest_groups() {
-  merge_groups(*geometry_, lots_, merged_);
-  std::sort(merged_.begin(), merged_.end(), [](const Lot& a, const Lot& b) {
-    return std::tuple(b.least > 0, b.most, a.site) < std::tuple(a.least > 0, a.most, b.site);
+  merge_groups(*geometry_, pools_, merged_);
+  std::sort(merged_.begin(), merged_.end(), [](const Pool& a, const Pool& b) {
+    return std::tuple(b.least > 0, b.most, a.cell) < std::tuple(a.least > 0, a.most, b.cell);
   });
   if (merged_[request_->max_groups].least > 0) return false;
-  const auto kept = [&](const Lot& lot) -> std::uint32_t& {
-    return in_group_[index_of(group_of_site(*geometry_, lot.site))];
+  const auto kept = [&](const Pool& pool) -> std::uint32_t& {
+    return in_group_[index_of(group_of_cell(*geometry_, pool.cell))];
   };
   for (std::size_t i = 0; i < merged_.size(); ++i) kept(merged_[i]) = i < request_->max_groups;
-  std::erase_if(lots_, [&](const Lot& lot) { return kept(lot) == 0; });
+  std::erase_if(pools_, [&](const Pool& pool) { return kept(pool) == 0; });
   return true;
 }
 
 // Slides a window along Slurm's order. Runs are compared by their groups and pods alone.
 bool NodeChooser::choose_run(Level allowed) {
-  const std::span<const Candidate> candidates = survey_->candidates();
+  const std::span<const Candidate> candidates = list_->candidates();
   const std::span<const NodeId> order = request_->consecutive;
   std::fill(position_.begin(), position_.end(), kNoPosition);
   for (std::uint32_t i = 0; i < candidates.size(); ++i) {
@@ -154,9 +155,9 @@ bool NodeChooser::choose_run(Level allowed) {
   std::int64_t held = 0;
   std::int64_t forced = 0;
   const auto count_in = [&](NodeId node, int step) {
-    const Site& site = geometry_->sites()[geometry_->site_of(node)];
-    std::uint32_t& group = in_group_[index_of(site.group)];
-    std::uint32_t& pod = in_pod_[site.pod];
+    const Cell& cell = geometry_->cells()[geometry_->cell_of(node)];
+    std::uint32_t& group = in_group_[index_of(cell.group)];
+    std::uint32_t& pod = in_pod_[cell.pod];
     hops += step * (kHopsBetweenPods * (held - pod) + kHopsInPod * std::int64_t{pod - group});
     group += step;
     pod += step;

@@ -20,15 +20,15 @@ struct Placer::Parts {
   explicit Parts(const RailMap& rail_map)
       : map(rail_map),
         geometry(map),
-        wiring(map),
+        rail_table(map),
         search(geometry),
-        selector(map, geometry, wiring, search),
-        scorer(geometry, wiring, search) {}
+        selector(map, geometry, rail_table, search),
+        scorer(geometry, rail_table, search) {}
 
   const RailMap& map;
   placing::Geometry geometry;
-  placing::WiringTable wiring;
-  placing::LotSearch search;
+  placing::RailTable rail_table;
+  placing::PoolSearch search;
   placing::Selector selector;
   placing::Scorer scorer;
 };
@@ -64,7 +64,7 @@ double Placer::ring_hops(std::span<const NodeId> nodes, RailMask rails) const {
 }
 
 RailMask Placer::rails_of(NodeId node, std::uint32_t gpu_count, GpuMask gpus) const {
-  return parts_->wiring.rails_of(parts_->wiring.of(node).pattern(gpu_count, gpus));
+  return parts_->rail_table.rails_of(parts_->rail_table.of(node).pattern(gpu_count, gpus));
 }
 
 }  // namespace railyard

@@ -5,31 +5,31 @@
 #include <vector>
 
 #include "topo/place/knapsack.h"
-#include "topo/place/lot.h"
+#include "topo/place/pool.h"
 
 namespace railyard::placing {
 
 /// Within a pod, the fewest hops come with the largest sum of squares of the nodes in each group.
 /// Taking the largest groups whole gives that, except among groups that hold forced nodes; those
-/// go through a knapsack. Counts here are of nodes beyond the lots' `least`.
+/// go through a knapsack. Counts here are of nodes beyond the pools' `least`.
 class PodFill {
  public:
-  PodFill(std::size_t nodes, std::size_t lots);
+  PodFill(std::size_t nodes, std::size_t pools);
 
-  /// Puts a pod's lots in the order that the other two functions need.
-  static void arrange(std::span<Lot*> lots);
-  /// Sets `curve[n]` to the most that n nodes add to the sum of squares. The lots must have at
+  /// Puts a pod's pools in the order that the other two functions need.
+  static void arrange(std::span<Pool*> pools);
+  /// Sets `curve[n]` to the most that n nodes add to the sum of squares. The pools must have at
   /// least `curve.size() - 1` to spare.
-  Work gains(std::span<Lot* const> lots, std::span<Gain> curve);
-  /// Sets `take` of each lot.
-  Work assign(std::span<Lot* const> lots, std::uint32_t count);
+  Work gains(std::span<Pool* const> pools, std::span<Gain> curve);
+  /// Sets `take` of each pool.
+  Work assign(std::span<Pool* const> pools, std::uint32_t count);
 
  private:
-  Work load(std::span<Lot* const> lots, std::uint32_t count);
+  Work load(std::span<Pool* const> pools, std::uint32_t count);
 
   Knapsack knapsack_;
   std::vector<Gain> curves_;
-  /// The first so many lots are in the knapsack, after one stage for all the others.
+  /// The first so many pools are in the knapsack, after one stage for all the others.
   std::size_t pinned_ = 0;
 };
 

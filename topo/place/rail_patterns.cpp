@@ -11,7 +11,7 @@ constexpr std::uint32_t kMaxPatternTries = 4096;
 
 }  // namespace
 
-PatternFinder::PatternFinder(const WiringTable& wiring) : wiring_(&wiring) {
+PatternFinder::PatternFinder(const RailTable& rail_table) : rail_table_(&rail_table) {
   found_.reserve(kMaxPatterns);
 }
 
@@ -55,7 +55,7 @@ void PatternFinder::extend(RailPattern pattern, RailPattern open, std::uint32_t 
     const RailPattern next = lowest_bits(open, 1);
     open ^= next;
     // A rail's second GPU comes only after its first.
-    if (has_all(pattern, next >> wiring_->rails()) && is_common(pattern | next)) {
+    if (has_all(pattern, next >> rail_table_->rails()) && is_common(pattern | next)) {
       extend(pattern | next, open, missing - 1);
     }
   }
@@ -72,7 +72,7 @@ std::span<const RailPattern> PatternFinder::find(std::span<const Candidate> cand
   const std::uint32_t gpu_count =
       std::min<std::uint32_t>(states[index_of(model)].gpu_count, kMaxGpusPerNode);
   for (std::uint32_t first = 0; first + gpus <= gpu_count; first += std::bit_ceil(gpus)) {
-    const RailPattern block = wiring_->of(model).pattern(gpu_count, first_bits(gpus) << first);
+    const RailPattern block = rail_table_->of(model).pattern(gpu_count, first_bits(gpus) << first);
     if (count_bits(block) == gpus && is_common(block)) keep(block);
   }
   RailPattern open = 0;

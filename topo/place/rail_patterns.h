@@ -5,14 +5,14 @@
 #include <span>
 #include <vector>
 
-#include "topo/place/survey.h"
-#include "topo/place/wiring.h"
+#include "topo/place/candidates.h"
+#include "topo/place/node_rails.h"
 
 namespace railyard::placing {
 
 class PatternFinder {
  public:
-  explicit PatternFinder(const WiringTable& wiring);
+  explicit PatternFinder(const RailTable& rail_table);
 
   /// Patterns of `gpus` GPUs that at least `nodes` candidates have free, those of a node's halves,
   /// quarters and pairs first. With up to 8 GPUs in a node these are all that there are; with more,
@@ -32,7 +32,7 @@ class PatternFinder {
   void keep(RailPattern pattern);
   void extend(RailPattern pattern, RailPattern open, std::uint32_t missing);
 
-  const WiringTable* wiring_;
+  const RailTable* rail_table_;
   /// A hash table while counting; then its first `distinct_` entries hold the counts.
   std::array<Tally, 1024> tallies_;
   std::size_t distinct_ = 0;

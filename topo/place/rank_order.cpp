@@ -12,15 +12,15 @@ constexpr Work kRingLookups = 1U << 19;
 
 class Ring {
  public:
-  Ring(const Geometry& geometry, std::span<Lot> lots, RailMask rails)
-      : geometry_(geometry), lots_(lots), rails_(rails) {}
+  Ring(const Geometry& geometry, std::span<Pool> pools, RailMask rails)
+      : geometry_(geometry), pools_(pools), rails_(rails) {}
 
   void order_exactly() {
-    const std::size_t size = lots_.size();
+    const std::size_t size = pools_.size();
     std::array<std::array<std::int64_t, kExactRing>, kExactRing> apart{};
-    std::array<Lot, kExactRing> given;
+    std::array<Pool, kExactRing> given;
     for (std::size_t a = 0; a < size; ++a) {
-      given[a] = lots_[a];
+      given[a] = pools_[a];
       for (std::size_t b = 0; b < size; ++b) apart[a][b] = hops(a, b);
     }
     std::array<std::uint8_t, kExactRing> order{};
@@ -31,15 +31,15 @@ class Ring {
       for (std::size_t i = 1; i < size; ++i) length += apart[order[i - 1]][order[i]];
       if (least >= 0 && length >= least) continue;
       least = length;
-      for (std::size_t i = 0; i < size; ++i) lots_[i] = given[order[i]];
+      for (std::size_t i = 0; i < size; ++i) pools_[i] = given[order[i]];
     } while (std::next_permutation(order.begin() + 1, order.begin() + size));
   }
 
   void improve() {
     for (bool changed = true; changed;) {
       changed = false;
-      for (std::size_t a = 1; a < lots_.size() && lookups_ < kRingLookups; ++a) {
-        for (std::size_t b = a + 1; b < lots_.size(); ++b) changed = shorten(a, b) || changed;
+      for (std::size_t a = 1; a < pools_.size() && lookups_ < kRingLookups; ++a) {
+        for (std::size_t b = a + 1; b < pools_.size(); ++b) changed = shorten(a, b) || changed;
       }
     }
   }
@@ -47,13 +47,13 @@ class Ring {
  private:
   std::int64_t hops(std::size_t a, std::size_t b) {
     ++lookups_;
-    return geometry_.hops(lots_[a].site, lots_[b % lots_.size()].site, rails_);
+    return geometry_.hops(pools_[a].cell, pools_[b % pools_.size()].cell, rails_);
   }
 
   /// Reverses the stretch from a to b, or moves one of its ends to the other, if that is shorter.
   bool shorten(std::size_t a, std::size_t b) {
-    const auto first = lots_.begin() + a;
-    const auto end = lots_.begin() + b + 1;
+    const auto first = pools_.begin() + a;
+    const auto end = pools_.begin() + b + 1;
     const std::int64_t ends = hops(a - 1, a) + hops(b, b + 1);
     if (hops(a - 1, b) + hops(a, b + 1) < ends) {
       std::reverse(first, end);
@@ -68,19 +68,19 @@ class Ring {
   }
 
   const Geometry& geometry_;
-  std::span<Lot> lots_;
+  std::span<Pool> pools_;
   RailMask rails_;
   Work lookups_ = 0;
 };
 
 }  // namespace
 
-void order_ring(const Geometry& geometry, std::span<Lot> lots, RailMask rails) {
-  const auto sound = [&](const Lot& lot) { return geometry.sites()[lot.site].miscabled == 0; };
-  if (lots.size() <= 3) return;
-  if (geometry.is_tree() && std::all_of(lots.begin(), lots.end(), sound)) return;
-  Ring ring(geometry, lots, rails);
-  if (lots.size() <= kExactRing) {
+void order_ring(const Geometry& geometry, std::span<Pool> pools, RailMask rails) {
+  const auto sound = [&](const Pool& pool) { return geometry.cells()[pool.cell].miscabled == 0; };
+  if (pools.size() <= 3) return;
+  if (geometry.is_tree() && std::all_of(pools.begin(), pools.end(), sound)) return;
+  Ring ring(geometry, pools, rails);
+  if (pools.size() <= kExactRing) {
     ring.order_exactly();
   } else {
     ring.improve();

@@ -7,13 +7,13 @@
 
 namespace railyard::placing {
 
-Scorer::Scorer(const Geometry& geometry, const WiringTable& wiring, LotSearch& search)
-    : geometry_(&geometry), wiring_(&wiring), search_(&search) {
+Scorer::Scorer(const Geometry& geometry, const RailTable& rail_table, PoolSearch& search)
+    : geometry_(&geometry), rail_table_(&rail_table), search_(&search) {
   members_.reserve(geometry.order().size());
-  lots_.reserve(geometry.sites().size());
+  pools_.reserve(geometry.cells().size());
   for (const NodeId node : geometry.order()) {
-    if (wiring.of(node).unhealthy() != 0 ||
-        geometry.sites()[geometry.site_of(node)].miscabled != 0) {
+    if (rail_table.of(node).unhealthy() != 0 ||
+        geometry.cells()[geometry.cell_of(node)].miscabled != 0) {
       suspects_.push_back(node);
     }
   }
@@ -27,7 +27,7 @@ void Scorer::judge_gpus(std::span<const NodeState> states, Placement& placement)
   for (const Member& member : members_) {
     const NodeState& state = states[index_of(member.node)];
     const RailMask rails =
-        wiring_->rails_of(wiring_->of(member.node).pattern(state.gpu_count, member.gpus));
+        rail_table_->rails_of(rail_table_->of(member.node).pattern(state.gpu_count, member.gpus));
     in_any |= rails;
     in_all &= rails;
     whole = whole && (member.gpus == 0 || has_all(member.gpus, first_bits(state.gpu_count)));
@@ -37,24 +37,24 @@ void Scorer::judge_gpus(std::span<const NodeState> states, Placement& placement)
   placement.rails = whole || in_any == 0 ? geometry_->all_rails() : in_any;
   if (members_.size() < 2) return;
   for (const Member& member : members_) {
-    const Wiring& wiring = wiring_->of(member.node);
+    const NodeRails& node_rails = rail_table_->of(member.node);
     const std::uint32_t gpu_count = states[index_of(member.node)].gpu_count;
     const RailMask used =
-        whole ? placement.rails : wiring_->rails_of(wiring.pattern(gpu_count, member.gpus));
-    if ((wiring.unhealthy() & used) != 0) ++cost.unhealthy_nodes;
+        whole ? placement.rails : rail_table_->rails_of(node_rails.pattern(gpu_count, member.gpus));
+    if ((node_rails.unhealthy() & used) != 0) ++cost.unhealthy_nodes;
   }
 }
 
-void Scorer::list_sites(Cost& cost) {
-  lots_.clear();
-  const Site* last = nullptr;
+void Scorer::list_cells(Cost& cost) {
+  pools_.clear();
+  const Cell* last = nullptr;
   for (std::uint32_t i = 0; i < members_.size(); ++i) {
-    const Site& site = geometry_->sites()[members_[i].site];
-    if (&site != last) lots_.push_back({.site = members_[i].site, .pod = site.pod, .least = i});
-    ++lots_.back().take;
-    if (last == nullptr || last->group != site.group) ++cost.groups;
-    if (last == nullptr || last->pod != site.pod) ++cost.pods;
-    last = &site;
+    const Cell& cell = geometry_->cells()[members_[i].cell];
+    if (&cell != last) pools_.push_back({.cell = members_[i].cell, .pod = cell.pod, .least = i});
+    ++pools_.back().take;
+    if (last == nullptr || last->group != cell.group) ++cost.groups;
+    if (last == nullptr || last->pod != cell.pod) ++cost.pods;
+    last = &cell;
   }
 }
 
@@ -64,22 +64,22 @@ void Scorer::score(std::span<const NodeState> states, Placement& placement) {
   members_.clear();
   for (std::size_t i = 0; i < count; ++i) {
     const NodeId node = placement.nodes[i];
-    members_.push_back({geometry_->site_of(node), node, has_gpus ? placement.gpus[i] : 0});
+    members_.push_back({geometry_->cell_of(node), node, has_gpus ? placement.gpus[i] : 0});
   }
   std::sort(members_.begin(), members_.end(), [](const Member& a, const Member& b) {
-    return std::pair(a.site, a.node) < std::pair(b.site, b.node);
+    return std::pair(a.cell, a.node) < std::pair(b.cell, b.node);
   });
   Cost& cost = placement.cost = {};
   judge_gpus(states, placement);
-  list_sites(cost);
+  list_cells(cost);
   cost.pair_hops =
-      mean_hops(total_hops(*geometry_, lots_, placement.rails), count, placement.rails);
+      mean_hops(total_hops(*geometry_, pools_, placement.rails), count, placement.rails);
   if (cost.pair_hops > 0) cost.ideal_pair_hops = std::min(search_->ideal(count), cost.pair_hops);
 
-  order_ring(*geometry_, lots_, placement.rails);
+  order_ring(*geometry_, pools_, placement.rails);
   std::size_t rank = 0;
-  for (const Lot& lot : lots_) {
-    for (const Member& member : std::span(members_).subspan(lot.least, lot.take)) {
+  for (const Pool& pool : pools_) {
+    for (const Member& member : std::span(members_).subspan(pool.least, pool.take)) {
       if (has_gpus) placement.gpus[rank] = member.gpus;
       placement.nodes[rank++] = member.node;
     }
@@ -90,10 +90,10 @@ void Scorer::score(std::span<const NodeState> states, Placement& placement) {
 double Scorer::ring_hops(std::span<const NodeId> nodes, RailMask rails) const {
   if (nodes.empty() || rails == 0) return 0;
   std::int64_t sum = 0;
-  std::uint32_t before = geometry_->site_of(nodes.back());
+  std::uint32_t before = geometry_->cell_of(nodes.back());
   for (const NodeId node : nodes) {
-    sum += geometry_->hops(before, geometry_->site_of(node), rails);
-    before = geometry_->site_of(node);
+    sum += geometry_->hops(before, geometry_->cell_of(node), rails);
+    before = geometry_->cell_of(node);
   }
   return static_cast<double>(sum) / static_cast<double>(nodes.size() * count_bits(rails));
 }
@@ -102,32 +102,32 @@ void Scorer::list_avoided(const Request& request, std::span<const NodeState> sta
                           Placement& placement) const {
   if (members_.size() < 2) return;
   const std::uint32_t needed = request.gpus_per_node == kAllGpus ? 0 : request.gpus_per_node;
-  const std::span<const Site> sites = geometry_->sites();
+  const std::span<const Cell> cells = geometry_->cells();
   std::size_t near = 0;
-  // Suspects and members are both in site order, so one pass over each will do.
+  // Suspects and members are both in cell order, so one pass over each will do.
   auto member = members_.begin();
   for (const NodeId node : suspects_) {
     const NodeState& state = states[index_of(node)];
-    const std::uint32_t site = geometry_->site_of(node);
+    const std::uint32_t cell = geometry_->cell_of(node);
     while (member != members_.end() &&
-           std::pair(member->site, member->node) < std::pair(site, node)) {
+           std::pair(member->cell, member->node) < std::pair(cell, node)) {
       ++member;
     }
-    const RailMask unhealthy = wiring_->of(node).unhealthy() & placement.rails;
-    const RailMask faulty = unhealthy != 0 ? unhealthy : sites[site].miscabled & placement.rails;
+    const RailMask unhealthy = rail_table_->of(node).unhealthy() & placement.rails;
+    const RailMask faulty = unhealthy != 0 ? unhealthy : cells[cell].miscabled & placement.rails;
     if (faulty == 0 || !state.usable || count_bits(state.free_gpus) < needed) continue;
     if (member != members_.end() && member->node == node) continue;
 
     ++placement.avoided_count;
-    const std::uint32_t rail = wiring_->of(node).worst_rail(faulty);
-    const auto beside = [&](const Member& m) { return sites[m.site].group == sites[site].group; };
+    const std::uint32_t rail = rail_table_->of(node).worst_rail(faulty);
+    const auto beside = [&](const Member& m) { return cells[m.cell].group == cells[cell].group; };
     const bool is_near = (member != members_.end() && beside(*member)) ||
                          (member != members_.begin() && beside(*(member - 1)));
     const std::size_t at = is_near ? near++ : placement.avoided.size();
     if (at >= kMaxAvoided) continue;
     if (placement.avoided.size() == kMaxAvoided) placement.avoided.pop_back();
     placement.avoided.insert(placement.avoided.begin() + at,
-                             {node, static_cast<RailId>(rail), wiring_->of(node).health(rail)});
+                             {node, static_cast<RailId>(rail), rail_table_->of(node).health(rail)});
   }
 }
 

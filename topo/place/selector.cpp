@@ -19,14 +19,14 @@ constexpr float kWasteOfRoom = 1;
 
 }  // namespace
 
-Selector::Selector(const RailMap& map, const Geometry& geometry, const WiringTable& wiring,
-                   LotSearch& search)
+Selector::Selector(const RailMap& map, const Geometry& geometry, const RailTable& rail_table,
+                   PoolSearch& search)
     : geometry_(&geometry),
-      wiring_(&wiring),
+      rail_table_(&rail_table),
       search_(&search),
-      survey_(map, geometry, wiring),
-      patterns_(wiring),
-      nodes_(geometry, wiring, search) {
+      list_(map, geometry, rail_table),
+      patterns_(rail_table),
+      nodes_(geometry, rail_table, search) {
   gpus_.reserve(map.nodes.size());
 }
 
@@ -35,27 +35,27 @@ bool Selector::select(const Request& request, std::span<const NodeState> states,
   states_ = states;
   out_ = &out;
   best_.reset();
-  const std::span<const Site> sites = geometry_->sites();
-  for (std::uint32_t begin = 0, end = 0; begin < sites.size(); begin = end) {
-    while (end < sites.size() && sites[end].island == sites[begin].island) ++end;
+  const std::span<const Cell> cells = geometry_->cells();
+  for (std::uint32_t begin = 0, end = 0; begin < cells.size(); begin = end) {
+    while (end < cells.size() && cells[end].island == cells[begin].island) ++end;
     select_on_island(begin, end);
   }
   return best_.has_value();
 }
 
 void Selector::select_on_island(std::uint32_t begin, std::uint32_t end) {
-  if (!survey_.take(*request_, states_, begin, end)) return;
+  if (!list_.take(*request_, states_, begin, end)) return;
   const std::uint32_t count = node_count();
   if (count == 0) return;
   const bool shaped = request_->segment > 1 || !request_->consecutive.empty();
-  if (select_nodes(count, survey_.keep_lightest(count, !shaped)) || !shaped) return;
+  if (select_nodes(count, list_.keep_lightest(count, !shaped)) || !shaped) return;
   // The lightest nodes do not make up the segments or the run.
-  survey_.take(*request_, states_, begin, end);
+  list_.take(*request_, states_, begin, end);
   select_nodes(count, std::numeric_limits<std::uint32_t>::max());
 }
 
 std::uint32_t Selector::node_count() const {
-  const std::span<const Candidate> candidates = survey_.candidates();
+  const std::span<const Candidate> candidates = list_.candidates();
   const std::uint32_t most = most_nodes(*request_, *geometry_, candidates);
   if (most <= request_->min_nodes) return most;
   std::uint32_t wanted = std::count_if(candidates.begin(), candidates.end(), [&](const auto& each) {
@@ -75,13 +75,13 @@ bool Selector::select_nodes(std::uint32_t count, std::uint32_t weight) {
     return true;
   }
   std::optional<Merit> best;
-  if (!survey_.whole_nodes()) {
+  if (!list_.whole_nodes()) {
     const Work before = search_->work();
     Work passes = 0;
-    for (const RailPattern pattern : patterns_.find(survey_.candidates(), states_, gpus, count)) {
+    for (const RailPattern pattern : patterns_.find(list_.candidates(), states_, gpus, count)) {
       const std::optional<Merit> merit = attempt({gpus, pattern}, count, weight);
       if (merit && (!best || *merit < *best)) best = merit;
-      passes += kWorkPerCandidate * (survey_.candidates().size() + 8 * count);
+      passes += kWorkPerCandidate * (list_.candidates().size() + 8 * count);
       const Work work = passes + search_->work() - before;
       if (work > kAlignmentWork) break;
       if (work > kPackingWork && best && best->ill_health == 0 && best->split_nodes == 0 &&
@@ -101,14 +101,14 @@ float Selector::waste(const Candidate& candidate, GpuMask gpus) const {
   const auto loss = static_cast<float>(packing_loss(state.free_gpus, gpus));
   if (state.busy_until == 0) return loss;
   return loss + kWasteOfOverhang * EndTimes(*request_).overhang(state) +
-         kWasteOfRoom * survey_.preference(candidate.site).room;
+         kWasteOfRoom * list_.preference(candidate.cell).room;
 }
 
 /// The rails that most of the chosen nodes have free, so that all but a few can still be aligned.
 RailPattern Selector::commonest_pattern(std::uint32_t gpus) const {
   std::array<std::uint32_t, 64> nodes{};
   for (const std::uint32_t i : nodes_.chosen()) {
-    for_each_bit(survey_.candidates()[i].pattern, [&](std::uint32_t slot) { ++nodes[slot]; });
+    for_each_bit(list_.candidates()[i].pattern, [&](std::uint32_t slot) { ++nodes[slot]; });
   }
   RailPattern pattern = 0;
   for (; gpus > 0; --gpus) {
@@ -122,16 +122,16 @@ RailPattern Selector::commonest_pattern(std::uint32_t gpus) const {
 
 std::optional<Selector::Merit> Selector::attempt(GpuDemand demand, std::uint32_t count,
                                                  std::uint32_t weight) {
-  if (!nodes_.choose(*request_, states_, survey_, demand, count)) return std::nullopt;
+  if (!nodes_.choose(*request_, states_, list_, demand, count)) return std::nullopt;
   Merit merit{.exceeds_group_limit = nodes_.exceeds_group_limit(),
               .missing_nodes = request_->max_nodes - count,
               .weight = weight,
-              .unaligned = demand.pattern == 0 && !survey_.whole_nodes(),
+              .unaligned = demand.pattern == 0 && !list_.whole_nodes(),
               .pair_hops = nodes_.pair_hops()};
   const GpuDemand common{demand.count, merit.unaligned ? commonest_pattern(demand.count) : 0};
   gpus_.clear();
   for (const std::uint32_t i : nodes_.chosen()) {
-    const Candidate& candidate = survey_.candidates()[i];
+    const Candidate& candidate = list_.candidates()[i];
     const GpuChooser node = chooser(candidate.node);
     const Grade grade = candidate.plain ? Grade{} : node.grade(demand);
     const bool conforms = common.pattern != 0 && has_all(candidate.pattern, common.pattern) &&
@@ -142,21 +142,20 @@ std::optional<Selector::Merit> Selector::attempt(GpuDemand demand, std::uint32_t
     merit.idle_nodes_taken += candidate.idle ? 1 : 0;
     merit.waste += waste(candidate, gpus_.back());
     merit.groups =
-        std::max(merit.groups, survey_.preference(candidate.site),
+        std::max(merit.groups, list_.preference(candidate.cell),
                  [&](const auto& a, const auto& b) { return gpus_.size() == 1 || a < b; });
   }
   if (!best_ || merit < *best_) {
     best_ = merit;
     out_->nodes.clear();
-    for (const std::uint32_t i : nodes_.chosen())
-      out_->nodes.push_back(survey_.candidates()[i].node);
+    for (const std::uint32_t i : nodes_.chosen()) out_->nodes.push_back(list_.candidates()[i].node);
     out_->gpus.assign(gpus_.begin(), gpus_.end());
   }
   return merit;
 }
 
 void Selector::select_one_node(std::uint32_t weight) {
-  std::span<const Candidate> candidates = survey_.candidates();
+  std::span<const Candidate> candidates = list_.candidates();
   const auto is_forced = [](const Candidate& candidate) { return candidate.forced; };
   if (const auto forced = std::find_if(candidates.begin(), candidates.end(), is_forced);
       forced != candidates.end()) {
@@ -167,15 +166,15 @@ void Selector::select_one_node(std::uint32_t weight) {
   for (const Candidate& candidate : candidates) {
     const NodeState& state = states_[index_of(candidate.node)];
     if (candidate.idle && candidate.plain) {
-      // A site's sound, idle nodes are all as good as the first.
-      if (last_idle != nullptr && last_idle->site == candidate.site &&
+      // A cell's sound, idle nodes are all as good as the first.
+      if (last_idle != nullptr && last_idle->cell == candidate.cell &&
           last_idle->free_gpus == candidate.free_gpus) {
         continue;
       }
       last_idle = &candidate;
     }
-    const Health health = wiring_->of(candidate.node).worst(geometry_->all_rails());
-    const bool miscabled = geometry_->sites()[candidate.site].miscabled != 0;
+    const Health health = rail_table_->of(candidate.node).worst(geometry_->all_rails());
+    const bool miscabled = geometry_->cells()[candidate.cell].miscabled != 0;
     Merit merit{.missing_nodes = request_->max_nodes - 1,
                 .weight = weight,
                 .ill_health = -2 * static_cast<std::int64_t>(health) - (miscabled ? 1 : 0),
@@ -184,7 +183,7 @@ void Selector::select_one_node(std::uint32_t weight) {
     const GpuMask gpus = chooser(candidate.node).pick_alone(request_->gpus_per_node);
     merit.split_nodes = splits_nvlink(state, gpus) ? 1 : 0;
     merit.waste = waste(candidate, gpus);
-    merit.groups = survey_.preference(candidate.site);
+    merit.groups = list_.preference(candidate.cell);
     if (!candidate.idle) merit.groups.mismatch = EndTimes(*request_).mismatch(state);
     if (best_ && *best_ <= merit) continue;
     best_ = merit;

@@ -6,17 +6,17 @@
 #include <span>
 #include <vector>
 
+#include "topo/place/candidates.h"
 #include "topo/place/cost.h"
 #include "topo/place/node_choice.h"
 #include "topo/place/rail_patterns.h"
-#include "topo/place/survey.h"
 
 namespace railyard::placing {
 
 class Selector {
  public:
-  Selector(const RailMap& map, const Geometry& geometry, const WiringTable& wiring,
-           LotSearch& search);
+  Selector(const RailMap& map, const Geometry& geometry, const RailTable& rail_table,
+           PoolSearch& search);
 
   /// Sets `out.nodes` and `out.gpus`, in no particular order, or returns false.
   bool select(const Request& request, std::span<const NodeState> states, Placement& out);
@@ -45,12 +45,12 @@ class Selector {
   std::optional<Merit> attempt(GpuDemand demand, std::uint32_t count, std::uint32_t weight);
   RailPattern commonest_pattern(std::uint32_t gpus) const;
   float waste(const Candidate& candidate, GpuMask gpus) const;
-  GpuChooser chooser(NodeId node) const { return {*wiring_, node, states_[index_of(node)]}; }
+  GpuChooser chooser(NodeId node) const { return {*rail_table_, node, states_[index_of(node)]}; }
 
   const Geometry* geometry_;
-  const WiringTable* wiring_;
-  LotSearch* search_;
-  Survey survey_;
+  const RailTable* rail_table_;
+  PoolSearch* search_;
+  CandidateList list_;
   PatternFinder patterns_;
   NodeChooser nodes_;
   std::vector<GpuMask> gpus_;

@@ -13,26 +13,26 @@ constexpr Gain kTieScale = 1U << 17;
 
 }  // namespace
 
-TreeSearch::TreeSearch(std::size_t nodes, std::size_t lots, std::size_t pods)
-    : fill_(nodes, lots),
+TreeSearch::TreeSearch(std::size_t nodes, std::size_t pools, std::size_t pods)
+    : fill_(nodes, pools),
       knapsack_(pods > 1 ? std::min(kTreeCells, (nodes + 1) * (pods + 1)) : 0, pods),
       curves_(nodes + pods),
       options_(nodes + pods),
       bound_(nodes + 1) {
-  lots_.reserve(lots);
+  pools_.reserve(pools);
   pods_.reserve(pods);
 }
 
-Work TreeSearch::solve(std::span<Lot> lots, std::uint32_t count) {
+Work TreeSearch::solve(std::span<Pool> pools, std::uint32_t count) {
   std::uint32_t forced = 0;
-  for (Lot& lot : lots) {
-    lot.take = lot.least;
-    forced += lot.least;
+  for (Pool& pool : pools) {
+    pool.take = pool.least;
+    forced += pool.least;
   }
-  Work work = lots.size();
-  if (forced == count || (forced == 0 && take_one_group(lots, count))) return work;
+  Work work = pools.size();
+  if (forced == count || (forced == 0 && take_one_group(pools, count))) return work;
   count -= forced;
-  list_pods(lots);
+  list_pods(pools);
   if (pods_.size() == 1) {
     pods_.front().share = count;
   } else {
@@ -40,31 +40,31 @@ Work TreeSearch::solve(std::span<Lot> lots, std::uint32_t count) {
     work += share(count);
   }
   for (const Pod& pod : pods_) {
-    if (pod.share > 0) work += fill_.assign(pod.lots, pod.share);
+    if (pod.share > 0) work += fill_.assign(pod.pools, pod.share);
   }
   return work;
 }
 
-bool TreeSearch::take_one_group(std::span<Lot> lots, std::uint32_t count) {
-  Lot* best = nullptr;
-  for (Lot& lot : lots) {
-    if (lot.most >= count && (best == nullptr || lot.preference < best->preference)) best = &lot;
+bool TreeSearch::take_one_group(std::span<Pool> pools, std::uint32_t count) {
+  Pool* best = nullptr;
+  for (Pool& pool : pools) {
+    if (pool.most >= count && (best == nullptr || pool.preference < best->preference)) best = &pool;
   }
   if (best != nullptr) best->take = count;
   return best != nullptr;
 }
 
-void TreeSearch::list_pods(std::span<Lot> lots) {
-  lots_.clear();
+void TreeSearch::list_pods(std::span<Pool> pools) {
+  pools_.clear();
   pods_.clear();
-  for (Lot& lot : lots) lots_.push_back(&lot);
-  for (auto begin = lots_.begin(); begin != lots_.end();) {
+  for (Pool& pool : pools) pools_.push_back(&pool);
+  for (auto begin = pools_.begin(); begin != pools_.end();) {
     const std::uint32_t id = (*begin)->pod;
-    const auto end = std::find_if(begin, lots_.end(), [&](Lot* lot) { return lot->pod != id; });
-    Pod& pod = pods_.emplace_back(Pod{.lots = {begin, end}});
-    PodFill::arrange(pod.lots);
-    pod.preference = pod.lots.front()->preference;
-    for (const Lot* lot : pod.lots) pod.room += lot->preference.room;
+    const auto end = std::find_if(begin, pools_.end(), [&](Pool* pool) { return pool->pod != id; });
+    Pod& pod = pods_.emplace_back(Pod{.pools = {begin, end}});
+    PodFill::arrange(pod.pools);
+    pod.preference = pod.pools.front()->preference;
+    for (const Pool* pool : pod.pools) pod.room += pool->preference.room;
     begin = end;
   }
 }
@@ -75,21 +75,21 @@ Work TreeSearch::draw_curves(std::uint32_t count) {
   for (Pod& pod : pods_) {
     Gain forced = 0;
     std::uint32_t spare = 0;
-    for (const Lot* lot : pod.lots) {
-      forced += lot->least;
-      spare += lot->spare();
+    for (const Pool* pool : pod.pools) {
+      forced += pool->least;
+      spare += pool->spare();
     }
     pod.curve = room.first(std::min(spare, count) + 1);
     room = room.subspan(pod.curve.size());
-    work += fill_.gains(pod.lots, pod.curve);
+    work += fill_.gains(pod.pools, pod.curve);
     for (Gain share = 1; share <= pod.spare(); ++share) {
       pod.curve[share] += 2 * share * (2 * forced + share);
       pod.density = std::max(pod.density, static_cast<double>(pod.curve[share]) / share);
     }
   }
   std::sort(pods_.begin(), pods_.end(), [](const Pod& a, const Pod& b) {
-    return std::tie(b.density, a.preference, a.lots.front()->site) <
-           std::tie(a.density, b.preference, b.lots.front()->site);
+    return std::tie(b.density, a.preference, a.pools.front()->cell) <
+           std::tie(a.density, b.preference, b.pools.front()->cell);
   });
   return work;
 }

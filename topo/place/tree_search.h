@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "topo/place/knapsack.h"
-#include "topo/place/lot.h"
 #include "topo/place/pod_fill.h"
+#include "topo/place/pool.h"
 
 namespace railyard::placing {
 
@@ -18,15 +18,15 @@ namespace railyard::placing {
 /// times the free nodes to be more than that. Then the densest pods are taken whole until it fits.
 class TreeSearch {
  public:
-  TreeSearch(std::size_t nodes, std::size_t lots, std::size_t pods);
+  TreeSearch(std::size_t nodes, std::size_t pools, std::size_t pods);
 
-  /// `lots` are one for each group, with those of a pod together. Sets their `take` to a total of
+  /// `pools` are one for each group, with those of a pod together. Sets their `take` to a total of
   /// `count`, which must lie between the totals of `least` and `most`.
-  Work solve(std::span<Lot> lots, std::uint32_t count);
+  Work solve(std::span<Pool> pools, std::uint32_t count);
 
  private:
   struct Pod {
-    std::span<Lot*> lots;
+    std::span<Pool*> pools;
     /// The gain of so many nodes beyond the forced ones.
     std::span<Gain> curve;
     /// The best gain for each node at any share.
@@ -38,8 +38,8 @@ class TreeSearch {
     std::uint32_t spare() const { return curve.size() - 1; }
   };
 
-  static bool take_one_group(std::span<Lot> lots, std::uint32_t count);
-  void list_pods(std::span<Lot> lots);
+  static bool take_one_group(std::span<Pool> pools, std::uint32_t count);
+  void list_pods(std::span<Pool> pools);
   Work draw_curves(std::uint32_t count);
   static Gain share_greedily(std::span<Pod> pods, std::uint32_t count);
   void bound_gains(std::span<const Pod> pods, std::uint32_t count);
@@ -49,7 +49,7 @@ class TreeSearch {
 
   PodFill fill_;
   Knapsack knapsack_;
-  std::vector<Lot*> lots_;
+  std::vector<Pool*> pools_;
   std::vector<Pod> pods_;
   std::vector<Gain> curves_;
   /// Parallel to `curves_`: what is left of them after striking out, with ties weighed in.

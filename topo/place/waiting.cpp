@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "topo/place/bits.h"
+#include "topo/base/bits.h"
 
 namespace railyard {
 namespace {

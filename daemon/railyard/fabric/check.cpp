@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <memory>
 
-#include "daemon/cli/map_option.h"
+#include "daemon/common/map_option.h"
 #include "daemon/railyard/fabric/commands.h"
-#include "topo/format/json.h"
-#include "topo/model/strings.h"
+#include "topo/base/strings.h"
+#include "topo/json/json.h"
 
 namespace railyard {
 namespace {

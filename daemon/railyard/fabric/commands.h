@@ -1,7 +1,7 @@
 #pragma once
 
-#include "daemon/cli/command.h"
-#include "topo/model/fabric.h"
+#include "daemon/common/command.h"
+#include "topo/model/cabling.h"
 
 namespace railyard {
 
@@ -11,6 +11,6 @@ void add_diff_command(Command& program);
 void add_generate_command(Command& program);
 
 /// The fabric in these dumps, or the live one if there are none. Warnings go to standard error.
-Fabric read_fabric(const std::vector<std::string>& dumps);
+Cabling read_fabric(const std::vector<std::string>& dumps);
 
 }  // namespace railyard

@@ -6,9 +6,9 @@
 #include <memory>
 
 #include "daemon/railyard/fabric/commands.h"
-#include "topo/format/json.h"
-#include "topo/format/map_json.h"
-#include "topo/model/strings.h"
+#include "topo/base/strings.h"
+#include "topo/json/json.h"
+#include "topo/store/map_json.h"
 
 namespace railyard {
 namespace {

@@ -6,18 +6,18 @@
 #include <set>
 
 #include "daemon/railyard/fabric/commands.h"
-#include "topo/format/config.h"
-#include "topo/format/dump.h"
-#include "topo/format/inventory_json.h"
-#include "topo/format/map_json.h"
-#include "topo/format/names.h"
+#include "topo/base/error.h"
+#include "topo/base/hostlist.h"
+#include "topo/base/strings.h"
+#include "topo/config/config.h"
 #include "topo/infer/infer.h"
-#include "topo/model/error.h"
-#include "topo/model/hostlist.h"
 #include "topo/model/map_queries.h"
 #include "topo/model/node_index.h"
-#include "topo/model/strings.h"
-#include "topo/source/scan.h"
+#include "topo/source/ib/dump.h"
+#include "topo/source/ib/names.h"
+#include "topo/source/ib/scan.h"
+#include "topo/store/inventory_json.h"
+#include "topo/store/map_json.h"
 
 namespace railyard {
 namespace {
@@ -92,7 +92,7 @@ ExitStatus discover(const DiscoverOptions& options) {
 
 }  // namespace
 
-Fabric read_fabric(const std::vector<std::string>& dumps) {
+Cabling read_fabric(const std::vector<std::string>& dumps) {
   if (dumps.empty()) {
     Scan scan = scan_fabric();
     warn_of(scan.warnings);

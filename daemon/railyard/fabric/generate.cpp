@@ -1,4 +1,4 @@
-#include "topo/generate/generate.h"
+#include "topo/sim/generate.h"
 
 #include <fmt/core.h>
 
@@ -7,16 +7,16 @@
 #include <memory>
 
 #include "daemon/railyard/fabric/commands.h"
-#include "topo/format/config_keys.h"
-#include "topo/format/dump.h"
-#include "topo/format/file.h"
-#include "topo/format/inventory_json.h"
-#include "topo/format/names.h"
-#include "topo/generate/stand_in.h"
+#include "topo/base/error.h"
+#include "topo/base/file.h"
+#include "topo/base/size_limits.h"
+#include "topo/base/strings.h"
+#include "topo/config/config_keys.h"
 #include "topo/infer/infer.h"
-#include "topo/model/error.h"
-#include "topo/model/size_limits.h"
-#include "topo/model/strings.h"
+#include "topo/sim/stand_in.h"
+#include "topo/source/ib/dump.h"
+#include "topo/source/ib/names.h"
+#include "topo/store/inventory_json.h"
 
 namespace railyard {
 namespace {

@@ -9,14 +9,14 @@
 
 #include "daemon/railyard/node/hints_output.h"
 #include "daemon/railyard/node/node_commands.h"
-#include "topo/format/map_json.h"
+#include "topo/base/error.h"
+#include "topo/base/hostlist.h"
+#include "topo/base/strings.h"
 #include "topo/hints/job_plan.h"
 #include "topo/infer/affinity.h"
-#include "topo/model/error.h"
-#include "topo/model/hostlist.h"
 #include "topo/model/node_index.h"
-#include "topo/model/strings.h"
-#include "topo/source/sysfs.h"
+#include "topo/source/node/sysfs.h"
+#include "topo/store/map_json.h"
 
 namespace railyard {
 namespace {
@@ -124,7 +124,7 @@ PairingOverride guessed_rails(const ThisNode& node) {
   return line;
 }
 
-std::string hostfile_of(const Plan& plan, std::uint32_t tasks_per_node) {
+std::string hostfile_of(const JobPlan& plan, std::uint32_t tasks_per_node) {
   std::string text;
   for (const PlannedNode& node : plan.nodes) {
     for (std::uint32_t task = 0; task < tasks_per_node; ++task) text += node.name + "\n";
@@ -166,7 +166,7 @@ ExitStatus run_hints(const HintsOptions& options) {
     fmt::print(stderr, "railyard: no plan from the controller; run this in a job, or give --map\n");
     return ExitStatus::Findings;
   }
-  const Plan decoded = decode_plan(plan);
+  const JobPlan decoded = decode_plan(plan);
   fmt::print("{}", options.hostfile ? hostfile_of(decoded, std::max(options.tasks_per_node, 1U))
                                     : encode_plan(decoded) + "\n");
   return ExitStatus::Fine;
@@ -192,7 +192,7 @@ void add_hints_command(Command& program) {
       .value_name("JOBID");
   command.option("--plan", options->plan, "A plan, where Slurm's environment is missing")
       .value_name("TEXT");
-  command.option("--map", options->map, "Plan from this map, without Slurm").value_name("MAP");
+  command.option("--map", options->map, "JobPlan from this map, without Slurm").value_name("MAP");
   command
       .option("--nodes", options->nodes, "The nodes to plan for, in rank order (default: this one)")
       .value_name("HOSTLIST");

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "topo/format/json.h"
+#include "topo/json/json.h"
 
 namespace railyard {
 namespace {

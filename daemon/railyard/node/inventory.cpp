@@ -5,11 +5,11 @@
 
 #include "daemon/railyard/node/inventory_table.h"
 #include "daemon/railyard/node/node_commands.h"
-#include "topo/format/gres_conf.h"
-#include "topo/format/inventory_json.h"
-#include "topo/model/error.h"
-#include "topo/source/nccl_topology.h"
-#include "topo/source/node_inventory.h"
+#include "topo/base/error.h"
+#include "topo/slurm/gres_conf.h"
+#include "topo/source/node/nccl_topology.h"
+#include "topo/source/node/node_inventory.h"
+#include "topo/store/inventory_json.h"
 
 namespace railyard {
 namespace {

@@ -4,9 +4,9 @@
 #include <optional>
 #include <string>
 
-#include "daemon/cli/command.h"
-#include "topo/format/config.h"
-#include "topo/source/pci_tree.h"
+#include "daemon/common/command.h"
+#include "topo/config/config.h"
+#include "topo/source/node/pci_tree.h"
 
 namespace railyard {
 

@@ -8,9 +8,9 @@
 #include <memory>
 
 #include "daemon/railyard/node/node_commands.h"
-#include "topo/format/inventory_json.h"
-#include "topo/model/error.h"
-#include "topo/model/strings.h"
+#include "topo/base/error.h"
+#include "topo/base/strings.h"
+#include "topo/store/inventory_json.h"
 
 namespace railyard {
 namespace {

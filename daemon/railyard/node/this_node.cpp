@@ -5,9 +5,9 @@
 #include <cstdlib>
 
 #include "daemon/railyard/node/node_commands.h"
-#include "topo/format/file.h"
-#include "topo/format/gres_conf.h"
-#include "topo/source/node_inventory.h"
+#include "topo/base/file.h"
+#include "topo/slurm/gres_conf.h"
+#include "topo/source/node/node_inventory.h"
 
 namespace railyard {
 namespace {

@@ -6,8 +6,8 @@
 #include <array>
 
 #include "daemon/railyard/placement/placement.h"
-#include "topo/model/size_limits.h"
-#include "topo/place/bits.h"
+#include "topo/base/bits.h"
+#include "topo/base/size_limits.h"
 
 namespace railyard {
 

@@ -2,15 +2,15 @@
 
 #include <memory>
 
-#include "daemon/cli/map_option.h"
+#include "daemon/common/map_option.h"
 #include "daemon/railyard/placement/place_input.h"
 #include "daemon/railyard/placement/placement.h"
-#include "topo/format/json.h"
-#include "topo/model/hostlist.h"
-#include "topo/model/size_limits.h"
-#include "topo/model/strings.h"
+#include "topo/base/bits.h"
+#include "topo/base/hostlist.h"
+#include "topo/base/size_limits.h"
+#include "topo/base/strings.h"
+#include "topo/json/json.h"
 #include "topo/model/words.h"
-#include "topo/place/bits.h"
 #include "topo/place/placer.h"
 
 namespace railyard {

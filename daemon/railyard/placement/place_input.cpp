@@ -6,13 +6,13 @@
 #include <map>
 
 #include "daemon/railyard/placement/placement.h"
-#include "topo/format/file.h"
-#include "topo/model/error.h"
-#include "topo/model/hostlist.h"
+#include "topo/base/bits.h"
+#include "topo/base/error.h"
+#include "topo/base/file.h"
+#include "topo/base/hostlist.h"
+#include "topo/base/size_limits.h"
+#include "topo/base/strings.h"
 #include "topo/model/node_index.h"
-#include "topo/model/size_limits.h"
-#include "topo/model/strings.h"
-#include "topo/place/bits.h"
 
 namespace railyard {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "daemon/cli/command.h"
+#include "daemon/common/command.h"
 #include "topo/model/rail_map.h"
 
 namespace railyard {

@@ -1,4 +1,4 @@
-#include "topo/place/replay.h"
+#include "topo/sim/replay.h"
 
 #include <fmt/format.h>
 #include <sys/stat.h>
@@ -8,14 +8,14 @@
 #include <chrono>
 #include <memory>
 
-#include "daemon/cli/map_option.h"
+#include "daemon/common/map_option.h"
 #include "daemon/railyard/placement/placement.h"
 #include "daemon/railyard/placement/replay_report.h"
-#include "topo/format/config_keys.h"
-#include "topo/format/file.h"
-#include "topo/format/trace.h"
-#include "topo/model/error.h"
-#include "topo/model/strings.h"
+#include "topo/base/error.h"
+#include "topo/base/file.h"
+#include "topo/base/strings.h"
+#include "topo/config/config_keys.h"
+#include "topo/sim/trace.h"
 
 namespace railyard {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "daemon/railyard/placement/placement.h"
-#include "topo/format/json.h"
+#include "topo/json/json.h"
 
 namespace railyard {
 namespace {

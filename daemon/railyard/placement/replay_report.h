@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "topo/place/replay.h"
+#include "topo/sim/replay.h"
 
 namespace railyard {
 

@@ -9,8 +9,8 @@
 #include "daemon/railyard/site/diagnosis.h"
 #include "daemon/railyard/site/explain.h"
 #include "daemon/railyard/site/setup.h"
-#include "topo/format/json.h"
-#include "topo/model/strings.h"
+#include "topo/base/strings.h"
+#include "topo/json/json.h"
 
 namespace railyard {
 namespace {

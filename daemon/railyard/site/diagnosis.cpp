@@ -6,9 +6,9 @@
 #include <set>
 
 #include "daemon/railyard/site/edits.h"
-#include "topo/model/hostlist.h"
+#include "topo/base/hostlist.h"
+#include "topo/base/strings.h"
 #include "topo/model/node_index.h"
-#include "topo/model/strings.h"
 
 namespace railyard {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "topo/model/hostlist.h"
-#include "topo/model/strings.h"
+#include "topo/base/hostlist.h"
+#include "topo/base/strings.h"
 
 namespace railyard {
 namespace {

@@ -5,10 +5,10 @@
 #include <ctime>
 #include <system_error>
 
-#include "daemon/cli/process.h"
-#include "daemon/cli/slurm.h"
-#include "topo/format/map_json.h"
-#include "topo/model/strings.h"
+#include "topo/base/process.h"
+#include "topo/base/strings.h"
+#include "topo/slurm/client.h"
+#include "topo/store/map_json.h"
 
 namespace railyard {
 namespace {

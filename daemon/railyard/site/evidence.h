@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "daemon/railyard/site/site_files.h"
-#include "topo/format/controller_status.h"
-#include "topo/format/daemon_status.h"
 #include "topo/model/rail_map.h"
+#include "topo/store/controller_status.h"
+#include "topo/store/daemon_status.h"
 
 namespace railyard {
 

@@ -5,11 +5,11 @@
 #include <ctime>
 #include <memory>
 
-#include "daemon/cli/process.h"
-#include "daemon/cli/slurm.h"
 #include "daemon/railyard/site/explanation.h"
-#include "topo/format/json.h"
-#include "topo/model/error.h"
+#include "topo/base/error.h"
+#include "topo/base/process.h"
+#include "topo/json/json.h"
+#include "topo/slurm/client.h"
 
 namespace railyard {
 namespace {

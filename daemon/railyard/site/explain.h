@@ -2,7 +2,7 @@
 // scontrol does, with no map and no shared file system.
 #pragma once
 
-#include "daemon/cli/command.h"
+#include "daemon/common/command.h"
 
 namespace railyard {
 

@@ -5,8 +5,8 @@
 #include <array>
 #include <map>
 
-#include "topo/model/hostlist.h"
-#include "topo/model/strings.h"
+#include "topo/base/hostlist.h"
+#include "topo/base/strings.h"
 
 namespace railyard {
 namespace {

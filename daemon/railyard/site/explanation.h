@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "topo/format/job_note.h"
+#include "topo/store/job_note.h"
 
 namespace railyard {
 

@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "daemon/railyard/site/edits.h"
-#include "topo/model/strings.h"
+#include "topo/base/strings.h"
 
 namespace railyard {
 namespace {

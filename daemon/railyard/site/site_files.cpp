@@ -4,10 +4,10 @@
 
 #include <filesystem>
 
-#include "daemon/cli/slurm.h"
-#include "topo/format/config.h"
-#include "topo/model/error.h"
-#include "topo/model/strings.h"
+#include "topo/base/error.h"
+#include "topo/base/strings.h"
+#include "topo/config/config.h"
+#include "topo/slurm/client.h"
 
 namespace railyard {
 namespace {

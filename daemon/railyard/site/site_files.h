@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "topo/format/slurm_conf.h"
+#include "topo/slurm/slurm_conf.h"
 
 namespace railyard {
 

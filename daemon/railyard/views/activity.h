@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "daemon/cli/slurm.h"
 #include "topo/model/node_index.h"
 #include "topo/place/cost.h"
 #include "topo/place/placer.h"
+#include "topo/slurm/client.h"
 
 namespace railyard {
 

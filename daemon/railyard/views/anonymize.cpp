@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <map>
 
+#include "topo/base/strings.h"
 #include "topo/infer/description.h"
 #include "topo/infer/wiring.h"
 #include "topo/model/node_index.h"
-#include "topo/model/strings.h"
 
 namespace railyard {
 namespace {

@@ -4,16 +4,16 @@
 #include <string>
 #include <vector>
 
-#include "topo/format/names.h"
 #include "topo/infer/settings.h"
-#include "topo/model/fabric.h"
+#include "topo/model/cabling.h"
 #include "topo/model/inventory.h"
+#include "topo/source/ib/names.h"
 
 namespace railyard {
 
 /// Everything that inference reads.
 struct Capture {
-  Fabric fabric;
+  Cabling fabric;
   std::vector<Inventory> inventories;
   GuidNames names;
   /// Slurm's nodes.

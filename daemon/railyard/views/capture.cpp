@@ -7,14 +7,14 @@
 #include "daemon/railyard/fabric/commands.h"
 #include "daemon/railyard/views/anonymize.h"
 #include "daemon/railyard/views/views.h"
-#include "topo/format/config.h"
-#include "topo/format/dump.h"
-#include "topo/format/file.h"
-#include "topo/format/inventory_json.h"
-#include "topo/format/json.h"
-#include "topo/model/error.h"
-#include "topo/model/hostlist.h"
+#include "topo/base/error.h"
+#include "topo/base/file.h"
+#include "topo/base/hostlist.h"
+#include "topo/config/config.h"
+#include "topo/json/json.h"
 #include "topo/model/map_queries.h"
+#include "topo/source/ib/dump.h"
+#include "topo/store/inventory_json.h"
 
 namespace railyard {
 namespace {

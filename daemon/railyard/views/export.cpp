@@ -1,16 +1,17 @@
-#include "topo/format/export.h"
+#include "topo/report/export.h"
+#include "topo/slurm/topology_export.h"
 
 #include <fmt/core.h>
 
 #include <memory>
 
-#include "daemon/cli/map_option.h"
+#include "daemon/common/map_option.h"
 #include "daemon/railyard/views/activity.h"
 #include "daemon/railyard/views/views.h"
-#include "topo/format/export_html.h"
-#include "topo/format/file.h"
-#include "topo/model/error.h"
-#include "topo/model/hostlist.h"
+#include "topo/base/error.h"
+#include "topo/base/file.h"
+#include "topo/base/hostlist.h"
+#include "topo/report/page.h"
 
 namespace railyard {
 namespace {

@@ -4,10 +4,10 @@
 
 #include <memory>
 
-#include "daemon/cli/map_option.h"
+#include "daemon/common/map_option.h"
 #include "daemon/railyard/views/views.h"
-#include "topo/format/json.h"
-#include "topo/model/error.h"
+#include "topo/base/error.h"
+#include "topo/json/json.h"
 
 namespace railyard {
 namespace {

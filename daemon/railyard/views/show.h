@@ -8,7 +8,7 @@
 #include <string>
 
 #include "daemon/railyard/views/activity.h"
-#include "daemon/railyard/views/table.h"
+#include "topo/base/table.h"
 #include "topo/model/rail_map.h"
 
 namespace railyard {

@@ -5,9 +5,9 @@
 
 #include "daemon/railyard/views/show.h"
 #include "daemon/railyard/views/show_parts.h"
-#include "topo/model/hostlist.h"
+#include "topo/base/hostlist.h"
+#include "topo/base/strings.h"
 #include "topo/model/map_queries.h"
-#include "topo/model/strings.h"
 #include "topo/model/words.h"
 
 namespace railyard {

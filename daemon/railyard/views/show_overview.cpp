@@ -6,7 +6,7 @@
 
 #include "daemon/railyard/views/show.h"
 #include "daemon/railyard/views/show_parts.h"
-#include "topo/model/hostlist.h"
+#include "topo/base/hostlist.h"
 #include "topo/model/map_queries.h"
 #include "topo/model/words.h"
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "daemon/railyard/views/table.h"
+#include "topo/base/table.h"
 #include "topo/model/rail_map.h"
 
 namespace railyard {

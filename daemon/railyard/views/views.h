@@ -1,7 +1,7 @@
 // The commands that present a map or a fabric.
 #pragma once
 
-#include "daemon/cli/command.h"
+#include "daemon/common/command.h"
 
 namespace railyard {
 

@@ -13,7 +13,7 @@
 
 #include "tests/support/files.h"
 #include "tests/support/maps.h"
-#include "topo/format/map_json.h"
+#include "topo/store/map_json.h"
 
 namespace railyard {
 namespace {

@@ -11,8 +11,8 @@
 
 #include "tests/support/files.h"
 #include "tests/support/maps.h"
-#include "topo/format/file.h"
-#include "topo/format/map_json.h"
+#include "topo/base/file.h"
+#include "topo/store/map_json.h"
 
 namespace railyard {
 namespace {

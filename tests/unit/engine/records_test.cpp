@@ -2,9 +2,9 @@
 #include <gmock/gmock.h>
 
 #include "tests/support/files.h"
-#include "topo/format/controller_status.h"
-#include "topo/format/job_note.h"
-#include "topo/model/error.h"
+#include "topo/base/error.h"
+#include "topo/store/controller_status.h"
+#include "topo/store/job_note.h"
 
 namespace railyard {
 namespace {

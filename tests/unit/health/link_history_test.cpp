@@ -1,11 +1,11 @@
 #include <gmock/gmock.h>
 
-#include "topo/generate/generate.h"
 #include "topo/health/counter_trends.h"
 #include "topo/health/flap_damping.h"
 #include "topo/health/hold_back.h"
 #include "topo/infer/infer.h"
 #include "topo/model/node_index.h"
+#include "topo/sim/generate.h"
 
 namespace railyard {
 namespace {
@@ -14,7 +14,7 @@ using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 
 // Four groups of four nodes on four rails.
-Fabric fabric_with(std::vector<Fault> faults = {}) {
+Cabling fabric_with(std::vector<Fault> faults = {}) {
   return generate({.groups = 4, .nodes_per_group = 4, .rails = 4, .faults = std::move(faults)})
       .fabric;
 }
@@ -25,7 +25,7 @@ class WatchedFabric {
   WatchedFabric() { scan(0); }
 
   const RailMap& scan(std::int64_t now, std::vector<Fault> faults = {}) {
-    Fabric fabric = fabric_with(std::move(faults));
+    Cabling fabric = fabric_with(std::move(faults));
     record_scan(histories, fabric, now, flaps);
     expire_rises(histories, now, errors);
     forget_quiet_cables(histories, now);
@@ -180,22 +180,22 @@ TEST(CounterTrends, ReportsASaturatedCounterWithoutBlamingTheLink) {
 }
 
 TEST(HoldBack, MeasuresOnlyNewLosses) {
-  const Fabric sound = fabric_with();
+  const Cabling sound = fabric_with();
   std::size_t ends = 0;
   for (const Device& device : sound.devices) ends += device.ports.size();
   const RailMap map = infer_map(sound);
   EXPECT_EQ(lost_percent(map, sound), 0);
-  EXPECT_EQ(lost_percent(map, Fabric{}), 100);
+  EXPECT_EQ(lost_percent(map, Cabling{}), 100);
   for (const FaultKind kind : {FaultKind::Dead, FaultKind::Inactive, FaultKind::LostUplink}) {
     EXPECT_DOUBLE_EQ(lost_percent(map, fabric_with({{kind, "n6", 2}})), 200.0 / ends);
   }
-  Fabric unmanaged = sound;
+  Cabling unmanaged = sound;
   for (Device& device : unmanaged.devices) {
     for (Port& port : device.ports) port.state = PortState::Init;
   }
   EXPECT_GT(lost_percent(map, unmanaged), HoldBackSettings{}.percent);
   EXPECT_EQ(lost_percent(infer_map(unmanaged, {.previous = &map}), unmanaged), 0);
-  const Fabric broken = fabric_with({{FaultKind::MissingLeaf, "n6", 2}});
+  const Cabling broken = fabric_with({{FaultKind::MissingLeaf, "n6", 2}});
   EXPECT_EQ(lost_percent(infer_map(broken, {.previous = &map}), broken), 0);
 }
 

@@ -3,9 +3,9 @@
 #include <random>
 
 #include "tests/unit/hints/site.h"
-#include "topo/format/config.h"
+#include "topo/base/error.h"
+#include "topo/config/config.h"
 #include "topo/hints/environment.h"
-#include "topo/model/error.h"
 
 namespace railyard::testing {
 namespace {
@@ -147,14 +147,14 @@ TEST(Hints, ASiteAddsReplacesAndWithholdsVariables) {
   }
 }
 
-TEST(Plan, SurvivesItsTextAndStaysSmall) {
+TEST(JobPlan, SurvivesItsTextAndStaysSmall) {
   Site site(
       {.pods = 2, .groups = 4, .nodes_per_group = 32, .faults = {{FaultKind::Dead, "n9", 3}}});
   Job job = {{"elsewhere", 1}};
   for (const Node& node : site.map.nodes)
     job.emplace_back(node.name, job.size() == 5 ? 0x30 : 0xff);
   site.map.nodes[7].ports[0].hca_port = 2;
-  const Plan plan = plan_job(site.map, site.allocate(job));
+  const JobPlan plan = plan_job(site.map, site.allocate(job));
   const std::string text = encode_plan(plan);
   EXPECT_EQ(decode_plan(text), plan);
   EXPECT_EQ(decode_plan("later=field;" + text), plan);
@@ -165,7 +165,7 @@ TEST(Plan, SurvivesItsTextAndStaysSmall) {
               ::testing::ThrowsMessage<InputError>(HasSubstr("newer")));
 }
 
-TEST(Plan, NoDamageGivesAWrongOrEmptyList) {
+TEST(JobPlan, NoDamageGivesAWrongOrEmptyList) {
   Site site({.groups = 2, .nodes_per_group = 4, .rails = 2, .gpus = 4, .storage_hcas = 2});
   const std::string sound = encode_plan(plan_job(site.map, site.allocate(kWholeJob)));
   constexpr std::string_view kBytes = "0123456789~|@*,;:=[]-$ \n/";

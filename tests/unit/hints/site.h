@@ -4,11 +4,11 @@
 #include <algorithm>
 #include <map>
 
-#include "topo/generate/generate.h"
 #include "topo/hints/hints.h"
 #include "topo/hints/job_plan.h"
 #include "topo/infer/infer.h"
 #include "topo/model/node_index.h"
+#include "topo/sim/generate.h"
 
 namespace railyard::testing {
 

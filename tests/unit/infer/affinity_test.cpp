@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <random>
 
-#include "topo/model/error.h"
+#include "topo/base/error.h"
 
 namespace railyard {
 namespace {

@@ -67,7 +67,7 @@ std::string describe(const FabricSpec& spec) {
   return text;
 }
 
-RailMap checked_map(const Fabric& fabric, const InferInput& input) {
+RailMap checked_map(const Cabling& fabric, const InferInput& input) {
   RailMap map = infer_map(fabric, input);
   EXPECT_EQ(find_map_fault(map).value_or(""), "");
   return map;
@@ -104,12 +104,12 @@ const Node& node_named(const RailMap& map, const std::string& name) {
   return map.nodes.at(std::ranges::find(map.nodes, name, &Node::name) - map.nodes.begin());
 }
 
-Device& device_called(Fabric& fabric, const std::string& description) {
+Device& device_called(Cabling& fabric, const std::string& description) {
   const auto found = std::ranges::find(fabric.devices, description, &Device::description);
   return fabric.devices.at(found - fabric.devices.begin());
 }
 
-void disconnect(Fabric& fabric, const std::string& description, std::uint16_t port) {
+void disconnect(Cabling& fabric, const std::string& description, std::uint16_t port) {
   Device& device = device_called(fabric, description);
   const Port own = *find_port(device, port);
   std::erase(device.ports, own);
@@ -117,7 +117,7 @@ void disconnect(Fabric& fabric, const std::string& description, std::uint16_t po
                 [&](const Port& far) { return far.number == own.peer_port; });
 }
 
-void power_off(Fabric& fabric, const std::string& description) {
+void power_off(Cabling& fabric, const std::string& description) {
   Device& device = device_called(fabric, description);
   while (!device.ports.empty()) disconnect(fabric, description, device.ports.front().number);
   const auto position = static_cast<std::uint32_t>(&device - fabric.devices.data());
@@ -127,14 +127,14 @@ void power_off(Fabric& fabric, const std::string& description) {
   }
 }
 
-void power_off_node(Fabric& fabric, const std::string& node) {
+void power_off_node(Cabling& fabric, const std::string& node) {
   for (std::size_t i = fabric.devices.size(); i-- > 0;) {
     const std::string description = fabric.devices[i].description;
     if (description.starts_with(node + " ")) power_off(fabric, description);
   }
 }
 
-void connect(Fabric& fabric, const std::string& a, const std::string& b) {
+void connect(Cabling& fabric, const std::string& a, const std::string& b) {
   const auto plug = [&](Device& own, const Device& far, std::uint16_t far_port) {
     own.ports.push_back({.number = own.port_count,
                          .guid = own.kind == DeviceKind::Switch ? Guid{} : own.guid,
@@ -150,7 +150,7 @@ void connect(Fabric& fabric, const std::string& a, const std::string& b) {
   plug(second, first, first.port_count);
 }
 
-void add_adapter(Fabric& fabric, const std::string& description, const std::string& leaf) {
+void add_adapter(Cabling& fabric, const std::string& description, const std::string& leaf) {
   fabric.devices.push_back({.kind = DeviceKind::Adapter,
                             .guid = Guid{0xadd000000 + fabric.devices.size()},
                             .device_id = 0x101b,

@@ -21,7 +21,7 @@ FabricSpec random_spec(Layout layout, std::mt19937& random);
 std::string describe(const FabricSpec& spec);
 
 /// Also checks that the map is one that can be stored.
-RailMap checked_map(const Fabric& fabric, const InferInput& input = {});
+RailMap checked_map(const Cabling& fabric, const InferInput& input = {});
 
 /// Each finding as "kind node hca", without the parts that it lacks.
 std::vector<std::string> brief_findings(const RailMap& map);
@@ -31,13 +31,13 @@ NodeSets node_sets(const RailMap& map, Level level);
 NodeSets node_sets(const GeneratedFabric& generated, Level level);
 
 const Node& node_named(const RailMap& map, const std::string& name);
-Device& device_called(Fabric& fabric, const std::string& description);
+Device& device_called(Cabling& fabric, const std::string& description);
 /// Pulls all of its cables.
-void power_off(Fabric& fabric, const std::string& description);
-void power_off_node(Fabric& fabric, const std::string& node);
+void power_off(Cabling& fabric, const std::string& description);
+void power_off_node(Cabling& fabric, const std::string& node);
 /// On the next free ports.
-void connect(Fabric& fabric, const std::string& a, const std::string& b);
-void disconnect(Fabric& fabric, const std::string& description, std::uint16_t port);
-void add_adapter(Fabric& fabric, const std::string& description, const std::string& leaf);
+void connect(Cabling& fabric, const std::string& a, const std::string& b);
+void disconnect(Cabling& fabric, const std::string& description, std::uint16_t port);
+void add_adapter(Cabling& fabric, const std::string& description, const std::string& leaf);
 
 }  // namespace railyard::testing

@@ -109,15 +109,15 @@ INSTANTIATE_TEST_SUITE_P(
     [](const auto& test) { return test.param.name; });
 
 TEST(Faults, SeveralAtOnceAreEachNamed) {
-  const Fabric fabric = generate({.pods = 2,
-                                  .faults = {{FaultKind::Slow, "n1", 7},
-                                             {FaultKind::Dead, "n2", 0},
-                                             {FaultKind::Swap, "n2", 4},
-                                             {FaultKind::Stray, "n9", 1},
-                                             {FaultKind::MissingLeaf, "n17", 3},
-                                             {FaultKind::Swap, "n18", 0},
-                                             {FaultKind::LostUplink, "n40", 2}}})
-                            .fabric;
+  const Cabling fabric = generate({.pods = 2,
+                                   .faults = {{FaultKind::Slow, "n1", 7},
+                                              {FaultKind::Dead, "n2", 0},
+                                              {FaultKind::Swap, "n2", 4},
+                                              {FaultKind::Stray, "n9", 1},
+                                              {FaultKind::MissingLeaf, "n17", 3},
+                                              {FaultKind::Swap, "n18", 0},
+                                              {FaultKind::LostUplink, "n40", 2}}})
+                             .fabric;
   EXPECT_THAT(
       brief_findings(checked_map(fabric)),
       UnorderedElementsAre("slow_link n1 mlx5_7", "missing_rail n2 mlx5_0",
@@ -164,7 +164,7 @@ TEST(Faults, ALeafWhoseLinksAreAllSlowIsOneFinding) {
 }
 
 TEST(Faults, LinksThatAreAllNarrowAreNotSlow) {
-  Fabric fabric = generate({.speed = Speed::XDR}).fabric;
+  Cabling fabric = generate({.speed = Speed::XDR}).fabric;
   for (Device& device : fabric.devices) {
     for (Port& port : device.ports) port.rate.lanes = 1;
   }
@@ -172,7 +172,7 @@ TEST(Faults, LinksThatAreAllNarrowAreNotSlow) {
 }
 
 TEST(Faults, AnOlderAdapterAtItsOwnSpeedIsNotSlow) {
-  Fabric fabric = generate({.rails = 1}).fabric;
+  Cabling fabric = generate({.rails = 1}).fabric;
   Device& old = device_called(fabric, "n1 mlx5_0");
   old.device_id = 0x1013;
   old.ports[0].rate.speed = Speed::EDR;
@@ -189,7 +189,7 @@ TEST(Faults, ALostUplinkIsNamedByPortAndSpine) {
 }
 
 TEST(Faults, AMissingSpineIsOneFindingAndNotOneForEachLeaf) {
-  Fabric fabric = generate({.pods = 2}).fabric;
+  Cabling fabric = generate({.pods = 2}).fabric;
   power_off(fabric, "spine-p2-r3-1");
   const RailMap map = checked_map(fabric);
   ASSERT_THAT(brief_findings(map), ElementsAre("missing_switch"));
@@ -197,7 +197,7 @@ TEST(Faults, AMissingSpineIsOneFindingAndNotOneForEachLeaf) {
 }
 
 TEST(Faults, ASubnetWithNoManagerIsOneFinding) {
-  Fabric fabric = generate({}).fabric;
+  Cabling fabric = generate({}).fabric;
   for (Device& device : fabric.devices) {
     for (Port& port : device.ports) port.state = PortState::Init;
   }
@@ -207,7 +207,7 @@ TEST(Faults, ASubnetWithNoManagerIsOneFinding) {
 }
 
 TEST(Faults, ACableIntoASpineDoesNotMakeItALeaf) {
-  Fabric fabric = generate({}).fabric;
+  Cabling fabric = generate({}).fabric;
   disconnect(fabric, "n1 mlx5_0", 1);
   device_called(fabric, "n1 mlx5_0").port_count = 0;
   connect(fabric, "n1 mlx5_0", "spine-1");
@@ -217,7 +217,7 @@ TEST(Faults, ACableIntoASpineDoesNotMakeItALeaf) {
 }
 
 TEST(Faults, NamesThatShiftWhenAnHcaIsLostAreNotCrossedRails) {
-  Fabric fabric = generate({.rails = 4, .faults = {{FaultKind::Dead, "n1", 1}}}).fabric;
+  Cabling fabric = generate({.rails = 4, .faults = {{FaultKind::Dead, "n1", 1}}}).fabric;
   device_called(fabric, "n1 mlx5_2").description = "n1 mlx5_1";
   device_called(fabric, "n1 mlx5_3").description = "n1 mlx5_2";
   const RailMap map = checked_map(fabric);

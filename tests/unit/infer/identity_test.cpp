@@ -1,10 +1,10 @@
 #include <algorithm>
 
 #include "tests/unit/infer/fabrics.h"
-#include "topo/format/config.h"
-#include "topo/generate/stand_in.h"
+#include "topo/base/error.h"
+#include "topo/config/config.h"
 #include "topo/infer/description.h"
-#include "topo/model/error.h"
+#include "topo/sim/stand_in.h"
 
 namespace railyard::testing {
 namespace {
@@ -99,7 +99,7 @@ TEST(Identity, ANameFileWithHostsAloneGivesGroupsAndRails) {
 }
 
 TEST(Identity, SlurmSpellsTheNamesAndChoosesTheNodes) {
-  Fabric fabric = generate({.groups = 1, .nodes_per_group = 5, .rails = 1}).fabric;
+  Cabling fabric = generate({.groups = 1, .nodes_per_group = 5, .rails = 1}).fabric;
   device_called(fabric, "n1 mlx5_0").description = "N1.example.org mlx5_0";
   const RailMap map = checked_map(fabric, {.nodes = {"n1", "N2", "n3.example.org", "alias", "n9"},
                                            .hostnames = {{"n4.example.org", "alias"}}});
@@ -108,7 +108,7 @@ TEST(Identity, SlurmSpellsTheNamesAndChoosesTheNodes) {
 }
 
 TEST(Identity, HostsThatShareOneNameAreUnnamed) {
-  Fabric fabric = generate({.rails = 2}).fabric;
+  Cabling fabric = generate({.rails = 2}).fabric;
   for (Device& device : fabric.devices) {
     if (device.description.starts_with("n1 ") || device.description.starts_with("n9 ")) {
       device.description.replace(0, 2, "golden-image");
@@ -120,7 +120,7 @@ TEST(Identity, HostsThatShareOneNameAreUnnamed) {
 }
 
 TEST(Identity, WithNoNameAtAllNodesGoByGuidAndStandInsFitThem) {
-  const Fabric fabric = generate({.rails = 1, .descriptions = Descriptions::Vendor}).fabric;
+  const Cabling fabric = generate({.rails = 1, .descriptions = Descriptions::Vendor}).fabric;
   const RailMap map = checked_map(fabric);
   EXPECT_EQ(node_named(map, "H-0002c90300000100").identity, Identity::Guid);
   EXPECT_THAT(brief_findings(map), ElementsAre("unnamed_adapter"));
@@ -134,8 +134,8 @@ TEST(Identity, AFabricWithNoUsableNodeIsAnErrorThatSaysWhy) {
   const auto refusal = [](const char* words) {
     return ThrowsMessage<InputError>(HasSubstr(words));
   };
-  const Fabric named = generate({}).fabric;
-  const Fabric unnamed = generate({.descriptions = Descriptions::Vendor}).fabric;
+  const Cabling named = generate({}).fabric;
+  const Cabling unnamed = generate({.descriptions = Descriptions::Vendor}).fabric;
   EXPECT_THAT([] { infer_map({}); }, refusal("no host is cabled"));
   EXPECT_THAT([&] { infer_map(unnamed, {.nodes = {"n1"}}); }, refusal("--inventory"));
   EXPECT_THAT([&] { infer_map(named, {.nodes = {"gpu1"}}); }, refusal("none of the 1 given"));
@@ -143,7 +143,7 @@ TEST(Identity, AFabricWithNoUsableNodeIsAnErrorThatSaysWhy) {
 }
 
 TEST(ComputePorts, OverridesChooseHcasAndNodes) {
-  const Fabric fabric = generate({.rails = 4, .storage_hcas = 1}).fabric;
+  const Cabling fabric = generate({.rails = 4, .storage_hcas = 1}).fabric;
   EXPECT_THAT(hcas_of(infer_map(fabric, configured("IgnoreHcas=mlx5_[1-2]")), "n1"),
               ElementsAre("mlx5_0", "mlx5_3"));
   EXPECT_THAT(hcas_of(infer_map(fabric, configured("ComputeHcas=HCA-5:1")), "n1"),
@@ -197,7 +197,7 @@ TEST(ComputePorts, AnHcaThatTheAdminPairsWithAGpuIsARail) {
 }
 
 TEST(ComputePorts, ManyNodesWithOneHcaDoNotHideTheRails) {
-  Fabric fabric = generate({.groups = 2}).fabric;
+  Cabling fabric = generate({.groups = 2}).fabric;
   for (int i = 0; i < 100; ++i) {
     add_adapter(fabric, "n" + std::to_string(100 + i) + " mlx5_0", "leaf-g1-r0");
   }

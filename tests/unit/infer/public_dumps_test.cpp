@@ -7,9 +7,9 @@
 
 #include "tests/support/files.h"
 #include "tests/unit/infer/fabrics.h"
-#include "topo/format/dump.h"
-#include "topo/format/names.h"
-#include "topo/generate/stand_in.h"
+#include "topo/sim/stand_in.h"
+#include "topo/source/ib/dump.h"
+#include "topo/source/ib/names.h"
 
 namespace railyard::testing {
 namespace {
@@ -37,14 +37,14 @@ KindCounts count_kinds(const RailMap& map) {
   return counts;
 }
 
-Fabric fabric_in(const std::vector<std::string>& paths) { return load_dumps(paths).fabric; }
+Cabling fabric_in(const std::vector<std::string>& paths) { return load_dumps(paths).fabric; }
 
 class RealFabric : public ::testing::TestWithParam<PublicDump> {};
 
 TEST_P(RealFabric, GivesItsKnownMapWithOrWithoutStandInInventories) {
   const PublicDump& known = GetParam();
   PUBLIC_DATA_OR_SKIP(path, "fabrics/" + known.file);
-  const Fabric fabric = fabric_in({path});
+  const Cabling fabric = fabric_in({path});
   const RailMap map = checked_map(fabric);
   EXPECT_EQ(map.nodes.size(), known.nodes);
   EXPECT_EQ(map.rails.size(), known.rails);

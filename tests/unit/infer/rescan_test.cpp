@@ -19,7 +19,7 @@ std::vector<std::string> kinds_of_changes(const RailMap& before, const RailMap& 
 
 /// The map during an outage. It must hold while the outage lasts, change no structure, and give way
 /// to the first map afterwards.
-RailMap map_during_outage(const Fabric& sound, const Fabric& broken, InferInput input = {}) {
+RailMap map_during_outage(const Cabling& sound, const Cabling& broken, InferInput input = {}) {
   const RailMap first = checked_map(sound, input);
   input.previous = &first;
   RailMap during = checked_map(broken, input);
@@ -34,7 +34,7 @@ RailMap map_during_outage(const Fabric& sound, const Fabric& broken, InferInput 
 
 TEST(Rescan, ANodeThatIsDownKeepsItsPlaceAndItsPairing) {
   const GeneratedFabric truth = generate({.storage_hcas = 2});
-  Fabric broken = truth.fabric;
+  Cabling broken = truth.fabric;
   power_off_node(broken, "n1");
   const RailMap map = map_during_outage(truth.fabric, broken, {.inventories = truth.inventories});
   EXPECT_THAT(node_named(map, "n1").ports, Each(Field(&RailPort::health, Health::Down)));
@@ -44,7 +44,7 @@ TEST(Rescan, ANodeThatIsDownKeepsItsPlaceAndItsPairing) {
 
 TEST(Rescan, AGroupWhoseOnlyLeafIsGoneStaysInItsPod) {
   FabricSpec spec{.layout = Layout::SharedLeaf, .pods = 2, .groups = 3, .rails = 2};
-  const Fabric sound = generate(spec).fabric;
+  const Cabling sound = generate(spec).fabric;
   spec.faults = {{FaultKind::MissingLeaf, "n30", 0}};
   const RailMap map = map_during_outage(sound, generate(spec).fabric);
   ASSERT_THAT(brief_findings(map), ElementsAre("missing_leaf"));
@@ -52,13 +52,13 @@ TEST(Rescan, AGroupWhoseOnlyLeafIsGoneStaysInItsPod) {
 }
 
 TEST(Rescan, ARailWhoseSubnetIsOutOfReachStaysARail) {
-  const Fabric sound = generate({.layout = Layout::RailOnly,
-                                 .groups = 2,
-                                 .nodes_per_group = 4,
-                                 .rails = 2,
-                                 .storage_hcas = 0})
-                           .fabric;
-  Fabric broken = sound;
+  const Cabling sound = generate({.layout = Layout::RailOnly,
+                                  .groups = 2,
+                                  .nodes_per_group = 4,
+                                  .rails = 2,
+                                  .storage_hcas = 0})
+                            .fabric;
+  Cabling broken = sound;
   for (const Device& device : sound.devices) {
     const std::string& name = device.description;
     if (name.ends_with("mlx5_0") || name.find("-r0") != std::string::npos) power_off(broken, name);
@@ -69,7 +69,7 @@ TEST(Rescan, ARailWhoseSubnetIsOutOfReachStaysARail) {
 
 TEST(Rescan, StorageDoesNotStandInForRailsThatAreDown) {
   FabricSpec spec{.storage_hcas = 2};
-  const Fabric sound = generate(spec).fabric;
+  const Cabling sound = generate(spec).fabric;
   for (std::uint32_t rail = 0; rail < 8; ++rail)
     spec.faults.push_back({FaultKind::Dead, "n5", rail});
   EXPECT_THAT(brief_findings(map_during_outage(sound, generate(spec).fabric)),
@@ -77,8 +77,8 @@ TEST(Rescan, StorageDoesNotStandInForRailsThatAreDown) {
 }
 
 TEST(Rescan, ASpineThatIsGoneIsNamedUntilItIsBackOrReplaced) {
-  Fabric sound = generate({}).fabric;
-  Fabric broken = sound;
+  Cabling sound = generate({}).fabric;
+  Cabling broken = sound;
   power_off(broken, "spine-2");
   const RailMap map = map_during_outage(sound, broken);
   ASSERT_THAT(brief_findings(map), ElementsAre("missing_switch"));
@@ -88,7 +88,7 @@ TEST(Rescan, ASpineThatIsGoneIsNamedUntilItIsBackOrReplaced) {
 }
 
 TEST(Rescan, AReplacedLeafOrHcaChangesNoStructure) {
-  Fabric fabric = generate({}).fabric;
+  Cabling fabric = generate({}).fabric;
   const RailMap first = infer_map(fabric);
   device_called(fabric, "leaf-g2-r0").guid = Guid{2};
   device_called(fabric, "n1 mlx5_4").ports[0].guid = Guid{3};
@@ -102,12 +102,12 @@ TEST(Rescan, AReplacedLeafOrHcaChangesNoStructure) {
 
 TEST(Rescan, ANodeThatIsStartingUpKeepsItsName) {
   const RailMap first = infer_map(generate({}).fabric);
-  const Fabric unnamed = generate({.descriptions = Descriptions::Vendor}).fabric;
+  const Cabling unnamed = generate({.descriptions = Descriptions::Vendor}).fabric;
   EXPECT_TRUE(checked_map(unnamed, {.previous = &first}) == first);
 }
 
 TEST(Rescan, ARenamedNodeOrOneThatSlurmDroppedLeavesTheMap) {
-  Fabric fabric = generate({.groups = 1, .nodes_per_group = 3, .rails = 1}).fabric;
+  Cabling fabric = generate({.groups = 1, .nodes_per_group = 3, .rails = 1}).fabric;
   const RailMap first = infer_map(fabric);
   device_called(fabric, "n1 mlx5_0").description = "x1 mlx5_0";
   power_off_node(fabric, "n2");
@@ -119,8 +119,8 @@ TEST(Rescan, ARenamedNodeOrOneThatSlurmDroppedLeavesTheMap) {
 }
 
 TEST(Rescan, GroupsKeepTheirNamesWhenAnotherAppearsBeforeThem) {
-  const Fabric grown = generate({.groups = 3, .nodes_per_group = 2}).fabric;
-  Fabric fabric = grown;
+  const Cabling grown = generate({.groups = 3, .nodes_per_group = 2}).fabric;
+  Cabling fabric = grown;
   for (const char* node : {"n1", "n2"}) power_off_node(fabric, node);
   const RailMap first = infer_map(fabric);
   const RailMap map = checked_map(grown, {.previous = &first});
@@ -130,7 +130,7 @@ TEST(Rescan, GroupsKeepTheirNamesWhenAnotherAppearsBeforeThem) {
 }
 
 TEST(Rescan, RailsKeepTheirNumbersWhenDevicesAreRenamed) {
-  Fabric fabric = generate({.rails = 2}).fabric;
+  Cabling fabric = generate({.rails = 2}).fabric;
   const RailMap first = infer_map(fabric);
   for (Device& device : fabric.devices) {
     if (device.description.ends_with("mlx5_0")) device.description.back() = '9';
@@ -141,7 +141,7 @@ TEST(Rescan, RailsKeepTheirNumbersWhenDevicesAreRenamed) {
 }
 
 TEST(Rescan, ANewOverrideTakesARailAway) {
-  const Fabric fabric = generate({}).fabric;
+  const Cabling fabric = generate({}).fabric;
   const RailMap first = infer_map(fabric);
   const RailMap map =
       checked_map(fabric, {.previous = &first, .settings = {.ignore_hcas = {"mlx5_7"}}});

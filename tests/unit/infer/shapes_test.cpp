@@ -37,11 +37,11 @@ bool hops_follow_pods(const RailMap& map) {
   return true;
 }
 
-Fabric with_devices_shuffled(const Fabric& fabric, std::mt19937& random) {
+Cabling with_devices_shuffled(const Cabling& fabric, std::mt19937& random) {
   std::vector<std::uint32_t> moved_to(fabric.devices.size());
   std::iota(moved_to.begin(), moved_to.end(), 0);
   std::shuffle(moved_to.begin(), moved_to.end(), random);
-  Fabric shuffled = fabric;
+  Cabling shuffled = fabric;
   for (std::size_t i = 0; i < moved_to.size(); ++i) {
     Device& device = shuffled.devices[moved_to[i]] = fabric.devices[i];
     for (Port& port : device.ports) port.peer = moved_to[port.peer];
@@ -83,7 +83,7 @@ TEST_P(SoundFabric, GivesOneMapWhateverTheOrderOfDevicesAndOnEveryRescan) {
   for (int round = 0; round < 5; ++round) {
     const FabricSpec spec = random_spec(GetParam().layout, random);
     SCOPED_TRACE(describe(spec));
-    const Fabric fabric = generate(spec).fabric;
+    const Cabling fabric = generate(spec).fabric;
     const RailMap map = infer_map(fabric);
     EXPECT_TRUE(infer_map(with_devices_shuffled(fabric, random)) == map);
     EXPECT_TRUE(infer_map(fabric, {.previous = &map}) == map);
@@ -126,7 +126,7 @@ TEST(Shapes, OversubscriptionIsNodeBandwidthOverUplinkBandwidth) {
 }
 
 TEST(Shapes, LeavesWithNoSpinesAreRailOnly) {
-  Fabric fabric = generate({.groups = 1, .nodes_per_group = 4, .rails = 4}).fabric;
+  Cabling fabric = generate({.groups = 1, .nodes_per_group = 4, .rails = 4}).fabric;
   power_off(fabric, "spine-1");
   power_off(fabric, "spine-2");
   const RailMap map = checked_map(fabric);
@@ -137,7 +137,7 @@ TEST(Shapes, LeavesWithNoSpinesAreRailOnly) {
 }
 
 TEST(Shapes, ALeafWithNoNodesIsNotAnotherTier) {
-  Fabric fabric = generate({.nodes_per_group = 2, .rails = 2}).fabric;
+  Cabling fabric = generate({.nodes_per_group = 2, .rails = 2}).fabric;
   for (const char* node : {"n1", "n2"}) power_off_node(fabric, node);
   const RailMap map = checked_map(fabric);
   EXPECT_EQ(map.tiers, 2U);
@@ -146,7 +146,7 @@ TEST(Shapes, ALeafWithNoNodesIsNotAnotherTier) {
 }
 
 TEST(Shapes, OneUplinkIntoAnotherPodDoesNotMergeThePods) {
-  Fabric fabric = generate({.pods = 2, .rails = 1}).fabric;
+  Cabling fabric = generate({.pods = 2, .rails = 1}).fabric;
   disconnect(fabric, "leaf-g1-r0", 9);
   connect(fabric, "leaf-g1-r0", "spine-p2-r0-1");
   const RailMap map = checked_map(fabric);
@@ -167,7 +167,7 @@ TEST(Shapes, ATorusWithALostCableIsStillATorus) {
 }
 
 TEST(Shapes, ARouterDoesNotJoinIslands) {
-  Fabric fabric = generate({.islands = 2, .groups = 2, .rails = 1}).fabric;
+  Cabling fabric = generate({.islands = 2, .groups = 2, .rails = 1}).fabric;
   fabric.devices.push_back({.kind = DeviceKind::Router, .guid = Guid{1}, .description = "router"});
   connect(fabric, "router", "i1-spine-1");
   connect(fabric, "router", "i2-spine-1");

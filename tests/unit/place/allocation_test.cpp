@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "tests/unit/place/clusters.h"
+#include "tests/support/clusters.h"
 #include "topo/place/waiting.h"
 
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__) && !defined(__clang__)

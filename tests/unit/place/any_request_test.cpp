@@ -6,9 +6,9 @@
 #include <cmath>
 #include <set>
 
+#include "tests/support/clusters.h"
 #include "tests/support/maps.h"
-#include "tests/unit/place/clusters.h"
-#include "topo/place/bits.h"
+#include "topo/base/bits.h"
 
 namespace railyard::testing {
 namespace {

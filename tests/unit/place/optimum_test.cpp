@@ -8,8 +8,8 @@
 #include <numeric>
 #include <set>
 
-#include "tests/unit/place/clusters.h"
-#include "topo/place/bits.h"
+#include "tests/support/clusters.h"
+#include "topo/base/bits.h"
 
 namespace railyard::testing {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "tests/unit/place/clusters.h"
+#include "tests/support/clusters.h"
 
 namespace railyard::testing {
 namespace {

@@ -10,9 +10,9 @@
 #include "daemon/probe/roster.h"
 #include "daemon/probe/table.h"
 #include "tests/support/files.h"
-#include "topo/format/file.h"
-#include "topo/format/probe_json.h"
-#include "topo/model/error.h"
+#include "topo/base/error.h"
+#include "topo/base/file.h"
+#include "topo/store/probe_json.h"
 
 namespace railyard {
 namespace {

@@ -7,10 +7,10 @@
 #include "daemon/railyardd/service.h"
 #include "daemon/railyardd/state_files.h"
 #include "tests/support/files.h"
-#include "topo/format/daemon_status.h"
-#include "topo/format/inventory_json.h"
-#include "topo/model/error.h"
-#include "topo/model/strings.h"
+#include "topo/base/error.h"
+#include "topo/base/strings.h"
+#include "topo/store/daemon_status.h"
+#include "topo/store/inventory_json.h"
 
 namespace railyard {
 namespace {
@@ -20,11 +20,11 @@ using ::testing::HasSubstr;
 using ::testing::Key;
 using ::testing::ThrowsMessage;
 
-Memory full_memory() {
-  Memory memory{.saved_at = 1000,
-                .slurm_nodes = {{"n1", "n1"}, {"n2", "host2"}},
-                .held = {2, 37.5},
-                .next_counter = 9};
+SweepHistory full_memory() {
+  SweepHistory memory{.saved_at = 1000,
+                      .slurm_nodes = {{"n1", "n1"}, {"n2", "host2"}},
+                      .held = {2, 37.5},
+                      .next_counter = 9};
   const CounterTrend trend{ErrorCounts{1, 2, 3, 4, 5}, {{990, {0, 0, 3}}}, {0, 0, 2790}};
   memory.cables[{{{Guid{1}, 3}, {Guid{~0ULL}, 1, Guid{7}}}}] = {
       true, {800, 900}, 1800, {{{}, trend}}};

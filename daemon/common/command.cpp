@@ -1,0 +1,140 @@
+#include "daemon/common/command.h"
+
+#include <CLI/CLI.hpp>
+#include <cstdio>
+#include <iostream>
+
+#include "topo/base/strings.h"
+
+namespace railyard {
+namespace {
+
+// CLI11 reads "010" as octal and takes "nan" for a number; a count of nodes means neither.
+template <typename Number>
+Option add_number(CLI::App& app, const std::string& names, Number& target, const std::string& help,
+                  const std::string& kind) {
+  const auto set = [&target, names, kind](const std::string& text) {
+    const auto number = parse_number<Number>(trim(text));
+    if (!number || !std::isfinite(*number)) {
+      throw CLI::ValidationError(names, "expected " + kind + ", not '" + printable(text) + "'");
+    }
+    target = *number;
+  };
+  return Option(app.add_option_function<std::string>(names, set, help)->type_name("N"));
+}
+
+}  // namespace
+
+Option& Option::required() {
+  option_->required();
+  return *this;
+}
+
+Option& Option::value_name(const std::string& name) {
+  option_->type_name(name);
+  return *this;
+}
+
+Option& Option::one_of(const std::vector<std::string>& words) {
+  const std::string list = CLI::detail::join(words, "|");
+  option_->type_name(list)->check([words, list](const std::string& word) {
+    const bool known = std::find(words.begin(), words.end(), word) != words.end();
+    return known ? "" : "expected " + list + ", not '" + printable(word) + "'";
+  });
+  return *this;
+}
+
+Option& Option::range(double least, double most) {
+  option_->check([least, most](const std::string& text) {
+    const auto number = parse_number<double>(trim(text));
+    if (number && *number >= least && *number <= most) return std::string();
+    std::ostringstream message;
+    message.precision(15);
+    message << "expected a number from " << least << " to " << most << ", not '" << printable(text)
+            << "'";
+    return message.str();
+  });
+  return *this;
+}
+
+Command Command::subcommand(const std::string& name, const std::string& summary) {
+  app_->require_subcommand(0, 1);
+  return {*app_->add_subcommand(name, summary), *chosen_};
+}
+
+Option Command::option(const std::string& names, std::string& target, const std::string& help) {
+  return Option(app_->add_option(names, target, help));
+}
+
+Option Command::option(const std::string& names, std::optional<std::string>& target,
+                       const std::string& help) {
+  return Option(app_->add_option_function<std::string>(
+      names, [&target](const std::string& text) { target = text; }, help));
+}
+
+Option Command::option(const std::string& names, std::vector<std::string>& target,
+                       const std::string& help) {
+  // Taken one by one: CLI11 would split a bracketed value, which a host list may be.
+  CLI::Option* added = app_->add_option_function<std::string>(
+      names, [](const std::string&) {}, help);
+  added->take_all()->each([&target](const std::string& text) { target.push_back(text); });
+  if (added->get_positional()) added->expected(0, -1)->allow_extra_args();
+  return Option(added);
+}
+
+Option Command::option(const std::string& names, std::uint32_t& target, const std::string& help) {
+  return add_number(*app_, names, target, help, "a whole number");
+}
+
+Option Command::option(const std::string& names, double& target, const std::string& help) {
+  return add_number(*app_, names, target, help, "a number");
+}
+
+void Command::flag(const std::string& names, bool& target, const std::string& help) {
+  app_->add_flag(names, target, help);
+}
+
+void Command::action(Action run) {
+  // A subcommand's callback fires before its parent's.
+  app_->callback([chosen = chosen_, run = std::move(run)] {
+    if (!*chosen) *chosen = run;
+  });
+}
+
+int run_program(const std::string& name, const std::string& summary, int argc, char** argv,
+                const std::function<void(Command&)>& define) {
+  CLI::App app(summary, name);
+  try {
+    app.set_help_flag("--help", "Print this help and exit");
+    app.set_version_flag("-V,--version", name + " " RAILYARD_VERSION);
+    Action chosen;
+    Command root(app, chosen);
+    define(root);
+    // -h is help, except where a command gives it Slurm's meaning of --noheader.
+    std::vector<CLI::App*> commands = app.get_subcommands({});
+    commands.push_back(&app);
+    for (CLI::App* command : commands) {
+      if (command->get_option_no_throw("-h") != nullptr) continue;
+      command->set_help_flag("-h,--help", "Print this help and exit");
+    }
+    app.parse(argc, argv);
+    if (!chosen) {
+      std::cerr << app.help();
+      return static_cast<int>(ExitStatus::BadInput);
+    }
+    const ExitStatus status = chosen();
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
+      throw std::runtime_error("cannot write to standard output");
+    }
+    return static_cast<int>(status);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    std::cerr << name << ": " << printable(error.what()) << "; see --help\n";
+  } catch (const std::exception& error) {
+    std::cerr << name << ": " << error.what() << '\n';
+  }
+  return static_cast<int>(ExitStatus::BadInput);
+}
+
+}  // namespace railyard

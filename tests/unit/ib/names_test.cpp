@@ -1,0 +1,59 @@
+#include "topo/source/ib/names.h"
+
+#include <gmock/gmock.h>
+
+#include "tests/support/files.h"
+#include "tests/support/text.h"
+
+namespace railyard {
+namespace {
+
+using testing::is_refused;
+
+TEST(Names, EverySpellingGivesTheSameEntry) {
+  const GuidNames expected{{Guid{0x0002c90300080e84}, "c01 mlx5_0"}};
+  for (const char* text : {
+           "# node-name-map\n\n0x0002c90300080e84 \"c01 mlx5_0\"\n",
+           "0x2c90300080e84\t\"c01 mlx5_0 \"  # rack 7",
+           "H-0002c90300080e84 c01 mlx5_0",
+           "0002:c903:0008:0e84   c01   mlx5_0",
+           "0002C90300080E84 'c01 mlx5_0'",
+           "Our cluster\nGUID,Host,HCA\n0x0002c90300080e84,c01,mlx5_0,\n,,\n",
+           "\"0x0002c90300080e84\";\"c01\";\"mlx5_0\"",
+           "0x0002c90300080e84,c01 mlx5_0,rack7,checked",
+           "```\n| 0x0002c90300080e84 | c01 | mlx5_0 | rack7 |\n```\n",
+           "c01 mlx5_0 0x0002c90300080e84",
+           "mlx5_0,c01,0x0002c90300080e84",
+           "0x2c90300080e84 c01 mlx5_0\n0x2c90300080e84 \"c01 mlx5_0\"",
+       }) {
+    EXPECT_EQ(parse_names(text, "f"), expected) << text;
+  }
+}
+
+TEST(Names, QuotesProtectASwitchName) {
+  EXPECT_EQ(parse_names("0x1 \"MF0;leaf # 1, left\"", "f").at(Guid{1}), "MF0;leaf # 1, left");
+}
+
+TEST(Names, BadLinesAreNamed) {
+  const std::pair<std::string, std::string> cases[] = {
+      {"", "f: the file is empty"},
+      {"just some text\n", "f: no line has a GUID"},
+      {"0x1 a\n0x2\n", "f:2: '0x2': the GUID has no name"},
+      {"0x1 a\n0x1 b\n", "f:2: '0x1 b': this GUID is already 'a'"},
+      {"0x1g a\n0x2 b\n", "f:1: '0x1g a': expected a GUID"},
+      {"0x1 a\n2.5E+15 b\n", "f:2: '2.5E+15 b': expected a GUID"},
+      {"0x1 \"a\n", "f:1: '0x1 \"a': the quote is not closed"},
+      {"0x1 " + std::string(256, 'a'), "over 255 bytes"},
+  };
+  for (const auto& [text, cause] : cases) {
+    EXPECT_THAT([text = text] { parse_names(text, "f"); }, is_refused(cause));
+  }
+}
+
+TEST(Names, ReadsASitesOwnList) {
+  PUBLIC_DATA_OR_SKIP(path, "fabrics/psmn-x5.guidmap");
+  EXPECT_EQ(load_names(path).at(Guid{0x003048c748b00000}), "r422node104");
+}
+
+}  // namespace
+}  // namespace railyard

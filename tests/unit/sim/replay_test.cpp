@@ -1,0 +1,117 @@
+#include "topo/sim/replay.h"
+
+#include <gmock/gmock.h>
+
+#include "tests/support/clusters.h"
+#include "topo/base/bits.h"
+
+namespace railyard::testing {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::Optional;
+
+/// Jobs of one node fill two groups of two; n0 and n2 free up at 10 s, and n1 at 100 s.
+const std::vector<ReplayJob> kScattered{{"a", 0, 10, 1000, 1, 8},
+                                        {"b", 0, 100, 1000, 1, 8},
+                                        {"c", 0, 10, 1000, 1, 8},
+                                        {"d", 0, 900, 1000, 1, 8},
+                                        {"e", 5, 50, 5000, 2, 8}};
+
+TEST(Replay, WaitingTradesTimeForHops) {
+  const RailMap map = tree_map({{2, 2}});
+  const auto now = replay(map, kScattered, {Policy::Now});
+  EXPECT_THAT(now[4].start, Optional(10));
+  const ReplaySummary summary = summarize(map, kScattered, now, 8);
+  EXPECT_EQ(summary.excess_pair_hops, 1);
+  EXPECT_EQ(summary.mean_wait, 1);
+  EXPECT_DOUBLE_EQ(summary.gpu_weighted_wait, 5 * 16 / 48.0);
+  EXPECT_EQ(summary.utilization, 1);
+
+  for (const Policy policy : {Policy::Auto, Policy::Strict, Policy::BlockModel}) {
+    const JobOutcome later = replay(map, kScattered, {policy})[4];
+    EXPECT_THAT(later.start, Optional(100));
+    EXPECT_EQ(later.cost.groups, 1);
+    EXPECT_EQ(later.deferred, policy == Policy::BlockModel ? 0 : 90);
+  }
+}
+
+TEST(Replay, AJobThatOverrunsItsLimitHoldsNoOtherPastTheCap) {
+  std::vector<ReplayJob> jobs = kScattered;
+  jobs[1].duration = jobs[3].duration = 9000;
+  const auto outcomes = replay(tree_map({{2, 2}}), jobs, {Policy::Auto, {.max_wait = 2000}});
+  EXPECT_THAT(outcomes[4].start, Optional(2010));
+}
+
+TEST(Replay, OnlyShortJobsMayUseTheNodesThatAWaitingJobPlans) {
+  std::vector<ReplayJob> jobs = kScattered;
+  jobs[3].time_limit = 2000;
+  jobs.push_back({"long", 20, 500, 5000, 1, 8});
+  jobs.push_back({"long", 21, 500, 5000, 1, 8});
+  jobs.push_back({"short", 22, 5, 60, 1, 8});
+  const auto outcomes = replay(tree_map({{2, 2}}), jobs, {Policy::Auto});
+  EXPECT_THAT(outcomes[4].start, Optional(100));
+  EXPECT_THAT(outcomes[6].start, Optional(150));
+  EXPECT_THAT(outcomes[7].start, Optional(22));
+}
+
+TEST(Replay, AJobThatCanNeverRunDoesNotClogTheQueue) {
+  const std::vector<ReplayJob> jobs{{"huge", 0, 10, 60, 5, 8}, {"small", 1, 10, 60, 1, 8}};
+  const auto outcomes = replay(tree_map({{2, 2}}), jobs, {.depth = 1});
+  EXPECT_FALSE(outcomes[0].start);
+  EXPECT_THAT(outcomes[1].start, Optional(1));
+}
+
+TEST(Replay, NoPolicyLosesAJobOrGivesAGpuTwice) {
+  const RailMap map = tree_map({{4, 4}, {4, 4}});
+  std::mt19937 random(1);
+  std::vector<ReplayJob> jobs(150);
+  for (std::size_t i = 0; i < jobs.size(); ++i) {
+    const Seconds duration = 1 + random() % 200;
+    jobs[i] = {"", 8.0 * i, 1.0 * duration, 2 * duration, 1U << random() % 4, 1U << random() % 4};
+  }
+  for (std::size_t policy = 0; policy < kPolicyNames.size(); ++policy) {
+    const auto outcomes = replay(map, jobs, {static_cast<Policy>(policy), {.max_wait = 100}});
+    std::vector<std::vector<std::pair<std::size_t, GpuMask>>> uses(map.nodes.size());
+    for (std::size_t i = 0; i < jobs.size(); ++i) {
+      const double start = outcomes[i].start.value_or(-1);
+      ASSERT_GE(start, jobs[i].submit) << kPolicyNames[policy];
+      ASSERT_EQ(outcomes[i].nodes.size(), jobs[i].nodes);
+      for (std::size_t rank = 0; rank < jobs[i].nodes; ++rank) {
+        const GpuMask gpus = outcomes[i].gpus[rank];
+        ASSERT_EQ(count_bits(gpus), jobs[i].gpus_per_node);
+        for (const auto& [other, held] : uses[index_of(outcomes[i].nodes[rank])]) {
+          const double since = outcomes[other].start.value_or(-1);
+          ASSERT_TRUE((held & gpus) == 0 || since + jobs[other].duration <= start ||
+                      start + jobs[i].duration <= since);
+        }
+        uses[index_of(outcomes[i].nodes[rank])].emplace_back(i, gpus);
+      }
+    }
+  }
+}
+
+TEST(Workload, DrawsWhatPythonDraws) {
+  // random.Random(1).random() starts 0.134, 0.847, 0.764, 0.255; random.Random(2), 0.956, 0.948,
+  // 0.057, 0.085.
+  const std::vector<TraceJob> trace(6, {.duration = 36000, .gpus = 8});
+  std::vector<std::pair<Seconds, std::uint32_t>> drawn;
+  for (const ReplayJob& job : make_workload(trace, {.skip = 2, .spread = 0.06}, 10, 8)) {
+    drawn.emplace_back(job.time_limit / 3600, job.nodes);
+  }
+  EXPECT_THAT(drawn,
+              ElementsAre(std::pair(16, 1), std::pair(36, 1), std::pair(34, 2), std::pair(20, 1)));
+}
+
+TEST(Workload, KeepsWhatTheTraceRecordsAndScalesArrivalsToTheLoad) {
+  const std::vector<TraceJob> trace{{"a", 100, 50, 8, 4, 77}, {"b", 150, 1, 1}, {"c", 200, 20, 20}};
+  const auto jobs = make_workload(trace, {.shortest = 2, .load = 0.5, .spread = 1}, 2, 8);
+  ASSERT_EQ(jobs.size(), 2);
+  EXPECT_EQ(std::tuple(jobs[0].nodes, jobs[0].gpus_per_node, jobs[0].time_limit),
+            std::tuple(4, 2, 77));
+  EXPECT_EQ(std::tuple(jobs[1].nodes, jobs[1].gpus_per_node), std::tuple(3, 7));
+  EXPECT_EQ(jobs[1].submit, (50 * 8 + 20 * 21) / 8.0);
+}
+
+}  // namespace
+}  // namespace railyard::testing

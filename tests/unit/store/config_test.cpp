@@ -1,0 +1,115 @@
+#include "topo/config/config.h"
+
+#include <gmock/gmock.h>
+
+#include "tests/support/files.h"
+#include "tests/support/text.h"
+#include "topo/config/config_keys.h"
+
+namespace railyard {
+namespace {
+
+using testing::is_refused;
+
+TEST(Config, EveryWayOfWritingAKeyGivesItsValue) {
+  using namespace std::string_literals;
+  const testing::ScratchDir folder;
+  for (const std::string& bytes : {
+           "StateDir=/s\nMode=shadow\n"s,
+           "# comment\n\n  statedir = /s  # why\n\tMODE\t=\tShadow"s,
+           "\xef\xbb\xbfStateDir=\"/s\"\r\nMode='shadow' # why\r\n"s,
+           "StateDir=/s\rMode=shadow\xc2\xa0\r"s,
+           "\xff\xfeS\0t\0a\0t\0e\0D\0i\0r\0=\0/\0s\0\n\0M\0o\0d\0e\0=\0s\0h\0a\0d\0o\0w\0"s,
+       }) {
+    const Config config = load_config(folder.write("railyard.conf", bytes));
+    EXPECT_EQ(config.map_path(), "/s/map.json") << bytes;
+    EXPECT_EQ(config.mode, Mode::Shadow) << bytes;
+  }
+  EXPECT_EQ(parse_config("StateDir=\"/a # b\"", "f").state_dir, "/a # b");
+}
+
+TEST(Config, NoFileAndAnEmptyFileGiveTheDefaults) {
+  const testing::ScratchDir folder;
+  for (const std::string& path : {folder.path() + "/absent", folder.write("empty", "")}) {
+    EXPECT_EQ(load_config(path).map_path(), "/var/lib/railyard/map.json");
+    EXPECT_EQ(load_config(path).mode, Mode::On);
+  }
+  EXPECT_THAT([&] { load_config(folder.path()); }, is_refused("Is a directory"));
+}
+
+TEST(Config, ErrorsNameTheLineAndTheCause) {
+  const std::pair<std::string, std::string> cases[] = {
+      {"\nMode\n", "f:2: 'Mode': expected Key=Value"},
+      {"Mood=on", "f:1: 'Mood=on': unknown key"},
+      {"Mode=maybe", "expected one of on, shadow, off"},
+      {"Mode=", "expected one of on, shadow, off"},
+      {"Mode=on\nmode=off", "f:2: 'mode=off': the key is set twice"},
+      {"StateDir=state", "expected an absolute path"},
+      {"StateDir=\"/s", "the quote is not closed"},
+      {"StateDir=\"/s\" x", "text follows the closing quote"},
+      {"Mode=\x07on", "'Mode=?on'"},
+  };
+  for (const auto& [text, cause] : cases) {
+    EXPECT_THAT([text = text] { parse_config(text, "f"); }, is_refused(cause));
+  }
+}
+
+TEST(Config, LiesBesideSlurmConf) {
+  EXPECT_EQ(config_path_beside("/etc/slurm/slurm.conf"), "/etc/slurm/railyard.conf");
+  EXPECT_EQ(config_path_beside("slurm.conf"), "railyard.conf");
+}
+
+TEST(ConfigKeys, TimesTakeUnits) {
+  std::int64_t seconds = 0;
+  const ConfigKey key = seconds_key("Wait", seconds, 5);
+  const std::pair<const char*, std::int64_t> cases[] = {
+      {"90", 90}, {"90s", 90}, {"10 m", 600}, {"2h", 7200}, {"4000000000d", 345600000000000}};
+  for (const auto& [text, value] : cases) {
+    key.set(text);
+    EXPECT_EQ(seconds, value);
+  }
+  for (const char* text : {"", "m", "-5", "1.5h", "10:00", "4"}) {
+    EXPECT_THROW(key.set(text), InputError) << text;
+  }
+}
+
+TEST(Config, OnlyAConfiglessCacheFallsBackToTheMachinesFile) {
+  const testing::ScratchDir spool;
+  const std::string cached = spool.write("conf-cache/slurm.conf", "");
+  for (const char* path :
+       {cached.c_str(), "/run/slurm/conf/slurm.conf", "/run/slurm-a/conf/slurm.conf"}) {
+    EXPECT_EQ(config_path_beside(path), "/etc/slurm/railyard.conf") << path;
+  }
+  EXPECT_EQ(config_path_beside(spool.path() + "/conf/slurm.conf"),
+            spool.path() + "/conf/railyard.conf");
+  const std::string own = spool.write("conf-cache/railyard.conf", "");
+  EXPECT_EQ(config_path_beside(cached), own);
+}
+
+TEST(ConfigKeys, NumbersKeepToTheirRange) {
+  std::uint32_t count = 0;
+  double share = 0;
+  count_key("Count", count, 1, 10).set("010");
+  number_key("Share", share, 0, 1).set("0.25");
+  EXPECT_EQ(count, 10);
+  EXPECT_EQ(share, 0.25);
+  for (const char* text : {"", "11", "-1", "0,5", "nan", "inf", "1x"}) {
+    EXPECT_THROW(count_key("Count", count, 1, 10).set(text), InputError) << text;
+    EXPECT_THROW(number_key("Share", share, 0, 1).set(text), InputError) << text;
+  }
+}
+
+TEST(ConfigKeys, FlagsTakeTheUsualWords) {
+  bool flag = false;
+  for (const auto& [yes, no] :
+       {std::pair("Yes", "NO"), {"on", "off"}, {"true", "false"}, {"1", "0"}}) {
+    flag_key("Flag", flag).set(yes);
+    EXPECT_TRUE(flag);
+    flag_key("Flag", flag).set(no);
+    EXPECT_FALSE(flag);
+  }
+  EXPECT_THROW(flag_key("Flag", flag).set("2"), InputError);
+}
+
+}  // namespace
+}  // namespace railyard

@@ -1,0 +1,167 @@
+#include "topo/base/file.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <climits>
+#include <cstdio>
+#include <cstdlib>
+#include <memory>
+#include <system_error>
+
+#include "topo/base/error.h"
+#include "topo/base/text.h"
+
+namespace railyard {
+namespace {
+
+class OpenFile {
+ public:
+  explicit OpenFile(int fd) : fd_(fd) {}
+  OpenFile(const OpenFile&) = delete;
+  OpenFile& operator=(const OpenFile&) = delete;
+  ~OpenFile() {
+    if (fd_ >= 0) close(fd_);
+  }
+  int fd() const { return fd_; }
+
+ private:
+  int fd_;
+};
+
+[[noreturn]] void fail_to_read() { throw InputError(std::generic_category().message(errno)); }
+
+[[noreturn]] void fail_to_write(const std::string& path, int cause = errno) {
+  throw std::system_error(cause, std::generic_category(), "cannot write " + path);
+}
+
+std::string read_bytes(int fd, std::size_t max_bytes) {
+  struct stat status {};
+  if (fd < 0 || fstat(fd, &status) != 0) fail_to_read();
+  const auto check_size = [max_bytes](std::size_t size) {
+    if (size > max_bytes) throw InputError(fmt::format("over the limit of {} bytes", max_bytes));
+  };
+  check_size(status.st_size);
+  constexpr std::size_t kChunk = 1 << 16;
+  std::string bytes;
+  bytes.reserve(status.st_size + kChunk);
+  for (;;) {
+    const std::size_t size = bytes.size();
+    bytes.resize(size + kChunk);
+    const ssize_t count = read(fd, bytes.data() + size, kChunk);
+    if (count < 0 && errno != EINTR) fail_to_read();
+    bytes.resize(count > 0 ? size + count : size);
+    check_size(bytes.size());
+    // No encoding of text has eight zero bytes in a row, so a disk image need not be read whole.
+    const bool binary = size == 0 && bytes.find(std::string(8, '\0')) != std::string::npos;
+    if (count == 0 || binary) return bytes;
+  }
+}
+
+bool write_all(int fd, std::string_view content) {
+  while (!content.empty()) {
+    const ssize_t count = write(fd, content.data(), content.size());
+    if (count < 0 && errno != EINTR) return false;
+    if (count > 0) content.remove_prefix(count);
+  }
+  return true;
+}
+
+// Empty, or ends in a slash.
+std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
+
+// Unlike realpath, this also follows a link to a file that does not exist yet.
+std::string follow_links(const std::string& path) {
+  constexpr int kMaxLinks = 40;
+  std::string file = path;
+  for (int links = 0; links < kMaxLinks; ++links) {
+    std::string target(PATH_MAX, '\0');
+    const ssize_t length = readlink(file.c_str(), target.data(), target.size());
+    if (length <= 0) return file;
+    target.resize(length);
+    file = target[0] == '/' ? target : folder_of(file).append(target);
+  }
+  fail_to_write(path, ELOOP);
+}
+
+// A writer holds a shared lock on the folder while its temp file exists, so whoever gets the
+// exclusive lock sees only the temp files of dead writers.
+void remove_stale_temps(DIR* folder, const std::string& temp_name) {
+  if (flock(dirfd(folder), LOCK_EX | LOCK_NB) != 0) return;
+  const std::string_view prefix = std::string_view(temp_name).substr(0, temp_name.size() - 6);
+  while (const dirent* entry = readdir(folder)) {
+    const std::string_view name = entry->d_name;
+    if (name.size() == temp_name.size() && name.starts_with(prefix)) {
+      unlinkat(dirfd(folder), entry->d_name, 0);
+    }
+  }
+}
+
+// `old` is null for a new file. Returns 0 or the errno.
+int replace_file(const std::string& file, std::string_view content, const struct stat* old) {
+  const std::string folder = folder_of(file);
+  const std::string temp_name = "." + file.substr(folder.size(), 200) + ".tmp-XXXXXX";
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir((folder + ".").c_str()), closedir);
+  if (listing) {
+    remove_stale_temps(listing.get(), temp_name);
+    // Never wait long: anyone who can read the folder could hold the lock for ever.
+    for (int tries = 0; tries < 20 && flock(dirfd(listing.get()), LOCK_SH | LOCK_NB) != 0;
+         ++tries) {
+      if (errno == EWOULDBLOCK) usleep(5000);
+    }
+  }
+  std::string temp = folder + temp_name;
+  const OpenFile out(mkostemp(temp.data(), O_CLOEXEC));
+  if (out.fd() < 0) return errno;
+  const bool same_owner = old != nullptr && fchown(out.fd(), old->st_uid, old->st_gid) == 0;
+  const mode_t mode = old == nullptr ? 0644 : old->st_mode & (same_owner ? 0777 : 0666);
+  if (!write_all(out.fd(), content) || fchmod(out.fd(), mode) != 0 || fsync(out.fd()) != 0 ||
+      rename(temp.c_str(), file.c_str()) != 0) {
+    const int cause = errno;
+    unlink(temp.c_str());
+    return cause;
+  }
+  // The new file is in place whether or not this file system can sync a folder.
+  if (listing) fsync(dirfd(listing.get()));
+  return 0;
+}
+
+}  // namespace
+
+std::string file_label(const std::string& path) { return path == "-" ? "standard input" : path; }
+
+std::string read_text_file(const std::string& path, std::size_t max_bytes) {
+  try {
+    if (path == "-") return decode_text(read_bytes(STDIN_FILENO, max_bytes));
+    const OpenFile file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY));
+    return decode_text(read_bytes(file.fd(), max_bytes));
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{}: {}", file_label(path), error.what()));
+  }
+}
+
+void write_file_atomically(const std::string& path, std::string_view content) {
+  // /dev/stdout may lead to a file that the shell has open, which must not be replaced.
+  if (path == "-" || path == "/dev/stdout" || path == "/dev/fd/1" || path == "/proc/self/fd/1") {
+    if (std::fflush(stdout) != 0 || !write_all(STDOUT_FILENO, content)) {
+      fail_to_write("standard output");
+    }
+    return;
+  }
+  struct stat old {};
+  const bool exists = stat(path.c_str(), &old) == 0;
+  if (!exists && errno != ENOENT) fail_to_write(path);
+  if (exists && !S_ISREG(old.st_mode)) {
+    const OpenFile out(open(path.c_str(), O_WRONLY | O_CLOEXEC | O_NOCTTY));
+    if (out.fd() < 0 || !write_all(out.fd(), content)) fail_to_write(path);
+    return;
+  }
+  const int cause = replace_file(follow_links(path), content, exists ? &old : nullptr);
+  if (cause != 0) fail_to_write(path, cause);
+}
+
+}  // namespace railyard

@@ -1,0 +1,28 @@
+// The one place where files are read and written.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+#include "topo/base/size_limits.h"
+
+namespace railyard {
+
+/// A text file, or standard input for "-", as UTF-8 with "\n" line ends and no byte order mark,
+/// however it was saved (see decode_text). Throws InputError with the path and the cause, also for
+/// a file that is not text or is larger than `max_bytes`.
+std::string read_text_file(const std::string& path, std::size_t max_bytes = kMaxFileBytes);
+
+/// How messages name the file: "standard input" for "-".
+std::string file_label(const std::string& path);
+
+/// Replaces `path` by temp file, fsync and rename, so that a reader sees the old content or the
+/// new. Throws std::system_error and leaves the old file alone on failure.
+///
+/// A symbolic link is followed and stays. An old file's mode and, where allowed, its owner are
+/// kept; a new file gets mode 0644. Temp files that killed writers of `path` left are removed.
+/// "-" is standard output, and a device or a pipe is written as it is.
+void write_file_atomically(const std::string& path, std::string_view content);
+
+}  // namespace railyard

@@ -1,0 +1,185 @@
+#include "topo/base/hostlist.h"
+
+#include <algorithm>
+#include <cstdint>
+
+#include "topo/base/error.h"
+#include "topo/base/size_limits.h"
+#include "topo/base/strings.h"
+
+namespace railyard {
+namespace {
+
+constexpr std::string_view kDigits = "0123456789";
+constexpr std::string_view kSeparators = ", \t\r\n";
+constexpr std::size_t kMaxDigits = 18;
+
+struct NumberRange {
+  std::uint64_t first;
+  std::uint64_t last;
+  std::size_t width;
+};
+
+// Literal text, then the ranges of the brackets that follow it, if any.
+struct NamePart {
+  std::string_view text;
+  std::vector<NumberRange> ranges;
+};
+
+using NamePattern = std::vector<NamePart>;
+
+[[noreturn]] void reject_hostlist(std::string_view near, const std::string& cause) {
+  throw InputError("bad host list at '" + printable(near.substr(0, 60)) + "': " + cause);
+}
+
+std::string padded(std::uint64_t number, std::size_t width) {
+  std::string digits = std::to_string(number);
+  return digits.insert(0, width - std::min(width, digits.size()), '0');
+}
+
+NumberRange parse_range(std::string_view text) {
+  const std::size_t dash = text.find('-');
+  const std::string_view low = trim(text.substr(0, dash));
+  const std::string_view high = dash == std::string_view::npos ? low : trim(text.substr(dash + 1));
+  const auto first = parse_number<std::uint64_t>(low);
+  const auto last = parse_number<std::uint64_t>(high);
+  if (!first || !last || std::max(low.size(), high.size()) > kMaxDigits) {
+    reject_hostlist(text, "expected a number or a range such as 1-8");
+  }
+  if (*last < *first) reject_hostlist(text, "the range runs backward");
+  return {*first, *last, low.size()};
+}
+
+// Removes one name, with its brackets, from the front of `text`.
+NamePattern take_pattern(std::string_view& text) {
+  const std::string_view start = text;
+  NamePattern pattern;
+  while (!text.empty() && kSeparators.find(text[0]) == std::string_view::npos) {
+    NamePart part{text.substr(0, text.find_first_of(", \t\r\n[]")), {}};
+    if (printable(part.text) != part.text) reject_hostlist(start, "names must be plain ASCII");
+    text.remove_prefix(part.text.size());
+    if (text.starts_with(']')) reject_hostlist(start, "']' has no '['");
+    if (text.starts_with('[')) {
+      const std::size_t close = text.find(']');
+      if (close == std::string_view::npos) reject_hostlist(start, "'[' has no ']'");
+      for (const auto range : split(text.substr(1, close - 1), ",")) {
+        part.ranges.push_back(parse_range(range));
+      }
+      if (part.ranges.empty()) reject_hostlist(start, "the brackets are empty");
+      text.remove_prefix(close + 1);
+    }
+    pattern.push_back(std::move(part));
+  }
+  return pattern;
+}
+
+// Saturates just above kMaxNodes.
+std::uint64_t count_names(const NamePattern& pattern) {
+  constexpr std::uint64_t kTooMany = kMaxNodes + 1;
+  std::uint64_t count = 1;
+  for (const NamePart& part : pattern) {
+    std::uint64_t choices = part.ranges.empty() ? 1 : 0;
+    for (const NumberRange& range : part.ranges) {
+      choices = std::min(kTooMany, choices + range.last - range.first + 1);
+    }
+    count = std::min(kTooMany, count * choices);
+  }
+  return count;
+}
+
+std::size_t longest_name(const NamePattern& pattern) {
+  std::size_t length = 0;
+  for (const NamePart& part : pattern) {
+    std::size_t digits = 0;
+    for (const NumberRange& range : part.ranges) {
+      digits = std::max(digits, padded(range.last, range.width).size());
+    }
+    length += part.text.size() + digits;
+  }
+  return length;
+}
+
+void append_names(std::span<const NamePart> parts, std::string prefix,
+                  std::vector<std::string>& names) {
+  if (!parts.empty()) prefix += parts[0].text;
+  if (parts.empty() || parts[0].ranges.empty()) {
+    names.push_back(std::move(prefix));
+    return;
+  }
+  for (const NumberRange& range : parts[0].ranges) {
+    for (std::uint64_t number = range.first; number <= range.last; ++number) {
+      append_names(parts.subspan(1), prefix + padded(number, range.width), names);
+    }
+  }
+}
+
+// The digits that end a name, or nothing where they could not stand in a range.
+std::string_view number_suffix(std::string_view name) {
+  const std::string_view digits = name.substr(name.find_last_not_of(kDigits) + 1);
+  return digits.size() <= kMaxDigits ? digits : std::string_view{};
+}
+
+std::string_view stem_of(std::string_view name) {
+  return name.substr(0, name.size() - number_suffix(name).size());
+}
+
+// Such as "1-3,7" for names that share a stem.
+std::string compress_numbers(std::span<const std::string> names) {
+  std::string text;
+  for (std::size_t first = 0, next = 0; first < names.size(); first = next) {
+    const std::string_view low = number_suffix(names[first]);
+    const std::uint64_t start = parse_number<std::uint64_t>(low).value_or(0);
+    do {
+      ++next;
+    } while (next < names.size() &&
+             number_suffix(names[next]) == padded(start + next - first, low.size()));
+    text.append(first > 0 ? "," : "").append(low);
+    if (next - first > 1) text.append("-").append(number_suffix(names[next - 1]));
+  }
+  return text;
+}
+
+}  // namespace
+
+std::vector<std::string> expand_hostlist(std::string_view text) {
+  std::vector<NamePattern> patterns;
+  std::uint64_t total = 0;
+  for (;;) {
+    text.remove_prefix(std::min(text.find_first_not_of(kSeparators), text.size()));
+    if (text.empty()) break;
+    const std::string_view start = text;
+    patterns.push_back(take_pattern(text));
+    total += count_names(patterns.back());
+    if (total > kMaxNodes) {
+      reject_hostlist(start, "more than the limit of " + std::to_string(kMaxNodes) + " names");
+    }
+    if (longest_name(patterns.back()) > kMaxNameLength) {
+      reject_hostlist(start, "a name is over " + std::to_string(kMaxNameLength) + " bytes long");
+    }
+  }
+  std::vector<std::string> names;
+  names.reserve(total);
+  for (const NamePattern& pattern : patterns) append_names(pattern, "", names);
+  return names;
+}
+
+std::string compress_hostlist(std::span<const std::string> names) {
+  std::string text;
+  while (!names.empty()) {
+    const std::string_view stem = stem_of(names[0]);
+    const auto numbered = [&](const std::string& name) {
+      return name.size() > stem.size() && stem_of(name) == stem;
+    };
+    const std::size_t run = std::find_if_not(names.begin(), names.end(), numbered) - names.begin();
+    if (!text.empty()) text += ',';
+    if (run < 2) {
+      text += names[0];
+    } else {
+      text.append(stem).append("[").append(compress_numbers(names.first(run))).append("]");
+    }
+    names = names.subspan(std::max<std::size_t>(run, 1));
+  }
+  return text;
+}
+
+}  // namespace railyard

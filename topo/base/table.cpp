@@ -1,0 +1,49 @@
+#include "topo/base/table.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "topo/base/strings.h"
+
+namespace railyard {
+
+bool wants_color(const std::string& when) {
+  if (when != "auto") return when == "always";
+  const char* no_color = std::getenv("NO_COLOR");
+  const char* terminal = std::getenv("TERM");
+  return isatty(STDOUT_FILENO) != 0 && (no_color == nullptr || *no_color == '\0') &&
+         terminal != nullptr && std::string_view(terminal) != "dumb";
+}
+
+std::string render_table(const std::vector<std::string>& headings,
+                         std::vector<std::vector<Cell>> rows, TableStyle style) {
+  constexpr std::string_view kToneCodes[] = {"", "\x1b[32m", "\x1b[1;33m", "\x1b[1;31m"};
+  if (style.header) {
+    std::vector<Cell>& first = *rows.emplace(rows.begin());
+    for (const std::string& heading : headings) first.push_back({heading});
+  }
+  std::vector<std::size_t> widths(headings.size());
+  for (std::vector<Cell>& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      std::string& text = row[i].text;
+      text = text.empty() ? "-" : printable(text);
+      std::replace(text.begin(), text.end(), ' ', '_');
+      widths[i] = std::max(widths[i], text.size());
+    }
+  }
+  std::string table;
+  for (const std::vector<Cell>& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      const std::string_view code =
+          style.color ? kToneCodes[static_cast<std::size_t>(row[i].tone)] : "";
+      table.append(code).append(row[i].text).append(code.empty() ? "" : "\x1b[0m");
+      if (i + 1 < row.size()) table.append(widths[i] - row[i].text.size() + 2, ' ');
+    }
+    table += '\n';
+  }
+  return table;
+}
+
+}  // namespace railyard

@@ -1,0 +1,45 @@
+// railyard.conf: Key=Value lines in slurm.conf's style.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "topo/config/daemon_settings.h"
+#include "topo/health/settings.h"
+#include "topo/hints/settings.h"
+#include "topo/infer/settings.h"
+#include "topo/place/settings.h"
+
+namespace railyard {
+
+enum class Mode : std::uint8_t { On, Shadow, Off };
+
+struct Config {
+  std::string state_dir = "/var/lib/railyard";
+  Mode mode = Mode::On;
+  InferSettings infer;
+  DaemonSettings daemon;
+  PlaceSettings place;
+  HintSettings hints;
+  ProbeSettings probe;
+
+  std::string map_path() const { return state_dir + "/map.json"; }
+  /// Holds NODE.json for each node.
+  std::string inventory_dir() const { return state_dir + "/inventory"; }
+};
+
+/// $SLURM_CONF, or else /etc/slurm/slurm.conf.
+std::string default_slurm_conf();
+
+/// The railyard.conf beside that slurm.conf. Where that is in the cache of a configless node, which
+/// holds only Slurm's own files, it is /etc/slurm/railyard.conf.
+std::string config_path_beside(const std::string& slurm_conf);
+
+/// Throws InputError that names `origin`, the line and the bad key or value.
+Config parse_config(std::string_view text, const std::string& origin);
+
+/// The defaults when there is no such file.
+Config load_config(const std::string& path);
+
+}  // namespace railyard

@@ -1,0 +1,51 @@
+// How each part of Railyard declares its keys in railyard.conf.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "topo/config/config.h"
+
+namespace railyard {
+
+struct ConfigKey {
+  /// Matched without regard to case.
+  std::string_view name;
+  /// Throws InputError that says what was expected; the reader adds the file, line and key.
+  std::function<void(std::string_view value)> set;
+  /// Otherwise a second line with this key is an error.
+  bool repeatable = false;
+};
+
+std::vector<ConfigKey> config_keys(InferSettings& settings);
+std::vector<ConfigKey> config_keys(DaemonSettings& settings);
+std::vector<ConfigKey> config_keys(PlaceSettings& settings);
+std::vector<ConfigKey> config_keys(HintSettings& settings);
+std::vector<ConfigKey> config_keys(ProbeSettings& settings);
+
+/// Takes yes, no, on, off, true, false, 1 or 0.
+ConfigKey flag_key(std::string_view name, bool& target);
+ConfigKey text_key(std::string_view name, std::string& target);
+/// Takes an absolute path: a relative one would depend on the folder that a program runs in.
+ConfigKey path_key(std::string_view name, std::string& target);
+ConfigKey count_key(std::string_view name, std::uint32_t& target, std::uint32_t least,
+                    std::uint32_t most);
+ConfigKey number_key(std::string_view name, double& target, double least, double most);
+/// Takes seconds, or a number followed by s, m, h or d.
+ConfigKey seconds_key(std::string_view name, std::int64_t& target, std::int64_t least = 0);
+
+/// The position of `value` in `words`, whatever its case. Throws InputError that lists them.
+std::size_t match_word(std::string_view value, const std::vector<std::string_view>& words);
+
+/// `words` are in the order of Enum's values.
+template <typename Enum>
+ConfigKey choice_key(std::string_view name, Enum& target, std::vector<std::string_view> words) {
+  return {name, [&target, words = std::move(words)](std::string_view value) {
+            target = static_cast<Enum>(match_word(value, words));
+          }};
+}
+
+}  // namespace railyard

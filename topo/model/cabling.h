@@ -1,0 +1,62 @@
+// The fabric as discovered, before any inference. Live scans, dumps and the generator all give
+// this.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "topo/model/ids.h"
+#include "topo/model/link.h"
+
+namespace railyard {
+
+enum class DeviceKind : std::uint8_t { Switch, Adapter, Router };
+
+/// One cabled port. The cable's other end lists this one in turn.
+struct Port {
+  std::uint16_t number = 0;
+  /// An adapter's or router's port GUID. Zero on a switch.
+  Guid guid{};
+  /// On a switch, the switch's own LID.
+  std::uint16_t lid = 0;
+  LinkRate rate;
+  PortState state = PortState::Unknown;
+  /// A position in Cabling::devices.
+  std::uint32_t peer = 0;
+  std::uint16_t peer_port = 0;
+  bool operator==(const Port&) const = default;
+};
+
+struct Device {
+  DeviceKind kind = DeviceKind::Switch;
+  Guid guid{};
+  Guid system_guid{};
+  std::uint32_t vendor_id = 0;
+  std::uint16_t device_id = 0;
+  /// Untrusted text that the device chose, trimmed.
+  std::string description;
+  std::uint16_t port_count = 0;
+  /// Cabled ports only, by rising number.
+  std::vector<Port> ports;
+  bool operator==(const Device&) const = default;
+};
+
+/// Any number of subnets. A GUID stands once, even where an adapter has ports in two subnets.
+struct Cabling {
+  std::vector<Device> devices;
+  bool operator==(const Cabling&) const = default;
+};
+
+/// The cabled port with that number, or null.
+const Port* find_port(const Device& device, std::uint16_t number);
+
+/// Puts `port` in its place among the device's ports, which must not have its number yet.
+void insert_port(Device& device, const Port& port);
+
+/// One fabric from scans or dumps of several subnets, or of the same one again. A device that
+/// stands in several parts gets the ports of all; where they disagree on a cable, the first wins.
+Cabling merge_cablings(std::vector<Cabling> parts);
+
+}  // namespace railyard

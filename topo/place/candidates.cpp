@@ -1,0 +1,112 @@
+#include "topo/place/candidates.h"
+
+#include <algorithm>
+#include <tuple>
+
+namespace railyard::placing {
+
+namespace {
+
+/// What a node counts for that falls idle at once. It stays below 1, since it is not idle yet.
+constexpr float kRoomOfBusyNode = 0.25;
+
+}  // namespace
+
+CandidateList::CandidateList(const RailMap& map, const Geometry& geometry,
+                             const RailTable& rail_table)
+    : geometry_(&geometry), rail_table_(&rail_table), preferences_(map.groups.size()) {
+  candidates_.reserve(map.nodes.size());
+  weights_.reserve(map.nodes.size());
+  uplinks_.reserve(map.groups.size());
+  for (const Group& group : map.groups) {
+    Uplinks& uplinks = uplinks_.emplace_back();
+    for (const std::optional<SwitchId>& leaf : group.leaves) {
+      if (!leaf) continue;
+      const auto rails_on_it = std::count(group.leaves.begin(), group.leaves.end(), leaf);
+      uplinks.capacity += map.at(*leaf).uplink_gbps / rails_on_it;
+      uplinks.per_node += map.at(*leaf).downlink_gbps / rails_on_it;
+    }
+    uplinks.per_node /= std::max<std::size_t>(group.nodes.size(), 1);
+  }
+}
+
+bool CandidateList::take(const Request& request, std::span<const NodeState> states,
+                         std::uint32_t begin, std::uint32_t end) {
+  candidates_.clear();
+  whole_nodes_ = true;
+  for (std::uint32_t cell = begin; cell < end; ++cell) {
+    const std::size_t group = index_of(geometry_->cells()[cell].group);
+    preferences_[group] = {.crowding = -uplinks_[group].capacity};
+  }
+  for (std::uint32_t cell = begin; cell < end; ++cell) take_cell(request, states, cell);
+  return force_required(request.required);
+}
+
+void CandidateList::take_cell(const Request& request, std::span<const NodeState> states,
+                              std::uint32_t cell) {
+  const Cell& place = geometry_->cells()[cell];
+  Preference preference = preferences_[index_of(place.group)];
+  const EndTimes ends(request);
+  const std::uint32_t needed = request.gpus_per_node == kAllGpus ? 0 : request.gpus_per_node;
+  for (const NodeId node : geometry_->order().subspan(place.begin, place.end - place.begin)) {
+    const NodeState& state = states[index_of(node)];
+    if (state.loads_uplinks) preference.crowding += uplinks_[index_of(place.group)].per_node;
+    if (state.busy_until > 0) {
+      preference.room += kRoomOfBusyNode * ends.overhang(state);
+      preference.mismatch += ends.mismatch(state);
+    }
+    if (!state.usable) continue;
+    const std::uint8_t free_gpus = count_bits(state.free_gpus);
+    if (free_gpus < needed) continue;
+    const NodeRails& node_rails = rail_table_->of(node);
+    const bool idle = state.busy_until == 0 &&
+                      (state.eligible_gpus == 0 ? free_gpus >= state.gpu_count
+                                                : state.free_gpus == state.eligible_gpus);
+    const bool in_part = needed > 0 && needed < state.gpu_count;
+    preference.room += idle ? 1 : 0;
+    whole_nodes_ = whole_nodes_ && !in_part;
+    candidates_.push_back({.node = node,
+                           .cell = cell,
+                           .pattern = node_rails.pattern(state.gpu_count, state.free_gpus),
+                           .weight = state.weight,
+                           .free_gpus = free_gpus,
+                           .idle = idle,
+                           .plain = node_rails.unhealthy() == 0 && state.nvlink_islands.empty()});
+  }
+  preferences_[index_of(place.group)] = preference;
+}
+
+bool CandidateList::force_required(std::span<const NodeId> required) {
+  const auto precedes = [&](const Candidate& candidate, NodeId node) {
+    return std::pair(candidate.cell, candidate.node) < std::pair(geometry_->cell_of(node), node);
+  };
+  for (const NodeId node : required) {
+    if (index_of(node) >= geometry_->order().size()) return false;
+    const auto found = std::lower_bound(candidates_.begin(), candidates_.end(), node, precedes);
+    if (found == candidates_.end() || found->node != node) return false;
+    found->forced = true;
+  }
+  return true;
+}
+
+std::uint32_t CandidateList::keep_lightest(std::uint32_t count, bool force) {
+  const std::uint32_t first = candidates_.front().weight;
+  const auto as_first = [&](const Candidate& candidate) { return candidate.weight == first; };
+  if (std::all_of(candidates_.begin(), candidates_.end(), as_first)) return first;
+  weights_.clear();
+  for (const Candidate& candidate : candidates_) {
+    if (!candidate.forced) weights_.push_back(candidate.weight);
+  }
+  const std::size_t forced = candidates_.size() - weights_.size();
+  if (forced >= count) return 0;
+  const auto last = weights_.begin() + (count - forced - 1);
+  std::nth_element(weights_.begin(), last, weights_.end());
+  const std::uint32_t limit = *last;
+  std::erase_if(candidates_, [&](const Candidate& c) { return !c.forced && c.weight > limit; });
+  for (Candidate& candidate : candidates_) {
+    candidate.forced = candidate.forced || (force && candidate.weight < limit);
+  }
+  return limit;
+}
+
+}  // namespace railyard::placing

@@ -1,0 +1,96 @@
+// One pass over the cluster's state, which keeps what the searches need.
+#pragma once
+
+#include <algorithm>
+#include <span>
+#include <vector>
+
+#include "topo/place/geometry.h"
+#include "topo/place/node_rails.h"
+#include "topo/place/pool.h"
+#include "topo/place/request.h"
+
+namespace railyard::placing {
+
+/// A node that the job could take.
+struct Candidate {
+  NodeId node{};
+  std::uint32_t cell = 0;
+  /// Of its free GPUs.
+  RailPattern pattern = 0;
+  std::uint32_t weight = 0;
+  std::uint8_t free_gpus = 0;
+  bool idle = false;
+  /// The job requires it, or it is lighter than other nodes that the job needs.
+  bool forced = false;
+  /// Every rail is healthy, and no NVLink islands divide it.
+  bool plain = false;
+};
+
+/// How the time limits on a busy node compare with a job's own. Times are rounded up to minutes,
+/// and from half an hour on to half hours, so that jobs which end about together tie.
+class EndTimes {
+ public:
+  explicit EndTimes(const Request& request)
+      : now_(request.now), mine_(rounded(request.time_limit)) {}
+
+  /// The share of the job's time limit by which it would outlast the node's other jobs.
+  float overhang(const NodeState& state) const { return std::max(0.0F, 1 - ratio(state)); }
+  /// From 0, when they end together, to 1.
+  float mismatch(const NodeState& state) const {
+    const float share = ratio(state);
+    return 1 - (share > 1 ? 1 / share : share);
+  }
+
+ private:
+  static float rounded(Seconds time) {
+    const Seconds whole =
+        time > 1800 ? (time + 1799) / 1800 * 1800 : (std::max<Seconds>(time, 1) + 59) / 60 * 60;
+    return static_cast<float>(whole);
+  }
+  float ratio(const NodeState& state) const { return rounded(state.busy_until - now_) / mine_; }
+
+  Seconds now_;
+  float mine_;
+};
+
+class CandidateList {
+ public:
+  CandidateList(const RailMap& map, const Geometry& geometry, const RailTable& rail_table);
+
+  /// Lists the candidates of cells `begin` up to `end`. False if a required node is not one.
+  bool take(const Request& request, std::span<const NodeState> states, std::uint32_t begin,
+            std::uint32_t end);
+
+  /// Drops the candidates that are heavier than a job of `count` nodes needs, and returns the
+  /// greatest weight that it does need. With `force`, all lighter nodes must be taken.
+  std::uint32_t keep_lightest(std::uint32_t count, bool force);
+
+  /// In cell order.
+  std::span<const Candidate> candidates() const { return candidates_; }
+  /// Of the cell's group.
+  const Preference& preference(std::uint32_t cell) const {
+    return preferences_[index_of(geometry_->cells()[cell].group)];
+  }
+  /// Whether the job takes every GPU of any candidate that it gets, or none.
+  bool whole_nodes() const { return whole_nodes_; }
+
+ private:
+  struct Uplinks {
+    float capacity = 0;
+    float per_node = 0;
+  };
+
+  void take_cell(const Request& request, std::span<const NodeState> states, std::uint32_t cell);
+  bool force_required(std::span<const NodeId> required);
+
+  const Geometry* geometry_;
+  const RailTable* rail_table_;
+  std::vector<Uplinks> uplinks_;
+  std::vector<Preference> preferences_;
+  std::vector<Candidate> candidates_;
+  std::vector<std::uint32_t> weights_;
+  bool whole_nodes_ = true;
+};
+
+}  // namespace railyard::placing

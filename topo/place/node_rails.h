@@ -1,0 +1,76 @@
+// Which rail each GPU of each node is cabled to, and how healthy that rail is.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "topo/base/bits.h"
+#include "topo/base/size_limits.h"
+#include "topo/model/rail_map.h"
+
+namespace railyard::placing {
+
+/// How many GPUs there are on each rail: bit `n * rails + r` is set when rail r has more than n.
+/// So a node can give a job the GPUs of a pattern exactly when its own pattern has all those bits.
+using RailPattern = std::uint64_t;
+
+/// One node's view. Nodes that are wired alike and equally healthy share one.
+class NodeRails {
+ public:
+  NodeRails(const Node& node, std::uint32_t rails);
+
+  RailPattern pattern(std::uint32_t gpu_count, GpuMask gpus) const {
+    return in_order_ && gpu_count == rails_ ? gpus & first_bits(rails_) : count_up(gpu_count, gpus);
+  }
+  /// The GPUs that are cabled to any of `rails`.
+  GpuMask gpus_on(std::uint32_t gpu_count, RailMask rails) const;
+
+  RailMask unhealthy() const { return unhealthy_; }
+  Health health(std::uint32_t rail) const { return health_[rail]; }
+  /// The worst of `rails`.
+  Health worst(RailMask rails) const {
+    return (rails & unhealthy_) == 0 ? Health::Ok : health_[worst_rail(rails)];
+  }
+  std::uint32_t worst_rail(RailMask rails) const;
+
+  auto operator<=>(const NodeRails&) const = default;  // NOLINT(modernize-use-nullptr)
+
+ private:
+  static constexpr std::uint8_t kNoRail = 255;
+  std::uint8_t rail_of(std::uint32_t gpu_count, std::uint32_t gpu) const;
+  RailPattern count_up(std::uint32_t gpu_count, GpuMask gpus) const;
+
+  std::uint32_t rails_;
+  RailMask unhealthy_ = 0;
+  /// GPU i is on rail i, if there are as many GPUs as rails.
+  bool in_order_ = true;
+  std::uint32_t known_gpus_;
+  std::array<std::uint8_t, kMaxGpusPerNode> gpu_rails_{};
+  std::array<std::uint8_t, kMaxRails> port_rails_{};
+  std::array<Health, kMaxRails> health_{};
+};
+
+class RailTable {
+ public:
+  explicit RailTable(const RailMap& map);
+
+  const NodeRails& of(NodeId node) const { return kinds_[kind_of_[index_of(node)]]; }
+  std::uint32_t rails() const { return rails_; }
+  /// The rails that have any GPU in `pattern`.
+  RailMask rails_of(RailPattern pattern) const { return pattern & first_bits(rails_); }
+  /// How many GPUs `pattern` has on `rail`.
+  std::uint32_t gpus_of(RailPattern pattern, std::uint32_t rail) const {
+    return count_bits((pattern >> rail) & column_);
+  }
+
+ private:
+  std::uint32_t rails_;
+  /// The bits of rail 0.
+  RailPattern column_ = 0;
+  std::vector<NodeRails> kinds_;
+  std::vector<std::uint32_t> kind_of_;
+};
+
+}  // namespace railyard::placing

@@ -1,0 +1,53 @@
+// How many nodes to take from each cell, by whichever search suits the fabric.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "topo/place/geometry.h"
+#include "topo/place/graph_search.h"
+#include "topo/place/tree_search.h"
+
+namespace railyard::placing {
+
+/// The hops over all pairs of the nodes taken, summed over `rails`. `pools` are in cell order and
+/// none has a `take` of 0.
+std::int64_t total_hops(const Geometry& geometry, std::span<const Pool> pools, RailMask rails);
+
+/// total_hops as a mean for each pair and rail.
+double mean_hops(std::int64_t total, std::uint32_t nodes, RailMask rails);
+
+class PoolSearch {
+ public:
+  explicit PoolSearch(const Geometry& geometry);
+
+  /// `pools` are in cell order, on one island, and their totals of `least` and `most` enclose
+  /// `count`. Sets their `take`, and returns total_hops.
+  std::int64_t solve(std::span<Pool> pools, std::uint32_t count, RailMask rails);
+
+  /// The least pair hops of `count` nodes on the empty cluster. Remembered after the first call.
+  double ideal(std::uint32_t count);
+
+  /// Of all calls so far.
+  Work work() const { return work_; }
+
+ private:
+  bool is_miscabled(const Pool& pool, RailMask rails) const;
+  bool solve_by_group(std::span<Pool> pools, std::uint32_t count, RailMask avoided);
+  std::int64_t solve_with_faults(std::span<Pool> pools, std::uint32_t count, RailMask rails);
+  std::int64_t hops_taken(std::span<const Pool> pools, RailMask rails);
+
+  const Geometry* geometry_;
+  TreeSearch tree_;
+  GraphSearch graph_;
+  Work work_ = 0;
+  std::vector<Pool> groups_;
+  std::vector<Pool> taken_;
+  std::vector<Pool> trial_;
+  /// One pool for each group, with all its nodes.
+  std::vector<Pool> empty_cluster_;
+  /// Negative until known.
+  std::vector<double> ideals_;
+};
+
+}  // namespace railyard::placing

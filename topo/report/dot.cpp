@@ -1,0 +1,135 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <tuple>
+#include <unordered_set>
+
+#include "topo/base/hostlist.h"
+#include "topo/base/strings.h"
+#include "topo/model/map_queries.h"
+#include "topo/report/export.h"
+
+namespace railyard {
+namespace {
+
+constexpr std::string_view kFaultStyle = R"(, color="#c62828", fillcolor="#ffe3e0", penwidth=2)";
+
+// Graphviz reads escapes such as \N, and entities such as &lt;, inside quoted labels.
+std::string dot_text(std::string_view text) {
+  constexpr std::size_t kLongest = 60;
+  std::string safe;
+  for (const char c : printable(text.substr(0, kLongest))) {
+    if (c == '"' || c == '\\') safe += '\\';
+    safe += c;
+    if (c == '&') safe += "amp;";
+  }
+  return text.size() > kLongest ? safe + "..." : safe;
+}
+
+// Switches that are drawn as one box. A real fat tree has thousands of trunks, which no layout
+// engine finishes and no one could read, and its spines and cores are interchangeable.
+struct SwitchBoxes {
+  /// For each switch, the first switch of its box.
+  std::vector<std::size_t> first;
+  std::vector<std::size_t> sizes;
+};
+
+// Above the leaves, switches of one tier share a box when they lead down to the same pods and
+// rails. Other shapes are drawn switch by switch.
+SwitchBoxes box_switches(const RailMap& map) {
+  using Reach = std::set<std::pair<std::uint32_t, std::size_t>>;
+  const std::size_t count = map.switches.size();
+  SwitchBoxes boxes{std::vector<std::size_t>(count), std::vector<std::size_t>(count)};
+  std::vector<Reach> reach(count);
+  for (const Group& group : map.groups) {
+    for (std::size_t rail = 0; rail < group.leaves.size(); ++rail) {
+      if (const auto leaf = group.leaves[rail]) reach[index_of(*leaf)].emplace(group.pod, rail);
+    }
+  }
+  const bool is_tree = map.shape == Shape::FatTree || map.shape == Shape::RailOnly;
+  for (std::uint32_t tier = 2; is_tree && tier <= map.tiers; ++tier) {
+    for (const Trunk& trunk : map.trunks) {
+      for (const auto& [up, down] : {std::pair(trunk.a, trunk.b), std::pair(trunk.b, trunk.a)}) {
+        if (map.at(up).tier != tier || map.at(down).tier != tier - 1) continue;
+        reach[index_of(up)].insert(reach[index_of(down)].begin(), reach[index_of(down)].end());
+      }
+    }
+  }
+  std::map<std::pair<std::uint8_t, Reach>, std::size_t> firsts;
+  for (std::size_t i = 0; i < count; ++i) {
+    const std::uint8_t tier = map.switches[i].tier;
+    const bool alone = !is_tree || tier < 2;
+    boxes.first[i] = alone ? i : firsts.try_emplace({tier, std::move(reach[i])}, i).first->second;
+    ++boxes.sizes[boxes.first[i]];
+  }
+  return boxes;
+}
+
+void write_switches(std::string& text, const RailMap& map, const SwitchBoxes& boxes) {
+  std::unordered_set<std::string_view> named;
+  for (const Finding& finding : map.findings) named.insert(finding.switch_name);
+  std::vector<bool> faulty(map.switches.size());
+  for (std::size_t i = 0; i < faulty.size(); ++i) {
+    if (named.contains(map.switches[i].name)) faulty[boxes.first[i]] = true;
+  }
+  for (std::size_t i = 0; i < faulty.size(); ++i) {
+    if (boxes.sizes[i] == 0) continue;
+    const std::string more =
+        boxes.sizes[i] > 1 ? fmt::format("\\nand {} more", boxes.sizes[i] - 1) : "";
+    text += fmt::format("  s{} [label=\"{}{}\"{}];\n", i, dot_text(map.switches[i].name), more,
+                        faulty[i] ? kFaultStyle : "");
+  }
+}
+
+void write_trunks(std::string& text, const RailMap& map, const SwitchBoxes& boxes) {
+  std::map<std::pair<std::size_t, std::size_t>, std::size_t> cables;
+  for (const Trunk& trunk : map.trunks) {
+    std::size_t low = boxes.first[index_of(trunk.a)];
+    std::size_t high = boxes.first[index_of(trunk.b)];
+    if (std::tie(map.switches[low].tier, low) > std::tie(map.switches[high].tier, high)) {
+      std::swap(low, high);
+    }
+    cables[{low, high}] += trunk.cables;
+  }
+  for (const auto& [ends, count] : cables) {
+    text += fmt::format("  s{} -- s{} [tooltip=\"cables: {}\"];\n", ends.first, ends.second, count);
+  }
+}
+
+void write_groups(std::string& text, const RailMap& map) {
+  std::unordered_set<std::string_view> named;
+  for (const Finding& finding : map.findings) named.insert(finding.node);
+  for (std::size_t i = 0; i < map.groups.size(); ++i) {
+    const Group& group = map.groups[i];
+    const std::vector<std::string> names = names_of(map, group.nodes);
+    const bool faulty = std::any_of(names.begin(), names.end(),
+                                    [&](const std::string& name) { return named.contains(name); });
+    text += fmt::format("  g{} [label=\"{} (pod {})\\n{}\", fillcolor=\"#e3f0ff\"{}];\n", i,
+                        dot_text(group.name), group.pod, dot_text(compress_hostlist(names)),
+                        faulty ? kFaultStyle : "");
+    std::set<SwitchId> leaves;
+    for (const auto& leaf : group.leaves) {
+      if (leaf && leaves.insert(*leaf).second)
+        text += fmt::format("  g{} -- s{};\n", i, index_of(*leaf));
+    }
+  }
+}
+
+}  // namespace
+
+std::string to_dot(const RailMap& map) {
+  std::string text =
+      "graph fabric {\n"
+      "  graph [rankdir=LR, ranksep=2, nodesep=0.1, splines=line, overlap=false];\n"
+      "  node [shape=box, style=\"rounded,filled\", fillcolor=\"#f2f2f2\", fontname=Helvetica];\n"
+      "  edge [color=\"#78909c\"];\n";
+  const SwitchBoxes boxes = box_switches(map);
+  write_groups(text, map);
+  write_switches(text, map, boxes);
+  write_trunks(text, map, boxes);
+  return text + "}\n";
+}
+
+}  // namespace railyard

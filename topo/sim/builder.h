@@ -1,0 +1,40 @@
+// Adds devices and cables to a fabric, and deals out GUIDs, LIDs and port numbers.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "topo/model/cabling.h"
+
+namespace railyard {
+
+/// Devices are named by their position in the fabric. A cable that is left out still takes its
+/// ports, so that a fault changes no other port's number.
+class FabricBuilder {
+ public:
+  explicit FabricBuilder(Speed speed) : rate_{4, speed} {}
+
+  std::uint32_t add_switch(std::string description);
+  std::uint32_t add_adapter(std::string description);
+  /// Gives every switch so far its SHARP Aggregation Node.
+  void add_aggregation_nodes();
+  /// Uses the next free port of each.
+  void cable(std::uint32_t a, std::uint32_t b, std::uint32_t count = 1);
+
+  Device& at(std::uint32_t device) { return fabric_.devices[device]; }
+  /// The other end of a cable.
+  Port& far_end(const Port& port);
+  /// Removes the cable, at both ends, when the fabric is finished.
+  void unplug(Port& port);
+  /// Without unplugged cables, and without the devices that they leave with none.
+  Cabling finish() &&;
+
+ private:
+  std::uint32_t add(DeviceKind kind, std::string description);
+  void add_port(std::uint32_t device, std::uint32_t peer, std::uint16_t peer_port);
+
+  LinkRate rate_;
+  Cabling fabric_;
+};
+
+}  // namespace railyard

@@ -1,0 +1,165 @@
+#include "topo/sim/layouts.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace railyard {
+namespace {
+
+using Switches = std::vector<std::uint32_t>;
+
+constexpr std::uint32_t kMostUplinks = 32;
+/// Two cables to each switch above, as long as that switch then needs no more ports than this.
+constexpr std::size_t kRoomyRadix = 64;
+
+/// Puts new switches over `lower`, so that each lower switch has about `uplinks` uplinks.
+Switches add_tier(FabricBuilder& builder, const Switches& lower, std::size_t uplinks,
+                  const std::string& name) {
+  uplinks = std::clamp<std::size_t>(uplinks, 4, kMostUplinks);
+  const std::uint32_t cables = 2 * lower.size() <= kRoomyRadix ? 2 : 1;
+  Switches upper;
+  while (upper.size() * cables < uplinks) {
+    upper.push_back(builder.add_switch(fmt::format("{}-{}", name, upper.size() + 1)));
+    for (const std::uint32_t below : lower) builder.cable(below, upper.back(), cables);
+  }
+  return upper;
+}
+
+/// The nth spines of all blocks share a plane of core switches.
+Switches add_cores(FabricBuilder& builder, const std::vector<Switches>& blocks,
+                   const std::string& name) {
+  Switches cores;
+  for (std::size_t plane = 0; plane < blocks.front().size(); ++plane) {
+    Switches spines;
+    for (const Switches& block : blocks) spines.push_back(block[plane]);
+    const std::size_t downlinks = builder.at(spines.front()).ports.size();
+    for (const auto core : add_tier(builder, spines, downlinks, name + std::to_string(plane + 1))) {
+      cores.push_back(core);
+    }
+  }
+  return cores;
+}
+
+/// The spines of each pod, over its leaves of one rail.
+std::vector<Switches> add_spines(FabricBuilder& builder, const IslandLeaves& leaves,
+                                 std::size_t rail, const std::string& name) {
+  std::vector<Switches> blocks;
+  for (const auto& pod : leaves) {
+    Switches lower;
+    for (const Switches& group : pod) lower.push_back(group[rail]);
+    blocks.push_back(add_tier(builder, lower, builder.at(lower.front()).ports.size(),
+                              fmt::format("{}-p{}-r{}", name, blocks.size() + 1, rail)));
+  }
+  return blocks;
+}
+
+Switches every_leaf(const IslandLeaves& leaves) {
+  Switches all;
+  for (const auto& pod : leaves) {
+    for (const Switches& group : pod) all.insert(all.end(), group.begin(), group.end());
+  }
+  return all;
+}
+
+std::uint32_t join_fat_tree(FabricBuilder& builder, const IslandLeaves& leaves,
+                            const std::string& prefix) {
+  if (leaves.size() == 1) {
+    const Switches all = every_leaf(leaves);
+    return add_tier(builder, all, builder.at(all.front()).ports.size(), prefix + "spine").front();
+  }
+  std::vector<Switches> blocks;
+  for (std::size_t rail = 0; rail < leaves.front().front().size(); ++rail) {
+    for (Switches& block : add_spines(builder, leaves, rail, prefix + "spine")) {
+      blocks.push_back(std::move(block));
+    }
+  }
+  return add_cores(builder, blocks, prefix + "core").front();
+}
+
+std::uint32_t join_each_rail(FabricBuilder& builder, const IslandLeaves& leaves,
+                             const std::string& prefix) {
+  std::uint32_t top = 0;
+  for (std::size_t rail = 0; rail < leaves.front().front().size(); ++rail) {
+    const auto blocks = add_spines(builder, leaves, rail, prefix + "spine");
+    top = blocks.size() == 1
+              ? blocks.front().front()
+              : add_cores(builder, blocks, fmt::format("{}core-r{}-", prefix, rail)).front();
+  }
+  return top;
+}
+
+/// Within a chassis, every line chip is linked to every spine chip.
+std::uint32_t join_by_directors(FabricBuilder& builder, const IslandLeaves& leaves,
+                                const std::string& prefix) {
+  const auto blocks = add_spines(builder, leaves, 0, prefix + "line");
+  std::uint32_t top = 0;
+  for (std::size_t chassis = 0; chassis < 2; ++chassis) {
+    Switches chips;
+    for (const Switches& block : blocks) {
+      for (std::size_t i = chassis; i < block.size(); i += 2) chips.push_back(block[i]);
+    }
+    const Switches spine_chips = add_tier(builder, chips, builder.at(chips.front()).ports.size(),
+                                          fmt::format("{}director{}", prefix, chassis + 1));
+    top = spine_chips.front();
+    chips.insert(chips.end(), spine_chips.begin(), spine_chips.end());
+    for (const std::uint32_t chip : chips) builder.at(chip).system_guid = builder.at(top).guid;
+  }
+  return top;
+}
+
+std::uint32_t join_dragonfly(FabricBuilder& builder, const IslandLeaves& leaves,
+                             const std::string& prefix) {
+  const auto blocks = add_spines(builder, leaves, 0, prefix + "spine");
+  for (std::size_t a = 0; a < blocks.size(); ++a) {
+    for (std::size_t b = 0; b < a; ++b) {
+      for (std::size_t i = 0; i < blocks[a].size(); ++i) builder.cable(blocks[a][i], blocks[b][i]);
+    }
+  }
+  return blocks.front().front();
+}
+
+std::uint32_t join_torus(FabricBuilder& builder, const Switches& all, std::size_t side) {
+  std::size_t stride = 1;
+  for (const std::size_t length : {side, side, all.size() / (side * side)}) {
+    for (std::size_t i = 0; i < all.size() && length > 1; ++i) {
+      const std::size_t at = i / stride % length;
+      builder.cable(all[i], all[i - at * stride + (at + 1) % length * stride]);
+    }
+    stride *= length;
+  }
+  return all.front();
+}
+
+std::uint32_t join_at_random(FabricBuilder& builder, const Switches& all, std::mt19937& random) {
+  for (std::size_t i = 1; i < all.size(); ++i) {
+    builder.cable(all[i], all[random() % i], 2);
+    if (i % 4 == 0) builder.cable(all[i], all[random() % i]);
+  }
+  return all.front();
+}
+
+}  // namespace
+
+std::uint32_t join_leaves(FabricBuilder& builder, const FabricSpec& spec,
+                          const IslandLeaves& leaves, const std::string& prefix,
+                          std::mt19937& random) {
+  switch (spec.layout) {
+    case Layout::RailOnly:
+      return join_each_rail(builder, leaves, prefix);
+    case Layout::Director:
+      return join_by_directors(builder, leaves, prefix);
+    case Layout::DragonflyPlus:
+      return join_dragonfly(builder, leaves, prefix);
+    case Layout::Torus:
+      return join_torus(builder, every_leaf(leaves), spec.groups);
+    case Layout::Irregular:
+      return join_at_random(builder, every_leaf(leaves), random);
+    case Layout::FatTree:
+    case Layout::SharedLeaf:
+      break;
+  }
+  return join_fat_tree(builder, leaves, prefix);
+}
+
+}  // namespace railyard

@@ -1,0 +1,68 @@
+#include <algorithm>
+
+#include "topo/sim/replay.h"
+
+namespace railyard {
+namespace {
+
+class WeightedMean {
+ public:
+  void add(double value, double weight) {
+    sum_ += value * weight;
+    weight_ += weight;
+  }
+  double value_or(double fallback) const { return weight_ > 0 ? sum_ / weight_ : fallback; }
+
+ private:
+  double sum_ = 0;
+  double weight_ = 0;
+};
+
+double unhealthy_share(const RailMap& map, std::span<const NodeId> nodes) {
+  const auto unhealthy = std::count_if(nodes.begin(), nodes.end(), [&](NodeId node) {
+    const std::vector<RailPort>& ports = map.at(node).ports;
+    return std::any_of(ports.begin(), ports.end(),
+                       [](const RailPort& port) { return port.health != Health::Ok; });
+  });
+  return static_cast<double>(unhealthy) / static_cast<double>(nodes.size());
+}
+
+}  // namespace
+
+ReplaySummary summarize(const RailMap& map, std::span<const ReplayJob> jobs,
+                        std::span<const JobOutcome> outcomes, std::uint32_t gpus_per_node) {
+  ReplaySummary summary;
+  WeightedMean hops, excess, ideal, aligned, unhealthy, wait, gpu_wait;
+  const double window = jobs.empty() ? 0 : jobs.back().submit;
+  double busy = 0;
+  for (std::size_t i = 0; i < jobs.size(); ++i) {
+    const ReplayJob& job = jobs[i];
+    const JobOutcome& outcome = outcomes[i];
+    if (!outcome.start) continue;
+    const double start = *outcome.start;
+    ++summary.started;
+    wait.add(start - job.submit, 1);
+    gpu_wait.add(start - job.submit, job.gpus());
+    summary.longest_deferral = std::max(summary.longest_deferral, outcome.deferred);
+    busy += job.gpus() * std::clamp(window - start, 0.0, job.duration);
+    if (job.nodes == 1) continue;
+    const double gpu_time = job.gpus() * job.duration;
+    hops.add(outcome.cost.pair_hops, gpu_time);
+    excess.add(outcome.cost.excess(), gpu_time);
+    ideal.add(outcome.cost.excess() == 0 ? 1 : 0, gpu_time);
+    unhealthy.add(unhealthy_share(map, outcome.nodes), gpu_time);
+    if (job.gpus_per_node < gpus_per_node) aligned.add(outcome.cost.aligned ? 1 : 0, gpu_time);
+  }
+  summary.never_started = jobs.size() - summary.started;
+  summary.pair_hops = hops.value_or(0);
+  summary.excess_pair_hops = excess.value_or(0);
+  summary.ideal_share = ideal.value_or(1);
+  summary.aligned_share = aligned.value_or(1);
+  summary.unhealthy_share = unhealthy.value_or(0);
+  summary.mean_wait = wait.value_or(0);
+  summary.gpu_weighted_wait = gpu_wait.value_or(0);
+  if (window > 0) summary.utilization = busy / window / gpus_per_node / map.nodes.size();
+  return summary;
+}
+
+}  // namespace railyard

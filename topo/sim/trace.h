@@ -1,0 +1,25 @@
+// Job traces: CSV with the columns submit, duration and gpus, or the output of `sacct -P`.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "topo/sim/workload.h"
+
+namespace railyard {
+
+struct Trace {
+  /// By time of submission. A job with no id of its own has its row's number.
+  std::vector<TraceJob> jobs;
+  /// Records that were left out. Job steps are not counted.
+  std::size_t without_gpus = 0;
+  std::size_t never_ran = 0;
+};
+
+/// Finds the header row, below any prompts or banners, and reads the columns by name in any case
+/// and order; docs/placement.md lists them. Throws InputError that names `origin` and the line,
+/// also when no job is left.
+Trace parse_trace(std::string_view text, const std::string& origin);
+
+}  // namespace railyard

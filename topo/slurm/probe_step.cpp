@@ -1,0 +1,37 @@
+#include "topo/slurm/probe_step.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "topo/base/error.h"
+#include "topo/base/process.h"
+#include "topo/base/strings.h"
+#include "topo/slurm/task_output.h"
+#include "topo/store/probe_json.h"
+
+namespace railyard {
+
+ProbeReport run_probe_step(std::vector<std::string> srun, const std::vector<std::string>& probe,
+                           double deadline_seconds, const SlowRule& slow) {
+  constexpr std::chrono::seconds kLaunchAllowance{10};
+  srun.insert(srun.end(), {"--mpi=pmi2", "--label", "--quiet", "--chdir=/", "--input=none",
+                           "--kill-on-bad-exit=0", "--wait=0"});
+  srun.insert(srun.end(), probe.begin(), probe.end());
+  srun.insert(srun.end(),
+              {"--json", "--retest=never", fmt::format("--deadline={}", deadline_seconds),
+               fmt::format("--peer-share={}", slow.peer_share),
+               fmt::format("--link-share={}", slow.link_share)});
+  const std::chrono::seconds deadline{std::lround(deadline_seconds)};
+  const ProcessResult step = run_process(srun, deadline + kLaunchAllowance);
+  try {
+    return parse_probe_report(json_by_task(step.output)[0], "the probe's output");
+  } catch (const InputError& error) {
+    const std::vector<std::string_view> said = split(step.errors, "\n");
+    std::string_view cause = said.empty() ? error.what() : said.front();
+    if (step.timed_out) cause = "it did not end by the deadline";
+    return {.problem = fmt::format("srun gave no report: {}", cause)};
+  }
+}
+
+}  // namespace railyard

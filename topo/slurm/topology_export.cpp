@@ -1,0 +1,199 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <unordered_set>
+
+#include "topo/base/error.h"
+#include "topo/base/hostlist.h"
+#include "topo/base/strings.h"
+#include "topo/model/map_check.h"
+#include "topo/model/node_index.h"
+#include "topo/slurm/topology_export.h"
+
+namespace railyard {
+namespace {
+
+struct SlurmGroup {
+  std::string name;
+  std::vector<std::string> nodes;
+  std::uint32_t island = 0;
+  std::uint32_t pod = 0;
+};
+
+struct SlurmLayout {
+  /// None is empty.
+  std::vector<SlurmGroup> groups;
+  std::vector<std::string> unmapped;
+  /// The comment lines that open the file.
+  std::string preamble = "# Written by 'railyard export'.\n";
+};
+
+// One line of topology/tree: a switch with either nodes or switches below it.
+struct TreeSwitch {
+  std::string name;
+  std::vector<std::string> children;
+  bool is_leaf = false;
+};
+
+// Slurm's name for each node of the map, or "" where Slurm lacks it.
+std::vector<std::string> spell_nodes(const RailMap& map, std::span<const std::string> slurm_nodes,
+                                     std::vector<std::string>& unmapped) {
+  std::vector<std::string> names(map.nodes.size());
+  if (slurm_nodes.empty()) {
+    for (std::size_t i = 0; i < names.size(); ++i) names[i] = map.nodes[i].name;
+    return names;
+  }
+  const NodeIndex index(map);
+  std::unordered_set<std::string_view> seen;
+  for (const std::string& name : slurm_nodes) {
+    if (!is_plain_name(name)) throw InputError("'" + printable(name) + "' is not a node name");
+    if (!seen.insert(name).second) continue;
+    const std::optional<NodeId> id = index.find(name);
+    if (id && names[index_of(*id)].empty()) {
+      names[index_of(*id)] = name;
+    } else {
+      unmapped.push_back(name);
+    }
+  }
+  return names;
+}
+
+SlurmLayout lay_out(const RailMap& map, std::span<const std::string> slurm_nodes) {
+  SlurmLayout layout;
+  const std::vector<std::string> names = spell_nodes(map, slurm_nodes, layout.unmapped);
+  std::size_t unsafe = 0;
+  for (const Group& group : map.groups) {
+    SlurmGroup kept{group.name, {}, group.island, group.pod};
+    for (const NodeId id : group.nodes) {
+      const std::string& name = names[index_of(id)];
+      if (is_plain_name(name)) {
+        kept.nodes.push_back(name);
+      } else if (!name.empty()) {
+        ++unsafe;
+      }
+    }
+    if (!kept.nodes.empty()) layout.groups.push_back(std::move(kept));
+  }
+  if (layout.groups.empty()) {
+    throw InputError(
+        "no node of the map has a name that Slurm knows; check --nodes, or make the "
+        "map again with --names or --inventory");
+  }
+  if (unsafe > 0) {
+    layout.preamble +=
+        fmt::format("# Nodes left out, since Slurm would misread their names: {}\n", unsafe);
+  }
+  return layout;
+}
+
+std::string name_unlike_groups(std::string name, const SlurmLayout& layout) {
+  const auto taken = [&name](const SlurmGroup& group) { return group.name == name; };
+  while (std::any_of(layout.groups.begin(), layout.groups.end(), taken)) name += '_';
+  return name;
+}
+
+std::vector<TreeSwitch> tree_of(const SlurmLayout& layout) {
+  std::vector<TreeSwitch> tree;
+  std::map<std::uint32_t, std::map<std::uint32_t, std::vector<std::string>>> islands;
+  for (const SlurmGroup& group : layout.groups) {
+    tree.push_back({group.name, group.nodes, true});
+    islands[group.island][group.pod].push_back(group.name);
+  }
+  const auto add = [&](const std::string& name, std::vector<std::string> children, bool is_leaf) {
+    tree.push_back({name_unlike_groups(name, layout), std::move(children), is_leaf});
+    return tree.back().name;
+  };
+  std::string top;
+  for (const auto& [island, pods] : islands) {
+    std::vector<std::string> tops;
+    for (const auto& [pod, groups] : pods) {
+      tops.push_back(add(fmt::format("pod{}", pod), groups, false));
+    }
+    top = tops.size() == 1 ? tops[0] : add(fmt::format("core{}", island), tops, false);
+  }
+  if (!layout.unmapped.empty()) {
+    std::string branch = add("unmapped", layout.unmapped, true);
+    // A root over several islands would let a job span them.
+    if (islands.size() > 1) return tree;
+    // All leaves must be equally deep, or the search of some Slurm versions never ends.
+    branch = add("unmapped-pod", {branch}, false);
+    if (islands.begin()->second.size() > 1) branch = add("unmapped-core", {branch}, false);
+    add("root", {top, branch}, false);
+  }
+  return tree;
+}
+
+std::vector<SlurmGroup> blocks_of(const SlurmLayout& layout) {
+  std::vector<SlurmGroup> blocks = layout.groups;
+  if (!layout.unmapped.empty()) {
+    blocks.push_back({name_unlike_groups("unmapped", layout), layout.unmapped});
+  }
+  return blocks;
+}
+
+// Slurm refuses a block that is smaller than the base size. It joins blocks only in runs of a
+// power of two, so pods can be a level only where all of them have such a length.
+std::vector<std::size_t> block_sizes(const SlurmLayout& layout) {
+  std::size_t base = layout.unmapped.empty() ? SIZE_MAX : layout.unmapped.size();
+  std::map<std::uint32_t, std::size_t> pod_lengths;
+  for (const SlurmGroup& group : layout.groups) {
+    base = std::min(base, group.nodes.size());
+    ++pod_lengths[group.pod];
+  }
+  constexpr std::size_t kLongestRun = 1 << 15;
+  const std::size_t run = pod_lengths.begin()->second;
+  const bool regular = std::all_of(pod_lengths.begin(), pod_lengths.end(),
+                                   [run](const auto& pod) { return pod.second == run; });
+  if (!regular || run < 2 || run > kLongestRun || !std::has_single_bit(run)) return {base};
+  return {base, base * run};
+}
+
+std::string island_warning(const SlurmLayout& layout) {
+  if (layout.groups.front().island == layout.groups.back().island) return "";
+  return "# Blocks cannot say that this fabric has islands; give each island its own partition.\n";
+}
+
+}  // namespace
+
+std::string to_tree_conf(const RailMap& map, std::span<const std::string> slurm_nodes) {
+  const SlurmLayout layout = lay_out(map, slurm_nodes);
+  std::string text = layout.preamble;
+  for (const TreeSwitch& entry : tree_of(layout)) {
+    text += fmt::format("SwitchName={} {}={}\n", entry.name, entry.is_leaf ? "Nodes" : "Switches",
+                        compress_hostlist(entry.children));
+  }
+  return text;
+}
+
+std::string to_block_conf(const RailMap& map, std::span<const std::string> slurm_nodes) {
+  const SlurmLayout layout = lay_out(map, slurm_nodes);
+  std::string text = layout.preamble + island_warning(layout);
+  for (const SlurmGroup& block : blocks_of(layout)) {
+    text += fmt::format("BlockName={} Nodes={}\n", block.name, compress_hostlist(block.nodes));
+  }
+  return text + fmt::format("BlockSizes={}\n", fmt::join(block_sizes(layout), ","));
+}
+
+std::string to_topology_yaml(const RailMap& map, std::span<const std::string> slurm_nodes) {
+  const SlurmLayout layout = lay_out(map, slurm_nodes);
+  std::string text = layout.preamble +
+                     "---\n- topology: railyard-tree\n  cluster_default: true\n"
+                     "  tree:\n    switches:\n";
+  for (const TreeSwitch& entry : tree_of(layout)) {
+    text += fmt::format("      - switch: \"{}\"\n        {}: \"{}\"\n", entry.name,
+                        entry.is_leaf ? "nodes" : "children", compress_hostlist(entry.children));
+  }
+  text += island_warning(layout) +
+          "- topology: railyard-block\n  cluster_default: false\n  block:\n    block_sizes:\n";
+  for (const std::size_t size : block_sizes(layout)) text += fmt::format("      - {}\n", size);
+  text += "    blocks:\n";
+  for (const SlurmGroup& block : blocks_of(layout)) {
+    text += fmt::format("      - block: \"{}\"\n        nodes: \"{}\"\n", block.name,
+                        compress_hostlist(block.nodes));
+  }
+  return text;
+}
+
+}  // namespace railyard

@@ -1,0 +1,24 @@
+// A map as Slurm's topology files.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "topo/model/rail_map.h"
+
+namespace railyard {
+
+// In each form, `slurm_nodes` may give all the nodes of slurm.conf. The file then holds
+// exactly those, in that spelling, with the ones that the map lacks in a group "unmapped".
+
+/// topology.conf for topology/tree: a leaf switch for each group, under the group's name, then a
+/// switch for each pod and one for each island that has several pods.
+std::string to_tree_conf(const RailMap& map, std::span<const std::string> slurm_nodes = {});
+
+/// topology.conf for topology/block: a block for each group.
+std::string to_block_conf(const RailMap& map, std::span<const std::string> slurm_nodes = {});
+
+/// topology.yaml, for Slurm 25.05 and later: the tree as the default, and the blocks.
+std::string to_topology_yaml(const RailMap& map, std::span<const std::string> slurm_nodes = {});
+
+}  // namespace railyard

@@ -1,0 +1,49 @@
+// The live fabric, through libibnetdisc. Needs access to /dev/infiniband/umad*, which is root's.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "topo/model/cabling.h"
+
+namespace railyard {
+
+struct ScanOptions {
+  /// For each subnet.
+  std::chrono::milliseconds deadline = std::chrono::minutes(5);
+  /// Management packets in flight. The default is ibnetdiscover's, and gentle on the switches.
+  std::uint32_t packets_in_flight = 2;
+  /// The subnets' M_Key, where the subnet manager protects reads with one.
+  std::uint64_t m_key = 0;
+};
+
+/// An InfiniBand port of this host.
+struct LocalPort {
+  std::string hca;
+  std::uint16_t number = 1;
+  Guid guid{};
+};
+
+/// What one local port reaches. LIDs mean something only within it.
+struct Subnet {
+  LocalPort via;
+  std::vector<Guid> switches;
+};
+
+struct Scan {
+  /// What a dump of the same subnets gives, with each port's state besides.
+  Cabling fabric;
+  std::vector<Subnet> subnets;
+  /// One line for each local port whose subnet could not be scanned and is therefore left out.
+  std::vector<std::string> warnings;
+};
+
+/// Scans each subnet that a linked local InfiniBand port is in, once. The library runs in a child
+/// process, since it leaks, and can hang or crash when the subnet changes under it. Throws
+/// std::runtime_error with the cause and what to do when no subnet could be scanned in time.
+/// A switch that does not answer gives a smaller fabric, not an error.
+Scan scan_fabric(const ScanOptions& options = {});
+
+}  // namespace railyard

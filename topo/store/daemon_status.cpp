@@ -1,0 +1,51 @@
+#include "topo/store/daemon_status.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "topo/base/error.h"
+#include "topo/base/file.h"
+#include "topo/json/json.h"
+
+namespace railyard {
+namespace {
+
+std::string daemon_status_path(const std::string& state_dir) { return state_dir + "/status.json"; }
+
+}  // namespace
+
+std::optional<DaemonStatus> load_daemon_status(const std::string& state_dir) {
+  const std::string path = daemon_status_path(state_dir);
+  if (access(path.c_str(), F_OK) != 0 && errno == ENOENT) return std::nullopt;
+  const Json::Value root = parse_json(read_text_file(path), path);
+  const auto number = [&](const char* name) {
+    if (root.isObject() && root[name].isInt64()) return root[name].asInt64();
+    throw InputError(fmt::format(
+        "{}: '{}' is not a whole number; railyardd's next sweep replaces the file", path, name));
+  };
+  if (number("version") > kDaemonStatusVersion) {
+    throw InputError(
+        fmt::format("{}: version {} is newer than this program reads ({}); upgrade Railyard", path,
+                    number("version"), kDaemonStatusVersion));
+  }
+  return DaemonStatus{.swept_at = number("swept_at"),
+                      .confirmed_at = number("confirmed_at"),
+                      .fresh_until = number("fresh_until"),
+                      .problem = root["problem"].isString() ? root["problem"].asString() : "",
+                      .structure_changed_at = number("structure_changed_at")};
+}
+
+void save_daemon_status(const std::string& state_dir, const DaemonStatus& status) {
+  Json::Value root;
+  root["version"] = kDaemonStatusVersion;
+  root["swept_at"] = status.swept_at;
+  root["confirmed_at"] = status.confirmed_at;
+  root["fresh_until"] = status.fresh_until;
+  root["problem"] = status.problem;
+  root["structure_changed_at"] = status.structure_changed_at;
+  write_file_atomically(daemon_status_path(state_dir), to_json_text(root));
+}
+
+}  // namespace railyard

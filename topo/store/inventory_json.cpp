@@ -1,0 +1,291 @@
+#include "topo/store/inventory_json.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include <filesystem>
+#include <limits>
+#include <map>
+
+#include "topo/base/error.h"
+#include "topo/base/file.h"
+#include "topo/base/size_limits.h"
+#include "topo/base/strings.h"
+#include "topo/json/json.h"
+
+namespace railyard {
+namespace {
+
+/// Far more than any machine's virtual functions, and few enough to pair at once.
+constexpr std::size_t kMaxInventoryList = 1024;
+constexpr std::size_t kMaxInventoryBytes = 16U << 20;
+
+Json::Value known_text(std::string_view text) {
+  return text.empty() ? Json::Value() : Json::Value(std::string(text));
+}
+
+Json::Value known_guid(Guid guid) { return known_text(guid == Guid{} ? "" : to_string(guid)); }
+
+Json::Value pcie_link_json(PcieLink link) {
+  Json::Value value;
+  if (link == PcieLink{}) return value;
+  value["gigatransfers"] = link.gigatransfers;
+  value["lanes"] = link.lanes;
+  return value;
+}
+
+Json::Value device_json(const std::string& bus_id, const Attachment& attachment) {
+  Json::Value value;
+  value["bus_id"] = known_text(bus_id);
+  value["numa_node"] = attachment.numa_node ? Json::Value(*attachment.numa_node) : Json::Value();
+  value["cores"] = known_text(attachment.cores);
+  value["pcie_link"] = pcie_link_json(attachment.link);
+  value["pcie_capability"] = pcie_link_json(attachment.capability);
+  return value;
+}
+
+Json::Value hca_json(const Hca& hca) {
+  Json::Value value = device_json(hca.bus_id, hca.attachment);
+  value["name"] = hca.name;
+  value["guid"] = known_guid(hca.guid);
+  value["description"] = known_text(hca.description);
+  value["ports"] = Json::arrayValue;
+  for (const HcaPort& port : hca.ports) {
+    Json::Value& entry = value["ports"].append(Json::objectValue);
+    entry["number"] = port.number;
+    entry["guid"] = known_guid(port.guid);
+    entry["link_layer"] = known_text(to_string(port.link_layer));
+    entry["state"] = known_text(state_word(port.state));
+    entry["gbps"] = port.gbps > 0 ? Json::Value(port.gbps) : Json::Value();
+  }
+  return value;
+}
+
+Json::Value gpu_json(const Inventory& inventory, const Gpu& gpu, std::optional<PortRef> paired) {
+  Json::Value value = device_json(gpu.bus_id, gpu.attachment);
+  value["vendor"] = known_text(to_string(gpu.vendor));
+  value["device_file"] = known_text(gpu.device_file);
+  value["distances"] = Json::arrayValue;
+  for (const PciDistance each : gpu.distances)
+    value["distances"].append(known_text(to_string(each)));
+  value["hca"] = value["hca_port"] = value["distance"] = Json::Value();
+  if (paired) {
+    value["hca"] = inventory.hcas[paired->hca].name;
+    value["hca_port"] = inventory.hcas[paired->hca].ports[paired->port].number;
+    value["distance"] = known_text(to_string(gpu.distances[paired->hca]));
+  }
+  return value;
+}
+
+/// A value with the path to it. A null or absent one reads as unknown.
+class InventoryField {
+ public:
+  InventoryField(const Json::Value& value, std::string path)
+      : value_(&value), path_(std::move(path)) {}
+
+  void expect(bool holds, std::string_view what) const {
+    if (!holds) {
+      throw InputError(fmt::format("{}: expected {}; save it again with railyard inventory --json",
+                                   path_, what));
+    }
+  }
+  bool known() const { return !value_->isNull(); }
+  InventoryField operator[](const char* key) const {
+    expect(!known() || value_->isObject(), "an object");
+    return {(*value_)[key], fmt::format("{}: {}", path_, key)};
+  }
+  std::vector<InventoryField> items() const {
+    expect(value_->isArray() && value_->size() <= kMaxInventoryList, "a list of up to 1024");
+    std::vector<InventoryField> result;
+    for (const Json::Value& item : *value_) {
+      result.emplace_back(item, fmt::format("{}[{}]", path_, result.size()));
+    }
+    return result;
+  }
+  std::string text() const {
+    expect(!known() || value_->isString(), "text");
+    return value_->asString();
+  }
+  template <typename Number>
+  Number number() const {
+    if (!known()) return 0;
+    const bool typed = std::is_integral_v<Number> ? value_->isIntegral() : value_->isNumeric();
+    expect(typed && value_->asDouble() >= 0 &&
+               value_->asDouble() <= static_cast<double>(std::numeric_limits<Number>::max()),
+           "a number in range");
+    return static_cast<Number>(value_->asDouble());
+  }
+  Guid guid() const {
+    const auto parsed = known() ? parse_guid(text()) : Guid{};
+    expect(parsed.has_value(), "a GUID");
+    return parsed.value_or(Guid{});
+  }
+  /// The value up to `last` that `spell` spells this way.
+  template <typename Enum, typename Spell>
+  Enum word(Enum last, Spell spell) const {
+    std::size_t index = 0;
+    while (index <= index_of(last) && spell(static_cast<Enum>(index)) != text()) ++index;
+    expect(index <= index_of(last), fmt::format("a word such as {}", spell(last)));
+    return static_cast<Enum>(index);
+  }
+  template <typename Enum>
+  Enum word(Enum last) const {
+    return word(last, [](Enum value) { return to_string(value); });
+  }
+
+ private:
+  const Json::Value* value_;
+  std::string path_;
+};
+
+Attachment read_attachment(const InventoryField& device) {
+  const auto link = [](const InventoryField& field) {
+    return PcieLink{field["gigatransfers"].number<double>(),
+                    field["lanes"].number<std::uint16_t>()};
+  };
+  Attachment attachment{.cores = device["cores"].text(),
+                        .link = link(device["pcie_link"]),
+                        .capability = link(device["pcie_capability"])};
+  if (device["numa_node"].known())
+    attachment.numa_node = device["numa_node"].number<std::uint32_t>();
+  return attachment;
+}
+
+Hca read_stored_hca(const InventoryField& field) {
+  Hca hca{.name = field["name"].text(),
+          .bus_id = field["bus_id"].text(),
+          .guid = field["guid"].guid(),
+          .description = field["description"].text(),
+          .attachment = read_attachment(field)};
+  field["name"].expect(!hca.name.empty() && hca.name.size() <= kMaxNameLength, "a device name");
+  for (const InventoryField& port : field["ports"].items()) {
+    hca.ports.push_back({.number = port["number"].number<std::uint8_t>(),
+                         .guid = port["guid"].guid(),
+                         .link_layer = port["link_layer"].word(LinkLayer::Ethernet),
+                         .state = port["state"].word(PortState::Active, state_word),
+                         .gbps = port["gbps"].number<double>()});
+    port["number"].expect(hca.ports.back().number > 0, "a port number");
+  }
+  return hca;
+}
+
+Gpu read_stored_gpu(const InventoryField& field, std::size_t hcas) {
+  Gpu gpu{.bus_id = field["bus_id"].text(),
+          .vendor = field["vendor"].known() ? field["vendor"].word(GpuVendor::Amd) : GpuVendor{},
+          .device_file = field["device_file"].text(),
+          .attachment = read_attachment(field)};
+  for (const InventoryField& each : field["distances"].items()) {
+    gpu.distances.push_back(each.word(PciDistance::SYS));
+  }
+  field["distances"].expect(gpu.distances.size() == hcas, "one for each HCA");
+  return gpu;
+}
+
+bool is_node_file_name(std::string_view node) {
+  return !node.empty() && node.size() < kMaxNameLength - 32 && node.front() != '.' &&
+         std::ranges::all_of(node, [](char c) { return c > ' ' && c <= '~' && c != '/'; });
+}
+
+Inventory load_inventory(const std::filesystem::path& path) {
+  Inventory inventory = parse_inventory(read_text_file(path, kMaxInventoryBytes), path);
+  if (inventory.node.empty()) inventory.node = path.stem();
+  if (!is_node_file_name(inventory.node)) {
+    throw InputError(
+        fmt::format("{}: '{}' is not a node name", path.string(), printable(inventory.node)));
+  }
+  return inventory;
+}
+
+}  // namespace
+
+std::string inventory_to_json(const Inventory& inventory, const InferSettings& settings) {
+  const std::vector<PortRef> compute = likely_compute_ports(inventory, settings);
+  const Pairing pairing = pair_gpus(inventory, compute, settings.pairing_overrides);
+  Json::Value root;
+  root["version"] = kInventoryVersion;
+  root["node"] = known_text(inventory.node);
+  root["gpus"] = root["hcas"] = root["numa_nodes"] = root["findings"] = Json::arrayValue;
+  for (std::size_t i = 0; i < inventory.gpus.size(); ++i) {
+    const std::optional<std::size_t> port = pairing.ports[i];
+    root["gpus"].append(gpu_json(inventory, inventory.gpus[i],
+                                 port ? std::optional(compute[*port]) : std::nullopt));
+  }
+  for (const Hca& hca : inventory.hcas) root["hcas"].append(hca_json(hca));
+  for (const NumaNode& numa : inventory.numa_nodes) {
+    Json::Value& entry = root["numa_nodes"].append(Json::objectValue);
+    entry["number"] = numa.number;
+    entry["cores"] = known_text(numa.cores);
+  }
+  for (const Finding& finding : pairing.findings) {
+    Json::Value& entry = root["findings"].append(Json::objectValue);
+    entry["kind"] = finding.kind;
+    entry["message"] = finding.message;
+    if (!finding.hca.empty()) entry["hca"] = finding.hca;
+  }
+  return to_json_text(root);
+}
+
+Inventory parse_inventory(std::string_view text, const std::string& origin) {
+  const Json::Value json = parse_json(text, origin);
+  const InventoryField root(json, origin);
+  const auto version = root["version"].number<std::uint32_t>();
+  root["version"].expect(version > 0, "a format version");
+  if (version > kInventoryVersion) {
+    throw InputError(
+        fmt::format("{}: version {} is newer than this program reads ({}); upgrade Railyard",
+                    origin, version, kInventoryVersion));
+  }
+  Inventory inventory{.node = root["node"].text()};
+  for (const InventoryField& hca : root["hcas"].items())
+    inventory.hcas.push_back(read_stored_hca(hca));
+  for (const InventoryField& gpu : root["gpus"].items()) {
+    inventory.gpus.push_back(read_stored_gpu(gpu, inventory.hcas.size()));
+  }
+  root["gpus"].expect(inventory.gpus.size() <= kMaxGpusPerNode, "up to 64 GPUs");
+  if (!root["numa_nodes"].known()) return inventory;
+  for (const InventoryField& numa : root["numa_nodes"].items()) {
+    inventory.numa_nodes.push_back({numa["number"].number<std::uint32_t>(), numa["cores"].text()});
+  }
+  return inventory;
+}
+
+void save_inventory(const std::string& folder, const Inventory& inventory) {
+  if (!is_node_file_name(inventory.node)) {
+    throw InputError(fmt::format("'{}' is not a node name", printable(inventory.node)));
+  }
+  std::filesystem::create_directories(folder);
+  write_file_atomically(folder + "/" + inventory.node + ".json", inventory_to_json(inventory));
+}
+
+std::vector<Inventory> load_inventories(const std::string& folder,
+                                        std::vector<std::string>* skipped) {
+  std::error_code failure;
+  std::vector<std::filesystem::path> paths;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, failure)) {
+    const bool hidden = entry.path().filename().string().starts_with('.');
+    if (!hidden && entry.path().extension() == ".json") paths.push_back(entry.path());
+  }
+  if (failure) throw InputError(fmt::format("{}: {}", folder, failure.message()));
+  std::ranges::sort(paths);
+  std::vector<Inventory> inventories;
+  std::map<std::string, const std::filesystem::path*> sources;
+  for (const std::filesystem::path& path : paths) {
+    try {
+      Inventory inventory = load_inventory(path);
+      const auto [source, is_new] = sources.emplace(inventory.node, &path);
+      if (!is_new) {
+        throw InputError(fmt::format("{}: {} also describes {}; remove one of the two",
+                                     path.string(), source->second->string(), inventory.node));
+      }
+      inventories.push_back(std::move(inventory));
+    } catch (const InputError& error) {
+      if (skipped == nullptr) throw;
+      skipped->emplace_back(error.what());
+    }
+  }
+  std::ranges::sort(inventories, natural_less, &Inventory::node);
+  return inventories;
+}
+
+}  // namespace railyard

@@ -1,0 +1,221 @@
+#include "topo/store/job_note.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <ctime>
+#include <map>
+
+#include "topo/base/error.h"
+#include "topo/base/strings.h"
+
+namespace railyard {
+namespace {
+
+constexpr std::string_view kNoteStart = "railyard: ";
+constexpr int kNoteVersion = 1;
+constexpr const char* kUtcFormat = "%Y-%m-%dT%H:%M:%SZ";
+
+/// By NoteKind. A reader goes by the first word alone.
+constexpr std::array<std::string_view, 4> kNoteHeadings = {
+    "placed", "shadow", "waiting for a better placement:", "never starts on the cluster as it is:"};
+
+std::string_view other_prefix(NoteKind kind) {
+  return kind == NoteKind::Shadow ? "would_" : "now_";
+}
+
+class NoteWriter {
+ public:
+  explicit NoteWriter(NoteKind kind)
+      : line_(fmt::format("{}{}", kNoteStart, kNoteHeadings[index_of(kind)])) {}
+
+  void text(std::string_view key, std::string_view value) {
+    if (value.empty()) return;
+    std::string word = printable(value);
+    std::replace(word.begin(), word.end(), ' ', '_');
+    line_ += fmt::format(" {}={}", key, word);
+  }
+
+  void count(std::string_view key, std::int64_t value) {
+    if (value != 0) text(key, std::to_string(value));
+  }
+
+  void time(std::string_view key, std::optional<std::int64_t> value) {
+    if (value) text(key, to_utc_text(*value));
+  }
+
+  void placement(std::string_view prefix, const std::optional<NotedPlacement>& noted) {
+    if (!noted) return;
+    const auto key = [prefix](const char* name) { return std::string(prefix) + name; };
+    const Cost& cost = noted->cost;
+    text(key("groups"), std::to_string(cost.groups));
+    text(key("pair_hops"), fmt::format("{:.3f}", cost.pair_hops));
+    text(key("ring_hops"), fmt::format("{:.3f}", cost.ring_hops));
+    text(key("aligned"), cost.aligned ? "yes" : "no");
+    text(key("ideal_hops"), fmt::format("{:.3f}", cost.ideal_pair_hops));
+    count(key("unhealthy"), cost.unhealthy_nodes);
+    text(key("nvlink"), cost.within_nvlink ? "" : "split");
+    text(key("hosts"), noted->hosts);
+  }
+
+  const std::string& line() const { return line_; }
+
+ private:
+  std::string line_;
+};
+
+[[noreturn]] void refuse_note(std::string_view what) {
+  throw InputError(fmt::format("Railyard's line in the SystemComment has a bad {}", what));
+}
+
+/// Unknown keys are ignored, so that later releases can add some within one version.
+class NoteReader {
+ public:
+  explicit NoteReader(std::string_view line) {
+    for (const std::string_view word : split(line, " \t\r")) {
+      const std::size_t equals = word.find('=');
+      if (equals != std::string_view::npos) {
+        values_.emplace(word.substr(0, equals), word.substr(equals + 1));
+      }
+    }
+  }
+
+  std::string text(std::string_view key) const {
+    const auto found = values_.find(key);
+    return found == values_.end() ? "" : std::string(found->second);
+  }
+
+  template <typename Number>
+  Number number(std::string_view key) const {
+    const std::string value = text(key);
+    const auto parsed = value.empty() ? Number{} : parse_number<Number>(value);
+    if (!parsed) refuse_note(key);
+    return *parsed;
+  }
+
+  std::optional<std::int64_t> time(std::string_view key) const {
+    const std::string value = text(key);
+    if (value.empty()) return std::nullopt;
+    std::tm parts{};
+    const char* rest = strptime(value.c_str(), kUtcFormat, &parts);
+    if (rest == nullptr || *rest != '\0') refuse_note(key);
+    return timegm(&parts);
+  }
+
+  std::optional<NotedPlacement> placement(std::string_view prefix) const {
+    const auto key = [prefix](const char* name) { return std::string(prefix) + name; };
+    if (text(key("groups")).empty()) return std::nullopt;
+    return NotedPlacement{.hosts = text(key("hosts")),
+                          .cost = {.pair_hops = number<double>(key("pair_hops")),
+                                   .ring_hops = number<double>(key("ring_hops")),
+                                   .ideal_pair_hops = number<double>(key("ideal_hops")),
+                                   .groups = number<std::uint32_t>(key("groups")),
+                                   .unhealthy_nodes = number<std::uint32_t>(key("unhealthy")),
+                                   .aligned = text(key("aligned")) == "yes",
+                                   .within_nvlink = text(key("nvlink")) != "split"}};
+  }
+
+ private:
+  std::map<std::string_view, std::string_view> values_;
+};
+
+std::string avoidances_text(const std::vector<NotedAvoidance>& avoided) {
+  std::string text;
+  for (const NotedAvoidance& one : avoided) {
+    text += fmt::format("{}{}/{}/{}", text.empty() ? "" : ",", one.host, one.rail, one.fault);
+  }
+  return text;
+}
+
+std::vector<NotedAvoidance> parse_avoidances(const std::string& text) {
+  std::vector<NotedAvoidance> avoided;
+  for (const std::string_view item : split(text, ",")) {
+    const auto parts = split(item, "/");
+    const auto rail = parts.size() == 3 ? parse_number<std::uint32_t>(parts[1]) : std::nullopt;
+    if (!rail) refuse_note("avoided");
+    avoided.push_back({std::string(parts[0]), *rail, std::string(parts[2])});
+  }
+  return avoided;
+}
+
+NoteKind parse_note_kind(std::string_view line) {
+  const auto first_word = [](std::string_view text) { return text.substr(0, text.find(' ')); };
+  for (std::size_t kind = 0; kind < kNoteHeadings.size(); ++kind) {
+    if (first_word(line) == first_word(kNoteHeadings[kind])) return static_cast<NoteKind>(kind);
+  }
+  refuse_note("first word");
+}
+
+JobNote parse_note(std::string_view line) {
+  const NoteReader reader(line);
+  const int version = reader.number<int>("v");
+  if (version < 1) refuse_note("version, or was cut short");
+  if (version > kNoteVersion) {
+    throw InputError(fmt::format(
+        "the job's record has format version {}, newer than this program; upgrade Railyard",
+        version));
+  }
+  const NoteKind kind = parse_note_kind(line);
+  return {.kind = kind,
+          .placement = reader.placement(""),
+          .other = reader.placement(other_prefix(kind)),
+          .group_names = reader.text("in"),
+          .rails = reader.text("rails"),
+          .why = reader.text(kind == NoteKind::Placed ? "stock" : "why"),
+          .unmapped = reader.number<std::uint32_t>("unmapped"),
+          .avoided = parse_avoidances(reader.text("avoided")),
+          .avoided_count = reader.number<std::uint32_t>("avoided_count"),
+          .waited = reader.number<std::int64_t>(kind == NoteKind::Shadow ? "would_wait" : "waited"),
+          .since = reader.time("since"),
+          .expected = reader.time("expected"),
+          .deadline = reader.time("deadline")};
+}
+
+}  // namespace
+
+std::string to_note_line(const JobNote& note) {
+  NoteWriter writer(note.kind);
+  if (note.kind != NoteKind::Placed) writer.text("why", note.why);
+  writer.placement("", note.placement);
+  writer.text("in", note.group_names);
+  writer.text("rails", note.rails);
+  writer.count("unmapped", note.unmapped);
+  if (note.kind == NoteKind::Placed) writer.text("stock", note.why);
+  writer.time("expected", note.expected);
+  writer.time("deadline", note.deadline);
+  writer.time("since", note.since);
+  writer.placement(other_prefix(note.kind), note.other);
+  writer.count(note.kind == NoteKind::Shadow ? "would_wait" : "waited", note.waited);
+  writer.text("avoided", avoidances_text(note.avoided));
+  writer.count("avoided_count", note.avoided_count);
+  writer.count("v", kNoteVersion);
+  return writer.line();
+}
+
+std::optional<JobNote> find_note(std::string_view comment) {
+  for (const std::string_view line : split(comment, "\n")) {
+    if (line.starts_with(kNoteStart)) return parse_note(line.substr(kNoteStart.size()));
+  }
+  return std::nullopt;
+}
+
+std::string replace_note(std::string_view comment, std::string_view line) {
+  std::string text(line);
+  for (const std::string_view old : split(comment, "\n")) {
+    if (old.starts_with(kNoteStart)) continue;
+    if (!text.empty()) text += '\n';
+    text += old;
+  }
+  return text;
+}
+
+std::string to_utc_text(std::int64_t time) {
+  const auto seconds = static_cast<std::time_t>(time);
+  std::tm parts{};
+  gmtime_r(&seconds, &parts);
+  std::array<char, 40> text{};
+  return {text.data(), std::strftime(text.data(), text.size(), kUtcFormat, &parts)};
+}
+
+}  // namespace railyard

@@ -1,0 +1,100 @@
+#include "topo/store/probe_json.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+#include "topo/base/error.h"
+#include "topo/json/json.h"
+
+namespace railyard {
+namespace {
+
+constexpr int kProbeReportVersion = 1;
+constexpr std::array<const char*, 7> kDoubtNames = {
+    "", "no_partner", "not_tested", "either_end", "whole_rail", "port_or_uplink", "unconfirmed"};
+
+Json::Value null_if_empty(const std::string& text) { return text.empty() ? Json::Value() : text; }
+
+Json::Value null_if_zero(double figure) { return figure == 0 ? Json::Value() : figure; }
+
+Json::Value probed_port_json(const PortReport& port) {
+  Json::Value json;
+  json["node"] = port.node;
+  json["hca"] = null_if_empty(port.hca);
+  json["hca_port"] = port.hca_port;
+  json["rail"] = null_if_empty(port.rail);
+  json["group"] = null_if_empty(port.group);
+  json["verdict"] = std::string(to_string(port.verdict));
+  json["doubt"] = null_if_empty(kDoubtNames[static_cast<std::size_t>(port.doubt)]);
+  json["gbps"] = null_if_zero(port.gbps);
+  json["latency_us"] = null_if_zero(port.latency_us);
+  json["link_gbps"] = null_if_zero(port.link_gbps);
+  json["note"] = null_if_empty(port.note);
+  return json;
+}
+
+Json::Value probed_uplink_json(const UplinkReport& uplink) {
+  Json::Value json;
+  json["rail"] = uplink.rail;
+  for (const std::string& group : uplink.groups) json["groups"].append(group);
+  json["verdict"] = std::string(to_string(uplink.verdict));
+  return json;
+}
+
+Verdict verdict_in(const Json::Value& json) {
+  return parse_verdict(json["verdict"].asString()).value_or(Verdict::Inconclusive);
+}
+
+PortReport read_probed_port(const Json::Value& json) {
+  const auto doubt = std::ranges::find(kDoubtNames, json["doubt"].asString());
+  return {.node = json["node"].asString(),
+          .hca = json["hca"].asString(),
+          .hca_port = static_cast<std::uint16_t>(json["hca_port"].asUInt()),
+          .rail = json["rail"].asString(),
+          .group = json["group"].asString(),
+          .verdict = verdict_in(json),
+          .doubt = doubt == kDoubtNames.end() ? Doubt::NotTested
+                                              : static_cast<Doubt>(doubt - kDoubtNames.begin()),
+          .gbps = json["gbps"].asDouble(),
+          .latency_us = json["latency_us"].asDouble(),
+          .link_gbps = json["link_gbps"].asDouble(),
+          .note = json["note"].asString()};
+}
+
+UplinkReport read_probed_uplink(const Json::Value& json) {
+  UplinkReport uplink{.rail = json["rail"].asString(), .verdict = verdict_in(json)};
+  for (const Json::Value& group : json["groups"]) uplink.groups.push_back(group.asString());
+  return uplink;
+}
+
+}  // namespace
+
+std::string probe_report_json(const ProbeReport& report) {
+  Json::Value json;
+  json["version"] = kProbeReportVersion;
+  json["ports"] = json["uplinks"] = Json::arrayValue;
+  for (const PortReport& port : report.ports) json["ports"].append(probed_port_json(port));
+  for (const auto& uplink : report.uplinks) json["uplinks"].append(probed_uplink_json(uplink));
+  json["rounds"] = report.rounds;
+  json["problem"] = null_if_empty(report.problem);
+  return to_json_text(json);
+}
+
+ProbeReport parse_probe_report(std::string_view text, const std::string& origin) try {
+  const Json::Value json = parse_json(text, origin);
+  if (json["version"] != kProbeReportVersion || !json["ports"].isArray()) {
+    throw InputError(
+        fmt::format("{}: not a probe report of version {}; install the same Railyard on every host",
+                    origin, kProbeReportVersion));
+  }
+  ProbeReport report{.rounds = json["rounds"].asUInt(), .problem = json["problem"].asString()};
+  for (const Json::Value& port : json["ports"]) report.ports.push_back(read_probed_port(port));
+  for (const auto& uplink : json["uplinks"]) report.uplinks.push_back(read_probed_uplink(uplink));
+  return report;
+} catch (const Json::Exception& error) {
+  throw InputError(fmt::format("{}: not a probe report: {}", origin, error.what()));
+}
+
+}  // namespace railyard
