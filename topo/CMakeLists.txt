@@ -1,6 +1,8 @@
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
 pkg_check_modules(expat REQUIRED IMPORTED_TARGET expat)
 pkg_check_modules(ibnetdisc REQUIRED IMPORTED_TARGET libibnetdisc libibmad libibumad)
+pkg_check_modules(ibverbs REQUIRED IMPORTED_TARGET libibverbs)
+find_library(PMI2_LIBRARY pmi2 REQUIRED)
 
 railyard_library(railyard-base base)
 railyard_library(railyard-json json railyard-base PkgConfig::jsoncpp)
@@ -14,8 +16,12 @@ railyard_library(railyard-store store railyard-config railyard-infer railyard-he
 railyard_library(railyard-ib source/ib railyard-health PkgConfig::ibnetdisc)
 railyard_library(railyard-node source/node railyard-infer PkgConfig::hwloc PkgConfig::expat)
 railyard_library(railyard-slurm slurm railyard-store)
-railyard_library(railyard-report report railyard-model railyard-json fmt::fmt)
-railyard_library(railyard-sim sim railyard-place)
+railyard_library(railyard-report report railyard-store)
+railyard_library(railyard-sim sim railyard-place railyard-json)
+railyard_library(railyard-site site railyard-slurm railyard-place railyard-ib railyard-node)
+railyard_library(railyard-sweep sweep railyard-slurm railyard-ib railyard-report)
+railyard_library(railyard-verbs probe railyard-slurm PkgConfig::ibverbs ${PMI2_LIBRARY}
+                 Threads::Threads)
 
 # The SPANK plugin links these, and must load no shared library of its own.
 foreach(part base model hints config)

@@ -4,14 +4,14 @@
 
 #include <algorithm>
 
-#include "daemon/probe/job.h"
-#include "daemon/probe/port_choice.h"
-#include "daemon/probe/requeue.h"
-#include "daemon/probe/session.h"
-#include "daemon/probe/table.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
+#include "topo/probe/job.h"
+#include "topo/probe/port_choice.h"
+#include "topo/probe/requeue.h"
+#include "topo/probe/session.h"
+#include "topo/probe/table.h"
 #include "topo/store/probe_json.h"
 
 namespace railyard {

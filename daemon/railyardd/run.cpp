@@ -8,9 +8,9 @@
 
 #include "daemon/railyardd/instance_lock.h"
 #include "daemon/railyardd/service.h"
-#include "daemon/railyardd/sweeper.h"
 #include "topo/base/file.h"
 #include "topo/base/strings.h"
+#include "topo/sweep/sweeper.h"
 
 namespace railyard {
 namespace {

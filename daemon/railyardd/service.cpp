@@ -6,7 +6,7 @@
 #include <csignal>
 #include <utility>
 
-#include "daemon/railyardd/log.h"
+#include "topo/sweep/log.h"
 
 namespace railyard {
 namespace {

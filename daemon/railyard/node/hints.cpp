@@ -7,7 +7,6 @@
 #include <memory>
 #include <set>
 
-#include "daemon/railyard/node/hints_output.h"
 #include "daemon/railyard/node/node_commands.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
@@ -15,6 +14,7 @@
 #include "topo/hints/job_plan.h"
 #include "topo/infer/affinity.h"
 #include "topo/model/node_index.h"
+#include "topo/report/hints_output.h"
 #include "topo/source/node/sysfs.h"
 #include "topo/store/map_json.h"
 

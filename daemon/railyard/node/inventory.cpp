@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <memory>
 
-#include "daemon/railyard/node/inventory_table.h"
 #include "daemon/railyard/node/node_commands.h"
 #include "topo/base/error.h"
+#include "topo/report/inventory_table.h"
 #include "topo/slurm/gres_conf.h"
 #include "topo/source/node/nccl_topology.h"
 #include "topo/source/node/node_inventory.h"

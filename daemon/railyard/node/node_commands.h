@@ -1,37 +1,13 @@
-// The commands that run on a compute node, and what they share.
+// The commands that run on a compute node.
 #pragma once
 
-#include <optional>
-#include <string>
-
 #include "daemon/common/command.h"
-#include "topo/config/config.h"
-#include "topo/source/node/pci_tree.h"
+#include "topo/site/this_node.h"
 
 namespace railyard {
 
 void add_inventory_command(Command& program);
 void add_hints_command(Command& program);
 void add_stand_in_command(Command& program);
-
-/// The node that a command is about.
-struct ThisNode {
-  Config config;
-  /// Slurm's name for it.
-  std::string name;
-  /// The folder that holds its sys/ and proc/.
-  std::string root;
-};
-
-/// The name defaults to $SLURMD_NODENAME, then to the short host name. The root defaults to
-/// NodeRoot, then to $HWLOC_FSROOT. Throws InputError for a bad railyard.conf.
-ThisNode this_node(const std::optional<std::string>& name, const std::optional<std::string>& root);
-
-/// An hwloc or NCCL topology file. Throws InputError.
-PciTree load_topology_xml(const std::string& path);
-
-/// The node's inventory, with GPUs in the order that the site's gres.conf gives them. `vendor`
-/// defaults to the site's NcclTopologyFile. Throws InputError.
-Inventory take_inventory(const ThisNode& node, std::optional<PciTree> vendor = {});
 
 }  // namespace railyard

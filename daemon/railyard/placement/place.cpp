@@ -3,15 +3,17 @@
 #include <memory>
 
 #include "daemon/common/map_option.h"
-#include "daemon/railyard/placement/place_input.h"
 #include "daemon/railyard/placement/placement.h"
 #include "topo/base/bits.h"
 #include "topo/base/hostlist.h"
+#include "topo/base/ranges.h"
 #include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
 #include "topo/json/json.h"
+#include "topo/model/map_queries.h"
 #include "topo/model/words.h"
 #include "topo/place/placer.h"
+#include "topo/sim/place_input.h"
 
 namespace railyard {
 namespace {
@@ -36,7 +38,7 @@ std::vector<std::string> rail_names(const RailMap& map, RailMask rails) {
 Json::Value placement_json(const RailMap& map, const Placement& placement) {
   Json::Value json;
   for (const char* list : {"nodes", "gpus", "rails", "avoided"}) json[list] = Json::arrayValue;
-  for (const std::string& name : node_names(map, placement.nodes)) json["nodes"].append(name);
+  for (const std::string& name : names_of(map, placement.nodes)) json["nodes"].append(name);
   for (const GpuMask gpus : placement.gpus) {
     Json::Value& indices = json["gpus"].append(Json::arrayValue);
     for_each_bit(gpus, [&](std::uint32_t gpu) { indices.append(gpu); });
@@ -73,8 +75,8 @@ void print_ranks(const RailMap& map, const Placement& placement) {
     fmt::print("{:<12} {:<12} {:<10} {}\n",
                nodes.size() == 1 ? fmt::to_string(first) : fmt::format("{}-{}", first, end - 1),
                printable(map.at(group(first)).name),
-               placement.gpus[first] == 0 ? "none" : gpu_ranges(placement.gpus[first]),
-               printable(compress_hostlist(node_names(map, nodes))));
+               placement.gpus[first] == 0 ? "none" : bit_ranges(placement.gpus[first]),
+               printable(compress_hostlist(names_of(map, nodes))));
   }
 }
 
@@ -83,7 +85,7 @@ void print_placement(const RailMap& map, const Placement& placement) {
     fmt::print("{:<10} {}\n", label, printable(text));
   };
   const Cost& cost = placement.cost;
-  line("Nodes", compress_hostlist(node_names(map, placement.nodes)));
+  line("Nodes", compress_hostlist(names_of(map, placement.nodes)));
   line("Groups", fmt::format("{} in {} pod{}", cost.groups, cost.pods, cost.pods == 1 ? "" : "s"));
   line("Pair hops", fmt::format("{:.3f} (ideal {:.3f})", cost.pair_hops, cost.ideal_pair_hops));
   line("Ring hops", fmt::format("{:.3f}", cost.ring_hops));

@@ -10,11 +10,12 @@
 
 #include "daemon/common/map_option.h"
 #include "daemon/railyard/placement/placement.h"
-#include "daemon/railyard/placement/replay_report.h"
 #include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/base/strings.h"
 #include "topo/config/config_keys.h"
+#include "topo/sim/place_input.h"
+#include "topo/sim/replay_report.h"
 #include "topo/sim/trace.h"
 
 namespace railyard {

@@ -6,11 +6,11 @@
 #include <cstdlib>
 #include <memory>
 
-#include "daemon/railyard/site/diagnosis.h"
 #include "daemon/railyard/site/explain.h"
-#include "daemon/railyard/site/setup.h"
 #include "topo/base/strings.h"
 #include "topo/json/json.h"
+#include "topo/site/diagnosis.h"
+#include "topo/site/setup.h"
 
 namespace railyard {
 namespace {

@@ -5,10 +5,10 @@
 #include <ctime>
 #include <memory>
 
-#include "daemon/railyard/site/explanation.h"
 #include "topo/base/error.h"
 #include "topo/base/process.h"
 #include "topo/json/json.h"
+#include "topo/site/explanation.h"
 #include "topo/slurm/client.h"
 
 namespace railyard {

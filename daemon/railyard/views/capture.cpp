@@ -5,7 +5,6 @@
 #include <memory>
 
 #include "daemon/railyard/fabric/commands.h"
-#include "daemon/railyard/views/anonymize.h"
 #include "daemon/railyard/views/views.h"
 #include "topo/base/error.h"
 #include "topo/base/file.h"
@@ -13,6 +12,7 @@
 #include "topo/config/config.h"
 #include "topo/json/json.h"
 #include "topo/model/map_queries.h"
+#include "topo/site/anonymize.h"
 #include "topo/source/ib/dump.h"
 #include "topo/store/inventory_json.h"
 

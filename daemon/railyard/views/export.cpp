@@ -6,12 +6,12 @@
 #include <memory>
 
 #include "daemon/common/map_option.h"
-#include "daemon/railyard/views/activity.h"
 #include "daemon/railyard/views/views.h"
 #include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/base/hostlist.h"
 #include "topo/report/page.h"
+#include "topo/site/activity.h"
 
 namespace railyard {
 namespace {

@@ -7,9 +7,9 @@
 #include <span>
 #include <string>
 
-#include "daemon/railyard/views/activity.h"
 #include "topo/base/table.h"
 #include "topo/model/rail_map.h"
+#include "topo/site/activity.h"
 
 namespace railyard {
 

@@ -3,14 +3,14 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "daemon/railyardd/inventories.h"
 #include "daemon/railyardd/service.h"
-#include "daemon/railyardd/state_files.h"
 #include "tests/support/files.h"
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
 #include "topo/store/daemon_status.h"
 #include "topo/store/inventory_json.h"
+#include "topo/sweep/inventories.h"
+#include "topo/sweep/state_files.h"
 
 namespace railyard {
 namespace {

@@ -1,0 +1,215 @@
+// The parts of railyard-probe that need no device.
+#include <gmock/gmock.h>
+#include <sys/stat.h>
+
+#include <csignal>
+
+#include "tests/support/files.h"
+#include "topo/base/error.h"
+#include "topo/base/file.h"
+#include "topo/probe/endpoint.h"
+#include "topo/probe/job.h"
+#include "topo/probe/requeue.h"
+#include "topo/probe/roster.h"
+#include "topo/probe/table.h"
+#include "topo/store/probe_json.h"
+
+namespace railyard {
+namespace {
+
+using ::testing::Each;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using Names = std::vector<std::string>;
+
+VerbsPort port_on(const std::string& hca, const std::string& network = "fe80::/64",
+                  ibv_port_state state = IBV_PORT_ACTIVE) {
+  VerbsPort port{.hca = hca, .context = std::make_shared<ibv_context>(), .network = network};
+  port.attributes.state = state;
+  port.attributes.link_layer =
+      network.starts_with("fe80") ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET;
+  return port;
+}
+
+Names names_of(const std::vector<ChosenPort>& chosen) {
+  Names names;
+  for (const ChosenPort& one : chosen) names.push_back(one.port.hca);
+  return names;
+}
+
+ProbeRoster roster_of(const std::vector<std::vector<VerbsPort>>& nodes, bool local = false) {
+  std::vector<Json::Value> introductions;
+  introductions.reserve(nodes.size());
+  for (const auto& ports : nodes) {
+    const std::string name = "n" + std::to_string(introductions.size() + 1);
+    introductions.push_back(introduction(name, "", choose_ports(ports, {}, "")));
+  }
+  return {introductions, local};
+}
+
+Names rails_of(const ProbeRoster& roster) {
+  Names rails;
+  for (const RosterEntry& entry : roster.entries()) rails.push_back(entry.report.rail);
+  return rails;
+}
+
+TEST(Addressing, UsesTheLidInsideASubnetAndTheGidElsewhere) {
+  EndpointAddress partner{.lid = 77, .mtu = IBV_MTU_4096, .landing = 1ULL << 46};
+  partner.gid.raw[15] = 9;
+  partner = parse_endpoint_address(to_string(partner)).value();
+  EXPECT_EQ(partner.landing, 1ULL << 46);
+
+  VerbsPort port = port_on("mlx5_0");
+  EXPECT_EQ(path_to(port, partner).dlid, 77);
+  EXPECT_FALSE(path_to(port, partner).is_global);
+  port.attributes.flags = IBV_QPF_GRH_REQUIRED;
+  EXPECT_TRUE(path_to(port, partner).is_global);
+
+  port = port_on("mlx5_0", "10.0.0.0/24");
+  port.gid_index = 3;
+  const ibv_ah_attr roce = path_to(port, partner);
+  EXPECT_EQ(std::tuple(roce.is_global, roce.dlid, roce.grh.sgid_index, roce.grh.dgid.raw[15]),
+            std::tuple(1, 0, 3, 9));
+}
+
+TEST(PortChoice, WithoutAPlanFollowsNccl) {
+  const std::vector present = {port_on("mlx5_1"), port_on("mlx5_2", "10.0.0.0/24"),
+                               port_on("mlx5_10")};
+  const std::pair<const char*, Names> cases[] = {
+      {"", {"mlx5_1", "mlx5_10"}}, {"mlx5_1", {"mlx5_1", "mlx5_10"}}, {"=mlx5_1:1", {"mlx5_1"}},
+      {"^=mlx5_1", {"mlx5_10"}},   {"^mlx5_1", {"mlx5_2"}},           {"=mlx5_1:2", {}}};
+  for (const auto& [filter, names] : cases) {
+    EXPECT_EQ(names_of(choose_ports(present, {}, filter)), names) << filter;
+  }
+}
+
+TEST(PortChoice, AGuidOutranksANameAndAMissingDeviceIsKept) {
+  std::vector present = {port_on("mlx5_0"), port_on("mlx5_1")};
+  present[1].guid = Guid{0xab};
+  const ProbeOptions options{.ports = {"n1,rail0,mlx5_0:1,0xab", "n1,rail1,gone", "n2,rail0,x"}};
+  const auto chosen = choose_ports(present, port_wishes(options, "n1"), "");
+  ASSERT_THAT(names_of(chosen), ElementsAre("mlx5_1", "gone"));
+  EXPECT_THAT(chosen[1].port.obstacle, HasSubstr("no such verbs device"));
+}
+
+TEST(ProbeRoster, MatchesRailsByNetworkElseByPosition) {
+  const auto a = port_on("a", "10.0.0.0/24");
+  const auto b = port_on("b", "10.1.0.0/24");
+  EXPECT_THAT(rails_of(roster_of({{a, b}, {b, a}})),
+              ElementsAre("10.0.0.0/24", "10.1.0.0/24", "10.1.0.0/24", "10.0.0.0/24"));
+  EXPECT_THAT(rails_of(roster_of({{a}, {b}})), Each("port0"));
+  const std::vector one_subnet = {port_on("a"), port_on("b")};
+  EXPECT_THAT(rails_of(roster_of({one_subnet, one_subnet})),
+              ElementsAre("port0", "port1", "port0", "port1"));
+}
+
+TEST(ProbeRoster, AnUnnamedPortThatIsDownOnEveryNodeIsNotInUse) {
+  const auto up = port_on("a");
+  const auto down = port_on("b", "fe80::/64", IBV_PORT_DOWN);
+  EXPECT_THAT(rails_of(roster_of({{up, down}, {up, down}})), ElementsAre("port0", "port0"));
+  EXPECT_THAT(bad_nodes(roster_of({{up, up}, {up, down}}).report({}, {})), ElementsAre("n2"));
+}
+
+TEST(ProbeRoster, ANodeThatDoesNotKnowTheJobsRailsIsNotTested) {
+  const std::vector ports = {port_on("a")};
+  const auto planned = choose_ports(ports, parse_port_wishes("a", "rail0"), "");
+  const std::vector nodes = {introduction("n1", "g1", planned),
+                             introduction("n2", "g1", choose_ports(ports, {}, ""))};
+  const ProbeReport report = ProbeRoster(nodes, false).report({}, {});
+  EXPECT_EQ(report.ports.at(1).doubt, Doubt::NotTested);
+  EXPECT_THAT(report.ports.at(1).note, HasSubstr("does not know which rail"));
+  EXPECT_FALSE(passed(report));
+  EXPECT_THAT(suspect_nodes(report), ElementsAre());
+}
+
+TEST(ProbeRoster, OnlyTheFirstTaskOfANodeTakesPart) {
+  const std::vector ports = {port_on("a")};
+  const Json::Value node = introduction("n1", "g1", choose_ports(ports, {}, ""));
+  EXPECT_EQ(ProbeRoster(std::vector{node, node}, false).entries().size(), 1U);
+}
+
+TEST(ProbeRoster, SilenceBetweenALocalNodesSeparateNetworksIsNoFault) {
+  const auto roster = roster_of({{port_on("a", "10.0.0.0/24"), port_on("b", "10.1.0.0/24")}}, true);
+  const Measurement silent{.pair = {0, 1}, .delivery = Delivery::Dead};
+  EXPECT_TRUE(passed(roster.report(std::span(&silent, 1), {})));
+}
+
+ProbeReport sample_report() {
+  return {
+      .ports = {{"n1", "mlx5_0", 1, "rail0", "g1", Verdict::Ok, Doubt::None, 391.2, 1.5, 400},
+                {"n1", "mlx5_1", 1, "rail1", "g1", Verdict::Ok, Doubt::None, 388, 1.5, 400},
+                {"n2", "ib\033", 2, "rail1", "g2", Verdict::Slow, Doubt::None, 97.5, 2, 400, "low"},
+                {.node = "n3", .doubt = Doubt::NotTested, .note = "no device"}},
+      .uplinks = {{"rail0", {"g1", "g2"}, Verdict::Dead}},
+      .rounds = 4};
+}
+
+TEST(ProbeTable, ShowsNodesByRailsThenWhatIsWrong) {
+  EXPECT_EQ(probe_table(sample_report()),
+            "NODE  rail0        rail1\n"
+            "n1    ok 391 Gb/s  ok 388 Gb/s\n"
+            "n2    -            slow 97.5 Gb/s\n"
+            "n3    -            -\n"
+            "\n"
+            "n2 ib?:2 is slow: low (97.5 Gb/s)\n"
+            "n3 is inconclusive: no device\n"
+            "rail0: the uplinks between g1 and g2 are dead; the ports at both ends are sound\n"
+            "ports: 2 ok, 1 slow, 1 inconclusive\n");
+}
+
+TEST(ProbeJson, ReadsWhatItWritesAndRefusesTheRest) {
+  EXPECT_EQ(parse_probe_report(probe_report_json(sample_report()), "x"), sample_report());
+  for (const char* text : {"", "[]", R"({"version": 2, "ports": []})", R"({"version": 1})",
+                           R"({"version": 1, "ports": [7]})"}) {
+    EXPECT_THROW(parse_probe_report(text, "x"), InputError) << text;
+  }
+}
+
+TEST(Requeue, NamesThisJobAloneAndOutlivesTheSignalThatEndsIt) {
+  const testing::ScratchDir folder;
+  const std::string calls = folder.path() + "/calls";
+  const std::string script = "#!/bin/sh\nkill -TERM $$\necho \"$*\" >>" + calls + "\n";
+  chmod(folder.write("scontrol", script).c_str(), 0755);
+  const std::string path = variable("PATH");
+  setenv("PATH", (folder.path() + ":" + path).c_str(), 1);
+  setenv("SLURM_ARRAY_JOB_ID", "12", 1);
+  setenv("SLURM_ARRAY_TASK_ID", "3", 1);
+  // The element that has the array's own id, then a job that it submitted.
+  for (const char* id : {"12", "20"}) {
+    setenv("SLURM_JOB_ID", id, 1);
+    requeue_away({}, Names{"n2"});
+  }
+  for (const char* name : {"SLURM_JOB_ID", "SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID"}) {
+    unsetenv(name);
+  }
+  setenv("PATH", path.c_str(), 1);
+  std::signal(SIGTERM, SIG_DFL);
+  EXPECT_EQ(read_text_file(calls),
+            "requeue 12_3\nupdate JobId=12_3 ExcNodeList=n2\n"
+            "requeue 20\nupdate JobId=20 ExcNodeList=n2\n");
+}
+
+TEST(Requeue, NeverLeavesAJobWithNowhereToRun) {
+  const auto obstacle = [](const char* field, const char* value, const SlurmNode& spare) {
+    SlurmJob job{.nodes = {{"n1"}, {"n2"}}};
+    job.fields.add(field, value);
+    const std::vector<SlurmNode> nodes = {{.name = "n1", .schedulable = true, .gpus = 8},
+                                          {.name = "n2", .schedulable = true, .gpus = 8},
+                                          spare};
+    return requeue_obstacle(job, Names{"n2"}, nodes);
+  };
+  const SlurmNode spare{.name = "n3", .schedulable = true, .gpus = 8};
+  SlurmNode other_kind = spare;
+  other_kind.fields.add("AvailableFeatures", "a100");
+  EXPECT_EQ(obstacle("ReqNodeList", "n1", spare), "");
+  EXPECT_EQ(obstacle("Requeue", "1", other_kind), "");
+  EXPECT_THAT(obstacle("Requeue", "0", spare), HasSubstr("may not be requeued"));
+  EXPECT_THAT(obstacle("ReqNodeList", "n[1-2]", spare), HasSubstr("asked for n2"));
+  EXPECT_THAT((Names{obstacle("ExcNodeList", "n3", spare), obstacle("Features", "h100", other_kind),
+                     obstacle("Requeue", "1", {.name = "n3", .gpus = 8}),
+                     obstacle("Requeue", "1", {.name = "n3", .schedulable = true, .gpus = 4})}),
+              Each(HasSubstr("no other node could take the place of n2")));
+}
+
+}  // namespace
+}  // namespace railyard

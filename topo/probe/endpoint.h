@@ -1,0 +1,85 @@
+// One end of a reliable connection, with the memory that its partner writes to.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "topo/probe/devices.h"
+
+namespace railyard {
+
+/// All that a partner needs to reach an endpoint.
+struct EndpointAddress {
+  std::uint16_t lid = 0;
+  ibv_gid gid{};
+  ibv_mtu mtu = IBV_MTU_1024;
+  std::uint32_t queue_pair = 0;
+  /// Also the seed of the bytes that the endpoint sends.
+  std::uint32_t first_packet = 0;
+  std::uint64_t landing = 0;
+  std::uint32_t key = 0;
+};
+
+std::string to_string(const EndpointAddress& address);
+std::optional<EndpointAddress> parse_endpoint_address(std::string_view text);
+
+/// By LID within an InfiniBand subnet; by GID on RoCE, through a router, or where the port insists.
+ibv_ah_attr path_to(const VerbsPort& port, const EndpointAddress& partner);
+
+/// Its partner's CPU takes no part, since it only uses RDMA writes and reads. Its methods throw
+/// std::runtime_error, with the remedy where one is known, for a fault on this side.
+class Endpoint {
+ public:
+  static constexpr std::size_t kMessageBytes = 65536;
+  static constexpr std::size_t kQueueDepth = 128;
+  /// Without a completion for this long, the path is dead.
+  static constexpr std::chrono::seconds kStallLimit{1};
+
+  /// `port` must outlive this.
+  explicit Endpoint(const VerbsPort& port);
+
+  const EndpointAddress& address() const { return address_; }
+  /// False when the partner's address cannot be resolved, which on RoCE is how a dead path shows.
+  bool connect(const EndpointAddress& partner);
+
+  /// Starts to write the head of this endpoint's pattern to the partner.
+  void post_write(std::size_t bytes);
+  /// Starts to read back a whole message from the partner.
+  void post_read();
+  bool read_matches_pattern() const;
+  /// Waits, and gives the number of operations that have ended; 0 after an error or a stall.
+  std::size_t complete();
+
+ private:
+  template <typename Handle>
+  using Owned = std::unique_ptr<Handle, int (*)(Handle*)>;
+  struct alignas(4096) Buffers {
+    std::uint32_t pattern[kMessageBytes / 4];
+    std::uint32_t landing[kMessageBytes / 4];
+    std::uint32_t read_back[kMessageBytes / 4];
+  };
+
+  void create_queue_pair();
+  void post(ibv_wr_opcode operation, const void* local, std::size_t bytes);
+  int poll();
+  bool sleep_until_event();
+
+  const VerbsPort& port_;
+  std::unique_ptr<Buffers> buffers_;
+  Owned<ibv_pd> domain_{nullptr, ibv_dealloc_pd};
+  Owned<ibv_mr> memory_{nullptr, ibv_dereg_mr};
+  Owned<ibv_comp_channel> channel_{nullptr, ibv_destroy_comp_channel};
+  Owned<ibv_cq> completions_{nullptr, ibv_destroy_cq};
+  Owned<ibv_qp> queue_pair_{nullptr, ibv_destroy_qp};
+  EndpointAddress address_;
+  EndpointAddress partner_;
+};
+
+}  // namespace railyard

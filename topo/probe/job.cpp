@@ -1,0 +1,140 @@
+#include "topo/probe/job.h"
+
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <ctime>
+#include <filesystem>
+
+#include "topo/base/process.h"
+#include "topo/base/strings.h"
+#include "topo/health/retest_request.h"
+#include "topo/model/node_index.h"
+#include "topo/slurm/probe_step.h"
+
+namespace railyard {
+namespace {
+
+// Slurm keeps the ids from here up for jobs without an allocation, and for special steps.
+constexpr std::uint32_t kFirstSpecialId = 0xffff0000;
+
+bool is_ordinary_id(const char* name) {
+  return parse_number<std::uint32_t>(variable(name)).value_or(kFirstSpecialId) < kFirstSpecialId;
+}
+
+// srun reads these as options. They describe the user's own tasks, or those of the step that
+// submitted the job, and would make it refuse one task on each node, or send the report elsewhere.
+void forget_task_layout() {
+  for (const char* name : {"SLURM_NTASKS_PER_CORE",
+                           "SLURM_NTASKS_PER_SOCKET",
+                           "SLURM_NTASKS_PER_GPU",
+                           "SLURM_NTASKS_PER_TRES",
+                           "SLURM_GPUS",
+                           "SLURM_GPUS_PER_TASK",
+                           "SLURM_GPUS_PER_SOCKET",
+                           "SLURM_TRES_PER_TASK",
+                           "SLURM_CPUS_PER_TASK",
+                           "SRUN_CPUS_PER_TASK",
+                           "SLURM_CPUS_PER_GPU",
+                           "SLURM_GPUS_PER_NODE",
+                           "SLURM_MEM_PER_CPU",
+                           "SLURM_MEM_PER_GPU",
+                           "SLURM_MEM_PER_NODE",
+                           "SLURM_CPU_BIND",
+                           "SLURM_MEM_BIND",
+                           "SLURM_GPU_BIND",
+                           "SLURM_TRES_BIND",
+                           "SLURM_DISTRIBUTION",
+                           "SLURM_DIST_PLANESIZE",
+                           "SLURM_HOSTFILE",
+                           "SLURM_ARBITRARY_NODELIST",
+                           "SLURM_UNBUFFEREDIO",
+                           "SLURM_STDOUTMODE",
+                           "SLURM_STDERRMODE",
+                           "SRUN_OUTPUT",
+                           "SRUN_ERROR",
+                           "SLURM_EXCLUSIVE",
+                           "SLURM_CONTAINER"}) {
+    unsetenv(name);
+  }
+}
+
+std::vector<std::string> task_command(const ProbeOptions& options) {
+  std::vector<std::string> command = {std::filesystem::read_symlink("/proc/self/exe"),
+                                      fmt::format("--seconds={}", options.stream_seconds),
+                                      fmt::format("--link-rate={}", options.link_gbps)};
+  if (!options.hcas.empty()) command.push_back("--hca=" + options.hcas);
+  if (!options.gid_index.empty()) command.push_back("--gid-index=" + options.gid_index);
+  for (const std::string& port : options.ports) command.push_back("--port=" + port);
+  return command;
+}
+
+}  // namespace
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+std::string own_node_name() {
+  if (std::string name = variable("SLURMD_NODENAME"); !name.empty()) return name;
+  char host[256] = {};
+  gethostname(host, sizeof host - 1);
+  return short_host_name(host);
+}
+
+std::string own_job_id() {
+  if (!is_ordinary_id("SLURM_JOB_ID")) return "";
+  // One element of an array has the array's own id, which scontrol takes for all of them. Any
+  // other job is named by its id alone, since it may have the array variables of its submitter.
+  const std::string id = variable("SLURM_JOB_ID");
+  const std::string element = variable("SLURM_ARRAY_TASK_ID");
+  return element.empty() || variable("SLURM_ARRAY_JOB_ID") != id ? id : id + '_' + element;
+}
+
+bool has_own_pmi() {
+  struct stat status {};
+  const std::optional<int> fd = parse_number<int>(variable("PMI_FD"));
+  if (!fd || fstat(*fd, &status) != 0 || !S_ISSOCK(status.st_mode)) return false;
+  const std::string step = variable("PMI_JOBID");
+  return step.empty() || own_job_id().empty() || step.starts_with(variable("SLURM_JOB_ID") + '.');
+}
+
+bool is_task_of_step() {
+  if (!is_ordinary_id("SLURM_STEP_ID")) return false;
+  // A batch script is task 0, whatever it inherits.
+  if (parse_number<std::uint32_t>(variable("SLURM_PROCID")).value_or(0) != 0) return true;
+  // Nothing in the environment says which job the step belongs to.
+  const std::string step = variable("SLURM_JOB_ID") + '.' + variable("SLURM_STEP_ID");
+  const ProcessResult shown =
+      run_process({"scontrol", "show", "step", step}, std::chrono::seconds(30));
+  return shown.output.find("State=RUNNING") != std::string::npos;
+}
+
+ProbeReport launch_step(const ProbeOptions& options) {
+  forget_task_layout();
+  const std::string nodes = variable("SLURM_JOB_NUM_NODES");
+  return run_probe_step({"srun", "--nodes=" + nodes, "--ntasks=" + nodes, "--ntasks-per-node=1",
+                         "--overlap", "--export=ALL", "--job-name=railyard-probe"},
+                        task_command(options), options.deadline_seconds, options.slow);
+}
+
+SlurmJob own_job() {
+  std::optional<SlurmJob> job = slurm_job(own_job_id());
+  if (!job) throw std::runtime_error("the controller does not know this job");
+  return std::move(*job);
+}
+
+void ask_for_retest(const SlurmJob& job, std::vector<std::string> nodes, std::uint32_t requeues) {
+  const RetestRequest request{std::move(nodes), std::time(nullptr), requeues};
+  output_of({"scontrol", "update", "JobId=" + own_job_id(),
+             "Comment=" + with_retest_request(job.fields.get("Comment"), request)});
+}
+
+std::uint32_t probe_requeues(const SlurmJob& job) {
+  return find_retest_request(job.fields.get("Comment")).value_or(RetestRequest{}).requeues;
+}
+
+}  // namespace railyard

@@ -1,0 +1,231 @@
+#include "topo/probe/session.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "topo/base/error.h"
+#include "topo/base/strings.h"
+#include "topo/health/probe_pairing.h"
+#include "topo/probe/exchange.h"
+#include "topo/probe/job.h"
+#include "topo/probe/roster.h"
+#include "topo/probe/traffic.h"
+
+namespace railyard {
+namespace {
+
+std::optional<std::uint8_t> wanted_gid_index(const ProbeOptions& options) {
+  if (options.gid_index.empty()) return parse_number<std::uint8_t>(variable("NCCL_IB_GID_INDEX"));
+  const auto index = parse_number<std::uint8_t>(options.gid_index);
+  if (!index) throw InputError("--gid-index: expected a number from 0 to 255");
+  return index;
+}
+
+// Opens an endpoint on every port at once, as a round will, so that a limit shows before any test.
+void find_obstacles(std::vector<ChosenPort>& chosen) {
+  std::vector<std::unique_ptr<Endpoint>> trials;
+  for (auto& [port, rail, guessed] : chosen) {
+    if (port.down() || !port.obstacle.empty()) continue;
+    try {
+      trials.push_back(std::make_unique<Endpoint>(port));
+    } catch (const std::runtime_error& error) {
+      port.obstacle = error.what();
+    }
+  }
+}
+
+std::vector<ChosenPort> own_ports(const ProbeOptions& options, const std::string& node) {
+  const std::vector<PortWish> wishes = port_wishes(options, node);
+  std::vector<ChosenPort> chosen =
+      choose_ports(verbs_ports(wanted_gid_index(options)), wishes, variable("NCCL_IB_HCA"));
+  for (ChosenPort& one : chosen) {
+    if (options.link_gbps > 0) one.port.link_gbps = options.link_gbps;
+  }
+  find_obstacles(chosen);
+  return chosen;
+}
+
+// This task's end of one pair.
+struct Side {
+  std::uint32_t port = 0;
+  std::uint32_t partner = 0;
+  std::unique_ptr<Endpoint> endpoint;
+  bool connected = false;
+  Direction result;
+  std::string error;
+};
+
+class Session {
+ public:
+  Session(const ProbeOptions& options, std::vector<ChosenPort> own, const Json::Value& introduction,
+          Watchdog& watchdog)
+      : options_(options),
+        watchdog_(watchdog),
+        own_(std::move(own)),
+        exchange_(options.local),
+        roster_(meet(introduction), options.local) {}
+
+  ProbeReport run() {
+    watchdog_.remember(report());
+    run_rounds(roster_.ports(), options_.slow, [&](std::span<Measurement> round) {
+      run_round(round);
+      done_.insert(done_.end(), round.begin(), round.end());
+      ++rounds_;
+      watchdog_.remember(report());
+    });
+    return watchdog_.latest();
+  }
+
+ private:
+  // A peer may lag by a dead rail's wait on each of its ports.
+  void with_peers(const std::function<void()>& wait) {
+    const double slowest_port = 3.0 * Endpoint::kStallLimit.count() + 2 * options_.stream_seconds;
+    const double lag = met_ ? slowest_port * own_.size() : 0;
+    watchdog_.await_peers(options_.deadline_seconds / 4 + lag, wait);
+  }
+
+  std::vector<Json::Value> meet(const Json::Value& introduction) {
+    with_peers([&] { exchange_.share("ports", introduction); });
+    met_ = true;
+    std::vector<Json::Value> all(exchange_.size());
+    for (int rank = 0; rank < exchange_.size(); ++rank) all[rank] = exchange_.read(rank);
+    return all;
+  }
+
+  // Each task takes its rails in turn, since all at once would measure its memory instead.
+  void run_round(std::span<Measurement> round) {
+    std::vector<Side> sides = open_sides(round);
+    connect(sides);
+    with_peers([&] { exchange_.barrier(); });
+    std::set<std::uint32_t> silent;
+    for (Side& side : sides) {
+      if (!side.connected || silent.contains(side.partner)) continue;
+      attempt(side, [&] { side.result = send_traffic(*side.endpoint, options_.stream_seconds); });
+      if (side.result.delivery == Delivery::Dead) silent.insert(side.port);
+    }
+    // The endpoints live until every task has shared, so no partner's traffic meets a closed one.
+    with_peers([&] { exchange_.share("results", results_of(sides)); });
+    collect(round);
+  }
+
+  static void attempt(Side& side, const std::function<void()>& step) {
+    try {
+      step();
+    } catch (const std::runtime_error& error) {
+      side.result = {Delivery::Untested};
+      side.error = error.what();
+    }
+  }
+
+  std::vector<Side> open_sides(std::span<const Measurement> round) const {
+    std::vector<Side> sides;
+    for (const Measurement& measurement : round) {
+      const auto [a, b] = measurement.pair;
+      for (const auto [port, partner] : {PortPair{a, b}, PortPair{b, a}}) {
+        const RosterEntry& entry = roster_.entries()[port];
+        if (entry.rank != exchange_.rank()) continue;
+        Side& side = sides.emplace_back(Side{port, partner});
+        const VerbsPort& device = own_[entry.position].port;
+        attempt(side, [&] { side.endpoint = std::make_unique<Endpoint>(device); });
+      }
+    }
+    return sides;
+  }
+
+  void connect(std::vector<Side>& sides) {
+    Json::Value addresses = Json::objectValue;
+    for (const Side& side : sides) {
+      if (side.endpoint) addresses[std::to_string(side.port)] = to_string(side.endpoint->address());
+    }
+    with_peers([&] { exchange_.share("addresses", addresses); });
+    for (Side& side : sides) {
+      const Json::Value theirs = exchange_.read(roster_.entries()[side.partner].rank);
+      const auto address = parse_endpoint_address(theirs[std::to_string(side.partner)].asString());
+      if (!side.endpoint || !address) continue;
+      // Until traffic shows otherwise.
+      side.result = {Delivery::Dead};
+      attempt(side, [&] { side.connected = side.endpoint->connect(*address); });
+    }
+  }
+
+  static Json::Value results_of(std::span<const Side> sides) {
+    Json::Value results = Json::arrayValue;
+    for (const Side& side : sides) {
+      Json::Value& row = results.append(Json::arrayValue);
+      row.append(side.port);
+      row.append(static_cast<int>(side.result.delivery));
+      row.append(side.result.gbps);
+      row.append(side.result.latency_us);
+      row.append(side.error);
+    }
+    return results;
+  }
+
+  void collect(std::span<Measurement> round) {
+    std::vector<Direction> from(roster_.ports().size());
+    for (int rank = 0; rank < exchange_.size(); ++rank) {
+      for (const Json::Value& row : exchange_.read(rank)) {
+        const std::uint32_t port = row[0].asUInt();
+        from.at(port) = {static_cast<Delivery>(row[1].asInt()), row[2].asDouble(),
+                         row[3].asDouble()};
+        if (!row[4].asString().empty()) errors_[port] = row[4].asString();
+      }
+    }
+    for (Measurement& measurement : round) {
+      const Direction& there = from[measurement.pair.a];
+      const Direction& back = from[measurement.pair.b];
+      measurement.delivery = std::max(there.delivery, back.delivery);
+      measurement.gbps = std::min(there.gbps, back.gbps);
+      measurement.latency_us = std::max(there.latency_us, back.latency_us);
+    }
+  }
+
+  ProbeReport report() const {
+    ProbeReport report = roster_.report(done_, options_.slow);
+    report.rounds = rounds_;
+    for (const auto& [port, error] : errors_) {
+      if (report.ports[port].doubt == Doubt::NotTested) report.ports[port].note = error;
+    }
+    return report;
+  }
+
+  const ProbeOptions& options_;
+  Watchdog& watchdog_;
+  std::vector<ChosenPort> own_;
+  bool met_ = false;
+  Exchange exchange_;
+  ProbeRoster roster_;
+  std::vector<Measurement> done_;
+  std::uint32_t rounds_ = 0;
+  std::map<std::uint32_t, std::string> errors_;
+};
+
+// What can be said of this node before any other has answered.
+ProbeReport untested_report(const Json::Value& introduction, const ProbeOptions& options) {
+  const ProbeRoster alone(std::span(&introduction, 1), options.local);
+  ProbeReport report;
+  for (const RosterEntry& entry : alone.entries()) report.ports.push_back(entry.report);
+  return report;
+}
+
+}  // namespace
+
+ProbeReport take_part(const ProbeOptions& options, Watchdog& watchdog) {
+  const std::string node = own_node_name();
+  watchdog.remember({.ports = {{.node = node, .doubt = Doubt::NotTested}}});
+  std::vector<ChosenPort> own = own_ports(options, node);
+  const Json::Value self = introduction(node, variable("RAILYARD_GROUP"), own);
+  watchdog.remember(untested_report(self, options));
+  try {
+    return Session(options, std::move(own), self, watchdog).run();
+  } catch (const std::exception& error) {
+    ProbeReport report = watchdog.latest();
+    report.problem = error.what();
+    return report;
+  }
+}
+
+}  // namespace railyard

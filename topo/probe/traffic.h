@@ -1,0 +1,20 @@
+// The test of one direction of one pair of ports.
+#pragma once
+
+#include "topo/health/probe_evidence.h"
+#include "topo/probe/endpoint.h"
+
+namespace railyard {
+
+struct Direction {
+  Delivery delivery = Delivery::Untested;
+  double gbps = 0;
+  /// Half the median time from posting a small write to its acknowledgment.
+  double latency_us = 0;
+};
+
+/// Times small writes, streams large ones for about `seconds`, then reads back what arrived and
+/// compares it. Both ends must be connected.
+Direction send_traffic(Endpoint& endpoint, double seconds);
+
+}  // namespace railyard

@@ -1,0 +1,48 @@
+#include "topo/report/hints_output.h"
+
+#include <fmt/core.h>
+
+#include "topo/json/json.h"
+
+namespace railyard {
+namespace {
+
+std::string single_quoted(std::string_view value) {
+  std::string text = "'";
+  for (const char c : value) text += c == '\'' ? std::string("'\\''") : std::string(1, c);
+  return text + "'";
+}
+
+Json::Value name_array(const std::vector<std::string>& names) {
+  Json::Value array = Json::arrayValue;
+  for (const std::string& name : names) array.append(name);
+  return array;
+}
+
+}  // namespace
+
+std::string hints_as_shell(const EnvironmentChanges& changes) {
+  std::string text;
+  for (const std::string& name : changes.unset) text += fmt::format("unset {}\n", name);
+  for (const Variable& variable : changes.set) {
+    text += fmt::format("export {}={}\n", variable.name, single_quoted(variable.value));
+  }
+  for (const std::string& name : changes.kept)
+    text += fmt::format("# {} keeps your own value\n", name);
+  return text;
+}
+
+std::string hints_as_json(const std::string& node, const Hints& hints,
+                          const EnvironmentChanges& changes) {
+  Json::Value root;
+  root["version"] = 1;
+  root["node"] = node;
+  root["variables"] = Json::objectValue;
+  for (const Variable& variable : changes.set) root["variables"][variable.name] = variable.value;
+  root["unset"] = name_array(changes.unset);
+  root["kept"] = name_array(changes.kept);
+  root["fault"] = hints.fault.empty() ? Json::Value() : hints.fault;
+  return to_json_text(root);
+}
+
+}  // namespace railyard

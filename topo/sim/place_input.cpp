@@ -1,0 +1,171 @@
+#include "topo/sim/place_input.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "topo/base/bits.h"
+#include "topo/base/error.h"
+#include "topo/base/file.h"
+#include "topo/base/hostlist.h"
+#include "topo/base/size_limits.h"
+#include "topo/base/strings.h"
+#include "topo/model/node_index.h"
+
+namespace railyard {
+namespace {
+
+/// "4" or "2-4".
+std::optional<std::pair<std::uint32_t, std::uint32_t>> parse_bounds(std::string_view text) {
+  const std::size_t dash = text.find('-');
+  const auto least = parse_number<std::uint32_t>(trim(text.substr(0, dash)));
+  const auto most =
+      dash == text.npos ? least : parse_number<std::uint32_t>(trim(text.substr(dash + 1)));
+  if (!least || !most || *least > *most) return std::nullopt;
+  return std::pair(*least, *most);
+}
+
+/// As for sbatch, a list with a slash in it is the path of a file.
+std::vector<NodeId> find_nodes(const NodeIndex& index, const std::string& list,
+                               std::string_view option) try {
+  const bool is_file = list == "-" || list.find('/') != std::string::npos;
+  std::vector<NodeId> nodes;
+  for (const std::string& name : expand_hostlist(is_file ? read_text_file(list) : list)) {
+    const std::optional<NodeId> node = index.find(name);
+    if (!node) {
+      throw InputError(
+          fmt::format("{} is not in the map; `railyard show` lists its nodes", printable(name)));
+    }
+    nodes.push_back(*node);
+  }
+  std::sort(nodes.begin(), nodes.end());
+  nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
+  return nodes;
+} catch (const InputError& error) {
+  throw InputError(fmt::format("{}: {}", option, error.what()));
+}
+
+void mark_used(const NodeIndex& index, const std::string& value, std::span<NodeState> states) {
+  const auto refuse = [&] {
+    return InputError(
+        fmt::format("--used-gpus: expected HOSTLIST:GPUS, such as n[1-4]:0-3,6, "
+                    "with GPUs that those nodes have, not '{}'",
+                    printable(value)));
+  };
+  const std::size_t colon = value.rfind(':');
+  if (colon == std::string::npos) throw refuse();
+  GpuMask used = 0;
+  for (const std::string_view range : split(std::string_view(value).substr(colon + 1), ",")) {
+    const auto bounds = parse_bounds(range);
+    if (!bounds || bounds->second >= kMaxGpusPerNode) throw refuse();
+    used |= first_bits(bounds->second + 1) & ~first_bits(bounds->first);
+  }
+  for (const NodeId node : find_nodes(index, value.substr(0, colon), "--used-gpus")) {
+    NodeState& state = states[index_of(node)];
+    if (used == 0 || !has_all(first_bits(state.gpu_count), used)) throw refuse();
+    state.free_gpus &= ~used;
+  }
+}
+
+std::vector<NodeState> states_for(const RailMap& map, const NodeIndex& index,
+                                  const PlaceOptions& options) {
+  const std::uint32_t usual = usual_node_gpus(map, options.node_gpus);
+  std::vector<NodeState> states;
+  states.reserve(map.nodes.size());
+  for (const Node& node : map.nodes) {
+    const std::uint8_t gpus =
+        options.node_gpus != 0 || node.gpu_ports.empty() ? usual : node.gpu_ports.size();
+    states.push_back({.free_gpus = first_bits(gpus), .gpu_count = gpus, .usable = !options.free});
+  }
+  for (const NodeId node : find_nodes(index, options.free.value_or(""), "--free")) {
+    states[index_of(node)].usable = true;
+  }
+  for (const NodeId node : find_nodes(index, options.excluded, "--exclude")) {
+    states[index_of(node)].usable = false;
+  }
+  for (const std::string& value : options.used_gpus) mark_used(index, value, states);
+  for (NodeState& state : states) {
+    const bool in_use = state.free_gpus != first_bits(state.gpu_count);
+    if (in_use && options.gpus_per_node == kAllGpus) state.usable = false;
+  }
+  return states;
+}
+
+}  // namespace
+
+std::uint32_t usual_node_gpus(const RailMap& map, std::uint32_t given) {
+  if (given != 0) return given;
+  std::array<std::size_t, kMaxGpusPerNode + 1> nodes{};
+  for (const Node& node : map.nodes) ++nodes[std::min(node.gpu_ports.size(), kMaxGpusPerNode)];
+  const auto commonest = std::max_element(nodes.begin() + 1, nodes.end());
+  return *commonest > 0 ? commonest - nodes.begin() : 8;
+}
+
+PlaceInput::PlaceInput(const RailMap& map, const PlaceOptions& options) : map_(map) {
+  const auto bounds = parse_bounds(options.count);
+  if (!bounds || bounds->first == 0) {
+    throw InputError(
+        fmt::format("-N: expected a count from 1, or MIN-MAX, not '{}'", printable(options.count)));
+  }
+  if (options.contiguous && options.segment > 1) {
+    throw InputError("--contiguous and --segment do not go together");
+  }
+  if (bounds->second / options.segment * options.segment < bounds->first) {
+    throw InputError(fmt::format("-N {} is not a multiple of --segment", options.count));
+  }
+  const NodeIndex index(map);
+  states_ = states_for(map, index, options);
+  required_ = find_nodes(index, options.required, "--nodelist");
+  if (required_.size() > bounds->second) {
+    throw InputError(fmt::format("--nodelist has {} nodes, more than -N allows", required_.size()));
+  }
+  if (options.contiguous) {
+    for (std::uint32_t node = 0; node < map.nodes.size(); ++node) {
+      consecutive_.push_back(NodeId{node});
+    }
+    std::sort(consecutive_.begin(), consecutive_.end(),
+              [&](NodeId a, NodeId b) { return natural_less(map.at(a).name, map.at(b).name); });
+  }
+  request_ = {.min_nodes = bounds->first,
+              .max_nodes = bounds->second,
+              .gpus_per_node = options.gpus_per_node,
+              .required = required_,
+              .max_groups = options.switches,
+              .segment = options.segment,
+              .consecutive = consecutive_};
+}
+
+std::string PlaceInput::obstacle() const {
+  const bool whole = request_.gpus_per_node == kAllGpus;
+  const auto suits = [&](std::size_t node) {
+    return states_[node].usable &&
+           (whole || count_bits(states_[node].free_gpus) >= request_.gpus_per_node);
+  };
+  const std::string free =
+      whole ? "free" : fmt::format("free with {} GPUs", request_.gpus_per_node);
+  for (const NodeId node : required_) {
+    if (!suits(index_of(node))) {
+      return fmt::format("the required node {} is not {}", printable(map_.at(node).name), free);
+    }
+  }
+  std::map<std::uint32_t, std::size_t> on_island;
+  std::size_t in_all = 0;
+  std::size_t most = 0;
+  for (std::size_t node = 0; node < states_.size(); ++node) {
+    if (!suits(node)) continue;
+    ++in_all;
+    most = std::max(most, ++on_island[map_.at(map_.nodes[node].group).island]);
+  }
+  if (in_all < request_.min_nodes) {
+    return fmt::format("{} of the {} nodes needed are {}", in_all, request_.min_nodes, free);
+  }
+  if (most < request_.min_nodes) {
+    return fmt::format("no job may span islands, and the best has {} of the {} nodes needed", most,
+                       request_.min_nodes);
+  }
+  return "no free nodes on one island meet --nodelist, --segment and --contiguous";
+}
+
+}  // namespace railyard

@@ -1,0 +1,54 @@
+// From the options of `railyard place` to a request and the state of the cluster.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "topo/model/rail_map.h"
+#include "topo/place/request.h"
+
+namespace railyard {
+
+struct PlaceOptions {
+  /// COUNT or MIN-MAX.
+  std::string count;
+  /// Host lists, or paths of files that hold them.
+  std::optional<std::string> free;
+  std::string required;
+  std::string excluded;
+  /// Each is HOSTLIST:GPUS.
+  std::vector<std::string> used_gpus;
+  std::uint32_t gpus_per_node = kAllGpus;
+  std::uint32_t node_gpus = 0;
+  std::uint32_t segment = 1;
+  std::uint32_t switches = 0;
+  bool contiguous = false;
+};
+
+/// `given` if it is not 0; else the commonest number of GPUs in the map's inventories; else 8.
+std::uint32_t usual_node_gpus(const RailMap& map, std::uint32_t given);
+
+/// Owns what its request refers to.
+class PlaceInput {
+ public:
+  /// Throws InputError that names the option at fault.
+  PlaceInput(const RailMap& map, const PlaceOptions& options);
+  PlaceInput(const PlaceInput&) = delete;
+  PlaceInput& operator=(const PlaceInput&) = delete;
+
+  const Request& request() const { return request_; }
+  std::span<const NodeState> states() const { return states_; }
+  /// For when the engine finds no placement.
+  std::string obstacle() const;
+
+ private:
+  const RailMap& map_;
+  std::vector<NodeState> states_;
+  std::vector<NodeId> required_;
+  std::vector<NodeId> consecutive_;
+  Request request_;
+};
+
+}  // namespace railyard

@@ -1,0 +1,125 @@
+#include "topo/sim/replay_report.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "topo/base/ranges.h"
+#include "topo/json/json.h"
+#include "topo/model/map_queries.h"
+
+namespace railyard {
+namespace {
+
+std::string_view name_of(Policy policy) { return kPolicyNames.at(index_of(policy)); }
+
+bool is_model(Policy policy) { return policy <= Policy::BlockModel; }
+
+std::string percent(double share) { return fmt::format("{:.1f}%", 100 * share); }
+
+std::string times(double value, double base) {
+  return base > 0 ? fmt::format("{:.2f}x", value / base) : "-";
+}
+
+std::string csv_cell(std::string_view text) {
+  if (text.find_first_of(",\"") == std::string_view::npos) return std::string(text);
+  std::string cell = "\"";
+  for (const char c : text) cell.append(c == '"' ? 2 : 1, c);
+  return cell + '"';
+}
+
+std::string notes_on(const ReplayReport& report) {
+  std::string text = fmt::format(
+      "\nRatios are to {}. Hops and shares are weighted by the GPU time of multi-node jobs.\n",
+      name_of(report.results.front().policy));
+  if (std::any_of(report.results.begin(), report.results.end(),
+                  [](const PolicyResult& result) { return is_model(result.policy); })) {
+    text +=
+        "A policy named -model is a model of stock Slurm's topology plugin, not Slurm itself.\n";
+  }
+  for (const auto& [policy, summary] : report.results) {
+    if (summary.never_started == 0) continue;
+    text +=
+        fmt::format("{} leaves out {} of the jobs, which it cannot start on an empty cluster.\n",
+                    name_of(policy), summary.never_started);
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string to_table(const ReplayReport& report) {
+  constexpr std::string_view kRow =
+      "{:<12} {:>6} {:>6} {:>7} {:>8} {:>9} {:>10} {:>10} {:>6} {:>7}\n";
+  std::string text = fmt::format("{} jobs on {} nodes with {} GPUs each", report.jobs, report.nodes,
+                                 report.node_gpus);
+  if (report.without_gpus + report.never_ran > 0) {
+    text += fmt::format("; left out {} without GPUs and {} that never ran", report.without_gpus,
+                        report.never_ran);
+  }
+  text += "\n\n" + fmt::format(kRow, "POLICY", "EXCESS", "RATIO", "IDEAL", "ALIGNED", "UNHEALTHY",
+                               "MEAN_WAIT", "GPU_WAIT", "RATIO", "UTIL");
+  const ReplaySummary& base = report.results.front().summary;
+  for (const auto& [policy, summary] : report.results) {
+    text += fmt::format(
+        kRow, name_of(policy), fmt::format("{:.3f}", summary.excess_pair_hops),
+        times(summary.excess_pair_hops, base.excess_pair_hops), percent(summary.ideal_share),
+        percent(summary.aligned_share), percent(summary.unhealthy_share),
+        fmt::format("{:.0f} s", summary.mean_wait),
+        fmt::format("{:.0f} s", summary.gpu_weighted_wait),
+        times(summary.gpu_weighted_wait, base.gpu_weighted_wait), percent(summary.utilization));
+  }
+  return text + notes_on(report);
+}
+
+std::string to_json(const ReplayReport& report) {
+  Json::Value json;
+  json["jobs"] = Json::UInt64{report.jobs};
+  json["jobs_without_gpus"] = Json::UInt64{report.without_gpus};
+  json["jobs_that_never_ran"] = Json::UInt64{report.never_ran};
+  json["nodes"] = Json::UInt64{report.nodes};
+  json["node_gpus"] = report.node_gpus;
+  for (const auto& [policy, summary] : report.results) {
+    Json::Value& entry = json["policies"].append(Json::objectValue);
+    entry["policy"] = std::string(name_of(policy));
+    entry["model"] = is_model(policy);
+    entry["started"] = Json::UInt64{summary.started};
+    entry["never_started"] = Json::UInt64{summary.never_started};
+    entry["pair_hops"] = summary.pair_hops;
+    entry["excess_pair_hops"] = summary.excess_pair_hops;
+    entry["ideal_share"] = summary.ideal_share;
+    entry["aligned_share"] = summary.aligned_share;
+    entry["unhealthy_share"] = summary.unhealthy_share;
+    entry["mean_wait_s"] = summary.mean_wait;
+    entry["gpu_weighted_wait_s"] = summary.gpu_weighted_wait;
+    entry["longest_deferral_s"] = summary.longest_deferral;
+    entry["utilization"] = summary.utilization;
+  }
+  return to_json_text(json);
+}
+
+std::string to_job_rows(const RailMap& map, Policy policy, std::span<const ReplayJob> jobs,
+                        std::span<const JobOutcome> outcomes) {
+  std::string text;
+  for (std::size_t i = 0; i < jobs.size(); ++i) {
+    const ReplayJob& job = jobs[i];
+    const JobOutcome& outcome = outcomes[i];
+    const std::string limit = job.time_limit < kForever ? fmt::to_string(job.time_limit) : "";
+    text += fmt::format("{},{},{:.3f},", name_of(policy), csv_cell(job.id), job.submit);
+    if (!outcome.start) {
+      text += fmt::format(",,{},,,,,,,\n", limit);
+      continue;
+    }
+    std::vector<std::string> gpus(outcome.gpus.size());
+    std::transform(outcome.gpus.begin(), outcome.gpus.end(), gpus.begin(), bit_ranges);
+    text +=
+        fmt::format("{:.3f},{:.3f},{},{:.3f},{},{},{:.6f},{:.6f},{:.6f},{}\n", *outcome.start,
+                    *outcome.start + job.duration, limit, outcome.deferred,
+                    csv_cell(fmt::to_string(fmt::join(names_of(map, outcome.nodes), " "))),
+                    csv_cell(fmt::to_string(fmt::join(gpus, " "))), outcome.cost.pair_hops,
+                    outcome.cost.excess(), outcome.cost.ring_hops, outcome.cost.aligned ? 1 : 0);
+  }
+  return text;
+}
+
+}  // namespace railyard

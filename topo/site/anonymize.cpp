@@ -1,0 +1,180 @@
+#include "topo/site/anonymize.h"
+
+#include <algorithm>
+#include <map>
+
+#include "topo/base/strings.h"
+#include "topo/infer/description.h"
+#include "topo/infer/wiring.h"
+#include "topo/model/node_index.h"
+
+namespace railyard {
+namespace {
+
+struct NaturalOrder {
+  bool operator()(const std::string& a, const std::string& b) const { return natural_less(a, b); }
+};
+
+// Inference tells a compute node from a server partly by whether their names differ only in digits,
+// so such names share their letters: node1a, node2a, node3b.
+std::string family_letters(std::size_t position) {
+  constexpr std::size_t kLetters = 26;
+  const char last = static_cast<char>('a' + position % kLetters);
+  return (position < kLetters ? "" : family_letters(position / kLetters - 1)) + last;
+}
+
+// Only once all names are known can they be numbered in order, so each is asked for twice: the
+// answers before number() mean nothing.
+class NameTable {
+ public:
+  explicit NameTable(std::string_view stem) : stem_(stem) {}
+  std::string stand_in(std::string_view name) { return stand_ins_[std::string(name)]; }
+  void number() {
+    std::map<std::string, std::size_t> families;
+    std::size_t next = 0;
+    for (auto& [name, stand_in] : stand_ins_) {
+      std::string family = name;
+      std::erase_if(family, [](char c) { return c >= '0' && c <= '9'; });
+      const std::size_t position = families.try_emplace(family, families.size()).first->second;
+      stand_in = stem_ + std::to_string(++next) + family_letters(position);
+    }
+  }
+
+ private:
+  std::string stem_;
+  std::map<std::string, std::string, NaturalOrder> stand_ins_;
+};
+
+// As NameTable. Neighbors keep their distance, since a card's GUIDs are numbered in a row.
+class GuidTable {
+ public:
+  Guid stand_in(Guid guid) { return guid == Guid{} ? guid : stand_ins_[guid]; }
+  void number() {
+    constexpr std::uint64_t kWidestGap = 256;
+    // The 2 marks an address that no vendor owns.
+    std::uint64_t next = 0x0200000000000000;
+    std::uint64_t last = 0;
+    for (auto& [guid, stand_in] : stand_ins_) {
+      next += std::min<std::uint64_t>(index_of(guid) - last, kWidestGap);
+      last = index_of(guid);
+      stand_in = Guid{next};
+    }
+  }
+
+ private:
+  std::map<Guid, Guid> stand_ins_;
+};
+
+class Anonymizer {
+ public:
+  Capture apply(Capture capture) {
+    capture.names = given_names(capture);
+    for (Device& device : capture.fabric.devices) replace_in(device);
+    for (Inventory& inventory : capture.inventories) replace_in(inventory);
+    for (std::string& node : capture.nodes) node = host(node);
+    replace_in(capture.settings);
+    return capture;
+  }
+
+  void number() {
+    for (NameTable* table : {&hosts_, &domains_, &switches_, &hcas_}) table->number();
+    guids_.number();
+  }
+
+ private:
+  std::string host(std::string_view name) {
+    if (name.empty()) return "";
+    const std::string short_name = short_host_name(name);
+    const std::string domain = to_lower(name.substr(short_name.size()));
+    return hosts_.stand_in(short_name) + (domain.empty() ? "" : "." + domains_.stand_in(domain));
+  }
+
+  // Also with a port, such as mlx5_4:2. The usual names say nothing about a site, and a bug may
+  // depend on them.
+  std::string hca(std::string_view name) {
+    if (name.empty() || name == kAutomaticHca || is_bus_id(name)) return std::string(name);
+    const std::string_view device = name.substr(0, name.find(':'));
+    if (is_usual_hca_name(device)) return std::string(name);
+    return hcas_.stand_in(device).append(name.substr(device.size()));
+  }
+
+  // Only what inference reads from a description is written back.
+  std::string description(inference::Described described) {
+    if (described.host.empty() && described.hca.empty()) return "ConnectX adapter";
+    const std::string name = described.host.empty() ? "localhost" : host(described.host);
+    return described.hca.empty() ? name : name + " " + hca(described.hca);
+  }
+
+  void replace_in(Device& device) {
+    if (device.kind != DeviceKind::Adapter) {
+      if (!device.description.empty()) device.description = switches_.stand_in(device.description);
+    } else if (inference::is_aggregation_node(device)) {
+      device.description = "Mellanox Technologies Aggregation Node";
+    } else {
+      device.description = description(inference::read_description(device.description));
+    }
+    device.guid = guids_.stand_in(device.guid);
+    device.system_guid = guids_.stand_in(device.system_guid);
+    for (Port& port : device.ports) port.guid = guids_.stand_in(port.guid);
+  }
+
+  void replace_in(Inventory& inventory) {
+    inventory.node = host(inventory.node);
+    for (Hca& card : inventory.hcas) {
+      card.name = hca(card.name);
+      if (!card.description.empty()) {
+        card.description = description(inference::read_description(card.description));
+      }
+      card.guid = guids_.stand_in(card.guid);
+      for (HcaPort& port : card.ports) port.guid = guids_.stand_in(port.guid);
+    }
+  }
+
+  void replace_in(InferSettings& settings) {
+    for (std::string& name : settings.compute_hcas) name = hca(name);
+    for (std::string& name : settings.ignore_hcas) name = hca(name);
+    for (std::string& name : settings.ignore_nodes) name = host(name);
+    for (PairingOverride& entry : settings.pairing_overrides) {
+      for (std::string& name : entry.nodes) name = host(name);
+      for (std::string& name : entry.hcas) name = hca(name);
+      std::ranges::sort(entry.nodes);
+    }
+  }
+
+  // Entries for devices that are not in the fabric are dropped.
+  GuidNames given_names(const Capture& capture) {
+    GuidNames names;
+    const auto carry = [&](const Device& device, Guid guid) {
+      const auto entry = capture.names.find(guid);
+      if (entry == capture.names.end()) return;
+      const inference::Described given = inference::read_given_name(entry->second);
+      if (device.kind != DeviceKind::Adapter) {
+        names[guids_.stand_in(guid)] = switches_.stand_in(entry->second);
+      } else if (!given.host.empty()) {
+        names[guids_.stand_in(guid)] = description(given);
+      }
+    };
+    for (const Device& device : capture.fabric.devices) {
+      carry(device, device.guid);
+      for (const Port& port : device.ports) carry(device, port.guid);
+    }
+    return names;
+  }
+
+  NameTable hosts_{"node"};
+  NameTable domains_{"domain"};
+  NameTable switches_{"switch"};
+  NameTable hcas_{"dev"};
+  GuidTable guids_;
+};
+
+}  // namespace
+
+Capture anonymized(Capture capture) {
+  Anonymizer anonymizer;
+  anonymizer.apply(capture);
+  anonymizer.number();
+  return anonymizer.apply(std::move(capture));
+}
+
+}  // namespace railyard

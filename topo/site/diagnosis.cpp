@@ -1,0 +1,267 @@
+#include "topo/site/diagnosis.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "topo/base/hostlist.h"
+#include "topo/base/strings.h"
+#include "topo/model/node_index.h"
+#include "topo/site/edits.h"
+
+namespace railyard {
+namespace {
+
+struct Conclusion {
+  Outcome outcome;
+  std::string message;
+  std::string fix;
+};
+
+const Conclusion kNeedsConfig{Outcome::Unknown, "needs a readable railyard.conf"};
+const Conclusion kNeedsMap{Outcome::Unknown, "needs a map"};
+const Conclusion kNeedsSlurm{Outcome::Unknown, "needs a running controller"};
+
+std::string list_of_hosts(std::vector<std::string> names) {
+  std::sort(names.begin(), names.end(), natural_less);
+  const std::string list = compress_hostlist(names);
+  return list.size() <= 200 ? list : fmt::format("{:.200}... ({} nodes)", list, names.size());
+}
+
+std::string age_in_words(std::int64_t seconds) {
+  if (seconds < 120) return fmt::format("{} s", std::max<std::int64_t>(seconds, 0));
+  return seconds < 7200 ? fmt::format("{} min", seconds / 60) : fmt::format("{} h", seconds / 3600);
+}
+
+Conclusion check_config(const Evidence& seen) {
+  if (!seen.config.value) return {Outcome::Failed, seen.config.problem, "Correct that line."};
+  return {Outcome::Ok, seen.site.has_railyard_conf
+                           ? seen.site.railyard_conf + " is valid"
+                           : "there is no " + seen.site.railyard_conf + ", so the defaults hold"};
+}
+
+Conclusion check_slurm_files(const Evidence& seen) {
+  const std::vector<Edit> edits = needed_edits(seen.site);
+  if (edits.empty()) return {Outcome::Ok, "slurm.conf and plugstack.conf have Railyard's lines"};
+  return {Outcome::Failed, fmt::format("{} lacks '{}'", edits[0].file, edits[0].text),
+          "Run `railyard setup` for every line to change."};
+}
+
+Conclusion check_controller(const Evidence& seen) {
+  if (seen.slurm.value) return {Outcome::Ok, "Slurm " + seen.slurm.value->version + " answers"};
+  return {Outcome::Failed, seen.slurm.problem, "Start slurmctld, or read its log."};
+}
+
+std::string how_to_load_plugins(const Evidence& seen, const RunningSlurm& slurm) {
+  const std::string first(slurm.plugin_dir.substr(0, slurm.plugin_dir.find(':')));
+  if (!same_path(first, seen.site.controller_plugin_dir())) {
+    return "The running controller's PluginDir does not start with Railyard's folder. Follow "
+           "`railyard setup`, then restart slurmctld.";
+  }
+  return fmt::format(
+      "Install railyard-slurmctld built for Slurm {} exactly, then restart slurmctld. Slurm skips "
+      "a plugin that was built for another version.",
+      slurm.version);
+}
+
+Conclusion check_select_plugin(const Evidence& seen) {
+  if (!seen.slurm.value) return kNeedsSlurm;
+  if (!seen.controller.problem.empty()) {
+    return {Outcome::Unknown, "cannot read " + seen.controller.problem,
+            "Run this on the controller, as root or SlurmUser."};
+  }
+  const auto& status = seen.controller.value;
+  if (!status || status->loaded_at < seen.slurm.value->boot_time) {
+    return {Outcome::Failed, "slurmctld runs without it, so placement is stock",
+            how_to_load_plugins(seen, *seen.slurm.value)};
+  }
+  if (!status->config_problem.empty()) {
+    return {Outcome::Failed, "loaded, but it refused its settings: " + status->config_problem,
+            "Correct the file and let SlurmUser read it; the plugin then reads it again."};
+  }
+  if (status->mode == Mode::Off) {
+    return {Outcome::Warning, "loaded, with Mode=off", "Set Mode=on in railyard.conf."};
+  }
+  if (!status->map_problem.empty() || !status->map_scanned_at) {
+    return {Outcome::Failed,
+            fmt::format("loaded, but with {} map: {}", status->map_scanned_at ? "an older" : "no",
+                        status->map_problem),
+            "Run railyardd on this host, and let SlurmUser read " + status->map_path + "."};
+  }
+  return {Outcome::Ok, status->mode == Mode::Shadow
+                           ? "loaded, in shadow mode: it records its choices and changes nothing"
+                           : "loaded, and placing jobs"};
+}
+
+Conclusion check_topology_plugin(const Evidence& seen) {
+  if (!seen.slurm.value) return kNeedsSlurm;
+  if (seen.slurm.value->shows_rail_rows) return {Outcome::Ok, "scontrol shows the rails"};
+  if (!seen.map.value) return kNeedsMap;
+  if (seen.config.value && seen.config.value->mode == Mode::Off) {
+    return {Outcome::Unknown, "it shows nothing with Mode=off"};
+  }
+  if (seen.slurm.value->topology_plugin != "topology/tree") {
+    return {Outcome::Warning, "scontrol shows rails only under topology/tree",
+            "Use `railyard show`, or set TopologyPlugin=topology/tree."};
+  }
+  return {Outcome::Failed, "`scontrol show topology` has no rail rows",
+          how_to_load_plugins(seen, *seen.slurm.value)};
+}
+
+Conclusion check_spank_plugin(const Evidence& seen) {
+  if (!seen.slurm.value) return kNeedsSlurm;
+  if (seen.slurm.value->offers_rails_option) return {Outcome::Ok, "sbatch here has --rails"};
+  return {Outcome::Warning, "sbatch on this host lacks --rails, and tasks here get no hints",
+          fmt::format("On compute and login nodes, install railyard-node built for Slurm {} and "
+                      "name it in {}.",
+                      seen.slurm.value->version, seen.site.plugstack.path)};
+}
+
+Conclusion check_map(const Evidence& seen) {
+  if (!seen.config.value) return kNeedsConfig;
+  if (!seen.map.value) {
+    return {Outcome::Failed, seen.map.problem,
+            "Start railyardd on the controller's host, or copy a map from `railyard discover`."};
+  }
+  const RailMap& map = *seen.map.value;
+  return {Outcome::Ok, fmt::format("{} nodes in {} groups on {} rails", map.nodes.size(),
+                                   map.groups.size(), map.rails.size())};
+}
+
+Conclusion check_freshness(const Evidence& seen) {
+  if (!seen.map.value) return kNeedsMap;
+  const std::string fix = "See `systemctl status railyardd` and its log.";
+  if (!seen.daemon.problem.empty()) return {Outcome::Failed, seen.daemon.problem, fix};
+  if (!seen.daemon.value) {
+    return {Outcome::Warning,
+            fmt::format("railyardd has never run here, and the map is {} old",
+                        age_in_words(seen.now - seen.map.value->scanned_at)),
+            "Run `systemctl enable --now railyardd`, so that placement follows link health."};
+  }
+  const DaemonStatus& daemon = *seen.daemon.value;
+  const std::string confirmed =
+      daemon.confirmed_at == 0
+          ? "no scan has confirmed the map"
+          : "a scan confirmed the map " + age_in_words(seen.now - daemon.confirmed_at) + " ago";
+  const std::string since = daemon.problem.empty() ? "" : "; the last sweep: " + daemon.problem;
+  if (seen.now > daemon.fresh_until) return {Outcome::Failed, "stale: " + confirmed + since, fix};
+  if (!since.empty()) return {Outcome::Warning, confirmed + since, fix};
+  return {Outcome::Ok, confirmed};
+}
+
+// Nodes of the map that share a leaf with another group's, or whose group has several leaves.
+std::vector<std::string> misfiled_nodes(const RailMap& map,
+                                        const std::vector<std::vector<std::string>>& leaves) {
+  const NodeIndex index(map);
+  std::vector<std::set<GroupId>> groups_of_leaf(leaves.size());
+  std::vector<std::set<std::size_t>> leaves_of_group(map.groups.size());
+  for (std::size_t leaf = 0; leaf < leaves.size(); ++leaf) {
+    for (const std::string& name : leaves[leaf]) {
+      const auto node = index.find(name);
+      if (!node) continue;
+      groups_of_leaf[leaf].insert(map.at(*node).group);
+      leaves_of_group[index_of(map.at(*node).group)].insert(leaf);
+    }
+  }
+  std::vector<std::string> misfiled;
+  for (const Node& node : map.nodes) {
+    const std::set<std::size_t>& held_by = leaves_of_group[index_of(node.group)];
+    if (held_by.size() > 1 || (!held_by.empty() && groups_of_leaf[*held_by.begin()].size() > 1)) {
+      misfiled.push_back(node.name);
+    }
+  }
+  return misfiled;
+}
+
+Conclusion check_topology_conf(const Evidence& seen) {
+  if (!seen.map.value) return kNeedsMap;
+  if (seen.site.has_topology_yaml) {
+    return {Outcome::Unknown, "Slurm obeys topology.yaml, which is not compared with the map"};
+  }
+  const std::string fix = fmt::format("Run `{}`, copy the file out and restart slurmctld.",
+                                      topology_command(seen.site));
+  const auto leaves = topology_leaves(seen.site.topology);
+  if (leaves.empty()) return {Outcome::Failed, seen.site.topology.path + " lists no node", fix};
+
+  std::set<std::string> unlisted(seen.site.nodes.begin(), seen.site.nodes.end());
+  for (const auto& leaf : leaves) {
+    for (const std::string& name : leaf) unlisted.erase(name);
+  }
+  if (!unlisted.empty()) {
+    return {Outcome::Failed, "it lacks " + list_of_hosts({unlisted.begin(), unlisted.end()}), fix};
+  }
+  if (const auto misfiled = misfiled_nodes(*seen.map.value, leaves); !misfiled.empty()) {
+    return {Outcome::Failed, "its leaves differ from the groups of " + list_of_hosts(misfiled),
+            fix};
+  }
+  return {Outcome::Ok, "its leaves are the map's groups"};
+}
+
+Conclusion check_nodes(const Evidence& seen) {
+  if (!seen.map.value) return kNeedsMap;
+  if (!seen.slurm.value) return kNeedsSlurm;
+  const NodeIndex mapped(*seen.map.value);
+  std::vector<std::string> unmapped = seen.slurm.value->gpu_nodes;
+  std::erase_if(unmapped, [&](const std::string& name) { return mapped.find(name).has_value(); });
+  if (!unmapped.empty()) {
+    return {
+        Outcome::Failed, "the map lacks the GPU nodes " + list_of_hosts(unmapped),
+        "`railyard check` says whether they are uncabled or unnamed. Until then they are placed "
+        "as stock Slurm would."};
+  }
+  const NodeIndex known(seen.slurm.value->nodes);
+  std::vector<std::string> foreign;
+  for (const Node& node : seen.map.value->nodes) {
+    if (!known.find(node.name)) foreign.push_back(node.name);
+  }
+  if (foreign.empty()) return {Outcome::Ok, "the map has all of Slurm's GPU nodes, and no others"};
+  return {Outcome::Warning, "Slurm does not know the map's nodes " + list_of_hosts(foreign),
+          "Add them to slurm.conf, or let railyardd scan while Slurm is up."};
+}
+
+Conclusion check_inventories(const Evidence& seen) {
+  if (!seen.map.value) return kNeedsMap;
+  std::vector<std::string> lacking;
+  for (const Node& node : seen.map.value->nodes) {
+    if (node.identity != Identity::Inventory) lacking.push_back(node.name);
+  }
+  if (lacking.empty()) return {Outcome::Ok, "every node has reported its GPUs and HCAs"};
+  return {Outcome::Warning, "GPU affinity is assumed on " + list_of_hosts(lacking),
+          "Install railyard on those nodes; railyardd then collects their inventories."};
+}
+
+Conclusion check_fabric(const Evidence& seen) {
+  if (!seen.map.value) return kNeedsMap;
+  const std::size_t count = seen.map.value->findings.size();
+  if (count == 0) return {Outcome::Ok, "no findings"};
+  return {Outcome::Warning, fmt::format("{} finding{}", count, count == 1 ? "" : "s"),
+          "`railyard check` gives each repair."};
+}
+
+}  // namespace
+
+std::vector<Diagnosis> diagnose(const Evidence& evidence) {
+  const std::pair<const char*, Conclusion (*)(const Evidence&)> checks[] = {
+      {"config", check_config},
+      {"slurm_files", check_slurm_files},
+      {"controller", check_controller},
+      {"select_plugin", check_select_plugin},
+      {"topology_plugin", check_topology_plugin},
+      {"spank_plugin", check_spank_plugin},
+      {"map", check_map},
+      {"freshness", check_freshness},
+      {"topology_conf", check_topology_conf},
+      {"nodes", check_nodes},
+      {"inventories", check_inventories},
+      {"fabric", check_fabric},
+  };
+  std::vector<Diagnosis> diagnoses;
+  for (const auto& [name, check] : checks) {
+    Conclusion found = check(evidence);
+    diagnoses.push_back({name, found.outcome, std::move(found.message), std::move(found.fix)});
+  }
+  return diagnoses;
+}
+
+}  // namespace railyard

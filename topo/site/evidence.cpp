@@ -1,0 +1,79 @@
+#include "topo/site/evidence.h"
+
+#include <unistd.h>
+
+#include <ctime>
+#include <system_error>
+
+#include "topo/base/process.h"
+#include "topo/base/strings.h"
+#include "topo/slurm/client.h"
+#include "topo/store/map_json.h"
+
+namespace railyard {
+namespace {
+
+template <typename Value, typename Look>
+void observe(Observed<Value>& observed, Look look) {
+  try {
+    observed.value = look();
+  } catch (const std::exception& error) {
+    observed.problem = error.what();
+  }
+}
+
+// Slurm prints local time with no zone. Of an hour that summer time repeats, take the earlier.
+std::int64_t parse_boot_time(const std::string& text) {
+  std::tm fields{};
+  if (strptime(text.c_str(), "%Y-%m-%dT%H:%M:%S", &fields) == nullptr) return 0;
+  fields.tm_isdst = -1;
+  const std::time_t time = std::mktime(&fields);
+  const std::time_t hour_before = time - 3600;
+  std::tm before{};
+  localtime_r(&hour_before, &before);
+  return before.tm_hour == fields.tm_hour ? hour_before : time;
+}
+
+bool prints(const std::vector<std::string>& argv, std::string_view words) {
+  return run_process(argv, std::chrono::seconds(30)).output.find(words) != std::string::npos;
+}
+
+RunningSlurm ask_slurm() {
+  if (!slurm_is_up()) throw std::runtime_error("no controller answers `scontrol ping`");
+  const SlurmFields config = slurm_config();
+  RunningSlurm slurm{config.get("SLURM_VERSION"), config.get("PluginDir"),
+                     config.get("TopologyPlugin"), parse_boot_time(config.get("BOOT_TIME"))};
+  for (const SlurmNode& node : slurm_nodes()) {
+    slurm.nodes.push_back(node.name);
+    if (node.gpus > 0) slurm.gpu_nodes.push_back(node.name);
+  }
+  slurm.shows_rail_rows = prints({"scontrol", "show", "topology"}, " Health=");
+  slurm.offers_rails_option = prints({"sbatch", "--help"}, "--rails=");
+  return slurm;
+}
+
+std::optional<ControllerStatus> read_controller_status(const SlurmConf& conf) {
+  std::string folder = conf.value("StateSaveLocation");
+  if (folder.empty()) folder = "/var/spool";
+  // Packages create the folder on other hosts too, but only a controller writes this file.
+  if (access((folder + "/clustername").c_str(), F_OK) != 0) {
+    throw std::system_error(errno, std::generic_category(), "the controller's state in " + folder);
+  }
+  return load_controller_status(controller_status_path(folder));
+}
+
+}  // namespace
+
+Evidence gather_evidence(SiteFiles site) {
+  Evidence evidence{std::time(nullptr), std::move(site)};
+  observe(evidence.config, [&] { return load_config(evidence.site.railyard_conf); });
+  if (const auto& config = evidence.config.value) {
+    observe(evidence.map, [&] { return load_map(config->map_path()); });
+    observe(evidence.daemon, [&] { return load_daemon_status(config->state_dir); });
+  }
+  observe(evidence.slurm, ask_slurm);
+  observe(evidence.controller, [&] { return read_controller_status(evidence.site.slurm); });
+  return evidence;
+}
+
+}  // namespace railyard

@@ -1,0 +1,49 @@
+// What `railyard doctor` observes, kept apart from what it concludes.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "topo/model/rail_map.h"
+#include "topo/site/site_files.h"
+#include "topo/store/controller_status.h"
+#include "topo/store/daemon_status.h"
+
+namespace railyard {
+
+/// A value, or why it could not be had. With neither, there is no such thing.
+template <typename Value>
+struct Observed {
+  std::optional<Value> value;
+  std::string problem;
+};
+
+struct RunningSlurm {
+  std::string version;
+  std::string plugin_dir;
+  std::string topology_plugin;
+  std::int64_t boot_time = 0;
+  std::vector<std::string> nodes;
+  std::vector<std::string> gpu_nodes;
+  bool shows_rail_rows = false;
+  /// sbatch on this host knows --rails.
+  bool offers_rails_option = false;
+};
+
+struct Evidence {
+  std::int64_t now = 0;
+  SiteFiles site;
+  Observed<Config> config;
+  Observed<RailMap> map;
+  Observed<DaemonStatus> daemon;
+  Observed<RunningSlurm> slurm;
+  /// It has a problem where this host or user cannot see the controller's files.
+  Observed<ControllerStatus> controller;
+};
+
+/// Reads files and asks Slurm; changes nothing.
+Evidence gather_evidence(SiteFiles site);
+
+}  // namespace railyard

@@ -1,0 +1,182 @@
+#include "topo/site/explanation.h"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <map>
+
+#include "topo/base/hostlist.h"
+#include "topo/base/strings.h"
+
+namespace railyard {
+namespace {
+
+std::string reason_for(const std::string& word) {
+  const std::map<std::string_view, std::string_view> reasons = {
+      {"off", "the job has --rails=off"},
+      {"request", "Railyard leaves this form of request alone"},
+      {"unmapped", "nodes that are not in the map had to be considered"},
+      {"uneven", "no nodes had room for equal shares of the job"},
+      {"preemption", "the job could start only by preempting"},
+      {"rejected", "Slurm turned down Railyard's proposals"},
+      {"strict",
+       "--rails=strict asks for an ideal placement, and the nodes that the job may use have none "
+       "even when idle. Resubmit it with --rails=auto"},
+      {"islands",
+       "no path joins some parts of the fabric, and no one part has enough nodes. Ask for fewer, "
+       "or use --rails=off if the job needs no InfiniBand"}};
+  const auto found = reasons.find(word);
+  return found == reasons.end() ? word : std::string(found->second);
+}
+
+std::string explained_row(std::string_view label, std::string_view text) {
+  return text.empty() ? "" : fmt::format("  {:15}{}\n", label, printable(text));
+}
+
+std::string cost_sentence(const Cost& cost) {
+  std::string text = fmt::format("{} group{}, {:.3f} pair hops, {:.3f} ring hops, {}", cost.groups,
+                                 cost.groups == 1 ? "" : "s", cost.pair_hops, cost.ring_hops,
+                                 cost.aligned ? "rails aligned" : "rails not aligned");
+  if (cost.unhealthy_nodes != 0) {
+    text += fmt::format(", an unhealthy rail on {} of its nodes", cost.unhealthy_nodes);
+  }
+  return cost.within_nvlink ? text : text + ", GPUs split between NVLink islands";
+}
+
+std::string placement_rows(std::string_view label, const std::optional<NotedPlacement>& noted) {
+  if (!noted) return "";
+  return explained_row(label, noted->hosts) +
+         explained_row(noted->hosts.empty() ? label : "", cost_sentence(noted->cost));
+}
+
+std::string ideal_row(const std::optional<NotedPlacement>& noted) {
+  if (!noted) return "";
+  return explained_row("Ideal", fmt::format("{:.3f} pair hops on an empty cluster; excess {:.3f}",
+                                            noted->cost.ideal_pair_hops, noted->cost.excess()));
+}
+
+std::string avoided_rows(const JobNote& note) {
+  const std::map<std::string_view, std::string_view> faults = {
+      {"errors", "has rising error counters"},
+      {"miscabled", "is cabled to another rail's or group's leaf"}};
+  std::string rows;
+  for (const NotedAvoidance& avoided : note.avoided) {
+    const auto fault = faults.find(avoided.fault);
+    rows += explained_row(
+        rows.empty() ? "Avoided" : "",
+        fmt::format("{}: rail {} {}", avoided.host, avoided.rail,
+                    fault == faults.end() ? "is " + avoided.fault : std::string(fault->second)));
+  }
+  if (note.avoided_count <= note.avoided.size()) return rows;
+  return rows + explained_row("", fmt::format("and {} more; `railyard check` lists them",
+                                              note.avoided_count - note.avoided.size()));
+}
+
+std::string seconds_row(std::string_view label, std::int64_t seconds) {
+  return explained_row(label, seconds == 0 ? "" : fmt::format("{} s", seconds));
+}
+
+std::string started_rows(const ExplainedJob& job, const JobNote& note) {
+  const bool shadow = note.kind == NoteKind::Shadow;
+  std::string chooser = note.why.empty() ? "Railyard" : "stock Slurm: " + reason_for(note.why);
+  if (shadow) chooser = "stock Slurm: Railyard is in shadow mode";
+  std::string rows = explained_row("Chosen by", chooser) + explained_row("Nodes", job.hosts);
+  if (note.placement) {
+    rows += explained_row("Rank order", note.placement->hosts) +
+            explained_row("Groups", note.group_names) +
+            explained_row("Rails", note.rails.empty() ? "all" : note.rails) +
+            explained_row("Cost", cost_sentence(note.placement->cost)) + ideal_row(note.placement);
+  }
+  if (note.unmapped != 0) {
+    rows += explained_row("Unmapped",
+                          fmt::format("{} of the nodes, left out of the cost", note.unmapped));
+  }
+  return rows + placement_rows("Would choose", note.other) +
+         seconds_row(shadow ? "Would wait" : "Waited", note.waited) + avoided_rows(note);
+}
+
+std::string waiting_rows(const JobNote& note) {
+  const auto time_or = [](std::optional<std::int64_t> time, const char* otherwise) {
+    return time ? to_utc_text(*time) : otherwise;
+  };
+  return placement_rows("Waiting for", note.placement) + ideal_row(note.placement) +
+         placement_rows("Instead of", note.other) +
+         explained_row("Since", time_or(note.since, "")) +
+         explained_row("Expected", time_or(note.expected, "when jobs with no time limit end")) +
+         explained_row("At most until", time_or(note.deadline, "no limit (--rails=strict)"));
+}
+
+std::string note_rows(const ExplainedJob& job, const JobNote& note) {
+  if (note.kind == NoteKind::Waiting) {
+    const bool over = job.state == "PENDING" && note.deadline && *note.deadline <= job.now;
+    return waiting_rows(note) +
+           explained_row("",
+                         over ? "That has passed: it now takes the first nodes that are free" : "");
+  }
+  if (note.kind != NoteKind::Never) return started_rows(job, note);
+  return explained_row("Never starts", reason_for(note.why)) +
+         placement_rows("At best", note.placement) + ideal_row(note.placement);
+}
+
+Json::Value noted_json(const std::optional<NotedPlacement>& noted) {
+  if (!noted) return {};
+  Json::Value value;
+  for (const std::string& name : expand_hostlist(noted->hosts)) value["nodes"].append(name);
+  const Cost& cost = noted->cost;
+  value["groups"] = cost.groups;
+  value["pair_hops"] = cost.pair_hops;
+  value["ring_hops"] = cost.ring_hops;
+  value["ideal_pair_hops"] = cost.ideal_pair_hops;
+  value["aligned"] = cost.aligned;
+  value["within_nvlink"] = cost.within_nvlink;
+  value["unhealthy_nodes"] = cost.unhealthy_nodes;
+  return value;
+}
+
+void add_note_json(const JobNote& note, Json::Value& root) {
+  constexpr std::array<const char*, 4> kVerdicts = {"placed", "shadow", "waiting", "never"};
+  const bool shadow = note.kind == NoteKind::Shadow;
+  root["verdict"] = kVerdicts.at(index_of(note.kind));
+  root["placement"] = noted_json(note.placement);
+  if (note.other) root[shadow ? "would_choose" : "available"] = noted_json(note.other);
+  if (!note.why.empty()) root["why"] = note.why;
+  root["unmapped_nodes"] = note.unmapped;
+  root[shadow ? "would_wait_s" : "waited_s"] = note.waited;
+  if (note.since) root["since"] = *note.since;
+  if (note.expected) root["expected"] = *note.expected;
+  if (note.deadline) root["deadline"] = *note.deadline;
+  root["avoided_count"] = note.avoided_count;
+  root["avoided"] = Json::arrayValue;
+  for (const NotedAvoidance& avoided : note.avoided) {
+    Json::Value& row = root["avoided"].append(Json::objectValue);
+    row["node"] = avoided.host;
+    row["rail"] = avoided.rail;
+    row["fault"] = avoided.fault;
+  }
+}
+
+}  // namespace
+
+std::string explanation_text(const ExplainedJob& job) {
+  const std::string heading = printable(fmt::format(
+      "Job {} is {}{}", job.id, job.state, job.reason.empty() ? "" : " (" + job.reason + ")"));
+  if (job.note) return heading + "\n" + note_rows(job, *job.note);
+  return heading + "\n" +
+         (job.state == "PENDING"
+              ? "  It is not waiting on Railyard's account; the reason is Slurm's own.\n"
+              : "  Railyard has no record of it: the plugin was off or had no map when it "
+                "started.\n"
+                "  `railyard doctor` on the controller says which.\n");
+}
+
+Json::Value explanation_json(const ExplainedJob& job) {
+  Json::Value root;
+  root["job"] = job.id;
+  root["state"] = job.state;
+  root["node_list"] = job.hosts;
+  root["verdict"] = Json::nullValue;
+  if (job.note) add_note_json(*job.note, root);
+  return root;
+}
+
+}  // namespace railyard

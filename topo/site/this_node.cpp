@@ -1,0 +1,61 @@
+#include "topo/site/this_node.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+#include <cstdlib>
+
+#include "topo/base/file.h"
+#include "topo/slurm/gres_conf.h"
+#include "topo/source/node/node_inventory.h"
+
+namespace railyard {
+namespace {
+
+std::string own_node_name() {
+  const char* from_slurm = std::getenv("SLURMD_NODENAME");
+  if (from_slurm != nullptr && *from_slurm != '\0') return from_slurm;
+  std::array<char, HOST_NAME_MAX + 1> host{};
+  gethostname(host.data(), host.size() - 1);
+  const std::string name = host.data();
+  return name.substr(0, name.find('.'));
+}
+
+/// A configless slurmd keeps its copies of the files in a folder of its own.
+std::string node_slurm_conf() {
+  const std::string path = default_slurm_conf();
+  const bool configless = access(path.c_str(), F_OK) != 0 && std::getenv("SLURM_CONF") == nullptr;
+  return configless ? "/run/slurm/conf/slurm.conf" : path;
+}
+
+SlurmConf read_if_present(const std::string& path) {
+  return access(path.c_str(), F_OK) == 0 ? read_slurm_conf(path) : SlurmConf{path};
+}
+
+}  // namespace
+
+ThisNode this_node(const std::optional<std::string>& name, const std::optional<std::string>& root) {
+  ThisNode node{load_config(config_path_beside(default_slurm_conf())),
+                name.value_or(own_node_name())};
+  node.root = root.value_or(for_node(node.config.hints.node_root, node.name));
+  const char* hwloc_root = std::getenv("HWLOC_FSROOT");
+  if (!root && node.root == "/" && hwloc_root != nullptr) node.root = hwloc_root;
+  return node;
+}
+
+PciTree load_topology_xml(const std::string& path) {
+  return parse_topology_xml(read_text_file(path), file_label(path));
+}
+
+Inventory take_inventory(const ThisNode& node, std::optional<PciTree> vendor) {
+  const std::string& configured = node.config.hints.nccl_topology_file;
+  if (!vendor && !configured.empty()) vendor = load_topology_xml(for_node(configured, node.name));
+  Inventory inventory = read_inventory(node.root, vendor);
+  inventory.node = node.name;
+  const SlurmConf slurm_conf = read_if_present(node_slurm_conf());
+  order_as_slurm(inventory, read_if_present(slurm_conf.resolve("gres.conf")), slurm_conf);
+  return inventory;
+}
+
+}  // namespace railyard

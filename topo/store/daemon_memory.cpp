@@ -1,0 +1,155 @@
+#include "topo/store/daemon_memory.h"
+
+#include <fmt/format.h>
+
+#include <iterator>
+
+#include "topo/base/error.h"
+#include "topo/base/strings.h"
+
+namespace railyard {
+namespace {
+
+constexpr std::string_view kMemoryMagic = "railyardd-memory";
+
+void append_trend(std::string& text, std::size_t end, const CounterTrend& trend) {
+  const auto out = std::back_inserter(text);
+  if (trend.last) fmt::format_to(out, "reading {} {}\n", end, fmt::join(*trend.last, " "));
+  for (const CounterRise& rise : trend.rises) {
+    fmt::format_to(out, "rise {} {} {}\n", end, rise.at, fmt::join(rise.amounts, " "));
+  }
+  if (trend.rising_until != decltype(trend.rising_until){}) {
+    fmt::format_to(out, "rising {} {}\n", end, fmt::join(trend.rising_until, " "));
+  }
+}
+
+void append_cable(std::string& text, const Cable& cable, const CableHistory& history) {
+  const auto out = std::back_inserter(text);
+  text += "cable";
+  for (const CableEnd& end : cable) {
+    fmt::format_to(out, " {:x} {} {:x}", index_of(end.device), end.port, index_of(end.port_guid));
+  }
+  fmt::format_to(out, " {:d} {}\n", history.up, history.damped_until);
+  for (const std::int64_t at : history.losses) fmt::format_to(out, "loss {}\n", at);
+  for (const std::size_t end : {0, 1}) append_trend(text, end, history.trends[end]);
+}
+
+class MemoryLine {
+ public:
+  explicit MemoryLine(std::string_view line) : words_(split(line, " \t")) {}
+
+  std::string_view word() {
+    if (next_ == words_.size()) throw InputError("the line is cut short");
+    return words_[next_++];
+  }
+
+  template <typename Number>
+  void read(Number& target) {
+    target = checked(parse_number<Number>(word()));
+  }
+  void read(Guid& target) { target = checked(parse_guid(word())); }
+  void read(bool& target) { target = word() == "1"; }
+  template <typename Number>
+  void read(std::array<Number, kErrorCounters>& targets) {
+    for (Number& target : targets) read(target);
+  }
+
+ private:
+  template <typename Value>
+  static Value checked(const std::optional<Value>& value) {
+    if (!value) throw InputError("expected a number");
+    return *value;
+  }
+
+  std::vector<std::string_view> words_;
+  std::size_t next_ = 0;
+};
+
+void read_header(MemoryLine line) {
+  if (line.word() != kMemoryMagic) throw InputError("railyardd did not write this file");
+  int version = 0;
+  line.read(version);
+  if (version > kMemoryVersion) {
+    throw InputError(fmt::format("version {} is newer than this program reads", version));
+  }
+}
+
+CableHistory& read_cable(MemoryLine& line, CableHistories& histories) {
+  Cable cable;
+  for (CableEnd& end : cable) {
+    line.read(end.device);
+    line.read(end.port);
+    line.read(end.port_guid);
+  }
+  CableHistory& history = histories.try_emplace(histories.end(), cable)->second;
+  line.read(history.up);
+  line.read(history.damped_until);
+  return history;
+}
+
+void read_cable_detail(std::string_view kind, MemoryLine& line, CableHistory& history) {
+  if (kind == "loss") return line.read(history.losses.emplace_back());
+  bool second_end = false;
+  line.read(second_end);
+  CounterTrend& trend = history.trends[second_end];
+  if (kind == "reading") return line.read(trend.last.emplace());
+  if (kind == "rising") return line.read(trend.rising_until);
+  if (kind != "rise") throw InputError("unknown kind of line");
+  CounterRise& rise = trend.rises.emplace_back();
+  line.read(rise.at);
+  line.read(rise.amounts);
+}
+
+// `cable` is the one that the lines of detail belong to.
+void read_memory_line(MemoryLine line, SweepHistory& memory, CableHistory*& cable) {
+  const std::string_view kind = line.word();
+  if (kind == "sweep") {
+    line.read(memory.saved_at);
+    line.read(memory.held.count);
+    line.read(memory.held.lost);
+    line.read(memory.next_counter);
+  } else if (kind == "node") {
+    memory.slurm_nodes.push_back({std::string(line.word()), std::string(line.word())});
+  } else if (kind == "cable") {
+    cable = &read_cable(line, memory.cables);
+  } else if (cable != nullptr) {
+    read_cable_detail(kind, line, *cable);
+  } else {
+    throw InputError("unknown kind of line");
+  }
+}
+
+}  // namespace
+
+std::string to_memory_text(const SweepHistory& memory) {
+  std::string text =
+      fmt::format("{} {}\nsweep {} {} {} {}\n", kMemoryMagic, kMemoryVersion, memory.saved_at,
+                  memory.held.count, memory.held.lost, memory.next_counter);
+  for (const NodeNames& node : memory.slurm_nodes) {
+    text += fmt::format("node {} {}\n", node.name, node.hostname);
+  }
+  for (const auto& [cable, history] : memory.cables) append_cable(text, cable, history);
+  return text + "end\n";
+}
+
+SweepHistory parse_memory(std::string_view text, const std::string& origin) {
+  SweepHistory memory;
+  CableHistory* cable = nullptr;
+  bool started = false;
+  for (std::size_t number = 1; !text.empty(); ++number) {
+    const std::string_view whole = text.substr(0, text.find('\n'));
+    text.remove_prefix(std::min(whole.size() + 1, text.size()));
+    const std::string_view line = trim(whole);
+    if (line.empty()) continue;
+    if (started && line == "end") return memory;
+    try {
+      started ? read_memory_line(MemoryLine(line), memory, cable) : read_header(MemoryLine(line));
+      started = true;
+    } catch (const InputError& error) {
+      throw InputError(fmt::format("{}:{}: {}", origin, number, error.what()));
+    }
+  }
+  throw InputError(origin + ": the file is incomplete");
+}
+
+}  // namespace railyard

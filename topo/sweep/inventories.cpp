@@ -1,0 +1,170 @@
+#include "topo/sweep/inventories.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <chrono>
+#include <ctime>
+#include <filesystem>
+
+#include "topo/base/error.h"
+#include "topo/base/file.h"
+#include "topo/base/hostlist.h"
+#include "topo/base/process.h"
+#include "topo/base/strings.h"
+#include "topo/slurm/task_output.h"
+#include "topo/store/inventory_json.h"
+
+namespace railyard {
+namespace {
+
+constexpr std::size_t kNodesPerStep = 256;
+constexpr std::chrono::seconds kStepDeadline{120};
+// No further step starts after this, so that sweeps go on while a large site is first collected.
+constexpr std::chrono::seconds kCollectionBudget{30};
+// Each attempt runs the site's prolog, so even a success is not repeated sooner.
+constexpr std::int64_t kLeastRetrySeconds = 300;
+
+std::string inventory_path(const Config& config, const std::string& node) {
+  return fmt::format("{}/{}.json", config.inventory_dir(), node);
+}
+
+std::int64_t slurmd_started_at(const SlurmNode& node) {
+  std::tm local{.tm_isdst = -1};
+  const std::string text = node.fields.get("SlurmdStartTime");
+  return strptime(text.c_str(), "%Y-%m-%dT%H:%M:%S", &local) != nullptr ? std::mktime(&local) : 0;
+}
+
+bool inventory_is_due(const Config& config, const SlurmNode& node, std::int64_t now) {
+  const std::optional<FileStamp> stored = stamp_of(inventory_path(config, node.name));
+  return !stored || stored->modified_at < slurmd_started_at(node) ||
+         stored->modified_at <= now - config.daemon.inventory_interval_seconds;
+}
+
+ProcessResult run_inventory_step(const Config& config, std::span<const std::string> nodes) {
+  return run_process(
+      {"srun", "--no-allocate", "--nodelist=" + compress_hostlist(nodes),
+       fmt::format("--nodes={}", nodes.size()), fmt::format("--ntasks={}", nodes.size()), "--label",
+       "--quiet", "--export=PATH", "--chdir=/", "--mpi=none", "--input=none",
+       "--kill-on-bad-exit=0", "--wait=0", config.daemon.inventory_program, "inventory", "--json"},
+      kStepDeadline);
+}
+
+// A node whose driver is not loaded yet reports no HCA at all, which says nothing of its cabling.
+bool would_lose_hcas(const Config& config, const Inventory& fresh) {
+  if (!fresh.hcas.empty()) return false;
+  const std::string path = inventory_path(config, fresh.node);
+  try {
+    return !parse_inventory(read_text_file(path), path).hcas.empty();
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+// A task's own words, which bear its label, tell more than srun's.
+std::string step_trouble(const ProcessResult& step) {
+  if (step.timed_out) return "no answer in time";
+  const std::vector<std::string_view> lines = split(step.errors, "\n");
+  const auto own =
+      std::ranges::find_if(lines, [](std::string_view line) { return !line.starts_with("srun:"); });
+  if (own != lines.end()) return std::string(trim(*own));
+  return lines.empty() ? "the output is not an inventory" : std::string(lines.front());
+}
+
+// Returns the nodes that failed.
+std::vector<std::string> collect_batch(const Config& config, std::span<const std::string> nodes) {
+  const ProcessResult step = run_inventory_step(config, nodes);
+  const std::map<std::string, Inventory> answers = parse_labeled_inventories(step.output, nodes);
+  std::vector<std::string> failed;
+  std::map<std::string, std::vector<std::string>> by_cause;
+  for (const std::string& node : nodes) {
+    try {
+      const auto answer = answers.find(node);
+      if (answer == answers.end()) throw std::runtime_error(step_trouble(step));
+      if (would_lose_hcas(config, answer->second)) throw std::runtime_error("no HCA is reported");
+      save_inventory(config.inventory_dir(), answer->second);
+    } catch (const std::exception& error) {
+      failed.push_back(node);
+      by_cause[error.what()].push_back(node);
+    }
+  }
+  for (const auto& [cause, names] : by_cause) {
+    log_line(Severity::Warning,
+             fmt::format("cannot collect the inventory of {}, so any old one stays: {:.300}",
+                         compress_hostlist(names), cause));
+  }
+  if (failed.size() < nodes.size()) {
+    log_line(Severity::Info, fmt::format("collected {} inventories", nodes.size() - failed.size()));
+  }
+  return failed;
+}
+
+}  // namespace
+
+const std::vector<Inventory>& InventoryStore::refresh(const std::string& folder, TroubleLog& log) {
+  decltype(stamps_) stamps;
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
+    stamps.emplace(entry.path().filename(), stamp_of(entry.path()));
+  }
+  if (error && error != std::errc::no_such_file_or_directory) {
+    log.report(Severity::Warning, fmt::format("{}: {}", folder, error.message()));
+    return inventories_;
+  }
+  if (stamps != stamps_) {
+    skipped_.clear();
+    inventories_ = stamps.empty() ? std::vector<Inventory>{} : load_inventories(folder, &skipped_);
+    stamps_ = std::move(stamps);
+  }
+  for (const std::string& line : skipped_) log.report(Severity::Warning, line);
+  return inventories_;
+}
+
+std::size_t InventoryCollector::collect(const Config& config, std::span<const SlurmNode> nodes,
+                                        std::int64_t now) {
+  std::vector<std::string> due;
+  for (const SlurmNode& node : nodes) {
+    const bool may_ask = node.responding && attempts_[node.name].not_before <= now;
+    if (may_ask && inventory_is_due(config, node, now)) due.push_back(node.name);
+  }
+  const std::int64_t longest = config.daemon.inventory_interval_seconds;
+  const auto end = std::chrono::steady_clock::now() + kCollectionBudget;
+  std::size_t failures = 0;
+  for (std::span<const std::string> rest = due;
+       !rest.empty() && std::chrono::steady_clock::now() < end;) {
+    const auto batch = rest.first(std::min(rest.size(), kNodesPerStep));
+    rest = rest.subspan(batch.size());
+    const std::vector<std::string> failed = collect_batch(config, batch);
+    failures += failed.size();
+    for (const std::string& node : batch) {
+      Attempt& attempt = attempts_[node];
+      const bool has_failed = std::ranges::find(failed, node) != failed.end();
+      const std::int64_t pause = kLeastRetrySeconds << (has_failed ? attempt.failures : 0);
+      attempt = {now + std::min(pause, longest),
+                 has_failed ? std::min(attempt.failures + 1, 16U) : 0};
+    }
+  }
+  return failures;
+}
+
+std::map<std::string, Inventory> parse_labeled_inventories(std::string_view output,
+                                                           std::span<const std::string> asked) {
+  std::map<std::string, Inventory> inventories;
+  std::vector<std::string> claimed_twice;
+  for (const auto& [task, text] : json_by_task(output)) {
+    try {
+      const Inventory inventory = parse_inventory(text, "srun");
+      if (std::ranges::find(asked, inventory.node) == asked.end()) continue;
+      if (!inventories.emplace(inventory.node, inventory).second) {
+        claimed_twice.push_back(inventory.node);
+      }
+    } catch (const InputError&) {
+      // The caller reports each node that is left without an inventory.
+      continue;
+    }
+  }
+  for (const std::string& node : claimed_twice) inventories.erase(node);
+  return inventories;
+}
+
+}  // namespace railyard

@@ -1,0 +1,57 @@
+// The nodes' inventories: fetched through Slurm, and kept in StateDir/inventory.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "topo/base/file_stamp.h"
+#include "topo/config/config.h"
+#include "topo/model/inventory.h"
+#include "topo/slurm/client.h"
+#include "topo/sweep/log.h"
+
+namespace railyard {
+
+/// The stored inventories, read again only when the folder has changed.
+class InventoryStore {
+ public:
+  /// A bad file is reported and left out. A missing folder is an empty one.
+  const std::vector<Inventory>& refresh(const std::string& folder, TroubleLog& log);
+  std::size_t size() const { return inventories_.size(); }
+
+ private:
+  std::map<std::string, std::optional<FileStamp>> stamps_;
+  std::vector<Inventory> inventories_;
+  std::vector<std::string> skipped_;
+};
+
+/// Runs `railyard inventory --json` on the nodes with srun --no-allocate.
+class InventoryCollector {
+ public:
+  /// Asks the responding nodes whose inventory is missing, older than InventoryInterval or older
+  /// than their slurmd, for a few minutes at most. A node that fails keeps its old inventory, and
+  /// is asked less and less often. Returns how many failed.
+  std::size_t collect(const Config& config, std::span<const SlurmNode> nodes, std::int64_t now);
+
+  /// Lets the nodes that failed be asked again at once.
+  void forgive() { attempts_.clear(); }
+
+ private:
+  struct Attempt {
+    std::int64_t not_before = 0;
+    std::uint32_t failures = 0;
+  };
+
+  std::map<std::string, Attempt> attempts_;
+};
+
+/// The inventories in the output of srun --label, by node. Leaves out output that is cut short,
+/// that names a node which was not asked, or that names the same node as another task's.
+std::map<std::string, Inventory> parse_labeled_inventories(std::string_view output,
+                                                           std::span<const std::string> asked);
+
+}  // namespace railyard

@@ -1,0 +1,218 @@
+#include "topo/sweep/retest.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <future>
+
+#include "topo/base/file.h"
+#include "topo/base/hostlist.h"
+#include "topo/base/process.h"
+#include "topo/base/strings.h"
+#include "topo/slurm/probe_step.h"
+#include "topo/sweep/retest_policy.h"
+
+namespace railyard {
+namespace {
+
+// A drain whose reason starts like this is ours, and only such a drain is ever undone.
+constexpr std::string_view kDrainReason = "railyard probe:";
+
+std::string retests_path(const Config& config) { return config.state_dir + "/retests.json"; }
+
+std::optional<RetestRecords> stored_retests(const Config& config) {
+  const std::string path = retests_path(config);
+  if (access(path.c_str(), F_OK) != 0) return std::nullopt;
+  return parse_retest_records(read_text_file(path), path);
+}
+
+std::string retest_program(const ProbeSettings& settings) {
+  if (!settings.program.empty()) return settings.program;
+  std::error_code unknown;
+  const auto folder = std::filesystem::read_symlink("/proc/self/exe", unknown).parent_path();
+  const std::string beside = folder / "railyard-probe";
+  return access(beside.c_str(), X_OK) == 0 ? beside : "railyard-probe";
+}
+
+// The HCA's name may come from the fabric, so it is passed on only if it is a plain word.
+std::string port_option(const std::string& node, const Rail& rail, const RailPort& port) {
+  const bool plain = !port.hca.empty() && std::ranges::all_of(port.hca, [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.';
+  });
+  return fmt::format("--port={},{},{}:{},{}", node, rail.name, plain ? port.hca : "unnamed",
+                     port.hca_port, to_string(port.guid));
+}
+
+ProbeReport probe_batch(const RailMap& map, const SlurmView& slurm, const RetestBatch& batch,
+                        const ProbeSettings& settings) {
+  std::vector<std::string> names;
+  std::vector<std::string> probe = {retest_program(settings)};
+  for (const auto* nodes : {&batch.suspects, &batch.partners}) {
+    for (const NodeId id : *nodes) {
+      names.push_back(slurm[index_of(id)]->name);
+      for (std::size_t rail = 0; rail < map.rails.size(); ++rail) {
+        const RailPort& port = map.at(id).ports[rail];
+        if (port.hca.empty() && port.guid == Guid{}) continue;
+        probe.push_back(port_option(names.back(), map.rails[rail], port));
+      }
+    }
+  }
+  return run_probe_step(
+      {"srun", "--no-allocate", "--nodelist=" + compress_hostlist(names),
+       fmt::format("--nodes={}", names.size()), fmt::format("--ntasks={}", names.size()),
+       "--export=PATH", "--propagate=NONE"},
+      probe, settings.deadline_seconds, settings.slow);
+}
+
+class RetestCycle {
+ public:
+  RetestCycle(const Config& config, const RailMap& map, std::int64_t now,
+              std::vector<std::string>& log)
+      : config_(config), settings_(config.probe), map_(map), now_(now), log_(log) {}
+
+  void run() {
+    load();
+    take_requests(output_of({"squeue", "--all", "--states=all", "--noheader", "--format=%k"}), map_,
+                  settings_, now_, records_);
+    const auto due = [&](const auto& entry) {
+      return retest_is_due(entry.second, settings_, now_) || awaits_idle_retest(entry.second, now_);
+    };
+    if (!stored_ || std::ranges::any_of(records_, due)) retest_due_nodes();
+    save();
+  }
+
+ private:
+  void load() {
+    try {
+      stored_ = stored_retests(config_);
+    } catch (const NewerRetestRecords&) {
+      throw;
+    } catch (const InputError& error) {
+      const std::string aside = retests_path(config_) + ".bad";
+      std::filesystem::rename(retests_path(config_), aside);
+      log_.push_back(fmt::format("retest: {}; moved it to {}", error.what(), aside));
+    }
+    records_ = stored_.value_or(RetestRecords{});
+  }
+
+  void save() {
+    if (stored_ == records_) return;
+    write_file_atomically(retests_path(config_), retest_records_json(records_));
+    stored_ = records_;
+  }
+
+  void retest_due_nodes() {
+    const std::vector<SlurmNode> nodes = slurm_nodes();
+    slurm_ = slurm_view(map_, nodes);
+    note_drains();
+    const std::vector<RetestBatch> batches = plan_retests(map_, slurm_, records_, settings_, now_);
+    if (batches.empty()) {
+      // A node that could not be reached also waits its turn, so that Slurm is not asked every
+      // cycle.
+      postpone_retests(map_, slurm_, settings_, now_, records_);
+      return;
+    }
+    std::vector<std::future<ProbeReport>> reports;
+    reports.reserve(batches.size());
+    for (const RetestBatch& batch : batches) {
+      reports.push_back(std::async(std::launch::async,
+                                   [&] { return probe_batch(map_, slurm_, batch, settings_); }));
+    }
+    for (const std::future<ProbeReport>& report : reports) report.wait();
+    const std::vector<SlurmNode> afterward = nodes_or_none();
+    const SlurmView after = slurm_view(map_, afterward);
+    for (std::size_t i = 0; i < batches.size(); ++i) {
+      conclude({batches[i], reports[i].get(), slurm_, after});
+    }
+  }
+
+  // The results still count if Slurm has fallen silent, but no node is then known to be idle.
+  std::vector<SlurmNode> nodes_or_none() {
+    try {
+      return slurm_nodes();
+    } catch (const std::runtime_error& error) {
+      log_.push_back(fmt::format("retest: {}", error.what()));
+      return {};
+    }
+  }
+
+  // Slurm is the authority, since an admin may have taken a drain over or ended it.
+  void note_drains() {
+    for (auto& [name, record] : records_) record.drained = false;
+    for (std::size_t node = 0; node < slurm_.size(); ++node) {
+      if (slurm_[node] == nullptr) continue;
+      if (!slurm_[node]->fields.get("Reason").starts_with(kDrainReason)) continue;
+      records_[map_.nodes[node].name].drained = true;
+    }
+  }
+
+  void conclude(const RetestRun& run) {
+    const RetestOutcome outcome = record_retest(map_, run, now_, records_);
+    log_.insert(log_.end(), outcome.log.begin(), outcome.log.end());
+    save();
+    for (const NodeId id : outcome.cleared) undrain(id);
+    for (const NodeId id : outcome.convicted) drain(id);
+  }
+
+  void drain(NodeId id) {
+    if (settings_.max_drained == 0 || config_.mode != Mode::On) return;
+    RetestRecord& record = records_[map_.at(id).name];
+    const SlurmNode& node = *slurm_[index_of(id)];
+    if (!node.schedulable) return;
+    const auto drained = [](const auto& entry) { return entry.second.drained; };
+    if (std::ranges::count_if(records_, drained) >= settings_.max_drained) {
+      log_.push_back(
+          fmt::format("retest: {} stays in service: RetestMaxDrained is reached", node.name));
+      return;
+    }
+    const auto& [rail, port] = *record.bad_ports.begin();
+    output_of({"scontrol", "update", "NodeName=" + node.name, "State=DRAIN",
+               fmt::format("Reason={} {} is {}", kDrainReason, rail, to_string(port.verdict))});
+    record.drained = true;
+    log_.push_back(fmt::format("retest: drained {}", node.name));
+  }
+
+  void undrain(NodeId id) {
+    RetestRecord& record = records_[map_.at(id).name];
+    if (!record.drained) return;
+    const std::string& name = slurm_[index_of(id)]->name;
+    output_of({"scontrol", "update", "NodeName=" + name, "State=UNDRAIN"});
+    record.drained = false;
+    log_.push_back(fmt::format("retest: returned {} to service", name));
+  }
+
+  const Config& config_;
+  const ProbeSettings& settings_;
+  const RailMap& map_;
+  std::int64_t now_;
+  std::vector<std::string>& log_;
+  std::optional<RetestRecords> stored_;
+  RetestRecords records_;
+  SlurmView slurm_;
+};
+
+}  // namespace
+
+std::vector<std::string> run_retests(const Config& config, const RailMap& map, std::int64_t now) {
+  std::vector<std::string> log;
+  if (!config.probe.retest || config.mode == Mode::Off) return log;
+  try {
+    RetestCycle(config, map, now, log).run();
+  } catch (const std::exception& error) {
+    log.push_back(fmt::format("retest: {}", error.what()));
+  }
+  return log;
+}
+
+void overlay_retests(const Config& config, RailMap& map) {
+  if (!config.probe.retest) return;
+  try {
+    if (const auto records = stored_retests(config)) overlay_records(*records, map);
+  } catch (const InputError&) {
+    // run_retests reports it.
+  }
+}
+
+}  // namespace railyard

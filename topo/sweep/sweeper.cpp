@@ -1,0 +1,230 @@
+#include "topo/sweep/sweeper.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <ctime>
+#include <unordered_set>
+#include <utility>
+
+#include "topo/base/file.h"
+#include "topo/base/size_limits.h"
+#include "topo/health/counter_trends.h"
+#include "topo/health/flap_damping.h"
+#include "topo/infer/infer.h"
+#include "topo/report/export.h"
+#include "topo/source/ib/names.h"
+#include "topo/sweep/counter_round.h"
+#include "topo/sweep/retest.h"
+#include "topo/sweep/state_files.h"
+
+namespace railyard {
+namespace {
+
+// For a step that has no setting of its own. The deadlines inside it are all far shorter.
+constexpr std::chrono::seconds kStepAllowance{600};
+constexpr std::int64_t kMemorySaveSeconds = 600;
+
+std::int64_t epoch_seconds() { return std::time(nullptr); }
+
+// A cloud node that has never been on the fabric is not missing from it.
+std::vector<NodeNames> expected_nodes(const std::vector<SlurmNode>& nodes, const RailMap* map) {
+  std::unordered_set<std::string_view> mapped;
+  if (map != nullptr) {
+    for (const Node& node : map->nodes) mapped.insert(node.name);
+  }
+  std::vector<NodeNames> names;
+  for (const SlurmNode& node : nodes) {
+    const bool unborn =
+        node.state.find("powered_down") != std::string::npos || node.state.starts_with("future");
+    if (unborn && !mapped.contains(node.name)) continue;
+    names.push_back({node.name, node.hostname.empty() ? node.name : node.hostname});
+  }
+  return names;
+}
+
+}  // namespace
+
+Sweeper::Sweeper(Config config, StepListener on_step)
+    : config_(std::move(config)),
+      on_step_(std::move(on_step)),
+      publisher_(config_.map_path()),
+      memory_(recall_memory(config_, epoch_seconds())) {
+  attempt("read the last status",
+          [this] { status_ = load_daemon_status(config_.state_dir).value_or(DaemonStatus{}); });
+}
+
+void Sweeper::reconfigure(Config config) {
+  if (config.state_dir != config_.state_dir) {
+    log_line(Severity::Warning, "a new StateDir takes effect only after a restart");
+    config.state_dir = config_.state_dir;
+  }
+  config_ = std::move(config);
+  collector_.forgive();
+}
+
+void Sweeper::attempt(std::string_view what, const std::function<void()>& step) {
+  try {
+    step();
+  } catch (const std::exception& error) {
+    log_.report(Severity::Warning, fmt::format("cannot {}: {}", what, error.what()));
+  }
+}
+
+bool Sweeper::ask_slurm() {
+  on_step_(kStepAllowance);
+  if (!slurm_is_up()) {
+    log_.report(Severity::Info,
+                "Slurm does not answer, so its nodes are not asked for inventories");
+    return false;
+  }
+  attempt("ask Slurm for its nodes", [this] {
+    const std::vector<SlurmNode> nodes = slurm_nodes();
+    std::vector<NodeNames> names = expected_nodes(nodes, publisher_.current());
+    if (!names.empty()) memory_.slurm_nodes = std::move(names);
+    if (config_.daemon.collect_inventories) {
+      metrics_.inventory_failures += collector_.collect(config_, nodes, epoch_seconds());
+    }
+  });
+  return true;
+}
+
+Scan Sweeper::scan() {
+  const auto timeout = std::min<std::chrono::seconds>(
+      std::chrono::seconds(config_.daemon.scan_timeout_seconds), std::chrono::days(1));
+  // The timeout holds for each subnet, and there may be one for each rail.
+  on_step_(timeout * kMaxRails + kStepAllowance);
+  const auto start = std::chrono::steady_clock::now();
+  Scan scan = scan_fabric({timeout, config_.daemon.scan_packets, load_m_key(config_)});
+  metrics_.scan_seconds =
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  for (const std::string& warning : scan.warnings) log_.report(Severity::Warning, warning);
+  on_step_(kStepAllowance);
+  return scan;
+}
+
+bool Sweeper::holds_back(const Cabling& fabric) {
+  const RailMap* map = publisher_.current();
+  const double lost = map != nullptr ? lost_percent(*map, fabric) : 0;
+  if (accept_scan(memory_.held, lost, config_.daemon.hold_back)) return false;
+  status_.problem = fmt::format(
+      "the scan has lost {:.0f}% of the cables, and is held back until confirmed ({} of {})", lost,
+      memory_.held.count, config_.daemon.hold_back.confirm_scans);
+  return true;
+}
+
+RailMap Sweeper::infer(Scan& scan) {
+  const std::int64_t now = epoch_seconds();
+  record_scan(memory_.cables, scan.fabric, now, config_.daemon.flaps);
+  expire_rises(memory_.cables, now, config_.daemon.errors);
+  forget_quiet_cables(memory_.cables, now);
+  remove_damped_cables(scan.fabric, memory_.cables, now);
+
+  InferInput input{.inventories = inventories_.refresh(config_.inventory_dir(), log_),
+                   .previous = publisher_.current(),
+                   .settings = config_.infer};
+  for (const NodeNames& node : memory_.slurm_nodes) {
+    input.nodes.push_back(node.name);
+    if (node.hostname != node.name) input.hostnames.emplace(node.hostname, node.name);
+  }
+  if (!config_.daemon.names_file.empty()) input.names = load_names(config_.daemon.names_file);
+  RailMap map = infer_map(scan.fabric, input);
+  map.scanned_at = now;
+  report_damped_cables(map, memory_.cables, now);
+  return map;
+}
+
+void Sweeper::publish(RailMap map) {
+  report_counters(map, memory_.cables, epoch_seconds(), config_.daemon.errors);
+  overlay_retests(config_, map);
+  const MapChange change = publisher_.publish(std::move(map));
+  if (change != MapChange::None) memory_matters_ = true;
+  if (change == MapChange::Structure) status_.structure_changed_at = epoch_seconds();
+}
+
+SweepResult Sweeper::try_sweep(std::chrono::milliseconds counter_budget) {
+  const bool slurm_answers = ask_slurm();
+  Scan found = scan();
+  if (holds_back(found.fabric)) return SweepResult::HeldBack;
+  const RailMap map = infer(found);
+  // What the scan shows goes out before the slow steps.
+  publish(map);
+
+  if (config_.daemon.counter_rate != 0) {
+    on_step_(std::chrono::ceil<std::chrono::seconds>(counter_budget) + kStepAllowance);
+    metrics_.counter_reads +=
+        continue_counter_round(found, map, memory_, config_.daemon, counter_budget, log_);
+    publish(map);
+  }
+  if (slurm_answers) {
+    on_step_(kStepAllowance * 2);
+    for (const std::string& line : run_retests(config_, map, epoch_seconds())) {
+      log_.report(Severity::Info, line);
+    }
+    publish(map);
+  }
+  return SweepResult::Ok;
+}
+
+SweepResult Sweeper::sweep(std::chrono::milliseconds counter_budget) {
+  const auto start = std::chrono::steady_clock::now();
+  const bool had_problem = !std::exchange(status_.problem, "").empty();
+  SweepResult result = SweepResult::Failed;
+  try {
+    result = try_sweep(counter_budget);
+  } catch (const std::exception& error) {
+    status_.problem = error.what();
+  }
+  on_step_(kStepAllowance);
+  if (result != SweepResult::Ok) {
+    log_.report(
+        result == SweepResult::Failed ? Severity::Error : Severity::Warning,
+        status_.problem + (publisher_.current() != nullptr ? "; the last good map stays" : ""));
+    attempt("restore the map", [this] { publisher_.repair(); });
+  } else if (had_problem) {
+    log_line(Severity::Info, "the sweep has succeeded again");
+  }
+  report(result, std::chrono::ceil<std::chrono::seconds>(std::chrono::steady_clock::now() - start));
+  if (memory_matters_ || std::abs(epoch_seconds() - memory_.saved_at) >= kMemorySaveSeconds) {
+    save_memory();
+  }
+  log_.next_sweep();
+  return result;
+}
+
+void Sweeper::report(SweepResult result, std::chrono::seconds took) {
+  const std::int64_t now = epoch_seconds();
+  status_.swept_at = now;
+  if (result == SweepResult::Ok) {
+    status_.confirmed_at = now;
+    status_.fresh_until = now + 3 * (config_.daemon.scan_interval_seconds + took.count());
+  }
+  ++metrics_.sweeps[index_of(result)];
+  metrics_.held_back_scans = memory_.held.count;
+  metrics_.inventories = inventories_.size();
+  metrics_.damped_links = std::ranges::count_if(
+      memory_.cables, [now](const auto& cable) { return cable.second.damped_until > now; });
+  attempt("write the status", [this] { save_daemon_status(config_.state_dir, status_); });
+  attempt("write the metrics", [this] {
+    const RailMap* map = publisher_.current();
+    write_file_atomically(metrics_path(config_), (map != nullptr ? to_prometheus(*map) : "") +
+                                                     daemon_metrics_text(metrics_, status_));
+  });
+}
+
+void Sweeper::save_memory() {
+  attempt("save the links' history", [this] {
+    memory_.saved_at = epoch_seconds();
+    store_memory(config_, memory_);
+    memory_matters_ = false;
+  });
+}
+
+std::string Sweeper::summary() const {
+  const RailMap* map = publisher_.current();
+  if (!status_.problem.empty() || map == nullptr) return status_.problem;
+  return fmt::format("{} nodes, {} rails, {} groups, {} findings", map->nodes.size(),
+                     map->rails.size(), map->groups.size(), map->findings.size());
+}
+
+}  // namespace railyard

@@ -1,0 +1,64 @@
+// One sweep: ask Slurm, scan, publish, then read counters and retest, and publish what they add.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <string>
+
+#include "topo/config/config.h"
+#include "topo/source/ib/scan.h"
+#include "topo/store/daemon_memory.h"
+#include "topo/store/daemon_status.h"
+#include "topo/sweep/inventories.h"
+#include "topo/sweep/log.h"
+#include "topo/sweep/metrics.h"
+#include "topo/sweep/publisher.h"
+
+namespace railyard {
+
+class Sweeper {
+ public:
+  /// Called before each step with the longest time that the step may take.
+  using StepListener = std::function<void(std::chrono::seconds)>;
+
+  /// Takes up what an earlier run left in StateDir, whose lock the caller holds.
+  Sweeper(Config config, StepListener on_step);
+
+  /// All of it but StateDir.
+  void reconfigure(Config config);
+
+  /// Whatever fails is logged, and leaves the last good map in place.
+  SweepResult sweep(std::chrono::milliseconds counter_budget);
+
+  /// Sweeps do this too, but seldom while nothing changes.
+  void save_memory();
+
+  const Config& config() const { return config_; }
+
+  /// One line on the last sweep.
+  std::string summary() const;
+
+ private:
+  bool ask_slurm();
+  Scan scan();
+  bool holds_back(const Cabling& fabric);
+  RailMap infer(Scan& scan);
+  void publish(RailMap map);
+  SweepResult try_sweep(std::chrono::milliseconds counter_budget);
+  void report(SweepResult result, std::chrono::seconds took);
+  /// For what the sweep can do without.
+  void attempt(std::string_view what, const std::function<void()>& step);
+
+  Config config_;
+  StepListener on_step_;
+  TroubleLog log_;
+  Publisher publisher_;
+  InventoryStore inventories_;
+  InventoryCollector collector_;
+  SweepHistory memory_;
+  bool memory_matters_ = false;
+  DaemonStatus status_;
+  DaemonMetrics metrics_;
+};
+
+}  // namespace railyard
