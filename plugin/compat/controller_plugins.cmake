@@ -3,7 +3,7 @@
 set(plugin_root ${CMAKE_CURRENT_SOURCE_DIR})
 
 # Writes OUTPUT: a FORWARD_TO_STOCK for each function that Slurm's LOADER file asks for and that
-# ENTRY does not wrap, which it does by calling STOCK(function).
+# ENTRY does not define.
 function(write_forwards output entry loader)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${entry} ${loader})
   set(symbol "(select_p|topology_p|topo)_[a-z0-9_]+")
@@ -15,7 +15,7 @@ function(write_forwards output entry loader)
   set(text "")
   foreach(line ${wanted})
     string(REGEX MATCH ${symbol} function "${line}")
-    if(NOT wrapped MATCHES "STOCK\\(${function}\\)")
+    if(NOT wrapped MATCHES "\nint ${function}\\(")
       string(APPEND text "FORWARD_TO_STOCK(${function})\n")
     endif()
   endforeach()

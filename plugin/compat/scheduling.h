@@ -31,6 +31,12 @@ static inline bool job_wants_least_loaded(const job_record_t* job) {
   return (slurm_conf.select_type_param & least_loaded) || (job->part_ptr->flags & PART_FLAG_LLN);
 }
 
+// From 0 to 3: how far Slurm's last run-now question put the node back, whatever its Weight. One
+// that must boot has 2 or 3. These are private bits of _set_sched_weight in node_scheduler.c.
+static inline uint32_t node_scheduling_rank(const node_record_t* node) {
+  return node->sched_weight >> 40 & 3;
+}
+
 // From 25.05, a partition may have a topology of its own.
 static inline bool job_has_default_topology(const job_record_t* job) {
 #if SLURM_AT_LEAST(25, 5)

@@ -25,6 +25,7 @@
 #include "src/common/node_conf.h"
 #include "src/common/read_config.h"
 #include "src/common/run_in_daemon.h"
+#include "src/common/slurm_protocol_api.h"
 #include "src/common/xmalloc.h"
 #include "src/common/xstring.h"
 #include "src/slurmctld/locks.h"
@@ -42,12 +43,10 @@ typedef struct xlist list_t;
 typedef struct listIterator list_itr_t;
 #endif
 
-// The types of the stock select plugin's bookkeeping.
+// The type of the stock select plugin's bookkeeping.
 #if SLURM_AT_LEAST(23, 11)
-#include "src/plugins/select/cons_tres/node_data.h"
 #include "src/plugins/select/cons_tres/part_data.h"
 #else
-#include "src/plugins/select/cons_common/node_data.h"
 #include "src/plugins/select/cons_common/part_data.h"
 #endif
 
@@ -126,6 +125,19 @@ static inline uint64_t* bitmap_words(bitstr_t* bitmap) {
 #error "Slurm numbers bits the other way on big-endian machines"
 #endif
   return (uint64_t*)bitmap + 2;  // after the magic number and the size
+}
+
+// The first set bit from `from` on, or -1.
+static inline int next_bit(bitstr_t* bitmap, int from) {
+  const int size = (int)bit_size(bitmap);
+  const uint64_t* words = bitmap_words(bitmap);
+  for (int bit = from; bit < size; bit = (bit | 63) + 1) {
+    const uint64_t rest = words[bit / 64] >> bit % 64;
+    if (rest == 0) continue;
+    bit += __builtin_ctzll(rest);
+    return bit < size ? bit : -1;
+  }
+  return -1;
 }
 
 // Before 23.11 slurmctld answers `scontrol show topology` from the table that it schedules on.

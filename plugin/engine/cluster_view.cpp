@@ -142,7 +142,7 @@ std::optional<Seconds> ClusterView::first_room(const Demand& demand) {
   return std::max(*last_needed, required_at);
 }
 
-bool ClusterView::shun_if_shared(NodeId node) {
+bool ClusterView::rule_out_if_shared(NodeId node) {
   NodeState& state = states_[index_of(node)];
   if (!state.usable || state.busy_until == 0) return false;
   if (std::ranges::find(required_, node) != required_.end()) return false;

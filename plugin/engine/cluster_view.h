@@ -34,7 +34,7 @@ class ClusterView {
   std::optional<Seconds> first_room(const Demand& demand);
 
   /// Makes the node unusable if a job is on it and it is not required. Says whether it did.
-  bool shun_if_shared(NodeId node);
+  bool rule_out_if_shared(NodeId node);
 
   /// The island with the most usable nodes.
   std::uint32_t roomiest_island(const Snapshot& snapshot);

@@ -29,17 +29,17 @@ class Publisher {
     return current_;
   }
 
-  void publish(const Site& site, bool changed, railyard_log_fn log) {
+  void publish(const LoadedFiles& files, bool changed, railyard_log_fn log) {
     if (changed) {
-      const bool active = site.map && site.config.mode != Mode::Off;
-      auto next = active ? std::make_shared<Snapshot>(site) : nullptr;
+      const bool active = files.map && files.config.mode != Mode::Off;
+      auto next = active ? std::make_shared<Snapshot>(files) : nullptr;
       if (next) alive_.push_back(next);
       const std::lock_guard lock(mutex_);
       current_ = std::move(next);
     }
     // Freeing a large map is slow too, so the last reference is always this thread's.
     std::erase_if(alive_, [](const auto& snapshot) { return snapshot.use_count() == 1; });
-    report(site, log);
+    report(files, log);
   }
 
   /// From 23.11 on, a reconfigured controller's successor is running before it exits.
@@ -53,14 +53,14 @@ class Publisher {
   }
 
  private:
-  void report(const Site& site, railyard_log_fn log) {
+  void report(const LoadedFiles& files, railyard_log_fn log) {
     ControllerStatus status{.loaded_at = loaded_at_,
                             .pid = pid_,
-                            .mode = site.config.mode,
-                            .map_path = site.config.map_path(),
-                            .config_problem = site.config_problem,
-                            .map_problem = site.map_problem};
-    if (site.map) status.map_scanned_at = site.map->scanned_at;
+                            .mode = files.config.mode,
+                            .map_path = files.config.map_path(),
+                            .config_problem = files.config_problem,
+                            .map_problem = files.map_problem};
+    if (files.map) status.map_scanned_at = files.map->scanned_at;
     if (reported_ == status && access(status_path_.c_str(), F_OK) == 0) return;
     try {
       save_controller_status(status_path_, status);
@@ -89,11 +89,12 @@ struct railyard_engine {
       : work(slurm),
         publisher(railyard::controller_status_path(state_folder)),
         loader(std::in_place,
-               railyard::LoaderOptions{.config_path = railyard::config_path_beside(slurm_conf),
-                                       .log = slurm.log,
-                                       .on_poll = [this](const railyard::Site& site, bool changed) {
-                                         publisher.publish(site, changed, work.slurm.log);
-                                       }}) {}
+               railyard::LoaderOptions{
+                   .config_path = railyard::config_path_beside(slurm_conf),
+                   .log = slurm.log,
+                   .on_poll = [this](const railyard::LoadedFiles& files, bool changed) {
+                     publisher.publish(files, changed, work.slurm.log);
+                   }}) {}
 
   /// Takes the newest snapshot, and says whether there is one.
   bool refresh() {

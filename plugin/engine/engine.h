@@ -74,7 +74,7 @@ struct railyard_job {
   bool overcommit;
   bool interactive;
   /// Only Slurm can choose for it, as for shares of a GPU or --spread-job.
-  bool opaque;
+  bool stock_only;
   /// A delay would harm other jobs or other parts of this one.
   bool must_not_wait;
   /// A wait could cost it more than time: its deadline, its reservation, or its first choice of

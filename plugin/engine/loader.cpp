@@ -101,7 +101,7 @@ class Loader::Follower {
 
   void poll() noexcept {
     try {
-      Site next = site_;
+      LoadedFiles next = files_;
       const bool new_config = follow_config(next);
       const bool new_map = follow_map(next);
       hand_over(std::move(next), new_config || new_map);
@@ -111,18 +111,18 @@ class Loader::Follower {
     }
   }
 
-  void hand_over(Site next, bool changed) {
+  void hand_over(LoadedFiles next, bool changed) {
     try {
       options_.on_poll(next, changed);
-      site_ = std::move(next);
+      files_ = std::move(next);
     } catch (const std::exception& failure) {
       const std::string problem = printable(failure.what());
-      if (std::exchange(site_.map_problem, problem) == problem) return;
+      if (std::exchange(files_.map_problem, problem) == problem) return;
       log(RAILYARD_LOG_ERROR, "cannot use the new map or settings: " + problem);
     }
   }
 
-  bool follow_config(Site& site) {
+  bool follow_config(LoadedFiles& files) {
     const FileStamp stamp = stamp_of(options_.config_path);
     if (config_stamp_ == stamp) return false;
     const bool first = !config_stamp_;
@@ -131,40 +131,40 @@ class Loader::Follower {
       if (!first || stamp.error != ENOENT) require_regular_file(stamp);
       // An editor that is halfway through saving must not bring back the defaults.
       if (!first && stamp.size == 0) throw InputError(stamp.path + ": empty");
-      site.config = load_config(stamp.path);
-      site.config_problem.clear();
+      files.config = load_config(stamp.path);
+      files.config_problem.clear();
       if (!first) log(RAILYARD_LOG_INFO, "read " + stamp.path + " again");
       return true;
     } catch (const std::exception& failure) {
-      site.config_problem = printable(failure.what());
+      files.config_problem = printable(failure.what());
       // The defaults would turn on a site that asked for Mode=shadow next to a typing error.
-      if (first) site.config.mode = Mode::Off;
-      log(RAILYARD_LOG_ERROR, fmt::format("{}; {}", site.config_problem,
+      if (first) files.config.mode = Mode::Off;
+      log(RAILYARD_LOG_ERROR, fmt::format("{}; {}", files.config_problem,
                                           first ? "jobs are placed by stock Slurm until it is fixed"
                                                 : "the previous settings stay in use"));
       return first;
     }
   }
 
-  bool follow_map(Site& site) {
-    const FileStamp stamp = stamp_of(site.config.map_path());
+  bool follow_map(LoadedFiles& files) {
+    const FileStamp stamp = stamp_of(files.config.map_path());
     if (map_stamp_ == stamp) return false;
     map_stamp_ = stamp;
     try {
       require_regular_file(stamp);
-      const bool first = !site.map || !site.map_problem.empty();
-      site.map = std::make_shared<const RailMap>(load_map(stamp.path));
-      site.map_problem.clear();
+      const bool first = !files.map || !files.map_problem.empty();
+      files.map = std::make_shared<const RailMap>(load_map(stamp.path));
+      files.map_problem.clear();
       log(first ? RAILYARD_LOG_INFO : RAILYARD_LOG_DEBUG,
           fmt::format("loaded {}: {} nodes in {} groups, {} rails", stamp.path,
-                      site.map->nodes.size(), site.map->groups.size(), site.map->rails.size()));
+                      files.map->nodes.size(), files.map->groups.size(), files.map->rails.size()));
       return true;
     } catch (const std::exception& failure) {
-      site.map_problem = printable(failure.what());
+      files.map_problem = printable(failure.what());
       log(RAILYARD_LOG_ERROR,
-          fmt::format("no usable map: {}; {}", site.map_problem,
-                      site.map ? "the last good map stays in use"
-                               : "jobs are placed by stock Slurm until railyardd publishes one"));
+          fmt::format("no usable map: {}; {}", files.map_problem,
+                      files.map ? "the last good map stays in use"
+                                : "jobs are placed by stock Slurm until railyardd publishes one"));
       return false;
     }
   }
@@ -175,7 +175,7 @@ class Loader::Follower {
 
   const LoaderOptions options_;
   const pid_t owner_ = getpid();
-  Site site_;
+  LoadedFiles files_;
   std::optional<FileStamp> config_stamp_;
   std::optional<FileStamp> map_stamp_;
 

@@ -14,7 +14,7 @@
 namespace railyard {
 
 /// The last good content of both files.
-struct Site {
+struct LoadedFiles {
   Config config;
   /// Null until a good map has been read.
   std::shared_ptr<const RailMap> map;
@@ -29,8 +29,8 @@ struct LoaderOptions {
   railyard_log_fn log = nullptr;
   /// Called after each look at the files: first by the constructor, then by the thread. `changed`
   /// says that the configuration or the map is new. Heavy work belongs here. What it throws is
-  /// logged, and the last Site that it accepted stays in use.
-  std::function<void(const Site& site, bool changed)> on_poll;
+  /// logged, and the last LoadedFiles that it accepted stays in use.
+  std::function<void(const LoadedFiles& files, bool changed)> on_poll;
   std::chrono::milliseconds interval{500};
 };
 

@@ -14,7 +14,7 @@ struct railyard_row_feed {
       : on_change_(on_change),
         // No log: the select plugin reports the same problems.
         loader_({.config_path = config_path,
-                 .on_poll = [this](const auto& site, bool changed) { poll(site, changed); }}) {}
+                 .on_poll = [this](const auto& files, bool changed) { poll(files, changed); }}) {}
 
   template <typename Use>
   void read(Use use) {
@@ -23,16 +23,17 @@ struct railyard_row_feed {
   }
 
  private:
-  void poll(const railyard::Site& site, bool changed) {
+  void poll(const railyard::LoadedFiles& files, bool changed) {
     // The first poll runs in the caller's thread, which may hold the locks that on_change takes.
     const bool first = std::exchange(first_poll_, false);
-    if (changed && publish(site) && !first) on_change_(this);
+    if (changed && publish(files) && !first) on_change_(this);
   }
 
   /// Whether the rows are new.
-  bool publish(const railyard::Site& site) {
+  bool publish(const railyard::LoadedFiles& files) {
     std::vector<railyard::RailRow> rows;
-    if (site.map && site.config.mode != railyard::Mode::Off) rows = railyard::rail_rows(*site.map);
+    if (files.map && files.config.mode != railyard::Mode::Off)
+      rows = railyard::rail_rows(*files.map);
     if (rows == rows_) return false;
     std::vector<railyard_rail_row> views;
     views.reserve(rows.size());

@@ -25,7 +25,7 @@ RailsMode rails_mode_of(const railyard_job& job, const PlaceSettings& settings) 
   if (mode == RailsMode::Off) return mode;
   // --switches is the user's own rule for waiting.
   const bool constrained = mode == RailsMode::Auto && (job.switches != 0 || job.risks_by_waiting);
-  return job.must_not_wait || job.opaque || constrained ? RailsMode::Now : mode;
+  return job.must_not_wait || job.stock_only || constrained ? RailsMode::Now : mode;
 }
 
 class Selection {
@@ -46,7 +46,7 @@ class Selection {
     if (snapshot_.mode == Mode::Shadow) return shadow();
     if (job_.question == RAILYARD_COULD_RUN) return could_run();
     read_cluster();
-    if (job_.opaque) return fall_back("request");
+    if (job_.stock_only) return fall_back("request");
     if (work_.demands.empty()) return fall_back("uneven");
     if (job_.not_before > job_.now) return plan_later();
     if (const std::optional<std::uint32_t> island = island_for_component()) {
@@ -112,13 +112,13 @@ class Selection {
 
   railyard_decision could_run() {
     // Slurm checks limits against the node count of the answer, which must not depend on our pick.
-    if (job_.opaque || job_.min_nodes != job_.max_nodes || job_.switches != 0) return kPass;
+    if (job_.stock_only || job_.min_nodes != job_.max_nodes || job_.switches != 0) return kPass;
     read_cluster();
     return !work_.demands.empty() && stock_.could_run_on_a_few() ? kAccept : kPass;
   }
 
   railyard_decision shadow() {
-    if (!runs_now() || job_.opaque) return kPass;
+    if (!runs_now() || job_.stock_only) return kPass;
     if (!stock_.chooses_freely()) return kRefuse;
     read_cluster();
     const auto demand = std::ranges::find_if(
@@ -144,21 +144,21 @@ class Selection {
     for (int attempt = 0;; ++attempt) {
       if (const auto decision = wait_if_better(demand)) return decision;
       if (stock_.starts_on(placement_, steer)) return kAccept;
-      if (!shun_shared_nodes(attempt > 0) || !place(demand, job_.now, work_.trial)) break;
+      if (!rule_out_shared_nodes(attempt > 0) || !place(demand, job_.now, work_.trial)) break;
       std::swap(placement_, work_.trial);
     }
     if (steer && !strict() && stock_.starts_on(placement_, false)) return kAccept;
     return std::nullopt;
   }
 
-  bool shun_shared_nodes(bool all) {
+  bool rule_out_shared_nodes(bool all) {
     bool any = false;
     if (!all) {
-      for (const NodeId node : placement_.nodes) any |= view_.shun_if_shared(node);
+      for (const NodeId node : placement_.nodes) any |= view_.rule_out_if_shared(node);
       return any;
     }
     for (const NodeId node : work_.binding.ids)
-      any |= node != kNoNode && view_.shun_if_shared(node);
+      any |= node != kNoNode && view_.rule_out_if_shared(node);
     return any;
   }
 
@@ -251,7 +251,7 @@ class Selection {
   bool stock_finds(std::string_view why, bool now_only) {
     leave_to_stock(why);
     const bool several = !work_.demands.empty() && work_.demands.front().min_nodes > 1;
-    return (several && !job_.opaque && stock_.chooses_healthy()) || stock_.chooses(now_only);
+    return (several && !job_.stock_only && stock_.chooses_healthy()) || stock_.chooses(now_only);
   }
 
   railyard_decision fall_back(std::string_view why) {

@@ -4,10 +4,10 @@
 
 namespace railyard {
 
-Snapshot::Snapshot(const Site& site)
-    : mode(site.config.mode),
-      settings(site.config.place),
-      map(site.map),
+Snapshot::Snapshot(const LoadedFiles& files)
+    : mode(files.config.mode),
+      settings(files.config.place),
+      map(files.map),
       names(*map),
       placer(*map),
       planner(placer) {

@@ -14,8 +14,8 @@ namespace railyard {
 /// One map and its settings, with all that is slow to build from them. The loader's thread builds
 /// it; after that only the holder of the engine's lock uses it.
 struct Snapshot {
-  /// `site.map` must not be null.
-  explicit Snapshot(const Site& site);
+  /// `files.map` must not be null.
+  explicit Snapshot(const LoadedFiles& files);
   Snapshot(const Snapshot&) = delete;
   Snapshot& operator=(const Snapshot&) = delete;
 

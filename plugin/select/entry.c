@@ -1,8 +1,7 @@
 // The symbols that Slurm looks up in select/cons_tres.
-#include "plugin/select/entry.h"
-
 #include "plugin/compat/display_switches.h"
 #include "plugin/compat/stock.h"
+#include "plugin/select/hooks.h"
 
 const char plugin_name[] = "Railyard around the trackable resources selection plugin";
 const char plugin_type[] = "select/cons_tres";
@@ -13,20 +12,6 @@ const uint32_t plugin_version = SLURM_VERSION_NUMBER;
 #include "select_cons_tres.forwards"
 
 static bool in_controller;
-static int (*stock_test)(job_record_t*, bitstr_t*, uint32_t, uint32_t, uint32_t, uint16_t, list_t*,
-                         list_t**, JOB_TEST_TAIL_PARAMETERS);
-static part_res_record_t** partitions;
-static node_use_record_t** node_usage;
-
-const part_res_record_t* stock_partitions(void) { return partitions ? *partitions : NULL; }
-
-const node_use_record_t* stock_node_usage(void) { return node_usage ? *node_usage : NULL; }
-
-int stock_job_test(const struct job_test* test) {
-  return stock_test(test->job, test->nodes, test->min_nodes, test->max_nodes, test->req_nodes,
-                    test->mode, test->preemptee_candidates, test->preemptees,
-                    JOB_TEST_TAIL_ARGUMENTS(test->tail));
-}
 
 int select_p_job_test(job_record_t* job, bitstr_t* nodes, uint32_t min_nodes, uint32_t max_nodes,
                       uint32_t req_nodes, uint16_t mode, list_t* preemptee_candidates,
@@ -70,18 +55,13 @@ int select_p_select_nodeinfo_set(job_record_t* job) {
   return in_controller ? on_job_booking(job) : stock_job_booking(job);
 }
 
-int stock_job_booking(job_record_t* job) { return STOCK(select_p_select_nodeinfo_set)(job); }
-
 int select_p_job_fini(job_record_t* job) {
   if (in_controller) on_job_end(job);
   return STOCK(select_p_job_fini)(job);
 }
 
 int init(void) {
-  if (!stock_open("select_cons_tres.so")) return SLURM_ERROR;
-  stock_test = STOCK(select_p_job_test);
-  partitions = stock_symbol("select_part_record");
-  node_usage = stock_symbol("select_node_usage");
+  if (!stock_select_open()) return SLURM_ERROR;
   in_controller = running_in_slurmctld();
   if (in_controller) on_init();
   return SLURM_SUCCESS;

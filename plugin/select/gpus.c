@@ -1,7 +1,7 @@
 #include "plugin/select/gpus.h"
 
 #include "plugin/compat/scheduling.h"
-#include "plugin/select/entry.h"
+#include "plugin/select/stock_select.h"
 
 static uint64_t first_bits(uint64_t count) {
   return count >= 64 ? UINT64_MAX : (UINT64_C(1) << count) - 1;

@@ -1,13 +1,15 @@
-// Connects the entry points to the engine.
+#include "plugin/select/hooks.h"
+
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
-#include "plugin/select/call.h"
+#include "plugin/select/nodes.h"
+#include "plugin/select/proposal.h"
+#include "plugin/select/request.h"
+#include "plugin/select/running.h"
+#include "plugin/select/set_aside.h"
 #include "plugin/select/steering.h"
-
-// A job that cannot start on the cluster as it is gets looked at again after so many seconds.
-enum { SET_ASIDE_SECONDS = 120 };
+#include "plugin/select/variables.h"
 
 static struct railyard_engine* engine;
 static pid_t controller;
@@ -36,12 +38,6 @@ static void set_comment(void* call, const char* text) {
   last_job_update = time(NULL);
 }
 
-static void append_variable(job_details_t* details, const char* assignment) {
-  if (details->env_cnt == UINT16_MAX) return;
-  xrecalloc(details->env_sup, details->env_cnt + 1, sizeof(char*));
-  details->env_sup[details->env_cnt++] = xstrdup(assignment);
-}
-
 // A heterogeneous job's script has only the first component's environment.
 static job_details_t* script_details(const job_record_t* job) {
   const job_record_t* first =
@@ -54,20 +50,6 @@ static void add_variable(void* call, const char* assignment) {
   job_details_t* script = script_details(job);
   append_variable(job->details, assignment);
   if (script != job->details) append_variable(script, assignment);
-}
-
-// A requeued job still has those of its last run.
-static void remove_variables(job_details_t* details) {
-  uint16_t kept = 0;
-  for (uint16_t i = 0; i < details->env_cnt; i++) {
-    char* entry = details->env_sup[i];
-    if (xstrncmp(entry, RAILYARD_VARIABLE_PREFIX, strlen(RAILYARD_VARIABLE_PREFIX)) == 0) {
-      xfree(entry);
-    } else {
-      details->env_sup[kept++] = entry;
-    }
-  }
-  details->env_cnt = kept;
 }
 
 static const struct railyard_slurm slurm = {.log = log_line,
@@ -100,15 +82,6 @@ void on_fini(void) {
 
 void on_nodes_changed(void) { railyard_nodes_changed(engine); }
 
-// Slurm holds back every later job of the partition behind one that lacks resources, but passes
-// over one whose begin time is still to come. That would also cost it its other chances.
-static void set_aside(job_record_t* job) {
-  if (job->part_ptr_list || job->details->prefer || job->het_job_id) return;
-  job->details->begin_time = time(NULL) + SET_ASIDE_SECONDS;
-  // This pass is already held up.
-  queue_job_scheduler();
-}
-
 static int carry_out(struct call* call, struct railyard_decision decision) {
   job_record_t* job = call->job;
   if (decision.outcome == RAILYARD_ACCEPT) {
@@ -128,6 +101,7 @@ int on_job_test(const struct job_test* test) {
   stop_steering();
   // Reservations come as jobs with id 0.
   if (!job->job_id || !job->details || !job->part_ptr) return stock_job_test(test);
+  bring_back(job);
   // A node that the job requires is not on offer, so Slurm is about to refuse.
   bitstr_t* required = job->details->req_node_bitmap;
   if (required && !bit_super_set(required, test->nodes)) return stock_job_test(test);
@@ -154,8 +128,10 @@ static void clear_rest_of_array(const job_record_t* task) {
 static void announce_start(job_record_t* job) {
   if (!job->details || !job->part_ptr || !job->node_bitmap) return;
   job_details_t* script = script_details(job);
-  if (script != job->details) remove_variables(job->details);
-  if (!job->batch_flag || !running_companion(job)) remove_variables(script);
+  // A requeued job still has the variables of its last run.
+  if (script != job->details) remove_variables(job->details, RAILYARD_VARIABLE_PREFIX);
+  if (!job->batch_flag || !running_companion(job))
+    remove_variables(script, RAILYARD_VARIABLE_PREFIX);
   clear_rest_of_array(job);
   struct call call = {.job = job};
   struct railyard_job request = read_job(&call);

@@ -1,12 +1,12 @@
-// Node records in the engine's terms.
-#include "plugin/select/call.h"
+#include "plugin/select/nodes.h"
+
 #include "plugin/select/gpus.h"
 
-// Slurm ranks nodes that must boot, or lie outside a flexible reservation, after all others. For a
-// run-now question it has put that in bits 41 and 40 of sched_weight; else those are another job's.
+// Slurm ranks nodes that must boot, or lie outside a flexible reservation, after all others. It has
+// worked that out only for a run-now question; at other times the rank is another job's.
 static uint32_t weight_of(const struct call* call, const node_record_t* node) {
   const bool current = call->test && call->test->mode == SELECT_MODE_RUN_NOW;
-  uint32_t rank = current ? node->sched_weight >> 40 & 3 : 0;
+  uint32_t rank = current ? node_scheduling_rank(node) : 0;
   if (IS_NODE_POWERED_DOWN(node)) rank |= 2;
   return rank << 30 | MIN(node->config_ptr->weight, (1U << 30) - 1);
 }

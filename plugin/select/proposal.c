@@ -1,5 +1,5 @@
-// Puts one of the engine's proposals to the stock plugin.
-#include "plugin/select/call.h"
+#include "plugin/select/proposal.h"
+
 #include "plugin/select/search_skip.h"
 #include "plugin/select/steering.h"
 

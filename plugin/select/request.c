@@ -1,8 +1,8 @@
-// A job record in the engine's terms.
+#include "plugin/select/request.h"
+
 #include <ctype.h>
 #include <string.h>
 
-#include "plugin/select/call.h"
 #include "plugin/select/gpus.h"
 
 static uint32_t given16(uint16_t value) { return value >= NO_VAL16 ? 0 : value; }
@@ -142,8 +142,8 @@ struct railyard_job read_job(struct call* call) {
       .contiguous = details->contiguous,
       .overcommit = details->overcommit,
       .interactive = !job->batch_flag,
-      .opaque = !plain || (job->bit_flags & SPREAD_JOB) || job_wants_least_loaded(job) ||
-                details->expanding_jobid,
+      .stock_only = !plain || (job->bit_flags & SPREAD_JOB) || job_wants_least_loaded(job) ||
+                    details->expanding_jobid,
       .must_not_wait = must_not_wait(job),
       .risks_by_waiting = job->resv_name || (job->deadline && job->deadline != NO_VAL) ||
                           details->prefer || job->part_ptr_list};

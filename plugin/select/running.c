@@ -1,5 +1,5 @@
-// What running jobs hold, in the engine's terms.
-#include "plugin/select/call.h"
+#include "plugin/select/running.h"
+
 #include "plugin/select/gpus.h"
 
 struct running_jobs {

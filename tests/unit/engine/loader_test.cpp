@@ -34,21 +34,21 @@ class LoaderTest : public ::testing::Test {
   }
 
   void start() {
-    loader_ = std::make_unique<Loader>(
-        LoaderOptions{.config_path = config_path_,
-                      .on_poll = [this](const Site& site, bool changed) { take(site, changed); },
-                      .interval = std::chrono::milliseconds(1)});
+    loader_ = std::make_unique<Loader>(LoaderOptions{
+        .config_path = config_path_,
+        .on_poll = [this](const LoadedFiles& files, bool changed) { take(files, changed); },
+        .interval = std::chrono::milliseconds(1)});
   }
 
   template <typename Condition>
-  Site wait_until(Condition condition) {
+  LoadedFiles wait_until(Condition condition) {
     std::unique_lock lock(mutex_);
-    EXPECT_TRUE(polled_.wait_for(lock, std::chrono::minutes(1), [&] { return condition(site_); }));
-    return site_;
+    EXPECT_TRUE(polled_.wait_for(lock, std::chrono::minutes(1), [&] { return condition(files_); }));
+    return files_;
   }
 
-  Site latest() {
-    return wait_until([](const Site&) { return true; });
+  LoadedFiles latest() {
+    return wait_until([](const LoadedFiles&) { return true; });
   }
 
   static constexpr std::int64_t kUnusableMap = 13;
@@ -57,20 +57,20 @@ class LoaderTest : public ::testing::Test {
   const std::string map_path_ = dir_.path() + "/map.json";
   std::mutex mutex_;
   std::condition_variable polled_;
-  Site site_;
+  LoadedFiles files_;
   int changes_ = 0;
   int refusals_ = 0;
   std::unique_ptr<Loader> loader_;
 
  private:
-  void take(const Site& site, bool changed) {
+  void take(const LoadedFiles& files, bool changed) {
     const std::lock_guard lock(mutex_);
     polled_.notify_all();
-    if (site.map && site.map->scanned_at == kUnusableMap) {
+    if (files.map && files.map->scanned_at == kUnusableMap) {
       ++refusals_;
       throw std::runtime_error("unusable");
     }
-    site_ = site;
+    files_ = files;
     changes_ += changed ? 1 : 0;
   }
 };
@@ -86,19 +86,23 @@ TEST_F(LoaderTest, KeepsTheLastGoodMapThroughCorruptionAndDeletion) {
   start();
   EXPECT_THAT(latest().map_problem, HasSubstr("No such file"));
   publish(1);
-  wait_until([](const Site& site) { return site.map != nullptr; });
+  wait_until([](const LoadedFiles& files) { return files.map != nullptr; });
 
   write_file_atomically(map_path_, "{");
-  EXPECT_EQ(wait_until([](const Site& site) { return !site.map_problem.empty(); }).map->scanned_at,
+  EXPECT_EQ(wait_until([](const LoadedFiles& files) {
+              return !files.map_problem.empty();
+            }).map->scanned_at,
             1);
   unlink(map_path_.c_str());
-  EXPECT_NE(wait_until([](const Site& site) {
-              return site.map_problem.find("No such file") != std::string::npos;
+  EXPECT_NE(wait_until([](const LoadedFiles& files) {
+              return files.map_problem.find("No such file") != std::string::npos;
             }).map,
             nullptr);
 
   publish(2);
-  EXPECT_EQ(wait_until([](const Site& site) { return site.map->scanned_at == 2; }).map_problem, "");
+  EXPECT_EQ(
+      wait_until([](const LoadedFiles& files) { return files.map->scanned_at == 2; }).map_problem,
+      "");
   loader_.reset();
   EXPECT_EQ(changes_, 3);
 }
@@ -107,11 +111,12 @@ TEST_F(LoaderTest, KeepsTheLastMapThatItsUserAccepted) {
   publish(1);
   start();
   publish(kUnusableMap);
-  wait_until([this](const Site&) { return refusals_ > 0; });
+  wait_until([this](const LoadedFiles&) { return refusals_ > 0; });
   configure("Mode=shadow\n");
-  const Site site = wait_until([](const Site& now) { return now.config.mode == Mode::Shadow; });
-  EXPECT_EQ(site.map->scanned_at, 1);
-  EXPECT_THAT(site.map_problem, HasSubstr("unusable"));
+  const LoadedFiles files =
+      wait_until([](const LoadedFiles& now) { return now.config.mode == Mode::Shadow; });
+  EXPECT_EQ(files.map->scanned_at, 1);
+  EXPECT_THAT(files.map_problem, HasSubstr("unusable"));
 }
 
 TEST_F(LoaderTest, IsOffUntilABadConfigurationIsFixedAndIgnoresALaterOne) {
@@ -120,9 +125,11 @@ TEST_F(LoaderTest, IsOffUntilABadConfigurationIsFixedAndIgnoresALaterOne) {
   EXPECT_EQ(latest().config.mode, Mode::Off);
   EXPECT_THAT(latest().config_problem, HasSubstr("MaxWiat"));
   configure("Mode=shadow\n");
-  wait_until([](const Site& site) { return site.config.mode == Mode::Shadow; });
+  wait_until([](const LoadedFiles& files) { return files.config.mode == Mode::Shadow; });
   configure("Mode=sideways\n");
-  EXPECT_EQ(wait_until([](const Site& site) { return !site.config_problem.empty(); }).config.mode,
+  EXPECT_EQ(wait_until([](const LoadedFiles& files) {
+              return !files.config_problem.empty();
+            }).config.mode,
             Mode::Shadow);
 }
 
@@ -130,11 +137,13 @@ TEST_F(LoaderTest, StaysInItsModeWhileTheConfigurationIsMissingOrEmptied) {
   configure("Mode=shadow\n");
   start();
   unlink(config_path_.c_str());
-  EXPECT_EQ(wait_until([](const Site& site) { return !site.config_problem.empty(); }).config.mode,
+  EXPECT_EQ(wait_until([](const LoadedFiles& files) {
+              return !files.config_problem.empty();
+            }).config.mode,
             Mode::Shadow);
   write_file_atomically(config_path_, "");
-  EXPECT_EQ(wait_until([](const Site& site) {
-              return site.config_problem.find("empty") != std::string::npos;
+  EXPECT_EQ(wait_until([](const LoadedFiles& files) {
+              return files.config_problem.find("empty") != std::string::npos;
             }).config.mode,
             Mode::Shadow);
 }
