@@ -144,14 +144,24 @@ def test_the_cap_counts_from_before_a_restart(cluster):
 
 
 def test_each_task_of_an_array_has_its_own_wait(cluster):
-    blocker = fragment(cluster)
+    cluster.allocate("-w", "n9", WHOLE, "--time=6000")
+    first_blocker = cluster.allocate("-w", "n1", WHOLE, "--time=10")
+    second_blocker = cluster.allocate("-w", "n5", WHOLE, "--time=20")
     array = cluster.submit(*PATIENT, "--array=0-1")
-    noted(cluster, array, "waiting")
-    cluster.cancel([blocker])
-    for task in (0, 1):
-        cluster.wait_for_state(f"{array}_{task}", "RUNNING")
-    # Backfill keeps those nodes for one task, and may start the other, as task 0, in the meantime.
-    assert FIRST_GROUP in [set(cluster.gpus(f"{array}_{task}")) for task in (0, 1)]
+    since = datetime.fromisoformat(noted(cluster, array, "waiting")["since"])
+    wait_for(lambda: datetime.now().timestamp() > since.timestamp() + 2, "the clock to move on")
+
+    cluster.cancel([first_blocker])
+    cluster.wait_for_state(f"{array}_0", "RUNNING")
+    assert set(cluster.gpus(f"{array}_0")) == FIRST_GROUP
+    assert int(cluster.verdict(f"{array}_0")["waited"]) >= 2
+    second = noted(cluster, f"{array}_1", "waiting")
+    assert second["hosts"] == "n[5-8]"
+    assert datetime.fromisoformat(second["since"]) > since
+
+    cluster.cancel([second_blocker])
+    cluster.wait_for_state(f"{array}_1", "RUNNING")
+    assert cluster.field(f"{array}_1", "NodeList") == "n[5-8]"
 
 
 def test_strict_waits_with_no_limit(cluster):
