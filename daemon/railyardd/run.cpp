@@ -9,6 +9,7 @@
 #include "daemon/railyardd/instance_lock.h"
 #include "daemon/railyardd/service.h"
 #include "topo/base/file.h"
+#include "topo/base/stop.h"
 #include "topo/base/strings.h"
 #include "topo/sweep/sweeper.h"
 
@@ -37,9 +38,18 @@ void prepare_process() {
   unsetenv("SLURM_TIME_FORMAT");
 }
 
+// Empty when a stop cuts it short.
+std::optional<SweepResult> sweep_unless_stopped(Sweeper& sweeper,
+                                                std::chrono::milliseconds counter_budget) try {
+  return sweeper.sweep(counter_budget);
+} catch (const Stopped&) {
+  log_line(Severity::Info, "the sweep was cut short");
+  return std::nullopt;
+}
+
 ExitStatus sweep_once(const Config& config) {
   Sweeper sweeper(config, [](std::chrono::seconds) {});
-  const SweepResult result = sweeper.sweep(kOnceCounterBudget);
+  const auto result = sweep_unless_stopped(sweeper, kOnceCounterBudget);
   sweeper.save_memory();
   if (result == SweepResult::Ok) return ExitStatus::Fine;
   return result == SweepResult::HeldBack ? ExitStatus::Findings : ExitStatus::BadInput;
@@ -70,8 +80,9 @@ void sweep_until_stopped(const Config& config, const DaemonOptions& options, Ser
         std::chrono::seconds(sweeper.config().daemon.scan_interval_seconds),
         std::chrono::days(365));
     const auto start = std::chrono::steady_clock::now();
-    const SweepResult result =
-        sweeper.sweep(std::min<std::chrono::milliseconds>(interval / 2, std::chrono::minutes(1)));
+    const auto result = sweep_unless_stopped(
+        sweeper, std::min<std::chrono::milliseconds>(interval / 2, std::chrono::minutes(1)));
+    if (!result) break;
     notify_systemd("STATUS=" + printable(sweeper.summary()));
     const auto pause = result == SweepResult::Ok
                            ? interval
@@ -88,12 +99,11 @@ void sweep_until_stopped(const Config& config, const DaemonOptions& options, Ser
 
 ExitStatus run_daemon(const DaemonOptions& options) {
   prepare_process();
-  std::optional<Service> service;
-  if (!options.once) service.emplace();
+  Service service;
   const Config config = read_daemon_config(options);
   const InstanceLock lock(config.state_dir);
-  if (!service) return sweep_once(config);
-  sweep_until_stopped(config, options, *service);
+  if (options.once) return sweep_once(config);
+  sweep_until_stopped(config, options, service);
   return ExitStatus::Fine;
 }
 

@@ -14,7 +14,7 @@ struct DaemonOptions {
 };
 
 /// Sweeps until SIGTERM or SIGINT, and then gives Fine. With `once`, gives Fine for a confirmed
-/// map, Findings for a scan that is held back, and BadInput for a failure.
+/// map, Findings for a scan that is held back, and BadInput for a failure or a stop.
 ExitStatus run_daemon(const DaemonOptions& options);
 
 }  // namespace railyard

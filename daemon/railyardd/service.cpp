@@ -1,17 +1,15 @@
 #include "daemon/railyardd/service.h"
 
 #include <systemd/sd-daemon.h>
-#include <unistd.h>
 
 #include <csignal>
 #include <utility>
 
-#include "topo/sweep/log.h"
+#include "topo/base/stop.h"
 
 namespace railyard {
 namespace {
 
-constexpr std::chrono::seconds kStopGrace{2};
 constexpr std::chrono::seconds kIdleSlack{60};
 
 sigset_t service_signals() {
@@ -37,7 +35,6 @@ Service::~Service() {
     const std::lock_guard lock(mutex_);
     finished_ = true;
   }
-  changed_.notify_all();
   pthread_kill(watcher_.native_handle(), SIGHUP);
   watcher_.join();
 }
@@ -50,8 +47,8 @@ void Service::allow(std::chrono::seconds time) {
 Wakeup Service::wait_until(std::chrono::steady_clock::time_point time) {
   std::unique_lock lock(mutex_);
   allowed_until_ = std::max(time, std::chrono::steady_clock::now()) + kIdleSlack;
-  changed_.wait_until(lock, time, [this] { return stop_ || reload_; });
-  if (stop_) return Wakeup::Stop;
+  changed_.wait_until(lock, time, [this] { return stop_is_requested || reload_; });
+  if (stop_is_requested) return Wakeup::Stop;
   return std::exchange(reload_, false) ? Wakeup::Reload : Wakeup::Time;
 }
 
@@ -64,17 +61,15 @@ void Service::watch() {
                         static_cast<long>(microseconds % 1'000'000 * 1000)};
   for (;;) {
     const int signal = sigtimedwait(&signals, nullptr, &period);
-    std::unique_lock lock(mutex_);
+    const std::lock_guard lock(mutex_);
     if (finished_) return;
     if (watched && std::chrono::steady_clock::now() < allowed_until_) notify_systemd("WATCHDOG=1");
     reload_ = reload_ || signal == SIGHUP;
-    stop_ = signal == SIGINT || signal == SIGTERM;
+    if (signal == SIGINT || signal == SIGTERM) {
+      notify_systemd("STOPPING=1");
+      request_stop();
+    }
     changed_.notify_all();
-    if (!stop_) continue;
-    notify_systemd("STOPPING=1");
-    if (changed_.wait_for(lock, kStopGrace, [this] { return finished_; })) return;
-    log_line(Severity::Info, "stopped during a sweep");
-    _exit(0);
   }
 }
 

@@ -13,8 +13,7 @@ namespace railyard {
 enum class Wakeup : std::uint8_t { Time, Reload, Stop };
 
 /// Takes SIGHUP, SIGINT and SIGTERM in a thread of its own, so create it before any other thread.
-/// A stop that finds a sweep under way ends the process after two seconds, which is safe because
-/// every file is replaced atomically.
+/// The last two call request_stop(), which cuts a sweep short.
 class Service {
  public:
   Service();
@@ -35,7 +34,6 @@ class Service {
   std::condition_variable changed_;
   std::chrono::steady_clock::time_point allowed_until_;
   bool reload_ = false;
-  bool stop_ = false;
   bool finished_ = false;
   std::thread watcher_;
 };

@@ -1,7 +1,10 @@
 """railyardd as a service: signals, systemd, the lock, and trouble on its own host."""
 
+import signal
 import socket
 import time
+
+import pytest
 
 from rig.programs import BIN, railyard, run, wait_for
 
@@ -110,3 +113,20 @@ def test_a_bad_configuration_stops_it_at_the_start(tmp_path):
     assert "other.conf:2" in run(BIN / "railyardd", "--config", config, status=2).stderr
     config.write_text(f"StateDir={config}/state\n")
     assert "StateDir" in run(BIN / "railyardd", "--config", config, status=2).stderr
+
+
+@pytest.mark.parametrize("options", [(), ("--once",)])
+def test_a_stop_ends_a_scan_that_hangs(daemon, intercept, options):
+    daemon.once()
+    good, memory = daemon.map.read_text(), daemon.state_dir / "railyardd.memory"
+    memory.unlink()
+    daemon.launch(*options, env=intercept(STRIKE_AT_PACKET=200, STRIKE_SIGNAL=int(signal.SIGSTOP)))
+
+    def scans(*filters):
+        return daemon.sandbox.out("pgrep", *filters, "--exact", "railyardd", status=None)
+
+    wait_for(lambda: scans("--runstates=T"), "the scan to hang")
+    assert daemon.stop("INT") == (2 if options else 0)
+    assert scans() == ""
+    assert memory.exists()
+    assert daemon.map.read_text() == good

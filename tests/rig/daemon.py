@@ -34,12 +34,15 @@ class Daemon:
 
     def start(self, env: Mapping[str, str] | None = None) -> None:
         """Returns after the first sweep."""
+        self.launch(env=env)
+        self._wait_for_sweeps(1)
+
+    def launch(self, *options: Word, env: Mapping[str, str] | None = None) -> None:
         (self.state_dir / "railyard.prom").unlink(missing_ok=True)
         self.log.write_text("")
         note_pid = ("sh", "-c", 'echo $$ >railyardd.pid; exec "$@"', "sh")
-        command = (*note_pid, *self.subnet.prefix, BIN / "railyardd")
+        command = (*note_pid, *self.subnet.prefix, BIN / "railyardd", *options)
         self.process = self.sandbox.spawn(*command, log=self.log, env=env)
-        self._wait_for_sweeps(1)
 
     def pid(self) -> int:
         """As the sandbox numbers it."""

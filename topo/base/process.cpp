@@ -12,6 +12,7 @@
 #include <system_error>
 #include <thread>
 
+#include "topo/base/stop.h"
 #include "topo/base/strings.h"
 
 namespace railyard {
@@ -71,35 +72,38 @@ int spawn_in_own_group(const std::vector<std::string>& argv, int output, int err
   return error;
 }
 
-std::optional<int> wait_for_exit(pid_t pid, std::chrono::milliseconds limit) {
+std::optional<int> wait_for_exit(pid_t pid, std::chrono::milliseconds limit, bool heed_stop) {
   const auto end = std::chrono::steady_clock::now() + limit;
   for (;;) {
     int status = 0;
     const pid_t ended = waitpid(pid, &status, WNOHANG);
     if (ended == pid) return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
     if (ended < 0) throw std::system_error(errno, std::generic_category(), "waitpid");
-    if (std::chrono::steady_clock::now() >= end) return std::nullopt;
+    if (std::chrono::steady_clock::now() >= end || (heed_stop && stop_is_requested))
+      return std::nullopt;
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
   }
 }
 
 }  // namespace
 
-ProcessResult run_process(const std::vector<std::string>& argv,
-                          std::chrono::milliseconds deadline) {
+ProcessResult run_process(const std::vector<std::string>& argv, std::chrono::milliseconds deadline,
+                          int first_signal) {
+  throw_if_stopped();
   const CapturedStream output;
   const CapturedStream errors;
   pid_t pid = 0;
   if (const int error = spawn_in_own_group(argv, output.fd(), errors.fd(), pid); error != 0) {
     return {.status = 127, .errors = std::generic_category().message(error)};
   }
-  std::optional<int> status = wait_for_exit(pid, deadline);
+  std::optional<int> status = wait_for_exit(pid, deadline, true);
   const bool timed_out = !status;
-  for (const int signal : {SIGTERM, SIGKILL}) {
+  for (const int signal : {first_signal, SIGKILL}) {
     if (status) break;
     kill(-pid, signal);
-    status = wait_for_exit(pid, std::chrono::seconds(2));
+    status = wait_for_exit(pid, std::chrono::seconds(2), false);
   }
+  if (timed_out) throw_if_stopped();
   return {status.value_or(128 + SIGKILL), timed_out, output.text(), errors.text()};
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <csignal>
 #include <string>
 #include <vector>
 
@@ -16,8 +17,10 @@ struct ProcessResult {
 };
 
 /// Looks `argv[0]` up in PATH and gives it an empty standard input. At the deadline its process
-/// group gets SIGTERM, then SIGKILL, and what it had written so far is returned.
-ProcessResult run_process(const std::vector<std::string>& argv, std::chrono::milliseconds deadline);
+/// group gets `first_signal`, then SIGKILL, and what it had written so far is returned. After
+/// request_stop() the group is ended in the same way, and this throws Stopped.
+ProcessResult run_process(const std::vector<std::string>& argv, std::chrono::milliseconds deadline,
+                          int first_signal = SIGTERM);
 
 /// The standard output of a command that must succeed. Throws std::runtime_error with its message.
 std::string output_of(const std::vector<std::string>& argv,

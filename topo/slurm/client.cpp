@@ -48,6 +48,12 @@ std::vector<SlurmNode> slurm_nodes() {
   return parse_slurm_nodes(output_of(scontrol_show({"node"})));
 }
 
+SlurmNode slurm_node(const std::string& name) {
+  std::vector<SlurmNode> nodes = parse_slurm_nodes(output_of(scontrol_show({"node", name})));
+  if (nodes.empty()) throw std::runtime_error("Slurm has no node " + printable(name));
+  return std::move(nodes.front());
+}
+
 std::vector<SlurmJob> slurm_running_jobs() {
   std::vector<SlurmJob> jobs = parse_slurm_jobs(output_of(scontrol_show({"job"})));
   std::erase_if(jobs, [](const SlurmJob& job) { return job.state != "RUNNING"; });
@@ -72,6 +78,13 @@ std::optional<SlurmJob> slurm_job(const std::string& id) {
   }
   if (jobs.empty()) return std::nullopt;
   return std::move(jobs.front());
+}
+
+ProcessResult run_step(std::vector<std::string> srun, std::chrono::milliseconds deadline) {
+  // srun sends SIGINT straight to the nodes. After SIGTERM it only asks the controller, which knows
+  // nothing of a step that has no allocation.
+  srun.insert(srun.begin() + 1, "--quit-on-interrupt");
+  return run_process(srun, deadline, SIGINT);
 }
 
 SlurmFields slurm_config() { return parse_slurm_config(output_of(scontrol_show({"config"}))); }

@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "topo/base/process.h"
 #include "topo/model/ids.h"
 
 namespace railyard {
@@ -73,6 +74,8 @@ bool slurm_is_up();
 
 std::vector<SlurmNode> slurm_nodes();
 
+SlurmNode slurm_node(const std::string& name);
+
 std::vector<SlurmJob> slurm_running_jobs();
 
 /// Empty when the controller does not know the job. `id` may be such as 12, 12_3 or 12+1; for a
@@ -81,6 +84,10 @@ std::optional<SlurmJob> slurm_job(const std::string& id);
 
 /// The running controller's configuration, such as get("PluginDir") or get("SLURM_VERSION").
 SlurmFields slurm_config();
+
+/// Runs an srun command line. At the deadline or a stop the step's tasks end with it, even those of
+/// --no-allocate.
+ProcessResult run_step(std::vector<std::string> srun, std::chrono::milliseconds deadline);
 
 /// The readers behind the queries, for `scontrol --details show node`, `show job` and `show
 /// config`.

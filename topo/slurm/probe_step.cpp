@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "topo/base/error.h"
-#include "topo/base/process.h"
 #include "topo/base/strings.h"
+#include "topo/slurm/client.h"
 #include "topo/slurm/task_output.h"
 #include "topo/store/probe_json.h"
 
@@ -23,7 +23,7 @@ ProbeReport run_probe_step(std::vector<std::string> srun, const std::vector<std:
                fmt::format("--peer-share={}", slow.peer_share),
                fmt::format("--link-share={}", slow.link_share)});
   const std::chrono::seconds deadline{std::lround(deadline_seconds)};
-  const ProcessResult step = run_process(srun, deadline + kLaunchAllowance);
+  const ProcessResult step = run_step(std::move(srun), deadline + kLaunchAllowance);
   try {
     return parse_probe_report(json_by_task(step.output)[0], "the probe's output");
   } catch (const InputError& error) {

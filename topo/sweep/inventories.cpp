@@ -42,7 +42,7 @@ bool inventory_is_due(const Config& config, const SlurmNode& node, std::int64_t 
 }
 
 ProcessResult run_inventory_step(const Config& config, std::span<const std::string> nodes) {
-  return run_process(
+  return run_step(
       {"srun", "--no-allocate", "--nodelist=" + compress_hostlist(nodes),
        fmt::format("--nodes={}", nodes.size()), fmt::format("--ntasks={}", nodes.size()), "--label",
        "--quiet", "--export=PATH", "--chdir=/", "--mpi=none", "--input=none",

@@ -12,13 +12,11 @@
 #include "topo/base/process.h"
 #include "topo/base/strings.h"
 #include "topo/slurm/probe_step.h"
+#include "topo/sweep/drains.h"
 #include "topo/sweep/retest_policy.h"
 
 namespace railyard {
 namespace {
-
-// A drain whose reason starts like this is ours, and only such a drain is ever undone.
-constexpr std::string_view kDrainReason = "railyard probe:";
 
 std::string retests_path(const Config& config) { return config.state_dir + "/retests.json"; }
 
@@ -106,7 +104,7 @@ class RetestCycle {
   void retest_due_nodes() {
     const std::vector<SlurmNode> nodes = slurm_nodes();
     slurm_ = slurm_view(map_, nodes);
-    note_drains();
+    note_drains(slurm_);
     const std::vector<RetestBatch> batches = plan_retests(map_, slurm_, records_, settings_, now_);
     if (batches.empty()) {
       // A node that could not be reached also waits its turn, so that Slurm is not asked every
@@ -114,6 +112,8 @@ class RetestCycle {
       postpone_retests(map_, slurm_, settings_, now_, records_);
       return;
     }
+    // The requests must outlast a stop during the probe, since their jobs may not.
+    save();
     std::vector<std::future<ProbeReport>> reports;
     reports.reserve(batches.size());
     for (const RetestBatch& batch : batches) {
@@ -123,6 +123,7 @@ class RetestCycle {
     for (const std::future<ProbeReport>& report : reports) report.wait();
     const std::vector<SlurmNode> afterward = nodes_or_none();
     const SlurmView after = slurm_view(map_, afterward);
+    if (!afterward.empty()) note_drains(after);
     for (std::size_t i = 0; i < batches.size(); ++i) {
       conclude({batches[i], reports[i].get(), slurm_, after});
     }
@@ -139,11 +140,10 @@ class RetestCycle {
   }
 
   // Slurm is the authority, since an admin may have taken a drain over or ended it.
-  void note_drains() {
+  void note_drains(const SlurmView& slurm) {
     for (auto& [name, record] : records_) record.drained = false;
-    for (std::size_t node = 0; node < slurm_.size(); ++node) {
-      if (slurm_[node] == nullptr) continue;
-      if (!slurm_[node]->fields.get("Reason").starts_with(kDrainReason)) continue;
+    for (std::size_t node = 0; node < slurm.size(); ++node) {
+      if (slurm[node] == nullptr || !has_own_drain(*slurm[node])) continue;
       records_[map_.nodes[node].name].drained = true;
     }
   }
@@ -160,7 +160,7 @@ class RetestCycle {
     if (settings_.max_drained == 0 || config_.mode != Mode::On) return;
     RetestRecord& record = records_[map_.at(id).name];
     const SlurmNode& node = *slurm_[index_of(id)];
-    if (!node.schedulable) return;
+    if (record.drained) return;
     const auto drained = [](const auto& entry) { return entry.second.drained; };
     if (std::ranges::count_if(records_, drained) >= settings_.max_drained) {
       log_.push_back(
@@ -168,8 +168,7 @@ class RetestCycle {
       return;
     }
     const auto& [rail, port] = *record.bad_ports.begin();
-    output_of({"scontrol", "update", "NodeName=" + node.name, "State=DRAIN",
-               fmt::format("Reason={} {} is {}", kDrainReason, rail, to_string(port.verdict))});
+    if (!drain_for_port(node.name, rail, port.verdict)) return;
     record.drained = true;
     log_.push_back(fmt::format("retest: drained {}", node.name));
   }
@@ -178,9 +177,9 @@ class RetestCycle {
     RetestRecord& record = records_[map_.at(id).name];
     if (!record.drained) return;
     const std::string& name = slurm_[index_of(id)]->name;
-    output_of({"scontrol", "update", "NodeName=" + name, "State=UNDRAIN"});
+    const bool lifted = lift_own_drain(name);
     record.drained = false;
-    log_.push_back(fmt::format("retest: returned {} to service", name));
+    if (lifted) log_.push_back(fmt::format("retest: returned {} to service", name));
   }
 
   const Config& config_;

@@ -17,7 +17,8 @@ namespace railyard {
 ///
 /// Call it only while Slurm answers.
 /// With nothing due it costs one squeue; otherwise it blocks for about ProbeDeadline at most, plus
-/// Slurm's commands. It throws nothing: trouble is among the returned lines, which are for the log.
+/// Slurm's commands. It throws only Stopped: trouble is among the returned lines, which are for the
+/// log.
 std::vector<std::string> run_retests(const Config& config, const RailMap& map, std::int64_t now);
 
 /// Worsens the health of each port that the stored results call bad, and adds its finding. It never

@@ -27,7 +27,8 @@ class Sweeper {
   /// All of it but StateDir.
   void reconfigure(Config config);
 
-  /// Whatever fails is logged, and leaves the last good map in place.
+  /// Whatever fails is logged, and leaves the last good map in place. After request_stop() it
+  /// throws Stopped, with its child processes ended and its memory fit to save.
   SweepResult sweep(std::chrono::milliseconds counter_budget);
 
   /// Sweeps do this too, but seldom while nothing changes.

@@ -15,6 +15,8 @@
 #include <system_error>
 #include <thread>
 
+#include "topo/base/stop.h"
+
 namespace railyard {
 namespace {
 
@@ -84,9 +86,10 @@ class Child {
     std::string bytes;
     char buffer[65536];
     for (auto now = ChildClock::now(); now < end; now = ChildClock::now()) {
+      throw_if_stopped();
       const auto left = std::chrono::ceil<std::chrono::milliseconds>(end - now).count();
       pollfd watched{.fd = pipe_, .events = POLLIN};
-      if (poll(&watched, 1, static_cast<int>(std::min<std::int64_t>(left, 1000))) <= 0) continue;
+      if (poll(&watched, 1, static_cast<int>(std::min<std::int64_t>(left, 100))) <= 0) continue;
       const ssize_t count = read(pipe_, buffer, sizeof buffer);
       if (count == 0) return bytes;
       if (count > 0) bytes.append(buffer, count);

@@ -13,7 +13,7 @@ namespace railyard {
 
 /// Runs `work` in a forked child and returns its result. What the child prints is discarded, and it
 /// dies with the caller. Throws std::runtime_error if `work` throws, crashes or misses the
-/// deadline.
+/// deadline, and Stopped after request_stop().
 std::string run_in_child(const std::function<std::string()>& work,
                          std::chrono::milliseconds deadline);
 

@@ -1,0 +1,128 @@
+"""What railyardd's own steps and drains do to a real Slurm. A script stands in for the probe."""
+
+import json
+
+import pytest
+
+from rig.programs import wait_for
+
+OWN_REASON = "railyard probe: rail0 is dead"
+PROBE = """#!/bin/sh
+[ "$SLURM_PROCID" = 0 ] || exit 0
+echo $$ >{0}/probing
+until [ -e {0}/report ]; do sleep .05; done
+cat {0}/report
+rm {0}/report {0}/probing
+"""
+
+
+class Site:
+    def __init__(self, cluster, simulate):
+        self.cluster = cluster
+        program = cluster.dir / "probe"
+        program.write_text(PROBE.format(cluster.dir))
+        program.chmod(0o755)
+        self.settings = {
+            "CollectInventories": "no",
+            "CounterRate": 0,
+            "ProbeProgram": program,
+            "ProbeDeadline": 300,
+            "RetestInterval": 0,
+            "RetestMaxDrained": 1,
+        }
+        fabric = ("--groups=1", "--nodes-per-group=3", "--rails=2")
+        self.daemon = simulate(cluster, *fabric, **self.settings)
+
+    def start(self):
+        self.cluster.boot()
+        self.daemon.start()
+        self.suspect("n1")
+
+    def suspect(self, node):
+        records = {"version": 1, "nodes": {node: {"requested": True, "bad_ports": {}}}}
+        (self.daemon.state_dir / "retests.json").write_text(json.dumps(records))
+
+    def begin_retest(self):
+        self.daemon.signal("HUP")
+        wait_for((self.cluster.dir / "probing").exists, "the probe to start")
+
+    def retest(self, verdict, meanwhile=()):
+        """n1 gets the verdict. `meanwhile` is what an admin tells scontrol while the probe runs."""
+        done = self.daemon.sweeps()
+        self.begin_retest()
+        if meanwhile:
+            self.cluster.run("scontrol", *meanwhile)
+        port = {"node": "n1", "hca": "mlx5_0", "rail": "rail0", "verdict": verdict}
+        report = {"version": 1, "ports": [port], "uplinks": []}
+        (self.cluster.dir / "next").write_text(json.dumps(report, indent=1) + "\n")
+        (self.cluster.dir / "next").rename(self.cluster.dir / "report")
+        wait_for(lambda: self.daemon.sweeps() > done, "the sweep to end")
+
+    def drains(self):
+        listed = self.cluster.out("sinfo", "--noheader", "--states=drain", "--format=%N|%E")
+        return dict(line.split("|") for line in listed.splitlines() if not line.startswith("|"))
+
+
+@pytest.fixture
+def site(new_cluster, simulate):
+    return Site(new_cluster("n[1-3]", stock=True), simulate)
+
+
+def drain(reason, node="n1"):
+    return ("update", f"NodeName={node}", "State=DRAIN", f"Reason={reason}")
+
+
+def test_a_retest_drains_a_bad_node_and_returns_it(site):
+    site.start()
+    site.retest("dead")
+    assert site.drains() == {"n1": OWN_REASON}
+    site.retest("ok")
+    assert site.drains() == {}
+
+
+def test_an_admins_drain_during_the_probe_is_not_overwritten(site):
+    site.start()
+    site.retest("dead", meanwhile=drain("bad DIMM"))
+    assert site.drains() == {"n1": "bad DIMM"}
+    site.retest("ok")
+    assert site.drains() == {"n1": "bad DIMM"}
+
+
+@pytest.mark.parametrize("reason", ["bad DIMM", OWN_REASON + ", ticket 7", OWN_REASON + " [ops]"])
+def test_a_drain_that_an_admin_takes_over_during_the_probe_is_not_lifted(site, reason):
+    site.start()
+    site.retest("dead")
+    site.retest("ok", meanwhile=drain(reason))
+    assert site.drains() == {"n1": reason}
+
+
+def test_a_drain_that_a_reboot_waits_for_is_not_lifted(site):
+    site.cluster.append("slurm.conf", "RebootProgram=/bin/true")
+    site.start()
+    site.cluster.allocate("--nodelist=n1")
+    site.retest("dead")
+    site.retest("ok", meanwhile=("reboot", "ASAP", "n1"))
+    assert "DRAIN" in site.cluster.out("scontrol", "show", "node", "n1")
+
+
+def test_a_stop_during_a_retest_ends_its_step_and_keeps_the_links_history(site):
+    site.start()
+    site.daemon.subnet.type(f"Unlink {site.daemon.cabling.cable('n3', 1)}")
+    site.begin_retest()
+    task = (site.cluster.dir / "probing").read_text().strip()
+    assert site.cluster.out("pgrep", "--exact", "srun")
+
+    assert site.daemon.stop() == 0
+    assert site.cluster.run("pgrep", "--exact", "srun", status=None).stdout == ""
+    gone = ("test", "!", "-e", f"/proc/{task}")
+    wait_for(lambda: site.cluster.run(*gone, status=None).returncode == 0, "the task to end")
+    records = json.loads((site.daemon.state_dir / "retests.json").read_text())
+    assert records["nodes"]["n1"]["requested"]
+
+    # The second loss makes the link a flapping one only if the first was remembered.
+    site.daemon.configure(**site.settings, Retest="no", FlapLimit=2)
+    for command in ("ReLink", "Unlink", "ReLink"):
+        site.daemon.subnet.type(f"{command} {site.daemon.cabling.cable('n3', 1)}")
+        site.daemon.subnet.sweep()
+        site.daemon.once()
+    assert [finding["kind"] for finding in site.daemon.findings()] == ["flapping_link"]
