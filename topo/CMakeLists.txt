@@ -3,8 +3,12 @@ pkg_check_modules(expat REQUIRED IMPORTED_TARGET expat)
 pkg_check_modules(ibnetdisc REQUIRED IMPORTED_TARGET libibnetdisc libibmad libibumad)
 pkg_check_modules(ibverbs REQUIRED IMPORTED_TARGET libibverbs)
 find_library(PMI2_LIBRARY pmi2 REQUIRED)
+find_path(RAPIDJSON_INCLUDE_DIR rapidjson/encodedstream.h REQUIRED)
+# The archive comes first, for the SPANK plugin's sake; see below.
+find_library(UNISTRING_LIBRARY NAMES libunistring.a unistring REQUIRED)
 
-railyard_library(railyard-base base)
+railyard_library(railyard-base base ${UNISTRING_LIBRARY})
+target_include_directories(railyard-base SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
 railyard_library(railyard-json json railyard-base PkgConfig::jsoncpp)
 railyard_library(railyard-model model railyard-base)
 railyard_library(railyard-hints hints railyard-model)

@@ -23,7 +23,7 @@ constexpr std::chrono::seconds kRescanPause{10};
 
 Config read_daemon_config(const DaemonOptions& options) {
   if (!options.config_path) return load_config(config_path_beside(default_slurm_conf()));
-  return parse_config(read_text_file(*options.config_path), *options.config_path);
+  return parse_config(read_typed_file(*options.config_path), *options.config_path);
 }
 
 void prepare_process() {

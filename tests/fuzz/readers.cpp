@@ -46,11 +46,9 @@ auto read_back(const Read& read) {
 }
 
 void fuzz_text(std::string_view bytes) {
-  const std::string text = decode_text(std::string(bytes));
+  const std::string text = plain_punctuation(decode_text(std::string(bytes)));
   insist(text.find_first_of(std::string_view("\r\x1b\0", 3)) == std::string::npos, "clean text");
-  std::string again;
-  for (std::string_view rest = text; !rest.empty();) append_utf8(again, take_character(rest));
-  insist(again == text, "the text is UTF-8");
+  insist(to_utf8(text) == text, "the text is UTF-8");
 }
 
 void fuzz_dump(std::string_view text) {

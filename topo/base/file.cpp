@@ -144,6 +144,10 @@ std::string read_text_file(const std::string& path, std::size_t max_bytes) {
   }
 }
 
+std::string read_typed_file(const std::string& path, std::size_t max_bytes) {
+  return plain_punctuation(read_text_file(path, max_bytes));
+}
+
 void write_file_atomically(const std::string& path, std::string_view content) {
   // /dev/stdout may lead to a file that the shell has open, which must not be replaced.
   if (path == "-" || path == "/dev/stdout" || path == "/dev/fd/1" || path == "/proc/self/fd/1") {

@@ -9,10 +9,13 @@
 
 namespace railyard {
 
-/// A text file, or standard input for "-", as UTF-8 with "\n" line ends and no byte order mark,
-/// however it was saved (see decode_text). Throws InputError with the path and the cause, also for
-/// a file that is not text or is larger than `max_bytes`.
+/// A text file, or standard input for "-", as UTF-8 with "\n" line ends, however it was saved (see
+/// decode_text). Throws InputError with the path and the cause, also for a file that is not text or
+/// is larger than `max_bytes`.
 std::string read_text_file(const std::string& path, std::size_t max_bytes = kMaxFileBytes);
+
+/// The same with plain spaces, quotes and dashes, for what people type or paste. Not for JSON.
+std::string read_typed_file(const std::string& path, std::size_t max_bytes = kMaxFileBytes);
 
 /// How messages name the file: "standard input" for "-".
 std::string file_label(const std::string& path);

@@ -1,7 +1,11 @@
 #include "topo/base/text.h"
 
+#include <rapidjson/encodedstream.h>
+#include <uniconv.h>
+
 #include <algorithm>
-#include <optional>
+#include <cstdlib>
+#include <memory>
 #include <utility>
 
 #include "topo/base/error.h"
@@ -9,53 +13,18 @@
 namespace railyard {
 namespace {
 
-using namespace std::string_view_literals;
+/// libunistring's names, by rapidjson::UTFType. The first means UTF-8, or else Latin-1.
+constexpr const char* kEncodings[] = {"autodetect_utf8", "UTF-16LE", "UTF-16BE", "UTF-32LE",
+                                      "UTF-32BE"};
 
-constexpr char32_t kReplacement = 0xfffd;
-constexpr char32_t kLastCharacter = 0x10ffff;
-
-bool is_surrogate(char32_t unit) { return unit >= 0xd800 && unit <= 0xdfff; }
-
-struct WideEncoding {
-  std::size_t unit_bytes;
-  bool big_endian;
-};
-
-std::optional<WideEncoding> wide_encoding_of(std::string_view bytes) {
-  if (bytes.starts_with("\xff\xfe\0\0"sv)) return WideEncoding{4, false};
-  if (bytes.starts_with("\0\0\xfe\xff"sv)) return WideEncoding{4, true};
-  if (bytes.starts_with("\xff\xfe")) return WideEncoding{2, false};
-  if (bytes.starts_with("\xfe\xff")) return WideEncoding{2, true};
-  // Without a mark, UTF-16 shows in that every other byte of ASCII is zero.
-  const std::size_t units = std::min<std::size_t>(bytes.size() / 2, 256);
-  std::size_t zeros[2] = {0, 0};
-  for (std::size_t i = 0; i < units * 2; ++i) zeros[i % 2] += bytes[i] == '\0' ? 1 : 0;
-  if (zeros[0] == 0 && zeros[1] > units / 2) return WideEncoding{2, false};
-  if (zeros[1] == 0 && zeros[0] > units / 2) return WideEncoding{2, true};
-  return std::nullopt;
-}
-
-std::string wide_to_utf8(std::string_view bytes, WideEncoding encoding) {
-  const std::size_t size = encoding.unit_bytes;
-  const auto unit_at = [&](std::size_t at) {
-    char32_t unit = 0;
-    for (std::size_t i = 0; i < size && at + size <= bytes.size(); ++i) {
-      const std::size_t byte = encoding.big_endian ? i : size - 1 - i;
-      unit = unit << 8 | static_cast<unsigned char>(bytes[at + byte]);
-    }
-    return unit;
-  };
-  std::string text;
-  text.reserve(bytes.size() / size);
-  for (std::size_t at = 0; at + size <= bytes.size(); at += size) {
-    char32_t character = unit_at(at);
-    if (character >> 10 == 0xd800 >> 10 && unit_at(at + size) >> 10 == 0xdc00 >> 10) {
-      at += size;
-      character = 0x10000 + ((character & 0x3ff) << 10 | (unit_at(at) & 0x3ff));
-    }
-    append_utf8(text, character);
-  }
-  return text;
+std::string convert(rapidjson::UTFType from, std::string_view bytes) {
+  std::size_t size = 0;
+  const std::unique_ptr<std::uint8_t, void (*)(void*)> text(
+      u8_conv_from_encoding(kEncodings[from], iconveh_error, bytes.data(), bytes.size(), nullptr,
+                            nullptr, &size),
+      std::free);
+  if (!text) throw InputError(std::string("not valid ") + kEncodings[from] + "; save it as UTF-8");
+  return {reinterpret_cast<const char*>(text.get()), size};
 }
 
 void refuse_binary(std::string_view text) {
@@ -93,95 +62,83 @@ void skip_escape(std::string_view& text) {
   text.remove_prefix(length);
 }
 
-std::size_t plain_length(std::string_view text) {
-  const char* end = text.data() + text.size();
-  const char* at = text.data();
-  while (at != end && ((*at >= ' ' && *at <= '~') || *at == '\n' || *at == '\t')) ++at;
-  return at - text.data();
-}
+// Carriage return, escape, and DOS's end of file.
+constexpr auto is_mark = [](char c) { return c == '\r' || c == '\x1b' || c == '\x1a'; };
+constexpr auto is_beyond_ascii = [](char c) { return (c & 0x80) != 0; };
+constexpr auto is_unusual = [](char c) { return is_mark(c) || is_beyond_ascii(c); };
 
-void append_cleaned(std::string& clean, std::string_view& text) {
-  const char32_t character = take_character(text);
-  switch (character) {
-    case '\r':
-      // A terminal log may end a line in several carriage returns.
-      while (text.starts_with('\r') || text.starts_with('\0')) text.remove_prefix(1);
-      if (!text.starts_with('\n')) clean += '\n';
-      break;
-    case 0x1b:
-      skip_escape(text);
-      break;
-    case 0x1a:    // DOS's end of file
-    case 0x200b:  // zero-width space
-    case 0xfeff:  // byte order mark, also between files that were joined
-      break;
-    case 0xa0:
-    case 0x202f:
-      clean += ' ';
-      break;
-    // What word processors and mail programs make of quotes and dashes.
-    case 0x2018:
-    case 0x2019:
-      clean += '\'';
-      break;
-    case 0x201c:
-    case 0x201d:
-      clean += '"';
-      break;
-    case 0x2011:
-    case 0x2013:
-    case 0x2014:
-      clean += '-';
-      break;
-    default:
-      append_utf8(clean, character);
+// std::find_if, skipping whole blocks in a form that compilers vectorize.
+const char* find_byte(const char* at, const char* end, auto wanted) {
+  for (constexpr int kBlock = 32; end - at >= kBlock; at += kBlock) {
+    unsigned char any = 0;
+    for (int i = 0; i < kBlock; ++i) any |= wanted(at[i]);
+    if (any != 0) break;
   }
+  return std::find_if(at, end, wanted);
 }
 
 }  // namespace
 
-char32_t take_character(std::string_view& text) {
-  constexpr char32_t kLeastOfLength[] = {0, 0, 0x80, 0x800, 0x10000};
-  const auto lead = static_cast<unsigned char>(text[0]);
-  const std::size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
-  bool valid = lead >= 0xc0 && lead < 0xf8 && length <= text.size();
-  char32_t character = lead & (0x7f >> length);
-  for (std::size_t i = 1; valid && i < length; ++i) {
-    valid = (text[i] & 0xc0) == 0x80;
-    character = character << 6 | (text[i] & 0x3f);
-  }
-  valid = valid && character >= kLeastOfLength[length] && character <= kLastCharacter &&
-          !is_surrogate(character);
-  text.remove_prefix(valid ? length : 1);
-  return valid ? character : lead;
-}
-
-void append_utf8(std::string& text, char32_t character) {
-  if (character > kLastCharacter || is_surrogate(character)) character = kReplacement;
-  if (character < 0x80) {
-    text += static_cast<char>(character);
-    return;
-  }
-  const int following = character < 0x800 ? 1 : character < 0x10000 ? 2 : 3;
-  text += static_cast<char>(0xff80 >> following | character >> 6 * following);
-  for (int i = following - 1; i >= 0; --i) {
-    text += static_cast<char>(0x80 | (character >> 6 * i & 0x3f));
-  }
+std::string to_utf8(std::string_view line) {
+  // Without the newline, a last letter of Latin-1 would pass for the start of a UTF-8 character.
+  std::string text = convert(rapidjson::kUTF8, std::string(line) + '\n');
+  text.pop_back();
+  return text;
 }
 
 std::string decode_text(std::string bytes) {
-  if (const auto encoding = wide_encoding_of(bytes)) bytes = wide_to_utf8(bytes, *encoding);
+  const std::string head = bytes.substr(0, 4) + "    ";
+  rapidjson::MemoryStream stream(head.data(), head.size());
+  const rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> start(stream);
+  if (start.GetType() != rapidjson::kUTF8) bytes = convert(start.GetType(), bytes);
+  if (start.HasBOM()) bytes.erase(0, std::string_view("\ufeff").size());
   refuse_binary(bytes);
-  if (plain_length(bytes) == bytes.size()) return bytes;
+
   std::string clean;
-  clean.reserve(bytes.size());
-  for (std::string_view text = bytes; !text.empty();) {
-    const std::size_t plain = plain_length(text);
-    clean.append(text.substr(0, plain));
-    text.remove_prefix(plain);
-    if (!text.empty()) append_cleaned(clean, text);
+  for (std::string_view text = bytes;;) {
+    const char* plain = find_byte(text.begin(), text.end(), is_unusual);
+    if (plain == text.end() && text.size() == bytes.size()) return bytes;
+    if (clean.empty()) clean.reserve(bytes.size());
+    clean.append(text.begin(), plain);
+    text = {plain, text.end()};
+    if (text.empty()) return clean;
+    if (!is_mark(text[0])) {
+      // Line by line, since files that were joined may differ in their encoding.
+      const auto end = std::ranges::find_if(text, [](char c) { return is_mark(c) || c == '\n'; });
+      clean += to_utf8({text.begin(), end});
+      text = {end, text.end()};
+    } else if (text[0] == '\r') {
+      // A terminal log may end a line in several carriage returns.
+      while (text.starts_with('\r') || text.starts_with('\0')) text.remove_prefix(1);
+      if (!text.starts_with('\n')) clean += '\n';
+    } else {
+      const bool escape = text[0] == '\x1b';
+      text.remove_prefix(1);
+      if (escape) skip_escape(text);
+    }
   }
-  return clean;
+}
+
+std::string plain_punctuation(std::string text) {
+  // A byte order mark stands in the middle of files that were joined.
+  constexpr std::pair<std::string_view, std::string_view> kPlain[] = {
+      {"\u00a0", " "}, {"\u202f", " "}, {"\u200b", ""},   {"\ufeff", ""},
+      {"\u2018", "'"}, {"\u2019", "'"}, {"\u201c", "\""}, {"\u201d", "\""},
+      {"\u2011", "-"}, {"\u2013", "-"}, {"\u2014", "-"}};
+  std::string plain;
+  std::string_view rest = text;
+  for (auto at = rest.begin(); (at = find_byte(at, rest.end(), is_beyond_ascii)) != rest.end();) {
+    const std::string_view here(at++, rest.end());
+    for (const auto& [typographic, replacement] : kPlain) {
+      if (!here.starts_with(typographic)) continue;
+      plain.append(rest.begin(), here.begin()).append(replacement);
+      rest = here.substr(typographic.size());
+      at = rest.begin();
+    }
+  }
+  if (rest.size() == text.size()) return text;
+  plain += rest;
+  return plain;
 }
 
 }  // namespace railyard

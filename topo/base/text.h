@@ -6,15 +6,15 @@
 
 namespace railyard {
 
-/// Removes one character from the front of `text`, which must not be empty. A byte that is not
-/// valid UTF-8 is taken for Latin-1.
-char32_t take_character(std::string_view& text);
+/// One line or name in UTF-8 or Latin-1, as UTF-8.
+std::string to_utf8(std::string_view line);
 
-void append_utf8(std::string& text, char32_t character);
-
-/// Bytes in UTF-8, UTF-16, UTF-32 or Latin-1, as UTF-8 with "\n" line ends. Byte order marks and
-/// terminal escape sequences go, and typographic spaces, quotes and dashes become plain. Throws
+/// A file's bytes in UTF-8, UTF-16, UTF-32 or Latin-1, as UTF-8 with "\n" line ends and with no
+/// leading byte order mark or terminal escape sequences. Valid JSON keeps every value. Throws
 /// InputError, which leaves the path to the caller, for bytes that are not text.
 std::string decode_text(std::string bytes);
+
+/// Undoes what word processors and mail programs do to spaces, quotes and dashes. Not for JSON.
+std::string plain_punctuation(std::string text);
 
 }  // namespace railyard

@@ -97,7 +97,7 @@ Config parse_config(std::string_view text, const std::string& origin) {
 Config load_config(const std::string& path) {
   if (access(path.c_str(), F_OK) != 0 && errno == ENOENT) return {};
   constexpr std::size_t kMaxConfigBytes = std::size_t{1} << 24;
-  return parse_config(read_text_file(path, kMaxConfigBytes), path);
+  return parse_config(read_typed_file(path, kMaxConfigBytes), path);
 }
 
 }  // namespace railyard

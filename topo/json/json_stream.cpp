@@ -1,13 +1,17 @@
 #include "topo/json/json_stream.h"
 
 #include <fmt/core.h>
+#include <unistr.h>
 
 #include <algorithm>
+#include <span>
 #include <utility>
+#include <vector>
 
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
 #include "topo/base/text.h"
+#include "topo/json/json.h"
 
 namespace railyard {
 namespace {
@@ -24,21 +28,24 @@ bool is_literal_byte(char c) {
 }  // namespace
 
 void append_json_string(std::string& text, std::string_view value) {
-  const auto append_unit = [&text](unsigned unit) { text += fmt::format("\\u{:04x}", unit); };
+  if (std::all_of(value.begin(), value.end(), needs_no_escape)) {
+    text.append(1, '"').append(value) += '"';
+    return;
+  }
+  const std::string utf8 = to_utf8(value);
+  std::vector<std::uint16_t> units(utf8.size());
+  std::size_t count = units.size();
+  if (u8_to_u16(reinterpret_cast<const std::uint8_t*>(utf8.data()), utf8.size(), units.data(),
+                &count) == nullptr) {
+    return append_json_string(text, printable(value));
+  }
   text += '"';
-  if (std::all_of(value.begin(), value.end(), needs_no_escape)) text += std::exchange(value, {});
-  while (!value.empty()) {
-    const char first = value[0];
-    const char32_t character = take_character(value);
-    if (needs_no_escape(first)) {
-      text += first;
-    } else if (first == '"' || first == '\\') {
-      text.append({'\\', first});
-    } else if (character < 0x10000) {
-      append_unit(character);
+  for (const std::uint16_t unit : std::span(units).first(count)) {
+    const auto c = static_cast<char>(std::min<std::uint16_t>(unit, 0x7f));
+    if (c == '"' || c == '\\') {
+      text.append({'\\', c});
     } else {
-      append_unit(0xd800 + ((character - 0x10000) >> 10));
-      append_unit(0xdc00 + (character & 0x3ff));
+      text += needs_no_escape(c) ? std::string(1, c) : fmt::format("\\u{:04x}", unit);
     }
   }
   text += '"';
@@ -87,40 +94,23 @@ std::string_view JsonCursor::key() {
   return name;
 }
 
-char32_t JsonCursor::escaped_unit() {
-  if (end_ - at_ < 4) fail(kEndsEarly);
-  unsigned unit = 0;
-  if (std::from_chars(at_, at_ + 4, unit, 16).ptr != at_ + 4) fail("bad \\u escape in a string");
-  at_ += 4;
-  return unit;
-}
-
-char32_t JsonCursor::escaped_character() {
-  if (at_ == end_) fail(kEndsEarly);
-  const char letter = *at_++;
-  const std::size_t simple = std::string_view("\"\\/bfnrt").find(letter);
-  if (simple != std::string_view::npos) return "\"\\/\b\f\n\r\t"[simple];
-  if (letter != 'u') fail("bad escape in a string");
-  const char32_t high = escaped_unit();
-  if (high >> 10 != 0xd800 >> 10 || !std::string_view(at_, end_ - at_).starts_with("\\u")) {
-    return high;
-  }
-  at_ += 2;
-  return 0x10000 + ((high & 0x3ff) << 10 | (escaped_unit() & 0x3ff));
-}
-
 std::string_view JsonCursor::string() {
   expect('"');
-  unescaped_.clear();
-  for (;;) {
-    const char* start = at_;
-    while (at_ != end_ && *at_ != '"' && *at_ != '\\' && (*at_ & ~0x1f) != 0) ++at_;
-    const std::string_view plain(start, at_ - start);
-    if (at_ == end_) fail(kEndsEarly);
-    if (*at_ != '"' && *at_ != '\\') fail("a string is not closed");
-    if (*at_++ == '"') return unescaped_.empty() ? plain : unescaped_.append(plain);
-    unescaped_.append(plain);
-    append_utf8(unescaped_, escaped_character());
+  const char* start = at_;
+  bool escaped = false;
+  for (; at_ != end_ && *at_ != '"'; ++at_) {
+    if ((*at_ & ~0x1f) == 0) fail("a string is not closed");
+    if (*at_ != '\\') continue;
+    escaped = true;
+    if (++at_ == end_) break;
+  }
+  if (at_ == end_) fail(kEndsEarly);
+  const std::string_view spelled(start, at_++ - start);
+  if (!escaped) return spelled;
+  try {
+    return unescaped_ = parse_json(fmt::format("[\"{}\"]", spelled), origin_)[0].asString();
+  } catch (const InputError&) {
+    fail("bad escape in a string");
   }
 }
 

@@ -36,8 +36,6 @@ class JsonCursor {
  private:
   char peek();
   void expect(char c);
-  char32_t escaped_character();
-  char32_t escaped_unit();
 
   const char* begin_;
   const char* at_;

@@ -32,7 +32,7 @@ std::vector<NodeId> find_nodes(const NodeIndex& index, const std::string& list,
                                std::string_view option) try {
   const bool is_file = list == "-" || list.find('/') != std::string::npos;
   std::vector<NodeId> nodes;
-  for (const std::string& name : expand_hostlist(is_file ? read_text_file(list) : list)) {
+  for (const std::string& name : expand_hostlist(is_file ? read_typed_file(list) : list)) {
     const std::optional<NodeId> node = index.find(name);
     if (!node) {
       throw InputError(

@@ -45,7 +45,7 @@ ThisNode this_node(const std::optional<std::string>& name, const std::optional<s
 }
 
 PciTree load_topology_xml(const std::string& path) {
-  return parse_topology_xml(read_text_file(path), file_label(path));
+  return parse_topology_xml(read_typed_file(path), file_label(path));
 }
 
 Inventory take_inventory(const ThisNode& node, std::optional<PciTree> vendor) {

@@ -28,7 +28,7 @@ std::string without_slurm_comment(std::string_view line) {
 }
 
 std::vector<SlurmConfLine> logical_lines(const std::string& path) {
-  const std::string content = read_text_file(path);
+  const std::string content = read_typed_file(path);
   std::string_view rest = content;
   std::vector<SlurmConfLine> lines;
   bool continued = false;

@@ -45,7 +45,7 @@ void store_memory(const Config& config, const SweepHistory& memory) {
 std::uint64_t load_m_key(const Config& config) {
   const std::string& path = config.daemon.m_key_file;
   if (path.empty()) return 0;
-  const std::optional<Guid> key = parse_guid(trim(read_text_file(path)));
+  const std::optional<Guid> key = parse_guid(trim(read_typed_file(path)));
   if (!key) throw InputError(path + ": expected the M_Key alone, as up to 16 hex digits");
   return index_of(*key);
 }

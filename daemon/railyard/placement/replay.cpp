@@ -111,7 +111,7 @@ ExitStatus run_replay(const ReplayCommand& command) {
   const PlaceSettings settings = settings_of(command);
   check_output(command);
   const RailMap map = command.map.load();
-  const Trace trace = parse_trace(read_text_file(command.trace), file_label(command.trace));
+  const Trace trace = parse_trace(read_typed_file(command.trace), file_label(command.trace));
   const std::uint32_t gpus = usual_node_gpus(map, command.node_gpus);
   const std::vector<ReplayJob> jobs =
       make_workload(trace.jobs, command.workload, map.nodes.size(), gpus);

@@ -36,6 +36,7 @@ TEST(TextFile, EveryEncodingGivesTheSameText) {
       "ab \xc3\xa9\nc\n",
       "\xef\xbb\xbf"s + "ab \xc3\xa9\r\nc\r\n\x1a",
       "ab\xa0\xe9\rc\r",
+      "ab \xe9\n\xef\xbb\xbf"s + "c\n",
       "ab \xe9\r\0\nc\r\0"s,
       "\x1b[1;32mab\x1b[0m \xc3\xa9\r\r\nc\n\x1b]0;title\x1b\\",
       "\xff\xfe"
@@ -47,11 +48,19 @@ TEST(TextFile, EveryEncodingGivesTheSameText) {
   };
   const ScratchDir folder;
   for (const std::string& bytes : saved) {
-    EXPECT_EQ(read_text_file(folder.write("f", bytes)), "ab \xc3\xa9\nc\n")
+    EXPECT_EQ(read_typed_file(folder.write("f", bytes)), "ab \xc3\xa9\nc\n")
         << ::testing::PrintToString(bytes);
   }
-  EXPECT_EQ(decode_text("\u201cn[1\u20134]\u201d \u2018a\u2019"), "\"n[1-4]\" 'a'");
+  EXPECT_EQ(plain_punctuation("\u201cn[1\u20134]\u201d \u2018\u00e9\u2019"), "\"n[1-4]\" '\u00e9'");
   EXPECT_EQ(decode_text("\xff\xfe\x3d\xd8\x82\xde"s), "\xf0\x9f\x9a\x82");
+  EXPECT_EQ(decode_text("caf\xe9"), "caf\xc3\xa9");
+  EXPECT_EQ(decode_text("\xff\xfe"), "");
+}
+
+TEST(TextFile, JsonKeepsItsPunctuation) {
+  const std::string json = "[\"\u201cold\u201d\u00a0rack\u20131\u200b\ufeff\"]\n";
+  const ScratchDir folder;
+  EXPECT_EQ(read_text_file(folder.write("f", "\ufeff" + json)), json);
 }
 
 TEST(TextFile, WhatCannotBeReadIsRefusedWithTheCause) {
@@ -62,6 +71,7 @@ TEST(TextFile, WhatCannotBeReadIsRefusedWithTheCause) {
       {folder.write("gz", "\x1f\x8b\x08\0\0"s), "gz: the file is compressed"},
       {folder.write("elf", "\177ELF\2\1\1\0\0\0\3"s), "elf: not a text file"},
       {folder.write("crashed", "text\n" + std::string(4096, '\0')), "incomplete"},
+      {folder.write("half", "\xff\xfe\x3d\xd8x\0"s), "half: not valid UTF-16LE"},
       {"/dev/zero", "not a text file"},
   };
   for (const auto& [path, cause] : cases) {

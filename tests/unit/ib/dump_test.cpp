@@ -83,7 +83,9 @@ Cabling full_dump_fabric() {
   }};
 }
 
-Dump read_saved(const std::string& bytes) { return parse_dump(decode_text(bytes), "f"); }
+Dump read_saved(const std::string& bytes) {
+  return parse_dump(plain_punctuation(decode_text(bytes)), "f");
+}
 
 TEST(Dump, ReadsEveryFieldOfTheFullForm) {
   const Dump dump = parse_dump(kFullDump, "f");

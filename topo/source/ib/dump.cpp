@@ -141,7 +141,7 @@ Dump parse_dump(std::string_view text, const std::string& origin) {
 Dump load_dumps(std::span<const std::string> paths) {
   std::vector<Dump> parts;
   for (const std::string& path : paths) {
-    parts.push_back(parse_dump(read_text_file(path), file_label(path)));
+    parts.push_back(parse_dump(read_typed_file(path), file_label(path)));
   }
   return merge_dumps(std::move(parts));
 }

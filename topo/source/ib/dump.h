@@ -18,7 +18,7 @@ struct Dump {
   std::vector<std::string> warnings;
 };
 
-/// `text` is as read_text_file gives it, and may hold several dumps one after another. Throws
+/// `text` is as read_typed_file gives it, and may hold several dumps one after another. Throws
 /// InputError that names `origin` and the line if it is empty, foreign, incomplete, contradicts
 /// itself or has more than kMaxDevices devices.
 Dump parse_dump(std::string_view text, const std::string& origin);

@@ -139,7 +139,7 @@ GuidNames parse_names(std::string_view text, const std::string& origin) {
 }
 
 GuidNames load_names(const std::string& path) {
-  return parse_names(read_text_file(path), file_label(path));
+  return parse_names(read_typed_file(path), file_label(path));
 }
 
 }  // namespace railyard
