@@ -8,6 +8,7 @@
 #include "plugin/engine/notes.h"
 #include "plugin/engine/stock.h"
 #include "topo/base/strings.h"
+#include "topo/place/objective.h"
 
 namespace railyard {
 namespace {
@@ -185,7 +186,7 @@ class Selection {
   /// Whether `placement_`, which the job could have at `now`, is worth passing up.
   WaitVerdict weigh_waiting(const Demand& demand, Seconds now) {
     const bool impatient = job_.interactive && !snapshot_.settings.interactive_wait;
-    if (placement_.cost.ideal() || rails_ == RailsMode::Now || (impatient && !strict())) {
+    if (is_ideal(placement_.cost) || rails_ == RailsMode::Now || (impatient && !strict())) {
       return WaitVerdict::Start;
     }
     if (runs_now()) view_.add_withheld();
@@ -203,7 +204,7 @@ class Selection {
     const bool backfill = job_.question == RAILYARD_BACKFILL;
     // Backfill also asks about later times, and does not say which. Only a real attempt to start
     // may start the clock of a bounded wait, so answer in a way that brings one about.
-    if (backfill && !strict() && !placement_.cost.ideal() && !waiting_since(job_)) {
+    if (backfill && !strict() && !is_ideal(placement_.cost) && !waiting_since(job_)) {
       return std::nullopt;
     }
     const WaitVerdict verdict = weigh_waiting(demand, job_.now);
@@ -278,7 +279,7 @@ class Selection {
     if (answer.nodes.empty()) return true;
     view_.look_now({});
     snapshot_.placer.score(view_.states(), answer);
-    return answer.cost.excess() == 0 && answer.cost.unhealthy_nodes == 0;
+    return is_ideal(answer.cost);
   }
 
   /// Tells the job if even an idle cluster would not do.
@@ -288,7 +289,7 @@ class Selection {
     view_.add_withheld();
     Placement& best = work_.trial;
     if (place(demand, job_.now, best)) {
-      if (!strict() || best.cost.ideal()) {
+      if (!strict() || is_ideal(best.cost)) {
         retract_never(work_, job_);
         return kRefuse;
       }

@@ -12,6 +12,10 @@ namespace railyard {
 /// Hop counts closer than this are equal.
 inline constexpr double kHopTolerance = 1e-9;
 
+inline double excess_hops(double hops, double ideal) {
+  return hops > ideal + kHopTolerance ? hops - ideal : 0;
+}
+
 struct Cost {
   /// Mean hops over all pairs of nodes and the rails in use, along the cables as they really run.
   double pair_hops = 0;
@@ -28,10 +32,7 @@ struct Cost {
   /// No node gives GPUs of several NVLink islands where one island is large enough.
   bool within_nvlink = true;
 
-  double excess() const {
-    return pair_hops > ideal_pair_hops + kHopTolerance ? pair_hops - ideal_pair_hops : 0;
-  }
-  bool ideal() const { return excess() == 0 && aligned && unhealthy_nodes == 0; }
+  double excess() const { return excess_hops(pair_hops, ideal_pair_hops); }
 };
 
 /// A usable node that a multi-node job did not get, with the rail that counts against it.

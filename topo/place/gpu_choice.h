@@ -1,10 +1,10 @@
 // Which GPUs of one node a job gets, and how good they are.
 #pragma once
 
-#include <compare>
 #include <optional>
 
 #include "topo/place/node_rails.h"
+#include "topo/place/objective.h"
 #include "topo/place/request.h"
 
 namespace railyard::placing {
@@ -15,14 +15,6 @@ struct GpuDemand {
   std::uint32_t count = 0;
   /// The rails that they must be on, or 0 for any.
   RailPattern pattern = 0;
-};
-
-/// How well a node serves a multi-node job. The smaller is better.
-struct Grade {
-  Health health = Health::Ok;
-  /// Its GPUs would be in several NVLink islands, although one island is large enough.
-  bool split = false;
-  auto operator<=>(const Grade&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 /// What taking `taken` costs the node's free GPUs. It is least when the halves, quarters and pairs

@@ -37,8 +37,7 @@ bool NodeChooser::grade_candidates(GpuDemand demand) {
     Level level = fits ? 0 : kUnfit;
     if (fits && !candidate.forced) {
       const NodeState& state = states_[index_of(candidate.node)];
-      const Grade grade = GpuChooser(*rail_table_, candidate.node, state).grade(demand);
-      level = 1 + 2 * static_cast<Level>(grade.health) + (grade.split ? 1 : 0);
+      level = 1 + GpuChooser(*rail_table_, candidate.node, state).grade(demand).rank();
     }
     levels_[i] = level;
     ++at_level_[level];

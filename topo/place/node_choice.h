@@ -31,9 +31,9 @@ class NodeChooser {
   bool exceeds_group_limit() const { return exceeds_group_limit_; }
 
  private:
-  /// 0 is forced, then the grades in order, then kUnfit.
+  /// 0 is forced, then 1 + Grade::rank, then kUnfit.
   using Level = std::uint8_t;
-  static constexpr Level kUnfit = 11;
+  static constexpr Level kUnfit = 1 + Grade::kRanks;
 
   bool grade_candidates(GpuDemand demand);
   void list_pools(Level forced, Level allowed);

@@ -74,18 +74,18 @@ bool Selector::select_nodes(std::uint32_t count, std::uint32_t weight) {
     select_one_node(weight);
     return true;
   }
-  std::optional<Merit> best;
+  std::optional<Objective> best;
   if (!list_.whole_nodes()) {
     const Work before = search_->work();
     Work passes = 0;
     for (const RailPattern pattern : patterns_.find(list_.candidates(), states_, gpus, count)) {
-      const std::optional<Merit> merit = attempt({gpus, pattern}, count, weight);
+      const std::optional<Objective> merit = attempt({gpus, pattern}, count, weight);
       if (merit && (!best || *merit < *best)) best = merit;
       passes += kWorkPerCandidate * (list_.candidates().size() + 8 * count);
       const Work work = passes + search_->work() - before;
       if (work > kAlignmentWork) break;
-      if (work > kPackingWork && best && best->ill_health == 0 && best->split_nodes == 0 &&
-          best->pair_hops <= search_->ideal(count) + kHopTolerance) {
+      if (work > kPackingWork && best && best->split_nodes == 0 &&
+          best->shortfall(search_->ideal(count)) == 0) {
         break;
       }
     }
@@ -120,14 +120,14 @@ RailPattern Selector::commonest_pattern(std::uint32_t gpus) const {
   return pattern;
 }
 
-std::optional<Selector::Merit> Selector::attempt(GpuDemand demand, std::uint32_t count,
-                                                 std::uint32_t weight) {
+std::optional<Objective> Selector::attempt(GpuDemand demand, std::uint32_t count,
+                                           std::uint32_t weight) {
   if (!nodes_.choose(*request_, states_, list_, demand, count)) return std::nullopt;
-  Merit merit{.exceeds_group_limit = nodes_.exceeds_group_limit(),
-              .missing_nodes = request_->max_nodes - count,
-              .weight = weight,
-              .unaligned = demand.pattern == 0 && !list_.whole_nodes(),
-              .pair_hops = nodes_.pair_hops()};
+  Objective merit{.exceeds_group_limit = nodes_.exceeds_group_limit(),
+                  .missing_nodes = request_->max_nodes - count,
+                  .weight = weight,
+                  .unaligned = demand.pattern == 0 && !list_.whole_nodes(),
+                  .pair_hops = nodes_.pair_hops()};
   const GpuDemand common{demand.count, merit.unaligned ? commonest_pattern(demand.count) : 0};
   gpus_.clear();
   for (const std::uint32_t i : nodes_.chosen()) {
@@ -135,10 +135,9 @@ std::optional<Selector::Merit> Selector::attempt(GpuDemand demand, std::uint32_t
     const GpuChooser node = chooser(candidate.node);
     const Grade grade = candidate.plain ? Grade{} : node.grade(demand);
     const bool conforms = common.pattern != 0 && has_all(candidate.pattern, common.pattern) &&
-                          node.grade(common) <= grade;
+                          node.grade(common).rank() <= grade.rank();
     gpus_.push_back(node.pick(conforms ? common : demand));
-    merit.ill_health += static_cast<std::int64_t>(grade.health);
-    merit.split_nodes += grade.split ? 1 : 0;
+    merit.add(grade);
     merit.idle_nodes_taken += candidate.idle ? 1 : 0;
     merit.waste += waste(candidate, gpus_.back());
     merit.groups =
@@ -175,10 +174,10 @@ void Selector::select_one_node(std::uint32_t weight) {
     }
     const Health health = rail_table_->of(candidate.node).worst(geometry_->all_rails());
     const bool miscabled = geometry_->cells()[candidate.cell].miscabled != 0;
-    Merit merit{.missing_nodes = request_->max_nodes - 1,
-                .weight = weight,
-                .ill_health = -2 * static_cast<std::int64_t>(health) - (miscabled ? 1 : 0),
-                .idle_nodes_taken = candidate.idle ? 1U : 0U};
+    Objective merit{.missing_nodes = request_->max_nodes - 1,
+                    .weight = weight,
+                    .ill_health = -2 * static_cast<std::int64_t>(health) - (miscabled ? 1 : 0),
+                    .idle_nodes_taken = candidate.idle ? 1U : 0U};
     if (best_ && *best_ < merit) continue;
     const GpuMask gpus = chooser(candidate.node).pick_alone(request_->gpus_per_node);
     merit.split_nodes = splits_nvlink(state, gpus) ? 1 : 0;

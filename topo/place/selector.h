@@ -1,14 +1,13 @@
 // The best nodes and GPUs for a job, over all islands and all rails that it could be aligned on.
 #pragma once
 
-#include <compare>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "topo/place/candidates.h"
-#include "topo/place/cost.h"
 #include "topo/place/node_choice.h"
+#include "topo/place/objective.h"
 #include "topo/place/rail_patterns.h"
 
 namespace railyard::placing {
@@ -22,27 +21,11 @@ class Selector {
   bool select(const Request& request, std::span<const NodeState> states, Placement& out);
 
  private:
-  /// The order of preference. The smallest wins.
-  struct Merit {
-    bool exceeds_group_limit = false;
-    std::uint32_t missing_nodes = 0;
-    std::uint32_t weight = 0;
-    /// A one-node job counts ill health in its favor.
-    std::int64_t ill_health = 0;
-    bool unaligned = false;
-    std::uint32_t split_nodes = 0;
-    double pair_hops = 0;
-    std::uint32_t idle_nodes_taken = 0;
-    float waste = 0;
-    Preference groups;
-    auto operator<=>(const Merit&) const = default;  // NOLINT(modernize-use-nullptr)
-  };
-
   void select_on_island(std::uint32_t begin, std::uint32_t end);
   std::uint32_t node_count() const;
   bool select_nodes(std::uint32_t count, std::uint32_t weight);
   void select_one_node(std::uint32_t weight);
-  std::optional<Merit> attempt(GpuDemand demand, std::uint32_t count, std::uint32_t weight);
+  std::optional<Objective> attempt(GpuDemand demand, std::uint32_t count, std::uint32_t weight);
   RailPattern commonest_pattern(std::uint32_t gpus) const;
   float waste(const Candidate& candidate, GpuMask gpus) const;
   GpuChooser chooser(NodeId node) const { return {*rail_table_, node, states_[index_of(node)]}; }
@@ -58,7 +41,7 @@ class Selector {
   const Request* request_ = nullptr;
   std::span<const NodeState> states_;
   Placement* out_ = nullptr;
-  std::optional<Merit> best_;
+  std::optional<Objective> best_;
 };
 
 }  // namespace railyard::placing

@@ -3,24 +3,17 @@
 #include <algorithm>
 
 #include "topo/base/bits.h"
+#include "topo/place/objective.h"
 
 namespace railyard {
 namespace {
 
-/// Being unaligned, or on an unhealthy rail, weighs as much as so many pair hops.
-constexpr double kUnalignedHops = 1;
-constexpr double kUnhealthyHops = 3;
 /// In all, a job waits no longer than so many hops are worth.
 constexpr double kHopsAtDeadline = 3;
 
 /// Each round or bisection is one call of the Placer.
 constexpr int kMaxRounds = 4;
 constexpr int kMaxBisections = 10;
-
-double shortfall(const Cost& cost) {
-  return cost.excess() + (cost.aligned ? 0 : kUnalignedHops) +
-         (cost.unhealthy_nodes == 0 ? 0 : kUnhealthyHops);
-}
 
 /// How long a job may wait for a placement that is `gain` better.
 Seconds allowance(const PlaceSettings& settings, const Request& request, double gain) {
@@ -80,7 +73,7 @@ void WaitPlanner::bring_forward(const Request& request, std::span<const NodeStat
 
 WaitVerdict WaitPlanner::wait_for_ideal(const Request& request, std::span<const NodeState> states,
                                         WaitDecision& out) {
-  if (!place_at(kForever, request, states, out.planned) || !out.planned.cost.ideal()) {
+  if (!place_at(kForever, request, states, out.planned) || !is_ideal(out.planned.cost)) {
     return WaitVerdict::Never;
   }
   list_times(states, kForever - 1);
@@ -120,7 +113,7 @@ void WaitPlanner::decide(const PlaceSettings& settings, const Patience& patience
                          const Request& request, std::span<const NodeState> states,
                          const Placement& available, WaitDecision& out) {
   out.verdict = WaitVerdict::Start;
-  if (available.cost.ideal()) return;
+  if (is_ideal(available.cost)) return;
   // Otherwise a range would grow with the free nodes, and its cost with it.
   Request same_size = request;
   same_size.min_nodes = same_size.max_nodes = available.nodes.size();

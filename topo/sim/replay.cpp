@@ -7,6 +7,7 @@
 #include <queue>
 
 #include "topo/base/bits.h"
+#include "topo/place/objective.h"
 #include "topo/place/waiting.h"
 #include "topo/sim/stock_model.h"
 
@@ -92,7 +93,7 @@ class Simulation {
         possible_.try_emplace({jobs_[job].nodes, jobs_[job].gpus_per_node});
     if (is_new) {
       known->second = place(request_of(job), idle_) &&
-                      (options_.policy != Policy::Strict || placement_.cost.ideal());
+                      (options_.policy != Policy::Strict || is_ideal(placement_.cost));
     }
     if (known->second) {
       queue_.push_back(job);

@@ -6,6 +6,7 @@
 
 #include "tests/support/clusters.h"
 #include "topo/base/bits.h"
+#include "topo/place/objective.h"
 
 namespace railyard::testing {
 namespace {
@@ -97,7 +98,7 @@ TEST_F(Preference, AlignmentFollowsAffinityAndCablingNotIndices) {
   cross(map, 2, 0, 3);
   const Placement placement = place(job(3, 1));
   EXPECT_THAT(placement.gpus, ElementsAre(bit_at(0), bit_at(7), bit_at(3)));
-  EXPECT_TRUE(placement.cost.ideal());
+  EXPECT_TRUE(is_ideal(placement.cost));
   EXPECT_EQ(placement.rails, 1);
 }
 
@@ -147,7 +148,7 @@ TEST_F(Preference, APartNodeJobUsesTheHealthyRailsOfAnUnhealthyNode) {
   const Placement placement = place(job(2, 4));
   EXPECT_THAT(numbers(placement), ElementsAre(0, 1));
   EXPECT_THAT(placement.gpus, Each(0xf0));
-  EXPECT_TRUE(placement.cost.ideal());
+  EXPECT_TRUE(is_ideal(placement.cost));
 }
 
 TEST_F(Preference, HealthComesBeforeAlignment) {

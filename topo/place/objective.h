@@ -1,0 +1,63 @@
+// Which of two placements is better, and by how much. The search, waiting and the select plugin
+// all go by this.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+
+#include "topo/model/rail_map.h"
+#include "topo/place/cost.h"
+#include "topo/place/pool.h"
+
+namespace railyard {
+
+/// How well one node serves a multi-node job. The smaller is better.
+struct Grade {
+  Health health = Health::Ok;
+  /// Its GPUs would be in several NVLink islands, although one island is large enough.
+  bool split = false;
+
+  /// The same order as a number below kRanks.
+  constexpr std::uint8_t rank() const { return 2 * static_cast<int>(health) + (split ? 1 : 0); }
+  static constexpr std::uint8_t kRanks = 2 * (static_cast<int>(Health::Down) + 1);
+};
+
+/// The order of preference, member by member. The smallest wins.
+struct Objective {
+  bool exceeds_group_limit = false;
+  std::uint32_t missing_nodes = 0;
+  std::uint32_t weight = 0;
+  /// A one-node job counts ill health in its favor.
+  std::int64_t ill_health = 0;
+  bool unaligned = false;
+  std::uint32_t split_nodes = 0;
+  double pair_hops = 0;
+  std::uint32_t idle_nodes_taken = 0;
+  float waste = 0;
+  placing::Preference groups;
+  auto operator<=>(const Objective&) const = default;  // NOLINT(modernize-use-nullptr)
+
+  void add(Grade node) {
+    ill_health += static_cast<std::int64_t>(node.health);
+    split_nodes += node.split ? 1 : 0;
+  }
+
+  /// How far it is from an ideal placement, in pair hops. Packing is worth none.
+  double shortfall(double ideal_pair_hops) const {
+    constexpr double kUnalignedHops = 1;
+    constexpr double kUnhealthyHops = 3;
+    return excess_hops(pair_hops, ideal_pair_hops) + (unaligned ? kUnalignedHops : 0) +
+           (ill_health > 0 ? kUnhealthyHops : 0);
+  }
+};
+
+inline double shortfall(const Cost& cost) {
+  return Objective{
+      .ill_health = cost.unhealthy_nodes, .unaligned = !cost.aligned, .pair_hops = cost.pair_hops}
+      .shortfall(cost.ideal_pair_hops);
+}
+
+/// What --rails=strict asks for, and what no job waits to improve on.
+inline bool is_ideal(const Cost& cost) { return shortfall(cost) == 0; }
+
+}  // namespace railyard
