@@ -177,7 +177,7 @@ struct railyard_slurm {
 enum railyard_outcome {
   /// Make the stock call as it was given.
   RAILYARD_PASS,
-  /// The last answer of ask_stock stands.
+  /// The answer that ask_stock has left in the job stands.
   RAILYARD_ACCEPT,
   RAILYARD_REFUSE,
   /// Refuse, and keep the job from holding up the queue: only a change to the cluster can help it.

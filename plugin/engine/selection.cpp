@@ -1,322 +1,231 @@
 #include "plugin/engine/selection.h"
 
 #include <algorithm>
-#include <array>
 #include <optional>
 #include <string_view>
 
 #include "plugin/engine/notes.h"
-#include "plugin/engine/stock.h"
-#include "topo/base/strings.h"
+#include "plugin/engine/question.h"
 #include "topo/place/objective.h"
 
 namespace railyard {
 namespace {
 
-constexpr railyard_decision kPass{RAILYARD_PASS};
-constexpr railyard_decision kAccept{RAILYARD_ACCEPT};
-constexpr railyard_decision kRefuse{RAILYARD_REFUSE};
-constexpr railyard_decision kSetAside{RAILYARD_SET_ASIDE};
+/// Empty where the next way of answering should be tried.
+using Attempt = std::optional<railyard_decision>;
 
-RailsMode rails_mode_of(const railyard_job& job, const PlaceSettings& settings) {
-  constexpr std::array<std::string_view, 4> kWords = {"auto", "now", "strict", "off"};
-  const auto* word = std::ranges::find(kWords, to_lower(job.rails == nullptr ? "" : job.rails));
-  const RailsMode mode =
-      word == kWords.end() ? settings.default_rails : static_cast<RailsMode>(word - kWords.begin());
-  if (mode == RailsMode::Off) return mode;
-  // --switches is the user's own rule for waiting.
-  const bool constrained = mode == RailsMode::Auto && (job.switches != 0 || job.risks_by_waiting);
-  return job.must_not_wait || job.stock_only || constrained ? RailsMode::Now : mode;
+// Waiting for a better placement.
+
+/// Whether the placement that the job could have at `now` is worth passing up.
+WaitVerdict weigh_waiting(Question& q, const Demand& demand, Seconds now) {
+  if (is_ideal(q.placement.cost) || q.rails == RailsMode::Now) return WaitVerdict::Start;
+  if (q.runs_now()) q.view.add_withheld();
+  WaitDecision& wait = q.work.wait;
+  q.snapshot.planner.decide(q.snapshot.settings, {q.rails, waiting_since(q.job)},
+                            q.request_for(demand, now), q.view.states(), q.placement, wait);
+  // A job that fits before a maintenance window must not wait itself out of it.
+  const bool bounded = wait.verdict == WaitVerdict::Wait && !q.strict();
+  if (bounded && !q.stock.is_unreserved(wait.planned, wait.expected_at)) return WaitVerdict::Start;
+  return wait.verdict;
 }
 
-class Selection {
- public:
-  Selection(Workspace& work, const railyard_job& job)
-      : work_(work),
-        job_(job),
-        snapshot_(*work.snapshot),
-        view_(work.view),
-        placement_(work.choice.placement),
-        stock_(work, job),
-        rails_(rails_mode_of(job, snapshot_.settings)) {}
+railyard_decision plan_wait(Question& q) {
+  const WaitDecision& wait = q.work.wait;
+  if (q.runs_now() || q.job.now_only) return {RAILYARD_REFUSE};
+  const std::optional<Answer> answer = q.stock.plans_on(wait.planned.nodes);
+  if (!answer) return {RAILYARD_REFUSE};
+  return q.stock.accept(*answer, wait.expected_at < kForever ? wait.expected_at : q.job.now + 1);
+}
 
-  railyard_decision decide() {
-    work_.choice.would_wait = 0;
-    leave_to_stock(rails_ == RailsMode::Off ? "off" : "");
-    if (rails_ == RailsMode::Off) return kPass;
-    if (snapshot_.mode == Mode::Shadow) return shadow();
-    if (job_.question == RAILYARD_COULD_RUN) return could_run();
-    read_cluster();
-    if (job_.stock_only) return fall_back("request");
-    if (work_.demands.empty()) return fall_back("uneven");
-    if (job_.not_before > job_.now) return plan_later();
-    if (const std::optional<std::uint32_t> island = island_for_component()) {
-      if (const auto decision = offer_each_demand(island)) return *decision;
+Attempt wait_if_better(Question& q, const Demand& demand) {
+  const bool backfill = q.job.question == RAILYARD_BACKFILL;
+  // Backfill also asks about later times, and does not say which. Only a real attempt to start
+  // may start the clock of a bounded wait, so answer in a way that brings one about.
+  if (backfill && !q.strict() && !waiting_since(q.job)) return std::nullopt;
+  const WaitVerdict verdict = weigh_waiting(q, demand, q.job.now);
+  if (verdict == WaitVerdict::Start) return std::nullopt;
+  if (verdict == WaitVerdict::Never) return q.refuse(demand);
+  if (q.runs_now() || backfill) note_waiting(q.work, q.job, q.placement, q.work.wait);
+  return plan_wait(q);
+}
+
+// Slurm's own choice.
+
+/// A strict job starts on it only with the least hops and on healthy nodes.
+bool will_do(Question& q, const Answer& answer) {
+  if (!q.strict() || q.job.question == RAILYARD_WILL_RUN || !q.stock.is_now(answer)) return true;
+  Placement& chosen = q.work.trial;
+  chosen.nodes.clear();
+  chosen.gpus.clear();
+  for (const std::uint32_t index : answer.nodes) {
+    if (q.work.binding.ids[index] != kNoNode) chosen.nodes.push_back(q.work.binding.ids[index]);
+  }
+  if (chosen.nodes.empty()) return true;
+  q.view.look_now({});
+  q.snapshot.placer.score(q.view.states(), chosen);
+  return is_ideal(chosen.cost);
+}
+
+std::optional<Answer> let_stock_choose(Question& q, std::string_view why, bool now_only) {
+  q.work.choice.leave_to_stock(why);
+  const bool several = !q.work.demands.empty() && q.work.demands.front().min_nodes > 1;
+  const auto healthy = several && !q.job.stock_only ? q.stock.chooses_healthy() : std::nullopt;
+  return healthy ? healthy : q.stock.chooses(now_only);
+}
+
+railyard_decision fall_back(Question& q, std::string_view why) {
+  const std::optional<Answer> answer = let_stock_choose(q, why, false);
+  if (!answer && q.work.demands.empty()) return {RAILYARD_REFUSE};
+  if (!answer) return q.refuse(q.work.demands.front());
+  if (will_do(q, *answer)) return q.stock.accept(*answer);
+  // Nothing says when Slurm's own choice will be a better one, so there are no nodes to keep.
+  note_waiting(q.work, q.job, q.work.trial, {.expected_at = kForever, .deadline = kForever});
+  return {RAILYARD_SET_ASIDE};
+}
+
+// When will it run? Backfill must reserve the nodes that the job will be given, so the engine picks
+// them too.
+
+railyard_decision forecast(Question& q) {
+  // The last demand is the easiest to meet, and so the first that will be. But from its many
+  // nodes Slurm may pick a scattered few, which a strict job would not take.
+  const Demand& demand = q.strict() ? q.work.demands.front() : q.work.demands.back();
+  if (const std::optional<Seconds> room = q.view.first_room(demand)) {
+    const Seconds time = std::max(*room, q.job.not_before);
+    q.view.look_at(demand, time);
+    if (q.place(demand, time, q.placement)) {
+      const WaitVerdict verdict = q.strict() ? weigh_waiting(q, demand, time) : WaitVerdict::Start;
+      if (verdict == WaitVerdict::Never) return q.refuse(demand);
+      if (verdict == WaitVerdict::Wait) return plan_wait(q);
+      if (const auto answer = q.stock.plans_on(q.placement.nodes)) return q.stock.accept(*answer);
     }
-    if (const auto decision = offer_each_demand(std::nullopt)) return *decision;
-    return rejected_ ? fall_back("rejected") : no_room();
   }
+  const std::optional<Answer> answer = q.stock.chooses(false);
+  return answer && will_do(q, *answer) ? q.stock.accept(*answer) : q.refuse(demand);
+}
 
- private:
-  bool runs_now() const { return job_.question == RAILYARD_RUN_NOW; }
-  bool strict() const { return rails_ == RailsMode::Strict; }
+// Can it start now? Every forecast begins with this too.
 
-  void leave_to_stock(std::string_view why) {
-    work_.choice.left_to_stock = why;
-    placement_.nodes.clear();
+/// The component of a heterogeneous job that starts first leaves the most room for the others.
+std::optional<std::uint32_t> island_for_component(Question& q) {
+  if (!q.job.heterogeneous || q.snapshot.islands == 1) return std::nullopt;
+  const NodeId node = q.job.has_companion ? q.work.binding.ids.at(q.job.companion) : kNoNode;
+  if (node != kNoNode) return q.snapshot.island_of(node);
+  q.view.look_now(q.work.demands.front());
+  return q.view.roomiest_island(q.snapshot);
+}
+
+/// Nodes that the map lacks come first where Slurm's own rules say so, and for a one-node job,
+/// which has no use for the fabric.
+Attempt prefer_unmapped(Question& q, const Demand& demand) {
+  const std::span<const railyard_node> unmapped = q.view.unmapped();
+  if (unmapped.empty()) return std::nullopt;
+  std::uint32_t heaviest = 0;
+  for (const NodeId node : q.placement.nodes) {
+    heaviest = std::max(heaviest, q.view.states()[index_of(node)].weight);
   }
-
-  void read_cluster() {
-    view_.read(job_, RAILYARD_OFFERED);
-    list_demands(job_, view_.offered(), work_.demands);
+  const std::uint32_t lightest = std::ranges::min(unmapped, {}, &railyard_node::weight).weight;
+  if (lightest < heaviest || q.placement.nodes.size() < demand.max_nodes ||
+      std::ranges::any_of(unmapped, &railyard_node::required)) {
+    return fall_back(q, "unmapped");
   }
+  if (demand.max_nodes > 1 || !q.view.required().empty() || lightest > heaviest) return {};
+  const std::optional<Answer> answer = q.stock.starts_among(unmapped);
+  if (!answer) return std::nullopt;
+  q.work.choice.leave_to_stock("unmapped");
+  return q.stock.accept(*answer);
+}
 
-  Request request_for(const Demand& demand, Seconds now) const {
-    return {.min_nodes = demand.min_nodes,
-            .max_nodes = demand.max_nodes,
-            .gpus_per_node = job_.exclusive && demand.gpus > 0 ? kAllGpus : demand.gpus,
-            .required = view_.required(),
-            .now = now,
-            .time_limit = job_.time_limit == 0 ? kForever : job_.time_limit,
-            .max_groups = job_.switches,
-            .segment = std::max(job_.segment, 1U),
-            .consecutive = job_.contiguous ? work_.binding.ids : std::span<const NodeId>()};
-  }
-
-  bool place(const Demand& demand, Seconds now, Placement& out) {
-    return snapshot_.placer.place(request_for(demand, now), view_.states(), out);
-  }
-
-  bool place_now(const Demand& demand, std::optional<std::uint32_t> island) {
-    view_.look_now(demand);
-    if (island) view_.keep_to_island(snapshot_, *island);
-    return place(demand, job_.now, placement_);
-  }
-
-  /// The component of a heterogeneous job that starts first leaves the most room for the others.
-  std::optional<std::uint32_t> island_for_component() {
-    if (!job_.heterogeneous || snapshot_.islands == 1) return std::nullopt;
-    const NodeId node = job_.has_companion ? work_.binding.ids.at(job_.companion) : kNoNode;
-    if (node != kNoNode) return snapshot_.island_of(node);
-    view_.look_now(work_.demands.front());
-    return view_.roomiest_island(snapshot_);
-  }
-
-  std::optional<railyard_decision> offer_each_demand(std::optional<std::uint32_t> island) {
-    for (const Demand& demand : work_.demands) {
-      if (!place_now(demand, island)) continue;
-      if (const auto decision = offer(demand)) return decision;
-      rejected_ = true;
+/// The engine cannot see all that Slurm checks, and what it misses lies on shared nodes. So a
+/// refusal first rules out the shared nodes of that placement, and then all of them.
+Attempt offer(Question& q, const Demand& demand) {
+  if (const Attempt decision = prefer_unmapped(q, demand)) return decision;
+  // Steering changes node records for a moment, and sched/builtin asks with no write lock on them.
+  const bool steer = demand.gpus > 0 && !q.job.exclusive && q.job.gpus_per_socket == 0 &&
+                     q.job.question != RAILYARD_WILL_RUN;
+  for (bool first = true;; first = false) {
+    if (const Attempt decision = wait_if_better(q, demand)) return decision;
+    if (const auto answer = q.stock.starts_on(q.placement, steer)) return q.stock.accept(*answer);
+    bool fewer = false;
+    for (const NodeId node : first ? q.placement.nodes : q.work.binding.ids) {
+      fewer |= node != kNoNode && q.view.rule_out_if_shared(node);
     }
-    return std::nullopt;
+    if (!fewer || !q.place(demand, q.job.now, q.work.trial)) break;
+    std::swap(q.placement, q.work.trial);
   }
+  const auto answer = steer && !q.strict() ? q.stock.starts_on(q.placement, false) : std::nullopt;
+  return answer ? Attempt(q.stock.accept(*answer)) : std::nullopt;
+}
 
-  railyard_decision could_run() {
-    // Slurm checks limits against the node count of the answer, which must not depend on our pick.
-    if (job_.stock_only || job_.min_nodes != job_.max_nodes || job_.switches != 0) return kPass;
-    read_cluster();
-    return !work_.demands.empty() && stock_.could_run_on_a_few() ? kAccept : kPass;
-  }
-
-  railyard_decision shadow() {
-    if (!runs_now() || job_.stock_only) return kPass;
-    if (!stock_.chooses_freely()) return kRefuse;
-    read_cluster();
-    const auto demand = std::ranges::find_if(
-        work_.demands, [this](const Demand& each) { return place_now(each, std::nullopt); });
-    const WaitDecision& wait = work_.wait;
-    if (demand != work_.demands.end() && weigh_waiting(*demand, job_.now) == WaitVerdict::Wait &&
-        wait.expected_at < kForever) {
-      placement_ = wait.planned;
-      work_.choice.would_wait = wait.expected_at - job_.now;
+/// Empty when the engine finds no room.
+Attempt start_on_own_choice(Question& q) {
+  bool rejected = false;
+  for (std::optional<std::uint32_t> island = island_for_component(q);; island.reset()) {
+    for (const Demand& demand : q.work.demands) {
+      q.view.look_now(demand);
+      if (island) q.view.keep_to_island(q.snapshot, *island);
+      if (!q.place(demand, q.job.now, q.placement)) continue;
+      if (const Attempt decision = offer(q, demand)) return decision;
+      rejected = true;
     }
-    return kAccept;
+    if (!island) return rejected ? Attempt(fall_back(q, "rejected")) : std::nullopt;
   }
+}
 
-  /// The engine cannot see all that Slurm checks, and what it misses lies on shared nodes. So a
-  /// refusal first rules out the shared nodes of that placement, and then all of them. Empty when
-  /// Slurm turns down every attempt.
-  std::optional<railyard_decision> offer(const Demand& demand) {
-    if (const auto decision = prefer_unmapped(demand)) return decision;
-    // Steering changes node records for a moment, and sched/builtin asks with no write lock on
-    // them.
-    const bool steer = demand.gpus > 0 && !job_.exclusive && job_.gpus_per_socket == 0 &&
-                       job_.question != RAILYARD_WILL_RUN;
-    for (int attempt = 0;; ++attempt) {
-      if (const auto decision = wait_if_better(demand)) return decision;
-      if (stock_.starts_on(placement_, steer)) return kAccept;
-      if (!rule_out_shared_nodes(attempt > 0) || !place(demand, job_.now, work_.trial)) break;
-      std::swap(placement_, work_.trial);
+railyard_decision start_or_forecast(Question& q) {
+  if (const Attempt decision = start_on_own_choice(q)) return *decision;
+  const bool later_will_do = !q.runs_now() && !q.job.now_only && !q.job.can_preempt;
+  if (q.job.can_preempt || !q.view.too_few_gpus()) {
+    const std::string_view why = !q.view.unmapped().empty() ? "unmapped"
+                                 : q.job.can_preempt        ? "preemption"
+                                                            : "uneven";
+    const std::optional<Answer> answer = let_stock_choose(q, why, later_will_do);
+    if (answer && will_do(q, *answer)) return q.stock.accept(*answer);
+  }
+  return later_will_do ? forecast(q) : q.refuse(q.work.demands.front());
+}
+
+// The questions in which the engine chooses nothing.
+
+railyard_decision could_run(Question& q) {
+  // Slurm checks limits against the node count of the answer, which must not depend on our pick.
+  const bool fixed = !q.job.stock_only && q.job.min_nodes == q.job.max_nodes && q.job.switches == 0;
+  if (fixed) q.read_cluster();
+  const auto answer =
+      fixed && !q.work.demands.empty() ? q.stock.could_run_on_a_few() : std::nullopt;
+  return answer ? q.stock.accept(*answer) : railyard_decision{RAILYARD_PASS};
+}
+
+railyard_decision shadow(Question& q) {
+  if (!q.runs_now() || q.job.stock_only) return {RAILYARD_PASS};
+  const std::optional<Answer> answer = q.stock.chooses_freely();
+  if (!answer) return {RAILYARD_REFUSE};
+  q.read_cluster();
+  for (const Demand& demand : q.work.demands) {
+    q.view.look_now(demand);
+    if (!q.place(demand, q.job.now, q.placement)) continue;
+    const WaitDecision& wait = q.work.wait;
+    if (weigh_waiting(q, demand, q.job.now) == WaitVerdict::Wait && wait.expected_at < kForever) {
+      q.placement = wait.planned;
+      q.work.choice.would_wait = wait.expected_at - q.job.now;
     }
-    if (steer && !strict() && stock_.starts_on(placement_, false)) return kAccept;
-    return std::nullopt;
+    break;
   }
-
-  bool rule_out_shared_nodes(bool all) {
-    bool any = false;
-    if (!all) {
-      for (const NodeId node : placement_.nodes) any |= view_.rule_out_if_shared(node);
-      return any;
-    }
-    for (const NodeId node : work_.binding.ids)
-      any |= node != kNoNode && view_.rule_out_if_shared(node);
-    return any;
-  }
-
-  /// Nodes that the map lacks come first where Slurm's own rules say so, and for a one-node job,
-  /// which has no use for the fabric.
-  std::optional<railyard_decision> prefer_unmapped(const Demand& demand) {
-    const std::span<const railyard_node> unmapped = view_.unmapped();
-    if (unmapped.empty()) return std::nullopt;
-    std::uint32_t heaviest = 0;
-    for (const NodeId node : placement_.nodes) {
-      heaviest = std::max(heaviest, view_.states()[index_of(node)].weight);
-    }
-    const std::uint32_t lightest = std::ranges::min(unmapped, {}, &railyard_node::weight).weight;
-    if (lightest < heaviest || placement_.nodes.size() < demand.max_nodes ||
-        std::ranges::any_of(unmapped, &railyard_node::required)) {
-      return fall_back("unmapped");
-    }
-    const bool free_choice = demand.max_nodes == 1 && view_.required().empty();
-    if (!free_choice || lightest > heaviest || !stock_.starts_among(unmapped)) return std::nullopt;
-    leave_to_stock("unmapped");
-    return kAccept;
-  }
-
-  /// Whether `placement_`, which the job could have at `now`, is worth passing up.
-  WaitVerdict weigh_waiting(const Demand& demand, Seconds now) {
-    const bool impatient = job_.interactive && !snapshot_.settings.interactive_wait;
-    if (is_ideal(placement_.cost) || rails_ == RailsMode::Now || (impatient && !strict())) {
-      return WaitVerdict::Start;
-    }
-    if (runs_now()) view_.add_withheld();
-    const Patience patience{rails_, job_.interactive, waiting_since(job_)};
-    snapshot_.planner.decide(snapshot_.settings, patience, request_for(demand, now), view_.states(),
-                             placement_, work_.wait);
-    // A job that fits before a maintenance window must not wait itself out of it.
-    const WaitDecision& wait = work_.wait;
-    const bool bounded = wait.verdict == WaitVerdict::Wait && !strict();
-    if (bounded && !stock_.is_unreserved(wait.planned, wait.expected_at)) return WaitVerdict::Start;
-    return wait.verdict;
-  }
-
-  std::optional<railyard_decision> wait_if_better(const Demand& demand) {
-    const bool backfill = job_.question == RAILYARD_BACKFILL;
-    // Backfill also asks about later times, and does not say which. Only a real attempt to start
-    // may start the clock of a bounded wait, so answer in a way that brings one about.
-    if (backfill && !strict() && !is_ideal(placement_.cost) && !waiting_since(job_)) {
-      return std::nullopt;
-    }
-    const WaitVerdict verdict = weigh_waiting(demand, job_.now);
-    if (verdict == WaitVerdict::Start) return std::nullopt;
-    if (verdict == WaitVerdict::Never) return refuse(demand);
-    if (runs_now() || backfill) note_waiting(work_, job_, placement_, work_.wait);
-    return plan_wait();
-  }
-
-  railyard_decision plan_wait() {
-    const WaitDecision& wait = work_.wait;
-    if (runs_now() || job_.now_only || !stock_.plans_on(wait.planned)) return kRefuse;
-    return {RAILYARD_ACCEPT, wait.expected_at < kForever ? wait.expected_at : job_.now + 1};
-  }
-
-  railyard_decision no_room() {
-    const bool forecast = !runs_now() && !job_.now_only && !job_.can_preempt;
-    if (job_.can_preempt || !view_.too_few_gpus()) {
-      const std::string_view why = !view_.unmapped().empty() ? "unmapped"
-                                   : job_.can_preempt        ? "preemption"
-                                                             : "uneven";
-      if (stock_finds(why, forecast) && answer_will_do()) return kAccept;
-    }
-    return forecast ? plan_later() : refuse(work_.demands.front());
-  }
-
-  /// Backfill must reserve the nodes that the job will be given, so the engine picks them too.
-  railyard_decision plan_later() {
-    // The last demand is the easiest to meet, and so the first that will be. But from its many
-    // nodes Slurm may pick a scattered few, which a strict job would not take.
-    const Demand& demand = strict() ? work_.demands.front() : work_.demands.back();
-    if (const std::optional<Seconds> room = view_.first_room(demand)) {
-      const Seconds time = std::max(*room, job_.not_before);
-      view_.look_at(demand, time);
-      if (place(demand, time, placement_)) {
-        const WaitVerdict verdict = strict() ? weigh_waiting(demand, time) : WaitVerdict::Start;
-        if (verdict == WaitVerdict::Never) return refuse(demand);
-        if (verdict == WaitVerdict::Wait) return plan_wait();
-        if (stock_.plans_on(placement_)) return kAccept;
-      }
-    }
-    return stock_.chooses(false) && answer_will_do() ? kAccept : refuse(demand);
-  }
-
-  bool stock_finds(std::string_view why, bool now_only) {
-    leave_to_stock(why);
-    const bool several = !work_.demands.empty() && work_.demands.front().min_nodes > 1;
-    return (several && !job_.stock_only && stock_.chooses_healthy()) || stock_.chooses(now_only);
-  }
-
-  railyard_decision fall_back(std::string_view why) {
-    if (!stock_finds(why, false)) {
-      return work_.demands.empty() ? kRefuse : refuse(work_.demands.front());
-    }
-    if (answer_will_do()) return kAccept;
-    // Nothing says when Slurm's own choice will be a better one, so there are no nodes to keep.
-    note_waiting(work_, job_, work_.trial, {.expected_at = kForever, .deadline = kForever});
-    return kSetAside;
-  }
-
-  /// A strict job starts on Slurm's own choice only with the least hops and on healthy nodes.
-  bool answer_will_do() {
-    const bool starts =
-        runs_now() || (job_.question == RAILYARD_BACKFILL && stock_.answer_is_now());
-    if (!strict() || !starts) return true;
-    Placement& answer = work_.trial;
-    answer.nodes.clear();
-    answer.gpus.clear();
-    for (const std::uint32_t index : stock_.answer()) {
-      if (work_.binding.ids[index] != kNoNode) answer.nodes.push_back(work_.binding.ids[index]);
-    }
-    if (answer.nodes.empty()) return true;
-    view_.look_now({});
-    snapshot_.placer.score(view_.states(), answer);
-    return is_ideal(answer.cost);
-  }
-
-  /// Tells the job if even an idle cluster would not do.
-  railyard_decision refuse(const Demand& demand) {
-    if (job_.question == RAILYARD_WILL_RUN || (!strict() && snapshot_.islands == 1)) return kRefuse;
-    view_.look_at(demand, kForever);
-    view_.add_withheld();
-    Placement& best = work_.trial;
-    if (place(demand, job_.now, best)) {
-      if (!strict() || is_ideal(best.cost)) {
-        retract_never(work_, job_);
-        return kRefuse;
-      }
-      note_never(work_, job_, "strict", best);
-    } else {
-      const std::size_t usable = std::ranges::count_if(view_.states(), &NodeState::usable);
-      const bool only_islands = view_.unmapped().empty() && !job_.contiguous && job_.segment <= 1;
-      if (snapshot_.islands == 1 || usable < demand.min_nodes || !only_islands) return kRefuse;
-      note_never(work_, job_, "islands", best);
-    }
-    return kSetAside;
-  }
-
-  Workspace& work_;
-  const railyard_job& job_;
-  Snapshot& snapshot_;
-  ClusterView& view_;
-  Placement& placement_;
-  Stock stock_;
-  const RailsMode rails_;
-  bool rejected_ = false;
-};
+  return q.stock.accept(*answer);
+}
 
 }  // namespace
 
 railyard_decision select_nodes_for(Workspace& work, const railyard_job& job) {
-  return Selection(work, job).decide();
+  Question q(work, job);
+  work.choice.leave_to_stock(q.rails == RailsMode::Off ? "off" : "");
+  if (q.rails == RailsMode::Off) return {RAILYARD_PASS};
+  if (q.snapshot.mode == Mode::Shadow) return shadow(q);
+  if (job.question == RAILYARD_COULD_RUN) return could_run(q);
+  q.read_cluster();
+  if (job.stock_only) return fall_back(q, "request");
+  if (work.demands.empty()) return fall_back(q, "uneven");
+  return job.not_before > job.now ? forecast(q) : start_or_forecast(q);
 }
 
 }  // namespace railyard

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
-#include <optional>
+#include <stdexcept>
+#include <utility>
 
 namespace railyard {
 namespace {
@@ -13,54 +14,65 @@ constexpr std::size_t kMostIslandsForecast = 4;
 
 }  // namespace
 
-Stock::Stock(Workspace& work, const railyard_job& job) : work_(work), job_(job) {
-  work_.answered.resize(work_.binding.ids.size());
-  answer_.nodes = work_.answered.data();
-}
-
-bool Stock::ask(railyard_proposal proposal) {
+std::optional<Answer> Stock::ask(railyard_proposal proposal) {
   proposal.now_only |= job_.now_only;
-  return work_.slurm.ask_stock(job_.handle, &proposal, &answer_);
+  work_.answered.resize(work_.binding.ids.size());
+  railyard_answer answer{.nodes = work_.answered.data()};
+  ++asked_;
+  if (!work_.slurm.ask_stock(job_.handle, &proposal, &answer)) return std::nullopt;
+  return Answer{{answer.nodes, answer.count}, answer.start, asked_};
 }
 
-bool Stock::ask_proposed(railyard_proposal proposal) {
-  if (work_.proposed.empty() || work_.proposed.size() < job_.min_nodes) return false;
+railyard_decision Stock::accept(const Answer& answer, Seconds not_before) const {
+  if (answer.serial != asked_) throw std::logic_error("Slurm no longer holds the accepted answer");
+  return {RAILYARD_ACCEPT, not_before};
+}
+
+std::optional<Answer> Stock::ask_proposed(railyard_proposal proposal) {
+  if (work_.proposed.empty() || work_.proposed.size() < job_.min_nodes) return std::nullopt;
   proposal.nodes = work_.proposed.data();
   proposal.count = work_.proposed.size();
   return ask(proposal);
 }
 
-void Stock::propose(const Placement& placement) {
+void Stock::propose(std::span<const NodeId> nodes) {
   work_.proposed.clear();
-  for (const NodeId node : placement.nodes) {
-    work_.proposed.push_back(work_.binding.indices[index_of(node)]);
+  for (const NodeId node : nodes) work_.proposed.push_back(work_.binding.indices[index_of(node)]);
+}
+
+/// `keeps` takes a node and its id in the map.
+template <typename Filter>
+void Stock::propose_offered(Filter keeps) {
+  work_.proposed.clear();
+  for (const railyard_node& node : work_.view.offered()) {
+    if (keeps(node, work_.binding.ids[node.index])) work_.proposed.push_back(node.index);
   }
 }
 
-bool Stock::starts_on(const Placement& placement, bool steer) {
-  propose(placement);
+std::optional<Answer> Stock::starts_on(const Placement& placement, bool steer) {
+  propose(placement.nodes);
   return ask_proposed({.gpus = steer ? placement.gpus.data() : nullptr, .now_only = true});
 }
 
-bool Stock::starts_among(std::span<const railyard_node> nodes) {
+std::optional<Answer> Stock::starts_among(std::span<const railyard_node> nodes) {
   work_.proposed.clear();
   for (const railyard_node& node : nodes) work_.proposed.push_back(node.index);
   return ask_proposed({.now_only = true});
 }
 
-bool Stock::plans_on(const Placement& placement) {
-  propose(placement);
+std::optional<Answer> Stock::plans_on(std::span<const NodeId> nodes) {
+  propose(nodes);
   return ask_proposed({});
 }
 
 bool Stock::is_unreserved(const Placement& placement, Seconds start) {
-  propose(placement);
+  propose(placement.nodes);
   return work_.slurm.unreserved(job_.handle, work_.proposed.data(), work_.proposed.size(), start);
 }
 
-bool Stock::answer_spans_islands() const {
+bool Stock::spans_islands(const Answer& answer) const {
   std::optional<std::uint32_t> island;
-  for (const std::uint32_t index : answer()) {
+  for (const std::uint32_t index : answer.nodes) {
     const NodeId node = work_.binding.ids[index];
     if (node == kNoNode) continue;
     if (island && *island != work_.snapshot->island_of(node)) return true;
@@ -69,15 +81,11 @@ bool Stock::answer_spans_islands() const {
   return false;
 }
 
-bool Stock::chooses_in_island(std::uint32_t island, bool now_only) {
-  work_.proposed.clear();
-  for (const railyard_node& node : work_.view.offered()) {
-    // Nothing says that a node which the map lacks is cut off from any island.
-    const NodeId id = work_.binding.ids[node.index];
-    if (id == kNoNode || work_.snapshot->island_of(id) == island) {
-      work_.proposed.push_back(node.index);
-    }
-  }
+std::optional<Answer> Stock::chooses_in_island(std::uint32_t island, bool now_only) {
+  // Nothing says that a node which the map lacks is cut off from any island.
+  propose_offered([&](const railyard_node&, NodeId id) {
+    return id == kNoNode || work_.snapshot->island_of(id) == island;
+  });
   return ask_proposed({.now_only = now_only, .may_preempt = true});
 }
 
@@ -98,50 +106,40 @@ std::vector<std::uint32_t> Stock::islands_to_try() const {
   return islands;
 }
 
-bool Stock::chooses(bool now_only) {
-  if (!ask({.now_only = now_only, .may_preempt = true})) return false;
-  if (!answer_spans_islands()) return true;
+std::optional<Answer> Stock::chooses(bool now_only) {
+  const std::optional<Answer> anywhere = ask({.now_only = now_only, .may_preempt = true});
+  if (!anywhere || !spans_islands(*anywhere)) return anywhere;
 
-  std::optional<std::uint32_t> soonest;
-  Seconds soonest_start = 0;
+  std::optional<std::pair<Seconds, std::uint32_t>> soonest;
   for (const std::uint32_t island : islands_to_try()) {
-    if (!chooses_in_island(island, now_only)) continue;
-    if (job_.question == RAILYARD_RUN_NOW || answer_is_now()) return true;
-    if (!soonest || answer_.start < soonest_start) {
-      soonest = island;
-      soonest_start = answer_.start;
-    }
+    const std::optional<Answer> answer = chooses_in_island(island, now_only);
+    if (answer && is_now(*answer)) return answer;
+    if (answer && (!soonest || answer->start < soonest->first)) soonest = {answer->start, island};
   }
-  return soonest && chooses_in_island(*soonest, now_only);
+  return soonest ? chooses_in_island(soonest->second, now_only) : std::nullopt;
 }
 
-bool Stock::chooses_healthy() {
+std::optional<Answer> Stock::chooses_healthy() {
   const std::span<const railyard_node> offered = work_.view.offered();
-  work_.proposed.clear();
-  for (const railyard_node& node : offered) {
-    if (node.weight != offered.front().weight) return false;
-    const NodeId id = work_.binding.ids[node.index];
-    if (id == kNoNode || node.required || work_.snapshot->healthy[index_of(id)]) {
-      work_.proposed.push_back(node.index);
-    }
-  }
-  return work_.proposed.size() < offered.size() && ask_proposed({.now_only = true}) &&
-         !answer_spans_islands();
+  const auto differs = [&](const railyard_node& node) { return node.weight != offered[0].weight; };
+  if (std::ranges::any_of(offered, differs)) return std::nullopt;
+  propose_offered([&](const railyard_node& node, NodeId id) {
+    return id == kNoNode || node.required || work_.snapshot->healthy[index_of(id)];
+  });
+  if (work_.proposed.size() == offered.size()) return std::nullopt;
+  const std::optional<Answer> answer = ask_proposed({.now_only = true});
+  return answer && !spans_islands(*answer) ? answer : std::nullopt;
 }
 
-bool Stock::could_run_on_a_few() {
-  const std::span<const railyard_node> offered = work_.view.offered();
+std::optional<Answer> Stock::could_run_on_a_few() {
   const Demand& demand = work_.demands.front();
-  std::uint32_t spare = job_.min_nodes;
-  work_.proposed.clear();
-  for (const railyard_node& node : offered) {
+  std::uint32_t taken = 0;
+  propose_offered([&](const railyard_node& node, NodeId) {
     const bool fits = node.cpus >= demand.cpus && node.memory >= demand.memory &&
                       static_cast<std::uint32_t>(std::popcount(node.fitting_gpus)) >= demand.gpus;
-    if (!node.required && (!fits || spare == 0)) continue;
-    work_.proposed.push_back(node.index);
-    if (!node.required) --spare;
-  }
-  return work_.proposed.size() < offered.size() && ask_proposed({});
+    return node.required || (fits && taken++ < job_.min_nodes);
+  });
+  return work_.proposed.size() < work_.view.offered().size() ? ask_proposed({}) : std::nullopt;
 }
 
 }  // namespace railyard

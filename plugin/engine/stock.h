@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -9,48 +10,59 @@
 
 namespace railyard {
 
-/// Where Slurm finds a placement, that is its last answer.
+/// A placement that Slurm has found. Slurm keeps it in the job's record, so the next question
+/// voids it.
+struct Answer {
+  std::span<const std::uint32_t> nodes;
+  /// For a will-run question.
+  Seconds start = 0;
+  std::uint32_t serial = 0;
+};
+
+/// Each question gives nothing where Slurm finds no placement.
 class Stock {
  public:
-  Stock(Workspace& work, const railyard_job& job);
+  Stock(Workspace& work, const railyard_job& job) : work_(work), job_(job) {}
 
   /// Would the job start now on these nodes, with no preemption? `steer` imposes their GPUs too.
-  bool starts_on(const Placement& placement, bool steer);
-  bool starts_among(std::span<const railyard_node> nodes);
+  std::optional<Answer> starts_on(const Placement& placement, bool steer);
+  std::optional<Answer> starts_among(std::span<const railyard_node> nodes);
 
   /// For a will-run question: would it start on these nodes at some time?
-  bool plans_on(const Placement& placement);
-
-  bool is_unreserved(const Placement& placement, Seconds start);
+  std::optional<Answer> plans_on(std::span<const NodeId> nodes);
 
   /// Slurm's own choice from the offered nodes, as if Railyard were not there.
-  bool chooses_freely() { return ask({.may_preempt = true}); }
-
+  std::optional<Answer> chooses_freely() { return ask({.may_preempt = true}); }
   /// The same, but within one island.
-  bool chooses(bool now_only);
-
-  /// The same from healthy nodes only, now. False at once where that would change nothing, or would
+  std::optional<Answer> chooses(bool now_only);
+  /// The same from healthy nodes only, now. Nothing where that would change nothing, or would
   /// override node weights.
-  bool chooses_healthy();
+  std::optional<Answer> chooses_healthy();
 
   /// For a could-run question. A yes on a few nodes is a yes on all, and comes much sooner.
-  bool could_run_on_a_few();
+  std::optional<Answer> could_run_on_a_few();
 
-  std::span<const std::uint32_t> answer() const { return {answer_.nodes, answer_.count}; }
-  /// For a will-run question.
-  bool answer_is_now() const { return answer_.start <= job_.now + 1; }
+  bool is_unreserved(const Placement& placement, Seconds start);
+  bool is_now(const Answer& answer) const {
+    return job_.question == RAILYARD_RUN_NOW || answer.start <= job_.now + 1;
+  }
+
+  /// The only way to a decision that accepts. Throws std::logic_error for a void answer.
+  railyard_decision accept(const Answer& answer, Seconds not_before = 0) const;
 
  private:
-  bool ask(railyard_proposal proposal);
-  bool ask_proposed(railyard_proposal proposal);
-  void propose(const Placement& placement);
-  bool answer_spans_islands() const;
+  std::optional<Answer> ask(railyard_proposal proposal);
+  std::optional<Answer> ask_proposed(railyard_proposal proposal);
+  void propose(std::span<const NodeId> nodes);
+  template <typename Filter>
+  void propose_offered(Filter keeps);
+  bool spans_islands(const Answer& answer) const;
   std::vector<std::uint32_t> islands_to_try() const;
-  bool chooses_in_island(std::uint32_t island, bool now_only);
+  std::optional<Answer> chooses_in_island(std::uint32_t island, bool now_only);
 
   Workspace& work_;
   const railyard_job& job_;
-  railyard_answer answer_{};
+  std::uint32_t asked_ = 0;
 };
 
 }  // namespace railyard

@@ -22,6 +22,12 @@ struct Choice {
   Placement placement;
   /// In shadow mode, how long the job would have waited for `placement`.
   Seconds would_wait = 0;
+
+  void leave_to_stock(std::string_view why) {
+    left_to_stock = why;
+    placement.nodes.clear();
+    would_wait = 0;
+  }
 };
 
 /// All that the engine keeps between calls. One thread uses it at a time.

@@ -1,6 +1,7 @@
 """Waiting for a better placement, on three groups of four nodes."""
 
 import json
+from contextlib import contextmanager
 from datetime import datetime
 
 import pytest
@@ -39,11 +40,20 @@ def noted(cluster, job, kind):
     return cluster.verdict(job)
 
 
-def set_max_wait(cluster, seconds):
+def configure(cluster, *lines):
     reads = cluster.log().count("railyard.conf again")
-    (cluster.dir / "new.conf").write_text(f"StateDir={cluster.state_dir}\nMaxWait={seconds}\n")
+    (cluster.dir / "new.conf").write_text("\n".join([f"StateDir={cluster.state_dir}", *lines]))
     (cluster.dir / "new.conf").rename(cluster.dir / "railyard.conf")
     wait_for(lambda: cluster.log().count("railyard.conf again") > reads, "the new settings")
+
+
+@contextmanager
+def settings(cluster, *lines):
+    configure(cluster, *lines)
+    try:
+        yield
+    finally:
+        configure(cluster)
 
 
 def test_a_job_waits_for_nodes_that_backfill_keeps_for_it(cluster):
@@ -84,6 +94,14 @@ def test_who_does_not_wait(cluster):
         assert "waited" not in cluster.verdict(job)
         cluster.cancel([job])
     assert cluster.verdict(cluster.allocate(*PATIENT))["groups"] == "2"
+
+
+def test_srun_and_salloc_wait_where_the_site_says_so(cluster):
+    fragment(cluster)
+    with settings(cluster, "InteractiveWait=yes"):
+        cluster.spawn("salloc", "--no-shell", *PATIENT, log=cluster.dir / "salloc.log")
+        job = wait_for(lambda: cluster.out("squeue", "-h", "-tPD", "-o%i"), "the allocation")
+        assert noted(cluster, job, "waiting")["hosts"] == "n[1-4]"
 
 
 def test_no_wait_when_time_limits_promise_nothing(cluster):
@@ -127,7 +145,7 @@ def test_the_cap_counts_from_before_a_restart(cluster):
     since = datetime.fromisoformat(before["since"]).timestamp()
     wait_for(lambda: datetime.now().timestamp() > since + 2, "the clock to move on")
     cluster.restart_controller()
-    set_max_wait(cluster, 1200)
+    configure(cluster, "MaxWait=1200")
     told = wait_for(
         lambda: (
             (record := json.loads(cluster.out("railyard", "explain", job, "--json")))["deadline"]
@@ -137,10 +155,10 @@ def test_the_cap_counts_from_before_a_restart(cluster):
         "the shorter deadline",
     )
     assert (told["since"], told["deadline"]) == (since, since + 1200)
-    set_max_wait(cluster, 1)
+    configure(cluster, "MaxWait=1")
     cluster.run("scontrol", "update", f"JobId={job}", "Comment=wakes backfill")
     cluster.wait_for_state(job, "RUNNING")
-    set_max_wait(cluster, "4h")
+    configure(cluster)
 
 
 def test_each_task_of_an_array_has_its_own_wait(cluster):

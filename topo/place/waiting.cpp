@@ -119,8 +119,7 @@ void WaitPlanner::decide(const PlaceSettings& settings, const Patience& patience
   same_size.min_nodes = same_size.max_nodes = available.nodes.size();
   if (patience.mode == RailsMode::Strict) {
     out.verdict = wait_for_ideal(same_size, states, out);
-  } else if (patience.mode == RailsMode::Auto &&
-             (!patience.interactive || settings.interactive_wait)) {
+  } else if (patience.mode == RailsMode::Auto) {
     const Seconds since = std::min(patience.waiting_since.value_or(request.now), request.now);
     out.verdict =
         wait_within_bounds(settings, since, same_size, states, shortfall(available.cost), out);

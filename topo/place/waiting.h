@@ -13,7 +13,6 @@ namespace railyard {
 
 struct Patience {
   RailsMode mode = RailsMode::Auto;
-  bool interactive = false;
   /// When the job was first told to wait. The caller keeps it, across restarts too: it is all the
   /// state that waiting has, and what bounds it.
   std::optional<Seconds> waiting_since;

@@ -82,11 +82,8 @@ TEST_F(Waiting, AClockThatWasSetBackDoesNotLengthenTheWait) {
   EXPECT_EQ(decision.deadline, kNow + 3000);
 }
 
-TEST_F(Waiting, InteractiveAndImpatientJobsStart) {
+TEST_F(Waiting, AnImpatientJobStarts) {
   EXPECT_EQ(decide({.mode = RailsMode::Now}), WaitVerdict::Start);
-  EXPECT_EQ(decide({.interactive = true}), WaitVerdict::Start);
-  settings.interactive_wait = true;
-  EXPECT_EQ(decide({.interactive = true}), WaitVerdict::Wait);
 }
 
 TEST_F(Waiting, ASmallerGainIsTakenWhenTheLargerComesTooLate) {
@@ -116,7 +113,7 @@ TEST_F(Waiting, AlignmentAndHealthAreWorthWaitingFor) {
 }
 
 TEST_F(Waiting, StrictWaitsWithoutBoundUnlessNoIdealPlacementCanCome) {
-  const Patience strict{.mode = RailsMode::Strict, .interactive = true};
+  const Patience strict{.mode = RailsMode::Strict};
   busy(1, 1'000'000), busy(3, kForever);
   ASSERT_EQ(decide(strict), WaitVerdict::Wait);
   EXPECT_EQ(decision.expected_at, kNow + 1'000'000);

@@ -1,0 +1,36 @@
+// One of Slurm's questions about one job, and the steps that the answers to all kinds share.
+#pragma once
+
+#include <optional>
+
+#include "plugin/engine/stock.h"
+#include "plugin/engine/workspace.h"
+
+namespace railyard {
+
+struct Question {
+  Question(Workspace& workspace, const railyard_job& asked);
+
+  bool runs_now() const { return job.question == RAILYARD_RUN_NOW; }
+  bool strict() const { return rails == RailsMode::Strict; }
+
+  /// Reads the offered nodes, and lists the job's demands on them.
+  void read_cluster();
+  Request request_for(const Demand& demand, Seconds now) const;
+  /// On the cluster as the view last looked at it.
+  bool place(const Demand& demand, Seconds now, Placement& out);
+  /// Refuses the job, and tells it if even an idle cluster would not do.
+  railyard_decision refuse(const Demand& demand);
+
+  Workspace& work;
+  const railyard_job& job;
+  Snapshot& snapshot;
+  ClusterView& view;
+  /// The engine's choice so far.
+  Placement& placement;
+  Stock stock;
+  /// What the job asked for, less any waiting that it must not do.
+  const RailsMode rails;
+};
+
+}  // namespace railyard
