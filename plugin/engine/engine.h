@@ -75,6 +75,9 @@ struct railyard_job {
   bool interactive;
   /// Only Slurm can choose for it, as for shares of a GPU or --spread-job.
   bool stock_only;
+  /// Its partition has blocks, rings or a torus. Their plugins have rules and a best fit of their
+  /// own, which a proposal would bypass or break.
+  bool other_topology;
   /// A delay would harm other jobs or other parts of this one.
   bool must_not_wait;
   /// A wait could cost it more than time: its deadline, its reservation, or its first choice of

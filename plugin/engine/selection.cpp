@@ -218,8 +218,10 @@ railyard_decision shadow(Question& q) {
 
 railyard_decision select_nodes_for(Workspace& work, const railyard_job& job) {
   Question q(work, job);
-  work.choice.leave_to_stock(q.rails == RailsMode::Off ? "off" : "");
-  if (q.rails == RailsMode::Off) return {RAILYARD_PASS};
+  work.choice.leave_to_stock(q.rails == RailsMode::Off ? "off"
+                             : job.other_topology      ? "topology"
+                                                       : "");
+  if (q.rails == RailsMode::Off || job.other_topology) return {RAILYARD_PASS};
   if (q.snapshot.mode == Mode::Shadow) return shadow(q);
   if (job.question == RAILYARD_COULD_RUN) return could_run(q);
   q.read_cluster();

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "plugin/compat/partition_topology.h"
 #include "plugin/select/gpus.h"
 
 static uint32_t given16(uint16_t value) { return value >= NO_VAL16 ? 0 : value; }
@@ -144,6 +145,7 @@ struct railyard_job read_job(struct call* call) {
       .interactive = !job->batch_flag,
       .stock_only = !plain || (job->bit_flags & SPREAD_JOB) || job_wants_least_loaded(job) ||
                     details->expanding_jobid,
+      .other_topology = !has_tree_or_no_topology(job->part_ptr),
       .must_not_wait = must_not_wait(job),
       .risks_by_waiting = job->resv_name || (job->deadline && job->deadline != NO_VAL) ||
                           details->prefer || job->part_ptr_list};

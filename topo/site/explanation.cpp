@@ -15,6 +15,7 @@ std::string reason_for(const std::string& word) {
   const std::map<std::string_view, std::string_view> reasons = {
       {"off", "the job has --rails=off"},
       {"request", "Railyard leaves this form of request alone"},
+      {"topology", "the partition's block, ring or torus topology has rules of its own"},
       {"unmapped", "nodes that are not in the map had to be considered"},
       {"uneven", "no nodes had room for equal shares of the job"},
       {"preemption", "the job could start only by preempting"},
