@@ -1,99 +1,28 @@
 #include "plugin/engine/engine.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <atomic>
-#include <ctime>
 #include <mutex>
 #include <optional>
 #include <utility>
 
 #include "plugin/engine/loader.h"
 #include "plugin/engine/notes.h"
+#include "plugin/engine/publisher.h"
 #include "plugin/engine/selection.h"
 #include "plugin/engine/workspace.h"
-#include "topo/store/controller_status.h"
-
-namespace railyard {
-namespace {
-
-/// Carries snapshots from the loader's thread to the scheduler's, and keeps the status file.
-class Publisher {
- public:
-  explicit Publisher(std::string status_path) : status_path_(std::move(status_path)) {}
-
-  /// Null when Railyard is off or has no map.
-  std::shared_ptr<Snapshot> current() {
-    const std::lock_guard lock(mutex_);
-    return current_;
-  }
-
-  void publish(const LoadedFiles& files, bool changed, railyard_log_fn log) {
-    if (changed) {
-      const bool active = files.map && files.config.mode != Mode::Off;
-      auto next = active ? std::make_shared<Snapshot>(files) : nullptr;
-      if (next) alive_.push_back(next);
-      const std::lock_guard lock(mutex_);
-      current_ = std::move(next);
-    }
-    // Freeing a large map is slow too, so the last reference is always this thread's.
-    std::erase_if(alive_, [](const auto& snapshot) { return snapshot.use_count() == 1; });
-    report(files, log);
-  }
-
-  /// From 23.11 on, a reconfigured controller's successor is running before it exits.
-  void withdraw_status() const noexcept {
-    try {
-      const std::optional<ControllerStatus> status = load_controller_status(status_path_);
-      if (status && status->pid == getpid()) unlink(status_path_.c_str());
-    } catch (const std::exception&) {
-      // Then it is not this controller's file.
-    }
-  }
-
- private:
-  void report(const LoadedFiles& files, railyard_log_fn log) {
-    ControllerStatus status{.loaded_at = loaded_at_,
-                            .pid = pid_,
-                            .mode = files.config.mode,
-                            .map_path = files.config.map_path(),
-                            .config_problem = files.config_problem,
-                            .map_problem = files.map_problem};
-    if (files.map) status.map_scanned_at = files.map->scanned_at;
-    if (reported_ == status && access(status_path_.c_str(), F_OK) == 0) return;
-    try {
-      save_controller_status(status_path_, status);
-      reported_ = status;
-      failing_ = false;
-    } catch (const std::exception& failure) {
-      if (!std::exchange(failing_, true)) log(RAILYARD_LOG_ERROR, failure.what());
-    }
-  }
-
-  const std::string status_path_;
-  const pid_t pid_ = getpid();
-  const std::time_t loaded_at_ = std::time(nullptr);
-  std::optional<ControllerStatus> reported_;
-  bool failing_ = false;
-  std::vector<std::shared_ptr<Snapshot>> alive_;
-  std::mutex mutex_;
-  std::shared_ptr<Snapshot> current_;
-};
-
-}  // namespace
-}  // namespace railyard
 
 struct railyard_engine {
   railyard_engine(const railyard_slurm& slurm, const char* slurm_conf, const char* state_folder)
       : work(slurm),
-        publisher(railyard::controller_status_path(state_folder)),
+        publisher(slurm, state_folder),
         loader(std::in_place,
                railyard::LoaderOptions{
                    .config_path = railyard::config_path_beside(slurm_conf),
                    .log = slurm.log,
                    .on_poll = [this](const railyard::LoadedFiles& files, bool changed) {
-                     publisher.publish(files, changed, work.slurm.log);
+                     publisher.publish(files, changed);
                    }}) {}
 
   /// Takes the newest snapshot, and says whether there is one.

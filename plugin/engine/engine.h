@@ -156,10 +156,13 @@ struct railyard_answer {
   int64_t start;
 };
 
-/// Called only from inside the engine function that the caller is in, except for `log`. Each `out`
-/// has room for node_count() entries, and each count returned is of the entries written.
+/// Called only from inside the engine function that the caller is in, except for `log` and
+/// `in_control`. Each `out` has room for node_count() entries, and each count returned is of the
+/// entries written.
 struct railyard_slurm {
   railyard_log_fn log;
+  /// False while this controller is a standby.
+  bool (*in_control)(void);
   uint32_t (*node_count)(void);
   /// Null for an unused index.
   const char* (*node_name)(uint32_t index);

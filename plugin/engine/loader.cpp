@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <condition_variable>
 #include <csignal>
@@ -50,6 +51,31 @@ void require_regular_file(const FileStamp& stamp) {
   }
   if (!stamp.regular) throw InputError(stamp.path + ": not a regular file");
 }
+
+/// Says when to read a file: once it has changed, and again while reading it fails, since the cause
+/// may pass, as EMFILE and EIO do.
+class ReadSchedule {
+ public:
+  /// Call it once in each poll.
+  bool due(const FileStamp& stamp) {
+    if (stamp != stamp_) {
+      stamp_ = stamp;
+      pause_ = 1;
+      polls_left_ = 0;
+      return true;
+    }
+    return polls_left_ > 0 && --polls_left_ == 0;
+  }
+
+  void failed() { polls_left_ = pause_ = std::min(2 * pause_, kLongestPause); }
+  void repeat() { polls_left_ = 1; }
+
+ private:
+  static constexpr int kLongestPause = 64;
+  std::optional<FileStamp> stamp_;
+  int pause_ = 1;
+  int polls_left_ = 0;
+};
 
 /// A new thread inherits the mask, and slurmctld expects its signals in a thread of its own.
 class SignalsBlocked {
@@ -104,39 +130,55 @@ class Loader::Follower {
       LoadedFiles next = files_;
       const bool new_config = follow_config(next);
       const bool new_map = follow_map(next);
-      hand_over(std::move(next), new_config || new_map);
+      hand_over(std::move(next), new_config, new_map);
     } catch (const std::exception&) {
       // Out of memory. Read both files again when there is some.
-      config_stamp_ = map_stamp_ = FileStamp{};
+      config_reads_.failed();
+      map_reads_.failed();
     }
   }
 
-  void hand_over(LoadedFiles next, bool changed) {
+  void hand_over(LoadedFiles next, bool new_config, bool new_map) {
     try {
-      options_.on_poll(next, changed);
-      files_ = std::move(next);
+      options_.on_poll(next, new_config || new_map);
     } catch (const std::exception& failure) {
-      const std::string problem = printable(failure.what());
-      if (std::exchange(files_.map_problem, problem) == problem) return;
-      log(RAILYARD_LOG_ERROR, "cannot use the new map or settings: " + problem);
+      // Settings that came with a refused map get a turn of their own.
+      if (new_map) map_reads_.failed();
+      if (new_config) new_map ? config_reads_.repeat() : config_reads_.failed();
+      if (is_news(files_.map_problem, failure)) {
+        log(RAILYARD_LOG_ERROR, "cannot use the new map or settings: " + files_.map_problem);
+      }
+      return;
     }
+    if (new_config && config_read_before_)
+      log(RAILYARD_LOG_INFO, "read " + options_.config_path + " again");
+    config_read_before_ = true;
+    if (new_map) log_map(next);
+    if (!options_.keeps_map) next.map.reset();
+    files_ = std::move(next);
+  }
+
+  /// Makes `failure` the problem, and says whether it differs from the last.
+  static bool is_news(std::string& problem, const std::exception& failure) {
+    const std::string now = printable(failure.what());
+    return std::exchange(problem, now) != now;
   }
 
   bool follow_config(LoadedFiles& files) {
     const FileStamp stamp = stamp_of(options_.config_path);
-    if (config_stamp_ == stamp) return false;
-    const bool first = !config_stamp_;
-    config_stamp_ = stamp;
+    if (!config_reads_.due(stamp)) return false;
+    const bool as_at_start = stamp == first_config_;
     try {
-      if (!first || stamp.error != ENOENT) require_regular_file(stamp);
+      if (!as_at_start || stamp.error != ENOENT) require_regular_file(stamp);
       // An editor that is halfway through saving must not bring back the defaults.
-      if (!first && stamp.size == 0) throw InputError(stamp.path + ": empty");
+      if (!as_at_start && stamp.size == 0) throw InputError(stamp.path + ": empty");
       files.config = load_config(stamp.path);
       files.config_problem.clear();
-      if (!first) log(RAILYARD_LOG_INFO, "read " + stamp.path + " again");
       return true;
     } catch (const std::exception& failure) {
-      files.config_problem = printable(failure.what());
+      config_reads_.failed();
+      if (!is_news(files.config_problem, failure)) return false;
+      const bool first = !config_read_before_;
       // The defaults would turn on a site that asked for Mode=shadow next to a typing error.
       if (first) files.config.mode = Mode::Off;
       log(RAILYARD_LOG_ERROR, fmt::format("{}; {}", files.config_problem,
@@ -148,25 +190,28 @@ class Loader::Follower {
 
   bool follow_map(LoadedFiles& files) {
     const FileStamp stamp = stamp_of(files.config.map_path());
-    if (map_stamp_ == stamp) return false;
-    map_stamp_ = stamp;
+    if (!map_reads_.due(stamp)) return false;
     try {
       require_regular_file(stamp);
-      const bool first = !files.map || !files.map_problem.empty();
       files.map = std::make_shared<const RailMap>(load_map(stamp.path));
       files.map_problem.clear();
-      log(first ? RAILYARD_LOG_INFO : RAILYARD_LOG_DEBUG,
-          fmt::format("loaded {}: {} nodes in {} groups, {} rails", stamp.path,
-                      files.map->nodes.size(), files.map->groups.size(), files.map->rails.size()));
       return true;
     } catch (const std::exception& failure) {
-      files.map_problem = printable(failure.what());
+      map_reads_.failed();
+      if (!is_news(files.map_problem, failure)) return false;
       log(RAILYARD_LOG_ERROR,
           fmt::format("no usable map: {}; {}", files.map_problem,
                       files.map ? "the last good map stays in use"
                                 : "jobs are placed by stock Slurm until railyardd publishes one"));
       return false;
     }
+  }
+
+  void log_map(const LoadedFiles& next) const {
+    const bool first = !files_.map || !files_.map_problem.empty();
+    log(first ? RAILYARD_LOG_INFO : RAILYARD_LOG_DEBUG,
+        fmt::format("loaded {}: {} nodes in {} groups, {} rails", next.config.map_path(),
+                    next.map->nodes.size(), next.map->groups.size(), next.map->rails.size()));
   }
 
   void log(railyard_log_level level, const std::string& line) const {
@@ -176,8 +221,10 @@ class Loader::Follower {
   const LoaderOptions options_;
   const pid_t owner_ = getpid();
   LoadedFiles files_;
-  std::optional<FileStamp> config_stamp_;
-  std::optional<FileStamp> map_stamp_;
+  const FileStamp first_config_ = stamp_of(options_.config_path);
+  bool config_read_before_ = false;
+  ReadSchedule config_reads_;
+  ReadSchedule map_reads_;
 
   std::mutex mutex_;
   std::condition_variable wake_;

@@ -29,8 +29,11 @@ struct LoaderOptions {
   railyard_log_fn log = nullptr;
   /// Called after each look at the files: first by the constructor, then by the thread. `changed`
   /// says that the configuration or the map is new. Heavy work belongs here. What it throws is
-  /// logged, and the last LoadedFiles that it accepted stays in use.
+  /// logged, and the last files that it accepted stay in use.
   std::function<void(const LoadedFiles& files, bool changed)> on_poll;
+  /// If false, on_poll gets each map once, and null after that.
+  bool keeps_map = true;
+  /// A file that could not be used is tried again, after pauses that grow to 64 times this.
   std::chrono::milliseconds interval{500};
 };
 

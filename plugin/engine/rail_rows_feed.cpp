@@ -1,8 +1,10 @@
 #include "plugin/engine/rail_rows_feed.h"
 
-#include <memory>
 #include <mutex>
+#include <optional>
+#include <span>
 #include <utility>
+#include <vector>
 
 #include "plugin/engine/loader.h"
 #include "plugin/engine/rail_rows.h"
@@ -13,27 +15,39 @@ struct railyard_row_feed {
   railyard_row_feed(const char* config_path, OnChange on_change)
       : on_change_(on_change),
         // No log: the select plugin reports the same problems.
-        loader_({.config_path = config_path,
-                 .on_poll = [this](const auto& files, bool changed) { poll(files, changed); }}) {}
+        loader_(std::in_place,
+                railyard::LoaderOptions{
+                    .config_path = config_path,
+                    .on_poll = [this](const auto& files, bool changed) { poll(files, changed); },
+                    .keeps_map = false}) {}
 
   template <typename Use>
   void read(Use use) {
     const std::lock_guard lock(mutex_);
-    use(views_);
+    use(std::span(views_).first(shown_ ? views_.size() : 0));
+  }
+
+  void stop() {
+    {
+      const std::lock_guard lock(mutex_);
+      stopped_ = true;
+      if (announcing_) return;
+    }
+    loader_.reset();
   }
 
  private:
   void poll(const railyard::LoadedFiles& files, bool changed) {
     // The first poll runs in the caller's thread, which may hold the locks that on_change takes.
     const bool first = std::exchange(first_poll_, false);
-    if (changed && publish(files) && !first) on_change_(this);
+    if (!changed) return;
+    const bool new_rows = files.map && replace_rows(railyard::rail_rows(*files.map));
+    const bool new_mode = show(files.config.mode != railyard::Mode::Off);
+    if ((new_rows || new_mode) && !first) announce();
   }
 
-  /// Whether the rows are new.
-  bool publish(const railyard::LoadedFiles& files) {
-    std::vector<railyard::RailRow> rows;
-    if (files.map && files.config.mode != railyard::Mode::Off)
-      rows = railyard::rail_rows(*files.map);
+  /// Whether they differ from the last.
+  bool replace_rows(std::vector<railyard::RailRow> rows) {
     if (rows == rows_) return false;
     std::vector<railyard_rail_row> views;
     views.reserve(rows.size());
@@ -46,13 +60,32 @@ struct railyard_row_feed {
     return true;
   }
 
+  /// Whether that is a change.
+  bool show(bool shown) {
+    const std::lock_guard lock(mutex_);
+    return std::exchange(shown_, shown) != shown;
+  }
+
+  void announce() {
+    std::unique_lock lock(mutex_);
+    if (stopped_) return;
+    announcing_ = true;
+    lock.unlock();
+    on_change_(this);
+    lock.lock();
+    announcing_ = false;
+  }
+
   OnChange on_change_;
   bool first_poll_ = true;
   std::mutex mutex_;
   std::vector<railyard::RailRow> rows_;
   std::vector<railyard_rail_row> views_;
+  bool shown_ = false;
+  bool announcing_ = false;
+  bool stopped_ = false;
   /// Last, because its thread uses the rest.
-  railyard::Loader loader_;
+  std::optional<railyard::Loader> loader_;
 };
 
 railyard_row_feed* railyard_row_feed_open(const char* config_path,
@@ -62,6 +95,10 @@ railyard_row_feed* railyard_row_feed_open(const char* config_path,
   } catch (const std::exception&) {
     return nullptr;
   }
+}
+
+void railyard_row_feed_stop(railyard_row_feed* feed) noexcept {
+  if (feed != nullptr) feed->stop();
 }
 
 void railyard_row_feed_close(railyard_row_feed* feed) noexcept { delete feed; }

@@ -28,6 +28,10 @@ struct railyard_row_feed;
 struct railyard_row_feed* railyard_row_feed_open(
     const char* config_path, void (*on_change)(struct railyard_row_feed*)) RAILYARD_FEED_NOEXCEPT;
 
+/// For exit(): ends the feed's thread, and leaves the rows as they are. It does not wait for an
+/// `on_change`, which may need a lock that the caller holds. Takes null.
+void railyard_row_feed_stop(struct railyard_row_feed* feed) RAILYARD_FEED_NOEXCEPT;
+
 /// Waits for an `on_change` that is running. Takes null.
 void railyard_row_feed_close(struct railyard_row_feed* feed) RAILYARD_FEED_NOEXCEPT;
 

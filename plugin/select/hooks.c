@@ -1,8 +1,6 @@
 #include "plugin/select/hooks.h"
 
-#include <stdlib.h>
-#include <unistd.h>
-
+#include "plugin/compat/controller.h"
 #include "plugin/select/nodes.h"
 #include "plugin/select/proposal.h"
 #include "plugin/select/request.h"
@@ -12,7 +10,6 @@
 #include "plugin/select/variables.h"
 
 static struct railyard_engine* engine;
-static pid_t controller;
 static const job_record_t* beginning;
 
 static void log_line(enum railyard_log_level level, const char* line) {
@@ -53,6 +50,7 @@ static void add_variable(void* call, const char* assignment) {
 }
 
 static const struct railyard_slurm slurm = {.log = log_line,
+                                            .in_control = controller_is_in_control,
                                             .node_count = node_count,
                                             .node_name = node_name,
                                             .read_nodes = read_nodes,
@@ -63,14 +61,10 @@ static const struct railyard_slurm slurm = {.log = log_line,
                                             .set_comment = set_comment,
                                             .add_variable = add_variable};
 
-// slurmctld exits without unloading its plugins, and the libraries under the loader end with it.
-static void stop_loading(void) {
-  if (getpid() == controller) railyard_stop_loading(engine);
-}
+static void stop_loading(void) { railyard_stop_loading(engine); }
 
 void on_init(void) {
-  if (!controller) atexit(stop_loading);
-  controller = getpid();
+  before_exit(stop_loading);
   engine = railyard_open(&slurm, slurm_conf.slurm_conf, slurm_conf.state_save_location);
 }
 

@@ -1,5 +1,6 @@
 // The symbols that Slurm looks up in topology/tree. The stock plugin builds the tree, ranks the
 // nodes and routes messages; inside slurmctld, rows for the rails are added to what scontrol shows.
+#include "plugin/compat/controller.h"
 #include "plugin/compat/stock.h"
 #include "plugin/engine/rail_rows_feed.h"
 #include "plugin/topology/switch_table.h"
@@ -69,9 +70,12 @@ int topology_p_topology_get(void** reply) {
 #endif
 #endif
 
+static void stop_following(void) { railyard_row_feed_stop(feed); }
+
 int init(void) {
   if (!stock_open("topology_tree.so")) return SLURM_ERROR;
   if (!feed && running_in_slurmctld()) {
+    before_exit(stop_following);
     char* config_path = get_extra_conf_path("railyard.conf");
     feed = railyard_row_feed_open(config_path, on_rows_changed);
     xfree(config_path);

@@ -2,6 +2,7 @@
 #include "plugin/engine/engine.h"
 
 #include <gmock/gmock.h>
+#include <malloc.h>
 
 #include <algorithm>
 #include <atomic>
@@ -33,6 +34,7 @@ struct FakeSlurm {
   /// A proposal with one of these is turned down.
   std::set<std::uint32_t> refused;
   bool throws = false;
+  std::atomic<bool> in_control = true;
   /// The names in each proposal, sorted and joined; "all" for the offered nodes.
   std::vector<std::string> asked;
   std::string comment;
@@ -86,6 +88,7 @@ bool fake_stock(void*, const railyard_proposal* proposal, railyard_answer* answe
 
 constexpr railyard_slurm kFakeCalls = {
     .log = [](railyard_log_level, const char*) {},
+    .in_control = []() -> bool { return fake->in_control; },
     .node_count = []() -> std::uint32_t { return fake->names.size(); },
     .node_name = [](std::uint32_t index) { return fake->names[index].c_str(); },
     .read_nodes = fake_nodes,
@@ -186,6 +189,27 @@ TEST_F(EngineTest, RefusesWithoutAskingWhenTooFewGpusAreFree) {
   slurm_.running = {{1, {0, 5000}}};
   EXPECT_EQ(ask(6, 8).outcome, RAILYARD_REFUSE);
   EXPECT_THAT(slurm_.asked, ElementsAre());
+}
+
+TEST_F(EngineTest, KeepsNothingOfJobsThatHaveEnded) {
+  std::uint32_t id = 0;
+  const auto heap_after_jobs = [&](int count) {
+    for (int i = 0; i < count; ++i, ++now_) {
+      slurm_.comment.clear();
+      EXPECT_EQ(ask(1, 2).outcome, RAILYARD_ACCEPT);
+      FakeSlurm::Running& held = slurm_.running[++id] = {0, now_ + 10};
+      const railyard_job job{.id = id, .now = now_};
+      const railyard_running_job running{&held, id, 1, now_, held.end};
+      railyard_job_started(engine_, &job, &running);
+      railyard_job_ended(engine_, id, now_);
+      slurm_.running.clear();
+    }
+    return mallinfo2().uordblks;
+  };
+  const std::size_t warm = heap_after_jobs(100);
+  if (warm == 0) GTEST_SKIP() << "a sanitizer has replaced malloc";
+  // The least that a job could leak is 32 bytes. The loader's thread comes and goes in this sum.
+  EXPECT_LT(heap_after_jobs(5000), warm + 16 * 5000);
 }
 
 TEST_F(EngineTest, ServesSeveralThreadsWhileMapsAreSwapped) {

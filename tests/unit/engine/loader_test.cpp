@@ -1,6 +1,7 @@
 #include "plugin/engine/loader.h"
 
 #include <gmock/gmock.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -33,10 +34,11 @@ class LoaderTest : public ::testing::Test {
     save_map(map_path_, map);
   }
 
-  void start() {
+  void start(bool keeps_map = true) {
     loader_ = std::make_unique<Loader>(LoaderOptions{
         .config_path = config_path_,
         .on_poll = [this](const LoadedFiles& files, bool changed) { take(files, changed); },
+        .keeps_map = keeps_map,
         .interval = std::chrono::milliseconds(1)});
   }
 
@@ -60,6 +62,8 @@ class LoaderTest : public ::testing::Test {
   LoadedFiles files_;
   int changes_ = 0;
   int refusals_ = 0;
+  int maps_seen_ = 0;
+  std::weak_ptr<const RailMap> last_map_;
   std::unique_ptr<Loader> loader_;
 
  private:
@@ -71,6 +75,8 @@ class LoaderTest : public ::testing::Test {
       throw std::runtime_error("unusable");
     }
     files_ = files;
+    if (files.map) last_map_ = files.map;
+    maps_seen_ += files.map ? 1 : 0;
     changes_ += changed ? 1 : 0;
   }
 };
@@ -146,6 +152,48 @@ TEST_F(LoaderTest, StaysInItsModeWhileTheConfigurationIsMissingOrEmptied) {
               return files.config_problem.find("empty") != std::string::npos;
             }).config.mode,
             Mode::Shadow);
+}
+
+TEST_F(LoaderTest, ReadsUnchangedFilesAgainOnceDescriptorsAreFree) {
+  configure("Mode=shadow\n");
+  publish(1);
+  start();
+  const auto without_descriptors = [](const auto& action) {
+    rlimit before{};
+    ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &before), 0);
+    const rlimit none{0, before.rlim_max};
+    ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &none), 0);
+    action();
+    ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &before), 0);
+  };
+  without_descriptors([this] {
+    chmod(map_path_.c_str(), 0600);
+    wait_until([](const LoadedFiles& files) { return !files.map_problem.empty(); });
+    EXPECT_THAT(latest().map_problem, HasSubstr("Too many open files"));
+  });
+  wait_until([](const LoadedFiles& files) { return files.map_problem.empty(); });
+
+  loader_.reset();
+  without_descriptors([this] {
+    start();
+    EXPECT_EQ(latest().config.mode, Mode::Off);
+  });
+  EXPECT_EQ(wait_until([](const LoadedFiles& files) { return files.map != nullptr; }).config.mode,
+            Mode::Shadow);
+}
+
+TEST_F(LoaderTest, OffersARefusedMapAgain) {
+  publish(kUnusableMap);
+  start();
+  wait_until([this](const LoadedFiles&) { return refusals_ >= 3; });
+}
+
+TEST_F(LoaderTest, LetsGoOfAMapThatItsUserDoesNotKeep) {
+  publish(1);
+  start(false);
+  wait_until([this](const LoadedFiles& files) { return !files.map && !last_map_.lock(); });
+  loader_.reset();
+  EXPECT_EQ(maps_seen_, 1);
 }
 
 TEST_F(LoaderTest, DoesNotOpenAPipe) {
