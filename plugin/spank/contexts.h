@@ -23,8 +23,13 @@ void railyard_step_load_config(int count, char* arguments[]);
 /// In slurmstepd: reads the node's HCAs, once for all of the step's tasks.
 void railyard_step_read_node(void);
 
+/// The stages that a probe before a batch script passes first; see probe.h.
+void railyard_step_plan_probe(spank_t spank);
+void railyard_step_task_is_confined(void);
+void railyard_step_fork_probe(spank_t spank);
+
 /// In the task, which has no privilege left: sets its variables, and runs the probe if one is due.
-/// Only this looks at the job's environment, and by then every file has been read.
+/// No file is read after this has looked at the job's environment.
 void railyard_step_prepare_task(spank_t spank);
 
 #ifdef __cplusplus

@@ -22,8 +22,21 @@ int slurm_spank_init_post_opt(spank_t spank, int count, char* arguments[]) {
 }
 
 int slurm_spank_user_init(spank_t spank, int count, char* arguments[]) {
-  (void)spank, (void)count, (void)arguments;
+  (void)count, (void)arguments;
   railyard_step_read_node();
+  railyard_step_plan_probe(spank);
+  return ESPANK_SUCCESS;
+}
+
+int slurm_spank_task_post_fork(spank_t spank, int count, char* arguments[]) {
+  (void)spank, (void)count, (void)arguments;
+  railyard_step_task_is_confined();
+  return ESPANK_SUCCESS;
+}
+
+int slurm_spank_task_init_privileged(spank_t spank, int count, char* arguments[]) {
+  (void)count, (void)arguments;
+  railyard_step_fork_probe(spank);
   return ESPANK_SUCCESS;
 }
 

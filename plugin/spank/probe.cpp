@@ -3,17 +3,25 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <spawn.h>
+#include <grp.h>
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <chrono>
 #include <csignal>
 #include <cstring>
 #include <filesystem>
+#include <new>
 #include <optional>
 #include <thread>
 #include <vector>
+
+#include "plugin/spank/barrier.h"
+#include "topo/base/strings.h"
 
 namespace railyard {
 namespace {
@@ -22,6 +30,20 @@ namespace {
 constexpr std::uint32_t kBatchScriptStep = 0xfffffffb;
 // Beyond the probe's own deadline, for srun and scontrol on a busy controller.
 constexpr std::chrono::seconds kCommandAllowance{120};
+
+// Slurm needs milliseconds, unless the node is in trouble.
+constexpr std::chrono::seconds kConfinementAllowance{30};
+
+struct PlannedProbe {
+  ProbeSettings settings;
+  /// In memory that slurmstepd and the task share.
+  std::atomic<bool>* task_is_confined = nullptr;
+  pid_t pid = -1;
+  /// The task's end. Its variables go one way, and the probe's words come back.
+  int socket = -1;
+};
+
+std::optional<PlannedProbe> planned_probe;
 
 bool probe_is_due(spank_t spank, const ProbeSettings& settings, bool asked) {
   if (!asked && settings.min_nodes == 0) return false;
@@ -48,21 +70,35 @@ std::string probe_program(const ProbeSettings& settings) {
   return "railyard-probe";
 }
 
-// The job's PATH may lack srun and scontrol, so it gains the bin folder beside slurmstepd's.
-std::vector<std::string> probe_environment(spank_t spank) {
+std::vector<std::string_view> job_variables(spank_t spank) {
   char** job = nullptr;
   spank_get_item(spank, S_JOB_ENV, &job);
+  std::vector<std::string_view> variables;
+  for (; job != nullptr && *job != nullptr; ++job) variables.emplace_back(*job);
+  return variables;
+}
+
+// Slurm and the hints set these after the fork. A container's PATH and the like must not follow.
+bool comes_from_task(std::string_view variable) {
+  return variable.starts_with("SLURM") || variable.starts_with("RAILYARD_") ||
+         variable.starts_with("NCCL_");
+}
+
+// The job's PATH may lack srun and scontrol, so it gains the bin folder beside slurmstepd's.
+std::vector<std::string> probe_environment(spank_t spank, std::string_view from_task) {
   std::error_code unknown;
   const auto stepd = std::filesystem::read_symlink("/proc/self/exe", unknown);
   std::string path = fmt::format("{}/../bin:/usr/bin:/bin", stepd.parent_path().string());
   std::vector<std::string> variables;
-  for (; job != nullptr && *job != nullptr; ++job) {
-    const std::string_view variable = *job;
+  for (const std::string_view variable : job_variables(spank)) {
     if (variable.starts_with("PATH=")) {
       path = fmt::format("{}:{}", variable.substr(std::strlen("PATH=")), path);
-    } else {
+    } else if (!comes_from_task(variable)) {
       variables.emplace_back(variable);
     }
+  }
+  for (const std::string_view variable : split(from_task, {"\0", 1})) {
+    variables.emplace_back(variable);
   }
   variables.push_back("PATH=" + path);
   return variables;
@@ -86,47 +122,124 @@ std::vector<char*> c_strings(std::vector<std::string>& strings) {
   return pointers;
 }
 
-// The probe stays in the task's process group, so that Slurm's signals reach it.
-std::optional<pid_t> start_probe(std::vector<std::string> command,
-                                 std::vector<std::string> environment, const sigset_t& mask) {
-  posix_spawn_file_actions_t files;
-  posix_spawn_file_actions_init(&files);
-  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  posix_spawnattr_setsigmask(&attributes, &mask);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
-  pid_t pid = 0;
-  const int error = posix_spawnp(&pid, command[0].c_str(), &files, &attributes,
-                                 c_strings(command).data(), c_strings(environment).data());
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&files);
-  if (error == 0) return pid;
-  dprintf(STDERR_FILENO, "railyard-probe: inconclusive: cannot run %s: %s; see ProbeProgram\n",
-          command[0].c_str(), std::strerror(error));
-  return std::nullopt;
+bool become_job_user(spank_t spank) {
+  if (geteuid() != 0) return true;
+  uid_t user = 0;
+  gid_t group = 0;
+  gid_t* groups = nullptr;
+  int count = 0;
+  return spank_get_item(spank, S_JOB_UID, &user) == ESPANK_SUCCESS &&
+         spank_get_item(spank, S_JOB_GID, &group) == ESPANK_SUCCESS &&
+         spank_get_item(spank, S_JOB_SUPPLEMENTARY_GIDS, &groups, &count) == ESPANK_SUCCESS &&
+         setgroups(count, groups) == 0 && setresgid(group, group, group) == 0 &&
+         setresuid(user, user, user) == 0;
 }
 
-bool probe_requeued_the_job(pid_t probe, std::chrono::seconds limit) {
-  const auto end = std::chrono::steady_clock::now() + limit;
-  int status = 0;
-  while (waitpid(probe, &status, WNOHANG) == 0) {
-    if (std::chrono::steady_clock::now() >= end) {
-      kill(probe, SIGKILL);
-      dprintf(STDERR_FILENO, "railyard-probe: inconclusive: it did not end by its deadline\n");
-      return false;
-    }
-    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+std::string receive_until_closed(int socket) {
+  std::string bytes;
+  char buffer[4096];
+  for (ssize_t count = 0; (count = TEMP_FAILURE_RETRY(read(socket, buffer, sizeof buffer))) > 0;) {
+    bytes.append(buffer, count);
   }
-  return WIFEXITED(status) && WEXITSTATUS(status) == kProbeRequeuedStatus;
+  return bytes;
+}
+
+// Returns only if it does not start the probe.
+void become_probe(spank_t spank, const ProbeSettings& settings, int socket) {
+  dup2(socket, STDOUT_FILENO);
+  dup2(socket, STDERR_FILENO);
+  if (!become_job_user(spank)) {
+    dprintf(socket, "railyard-probe: inconclusive: cannot become the job's user\n");
+    return;
+  }
+  const std::string from_task = receive_until_closed(socket);
+  if (from_task.empty()) return;
+  dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+  std::vector<std::string> command = probe_command(settings);
+  std::vector<std::string> environment = probe_environment(spank, from_task);
+  execvpe(command[0].c_str(), c_strings(command).data(), c_strings(environment).data());
+  dprintf(socket, "railyard-probe: inconclusive: cannot run %s: %s; see ProbeProgram\n",
+          command[0].c_str(), std::strerror(errno));
+}
+
+void start_probe(spank_t spank, int socket) {
+  std::string variables;
+  for (const std::string_view variable : job_variables(spank)) {
+    if (comes_from_task(variable)) (variables += variable) += '\0';
+  }
+  TEMP_FAILURE_RETRY(send(socket, variables.data(), variables.size(), MSG_NOSIGNAL));
+  shutdown(socket, SHUT_WR);
+}
+
+// False when there are none just now.
+bool relay_probe_words(int socket) {
+  pollfd watched{.fd = socket, .events = POLLIN};
+  if (poll(&watched, 1, 0) <= 0) return false;
+  char buffer[4096];
+  const ssize_t count = read(socket, buffer, sizeof buffer);
+  return count > 0 && write(STDERR_FILENO, buffer, count) > 0;
+}
+
+bool probe_requeued_the_job(const PlannedProbe& probe) {
+  const auto end = std::chrono::steady_clock::now() +
+                   std::chrono::seconds(probe.settings.deadline_seconds) + kCommandAllowance;
+  int status = 0;
+  for (bool ended = false; std::chrono::steady_clock::now() < end;) {
+    if (relay_probe_words(probe.socket)) continue;
+    if (ended) return WIFEXITED(status) && WEXITSTATUS(status) == kProbeRequeuedStatus;
+    ended = waitpid(probe.pid, &status, WNOHANG) != 0;
+    if (!ended) std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+  kill(probe.pid, SIGKILL);
+  dprintf(STDERR_FILENO, "railyard-probe: inconclusive: it did not end by its deadline\n");
+  return false;
 }
 
 }  // namespace
 
-void probe_before_script(spank_t spank, const ProbeSettings& settings, bool asked) {
+void plan_probe(spank_t spank, const ProbeSettings& settings, bool asked) {
   if (!probe_is_due(spank, settings, asked)) return;
-  std::vector<std::string> command = probe_command(settings);
-  std::vector<std::string> environment = probe_environment(spank);
+  void* shared = mmap(nullptr, sizeof(std::atomic<bool>), PROT_READ | PROT_WRITE,
+                      MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (shared == MAP_FAILED) throw std::bad_alloc();
+  planned_probe = {settings, new (shared) std::atomic<bool>(false)};
+}
+
+void note_task_is_confined() {
+  if (planned_probe) *planned_probe->task_is_confined = true;
+}
+
+void fork_probe(spank_t spank) {
+  if (!planned_probe) return;
+  PlannedProbe& probe = *planned_probe;
+  // A process forked before this would run the user's environment outside the job's limits.
+  const auto end = std::chrono::steady_clock::now() + kConfinementAllowance;
+  while (!*probe.task_is_confined) {
+    if (std::chrono::steady_clock::now() >= end) return;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  int ends[2];
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) return;
+  probe.pid = fork();
+  if (probe.pid == 0) {
+    close(ends[0]);
+    without_exceptions([&] { become_probe(spank, probe.settings, ends[1]); });
+    _exit(1);
+  }
+  close(ends[1]);
+  probe.socket = ends[0];
+}
+
+void probe_before_script(spank_t spank) {
+  if (!planned_probe) return;
+  const PlannedProbe& probe = *planned_probe;
+  if (probe.pid < 0) {
+    dprintf(STDERR_FILENO, "railyard-probe: inconclusive: its process could not be started\n");
+    return;
+  }
   // A requeue sends SIGTERM. If this task died of it, Slurm would kill the probe before it had
   // excluded the bad nodes. After scancel the signal is only delayed until the probe has died of
   // it.
@@ -135,9 +248,8 @@ void probe_before_script(spank_t spank, const ProbeSettings& settings, bool aske
   sigemptyset(&terminate);
   sigaddset(&terminate, SIGTERM);
   sigprocmask(SIG_BLOCK, &terminate, &usual);
-  const auto probe = start_probe(std::move(command), std::move(environment), usual);
-  const auto limit = std::chrono::seconds(settings.deadline_seconds) + kCommandAllowance;
-  if (probe && probe_requeued_the_job(*probe, limit)) _exit(0);
+  start_probe(spank, probe.socket);
+  if (probe_requeued_the_job(probe)) _exit(0);
   sigprocmask(SIG_SETMASK, &usual, nullptr);
 }
 

@@ -89,7 +89,7 @@ void prepare_task(spank_t spank) {
   for (const Variable& variable : changes.set) {
     spank_setenv(spank, variable.name.c_str(), variable.value.c_str(), 1);
   }
-  if (config) probe_before_script(spank, config->probe, probe_option_given());
+  probe_before_script(spank);
 }
 
 }  // namespace
@@ -100,6 +100,18 @@ void railyard_step_load_config(int count, char* arguments[]) {
 }
 
 void railyard_step_read_node() { railyard::without_exceptions(railyard::read_step_node); }
+
+void railyard_step_plan_probe(spank_t spank) {
+  using namespace railyard;
+  without_exceptions([&] {
+    const std::optional<Config>& config = step_state.config;
+    if (config) plan_probe(spank, config->probe, probe_option_given());
+  });
+}
+
+void railyard_step_task_is_confined() { railyard::note_task_is_confined(); }
+
+void railyard_step_fork_probe(spank_t spank) { railyard::fork_probe(spank); }
 
 void railyard_step_prepare_task(spank_t spank) {
   railyard::without_exceptions([&] { railyard::prepare_task(spank); });

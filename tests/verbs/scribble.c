@@ -1,10 +1,12 @@
 // Preloaded into `railyard-probe --local`, this stands in for a device that corrupts what it
 // receives: one bit of the memory of the device SCRIBBLE_ON flips before a partner reads it back.
+// It also prints the access flags of each registration.
+#define _GNU_SOURCE
+#include <dlfcn.h>
 #include <infiniband/verbs.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#undef ibv_reg_mr
 
 static char* victim;
 static size_t victim_length;
@@ -17,7 +19,9 @@ static int post_send(struct ibv_qp* pair, struct ibv_send_wr* request,
   return real_post_send(pair, request, refused);
 }
 
-struct ibv_mr* ibv_reg_mr(struct ibv_pd* domain, void* start, size_t length, int access) {
+struct ibv_mr* ibv_reg_mr_iova2(struct ibv_pd* domain, void* start, size_t length, uint64_t address,
+                                unsigned access) {
+  fprintf(stderr, "%s ordering\n", access & IBV_ACCESS_RELAXED_ORDERING ? "relaxed" : "strict");
   struct ibv_context* context = domain->context;
   if (context->ops.post_send != post_send) real_post_send = context->ops.post_send;
   context->ops.post_send = post_send;
@@ -25,5 +29,6 @@ struct ibv_mr* ibv_reg_mr(struct ibv_pd* domain, void* start, size_t length, int
     victim = start;
     victim_length = length;
   }
-  return ibv_reg_mr_iova2(domain, start, length, (uintptr_t)start, access);
+  __typeof__(&ibv_reg_mr_iova2) real = dlsym(RTLD_NEXT, "ibv_reg_mr_iova2");
+  return real(domain, start, length, address, access);
 }

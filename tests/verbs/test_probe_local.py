@@ -42,15 +42,24 @@ def test_with_two_ports_it_says_that_it_cannot_tell(guest, fault):
         assert f"{device} is inconclusive: nothing arrives; with only two ports, cannot" in table
 
 
-def test_wrong_bytes_convict_the_port_that_received_them(guest):
+def scribbling(guest, device):
     library = guest.dir / "scribble.so"
-    run("cc", "-shared", "-fPIC", Path(__file__).with_name("scribble.c"), "-o", library)
-    preload = (
-        "env",
-        f"LD_PRELOAD={library}",
-        "SCRIBBLE_ON=n3r0",
-        "ASAN_OPTIONS=verify_asan_link_order=0",
-    )
+    if not library.exists():
+        run("cc", "-shared", "-fPIC", Path(__file__).with_name("scribble.c"), "-o", library)
+    options = "ASAN_OPTIONS=verify_asan_link_order=0"
+    return ("env", f"LD_PRELOAD={library}", f"SCRIBBLE_ON={device}", options)
+
+
+def test_memory_is_registered_as_nccl_would(guest):
+    command = ("railyard-probe", "--local", "--hca=n1r0,n2r0", "--seconds=0.05")
+    for wish, ordering in (("", "relaxed"), ("0", "strict")):
+        env = {"NCCL_IB_PCI_RELAXED_ORDERING": wish}
+        said = guest.run(*scribbling(guest, "none"), *command, env=env).stderr
+        assert set(said.splitlines()) == {f"{ordering} ordering"}
+
+
+def test_wrong_bytes_convict_the_port_that_received_them(guest):
+    preload = scribbling(guest, "n3r0")
     report = probe(guest, RAIL_0, "--seconds=0.1", prefix=preload, status=1)
     assert by_hca(report) == {"n1r0": "ok", "n2r0": "ok", "n3r0": "dead", "n4r0": "ok"}
     assert "bytes that arrive are wrong" in by_hca(report, "note")["n3r0"]

@@ -1,6 +1,7 @@
 #include "topo/health/probe_evidence.h"
 
 #include <algorithm>
+#include <limits>
 
 namespace railyard {
 namespace {
@@ -22,20 +23,19 @@ class Grader {
  public:
   Grader(std::span<const ProbePort> ports, std::span<const Measurement> measurements,
          const SlowRule& rule)
-      : ports_(ports), rule_(rule) {
-    std::vector<double> best(ports.size());
+      : ports_(ports), rule_(rule), best_(ports.size()) {
     for (const Measurement& measurement : measurements) {
       if (measurement.delivery != Delivery::Carried) continue;
       for (const std::uint32_t port : {measurement.pair.a, measurement.pair.b}) {
-        best[port] = std::max(best[port], measurement.gbps);
+        best_[port] = std::max(best_[port], measurement.gbps);
       }
     }
     std::map<std::uint32_t, std::vector<double>> on_rail;
     std::map<double, std::vector<double>> at_rate;
     for (std::size_t port = 0; port < ports.size(); ++port) {
-      if (best[port] == 0) continue;
-      on_rail[ports[port].rail].push_back(best[port]);
-      at_rate[ports[port].link_gbps].push_back(best[port]);
+      if (best_[port] == 0) continue;
+      on_rail[ports[port].rail].push_back(best_[port]);
+      at_rate[ports[port].link_gbps].push_back(best_[port]);
     }
     rail_gbps_ = upper_quartiles(std::move(on_rail));
     rate_gbps_ = upper_quartiles(std::move(at_rate));
@@ -49,16 +49,27 @@ class Grader {
   }
 
  private:
+  // A virtual machine's PCIe links have made-up speeds, which show when the port outruns them.
+  double pcie_limit(std::uint32_t port) const {
+    const double stated = ports_[port].pcie_gbps;
+    return stated > best_[port] ? stated : std::numeric_limits<double>::infinity();
+  }
+
   double least_gbps(PortPair pair) {
-    const auto [lower, higher] = std::minmax(ports_[pair.a].link_gbps, ports_[pair.b].link_gbps);
-    const double peers = std::max(rail_gbps_[ports_[pair.a].rail], rate_gbps_[higher]);
+    const ProbePort& a = ports_[pair.a];
+    const ProbePort& b = ports_[pair.b];
+    const auto [lower, higher] = std::minmax(a.link_gbps, b.link_gbps);
+    const double pcie = std::min(pcie_limit(pair.a), pcie_limit(pair.b));
+    const double peers = std::min(std::max(rail_gbps_[a.rail], rate_gbps_[higher]), pcie);
+    const double least =
+        std::max(rule_.peer_share * peers, rule_.link_share * std::min(lower, pcie));
     // A software device's speed follows the load on the CPU.
-    const double share = lower == 0 ? rule_.peer_share / 2 : rule_.peer_share;
-    return std::max(share * peers, rule_.link_share * lower);
+    return lower == 0 || a.unbound || b.unbound ? least / 2 : least;
   }
 
   std::span<const ProbePort> ports_;
   SlowRule rule_;
+  std::vector<double> best_;
   std::map<std::uint32_t, double> rail_gbps_;
   std::map<double, double> rate_gbps_;
 };

@@ -21,6 +21,10 @@ struct ProbePort {
   double link_gbps = 0;
   /// False for a port that is down or could not be opened.
   bool testable = true;
+  /// What its PCIe links are built for; zero when unknown.
+  double pcie_gbps = 0;
+  /// The job may not use the CPUs or the memory of its NUMA node, so its test crosses sockets.
+  bool unbound = false;
 };
 
 /// Two positions in the list of ports.

@@ -24,6 +24,8 @@ struct PortReport {
   double link_gbps = 0;
   /// For people: what was seen, unless the port is ok.
   std::string note;
+  /// As in ProbePort.
+  double pcie_gbps = 0;
   bool operator==(const PortReport&) const = default;
 };
 

@@ -102,10 +102,12 @@ void add_ports_of(ibv_device& device, std::optional<std::uint8_t> roce_gid_index
   const std::shared_ptr<ibv_context> context(opened, ibv_close_device);
   ibv_device_attr attributes{};
   ibv_query_device(opened, &attributes);
+  const HostPath host = read_host_path(std::string(device.ibdev_path) + "/device");
   for (int number = 1; number <= attributes.phys_port_cnt; ++number) {
     VerbsPort port{device.name, static_cast<std::uint8_t>(number), context};
     if (ibv_query_port(opened, port.number, &port.attributes) != 0) continue;
     port.link_gbps = hardware_gbps(device, number);
+    port.host = host;
     find_address(port, roce_gid_index);
     ports.push_back(std::move(port));
   }

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "topo/model/ids.h"
+#include "topo/probe/host_path.h"
 
 namespace railyard {
 
@@ -27,6 +28,7 @@ struct VerbsPort {
   std::string network;
   /// Zero for a software device.
   double link_gbps = 0;
+  HostPath host;
   /// Why it cannot be tested although it may be sound, or empty.
   std::string obstacle;
 

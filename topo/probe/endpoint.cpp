@@ -3,9 +3,11 @@
 #include <endian.h>
 #include <fmt/core.h>
 #include <poll.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <random>
 #include <stdexcept>
@@ -37,6 +39,13 @@ Handle* created(Handle* handle, std::string_view verb) {
 
 void require(int error, std::string_view verb) {
   if (error != 0) fail_verb(verb, error);
+}
+
+// As NCCL does. Some CPUs take an HCA's writes at full rate only with relaxed ordering.
+unsigned memory_access() {
+  const char* wish = std::getenv("NCCL_IB_PCI_RELAXED_ORDERING");
+  const bool strict = wish != nullptr && parse_number<int>(wish) == 0;
+  return IBV_ACCESS_LOCAL_WRITE | kRemoteAccess | (strict ? 0 : IBV_ACCESS_RELAXED_ORDERING);
 }
 
 }  // namespace
@@ -83,12 +92,25 @@ ibv_ah_attr path_to(const VerbsPort& port, const EndpointAddress& partner) {
   return path;
 }
 
-Endpoint::Endpoint(const VerbsPort& port) : port_(port), buffers_(std::make_unique<Buffers>()) {
+// Not from the heap, whose pages stay on the NUMA node where they were first used.
+Endpoint::Buffers* Endpoint::map_buffers() {
+  void* pages = mmap(nullptr, sizeof(Buffers), PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+  if (pages == MAP_FAILED) throw std::runtime_error("there is no memory for the buffers");
+  return static_cast<Buffers*>(pages);
+}
+
+int Endpoint::unmap_buffers(Buffers* buffers) { return munmap(buffers, sizeof(Buffers)); }
+
+Endpoint::Endpoint(const VerbsPort& port) : port_(port) {
+  const NumaBinding binding(port.host);
   ibv_context* context = port.context.get();
+  buffers_.reset(map_buffers());
   domain_.reset(created(ibv_alloc_pd(context), "ibv_alloc_pd"));
-  memory_.reset(created(ibv_reg_mr(domain_.get(), buffers_.get(), sizeof(Buffers),
-                                   IBV_ACCESS_LOCAL_WRITE | kRemoteAccess),
-                        "ibv_reg_mr"));
+  memory_.reset(
+      created(ibv_reg_mr_iova2(domain_.get(), buffers_.get(), sizeof(Buffers),
+                               reinterpret_cast<std::uintptr_t>(buffers_.get()), memory_access()),
+              "ibv_reg_mr"));
   channel_.reset(created(ibv_create_comp_channel(context), "ibv_create_comp_channel"));
   completions_.reset(
       created(ibv_create_cq(context, kQueueDepth, nullptr, channel_.get(), 0), "ibv_create_cq"));

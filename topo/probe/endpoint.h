@@ -42,7 +42,7 @@ class Endpoint {
   /// Without a completion for this long, the path is dead.
   static constexpr std::chrono::seconds kStallLimit{1};
 
-  /// `port` must outlive this.
+  /// `port` must outlive this. The buffers lie on the port's NUMA node.
   explicit Endpoint(const VerbsPort& port);
 
   const EndpointAddress& address() const { return address_; }
@@ -66,13 +66,16 @@ class Endpoint {
     std::uint32_t read_back[kMessageBytes / 4];
   };
 
+  static Buffers* map_buffers();
+  static int unmap_buffers(Buffers* buffers);
+
   void create_queue_pair();
   void post(ibv_wr_opcode operation, const void* local, std::size_t bytes);
   int poll();
   bool sleep_until_event();
 
   const VerbsPort& port_;
-  std::unique_ptr<Buffers> buffers_;
+  Owned<Buffers> buffers_{nullptr, unmap_buffers};
   Owned<ibv_pd> domain_{nullptr, ibv_dealloc_pd};
   Owned<ibv_mr> memory_{nullptr, ibv_dereg_mr};
   Owned<ibv_comp_channel> channel_{nullptr, ibv_destroy_comp_channel};

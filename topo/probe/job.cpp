@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <cstring>
 #include <ctime>
 #include <filesystem>
 
@@ -61,6 +62,18 @@ void forget_task_layout() {
   }
 }
 
+// pyxis takes these for its options, and would start the step's tasks in the job's container.
+void forget_container() {
+  std::vector<std::string> names;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view name(*entry, std::strcspn(*entry, "="));
+    if (name.starts_with("PYXIS_") || name.find("_SPANK_OPTION_pyxis_") != name.npos) {
+      names.emplace_back(name);
+    }
+  }
+  for (const std::string& name : names) unsetenv(name.c_str());
+}
+
 std::vector<std::string> task_command(const ProbeOptions& options) {
   std::vector<std::string> command = {std::filesystem::read_symlink("/proc/self/exe"),
                                       fmt::format("--seconds={}", options.stream_seconds),
@@ -115,6 +128,7 @@ bool is_task_of_step() {
 
 ProbeReport launch_step(const ProbeOptions& options) {
   forget_task_layout();
+  forget_container();
   const std::string nodes = variable("SLURM_JOB_NUM_NODES");
   return run_probe_step({"srun", "--nodes=" + nodes, "--ntasks=" + nodes, "--ntasks-per-node=1",
                          "--overlap", "--export=ALL", "--job-name=railyard-probe"},

@@ -24,9 +24,11 @@ RosterEntry read_entry(const Json::Value& node, int rank, std::uint32_t position
                      .verdict = down ? Verdict::Down : Verdict::Inconclusive,
                      .doubt = down ? Doubt::None : Doubt::NotTested,
                      .link_gbps = port["gbps"].asDouble(),
-                     .note = port["note"].asString()},
+                     .note = port["note"].asString(),
+                     .pcie_gbps = port["pcie"].asDouble()},
           .network = port["network"].asString(),
-          .guessed = port["guessed"].asBool()};
+          .guessed = port["guessed"].asBool(),
+          .unbound = port["unbound"].asBool()};
 }
 
 RosterEntry node_without_ports(const Json::Value& node, int rank) {
@@ -152,6 +154,8 @@ Json::Value introduction(const std::string& node, const std::string& group,
     entry["rail"] = rail;
     entry["network"] = port.network;
     entry["gbps"] = port.link_gbps;
+    if (port.host.pcie_gbps > 0) entry["pcie"] = port.host.pcie_gbps;
+    if (NumaBinding(port.host).refused()) entry["unbound"] = true;
     if (guessed) entry["guessed"] = true;
     if (!port.obstacle.empty()) entry["note"] = port.obstacle;
     if (!port.down()) continue;
@@ -188,7 +192,7 @@ ProbeRoster::ProbeRoster(std::span<const Json::Value> introductions, bool local)
   for (const RosterEntry& entry : entries_) {
     const PortReport& port = entry.report;
     ports_.push_back({number(rails_, port.rail), number(groups_, port.group), port.link_gbps,
-                      port.note.empty()});
+                      port.note.empty(), port.pcie_gbps, entry.unbound});
   }
 }
 

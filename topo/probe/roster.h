@@ -24,6 +24,8 @@ struct RosterEntry {
   PortReport report;
   std::string network;
   bool guessed = false;
+  /// As in ProbePort.
+  bool unbound = false;
   /// Nothing says that a path leads to its partners, so silence proves nothing.
   bool may_be_apart = false;
 };

@@ -42,7 +42,9 @@ std::vector<ChosenPort> own_ports(const ProbeOptions& options, const std::string
   std::vector<ChosenPort> chosen =
       choose_ports(verbs_ports(wanted_gid_index(options)), wishes, variable("NCCL_IB_HCA"));
   for (ChosenPort& one : chosen) {
-    if (options.link_gbps > 0) one.port.link_gbps = options.link_gbps;
+    if (options.link_gbps == 0) continue;
+    one.port.link_gbps = options.link_gbps;
+    one.port.host.pcie_gbps = 0;
   }
   find_obstacles(chosen);
   return chosen;
@@ -103,6 +105,7 @@ class Session {
     std::set<std::uint32_t> silent;
     for (Side& side : sides) {
       if (!side.connected || silent.contains(side.partner)) continue;
+      const NumaBinding binding(own_[roster_.entries()[side.port].position].port.host);
       attempt(side, [&] { side.result = send_traffic(*side.endpoint, options_.stream_seconds); });
       if (side.result.delivery == Delivery::Dead) silent.insert(side.port);
     }

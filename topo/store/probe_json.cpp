@@ -31,6 +31,7 @@ Json::Value probed_port_json(const PortReport& port) {
   json["gbps"] = null_if_zero(port.gbps);
   json["latency_us"] = null_if_zero(port.latency_us);
   json["link_gbps"] = null_if_zero(port.link_gbps);
+  json["pcie_gbps"] = null_if_zero(port.pcie_gbps);
   json["note"] = null_if_empty(port.note);
   return json;
 }
@@ -60,7 +61,8 @@ PortReport read_probed_port(const Json::Value& json) {
           .gbps = json["gbps"].asDouble(),
           .latency_us = json["latency_us"].asDouble(),
           .link_gbps = json["link_gbps"].asDouble(),
-          .note = json["note"].asString()};
+          .note = json["note"].asString(),
+          .pcie_gbps = json["pcie_gbps"].asDouble()};
 }
 
 UplinkReport read_probed_uplink(const Json::Value& json) {

@@ -240,6 +240,41 @@ TEST(ProbeVerdict, ARailOfSlowerLinksIsNoFault) {
   EXPECT_THAT(job.verdicts, Each(Field(&PortVerdict::verdict, Verdict::Ok)));
 }
 
+TEST(ProbeVerdict, APortIsNotBlamedForWhatItsPcieLinkCannotCarry) {
+  SimulatedJob xdr({4});
+  for (ProbePort& port : xdr.ports) port = {.link_gbps = 800, .pcie_gbps = 504};
+  xdr.probe();
+  EXPECT_THAT(xdr.verdicts, Each(Field(&PortVerdict::verdict, Verdict::Ok)));
+
+  // Ports 0 and 1 are in older slots, and the second of them has also lost half its lanes.
+  SimulatedJob mixed({8});
+  for (ProbePort& port : mixed.ports) port.pcie_gbps = 504;
+  mixed.ports[0].pcie_gbps = mixed.ports[1].pcie_gbps = 252;
+  mixed.quality[0] = 0.6;
+  mixed.quality[1] = 0.3;
+  mixed.probe();
+  EXPECT_EQ(mixed.verdicts[0].verdict, Verdict::Ok);
+  EXPECT_EQ(mixed.verdicts[1].verdict, Verdict::Slow);
+}
+
+TEST(ProbeVerdict, AMadeUpPcieSpeedHidesNoSlowPort) {
+  SimulatedJob job({8});
+  for (ProbePort& port : job.ports) port.pcie_gbps = 2;
+  job.quality[3] = 0.5;
+  job.probe();
+  job.expect_exact_verdicts();
+}
+
+TEST(ProbeVerdict, APortThatIsTestedAcrossSocketsHasALowerBar) {
+  SimulatedJob job({8});
+  job.ports[0].unbound = job.ports[1].unbound = true;
+  job.quality[0] = 0.5;
+  job.quality[1] = 0.2;
+  job.probe();
+  EXPECT_EQ(job.verdicts[0].verdict, Verdict::Ok);
+  EXPECT_EQ(job.verdicts[1].verdict, Verdict::Slow);
+}
+
 TEST(ProbeVerdict, APassingDisturbanceRaisesNoAlarm) {
   SimulatedJob job(std::vector<std::uint32_t>(32, 32), 2);
   job.disturb = [&](Measurement& measurement) {
