@@ -34,7 +34,7 @@ void ClusterView::read(const railyard_job& job, railyard_scope scope) {
   job_ = &job;
   nodes_.resize(binding_.ids.size());
   offered_count_ = slurm_.read_nodes(job.handle, scope, nodes_.data());
-  withheld_scope_.reset();
+  withheld_count_.reset();
 }
 
 void ClusterView::look_now(const Demand& demand) { look(demand, std::nullopt); }
@@ -59,14 +59,29 @@ void ClusterView::look(const Demand& demand, std::optional<Seconds> time) {
   for (const railyard_node& node : offered()) describe(node, true);
 }
 
-void ClusterView::add_withheld() {
-  const railyard_scope scope = time_ ? RAILYARD_IN_SERVICE : RAILYARD_WITHHELD;
-  if (withheld_scope_ != scope) {
+std::span<const railyard_node> ClusterView::withheld() {
+  if (!withheld_count_) {
     withheld_.resize(binding_.ids.size());
-    withheld_count_ = slurm_.read_nodes(job_->handle, scope, withheld_.data());
-    withheld_scope_ = scope;
+    withheld_count_ = slurm_.read_nodes(job_->handle, RAILYARD_WITHHELD, withheld_.data());
   }
-  for (const railyard_node& node : std::span(withheld_).first(withheld_count_)) {
+  return std::span(withheld_).first(*withheld_count_);
+}
+
+std::span<const NodeId> ClusterView::permitted(const Demand& demand) {
+  demand_ = demand;
+  permitted_.clear();
+  for (const std::span<const railyard_node> nodes : {offered(), withheld()}) {
+    for (const railyard_node& node : nodes) {
+      const NodeId id = binding_.ids[node.index];
+      if (id != kNoNode && has_room(node, {}, node.fitting_gpus)) permitted_.push_back(id);
+    }
+  }
+  return permitted_;
+}
+
+void ClusterView::add_withheld() {
+  for (const railyard_node& node : withheld()) {
+    if (node.out_of_service || (node.kept && !time_)) continue;
     const bool releasing = job_->now - ledger_.released_at(node.index) <= kEpilogGrace;
     if (time_ || releasing || ledger_.load(node.index).jobs > 0) describe(node, time_.has_value());
   }

@@ -30,6 +30,9 @@ class ClusterView {
   /// all the other nodes that the job could have.
   void add_withheld();
 
+  /// The nodes of the map that the job may use, and that have room for `demand` when idle.
+  std::span<const NodeId> permitted(const Demand& demand);
+
   /// The first time at which enough nodes of the map have room, wherever they are.
   std::optional<Seconds> first_room(const Demand& demand);
 
@@ -53,6 +56,7 @@ class ClusterView {
 
  private:
   void look(const Demand& demand, std::optional<Seconds> time);
+  std::span<const railyard_node> withheld();
   void describe(const railyard_node& node, bool offered);
   bool has_room(const railyard_node& node, const Load& load, GpuMask free_gpus) const;
   GpuMask free_gpus_after(const railyard_node& node, const Load& remaining) const;
@@ -70,9 +74,9 @@ class ClusterView {
   std::vector<railyard_node> nodes_;
   std::size_t offered_count_ = 0;
   std::vector<railyard_node> withheld_;
-  std::size_t withheld_count_ = 0;
-  /// What `withheld_` holds, if anything.
-  std::optional<railyard_scope> withheld_scope_;
+  /// Empty until they are read.
+  std::optional<std::size_t> withheld_count_;
+  std::vector<NodeId> permitted_;
   std::vector<railyard_node> unmapped_;
   std::vector<NodeState> states_;
   std::vector<NodeId> required_;

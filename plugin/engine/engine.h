@@ -108,15 +108,17 @@ struct railyard_node {
   bool required;
   /// Some other GRES that the job needs is not free.
   bool lacks_gres;
+  /// Only for a withheld node: this scheduling pass keeps it for other jobs; it is down or drained.
+  bool kept;
+  bool out_of_service;
 };
 
 enum railyard_scope {
   /// The candidates that Slurm passed with the question.
   RAILYARD_OFFERED,
-  /// The other nodes that the job may have once they are free.
+  /// The other nodes that the job may use: by its partition, constraints, reservations and
+  /// --exclude.
   RAILYARD_WITHHELD,
-  /// The same, with those that this scheduling pass keeps for other jobs.
-  RAILYARD_IN_SERVICE,
   /// Those of a job that has started.
   RAILYARD_ALLOCATED,
 };

@@ -88,17 +88,30 @@ Placement score_allocation(Workspace& work, const railyard_job& job,
                            std::span<const railyard_share> shares) {
   Placement placement;
   GpuMask any_gpus = 0;
+  std::uint32_t fewest_gpus = kAllGpus;
   for (const railyard_share& share : shares) {
     if (work.binding.ids[share.index] == kNoNode) continue;
     placement.nodes.push_back(work.binding.ids[share.index]);
     placement.gpus.push_back(share.gpus);
     any_gpus |= share.gpus;
+    fewest_gpus = std::min<std::uint32_t>(fewest_gpus, std::popcount(share.gpus));
   }
   if (placement.nodes.empty()) return placement;
   if (any_gpus == 0) placement.gpus.clear();
   work.view.read(job, RAILYARD_ALLOCATED);
   work.view.look_now({});
   work.snapshot->placer.score(work.view.states(), placement);
+  if (placement.cost.excess() == 0) return placement;
+  // Reading all the other nodes takes as long as the choice did, so its ideal is used again.
+  const Placement& choice = work.choice.placement;
+  if (choice.nodes.size() == placement.nodes.size()) {
+    placement.cost.ideal_pair_hops =
+        std::min(choice.cost.ideal_pair_hops, placement.cost.pair_hops);
+    return placement;
+  }
+  const Request request{.required = work.view.required(), .segment = job.segment};
+  const Demand demand{.gpus = job.exclusive ? job.gpus_per_node : fewest_gpus};
+  work.snapshot->placer.limit_ideal(request, work.view.permitted(demand), placement);
   return placement;
 }
 

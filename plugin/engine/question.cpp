@@ -56,6 +56,13 @@ bool Question::place(const Demand& demand, Seconds now, Placement& out) {
   return snapshot.placer.place(request_for(demand, now), view.states(), out);
 }
 
+bool Question::judge(const Demand& demand, Placement& scored) {
+  if (scored.cost.excess() > 0) {
+    snapshot.placer.limit_ideal(request_for(demand, job.now), view.permitted(demand), scored);
+  }
+  return is_ideal(scored.cost);
+}
+
 railyard_decision Question::refuse(const Demand& demand) {
   if (job.question == RAILYARD_WILL_RUN || (!strict() && snapshot.islands == 1)) {
     return {RAILYARD_REFUSE};
@@ -64,7 +71,7 @@ railyard_decision Question::refuse(const Demand& demand) {
   view.add_withheld();
   Placement& best = work.trial;
   if (place(demand, job.now, best)) {
-    if (!strict() || is_ideal(best.cost)) {
+    if (!strict() || judge(demand, best)) {
       retract_never(work, job);
       return {RAILYARD_REFUSE};
     }

@@ -19,6 +19,8 @@ struct Question {
   Request request_for(const Demand& demand, Seconds now) const;
   /// On the cluster as the view last looked at it.
   bool place(const Demand& demand, Seconds now, Placement& out);
+  /// Holds `scored` to the job's own ideal, and says whether it is ideal.
+  bool judge(const Demand& demand, Placement& scored);
   /// Refuses the job, and tells it if even an idle cluster would not do.
   railyard_decision refuse(const Demand& demand);
 

@@ -6,7 +6,6 @@
 
 #include "plugin/engine/notes.h"
 #include "plugin/engine/question.h"
-#include "topo/place/objective.h"
 
 namespace railyard {
 namespace {
@@ -18,7 +17,9 @@ using Attempt = std::optional<railyard_decision>;
 
 /// Whether the placement that the job could have at `now` is worth passing up.
 WaitVerdict weigh_waiting(Question& q, const Demand& demand, Seconds now) {
-  if (is_ideal(q.placement.cost) || q.rails == RailsMode::Now) return WaitVerdict::Start;
+  // A job that starts now is judged in any case, for its verdict.
+  if (q.rails == RailsMode::Now && !q.runs_now()) return WaitVerdict::Start;
+  if (q.judge(demand, q.placement) || q.rails == RailsMode::Now) return WaitVerdict::Start;
   if (q.runs_now()) q.view.add_withheld();
   WaitDecision& wait = q.work.wait;
   q.snapshot.planner.decide(q.snapshot.settings, {q.rails, waiting_since(q.job)},
@@ -63,7 +64,7 @@ bool will_do(Question& q, const Answer& answer) {
   if (chosen.nodes.empty()) return true;
   q.view.look_now({});
   q.snapshot.placer.score(q.view.states(), chosen);
-  return is_ideal(chosen.cost);
+  return q.judge(q.work.demands.empty() ? Demand{} : q.work.demands.back(), chosen);
 }
 
 std::optional<Answer> let_stock_choose(Question& q, std::string_view why, bool now_only) {

@@ -90,36 +90,45 @@ static uint32_t read_each(const struct call* call, bitstr_t* nodes, struct raily
   return count;
 }
 
-static void keep_in_service(bitstr_t* nodes) {
-  for (int i = next_bit(nodes, 0); i >= 0 && i < node_record_count; i = next_bit(nodes, i + 1)) {
-    const node_record_t* node = node_record_table_ptr[i];
-    if (!node || IS_NODE_DOWN(node) || IS_NODE_DRAIN(node) || IS_NODE_FAIL(node) ||
-        IS_NODE_FUTURE(node) || IS_NODE_NO_RESPOND(node)) {
-      bit_clear(nodes, i);
-    }
-  }
+static bool is_out_of_service(const node_record_t* node) {
+  return IS_NODE_DOWN(node) || IS_NODE_DRAIN(node) || IS_NODE_FAIL(node) || IS_NODE_FUTURE(node) ||
+         IS_NODE_NO_RESPOND(node);
 }
 
-// The filters that Slurm applies before it asks, less those that depend on what is running.
-static uint32_t read_withheld(const struct call* call, enum railyard_scope scope,
-                              struct railyard_node* out) {
+// While backfill starts a job, the bitmap also has the nodes that are planned for other jobs.
+static void drop_excluded(const job_details_t* details, bitstr_t* nodes) {
+  bitstr_t* excluded = details->exc_node_bitmap;
+  void* names = excluded && details->exc_nodes ? hostlist_create(details->exc_nodes) : NULL;
+  if (!names) return;
+  for (int i = next_bit(excluded, 0); i >= 0 && i < node_record_count;
+       i = next_bit(excluded, i + 1)) {
+    const node_record_t* node = node_record_table_ptr[i];
+    if (node && hostlist_find(names, node->name) >= 0) bit_clear(nodes, i);
+  }
+  hostlist_destroy(names);
+}
+
+// The filters that Slurm applies before it asks, less those that depend on the nodes' states.
+static uint32_t read_withheld(const struct call* call, struct railyard_node* out) {
   job_record_t* job = call->job;
+  bitstr_t* known = call->test ? call->test->nodes : job->node_bitmap;
   bitstr_t* nodes = job->part_ptr->node_bitmap ? nodes_left_by_reservations(job, time(NULL)) : NULL;
   if (!nodes) return 0;
   bit_and(nodes, job->part_ptr->node_bitmap);
-  // During a pass, the scheduler takes the nodes of blocked jobs and partitions out of this bitmap.
-  if (scope == RAILYARD_WITHHELD) {
-    bit_and(nodes, avail_node_bitmap);
-  } else {
-    keep_in_service(nodes);
-  }
-  if (job->details->exc_node_bitmap) bit_and_not(nodes, job->details->exc_node_bitmap);
+  drop_excluded(job->details, nodes);
   uint32_t count = 0;
-  if (job_req_node_filter(job, nodes, true) == SLURM_SUCCESS) {
-    bit_and_not(nodes, call->test->nodes);
+  if (!bit_super_set(nodes, known) && job_req_node_filter(job, nodes, true) == SLURM_SUCCESS) {
+    bit_and_not(nodes, known);
     count = read_each(call, nodes, out);
   }
   FREE_NULL_BITMAP(nodes);
+  bitstr_t* excluded = job->details->exc_node_bitmap;
+  for (uint32_t i = 0; i < count; i++) {
+    const uint32_t index = out[i].index;
+    out[i].out_of_service = is_out_of_service(node_record_table_ptr[index]);
+    // During a pass, the scheduler takes the nodes of blocked jobs out of the available ones.
+    out[i].kept = !bit_test(avail_node_bitmap, index) || (excluded && bit_test(excluded, index));
+  }
   return count;
 }
 
@@ -127,7 +136,7 @@ uint32_t read_nodes(void* handle, enum railyard_scope scope, struct railyard_nod
   const struct call* call = handle;
   if (scope == RAILYARD_OFFERED) return read_each(call, call->test->nodes, out);
   if (scope == RAILYARD_ALLOCATED) return read_each(call, call->job->node_bitmap, out);
-  return read_withheld(call, scope, out);
+  return read_withheld(call, out);
 }
 
 bool unreserved(void* call, const uint32_t* nodes, uint32_t count, int64_t time) {

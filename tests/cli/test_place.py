@@ -17,6 +17,15 @@ def small(tmp_path_factory):
     return generate_map(tmp_path_factory.mktemp("small"), *shape, *faults)
 
 
+@pytest.mark.parametrize(
+    ("options", "ideal"),
+    [("--free n[9,10,13,14]", 0), ("-x n[1-8,11,12,15,16]", 4 / 6), ("-w n[9,13]", 0.5)],
+)
+def test_the_ideal_goes_by_what_a_job_may_use_and_not_by_what_is_free(small, options, ideal):
+    placed = railyard_json("place", "--map", small, "-N4", *options.split())
+    assert placed["ideal_pair_hops"] == pytest.approx(ideal)
+
+
 def test_faults_are_avoided_and_named(small):
     placed = railyard_json("place", "--map", small, "-N", 3, "--free", "n[1-6]")
     assert placed["nodes"] == ["n1", "n3", "n4"]

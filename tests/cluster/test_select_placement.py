@@ -254,7 +254,8 @@ def test_the_verdict_leaves_other_comments_alone(cluster):
 
 
 def test_explain_needs_no_map(cluster):
-    job = cluster.allocate("-N2", "-w", "n[1,16]", WHOLE)
+    cluster.allocate("-N14", "-w", "n[2-15]", WHOLE)
+    job = cluster.allocate("-N2", WHOLE)
     login = cluster.dir / "login"
     login.mkdir()
     (login / "slurm.conf").write_text((cluster.dir / "slurm.conf").read_text())

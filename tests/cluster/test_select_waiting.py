@@ -1,5 +1,6 @@
 """Waiting for a better placement, on three groups of four nodes."""
 
+import itertools
 import json
 from contextlib import contextmanager
 from datetime import datetime
@@ -13,6 +14,8 @@ WHOLE = "--gpus-per-node=8"
 #: It would be 0.5 pair hops above its ideal now, which is worth up to 5 hours of waiting.
 PATIENT = ("-N4", WHOLE, "--time=600")
 FIRST_GROUP = {"n1", "n2", "n3", "n4"}
+#: Two nodes of each group.
+HALVES = "n[1,2,5,6,9,10]"
 
 
 @pytest.fixture(scope="module")
@@ -25,6 +28,9 @@ def shared(module_cluster):
     (cluster.dir / "epilog").chmod(0o755)
     cluster.append("slurm.conf", f"Epilog={cluster.dir / 'epilog'}")
     cluster.append("slurm.conf", "PartitionName=other Nodes=ALL")
+    cluster.append("slurm.conf", f"PartitionName=halves Nodes={HALVES}")
+    for node in cluster.hostnames(HALVES):
+        cluster.replace("slurm.conf", f"NodeName={node} ", f"NodeName={node} Feature=half ")
     cluster.boot()
     return cluster
 
@@ -54,6 +60,15 @@ def settings(cluster, *lines):
         yield
     finally:
         configure(cluster)
+
+
+@contextmanager
+def drained(cluster, nodes):
+    cluster.run("scontrol", "update", f"NodeName={nodes}", "State=DRAIN", "Reason=test")
+    try:
+        yield
+    finally:
+        cluster.run("scontrol", "update", f"NodeName={nodes}", "State=UNDRAIN")
 
 
 def test_a_job_waits_for_nodes_that_backfill_keeps_for_it(cluster):
@@ -192,11 +207,46 @@ def test_strict_waits_with_no_limit(cluster):
 
 
 def test_a_strict_job_that_can_never_be_met_is_told_and_blocks_nobody(cluster):
-    job = cluster.submit("-N4", WHOLE, "--rails=strict", "-x", "n[1,5,9]")
-    assert noted(cluster, job, "never")["why"] == "strict"
-    assert "--rails=auto" in cluster.out("railyard", "explain", job)
-    assert cluster.field(job, "JobState") == "PENDING"
-    assert len(cluster.gpus(cluster.allocate("-N12", WHOLE))) == 12
+    with drained(cluster, "n[1,5,9]"):
+        job = cluster.submit("-N4", WHOLE, "--rails=strict")
+        assert noted(cluster, job, "never")["why"] == "strict"
+        assert "--rails=auto" in cluster.out("railyard", "explain", job)
+        assert cluster.field(job, "JobState") == "PENDING"
+        assert len(cluster.gpus(cluster.allocate("-N9", WHOLE))) == 9
+
+
+@pytest.mark.parametrize("rails", ["strict", "off"])
+@pytest.mark.parametrize(
+    "options",
+    ["-phalves", "-Chalf", "--reservation=halves", "-xn[3,4,7,8,11,12]", "-wn[1,2,5,6]"],
+)
+def test_the_ideal_is_the_best_on_the_nodes_that_a_job_may_use(cluster, options, rails):
+    reservation = ("ReservationName=halves", f"Nodes={HALVES}", "StartTime=now", "Duration=60")
+    if "reservation" in options:
+        cluster.run("scontrol", "create", *reservation, "Users=root")
+    verdict = cluster.verdict(cluster.allocate("-N4", WHOLE, "-t5", f"--rails={rails}", options))
+    cluster.cancel()
+    cluster.run("scontrol", "delete", reservation[0], status=None)
+    # Two nodes in each of two groups: four of the six pairs cross a spine.
+    assert (verdict["pair_hops"], verdict["ideal_hops"]) == ("0.667", "0.667")
+
+
+def test_a_job_waits_for_its_own_ideal(cluster):
+    blocker = cluster.allocate("-w", "n1", WHOLE, "--time=10")
+    cluster.allocate("-w", "n9", WHOLE, "--time=6000")
+    job = cluster.submit("-N4", WHOLE, "-phalves", "--rails=strict")
+    verdict = noted(cluster, job, "waiting")
+    assert (verdict["hosts"], verdict["ideal_hops"]) == ("n[1-2,5-6]", "0.667")
+    cluster.cancel([blocker])
+    cluster.wait_for_state(job, "RUNNING")
+
+
+def test_nodes_that_backfill_keeps_for_others_do_not_lower_the_ideal(cluster):
+    fragment(cluster)
+    cluster.submit("-N3", "-w", "n[1,2,6]", WHOLE, "--time=600")
+    job = cluster.submit(*PATIENT, "--rails=now", "-xn10")
+    cluster.wait_for_state(job, "RUNNING")
+    assert (cluster.verdict(job)["groups"], cluster.verdict(job)["ideal_hops"]) == ("2", "0.000")
 
 
 def test_nodes_that_an_earlier_job_asks_for_do_not_make_a_strict_job_hopeless(cluster):
@@ -235,3 +285,20 @@ def test_backfill_plans_the_nodes_that_a_queued_job_then_gets(cluster):
     cluster.cancel([blocker])
     cluster.wait_for_state(job, "RUNNING")
     assert cluster.field(job, "NodeList") == "n[6-8]"
+
+
+def test_the_ideal_is_on_the_nodes_with_the_right_number_and_type_of_gpus(new_cluster):
+    cluster = new_cluster("n[1-4]")
+    cluster.generate_fabric("--groups", 2, "--nodes-per-group", 2)
+    lines = []
+    for nodes, kind, count in (("n1,n3", "big", 8), ("n2,n4", "small", 4)):
+        files = f"{cluster.dir}/dev/nvidia[0-{count - 1}]"
+        lines.append(f"NodeName={nodes} Name=gpu Type={kind} File={files} Flags=nvidia_gpu_env\n")
+        for line in (f"NodeName={node} " for node in nodes.split(",")):
+            cluster.replace("slurm.conf", line, f"{line}Gres=gpu:{kind}:{count} ")
+    (cluster.dir / "gres.conf").write_text("".join(lines))
+    cluster.boot()
+    for gpus, rails in itertools.product(("8", "small:2"), ("strict", "off")):
+        job = cluster.allocate("-N2", f"--gpus-per-node={gpus}", f"--rails={rails}")
+        assert cluster.verdict(job)["ideal_hops"] == "1.000"
+        cluster.cancel()

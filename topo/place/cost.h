@@ -21,7 +21,8 @@ struct Cost {
   double pair_hops = 0;
   /// The same over consecutive ranks, the last and the first included.
   double ring_hops = 0;
-  /// The least pair hops of so many nodes on an empty, sound cluster.
+  /// The least pair hops that the job could have on the nodes that it may use, were they idle
+  /// and sound.
   double ideal_pair_hops = 0;
   std::uint32_t groups = 0;
   std::uint32_t pods = 0;

@@ -1,5 +1,7 @@
 #include "topo/place/placer.h"
 
+#include <algorithm>
+#include <cmath>
 #include <stdexcept>
 
 #include "topo/place/scorer.h"
@@ -57,6 +59,16 @@ bool Placer::place(const Request& request, std::span<const NodeState> states, Pl
 void Placer::score(std::span<const NodeState> states, Placement& placement) {
   check_states(map(), states);
   parts_->scorer.score(states, placement);
+}
+
+void Placer::limit_ideal(const Request& request, std::span<const NodeId> permitted,
+                         Placement& placement) {
+  Cost& cost = placement.cost;
+  if (cost.excess() == 0) return;
+  const double ideal = parts_->search.ideal_among(permitted, request.required,
+                                                  placement.nodes.size(), request.segment);
+  // Infinite where the job has nodes that it may no longer use.
+  if (std::isfinite(ideal)) cost.ideal_pair_hops = std::min(ideal, cost.pair_hops);
 }
 
 double Placer::ring_hops(std::span<const NodeId> nodes, RailMask rails) const {

@@ -35,6 +35,11 @@ class Placer {
   /// Of `states`, only `gpu_count` and `nvlink_islands` of those nodes are read.
   void score(std::span<const NodeState> states, Placement& placement);
 
+  /// `place` and `score` take the ideal from the whole cluster. This takes it from `permitted`, the
+  /// distinct nodes that the job may use, with the request's `required` and `segment`. It costs a
+  /// search, unless the placement has no excess.
+  void limit_ideal(const Request& request, std::span<const NodeId> permitted, Placement& placement);
+
   /// The ring hops of `nodes` in the order given.
   double ring_hops(std::span<const NodeId> nodes, RailMask rails) const;
 

@@ -68,6 +68,7 @@ PoolSearch::PoolSearch(const Geometry& geometry)
   for (std::uint32_t i = 0; i < cells.size(); ++i) {
     if (i == 0 || cells[i].group != cells[i - 1].group) empty_cluster_.push_back({i, cells[i].pod});
     empty_cluster_.back().most += cells[i].end - cells[i].begin;
+    group_of_cell_.push_back(empty_cluster_.size() - 1);
   }
 }
 
@@ -150,26 +151,52 @@ std::int64_t PoolSearch::solve(std::span<Pool> pools, std::uint32_t count, RailM
   return hops_taken(pools, rails);
 }
 
+/// `groups` and `count` are in segments.
+double PoolSearch::least_on_any_island(std::span<Pool> groups, std::uint32_t count,
+                                       std::uint32_t segment) {
+  const std::span<const Cell> cells = geometry_->cells();
+  const RailMask rails = geometry_->all_rails();
+  std::uint32_t forced = 0;
+  for (const Pool& group : groups) forced += group.least;
+  double least = std::numeric_limits<double>::infinity();
+  for (auto begin = groups.begin(), end = begin; begin != groups.end(); begin = end) {
+    Pool all;
+    for (; end != groups.end() && cells[end->cell].island == cells[begin->cell].island; ++end) {
+      all.least += end->least;
+      all.most += end->most;
+    }
+    if (all.least != forced || forced > count || all.most < count) continue;
+    const std::span<Pool> pools(begin, end);
+    work_ += geometry_->is_tree() ? tree_.solve(pools, count) : graph_.solve(pools, count, rails);
+    least = std::min(
+        least, mean_hops(hops_taken(pools, rails) * segment * segment, count * segment, rails));
+  }
+  return least;
+}
+
 double PoolSearch::ideal(std::uint32_t count) {
   if (count < 2) return 0;
   double& ideal = ideals_[count];
-  if (ideal >= 0) return ideal;
-  const std::span<const Cell> cells = geometry_->cells();
-  const RailMask rails = geometry_->all_rails();
-  ideal = std::numeric_limits<double>::infinity();
-  for (auto begin = empty_cluster_.begin(), end = begin; begin != empty_cluster_.end();
-       begin = end) {
-    std::uint32_t nodes = 0;
-    for (; end != empty_cluster_.end() && cells[end->cell].island == cells[begin->cell].island;
-         ++end) {
-      nodes += end->most;
-    }
-    if (nodes < count) continue;
-    const std::span<Pool> pools(begin, end);
-    work_ += geometry_->is_tree() ? tree_.solve(pools, count) : graph_.solve(pools, count, rails);
-    ideal = std::min(ideal, mean_hops(hops_taken(pools, rails), count, rails));
-  }
+  if (ideal < 0) ideal = least_on_any_island(empty_cluster_, count, 1);
   return ideal;
+}
+
+double PoolSearch::ideal_among(std::span<const NodeId> permitted, std::span<const NodeId> required,
+                               std::uint32_t count, std::uint32_t segment) {
+  if (segment == 0 || count % segment != 0) segment = 1;
+  if (permitted.size() == geometry_->order().size() && required.empty() && segment == 1) {
+    return ideal(count);
+  }
+  groups_.clear();
+  for (const Pool& group : empty_cluster_) groups_.push_back({group.cell, group.pod});
+  for (const NodeId node : permitted) ++groups_[group_of_cell_[geometry_->cell_of(node)]].most;
+  for (const NodeId node : required) ++groups_[group_of_cell_[geometry_->cell_of(node)]].least;
+  for (Pool& group : groups_) {
+    group.least = (group.least + segment - 1) / segment;
+    group.most = std::max(group.most / segment, group.least);
+  }
+  std::erase_if(groups_, [](const Pool& group) { return group.most == 0; });
+  return least_on_any_island(groups_, count / segment, segment);
 }
 
 }  // namespace railyard::placing

@@ -28,6 +28,11 @@ class PoolSearch {
   /// The least pair hops of `count` nodes on the empty cluster. Remembered after the first call.
   double ideal(std::uint32_t count);
 
+  /// The same among `permitted`, with all of `required` and whole segments from each group.
+  /// Infinite where there are no such nodes.
+  double ideal_among(std::span<const NodeId> permitted, std::span<const NodeId> required,
+                     std::uint32_t count, std::uint32_t segment);
+
   /// Of all calls so far.
   Work work() const { return work_; }
 
@@ -36,6 +41,7 @@ class PoolSearch {
   bool solve_by_group(std::span<Pool> pools, std::uint32_t count, RailMask avoided);
   std::int64_t solve_with_faults(std::span<Pool> pools, std::uint32_t count, RailMask rails);
   std::int64_t hops_taken(std::span<const Pool> pools, RailMask rails);
+  double least_on_any_island(std::span<Pool> groups, std::uint32_t count, std::uint32_t segment);
 
   const Geometry* geometry_;
   TreeSearch tree_;
@@ -46,6 +52,8 @@ class PoolSearch {
   std::vector<Pool> trial_;
   /// One pool for each group, with all its nodes.
   std::vector<Pool> empty_cluster_;
+  /// By cell, the position of its group in `empty_cluster_`.
+  std::vector<std::uint32_t> group_of_cell_;
   /// Negative until known.
   std::vector<double> ideals_;
 };

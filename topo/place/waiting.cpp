@@ -38,7 +38,9 @@ bool WaitPlanner::place_at(Seconds time, const Request& request, std::span<const
     state.busy_until = 0;
     state.loads_uplinks = false;
   }
-  return placer_->place(request, future_, out);
+  if (!placer_->place(request, future_, out)) return false;
+  out.cost.ideal_pair_hops = std::min(ideal_pair_hops_, out.cost.pair_hops);
+  return true;
 }
 
 /// Lists the times up to `horizon` at which eligible nodes fall idle, in order.
@@ -114,6 +116,7 @@ void WaitPlanner::decide(const PlaceSettings& settings, const Patience& patience
                          const Placement& available, WaitDecision& out) {
   out.verdict = WaitVerdict::Start;
   if (is_ideal(available.cost)) return;
+  ideal_pair_hops_ = available.cost.ideal_pair_hops;
   // Otherwise a range would grow with the free nodes, and its cost with it.
   Request same_size = request;
   same_size.min_nodes = same_size.max_nodes = available.nodes.size();

@@ -42,8 +42,9 @@ class WaitPlanner {
   /// `placer` must outlive the planner and stay where it is.
   explicit WaitPlanner(Placer& placer);
 
-  /// `available` is what Placer::place gave for the same request and states. When it is ideal, or
-  /// the mode is now or off, the answer is Start and nothing else is read.
+  /// `available` is what Placer::place gave for the same request and states, with the job's own
+  /// ideal. When it is ideal, or the mode is now or off, the answer is Start and nothing else is
+  /// read.
   void decide(const PlaceSettings& settings, const Patience& patience, const Request& request,
               std::span<const NodeState> states, const Placement& available, WaitDecision& out);
 
@@ -62,6 +63,7 @@ class WaitPlanner {
   std::vector<NodeState> future_;
   std::vector<Seconds> times_;
   Placement trial_;
+  double ideal_pair_hops_ = 0;
 };
 
 }  // namespace railyard

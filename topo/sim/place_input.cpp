@@ -71,19 +71,13 @@ void mark_used(const NodeIndex& index, const std::string& value, std::span<NodeS
 
 std::vector<NodeState> states_for(const RailMap& map, const NodeIndex& index,
                                   const PlaceOptions& options) {
-  const std::uint32_t usual = usual_node_gpus(map, options.node_gpus);
-  std::vector<NodeState> states;
-  states.reserve(map.nodes.size());
-  for (const Node& node : map.nodes) {
-    const std::uint8_t gpus =
-        options.node_gpus != 0 || node.gpu_ports.empty() ? usual : node.gpu_ports.size();
-    states.push_back({.free_gpus = first_bits(gpus), .gpu_count = gpus, .usable = !options.free});
-  }
+  std::vector<NodeState> states = idle_nodes(map, options.node_gpus);
+  for (NodeState& state : states) state.usable = !options.free;
   for (const NodeId node : find_nodes(index, options.free.value_or(""), "--free")) {
     states[index_of(node)].usable = true;
   }
   for (const NodeId node : find_nodes(index, options.excluded, "--exclude")) {
-    states[index_of(node)].usable = false;
+    states[index_of(node)].usable = states[index_of(node)].eligible = false;
   }
   for (const std::string& value : options.used_gpus) mark_used(index, value, states);
   for (NodeState& state : states) {
@@ -101,6 +95,33 @@ std::uint32_t usual_node_gpus(const RailMap& map, std::uint32_t given) {
   for (const Node& node : map.nodes) ++nodes[std::min(node.gpu_ports.size(), kMaxGpusPerNode)];
   const auto commonest = std::max_element(nodes.begin() + 1, nodes.end());
   return *commonest > 0 ? commonest - nodes.begin() : 8;
+}
+
+std::vector<NodeState> idle_nodes(const RailMap& map, std::uint32_t given) {
+  const std::uint32_t usual = usual_node_gpus(map, given);
+  std::vector<NodeState> states;
+  states.reserve(map.nodes.size());
+  for (const Node& node : map.nodes) {
+    const std::uint8_t gpus = given != 0 || node.gpu_ports.empty() ? usual : node.gpu_ports.size();
+    states.push_back(
+        {.free_gpus = first_bits(gpus), .gpu_count = gpus, .usable = true, .eligible = true});
+  }
+  return states;
+}
+
+std::uint32_t total_gpus(std::span<const NodeState> states) {
+  std::uint32_t gpus = 0;
+  for (const NodeState& state : states) gpus += state.gpu_count;
+  return gpus;
+}
+
+std::vector<NodeId> permitted_nodes(std::span<const NodeState> states, std::uint32_t gpus) {
+  std::vector<NodeId> nodes;
+  for (std::uint32_t node = 0; node < states.size(); ++node) {
+    const bool fits = gpus == kAllGpus || gpus <= states[node].gpu_count;
+    if (fits && states[node].eligible) nodes.push_back(NodeId{node});
+  }
+  return nodes;
 }
 
 PlaceInput::PlaceInput(const RailMap& map, const PlaceOptions& options) : map_(map) {

@@ -30,6 +30,15 @@ struct PlaceOptions {
 /// `given` if it is not 0; else the commonest number of GPUs in the map's inventories; else 8.
 std::uint32_t usual_node_gpus(const RailMap& map, std::uint32_t given);
 
+/// The cluster with no job on it. Each node has `given` GPUs if that is not 0; else those of its
+/// inventory; else the usual number.
+std::vector<NodeState> idle_nodes(const RailMap& map, std::uint32_t given);
+
+std::uint32_t total_gpus(std::span<const NodeState> states);
+
+/// The eligible nodes that have so many GPUs, as Request::gpus_per_node counts them.
+std::vector<NodeId> permitted_nodes(std::span<const NodeState> states, std::uint32_t gpus);
+
 /// Owns what its request refers to.
 class PlaceInput {
  public:

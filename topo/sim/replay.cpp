@@ -7,8 +7,10 @@
 #include <queue>
 
 #include "topo/base/bits.h"
+#include "topo/base/size_limits.h"
 #include "topo/place/objective.h"
 #include "topo/place/waiting.h"
+#include "topo/sim/place_input.h"
 #include "topo/sim/stock_model.h"
 
 namespace railyard {
@@ -44,14 +46,15 @@ class Simulation {
         placer_(map),
         planner_(placer_),
         stock_(map),
-        idle_(map.nodes.size(), {.free_gpus = first_bits(options.gpus_per_node),
-                                 .gpu_count = static_cast<std::uint8_t>(options.gpus_per_node),
-                                 .usable = true,
-                                 .eligible = true}),
+        idle_(idle_nodes(map, options.node_gpus)),
         states_(idle_),
         tenants_(map.nodes.size()),
-        with_free_(options.gpus_per_node + 1, map.nodes.size()),
-        outcomes_(jobs.size()) {}
+        outcomes_(jobs.size()) {
+    for (std::uint32_t gpus = 0; gpus <= kMaxGpusPerNode; ++gpus) {
+      permitted_.push_back(permitted_nodes(idle_, gpus));
+      with_free_.push_back(permitted_.back().size());
+    }
+  }
 
   std::vector<JobOutcome> run(const std::function<void(std::size_t)>& progress) && {
     for (std::size_t job = 0; job < jobs_.size(); ++job) events_.push({jobs_[job].submit, job});
@@ -79,12 +82,17 @@ class Simulation {
   }
 
   bool place(const Request& request, std::span<const NodeState> states) {
-    if (options_.policy > Policy::BlockModel) return placer_.place(request, states, placement_);
-    const bool placed = options_.policy == Policy::TreeModel
-                            ? stock_.place_tree(request, states, placement_)
-                            : stock_.place_block(request, states, placement_);
-    if (placed) placer_.score(states, placement_);
-    return placed;
+    if (options_.policy > Policy::BlockModel) {
+      if (!placer_.place(request, states, placement_)) return false;
+    } else {
+      const bool placed = options_.policy == Policy::TreeModel
+                              ? stock_.place_tree(request, states, placement_)
+                              : stock_.place_block(request, states, placement_);
+      if (!placed) return false;
+      placer_.score(states, placement_);
+    }
+    placer_.limit_ideal(request, permitted_.at(request.gpus_per_node), placement_);
+    return true;
   }
 
   /// Like Slurm, it refuses a job that could never run, which would otherwise clog the queue.
@@ -198,6 +206,8 @@ class Simulation {
   std::vector<NodeState> idle_;
   std::vector<NodeState> states_;
   std::vector<std::vector<std::size_t>> tenants_;
+  /// The nodes that have at least so many GPUs.
+  std::vector<std::vector<NodeId>> permitted_;
   /// How many nodes have at least so many GPUs free.
   std::vector<std::size_t> with_free_;
   std::vector<JobOutcome> outcomes_;

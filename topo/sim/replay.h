@@ -23,8 +23,8 @@ inline constexpr std::array<std::string_view, 5> kPolicyNames{"tree-model", "blo
 struct ReplayOptions {
   Policy policy = Policy::Auto;
   PlaceSettings settings;
-  /// Every node has so many.
-  std::uint32_t gpus_per_node = 8;
+  /// Every node has so many; 0 goes by the map.
+  std::uint32_t node_gpus = 0;
   /// After each event, so many jobs at the head of the queue are tried in order.
   std::uint32_t depth = 30;
 };
@@ -68,6 +68,6 @@ struct ReplaySummary {
 };
 
 ReplaySummary summarize(const RailMap& map, std::span<const ReplayJob> jobs,
-                        std::span<const JobOutcome> outcomes, std::uint32_t gpus_per_node);
+                        std::span<const JobOutcome> outcomes, std::uint32_t node_gpus);
 
 }  // namespace railyard

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "topo/sim/place_input.h"
 #include "topo/sim/replay.h"
 
 namespace railyard {
@@ -30,7 +31,8 @@ double unhealthy_share(const RailMap& map, std::span<const NodeId> nodes) {
 }  // namespace
 
 ReplaySummary summarize(const RailMap& map, std::span<const ReplayJob> jobs,
-                        std::span<const JobOutcome> outcomes, std::uint32_t gpus_per_node) {
+                        std::span<const JobOutcome> outcomes, std::uint32_t node_gpus) {
+  const std::vector<NodeState> idle = idle_nodes(map, node_gpus);
   ReplaySummary summary;
   WeightedMean hops, excess, ideal, aligned, unhealthy, wait, gpu_wait;
   const double window = jobs.empty() ? 0 : jobs.back().submit;
@@ -51,7 +53,8 @@ ReplaySummary summarize(const RailMap& map, std::span<const ReplayJob> jobs,
     excess.add(outcome.cost.excess(), gpu_time);
     ideal.add(outcome.cost.excess() == 0 ? 1 : 0, gpu_time);
     unhealthy.add(unhealthy_share(map, outcome.nodes), gpu_time);
-    if (job.gpus_per_node < gpus_per_node) aligned.add(outcome.cost.aligned ? 1 : 0, gpu_time);
+    if (job.gpus_per_node < idle[index_of(outcome.nodes[0])].gpu_count)
+      aligned.add(outcome.cost.aligned ? 1 : 0, gpu_time);
   }
   summary.never_started = jobs.size() - summary.started;
   summary.pair_hops = hops.value_or(0);
@@ -61,7 +64,7 @@ ReplaySummary summarize(const RailMap& map, std::span<const ReplayJob> jobs,
   summary.unhealthy_share = unhealthy.value_or(0);
   summary.mean_wait = wait.value_or(0);
   summary.gpu_weighted_wait = gpu_wait.value_or(0);
-  if (window > 0) summary.utilization = busy / window / gpus_per_node / map.nodes.size();
+  if (window > 0) summary.utilization = busy / window / total_gpus(idle);
   return summary;
 }
 

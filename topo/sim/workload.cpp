@@ -64,7 +64,7 @@ void set_arrivals(std::span<ReplayJob> jobs, double load, double gpus) {
 }  // namespace
 
 std::vector<ReplayJob> make_workload(std::span<const TraceJob> trace,
-                                     const WorkloadOptions& options, std::uint32_t nodes,
+                                     const WorkloadOptions& options, std::uint32_t cluster_gpus,
                                      std::uint32_t gpus_per_node) {
   PythonRandom chance(options.skip);
   PythonRandom slack(1);
@@ -86,7 +86,7 @@ std::vector<ReplayJob> make_workload(std::span<const TraceJob> trace,
                     count, divide_up(record.gpus, count)});
     if (jobs.size() == options.jobs) break;
   }
-  if (!jobs.empty()) set_arrivals(jobs, options.load, static_cast<double>(nodes) * gpus_per_node);
+  if (!jobs.empty()) set_arrivals(jobs, options.load, cluster_gpus);
   return jobs;
 }
 

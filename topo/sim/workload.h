@@ -52,7 +52,7 @@ struct ReplayJob {
 /// are those of Python's random.Random, seeded with `skip` for the spread and with 1 for limits, so
 /// that a script can put the same jobs to a real controller.
 std::vector<ReplayJob> make_workload(std::span<const TraceJob> trace,
-                                     const WorkloadOptions& options, std::uint32_t nodes,
+                                     const WorkloadOptions& options, std::uint32_t cluster_gpus,
                                      std::uint32_t gpus_per_node);
 
 }  // namespace railyard

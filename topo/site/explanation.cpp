@@ -52,8 +52,9 @@ std::string placement_rows(std::string_view label, const std::optional<NotedPlac
 
 std::string ideal_row(const std::optional<NotedPlacement>& noted) {
   if (!noted) return "";
-  return explained_row("Ideal", fmt::format("{:.3f} pair hops on an empty cluster; excess {:.3f}",
-                                            noted->cost.ideal_pair_hops, noted->cost.excess()));
+  return explained_row("Ideal",
+                       fmt::format("{:.3f} pair hops on the nodes that it may use; excess {:.3f}",
+                                   noted->cost.ideal_pair_hops, noted->cost.excess()));
 }
 
 std::string avoided_rows(const JobNote& note) {

@@ -108,7 +108,8 @@ ExitStatus run_place(const PlaceCommand& command) {
   const RailMap map = command.map.load();
   const PlaceInput input(map, command.options);
   Placement placement;
-  if (!Placer(map).place(input.request(), input.states(), placement)) {
+  Placer placer(map);
+  if (!placer.place(input.request(), input.states(), placement)) {
     Json::Value json;
     json["nodes"] = Json::arrayValue;
     json["pair_hops"] = json["ring_hops"] = Json::nullValue;
@@ -117,6 +118,8 @@ ExitStatus run_place(const PlaceCommand& command) {
     fmt::print(stderr, "railyard: no placement: {}\n", json["reason"].asString());
     return ExitStatus::Findings;
   }
+  placer.limit_ideal(input.request(),
+                     permitted_nodes(input.states(), command.options.gpus_per_node), placement);
   if (command.json) {
     fmt::print("{}", to_json_text(placement_json(map, placement)));
   } else {

@@ -113,8 +113,8 @@ ExitStatus run_replay(const ReplayCommand& command) {
   const RailMap map = command.map.load();
   const Trace trace = parse_trace(read_typed_file(command.trace), file_label(command.trace));
   const std::uint32_t gpus = usual_node_gpus(map, command.node_gpus);
-  const std::vector<ReplayJob> jobs =
-      make_workload(trace.jobs, command.workload, map.nodes.size(), gpus);
+  const std::vector<ReplayJob> jobs = make_workload(
+      trace.jobs, command.workload, total_gpus(idle_nodes(map, command.node_gpus)), gpus);
   if (jobs.empty()) {
     throw InputError(fmt::format("--shortest and --skip leave none of the {} jobs of {}",
                                  trace.jobs.size(), file_label(command.trace)));
@@ -124,12 +124,12 @@ ExitStatus run_replay(const ReplayCommand& command) {
   std::string rows(kJobRowsHeader);
   for (const Policy policy : policies) {
     ProgressLine progress(policy, jobs.size());
-    const std::vector<JobOutcome> outcomes =
-        replay(map, jobs, {policy, settings, gpus, command.depth}, [&](std::size_t done) {
+    const std::vector<JobOutcome> outcomes = replay(
+        map, jobs, {policy, settings, command.node_gpus, command.depth}, [&](std::size_t done) {
           if (!command.quiet) progress.update(done);
         });
     if (!command.quiet) progress.finish();
-    report.results.push_back({policy, summarize(map, jobs, outcomes, gpus)});
+    report.results.push_back({policy, summarize(map, jobs, outcomes, command.node_gpus)});
     if (command.output) rows += to_job_rows(map, policy, jobs, outcomes);
   }
   // The report comes first, so that a file that cannot be written does not cost the whole run.

@@ -49,7 +49,7 @@ FakeSlurm* fake = nullptr;
 
 std::uint32_t fake_nodes(void*, railyard_scope scope, railyard_node* out) {
   if (fake->throws) throw std::runtime_error("out of order");
-  if (scope == RAILYARD_WITHHELD || scope == RAILYARD_IN_SERVICE) return 0;
+  if (scope == RAILYARD_WITHHELD) return 0;
   for (std::uint32_t index = 0; index < fake->names.size(); ++index) {
     out[index] = {.index = index,
                   .cpus = 32,

@@ -94,6 +94,30 @@ TEST(Optimum, TheIdealIsTheLeastOnTheEmptyCluster) {
   });
 }
 
+TEST(Optimum, AJobsOwnIdealIsTheLeastOnTheNodesThatItMayUse) {
+  for_random_cases(600, [](RandomCase& c) {
+    c.require_some();
+    const std::uint32_t segment = c.request.segment = 1 + c.random() % 3 / 2;
+    std::vector<NodeState> idle = c.states;
+    std::vector<NodeId> permitted;
+    for (std::uint32_t node = 0; node < idle.size(); ++node) {
+      idle[node].usable |= c.random() % 2 == 0;
+      if (idle[node].usable) permitted.push_back(NodeId{node});
+    }
+    Placement placement = placed(c.map, c.request, c.states);
+    if (placement.nodes.empty()) return;
+    Placer(c.map).limit_ideal(c.request, permitted, placement);
+    const auto allowed = [&](Nodes nodes) {
+      std::map<GroupId, std::uint32_t> in_group;
+      for (const NodeId node : nodes) ++in_group[c.map.at(node).group];
+      const auto whole = [&](const auto& group) { return group.second % segment == 0; };
+      return c.has_required(nodes) && std::ranges::all_of(in_group, whole);
+    };
+    EXPECT_NEAR(placement.cost.ideal_pair_hops,
+                Oracle(c.map).least_pair_hops(idle, c.request.min_nodes, allowed), 1e-9);
+  });
+}
+
 TEST(Optimum, RequiredNodesAreCompletedWithTheLeastPairHops) {
   for_random_cases(500, [](RandomCase& c) {
     c.require_some();

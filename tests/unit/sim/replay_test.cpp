@@ -55,6 +55,16 @@ TEST(Replay, OnlyShortJobsMayUseTheNodesThatAWaitingJobPlans) {
   EXPECT_THAT(outcomes[7].start, Optional(22));
 }
 
+TEST(Replay, TheIdealIsOnTheNodesThatHaveEnoughGpus) {
+  RailMap map = tree_map({{2, 2}});
+  for (const int node : {0, 2}) map.nodes[node].gpu_ports.resize(8);
+  for (const int node : {1, 3}) map.nodes[node].gpu_ports.resize(4);
+  const std::vector<ReplayJob> jobs{{"large", 0, 10, 60, 2, 8}};
+  const JobOutcome outcome = replay(map, jobs, {Policy::Strict})[0];
+  EXPECT_THAT(outcome.nodes, ElementsAre(NodeId{0}, NodeId{2}));
+  EXPECT_EQ(outcome.cost.ideal_pair_hops, 1);
+}
+
 TEST(Replay, AJobThatCanNeverRunDoesNotClogTheQueue) {
   const std::vector<ReplayJob> jobs{{"huge", 0, 10, 60, 5, 8}, {"small", 1, 10, 60, 1, 8}};
   const auto outcomes = replay(tree_map({{2, 2}}), jobs, {.depth = 1});
@@ -96,7 +106,7 @@ TEST(Workload, DrawsWhatPythonDraws) {
   // 0.057, 0.085.
   const std::vector<TraceJob> trace(6, {.duration = 36000, .gpus = 8});
   std::vector<std::pair<Seconds, std::uint32_t>> drawn;
-  for (const ReplayJob& job : make_workload(trace, {.skip = 2, .spread = 0.06}, 10, 8)) {
+  for (const ReplayJob& job : make_workload(trace, {.skip = 2, .spread = 0.06}, 80, 8)) {
     drawn.emplace_back(job.time_limit / 3600, job.nodes);
   }
   EXPECT_THAT(drawn,
@@ -105,7 +115,7 @@ TEST(Workload, DrawsWhatPythonDraws) {
 
 TEST(Workload, KeepsWhatTheTraceRecordsAndScalesArrivalsToTheLoad) {
   const std::vector<TraceJob> trace{{"a", 100, 50, 8, 4, 77}, {"b", 150, 1, 1}, {"c", 200, 20, 20}};
-  const auto jobs = make_workload(trace, {.shortest = 2, .load = 0.5, .spread = 1}, 2, 8);
+  const auto jobs = make_workload(trace, {.shortest = 2, .load = 0.5, .spread = 1}, 16, 8);
   ASSERT_EQ(jobs.size(), 2);
   EXPECT_EQ(std::tuple(jobs[0].nodes, jobs[0].gpus_per_node, jobs[0].time_limit),
             std::tuple(4, 2, 77));
