@@ -22,8 +22,11 @@ constexpr std::chrono::seconds kOnceCounterBudget{1};
 constexpr std::chrono::seconds kRescanPause{10};
 
 Config read_daemon_config(const DaemonOptions& options) {
-  if (!options.config_path) return load_config(config_path_beside(default_slurm_conf()));
-  return parse_config(read_typed_file(*options.config_path), *options.config_path);
+  Config config = options.config_path
+                      ? parse_config(read_typed_file(*options.config_path), *options.config_path)
+                      : load_config(config_path_beside(default_slurm_conf()));
+  for (const std::string& error : config.errors) log_line(Severity::Error, error);
+  return config;
 }
 
 void prepare_process() {

@@ -1,13 +1,16 @@
 # srun and slurmstepd load this plugin at every launch, and loading shared libraries would be most of
-# its cost. So it gets its own copy of the one source that it needs from source/node/, and the
-# C++ runtime is linked in.
+# its cost. So it gets its own copy of the few sources that it needs from libraries that use
+# them, and the C++ runtime is linked in.
 include(CheckLinkerFlag)
 check_linker_flag(CXX "-static-libstdc++;-static-libgcc" RAILYARD_HAS_STATIC_RUNTIME)
 
 set(topo ${PROJECT_SOURCE_DIR}/topo)
-add_library(railyard-spank-base STATIC ${topo}/source/node/sysfs.cpp)
+add_library(railyard-spank-base STATIC
+            ${topo}/source/node/gpu_driver.cpp ${topo}/source/node/kernel_files.cpp
+            ${topo}/source/node/sysfs.cpp ${topo}/site/task_devices.cpp
+            ${topo}/slurm/gres_conf.cpp ${topo}/slurm/slurm_conf.cpp)
 target_compile_options(railyard-spank-base PUBLIC -ffunction-sections -fdata-sections)
-target_link_libraries(railyard-spank-base PUBLIC railyard-config)
+target_link_libraries(railyard-spank-base PUBLIC railyard-config PRIVATE fmt::fmt-header-only)
 
 # spank_railyard.so in OUTPUT_DIR, for the Slurm whose sources are given or else the installed one.
 function(spank_plugin target output_dir slurm_source_dir)

@@ -2,11 +2,12 @@
 
 import csv
 import json
+import shutil
 
 import pytest
 
-from rig.machine import ETHERNET, INSTINCT, Machine, write_files
-from rig.programs import railyard, railyard_json, run
+from rig.machine import ETHERNET, INSTINCT, Machine, link, write_files
+from rig.programs import generate_map, railyard, railyard_json, run
 
 BUS_ORDER = ["0000:13:00.0", "0000:14:00.0", "0000:93:00.0", "0000:a0:01.0"]
 
@@ -103,12 +104,26 @@ def test_xml_that_lstopo_saves_gives_the_same_pairing(machine):
         ("Name=gpu File=/dev/nvidia3\nName=gpu File=/dev/nvidia2", [1, 0]),
         ("AutoDetect=nvidia", [3, 2, 0, 1]),
         ("AutoDetect=nvml", [0, 1, 2, 3]),
+        (
+            "Name=gpu File=/dev/nvidia3\n"
+            "Name=gpu MultipleFiles=/dev/nvidia0,/dev/nvidia-caps/nvidia-cap[12-13]\n"
+            "Name=gpu MultipleFiles=/dev/nvidia-caps/nvidia-cap[21-22],/dev/nvidia0",
+            [1, 3, 3],
+        ),
     ],
 )
 def test_gpus_have_the_indices_that_gres_conf_gives_them(machine, gres, order):
     assert column(inventory(machine, "--json", gres=gres), "bus_id") == [
         BUS_ORDER[i] for i in order
     ]
+
+
+def test_mig_instances_that_slurm_detects_have_an_index_each(machine):
+    machine.mig(minor=3, instances=3)
+    for gres, order in {"nvml": [0, 1, 1, 1, 2, 3], "nvidia": [3, 2, 0, 1]}.items():
+        text = inventory(machine, "--json", gres=f"AutoDetect={gres}")
+        assert column(text, "bus_id") == [BUS_ORDER[i] for i in order]
+    assert inventory(machine, "--gres-conf", gres="AutoDetect=nvml").count("File=") == 4
 
 
 def test_printed_gres_lines_have_logical_cores_and_put_indices_in_bus_order(machine):
@@ -169,6 +184,100 @@ def test_a_vendors_file_places_the_devices_of_a_flat_vm(tmp_path):
         assert column(text, "hca") == ["mlx5_ib2", "mlx5_ib1"]
         assert column(text, "distance") == ["PIX", "PIX"]
         assert column(text, "cores") == ["2-3", "0-1"]
+
+
+@pytest.mark.parametrize("listed", [["15", "16", "94"], ["13", "14", "15", "16", "93"]])
+def test_a_vendors_file_that_lists_some_devices_keeps_the_others_switches(
+    machine, tmp_path, listed
+):
+    def cpu(numa, buses):
+        devices = "".join(f'<pci busid="0000:{bus}:00.0"/>' for bus in buses)
+        return f'<cpu numaid="{numa}"><pci>{devices}</pci></cpu>'
+
+    topology = tmp_path / "topo.xml"
+    topology.write_text(f"<system>{cpu(0, listed[:-1])}{cpu(1, listed[-1:])}</system>")
+    plain = column(inventory(machine, "--json"), "distances")
+    assert column(inventory(machine, "--json", "--nccl-topology", topology), "distances") == plain
+    configured = inventory(machine, "--json", railyard=f"NcclTopologyFile={topology}")
+    assert column(configured, "distances") == plain
+
+
+def described(adapter):
+    """The inventory of an NCCL topology file with a GPU and `adapter` on one switch."""
+    gpu = '<pci busid="0000:12:00.0" class="0x030200"/>'
+    text = f'<system><cpu numaid="0"><pci>{gpu}{adapter}</pci></cpu></system>'
+    return railyard_json("inventory", "--hwloc-xml", "-", stdin=text)
+
+
+@pytest.mark.parametrize(
+    ("nets", "ports"),
+    [
+        ("mlx5_0/1 mlx5_1/2", "mlx5_0:1 mlx5_1:1"),
+        ("mlx5_0+mlx5_1/1", "mlx5_0:1 mlx5_1:1"),
+        ("mlx5_0/1 mlx5_1/2 mlx5_0+mlx5_1/1", "mlx5_0:1 mlx5_1:1"),
+        ("mlx5_0_dma/1 mlx5_1_dma/1", "mlx5_0:1 mlx5_1:1"),
+        ("mlx5_0_dma+mlx5_1_dma/1", "mlx5_0:1 mlx5_1:1"),
+        ("mlx4_0/1 mlx4_0/3", "mlx4_0:1 mlx4_0:2"),
+        ("mlx4_0+mlx4_0/1", "mlx4_0:1 mlx4_0:2"),
+        ("roce0/3 roce0/7", "roce0:3 roce0:6"),
+    ],
+)
+def test_the_names_in_nccls_own_dump_become_real_ports(nets, ports):
+    entries = ""
+    for name, port in (net.split("/") for net in nets.split()):
+        entries += f'<net name="{name}" port="{port}" speed="{200000 * len(name.split("+"))}"/>'
+    hcas = described(f'<pci busid="0000:14:00.0" class="0x020700"><nic>{entries}</nic></pci>')
+    found = {f"{h['name']}:{p['number']}": p["gbps"] for h in hcas["hcas"] for p in h["ports"]}
+    assert found == dict.fromkeys(ports.split(), 200)
+
+
+def test_a_vendors_ethernet_adapter_is_an_hca_and_a_dumped_socket_interface_is_not():
+    adapter = '<pci busid="0000:14:00.0" class="0x020000">{}</pci>'
+    (gpu,) = described(adapter.format(""))["gpus"]
+    assert (gpu["hca"], gpu["distance"]) == ("0000:14:00.0", "PIX")
+    assert described(adapter.format('<nic><net name="eth0" port="0"/></nic>'))["hcas"] == []
+
+
+@pytest.mark.parametrize(("name", "planes"), [("smi0", 1), ("a0", 4), ("a0", 1)])
+def test_the_smi_twin_of_an_hca_is_not_listed(tmp_path, name, planes):
+    machine = Machine(tmp_path)
+    slots = machine.switch(0x10, 2)
+    machine.nvidia(*slots[0], minor=0)
+    device = machine.hca(*slots[1], "mlx5_0")
+    shutil.copytree(device / "infiniband/mlx5_0", device / "infiniband" / name, symlinks=True)
+    link(tmp_path / "sys/class/infiniband" / name, device / "infiniband" / name)
+    machine.port(name, planes)
+    if (name, planes) == ("a0", 1):
+        write_files(machine.port("mlx5_0"), cap_mask="0xa751ec48")
+        write_files(machine.port(name), cap_mask="0xa751e848")
+    assert [hca["name"] for hca in json.loads(inventory(machine, "--json"))["hcas"]] == ["mlx5_0"]
+
+
+def test_a_stored_inventorys_smi_devices_are_not_mapped(tmp_path):
+    generate_map(tmp_path, "--groups", 1, "--nodes-per-group", 2, "--rails", 2, "--gpus", 2)
+    for path in (tmp_path / "inventory").iterdir():
+        stored = json.loads(path.read_text())
+        stored["hcas"] += [hca | {"name": f"smi{i}"} for i, hca in enumerate(stored["hcas"])]
+        for gpu in stored["gpus"]:
+            gpu["distances"] *= 2
+        path.write_text(json.dumps(stored))
+    sources = ("--from", tmp_path / "fabric.ibnd", "--inventory", tmp_path / "inventory")
+    text = railyard("discover", *sources, "-o", "-").stdout
+    assert "mlx5_1" in text
+    assert "smi" not in text
+
+
+def test_a_value_that_can_never_match_is_an_error_that_loses_no_work(machine, tmp_path):
+    before = inventory(machine, "--json")
+    assert inventory(machine, "--json", railyard="IgnoreHcas=n1/mlx5_1") == before
+    env = {"SLURM_CONF": str(machine.root / "slurm.conf")}
+    rail_map = generate_map(tmp_path / "site")
+    rail_map.unlink()
+    discover = ("discover", "--from", tmp_path / "site/fabric.ibnd", "-o", rail_map)
+    for command in (("inventory", "--root", machine.root), discover):
+        said = railyard(*command, env=env, status=2).stderr
+        assert "railyard.conf:1: 'IgnoreHcas=n1/mlx5_1': no HCA can be called" in said
+    assert rail_map.exists()
 
 
 def test_no_gpu_or_no_hca_is_an_ordinary_answer(tmp_path):

@@ -1,6 +1,7 @@
 """A made-up sysfs, complete enough for hwloc to load it."""
 
 import os
+import shutil
 from pathlib import Path
 
 GPU, INSTINCT, INFINIBAND, ETHERNET, BRIDGE = 0x0302, 0x1200, 0x0207, 0x0200, 0x0604
@@ -76,10 +77,25 @@ class Machine:
         write_files(self.root / "proc/driver/nvidia/gpus" / bus_id, information=text)
         return self.device(parent, bus_id, GPU, 0x10DE)
 
+    def port(self, hca: str, number: int = 1) -> Path:
+        """The folder of a port. A new one starts as a copy of port 1."""
+        ports = self.root / "sys/class/infiniband" / hca / "ports"
+        if not (ports / str(number)).exists():
+            shutil.copytree(ports / "1", ports / str(number))
+        return ports / str(number)
+
+    def mig(self, minor: int, instances: int) -> None:
+        """Split the GPU of that minor. Instance i has the capability files 100 * minor + 10 * i
+        and the next."""
+        for i in range(1, instances + 1):
+            folder = self.root / f"proc/driver/nvidia/capabilities/gpu{minor}/mig/gi{i}"
+            write_files(folder, access=f"DeviceFileMinor: {100 * minor + 10 * i}")
+            write_files(folder / "ci0", access=f"DeviceFileMinor: {100 * minor + 10 * i + 1}")
+
     def hca(self, parent: Path | None, bus_id: str, name: str, kind: int = INFINIBAND) -> Path:
         device = self.device(parent, bus_id, kind)
         folder = device / "infiniband" / name
-        guid = f"0c42:a103:0000:00{bus_id[5:7]}"
+        guid = f"0c42:a103:0000:{bus_id[-1]:0>2}{bus_id[5:7]}"
         layer, rate = ("InfiniBand", 200) if kind == INFINIBAND else ("Ethernet", 25)
         write_files(folder, node_guid=guid, node_desc=f"host {name}")
         write_files(

@@ -84,11 +84,16 @@ Config parse_config(std::string_view text, const std::string& origin) {
     const std::string_view line = trim(text.substr(0, length));
     text.remove_prefix(std::min(length + 1, text.size()));
     if (line.empty() || line[0] == '#') continue;
+    const auto located = [&](const InputError& error) {
+      return fmt::format("{}:{}: '{}': {}", origin, number, printable(line.substr(0, 80)),
+                         error.what());
+    };
     try {
       apply_line(line, keys, seen);
+    } catch (const UnmatchableValue& error) {
+      config.errors.push_back(located(error));
     } catch (const InputError& error) {
-      throw InputError(fmt::format("{}:{}: '{}': {}", origin, number, printable(line.substr(0, 80)),
-                                   error.what()));
+      throw InputError(located(error));
     }
   }
   return config;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "topo/config/daemon_settings.h"
 #include "topo/health/settings.h"
@@ -23,6 +24,9 @@ struct Config {
   PlaceSettings place;
   HintSettings hints;
   ProbeSettings probe;
+  /// Values that can never match anything, each with its file and line. They are for an admin to
+  /// correct, but everything else in the file holds.
+  std::vector<std::string> errors;
 
   std::string map_path() const { return state_dir + "/map.json"; }
   /// Holds NODE.json for each node.

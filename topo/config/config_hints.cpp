@@ -42,6 +42,7 @@ std::vector<ConfigKey> config_keys(HintSettings& settings) {
       {"LocalRails",
        [&settings](std::string_view text) {
          settings.local_rails.push_back(parse_local_rails(text));
+         check_node_names(settings.local_rails.back().nodes);
        },
        true},
       path_key("NodeRoot", settings.node_root),

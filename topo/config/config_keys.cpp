@@ -34,6 +34,14 @@ std::int64_t parse_seconds(std::string_view value) {
 
 }  // namespace
 
+void check_node_names(const std::vector<std::string>& names) {
+  for (const std::string& name : names) {
+    if (name == printable(name) && name.find_first_of("/*?^=;:!|'\"") == name.npos) continue;
+    throw UnmatchableValue("no node can be called " + printable(name) +
+                           "; give a host list such as n[1-4],login1");
+  }
+}
+
 std::size_t match_word(std::string_view value, const std::vector<std::string_view>& words) {
   const auto word = std::find(words.begin(), words.end(), to_lower(value));
   if (word == words.end()) {

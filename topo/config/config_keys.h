@@ -7,9 +7,16 @@
 #include <string_view>
 #include <vector>
 
+#include "topo/base/error.h"
 #include "topo/config/config.h"
 
 namespace railyard {
+
+/// Thrown once a value has been stored, if it can never match. It goes into Config::errors.
+class UnmatchableValue : public InputError {
+ public:
+  using InputError::InputError;
+};
 
 struct ConfigKey {
   /// Matched without regard to case.
@@ -36,6 +43,9 @@ ConfigKey count_key(std::string_view name, std::uint32_t& target, std::uint32_t 
 ConfigKey number_key(std::string_view name, double& target, double least, double most);
 /// Takes seconds, or a number followed by s, m, h or d.
 ConfigKey seconds_key(std::string_view name, std::int64_t& target, std::int64_t least = 0);
+
+/// Throws UnmatchableValue if one of `names` cannot be a node's.
+void check_node_names(const std::vector<std::string>& names);
 
 /// The position of `value` in `words`, whatever its case. Throws InputError that lists them.
 std::size_t match_word(std::string_view value, const std::vector<std::string_view>& words);

@@ -34,6 +34,8 @@ struct Attachment {
   PcieLink link;
   /// The best link that the device supports.
   PcieLink capability;
+  /// The switch ports above it whose ACS settings send peer-to-peer traffic up to the CPU.
+  std::vector<std::string> acs_redirects;
   bool operator==(const Attachment&) const = default;
 };
 
@@ -56,6 +58,8 @@ struct Hca {
   /// What the HCA calls itself on the fabric, such as "gpu01 HCA-1". Untrusted text.
   std::string description;
   Attachment attachment;
+  /// For a virtual function or a subfunction, the bus id of the device that it is part of.
+  std::string physical_function;
   bool operator==(const Hca&) const = default;
 };
 
@@ -77,13 +81,24 @@ struct NumaNode {
   bool operator==(const NumaNode&) const = default;
 };
 
+/// What GPUDirect RDMA needs: either way to register GPU memory. Empty where unknown.
+struct GpuDirect {
+  std::optional<bool> peer_memory;
+  std::optional<bool> dma_buf;
+  /// Only root can read ACS settings.
+  std::optional<bool> acs_readable;
+  bool operator==(const GpuDirect&) const = default;
+};
+
 struct Inventory {
   /// Slurm's name for the node.
   std::string node;
-  /// In the order of Slurm's GPU indices.
+  /// In the order of Slurm's GPU indices. A GPU that is split by MIG appears once for each
+  /// instance.
   std::vector<Gpu> gpus;
   std::vector<Hca> hcas;
   std::vector<NumaNode> numa_nodes;
+  GpuDirect gpu_direct;
   bool operator==(const Inventory&) const = default;
 };
 

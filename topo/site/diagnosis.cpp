@@ -36,6 +36,9 @@ std::string age_in_words(std::int64_t seconds) {
 
 Conclusion check_config(const Evidence& seen) {
   if (!seen.config.value) return {Outcome::Failed, seen.config.problem, "Correct that line."};
+  if (const std::vector<std::string>& errors = seen.config.value->errors; !errors.empty()) {
+    return {Outcome::Failed, errors.front(), "Correct that line. The rest of the file is in use."};
+  }
   return {Outcome::Ok, seen.site.has_railyard_conf
                            ? seen.site.railyard_conf + " is valid"
                            : "there is no " + seen.site.railyard_conf + ", so the defaults hold"};

@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "topo/base/file.h"
+#include "topo/site/task_devices.h"
 #include "topo/slurm/gres_conf.h"
 #include "topo/source/node/node_inventory.h"
 
@@ -29,10 +30,6 @@ std::string node_slurm_conf() {
   return configless ? "/run/slurm/conf/slurm.conf" : path;
 }
 
-SlurmConf read_if_present(const std::string& path) {
-  return access(path.c_str(), F_OK) == 0 ? read_slurm_conf(path) : SlurmConf{path};
-}
-
 }  // namespace
 
 ThisNode this_node(const std::optional<std::string>& name, const std::optional<std::string>& root) {
@@ -41,6 +38,7 @@ ThisNode this_node(const std::optional<std::string>& name, const std::optional<s
   node.root = root.value_or(for_node(node.config.hints.node_root, node.name));
   const char* hwloc_root = std::getenv("HWLOC_FSROOT");
   if (!root && node.root == "/" && hwloc_root != nullptr) node.root = hwloc_root;
+  node.slurm_conf = node_slurm_conf();
   return node;
 }
 
@@ -53,8 +51,7 @@ Inventory take_inventory(const ThisNode& node, std::optional<PciTree> vendor) {
   if (!vendor && !configured.empty()) vendor = load_topology_xml(for_node(configured, node.name));
   Inventory inventory = read_inventory(node.root, vendor);
   inventory.node = node.name;
-  const SlurmConf slurm_conf = read_if_present(node_slurm_conf());
-  order_as_slurm(inventory, read_if_present(slurm_conf.resolve("gres.conf")), slurm_conf);
+  order_as_slurm(inventory, read_gpu_layout(node.name, node.root, node.slurm_conf).devices);
   return inventory;
 }
 

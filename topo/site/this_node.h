@@ -16,6 +16,8 @@ struct ThisNode {
   std::string name;
   /// The folder that holds its sys/ and proc/.
   std::string root;
+  /// The path of the slurm.conf that its slurmd reads.
+  std::string slurm_conf;
 };
 
 /// The name defaults to $SLURMD_NODENAME, then to the short host name. The root defaults to

@@ -3,16 +3,18 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <functional>
 
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
+#include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
 
 namespace railyard {
 namespace {
 
 struct GresDevice {
-  std::string file;
+  std::vector<std::string> files;
   std::string type;
 };
 
@@ -46,10 +48,15 @@ std::vector<GresDevice> listed_gpus(const SlurmConf& conf, const std::string& no
   for (const SlurmConfLine& line : conf.lines) {
     const bool is_gpu = to_lower(line.value("Name").value_or("")) == "gpu";
     if (!is_gpu || !applies_to_node(line, node)) continue;
-    if (line.value("MultipleFiles")) return {};
+    const std::string type = to_lower(line.value("Type").value_or(""));
+    if (const auto of_one_gpu = line.value("MultipleFiles")) {
+      std::vector<std::string> files = expand_on_line(line, *of_one_gpu);
+      if (!files.empty()) devices.push_back({std::move(files), type});
+      continue;
+    }
     const std::string files = line.value("File").value_or(line.value("Files").value_or(""));
     for (std::string& file : expand_on_line(line, files)) {
-      devices.push_back({std::move(file), to_lower(line.value("Type").value_or(""))});
+      devices.push_back({{std::move(file)}, type});
     }
   }
   return devices;
@@ -77,34 +84,70 @@ std::string assumed_device_file(const Gpu& gpu, std::size_t index) {
                                       : fmt::format("/dev/nvidia{}", index);
 }
 
+/// Finds the GPU by the last part of a path, and puts its own file first.
+GpuDevice identified(std::vector<std::string> files, std::span<const GpuDevice> present) {
+  const auto file_name = [](std::string_view path) { return path.substr(path.rfind('/') + 1); };
+  for (const GpuDevice& gpu : present) {
+    const auto own = std::ranges::find(files, file_name(gpu.files.front()), file_name);
+    if (own == files.end()) continue;
+    std::iter_swap(files.begin(), own);
+    return {std::move(files), gpu.bus_id, gpu.vendor};
+  }
+  return {.files = std::move(files)};
+}
+
+std::vector<GpuDevice> whole_gpus(std::span<const GpuDevice> present) {
+  std::vector<GpuDevice> whole;
+  for (const GpuDevice& device : present) {
+    if (!whole.empty() && whole.back().bus_id == device.bus_id) continue;
+    whole.push_back({{device.files.front()}, device.bus_id, device.vendor});
+  }
+  return whole;
+}
+
 }  // namespace
 
-void order_as_slurm(Inventory& inventory, const SlurmConf& gres_conf, const SlurmConf& slurm_conf) {
-  std::vector<GresDevice> devices = listed_gpus(gres_conf, inventory.node);
-  const std::string gres = configured_gres(slurm_conf, inventory.node);
-  std::ranges::stable_sort(
-      devices, {}, [&](const GresDevice& device) { return gres.find("gpu:" + device.type + ":"); });
-  const auto file_name = [](std::string_view path) { return path.substr(path.rfind('/') + 1); };
-  std::vector<Gpu> managed;
-  for (const GresDevice& device : devices) {
-    const auto gpu = std::ranges::find_if(inventory.gpus, [&](const Gpu& each) {
-      return file_name(each.device_file) == file_name(device.file);
+std::vector<GpuDevice> slurm_gpu_devices(const std::string& node,
+                                         std::span<const GpuDevice> present,
+                                         const SlurmConf& gres_conf, const SlurmConf& slurm_conf) {
+  std::vector<GresDevice> listed = listed_gpus(gres_conf, node);
+  if (std::ranges::adjacent_find(listed, std::not_equal_to{}, &GresDevice::type) != listed.end()) {
+    const std::string gres = configured_gres(slurm_conf, node);
+    std::ranges::stable_sort(listed, {}, [&](const GresDevice& device) {
+      return gres.find("gpu:" + device.type + ":");
     });
-    if (gpu == inventory.gpus.end() || std::ranges::count(managed, *gpu) > 0) return;
+  }
+  std::vector<GpuDevice> devices;
+  devices.reserve(listed.size());
+  for (GresDevice& device : listed) devices.push_back(identified(std::move(device.files), present));
+  const std::string method = autodetect_method(gres_conf, node);
+  if (method == "nvidia") {
+    // That method knows neither MIG nor the bus.
+    if (devices.empty()) devices = whole_gpus(present);
+    std::ranges::stable_sort(devices, natural_less,
+                             [](const GpuDevice& device) { return device.files.front(); });
+  } else if (method != "off") {
+    if (devices.empty()) devices.assign(present.begin(), present.end());
+    std::ranges::stable_sort(devices, {}, &GpuDevice::bus_id);
+  }
+  if (devices.size() > kMaxGpusPerNode) devices.clear();
+  return devices;
+}
+
+void order_as_slurm(Inventory& inventory, std::span<const GpuDevice> devices) {
+  std::vector<Gpu> managed;
+  for (const GpuDevice& device : devices) {
+    const auto gpu = std::ranges::find(inventory.gpus, device.bus_id, &Gpu::bus_id);
+    if (gpu == inventory.gpus.end() || std::ranges::count(devices, device) > 1) return;
     managed.push_back(*gpu);
   }
   if (!managed.empty()) inventory.gpus = std::move(managed);
-  const std::string method = autodetect_method(gres_conf, inventory.node);
-  if (method == "nvidia") {
-    std::ranges::stable_sort(inventory.gpus, natural_less, &Gpu::device_file);
-  } else if (method != "off") {
-    std::ranges::sort(inventory.gpus, {}, &Gpu::bus_id);
-  }
 }
 
 std::string to_gres_conf(const Inventory& inventory, bool assume_bus_order) {
   std::vector<Gpu> gpus = inventory.gpus;
   std::ranges::sort(gpus, {}, &Gpu::bus_id);
+  gpus.erase(std::unique(gpus.begin(), gpus.end()), gpus.end());
   std::string text;
   for (std::size_t i = 0; i < gpus.size(); ++i) {
     if (!gpus[i].device_file.empty()) continue;

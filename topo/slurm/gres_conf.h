@@ -1,21 +1,29 @@
 // Slurm's gres.conf, which decides the index of each GPU.
 #pragma once
 
+#include <span>
 #include <string>
+#include <vector>
 
+#include "topo/model/gpu_device.h"
 #include "topo/model/inventory.h"
 #include "topo/slurm/slurm_conf.h"
 
 namespace railyard {
 
-/// Puts GPUs that are in bus order into the order of Slurm's indices, and drops those that Slurm
-/// does not manage. That order is the bus's under AutoDetect=nvml or rsmi, the device files' under
-/// AutoDetect=nvidia, and otherwise that of the lines, by type as slurm.conf lists the types.
-/// Leaves `inventory` alone where gres.conf does not list whole GPUs by their own device files.
-/// Throws InputError with the file and line.
-void order_as_slurm(Inventory& inventory, const SlurmConf& gres_conf, const SlurmConf& slurm_conf);
+/// The node's GPUs and MIG instances by Slurm's index. That order is the bus's under
+/// AutoDetect=nvml or rsmi, the device files' under AutoDetect=nvidia, and otherwise that of the
+/// lines, by type as slurm.conf lists the types. `present` are the driver's, in bus order. Empty
+/// where gres.conf names no files and detects nothing. Throws InputError with the file and line.
+std::vector<GpuDevice> slurm_gpu_devices(const std::string& node,
+                                         std::span<const GpuDevice> present,
+                                         const SlurmConf& gres_conf, const SlurmConf& slurm_conf);
 
-/// A line for each GPU, under which Slurm's indices follow the bus order as CUDA's do. Throws
+/// Gives `inventory` one GPU for each of `devices`, in their order. Leaves it alone unless it has
+/// them all.
+void order_as_slurm(Inventory& inventory, std::span<const GpuDevice> devices);
+
+/// A line for each whole GPU, under which Slurm's indices follow the bus order as CUDA's do. Throws
 /// InputError when a GPU's device file is unknown, unless `assume_bus_order`.
 std::string to_gres_conf(const Inventory& inventory, bool assume_bus_order);
 

@@ -13,6 +13,7 @@
 #include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
 #include "topo/json/json.h"
+#include "topo/model/inventory_queries.h"
 
 namespace railyard {
 namespace {
@@ -26,6 +27,10 @@ Json::Value known_text(std::string_view text) {
 }
 
 Json::Value known_guid(Guid guid) { return known_text(guid == Guid{} ? "" : to_string(guid)); }
+
+Json::Value known_flag(std::optional<bool> flag) {
+  return flag ? Json::Value(*flag) : Json::Value();
+}
 
 Json::Value pcie_link_json(PcieLink link) {
   Json::Value value;
@@ -42,6 +47,8 @@ Json::Value device_json(const std::string& bus_id, const Attachment& attachment)
   value["cores"] = known_text(attachment.cores);
   value["pcie_link"] = pcie_link_json(attachment.link);
   value["pcie_capability"] = pcie_link_json(attachment.capability);
+  value["acs_redirects"] = Json::arrayValue;
+  for (const std::string& bridge : attachment.acs_redirects) value["acs_redirects"].append(bridge);
   return value;
 }
 
@@ -50,6 +57,7 @@ Json::Value hca_json(const Hca& hca) {
   value["name"] = hca.name;
   value["guid"] = known_guid(hca.guid);
   value["description"] = known_text(hca.description);
+  value["physical_function"] = known_text(hca.physical_function);
   value["ports"] = Json::arrayValue;
   for (const HcaPort& port : hca.ports) {
     Json::Value& entry = value["ports"].append(Json::objectValue);
@@ -107,6 +115,10 @@ class InventoryField {
     expect(!known() || value_->isString(), "text");
     return value_->asString();
   }
+  std::optional<bool> flag() const {
+    expect(!known() || value_->isBool(), "true or false");
+    return known() ? std::optional(value_->asBool()) : std::nullopt;
+  }
   template <typename Number>
   Number number() const {
     if (!known()) return 0;
@@ -149,6 +161,11 @@ Attachment read_attachment(const InventoryField& device) {
                         .capability = link(device["pcie_capability"])};
   if (device["numa_node"].known())
     attachment.numa_node = device["numa_node"].number<std::uint32_t>();
+  if (!device["acs_redirects"].known()) return attachment;
+  for (const InventoryField& bridge : device["acs_redirects"].items()) {
+    attachment.acs_redirects.push_back(bridge.text());
+    bridge.expect(is_bus_id(attachment.acs_redirects.back()), "a bus id");
+  }
   return attachment;
 }
 
@@ -157,7 +174,8 @@ Hca read_stored_hca(const InventoryField& field) {
           .bus_id = field["bus_id"].text(),
           .guid = field["guid"].guid(),
           .description = field["description"].text(),
-          .attachment = read_attachment(field)};
+          .attachment = read_attachment(field),
+          .physical_function = field["physical_function"].text()};
   field["name"].expect(!hca.name.empty() && hca.name.size() <= kMaxNameLength, "a device name");
   for (const InventoryField& port : field["ports"].items()) {
     hca.ports.push_back({.number = port["number"].number<std::uint8_t>(),
@@ -217,6 +235,9 @@ std::string inventory_to_json(const Inventory& inventory, const InferSettings& s
     entry["number"] = numa.number;
     entry["cores"] = known_text(numa.cores);
   }
+  root["gpu_direct"]["peer_memory"] = known_flag(inventory.gpu_direct.peer_memory);
+  root["gpu_direct"]["dma_buf"] = known_flag(inventory.gpu_direct.dma_buf);
+  root["gpu_direct"]["acs_readable"] = known_flag(inventory.gpu_direct.acs_readable);
   for (const Finding& finding : pairing.findings) {
     Json::Value& entry = root["findings"].append(Json::objectValue);
     entry["kind"] = finding.kind;
@@ -243,6 +264,11 @@ Inventory parse_inventory(std::string_view text, const std::string& origin) {
     inventory.gpus.push_back(read_stored_gpu(gpu, inventory.hcas.size()));
   }
   root["gpus"].expect(inventory.gpus.size() <= kMaxGpusPerNode, "up to 64 GPUs");
+  // Earlier releases listed them.
+  drop_smi_devices(inventory);
+  const InventoryField direct = root["gpu_direct"];
+  inventory.gpu_direct = {direct["peer_memory"].flag(), direct["dma_buf"].flag(),
+                          direct["acs_readable"].flag()};
   if (!root["numa_nodes"].known()) return inventory;
   for (const InventoryField& numa : root["numa_nodes"].items()) {
     inventory.numa_nodes.push_back({numa["number"].number<std::uint32_t>(), numa["cores"].text()});

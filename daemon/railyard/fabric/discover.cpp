@@ -67,7 +67,9 @@ void summarize(const RailMap& map, const std::string& path) {
 }
 
 ExitStatus discover(const DiscoverOptions& options) {
-  InferInput input{.settings = load_config(config_path_beside(default_slurm_conf())).infer};
+  const Config config = load_config(config_path_beside(default_slurm_conf()));
+  InferInput input{.settings = config.infer};
+  for (const std::string& error : config.errors) fmt::print(stderr, "railyard: {}\n", error);
   if (options.nodes) {
     input.nodes = expand_hostlist(*options.nodes);
     if (input.nodes.empty()) throw InputError("--nodes names no node; leave it out to map all");
@@ -87,7 +89,7 @@ ExitStatus discover(const DiscoverOptions& options) {
   save_map(options.output, map);
   summarize(map, options.output);
   warn_of_unmapped(map, input);
-  return ExitStatus::Fine;
+  return config.errors.empty() ? ExitStatus::Fine : ExitStatus::BadInput;
 }
 
 }  // namespace

@@ -31,9 +31,13 @@ Inventory saved_inventory(const PciTree& tree, const InventoryOptions& options) 
   return inventory;
 }
 
-bool has_any_device(const Inventory& inventory, const PciTree& tree) {
+/// By its GPUs or, if it lists none, by its adapters.
+bool describes(const PciTree& tree, const Inventory& inventory) {
+  const bool has_gpus = std::ranges::any_of(
+      tree.devices, [](const PciDevice& device) { return gpu_vendor(device).has_value(); });
   return std::ranges::any_of(tree.devices, [&](const PciDevice& device) {
-    return std::ranges::count(inventory.gpus, device.bus_id, &Gpu::bus_id) > 0;
+    return std::ranges::count(inventory.gpus, device.bus_id, &Gpu::bus_id) > 0 ||
+           (!has_gpus && std::ranges::count(inventory.hcas, device.bus_id, &Hca::bus_id) > 0);
   });
 }
 
@@ -47,7 +51,7 @@ std::pair<Inventory, bool> chosen_inventory(const InventoryOptions& options, con
     return {saved_inventory(tree, options), false};
   }
   Inventory inventory = take_inventory(node, vendor);
-  if (vendor && !has_any_device(inventory, *vendor)) {
+  if (vendor && !describes(*vendor, inventory)) {
     fmt::print(stderr, "This machine has none of the file's GPUs, so the file alone is shown.\n");
     return {saved_inventory(*vendor, options), false};
   }
@@ -58,6 +62,8 @@ ExitStatus run_inventory(const InventoryOptions& options) {
   if (options.json && options.gres_conf) throw InputError("give --json or --gres-conf, not both");
   if (options.saved_xml && options.root) throw InputError("give --hwloc-xml or --root, not both");
   const ThisNode node = this_node(options.node, options.root);
+  const std::vector<std::string>& errors = node.config.errors;
+  for (const std::string& error : errors) fmt::print(stderr, "railyard: {}\n", error);
   const auto [inventory, is_live] = chosen_inventory(options, node);
   const InferSettings& settings = node.config.infer;
   const std::vector<PortRef> compute = likely_compute_ports(inventory, settings);
@@ -69,6 +75,8 @@ ExitStatus run_inventory(const InventoryOptions& options) {
   } else {
     fmt::print("{}", inventory_table(inventory, compute, pairing));
   }
+  // railyardd collects the JSON, and would lose the node's inventory to a failure.
+  if (!errors.empty() && (options.check || !options.json)) return ExitStatus::BadInput;
   return options.check && !pairing.findings.empty() ? ExitStatus::Findings : ExitStatus::Fine;
 }
 

@@ -37,6 +37,20 @@ TEST(Config, NoFileAndAnEmptyFileGiveTheDefaults) {
   EXPECT_THAT([&] { load_config(folder.path()); }, is_refused("Is a directory"));
 }
 
+TEST(Config, AValueThatCanNeverMatchIsAnErrorThatLeavesTheRestInForce) {
+  for (const std::string line :
+       {"IgnoreHcas=n2/mlx5_1", "ComputeHcas=mlx5_0,mlx5_*", "ComputeHcas==mlx5_0:1",
+        "IgnoreHcas=^mlx5_1", "IgnoreHcas=mlx5_0;mlx5_1", "IgnoreNodes=login*",
+        "GpuHcas=gpu*/mlx5_0", "LocalRails=n1;n2/mlx5_0"}) {
+    const Config config = parse_config("IgnoreHcas=mlx5_7\n" + line + "\nMode=shadow", "f");
+    EXPECT_THAT(config.errors, ::testing::ElementsAre(::testing::StartsWith("f:2: '" + line)));
+    EXPECT_EQ(config.mode, Mode::Shadow);
+    EXPECT_EQ(config.infer.ignore_hcas.front(), "mlx5_7");
+  }
+  const char* sound = "IgnoreHcas=HCA-1,mlx5_[0-3],ibp9s0:2\nIgnoreNodes=a-1.example,b_[1-2]";
+  EXPECT_THAT(parse_config(sound, "f").errors, ::testing::IsEmpty());
+}
+
 TEST(Config, ErrorsNameTheLineAndTheCause) {
   const std::pair<std::string, std::string> cases[] = {
       {"\nMode\n", "f:2: 'Mode': expected Key=Value"},

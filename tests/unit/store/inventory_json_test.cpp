@@ -12,12 +12,13 @@ using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
 
 Inventory full_inventory(const std::string& node) {
-  const Attachment attachment{1, "0-15", {2.5, 8}, {32, 16}};
+  const Attachment attachment{1, "0-15", {2.5, 8}, {32, 16}, {"0000:3a:00.0"}};
   const HcaPort port{2, Guid{0xfedcba9876543210}, LinkLayer::Ethernet, PortState::Init, 2.5};
   return {node,
           {{"0000:3b:00.0", {PciDistance::PXB}, GpuVendor::Amd, "/dev/dri/renderD128", attachment}},
-          {{"mlx5_0", "0000:3c:00.0", Guid{7}, {port, {}}, "a \"b\"", attachment}},
-          {{1, "0-7"}}};
+          {{"mlx5_0", "0000:3c:00.0", Guid{7}, {port, {}}, "a \"b\"", attachment, "0000:3c:00.1"}},
+          {{1, "0-7"}},
+          {true, false, std::nullopt}};
 }
 
 TEST(InventoryJson, KeepsEveryField) {

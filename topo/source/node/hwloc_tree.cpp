@@ -76,7 +76,7 @@ std::string_view info_of(hwloc_obj_t object, const std::string& name) {
 LinkLayer guess_link_layer(std::uint16_t class_id, std::string_view lid, Guid guid) {
   if (!lid.empty() && lid != "0x0") return LinkLayer::InfiniBand;
   const bool from_mac = ((static_cast<std::uint64_t>(guid) >> 24) & 0xffff) == 0xfffe;
-  return from_mac || class_id == 0x0200 ? LinkLayer::Ethernet : LinkLayer::InfiniBand;
+  return from_mac || class_id == kEthernetClass ? LinkLayer::Ethernet : LinkLayer::InfiniBand;
 }
 
 Hca verbs_device(hwloc_obj_t object, const PciDevice& device) {

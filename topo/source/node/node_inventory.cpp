@@ -8,6 +8,7 @@
 
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
+#include "topo/source/node/gpu_direct.h"
 #include "topo/source/node/hwloc_tree.h"
 #include "topo/source/node/nccl_topology.h"
 #include "topo/source/node/sysfs.h"
@@ -39,6 +40,7 @@ Inventory read_inventory(const std::string& root, const std::optional<PciTree>& 
   Inventory inventory = build_inventory(tree, read_hcas(root));
   for (Gpu& gpu : inventory.gpus) read_gpu_details(root, gpu);
   for (Hca& hca : inventory.hcas) read_hca_details(root, hca);
+  read_gpu_direct(root, inventory);
   return inventory;
 }
 

@@ -7,8 +7,22 @@
 #include "topo/base/error.h"
 #include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
+#include "topo/model/inventory_queries.h"
 
 namespace railyard {
+namespace {
+
+/// A vendor's file that lists only one of the two cannot part them from a switch that they share.
+PciDistance device_distance(const PciDevice& a, const PciDevice& b) {
+  if (a.shown_at.has_value() != b.shown_at.has_value()) {
+    const PciDistance shown =
+        pci_distance(a.shown_at.value_or(a.position), b.shown_at.value_or(b.position));
+    if (shown <= PciDistance::PXB) return shown;
+  }
+  return pci_distance(a.position, b.position);
+}
+
+}  // namespace
 
 PciDistance pci_distance(const PciPosition& a, const PciPosition& b) {
   const auto [below_a, below_b] = std::ranges::mismatch(a.bridges, b.bridges);
@@ -43,17 +57,18 @@ std::vector<Hca> listed_hcas(const PciTree& tree) {
     }
   }
   std::ranges::sort(hcas, natural_less, &Hca::name);
+  drop_smi_devices(hcas);
   return hcas;
 }
 
 Inventory build_inventory(const PciTree& tree, std::vector<Hca> hcas) {
   Inventory inventory{.hcas = std::move(hcas), .numa_nodes = tree.numa_nodes};
-  std::vector<PciPosition> positions(inventory.hcas.size());
-  for (std::size_t i = 0; i < positions.size(); ++i) {
+  std::vector<const PciDevice*> adapters(inventory.hcas.size());
+  for (std::size_t i = 0; i < adapters.size(); ++i) {
     const auto device =
         std::ranges::find(tree.devices, inventory.hcas[i].bus_id, &PciDevice::bus_id);
     if (device == tree.devices.end()) continue;
-    positions[i] = device->position;
+    adapters[i] = &*device;
     inventory.hcas[i].attachment = device->attachment;
   }
   for (const PciDevice& device : tree.devices) {
@@ -63,8 +78,8 @@ Inventory build_inventory(const PciTree& tree, std::vector<Hca> hcas) {
       throw InputError(fmt::format("the node has more than {} GPUs", kMaxGpusPerNode));
     }
     Gpu gpu{.bus_id = device.bus_id, .vendor = *vendor, .attachment = device.attachment};
-    for (const PciPosition& hca : positions) {
-      gpu.distances.push_back(pci_distance(device.position, hca));
+    for (const PciDevice* adapter : adapters) {
+      gpu.distances.push_back(adapter ? device_distance(device, *adapter) : PciDistance::SYS);
     }
     inventory.gpus.push_back(std::move(gpu));
   }

@@ -30,6 +30,8 @@ struct PciDevice {
   Attachment attachment;
   /// The verbs devices on it that the source knows of.
   std::vector<Hca> hcas;
+  /// Where the machine itself shows it, if `position` is from a vendor's file.
+  std::optional<PciPosition> shown_at;
 };
 
 struct PciTree {
@@ -42,6 +44,7 @@ struct PciTree {
 inline constexpr std::uint16_t kNvidiaVendorId = 0x10de;
 inline constexpr std::uint16_t kAmdVendorId = 0x1002;
 inline constexpr std::uint16_t kInfiniBandClass = 0x0207;
+inline constexpr std::uint16_t kEthernetClass = 0x0200;
 
 PciDistance pci_distance(const PciPosition& a, const PciPosition& b);
 

@@ -1,48 +1,20 @@
 #include "topo/source/node/sysfs.h"
 
-#include <dirent.h>
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
-#include <memory>
+#include <cstdlib>
 
 #include "topo/base/strings.h"
+#include "topo/model/inventory_queries.h"
+#include "topo/source/node/gpu_driver.h"
+#include "topo/source/node/kernel_files.h"
 
 namespace railyard {
 namespace {
 
-constexpr std::size_t kSysfsPageBytes = 4096;
-
-std::string read_attribute(const std::string& path) {
-  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (file < 0) return {};
-  std::array<char, kSysfsPageBytes> buffer;
-  const ssize_t length = read(file, buffer.data(), buffer.size());
-  close(file);
-  return length <= 0 ? "" : std::string(trim({buffer.data(), static_cast<std::size_t>(length)}));
-}
-
-std::vector<std::string> sysfs_entries(const std::string& path) {
-  std::vector<std::string> names;
-  const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir(path.c_str()), closedir);
-  if (!folder) return names;
-  while (const dirent* entry = readdir(folder.get())) {
-    if (entry->d_name[0] != '.') names.emplace_back(entry->d_name);
-  }
-  std::sort(names.begin(), names.end(), natural_less);
-  return names;
-}
-
 /// The last PCI address in the target of a symbolic link, or empty.
 std::string linked_bus_id(const std::string& link) {
-  std::array<char, kSysfsPageBytes> buffer;
-  const ssize_t length = readlink(link.c_str(), buffer.data(), buffer.size());
-  if (length <= 0) return {};
-  const auto parts = split({buffer.data(), static_cast<std::size_t>(length)}, "/");
-  const auto last = std::find_if(parts.rbegin(), parts.rend(), is_bus_id);
-  return last == parts.rend() ? "" : std::string(*last);
+  const std::vector<std::string> bus_ids = bus_ids_in(link_target(link));
+  return bus_ids.empty() ? "" : bus_ids.back();
 }
 
 double leading_number(std::string_view text) {
@@ -54,8 +26,8 @@ std::string hca_folder(const std::string& root, const std::string& name) {
   return root + "/sys/class/infiniband/" + name;
 }
 
-std::string pci_folder(const std::string& root, const std::string& bus_id) {
-  return root + "/sys/bus/pci/devices/" + bus_id;
+std::string port_folder(const std::string& root, const Hca& hca, const HcaPort& port) {
+  return hca_folder(root, hca.name) + "/ports/" + std::to_string(port.number);
 }
 
 void read_pcie_links(const std::string& folder, Attachment& attachment) {
@@ -67,23 +39,47 @@ void read_pcie_links(const std::string& folder, Attachment& attachment) {
   attachment.capability = link("max");
 }
 
-std::string nvidia_device_file(const std::string& root, const std::string& bus_id) {
-  const std::string text =
-      read_attribute(root + "/proc/driver/nvidia/gpus/" + bus_id + "/information");
-  constexpr std::string_view kLabel = "Device Minor:";
-  for (const std::string_view line : split(text, "\n")) {
-    if (!line.starts_with(kLabel)) continue;
-    const auto minor = parse_number<std::uint16_t>(trim(line.substr(kLabel.size())));
-    if (minor) return "/dev/nvidia" + std::to_string(*minor);
+Hca read_hca(const std::string& root, const std::string& name) {
+  const std::string folder = hca_folder(root, name);
+  Hca hca{.name = name, .bus_id = linked_bus_id(folder + "/device")};
+  // A subfunction's device is not a PCI one, but lies below one.
+  if (hca.bus_id.empty()) hca.bus_id = linked_bus_id(folder);
+  hca.description = read_attribute(folder + "/node_desc");
+  for (const std::string& entry : folder_entries(folder + "/ports")) {
+    HcaPort port{.number = parse_number<std::uint16_t>(entry).value_or(0)};
+    // Only a switch has port 0.
+    if (port.number == 0) continue;
+    const std::string at = port_folder(root, hca, port);
+    port.guid = guid_in_gid(read_attribute(at + "/gids/0"));
+    port.state = parse_sysfs_port_state(read_attribute(at + "/state"));
+    const std::string layer = read_attribute(at + "/link_layer");
+    if (layer == "InfiniBand") port.link_layer = LinkLayer::InfiniBand;
+    if (layer == "Ethernet") port.link_layer = LinkLayer::Ethernet;
+    hca.ports.push_back(port);
   }
-  return {};
+  return hca;
 }
 
-std::string render_device_file(const std::string& folder) {
-  for (const std::string& name : sysfs_entries(folder + "/drm")) {
-    if (name.starts_with("renderD")) return "/dev/dri/" + name;
-  }
-  return {};
+/// An smi device may have any name. As rdma-core does, take it for the one of two with the same
+/// port GUID whose twin has subnet management turned off.
+bool manages_for_twin(const std::string& root, const std::vector<Hca>& hcas, const Hca& hca) {
+  const auto manages = [&](const Hca& device) {
+    constexpr unsigned long kSmDisabled = 0x400;
+    const std::string mask =
+        read_attribute(port_folder(root, device, device.ports[0]) + "/cap_mask");
+    return (std::strtoul(mask.c_str(), nullptr, 16) & kSmDisabled) == 0;
+  };
+  const HcaPort& port = hca.ports[0];
+  if (port.link_layer != LinkLayer::InfiniBand || port.guid == Guid{}) return false;
+  return std::ranges::any_of(hcas, [&](const Hca& other) {
+    return &other != &hca && other.ports[0].guid == port.guid && !manages(other) && manages(hca);
+  });
+}
+
+std::string physical_function_of(const std::string& root, const Hca& hca) {
+  const std::string folder = hca_folder(root, hca.name);
+  const bool subfunction = link_target(folder).find(".sf.") != std::string::npos;
+  return subfunction ? hca.bus_id : linked_bus_id(folder + "/device/physfn");
 }
 
 }  // namespace
@@ -119,45 +115,43 @@ PcieLink parse_pcie_link(std::string_view speed, std::string_view width) {
 
 std::vector<Hca> read_hcas(const std::string& root) {
   std::vector<Hca> hcas;
-  for (const std::string& name : sysfs_entries(hca_folder(root, ""))) {
-    const std::string folder = hca_folder(root, name);
-    Hca hca{.name = name, .bus_id = linked_bus_id(folder + "/device")};
-    // A subfunction's device is not a PCI one, but lies below one.
-    if (hca.bus_id.empty()) hca.bus_id = linked_bus_id(folder);
-    hca.description = read_attribute(folder + "/node_desc");
-    const std::string ports = folder + "/ports/";
-    for (const std::string& entry : sysfs_entries(ports)) {
-      const std::uint16_t number = parse_number<std::uint16_t>(entry).value_or(0);
-      // Only a switch has port 0.
-      if (number == 0) continue;
-      const std::string port = ports + entry;
-      hca.ports.push_back({.number = number,
-                           .guid = guid_in_gid(read_attribute(port + "/gids/0")),
-                           .state = parse_sysfs_port_state(read_attribute(port + "/state"))});
-    }
+  for (const std::string& name : folder_entries(hca_folder(root, ""))) {
+    Hca hca = read_hca(root, name);
     if (!hca.ports.empty()) hcas.push_back(std::move(hca));
   }
+  for (std::size_t i = hcas.size(); i-- > 0;) {
+    if (manages_for_twin(root, hcas, hcas[i])) hcas.erase(hcas.begin() + i);
+  }
+  drop_smi_devices(hcas);
   return hcas;
+}
+
+std::vector<std::string> read_routed_interfaces(const std::string& root) {
+  const std::string table = read_attribute(root + "/proc/net/route");
+  std::vector<std::string> routed;
+  for (const std::string_view line : split(table, "\n")) {
+    // The columns are the interface, the destination, five others, and the mask.
+    const auto columns = split(line, " \t");
+    if (columns.size() < 8 || columns[0] == "Iface" || !is_device_name(columns[0])) continue;
+    if (columns[1] == "00000000" && columns[7] == "00000000") return {std::string(columns[0])};
+    if (std::ranges::count(routed, columns[0]) == 0) routed.emplace_back(columns[0]);
+  }
+  return routed;
 }
 
 void read_hca_details(const std::string& root, Hca& hca) {
   const std::string folder = hca_folder(root, hca.name);
   hca.guid = parse_guid(read_attribute(folder + "/node_guid")).value_or(Guid{});
+  hca.physical_function = physical_function_of(root, hca);
   for (HcaPort& port : hca.ports) {
-    const std::string port_folder = folder + "/ports/" + std::to_string(port.number);
-    const std::string layer = read_attribute(port_folder + "/link_layer");
-    if (layer == "InfiniBand") port.link_layer = LinkLayer::InfiniBand;
-    if (layer == "Ethernet") port.link_layer = LinkLayer::Ethernet;
-    port.gbps = leading_number(read_attribute(port_folder + "/rate"));
+    port.gbps = leading_number(read_attribute(port_folder(root, hca, port) + "/rate"));
   }
   if (!hca.bus_id.empty()) read_pcie_links(pci_folder(root, hca.bus_id), hca.attachment);
 }
 
 void read_gpu_details(const std::string& root, Gpu& gpu) {
-  const std::string folder = pci_folder(root, gpu.bus_id);
-  read_pcie_links(folder, gpu.attachment);
-  gpu.device_file = gpu.vendor == GpuVendor::Nvidia ? nvidia_device_file(root, gpu.bus_id)
-                                                    : render_device_file(folder);
+  read_pcie_links(pci_folder(root, gpu.bus_id), gpu.attachment);
+  gpu.device_file = gpu_device_file(root, gpu.vendor, gpu.bus_id);
 }
 
 }  // namespace railyard

@@ -9,11 +9,15 @@
 
 namespace railyard {
 
-/// The verbs devices in natural order, with their descriptions and bus ids and their ports' GUIDs
-/// and states. That is all that hints need, and each further file costs a query to the firmware.
+/// The verbs devices in natural order, without smi devices. They have their descriptions and bus
+/// ids, and their ports' GUIDs, states and link layers. That is all that hints need, and further
+/// files cost a query to the firmware.
 std::vector<Hca> read_hcas(const std::string& root);
 
-/// Adds the node GUID, the PCIe link, and the ports' link layers and rates.
+/// The network interface of the default IPv4 route or, without one, each that has a route.
+std::vector<std::string> read_routed_interfaces(const std::string& root);
+
+/// Adds the node GUID, the physical function, the PCIe link, and the ports' rates.
 void read_hca_details(const std::string& root, Hca& hca);
 
 /// Adds the device file and the PCIe link.

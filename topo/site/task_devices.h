@@ -1,0 +1,18 @@
+// Reads what find_task_gpus needs, for the SPANK plugin and for `railyard hints`.
+#pragma once
+
+#include <string>
+
+#include "topo/hints/task_gpus.h"
+
+namespace railyard {
+
+/// From slurm.conf, the gres.conf and cgroup.conf beside it, and the drivers under `root`. A file
+/// that is absent counts as empty. Throws InputError for one that cannot be read.
+GpuLayout read_gpu_layout(const std::string& node, const std::string& root,
+                          const std::string& slurm_conf);
+
+/// For the calling process. It opens no device.
+GpuAccess try_gpu_access(const GpuLayout& layout);
+
+}  // namespace railyard
