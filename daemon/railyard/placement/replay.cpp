@@ -144,6 +144,8 @@ void add_workload_options(Command& command, WorkloadOptions& workload) {
       .range(0, 1e12);
   command.option("--skip", workload.skip, "Then pass over so many jobs");
   command.option("--jobs", workload.jobs, "Then take so many (default: all)").range(1, 4e9);
+  command.option("--longest", workload.longest, "Cut longer jobs to so many seconds")
+      .range(1, 1e12);
   command.option("--load", workload.load, "Scale arrivals to offer this share of the GPUs")
       .range(0.01, 10);
   command
