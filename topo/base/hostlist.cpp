@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "topo/base/error.h"
+#include "topo/base/ranges.h"
 #include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
 
@@ -37,17 +38,13 @@ std::string padded(std::uint64_t number, std::size_t width) {
   return digits.insert(0, width - std::min(width, digits.size()), '0');
 }
 
-NumberRange parse_range(std::string_view text) {
-  const std::size_t dash = text.find('-');
-  const std::string_view low = trim(text.substr(0, dash));
-  const std::string_view high = dash == std::string_view::npos ? low : trim(text.substr(dash + 1));
-  const auto first = parse_number<std::uint64_t>(low);
-  const auto last = parse_number<std::uint64_t>(high);
-  if (!first || !last || std::max(low.size(), high.size()) > kMaxDigits) {
-    reject_hostlist(text, "expected a number or a range such as 1-8");
+NumberRange parse_padded_range(std::string_view text) {
+  const std::optional<Range> range = parse_range(text);
+  const std::size_t width = trim(text.substr(0, text.find('-'))).size();
+  if (!range || std::max(width, std::to_string(range->last).size()) > kMaxDigits) {
+    reject_hostlist(text, "expected a number, or a range such as 1-8 that does not run backward");
   }
-  if (*last < *first) reject_hostlist(text, "the range runs backward");
-  return {*first, *last, low.size()};
+  return {range->first, range->last, width};
 }
 
 // Removes one name, with its brackets, from the front of `text`.
@@ -63,7 +60,7 @@ NamePattern take_pattern(std::string_view& text) {
       const std::size_t close = text.find(']');
       if (close == std::string_view::npos) reject_hostlist(start, "'[' has no ']'");
       for (const auto range : split(text.substr(1, close - 1), ",")) {
-        part.ranges.push_back(parse_range(range));
+        part.ranges.push_back(parse_padded_range(range));
       }
       if (part.ranges.empty()) reject_hostlist(start, "the brackets are empty");
       text.remove_prefix(close + 1);

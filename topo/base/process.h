@@ -1,8 +1,11 @@
-// Runs other programs, such as Slurm's commands, with no shell and under a deadline.
+// This process's environment, and other programs, run with no shell and under a deadline.
 #pragma once
+
+#include <sys/types.h>
 
 #include <chrono>
 #include <csignal>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,14 +19,37 @@ struct ProcessResult {
   std::string errors;
 };
 
-/// Looks `argv[0]` up in PATH and gives it an empty standard input. At the deadline its process
-/// group gets `first_signal`, then SIGKILL, and what it had written so far is returned. After
-/// request_stop() the group is ended in the same way, and this throws Stopped.
-ProcessResult run_process(const std::vector<std::string>& argv, std::chrono::milliseconds deadline,
-                          int first_signal = SIGTERM);
+/// An environment variable. Empty when it is not set.
+std::string variable(const char* name);
 
-/// The standard output of a command that must succeed. Throws std::runtime_error with its message.
-std::string output_of(const std::vector<std::string>& argv,
-                      std::chrono::milliseconds deadline = std::chrono::seconds(30));
+/// Slurm's name for this node, or else its short host name.
+std::string own_node_name();
+
+/// A program to run. It is looked up in PATH and gets an empty standard input.
+struct Launch {
+  std::vector<std::string> argv;
+  /// NAME=value.
+  std::vector<std::string> environment;
+};
+
+/// Where the child differs from this process.
+struct ChildSetup {
+  int output = 1;
+  int errors = 2;
+  sigset_t blocked{};
+  /// In a process group of its own, and with no signal ignored.
+  bool detached = false;
+};
+
+/// Throws std::system_error when it cannot start.
+pid_t start_process(Launch launch, const ChildSetup& setup);
+
+/// As ProcessResult::status. Empty at the limit, and with `heed_stop` after request_stop().
+std::optional<int> wait_for_exit(pid_t pid, std::chrono::milliseconds limit, bool heed_stop);
+
+/// At the deadline the program's process group gets `first_signal`, then SIGKILL, and what it had
+/// written so far is returned. After request_stop() the group is ended in the same way, and this
+/// throws Stopped.
+ProcessResult run_process(Launch launch, std::chrono::milliseconds deadline, int first_signal);
 
 }  // namespace railyard

@@ -8,6 +8,30 @@
 #include "topo/base/strings.h"
 
 namespace railyard {
+namespace {
+
+std::string align_cells(std::vector<std::vector<Cell>> rows, bool color) {
+  constexpr std::string_view kToneCodes[] = {"", "\x1b[32m", "\x1b[1;33m", "\x1b[1;31m"};
+  std::vector<std::size_t> widths(rows.empty() ? 0 : rows[0].size());
+  for (std::vector<Cell>& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      row[i].text = row[i].text.empty() ? "-" : printable(row[i].text);
+      widths[i] = std::max(widths[i], row[i].text.size());
+    }
+  }
+  std::string table;
+  for (const std::vector<Cell>& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      const std::string_view code = color ? kToneCodes[static_cast<std::size_t>(row[i].tone)] : "";
+      table.append(code).append(row[i].text).append(code.empty() ? "" : "\x1b[0m");
+      if (i + 1 < row.size()) table.append(widths[i] - row[i].text.size() + 2, ' ');
+    }
+    table += '\n';
+  }
+  return table;
+}
+
+}  // namespace
 
 bool wants_color(const std::string& when) {
   if (when != "auto") return when == "always";
@@ -19,31 +43,23 @@ bool wants_color(const std::string& when) {
 
 std::string render_table(const std::vector<std::string>& headings,
                          std::vector<std::vector<Cell>> rows, TableStyle style) {
-  constexpr std::string_view kToneCodes[] = {"", "\x1b[32m", "\x1b[1;33m", "\x1b[1;31m"};
   if (style.header) {
     std::vector<Cell>& first = *rows.emplace(rows.begin());
     for (const std::string& heading : headings) first.push_back({heading});
   }
-  std::vector<std::size_t> widths(headings.size());
-  for (std::vector<Cell>& row : rows) {
-    for (std::size_t i = 0; i < row.size(); ++i) {
-      std::string& text = row[i].text;
-      text = text.empty() ? "-" : printable(text);
-      std::replace(text.begin(), text.end(), ' ', '_');
-      widths[i] = std::max(widths[i], text.size());
-    }
+  for (auto& row : rows) {
+    for (auto& cell : row) std::ranges::replace(cell.text, ' ', '_');
   }
-  std::string table;
-  for (const std::vector<Cell>& row : rows) {
-    for (std::size_t i = 0; i < row.size(); ++i) {
-      const std::string_view code =
-          style.color ? kToneCodes[static_cast<std::size_t>(row[i].tone)] : "";
-      table.append(code).append(row[i].text).append(code.empty() ? "" : "\x1b[0m");
-      if (i + 1 < row.size()) table.append(widths[i] - row[i].text.size() + 2, ' ');
-    }
-    table += '\n';
+  return align_cells(std::move(rows), style.color);
+}
+
+std::string render_table(const TextRows& rows) {
+  std::vector<std::vector<Cell>> cells;
+  for (const std::vector<std::string>& row : rows) {
+    cells.emplace_back();
+    for (const std::string& text : row) cells.back().push_back({text});
   }
-  return table;
+  return align_cells(std::move(cells), false);
 }
 
 }  // namespace railyard

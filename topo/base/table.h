@@ -29,4 +29,9 @@ bool wants_color(const std::string& when);
 std::string render_table(const std::vector<std::string>& headings,
                          std::vector<std::vector<Cell>> rows, TableStyle style);
 
+using TextRows = std::vector<std::vector<std::string>>;
+
+/// For a table that only people read: the first row is the header, and cells keep their blanks.
+std::string render_table(const TextRows& rows);
+
 }  // namespace railyard

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include <cstdlib>
 #include <cstring>
@@ -12,7 +11,6 @@
 #include "topo/base/process.h"
 #include "topo/base/strings.h"
 #include "topo/health/retest_request.h"
-#include "topo/model/node_index.h"
 #include "topo/slurm/probe_step.h"
 
 namespace railyard {
@@ -86,18 +84,6 @@ std::vector<std::string> task_command(const ProbeOptions& options) {
 
 }  // namespace
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
-std::string own_node_name() {
-  if (std::string name = variable("SLURMD_NODENAME"); !name.empty()) return name;
-  char host[256] = {};
-  gethostname(host, sizeof host - 1);
-  return short_host_name(host);
-}
-
 std::string own_job_id() {
   if (!is_ordinary_id("SLURM_JOB_ID")) return "";
   // One element of an array has the array's own id, which scontrol takes for all of them. Any
@@ -120,10 +106,7 @@ bool is_task_of_step() {
   // A batch script is task 0, whatever it inherits.
   if (parse_number<std::uint32_t>(variable("SLURM_PROCID")).value_or(0) != 0) return true;
   // Nothing in the environment says which job the step belongs to.
-  const std::string step = variable("SLURM_JOB_ID") + '.' + variable("SLURM_STEP_ID");
-  const ProcessResult shown =
-      run_process({"scontrol", "show", "step", step}, std::chrono::seconds(30));
-  return shown.output.find("State=RUNNING") != std::string::npos;
+  return slurm_step_is_running(variable("SLURM_JOB_ID") + '.' + variable("SLURM_STEP_ID"));
 }
 
 ProbeReport launch_step(const ProbeOptions& options) {
@@ -143,8 +126,8 @@ SlurmJob own_job() {
 
 void ask_for_retest(const SlurmJob& job, std::vector<std::string> nodes, std::uint32_t requeues) {
   const RetestRequest request{std::move(nodes), std::time(nullptr), requeues};
-  output_of({"scontrol", "update", "JobId=" + own_job_id(),
-             "Comment=" + with_retest_request(job.fields.get("Comment"), request)});
+  slurm_update({"JobId=" + own_job_id(),
+                "Comment=" + with_retest_request(job.fields.get("Comment"), request)});
 }
 
 std::uint32_t probe_requeues(const SlurmJob& job) {

@@ -4,17 +4,12 @@
 #include <optional>
 #include <string>
 
+#include "topo/base/process.h"
 #include "topo/health/probe_report.h"
 #include "topo/probe/options.h"
 #include "topo/slurm/client.h"
 
 namespace railyard {
-
-/// Empty when it is not set.
-std::string variable(const char* name);
-
-/// Slurm's name for this node, or else its short host name.
-std::string own_node_name();
 
 /// As scontrol takes it, such as 12 or 12_3. Empty outside a job, and under `srun --no-allocate`.
 std::string own_job_id();

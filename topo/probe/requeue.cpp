@@ -7,7 +7,6 @@
 #include <set>
 
 #include "topo/base/hostlist.h"
-#include "topo/base/process.h"
 #include "topo/base/strings.h"
 #include "topo/probe/job.h"
 
@@ -28,14 +27,6 @@ bool can_replace(const SlurmNode& spare, const SlurmNode& bad, const SlurmJob& j
       job.fields.get("Features").empty() ||
       spare.fields.get("AvailableFeatures") == bad.fields.get("AvailableFeatures");
   return spare.gpus >= bad.gpus && enough("CPUTot") && enough("RealMemory") && features;
-}
-
-std::set<std::string> reserved_nodes(const std::string& reservation) {
-  const std::string text = output_of({"scontrol", "show", "reservation", reservation});
-  for (const std::string_view word : split(text, " \n")) {
-    if (word.starts_with("Nodes=")) return hosts_in(word.substr(word.find('=') + 1));
-  }
-  return {};
 }
 
 }  // namespace
@@ -62,7 +53,7 @@ std::string requeue_obstacle(const SlurmJob& job, std::span<const std::string> b
 std::vector<SlurmNode> nodes_open_to(const SlurmJob& job) {
   const std::string reservation = job.fields.get("Reservation");
   const std::set<std::string> reserved =
-      reservation.empty() ? std::set<std::string>() : reserved_nodes(reservation);
+      hosts_in(reservation.empty() ? "" : slurm_reserved_nodes(reservation));
   std::vector<SlurmNode> nodes = slurm_nodes();
   std::erase_if(nodes, [&](const SlurmNode& node) {
     const std::string partitions = node.fields.get("Partitions");
@@ -78,15 +69,11 @@ void requeue_away(const SlurmJob& job, std::span<const std::string> bad) {
   std::vector<std::string> excluded = expand_hostlist(job.fields.get("ExcNodeList"));
   excluded.insert(excluded.end(), bad.begin(), bad.end());
   std::signal(SIGTERM, SIG_IGN);
-  // The signal also reaches scontrol, perhaps before it has heard the answer.
-  const auto scontrol = [](std::vector<std::string> words) {
-    words.insert(words.begin(), {"sh", "-c", R"(trap '' TERM; exec scontrol "$@")", "scontrol"});
-    output_of(words);
-  };
-  scontrol({"requeue", own_job_id()});
+  scontrol_despite_sigterm({"requeue", own_job_id()});
   for (int attempts_left = 2;; --attempts_left) {
     try {
-      scontrol({"update", "JobId=" + own_job_id(), "ExcNodeList=" + compress_hostlist(excluded)});
+      scontrol_despite_sigterm(
+          {"update", "JobId=" + own_job_id(), "ExcNodeList=" + compress_hostlist(excluded)});
       return;
     } catch (const std::runtime_error& error) {
       if (attempts_left > 0) continue;

@@ -9,25 +9,10 @@
 
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
+#include "topo/base/table.h"
 
 namespace railyard {
 namespace {
-
-using Rows = std::vector<std::vector<std::string>>;
-
-std::string aligned(const Rows& rows) {
-  std::vector<std::size_t> widths(rows.front().size());
-  for (const auto& row : rows) {
-    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  std::string text;
-  for (const auto& row : rows) {
-    std::string line;
-    for (std::size_t i = 0; i < row.size(); ++i) line += fmt::format("{:{}}  ", row[i], widths[i]);
-    text += printable(trim(line)) + '\n';
-  }
-  return text;
-}
 
 std::string figure(double value) {
   if (value == 0) return "-";
@@ -38,8 +23,8 @@ std::string device_name(const PortReport& port) {
   return port.hca_port == 1 ? port.hca : fmt::format("{}:{}", port.hca, port.hca_port);
 }
 
-Rows port_rows(const ProbeReport& report) {
-  Rows rows = {{"NODE", "HCA", "RAIL", "VERDICT", "GB/S", "LATENCY_US"}};
+TextRows port_rows(const ProbeReport& report) {
+  TextRows rows = {{"NODE", "HCA", "RAIL", "VERDICT", "GB/S", "LATENCY_US"}};
   for (const PortReport& port : report.ports) {
     rows.push_back({port.node, port.hca.empty() ? "-" : device_name(port),
                     port.rail.empty() ? "-" : port.rail, std::string(to_string(port.verdict)),
@@ -49,7 +34,7 @@ Rows port_rows(const ProbeReport& report) {
 }
 
 // Empty when the ports do not fit a grid.
-Rows node_rows(const ProbeReport& report) {
+TextRows node_rows(const ProbeReport& report) {
   std::set<std::string> unique;
   for (const PortReport& port : report.ports) unique.insert(port.rail);
   unique.erase("");
@@ -57,7 +42,7 @@ Rows node_rows(const ProbeReport& report) {
   std::vector<std::string> header(unique.begin(), unique.end());
   std::ranges::stable_sort(header, natural_less);
   header.insert(header.begin(), "NODE");
-  Rows rows = {header};
+  TextRows rows = {header};
   for (const PortReport& port : report.ports) {
     if (rows.size() == 1 || rows.back()[0] != port.node) {
       rows.emplace_back(header.size(), "-")[0] = port.node;
@@ -69,7 +54,7 @@ Rows node_rows(const ProbeReport& report) {
     cell = to_string(port.verdict);
     if (port.gbps > 0) cell += fmt::format(" {} Gb/s", figure(port.gbps));
   }
-  return rows.size() > 2 ? rows : Rows{};
+  return rows.size() > 2 ? rows : TextRows{};
 }
 
 std::vector<std::string> port_lines(const ProbeReport& report) {
@@ -110,8 +95,8 @@ std::string count_line(const ProbeReport& report) {
 }  // namespace
 
 std::string probe_table(const ProbeReport& report) {
-  const Rows grid = node_rows(report);
-  return aligned(grid.empty() ? port_rows(report) : grid) + '\n' + probe_summary(report);
+  const TextRows grid = node_rows(report);
+  return render_table(grid.empty() ? port_rows(report) : grid) + '\n' + probe_summary(report);
 }
 
 std::string probe_summary(const ProbeReport& report, const std::string& prefix) {

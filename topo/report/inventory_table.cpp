@@ -2,14 +2,11 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "topo/base/strings.h"
+#include "topo/base/table.h"
 
 namespace railyard {
 namespace {
-
-using InventoryRows = std::vector<std::vector<std::string>>;
 
 constexpr std::string_view kDistanceLegend = R"(PIX   one PCIe switch
 PXB   several PCIe switches
@@ -17,22 +14,6 @@ PHB   one PCIe host bridge
 NODE  one NUMA node
 SYS   the link between NUMA nodes
 )";
-
-std::string aligned_rows(const InventoryRows& rows) {
-  std::vector<std::size_t> widths(rows.front().size(), 1);
-  for (const auto& row : rows) {
-    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  std::string text;
-  for (const auto& row : rows) {
-    std::string line;
-    for (std::size_t i = 0; i < row.size(); ++i) {
-      line += fmt::format("{:<{}}  ", row[i].empty() ? "-" : printable(row[i]), widths[i]);
-    }
-    text.append(trim(line)).push_back('\n');
-  }
-  return text;
-}
 
 std::string numa_cell(const Attachment& device) {
   return device.numa_node ? std::to_string(*device.numa_node) : "";
@@ -43,9 +24,9 @@ std::string pcie_cell(const Attachment& device) {
   return fmt::format("{}GT/s x{}", device.link.gigatransfers, device.link.lanes);
 }
 
-InventoryRows gpu_rows(const Inventory& inventory, std::span<const PortRef> compute,
-                       const Pairing& pairing) {
-  InventoryRows rows{{"GPU", "BUS_ID"}};
+TextRows gpu_rows(const Inventory& inventory, std::span<const PortRef> compute,
+                  const Pairing& pairing) {
+  TextRows rows{{"GPU", "BUS_ID"}};
   for (const Hca& hca : inventory.hcas) rows[0].push_back(hca.name);
   rows[0].insert(rows[0].end(), {"PAIRED", "NUMA", "CORES", "PCIE"});
   for (std::size_t i = 0; i < inventory.gpus.size(); ++i) {
@@ -64,9 +45,8 @@ InventoryRows gpu_rows(const Inventory& inventory, std::span<const PortRef> comp
   return rows;
 }
 
-InventoryRows port_rows(const Inventory& inventory) {
-  InventoryRows rows{
-      {"HCA", "PORT", "BUS_ID", "GUID", "LINK_LAYER", "STATE", "RATE", "NUMA", "PCIE"}};
+TextRows port_rows(const Inventory& inventory) {
+  TextRows rows{{"HCA", "PORT", "BUS_ID", "GUID", "LINK_LAYER", "STATE", "RATE", "NUMA", "PCIE"}};
   for (const Hca& hca : inventory.hcas) {
     for (const HcaPort& port : hca.ports) {
       rows.push_back({hca.name, std::to_string(port.number), hca.bus_id,
@@ -85,9 +65,9 @@ std::string inventory_table(const Inventory& inventory, std::span<const PortRef>
                             const Pairing& pairing) {
   const bool has_gpus = !inventory.gpus.empty();
   const bool has_hcas = !inventory.hcas.empty();
-  std::string text = has_gpus ? aligned_rows(gpu_rows(inventory, compute, pairing)) : "No GPU.\n";
+  std::string text = has_gpus ? render_table(gpu_rows(inventory, compute, pairing)) : "No GPU.\n";
   if (has_gpus && has_hcas) text.append("\n").append(kDistanceLegend);
-  text += "\n" + (has_hcas ? aligned_rows(port_rows(inventory)) : "No HCA.\n");
+  text += "\n" + (has_hcas ? render_table(port_rows(inventory)) : "No HCA.\n");
   for (const Finding& finding : pairing.findings) {
     text += fmt::format("\n{}: {}\n", finding.kind, printable(finding.message));
   }

@@ -10,22 +10,13 @@
 #include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/base/hostlist.h"
+#include "topo/base/ranges.h"
 #include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
 #include "topo/model/node_index.h"
 
 namespace railyard {
 namespace {
-
-/// "4" or "2-4".
-std::optional<std::pair<std::uint32_t, std::uint32_t>> parse_bounds(std::string_view text) {
-  const std::size_t dash = text.find('-');
-  const auto least = parse_number<std::uint32_t>(trim(text.substr(0, dash)));
-  const auto most =
-      dash == text.npos ? least : parse_number<std::uint32_t>(trim(text.substr(dash + 1)));
-  if (!least || !most || *least > *most) return std::nullopt;
-  return std::pair(*least, *most);
-}
 
 /// As for sbatch, a list with a slash in it is the path of a file.
 std::vector<NodeId> find_nodes(const NodeIndex& index, const std::string& list,
@@ -56,15 +47,11 @@ void mark_used(const NodeIndex& index, const std::string& value, std::span<NodeS
   };
   const std::size_t colon = value.rfind(':');
   if (colon == std::string::npos) throw refuse();
-  GpuMask used = 0;
-  for (const std::string_view range : split(std::string_view(value).substr(colon + 1), ",")) {
-    const auto bounds = parse_bounds(range);
-    if (!bounds || bounds->second >= kMaxGpusPerNode) throw refuse();
-    used |= first_bits(bounds->second + 1) & ~first_bits(bounds->first);
-  }
+  const GpuMask used = parse_bit_ranges(std::string_view(value).substr(colon + 1));
+  if (used == 0) throw refuse();
   for (const NodeId node : find_nodes(index, value.substr(0, colon), "--used-gpus")) {
     NodeState& state = states[index_of(node)];
-    if (used == 0 || !has_all(first_bits(state.gpu_count), used)) throw refuse();
+    if (!has_all(first_bits(state.gpu_count), used)) throw refuse();
     state.free_gpus &= ~used;
   }
 }
@@ -125,21 +112,21 @@ std::vector<NodeId> permitted_nodes(std::span<const NodeState> states, std::uint
 }
 
 PlaceInput::PlaceInput(const RailMap& map, const PlaceOptions& options) : map_(map) {
-  const auto bounds = parse_bounds(options.count);
-  if (!bounds || bounds->first == 0) {
+  const auto bounds = parse_range(options.count);
+  if (!bounds || bounds->first == 0 || bounds->last > UINT32_MAX) {
     throw InputError(
         fmt::format("-N: expected a count from 1, or MIN-MAX, not '{}'", printable(options.count)));
   }
   if (options.contiguous && options.segment > 1) {
     throw InputError("--contiguous and --segment do not go together");
   }
-  if (bounds->second / options.segment * options.segment < bounds->first) {
+  if (bounds->last / options.segment * options.segment < bounds->first) {
     throw InputError(fmt::format("-N {} is not a multiple of --segment", options.count));
   }
   const NodeIndex index(map);
   states_ = states_for(map, index, options);
   required_ = find_nodes(index, options.required, "--nodelist");
-  if (required_.size() > bounds->second) {
+  if (required_.size() > bounds->last) {
     throw InputError(fmt::format("--nodelist has {} nodes, more than -N allows", required_.size()));
   }
   if (options.contiguous) {
@@ -149,8 +136,8 @@ PlaceInput::PlaceInput(const RailMap& map, const PlaceOptions& options) : map_(m
     std::sort(consecutive_.begin(), consecutive_.end(),
               [&](NodeId a, NodeId b) { return natural_less(map.at(a).name, map.at(b).name); });
   }
-  request_ = {.min_nodes = bounds->first,
-              .max_nodes = bounds->second,
+  request_ = {.min_nodes = static_cast<std::uint32_t>(bounds->first),
+              .max_nodes = static_cast<std::uint32_t>(bounds->last),
               .gpus_per_node = options.gpus_per_node,
               .required = required_,
               .max_groups = options.switches,

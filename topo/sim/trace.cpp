@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "topo/base/error.h"
+#include "topo/base/lines.h"
 #include "topo/base/strings.h"
 #include "topo/sim/trace_values.h"
 
@@ -184,8 +185,7 @@ Trace parse_trace(std::string_view text, const std::string& origin) {
   std::optional<TraceHeader> header;
   std::size_t rows = 0;
   for (std::size_t number = 1; !text.empty(); ++number) {
-    const std::string_view whole = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(text.size(), whole.size() + 1));
+    const std::string_view whole = take_line(text);
     const std::string_view line = trim(whole);
     if (line.empty() || is_comment(line)) continue;
     try {

@@ -5,7 +5,6 @@
 #include <ctime>
 #include <system_error>
 
-#include "topo/base/process.h"
 #include "topo/base/strings.h"
 #include "topo/slurm/client.h"
 #include "topo/store/map_json.h"
@@ -22,33 +21,17 @@ void observe(Observed<Value>& observed, Look look) {
   }
 }
 
-// Slurm prints local time with no zone. Of an hour that summer time repeats, take the earlier.
-std::int64_t parse_boot_time(const std::string& text) {
-  std::tm fields{};
-  if (strptime(text.c_str(), "%Y-%m-%dT%H:%M:%S", &fields) == nullptr) return 0;
-  fields.tm_isdst = -1;
-  const std::time_t time = std::mktime(&fields);
-  const std::time_t hour_before = time - 3600;
-  std::tm before{};
-  localtime_r(&hour_before, &before);
-  return before.tm_hour == fields.tm_hour ? hour_before : time;
-}
-
-bool prints(const std::vector<std::string>& argv, std::string_view words) {
-  return run_process(argv, std::chrono::seconds(30)).output.find(words) != std::string::npos;
-}
-
 RunningSlurm ask_slurm() {
   if (!slurm_is_up()) throw std::runtime_error("no controller answers `scontrol ping`");
   const SlurmFields config = slurm_config();
   RunningSlurm slurm{config.get("SLURM_VERSION"), config.get("PluginDir"),
-                     config.get("TopologyPlugin"), parse_boot_time(config.get("BOOT_TIME"))};
+                     config.get("TopologyPlugin"), config.time("BOOT_TIME")};
   for (const SlurmNode& node : slurm_nodes()) {
     slurm.nodes.push_back(node.name);
     if (node.gpus > 0) slurm.gpu_nodes.push_back(node.name);
   }
-  slurm.shows_rail_rows = prints({"scontrol", "show", "topology"}, " Health=");
-  slurm.offers_rails_option = prints({"sbatch", "--help"}, "--rails=");
+  slurm.shows_rail_rows = slurm_prints({"scontrol", "show", "topology"}, " Health=");
+  slurm.offers_rails_option = slurm_prints({"sbatch", "--help"}, "--rails=");
   return slurm;
 }
 

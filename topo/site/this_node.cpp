@@ -2,8 +2,6 @@
 
 #include <unistd.h>
 
-#include <array>
-#include <climits>
 #include <cstdlib>
 
 #include "topo/base/file.h"
@@ -13,15 +11,6 @@
 
 namespace railyard {
 namespace {
-
-std::string own_node_name() {
-  const char* from_slurm = std::getenv("SLURMD_NODENAME");
-  if (from_slurm != nullptr && *from_slurm != '\0') return from_slurm;
-  std::array<char, HOST_NAME_MAX + 1> host{};
-  gethostname(host.data(), host.size() - 1);
-  const std::string name = host.data();
-  return name.substr(0, name.find('.'));
-}
 
 /// A configless slurmd keeps its copies of the files in a folder of its own.
 std::string node_slurm_conf() {

@@ -1,4 +1,5 @@
-// Questions to Slurm, asked through scontrol so that one build works with 22.05 to 26.05.
+// The one client of Slurm's commands, through which one build works with 22.05 to 26.05. They run
+// without the variables by which a user changes what they print, such as SLURM_TIME_FORMAT.
 // Each query throws std::runtime_error with the cause when Slurm does not answer. Where Slurm is
 // optional, ask slurm_is_up() first: the queries wait for a busy controller, and it does not.
 #pragma once
@@ -7,6 +8,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,6 +25,8 @@ class SlurmFields {
   void add(std::string_view name, std::string_view value);
   /// Whatever the case of `name`; empty when there is no such field.
   std::string get(std::string_view name) const;
+  /// In seconds since 1970; 0 when the field holds no time.
+  std::int64_t time(std::string_view name) const;
 
  private:
   std::map<std::string, std::string, std::less<>> values_;
@@ -85,9 +89,34 @@ std::optional<SlurmJob> slurm_job(const std::string& id);
 /// The running controller's configuration, such as get("PluginDir") or get("SLURM_VERSION").
 SlurmFields slurm_config();
 
-/// Runs an srun command line. At the deadline or a stop the step's tasks end with it, even those of
-/// --no-allocate.
-ProcessResult run_step(std::vector<std::string> srun, std::chrono::milliseconds deadline);
+/// Runs `task` with labeled output; `srun` is srun with the options that choose the nodes. At the
+/// deadline or a stop the tasks end with it, even those of --no-allocate.
+ProcessResult run_step(std::vector<std::string> srun, const std::vector<std::string>& task,
+                       std::chrono::milliseconds deadline);
+
+/// `step` is such as 12.0.
+bool slurm_step_is_running(const std::string& step);
+
+/// A host list.
+std::string slurm_reserved_nodes(const std::string& reservation);
+
+/// A line for each job that the controller knows.
+std::string slurm_job_comments();
+
+/// What sacct prints for these options: a line for each job, with '|' between the fields.
+std::string slurm_accounting(std::vector<std::string> options);
+
+/// `scontrol update` with these Key=Value words.
+void slurm_update(std::vector<std::string> changes);
+
+/// For a job that requeues itself: the SIGTERM that follows may come before scontrol's answer.
+void scontrol_despite_sigterm(std::vector<std::string> words);
+
+/// Whether the command's output holds these words. False when it cannot run.
+bool slurm_prints(const std::vector<std::string>& command, std::string_view words);
+
+/// srun's options for one task on each node, outside any job. Only root and SlurmUser may.
+std::vector<std::string> srun_without_job(std::span<const std::string> nodes);
 
 /// The readers behind the queries, for `scontrol --details show node`, `show job` and `show
 /// config`.

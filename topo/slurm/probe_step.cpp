@@ -12,18 +12,16 @@
 
 namespace railyard {
 
-ProbeReport run_probe_step(std::vector<std::string> srun, const std::vector<std::string>& probe,
+ProbeReport run_probe_step(std::vector<std::string> srun, std::vector<std::string> probe,
                            double deadline_seconds, const SlowRule& slow) {
   constexpr std::chrono::seconds kLaunchAllowance{10};
-  srun.insert(srun.end(), {"--mpi=pmi2", "--label", "--quiet", "--chdir=/", "--input=none",
-                           "--kill-on-bad-exit=0", "--wait=0"});
-  srun.insert(srun.end(), probe.begin(), probe.end());
-  srun.insert(srun.end(),
-              {"--json", "--retest=never", fmt::format("--deadline={}", deadline_seconds),
-               fmt::format("--peer-share={}", slow.peer_share),
-               fmt::format("--link-share={}", slow.link_share)});
+  srun.emplace_back("--mpi=pmi2");
+  probe.insert(probe.end(),
+               {"--json", "--retest=never", fmt::format("--deadline={}", deadline_seconds),
+                fmt::format("--peer-share={}", slow.peer_share),
+                fmt::format("--link-share={}", slow.link_share)});
   const std::chrono::seconds deadline{std::lround(deadline_seconds)};
-  const ProcessResult step = run_step(std::move(srun), deadline + kLaunchAllowance);
+  const ProcessResult step = run_step(std::move(srun), probe, deadline + kLaunchAllowance);
   try {
     return parse_probe_report(json_by_task(step.output)[0], "the probe's output");
   } catch (const InputError& error) {

@@ -11,7 +11,7 @@ namespace railyard {
 /// `srun` is srun with the options that choose the nodes; `probe` is railyard-probe with any
 /// options of its own. Ends soon after the deadline. A failed launch becomes the report's
 /// `problem`.
-ProbeReport run_probe_step(std::vector<std::string> srun, const std::vector<std::string>& probe,
+ProbeReport run_probe_step(std::vector<std::string> srun, std::vector<std::string> probe,
                            double deadline_seconds, const SlowRule& slow);
 
 }  // namespace railyard

@@ -1,10 +1,12 @@
 // Reads what scontrol prints.
 #include <algorithm>
 #include <array>
+#include <ctime>
 
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
-#include "topo/base/size_limits.h"
+#include "topo/base/lines.h"
+#include "topo/base/ranges.h"
 #include "topo/base/strings.h"
 #include "topo/slurm/client.h"
 
@@ -40,27 +42,12 @@ std::vector<std::vector<std::string_view>> records_of(std::string_view text,
                                                       std::string_view first) {
   std::vector<std::vector<std::string_view>> records;
   for (bool after_gap = true; !text.empty();) {
-    const std::string_view line = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(line.size() + 1, text.size()));
+    const std::string_view line = take_line(text);
     if (after_gap && line.starts_with(first)) records.emplace_back();
     after_gap = trim(line).empty();
     if (!after_gap && !records.empty()) records.back().push_back(line);
   }
   return records;
-}
-
-// From such as "0-2,5" or "N/A".
-GpuMask index_mask(std::string_view list) {
-  GpuMask mask = 0;
-  for (const std::string_view range : split(list, ",")) {
-    const std::size_t dash = range.find('-');
-    const auto first = parse_number<std::size_t>(range.substr(0, dash));
-    const auto last =
-        dash == range.npos ? first : parse_number<std::size_t>(range.substr(dash + 1));
-    if (!first || !last) continue;
-    for (std::size_t i = *first; i <= *last && i < kMaxGpusPerNode; ++i) mask |= GpuMask{1} << i;
-  }
-  return mask;
 }
 
 struct GpuGres {
@@ -81,7 +68,7 @@ GpuGres gpus_in(std::string_view gres) {
     if (!item.starts_with("gpu:") && !item.starts_with("gpu(")) continue;
     if (const std::size_t open = item.rfind('('); open != item.npos && item.ends_with(')')) {
       const std::string_view note = item.substr(open + 1, item.size() - open - 2);
-      if (note.starts_with("IDX:")) gpus.indices |= index_mask(note.substr(4));
+      if (note.starts_with("IDX:")) gpus.indices |= parse_bit_ranges(note.substr(4));
       item = item.substr(0, open);
     }
     gpus.count += parse_number<std::uint32_t>(item.substr(item.rfind(':') + 1)).value_or(0);
@@ -151,6 +138,18 @@ void SlurmFields::add(std::string_view name, std::string_view value) {
 std::string SlurmFields::get(std::string_view name) const {
   const auto field = values_.find(to_lower(name));
   return field == values_.end() ? "" : field->second;
+}
+
+// Slurm prints local time with no zone. Of an hour that summer time repeats, take the earlier.
+std::int64_t SlurmFields::time(std::string_view name) const {
+  std::tm fields{};
+  if (strptime(get(name).c_str(), "%Y-%m-%dT%H:%M:%S", &fields) == nullptr) return 0;
+  fields.tm_isdst = -1;
+  const std::time_t later = std::mktime(&fields);
+  const std::time_t hour_before = later - 3600;
+  std::tm before{};
+  localtime_r(&hour_before, &before);
+  return before.tm_hour == fields.tm_hour ? hour_before : later;
 }
 
 std::vector<SlurmNode> parse_slurm_nodes(std::string_view text) {

@@ -9,6 +9,7 @@
 #include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/base/hostlist.h"
+#include "topo/base/lines.h"
 #include "topo/base/strings.h"
 
 namespace railyard {
@@ -33,12 +34,10 @@ std::vector<SlurmConfLine> logical_lines(const std::string& path) {
   std::vector<SlurmConfLine> lines;
   bool continued = false;
   for (std::size_t number = 1; !rest.empty(); ++number) {
-    const std::size_t length = std::min(rest.find('\n'), rest.size());
     if (!continued) lines.push_back({path, number, ""});
     std::string& text = lines.back().text;
-    text += without_slurm_comment(rest.substr(0, length));
+    text += without_slurm_comment(take_line(rest));
     text = std::string(trim(text));
-    rest.remove_prefix(std::min(length + 1, rest.size()));
     continued = text.ends_with('\\');
     if (continued) text.pop_back();
     if (!continued && text.empty()) lines.pop_back();

@@ -5,6 +5,7 @@
 #include <iterator>
 
 #include "topo/base/error.h"
+#include "topo/base/lines.h"
 #include "topo/base/strings.h"
 
 namespace railyard {
@@ -137,9 +138,7 @@ SweepHistory parse_memory(std::string_view text, const std::string& origin) {
   CableHistory* cable = nullptr;
   bool started = false;
   for (std::size_t number = 1; !text.empty(); ++number) {
-    const std::string_view whole = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(whole.size() + 1, text.size()));
-    const std::string_view line = trim(whole);
+    const std::string_view line = trim(take_line(text));
     if (line.empty()) continue;
     if (started && line == "end") return memory;
     try {

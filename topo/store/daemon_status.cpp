@@ -1,13 +1,12 @@
 #include "topo/store/daemon_status.h"
 
-#include <fmt/core.h>
 #include <unistd.h>
 
 #include <cerrno>
 
-#include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/json/json.h"
+#include "topo/json/json_field.h"
 
 namespace railyard {
 namespace {
@@ -19,21 +18,15 @@ std::string daemon_status_path(const std::string& state_dir) { return state_dir 
 std::optional<DaemonStatus> load_daemon_status(const std::string& state_dir) {
   const std::string path = daemon_status_path(state_dir);
   if (access(path.c_str(), F_OK) != 0 && errno == ENOENT) return std::nullopt;
-  const Json::Value root = parse_json(read_text_file(path), path);
+  const JsonField root(read_text_file(path), path, "railyardd's next sweep replaces the file");
+  root.check_version(kDaemonStatusVersion);
   const auto number = [&](const char* name) {
-    if (root.isObject() && root[name].isInt64()) return root[name].asInt64();
-    throw InputError(fmt::format(
-        "{}: '{}' is not a whole number; railyardd's next sweep replaces the file", path, name));
+    return root[name].required().number<std::int64_t>();
   };
-  if (number("version") > kDaemonStatusVersion) {
-    throw InputError(
-        fmt::format("{}: version {} is newer than this program reads ({}); upgrade Railyard", path,
-                    number("version"), kDaemonStatusVersion));
-  }
   return DaemonStatus{.swept_at = number("swept_at"),
                       .confirmed_at = number("confirmed_at"),
                       .fresh_until = number("fresh_until"),
-                      .problem = root["problem"].isString() ? root["problem"].asString() : "",
+                      .problem = root["problem"].text(),
                       .structure_changed_at = number("structure_changed_at")};
 }
 

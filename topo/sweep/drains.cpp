@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "topo/base/process.h"
 #include "topo/base/strings.h"
 
 namespace railyard {
@@ -28,14 +27,13 @@ bool has_own_drain(const SlurmNode& node) {
 
 bool drain_for_port(const std::string& node, std::string_view rail, Verdict verdict) {
   if (!slurm_node(node).schedulable) return false;
-  output_of({"scontrol", "update", "NodeName=" + node, "State=DRAIN",
-             "Reason=" + drain_reason(rail, verdict)});
+  slurm_update({"NodeName=" + node, "State=DRAIN", "Reason=" + drain_reason(rail, verdict)});
   return true;
 }
 
 bool lift_own_drain(const std::string& node) {
   if (!has_own_drain(slurm_node(node))) return false;
-  output_of({"scontrol", "update", "NodeName=" + node, "State=UNDRAIN"});
+  slurm_update({"NodeName=" + node, "State=UNDRAIN"});
   return true;
 }
 

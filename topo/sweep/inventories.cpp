@@ -29,25 +29,17 @@ std::string inventory_path(const Config& config, const std::string& node) {
   return fmt::format("{}/{}.json", config.inventory_dir(), node);
 }
 
-std::int64_t slurmd_started_at(const SlurmNode& node) {
-  std::tm local{.tm_isdst = -1};
-  const std::string text = node.fields.get("SlurmdStartTime");
-  return strptime(text.c_str(), "%Y-%m-%dT%H:%M:%S", &local) != nullptr ? std::mktime(&local) : 0;
-}
-
 bool inventory_is_due(const Config& config, const SlurmNode& node, std::int64_t now) {
   const std::optional<FileStamp> stored = stamp_of(inventory_path(config, node.name));
-  return !stored || stored->modified_at < slurmd_started_at(node) ||
+  return !stored || stored->modified_at < node.fields.time("SlurmdStartTime") ||
          stored->modified_at <= now - config.daemon.inventory_interval_seconds;
 }
 
 ProcessResult run_inventory_step(const Config& config, std::span<const std::string> nodes) {
-  return run_step(
-      {"srun", "--no-allocate", "--nodelist=" + compress_hostlist(nodes),
-       fmt::format("--nodes={}", nodes.size()), fmt::format("--ntasks={}", nodes.size()), "--label",
-       "--quiet", "--export=PATH", "--chdir=/", "--mpi=none", "--input=none",
-       "--kill-on-bad-exit=0", "--wait=0", config.daemon.inventory_program, "inventory", "--json"},
-      kStepDeadline);
+  std::vector<std::string> srun = srun_without_job(nodes);
+  srun.emplace_back("--mpi=none");
+  return run_step(std::move(srun), {config.daemon.inventory_program, "inventory", "--json"},
+                  kStepDeadline);
 }
 
 // A node whose driver is not loaded yet reports no HCA at all, which says nothing of its cabling.

@@ -9,7 +9,6 @@
 
 #include "topo/base/file.h"
 #include "topo/base/hostlist.h"
-#include "topo/base/process.h"
 #include "topo/base/strings.h"
 #include "topo/slurm/probe_step.h"
 #include "topo/sweep/drains.h"
@@ -57,11 +56,9 @@ ProbeReport probe_batch(const RailMap& map, const SlurmView& slurm, const Retest
       }
     }
   }
-  return run_probe_step(
-      {"srun", "--no-allocate", "--nodelist=" + compress_hostlist(names),
-       fmt::format("--nodes={}", names.size()), fmt::format("--ntasks={}", names.size()),
-       "--export=PATH", "--propagate=NONE"},
-      probe, settings.deadline_seconds, settings.slow);
+  std::vector<std::string> srun = srun_without_job(names);
+  srun.emplace_back("--propagate=NONE");
+  return run_probe_step(std::move(srun), probe, settings.deadline_seconds, settings.slow);
 }
 
 class RetestCycle {
@@ -72,8 +69,7 @@ class RetestCycle {
 
   void run() {
     load();
-    take_requests(output_of({"squeue", "--all", "--states=all", "--noheader", "--format=%k"}), map_,
-                  settings_, now_, records_);
+    take_requests(slurm_job_comments(), map_, settings_, now_, records_);
     const auto due = [&](const auto& entry) {
       return retest_is_due(entry.second, settings_, now_) || awaits_idle_retest(entry.second, now_);
     };

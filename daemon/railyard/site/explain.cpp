@@ -6,7 +6,6 @@
 #include <memory>
 
 #include "topo/base/error.h"
-#include "topo/base/process.h"
 #include "topo/json/json.h"
 #include "topo/site/explanation.h"
 #include "topo/slurm/client.h"
@@ -20,18 +19,18 @@ struct ExplainOptions {
 };
 
 /// The controller forgets a job minutes after its end, but hands the comment on to slurmdbd.
-std::optional<ExplainedJob> job_from_accounting(const std::string& id) {
-  const ProcessResult sacct = run_process({"sacct", "--allocations", "--noheader", "--parsable2",
-                                           "--jobs=" + id, "--format=State,NodeList,SystemComment"},
-                                          std::chrono::seconds(30));
-  const std::string& row = sacct.output;
+std::optional<ExplainedJob> job_from_accounting(const std::string& id) try {
+  const std::string row =
+      slurm_accounting({"--jobs=" + id, "--format=State,NodeList,SystemComment"});
   const std::size_t first = row.find('|');
   const std::size_t second = first == std::string::npos ? first : row.find('|', first + 1);
-  if (sacct.status != 0 || second == std::string::npos) return std::nullopt;
+  if (second == std::string::npos) return std::nullopt;
   return ExplainedJob{.id = id,
                       .state = row.substr(0, first),
                       .hosts = row.substr(first + 1, second - first - 1),
                       .note = find_note(std::string_view(row).substr(second + 1))};
+} catch (const std::runtime_error&) {
+  return std::nullopt;  // Many sites keep no accounts.
 }
 
 ExplainedJob find_job_to_explain(const std::string& id) {

@@ -7,6 +7,7 @@
 
 #include "topo/base/error.h"
 #include "topo/base/file.h"
+#include "topo/base/lines.h"
 #include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
 
@@ -120,17 +121,7 @@ bool is_usual_hca_name(std::string_view name) {
 GuidNames parse_names(std::string_view text, const std::string& origin) {
   if (trim(text).empty()) throw InputError(origin + ": the file is empty");
   GuidNames names;
-  for (std::size_t number = 1; !text.empty(); ++number) {
-    const std::size_t length = std::min(text.find('\n'), text.size());
-    const std::string_view line = trim(text.substr(0, length));
-    text.remove_prefix(std::min(length + 1, text.size()));
-    try {
-      read_name_line(line, names);
-    } catch (const InputError& error) {
-      throw InputError(fmt::format("{}:{}: '{}': {}", origin, number, printable(line.substr(0, 80)),
-                                   error.what()));
-    }
-  }
+  for_each_line(text, origin, [&names](std::string_view line) { read_name_line(line, names); });
   if (names.empty()) {
     throw InputError(origin +
                      ": no line has a GUID and a name, such as 0x0002c90300080e84 \"gpu01\"");
