@@ -35,6 +35,7 @@ def test_includes_continuations_comments_and_case_are_read_as_slurm_reads_them(t
     assert f'{tmp_path}/alpha.conf:2 with:\n    plugindir = "{OURS}/slurm:/opt/slurm"\n' in text
     assert "SelectType" not in text
     assert "DEFAULT" not in text
+    assert f"{tmp_path}/alpha.conf:3 with:\n    # " in text
 
 
 def test_two_keys_on_one_line_both_survive(tmp_path):
@@ -64,8 +65,56 @@ def test_a_finished_site_needs_nothing(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("railyard_conf", "step"),
+    [
+        ("StateDir=/x\n", "Add to {}/railyard.conf:"),
+        ("# first\nmode = on\n", "Replace {}/railyard.conf:2 with:"),
+        ("Mode=off\n", "Replace {}/railyard.conf:1 with:"),
+        ("Mode=Shadow\n", None),
+    ],
+)
+def test_the_first_step_is_shadow_mode(tmp_path, railyard_conf, step):
+    text = instructions(tmp_path, HEAD + "PluginDir=/p\n", railyard=railyard_conf)
+    if step:
+        assert text.startswith(f"1. {step.format(tmp_path)}\n    Mode=shadow\n")
+    else:
+        assert "Mode=shadow" not in text
+
+
+@pytest.mark.parametrize(
+    ("plugins", "was_linear"), [(("linear", "cons_res"), True), (("linear", "cons_tres"), False)]
+)
+def test_slurms_default_select_type_follows_its_version(tmp_path, plugins, was_linear):
+    for plugin in plugins:
+        (tmp_path / f"select_{plugin}.so").touch()
+    text = instructions(tmp_path, HEAD + f"PluginDir={tmp_path}\nPartitionName=p Nodes=ALL\n")
+    assert ("PartitionName=p Nodes=ALL OverSubscribe=EXCLUSIVE" in text) == was_linear
+    assert ("running jobs go on" in text) != was_linear
+
+
+@pytest.mark.parametrize(
+    ("line", "topology"),
+    [
+        ("TopologyPlugin=topology/block", "BlockName=rack1 Nodes=n1\n"),
+        ("TopologyPlugin=topology/ring", "RingName=r Nodes=n1\n"),
+        ("", "BlockName=rack1 Nodes=n1\n"),
+        ("MaxNodeCount=100", ""),
+    ],
+)
+def test_no_tree_is_advised_over_blocks_or_for_dynamic_nodes(tmp_path, line, topology):
+    text = instructions(tmp_path, HEAD + f"PluginDir=/p\n{line}\n", topology=topology)
+    assert "topology" not in text.replace(str(tmp_path), "").lower()
+
+
+def test_a_replaced_line_keeps_its_text(tmp_path):
+    text = instructions(tmp_path, HEAD + "PluginDir=/opt/größe\\#2\tMinJobAge=5\n")
+    assert f"    PluginDir={OURS}/slurm:/opt/größe\\#2 MinJobAge=5\n" in text
+
+
+@pytest.mark.parametrize(
     ("slurm_conf", "cause"),
     [
+        (HEAD + "PluginDir=/p\nSelectType=select/cray_aries\n", "slurm.conf:4: Railyard works"),
         ("", "not a slurm.conf"),
         (HEAD + "Include gone.conf\n", "slurm.conf:3: cannot include"),
         (HEAD + "Include slurm.conf\n", "does a file include itself"),

@@ -69,17 +69,20 @@ class Cluster(Sandbox):
         (self.dir / "next" / "map.json").rename(self.map)
         wait_for(lambda: bool(self.plugin_status()["map_scanned_at"] == stamp), "the new map")
 
-    def follow_setup(self) -> None:
-        """Make the edits that `railyard setup` prints, to the letter."""
+    def follow_setup(self) -> str:
+        """Make the edits and run the commands that `railyard setup` prints, to the letter."""
         text = self.out("railyard", "setup")
-        for path, number, line in re.findall(r"Replace (\S+):(\d+) with:\n +(.*)", text):
-            lines = (self.dir / path).read_text().split("\n")
-            lines[int(number) - 1] = line
-            (self.dir / path).write_text("\n".join(lines))
-        for path, line in re.findall(r"Add to (\S+):\n +(.*)", text):
-            self.append(path, line)
-        for command in re.findall(r"run:\n +(.*)", text):
-            self.run("sh", "-c", command)
+        for step, line in re.findall(r"^\d+\. (.*):\n {4}(.*)", text, re.M):
+            if replace := re.fullmatch(r"Replace (.+):(\d+) with", step):
+                lines = (self.dir / replace[1]).read_text().split("\n")
+                lines[int(replace[2]) - 1] = line
+                (self.dir / replace[1]).write_text("\n".join(lines))
+            elif step.startswith("Add to "):
+                self.append(step.removeprefix("Add to "), line)
+            else:
+                assert step.endswith("run"), step
+                self.run("sh", "-c", line)
+        return text
 
     def plugin_status(self) -> Any:
         """What the select plugin says about itself."""
@@ -100,9 +103,18 @@ class Cluster(Sandbox):
         """As the sandbox numbers it."""
         return int((self.dir / "slurmctld.pid").read_text())
 
-    def restart_controller(self, signal: str = "TERM") -> None:
+    def stop_daemon(self, pid: int, signal: str = "TERM") -> None:
         stop = 'kill -"$0" "$1"; while kill -0 "$1" 2>/dev/null; do sleep .05; done'
-        self.run("sh", "-c", stop, signal, self.controller_pid())
+        self.run("sh", "-c", stop, signal, pid)
+
+    def restart_node(self, node: str) -> None:
+        self.stop_daemon(int((self.dir / "spool" / f"{node}.pid").read_text()))
+        registered = self.log(node).count("slurmd started on")
+        self.run("slurmd", "-N", node)
+        wait_for(lambda: self.log(node).count("slurmd started on") > registered, "slurmd to start")
+
+    def restart_controller(self, signal: str = "TERM") -> None:
+        self.stop_daemon(self.controller_pid(), signal)
         self.run("slurmctld")
         wait_for(lambda: self.run("sinfo", status=None).returncode == 0, "slurmctld to answer")
 

@@ -2,16 +2,11 @@
 
 #include <fmt/core.h>
 
+#include "topo/base/shell.h"
 #include "topo/json/json.h"
 
 namespace railyard {
 namespace {
-
-std::string single_quoted(std::string_view value) {
-  std::string text = "'";
-  for (const char c : value) text += c == '\'' ? std::string("'\\''") : std::string(1, c);
-  return text + "'";
-}
 
 Json::Value name_array(const std::vector<std::string>& names) {
   Json::Value array = Json::arrayValue;

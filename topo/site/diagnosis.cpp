@@ -40,8 +40,8 @@ Conclusion check_config(const Evidence& seen) {
     return {Outcome::Failed, errors.front(), "Correct that line. The rest of the file is in use."};
   }
   return {Outcome::Ok, seen.site.has_railyard_conf
-                           ? seen.site.railyard_conf + " is valid"
-                           : "there is no " + seen.site.railyard_conf + ", so the defaults hold"};
+                           ? seen.site.railyard.path + " is valid"
+                           : "there is no " + seen.site.railyard.path + ", so the defaults hold"};
 }
 
 Conclusion check_slurm_files(const Evidence& seen) {
@@ -104,9 +104,13 @@ Conclusion check_topology_plugin(const Evidence& seen) {
   if (seen.config.value && seen.config.value->mode == Mode::Off) {
     return {Outcome::Unknown, "it shows nothing with Mode=off"};
   }
+  if (seen.site.has_topology_yaml) {
+    return {Outcome::Unknown, "scontrol shows no rails, which it does only for a tree"};
+  }
   if (seen.slurm.value->topology_plugin != "topology/tree") {
     return {Outcome::Warning, "scontrol shows rails only under topology/tree",
-            "Use `railyard show`, or set TopologyPlugin=topology/tree."};
+            uses_tree(seen.site) ? "Use `railyard show`, or follow `railyard setup`."
+                                 : "Use `railyard show`."};
   }
   return {Outcome::Failed, "`scontrol show topology` has no rail rows",
           how_to_load_plugins(seen, *seen.slurm.value)};
@@ -178,12 +182,18 @@ std::vector<std::string> misfiled_nodes(const RailMap& map,
 }
 
 Conclusion check_topology_conf(const Evidence& seen) {
-  if (!seen.map.value) return kNeedsMap;
+  if (!seen.map.value || !seen.config.value) return kNeedsMap;
   if (seen.site.has_topology_yaml) {
     return {Outcome::Unknown, "Slurm obeys topology.yaml, which is not compared with the map"};
   }
+  // Blocks and the like stand for NVLink domains, which need not follow the fabric's groups.
+  if (!uses_tree(seen.site)) {
+    return {Outcome::Unknown,
+            fmt::format("Slurm's topology is {}, and only a tree is compared with the map",
+                        topology_type(seen.site))};
+  }
   const std::string fix = fmt::format("Run `{}`, copy the file out and restart slurmctld.",
-                                      topology_command(seen.site));
+                                      topology_command(seen.site, seen.config.value->map_path()));
   const auto leaves = topology_leaves(seen.site.topology);
   if (leaves.empty()) return {Outcome::Failed, seen.site.topology.path + " lists no node", fix};
 

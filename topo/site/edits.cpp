@@ -1,106 +1,252 @@
 #include "topo/site/edits.h"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <set>
 
 #include "topo/base/hostlist.h"
+#include "topo/base/shell.h"
 #include "topo/base/strings.h"
 
 namespace railyard {
 namespace {
 
-// Keeps the other pairs that may share the key's line.
-Edit set_slurm_key(const SlurmConf& conf, const std::string& key, const std::string& value,
-                   std::string reason) {
-  const SlurmConfLine* line = conf.find(key);
-  if (line == nullptr) return {conf.path, std::nullopt, key + "=" + value, std::move(reason)};
-  std::string text = line->text;
-  const std::string old = conf.value(key);
-  const std::size_t equals = text.find('=', to_lower(text).find(to_lower(key)));
-  text.replace(text.find(old, equals + 1), old.size(), value);
-  return {line->file, *line, text, std::move(reason)};
+// Several keys may share a line, so each change builds on the last.
+class ConfEditor {
+ public:
+  explicit ConfEditor(const SlurmConf& conf) : conf_(conf) {}
+
+  void set(const std::string& key, const std::string& value, const std::string& reason) {
+    if (const SlurmConfLine* line = conf_.find(key)) return set_on(*line, key, value, reason);
+    edits_.push_back({conf_.path, std::nullopt, key + "=" + value, reason});
+  }
+
+  void set_on(const SlurmConfLine& line, const std::string& key, const std::string& value,
+              const std::string& reason) {
+    auto edit = std::ranges::find_if(edits_, [&](const Edit& each) {
+      return each.replaces && each.replaces->place() == line.place();
+    });
+    if (edit == edits_.end()) edit = edits_.insert(edit, {line.file, line, line.text, ""});
+    edit->text = SlurmConfLine{.text = edit->text}.with_value(key, value);
+    if (given_.insert(reason).second) edit->reason += (edit->reason.empty() ? "" : " ") + reason;
+  }
+
+  std::vector<Edit> edits() && { return std::move(edits_); }
+
+ private:
+  const SlurmConf& conf_;
+  std::vector<Edit> edits_;
+  std::set<std::string> given_;
+};
+
+// Newer versions also take a plugin's name without its kind.
+std::string plugin_named(const SlurmConf& conf, std::string_view key) {
+  const std::string name = to_lower(conf.value(key));
+  return name.substr(name.find('/') + 1);
 }
 
-std::optional<Edit> plugin_dir_edit(const SiteFiles& site) {
+bool names_a_consumable_unit(const std::string& parameters) {
+  return std::ranges::any_of(split(parameters, ","), [](std::string_view word) {
+    const bool unit =
+        word.starts_with("cr_cpu") || word.starts_with("cr_core") || word.starts_with("cr_socket");
+    return unit && word != "cr_core_default_dist_block";
+  });
+}
+
+void edit_plugin_dir(const SiteFiles& site, ConfEditor& editor) {
+  if (has_our_plugin_dir(site)) return;
   std::vector<std::string> folders = site.plugin_dirs;
   const std::string ours = site.controller_plugin_dir();
-  if (!folders.empty() && same_path(folders[0], ours)) return std::nullopt;
   std::erase_if(folders, [&](const std::string& folder) { return same_path(folder, ours); });
   folders.insert(folders.begin(), ours);
-  return set_slurm_key(site.slurm, "PluginDir", fmt::format("{}", fmt::join(folders, ":")),
-                       "The first folder must exist, even empty, on every host that reads "
-                       "slurm.conf; the railyard package creates it.");
+  std::string reason = "Slurm then finds Railyard's plugins before its own.";
+  if (site.slurm.find("PluginDir") == nullptr) {
+    reason += fmt::format(
+        " If some hosts keep Slurm's plugins elsewhere, as on another architecture, first make {} "
+        "a link to them there.",
+        folders.back());
+  }
+  editor.set("PluginDir", fmt::format("{}", fmt::join(folders, ":")), reason);
 }
 
-std::optional<Edit> select_type_edit(const SiteFiles& site) {
-  const std::string type = site.slurm.value("SelectType");
-  if (type == "select/cons_tres") return std::nullopt;
-  return set_slurm_key(
-      site.slurm, "SelectType", "select/cons_tres",
-      type == "select/cons_res"
-          ? "Railyard works inside select/cons_tres."
-          : "Railyard works inside select/cons_tres. If `scontrol show config` "
-            "names another plugin, drain first: Slurm loses its jobs on this change.");
+void edit_select_parameters(const SiteFiles& site, ConfEditor& editor) {
+  const std::string old = site.slurm.value("SelectTypeParameters");
+  std::vector<std::string_view> words = split(old, ",");
+  const auto take = [&words](std::string_view flag) {
+    return std::erase_if(words, [&](auto word) { return to_lower(word) == flag; }) > 0;
+  };
+  const bool counts_memory = take("cr_memory");
+  std::string reason =
+      fmt::format("select/cons_tres needs a unit to hand out. Memory is {}, as it is now.",
+                  counts_memory ? "counted" : "not counted");
+  if (take("cr_one_task_per_core")) {
+    reason +=
+        " With CR_ONE_TASK_PER_CORE it would refuse jobs that run a task on every thread; jobs "
+        "that relied on that flag need --ntasks-per-core=1.";
+  }
+  words.insert(words.begin(), counts_memory ? "CR_Core_Memory" : "CR_Core");
+  editor.set("SelectTypeParameters", fmt::format("{}", fmt::join(words, ",")), reason);
 }
 
-bool lacks_topology_plugin(const SiteFiles& site) {
-  const std::string plugin = site.slurm.value("TopologyPlugin");
-  return plugin.empty() || plugin == "topology/none" || plugin == "topology/default" ||
-         plugin == "topology/flat";
+void keep_whole_nodes(const SiteFiles& site, ConfEditor& editor) {
+  for (const SlurmRecord& partition : slurm_records(site.slurm, "PartitionName")) {
+    const std::string key =
+        partition.value("OverSubscribe").empty() && !partition.value("Shared").empty()
+            ? "Shared"
+            : "OverSubscribe";
+    const std::string sharing = to_lower(partition.value(key));
+    if (!sharing.empty() && sharing != "no") continue;
+    editor.set_on(*partition.line, key, "EXCLUSIVE",
+                  "Jobs then still get whole nodes. Without it they would get only the cores, "
+                  "memory and GPUs that they ask for.");
+  }
 }
 
-std::optional<Edit> topology_plugin_edit(const SiteFiles& site) {
-  if (site.has_topology_yaml || !lacks_topology_plugin(site)) return std::nullopt;
-  return set_slurm_key(site.slurm, "TopologyPlugin", "topology/tree",
-                       "This shows the rails in scontrol. It also makes stock Slurm place by the "
-                       "tree, in shadow mode too.");
+// select/linear takes a node that counts each socket as one CPU, but cons_tres stops slurmctld.
+void count_cores_as_cpus(const SiteFiles& site, ConfEditor& editor) {
+  for (const SlurmRecord& node : slurm_records(site.slurm, "NodeName")) {
+    const auto number = [&](std::string_view key, unsigned otherwise) {
+      return parse_number<unsigned>(node.value(key)).value_or(otherwise);
+    };
+    const unsigned cpus = number("CPUs", number("Procs", 0));
+    const unsigned sockets = number("Boards", 1) * number("SocketsPerBoard", number("Sockets", 0));
+    const unsigned cores = number("CoresPerSocket", 1);
+    if (cpus == 0 || cpus != sockets || cores == 1) continue;
+    editor.set_on(*node.line, "CPUs", std::to_string(sockets * cores),
+                  "select/cons_tres does not start unless CPUs counts cores or threads.");
+  }
+}
+
+void edit_select_type(const SiteFiles& site, ConfEditor& editor) {
+  const std::string type = select_type(site);
+  if (plugin_named(site.slurm, "SelectType") == "cons_tres") return;
+  std::string reason = "Railyard works inside select/cons_tres.";
+  if (type == "linear") {
+    reason +=
+        " It hands out cores where select/linear hands out nodes, so in a partition with "
+        "OverSubscribe=YES or FORCE, jobs will get only the cores that they ask for.";
+  } else if (type.empty()) {
+    reason +=
+        " Before Slurm 23.11 the default is select/linear: if yours is that old, add "
+        "SelectType=select/linear in place of this line and run `railyard setup` again.";
+  }
+  editor.set("SelectType", "select/cons_tres", reason);
+  if (type != "linear") return;
+  edit_select_parameters(site, editor);
+  keep_whole_nodes(site, editor);
+  count_cores_as_cpus(site, editor);
+}
+
+void edit_topology_plugin(const SiteFiles& site, ConfEditor& editor) {
+  if (!uses_tree(site) || topology_type(site) == "tree") return;
+  editor.set("TopologyPlugin", "topology/tree",
+             "This shows the rails in scontrol. It also makes stock Slurm place by the tree, in "
+             "shadow mode too, and from now on a new node needs a place in topology.conf. From "
+             "Slurm 26.05 it numbers tasks by leaf, unless you set "
+             "CR_NO_DIST_TOPO_BLOCK.");
+}
+
+const SlurmConfLine* our_plugstack_line(const SiteFiles& site) {
+  for (const SlurmConfLine& line : site.plugstack.lines) {
+    const auto words = split(line.text, " \t");
+    if (words.size() >= 2 && words[1].ends_with("spank_railyard.so")) return &line;
+  }
+  return nullptr;
 }
 
 std::optional<Edit> plugstack_edit(const SiteFiles& site) {
   const std::string reason =
       "On every compute and login node. Under 'required', a missing plugin would stop slurmd.";
-  for (const SlurmConfLine& line : site.plugstack.lines) {
-    const auto words = split(line.text, " \t");
-    if (words.size() < 2 || !words[1].ends_with("spank_railyard.so")) continue;
-    if (words[0] == "optional") return std::nullopt;
-    return Edit{line.file, line, "optional" + line.text.substr(words[0].size()), reason};
+  const SlurmConfLine* line = our_plugstack_line(site);
+  if (line == nullptr) {
+    return Edit{site.plugstack.path, std::nullopt, "optional " + site.spank_plugin(), reason};
   }
-  return Edit{site.plugstack.path, std::nullopt, "optional " + site.spank_plugin(), reason};
+  if (line->text.starts_with("optional")) return std::nullopt;
+  return Edit{line->file, *line, "optional" + line->text.substr(line->text.find_first_of(" \t")),
+              reason};
+}
+
+// Those that are below no other.
+std::size_t count_top_switches(const SlurmConf& topology) {
+  std::set<std::string> tops;
+  const auto names = [](const SlurmConfLine& line, std::string_view key) {
+    return hosts_on_line(line, line.value(key).value_or(""));
+  };
+  for (const SlurmConfLine& line : topology.lines) {
+    for (const std::string& name : names(line, "SwitchName")) tops.insert(name);
+  }
+  for (const SlurmConfLine& line : topology.lines) {
+    for (const std::string& name : names(line, "Switches")) tops.erase(name);
+  }
+  return tops.size();
 }
 
 }  // namespace
 
 std::vector<Edit> needed_edits(const SiteFiles& site) {
-  std::vector<Edit> edits;
-  SiteFiles edited = site;
-  for (const auto find_edit :
-       {plugin_dir_edit, select_type_edit, topology_plugin_edit, plugstack_edit}) {
-    const std::optional<Edit> edit = find_edit(edited);
-    if (!edit) continue;
-    edits.push_back(*edit);
-    // Two keys may share a line, and the second edit must build on the first.
-    for (SlurmConfLine& line : edited.slurm.lines) {
-      if (edit->replaces && line.place() == edit->replaces->place()) line.text = edit->text;
-    }
-  }
+  ConfEditor editor(site.slurm);
+  edit_plugin_dir(site, editor);
+  edit_select_type(site, editor);
+  edit_topology_plugin(site, editor);
+  std::vector<Edit> edits = std::move(editor).edits();
+  if (const std::optional<Edit> edit = plugstack_edit(site)) edits.push_back(*edit);
+  for (Edit& edit : edits) edit.text = as_slurm_conf_text(edit.text);
   return edits;
 }
 
-bool uses_tree(const SiteFiles& site) {
-  return !site.has_topology_yaml &&
-         (lacks_topology_plugin(site) || site.slurm.value("TopologyPlugin") == "topology/tree");
+std::optional<Edit> shadow_mode_edit(const SiteFiles& site) {
+  const SlurmConfLine* line = site.railyard.find("Mode");
+  const bool is_installed = has_our_plugin_dir(site) && select_type(site) == "cons_tres" &&
+                            our_plugstack_line(site) != nullptr;
+  if (is_installed && (line != nullptr || needed_edits(site).empty())) return std::nullopt;
+  if (to_lower(site.railyard.value("Mode")).find("shadow") != std::string::npos) {
+    return std::nullopt;
+  }
+  return Edit{site.railyard.path, line != nullptr ? std::optional(*line) : std::nullopt,
+              "Mode=shadow",
+              "Railyard then records its choices and leaves placement to Slurm. Set Mode=on once "
+              "you like them; that needs no restart."};
 }
 
-std::string topology_command(const SiteFiles& site) {
-  const char* format = site.has_topology_yaml ? "yaml" : uses_tree(site) ? "tree" : "block";
-  const std::string file =
-      site.has_topology_yaml ? site.slurm.resolve("topology.yaml") : site.topology.path;
+std::string select_type(const SiteFiles& site) {
+  if (std::string named = plugin_named(site.slurm, "SelectType"); !named.empty()) return named;
+  const std::string parameters = to_lower(site.slurm.value("SelectTypeParameters"));
+  if (names_a_consumable_unit(parameters)) return "cons_tres";
+  // Slurm 23.11 dropped cons_res, and made cons_tres the default in the place of linear.
+  const auto has = [&site](const char* plugin) {
+    return std::ranges::any_of(site.plugin_dirs, [&](const std::string& folder) {
+      return access(fmt::format("{}/select_{}.so", folder, plugin).c_str(), F_OK) == 0;
+    });
+  };
+  if (has("cons_res") || parameters == "cr_memory") return "linear";
+  return has("linear") ? "cons_tres" : "";
+}
+
+std::string topology_type(const SiteFiles& site) {
+  const std::string type = plugin_named(site.slurm, "TopologyPlugin");
+  return type.empty() || type == "none" || type == "default" ? "flat" : type;
+}
+
+bool uses_tree(const SiteFiles& site) {
+  if (site.has_topology_yaml) return false;
+  if (topology_type(site) != "flat") return topology_type(site) == "tree";
+  // A tree would leave out the nodes that join later, or take the place of the site's blocks.
+  const auto is_switch = [](const auto& line) { return line.value("SwitchName").has_value(); };
+  return site.slurm.find("MaxNodeCount") == nullptr &&
+         std::ranges::all_of(site.topology.lines, is_switch);
+}
+
+std::string topology_command(const SiteFiles& site, const std::string& map_path) {
+  const bool is_split = topology_type(site) == "tree" && count_top_switches(site.topology) > 1;
   const std::string nodes =
-      site.nodes.empty() ? "" : fmt::format(" --nodes '{}'", compress_hostlist(site.nodes));
-  // Through a second file, so that a failed export cannot empty the one in use.
-  return fmt::format("railyard export --format {0}{1} >{2}.new && mv -b {2}.new {2}", format, nodes,
-                     file);
+      site.nodes.empty() ? "" : " --nodes " + single_quoted(compress_hostlist(site.nodes));
+  const std::string file = site.topology.path;
+  // Through a second file, so that the old one is kept.
+  return fmt::format("railyard export --format tree{0}{1} --map {2} -o {3} && mv -b {3} {4}", nodes,
+                     is_split ? "" : " --one-root", single_quoted(map_path),
+                     single_quoted(file + ".new"), single_quoted(file));
 }
 
 }  // namespace railyard

@@ -49,7 +49,7 @@ std::optional<ControllerStatus> read_controller_status(const SlurmConf& conf) {
 
 Evidence gather_evidence(SiteFiles site) {
   Evidence evidence{std::time(nullptr), std::move(site)};
-  observe(evidence.config, [&] { return load_config(evidence.site.railyard_conf); });
+  observe(evidence.config, [&] { return load_config(evidence.site.railyard.path); });
   if (const auto& config = evidence.config.value) {
     observe(evidence.map, [&] { return load_map(config->map_path()); });
     observe(evidence.daemon, [&] { return load_daemon_status(config->state_dir); });

@@ -56,11 +56,20 @@ SiteFiles read_site_files(const std::string& slurm_conf) {
   for (const std::string_view folder : split(plugin_dir, ":"))
     site.plugin_dirs.emplace_back(folder);
 
-  site.railyard_conf = config_path_beside(site.slurm.path);
-  site.has_railyard_conf = file_is_there(site.railyard_conf);
+  site.railyard.path = config_path_beside(site.slurm.path);
+  site.has_railyard_conf = file_is_there(site.railyard.path);
+  try {
+    site.railyard = read_if_there(site.railyard.path);
+  } catch (const InputError&) {
+    // load_config reports it.
+  }
   const auto program = std::filesystem::read_symlink("/proc/self/exe");
   site.library_dir = program.parent_path().parent_path() / "lib/railyard";
   return site;
+}
+
+bool has_our_plugin_dir(const SiteFiles& site) {
+  return !site.plugin_dirs.empty() && same_path(site.plugin_dirs[0], site.controller_plugin_dir());
 }
 
 bool same_path(const std::string& a, const std::string& b) {

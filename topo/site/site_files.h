@@ -18,7 +18,8 @@ struct SiteFiles {
   std::vector<std::string> nodes;
   /// The folders of PluginDir, or Slurm's default where slurm.conf has none.
   std::vector<std::string> plugin_dirs;
-  std::string railyard_conf;
+  /// railyard.conf, read only to find its lines.
+  SlurmConf railyard;
   bool has_railyard_conf = false;
   /// This installation's lib/railyard, which holds slurm/ and spank_railyard.so.
   std::string library_dir;
@@ -29,6 +30,9 @@ struct SiteFiles {
 
 /// Throws InputError when slurm.conf, or a file that it includes, cannot be read.
 SiteFiles read_site_files(const std::string& slurm_conf);
+
+/// PluginDir starts with controller_plugin_dir().
+bool has_our_plugin_dir(const SiteFiles& site);
 
 /// Whether two paths name one file, or are spelled alike.
 bool same_path(const std::string& a, const std::string& b);

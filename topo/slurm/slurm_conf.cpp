@@ -35,6 +35,7 @@ std::vector<SlurmConfLine> logical_lines(const std::string& path) {
   bool continued = false;
   for (std::size_t number = 1; !rest.empty(); ++number) {
     if (!continued) lines.push_back({path, number, ""});
+    lines.back().continuations = number - lines.back().number;
     std::string& text = lines.back().text;
     text += without_slurm_comment(take_line(rest));
     text = std::string(trim(text));
@@ -83,6 +84,22 @@ void append_conf_lines(SlurmConf& conf, std::vector<SlurmConfLine> lines, std::s
   }
 }
 
+// A view into `text`, without any quotes.
+std::optional<std::string_view> find_pair_value(std::string_view text, std::string_view key) {
+  for (std::size_t equals = 0; (equals = text.find('=')) != std::string_view::npos;) {
+    const std::string_view name = trim(text.substr(0, equals));
+    text.remove_prefix(std::min(text.find_first_not_of(" \t", equals + 1), text.size()));
+    const bool quoted = text.starts_with('"');
+    if (quoted) text.remove_prefix(1);
+    const std::string_view found = text.substr(0, text.find_first_of(quoted ? "\"" : " \t"));
+    if (to_lower(name) == to_lower(key)) return found;
+    text.remove_prefix(std::min(found.size() + 1, text.size()));
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
 std::vector<std::string> hosts_on_line(const SlurmConfLine& line, const std::string& hostlist) {
   try {
     return expand_hostlist(hostlist);
@@ -91,27 +108,22 @@ std::vector<std::string> hosts_on_line(const SlurmConfLine& line, const std::str
   }
 }
 
-}  // namespace
-
 std::optional<std::string> SlurmConfLine::value(std::string_view key) const {
-  std::string_view rest = text;
-  for (std::size_t equals = 0; (equals = rest.find('=')) != std::string_view::npos;) {
-    const std::string_view name = trim(rest.substr(0, equals));
-    rest = trim(rest.substr(equals + 1));
-    const bool quoted = rest.starts_with('"');
-    if (quoted) rest.remove_prefix(1);
-    const std::string_view found = rest.substr(0, rest.find_first_of(quoted ? "\"" : " \t"));
-    if (to_lower(name) == to_lower(key)) return std::string(found);
-    rest.remove_prefix(std::min(found.size() + 1, rest.size()));
-  }
-  return std::nullopt;
+  return std::optional<std::string>(find_pair_value(text, key));
+}
+
+std::string SlurmConfLine::with_value(std::string_view key, std::string_view value) const {
+  const std::optional<std::string_view> old = find_pair_value(text, key);
+  if (!old) return fmt::format("{} {}={}", text, key, value);
+  return std::string(text).replace(old->data() - text.data(), old->size(), value);
 }
 
 std::string SlurmConfLine::place() const { return fmt::format("{}:{}", file, number); }
 
 const SlurmConfLine* SlurmConf::find(std::string_view key) const {
-  const auto line = std::find_if(lines.rbegin(), lines.rend(),
-                                 [&](const SlurmConfLine& each) { return each.value(key); });
+  const auto line = std::find_if(lines.rbegin(), lines.rend(), [&](const SlurmConfLine& each) {
+    return each.value(key) && !each.value("NodeName") && !each.value("PartitionName");
+  });
   return line == lines.rend() ? nullptr : &*line;
 }
 
@@ -131,12 +143,41 @@ SlurmConf read_slurm_conf(const std::string& path) {
   return conf;
 }
 
+std::string SlurmRecord::value(std::string_view key) const {
+  std::optional<std::string> found = line->value(key);
+  for (auto above = defaults.rbegin(); !found && above != defaults.rend(); ++above) {
+    found = (*above)->value(key);
+  }
+  return found.value_or("");
+}
+
+std::vector<SlurmRecord> slurm_records(const SlurmConf& conf, std::string_view kind) {
+  std::vector<SlurmRecord> records;
+  std::vector<const SlurmConfLine*> defaults;
+  for (const SlurmConfLine& line : conf.lines) {
+    const std::optional<std::string> name = line.value(kind);
+    if (!name) continue;
+    if (to_lower(*name) == "default") {
+      defaults.push_back(&line);
+    } else {
+      records.push_back({&line, defaults});
+    }
+  }
+  return records;
+}
+
+std::string as_slurm_conf_text(std::string_view text) {
+  std::string escaped;
+  for (const char c : text) escaped += c == '#' ? "\\#" : std::string(1, c);
+  return escaped;
+}
+
 std::vector<std::string> configured_nodes(const SlurmConf& conf) {
   std::vector<std::string> nodes;
-  for (const SlurmConfLine& line : conf.lines) {
-    const auto hostlist = line.value("NodeName");
-    if (!hostlist || to_lower(*hostlist) == "default") continue;
-    for (std::string& node : hosts_on_line(line, *hostlist)) nodes.push_back(std::move(node));
+  for (const SlurmRecord& record : slurm_records(conf, "NodeName")) {
+    for (std::string& node : hosts_on_line(*record.line, record.value("NodeName"))) {
+      nodes.push_back(std::move(node));
+    }
   }
   return nodes;
 }

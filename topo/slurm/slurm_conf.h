@@ -13,9 +13,13 @@ struct SlurmConfLine {
   std::string file;
   std::size_t number = 0;
   std::string text;
+  /// How many further lines of the file it takes up.
+  std::size_t continuations = 0;
 
   /// The value of `key` among the line's Key=Value pairs, whatever the key's case.
   std::optional<std::string> value(std::string_view key) const;
+  /// `text` with that value replaced, or with the pair added.
+  std::string with_value(std::string_view key, std::string_view value) const;
   /// "file:number"
   std::string place() const;
 };
@@ -25,7 +29,8 @@ struct SlurmConf {
   std::string path;
   std::vector<SlurmConfLine> lines;
 
-  /// The last line that sets `key`, which is the one that Slurm obeys, or null.
+  /// The last line that sets `key`, which is the one that Slurm obeys, or null. The keys of a
+  /// node or a partition do not count.
   const SlurmConfLine* find(std::string_view key) const;
   /// Empty when the key is not set.
   std::string value(std::string_view key) const;
@@ -35,6 +40,24 @@ struct SlurmConf {
 
 /// Throws InputError that names the file and line of an include that cannot be followed.
 SlurmConf read_slurm_conf(const std::string& path);
+
+/// A line that defines nodes or a partition, with the DEFAULT lines above it.
+struct SlurmRecord {
+  const SlurmConfLine* line = nullptr;
+  std::vector<const SlurmConfLine*> defaults;
+
+  /// Empty when the key is not set.
+  std::string value(std::string_view key) const;
+};
+
+/// `kind` is "NodeName" or "PartitionName". The records point into `conf`.
+std::vector<SlurmRecord> slurm_records(const SlurmConf& conf, std::string_view kind);
+
+/// A line's text as a file must hold it.
+std::string as_slurm_conf_text(std::string_view text);
+
+/// Throws InputError that names the line.
+std::vector<std::string> hosts_on_line(const SlurmConfLine& line, const std::string& hostlist);
 
 /// The names that slurm.conf's NodeName lines define.
 std::vector<std::string> configured_nodes(const SlurmConf& conf);

@@ -94,7 +94,7 @@ std::string name_unlike_groups(std::string name, const SlurmLayout& layout) {
   return name;
 }
 
-std::vector<TreeSwitch> tree_of(const SlurmLayout& layout) {
+std::vector<TreeSwitch> tree_of(const SlurmLayout& layout, bool one_root = false) {
   std::vector<TreeSwitch> tree;
   std::map<std::uint32_t, std::map<std::uint32_t, std::vector<std::string>>> islands;
   for (const SlurmGroup& group : layout.groups) {
@@ -105,23 +105,27 @@ std::vector<TreeSwitch> tree_of(const SlurmLayout& layout) {
     tree.push_back({name_unlike_groups(name, layout), std::move(children), is_leaf});
     return tree.back().name;
   };
-  std::string top;
+  // A root over several islands lets a job span them.
+  const bool joined = one_root || islands.size() == 1;
+  // All leaves under a root must be equally deep, or the search of some Slurm versions never ends.
+  const bool deep = joined && std::ranges::any_of(islands, [](const auto& island) {
+                      return island.second.size() > 1;
+                    });
+  std::vector<std::string> branches;
   for (const auto& [island, pods] : islands) {
     std::vector<std::string> tops;
     for (const auto& [pod, groups] : pods) {
       tops.push_back(add(fmt::format("pod{}", pod), groups, false));
     }
-    top = tops.size() == 1 ? tops[0] : add(fmt::format("core{}", island), tops, false);
+    const bool has_core = deep || tops.size() > 1;
+    branches.push_back(has_core ? add(fmt::format("core{}", island), tops, false) : tops[0]);
   }
   if (!layout.unmapped.empty()) {
     std::string branch = add("unmapped", layout.unmapped, true);
-    // A root over several islands would let a job span them.
-    if (islands.size() > 1) return tree;
-    // All leaves must be equally deep, or the search of some Slurm versions never ends.
-    branch = add("unmapped-pod", {branch}, false);
-    if (islands.begin()->second.size() > 1) branch = add("unmapped-core", {branch}, false);
-    add("root", {top, branch}, false);
+    if (joined) branch = add("unmapped-pod", {branch}, false);
+    branches.push_back(deep ? add("unmapped-core", {branch}, false) : branch);
   }
+  if (joined && branches.size() > 1) add("root", branches, false);
   return tree;
 }
 
@@ -157,10 +161,11 @@ std::string island_warning(const SlurmLayout& layout) {
 
 }  // namespace
 
-std::string to_tree_conf(const RailMap& map, std::span<const std::string> slurm_nodes) {
+std::string to_tree_conf(const RailMap& map, std::span<const std::string> slurm_nodes,
+                         bool one_root) {
   const SlurmLayout layout = lay_out(map, slurm_nodes);
   std::string text = layout.preamble;
-  for (const TreeSwitch& entry : tree_of(layout)) {
+  for (const TreeSwitch& entry : tree_of(layout, one_root)) {
     text += fmt::format("SwitchName={} {}={}\n", entry.name, entry.is_leaf ? "Nodes" : "Switches",
                         compress_hostlist(entry.children));
   }

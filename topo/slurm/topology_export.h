@@ -12,8 +12,10 @@ namespace railyard {
 // exactly those, in that spelling, with the ones that the map lacks in a group "unmapped".
 
 /// topology.conf for topology/tree: a leaf switch for each group, under the group's name, then a
-/// switch for each pod and one for each island that has several pods.
-std::string to_tree_conf(const RailMap& map, std::span<const std::string> slurm_nodes = {});
+/// switch for each pod and one for each island that has several pods. With `one_root`, one
+/// more switch joins the islands, so that Slurm lets a job span them.
+std::string to_tree_conf(const RailMap& map, std::span<const std::string> slurm_nodes = {},
+                         bool one_root = false);
 
 /// topology.conf for topology/block: a block for each group.
 std::string to_block_conf(const RailMap& map, std::span<const std::string> slurm_nodes = {});

@@ -21,6 +21,7 @@ struct ExportOptions {
   std::string format;
   std::string output = "-";
   std::optional<std::string> nodes;
+  bool one_root = false;
   std::vector<std::string> jobs;
   std::vector<std::string> placements;
 };
@@ -63,13 +64,14 @@ std::string exported_text(const ExportOptions& options) {
   if (options.nodes && format != "tree" && format != "block" && format != "yaml") {
     throw InputError("--nodes is for the formats tree, block and yaml");
   }
+  if (options.one_root && format != "tree") throw InputError("--one-root is for the format tree");
   if (format != "html" && !(options.jobs.empty() && options.placements.empty())) {
     throw InputError("--job and --placement are for the format html");
   }
   const std::vector<std::string> nodes = expand_hostlist(options.nodes.value_or(""));
   if (options.nodes && nodes.empty()) throw InputError("--nodes: the host list is empty");
   const RailMap map = options.map.load();
-  if (format == "tree") return to_tree_conf(map, nodes);
+  if (format == "tree") return to_tree_conf(map, nodes, options.one_root);
   if (format == "block") return to_block_conf(map, nodes);
   if (format == "yaml") return to_topology_yaml(map, nodes);
   if (format == "html") return to_html(map, jobs_to_draw(map, options));
@@ -91,6 +93,7 @@ void add_export_command(Command& program) {
       .option("--nodes", options->nodes,
               "All of Slurm's nodes; those outside the map get a group of their own")
       .value_name("HOSTLIST");
+  command.flag("--one-root", options->one_root, "tree: let jobs span the islands of the fabric");
   command.option("-j,--job", options->jobs, "html: draw this job, or all running jobs; repeatable")
       .value_name("JOBID|all");
   command.option("--placement", options->placements, "html: draw these nodes as a job; repeatable")

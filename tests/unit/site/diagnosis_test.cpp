@@ -45,5 +45,20 @@ TEST(Diagnosis, AwayFromTheControllerThePluginIsUnknownRatherThanFailed) {
   EXPECT_EQ(diagnosis_of(seen, "select_plugin").outcome, Outcome::Unknown);
 }
 
+TEST(Diagnosis, ASitesBlocksAreNeverToBeOverwritten) {
+  for (const std::string plugin : {"topology/block", "topology/ring", "topology/torus3d"}) {
+    Evidence seen = running_site();
+    seen.map.value->groups.resize(1);
+    seen.map.value->nodes = {{.name = "n1"}, {.name = "n2"}};
+    seen.site.nodes = {"n1", "n2", "n3"};
+    seen.site.slurm.lines = {{.text = "TopologyPlugin=" + plugin}};
+    seen.site.topology.lines = {{.text = "BlockName=a Nodes=n1"}, {.text = "BlockName=b Nodes=n2"}};
+    seen.slurm.value->topology_plugin = plugin;
+    EXPECT_EQ(diagnosis_of(seen, "topology_conf").outcome, Outcome::Unknown);
+    EXPECT_EQ(diagnosis_of(seen, "topology_conf").fix, "");
+    EXPECT_EQ(diagnosis_of(seen, "topology_plugin").fix, "Use `railyard show`.");
+  }
+}
+
 }  // namespace
 }  // namespace railyard

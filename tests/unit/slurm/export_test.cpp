@@ -59,6 +59,17 @@ TEST(TreeExport, NoSwitchJoinsIslands) {
                        "SwitchName=unmapped Nodes=cpu1\n"));
 }
 
+TEST(TreeExport, OneRootJoinsIslandsAtEqualDepth) {
+  EXPECT_THAT(to_tree_conf(small_map(2, 2, 1), expand_hostlist("n[1-12],cpu1"), true),
+              EndsWith("SwitchName=core0 Switches=pod[0-1]\n"
+                       "SwitchName=pod2 Switches=group3\n"
+                       "SwitchName=core1 Switches=pod2\n"
+                       "SwitchName=unmapped Nodes=cpu1\n"
+                       "SwitchName=unmapped-pod Switches=unmapped\n"
+                       "SwitchName=unmapped-core Switches=unmapped-pod\n"
+                       "SwitchName=root Switches=core[0-1],unmapped-core\n"));
+}
+
 TEST(TreeExport, ItsOwnSwitchesGiveWayToGroupNames) {
   RailMap map = small_map(1, 1, 2);
   map.groups[0].name = "pod0";
