@@ -7,8 +7,10 @@
 #include <set>
 #include <string_view>
 
+#include "topo/base/bits.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
+#include "topo/model/map_queries.h"
 
 namespace railyard {
 namespace {
@@ -35,12 +37,14 @@ std::string nodes_where(const RailMap& map, const Group& group, Predicate wanted
   return compress_hostlist(names);
 }
 
-std::uint32_t commonest_gbps(const RailMap& map, const Group& group, std::size_t rail) {
+std::uint32_t commonest_gbps(const RailMap& map, const Group& group, RailId rail) {
   std::map<std::uint32_t, std::size_t, std::greater<>> links;
   for (const NodeId id : group.nodes) {
-    const RailPort& port = map.at(id).ports[rail];
-    if (port.health == Health::Down) continue;
-    ++links[static_cast<std::uint32_t>(std::lround(gbps(port.rate)))];
+    const std::span<const RailPort> ports = ports_on(map.at(id), rail);
+    if (ports.empty() || health_of(map.at(id), rail) == Health::Down) continue;
+    double rate = 0;
+    for (const RailPort& port : ports) rate += port.health == Health::Down ? 0 : gbps(port.rate);
+    ++links[static_cast<std::uint32_t>(std::lround(rate))];
   }
   const auto commonest = std::max_element(
       links.begin(), links.end(), [](const auto& a, const auto& b) { return a.second < b.second; });
@@ -48,7 +52,7 @@ std::uint32_t commonest_gbps(const RailMap& map, const Group& group, std::size_t
 }
 
 /// Such as " Down=n3 Miscabled=n7"; empty for a sound rail.
-std::string port_faults(const RailMap& map, const Group& group, std::size_t rail) {
+std::string port_faults(const RailMap& map, const Group& group, RailId rail) {
   constexpr std::array<std::pair<Health, const char*>, 4> kKeys{{{Health::Down, " Down="},
                                                                  {Health::Dead, " Dead="},
                                                                  {Health::Slow, " Slow="},
@@ -59,11 +63,12 @@ std::string port_faults(const RailMap& map, const Group& group, std::size_t rail
     if (!nodes.empty()) text += key + nodes;
   };
   for (const auto& key : kKeys) {
-    add(key.second, [&](const Node& node) { return node.ports[rail].health == key.first; });
+    add(key.second, [&](const Node& node) { return health_of(node, rail) == key.first; });
   }
-  add(" Miscabled=", [&](const Node& node) {
-    const RailPort& port = node.ports[rail];
-    return port.health != Health::Down && port.leaf && port.leaf != group.leaves[rail];
+  add(" Miscabled=",
+      [&](const Node& node) { return (miscabled_rails(map, node) & rail_bit(rail)) != 0; });
+  add(" Stale=", [&](const Node& node) {
+    return std::ranges::any_of(ports_on(node, rail), &RailPort::stale);
   });
   return text;
 }
@@ -78,13 +83,13 @@ std::string leaf_faults(const SwitchFaults& faults, const Switch& leaf) {
   return text;
 }
 
-std::string leaf_and_health(const RailMap& map, const Group& group, std::size_t rail,
+std::string leaf_and_health(const RailMap& map, const Group& group, RailId rail,
                             const SwitchFaults& switch_faults) {
-  const auto leaf = group.leaves[rail];
+  const auto leaf = leaf_of(map, group, rail);
   std::string faults = port_faults(map, group, rail);
   if (leaf) faults += leaf_faults(switch_faults, map.at(*leaf));
   const bool carries = std::any_of(group.nodes.begin(), group.nodes.end(), [&](NodeId id) {
-    return map.at(id).ports[rail].health < Health::Dead;
+    return !ports_on(map.at(id), rail).empty() && health_of(map.at(id), rail) < Health::Dead;
   });
   const char* health = faults.empty() ? "ok" : "degraded";
   return (leaf ? row_word(map.at(*leaf).name) : "(none)") +
@@ -97,18 +102,19 @@ std::vector<RailRow> rail_rows(const RailMap& map) {
   SwitchFaults switch_faults;
   for (const Finding& finding : map.findings) {
     if (finding.node.empty() && !finding.switch_name.empty()) {
-      switch_faults[finding.switch_name].insert(finding.kind);
+      switch_faults[finding.switch_name].insert(facts_of(finding.kind).name);
     }
   }
   std::vector<RailRow> rows;
   for (const Group& group : map.groups) {
-    const std::string nodes = nodes_where(map, group, [](const Node&) { return true; });
-    for (std::size_t rail = 0; rail < map.rails.size(); ++rail) {
-      rows.push_back({.name = row_word(group.name) + "/" + row_word(map.rails[rail].name),
+    for_each_bit(rails_of(map, group), [&](std::uint32_t number) {
+      const auto rail = static_cast<RailId>(number);
+      const auto has_it = [&](const Node& node) { return !ports_on(node, rail).empty(); };
+      rows.push_back({.name = row_word(group.name) + "/" + row_word(map.at(rail).name),
                       .link_speed = commonest_gbps(map, group, rail),
-                      .nodes = nodes,
+                      .nodes = nodes_where(map, group, has_it),
                       .switches = leaf_and_health(map, group, rail, switch_faults)});
-    }
+    });
   }
   return rows;
 }

@@ -26,8 +26,9 @@ RailMap tree_map(const Pods& pods, std::uint32_t rails) {
       Group& group = map.groups.emplace_back(Group{.pod = pod});
       for (std::uint32_t rail = 0; rail < rails; ++rail) {
         group.leaves.emplace_back(add_switch(spines[rail]));
-        node.ports.push_back(
-            {.leaf = group.leaves.back(), .cabled_rail = static_cast<RailId>(rail)});
+        node.ports.push_back({.leaf = group.leaves.back(),
+                              .cabled_rail = static_cast<RailId>(rail),
+                              .rail = static_cast<RailId>(rail)});
       }
       while (group.nodes.size() < size) {
         node.name = "n" + std::to_string(map.nodes.size());
@@ -50,7 +51,9 @@ Pods random_pods(std::mt19937& random, std::uint32_t most_nodes) {
 }
 
 void cross(RailMap& map, std::uint32_t node, std::uint32_t a, std::uint32_t b) {
-  std::swap(map.nodes[node].ports[a], map.nodes[node].ports[b]);
+  std::vector<RailPort>& ports = map.nodes[node].ports;
+  std::swap(ports[a], ports[b]);
+  std::swap(ports[a].rail, ports[b].rail);
 }
 
 std::vector<NodeState> idle_states(const RailMap& map, std::uint8_t gpus) {

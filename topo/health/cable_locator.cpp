@@ -10,10 +10,9 @@ CableLocator::CableLocator(const RailMap& map) : map_(&map) {
   for (const Switch& each : map.switches) switches_.emplace(each.guid, &each);
   for (std::size_t node = 0; node < map.nodes.size(); ++node) {
     const std::vector<RailPort>& ports = map.nodes[node].ports;
-    for (std::size_t rail = 0; rail < ports.size(); ++rail) {
-      if (ports[rail].guid == Guid{}) continue;
-      rail_ports_.try_emplace(ports[rail].guid, static_cast<NodeId>(node),
-                              static_cast<RailId>(rail));
+    for (std::size_t i = 0; i < ports.size(); ++i) {
+      if (ports[i].guid != Guid{})
+        rail_ports_.try_emplace(ports[i].guid, static_cast<NodeId>(node), i);
     }
   }
 }
@@ -42,14 +41,19 @@ std::optional<CablePlace> CableLocator::find(const Cable& cable) const {
   CablePlace place;
   std::string lower_text;
   if (const auto found = rail_ports_.find(lower.port_guid); found != rail_ports_.end()) {
-    const auto [node, rail] = found->second;
-    place.rail_port = found->second;
+    auto [node, position] = found->second;
+    const std::vector<RailPort>& ports = map_->at(node).ports;
+    for (std::size_t i = position; i < ports.size(); ++i) {
+      if (ports[i].guid == lower.port_guid && ports[i].hca_port == lower.port) position = i;
+    }
+    place.rail_port = {node, position};
     place.where = {.node = map_->at(node).name,
-                   .hca = map_->at(node).ports[index_of(rail)].hca,
+                   .hca = ports[position].hca,
                    .switch_name = upper_name,
                    .port = upper.port};
-    lower_text = fmt::format("{} {}", place.where.node,
-                             place.where.hca.empty() ? map_->at(rail).name : place.where.hca);
+    lower_text = fmt::format(
+        "{} {}", place.where.node,
+        place.where.hca.empty() ? map_->at(ports[position].rail).name : place.where.hca);
   } else {
     place.where = {.switch_name = switch_name(lower.device), .port = lower.port};
     place.far_switch = upper_name;

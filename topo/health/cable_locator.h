@@ -16,8 +16,8 @@ struct CablePlace {
   Finding where;
   /// Such as "between n1 mlx5_0 and switch leaf1 port 3".
   std::string text;
-  /// For a node's cable.
-  std::optional<std::pair<NodeId, RailId>> rail_port;
+  /// For a node's cable, the node and a position in its ports.
+  std::optional<std::pair<NodeId, std::size_t>> rail_port;
   /// For a trunk's cable, the upper switch.
   std::string far_switch;
 };
@@ -39,7 +39,8 @@ class CableLocator {
 
   const RailMap* map_;
   std::unordered_map<Guid, const Switch*> switches_;
-  std::unordered_map<Guid, std::pair<NodeId, RailId>> rail_ports_;
+  /// The planes of a rail may share a GUID; this has the first.
+  std::unordered_map<Guid, std::pair<NodeId, std::size_t>> rail_ports_;
 };
 
 }  // namespace railyard

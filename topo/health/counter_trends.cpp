@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "topo/health/cable_locator.h"
+#include "topo/model/map_queries.h"
 
 namespace railyard {
 namespace {
@@ -38,7 +39,7 @@ std::vector<std::string_view> counters_where(const CableHistory& history,
 Finding counter_finding(const CablePlace& place, const std::vector<std::string_view>& rising,
                         const std::vector<std::string_view>& saturated) {
   Finding finding = place.where;
-  finding.kind = rising.empty() ? "saturated_counter" : "link_errors";
+  finding.kind = rising.empty() ? FindingKind::SaturatedCounter : FindingKind::LinkErrors;
   finding.message =
       rising.empty()
           ? fmt::format(
@@ -95,10 +96,9 @@ void report_counters(RailMap& map, const CableHistories& histories, std::int64_t
     const std::optional<CablePlace> place = locator->find(cable);
     if (!place) continue;
     map.findings.push_back(counter_finding(*place, rising, saturated));
-    if (rising.empty() || !place->rail_port) continue;
-    const auto [node, rail] = *place->rail_port;
-    Health& health = map.nodes[index_of(node)].ports[index_of(rail)].health;
-    health = std::max(health, Health::Errors);
+    if (!place->rail_port) continue;
+    const auto [node, port] = *place->rail_port;
+    mark_port(map.nodes[index_of(node)].ports[port], map.findings.back().kind);
   }
 }
 

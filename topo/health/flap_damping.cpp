@@ -76,7 +76,7 @@ std::vector<DampedCable> damped_cables(const RailMap& map, const CableHistories&
 
 Finding flapping_cable_finding(const CablePlace& place) {
   Finding finding = place.where;
-  finding.kind = "flapping_link";
+  finding.kind = FindingKind::FlappingLink;
   finding.message = fmt::format(
       "the link {} keeps going down, and counts as down until it has been steady for FlapWindow; "
       "reseat or replace the cable",
@@ -85,7 +85,7 @@ Finding flapping_cable_finding(const CablePlace& place) {
 }
 
 Finding flapping_device_finding(const Suspect& suspect, std::size_t links) {
-  return {.kind = "flapping_link",
+  return {.kind = FindingKind::FlappingLink,
           .message = fmt::format(
               "{} links of {} keep going down together, and count as down until they have been "
               "steady for FlapWindow; find out why it restarts or stops answering",
@@ -98,19 +98,21 @@ Finding flapping_device_finding(const Suspect& suspect, std::size_t links) {
 bool calls_it_missing(const Finding& finding, const CablePlace& place) {
   const Finding& where = place.where;
   if (!where.node.empty()) {
-    return finding.node == where.node && finding.hca == where.hca && finding.kind == "missing_rail";
+    return finding.node == where.node && finding.hca == where.hca &&
+           finding.kind == FindingKind::MissingRail;
   }
-  return finding.kind == "lost_uplinks" &&
+  return finding.kind == FindingKind::LostUplinks &&
          (finding.switch_name == where.switch_name || finding.switch_name == place.far_switch);
 }
 
 // Likewise for a node or switch that has lost so many links.
 bool calls_it_missing(const Finding& finding, const Suspect& suspect, std::size_t links,
-                      std::size_t rails) {
+                      std::size_t ports) {
   if (!suspect.node.empty()) {
-    return finding.kind == "absent_node" && finding.node == suspect.node && links == rails;
+    return finding.kind == FindingKind::AbsentNode && finding.node == suspect.node &&
+           links == ports;
   }
-  return (finding.kind == "missing_leaf" || finding.kind == "missing_switch") &&
+  return (finding.kind == FindingKind::MissingLeaf || finding.kind == FindingKind::MissingSwitch) &&
          finding.switch_name == suspect.switch_name && links > 1;
 }
 
@@ -162,8 +164,10 @@ void report_damped_cables(RailMap& map, const CableHistories& histories, std::in
     const Suspect& common = cable.suspects[links[cable.suspects[1]] >= links[cable.suspects[0]]];
     const std::size_t count = links[common];
     if (!reported.insert(common).second) continue;
+    const auto& rail_port = cable.place.rail_port;
+    const std::size_t ports = rail_port ? map.at(rail_port->first).ports.size() : 0;
     std::erase_if(map.findings, [&](const Finding& finding) {
-      return calls_it_missing(finding, common, count, map.rails.size());
+      return calls_it_missing(finding, common, count, ports);
     });
     map.findings.push_back(count == 1 ? flapping_cable_finding(cable.place)
                                       : flapping_device_finding(common, count));

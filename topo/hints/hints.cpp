@@ -44,6 +44,9 @@ std::string ucx_devices(const NodePorts& ports, const Task& task, RailWiring wir
   };
   for (const std::size_t gpu : gpus_of_task(ports, task)) {
     add(ports.names[ports.gpu_ports[gpu].value_or(0)]);
+    for (std::size_t port = 0; port < ports.extra_gpus.size(); ++port) {
+      if (ports.extra_gpus[port] == gpu) add(ports.names[port]);
+    }
   }
   if (devices.empty() || wiring == RailWiring::Separate) std::ranges::for_each(ports.names, add);
   return comma_list(devices);

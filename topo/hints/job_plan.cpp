@@ -1,10 +1,11 @@
 #include "topo/hints/job_plan.h"
 
 #include <algorithm>
-#include <bit>
-#include <numeric>
 
+#include "topo/base/bits.h"
+#include "topo/model/hops.h"
 #include "topo/model/inventory.h"
+#include "topo/model/map_queries.h"
 
 namespace railyard {
 namespace {
@@ -13,89 +14,69 @@ namespace {
 struct JobMember {
   const AllocatedNode* allocated = nullptr;
   const Node* node = nullptr;
+  /// The rails that it has.
+  RailMask rails = 0;
   /// Each port is on a rail of its own, so that a rail is best told by where its cable goes.
   bool by_cable = false;
 
-  RailId rail_of(RailId position) const {
-    return by_cable ? node->ports[index_of(position)].cabled_rail : position;
-  }
+  bool has(RailId rail) const { return (rails & rail_bit(rail)) != 0; }
+  RailId rail_of(const RailPort& port) const { return by_cable ? port.cabled_rail : port.rail; }
+  /// The first plane's, of a rail that it has.
   const RailPort& port_on(RailId rail) const {
-    if (!by_cable) return node->ports[index_of(rail)];
-    return *std::ranges::find(node->ports, rail, &RailPort::cabled_rail);
+    return *std::ranges::find(node->ports, rail,
+                              [&](const RailPort& port) { return rail_of(port); });
   }
-  bool has_gpu(std::size_t gpu) const { return gpu < 64 && ((allocated->gpus >> gpu) & 1U) != 0; }
 };
-
-RailMask every_rail(const RailMap& map) { return (std::uint64_t{1} << map.rails.size()) - 1; }
 
 std::vector<RailId> rails_in(RailMask mask) {
   std::vector<RailId> rails;
-  for (; mask != 0; mask &= mask - 1) rails.push_back(static_cast<RailId>(std::countr_zero(mask)));
+  for_each_bit(mask, [&](std::uint32_t rail) { rails.push_back(static_cast<RailId>(rail)); });
   return rails;
 }
 
-JobMember member_of(const RailMap& map, const AllocatedNode& allocated, NodeId id) {
-  const Node& node = map.at(id);
+JobMember member_of(const AllocatedNode& allocated, const Node& node) {
   RailMask cabled = 0;
   for (const RailPort& port : node.ports) cabled |= rail_bit(port.cabled_rail);
-  return {&allocated, &node, cabled == every_rail(map)};
+  return {&allocated, &node, rails_of(node), cabled == rails_of(node)};
 }
 
-RailMask rails_of_gpus(const RailMap& map, const JobMember& member) {
-  const auto& gpu_ports = member.node->gpu_ports;
+RailMask rails_of_gpus(const JobMember& member) {
   RailMask rails = 0;
-  bool whole_node = true;
-  for (std::size_t gpu = 0; gpu < gpu_ports.size(); ++gpu) {
-    const std::optional<RailId> position = gpu_ports[gpu];
-    if (!member.has_gpu(gpu)) {
-      whole_node = false;
-    } else if (position) {
-      rails |= rail_bit(member.rail_of(*position));
+  for (const RailPort& port : member.node->ports) {
+    if ((gpus_of(*member.node, port) & member.allocated->gpus) != 0) {
+      rails |= rail_bit(member.rail_of(port));
     }
   }
-  return whole_node || rails == 0 ? every_rail(map) : rails;
+  const bool whole_node =
+      has_all(member.allocated->gpus, first_bits(member.node->gpu_ports.size()));
+  return whole_node || rails == 0 ? member.rails : rails;
 }
 
 /// Where rails are not joined, two nodes talk only on a rail that both choose.
-RailMask wanted_rails(const RailMap& map, const std::vector<JobMember>& members) {
+RailMask wanted_rails(const Fabric& fabric, const std::vector<JobMember>& members,
+                      RailMask usable) {
   RailMask on_any = 0;
-  RailMask on_all = every_rail(map);
+  RailMask on_all = usable;
   for (const JobMember& member : members) {
-    const RailMask rails = rails_of_gpus(map, member);
-    on_any |= rails;
+    const RailMask rails = rails_of_gpus(member);
+    on_any |= rails & usable;
     on_all &= rails;
   }
-  if (map.rails_joined) return on_any;
-  return on_all != 0 ? on_all : on_any & -on_any;
+  if (fabric.rails_joined) return on_any;
+  return on_all != 0 ? on_all : lowest_bits(on_any != 0 ? on_any : usable, 1);
 }
 
-/// For each switch, a number that it shares with those that it can reach. Empty where the map
-/// already says that every rail joins all groups.
-std::vector<std::size_t> subnet_numbers(const RailMap& map) {
-  if (map.hierarchical || map.rails.size() == 1) return {};
-  std::vector<std::size_t> parent(map.switches.size());
-  std::iota(parent.begin(), parent.end(), 0);
-  const auto root = [&](std::size_t at) {
-    while (parent[at] != at) at = parent[at] = parent[parent[at]];
-    return at;
-  };
-  for (const Trunk& trunk : map.trunks) {
-    const std::size_t joined = root(index_of(trunk.b));
-    parent[root(index_of(trunk.a))] = joined;
-  }
-  for (std::size_t at = 0; at < parent.size(); ++at) parent[at] = root(at);
-  return parent;
-}
-
-/// The first member that `rail` does not reach, or null.
-const JobMember* first_cut_off(const RailMap& map, const std::vector<JobMember>& members,
-                               RailId rail, const std::vector<std::size_t>& subnets) {
-  std::optional<std::size_t> subnet;
+/// The first member that has `rail` and that it does not reach, or null. `subnets` are those of
+/// SwitchGraph, or empty where every rail joins all groups.
+const JobMember* first_cut_off(const Fabric& fabric, const std::vector<JobMember>& members,
+                               RailId rail, const std::vector<std::uint32_t>& subnets) {
+  std::optional<std::uint32_t> subnet;
   for (const JobMember& member : members) {
+    if (!member.has(rail)) continue;
     const RailPort& port = member.port_on(rail);
-    if (port.health >= Health::Dead || !port.leaf) return &member;
-    if (!map.rails_joined && port.cabled_rail != rail) return &member;
-    if (subnets.empty()) continue;
+    if (health_of(*member.node, port.rail) >= Health::Dead) return &member;
+    if (!fabric.rails_joined && port.cabled_rail != rail) return &member;
+    if (subnets.empty() || !port.leaf || port.health == Health::Down) continue;
     if (!subnet) subnet = subnets[index_of(*port.leaf)];
     if (subnet != subnets[index_of(*port.leaf)]) return &member;
   }
@@ -122,20 +103,31 @@ std::string name_for_plan(std::string name) {
 std::vector<RailId> choose_rails(const RailMap& map, const std::vector<JobMember>& members,
                                  std::vector<DroppedRail>& dropped) {
   if (members.empty()) return {};
-  const RailMask wanted = wanted_rails(map, members);
-  const std::vector<std::size_t> subnets = subnet_numbers(map);
+  const Fabric& fabric = fabric_of(map, *members.front().node);
+  RailMask usable = fabric.rails_joined ? 0 : ~RailMask{0};
+  for (const JobMember& member : members) {
+    usable = fabric.rails_joined ? usable | member.rails : usable & member.rails;
+  }
+  const RailMask wanted = wanted_rails(fabric, members, usable);
+  std::vector<std::uint32_t> subnets;
+  if (!fabric.hierarchical && map.rails.size() > 1) subnets = SwitchGraph(map).subnets();
   RailMask working = 0;
-  for (const RailId rail : rails_in(every_rail(map))) {
-    const JobMember* cut_off = first_cut_off(map, members, rail, subnets);
+  for (const RailId rail : rails_in(usable)) {
+    const JobMember* cut_off = first_cut_off(fabric, members, rail, subnets);
     if (cut_off == nullptr) {
       working |= rail_bit(rail);
     } else if ((wanted & rail_bit(rail)) != 0) {
       dropped.push_back({name_for_plan(map.at(rail).name), cut_off->allocated->name});
     }
   }
-  if ((wanted & working) != 0 || working == 0) return rails_in(wanted & working);
-  const std::vector<RailId> others = rails_in(working);
-  return {others[closest_rail(others, rails_in(wanted).front())]};
+  RailMask chosen = wanted & working;
+  for (const JobMember& member : members) {
+    if ((chosen & member.rails) != 0) continue;
+    const std::vector<RailId> others = rails_in(working & member.rails);
+    if (others.empty()) return {};
+    chosen |= rail_bit(others[closest_rail(others, rails_in(wanted).front())]);
+  }
+  return rails_in(chosen);
 }
 
 bool shares_a_leaf(const JobMember& member) {
@@ -147,12 +139,14 @@ bool shares_a_leaf(const JobMember& member) {
 
 RailWiring wiring_of(const RailMap& map, const std::vector<JobMember>& members) {
   if (map.rails.size() < 2 || members.empty()) return RailWiring::Joined;
-  if (!map.rails_joined) return RailWiring::Separate;
-  const bool shared = !map.rail_optimized && std::ranges::all_of(members, shares_a_leaf);
+  const Fabric& fabric = fabric_of(map, *members.front().node);
+  if (!fabric.rails_joined) return RailWiring::Separate;
+  const bool shared = !fabric.rail_optimized && std::ranges::all_of(members, shares_a_leaf);
   return shared ? RailWiring::SharedLeaf : RailWiring::Joined;
 }
 
-void plan_ports(const JobMember& member, const std::vector<RailId>& rails, PlannedNode& planned) {
+void plan_ports(const JobMember& member, std::vector<RailId> rails, PlannedNode& planned) {
+  std::erase_if(rails, [&](RailId rail) { return !member.has(rail); });
   std::vector<PlannedPort> ports;
   std::vector<Guid> guids;
   for (const RailId rail : rails) {
@@ -163,13 +157,18 @@ void plan_ports(const JobMember& member, const std::vector<RailId>& rails, Plann
   }
   planned.ports = std::move(ports);
   planned.digest = guid_digest(guids);
-  const auto& gpu_ports = member.node->gpu_ports;
-  for (std::size_t gpu = 0; gpu < gpu_ports.size(); ++gpu) {
-    const std::optional<RailId> position = gpu_ports[gpu];
-    if (!member.has_gpu(gpu) || !position) continue;
+  const Node& node = *member.node;
+  for_each_bit(member.allocated->gpus & first_bits(node.gpu_ports.size()), [&](std::uint32_t gpu) {
+    const std::optional<RailId> nearest = node.gpu_ports[gpu];
+    if (!nearest) return;
     planned.gpu_ports.resize(gpu + 1);
-    planned.gpu_ports[gpu] = closest_rail(rails, member.rail_of(*position));
-  }
+    planned.gpu_ports[gpu] = closest_rail(rails, member.rail_of(ports_on(node, *nearest).front()));
+    for (std::size_t port = 0; port < rails.size(); ++port) {
+      if (!has_all(member.port_on(rails[port]).extra_gpus, bit_at(gpu))) continue;
+      planned.extra_gpus.resize(rails.size());
+      planned.extra_gpus[port] = gpu;
+    }
+  });
 }
 
 }  // namespace
@@ -180,7 +179,7 @@ JobPlan plan_job(const RailMap& map, const Allocation& allocation) {
   for (const AllocatedNode& node : allocation.nodes) {
     plan.nodes.push_back({.name = node.name});
     plan.has_gpus = plan.has_gpus || node.gpus != 0;
-    if (node.id) members.push_back(member_of(map, node, *node.id));
+    if (node.id) members.push_back(member_of(node, map.at(*node.id)));
   }
   plan.wiring = wiring_of(map, members);
   const std::vector<RailId> rails = choose_rails(map, members, plan.dropped);

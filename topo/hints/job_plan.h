@@ -30,7 +30,8 @@ struct Allocation {
 };
 
 /// The job's rails are those of its GPUs, or all for a job that has whole nodes or no GPU, less any
-/// that does not work on one of its nodes. `allocation` has at least one node.
+/// that does not work on one of its nodes. Each node uses those of them that its type has.
+/// `allocation` has at least one node.
 JobPlan plan_job(const RailMap& map, const Allocation& allocation);
 
 /// Every variable of job_environment starts with this, so that a requeued job's old ones can be

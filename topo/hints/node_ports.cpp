@@ -64,7 +64,7 @@ NodePorts find_planned_ports(const PlannedNode& planned, const std::vector<Hca>&
     });
   }
   if (found.empty()) return {.fault = "the node's HCAs are not those in the map"};
-  NodePorts ports{.gpu_ports = planned.gpu_ports};
+  NodePorts ports{.gpu_ports = planned.gpu_ports, .extra_gpus = planned.extra_gpus};
   name_ports(found, ports);
   return ports;
 }

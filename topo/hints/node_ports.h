@@ -17,6 +17,8 @@ struct NodePorts {
   std::vector<std::string> names;
   /// By Slurm's GPU index, a position in `names`; empty for a GPU that is not the job's.
   std::vector<std::optional<std::uint8_t>> gpu_ports;
+  /// By position in `names`, a GPU that has this port too.
+  std::vector<std::optional<std::uint8_t>> extra_gpus;
   /// Why NCCL and UCX must not be given these ports. Empty when they may.
   std::string fault;
 };

@@ -55,9 +55,9 @@ std::string encode_ports(const PlannedNode& node) {
   return text;
 }
 
-std::string encode_gpus(const PlannedNode& node) {
+std::string encode_digits(const std::vector<std::optional<std::uint8_t>>& numbers) {
   std::string text;
-  for (const auto& port : node.gpu_ports) text += port ? kPlanDigits[*port] : kAbsent;
+  for (const auto& number : numbers) text += number ? kPlanDigits[*number] : kAbsent;
   return text;
 }
 
@@ -110,20 +110,20 @@ std::vector<PlannedPort> decode_ports(std::string_view text, std::size_t rails) 
     const auto [hca, number] = cut_at(port, ':', "1");
     ports.push_back({plan_name(hca), plan_number<std::uint16_t>(number)});
   }
-  require_sound(ports.size() == rails);
+  require_sound(ports.size() <= rails);
   return ports;
 }
 
-std::vector<std::optional<std::uint8_t>> decode_gpus(std::string_view text, std::size_t rails) {
+std::vector<std::optional<std::uint8_t>> decode_digits(std::string_view text) {
   require_sound(text.size() <= kMaxGpusPerNode);
-  std::vector<std::optional<std::uint8_t>> ports(text.size());
-  for (std::size_t gpu = 0; gpu < text.size(); ++gpu) {
-    if (text[gpu] == kAbsent) continue;
-    const std::size_t port = kPlanDigits.find(text[gpu]);
-    require_sound(port < rails);
-    ports[gpu] = port;
+  std::vector<std::optional<std::uint8_t>> numbers(text.size());
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == kAbsent) continue;
+    const std::size_t digit = kPlanDigits.find(text[i]);
+    require_sound(digit != kPlanDigits.npos);
+    numbers[i] = digit;
   }
-  return ports;
+  return numbers;
 }
 
 std::vector<PlannedNode> decode_nodes(std::string_view hostlist, std::string_view digests) {
@@ -195,7 +195,12 @@ std::string encode_plan(const JobPlan& plan) {
   add("nodes", compress_hostlist(names));
   add("groups", encode_column(plan.nodes, [](const PlannedNode& node) { return node.group; }));
   add("ports", encode_column(plan.nodes, encode_ports));
-  add("gpus", encode_column(plan.nodes, encode_gpus));
+  add("gpus", encode_column(plan.nodes,
+                            [](const PlannedNode& node) { return encode_digits(node.gpu_ports); }));
+  const auto extra_gpus = [](const PlannedNode& node) { return encode_digits(node.extra_gpus); };
+  if (!std::ranges::all_of(plan.nodes, &std::string::empty, extra_gpus)) {
+    add("extra_gpus", encode_column(plan.nodes, extra_gpus));
+  }
   add("digests", digests);
   return text;
 }
@@ -224,8 +229,14 @@ JobPlan decode_plan(std::string_view text) {
   decode_column(fields["groups"], plan.nodes, &PlannedNode::group, plan_name);
   decode_column(fields["ports"], plan.nodes, &PlannedNode::ports,
                 [&](std::string_view ports) { return decode_ports(ports, rails); });
-  decode_column(fields["gpus"], plan.nodes, &PlannedNode::gpu_ports,
-                [&](std::string_view gpus) { return decode_gpus(gpus, rails); });
+  decode_column(fields["gpus"], plan.nodes, &PlannedNode::gpu_ports, decode_digits);
+  if (fields.contains("extra_gpus")) {
+    decode_column(fields["extra_gpus"], plan.nodes, &PlannedNode::extra_gpus, decode_digits);
+  }
+  for (const PlannedNode& node : plan.nodes) {
+    require_sound(node.extra_gpus.size() <= node.ports.size());
+    for (const auto& port : node.gpu_ports) require_sound(!port || *port < node.ports.size());
+  }
   return plan;
 }
 

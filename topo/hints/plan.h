@@ -36,12 +36,14 @@ struct PlannedNode {
   std::string name;
   /// Empty for a node that the map lacks.
   std::string group;
-  /// One for each of JobPlan::rails. Empty where the map cannot name them.
+  /// One for each of JobPlan::rails that the node has. Empty where the map cannot name them.
   std::vector<PlannedPort> ports;
   /// The guid_digest of `ports`, by which the node tells that the map is still true of it.
   std::uint32_t digest = 0;
   /// By Slurm's GPU index, a position in `ports`; empty for a GPU that is not the job's.
   std::vector<std::optional<std::uint8_t>> gpu_ports;
+  /// By position in `ports`, a GPU that has this port too. Empty where no GPU has several.
+  std::vector<std::optional<std::uint8_t>> extra_gpus;
   bool operator==(const PlannedNode&) const = default;
 };
 

@@ -42,7 +42,7 @@ void apply_override(const Inventory& inventory, std::span<const PortRef> compute
   }
   if (faults.empty()) return;
   pairing.findings.push_back(
-      {.kind = "bad_pairing_override",
+      {.kind = FindingKind::BadPairingOverride,
        .message = fmt::format("GpuHcas for {} lists {}; correct the line in railyard.conf",
                               inventory.node, fmt::join(faults, "; ")),
        .node = inventory.node});

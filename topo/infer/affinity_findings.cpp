@@ -38,7 +38,7 @@ void find_far_gpus(const Inventory& inventory, LinkLayer layer, std::vector<Find
         fmt::format("GPU {} ({}, {})", i, inventory.gpus[i].bus_id, to_string(nearest[i])));
   }
   if (distant.empty()) return;
-  findings.push_back({.kind = "gpu_far_from_hca",
+  findings.push_back({.kind = FindingKind::GpuFarFromHca,
                       .message = fmt::format(
                           "{} has no HCA near {}; check that every HCA is seated in a slot beside "
                           "its GPUs, or on a VM set NcclTopologyFile",
@@ -57,7 +57,7 @@ bool is_underclocked(const Attachment& device) {
 
 Finding degraded_link(const Inventory& inventory, const std::string& name,
                       const Attachment& device) {
-  return {.kind = "pcie_link_degraded",
+  return {.kind = FindingKind::PcieLinkDegraded,
           .message = fmt::format(
               "on {}, {} has a PCIe link of {} GT/s x{} but supports {} GT/s x{}; "
               "reseat the card, and check its slot and the BIOS settings",

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "topo/infer/affinity.h"
+#include "topo/model/map_queries.h"
 
 namespace railyard::inference {
 namespace {
@@ -31,7 +32,8 @@ SwitchIds add_switches(const Survey& survey, const RailMap* previous, RailMap& m
   for (const std::uint32_t i : kept) {
     ids[i] = static_cast<SwitchId>(map.switches.size());
     // A torus or Dragonfly+ routes through switches that have no node near them.
-    const auto tier = static_cast<std::uint8_t>(std::min<std::uint32_t>(tiers[i], map.tiers));
+    const auto tier =
+        static_cast<std::uint8_t>(std::min<std::uint32_t>(tiers[i], map.fabrics[0].tiers));
     map.switches.push_back(
         {.guid = survey.wiring[i].guid, .name = survey.wiring[i].name, .tier = tier});
   }
@@ -118,7 +120,8 @@ void add_groups(const Survey& survey, const InferSettings& settings, const Switc
                               .leaf_port = port.leaf_port,
                               .cabled_rail = cabled_rail(survey, found, port, homes),
                               .rate = port.rate,
-                              .health = health_of(port)});
+                              .health = health_of(port),
+                              .rail = static_cast<RailId>(port.position)});
       }
       if (host.inventory != nullptr) pair_gpus_with_rails(host, settings, node, map.findings);
       group.nodes.push_back(static_cast<NodeId>(map.nodes.size()));
@@ -142,14 +145,14 @@ void measure_bandwidth(RailMap& map) {
     down += one.downlink_gbps;
     up += one.uplink_gbps;
   }
-  map.oversubscription = up > 0 ? down / up : 0;
+  map.fabrics[0].oversubscription = up > 0 ? down / up : 0;
 }
 
 /// Sets what the groups' leaves say about the rails.
 void describe_rails(const Survey& survey, const RailMap* previous, RailMap& map) {
   std::size_t on_own_leaves = 0;
   bool any_joined = false;
-  map.sharp = true;
+  map.fabrics[0].sharp = true;
   for (const HostGroup& group : survey.groups) {
     std::vector<std::uint32_t> leaves = group.leaves;
     std::erase(leaves, kNone);
@@ -158,17 +161,19 @@ void describe_rails(const Survey& survey, const RailMap* previous, RailMap& map)
     std::vector<std::uint32_t> subnets;
     for (const std::uint32_t leaf : leaves) {
       subnets.push_back(survey.wiring[leaf].subnet);
-      map.sharp = map.sharp && survey.wiring[leaf].sharp;
+      map.fabrics[0].sharp = map.fabrics[0].sharp && survey.wiring[leaf].sharp;
     }
     const std::size_t distinct = to_id_set(std::move(subnets)).size();
-    if (distinct > 1) map.rails_joined = false;
+    if (distinct > 1) map.fabrics[0].rails_joined = false;
     if (distinct == 1 && leaves.size() > 1) any_joined = true;
   }
-  map.rail_optimized = survey.rails > 1 && 10 * on_own_leaves >= 9 * survey.hosts.size();
+  map.fabrics[0].rail_optimized = survey.rails > 1 && 10 * on_own_leaves >= 9 * survey.hosts.size();
   // With one rail in reach, nothing shows whether a path would lead to the others.
-  if (map.rail_optimized && !any_joined && previous != nullptr && !previous->rails_joined)
-    map.rails_joined = false;
-  if (!map.rails_joined && !any_joined && map.shape == Shape::FatTree) map.shape = Shape::RailOnly;
+  if (map.fabrics[0].rail_optimized && !any_joined && previous != nullptr &&
+      !overall_fabric(*previous).rails_joined)
+    map.fabrics[0].rails_joined = false;
+  if (!map.fabrics[0].rails_joined && !any_joined && map.fabrics[0].shape == Shape::FatTree)
+    map.fabrics[0].shape = Shape::RailOnly;
 }
 
 }  // namespace
@@ -194,12 +199,12 @@ std::vector<Switch> lost_switches(const Survey& survey, const RailMap* previous)
 }
 
 RailMap assemble_map(const Survey& survey, const InferInput& input) {
-  RailMap map{.shape = survey.tiers.shape,
-              .hierarchical = is_hierarchical(survey),
-              .tiers = survey.tiers.count,
+  RailMap map{.fabrics = {{.shape = survey.tiers.shape,
+                           .hierarchical = is_hierarchical(survey),
+                           .tiers = survey.tiers.count}},
               .pods = survey.groups.back().pod + 1};
   for (const Switch& lost : lost_switches(survey, input.previous)) {
-    map.tiers = std::max<std::uint32_t>(map.tiers, lost.tier);
+    map.fabrics[0].tiers = std::max<std::uint32_t>(map.fabrics[0].tiers, lost.tier);
   }
   for (std::uint32_t rail = 0; rail < survey.rails; ++rail) {
     map.rails.push_back({"rail" + std::to_string(rail)});
@@ -212,6 +217,7 @@ RailMap assemble_map(const Survey& survey, const InferInput& input) {
   add_groups(survey, input.settings, ids, map);
   measure_bandwidth(map);
   describe_rails(survey, input.previous, map);
+  map.fabrics.resize(survey.groups.back().island + 1, map.fabrics[0]);
   return map;
 }
 

@@ -10,6 +10,7 @@
 #include <unordered_map>
 
 #include "topo/base/strings.h"
+#include "topo/model/map_queries.h"
 #include "topo/model/words.h"
 
 namespace railyard {
@@ -23,9 +24,10 @@ std::unordered_map<std::string_view, const Item*> index_by_name(const std::vecto
 }
 
 std::string design_of(const RailMap& map) {
-  return fmt::format("{}{}, tiers {}, pods {}, islands {}", to_string(map.shape),
-                     map.rail_optimized ? " (rail-optimized)" : "", map.tiers, map.pods,
-                     map.groups.empty() ? 0 : map.groups.back().island + 1);
+  const Fabric all = overall_fabric(map);
+  return fmt::format("{}{}, tiers {}, pods {}, islands {}", to_string(all.shape),
+                     all.rail_optimized ? " (rail-optimized)" : "", all.tiers, map.pods,
+                     map.fabrics.size());
 }
 
 std::string rail_names_of(const RailMap& map) {
@@ -115,10 +117,16 @@ class MapComparison {
           now.name);
     }
     if (before_.rails != after_.rails) return;
-    for (std::size_t rail = 0; rail < now.ports.size(); ++rail) {
-      if (old.ports[rail] == now.ports[rail] && same_leaf(old.ports[rail], now.ports[rail]))
-        continue;
-      compare_port(old.ports[rail], now.ports[rail], now.name, after_.rails[rail].name, from != to);
+    if (rails_of(old) != rails_of(now) || old.ports.size() != now.ports.size()) {
+      return add("type_changed", false,
+                 fmt::format("{} has other rails: it had {}, and now has {}", now.name,
+                             count_of(old.ports.size(), "port"), now.ports.size()),
+                 now.name);
+    }
+    for (std::size_t i = 0; i < now.ports.size(); ++i) {
+      const RailPort& port = now.ports[i];
+      if (old.ports[i] == port && same_leaf(old.ports[i], port)) continue;
+      compare_port(old.ports[i], port, now.name, after_.at(port.rail).name, from != to);
     }
     if (old.gpu_ports != now.gpu_ports) {
       add("pairing_changed", false, now.name + " pairs its GPUs with other HCAs", now.name);
@@ -196,7 +204,8 @@ class MapComparison {
   /// Reports the findings of `map` that `other` lacks. Messages may hold counts that keep changing.
   void compare_findings(const RailMap& map, const RailMap& other, const char* kind) {
     const auto place = [](const Finding& finding) {
-      return std::tuple(finding.kind, finding.node, finding.hca, finding.switch_name, finding.port);
+      return std::tuple(finding.kind, finding.node, finding.hca, finding.switch_name, finding.port,
+                        finding.group);
     };
     std::multiset<decltype(place({}))> others;
     for (const Finding& finding : other.findings) others.insert(place(finding));
@@ -204,7 +213,7 @@ class MapComparison {
       if (const auto same = others.find(place(finding)); same != others.end()) {
         others.erase(same);
       } else {
-        add(kind, false, finding.kind + ": " + finding.message, finding.node);
+        add(kind, false, to_string(finding.kind) + ": " + finding.message, finding.node);
       }
     }
   }

@@ -19,10 +19,9 @@ std::string seat_label(const Survey& survey, const HostPort& port) {
   return fmt::format("{} port {}", survey.wiring[port.leaf].name, port.leaf_port);
 }
 
-Finding finding_at(const Survey& survey, const Host& host, const HostPort& port, std::string kind,
+Finding finding_at(const Survey& survey, const Host& host, const HostPort& port, FindingKind kind,
                    std::string message) {
-  Finding finding{
-      .kind = std::move(kind), .message = std::move(message), .node = host.name, .hca = port.hca};
+  Finding finding{.kind = kind, .message = std::move(message), .node = host.name, .hca = port.hca};
   if (port.leaf != kNone) {
     finding.switch_name = survey.wiring[port.leaf].name;
     finding.port = port.leaf_port;

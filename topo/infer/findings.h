@@ -42,7 +42,7 @@ std::string port_label(const Host& host, const HostPort& port);
 std::string seat_label(const Survey& survey, const HostPort& port);
 
 /// A finding located at this port, and at its leaf if it has one.
-Finding finding_at(const Survey& survey, const Host& host, const HostPort& port, std::string kind,
+Finding finding_at(const Survey& survey, const Host& host, const HostPort& port, FindingKind kind,
                    std::string message);
 
 /// The items with commas between them; beyond the first few, only their number.

@@ -45,14 +45,14 @@ std::optional<Finding> crossing_of(const Survey& survey, const HostGroup& group,
     moves.push_back(move_of(survey, group, host, port));
   }
   if (first == nullptr) return std::nullopt;
-  return finding_at(survey, host, *first, "crossed_rails",
+  return finding_at(survey, host, *first, FindingKind::CrossedRails,
                     fmt::format("{} has crossed rails; move {}", host.name, brief_list(moves)));
 }
 
 /// Every node of the group is crossed in the same way, so the fault lies with the leaves.
 std::optional<Finding> crossing_of_all(const Survey& survey, const HostGroup& group) {
   std::vector<std::string> leaves;
-  Finding finding{.kind = "crossed_rails"};
+  Finding finding{.kind = FindingKind::CrossedRails};
   for (const HostPort& port : survey.hosts[group.hosts.front()].ports) {
     const auto is_alike = [&](std::uint32_t host) {
       const HostPort& other = survey.hosts[host].ports[port.position];
@@ -87,7 +87,7 @@ void report_strays(const Survey& survey, const HostGroup& group, const Host& hos
     }
     const HostGroup& other = survey.groups[owner];
     const std::string where = &other == &group ? "a switch outside it" : other.name;
-    findings.push_back(finding_at(survey, host, *ports.front(), "split_node",
+    findings.push_back(finding_at(survey, host, *ports.front(), FindingKind::SplitNode,
                                   fmt::format("{} is in {} but is also cabled into {}; move {}",
                                               host.name, group.name, where, brief_list(moves))));
   }
@@ -101,7 +101,7 @@ void report_adopted(const Survey& survey, const Host& host, Findings& findings) 
   if (seats.empty()) return;
   const HostPort& first = *std::ranges::find_if(host.ports, &HostPort::adopted);
   findings.push_back(
-      finding_at(survey, host, first, "unnamed_adapter",
+      finding_at(survey, host, first, FindingKind::UnnamedAdapter,
                  fmt::format("no host is named at {}, which is probably {}; {}", brief_list(seats),
                              port_label(host, first), kNamingRepair)));
 }
@@ -132,7 +132,7 @@ void report_unnamed(const Survey& survey, const std::vector<std::uint32_t>& home
       seats.push_back(same_switch ? std::to_string(port->leaf_port) : seat_label(survey, *port));
     }
     findings.push_back(
-        {.kind = "unnamed_adapter",
+        {.kind = FindingKind::UnnamedAdapter,
          .message = fmt::format("no host is named at {} ({} says \"{}\"); {}", brief_list(seats),
                                 to_string(first.guid), first.adapter->description, kNamingRepair),
          .hca = first.hca,
@@ -160,7 +160,7 @@ void report_miscabling(const Survey& survey, Findings& findings) {
   const auto by_guid = std::ranges::count(survey.hosts, Identity::Guid, &Host::identity);
   if (by_guid == 0) return;
   findings.push_back(
-      {.kind = "unnamed_adapter",
+      {.kind = FindingKind::UnnamedAdapter,
        .message = fmt::format("{} adapters do not name their hosts and are mapped by "
                               "GUID; give node inventories or a list of names",
                               by_guid)});

@@ -29,12 +29,13 @@ Finding missing_leaf(const Survey& survey, const HostGroup& group, std::uint32_t
   const std::string which = name.empty() ? fmt::format("for rail {}", rail) : name;
   const std::string lost = shared || hca.empty() ? "its links are" : hca + " is";
   return {
-      .kind = "missing_leaf",
+      .kind = FindingKind::MissingLeaf,
       .message = fmt::format("{} lacks its leaf {}, so {} down on {}; check that switch's power "
                              "and uplinks",
                              group.name, which, lost, hostlist_of(survey, group)),
       .hca = shared ? "" : hca,
-      .switch_name = name};
+      .switch_name = name,
+      .group = name.empty() ? group.name : ""};
 }
 
 /// Where the cable of a port that has never been seen would go, by the node's other ports.
@@ -52,7 +53,7 @@ std::optional<std::uint16_t> likely_leaf_port(const Survey& survey, const Host& 
 
 Finding missing_rail(const Survey& survey, const HostGroup& group, const Host& host,
                      const HostPort& port) {
-  Finding finding = finding_at(survey, host, port, "missing_rail", "");
+  Finding finding = finding_at(survey, host, port, FindingKind::MissingRail, "");
   const std::uint32_t leaf = group.leaves[port.position];
   if (port.leaf == kNone && leaf != kNone) {
     finding.switch_name = survey.wiring[leaf].name;
@@ -66,7 +67,7 @@ Finding missing_rail(const Survey& survey, const HostGroup& group, const Host& h
 }
 
 Finding absent_node(const std::string& name, bool may_be_unnamed) {
-  return {.kind = "absent_node",
+  return {.kind = FindingKind::AbsentNode,
           .message = fmt::format("{} is not on the fabric; check its power and cables{}", name,
                                  may_be_unnamed ? ", and whether the unnamed adapters are its own"
                                                 : ", or list it in IgnoreNodes"),
@@ -89,7 +90,7 @@ void report_host(const Survey& survey, const HostGroup& group, const Host& host,
       if (!is_explained(port)) findings.push_back(missing_rail(survey, group, host, port));
     } else if (!is_working(port.state) && !contains(inactive, survey.wiring[port.leaf].subnet)) {
       findings.push_back(finding_at(
-          survey, host, port, "inactive_rail",
+          survey, host, port, FindingKind::InactiveRail,
           fmt::format("{} is linked to {} but is not Active; look in the subnet manager's log, "
                       "then reset the port",
                       port_label(host, port), seat_label(survey, port))));
@@ -111,7 +112,7 @@ IdSet report_inactive_subnets(const Survey& survey, Findings& findings) {
     if (lead <= 1) continue;
     inactive.push_back(subnet);
     const std::string& name = survey.wiring[subnet].name;
-    findings.push_back({.kind = "inactive_subnet",
+    findings.push_back({.kind = FindingKind::InactiveSubnet,
                         .message = fmt::format("most links in the subnet of {} are not Active; "
                                                "start its subnet manager",
                                                name),
@@ -129,7 +130,7 @@ bool lacks_subnet(const Survey& survey, std::uint32_t rail) {
 void report_missing_links(const Survey& survey, const IdSet& inactive, Findings& findings) {
   for (std::uint32_t rail = 0; rail < survey.rails; ++rail) {
     if (lacks_subnet(survey, rail)) {
-      findings.push_back({.kind = "missing_subnet",
+      findings.push_back({.kind = FindingKind::MissingSubnet,
                           .message = fmt::format("the scan reached no leaf of rail {}; check the "
                                                  "scanning host's link to that rail's subnet",
                                                  rail),

@@ -46,7 +46,7 @@ struct SlowLink {
 using SlowLinks = std::map<std::uint32_t, std::vector<SlowLink>>;
 
 SlowLink slow_link(Finding finding, const std::string& ends, LinkRate rate, LinkRate usual) {
-  finding.kind = "slow_link";
+  finding.kind = FindingKind::SlowLink;
   finding.message = fmt::format(
       "the link from {} runs at {}, and its peers at {}; reseat or replace the cable, then reset "
       "the port",
@@ -90,7 +90,7 @@ SlowLinks find_slow_ports(Survey& survey) {
       port.slow = falls_short(port.rate, usual);
       if (!port.slow) return;
       slow[port.leaf].push_back(
-          slow_link(finding_at(survey, host, port, "", ""),
+          slow_link(finding_at(survey, host, port, FindingKind::SlowLink, ""),
                     port_label(host, port) + " to " + seat_label(survey, port), port.rate, usual));
     });
   }
@@ -148,7 +148,7 @@ void report(const Survey& survey, const SlowLinks& slow, const char* sort,
     }
     const std::string& name = survey.wiring[position].name;
     findings.push_back(
-        {.kind = "slow_link",
+        {.kind = FindingKind::SlowLink,
          .message = fmt::format("all {} {} of {} run at {}, and their peers at {}; "
                                 "check that switch's port settings and cables",
                                 alike, sort, name, to_string(rate), to_string(links.front().usual)),

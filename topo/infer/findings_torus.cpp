@@ -48,7 +48,7 @@ void report_torus_gaps(const Survey& survey, Findings& findings) {
   }
   for (const auto& [first, around] : names) {
     findings.push_back(
-        {.kind = "lost_uplinks",
+        {.kind = FindingKind::LostUplinks,
          .message = fmt::format("the torus has a gap at {}, which lack some of their {} cables; "
                                 "reseat or replace the cables between them",
                                 brief_list(around), usual[wiring[first].subnet].winner()),

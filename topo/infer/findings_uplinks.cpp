@@ -104,7 +104,7 @@ void judge_uplinks(const Survey& survey, std::uint32_t own, const UplinkNorm& no
                    Findings& findings) {
   const Uplinks uplinks = uplinks_of(survey, own);
   if (uplinks.working >= norm.uplinks || is_smaller_by_design(uplinks, norm)) return;
-  Finding finding{.kind = "lost_uplinks", .switch_name = survey.wiring[own].name};
+  Finding finding{.kind = FindingKind::LostUplinks, .switch_name = survey.wiring[own].name};
   finding.message = fmt::format("{} has {} of {} uplinks; reseat or replace the cables",
                                 finding.switch_name, uplinks.working, norm.uplinks);
   const auto idle = idle_uplink_ports(*survey.wiring[own].device, norm);
@@ -163,7 +163,7 @@ void report_short_blocks(const Survey& survey, Findings& findings) {
       const std::size_t size = spines.votes().at(block);
       if (size >= sizes.winner() || leaves.size() < 2) continue;
       findings.push_back(
-          {.kind = "missing_switch",
+          {.kind = FindingKind::MissingSwitch,
            .message = fmt::format("{} have {} spines where the other rails of pod {} have {}; "
                                   "check the power of the switches that their idle uplinks lead to",
                                   brief_list(leaves), size, pod, sizes.winner())});
@@ -177,7 +177,7 @@ void report_lost_switches(const Survey& survey, const RailMap* previous, Finding
   }
   const std::vector<Switch> lost = lost_switches(survey, previous);
   for (const Switch& one : lost) {
-    findings.push_back({.kind = "missing_switch",
+    findings.push_back({.kind = FindingKind::MissingSwitch,
                         .message = fmt::format("{} of tier {} has left the fabric; check its power",
                                                one.name, one.tier),
                         .switch_name = one.name});
@@ -190,7 +190,7 @@ Finding miscabled_uplink(const Survey& survey, const StrayUplink& stray) {
   const Port& port = *std::ranges::find_if(leaf.device->ports, [&](const Port& own) {
     return survey.wiring.of_device[own.peer] == stray.spine;
   });
-  return {.kind = "miscabled_uplink",
+  return {.kind = FindingKind::MiscabledUplink,
           .message =
               fmt::format("{} port {} goes to {} port {}, a spine of another pod or rail; "
                           "move it to one of this leaf's own spines",

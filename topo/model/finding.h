@@ -1,22 +1,78 @@
+// What can be wrong with a fabric or a node. docs/findings.md describes each kind.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 
 namespace railyard {
 
+/// Worst last. Down has no active link; Dead has one that carries nothing.
+enum class Health : std::uint8_t { Ok, Errors, Slow, Dead, Down };
+
+/// A Note costs jobs nothing by itself, a Fault concerns one node or cable, and Critical concerns a
+/// whole switch or subnet.
+enum class FindingSeverity : std::uint8_t { Note, Fault, Critical };
+
+/// Each has a row in the table of finding.cpp. Files store the name, so the order may change.
+enum class FindingKind : std::uint8_t {
+  MissingRail,
+  InactiveRail,
+  AbsentNode,
+  SlowLink,
+  MissingLeaf,
+  LostUplinks,
+  MissingSwitch,
+  MissingSubnet,
+  InactiveSubnet,
+  CrossedRails,
+  SplitNode,
+  MiscabledUplink,
+  UnnamedAdapter,
+  ExtraPort,
+  DeadEndSubnet,
+  LinkErrors,
+  SaturatedCounter,
+  FlappingLink,
+  GpuFarFromHca,
+  OddPairing,
+  PcieLinkDegraded,
+  BadPairingOverride,
+  ProbeSlow,
+  ProbeDead,
+  ProbeDown,
+  Unknown,
+};
+
+struct FindingFacts {
+  FindingKind kind;
+  /// Stable, in lower_snake_case.
+  std::string_view name;
+  FindingSeverity severity;
+  /// The mark that a node's port gets from it.
+  Health health;
+  std::string_view repair;
+};
+
+const FindingFacts& facts_of(FindingKind kind);
+std::string to_string(FindingKind kind);
+/// Unknown for a name that this release lacks.
+FindingKind finding_kind_named(std::string_view name);
+
 /// One cause that an admin can repair. The location fields are empty where they do not apply.
 struct Finding {
-  /// A stable name in lower_snake_case; docs/findings.md lists them.
-  std::string kind;
-  /// What is wrong, and the repair.
+  FindingKind kind = FindingKind::Unknown;
+  /// What is wrong here, and the repair. It is for people only.
   std::string message;
   std::string node;
   std::string hca;
   std::string switch_name;
   /// A port of that switch.
   std::optional<std::uint16_t> port;
+  /// The group, for a finding that can name neither a node nor a switch.
+  std::string group;
+
   bool operator==(const Finding&) const = default;
 };
 

@@ -36,4 +36,21 @@ std::vector<std::uint8_t> SwitchGraph::hops_from(SwitchId from) const {
   return links;
 }
 
+std::vector<std::uint32_t> SwitchGraph::subnets() const {
+  const auto count = static_cast<std::uint32_t>(starts_.size() - 1);
+  std::vector<std::uint32_t> labels(count, count);
+  std::vector<std::uint32_t> open;
+  for (std::uint32_t first = 0; first < count; ++first) {
+    for (open.push_back(first); !open.empty();) {
+      const std::uint32_t here = open.back();
+      open.pop_back();
+      if (labels[here] != count) continue;
+      labels[here] = first;
+      open.insert(open.end(), neighbors_.begin() + starts_[here],
+                  neighbors_.begin() + starts_[here + 1]);
+    }
+  }
+  return labels;
+}
+
 }  // namespace railyard

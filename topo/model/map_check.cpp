@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <unordered_set>
 
 #include "topo/base/error.h"
 #include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
+#include "topo/model/map_queries.h"
 
 namespace railyard {
 namespace {
@@ -48,8 +50,10 @@ void check_sizes(const RailMap& map) {
   require(map.rails.size() <= kMaxRails, "there are too many rails");
   require(!map.rails.empty() && !map.nodes.empty(), "there is no rail or no node");
   require(map.pods <= map.groups.size(), "there are more pods than groups");
-  require(map.tiers <= UINT8_MAX, "there are too many tiers");
-  require(is_measure(map.oversubscription), "the oversubscription is not a ratio");
+  for (const Fabric& fabric : map.fabrics) {
+    require(fabric.tiers <= UINT8_MAX, "there are too many tiers");
+    require(is_measure(fabric.oversubscription), "the oversubscription is not a ratio");
+  }
   require(map.scanned_at >= 0, "the time of the scan is negative");
 }
 
@@ -63,13 +67,15 @@ void check_group(const RailMap& map, std::size_t position, std::size_t& next_nod
   const Group& group = map.groups[position];
   require(is_plain_name(group.name), "has a name that Slurm would not accept");
   require(group.pod < map.pods, "is in a pod that does not exist");
-  require(group.island < map.pods, "is on an island that does not exist");
+  require(group.island < map.fabrics.size(), "is on an island that does not exist");
   if (position > 0) {
     const Group& before = map.groups[position - 1];
     require(before.island <= group.island && before.pod <= group.pod, "is out of order");
     require(before.pod != group.pod || before.island == group.island, "splits its pod");
   }
-  require(group.leaves.size() == map.rails.size(), "does not have a leaf entry for each rail");
+  require(!group.leaves.empty() && group.leaves.size() % map.rails.size() == 0 &&
+              planes_of(map, group) <= kMaxRails,
+          "does not have a leaf entry for each rail");
   for (const auto& leaf : group.leaves) {
     require(is_switch_or_none(map, leaf), "has a leaf that does not exist");
   }
@@ -83,15 +89,21 @@ void check_group(const RailMap& map, std::size_t position, std::size_t& next_nod
 
 void check_node(const RailMap& map, const Node& node) {
   check_short_name(node.name);
-  require(node.ports.size() == map.rails.size(), "does not have a port for each rail");
+  require(!node.ports.empty(), "has no port");
+  const auto place = [](const RailPort& port) { return std::pair(port.rail, port.plane); };
+  require(std::ranges::adjacent_find(node.ports, std::greater_equal{}, place) == node.ports.end(),
+          "does not have its ports in the order of their rails");
   for (const RailPort& port : node.ports) {
+    require(
+        index_of(port.rail) < map.rails.size() && port.plane < planes_of(map, map.at(node.group)),
+        "has a port for a rail that does not exist");
     require(port.hca.size() <= kMaxNameLength, "has an HCA whose name is too long");
     require(is_switch_or_none(map, port.leaf), "is cabled to a switch that does not exist");
     require(index_of(port.cabled_rail) < map.rails.size(), "is on a rail that does not exist");
   }
   require(node.gpu_ports.size() <= kMaxGpusPerNode, "has too many GPUs");
   for (const auto& rail : node.gpu_ports) {
-    require(!rail || index_of(*rail) < map.rails.size(), "pairs a GPU with a port that it lacks");
+    require(!rail || !ports_on(node, *rail).empty(), "pairs a GPU with a port that it lacks");
   }
 }
 
@@ -112,9 +124,6 @@ void check_map(const RailMap& map) {
   for (const Trunk& trunk : map.trunks) {
     require(is_switch_or_none(map, trunk.a) && is_switch_or_none(map, trunk.b),
             "a trunk leads to a switch that does not exist");
-  }
-  for (const Finding& finding : map.findings) {
-    require(is_plain_name(finding.kind), "a finding's kind is not a plain word");
   }
 }
 

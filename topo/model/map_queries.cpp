@@ -2,24 +2,114 @@
 
 #include <algorithm>
 
-#include "topo/base/strings.h"
 #include "topo/model/words.h"
 
 namespace railyard {
 
-bool is_miscabled(const RailMap& map, const Node& node, std::size_t rail) {
-  const RailPort& port = node.ports[rail];
-  const std::optional<SwitchId>& usual = map.at(node.group).leaves[rail];
-  return port.leaf && (index_of(port.cabled_rail) != rail || (usual && usual != port.leaf));
+RailMask rails_of(const Node& node) {
+  RailMask rails = 0;
+  for (const RailPort& port : node.ports) rails |= rail_bit(port.rail);
+  return rails;
 }
 
-std::optional<GroupId> group_of(const RailMap& map, const Finding& finding) {
-  if (!finding.node.empty() || !finding.switch_name.empty()) return std::nullopt;
-  for (const std::string_view word : split(finding.message, " ,;'")) {
-    const auto group = std::ranges::find(map.groups, word, &Group::name);
-    if (group != map.groups.end()) return static_cast<GroupId>(group - map.groups.begin());
+RailMask rails_of(const RailMap& map, const Group& group) {
+  RailMask rails = 0;
+  for (const NodeId id : group.nodes) rails |= rails_of(map.at(id));
+  return rails;
+}
+
+std::span<const RailPort> ports_on(const Node& node, RailId rail) {
+  return {std::ranges::lower_bound(node.ports, rail, {}, &RailPort::rail),
+          std::ranges::upper_bound(node.ports, rail, {}, &RailPort::rail)};
+}
+
+Health health_of(const Node& node, RailId rail) {
+  Health worst = Health::Ok;
+  bool carries = false;
+  for (const RailPort& port : ports_on(node, rail)) {
+    worst = std::max(worst, port.health);
+    carries = carries || port.health < Health::Dead;
   }
-  return std::nullopt;
+  return carries ? std::min(worst, Health::Slow) : worst;
+}
+
+bool is_healthy(const Node& node) {
+  return std::ranges::all_of(node.ports,
+                             [](const RailPort& port) { return port.health == Health::Ok; });
+}
+
+bool mark_port(RailPort& port, FindingKind kind) {
+  if (facts_of(kind).health <= port.health) return false;
+  port.health = facts_of(kind).health;
+  return true;
+}
+
+std::size_t planes_of(const RailMap& map, const Group& group) {
+  return group.leaves.size() / map.rails.size();
+}
+
+std::optional<SwitchId> leaf_of(const RailMap& map, const Group& group, RailId rail,
+                                std::size_t plane) {
+  return group.leaves[plane * map.rails.size() + index_of(rail)];
+}
+
+bool is_miscabled(const RailMap& map, const Node& node, const RailPort& port) {
+  if (!port.leaf) return false;
+  const std::optional<SwitchId> usual = leaf_of(map, map.at(node.group), port.rail, port.plane);
+  // A port that went down with its leaf is still in its place.
+  return port.cabled_rail != port.rail ||
+         (usual ? usual != port.leaf : port.health != Health::Down);
+}
+
+RailMask miscabled_rails(const RailMap& map, const Node& node) {
+  RailMask rails = 0;
+  for (const RailPort& port : node.ports) {
+    if (is_miscabled(map, node, port)) rails |= rail_bit(port.rail);
+  }
+  return rails;
+}
+
+std::optional<std::uint32_t> gpu_count_of(const Node& node) {
+  if (node.gpu_ports.empty() && node.identity != Identity::Inventory) return std::nullopt;
+  return node.gpu_ports.size();
+}
+
+GpuMask gpus_of(const Node& node, const RailPort& port) {
+  GpuMask gpus = port.extra_gpus;
+  for (std::size_t gpu = 0; gpu < node.gpu_ports.size(); ++gpu) {
+    if (node.gpu_ports[gpu] == port.rail) gpus |= GpuMask{1} << gpu;
+  }
+  return gpus;
+}
+
+const Fabric& fabric_of(const RailMap& map, const Node& node) {
+  return map.fabrics[map.at(node.group).island];
+}
+
+Fabric overall_fabric(const RailMap& map) {
+  if (map.fabrics.size() == 1) return map.fabrics.front();
+  std::vector<std::size_t> nodes(map.fabrics.size());
+  for (const Group& group : map.groups) nodes[group.island] += group.nodes.size();
+  Fabric all = map.fabrics[std::ranges::max_element(nodes) - nodes.begin()];
+  for (const Fabric& fabric : map.fabrics) {
+    all.rails_joined = all.rails_joined && fabric.rails_joined;
+    all.hierarchical = all.hierarchical && fabric.hierarchical;
+    all.sharp = all.sharp && fabric.sharp;
+    all.tiers = std::max(all.tiers, fabric.tiers);
+  }
+  all.oversubscription = oversubscription_of(map.switches);
+  return all;
+}
+
+double oversubscription_of(std::span<const Switch> switches) {
+  double down = 0;
+  double up = 0;
+  for (const Switch& one : switches) {
+    if (one.tier != 1) continue;
+    down += one.downlink_gbps;
+    up += one.uplink_gbps;
+  }
+  return up > 0 ? down / up : 0;
 }
 
 std::vector<std::string> names_of(const RailMap& map, std::span<const NodeId> nodes) {
@@ -34,15 +124,14 @@ std::string count_of(std::size_t count, std::string_view noun) {
 }
 
 std::string summary_of(const RailMap& map) {
-  std::string text = to_string(map.shape);
+  const Fabric all = overall_fabric(map);
+  std::string text = to_string(all.shape);
   if (map.rails.size() > 1)
-    text += map.rail_optimized ? ", rail-optimized" : ", not rail-optimized";
+    text += all.rail_optimized ? ", rail-optimized" : ", not rail-optimized";
   text += ": " + count_of(map.nodes.size(), "node") + ", " + count_of(map.rails.size(), "rail") +
           ", " + count_of(map.groups.size(), "group") + ", " + count_of(map.pods, "pod") + ", " +
-          count_of(map.tiers, "tier");
-  if (!map.groups.empty() && map.groups.back().island > 0) {
-    text += ", " + count_of(map.groups.back().island + 1, "island");
-  }
+          count_of(all.tiers, "tier");
+  if (map.fabrics.size() > 1) text += ", " + count_of(map.fabrics.size(), "island");
   return text;
 }
 

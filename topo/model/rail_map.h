@@ -14,9 +14,6 @@ namespace railyard {
 
 enum class Shape : std::uint8_t { FatTree, RailOnly, DragonflyPlus, Torus, Irregular };
 
-/// Worst last. Down has no active link; Dead has one that carries nothing.
-enum class Health : std::uint8_t { Ok, Errors, Slow, Dead, Down };
-
 /// Where a node's name came from, most trusted first. Where nothing names the hosts, each adapter
 /// stands for one and is called H-GUID.
 enum class Identity : std::uint8_t { Inventory, NameFile, Description, Guid };
@@ -40,7 +37,7 @@ struct Trunk {
   bool operator==(const Trunk&) const = default;
 };
 
-/// The HCA port that a node has, or should have, for one rail.
+/// An HCA port that a node has, or should have. A rail with several planes has one for each.
 struct RailPort {
   /// The node's own device name where it is known, else the description's, else empty.
   std::string hca;
@@ -49,10 +46,17 @@ struct RailPort {
   /// Where the cable really goes. Empty when it has never been seen.
   std::optional<SwitchId> leaf;
   std::uint16_t leaf_port = 0;
-  /// The rail that this leaf serves. It differs from the port's position when cables are crossed.
+  /// The rail that this leaf serves. It differs from `rail` when cables are crossed.
   RailId cabled_rail{};
   LinkRate rate;
   Health health = Health::Ok;
+  /// The rail that the port is meant for.
+  RailId rail{};
+  std::uint8_t plane = 0;
+  /// The last scan could not see its subnet, so all of this is the last known state.
+  bool stale = false;
+  /// GPUs that have this port besides the one in Node::gpu_ports.
+  GpuMask extra_gpus = 0;
   bool operator==(const RailPort&) const = default;
 };
 
@@ -60,9 +64,9 @@ struct Node {
   std::string name;
   GroupId group{};
   Identity identity = Identity::Description;
-  /// One for each rail of the map, indexed by RailId.
+  /// By rising rail, then plane. A rail that its type lacks by design has none.
   std::vector<RailPort> ports;
-  /// For each of Slurm's GPU indices, the position in `ports` of the HCA paired with that GPU.
+  /// For each of Slurm's GPU indices, the rail of the port that is nearest to that GPU.
   /// Empty without an inventory.
   std::vector<std::optional<RailId>> gpu_ports;
   bool operator==(const Node&) const = default;
@@ -73,10 +77,11 @@ struct Group {
   /// Safe in topology.conf, and stable across scans.
   std::string name;
   std::uint32_t pod = 0;
-  /// No path joins two islands, so no job may span them.
+  /// A position in RailMap::fabrics. No path joins two fabrics, so no job may span them.
   std::uint32_t island = 0;
   std::vector<NodeId> nodes;
-  /// Indexed by RailId; empty where the leaf is missing. Rails may share a leaf.
+  /// For each plane in turn, an entry for each of the map's rails; see leaf_of. Empty where the
+  /// leaf is missing, or no node of the group has that rail. Rails may share a leaf.
   std::vector<std::optional<SwitchId>> leaves;
   bool operator==(const Group&) const = default;
 };
@@ -86,29 +91,50 @@ struct Rail {
   bool operator==(const Rail&) const = default;
 };
 
-/// Groups are ordered by island, then pod; nodes by group, then by name in natural order.
-struct RailMap {
-  /// Seconds since the epoch.
-  std::int64_t scanned_at = 0;
+/// One network: the subnets that compute nodes join.
+struct Fabric {
   Shape shape = Shape::FatTree;
   /// There are several rails, and each has its own leaves.
   bool rail_optimized = false;
   /// A path leads from one rail to another.
   bool rails_joined = true;
   /// Hops between groups are 1 inside a pod and 3 between pods, on every rail. Otherwise they must
-  /// be measured on `trunks`.
+  /// be measured on the trunks.
   bool hierarchical = true;
   bool sharp = false;
   /// The leaves' node bandwidth over their uplink bandwidth; 0 without uplinks.
   double oversubscription = 0;
   std::uint32_t tiers = 0;
+
+  bool operator==(const Fabric&) const = default;
+};
+
+/// Hosts that are cabled to a switch, but are not nodes of the map.
+struct LeftOut {
+  /// For people, such as "they have no compute port".
+  std::string reason;
+  /// A host list.
+  std::string hosts;
+
+  bool operator==(const LeftOut&) const = default;
+};
+
+/// Groups are ordered by fabric, then pod; nodes by group, then by name in natural order.
+/// map_queries.h answers the questions that are asked of it.
+struct RailMap {
+  /// Seconds since the epoch.
+  std::int64_t scanned_at = 0;
+  std::vector<Fabric> fabrics{Fabric{}};
+  /// Over all fabrics.
   std::uint32_t pods = 0;
+  /// As many as the fabric with the most has. Each fabric numbers its own from 0.
   std::vector<Rail> rails;
   std::vector<Group> groups;
   std::vector<Node> nodes;
   std::vector<Switch> switches;
   std::vector<Trunk> trunks;
   std::vector<Finding> findings;
+  std::vector<LeftOut> left_out;
 
   const Node& at(NodeId id) const { return nodes[index_of(id)]; }
   const Group& at(GroupId id) const { return groups[index_of(id)]; }

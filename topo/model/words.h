@@ -17,6 +17,11 @@ inline constexpr std::array<std::string_view, 5> kHealthWords{"ok", "errors", "s
 inline constexpr std::array<std::string_view, 4> kIdentityWords{"inventory", "name-file",
                                                                 "description", "guid"};
 
+inline constexpr std::array<std::string_view, 3> kSeverityWords{"note", "fault", "critical"};
+
+inline std::string to_string(FindingSeverity severity) {
+  return std::string(kSeverityWords.at(index_of(severity)));
+}
 inline std::string to_string(Shape shape) { return std::string(kShapeWords.at(index_of(shape))); }
 
 inline std::string to_string(Health health) {

@@ -6,7 +6,7 @@
 #include <tuple>
 
 #include "topo/base/bits.h"
-#include "topo/model/hops.h"
+#include "topo/model/map_queries.h"
 
 namespace railyard::placing {
 namespace {
@@ -17,30 +17,18 @@ constexpr std::size_t kMaxMeasuredGroups = 4096;
 constexpr std::size_t kMaxMiscabledCells = 1024;
 constexpr std::size_t kMaxMisplacedLeaves = 1024;
 
-std::optional<SwitchId> leaf_of(const Group& group, std::size_t rail) {
-  return rail < group.leaves.size() ? group.leaves[rail] : std::nullopt;
-}
-
-RailMask miscabled_ports(const Node& node, const Group& group) {
-  RailMask ports = 0;
-  for (std::size_t rail = 0; rail < node.ports.size(); ++rail) {
-    const std::optional<SwitchId>& leaf = node.ports[rail].leaf;
-    if (leaf && leaf != leaf_of(group, rail)) ports |= RailMask{1} << rail;
-  }
-  return ports;
+/// Distances are measured on a rail's first plane.
+const RailPort& first_port(const Node& node, std::uint32_t rail) {
+  return ports_on(node, static_cast<RailId>(rail)).front();
 }
 
 std::uint8_t finite_hops(std::uint8_t hops) { return hops == kNoPath ? kHopsWithoutPath : hops; }
 
-std::uint32_t hops_by_pod(bool same_group, bool same_pod) {
-  if (same_group) return 0;
-  return same_pod ? kHopsInPod : kHopsBetweenPods;
-}
-
 std::vector<std::optional<SwitchId>> leaves_on(const RailMap& map, std::size_t rail) {
   std::vector<std::optional<SwitchId>> leaves;
   leaves.reserve(map.groups.size());
-  for (const Group& group : map.groups) leaves.push_back(leaf_of(group, rail));
+  for (const Group& group : map.groups)
+    leaves.push_back(leaf_of(map, group, static_cast<RailId>(rail)));
   return leaves;
 }
 
@@ -86,13 +74,13 @@ Geometry::Geometry(const RailMap& map)
 
 void Geometry::add_cells(GroupId group, std::uint32_t pod, std::span<const NodeId> nodes) {
   // The sound nodes have the empty key, and so come first.
-  using Cabling = std::pair<RailMask, std::vector<std::optional<SwitchId>>>;
-  std::map<Cabling, std::vector<NodeId>> alike;
+  using Cables = std::pair<RailMask, std::vector<std::optional<SwitchId>>>;
+  std::map<Cables, std::vector<NodeId>> alike;
   for (const NodeId id : nodes) {
     const Node& node = map_->at(id);
-    Cabling cabling{miscabled_ports(node, map_->at(group)), {}};
+    Cables cabling{miscabled_rails(*map_, node), {}};
     for_each_bit(cabling.first,
-                 [&](auto rail) { cabling.second.push_back(node.ports[rail].leaf); });
+                 [&](auto rail) { cabling.second.push_back(first_port(node, rail).leaf); });
     if (cabling.first != 0 && !alike.contains(cabling) && !admit_miscabled(node, cabling.first)) {
       cabling = {};
     }
@@ -113,13 +101,14 @@ bool Geometry::admit_miscabled(const Node& node, RailMask ports) {
   }
   ++miscabled_cells_;
   for_each_bit(ports, [&](auto rail) {
-    if (const auto& leaf = node.ports[rail].leaf) hops_from_.try_emplace(*leaf);
+    if (const auto& leaf = first_port(node, rail).leaf) hops_from_.try_emplace(*leaf);
   });
   return true;
 }
 
 void Geometry::measure() {
-  const bool by_pods = map_->hierarchical || map_->groups.size() > kMaxMeasuredGroups;
+  const bool by_pods =
+      overall_fabric(*map_).hierarchical || map_->groups.size() > kMaxMeasuredGroups;
   if (by_pods && hops_from_.empty()) return;
   const SwitchGraph graph(*map_);
   for (auto& [leaf, row] : hops_from_) row = graph.hops_from(leaf);
@@ -150,7 +139,7 @@ void Geometry::measure() {
 
 std::uint32_t Geometry::group_hops(const Cell& a, const Cell& b, RailMask rails) const {
   if (is_tree() || a.group == b.group) {
-    return hops_by_pod(a.group == b.group, a.pod == b.pod) * count_bits(rails);
+    return hops_to(1, a.pod == b.pod, a.group == b.group) * count_bits(rails);
   }
   const std::size_t pair = index_of(a.group) * map_->groups.size() + index_of(b.group);
   std::uint32_t sum = 0;
@@ -158,19 +147,24 @@ std::uint32_t Geometry::group_hops(const Cell& a, const Cell& b, RailMask rails)
   return sum;
 }
 
+std::optional<SwitchId> Geometry::group_leaf(const Cell& cell, std::uint32_t rail) const {
+  return leaf_of(*map_, map_->at(cell.group), static_cast<RailId>(rail));
+}
+
 // A job that has both of two crossed ports pairs its ranks by position, and so pays for the
 // crossing. A job that has one of them was given the GPU that is cabled to its rail.
 std::optional<SwitchId> Geometry::misplaced_leaf(const Cell& cell, std::uint32_t rail,
                                                  RailMask rails) const {
   if (!has_all(cell.miscabled, bit_at(rail))) return std::nullopt;
-  const std::vector<RailPort>& ports = map_->at(order_[cell.begin]).ports;
-  std::optional<SwitchId> leaf = ports[rail].leaf;
-  if (!has_all(rails, rail_bit(ports[rail].cabled_rail))) {
+  const Node& node = map_->at(order_[cell.begin]);
+  std::optional<SwitchId> leaf = first_port(node, rail).leaf;
+  if (!has_all(rails, rail_bit(first_port(node, rail).cabled_rail))) {
     for_each_bit(cell.miscabled, [&](auto other) {
-      if (index_of(ports[other].cabled_rail) == rail) leaf = ports[other].leaf;
+      if (index_of(first_port(node, other).cabled_rail) == rail)
+        leaf = first_port(node, other).leaf;
     });
   }
-  return leaf == leaf_of(map_->at(cell.group), rail) ? std::nullopt : leaf;
+  return leaf == group_leaf(cell, rail) ? std::nullopt : leaf;
 }
 
 std::uint32_t Geometry::hops(std::uint32_t a, std::uint32_t b, RailMask rails) const {
@@ -184,9 +178,9 @@ std::uint32_t Geometry::hops(std::uint32_t a, std::uint32_t b, RailMask rails) c
     std::optional<SwitchId> to = misplaced_leaf(second, rail, rails);
     if (!from) {
       from = to;
-      to = leaf_of(map_->at(first.group), rail);
+      to = group_leaf(first, rail);
     } else if (!to) {
-      to = leaf_of(map_->at(second.group), rail);
+      to = group_leaf(second, rail);
     }
     if (!from || !to) return;
     sum += finite_hops(hops_from_.at(*from)[index_of(*to)]);

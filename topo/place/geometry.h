@@ -7,12 +7,10 @@
 #include <unordered_map>
 #include <vector>
 
-#include "topo/model/rail_map.h"
+#include "topo/model/hops.h"
 
 namespace railyard::placing {
 
-inline constexpr std::uint32_t kHopsInPod = 1;
-inline constexpr std::uint32_t kHopsBetweenPods = 3;
 /// What a rail counts for when a misplaced cable leaves it no path at all.
 inline constexpr std::uint32_t kHopsWithoutPath = 9;
 
@@ -58,6 +56,7 @@ class Geometry {
   void add_cells(GroupId group, std::uint32_t pod, std::span<const NodeId> nodes);
   bool admit_miscabled(const Node& node, RailMask ports);
   void measure();
+  std::optional<SwitchId> group_leaf(const Cell& cell, std::uint32_t rail) const;
   std::optional<SwitchId> misplaced_leaf(const Cell& cell, std::uint32_t rail,
                                          RailMask rails) const;
 

@@ -81,11 +81,12 @@ std::optional<GpuMask> GpuChooser::fullest_island(GpuMask gpus, GpuDemand demand
 Grade GpuChooser::grade(GpuDemand demand) const {
   if (takes_all(demand)) return {node_rails_.worst(first_bits(table_.rails()))};
   const GpuMask pool = demand.pattern == 0 ? healthiest(demand.count) : state_.free_gpus;
-  const RailPattern used =
-      demand.pattern == 0 ? node_rails_.pattern(state_.gpu_count, pool) : demand.pattern;
-  return {node_rails_.worst(table_.rails_of(used)), demand.count > 1 &&
-                                                        any_island_has(state_, demand.count) &&
-                                                        !fullest_island(pool, demand)};
+  const GpuMask used = demand.pattern == 0
+                           ? pool
+                           : node_rails_.gpus_on(state_.gpu_count, table_.rails_of(demand.pattern));
+  return {
+      node_rails_.worst(node_rails_.rails_of(state_.gpu_count, used)),
+      demand.count > 1 && any_island_has(state_, demand.count) && !fullest_island(pool, demand)};
 }
 
 GpuMask GpuChooser::pick(GpuDemand demand) const {

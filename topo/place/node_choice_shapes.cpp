@@ -158,7 +158,7 @@ bool NodeChooser::choose_run(Level allowed) {
     const Cell& cell = geometry_->cells()[geometry_->cell_of(node)];
     std::uint32_t& group = in_group_[index_of(cell.group)];
     std::uint32_t& pod = in_pod_[cell.pod];
-    hops += step * (kHopsBetweenPods * (held - pod) + kHopsInPod * std::int64_t{pod - group});
+    hops += step * hops_to(held, pod, group);
     group += step;
     pod += step;
     held += step;

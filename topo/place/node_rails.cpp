@@ -3,33 +3,47 @@
 #include <algorithm>
 #include <map>
 
+#include "topo/model/map_queries.h"
+
 namespace railyard::placing {
 
 NodeRails::NodeRails(const Node& node, std::uint32_t rails)
     : rails_(rails), known_gpus_(std::min(node.gpu_ports.size(), kMaxGpusPerNode)) {
-  for (std::uint32_t port = 0; port < rails; ++port) {
-    port_rails_[port] = port;
-    if (port >= node.ports.size()) continue;
-    const RailPort& cable = node.ports[port];
-    if (cable.leaf && index_of(cable.cabled_rail) < rails) {
-      port_rails_[port] = index_of(cable.cabled_rail);
-    }
-    const std::uint8_t rail = port_rails_[port];
-    in_order_ = in_order_ && rail == port;
-    health_[rail] = std::max(health_[rail], cable.health);
-    if (cable.health != Health::Ok) unhealthy_ |= bit_at(rail);
-  }
-  for (std::uint32_t gpu = 0; gpu < known_gpus_; ++gpu) {
-    const std::optional<RailId>& port = node.gpu_ports[gpu];
-    gpu_rails_[gpu] = port && index_of(*port) < rails ? port_rails_[index_of(*port)] : kNoRail;
-    in_order_ = in_order_ && gpu_rails_[gpu] == gpu;
+  gpu_rails_.fill(kNoRail);
+  for_each_bit(railyard::rails_of(node), [&](std::uint32_t own) {
+    const RailPort& port = ports_on(node, static_cast<RailId>(own)).front();
+    const std::uint8_t rail = index_of(port.leaf ? port.cabled_rail : port.rail);
+    in_order_ = in_order_ && rail == ports_;
+    port_rails_[ports_++] = rail;
+    all_ |= bit_at(own);
+    health_[rail] = std::max(health_[rail], health_of(node, port.rail));
+    if (health_[rail] != Health::Ok) unhealthy_ |= bit_at(rail);
+    for_each_bit(gpus_of(node, port) & first_bits(known_gpus_), [&](std::uint32_t gpu) {
+      all_gpu_rails_[gpu] |= bit_at(rail);
+      if (node.gpu_ports[gpu] == port.rail) gpu_rails_[gpu] = rail;
+    });
+  });
+  for (std::uint32_t gpu = 0; gpu < known_gpus_ && known_gpus_ == ports_; ++gpu) {
+    in_order_ = in_order_ && all_gpu_rails_[gpu] == bit_at(gpu);
   }
 }
 
 // An inventory that counts other GPUs than Slurm does cannot say which is which.
 std::uint8_t NodeRails::rail_of(std::uint32_t gpu_count, std::uint32_t gpu) const {
   if (gpu >= gpu_count) return kNoRail;
-  return gpu_count == known_gpus_ ? gpu_rails_[gpu] : port_rails_[gpu * rails_ / gpu_count];
+  return gpu_count == known_gpus_ ? gpu_rails_[gpu] : port_rails_[gpu * ports_ / gpu_count];
+}
+
+RailMask NodeRails::rails_of_gpu(std::uint32_t gpu_count, std::uint32_t gpu) const {
+  return gpu_count == known_gpus_ ? all_gpu_rails_[gpu] : bit_at(rail_of(gpu_count, gpu));
+}
+
+RailMask NodeRails::rails_of(std::uint32_t gpu_count, GpuMask gpus) const {
+  gpus &= first_bits(gpu_count);
+  if (in_order_ && gpu_count == ports_) return gpus;
+  RailMask rails = 0;
+  for_each_bit(gpus, [&](std::uint32_t gpu) { rails |= rails_of_gpu(gpu_count, gpu); });
+  return rails;
 }
 
 RailPattern NodeRails::count_up(std::uint32_t gpu_count, GpuMask gpus) const {
@@ -43,11 +57,10 @@ RailPattern NodeRails::count_up(std::uint32_t gpu_count, GpuMask gpus) const {
 }
 
 GpuMask NodeRails::gpus_on(std::uint32_t gpu_count, RailMask rails) const {
-  if (in_order_ && gpu_count == rails_) return rails;
+  if (in_order_ && gpu_count == ports_) return rails & all_;
   GpuMask gpus = 0;
   for_each_bit(first_bits(gpu_count), [&](std::uint32_t gpu) {
-    const std::uint8_t rail = rail_of(gpu_count, gpu);
-    if (rail != kNoRail && has_all(rails, bit_at(rail))) gpus |= bit_at(gpu);
+    if ((rails_of_gpu(gpu_count, gpu) & rails) != 0) gpus |= bit_at(gpu);
   });
   return gpus;
 }

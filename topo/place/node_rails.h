@@ -22,8 +22,14 @@ class NodeRails {
   NodeRails(const Node& node, std::uint32_t rails);
 
   RailPattern pattern(std::uint32_t gpu_count, GpuMask gpus) const {
-    return in_order_ && gpu_count == rails_ ? gpus & first_bits(rails_) : count_up(gpu_count, gpus);
+    return in_order_ && gpu_count == ports_ ? gpus & first_bits(ports_) : count_up(gpu_count, gpus);
   }
+  /// All the rails that these GPUs are cabled to. A pattern holds only each GPU's nearest.
+  RailMask rails_of(std::uint32_t gpu_count, GpuMask gpus) const;
+
+  /// The rails that the node has.
+  RailMask all() const { return all_; }
+
   /// The GPUs that are cabled to any of `rails`.
   GpuMask gpus_on(std::uint32_t gpu_count, RailMask rails) const;
 
@@ -40,14 +46,18 @@ class NodeRails {
  private:
   static constexpr std::uint8_t kNoRail = 255;
   std::uint8_t rail_of(std::uint32_t gpu_count, std::uint32_t gpu) const;
+  RailMask rails_of_gpu(std::uint32_t gpu_count, std::uint32_t gpu) const;
   RailPattern count_up(std::uint32_t gpu_count, GpuMask gpus) const;
 
   std::uint32_t rails_;
+  std::uint32_t ports_ = 0;
+  RailMask all_ = 0;
   RailMask unhealthy_ = 0;
-  /// GPU i is on rail i, if there are as many GPUs as rails.
+  /// GPU i is on rail i alone, if there are as many GPUs as ports.
   bool in_order_ = true;
   std::uint32_t known_gpus_;
   std::array<std::uint8_t, kMaxGpusPerNode> gpu_rails_{};
+  std::array<RailMask, kMaxGpusPerNode> all_gpu_rails_{};
   std::array<std::uint8_t, kMaxRails> port_rails_{};
   std::array<Health, kMaxRails> health_{};
 };

@@ -76,7 +76,7 @@ double Placer::ring_hops(std::span<const NodeId> nodes, RailMask rails) const {
 }
 
 RailMask Placer::rails_of(NodeId node, std::uint32_t gpu_count, GpuMask gpus) const {
-  return parts_->rail_table.rails_of(parts_->rail_table.of(node).pattern(gpu_count, gpus));
+  return parts_->rail_table.of(node).rails_of(gpu_count, gpus);
 }
 
 }  // namespace railyard

@@ -18,7 +18,7 @@ std::int64_t hops_in_tree(std::span<const Cell> cells, std::span<const Pool> poo
     const Cell& cell = cells[pool.cell];
     if (last != nullptr && cell.pod != last->pod) in_pod = 0;
     if (last != nullptr && cell.group != last->group) in_group = 0;
-    sum += pool.take * (kHopsBetweenPods * (in_all - in_pod) + kHopsInPod * (in_pod - in_group));
+    sum += pool.take * hops_to(in_all, in_pod, in_group);
     in_all += pool.take;
     in_pod += pool.take;
     in_group += pool.take;

@@ -21,28 +21,29 @@ Scorer::Scorer(const Geometry& geometry, const RailTable& rail_table, PoolSearch
 
 void Scorer::judge_gpus(std::span<const NodeState> states, Placement& placement) const {
   Cost& cost = placement.cost;
+  const auto takes_all = [&](const Member& member) {
+    const std::uint32_t gpu_count = states[index_of(member.node)].gpu_count;
+    return member.gpus == 0 || has_all(member.gpus, first_bits(gpu_count));
+  };
+  const bool whole = std::ranges::all_of(members_, takes_all);
   RailMask in_any = 0;
   RailMask in_all = geometry_->all_rails();
-  bool whole = true;
+  RailMask fitted = 0;
+  GpuMask any_gpus = 0;
   for (const Member& member : members_) {
     const NodeState& state = states[index_of(member.node)];
+    const NodeRails& node_rails = rail_table_->of(member.node);
     const RailMask rails =
-        rail_table_->rails_of(rail_table_->of(member.node).pattern(state.gpu_count, member.gpus));
+        whole ? node_rails.all() : node_rails.rails_of(state.gpu_count, member.gpus);
     in_any |= rails;
     in_all &= rails;
-    whole = whole && (member.gpus == 0 || has_all(member.gpus, first_bits(state.gpu_count)));
+    fitted |= node_rails.all();
+    any_gpus |= member.gpus;
     cost.within_nvlink = cost.within_nvlink && !splits_nvlink(state, member.gpus);
+    if (members_.size() > 1 && (node_rails.unhealthy() & rails) != 0) ++cost.unhealthy_nodes;
   }
-  cost.aligned = whole || in_any == in_all;
-  placement.rails = whole || in_any == 0 ? geometry_->all_rails() : in_any;
-  if (members_.size() < 2) return;
-  for (const Member& member : members_) {
-    const NodeRails& node_rails = rail_table_->of(member.node);
-    const std::uint32_t gpu_count = states[index_of(member.node)].gpu_count;
-    const RailMask used =
-        whole ? placement.rails : rail_table_->rails_of(node_rails.pattern(gpu_count, member.gpus));
-    if ((node_rails.unhealthy() & used) != 0) ++cost.unhealthy_nodes;
-  }
+  cost.aligned = any_gpus == 0 || in_any == in_all;
+  placement.rails = in_any == 0 ? fitted : in_any;
 }
 
 void Scorer::list_cells(Cost& cost) {

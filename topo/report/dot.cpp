@@ -48,8 +48,11 @@ SwitchBoxes box_switches(const RailMap& map) {
       if (const auto leaf = group.leaves[rail]) reach[index_of(*leaf)].emplace(group.pod, rail);
     }
   }
-  const bool is_tree = map.shape == Shape::FatTree || map.shape == Shape::RailOnly;
-  for (std::uint32_t tier = 2; is_tree && tier <= map.tiers; ++tier) {
+  const bool is_tree = std::ranges::all_of(map.fabrics, [](const Fabric& fabric) {
+    return fabric.shape == Shape::FatTree || fabric.shape == Shape::RailOnly;
+  });
+  const std::uint32_t tiers = overall_fabric(map).tiers;
+  for (std::uint32_t tier = 2; is_tree && tier <= tiers; ++tier) {
     for (const Trunk& trunk : map.trunks) {
       for (const auto& [up, down] : {std::pair(trunk.a, trunk.b), std::pair(trunk.b, trunk.a)}) {
         if (map.at(up).tier != tier || map.at(down).tier != tier - 1) continue;

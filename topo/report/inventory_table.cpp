@@ -69,7 +69,7 @@ std::string inventory_table(const Inventory& inventory, std::span<const PortRef>
   if (has_gpus && has_hcas) text.append("\n").append(kDistanceLegend);
   text += "\n" + (has_hcas ? render_table(port_rows(inventory)) : "No HCA.\n");
   for (const Finding& finding : pairing.findings) {
-    text += fmt::format("\n{}: {}\n", finding.kind, printable(finding.message));
+    text += fmt::format("\n{}: {}\n", to_string(finding.kind), printable(finding.message));
   }
   return text;
 }

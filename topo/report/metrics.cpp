@@ -4,6 +4,7 @@
 #include <map>
 
 #include "topo/base/strings.h"
+#include "topo/model/map_queries.h"
 #include "topo/model/words.h"
 #include "topo/report/export.h"
 
@@ -28,19 +29,20 @@ class Gauge {
 };
 
 void write_map_gauges(std::string& text, const RailMap& map) {
+  const Fabric all = overall_fabric(map);
   Gauge(text, "map_info", "The shape of the fabric.")
-      .set(fmt::format(R"(shape="{}",rail_optimized="{}",sharp="{}")", to_string(map.shape),
-                       map.rail_optimized, map.sharp),
+      .set(fmt::format(R"(shape="{}",rail_optimized="{}",sharp="{}")", to_string(all.shape),
+                       all.rail_optimized, all.sharp),
            1);
   Gauge(text, "map_timestamp_seconds", "When the fabric was scanned.").set(map.scanned_at);
   Gauge(text, "nodes", "Nodes in the map.").set(map.nodes.size());
   Gauge(text, "rails", "Rails in the map.").set(map.rails.size());
   Gauge(text, "groups", "Groups of nodes that share their leaves.").set(map.groups.size());
   Gauge(text, "pods", "Sets of groups that share their spines.").set(map.pods);
-  Gauge(text, "tiers", "Tiers of switches.").set(map.tiers);
+  Gauge(text, "tiers", "Tiers of switches.").set(all.tiers);
   Gauge(text, "switches", "Switches in the map.").set(map.switches.size());
   Gauge(text, "oversubscription_ratio", "The leaves' node bandwidth over their uplink bandwidth.")
-      .set(map.oversubscription);
+      .set(all.oversubscription);
   Gauge sizes(text, "group_nodes", "Nodes in each group.");
   for (const Group& group : map.groups) {
     sizes.set(fmt::format(R"(group={},pod="{}")", prometheus_label(group.name), group.pod),
@@ -52,22 +54,27 @@ void write_map_gauges(std::string& text, const RailMap& map) {
 void write_port_gauges(std::string& text, const RailMap& map) {
   std::vector<std::array<std::size_t, kHealthWords.size()>> counts(map.rails.size());
   std::size_t unhealthy_nodes = 0;
+  std::size_t stale = 0;
   Gauge faulty(text, "port_unhealthy", "1 for each node's rail port that is not sound.");
   for (const Node& node : map.nodes) {
     bool sound = true;
-    for (std::size_t rail = 0; rail < node.ports.size(); ++rail) {
-      const RailPort& port = node.ports[rail];
-      ++counts[rail][index_of(port.health)];
-      if (port.health == Health::Ok) continue;
+    for (const RailPort& port : node.ports) {
+      if (port.plane > 0) continue;
+      const std::size_t rail = index_of(port.rail);
+      const Health health = health_of(node, port.rail);
+      ++counts[rail][index_of(health)];
+      stale += port.stale ? 1 : 0;
+      if (health == Health::Ok) continue;
       sound = false;
       faulty.set(fmt::format(R"(node={},rail={},hca={},health="{}")", prometheus_label(node.name),
                              prometheus_label(map.rails[rail].name), prometheus_label(port.hca),
-                             to_string(port.health)),
+                             to_string(health)),
                  1);
     }
     unhealthy_nodes += sound ? 0 : 1;
   }
   Gauge(text, "nodes_unhealthy", "Nodes with a rail port that is not sound.").set(unhealthy_nodes);
+  Gauge(text, "ports_stale", "Ports whose subnet the last scan could not see.").set(stale);
   Gauge ports(text, "rail_ports", "Node ports on each rail, by health.");
   for (std::size_t rail = 0; rail < counts.size(); ++rail) {
     for (std::size_t health = 0; health < kHealthWords.size(); ++health) {
@@ -80,7 +87,7 @@ void write_port_gauges(std::string& text, const RailMap& map) {
 
 void write_finding_gauges(std::string& text, const RailMap& map) {
   std::map<std::string_view, std::size_t> counts;
-  for (const Finding& finding : map.findings) ++counts[finding.kind];
+  for (const Finding& finding : map.findings) ++counts[facts_of(finding.kind).name];
   Gauge(text, "findings", "Faults that 'railyard check' lists.").set(map.findings.size());
   Gauge kinds(text, "findings_by_kind", "The same faults, by kind.");
   for (const auto& [kind, count] : counts) kinds.set("kind=" + prometheus_label(kind), count);

@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "topo/base/bits.h"
 #include "topo/base/strings.h"
 #include "topo/json/json_stream.h"
 #include "topo/model/map_queries.h"
@@ -51,30 +52,44 @@ class PageWords {
 
 // The script's readNode() names these columns.
 std::string page_node(const RailMap& map, const Node& node, PageWords& words) {
-  std::size_t rail = 0;
   const std::string ports = page_list(node.ports, [&](const RailPort& port) {
-    const bool miscabled = is_miscabled(map, node, rail++);
+    const bool miscabled = is_miscabled(map, node, port);
     const std::string state =
         miscabled && port.health == Health::Ok ? "miscabled" : to_string(port.health);
+    std::string gpus;
+    for_each_bit(gpus_of(node, port), [&](std::uint32_t gpu) {
+      gpus += (gpus.empty() ? "" : ",") + std::to_string(gpu);
+    });
     const std::size_t hca = words.position(port.hca);
-    const std::size_t rate = words.position(port.rate.lanes != 0 ? to_string(port.rate) : "");
-    return fmt::format("[{},{},{},{},{},{}]", hca, rate, words.position(state),
-                       position_or_null(port.leaf), port.leaf_port, index_of(port.cabled_rail));
+    const std::size_t rate = words.position(
+        port.rate.lanes != 0 ? to_string(port.rate) + (port.stale ? " (stale)" : "") : "");
+    return fmt::format("[{},{},{},{},{},{},{},{}]", hca, rate, words.position(state),
+                       position_or_null(port.leaf), port.leaf_port, index_of(port.cabled_rail),
+                       index_of(port.rail), words.position(gpus));
   });
-  return fmt::format("[{},{},{},{}]\n", page_string(node.name), index_of(node.group), ports,
-                     page_list(node.gpu_ports, position_or_null<RailId>));
+  return fmt::format("[{},{},{}]\n", page_string(node.name), index_of(node.group), ports);
 }
 
-std::string page_group(const Group& group) {
+std::string page_group(const RailMap& map, const Group& group) {
+  std::vector<std::uint32_t> rails;
+  for_each_bit(rails_of(map, group), [&](std::uint32_t rail) { rails.push_back(rail); });
+  const std::string leaves = page_list(rails, [&](std::uint32_t rail) {
+    return fmt::format("[{},{}]", position_or_null(leaf_of(map, group, static_cast<RailId>(rail))),
+                       rail);
+  });
   return fmt::format(R"({{"name":{},"pod":{},"island":{},"leaves":{}}})", page_string(group.name),
-                     group.pod, group.island, page_list(group.leaves, position_or_null<SwitchId>));
+                     group.pod, group.island, leaves);
 }
 
 std::string page_finding(const RailMap& map, const Finding& finding) {
+  std::optional<GroupId> group;
+  for (std::size_t i = 0; i < map.groups.size() && !finding.group.empty(); ++i) {
+    if (map.groups[i].name == finding.group) group = static_cast<GroupId>(i);
+  }
   return fmt::format(R"({{"kind":{},"message":{},"node":{},"switch":{},"group":{}}})",
-                     page_string(finding.kind), page_string(finding.message),
+                     page_string(to_string(finding.kind)), page_string(finding.message),
                      page_string(finding.node), page_string(finding.switch_name),
-                     position_or_null(group_of(map, finding)));
+                     position_or_null(group));
 }
 
 std::string page_job(const DrawnJob& job) {
@@ -90,12 +105,13 @@ std::string page_data(const RailMap& map, std::span<const DrawnJob> jobs) {
   PageWords words;
   const std::string nodes =
       page_list(map.nodes, [&](const Node& node) { return page_node(map, node, words); });
-  return fmt::format(R"({{"summary":{},"scannedAt":{},"rails":{},"switches":{},"groups":{},)"
-                     R"("findings":{},"jobs":{},"words":{},"nodes":{}}})",
-                     page_string(summary_of(map)), map.scanned_at, page_list(map.rails, name),
-                     page_list(map.switches, name), page_list(map.groups, page_group),
-                     page_list(map.findings, finding), page_list(jobs, page_job), words.json(),
-                     nodes);
+  return fmt::format(
+      R"({{"summary":{},"scannedAt":{},"rails":{},"switches":{},"groups":{},)"
+      R"("findings":{},"jobs":{},"words":{},"nodes":{}}})",
+      page_string(summary_of(map)), map.scanned_at, page_list(map.rails, name),
+      page_list(map.switches, name),
+      page_list(map.groups, [&](const Group& group) { return page_group(map, group); }),
+      page_list(map.findings, finding), page_list(jobs, page_job), words.json(), nodes);
 }
 
 }  // namespace

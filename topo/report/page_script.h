@@ -25,11 +25,12 @@ function fill(id, ...children) {
   byId(id).hidden = children.length === 0;
 }
 
-function readNode([name, group, ports, gpuPorts]) {
+function readNode([name, group, ports]) {
   const word = (position) => data.words[position];
-  const readPort = ([hca, rate, state, leaf, leafPort, cabledRail]) =>
-    ({hca: word(hca), rate: word(rate), state: word(state), leaf, leafPort, cabledRail});
-  return {name, group: data.groups[group], ports: ports.map(readPort), gpuPorts};
+  const readPort = ([hca, rate, state, leaf, leafPort, cabledRail, rail, gpus]) =>
+    ({hca: word(hca), rate: word(rate), state: word(state), leaf, leafPort, cabledRail, rail,
+      gpus: word(gpus)});
+  return {name, group: data.groups[group], ports: ports.map(readPort)};
 }
 
 const nodes = data.nodes.map(readNode);
@@ -47,7 +48,7 @@ function mark(className, rail) {
   return element;
 }
 
-function drawLeaf(leaf, rail) {
+function drawLeaf([leaf, rail]) {
   const name = data.switches[leaf];
   const state = leaf === null ? "no-leaf" : faultySwitches.has(name) ? "leaf-fault" : "leaf";
   const element = mark(state, rail);
@@ -58,8 +59,8 @@ function drawLeaf(leaf, rail) {
 function drawNode(node) {
   node.element = make("div", "node");
   node.element.title = node.name;
-  node.ports.forEach((port, rail) => {
-    if (port.state !== "ok") node.element.append(mark(port.state, rail));
+  node.ports.forEach((port) => {
+    if (port.state !== "ok") node.element.append(mark(port.state, port.rail));
   });
   nodeOfElement.set(node.element, node);
   return node.element;
@@ -120,8 +121,8 @@ function drawJob(job) {
   job.nodes.forEach((position, i) => {
     const node = nodes[position];
     // The job's marks go first, so that a fault still shows on top of them.
-    node.ports.forEach((port, rail) => {
-      if ((job.rails[i] >>> port.cabledRail) & 1) node.element.prepend(mark("job", rail));
+    node.ports.forEach((port) => {
+      if ((job.rails[i] >>> port.cabledRail) & 1) node.element.prepend(mark("job", port.rail));
     });
     flagGroup(node.group, "in-job");
   });
@@ -135,12 +136,11 @@ function showNode(node) {
   if (!node) return fill("detail");
   node.element.classList.add("chosen");
   const row = (tag, className, cells) => make("tr", className, ...cells.map((c) => make(tag, "", c)));
-  const rows = node.ports.map((port, rail) => {
-    const gpus = [...node.gpuPorts.keys()].filter((gpu) => node.gpuPorts[gpu] === rail);
+  const rows = node.ports.map((port) => {
     const leaf = port.leaf === null ? "" : `${data.switches[port.leaf]} port ${port.leafPort}`;
     const sound = port.state === "ok";
     const link = sound ? port.rate : `${port.rate} ${port.state}`;
-    return row("td", sound ? "" : "unsound", [data.rails[rail], port.hca, gpus.join(), link, leaf]);
+    return row("td", sound ? "" : "unsound", [data.rails[port.rail], port.hca, port.gpus, link, leaf]);
   });
   const place = make("small", "", `${node.group.name}, pod ${node.group.pod}`);
   const headings = row("th", "", ["Rail", "HCA", "GPU", "Link", "Leaf"]);

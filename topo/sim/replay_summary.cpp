@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "topo/model/map_queries.h"
 #include "topo/sim/place_input.h"
 #include "topo/sim/replay.h"
 
@@ -20,11 +21,8 @@ class WeightedMean {
 };
 
 double unhealthy_share(const RailMap& map, std::span<const NodeId> nodes) {
-  const auto unhealthy = std::count_if(nodes.begin(), nodes.end(), [&](NodeId node) {
-    const std::vector<RailPort>& ports = map.at(node).ports;
-    return std::any_of(ports.begin(), ports.end(),
-                       [](const RailPort& port) { return port.health != Health::Ok; });
-  });
+  const auto unhealthy =
+      std::ranges::count_if(nodes, [&](NodeId node) { return !is_healthy(map.at(node)); });
   return static_cast<double>(unhealthy) / static_cast<double>(nodes.size());
 }
 

@@ -14,6 +14,7 @@
 #include "topo/base/strings.h"
 #include "topo/json/json.h"
 #include "topo/model/inventory_queries.h"
+#include "topo/store/finding_json.h"
 
 namespace railyard {
 namespace {
@@ -238,12 +239,7 @@ std::string inventory_to_json(const Inventory& inventory, const InferSettings& s
   root["gpu_direct"]["peer_memory"] = known_flag(inventory.gpu_direct.peer_memory);
   root["gpu_direct"]["dma_buf"] = known_flag(inventory.gpu_direct.dma_buf);
   root["gpu_direct"]["acs_readable"] = known_flag(inventory.gpu_direct.acs_readable);
-  for (const Finding& finding : pairing.findings) {
-    Json::Value& entry = root["findings"].append(Json::objectValue);
-    entry["kind"] = finding.kind;
-    entry["message"] = finding.message;
-    if (!finding.hca.empty()) entry["hca"] = finding.hca;
-  }
+  for (const Finding& finding : pairing.findings) root["findings"].append(finding_json(finding));
   return to_json_text(root);
 }
 

@@ -34,6 +34,10 @@ void visit_fields(RecordOf<RailPort> auto& port, auto& visitor) {
   visitor.field("cabled_rail", port.cabled_rail);
   visitor.field("rate", port.rate);
   visitor.field("health", port.health);
+  visitor.sparse("rail", port.rail, port.cabled_rail);
+  visitor.sparse("plane", port.plane, 0);
+  visitor.sparse("stale", port.stale, false);
+  visitor.sparse("extra_gpus", port.extra_gpus, GpuMask{0});
 }
 
 void visit_fields(RecordOf<Node> auto& node, auto& visitor) {
@@ -65,17 +69,30 @@ void visit_fields(RecordOf<Finding> auto& finding, auto& visitor) {
   visitor.sparse("hca", finding.hca, "");
   visitor.sparse("switch", finding.switch_name, "");
   visitor.sparse("port", finding.port, std::nullopt);
+  visitor.sparse("group", finding.group, "");
 }
 
-void visit_fields(RecordOf<RailMap> auto& map, auto& visitor) {
+void visit_fields(RecordOf<LeftOut> auto& left_out, auto& visitor) {
+  visitor.field("reason", left_out.reason);
+  visitor.field("hosts", left_out.hosts);
+}
+
+void visit_fields(RecordOf<Fabric> auto& fabric, auto& visitor) {
+  visitor.field("shape", fabric.shape);
+  visitor.field("rail_optimized", fabric.rail_optimized);
+  visitor.field("rails_joined", fabric.rails_joined);
+  visitor.field("hierarchical", fabric.hierarchical);
+  visitor.field("sharp", fabric.sharp);
+  visitor.field("oversubscription", fabric.oversubscription);
+  visitor.field("tiers", fabric.tiers);
+}
+
+/// `overall` is overall_fabric(map), which stands for each fabric of a file without "fabrics".
+void visit_fields(RecordOf<RailMap> auto& map, RecordOf<Fabric> auto& overall, auto& visitor) {
   visitor.field("scanned_at", map.scanned_at);
-  visitor.field("shape", map.shape);
-  visitor.field("rail_optimized", map.rail_optimized);
-  visitor.field("rails_joined", map.rails_joined);
-  visitor.field("hierarchical", map.hierarchical);
-  visitor.field("sharp", map.sharp);
-  visitor.field("oversubscription", map.oversubscription);
-  visitor.field("tiers", map.tiers);
+  visit_fields(overall, visitor);
+  visitor.sparse("fabrics", map.fabrics, std::vector<Fabric>{overall});
+  visitor.sparse("left_out", map.left_out, std::vector<LeftOut>{});
   visitor.field("pods", map.pods);
   visitor.field("rails", map.rails);
   visitor.field("findings", map.findings);

@@ -9,7 +9,9 @@
 namespace railyard {
 
 inline constexpr std::string_view kMapFormatName = "railyard-map";
-inline constexpr int kMapFormatVersion = 1;
+/// Version 2 lets a node lack rails or have planes. A map that needs neither is written as version
+/// 1, so that the plugins of an older release can still read it.
+inline constexpr int kMapFormatVersion = 2;
 
 /// Equal maps give equal text.
 std::string to_map_json(const RailMap& map);

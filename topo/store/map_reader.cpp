@@ -44,6 +44,7 @@ void read_word(JsonCursor& json, Enum& value, std::span<const std::string_view> 
 void read_value(JsonCursor& json, Shape& value) { read_word(json, value, kShapeWords); }
 void read_value(JsonCursor& json, Health& value) { read_word(json, value, kHealthWords); }
 void read_value(JsonCursor& json, Identity& value) { read_word(json, value, kIdentityWords); }
+void read_value(JsonCursor& json, FindingKind& value) { value = finding_kind_named(json.string()); }
 void read_value(JsonCursor& json, std::string& value) { value = json.string(); }
 
 void read_value(JsonCursor& json, bool& value) {
@@ -121,17 +122,17 @@ class AbsentFields {
   FieldSet seen_;
 };
 
-template <typename Record>
-void read_record(JsonCursor& json, Record& record) {
+template <typename... Record>
+void read_record(JsonCursor& json, Record&... record) {
   FieldSet seen = 0;
   json.enter('{');
   while (json.next('}')) {
     MemberReader member(json, seen);
-    visit_fields(record, member);
+    visit_fields(record..., member);
     if (!member.found()) json.skip_value();
   }
   AbsentFields absent(json, seen);
-  visit_fields(record, absent);
+  visit_fields(record..., absent);
 }
 
 template <typename T>
@@ -149,7 +150,7 @@ void read_value(JsonCursor& json, T& value) {
 }
 
 // This comes first, because a later version may give any other member a new meaning.
-void check_format(std::string_view text, const std::string& origin) {
+int read_version(std::string_view text, const std::string& origin) {
   const std::string foreign = origin + ": not a Railyard map; 'railyard discover' makes one";
   if (trim(text).empty()) throw InputError(origin + ": the file is empty");
   if (!trim(text).starts_with('{')) throw InputError(foreign);
@@ -168,24 +169,69 @@ void check_format(std::string_view text, const std::string& origin) {
     }
   }
   if (format != kMapFormatName || !version) throw InputError(foreign);
-  if (parse_number<int>(*version) != kMapFormatVersion) {
+  const int number = parse_number<int>(*version).value_or(0);
+  if (number < 1 || number > kMapFormatVersion) {
     throw InputError(fmt::format(
         "{}: map format version {} is newer than this Railyard or unknown to it, which reads "
-        "version {}; upgrade it, or make the map again",
+        "versions up to {}; upgrade it, or make the map again",
         origin, version->substr(0, 20), kMapFormatVersion));
+  }
+  return number;
+}
+
+// In version 1 a port's position is its rail.
+void number_ports(RailMap& map) {
+  for (Node& node : map.nodes) {
+    if (node.ports.size() != map.rails.size()) {
+      throw InputError(fmt::format("node '{}' does not have a port for each rail",
+                                   printable(node.name.substr(0, 80))));
+    }
+    for (std::size_t i = 0; i < node.ports.size(); ++i) node.ports[i].rail = static_cast<RailId>(i);
+  }
+}
+
+// Release 0.1 gave no location to the finding of a leaf that it had never seen. It listed them by
+// rail, and then by group.
+void locate_missing_leaves(RailMap& map) {
+  const auto is_unlocated = [](const Finding& finding) {
+    return finding.kind == FindingKind::MissingLeaf && finding.switch_name.empty() &&
+           finding.group.empty();
+  };
+  auto finding = map.findings.begin();
+  for (std::size_t rail = 0; rail < map.rails.size(); ++rail) {
+    const auto was_seen = [&](NodeId id) {
+      return map.at(id).ports[rail].leaf && map.at(id).ports[rail].health == Health::Down;
+    };
+    for (const Group& group : map.groups) {
+      if (group.leaves[rail] || group.nodes.size() < 2) continue;
+      if (std::ranges::any_of(group.nodes, was_seen)) continue;
+      finding = std::find_if(finding, map.findings.end(), is_unlocated);
+      if (finding == map.findings.end()) return;
+      (finding++)->group = group.name;
+    }
   }
 }
 
 }  // namespace
 
 RailMap parse_map_json(std::string_view text, const std::string& origin) {
-  check_format(text, origin);
+  const int version = read_version(text, origin);
   JsonCursor json(text, origin);
-  RailMap map;
-  read_record(json, map);
+  RailMap map{.fabrics = {}};
+  Fabric overall;
+  read_record(json, map, overall);
   json.expect_end();
-  if (const auto fault = find_map_fault(map)) {
-    throw InputError(fmt::format("{}: the map is damaged: {}; make it again", origin, *fault));
+  try {
+    if (version == 1) number_ports(map);
+    if (map.fabrics.size() == 1 && !map.groups.empty()) {
+      map.fabrics.resize(std::min<std::size_t>(map.groups.back().island, map.groups.size()) + 1,
+                         overall);
+    }
+    if (const auto fault = find_map_fault(map)) throw InputError(*fault);
+    if (version == 1) locate_missing_leaves(map);
+  } catch (const InputError& fault) {
+    throw InputError(
+        fmt::format("{}: the map is damaged: {}; make it again", origin, fault.what()));
   }
   return map;
 }

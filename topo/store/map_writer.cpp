@@ -1,9 +1,11 @@
+#include <algorithm>
 #include <charconv>
 
 #include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/json/json_stream.h"
 #include "topo/model/map_check.h"
+#include "topo/model/map_queries.h"
 #include "topo/model/words.h"
 #include "topo/store/map_fields.h"
 #include "topo/store/map_json.h"
@@ -11,14 +13,24 @@
 namespace railyard {
 namespace {
 
+bool fits_version_1(const RailMap& map) {
+  const auto has_one_plane = [&](const Group& group) { return planes_of(map, group) == 1; };
+  const auto has_all_rails = [&](const Node& node) {
+    return node.ports.size() == map.rails.size();
+  };
+  return std::ranges::all_of(map.groups, has_one_plane) &&
+         std::ranges::all_of(map.nodes, has_all_rails);
+}
+
 // Each member of the map, and each element of its lists, gets a line, which suits diff and grep.
 class MapWriter {
  public:
   std::string write_map(const RailMap& map) && {
     text_ = "{";
     field("format", std::string(kMapFormatName));
-    field("version", kMapFormatVersion);
-    visit_fields(map, *this);
+    field("version", fits_version_1(map) ? 1 : kMapFormatVersion);
+    const Fabric overall = overall_fabric(map);
+    visit_fields(map, overall, *this);
     text_ += "\n}\n";
     return std::move(text_);
   }
@@ -39,6 +51,7 @@ class MapWriter {
   void write(Guid value) { write_word(to_string(value)); }
   void write(LinkRate value) { write_word(to_string(value)); }
   void write(Shape value) { write_word(to_string(value)); }
+  void write(FindingKind value) { write_word(to_string(value)); }
   void write(Health value) { write_word(to_string(value)); }
   void write(Identity value) { write_word(to_string(value)); }
   void write_word(const std::string& word) { text_.append("\"").append(word).append("\""); }

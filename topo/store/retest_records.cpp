@@ -4,6 +4,7 @@
 
 #include "topo/base/strings.h"
 #include "topo/json/json.h"
+#include "topo/model/map_queries.h"
 
 namespace railyard {
 namespace {
@@ -23,21 +24,14 @@ RetestRecord read_retest_record(const Json::Value& json) {
   return record;
 }
 
-Health health_for(Verdict verdict) {
-  if (verdict == Verdict::Slow) return Health::Slow;
-  return verdict == Verdict::Dead ? Health::Dead : Health::Down;
+FindingKind kind_for(Verdict verdict) {
+  if (verdict == Verdict::Slow) return FindingKind::ProbeSlow;
+  return verdict == Verdict::Dead ? FindingKind::ProbeDead : FindingKind::ProbeDown;
 }
 
-std::string_view repair_for(Verdict verdict) {
-  if (verdict == Verdict::Slow) return "Check the HCA's PCIe link and firmware, then the cable";
-  if (verdict == Verdict::Down) return "Check the cable, the driver and the subnet manager";
-  return "Restart the HCA's driver; if that does not help, replace the cable, then the HCA";
-}
-
-Finding probe_finding(const RailMap& map, const Node& node, std::size_t rail, const BadPort& bad) {
-  const RailPort& port = node.ports[rail];
-  Finding finding{
-      .kind = fmt::format("probe_{}", to_string(bad.verdict)), .node = node.name, .hca = port.hca};
+Finding probe_finding(const RailMap& map, const Node& node, const RailPort& port,
+                      const BadPort& bad) {
+  Finding finding{.kind = kind_for(bad.verdict), .node = node.name, .hca = port.hca};
   std::string cable;
   if (port.leaf) {
     finding.switch_name = map.at(*port.leaf).name;
@@ -45,9 +39,9 @@ Finding probe_finding(const RailMap& map, const Node& node, std::size_t rail, co
     cable = fmt::format(", {} port {}", finding.switch_name, port.leaf_port);
   }
   finding.message =
-      fmt::format("{} {} ({}{}) is {} in the verbs probe: {}. {}. This clears after a good retest.",
-                  node.name, port.hca, map.rails[rail].name, cable, to_string(bad.verdict),
-                  printable(bad.note), repair_for(bad.verdict));
+      fmt::format("{} {} ({}{}) is {} in the verbs probe: {}. {} This clears after a good retest.",
+                  node.name, port.hca, map.at(port.rail).name, cable, to_string(bad.verdict),
+                  printable(bad.note), facts_of(finding.kind).repair);
   return finding;
 }
 
@@ -95,13 +89,12 @@ void overlay_records(const RetestRecords& records, RailMap& map) {
   for (Node& node : map.nodes) {
     const auto record = records.find(node.name);
     if (record == records.end()) continue;
-    for (std::size_t rail = 0; rail < node.ports.size(); ++rail) {
-      const auto bad = record->second.bad_ports.find(map.rails[rail].name);
+    for (RailPort& port : node.ports) {
+      const auto bad = record->second.bad_ports.find(map.at(port.rail).name);
       if (bad == record->second.bad_ports.end()) continue;
-      const Health health = health_for(bad->second.verdict);
-      if (health <= node.ports[rail].health) continue;
-      node.ports[rail].health = health;
-      map.findings.push_back(probe_finding(map, node, rail, bad->second));
+      if (mark_port(port, kind_for(bad->second.verdict)) && port.plane == 0) {
+        map.findings.push_back(probe_finding(map, node, port, bad->second));
+      }
     }
   }
 }

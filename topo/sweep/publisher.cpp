@@ -31,7 +31,7 @@ std::vector<std::string> findings_only_in(const RailMap& map, const RailMap& oth
   std::vector<std::string> lines;
   for (const Finding& finding : map.findings) {
     if (known.contains(finding.message)) continue;
-    lines.push_back(fmt::format("{}{}: {}", prefix, finding.kind, finding.message));
+    lines.push_back(fmt::format("{}{}: {}", prefix, to_string(finding.kind), finding.message));
   }
   return lines;
 }

@@ -49,10 +49,9 @@ ProbeReport probe_batch(const RailMap& map, const SlurmView& slurm, const Retest
   for (const auto* nodes : {&batch.suspects, &batch.partners}) {
     for (const NodeId id : *nodes) {
       names.push_back(slurm[index_of(id)]->name);
-      for (std::size_t rail = 0; rail < map.rails.size(); ++rail) {
-        const RailPort& port = map.at(id).ports[rail];
-        if (port.hca.empty() && port.guid == Guid{}) continue;
-        probe.push_back(port_option(names.back(), map.rails[rail], port));
+      for (const RailPort& port : map.at(id).ports) {
+        if (port.plane > 0 || (port.hca.empty() && port.guid == Guid{})) continue;
+        probe.push_back(port_option(names.back(), map.at(port.rail), port));
       }
     }
   }

@@ -7,6 +7,7 @@
 
 #include "topo/base/strings.h"
 #include "topo/health/retest_request.h"
+#include "topo/model/map_queries.h"
 #include "topo/model/node_index.h"
 
 namespace railyard {
@@ -64,9 +65,7 @@ class PartnerFinder {
   int drawbacks(NodeId id) const {
     const Node& node = map_.at(id);
     const auto record = records_.find(node.name);
-    const bool unwell =
-        (record != records_.end() && record->second.watched()) ||
-        std::ranges::any_of(node.ports, [](const auto& port) { return port.health != Health::Ok; });
+    const bool unwell = (record != records_.end() && record->second.watched()) || !is_healthy(node);
     return (unwell ? 2 : 0) + (runs_no_job(*slurm_[index_of(id)]) ? 0 : 1);
   }
 
@@ -141,7 +140,7 @@ bool scan_knows(const RailMap& map, NodeId id, const PortReport& port) {
   const auto rail = std::ranges::find(map.rails, port.rail, &Rail::name);
   if (rail == map.rails.end()) return true;
   return port.verdict == Verdict::Down &&
-         map.at(id).ports[rail - map.rails.begin()].health == Health::Down;
+         health_of(map.at(id), static_cast<RailId>(rail - map.rails.begin())) == Health::Down;
 }
 
 void record_node(const RailMap& map, const RetestRun& run, NodeId id, RetestRecord& record,

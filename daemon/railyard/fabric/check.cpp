@@ -7,6 +7,7 @@
 #include "daemon/railyard/fabric/commands.h"
 #include "topo/base/strings.h"
 #include "topo/json/json.h"
+#include "topo/store/finding_json.h"
 
 namespace railyard {
 namespace {
@@ -17,24 +18,14 @@ struct CheckOptions {
   bool no_header = false;
 };
 
-Json::Value finding_as_json(const Finding& finding) {
-  Json::Value value;
-  value["kind"] = finding.kind;
-  value["message"] = finding.message;
-  if (!finding.node.empty()) value["node"] = finding.node;
-  if (!finding.hca.empty()) value["hca"] = finding.hca;
-  if (!finding.switch_name.empty()) value["switch"] = finding.switch_name;
-  if (finding.port) value["port"] = *finding.port;
-  return value;
-}
-
 void print_findings(const std::vector<Finding>& findings, bool header) {
   std::size_t width = 0;
-  for (const Finding& finding : findings) width = std::max(width, finding.kind.size());
+  for (const Finding& finding : findings)
+    width = std::max(width, facts_of(finding.kind).name.size());
   if (header && findings.empty()) fmt::print("No findings.\n");
   if (header && !findings.empty()) fmt::print("{:{}}  FAULT AND REPAIR\n", "KIND", width);
   for (const Finding& finding : findings) {
-    fmt::print("{:{}}  {}\n", printable(finding.kind), width, printable(finding.message));
+    fmt::print("{:{}}  {}\n", to_string(finding.kind), width, printable(finding.message));
   }
 }
 
@@ -43,7 +34,7 @@ ExitStatus check_map(const CheckOptions& options) {
   if (options.json) {
     Json::Value report;
     Json::Value& findings = report["findings"] = Json::arrayValue;
-    for (const Finding& finding : map.findings) findings.append(finding_as_json(finding));
+    for (const Finding& finding : map.findings) findings.append(finding_json(finding));
     fmt::print("{}", to_json_text(report));
   } else {
     print_findings(map.findings, !options.no_header);

@@ -27,7 +27,7 @@ JobRow row_of_rank(const RailMap& map, const MappedJob& mapped, std::size_t rank
   JobRow row{node.group, mapped.placement.gpus[rank], mapped.rails[rank]};
   for (const RailPort& port : node.ports) {
     if ((row.rails & rail_bit(port.cabled_rail)) != 0)
-      row.health = std::max(row.health, port.health);
+      row.health = std::max(row.health, health_of(node, port.rail));
   }
   return row;
 }

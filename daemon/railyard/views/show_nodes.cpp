@@ -7,17 +7,10 @@
 #include "topo/base/strings.h"
 #include "topo/model/map_queries.h"
 #include "topo/model/words.h"
+#include "topo/store/finding_json.h"
 
 namespace railyard {
 namespace {
-
-std::vector<std::uint32_t> gpus_paired_with(const Node& node, std::size_t rail) {
-  std::vector<std::uint32_t> gpus;
-  for (std::uint32_t gpu = 0; gpu < node.gpu_ports.size(); ++gpu) {
-    if (node.gpu_ports[gpu] == static_cast<RailId>(rail)) gpus.push_back(gpu);
-  }
-  return gpus;
-}
 
 // Those that name the node, and those of its leaves and group that name no node.
 std::vector<const Finding*> findings_about(const RailMap& map, const Node& node) {
@@ -27,27 +20,29 @@ std::vector<const Finding*> findings_about(const RailMap& map, const Node& node)
       return port.leaf && map.at(*port.leaf).name == finding.switch_name;
     };
     const bool shared = finding.node.empty() && (std::ranges::any_of(node.ports, at_leaf) ||
-                                                 group_of(map, finding) == node.group);
+                                                 finding.group == map.at(node.group).name);
     if (shared || finding.node == node.name) findings.push_back(&finding);
   }
   return findings;
 }
 
-Cell health_cell(const RailMap& map, const Node& node, std::size_t rail) {
-  const Health health = node.ports[rail].health;
-  if (!is_miscabled(map, node, rail)) return {to_string(health), tone_of(health)};
-  if (health == Health::Ok) return {"miscabled", Tone::Warning};
-  return {to_string(health) + ",miscabled", tone_of(health)};
+Cell health_cell(const RailMap& map, const Node& node, const RailPort& port) {
+  Cell cell{to_string(port.health), tone_of(port.health)};
+  if (is_miscabled(map, node, port)) {
+    cell.text = port.health == Health::Ok ? "miscabled" : cell.text + ",miscabled";
+  }
+  if (port.stale) cell.text += ",stale";
+  if (cell.text != "ok" && port.health == Health::Ok) cell.tone = Tone::Warning;
+  return cell;
 }
 
-std::vector<Cell> port_row(const RailMap& map, const Node& node, std::size_t rail) {
-  const RailPort& port = node.ports[rail];
+std::vector<Cell> port_row(const RailMap& map, const Node& node, const RailPort& port) {
   return {{node.name},
-          {map.rails[rail].name},
+          {map.at(port.rail).name},
           {port.hca.empty() ? "" : fmt::format("{}:{}", port.hca, port.hca_port)},
-          {number_ranges(gpus_paired_with(node, rail))},
+          {number_ranges(bit_numbers(gpus_of(node, port)))},
           {port.rate.lanes != 0 ? to_string(port.rate) : ""},
-          health_cell(map, node, rail),
+          health_cell(map, node, port),
           {port.leaf ? map.at(*port.leaf).name : ""},
           {port.leaf ? std::to_string(port.leaf_port) : ""}};
 }
@@ -65,20 +60,21 @@ std::string node_heading(const RailMap& map, NodeId id, const std::optional<Acti
   return printable(text) + "\n";
 }
 
-Json::Value port_json(const RailMap& map, const Node& node, std::size_t rail) {
-  const RailPort& port = node.ports[rail];
+Json::Value port_json(const RailMap& map, const Node& node, const RailPort& port) {
   const auto known = [](bool is_known, const Json::Value& value) {
     return is_known ? value : Json::Value();
   };
   Json::Value value;
-  value["rail"] = map.rails[rail].name;
+  value["rail"] = map.at(port.rail).name;
+  value["plane"] = port.plane;
+  value["stale"] = port.stale;
   value["hca"] = known(!port.hca.empty(), port.hca);
   value["hca_port"] = port.hca_port;
   value["guid"] = known(port.guid != Guid{}, to_string(port.guid));
-  value["gpus"] = json_list(gpus_paired_with(node, rail));
+  value["gpus"] = json_list(bit_numbers(gpus_of(node, port)));
   value["rate"] = known(port.rate.lanes != 0, to_string(port.rate));
   value["health"] = to_string(port.health);
-  value["miscabled"] = is_miscabled(map, node, rail);
+  value["miscabled"] = is_miscabled(map, node, port);
   value["cabled_rail"] = known(port.leaf.has_value(), map.at(port.cabled_rail).name);
   value["leaf"] = port.leaf ? Json::Value(map.at(*port.leaf).name) : Json::Value();
   value["leaf_port"] = known(port.leaf.has_value(), port.leaf_port);
@@ -91,15 +87,11 @@ Json::Value node_json(const RailMap& map, const Node& node) {
   value["group"] = map.at(node.group).name;
   value["pod"] = map.at(node.group).pod;
   value["identity"] = to_string(node.identity);
-  for (std::size_t rail = 0; rail < node.ports.size(); ++rail) {
-    value["ports"].append(port_json(map, node, rail));
+  for (const RailPort& port : node.ports) {
+    value["ports"].append(port_json(map, node, port));
   }
   Json::Value& findings = value["findings"] = Json::arrayValue;
-  for (const Finding* finding : findings_about(map, node)) {
-    Json::Value& entry = findings.append({});
-    entry["kind"] = finding->kind;
-    entry["message"] = finding->message;
-  }
+  for (const Finding* finding : findings_about(map, node)) findings.append(finding_json(*finding));
   return value;
 }
 
@@ -112,15 +104,15 @@ std::string nodes_text(const RailMap& map, std::span<const NodeId> nodes,
     const Node& node = map.at(id);
     std::vector<std::vector<Cell>> rows;
     rows.reserve(node.ports.size());
-    for (std::size_t rail = 0; rail < node.ports.size(); ++rail) {
-      rows.push_back(port_row(map, node, rail));
+    for (const RailPort& port : node.ports) {
+      rows.push_back(port_row(map, node, port));
     }
     if (style.header) text += (text.empty() ? "" : "\n") + node_heading(map, id, activity);
     text += render_table({"NODE", "RAIL", "HCA", "GPUS", "RATE", "HEALTH", "LEAF", "PORT"},
                          std::move(rows), style);
     if (!style.header) continue;
     for (const Finding* finding : findings_about(map, node)) {
-      text += fmt::format("{}: {}\n", finding->kind, printable(finding->message));
+      text += fmt::format("{}: {}\n", to_string(finding->kind), printable(finding->message));
     }
   }
   return text;

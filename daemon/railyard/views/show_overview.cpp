@@ -6,8 +6,11 @@
 
 #include "daemon/railyard/views/show.h"
 #include "daemon/railyard/views/show_parts.h"
+#include "topo/base/bits.h"
 #include "topo/base/hostlist.h"
+#include "topo/base/strings.h"
 #include "topo/model/map_queries.h"
+#include "topo/model/node_types.h"
 #include "topo/model/words.h"
 
 namespace railyard {
@@ -18,9 +21,26 @@ struct RailTally {
   /// Ports, in the order of Health.
   std::array<std::uint32_t, kHealthWords.size()> ports{};
   std::uint32_t miscabled = 0;
+  bool stale = false;
   bool has_leaf = false;
   bool leaf_has_finding = false;
 };
+
+struct FabricTally {
+  std::vector<std::string> groups;
+  std::size_t nodes = 0;
+  RailMask rails = 0;
+};
+
+std::vector<FabricTally> tally_fabrics(const RailMap& map) {
+  std::vector<FabricTally> tallies(map.fabrics.size());
+  for (const Group& group : map.groups) {
+    tallies[group.island].groups.push_back(group.name);
+    tallies[group.island].nodes += group.nodes.size();
+    tallies[group.island].rails |= rails_of(map, group);
+  }
+  return tallies;
+}
 
 struct GroupLoad {
   std::vector<NodeId> free;
@@ -39,6 +59,8 @@ constexpr std::pair<char, std::string_view> kLegend[] = {
     {'c', "ports miscabled"},
     {'!', "fault at the leaf"},
     {'?', "no leaf"},
+    {'~', "last known state"},
+    {'-', "not a rail of these nodes"},
 };
 
 // A finding that also names a node shows in that node's port.
@@ -50,20 +72,24 @@ std::set<std::string_view> switches_with_findings(const RailMap& map) {
   return names;
 }
 
-RailTally tally_rail(const RailMap& map, const Group& group, std::size_t rail,
+RailTally tally_rail(const RailMap& map, const Group& group, RailId rail,
                      const std::set<std::string_view>& faulty_switches) {
-  const std::optional<SwitchId> leaf = group.leaves[rail];
+  const std::optional<SwitchId> leaf = leaf_of(map, group, rail);
   RailTally tally{.has_leaf = leaf.has_value(),
                   .leaf_has_finding = leaf && faulty_switches.contains(map.at(*leaf).name)};
   for (const NodeId id : group.nodes) {
-    ++tally.ports[index_of(map.at(id).ports[rail].health)];
-    if (is_miscabled(map, map.at(id), rail)) ++tally.miscabled;
+    const Node& node = map.at(id);
+    if (ports_on(node, rail).empty()) continue;
+    ++tally.ports[index_of(health_of(node, rail))];
+    if ((miscabled_rails(map, node) & rail_bit(rail)) != 0) ++tally.miscabled;
+    tally.stale = tally.stale || ports_on(node, rail).front().stale;
   }
   return tally;
 }
 
 // Such as "2d1s": two ports are down and one is slow.
 Cell rail_cell(const RailTally& tally) {
+  if (tally.ports == RailTally{}.ports) return {"-"};
   if (!tally.has_leaf) return {"?", Tone::Bad};
   Cell cell{"", Tone::Warning};
   for (std::size_t health = tally.ports.size() - 1; health > 0; --health) {
@@ -73,6 +99,7 @@ Cell rail_cell(const RailTally& tally) {
   }
   if (tally.miscabled > 0) cell.text += std::to_string(tally.miscabled) + 'c';
   if (tally.leaf_has_finding) cell.text += '!';
+  if (tally.stale) cell.text += '~';
   return cell.text.empty() ? Cell{".", Tone::Good} : cell;
 }
 
@@ -112,6 +139,15 @@ std::string overview_notes(const RailMap& map, const std::string& marks) {
       meanings.push_back(fmt::format("{} {}", mark, meaning));
   }
   std::string notes = fmt::format("\nRails: {}\n", fmt::join(meanings, "   "));
+  if (const std::vector<NodeType> types = node_types_of(map); types.size() > 1) {
+    for (const NodeType& type : types) {
+      notes += fmt::format("Type {}: {}\n", type.name,
+                           printable(compress_hostlist(names_of(map, type.nodes))));
+    }
+  }
+  for (const LeftOut& hosts : map.left_out) {
+    notes += printable(fmt::format("Left out, since {}: {}", hosts.reason, hosts.hosts)) + "\n";
+  }
   if (!map.findings.empty()) {
     notes += count_of(map.findings.size(), "finding") + ": see 'railyard check'\n";
   }
@@ -119,16 +155,64 @@ std::string overview_notes(const RailMap& map, const std::string& marks) {
 }
 
 std::string overview_summary(const RailMap& map) {
-  std::string summary = summary_of(map);
-  if (map.oversubscription > 0) summary += fmt::format("; uplinks {:.3g}:1", map.oversubscription);
-  return summary + (map.sharp ? "; SHARP\n\n" : "\n\n");
+  const auto features = [](const Fabric& fabric) {
+    const double ratio = fabric.oversubscription;
+    return (ratio > 0 ? fmt::format("; uplinks {:.3g}:1", ratio) : "") +
+           (fabric.sharp ? "; SHARP\n" : "\n");
+  };
+  std::string summary = summary_of(map) + features(overall_fabric(map));
+  const std::vector<FabricTally> tallies = tally_fabrics(map);
+  for (std::size_t i = 0; i < tallies.size() && tallies.size() > 1; ++i) {
+    summary += fmt::format("Island {}: {}, {}, {}, {}", i, to_string(map.fabrics[i].shape),
+                           count_of(tallies[i].nodes, "node"),
+                           count_of(count_bits(tallies[i].rails), "rail"),
+                           count_of(map.fabrics[i].tiers, "tier")) +
+               features(map.fabrics[i]);
+  }
+  return summary + "\n";
 }
 
-Json::Value rail_json(const RailMap& map, const Group& group, std::size_t rail,
-                      const RailTally& tally) {
+Json::Value fabric_json(const Fabric& fabric, std::size_t rails) {
   Json::Value value;
-  value["rail"] = map.rails[rail].name;
-  const std::optional<SwitchId> leaf = group.leaves[rail];
+  value["shape"] = to_string(fabric.shape);
+  value["rail_optimized"] = fabric.rail_optimized;
+  value["rails"] = Json::UInt64{rails};
+  value["tiers"] = fabric.tiers;
+  value["oversubscription"] = fabric.oversubscription;
+  value["sharp"] = fabric.sharp;
+  return value;
+}
+
+void add_kinds_json(const RailMap& map, Json::Value& view) {
+  const std::vector<FabricTally> tallies = tally_fabrics(map);
+  for (std::size_t i = 0; i < tallies.size(); ++i) {
+    Json::Value& entry =
+        view["fabrics"].append(fabric_json(map.fabrics[i], count_bits(tallies[i].rails)));
+    entry["island"] = Json::UInt64{i};
+    entry["groups"] = json_list(tallies[i].groups);
+  }
+  for (const NodeType& type : node_types_of(map)) {
+    Json::Value& entry = view["node_types"].append({});
+    entry["name"] = type.name;
+    entry["gpus"] = type.gpus ? Json::Value(*type.gpus) : Json::Value();
+    entry["rails"] = type.rails;
+    entry["nodes"] = json_list(names_of(map, type.nodes));
+  }
+  // No source tells of NVLink domains between nodes.
+  view["nvlink_domains"] = Json::arrayValue;
+  view["left_out"] = Json::arrayValue;
+  for (const LeftOut& hosts : map.left_out) {
+    Json::Value& entry = view["left_out"].append({});
+    entry["reason"] = hosts.reason;
+    entry["hosts"] = hosts.hosts;
+  }
+}
+
+Json::Value rail_json(const RailMap& map, const Group& group, RailId rail, const RailTally& tally) {
+  Json::Value value;
+  value["rail"] = map.at(rail).name;
+  value["stale"] = tally.stale;
+  const std::optional<SwitchId> leaf = leaf_of(map, group, rail);
   value["leaf"] = leaf ? Json::Value(map.at(*leaf).name) : Json::Value();
   for (std::size_t health = 0; health < tally.ports.size(); ++health) {
     value["ports"][std::string(kHealthWords[health])] = tally.ports[health];
@@ -148,7 +232,7 @@ std::string overview_text(const RailMap& map, const std::optional<Activity>& act
     std::vector<Cell>& row = rows.emplace_back();
     row = {{group.name}, {std::to_string(group.pod)}, {std::to_string(group.nodes.size())}};
     for (std::size_t rail = 0; rail < map.rails.size(); ++rail) {
-      row.push_back(rail_cell(tally_rail(map, group, rail, faulty_switches)));
+      row.push_back(rail_cell(tally_rail(map, group, static_cast<RailId>(rail), faulty_switches)));
       marks += row.back().text;
     }
     if (activity) {
@@ -163,15 +247,10 @@ std::string overview_text(const RailMap& map, const std::optional<Activity>& act
 }
 
 Json::Value overview_json(const RailMap& map, const std::optional<Activity>& activity) {
-  Json::Value view;
-  view["shape"] = to_string(map.shape);
-  view["rail_optimized"] = map.rail_optimized;
-  view["rails"] = Json::UInt64{map.rails.size()};
-  view["tiers"] = map.tiers;
+  Json::Value view = fabric_json(overall_fabric(map), map.rails.size());
+  add_kinds_json(map, view);
   view["pods"] = map.pods;
-  view["islands"] = map.groups.back().island + 1;
-  view["oversubscription"] = map.oversubscription;
-  view["sharp"] = map.sharp;
+  view["islands"] = Json::UInt64{map.fabrics.size()};
   view["scanned_at"] = Json::Int64{map.scanned_at};
   for (const Group& group : map.groups) {
     Json::Value& entry = view["groups"].append({});
@@ -179,9 +258,10 @@ Json::Value overview_json(const RailMap& map, const std::optional<Activity>& act
     entry["pod"] = group.pod;
     entry["island"] = group.island;
     entry["nodes"] = json_list(names_of(map, group.nodes));
-    for (std::size_t rail = 0; rail < map.rails.size(); ++rail) {
+    for_each_bit(rails_of(map, group), [&](std::uint32_t number) {
+      const auto rail = static_cast<RailId>(number);
       entry["rails"].append(rail_json(map, group, rail, tally_rail(map, group, rail, {})));
-    }
+    });
     if (!activity) continue;
     const GroupLoad load = load_of(group, *activity);
     entry["free"] = json_list(names_of(map, load.free));

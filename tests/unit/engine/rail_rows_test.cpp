@@ -15,7 +15,10 @@ RailMap two_rail_group() {
     map.groups[0].nodes.push_back(NodeId{i});
     map.nodes.push_back({.name = "n" + std::to_string(i + 1),
                          .ports = {{.leaf = SwitchId{0}, .rate = {4, Speed::HDR}},
-                                   {.leaf = SwitchId{1}, .rate = {4, Speed::NDR}}}});
+                                   {.leaf = SwitchId{1},
+                                    .cabled_rail = RailId{1},
+                                    .rate = {4, Speed::NDR},
+                                    .rail = RailId{1}}}});
   }
   return map;
 }
@@ -41,14 +44,14 @@ TEST(RailRows, FaultyPortsAreNamedOnTheirRailOnly) {
 TEST(RailRows, ARailWithNoLeafIsDown) {
   RailMap map = two_rail_group();
   map.groups[0].leaves[1].reset();
-  for (Node& node : map.nodes) node.ports[1] = {.health = Health::Down};
+  for (Node& node : map.nodes) node.ports[1] = {.health = Health::Down, .rail = RailId{1}};
   EXPECT_EQ(rail_rows(map)[1],
             (RailRow{"g1/rail1", 0, "n[1-4]", "(none) Health=down Down=n[1-4]"}));
 }
 
 TEST(RailRows, AFindingOnTheLeafDegradesItsRail) {
   RailMap map = two_rail_group();
-  map.findings = {{.kind = "lost_uplinks", .switch_name = "right"}};
+  map.findings = {{.kind = FindingKind::LostUplinks, .switch_name = "right"}};
   EXPECT_EQ(rail_rows(map)[1].switches, "right Health=degraded Findings=lost_uplinks");
 }
 

@@ -73,7 +73,7 @@ TEST(FlapDamping, HoldsTheMapStillUntilAWindowPassesWithoutALoss) {
   }
   const RailMap damped = watched.scan(50, {kPulled});
   ASSERT_EQ(damped.findings.size(), 1U);
-  EXPECT_EQ(damped.findings[0].kind, "flapping_link");
+  EXPECT_EQ(damped.findings[0].kind, FindingKind::FlappingLink);
   EXPECT_EQ(damped.findings[0].node, "n6");
   EXPECT_EQ(damped.findings[0].hca, "mlx5_2");
   EXPECT_TRUE(watched.scan(60) == damped);
@@ -110,7 +110,7 @@ TEST(FlapDamping, GivesOneFindingForOneCause) {
       watched.scan(now + 10);
     }
     ASSERT_EQ(watched.map.findings.size(), 1U) << watched.map.findings.at(0).message;
-    EXPECT_EQ(watched.map.findings[0].kind, "flapping_link");
+    EXPECT_EQ(watched.map.findings[0].kind, FindingKind::FlappingLink);
   }
 }
 
@@ -173,7 +173,7 @@ TEST(CounterTrends, ReportsASaturatedCounterWithoutBlamingTheLink) {
   WatchedFabric watched;
   record_reading(watched.cable_of("n6", 2).trends[1], {0, 255}, 1, watched.errors);
   ASSERT_EQ(watched.scan(2).findings.size(), 1U);
-  EXPECT_EQ(watched.map.findings[0].kind, "saturated_counter");
+  EXPECT_EQ(watched.map.findings[0].kind, FindingKind::SaturatedCounter);
   EXPECT_EQ(watched.port("n6", 2).health, Health::Ok);
   watched.errors.limits[index_of(ErrorCounter::LinkRecoveries)] = 0;
   EXPECT_THAT(watched.scan(3).findings, IsEmpty());

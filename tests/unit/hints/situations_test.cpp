@@ -77,7 +77,7 @@ TEST(Situation, FivePortsAreActiveAndOneLeadsToTheOtherGroup) {
     };
     return cut(trunk.a) || cut(trunk.b);
   });
-  site.map.hierarchical = false;
+  site.map.fabrics[0].hierarchical = false;
   EXPECT_EQ(site.nccl({{"n1", 0x1f}, {"n5", 0x1f}}, "n1"), "=mlx5_3:1");
   EXPECT_EQ(site.variables({{"n5", 0x1f}, {"n6", 0x1f}}, "n5")["RAILYARD_RAILS"],
             "rail0,rail1,rail2,rail3,rail4");

@@ -76,7 +76,7 @@ RailMap checked_map(const Cabling& fabric, const InferInput& input) {
 std::vector<std::string> brief_findings(const RailMap& map) {
   std::vector<std::string> lines;
   for (const Finding& finding : map.findings) {
-    lines.push_back(finding.kind);
+    lines.push_back(to_string(finding.kind));
     if (!finding.node.empty()) lines.back() += " " + finding.node;
     if (!finding.hca.empty()) lines.back() += " " + finding.hca;
   }

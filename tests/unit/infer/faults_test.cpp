@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "tests/unit/infer/fabrics.h"
+#include "topo/model/map_queries.h"
 
 namespace railyard::testing {
 namespace {
@@ -72,8 +73,10 @@ TEST_P(OneFault, GivesExactlyItsFindingAndLeavesTheStructureAlone) {
 
     EXPECT_EQ(node_sets(map, Level::Group), node_sets(truth, Level::Group));
     EXPECT_EQ(node_sets(map, Level::Pod), node_sets(sound, Level::Pod));
-    EXPECT_EQ(std::tie(map.shape, map.tiers, map.hierarchical, map.rail_optimized),
-              std::tie(sound.shape, sound.tiers, sound.hierarchical, sound.rail_optimized));
+    EXPECT_EQ(std::tuple(overall_fabric(map).shape, overall_fabric(map).tiers,
+                         overall_fabric(map).hierarchical, overall_fabric(map).rail_optimized),
+              std::tuple(overall_fabric(sound).shape, overall_fabric(sound).tiers,
+                         overall_fabric(sound).hierarchical, overall_fabric(sound).rail_optimized));
     ASSERT_EQ(map.rails, sound.rails);
     ASSERT_THAT(brief_findings(map), ElementsAre(::testing::StartsWith(injection.kind)));
     const Finding& finding = map.findings.front();
@@ -143,7 +146,7 @@ TEST(Faults, AGroupThatIsAllCrossedAgainstItsSpinesIsOneFinding) {
   const RailMap map = generated_map(spec);
   EXPECT_THAT(brief_findings(map), ElementsAre("crossed_rails mlx5_0"));
   EXPECT_EQ(node_named(map, "n2").ports[0].cabled_rail, RailId{1});
-  EXPECT_TRUE(map.hierarchical);
+  EXPECT_TRUE(overall_fabric(map).hierarchical);
 }
 
 TEST(Faults, TheSpinesTellWhichOfTwoNodesIsCrossed) {
@@ -213,7 +216,7 @@ TEST(Faults, ACableIntoASpineDoesNotMakeItALeaf) {
   connect(fabric, "n1 mlx5_0", "spine-1");
   const RailMap map = checked_map(fabric);
   EXPECT_THAT(brief_findings(map), ElementsAre("split_node n1 mlx5_0"));
-  EXPECT_EQ(map.shape, Shape::FatTree);
+  EXPECT_EQ(overall_fabric(map).shape, Shape::FatTree);
 }
 
 TEST(Faults, NamesThatShiftWhenAnHcaIsLostAreNotCrossedRails) {

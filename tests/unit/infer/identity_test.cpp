@@ -4,6 +4,7 @@
 #include "topo/base/error.h"
 #include "topo/config/config.h"
 #include "topo/infer/description.h"
+#include "topo/model/map_queries.h"
 #include "topo/sim/stand_in.h"
 
 namespace railyard::testing {
@@ -93,7 +94,7 @@ TEST(Identity, ANameFileWithHostsAloneGivesGroupsAndRails) {
     EXPECT_EQ(node_sets(map, Level::Pod), node_sets(truth, Level::Pod));
     EXPECT_EQ(map.rails.size(), 8U);
     EXPECT_EQ(map.nodes[0].identity, Identity::NameFile);
-    EXPECT_TRUE(map.hierarchical);
+    EXPECT_TRUE(overall_fabric(map).hierarchical);
     EXPECT_THAT(map.findings, IsEmpty());
   }
 }

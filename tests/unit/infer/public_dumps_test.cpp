@@ -7,6 +7,7 @@
 
 #include "tests/support/files.h"
 #include "tests/unit/infer/fabrics.h"
+#include "topo/model/map_queries.h"
 #include "topo/sim/stand_in.h"
 #include "topo/source/ib/dump.h"
 #include "topo/source/ib/names.h"
@@ -33,7 +34,7 @@ struct PublicDump {
 
 KindCounts count_kinds(const RailMap& map) {
   KindCounts counts;
-  for (const Finding& finding : map.findings) ++counts[finding.kind];
+  for (const Finding& finding : map.findings) ++counts[to_string(finding.kind)];
   return counts;
 }
 
@@ -50,9 +51,9 @@ TEST_P(RealFabric, GivesItsKnownMapWithOrWithoutStandInInventories) {
   EXPECT_EQ(map.rails.size(), known.rails);
   EXPECT_EQ(map.groups.size(), known.groups);
   EXPECT_EQ(map.pods, known.pods);
-  EXPECT_EQ(map.tiers, known.tiers);
-  EXPECT_EQ(map.shape, known.shape);
-  EXPECT_EQ(map.rail_optimized, known.rail_optimized);
+  EXPECT_EQ(overall_fabric(map).tiers, known.tiers);
+  EXPECT_EQ(overall_fabric(map).shape, known.shape);
+  EXPECT_EQ(overall_fabric(map).rail_optimized, known.rail_optimized);
   EXPECT_EQ(count_kinds(map), known.findings);
 
   const std::vector<Inventory> inventories = stand_in_inventories(map, 8);
@@ -105,7 +106,7 @@ TEST(PublicDumps, SelenesStorageFabricChangesNothing) {
                                 "mlx5_8", "mlx5_9"));
   EXPECT_EQ(map.nodes.size(), 458U);
   EXPECT_EQ(map.switches.size(), 200 + 320 + 140U);
-  EXPECT_TRUE(map.hierarchical && map.sharp);
+  EXPECT_TRUE(overall_fabric(map).hierarchical && overall_fabric(map).sharp);
   EXPECT_TRUE(map == infer_map(fabric_in({compute})));
 }
 

@@ -3,6 +3,7 @@
 
 #include "tests/unit/infer/fabrics.h"
 #include "topo/model/hops.h"
+#include "topo/model/map_queries.h"
 
 namespace railyard::testing {
 namespace {
@@ -61,19 +62,20 @@ TEST_P(SoundFabric, GivesItsGroundTruthAndNoFinding) {
     if (round % 2 == 0) input.inventories = truth.inventories;
     const RailMap map = checked_map(truth.fabric, input);
     EXPECT_THAT(brief_findings(map), IsEmpty());
-    EXPECT_EQ(map.shape, GetParam().shape);
+    EXPECT_EQ(overall_fabric(map).shape, GetParam().shape);
     EXPECT_EQ(map.rails.size(), spec.rails);
-    EXPECT_EQ(map.tiers, tiers_of(spec));
-    EXPECT_EQ(map.sharp, spec.sharp);
-    EXPECT_EQ(map.rail_optimized, spec.rails > 1 && spec.layout <= Layout::RailOnly);
-    EXPECT_EQ(map.rails_joined, spec.layout != Layout::RailOnly);
+    EXPECT_EQ(overall_fabric(map).tiers, tiers_of(spec));
+    EXPECT_EQ(overall_fabric(map).sharp, spec.sharp);
+    EXPECT_EQ(overall_fabric(map).rail_optimized,
+              spec.rails > 1 && spec.layout <= Layout::RailOnly);
+    EXPECT_EQ(overall_fabric(map).rails_joined, spec.layout != Layout::RailOnly);
     EXPECT_EQ(node_sets(map, Level::Group), node_sets(truth, Level::Group));
     EXPECT_EQ(node_sets(map, Level::Island), node_sets(truth, Level::Island));
-    if (map.tiers > 1) {
+    if (overall_fabric(map).tiers > 1) {
       EXPECT_EQ(node_sets(map, Level::Pod), node_sets(truth, Level::Pod));
-      EXPECT_EQ(map.hierarchical, hops_follow_pods(map));
+      EXPECT_EQ(overall_fabric(map).hierarchical, hops_follow_pods(map));
     } else {
-      EXPECT_FALSE(map.hierarchical);
+      EXPECT_FALSE(overall_fabric(map).hierarchical);
     }
   }
 }
@@ -120,9 +122,10 @@ TEST(Shapes, TheSmallestFabricsOfEveryLayoutAreSound) {
 }
 
 TEST(Shapes, OversubscriptionIsNodeBandwidthOverUplinkBandwidth) {
-  EXPECT_DOUBLE_EQ(generated_map().oversubscription, 1);
+  EXPECT_DOUBLE_EQ(overall_fabric(generated_map()).oversubscription, 1);
   // 64 node links and 32 uplinks on each leaf.
-  EXPECT_DOUBLE_EQ(generated_map({.layout = Layout::SharedLeaf}).oversubscription, 2);
+  EXPECT_DOUBLE_EQ(overall_fabric(generated_map({.layout = Layout::SharedLeaf})).oversubscription,
+                   2);
 }
 
 TEST(Shapes, LeavesWithNoSpinesAreRailOnly) {
@@ -130,17 +133,17 @@ TEST(Shapes, LeavesWithNoSpinesAreRailOnly) {
   power_off(fabric, "spine-1");
   power_off(fabric, "spine-2");
   const RailMap map = checked_map(fabric);
-  EXPECT_EQ(map.shape, Shape::RailOnly);
-  EXPECT_EQ(map.tiers, 1U);
+  EXPECT_EQ(overall_fabric(map).shape, Shape::RailOnly);
+  EXPECT_EQ(overall_fabric(map).tiers, 1U);
   EXPECT_EQ(map.rails.size(), 4U);
-  EXPECT_EQ(map.oversubscription, 0);
+  EXPECT_EQ(overall_fabric(map).oversubscription, 0);
 }
 
 TEST(Shapes, ALeafWithNoNodesIsNotAnotherTier) {
   Cabling fabric = generate({.nodes_per_group = 2, .rails = 2}).fabric;
   for (const char* node : {"n1", "n2"}) power_off_node(fabric, node);
   const RailMap map = checked_map(fabric);
-  EXPECT_EQ(map.tiers, 2U);
+  EXPECT_EQ(overall_fabric(map).tiers, 2U);
   EXPECT_EQ(map.switches.size(), 3 * 2 + 2U);
   EXPECT_THAT(map.findings, IsEmpty());
 }
@@ -151,7 +154,7 @@ TEST(Shapes, OneUplinkIntoAnotherPodDoesNotMergeThePods) {
   connect(fabric, "leaf-g1-r0", "spine-p2-r0-1");
   const RailMap map = checked_map(fabric);
   EXPECT_EQ(map.pods, 2U);
-  EXPECT_EQ(map.tiers, 3U);
+  EXPECT_EQ(overall_fabric(map).tiers, 3U);
   EXPECT_THAT(brief_findings(map), ElementsAre("miscabled_uplink"));
 }
 
@@ -162,7 +165,7 @@ TEST(Shapes, ATorusWithALostCableIsStillATorus) {
                                      .nodes_per_group = 2,
                                      .rails = 1,
                                      .faults = {{FaultKind::LostUplink, "n1", 0}}});
-  EXPECT_EQ(map.shape, Shape::Torus);
+  EXPECT_EQ(overall_fabric(map).shape, Shape::Torus);
   EXPECT_THAT(brief_findings(map), ElementsAre("lost_uplinks"));
 }
 
@@ -183,7 +186,7 @@ TEST(Shapes, SwitchNamesPlayNoPart) {
   }
   const RailMap map = checked_map(truth.fabric);
   EXPECT_EQ(node_sets(map, Level::Pod), node_sets(truth, Level::Pod));
-  EXPECT_TRUE(map.rail_optimized);
+  EXPECT_TRUE(overall_fabric(map).rail_optimized);
 }
 
 }  // namespace

@@ -28,7 +28,7 @@ TEST(Allocation, NoCallAllocatesOnceTheResultsHaveRoom) {
   for (const bool hierarchical : {true, false}) {
     std::mt19937 random(1);
     RailMap map = tree_map(random_pods(random, 100));
-    map.hierarchical = hierarchical;
+    map.fabrics[0].hierarchical = hierarchical;
     cross(map, 7, 0, 1);
     map.nodes[20].ports[3].health = Health::Slow;
     std::vector<NodeState> states = idle_states(map);

@@ -9,6 +9,7 @@
 #include "tests/support/clusters.h"
 #include "tests/support/maps.h"
 #include "topo/base/bits.h"
+#include "topo/model/map_queries.h"
 
 namespace railyard::testing {
 namespace {
@@ -16,7 +17,7 @@ namespace {
 RailMap troubled_map(std::mt19937& random) {
   const std::uint32_t rails = std::array{1, 2, 3, 8}[random() % 4];
   RailMap map = tree_map(random_pods(random, 4 + random() % 30), rails);
-  map.hierarchical = random() % 3 != 0;
+  map.fabrics[0].hierarchical = random() % 3 != 0;
   if (random() % 4 == 0) map.groups.back().island = 1;
   for (std::uint32_t node = 0; node < map.nodes.size(); ++node) {
     std::vector<RailPort>& ports = map.nodes[node].ports;
@@ -110,7 +111,7 @@ TEST(AnyRequest, IsCloseToTheOptimumWhereDistancesAreMeasured) {
     spec.nodes_per_group = 3;
     spec.rails = 1;
     const RailMap map = generated_map(spec);
-    ASSERT_FALSE(map.hierarchical) << name;
+    ASSERT_FALSE(overall_fabric(map).hierarchical) << name;
     const Oracle oracle(map);
     Placer placer(map);
     std::mt19937 random(1);

@@ -30,7 +30,7 @@ const std::string kVersionOneMap = R"({
 {"name":"rail0"}],
 "findings":[
 {"kind":"slow_link","message":"m","node":"n1","hca":"mlx5_0","switch":"s","port":3},
-{"kind":"other","message":""}],
+{"kind":"unknown","message":""}],
 "groups":[
 {"name":"group1","island":0,"pod":0,"leaves":[0],"nodes":[0,1]}],
 "nodes":[
@@ -49,13 +49,13 @@ RailMap version_one_map() {
                       3,        RailId{0}, {1, Speed::NDR}, Health::Slow};
   return {
       .scanned_at = 1767225600,
-      .shape = Shape::DragonflyPlus,
-      .rail_optimized = true,
-      .rails_joined = false,
-      .hierarchical = false,
-      .sharp = true,
-      .oversubscription = 0.1,
-      .tiers = 2,
+      .fabrics = {{.shape = Shape::DragonflyPlus,
+                   .rail_optimized = true,
+                   .rails_joined = false,
+                   .hierarchical = false,
+                   .sharp = true,
+                   .oversubscription = 0.1,
+                   .tiers = 2}},
       .pods = 1,
       .rails = {{"rail0"}},
       .groups = {{"group1", 0, 0, {NodeId{0}, NodeId{1}}, {SwitchId{0}}}},
@@ -64,7 +64,7 @@ RailMap version_one_map() {
       .switches = {{Guid{0xa1}, "\"\\\n<\xc3\xa9\xf0\x9f\x9a\x82", 1, 400, 12.5},
                    {Guid{0xa2}, "spine", 2, 0, 400}},
       .trunks = {{SwitchId{0}, SwitchId{1}, 2}},
-      .findings = {{"slow_link", "m", "n1", "mlx5_0", "s", 3}, {"other"}},
+      .findings = {{FindingKind::SlowLink, "m", "n1", "mlx5_0", "s", 3}, {FindingKind::Unknown}},
   };
 }
 
@@ -77,6 +77,7 @@ TEST(MapJson, SurvivesAnotherProgramsLayoutAndUnknownMembers) {
   Json::Value document = parse_json(kVersionOneMap, "f");
   document["added"]["later"].append(1.5e300);
   document["nodes"][0]["ports"][0]["added"] = Json::nullValue;
+  document["findings"][1]["kind"] = "of_a_later_release";
   EXPECT_EQ(parse_map_json(to_json_text(document), "f"), version_one_map());
 }
 
@@ -108,7 +109,7 @@ TEST(MapJson, EveryTruncationIsCalledIncomplete) {
 
 TEST(MapJson, DamageIsRefusedWithItsPlace) {
   const std::string_view cases[][3] = {
-      {R"("version":1,)", R"("shape":[],"version":2,)", "version 2 is newer"},
+      {R"("version":1,)", R"("shape":[],"version":3,)", "version 3 is newer"},
       {"railyard-map", "railyard-inventory", "not a Railyard map"},
       {R"("tiers":2,)", "", R"("tiers" is missing)"},
       {R"("tiers":2,)", R"("tiers":2,"tiers":2,)", R"(f:11: "tiers" stands twice)"},

@@ -27,6 +27,7 @@ class Retest : public ::testing::Test {
       const std::string name = "n" + std::to_string(node);
       const RailPort port{.hca = "mlx5_0", .leaf = SwitchId{0}, .leaf_port = 7};
       map_.nodes.push_back({name, GroupId{node / group_size}, Identity::Inventory, {port, port}});
+      map_.nodes.back().ports[1].rail = RailId{1};
       map_.groups[node / group_size].nodes.push_back(NodeId{node});
       nodes_.push_back({.name = name, .state = "idle", .responding = true, .schedulable = true});
     }
@@ -136,7 +137,7 @@ TEST_F(Retest, ABadPortStaysOnTheMapUntilAGoodRetest) {
   ASSERT_EQ(map.findings.size(), 1U);
   const Finding& finding = map.findings[0];
   EXPECT_EQ(std::tuple(finding.kind, finding.node, finding.hca, finding.switch_name, finding.port),
-            std::tuple("probe_dead", "n0", "mlx5_0", "leaf", 7));
+            std::tuple(FindingKind::ProbeDead, "n0", "mlx5_0", "leaf", 7));
   EXPECT_THAT(retest(Verdict::Ok).cleared, ElementsAre(NodeId{0}, NodeId{1}));
   EXPECT_EQ(overlaid(), map_);
 }
