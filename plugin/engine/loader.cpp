@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 #include <pthread.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -17,32 +16,12 @@
 #include <utility>
 
 #include "topo/base/error.h"
+#include "topo/base/file_stamp.h"
 #include "topo/base/strings.h"
 #include "topo/store/map_json.h"
 
 namespace railyard {
 namespace {
-
-/// Differs whenever a file has been replaced, rewritten, removed or made readable.
-struct FileStamp {
-  std::string path;
-  int error = 0;
-  bool regular = false;
-  ino_t inode = 0;
-  off_t size = 0;
-  std::pair<time_t, long> changed;
-  bool operator==(const FileStamp&) const = default;
-};
-
-FileStamp stamp_of(const std::string& path) {
-  struct stat status {};
-  if (stat(path.c_str(), &status) != 0) return {.path = path, .error = errno};
-  return {.path = path,
-          .regular = S_ISREG(status.st_mode),
-          .inode = status.st_ino,
-          .size = status.st_size,
-          .changed = {status.st_ctim.tv_sec, status.st_ctim.tv_nsec}};
-}
 
 /// Opening a pipe would block the thread for good, and with it the controller's shutdown.
 void require_regular_file(const FileStamp& stamp) {

@@ -21,6 +21,7 @@
 #include <vector>
 
 #include "plugin/spank/barrier.h"
+#include "topo/base/process.h"
 #include "topo/base/strings.h"
 
 namespace railyard {
@@ -112,14 +113,6 @@ std::vector<std::string> probe_command(const ProbeSettings& settings) {
           fmt::format("--deadline={}", settings.deadline_seconds),
           fmt::format("--peer-share={}", settings.slow.peer_share),
           fmt::format("--link-share={}", settings.slow.link_share)};
-}
-
-std::vector<char*> c_strings(std::vector<std::string>& strings) {
-  std::vector<char*> pointers;
-  pointers.reserve(strings.size() + 1);
-  for (std::string& text : strings) pointers.push_back(text.data());
-  pointers.push_back(nullptr);
-  return pointers;
 }
 
 bool become_job_user(spank_t spank) {

@@ -45,49 +45,28 @@ class CapturedStream {
   int fd_;
 };
 
-std::vector<char*> c_strings(std::vector<std::string>& strings) {
-  std::vector<char*> pointers(strings.size() + 1);
-  for (std::size_t i = 0; i < strings.size(); ++i) pointers[i] = strings[i].data();
-  return pointers;
-}
-
-}  // namespace
-
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
-std::string own_node_name() {
-  if (std::string name = variable("SLURMD_NODENAME"); !name.empty()) return name;
-  char host[256] = {};
-  gethostname(host, sizeof host - 1);
-  return {host, std::strcspn(host, ".")};
-}
-
-pid_t start_process(Launch launch, const ChildSetup& setup) {
+// Returns an errno value.
+int spawn_in_own_group(Launch& launch, int output, int errors, pid_t& pid) {
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
   posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_adddup2(&files, setup.output, STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&files, setup.errors, STDERR_FILENO);
+  posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&files, errors, STDERR_FILENO);
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
-  posix_spawnattr_setsigmask(&attributes, &setup.blocked);
-  sigset_t all;
-  sigfillset(&all);
-  posix_spawnattr_setsigdefault(&attributes, &all);
-  posix_spawnattr_setflags(
-      &attributes, POSIX_SPAWN_SETSIGMASK |
-                       (setup.detached ? POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGDEF : 0));
-  pid_t pid = 0;
+  sigset_t signals;
+  sigemptyset(&signals);
+  posix_spawnattr_setsigmask(&attributes, &signals);
+  sigfillset(&signals);
+  posix_spawnattr_setsigdefault(&attributes, &signals);
+  posix_spawnattr_setflags(&attributes,
+                           POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
   const int error =
       posix_spawnp(&pid, launch.argv[0].c_str(), &files, &attributes, c_strings(launch.argv).data(),
                    c_strings(launch.environment).data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&files);
-  if (error != 0) throw std::system_error(error, std::generic_category());
-  return pid;
+  return error;
 }
 
 std::optional<int> wait_for_exit(pid_t pid, std::chrono::milliseconds limit, bool heed_stop) {
@@ -103,15 +82,33 @@ std::optional<int> wait_for_exit(pid_t pid, std::chrono::milliseconds limit, boo
   }
 }
 
+}  // namespace
+
+std::vector<char*> c_strings(std::vector<std::string>& strings) {
+  std::vector<char*> pointers(strings.size() + 1);
+  for (std::size_t i = 0; i < strings.size(); ++i) pointers[i] = strings[i].data();
+  return pointers;
+}
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+std::string own_node_name() {
+  if (std::string name = variable("SLURMD_NODENAME"); !name.empty()) return name;
+  char host[256] = {};
+  gethostname(host, sizeof host - 1);
+  return {host, std::strcspn(host, ".")};
+}
+
 ProcessResult run_process(Launch launch, std::chrono::milliseconds deadline, int first_signal) {
   throw_if_stopped();
   const CapturedStream output;
   const CapturedStream errors;
   pid_t pid = 0;
-  try {
-    pid = start_process(std::move(launch), {output.fd(), errors.fd(), {}, true});
-  } catch (const std::system_error& error) {
-    return {.status = 127, .errors = error.code().message()};
+  if (const int error = spawn_in_own_group(launch, output.fd(), errors.fd(), pid); error != 0) {
+    return {.status = 127, .errors = std::generic_category().message(error)};
   }
   std::optional<int> status = wait_for_exit(pid, deadline, true);
   const bool timed_out = !status;

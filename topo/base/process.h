@@ -1,11 +1,8 @@
 // This process's environment, and other programs, run with no shell and under a deadline.
 #pragma once
 
-#include <sys/types.h>
-
 #include <chrono>
 #include <csignal>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -32,20 +29,8 @@ struct Launch {
   std::vector<std::string> environment;
 };
 
-/// Where the child differs from this process.
-struct ChildSetup {
-  int output = 1;
-  int errors = 2;
-  sigset_t blocked{};
-  /// In a process group of its own, and with no signal ignored.
-  bool detached = false;
-};
-
-/// Throws std::system_error when it cannot start.
-pid_t start_process(Launch launch, const ChildSetup& setup);
-
-/// As ProcessResult::status. Empty at the limit, and with `heed_stop` after request_stop().
-std::optional<int> wait_for_exit(pid_t pid, std::chrono::milliseconds limit, bool heed_stop);
+/// As exec takes them, ended by a null.
+std::vector<char*> c_strings(std::vector<std::string>& strings);
 
 /// At the deadline the program's process group gets `first_signal`, then SIGKILL, and what it had
 /// written so far is returned. After request_stop() the group is ended in the same way, and this

@@ -18,4 +18,9 @@ Inventory stand_in_inventory(std::string node, std::vector<Hca> hcas, std::uint3
 /// name is called mlx5_N.
 std::vector<Inventory> stand_in_inventories(const RailMap& map, std::uint32_t gpus);
 
+/// Writes into folder/NODE the files from which `railyard inventory` and the SPANK plugin read each
+/// node. They are those of a VM: HCAs in sysfs, and the PCIe tree in an NCCL topology file. Returns
+/// the lines for railyard.conf.
+std::string write_stand_ins(const std::string& folder, const std::vector<Inventory>& inventories);
+
 }  // namespace railyard

@@ -4,7 +4,6 @@
 #include <optional>
 #include <string>
 
-#include "topo/base/process.h"
 #include "topo/config/config.h"
 #include "topo/source/node/pci_tree.h"
 

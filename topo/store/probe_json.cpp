@@ -1,12 +1,10 @@
 #include "topo/store/probe_json.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
 
-#include "topo/base/error.h"
 #include "topo/json/json.h"
+#include "topo/json/json_field.h"
 
 namespace railyard {
 namespace {
@@ -44,30 +42,31 @@ Json::Value probed_uplink_json(const UplinkReport& uplink) {
   return json;
 }
 
-Verdict verdict_in(const Json::Value& json) {
-  return parse_verdict(json["verdict"].asString()).value_or(Verdict::Inconclusive);
+Verdict verdict_in(const JsonField& json) {
+  return parse_verdict(json["verdict"].text()).value_or(Verdict::Inconclusive);
 }
 
-PortReport read_probed_port(const Json::Value& json) {
-  const auto doubt = std::ranges::find(kDoubtNames, json["doubt"].asString());
-  return {.node = json["node"].asString(),
-          .hca = json["hca"].asString(),
-          .hca_port = static_cast<std::uint16_t>(json["hca_port"].asUInt()),
-          .rail = json["rail"].asString(),
-          .group = json["group"].asString(),
+PortReport read_probed_port(const JsonField& json) {
+  const auto doubt = std::ranges::find(kDoubtNames, json["doubt"].text());
+  return {.node = json["node"].text(),
+          .hca = json["hca"].text(),
+          .hca_port = json["hca_port"].number<std::uint16_t>(),
+          .rail = json["rail"].text(),
+          .group = json["group"].text(),
           .verdict = verdict_in(json),
           .doubt = doubt == kDoubtNames.end() ? Doubt::NotTested
                                               : static_cast<Doubt>(doubt - kDoubtNames.begin()),
-          .gbps = json["gbps"].asDouble(),
-          .latency_us = json["latency_us"].asDouble(),
-          .link_gbps = json["link_gbps"].asDouble(),
-          .note = json["note"].asString(),
-          .pcie_gbps = json["pcie_gbps"].asDouble()};
+          .gbps = json["gbps"].number<double>(),
+          .latency_us = json["latency_us"].number<double>(),
+          .link_gbps = json["link_gbps"].number<double>(),
+          .note = json["note"].text(),
+          .pcie_gbps = json["pcie_gbps"].number<double>()};
 }
 
-UplinkReport read_probed_uplink(const Json::Value& json) {
-  UplinkReport uplink{.rail = json["rail"].asString(), .verdict = verdict_in(json)};
-  for (const Json::Value& group : json["groups"]) uplink.groups.push_back(group.asString());
+UplinkReport read_probed_uplink(const JsonField& json) {
+  UplinkReport uplink{.rail = json["rail"].text(), .verdict = verdict_in(json)};
+  if (!json["groups"].known()) return uplink;
+  for (const JsonField& group : json["groups"].items()) uplink.groups.push_back(group.text());
   return uplink;
 }
 
@@ -84,19 +83,18 @@ std::string probe_report_json(const ProbeReport& report) {
   return to_json_text(json);
 }
 
-ProbeReport parse_probe_report(std::string_view text, const std::string& origin) try {
-  const Json::Value json = parse_json(text, origin);
-  if (json["version"] != kProbeReportVersion || !json["ports"].isArray()) {
-    throw InputError(
-        fmt::format("{}: not a probe report of version {}; install the same Railyard on every host",
-                    origin, kProbeReportVersion));
+ProbeReport parse_probe_report(std::string_view text, const std::string& origin) {
+  const JsonField json(text, origin, "install the same Railyard on every host");
+  json.check_version(kProbeReportVersion);
+  ProbeReport report{.rounds = json["rounds"].number<std::uint32_t>(),
+                     .problem = json["problem"].text()};
+  for (const JsonField& port : json["ports"].items())
+    report.ports.push_back(read_probed_port(port));
+  if (!json["uplinks"].known()) return report;
+  for (const JsonField& uplink : json["uplinks"].items()) {
+    report.uplinks.push_back(read_probed_uplink(uplink));
   }
-  ProbeReport report{.rounds = json["rounds"].asUInt(), .problem = json["problem"].asString()};
-  for (const Json::Value& port : json["ports"]) report.ports.push_back(read_probed_port(port));
-  for (const auto& uplink : json["uplinks"]) report.uplinks.push_back(read_probed_uplink(uplink));
   return report;
-} catch (const Json::Exception& error) {
-  throw InputError(fmt::format("{}: not a probe report: {}", origin, error.what()));
 }
 
 }  // namespace railyard

@@ -30,9 +30,9 @@ std::string inventory_path(const Config& config, const std::string& node) {
 }
 
 bool inventory_is_due(const Config& config, const SlurmNode& node, std::int64_t now) {
-  const std::optional<FileStamp> stored = stamp_of(inventory_path(config, node.name));
-  return !stored || stored->modified_at < node.fields.time("SlurmdStartTime") ||
-         stored->modified_at <= now - config.daemon.inventory_interval_seconds;
+  const FileStamp stored = stamp_of(inventory_path(config, node.name));
+  return !stored.exists() || stored.modified_at < node.fields.time("SlurmdStartTime") ||
+         stored.modified_at <= now - config.daemon.inventory_interval_seconds;
 }
 
 ProcessResult run_inventory_step(const Config& config, std::span<const std::string> nodes) {

@@ -24,7 +24,7 @@ class InventoryStore {
   std::size_t size() const { return inventories_.size(); }
 
  private:
-  std::map<std::string, std::optional<FileStamp>> stamps_;
+  std::map<std::string, FileStamp> stamps_;
   std::vector<Inventory> inventories_;
   std::vector<std::string> skipped_;
 };

@@ -52,8 +52,8 @@ bool log_structural_changes(const RailMap& before, const RailMap& after) {
 }  // namespace
 
 Publisher::Publisher(std::string path) : path_(std::move(path)) {
-  const std::optional<FileStamp> found = stamp_of(path_);
-  if (!found) return;
+  const FileStamp found = stamp_of(path_);
+  if (!found.exists()) return;
   try {
     current_ = load_map(path_);
     written_ = found;

@@ -26,7 +26,7 @@ SweepHistory recall_memory(const Config& config, std::int64_t now) {
   const std::string path = memory_path(config);
   SweepHistory memory;
   try {
-    if (stamp_of(path)) memory = parse_memory(read_text_file(path), path);
+    if (stamp_of(path).exists()) memory = parse_memory(read_text_file(path), path);
   } catch (const InputError& error) {
     log_line(Severity::Warning, fmt::format("{}; the links' history starts afresh", error.what()));
   }

@@ -1,0 +1,141 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+
+#include "topo/base/error.h"
+#include "topo/base/strings.h"
+#include "topo/sim/stand_in.h"
+
+namespace railyard {
+namespace {
+
+constexpr std::string_view kStandInTopology = "nccl-topology.xml";
+
+/// A cluster needs many thousands of these, so they are not synced one by one.
+void write_stand_in_file(const std::filesystem::path& path, std::string_view text) {
+  std::ofstream file(path);
+  if (!(file << text << '\n' << std::flush)) throw InputError("cannot write " + path.string());
+}
+
+std::string sysfs_guid(Guid guid) {
+  const std::string hex = to_string(guid);
+  return fmt::format("{}:{}:{}:{}", hex.substr(2, 4), hex.substr(6, 4), hex.substr(10, 4),
+                     hex.substr(14));
+}
+
+void write_stand_in_hca(const std::filesystem::path& folder, const Hca& hca) {
+  for (const HcaPort& port : hca.ports) {
+    const std::filesystem::path at = folder / "ports" / std::to_string(port.number);
+    std::filesystem::create_directories(at / "gids");
+    const PortState state = is_working(port) ? PortState::Active : port.state;
+    write_stand_in_file(at / "gids/0", "fe80:0000:0000:0000:" + sysfs_guid(port.guid));
+    write_stand_in_file(at / "state", fmt::format("{}: {}", index_of(state), state_word(state)));
+    write_stand_in_file(at / "link_layer", to_string(port.link_layer));
+    write_stand_in_file(at / "rate", fmt::format("{} Gb/sec", port.gbps));
+  }
+  write_stand_in_file(folder / "node_guid", sysfs_guid(hca.guid));
+  if (!hca.description.empty()) write_stand_in_file(folder / "node_desc", hca.description);
+  if (is_bus_id(hca.bus_id))
+    std::filesystem::create_symlink("../../../" + hca.bus_id, folder / "device");
+}
+
+/// GPUs are numbered first, then HCAs. Splits `devices` into sets that are joined by distances up
+/// to `limit`.
+std::vector<std::vector<std::size_t>> nearby_sets(const Inventory& inventory,
+                                                  std::vector<std::size_t> devices,
+                                                  PciDistance limit) {
+  const std::size_t gpus = inventory.gpus.size();
+  const auto near = [&](std::size_t a, std::size_t b) {
+    const auto [gpu, hca] = std::minmax(a, b);
+    return gpu < gpus && hca >= gpus && inventory.gpus[gpu].distances[hca - gpus] <= limit;
+  };
+  std::vector<std::vector<std::size_t>> sets;
+  while (!devices.empty()) {
+    auto& set = sets.emplace_back(1, devices.front());
+    devices.erase(devices.begin());
+    for (std::size_t next = 0; next < set.size(); ++next) {
+      const auto joining =
+          std::stable_partition(devices.begin(), devices.end(),
+                                [&](std::size_t other) { return !near(set[next], other); });
+      set.insert(set.end(), joining, devices.end());
+      devices.erase(joining, devices.end());
+    }
+  }
+  return sets;
+}
+
+std::string device_element(const Inventory& inventory, std::size_t device) {
+  const std::size_t gpus = inventory.gpus.size();
+  const bool is_gpu = device < gpus;
+  const std::string& bus_id =
+      is_gpu ? inventory.gpus[device].bus_id : inventory.hcas[device - gpus].bus_id;
+  const auto hcas_before = inventory.hcas.begin() + (is_gpu ? 0 : device - gpus);
+  if (!is_bus_id(bus_id) ||
+      std::ranges::count(inventory.hcas.begin(), hcas_before, bus_id, &Hca::bus_id) > 0) {
+    return {};
+  }
+  const bool is_amd = is_gpu && inventory.gpus[device].vendor == GpuVendor::Amd;
+  return fmt::format("<pci busid=\"{}\" class=\"{}\"/>\n", bus_id,
+                     is_amd   ? "0x038000"
+                     : is_gpu ? "0x030200"
+                              : "0x020700");
+}
+
+/// `devices` below switches that give them their distances up to `level`, which is PXB or PIX.
+std::string switch_elements(const Inventory& inventory, const std::vector<std::size_t>& devices,
+                            PciDistance level) {
+  std::string text;
+  for (const auto& set : nearby_sets(inventory, devices, level)) {
+    std::string inside;
+    if (level == PciDistance::PXB) {
+      inside = switch_elements(inventory, set, PciDistance::PIX);
+    } else {
+      for (const std::size_t device : set) inside += device_element(inventory, device);
+    }
+    if (!inside.empty()) text += "<pci class=\"0x060400\">\n" + inside + "</pci>\n";
+  }
+  return text;
+}
+
+std::string stand_in_topology(const Inventory& inventory) {
+  std::vector<std::size_t> devices(inventory.gpus.size() + inventory.hcas.size());
+  for (std::size_t i = 0; i < devices.size(); ++i) devices[i] = i;
+  auto sockets = nearby_sets(inventory, devices, PciDistance::NODE);
+  if (sockets.empty()) sockets.emplace_back();
+  std::string text = "<system version=\"1\">\n";
+  for (std::size_t i = 0; i < sockets.size(); ++i) {
+    text += fmt::format("<cpu numaid=\"{}\">\n{}</cpu>\n", i,
+                        switch_elements(inventory, sockets[i], PciDistance::PXB));
+  }
+  return text + "</system>";
+}
+
+void write_stand_in(const std::filesystem::path& root, const Inventory& inventory) {
+  const std::filesystem::path hcas = root / "sys/class/infiniband";
+  if (std::filesystem::exists(root) && !std::filesystem::exists(root / kStandInTopology)) {
+    throw InputError(root.string() + " exists and is not a stand-in; choose another folder");
+  }
+  std::filesystem::remove_all(hcas);
+  std::filesystem::create_directories(hcas);
+  write_stand_in_file(root / kStandInTopology, stand_in_topology(inventory));
+  for (const Hca& hca : inventory.hcas) {
+    if (!is_device_name(hca.name) || hca.ports.empty()) {
+      throw InputError(
+          fmt::format("{}: '{}' is not a verbs device", inventory.node, printable(hca.name)));
+    }
+    write_stand_in_hca(hcas / hca.name, hca);
+  }
+}
+
+}  // namespace
+
+std::string write_stand_ins(const std::string& folder, const std::vector<Inventory>& inventories) {
+  const std::filesystem::path output = std::filesystem::absolute(folder);
+  for (const Inventory& inventory : inventories) write_stand_in(output / inventory.node, inventory);
+  const std::string root = (output / "%n").lexically_normal();
+  return fmt::format("NodeRoot=\"{0}\"\nNcclTopologyFile=\"{0}/{1}\"\n", root, kStandInTopology);
+}
+
+}  // namespace railyard
