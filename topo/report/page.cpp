@@ -4,13 +4,12 @@
 
 #include <map>
 
+#include "page_text.h"
 #include "topo/base/bits.h"
 #include "topo/base/strings.h"
 #include "topo/json/json_stream.h"
 #include "topo/model/map_queries.h"
 #include "topo/model/words.h"
-#include "topo/report/page_layout.h"
-#include "topo/report/page_script.h"
 
 namespace railyard {
 namespace {
@@ -117,10 +116,10 @@ std::string page_data(const RailMap& map, std::span<const DrawnJob> jobs) {
 }  // namespace
 
 std::string to_html(const RailMap& map, std::span<const DrawnJob> jobs) {
-  return fmt::format(
-      "{}<script id=\"data\" type=\"application/json\">{}</script>\n"
-      "<script>{}</script>\n</body>\n</html>\n",
-      kPageLayout, page_data(map, jobs), kPageScript);
+  constexpr std::string_view kDataTag = R"(<script id="data" type="application/json">)";
+  std::string page = kPageText;
+  page.insert(page.find(kDataTag) + kDataTag.size(), page_data(map, jobs));
+  return page;
 }
 
 }  // namespace railyard

@@ -1,11 +1,4 @@
-// The script of the page that to_html writes. It must never pass the map's text to innerHTML.
-#pragma once
-
-#include <string_view>
-
-namespace railyard {
-
-inline constexpr std::string_view kPageScript = R"js(
+// Draws the data that page.cpp writes. The map's text must never be parsed as HTML.
 "use strict";
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
@@ -245,6 +238,3 @@ window.onhashchange = () => searchFor(new URLSearchParams(location.hash.slice(1)
 drawPods();
 offerJobs();
 window.onhashchange();
-)js";
-
-}  // namespace railyard
