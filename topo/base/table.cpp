@@ -4,23 +4,24 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <span>
 
 #include "topo/base/strings.h"
 
 namespace railyard {
 namespace {
 
-std::string align_cells(std::vector<std::vector<Cell>> rows, bool color) {
+std::string align_cells(std::vector<std::vector<TableCell>> rows, bool color) {
   constexpr std::string_view kToneCodes[] = {"", "\x1b[32m", "\x1b[1;33m", "\x1b[1;31m"};
   std::vector<std::size_t> widths(rows.empty() ? 0 : rows[0].size());
-  for (std::vector<Cell>& row : rows) {
+  for (std::vector<TableCell>& row : rows) {
     for (std::size_t i = 0; i < row.size(); ++i) {
       row[i].text = row[i].text.empty() ? "-" : printable(row[i].text);
       widths[i] = std::max(widths[i], row[i].text.size());
     }
   }
   std::string table;
-  for (const std::vector<Cell>& row : rows) {
+  for (const std::vector<TableCell>& row : rows) {
     for (std::size_t i = 0; i < row.size(); ++i) {
       const std::string_view code = color ? kToneCodes[static_cast<std::size_t>(row[i].tone)] : "";
       table.append(code).append(row[i].text).append(code.empty() ? "" : "\x1b[0m");
@@ -42,9 +43,9 @@ bool wants_color(const std::string& when) {
 }
 
 std::string render_table(const std::vector<std::string>& headings,
-                         std::vector<std::vector<Cell>> rows, TableStyle style) {
+                         std::vector<std::vector<TableCell>> rows, TableStyle style) {
   if (style.header) {
-    std::vector<Cell>& first = *rows.emplace(rows.begin());
+    std::vector<TableCell>& first = *rows.emplace(rows.begin());
     for (const std::string& heading : headings) first.push_back({heading});
   }
   for (auto& row : rows) {
@@ -53,9 +54,9 @@ std::string render_table(const std::vector<std::string>& headings,
   return align_cells(std::move(rows), style.color);
 }
 
-std::string render_table(const TextRows& rows) {
-  std::vector<std::vector<Cell>> cells;
-  for (const std::vector<std::string>& row : rows) {
+std::string render_table(const TextRows& rows, bool header) {
+  std::vector<std::vector<TableCell>> cells;
+  for (const std::vector<std::string>& row : std::span(rows).subspan(header ? 0 : 1)) {
     cells.emplace_back();
     for (const std::string& text : row) cells.back().push_back({text});
   }

@@ -9,7 +9,7 @@ namespace railyard {
 
 enum class Tone : std::uint8_t { Plain, Good, Warning, Bad };
 
-struct Cell {
+struct TableCell {
   /// Untrusted text is made printable. So that columns can be split at blanks, an empty cell
   /// prints as "-" and a blank as "_".
   std::string text;
@@ -27,11 +27,11 @@ bool wants_color(const std::string& when);
 
 /// Every row has a cell for each heading.
 std::string render_table(const std::vector<std::string>& headings,
-                         std::vector<std::vector<Cell>> rows, TableStyle style);
+                         std::vector<std::vector<TableCell>> rows, TableStyle style);
 
 using TextRows = std::vector<std::vector<std::string>>;
 
 /// For a table that only people read: the first row is the header, and cells keep their blanks.
-std::string render_table(const TextRows& rows);
+std::string render_table(const TextRows& rows, bool header = true);
 
 }  // namespace railyard

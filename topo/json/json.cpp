@@ -6,6 +6,7 @@
 
 #include <memory>
 
+#include "topo/base/bits.h"
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
 
@@ -34,6 +35,12 @@ std::string to_json_text(const Json::Value& value) {
   builder["enableYAMLCompatibility"] = true;
   builder["precision"] = 15;
   return Json::writeString(builder, value) + "\n";
+}
+
+Json::Value json_bits(std::uint64_t bits) {
+  Json::Value list = Json::arrayValue;
+  for_each_bit(bits, [&list](std::uint32_t bit) { list.append(bit); });
+  return list;
 }
 
 }  // namespace railyard

@@ -3,6 +3,7 @@
 
 #include <json/value.h>
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -13,5 +14,16 @@ Json::Value parse_json(std::string_view text, const std::string& origin);
 
 /// Indented, and ended by a newline.
 std::string to_json_text(const Json::Value& value);
+
+/// An array, even an empty one.
+template <typename Values>
+Json::Value json_list(const Values& values) {
+  Json::Value list = Json::arrayValue;
+  for (const auto& value : values) list.append(value);
+  return list;
+}
+
+/// The positions of the set bits, lowest first.
+Json::Value json_bits(std::uint64_t bits);
 
 }  // namespace railyard

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 
 #include "topo/model/rail_map.h"
 
@@ -13,8 +12,5 @@ std::string to_dot(const RailMap& map);
 
 /// Gauges in Prometheus's text format, all named railyard_*. More families may be appended.
 std::string to_prometheus(const RailMap& map);
-
-/// Untrusted text as the value of a Prometheus label, quotes included.
-std::string prometheus_label(std::string_view text);
 
 }  // namespace railyard

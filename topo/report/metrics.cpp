@@ -3,47 +3,33 @@
 #include <array>
 #include <map>
 
-#include "topo/base/strings.h"
 #include "topo/model/map_queries.h"
 #include "topo/model/words.h"
 #include "topo/report/export.h"
+#include "topo/report/prometheus.h"
 
 namespace railyard {
 namespace {
 
-// Writes the header of one gauge, and then its samples.
-class Gauge {
- public:
-  Gauge(std::string& text, std::string_view name, std::string_view help)
-      : text_(text), name_(name) {
-    text_ += fmt::format("# HELP railyard_{0} {1}\n# TYPE railyard_{0} gauge\n", name, help);
-  }
-  void set(double value) { text_ += fmt::format("railyard_{} {}\n", name_, value); }
-  void set(const std::string& labels, double value) {
-    text_ += fmt::format("railyard_{}{{{}}} {}\n", name_, labels, value);
-  }
-
- private:
-  std::string& text_;
-  std::string_view name_;
-};
-
 void write_map_gauges(std::string& text, const RailMap& map) {
   const Fabric all = overall_fabric(map);
-  Gauge(text, "map_info", "The shape of the fabric.")
+  Metric(text, "railyard_map_info", "The shape of the fabric.")
       .set(fmt::format(R"(shape="{}",rail_optimized="{}",sharp="{}")", to_string(all.shape),
                        all.rail_optimized, all.sharp),
            1);
-  Gauge(text, "map_timestamp_seconds", "When the fabric was scanned.").set(map.scanned_at);
-  Gauge(text, "nodes", "Nodes in the map.").set(map.nodes.size());
-  Gauge(text, "rails", "Rails in the map.").set(map.rails.size());
-  Gauge(text, "groups", "Groups of nodes that share their leaves.").set(map.groups.size());
-  Gauge(text, "pods", "Sets of groups that share their spines.").set(map.pods);
-  Gauge(text, "tiers", "Tiers of switches.").set(all.tiers);
-  Gauge(text, "switches", "Switches in the map.").set(map.switches.size());
-  Gauge(text, "oversubscription_ratio", "The leaves' node bandwidth over their uplink bandwidth.")
+  Metric(text, "railyard_map_timestamp_seconds", "When the fabric was scanned.")
+      .set(map.scanned_at);
+  Metric(text, "railyard_nodes", "Nodes in the map.").set(map.nodes.size());
+  Metric(text, "railyard_rails", "Rails in the map.").set(map.rails.size());
+  Metric(text, "railyard_groups", "Groups of nodes that share their leaves.")
+      .set(map.groups.size());
+  Metric(text, "railyard_pods", "Sets of groups that share their spines.").set(map.pods);
+  Metric(text, "railyard_tiers", "Tiers of switches.").set(all.tiers);
+  Metric(text, "railyard_switches", "Switches in the map.").set(map.switches.size());
+  Metric(text, "railyard_oversubscription_ratio",
+         "The leaves' node bandwidth over their uplink bandwidth.")
       .set(all.oversubscription);
-  Gauge sizes(text, "group_nodes", "Nodes in each group.");
+  Metric sizes(text, "railyard_group_nodes", "Nodes in each group.");
   for (const Group& group : map.groups) {
     sizes.set(fmt::format(R"(group={},pod="{}")", prometheus_label(group.name), group.pod),
               group.nodes.size());
@@ -55,7 +41,7 @@ void write_port_gauges(std::string& text, const RailMap& map) {
   std::vector<std::array<std::size_t, kHealthWords.size()>> counts(map.rails.size());
   std::size_t unhealthy_nodes = 0;
   std::size_t stale = 0;
-  Gauge faulty(text, "port_unhealthy", "1 for each node's rail port that is not sound.");
+  Metric faulty(text, "railyard_port_unhealthy", "1 for each node's rail port that is not sound.");
   for (const Node& node : map.nodes) {
     bool sound = true;
     for (const RailPort& port : node.ports) {
@@ -73,9 +59,11 @@ void write_port_gauges(std::string& text, const RailMap& map) {
     }
     unhealthy_nodes += sound ? 0 : 1;
   }
-  Gauge(text, "nodes_unhealthy", "Nodes with a rail port that is not sound.").set(unhealthy_nodes);
-  Gauge(text, "ports_stale", "Ports whose subnet the last scan could not see.").set(stale);
-  Gauge ports(text, "rail_ports", "Node ports on each rail, by health.");
+  Metric(text, "railyard_nodes_unhealthy", "Nodes with a rail port that is not sound.")
+      .set(unhealthy_nodes);
+  Metric(text, "railyard_ports_stale", "Ports whose subnet the last scan could not see.")
+      .set(stale);
+  Metric ports(text, "railyard_rail_ports", "Node ports on each rail, by health.");
   for (std::size_t rail = 0; rail < counts.size(); ++rail) {
     for (std::size_t health = 0; health < kHealthWords.size(); ++health) {
       ports.set(fmt::format(R"(rail={},health="{}")", prometheus_label(map.rails[rail].name),
@@ -88,21 +76,12 @@ void write_port_gauges(std::string& text, const RailMap& map) {
 void write_finding_gauges(std::string& text, const RailMap& map) {
   std::map<std::string_view, std::size_t> counts;
   for (const Finding& finding : map.findings) ++counts[facts_of(finding.kind).name];
-  Gauge(text, "findings", "Faults that 'railyard check' lists.").set(map.findings.size());
-  Gauge kinds(text, "findings_by_kind", "The same faults, by kind.");
+  Metric(text, "railyard_findings", "Faults that 'railyard check' lists.").set(map.findings.size());
+  Metric kinds(text, "railyard_findings_by_kind", "The same faults, by kind.");
   for (const auto& [kind, count] : counts) kinds.set("kind=" + prometheus_label(kind), count);
 }
 
 }  // namespace
-
-std::string prometheus_label(std::string_view text) {
-  std::string quoted = "\"";
-  for (const char c : printable(text)) {
-    if (c == '"' || c == '\\') quoted += '\\';
-    quoted += c;
-  }
-  return quoted + '"';
-}
 
 std::string to_prometheus(const RailMap& map) {
   std::string text;

@@ -5,7 +5,6 @@
 #include <cstdlib>
 
 #include "topo/base/file.h"
-#include "topo/base/process.h"
 #include "topo/site/task_devices.h"
 #include "topo/slurm/gres_conf.h"
 #include "topo/source/node/node_inventory.h"

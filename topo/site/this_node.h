@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "topo/base/process.h"
 #include "topo/config/config.h"
 #include "topo/source/node/pci_tree.h"
 

@@ -1,11 +1,10 @@
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <memory>
 
 #include "daemon/common/map_option.h"
 #include "daemon/railyard/fabric/commands.h"
-#include "topo/base/strings.h"
+#include "topo/base/table.h"
 #include "topo/json/json.h"
 #include "topo/store/finding_json.h"
 
@@ -19,14 +18,10 @@ struct CheckOptions {
 };
 
 void print_findings(const std::vector<Finding>& findings, bool header) {
-  std::size_t width = 0;
+  TextRows rows{{"KIND", "FAULT AND REPAIR"}};
   for (const Finding& finding : findings)
-    width = std::max(width, facts_of(finding.kind).name.size());
-  if (header && findings.empty()) fmt::print("No findings.\n");
-  if (header && !findings.empty()) fmt::print("{:{}}  FAULT AND REPAIR\n", "KIND", width);
-  for (const Finding& finding : findings) {
-    fmt::print("{:{}}  {}\n", to_string(finding.kind), width, printable(finding.message));
-  }
+    rows.push_back({to_string(finding.kind), finding.message});
+  fmt::print("{}", header && findings.empty() ? "No findings.\n" : render_table(rows, header));
 }
 
 ExitStatus check_map(const CheckOptions& options) {

@@ -2,11 +2,10 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <memory>
 
 #include "daemon/railyard/fabric/commands.h"
-#include "topo/base/strings.h"
+#include "topo/base/table.h"
 #include "topo/json/json.h"
 #include "topo/store/map_json.h"
 
@@ -30,14 +29,11 @@ Json::Value change_as_json(const Change& change) {
 }
 
 void print_changes(const std::vector<Change>& changes, bool header) {
-  std::size_t width = 0;
-  for (const Change& change : changes) width = std::max(width, change.kind.size());
-  if (header && changes.empty()) fmt::print("No changes.\n");
-  if (header && !changes.empty()) fmt::print("{:{}}  STRUCTURAL  CHANGE\n", "KIND", width);
+  TextRows rows{{"KIND", "STRUCTURAL", "CHANGE"}};
   for (const Change& change : changes) {
-    fmt::print("{:{}}  {:10}  {}\n", change.kind, width, change.structural ? "yes" : "no",
-               printable(change.message));
+    rows.push_back({change.kind, change.structural ? "yes" : "no", change.message});
   }
+  fmt::print("{}", header && changes.empty() ? "No changes.\n" : render_table(rows, header));
 }
 
 ExitStatus compare_maps(const DiffOptions& options) {

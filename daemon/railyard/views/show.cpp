@@ -1,5 +1,3 @@
-#include "daemon/railyard/views/show.h"
-
 #include <fmt/core.h>
 
 #include <memory>
@@ -8,6 +6,7 @@
 #include "daemon/railyard/views/views.h"
 #include "topo/base/error.h"
 #include "topo/json/json.h"
+#include "topo/site/show.h"
 
 namespace railyard {
 namespace {

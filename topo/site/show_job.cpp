@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <map>
 
-#include "daemon/railyard/views/show.h"
-#include "daemon/railyard/views/show_parts.h"
 #include "topo/base/hostlist.h"
+#include "topo/base/ranges.h"
 #include "topo/base/strings.h"
+#include "topo/json/json.h"
 #include "topo/model/map_queries.h"
 #include "topo/model/words.h"
+#include "topo/site/show.h"
+#include "topo/store/cost_json.h"
 
 namespace railyard {
 namespace {
@@ -47,14 +49,14 @@ std::string job_text(const RailMap& map, const MappedJob& mapped, TableStyle sty
   for (std::size_t rank = 0; rank < mapped.placement.nodes.size(); ++rank) {
     members[row_of_rank(map, mapped, rank)].push_back(mapped.placement.nodes[rank]);
   }
-  std::vector<std::vector<Cell>> rows;
+  std::vector<std::vector<TableCell>> rows;
   for (auto& [row, nodes] : members) {
     std::ranges::sort(nodes);
     rows.push_back({{map.at(row.group).name},
                     {std::to_string(map.at(row.group).pod)},
                     {std::to_string(nodes.size())},
-                    {number_ranges(bit_numbers(row.gpus))},
-                    {number_ranges(bit_numbers(row.rails))},
+                    {bit_ranges(row.gpus)},
+                    {bit_ranges(row.rails)},
                     {to_string(row.health), tone_of(row.health)},
                     {compress_hostlist(names_of(map, nodes))}});
   }
@@ -86,18 +88,11 @@ Json::Value job_json(const RailMap& map, const MappedJob& mapped) {
     Json::Value& node = nodes.append({});
     node["name"] = map.at(mapped.placement.nodes[rank]).name;
     node["group"] = map.at(row.group).name;
-    node["gpus"] = json_list(bit_numbers(row.gpus));
-    node["rails"] = json_list(bit_numbers(row.rails));
+    node["gpus"] = json_bits(row.gpus);
+    node["rails"] = json_bits(row.rails);
     node["health"] = to_string(row.health);
   }
-  if (nodes.empty()) return view;
-  const Cost& cost = mapped.placement.cost;
-  view["groups"] = cost.groups;
-  view["pods"] = cost.pods;
-  view["pair_hops"] = cost.pair_hops;
-  view["ideal_pair_hops"] = cost.ideal_pair_hops;
-  view["ring_hops"] = cost.ring_hops;
-  view["aligned"] = cost.aligned;
+  if (!nodes.empty()) add_cost(view, mapped.placement.cost);
   return view;
 }
 

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 
-#include "daemon/railyard/views/show.h"
-#include "daemon/railyard/views/show_parts.h"
+#include "topo/base/ranges.h"
 #include "topo/base/strings.h"
+#include "topo/json/json.h"
 #include "topo/model/map_queries.h"
 #include "topo/model/words.h"
+#include "topo/site/show.h"
 #include "topo/store/finding_json.h"
 
 namespace railyard {
@@ -26,8 +27,8 @@ std::vector<const Finding*> findings_about(const RailMap& map, const Node& node)
   return findings;
 }
 
-Cell health_cell(const RailMap& map, const Node& node, const RailPort& port) {
-  Cell cell{to_string(port.health), tone_of(port.health)};
+TableCell health_cell(const RailMap& map, const Node& node, const RailPort& port) {
+  TableCell cell{to_string(port.health), tone_of(port.health)};
   if (is_miscabled(map, node, port)) {
     cell.text = port.health == Health::Ok ? "miscabled" : cell.text + ",miscabled";
   }
@@ -36,11 +37,11 @@ Cell health_cell(const RailMap& map, const Node& node, const RailPort& port) {
   return cell;
 }
 
-std::vector<Cell> port_row(const RailMap& map, const Node& node, const RailPort& port) {
+std::vector<TableCell> port_row(const RailMap& map, const Node& node, const RailPort& port) {
   return {{node.name},
           {map.at(port.rail).name},
           {port.hca.empty() ? "" : fmt::format("{}:{}", port.hca, port.hca_port)},
-          {number_ranges(bit_numbers(gpus_of(node, port)))},
+          {bit_ranges(gpus_of(node, port))},
           {port.rate.lanes != 0 ? to_string(port.rate) : ""},
           health_cell(map, node, port),
           {port.leaf ? map.at(*port.leaf).name : ""},
@@ -71,7 +72,7 @@ Json::Value port_json(const RailMap& map, const Node& node, const RailPort& port
   value["hca"] = known(!port.hca.empty(), port.hca);
   value["hca_port"] = port.hca_port;
   value["guid"] = known(port.guid != Guid{}, to_string(port.guid));
-  value["gpus"] = json_list(bit_numbers(gpus_of(node, port)));
+  value["gpus"] = json_bits(gpus_of(node, port));
   value["rate"] = known(port.rate.lanes != 0, to_string(port.rate));
   value["health"] = to_string(port.health);
   value["miscabled"] = is_miscabled(map, node, port);
@@ -102,7 +103,7 @@ std::string nodes_text(const RailMap& map, std::span<const NodeId> nodes,
   std::string text;
   for (const NodeId id : nodes) {
     const Node& node = map.at(id);
-    std::vector<std::vector<Cell>> rows;
+    std::vector<std::vector<TableCell>> rows;
     rows.reserve(node.ports.size());
     for (const RailPort& port : node.ports) {
       rows.push_back(port_row(map, node, port));

@@ -4,14 +4,14 @@
 #include <array>
 #include <set>
 
-#include "daemon/railyard/views/show.h"
-#include "daemon/railyard/views/show_parts.h"
 #include "topo/base/bits.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
+#include "topo/json/json.h"
 #include "topo/model/map_queries.h"
 #include "topo/model/node_types.h"
 #include "topo/model/words.h"
+#include "topo/site/show.h"
 
 namespace railyard {
 namespace {
@@ -88,10 +88,10 @@ RailTally tally_rail(const RailMap& map, const Group& group, RailId rail,
 }
 
 // Such as "2d1s": two ports are down and one is slow.
-Cell rail_cell(const RailTally& tally) {
+TableCell rail_cell(const RailTally& tally) {
   if (tally.ports == RailTally{}.ports) return {"-"};
   if (!tally.has_leaf) return {"?", Tone::Bad};
-  Cell cell{"", Tone::Warning};
+  TableCell cell{"", Tone::Warning};
   for (std::size_t health = tally.ports.size() - 1; health > 0; --health) {
     if (tally.ports[health] == 0) continue;
     if (cell.text.empty()) cell.tone = tone_of(static_cast<Health>(health));
@@ -100,7 +100,7 @@ Cell rail_cell(const RailTally& tally) {
   if (tally.miscabled > 0) cell.text += std::to_string(tally.miscabled) + 'c';
   if (tally.leaf_has_finding) cell.text += '!';
   if (tally.stale) cell.text += '~';
-  return cell.text.empty() ? Cell{".", Tone::Good} : cell;
+  return cell.text.empty() ? TableCell{".", Tone::Good} : cell;
 }
 
 GroupLoad load_of(const Group& group, const Activity& activity) {
@@ -226,10 +226,10 @@ Json::Value rail_json(const RailMap& map, const Group& group, RailId rail, const
 std::string overview_text(const RailMap& map, const std::optional<Activity>& activity,
                           TableStyle style) {
   const std::set<std::string_view> faulty_switches = switches_with_findings(map);
-  std::vector<std::vector<Cell>> rows;
+  std::vector<std::vector<TableCell>> rows;
   std::string marks;
   for (const Group& group : map.groups) {
-    std::vector<Cell>& row = rows.emplace_back();
+    std::vector<TableCell>& row = rows.emplace_back();
     row = {{group.name}, {std::to_string(group.pod)}, {std::to_string(group.nodes.size())}};
     for (std::size_t rail = 0; rail < map.rails.size(); ++rail) {
       row.push_back(rail_cell(tally_rail(map, group, static_cast<RailId>(rail), faulty_switches)));

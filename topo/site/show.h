@@ -13,6 +13,11 @@
 
 namespace railyard {
 
+inline Tone tone_of(Health health) {
+  if (health == Health::Ok) return Tone::Good;
+  return health < Health::Dead ? Tone::Warning : Tone::Bad;
+}
+
 /// Groups by rails.
 std::string overview_text(const RailMap& map, const std::optional<Activity>& activity,
                           TableStyle style);

@@ -1,0 +1,22 @@
+// A placement's cost in the JSON that commands print.
+#pragma once
+
+#include <json/value.h>
+
+#include "topo/place/cost.h"
+
+namespace railyard {
+
+inline void add_cost(Json::Value& object, const Cost& cost) {
+  object["groups"] = cost.groups;
+  // A job's comment does not keep them.
+  if (cost.pods > 0) object["pods"] = cost.pods;
+  object["pair_hops"] = cost.pair_hops;
+  object["ring_hops"] = cost.ring_hops;
+  object["ideal_pair_hops"] = cost.ideal_pair_hops;
+  object["aligned"] = cost.aligned;
+  object["within_nvlink"] = cost.within_nvlink;
+  object["unhealthy_nodes"] = cost.unhealthy_nodes;
+}
+
+}  // namespace railyard
