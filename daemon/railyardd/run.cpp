@@ -4,10 +4,10 @@
 #include <sys/stat.h>
 
 #include <csignal>
-#include <cstdlib>
 
 #include "daemon/railyardd/instance_lock.h"
 #include "daemon/railyardd/service.h"
+#include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/base/stop.h"
 #include "topo/base/strings.h"
@@ -21,10 +21,20 @@ constexpr std::chrono::seconds kOnceCounterBudget{1};
 // A loss that is real should not wait for whole intervals to be confirmed.
 constexpr std::chrono::seconds kRescanPause{10};
 
+Config parse_daemon_config(const DaemonOptions& options) {
+  if (!options.config_path) return load_config(config_path_beside(default_slurm_conf()));
+  return parse_config(read_typed_file(*options.config_path), *options.config_path);
+}
+
+// The plugins follow Mode with no signal, so an admin who turns Railyard off expects the same here.
+void follow_mode(Sweeper& sweeper, const DaemonOptions& options) try {
+  sweeper.set_mode(parse_daemon_config(options).mode);
+} catch (const InputError&) {
+  // A reload reports it.
+}
+
 Config read_daemon_config(const DaemonOptions& options) {
-  Config config = options.config_path
-                      ? parse_config(read_typed_file(*options.config_path), *options.config_path)
-                      : load_config(config_path_beside(default_slurm_conf()));
+  Config config = parse_daemon_config(options);
   for (const std::string& error : config.errors) log_line(Severity::Error, error);
   return config;
 }
@@ -37,8 +47,6 @@ void prepare_process() {
   std::signal(SIGXFSZ, SIG_IGN);
   // Children are waited for, which an ignored SIGCHLD from the parent would prevent.
   std::signal(SIGCHLD, SIG_DFL);
-  // We read the times that scontrol prints.
-  unsetenv("SLURM_TIME_FORMAT");
 }
 
 // Empty when a stop cuts it short.
@@ -79,6 +87,7 @@ void sweep_until_stopped(const Config& config, const DaemonOptions& options, Ser
   Sweeper sweeper(config, [&service](std::chrono::seconds time) { service.allow(time); });
   for (Wakeup wakeup = Wakeup::Time; wakeup != Wakeup::Stop;) {
     if (wakeup == Wakeup::Reload) reload(sweeper, options);
+    if (wakeup == Wakeup::Time) follow_mode(sweeper, options);
     const std::chrono::milliseconds interval = std::min<std::chrono::seconds>(
         std::chrono::seconds(sweeper.config().daemon.scan_interval_seconds),
         std::chrono::days(365));

@@ -106,6 +106,13 @@ def test_no_tree_is_advised_over_blocks_or_for_dynamic_nodes(tmp_path, line, top
     assert "topology" not in text.replace(str(tmp_path), "").lower()
 
 
+def test_each_prolog_that_lacks_the_guard_or_cannot_be_seen_is_named(tmp_path):
+    (tmp_path / "1.sh").write_text('[ "$SLURM_JOB_ID" -lt 4294901760 ] || exit 0\n')
+    (tmp_path / "2.sh").write_text("nvidia-smi --gpu-reset\n")
+    text = instructions(tmp_path, HEAD + "PluginDir=/p\nProlog=*.sh\nProlog=/only/on/nodes\n")
+    assert f"2. On every node, begin the Prolog {tmp_path}/2.sh, /only/on/nodes with:" in text
+
+
 def test_a_replaced_line_keeps_its_text(tmp_path):
     text = instructions(tmp_path, HEAD + "PluginDir=/opt/größe\\#2\tMinJobAge=5\n")
     assert f"    PluginDir={OURS}/slurm:/opt/größe\\#2 MinJobAge=5\n" in text

@@ -4,6 +4,9 @@
 //   NO_LOCAL_PORTS=1         take this host's HCAs away
 //   LOCAL_PORTS=ID:GUID,...  give this host these HCAs of the simulated fabric
 //   SCAN_LOG=FILE            note which of them each scan goes through
+//   VERBS_TWIN=N             that one of them is the verbs half of a planarized port: it cannot
+//                            scan, and no other can read counters
+//   WIDE_COUNTERS=LID:PORT:N that device has 64-bit error counters, with N symbol errors on PORT
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <endian.h>
@@ -71,6 +74,7 @@ int umad_get_ca(const char* name, umad_ca_t* adapter) {
   umad_port_t* port = malloc(sizeof *port);
   *port = (umad_port_t){.portnum = 1,
                         .phys_state = 5,
+                        .capmask = htobe32(atoi(name) == number("VERBS_TWIN", -1) ? 0x400 : 0),
                         .port_guid = htobe64(strtoull(guid, NULL, 16)),
                         .link_layer = "InfiniBand"};
   *adapter = (umad_ca_t){.numports = 1, .ports = {NULL, port}};
@@ -89,6 +93,7 @@ ibnd_fabric_t* ibnd_discover_fabric(char* name, int port, ib_portid_t* from,
   FILE* log = fopen(getenv("SCAN_LOG"), "a");
   fprintf(log, "%s\n", name);
   fclose(log);
+  if (atoi(name) == number("VERBS_TWIN", -1)) return NULL;
   attach_through(name);
   return REAL(ibnd_discover_fabric)("ibsim0", 1, from, config);
 }
@@ -96,6 +101,26 @@ ibnd_fabric_t* ibnd_discover_fabric(char* name, int port, ib_portid_t* from,
 struct ibmad_port* mad_rpc_open_port(char* name, int port, int* classes, int count) {
   if (!local_port(0) || strlen(name) != 1)
     return REAL(mad_rpc_open_port)(name, port, classes, count);
+  if (atoi(name) != number("VERBS_TWIN", atoi(name))) return NULL;
   attach_through(name);
   return REAL(mad_rpc_open_port)("ibsim0", 1, classes, count);
+}
+
+// The offsets are those of the InfiniBand specification, so that libibmad's tables are tested too.
+uint8_t* pma_query_via(void* reply, ib_portid_t* target, int port, unsigned timeout, unsigned id,
+                       const struct ibmad_port* local) {
+  uint8_t* bytes = REAL(pma_query_via)(reply, target, port, timeout, id, local);
+  const char* wide = getenv("WIDE_COUNTERS");
+  int lid = 0;
+  int bad_port = 0;
+  unsigned long long errors = 0;
+  if (!bytes || !wide || sscanf(wide, "%d:%d:%llu", &lid, &bad_port, &errors) != 3) return bytes;
+  if (target->lid != lid) return bytes;
+  if (id == CLASS_PORT_INFO) bytes[7] |= 0x40;
+  if (id == IB_GSI_PORT_COUNTERS_EXT) {
+    const uint64_t count = htobe64(port == bad_port ? errors : 0);
+    memset(bytes + 72, 0, 112);
+    memcpy(bytes + 72, &count, sizeof count);
+  }
+  return bytes;
 }

@@ -1,6 +1,8 @@
 """What railyardd's own steps and drains do to a real Slurm. A script stands in for the probe."""
 
 import json
+import re
+import shutil
 
 import pytest
 
@@ -126,3 +128,51 @@ def test_a_stop_during_a_retest_ends_its_step_and_keeps_the_links_history(site):
         site.daemon.subnet.sweep()
         site.daemon.once()
     assert [finding["kind"] for finding in site.daemon.findings()] == ["flapping_link"]
+
+
+@pytest.mark.parametrize("setting", [{"Mode": "off"}, {"Mode": "shadow"}, {"Retest": "no"}])
+def test_turning_draining_off_lifts_only_our_own_drains(site, setting):
+    site.start()
+    site.retest("dead")
+    site.cluster.run("scontrol", *drain("bad DIMM", "n2"))
+    site.daemon.configure(**site.settings | {"RetestInterval": "1h"}, **setting)
+    site.daemon.sweep()
+    assert site.drains() == {"n2": "bad DIMM"}
+
+
+def test_mode_off_needs_no_signal(site):
+    site.cluster.boot()
+    site.cluster.run("scontrol", *drain(OWN_REASON))
+    settings = site.settings | {"ScanInterval": 1, "ProbeProgram": "/bin/false"}
+    site.daemon.configure(**settings)
+    site.daemon.start()
+    assert site.drains() == {"n1": OWN_REASON}
+    site.daemon.configure(**settings, Mode="off")
+    wait_for(lambda: site.drains() == {}, "the drain to be lifted")
+
+
+def test_a_prolog_that_is_not_known_to_skip_our_steps_runs_only_with_mode_on(site):
+    cluster, daemon = site.cluster, site.daemon
+    prolog, ran = cluster.dir / "prolog", cluster.dir / "prolog-ran"
+    prolog.write_text(f"#!/bin/sh\n# ids from 4294901760\ntouch {ran}\n")
+    prolog.chmod(0o755)
+    cluster.append("slurm.conf", f"Prolog={prolog}")
+    cluster.boot()
+
+    def sweep(**settings):
+        """Whether a step ran, whether the prolog did, and what doctor makes of it."""
+        shutil.rmtree(daemon.state_dir / "inventory", ignore_errors=True)
+        ran.unlink(missing_ok=True)
+        daemon.configure(CounterRate=0, **settings)
+        daemon.once()
+        checks = json.loads(cluster.out("railyard", "doctor", "--json", status=None))["checks"]
+        outcome = next(row["outcome"] for row in checks if row["check"] == "prolog")
+        return (daemon.state_dir / "inventory").exists(), ran.exists(), outcome
+
+    assert sweep(Mode="on") == (True, True, "failed")
+    assert sweep(Mode="shadow", PrologIsSafe="yes") == (True, True, "ok")
+    assert sweep(Mode="off", PrologIsSafe="yes") == (False, False, "ok")
+    assert sweep(Mode="shadow") == (False, False, "warning")
+    advice = re.search(f"Prolog {prolog} with:\n +(.*)", cluster.out("railyard", "setup"))
+    prolog.write_text(f"#!/bin/sh\n{advice[1]}\ntouch {ran}\n")
+    assert sweep(Mode="shadow") == (True, False, "ok")

@@ -152,17 +152,25 @@ def test_rising_counters_are_named_and_never_reset(daemon):
     count(cabling.cable("n4", 2), "LinkDownedCounter", 4)
     count(f'"{cabling.hca("n5", 3)}"[1]', "PortRcvErrors", 500)
     count(f'"{cabling.leaf("n13", 0)}"[{uplink}]', "PortXmitDiscards", 500)
+    count(cabling.cable("n6", 0), "PortXmitDiscards", 500)
+    count(cabling.cable("n7", 0), "LocalLinkIntegrityErrors", 2)
+    count(cabling.cable("n9", 0), "ExcessiveBufferOverrunErrors", 1)
     daemon.sweep()
     findings = daemon.findings()
-    assert {f["kind"] for f in findings} == {"link_errors"}
+    for finding in findings:
+        discards = finding["message"].startswith("transmit discards")
+        assert finding["kind"] == ("transmit_discards" if discards else "link_errors")
     assert {(f.get("node"), f["port"], f["message"].split(" are ")[0]) for f in findings} == {
         ("n2", cabling.leaf_port("n2", 0), "symbol errors"),
         ("n3", cabling.leaf_port("n3", 1), "link recoveries"),
         ("n4", cabling.leaf_port("n4", 2), "link downs"),
         ("n5", cabling.leaf_port("n5", 3), "receive errors"),
         (None, uplink, "transmit discards"),
+        ("n6", cabling.leaf_port("n6", 0), "transmit discards"),
+        ("n7", cabling.leaf_port("n7", 0), "link integrity errors"),
+        ("n9", cabling.leaf_port("n9", 0), "buffer overruns"),
     }
-    assert len(unhealthy(daemon)) == 4
+    assert len(unhealthy(daemon)) == 6
     lid = lid_of(daemon, cabling.leaf("n2", 0))
     said = daemon.subnet.run("perfquery", lid, cabling.leaf_port("n2", 0)).stdout
     assert re.search(r"SymbolErrorCounter:\.+500\n", said)
@@ -183,6 +191,16 @@ def test_counters_are_read_no_faster_than_the_rate_and_in_turn(simulate, sandbox
         if daemon.findings():
             break
     assert places(daemon) == [("link_errors", "n4", "mlx5_0")]
+
+
+def test_a_device_with_64_bit_error_counters_is_read_through_them(daemon, intercept):
+    cable = daemon.cabling.cable("n2", 0)
+    daemon.subnet.type(f"PerformanceSet {cable} PortCounters.SymbolErrorCounter=65535")
+    lid, port = lid_of(daemon, daemon.cabling.leaf("n2", 0)), daemon.cabling.leaf_port("n2", 0)
+    daemon.once(env=intercept(WIDE_COUNTERS=f"{lid}:{port}:{2**40}"))
+    assert daemon.findings() == []
+    daemon.once(env=intercept(WIDE_COUNTERS=f"{lid}:{port}:{2**40 + 2**32}"))
+    assert places(daemon) == [("link_errors", "n2", "mlx5_0")]
 
 
 @pytest.mark.parametrize("victim", ["subnet stops", "subnet freezes", "library crashes"])

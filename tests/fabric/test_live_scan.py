@@ -61,6 +61,14 @@ def test_each_subnet_of_this_host_is_scanned_once(sandbox, intercept):
     assert [(f["node"], f["hca"]) for f in daemon.findings()] == [("n3", "mlx5_1")]
 
 
+def test_a_planarized_port_scans_through_one_device_and_counts_through_the_other(daemon, intercept):
+    hca, log = daemon.cabling.hca("n1", 0), daemon.sandbox.dir / "scans"
+    env = intercept(LOCAL_PORTS=f"{hca}:77,{hca}:77", VERBS_TWIN=0, SCAN_LOG=log)
+    assert "cannot" not in daemon.once(env=env).stderr
+    assert log.read_text().split() == ["1"]
+    assert daemon.metrics()["railyardd_counter_reads_total"] > 0
+
+
 def test_a_host_without_infiniband_is_told_so(tmp_path, intercept):
     (tmp_path / "railyard.conf").write_text(f"StateDir={tmp_path}/state\n")
     env = {"SLURM_CONF": str(tmp_path / "slurm.conf"), **intercept(NO_LOCAL_PORTS=1)}

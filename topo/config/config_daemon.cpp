@@ -23,9 +23,12 @@ std::vector<ConfigKey> config_keys(DaemonSettings& settings) {
       limit_key("LinkDownLimit", ErrorCounter::LinkDowns),
       limit_key("ReceiveErrorLimit", ErrorCounter::ReceiveErrors),
       limit_key("TransmitDiscardLimit", ErrorCounter::TransmitDiscards),
+      limit_key("LinkIntegrityLimit", ErrorCounter::LinkIntegrityErrors),
+      limit_key("BufferOverrunLimit", ErrorCounter::BufferOverruns),
       flag_key("CollectInventories", settings.collect_inventories),
       seconds_key("InventoryInterval", settings.inventory_interval_seconds, 60),
       text_key("InventoryProgram", settings.inventory_program),
+      flag_key("PrologIsSafe", settings.prolog_is_safe),
       path_key("MetricsFile", settings.metrics_file),
   };
 }

@@ -21,6 +21,8 @@ struct DaemonSettings {
   std::int64_t inventory_interval_seconds = 86400;
   /// The railyard program on the nodes.
   std::string inventory_program = "railyard";
+  /// The site vouches that its Prolog may run for railyardd's steps, or skips them.
+  bool prolog_is_safe = false;
   /// Empty means StateDir/railyard.prom.
   std::string metrics_file;
   HoldBackSettings hold_back;

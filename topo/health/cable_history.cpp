@@ -32,7 +32,8 @@ void forget_quiet_cables(CableHistories& histories, std::int64_t now) {
   std::erase_if(histories, [now](const auto& entry) {
     const CableHistory& history = entry.second;
     const auto quiet = [now](const CounterTrend& trend) {
-      return trend.rises.empty() && std::ranges::max(trend.rising_until) <= now;
+      return trend.rises.empty() && std::ranges::max(trend.rising_until) <= now &&
+             !std::ranges::max(trend.stuck);
     };
     return !history.up && history.losses.empty() && history.damped_until <= now &&
            std::ranges::all_of(history.trends, quiet);

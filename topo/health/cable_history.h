@@ -34,11 +34,23 @@ enum class ErrorCounter : std::uint8_t {
   LinkDowns,
   ReceiveErrors,
   TransmitDiscards,
+  LinkIntegrityErrors,
+  BufferOverruns,
 };
-inline constexpr std::size_t kErrorCounters = 5;
+inline constexpr std::size_t kErrorCounters = 7;
 
 /// Indexed by ErrorCounter.
-using ErrorCounts = std::array<std::uint32_t, kErrorCounters>;
+using ErrorCounts = std::array<std::uint64_t, kErrorCounters>;
+
+/// In a stored reading, for a counter that was not read then.
+inline constexpr std::uint64_t kUnreadCount = UINT64_MAX;
+
+struct CounterReading {
+  ErrorCounts counts{};
+  /// From the 64-bit counters, which never saturate.
+  bool wide = false;
+  bool operator==(const CounterReading&) const = default;
+};
 
 /// All times in this file are seconds since the epoch.
 struct CounterRise {
@@ -49,11 +61,13 @@ struct CounterRise {
 
 struct CounterTrend {
   /// The last reading since the link came up.
-  std::optional<ErrorCounts> last;
+  std::optional<CounterReading> last;
   /// Those within the window, oldest first.
   std::vector<CounterRise> rises;
   /// For each counter, the time until which it counts as rising.
   std::array<std::int64_t, kErrorCounters> rising_until{};
+  /// It rose to its maximum, and has not been reset since.
+  std::array<bool, kErrorCounters> stuck{};
   bool operator==(const CounterTrend&) const = default;
 };
 

@@ -11,11 +11,12 @@
 namespace railyard {
 
 /// Where PortCounters' fields stop counting.
-inline constexpr ErrorCounts kSaturatedCounts{0xffff, 0xff, 0xff, 0xffff, 0xffff};
+inline constexpr ErrorCounts kSaturatedCounts{0xffff, 0xff, 0xff, 0xffff, 0xffff, 0xf, 0xf};
 
 /// The first reading is only a baseline. A value below the last one means a reset, and counts from
-/// zero. A counter that reaches its limit stays rising for a window after it last did so.
-void record_reading(CounterTrend& trend, const ErrorCounts& counts, std::int64_t now,
+/// zero. A counter that reaches its limit stays rising for a window after it last did so. One
+/// that rises to its maximum stays so until it is reset.
+void record_reading(CounterTrend& trend, const CounterReading& reading, std::int64_t now,
                     const ErrorSettings& settings);
 
 /// Forgets the rises that have left the window.
@@ -23,7 +24,8 @@ void expire_rises(CableHistories& histories, std::int64_t now, const ErrorSettin
 
 /// Gives each working cable with a rising counter, at either end, one link_errors finding, and a
 /// node's healthy port on it Health::Errors. A counter that is saturated but was not seen rising
-/// gives saturated_counter and leaves the health alone.
+/// gives saturated_counter, and rising discards give transmit_discards; both leave the health
+/// alone.
 void report_counters(RailMap& map, const CableHistories& histories, std::int64_t now,
                      const ErrorSettings& settings);
 

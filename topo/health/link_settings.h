@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "topo/health/cable_history.h"
@@ -14,7 +15,7 @@ struct FlapSettings {
 
 struct ErrorSettings {
   /// A counter that grows by this much within the window is rising. 0 ignores the counter.
-  ErrorCounts limits{100, 10, 3, 100, 100};
+  std::array<std::uint32_t, kErrorCounters> limits{100, 10, 3, 100, 100, 1, 1};
   std::int64_t window_seconds = 1800;
 };
 

@@ -43,6 +43,8 @@ constexpr FindingFacts kFindingFacts[] = {
      "Clean, reseat or replace the cable."},
     {FindingKind::SaturatedCounter, "saturated_counter", FindingSeverity::Note, Health::Ok,
      "Reset the counter at both ends with perfquery -R."},
+    {FindingKind::TransmitDiscards, "transmit_discards", FindingSeverity::Note, Health::Ok,
+     "Look for congestion, or for traffic to a port that is down."},
     {FindingKind::FlappingLink, "flapping_link", FindingSeverity::Fault, Health::Down,
      "Reseat or replace the cable."},
     {FindingKind::GpuFarFromHca, "gpu_far_from_hca", FindingSeverity::Note, Health::Ok,

@@ -34,6 +34,7 @@ enum class FindingKind : std::uint8_t {
   DeadEndSubnet,
   LinkErrors,
   SaturatedCounter,
+  TransmitDiscards,
   FlappingLink,
   GpuFarFromHca,
   OddPairing,

@@ -252,6 +252,21 @@ Conclusion check_fabric(const Evidence& seen) {
           "`railyard check` gives each repair."};
 }
 
+Conclusion check_prolog(const Evidence& seen) {
+  if (!seen.config.value) return kNeedsConfig;
+  if (seen.prologs.empty()) return {Outcome::Ok, "no Prolog is in the way of railyardd's steps"};
+  const bool runs = seen.config.value->mode == Mode::On;
+  const bool certain = !seen.prologs.unguarded.empty();
+  return {runs && certain ? Outcome::Failed : Outcome::Warning,
+          fmt::format("the Prolog {} {}, so {}", seen.prologs.names(),
+                      certain ? "does not skip railyardd's steps" : "cannot be read here",
+                      runs ? "it may run on busy nodes with no Epilog"
+                           : "railyardd starts no step until Mode=on"),
+          fmt::format("Begin it with `{}`. If it needs no such line, or has one that cannot be "
+                      "seen from here, set PrologIsSafe=yes.",
+                      kPrologGuard)};
+}
+
 }  // namespace
 
 std::vector<Diagnosis> diagnose(const Evidence& evidence) {
@@ -268,6 +283,7 @@ std::vector<Diagnosis> diagnose(const Evidence& evidence) {
       {"nodes", check_nodes},
       {"inventories", check_inventories},
       {"fabric", check_fabric},
+      {"prolog", check_prolog},
   };
   std::vector<Diagnosis> diagnoses;
   for (const auto& [name, check] : checks) {

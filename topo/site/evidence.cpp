@@ -51,6 +51,7 @@ Evidence gather_evidence(SiteFiles site) {
   Evidence evidence{std::time(nullptr), std::move(site)};
   observe(evidence.config, [&] { return load_config(evidence.site.railyard.path); });
   if (const auto& config = evidence.config.value) {
+    evidence.prologs = doubt_prologs(evidence.site.prologs, evidence.site.slurm.path, *config);
     observe(evidence.map, [&] { return load_map(config->map_path()); });
     observe(evidence.daemon, [&] { return load_daemon_status(config->state_dir); });
   }

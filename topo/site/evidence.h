@@ -8,6 +8,7 @@
 
 #include "topo/model/rail_map.h"
 #include "topo/site/site_files.h"
+#include "topo/slurm/prolog.h"
 #include "topo/store/controller_status.h"
 #include "topo/store/daemon_status.h"
 
@@ -41,6 +42,7 @@ struct Evidence {
   Observed<RunningSlurm> slurm;
   /// It has a problem where this host or user cannot see the controller's files.
   Observed<ControllerStatus> controller;
+  PrologDoubts prologs;
 };
 
 /// Reads files and asks Slurm; changes nothing.

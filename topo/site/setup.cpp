@@ -7,6 +7,7 @@
 #include "topo/base/strings.h"
 #include "topo/config/config.h"
 #include "topo/site/edits.h"
+#include "topo/slurm/prolog.h"
 
 namespace railyard {
 namespace {
@@ -36,6 +37,25 @@ void add_edit_steps(const Edit& edit, std::vector<std::string>& steps) {
   }
 }
 
+void add_prolog_step(const SiteFiles& site, const Config& config, std::vector<std::string>& steps) {
+  const PrologDoubts doubts = doubt_prologs(site.prologs, site.slurm.path, config);
+  if (doubts.empty()) return;
+  steps.push_back(setup_step(
+      fmt::format("On every node, begin the Prolog {} with", doubts.names()),
+      std::string(kPrologGuard),
+      "railyardd starts steps on busy nodes too, and Slurm runs the Prolog for them but never the "
+      "Epilog. In shadow mode railyardd waits until it sees this line on its own host, or "
+      "railyard.conf has PrologIsSafe=yes."));
+}
+
+std::string numbered(const std::vector<std::string>& steps) {
+  std::string text;
+  for (std::size_t step = 0; step < steps.size(); ++step) {
+    text += fmt::format("{}{}. {}\n", step > 0 ? "\n" : "", step + 1, steps[step]);
+  }
+  return text;
+}
+
 void require_supported_select_type(const SiteFiles& site) {
   const std::string type = select_type(site);
   if (type.empty() || type == "cons_tres" || type == "cons_res" || type == "linear") return;
@@ -52,9 +72,11 @@ std::string setup_instructions(const SiteFiles& site) {
   const std::vector<Edit> edits = needed_edits(site);
   std::vector<std::string> steps;
   if (const std::optional<Edit> edit = shadow_mode_edit(site)) add_edit_steps(*edit, steps);
+  add_prolog_step(site, config, steps);
   const bool needs_tree =
       uses_tree(site) && (topology_type(site) != "tree" || site.topology.lines.empty());
   if (edits.empty() && !needs_tree) {
+    if (!steps.empty()) return numbered(steps);
     return "Slurm's files need no change. `railyard doctor` checks the rest.\n";
   }
   if (needs_tree) {
@@ -87,11 +109,7 @@ std::string setup_instructions(const SiteFiles& site) {
                              : ""));
   steps.push_back(fmt::format("Restart slurmctld, then each slurmd{}. Then run `railyard doctor`.",
                               loses_jobs ? "" : "; running jobs go on"));
-  std::string text;
-  for (std::size_t step = 0; step < steps.size(); ++step) {
-    text += fmt::format("{}{}. {}\n", step > 0 ? "\n" : "", step + 1, steps[step]);
-  }
-  return text;
+  return numbered(steps);
 }
 
 }  // namespace railyard

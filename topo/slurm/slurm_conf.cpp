@@ -55,10 +55,7 @@ std::vector<std::string> included_files(const SlurmConf& conf, std::string name)
   }
   name = conf.resolve(name);
   if (name.find('*') == std::string::npos) return {name};
-  glob_t matches{};
-  const std::unique_ptr<glob_t, void (*)(glob_t*)> owner(&matches, globfree);
-  if (glob(name.c_str(), 0, nullptr, &matches) != 0) return {};
-  return {matches.gl_pathv, matches.gl_pathv + matches.gl_pathc};
+  return files_matching(name);
 }
 
 void append_conf_lines(SlurmConf& conf, std::vector<SlurmConfLine> lines, std::size_t depth,
@@ -99,6 +96,13 @@ std::optional<std::string_view> find_pair_value(std::string_view text, std::stri
 }
 
 }  // namespace
+
+std::vector<std::string> files_matching(const std::string& pattern) {
+  glob_t matches{};
+  const std::unique_ptr<glob_t, void (*)(glob_t*)> owner(&matches, globfree);
+  if (glob(pattern.c_str(), 0, nullptr, &matches) != 0) return {};
+  return {matches.gl_pathv, matches.gl_pathv + matches.gl_pathc};
+}
 
 std::vector<std::string> hosts_on_line(const SlurmConfLine& line, const std::string& hostlist) {
   try {

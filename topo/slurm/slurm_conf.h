@@ -56,6 +56,9 @@ std::vector<SlurmRecord> slurm_records(const SlurmConf& conf, std::string_view k
 /// A line's text as a file must hold it.
 std::string as_slurm_conf_text(std::string_view text);
 
+/// As Slurm expands a pattern in a path.
+std::vector<std::string> files_matching(const std::string& pattern);
+
 /// Throws InputError that names the line.
 std::vector<std::string> hosts_on_line(const SlurmConfLine& line, const std::string& hostlist);
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <iterator>
+#include <span>
 
 #include "topo/base/error.h"
 #include "topo/base/lines.h"
@@ -12,15 +13,21 @@ namespace railyard {
 namespace {
 
 constexpr std::string_view kMemoryMagic = "railyardd-memory";
+constexpr std::size_t kCountersOfVersion1 = 5;
 
 void append_trend(std::string& text, std::size_t end, const CounterTrend& trend) {
   const auto out = std::back_inserter(text);
-  if (trend.last) fmt::format_to(out, "reading {} {}\n", end, fmt::join(*trend.last, " "));
+  if (trend.last)
+    fmt::format_to(out, "{} {} {}\n", trend.last->wide ? "wide" : "reading", end,
+                   fmt::join(trend.last->counts, " "));
   for (const CounterRise& rise : trend.rises) {
     fmt::format_to(out, "rise {} {} {}\n", end, rise.at, fmt::join(rise.amounts, " "));
   }
   if (trend.rising_until != decltype(trend.rising_until){}) {
     fmt::format_to(out, "rising {} {}\n", end, fmt::join(trend.rising_until, " "));
+  }
+  if (trend.stuck != decltype(trend.stuck){}) {
+    fmt::format_to(out, "stuck {} {:d}\n", end, fmt::join(trend.stuck, " "));
   }
 }
 
@@ -37,7 +44,9 @@ void append_cable(std::string& text, const Cable& cable, const CableHistory& his
 
 class MemoryLine {
  public:
-  explicit MemoryLine(std::string_view line) : words_(split(line, " \t")) {}
+  MemoryLine(std::string_view line, int version)
+      : words_(split(line, " \t")),
+        counters_(version == 1 ? kCountersOfVersion1 : kErrorCounters) {}
 
   std::string_view word() {
     if (next_ == words_.size()) throw InputError("the line is cut short");
@@ -52,7 +61,7 @@ class MemoryLine {
   void read(bool& target) { target = word() == "1"; }
   template <typename Number>
   void read(std::array<Number, kErrorCounters>& targets) {
-    for (Number& target : targets) read(target);
+    for (Number& target : std::span(targets).first(counters_)) read(target);
   }
 
  private:
@@ -63,16 +72,19 @@ class MemoryLine {
   }
 
   std::vector<std::string_view> words_;
+  std::size_t counters_;
   std::size_t next_ = 0;
 };
 
-void read_header(MemoryLine line) {
+// Gives the version.
+int read_header(MemoryLine line) {
   if (line.word() != kMemoryMagic) throw InputError("railyardd did not write this file");
   int version = 0;
   line.read(version);
   if (version > kMemoryVersion) {
     throw InputError(fmt::format("version {} is newer than this program reads", version));
   }
+  return version;
 }
 
 CableHistory& read_cable(MemoryLine& line, CableHistories& histories) {
@@ -93,7 +105,15 @@ void read_cable_detail(std::string_view kind, MemoryLine& line, CableHistory& hi
   bool second_end = false;
   line.read(second_end);
   CounterTrend& trend = history.trends[second_end];
-  if (kind == "reading") return line.read(trend.last.emplace());
+  if (kind == "reading" || kind == "wide") {
+    CounterReading reading{.wide = kind == "wide"};
+    // Old errors in the counters that version 1 lacks must not seem new.
+    reading.counts.fill(kUnreadCount);
+    line.read(reading.counts);
+    trend.last = reading;
+    return;
+  }
+  if (kind == "stuck") return line.read(trend.stuck);
   if (kind == "rising") return line.read(trend.rising_until);
   if (kind != "rise") throw InputError("unknown kind of line");
   CounterRise& rise = trend.rises.emplace_back();
@@ -136,14 +156,17 @@ std::string to_memory_text(const SweepHistory& memory) {
 SweepHistory parse_memory(std::string_view text, const std::string& origin) {
   SweepHistory memory;
   CableHistory* cable = nullptr;
-  bool started = false;
+  std::optional<int> version;
   for (std::size_t number = 1; !text.empty(); ++number) {
     const std::string_view line = trim(take_line(text));
     if (line.empty()) continue;
-    if (started && line == "end") return memory;
+    if (version && line == "end") return memory;
     try {
-      started ? read_memory_line(MemoryLine(line), memory, cable) : read_header(MemoryLine(line));
-      started = true;
+      if (version) {
+        read_memory_line({line, *version}, memory, cable);
+      } else {
+        version = read_header({line, kMemoryVersion});
+      }
     } catch (const InputError& error) {
       throw InputError(fmt::format("{}:{}: {}", origin, number, error.what()));
     }

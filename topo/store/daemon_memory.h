@@ -11,7 +11,7 @@
 
 namespace railyard {
 
-inline constexpr int kMemoryVersion = 1;
+inline constexpr int kMemoryVersion = 2;
 
 /// A node of Slurm's, and its NodeHostName.
 struct NodeNames {

@@ -48,10 +48,10 @@ std::vector<WatchedPort> watched_ports(const Scan& scan, const RailMap& map,
 }
 
 // `ports` are of one subnet. One that cannot be reached counts as done, so that the round goes on.
-std::vector<std::optional<ErrorCounts>> read_subnet(std::span<const WatchedPort> ports,
-                                                    std::uint32_t per_second,
-                                                    std::chrono::milliseconds budget,
-                                                    TroubleLog& log) {
+std::vector<std::optional<CounterReading>> read_subnet(std::span<const WatchedPort> ports,
+                                                       std::uint32_t per_second,
+                                                       std::chrono::milliseconds budget,
+                                                       TroubleLog& log) {
   const LocalPort& via = ports.front().subnet->via;
   std::vector<PortAddress> addresses;
   for (const WatchedPort& port : ports) addresses.push_back(port.address);
@@ -60,7 +60,7 @@ std::vector<std::optional<ErrorCounts>> read_subnet(std::span<const WatchedPort>
   } catch (const std::runtime_error& error) {
     log.report(Severity::Warning, fmt::format("cannot read counters through {} port {}: {}",
                                               via.hca, via.number, error.what()));
-    return std::vector<std::optional<ErrorCounts>>(ports.size());
+    return std::vector<std::optional<CounterReading>>(ports.size());
   }
 }
 
@@ -81,7 +81,7 @@ std::size_t continue_counter_round(const Scan& scan, const RailMap& map, SweepHi
         rest, [&](const WatchedPort& port) { return port.subnet != rest.front().subnet; });
     const auto readings = read_subnet({rest.begin(), other}, settings.counter_rate, budget, log);
     const std::int64_t now = std::time(nullptr);
-    for (const std::optional<ErrorCounts>& counts : readings) {
+    for (const std::optional<CounterReading>& counts : readings) {
       if (counts) record_reading(*rest.front().trend, *counts, now, settings.errors);
       answered += counts.has_value();
       rest = rest.subspan(1);

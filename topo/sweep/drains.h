@@ -5,10 +5,15 @@
 #include <string>
 #include <string_view>
 
+#include "topo/config/config.h"
 #include "topo/health/probe_verdict.h"
 #include "topo/slurm/client.h"
 
 namespace railyard {
+
+inline bool may_drain(const Config& config) {
+  return config.mode == Mode::On && config.probe.retest && config.probe.max_drained > 0;
+}
 
 /// Its reason is one that drain_for_port() gave, word for word, and nobody has since failed the
 /// node or asked for a reboot, which would rely on the drain.

@@ -152,7 +152,7 @@ class RetestCycle {
   }
 
   void drain(NodeId id) {
-    if (settings_.max_drained == 0 || config_.mode != Mode::On) return;
+    if (!may_drain(config_)) return;
     RetestRecord& record = records_[map_.at(id).name];
     const SlurmNode& node = *slurm_[index_of(id)];
     if (record.drained) return;
@@ -191,7 +191,7 @@ class RetestCycle {
 
 std::vector<std::string> run_retests(const Config& config, const RailMap& map, std::int64_t now) {
   std::vector<std::string> log;
-  if (!config.probe.retest || config.mode == Mode::Off) return log;
+  if (!config.probe.retest) return log;
   try {
     RetestCycle(config, map, now, log).run();
   } catch (const std::exception& error) {

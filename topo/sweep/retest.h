@@ -15,7 +15,7 @@ namespace railyard {
 /// nodes where the site allows it, and stores the results in StateDir. `map` is the scan's own,
 /// without overlay_retests. `now` is in seconds since the epoch.
 ///
-/// Call it only while Slurm answers.
+/// Call it only while Slurm answers and steps may be started.
 /// With nothing due it costs one squeue; otherwise it blocks for about ProbeDeadline at most, plus
 /// Slurm's commands. It throws only Stopped: trouble is among the returned lines, which are for the
 /// log.

@@ -13,8 +13,10 @@
 #include "topo/health/flap_damping.h"
 #include "topo/infer/infer.h"
 #include "topo/report/export.h"
+#include "topo/slurm/prolog.h"
 #include "topo/source/ib/names.h"
 #include "topo/sweep/counter_round.h"
+#include "topo/sweep/drains.h"
 #include "topo/sweep/retest.h"
 #include "topo/sweep/state_files.h"
 
@@ -63,11 +65,35 @@ void Sweeper::reconfigure(Config config) {
   collector_.forgive();
 }
 
+void Sweeper::set_mode(Mode mode) {
+  if (std::exchange(config_.mode, mode) != mode) log_line(Severity::Info, "took up the new Mode");
+}
+
 void Sweeper::attempt(std::string_view what, const std::function<void()>& step) {
   try {
     step();
   } catch (const std::exception& error) {
     log_.report(Severity::Warning, fmt::format("cannot {}: {}", what, error.what()));
+  }
+}
+
+bool Sweeper::may_start_steps() {
+  if (config_.mode == Mode::Off) return false;
+  const PrologDoubts doubts = doubt_prologs(running_prologs(), default_slurm_conf(), config_);
+  if (doubts.empty()) return true;
+  const bool goes_on = config_.mode == Mode::On;
+  log_.report(Severity::Warning,
+              fmt::format("the Prolog {} is not known to skip our steps{}; see 'railyard doctor'",
+                          doubts.names(), goes_on ? "" : ", so no inventory or retest is started"));
+  return goes_on;
+}
+
+// No later retest would lift them.
+void Sweeper::lift_unwanted_drains(const std::vector<SlurmNode>& nodes) {
+  if (may_drain(config_)) return;
+  for (const SlurmNode& node : nodes) {
+    if (!has_own_drain(node) || !lift_own_drain(node.name)) continue;
+    log_line(Severity::Info, fmt::format("returned {} to service, as draining is off", node.name));
   }
 }
 
@@ -78,15 +104,18 @@ bool Sweeper::ask_slurm() {
                 "Slurm does not answer, so its nodes are not asked for inventories");
     return false;
   }
-  attempt("ask Slurm for its nodes", [this] {
+  bool steps = false;
+  attempt("ask Slurm for its nodes", [&] {
     const std::vector<SlurmNode> nodes = slurm_nodes();
     std::vector<NodeNames> names = expected_nodes(nodes, publisher_.current());
     if (!names.empty()) memory_.slurm_nodes = std::move(names);
-    if (config_.daemon.collect_inventories) {
+    lift_unwanted_drains(nodes);
+    steps = may_start_steps();
+    if (steps && config_.daemon.collect_inventories) {
       metrics_.inventory_failures += collector_.collect(config_, nodes, epoch_seconds());
     }
   });
-  return true;
+  return steps;
 }
 
 Scan Sweeper::scan() {
@@ -143,7 +172,7 @@ void Sweeper::publish(RailMap map) {
 }
 
 SweepResult Sweeper::try_sweep(std::chrono::milliseconds counter_budget) {
-  const bool slurm_answers = ask_slurm();
+  const bool steps_allowed = ask_slurm();
   Scan found = scan();
   if (holds_back(found.fabric)) return SweepResult::HeldBack;
   const RailMap map = infer(found);
@@ -156,7 +185,7 @@ SweepResult Sweeper::try_sweep(std::chrono::milliseconds counter_budget) {
         continue_counter_round(found, map, memory_, config_.daemon, counter_budget, log_);
     publish(map);
   }
-  if (slurm_answers) {
+  if (steps_allowed) {
     on_step_(kStepAllowance * 2);
     for (const std::string& line : run_retests(config_, map, epoch_seconds())) {
       log_.report(Severity::Info, line);

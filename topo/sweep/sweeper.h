@@ -27,6 +27,8 @@ class Sweeper {
   /// All of it but StateDir.
   void reconfigure(Config config);
 
+  void set_mode(Mode mode);
+
   /// Whatever fails is logged, and leaves the last good map in place. After request_stop() it
   /// throws Stopped, with its child processes ended and its memory fit to save.
   SweepResult sweep(std::chrono::milliseconds counter_budget);
@@ -40,7 +42,10 @@ class Sweeper {
   std::string summary() const;
 
  private:
+  /// Whether steps may be started in this sweep.
   bool ask_slurm();
+  bool may_start_steps();
+  void lift_unwanted_drains(const std::vector<SlurmNode>& nodes);
   Scan scan();
   bool holds_back(const Cabling& fabric);
   RailMap infer(Scan& scan);

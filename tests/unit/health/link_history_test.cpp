@@ -49,7 +49,7 @@ class WatchedFabric {
   }
 
   FlapSettings flaps{.limit = 3, .window_seconds = 100};
-  ErrorSettings errors{.limits = {100, 10, 3, 100, 100}, .window_seconds = 100};
+  ErrorSettings errors{.limits = {100, 10, 3, 100, 100, 1, 1}, .window_seconds = 100};
   CableHistories histories;
   RailMap map;
 };
@@ -136,7 +136,7 @@ TEST(CounterTrends, JudgesRisesAndNotTotals) {
   for (const Case& each : cases) {
     CounterTrend trend;
     for (const auto& [now, count] : each.symbol_errors) {
-      record_reading(trend, {count}, now, {.window_seconds = 100});
+      record_reading(trend, {{count}}, now, {.window_seconds = 100});
     }
     EXPECT_EQ(trend.rising_until[0] > each.symbol_errors.back().first, each.rising) << each.name;
   }
@@ -146,8 +146,8 @@ TEST(CounterTrends, GivesOneFindingForBothEndsAndClearsIt) {
   WatchedFabric watched;
   auto& [one_end, other_end] = watched.cable_of("n6", 2).trends;
   for (CounterTrend* trend : {&one_end, &other_end}) record_reading(*trend, {}, 1, watched.errors);
-  record_reading(one_end, {500, 0, 0, 0, 0}, 2, watched.errors);
-  record_reading(other_end, {500, 0, 3, 0, 0}, 2, watched.errors);
+  record_reading(one_end, {{500, 0, 0, 0, 0}}, 2, watched.errors);
+  record_reading(other_end, {{500, 0, 3, 0, 0}}, 2, watched.errors);
   ASSERT_EQ(watched.scan(3).findings.size(), 1U);
   EXPECT_THAT(watched.map.findings[0].message,
               HasSubstr("symbol errors and link downs are rising on the link between n6 mlx5_2"));
@@ -165,18 +165,70 @@ TEST(CounterTrends, DoesNotCountWhatALinkGatheredWhileItWasDown) {
   record_reading(trend, {}, 1, watched.errors);
   watched.scan(2, {kPulled});
   watched.scan(3);
-  record_reading(trend, {9000, 20, 1, 0, 700}, 3, watched.errors);
+  record_reading(trend, {{9000, 20, 1, 0, 700}}, 3, watched.errors);
   EXPECT_THAT(watched.scan(4).findings, IsEmpty());
 }
 
 TEST(CounterTrends, ReportsASaturatedCounterWithoutBlamingTheLink) {
   WatchedFabric watched;
-  record_reading(watched.cable_of("n6", 2).trends[1], {0, 255}, 1, watched.errors);
+  record_reading(watched.cable_of("n6", 2).trends[1], {{0, 255}}, 1, watched.errors);
   ASSERT_EQ(watched.scan(2).findings.size(), 1U);
   EXPECT_EQ(watched.map.findings[0].kind, FindingKind::SaturatedCounter);
   EXPECT_EQ(watched.port("n6", 2).health, Health::Ok);
   watched.errors.limits[index_of(ErrorCounter::LinkRecoveries)] = 0;
   EXPECT_THAT(watched.scan(3).findings, IsEmpty());
+}
+
+TEST(CounterTrends, ACounterThatRoseToItsMaximumKeepsTheLinkMarkedUntilItIsReset) {
+  for (const std::uint64_t before : {0, 65500}) {
+    WatchedFabric watched;
+    const auto read = [&](std::uint64_t count, std::int64_t now) {
+      record_reading(watched.cable_of("n6", 2).trends[0], {{count}}, now, watched.errors);
+      watched.scan(now);
+      return watched.port("n6", 2).health;
+    };
+    EXPECT_EQ(read(before, 1), Health::Ok);
+    EXPECT_EQ(read(65535, 2), Health::Errors);
+    EXPECT_EQ(read(65535, 1000), Health::Errors);
+    EXPECT_THAT(watched.map.findings.at(0).message, HasSubstr("perfquery -R"));
+    watched.scan(1001, {kPulled});
+    watched.scan(2000, {kPulled});
+    watched.scan(2001);
+    EXPECT_EQ(read(65535, 2002), Health::Errors);
+    EXPECT_EQ(read(0, 2003), Health::Ok);
+  }
+}
+
+TEST(CounterTrends, DiscardsHaveTheirOwnFindingAndLeaveTheHealthAlone) {
+  WatchedFabric watched;
+  CounterTrend& trend = watched.cable_of("n6", 2).trends[0];
+  record_reading(trend, {}, 1, watched.errors);
+  record_reading(trend, {{0, 0, 0, 0, 65535}}, 2, watched.errors);
+  ASSERT_EQ(watched.scan(3).findings.size(), 1U);
+  EXPECT_EQ(watched.map.findings[0].kind, FindingKind::TransmitDiscards);
+  EXPECT_EQ(watched.port("n6", 2).health, Health::Ok);
+  record_reading(trend, {{0, 0, 0, 0, 65535, 0, 1}}, 4, watched.errors);
+  EXPECT_EQ(watched.scan(5).findings.size(), 2U);
+  EXPECT_EQ(watched.port("n6", 2).health, Health::Errors);
+  EXPECT_EQ(watched.scan(200).findings.at(0).kind, FindingKind::SaturatedCounter);
+  EXPECT_EQ(watched.port("n6", 2).health, Health::Ok);
+}
+
+TEST(CounterTrends, WideCountersStartFromTheirOwnBaselineAndNeverSaturate) {
+  WatchedFabric watched;
+  CounterTrend& trend = watched.cable_of("n6", 2).trends[0];
+  record_reading(trend, {{7}}, 1, watched.errors);
+  record_reading(trend, {{1ULL << 40, 255}, true}, 2, watched.errors);
+  EXPECT_THAT(watched.scan(3).findings, IsEmpty());
+  record_reading(trend, {{(1ULL << 40) + (1ULL << 32), 255}, true}, 4, watched.errors);
+  watched.scan(5);
+  EXPECT_EQ(watched.port("n6", 2).health, Health::Errors);
+}
+
+TEST(CounterTrends, ACounterThatAStoredReadingLacksStartsWithABaseline) {
+  CounterTrend trend{CounterReading{{0, 0, 0, 0, 0, kUnreadCount, kUnreadCount}}};
+  record_reading(trend, {{0, 0, 0, 0, 0, 3, 15}}, 1, {});
+  EXPECT_THAT(trend.rises, IsEmpty());
 }
 
 TEST(HoldBack, MeasuresOnlyNewLosses) {

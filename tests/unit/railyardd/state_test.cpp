@@ -25,7 +25,10 @@ SweepHistory full_memory() {
                       .slurm_nodes = {{"n1", "n1"}, {"n2", "host2"}},
                       .held = {2, 37.5},
                       .next_counter = 9};
-  const CounterTrend trend{ErrorCounts{1, 2, 3, 4, 5}, {{990, {0, 0, 3}}}, {0, 0, 2790}};
+  const CounterTrend trend{CounterReading{{1, 2, 3, 4, 5, 6, 1ULL << 40}, true},
+                           {{990, {0, 0, 3}}},
+                           {0, 0, 2790},
+                           {false, true}};
   memory.cables[{{{Guid{1}, 3}, {Guid{~0ULL}, 1, Guid{7}}}}] = {
       true, {800, 900}, 1800, {{{}, trend}}};
   memory.cables[{{{Guid{1}, 4}, {Guid{2}, 4}}}] = {};
@@ -36,13 +39,24 @@ TEST(DaemonMemory, ComesBackAsItWasSaved) {
   EXPECT_TRUE(parse_memory(to_memory_text(full_memory()), "memory") == full_memory());
 }
 
+TEST(DaemonMemory, ReadsVersion1WithItsFiveCounters) {
+  const SweepHistory memory = parse_memory(
+      "railyardd-memory 1\ncable 1 3 0 2 1 7 1 0\nreading 1 1 2 3 4 5\nrise 1 990 0 0 3 0 0\n"
+      "rising 1 0 0 2790 0 0\nend\n",
+      "memory");
+  const CounterTrend trend{CounterReading{{1, 2, 3, 4, 5, kUnreadCount, kUnreadCount}},
+                           {{990, {0, 0, 3}}},
+                           {0, 0, 2790}};
+  EXPECT_TRUE(memory.cables.begin()->second.trends[1] == trend);
+}
+
 TEST(DaemonMemory, RefusesAFileCutAnywhereOrOfANewerVersion) {
   const std::string text = to_memory_text(full_memory());
   for (std::size_t size = 0; size + 1 < text.size(); ++size) {
     EXPECT_THROW(parse_memory(text.substr(0, size), "memory"), InputError) << size;
   }
-  EXPECT_THAT([] { parse_memory("railyardd-memory 2\nend\n", "memory"); },
-              ThrowsMessage<InputError>(HasSubstr("memory:1: version 2 is newer")));
+  EXPECT_THAT([] { parse_memory("railyardd-memory 3\nend\n", "memory"); },
+              ThrowsMessage<InputError>(HasSubstr("memory:1: version 3 is newer")));
 }
 
 TEST(DaemonMemory, DropsCounterReadingsThatAreOlderThanTheWindow) {

@@ -2,9 +2,11 @@
 
 #include <infiniband/mad.h>
 
+#include <algorithm>
+#include <array>
 #include <memory>
 #include <thread>
-#include <unordered_set>
+#include <unordered_map>
 
 #include "topo/source/ib/child.h"
 
@@ -27,54 +29,92 @@ MadPort open_performance_port(const LocalPort& via) {
   return port;
 }
 
-std::optional<ErrorCounts> query_port_counters(const MadPort& local, PortAddress address) {
-  ib_portid_t target{};
-  ib_portid_set(&target, address.lid, 0, 0);
-  std::uint8_t reply[1024] = {};
-  if (pma_query_via(reply, &target, address.port, kCounterTimeoutMs, IB_GSI_PORT_COUNTERS,
-                    local.get()) == nullptr) {
-    return std::nullopt;
+// Indexed by ErrorCounter.
+constexpr std::array<MAD_FIELDS, kErrorCounters> kNarrowFields{
+    IB_PC_ERR_SYM_F,      IB_PC_LINK_RECOVERS_F,  IB_PC_LINK_DOWNED_F,   IB_PC_ERR_RCV_F,
+    IB_PC_XMT_DISCARDS_F, IB_PC_ERR_LOCALINTEG_F, IB_PC_ERR_EXCESS_OVR_F};
+constexpr std::array<MAD_FIELDS, kErrorCounters> kWideFields{
+    IB_PC_EXT_ERR_SYM_F,       IB_PC_EXT_LINK_RECOVERS_F, IB_PC_EXT_LINK_DOWNED_F,
+    IB_PC_EXT_ERR_RCV_F,       IB_PC_EXT_XMT_DISCARDS_F,  IB_PC_EXT_ERR_LOCALINTEG_F,
+    IB_PC_EXT_ERR_EXCESS_OVR_F};
+// IsAdditionalPortCountersExtendedSupported, in CapabilityMask2.
+constexpr std::uint32_t kHasWideErrorCounters = 1U << 1;
+
+class CounterReader {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  CounterReader(const LocalPort& via, std::uint32_t per_second)
+      : local_(open_performance_port(via)),
+        gap_(std::chrono::nanoseconds(std::chrono::seconds(1)) / per_second) {}
+
+  Clock::time_point next_query() const { return std::max(next_, Clock::now()); }
+
+  std::optional<CounterReading> read(PortAddress address) {
+    const auto [known, is_new] = devices_.try_emplace(address.lid);
+    Agent& agent = known->second;
+    if (is_new) {
+      agent.silent = !query(address, CLASS_PORT_INFO);
+      agent.wide = (mad_get_field(reply_, 0, IB_CPI_CAPMASK2_F) & kHasWideErrorCounters) != 0;
+    }
+    // A silent switch must cost one timeout, not one for each port.
+    agent.silent = agent.silent ||
+                   !query(address, agent.wide ? IB_GSI_PORT_COUNTERS_EXT : IB_GSI_PORT_COUNTERS);
+    if (agent.silent) return std::nullopt;
+    CounterReading reading{.wide = agent.wide};
+    for (std::size_t i = 0; i < kErrorCounters; ++i) {
+      reading.counts[i] = agent.wide ? mad_get_field64(reply_, 0, kWideFields[i])
+                                     : mad_get_field(reply_, 0, kNarrowFields[i]);
+    }
+    return reading;
   }
-  const auto field = [&reply](MAD_FIELDS name) { return mad_get_field(reply, 0, name); };
-  return ErrorCounts{field(IB_PC_ERR_SYM_F), field(IB_PC_LINK_RECOVERS_F),
-                     field(IB_PC_LINK_DOWNED_F), field(IB_PC_ERR_RCV_F),
-                     field(IB_PC_XMT_DISCARDS_F)};
-}
+
+ private:
+  struct Agent {
+    bool wide = false;
+    bool silent = false;
+  };
+
+  bool query(PortAddress address, unsigned attribute) {
+    std::this_thread::sleep_until(next_);
+    // Time lost to a slow answer is not made up in a burst.
+    next_ = std::max(next_ + gap_, Clock::now());
+    ib_portid_t target{};
+    ib_portid_set(&target, address.lid, 0, 0);
+    // The request goes out from this buffer too.
+    std::ranges::fill(reply_, 0);
+    return pma_query_via(reply_, &target, address.port, kCounterTimeoutMs, attribute,
+                         local_.get()) != nullptr;
+  }
+
+  MadPort local_;
+  std::chrono::nanoseconds gap_;
+  Clock::time_point next_ = Clock::now();
+  std::unordered_map<std::uint16_t, Agent> devices_;
+  std::uint8_t reply_[1024] = {};
+};
 
 std::string pack_readings(const LocalPort& via, std::span<const PortAddress> ports,
                           std::uint32_t per_second, std::chrono::milliseconds budget) {
-  using Clock = std::chrono::steady_clock;
-  const MadPort local = open_performance_port(via);
-  const auto gap = std::chrono::nanoseconds(std::chrono::seconds(1)) / per_second;
-  const auto end = Clock::now() + budget;
-  auto next = Clock::now();
-  // A silent switch must cost one timeout, not one for each port.
-  std::unordered_set<std::uint16_t> silent;
+  CounterReader reader(via, per_second);
+  const auto end = CounterReader::Clock::now() + budget;
   std::string bytes;
   for (const PortAddress& address : ports) {
-    if (std::max(next, Clock::now()) >= end) break;
-    std::optional<ErrorCounts> counts;
-    if (!silent.contains(address.lid)) {
-      std::this_thread::sleep_until(next);
-      // Time lost to a slow answer is not made up in a burst.
-      next = std::max(next + gap, Clock::now());
-      counts = query_port_counters(local, address);
-      if (!counts) silent.insert(address.lid);
-    }
-    pack(bytes, counts);
+    if (reader.next_query() >= end) break;
+    pack(bytes, reader.read(address));
   }
   return bytes;
 }
 
 }  // namespace
 
-std::vector<std::optional<ErrorCounts>> read_error_counters(const LocalPort& via,
-                                                            std::span<const PortAddress> ports,
-                                                            std::uint32_t per_second,
-                                                            std::chrono::milliseconds budget) {
+std::vector<std::optional<CounterReading>> read_error_counters(const LocalPort& via,
+                                                               std::span<const PortAddress> ports,
+                                                               std::uint32_t per_second,
+                                                               std::chrono::milliseconds budget) {
   const std::string answer = run_in_child(
       [&] { return pack_readings(via, ports, per_second, budget); }, budget + kCounterGrace);
-  std::vector<std::optional<ErrorCounts>> readings;
+  std::vector<std::optional<CounterReading>> readings;
   for (std::string_view bytes = answer; !bytes.empty();) unpack(bytes, readings.emplace_back());
   return readings;
 }

@@ -138,6 +138,7 @@ Device to_device(ibnd_node_t& node, const NodePositions& positions) {
 }
 
 void add_linked_ports(const char* hca, std::vector<LocalPort>& ports) {
+  constexpr std::uint32_t kIsSmDisabled = 0x400;
   umad_ca_t adapter{};
   if (umad_get_ca(hca, &adapter) < 0) return;
   const std::unique_ptr<umad_ca_t, int (*)(umad_ca_t*)> owner(&adapter, umad_release_ca);
@@ -146,8 +147,8 @@ void add_linked_ports(const char* hca, std::vector<LocalPort>& ports) {
     // libibumad says "IB" where sysfs does not name the link layer.
     const std::string_view layer = port->link_layer;
     if (layer != "InfiniBand" && layer != "IB") continue;
-    ports.push_back(
-        {hca, static_cast<std::uint16_t>(port->portnum), Guid{be64toh(port->port_guid)}});
+    ports.push_back({hca, static_cast<std::uint16_t>(port->portnum), Guid{be64toh(port->port_guid)},
+                     (be32toh(port->capmask) & kIsSmDisabled) != 0});
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <unordered_set>
 
 #include "topo/source/ib/child.h"
@@ -17,6 +18,7 @@ std::vector<LocalPort> list_ports_in_child(const ScanOptions& options) {
       pack(bytes, port.hca);
       pack(bytes, port.number);
       pack(bytes, port.guid);
+      pack(bytes, port.sm_disabled);
     }
     return bytes;
   };
@@ -32,6 +34,7 @@ std::vector<LocalPort> list_ports_in_child(const ScanOptions& options) {
     unpack(bytes, port.hca);
     unpack(bytes, port.number);
     unpack(bytes, port.guid);
+    unpack(bytes, port.sm_disabled);
   }
   return ports;
 }
@@ -71,6 +74,15 @@ Cabling unpack_fabric(std::string_view bytes) {
   return fabric;
 }
 
+// The port itself where it has no such twin.
+const LocalPort& twin_of(const LocalPort& port, bool sm_disabled,
+                         const std::vector<LocalPort>& ports) {
+  const auto twin = std::ranges::find_if(ports, [&](const LocalPort& other) {
+    return other.guid == port.guid && other.sm_disabled == sm_disabled;
+  });
+  return port.sm_disabled == sm_disabled || twin == ports.end() ? port : *twin;
+}
+
 Subnet subnet_of(const Cabling& fabric, const LocalPort& via) {
   Subnet subnet{.via = via};
   for (const Device& device : fabric.devices) {
@@ -92,7 +104,7 @@ Scan scan_fabric(const ScanOptions& options) {
   std::vector<Cabling> parts;
   std::unordered_set<Guid> reached;
   for (const LocalPort& via : ports) {
-    if (reached.contains(via.guid)) continue;
+    if (reached.contains(via.guid) || &twin_of(via, false, ports) != &via) continue;
     try {
       parts.push_back(unpack_fabric(run_in_child(
           [&] { return pack_fabric(discover_subnet(via, options)); }, options.deadline)));
@@ -101,7 +113,7 @@ Scan scan_fabric(const ScanOptions& options) {
           fmt::format("cannot scan through {} port {}: {}", via.hca, via.number, error.what()));
       continue;
     }
-    scan.subnets.push_back(subnet_of(parts.back(), via));
+    scan.subnets.push_back(subnet_of(parts.back(), twin_of(via, true, ports)));
     for (const Device& device : parts.back().devices) {
       for (const Port& port : device.ports) reached.insert(port.guid);
     }

@@ -24,10 +24,14 @@ struct LocalPort {
   std::string hca;
   std::uint16_t number = 1;
   Guid guid{};
+  /// A planarized HCA shows each port twice under one GUID. Only its `smi` device can scan, and
+  /// only its verbs device, which says this of itself, can read counters.
+  bool sm_disabled = false;
 };
 
 /// What one local port reaches. LIDs mean something only within it.
 struct Subnet {
+  /// For reading counters.
   LocalPort via;
   std::vector<Guid> switches;
 };
