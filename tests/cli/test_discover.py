@@ -63,12 +63,14 @@ def test_check_names_host_hca_switch_and_port(tmp_path):
     ]
 
 
-def test_nodes_limits_the_map_and_reports_the_absent_and_the_left_out(tmp_path):
+def test_nodes_decides_the_map_and_reports_the_absent_and_the_left_out(tmp_path):
     dump, rail_map = railyard("generate", "--management-hosts=1").stdout, tmp_path / "map.json"
     nodes = ("--nodes", "N[1-3],n40,mgmt1")
     done = railyard("discover", "--from", "-", *nodes, "-o", rail_map, stdin=dump)
-    assert groups_of(rail_map) == [["N1", "N2", "N3"]]
+    assert groups_of(rail_map) == [["N1", "N2", "N3"], ["mgmt1"]]
     assert [(f["kind"], f["node"]) for f in findings_of(rail_map)] == [("absent_node", "n40")]
+    assert done.stderr == ""
+    done = railyard("discover", "--from", "-", "-o", rail_map, stdin=dump)
     assert "left out" in done.stderr and "mgmt1" in done.stderr
 
 

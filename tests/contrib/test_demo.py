@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -69,3 +70,19 @@ def test_sixteen_nodes_of_selene_share_a_group_and_list_their_compute_hcas(publi
     assert len(hints) == 16
     assert any(group >= set(hints) for group in groups)
     assert set(hints.values()) == {"=" + ",".join(f"mlx5_{n}:1" for n in (0, 1, 2, 3, 6, 7, 8, 9))}
+
+
+def test_the_tour_runs_a_job_on_each_of_three_node_types():
+    tour = run(DEMO, "--fabric", SOURCE / "tests/cases/mixed-nodes/fabric.ibnd", timeout=900).stdout
+    on_types = tour.split("### Each type of node")[1].split("###")[0]
+    hints = dict(re.findall(r"(\w+) NCCL_IB_HCA==(\S+)", on_types))
+    assert hints == {
+        f"{letter}0{number}": ",".join(f"mlx5_{rail}:1" for rail in range(rails))
+        for letter, rails in (("h", 8), ("a", 2), ("c", 1))
+        for number in (1, 2)
+    }
+
+
+def test_a_dump_of_two_subnets_gets_a_warning():
+    dump = SOURCE / "tests/cases/two-subnets/two-subnets.ibnd"
+    assert "1 of its 2 switches" in run(DEMO, "--fabric", dump, "--", "true", timeout=900).stderr

@@ -3,6 +3,7 @@
 //   DIE_WRITING=NAME         SIGKILL halfway through a write to such a file
 //   NO_LOCAL_PORTS=1         take this host's HCAs away
 //   LOCAL_PORTS=ID:GUID,...  give this host these HCAs of the simulated fabric
+//   UNLINKED=N               that one of them has no link
 //   SCAN_LOG=FILE            note which of them each scan goes through
 //   VERBS_TWIN=N             that one of them is the verbs half of a planarized port: it cannot
 //                            scan, and no other can read counters
@@ -73,7 +74,7 @@ int umad_get_ca(const char* name, umad_ca_t* adapter) {
   const char* guid = strchr(local_port(atoi(name)), ':') + 1;
   umad_port_t* port = malloc(sizeof *port);
   *port = (umad_port_t){.portnum = 1,
-                        .phys_state = 5,
+                        .phys_state = atoi(name) == number("UNLINKED", -1) ? 2 : 5,
                         .capmask = htobe32(atoi(name) == number("VERBS_TWIN", -1) ? 0x400 : 0),
                         .port_guid = htobe64(strtoull(guid, NULL, 16)),
                         .link_layer = "InfiniBand"};

@@ -119,11 +119,12 @@ bool calls_it_missing(const Finding& finding, const Suspect& suspect, std::size_
 }  // namespace
 
 void record_scan(CableHistories& histories, const Cabling& fabric, std::int64_t now,
-                 const FlapSettings& settings) {
+                 const FlapSettings& settings, const std::unordered_set<Guid>& unseen) {
   const std::vector<Cable> working = working_cables(fabric);
   for (auto& [cable, history] : histories) {
     std::erase_if(history.losses,
                   [&](std::int64_t at) { return at <= now - settings.window_seconds; });
+    if (unseen.contains(cable[0].device) || unseen.contains(cable[1].device)) continue;
     if (history.up && !std::binary_search(working.begin(), working.end(), cable)) {
       record_loss(history, now, settings);
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <unordered_set>
 
 #include "topo/health/cable_history.h"
 #include "topo/health/link_settings.h"
@@ -10,9 +11,9 @@
 namespace railyard {
 
 /// Notes which cables are up. One that reaches the limit of losses is damped until a whole window
-/// has passed without another.
+/// has passed without another. Cables of the `unseen` switches stay as they were.
 void record_scan(CableHistories& histories, const Cabling& fabric, std::int64_t now,
-                 const FlapSettings& settings);
+                 const FlapSettings& settings, const std::unordered_set<Guid>& unseen = {});
 
 /// Takes the damped cables out, as if they had been pulled.
 void remove_damped_cables(Cabling& fabric, const CableHistories& histories, std::int64_t now);

@@ -13,7 +13,8 @@ constexpr double kAgreementPercent = 5;
 
 }  // namespace
 
-double lost_percent(const RailMap& map, const Cabling& fabric) {
+double lost_percent(const RailMap& map, const Cabling& fabric,
+                    const std::unordered_set<Guid>& excused) {
   std::unordered_set<Guid> working_ports;
   std::map<std::pair<Guid, Guid>, std::size_t> trunk_cables;
   for (const Device& device : fabric.devices) {
@@ -32,11 +33,13 @@ double lost_percent(const RailMap& map, const Cabling& fabric) {
   for (const Node& node : map.nodes) {
     for (const RailPort& port : node.ports) {
       if (port.health == Health::Down || port.guid == Guid{}) continue;
+      if (port.leaf && excused.contains(map.at(*port.leaf).guid)) continue;
       ++total;
       kept += working_ports.count(port.guid);
     }
   }
   for (const Trunk& trunk : map.trunks) {
+    if (excused.contains(map.at(trunk.a).guid) || excused.contains(map.at(trunk.b).guid)) continue;
     total += trunk.cables;
     kept += std::min<std::size_t>(trunk.cables,
                                   trunk_cables[{map.at(trunk.a).guid, map.at(trunk.b).guid}]);

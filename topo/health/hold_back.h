@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <unordered_set>
 
 #include "topo/health/link_settings.h"
 #include "topo/model/cabling.h"
@@ -11,8 +12,9 @@
 namespace railyard {
 
 /// Of the map's working cables to nodes and its cables between switches, the percentage that
-/// `fabric` has lost.
-double lost_percent(const RailMap& map, const Cabling& fabric);
+/// `fabric` has lost. The cables of the `excused` switches do not count.
+double lost_percent(const RailMap& map, const Cabling& fabric,
+                    const std::unordered_set<Guid>& excused = {});
 
 struct HeldScans {
   /// How many in a row have shown about the same loss.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "topo/infer/affinity.h"
+#include "topo/infer/pairing.h"
 #include "topo/model/map_queries.h"
 
 namespace railyard::inference {
@@ -14,6 +14,10 @@ using SwitchIds = std::vector<std::optional<SwitchId>>;
 
 SwitchIds add_switches(const Survey& survey, const RailMap* previous, RailMap& map) {
   std::vector<std::uint8_t> tiers = survey.tiers.of;
+  for (std::uint32_t i = 0; i < tiers.size(); ++i) {
+    // A torus or Dragonfly+ routes through switches that have no node near them.
+    tiers[i] = std::min<std::uint32_t>(tiers[i], survey.tiers.form[i].tiers);
+  }
   for (const Host& host : survey.hosts) {
     for (const HostPort& port : host.ports) {
       if (port.leaf != kNone && tiers[port.leaf] == 0) tiers[port.leaf] = 1;
@@ -31,11 +35,8 @@ SwitchIds add_switches(const Survey& survey, const RailMap* previous, RailMap& m
   SwitchIds ids(tiers.size());
   for (const std::uint32_t i : kept) {
     ids[i] = static_cast<SwitchId>(map.switches.size());
-    // A torus or Dragonfly+ routes through switches that have no node near them.
-    const auto tier =
-        static_cast<std::uint8_t>(std::min<std::uint32_t>(tiers[i], map.fabrics[0].tiers));
     map.switches.push_back(
-        {.guid = survey.wiring[i].guid, .name = survey.wiring[i].name, .tier = tier});
+        {.guid = survey.wiring[i].guid, .name = survey.wiring[i].name, .tier = tiers[i]});
   }
   return ids;
 }
@@ -58,122 +59,149 @@ void add_trunks(const Survey& survey, const SwitchIds& ids, RailMap& map) {
 
 RailId cabled_rail(const Survey& survey, const HostGroup& group, const HostPort& port,
                    const std::vector<std::uint32_t>& homes) {
-  if (port.leaf == kNone) return static_cast<RailId>(port.position);
+  const auto own = static_cast<RailId>(port.position / group.planes);
+  if (port.leaf == kNone) return own;
   for (const HostGroup* owner : {&group, &survey.groups[homes[port.leaf]]}) {
     if (owner->leaves[port.position] == port.leaf) break;
-    const auto rail = std::ranges::find(owner->leaves, port.leaf);
-    if (rail != owner->leaves.end()) return static_cast<RailId>(rail - owner->leaves.begin());
+    const auto found = std::ranges::find(owner->leaves, port.leaf);
+    if (found != owner->leaves.end())
+      return static_cast<RailId>((found - owner->leaves.begin()) / owner->planes);
   }
-  return static_cast<RailId>(port.position);
+  return own;
 }
 
-Health health_of(const HostPort& port) {
-  if (!is_working(port.state)) return Health::Down;
-  return port.slow ? Health::Slow : Health::Ok;
-}
-
-void pair_gpus_with_rails(const Host& host, const InferSettings& settings, Node& node,
-                          std::vector<Finding>& findings) {
-  const Inventory& inventory = *host.inventory;
-  std::vector<PortRef> compute;
-  std::vector<RailId> rails;
+Node node_of(const Survey& survey, const HostGroup& group, const Host& host, const SwitchIds& ids,
+             const std::vector<std::uint32_t>& homes) {
+  Node node{.name = host.name,
+            .group = static_cast<GroupId>(&group - survey.groups.data()),
+            .identity = host.identity};
+  node.ports.reserve(host.ports.size());
   for (const HostPort& port : host.ports) {
-    // By name too, since an HCA may have been replaced after the inventory was taken.
-    const auto hca = std::ranges::find(inventory.hcas, port.hca, &Hca::name);
-    if (hca == inventory.hcas.end()) continue;
-    const auto own = std::ranges::find(hca->ports, port.hca_port, &HcaPort::number);
-    if (own == hca->ports.end()) continue;
-    compute.push_back({static_cast<std::size_t>(hca - inventory.hcas.begin()),
-                       static_cast<std::size_t>(own - hca->ports.begin())});
-    rails.push_back(static_cast<RailId>(port.position));
+    RailPort& own = node.ports.emplace_back(
+        RailPort{.hca = port.hca,
+                 .hca_port = port.hca_port,
+                 .guid = port.guid,
+                 .leaf = port.leaf == kNone ? std::nullopt : ids[port.leaf],
+                 .leaf_port = port.leaf_port,
+                 .cabled_rail = cabled_rail(survey, group, port, homes),
+                 .rate = port.rate,
+                 .rail = static_cast<RailId>(port.position / group.planes),
+                 .plane = static_cast<std::uint8_t>(port.position % group.planes)});
+    if (port.slow) mark_port(own, FindingKind::SlowLink);
+    if (!is_working(port.state)) mark_port(own, FindingKind::MissingRail);
   }
-  Pairing pairing = pair_gpus(inventory, compute, settings.pairing_overrides);
-  for (const auto& paired : pairing.ports) {
-    node.gpu_ports.push_back(paired ? std::optional(rails[*paired]) : std::nullopt);
-  }
-  for (Finding& finding : pairing.findings) {
-    finding.node = node.name;
-    findings.push_back(std::move(finding));
-  }
+  return node;
 }
 
-void add_groups(const Survey& survey, const InferSettings& settings, const SwitchIds& ids,
-                RailMap& map) {
+/// Returns the host of each node.
+std::vector<const Host*> add_groups(const Survey& survey, const SwitchIds& ids, RailMap& map) {
   const std::vector<std::uint32_t> homes = home_groups(survey);
+  std::vector<const Host*> hosts;
   map.nodes.reserve(survey.hosts.size());
   for (const HostGroup& found : survey.groups) {
     Group group{.name = found.name, .pod = found.pod, .island = found.island};
-    for (const std::uint32_t leaf : found.leaves) {
-      group.leaves.push_back(survey.wiring.is_present(leaf) ? ids[leaf] : std::nullopt);
+    group.leaves.resize(found.planes * map.rails.size());
+    for (std::size_t at = 0; at < found.leaves.size(); ++at) {
+      if (!survey.wiring.is_present(found.leaves[at])) continue;
+      group.leaves[at % found.planes * map.rails.size() + at / found.planes] =
+          ids[found.leaves[at]];
     }
     for (const std::uint32_t position : found.hosts) {
-      const Host& host = survey.hosts[position];
-      Node node{.name = host.name,
-                .group = static_cast<GroupId>(map.groups.size()),
-                .identity = host.identity};
-      node.ports.reserve(host.ports.size());
-      for (const HostPort& port : host.ports) {
-        node.ports.push_back({.hca = port.hca,
-                              .hca_port = port.hca_port,
-                              .guid = port.guid,
-                              .leaf = port.leaf == kNone ? std::nullopt : ids[port.leaf],
-                              .leaf_port = port.leaf_port,
-                              .cabled_rail = cabled_rail(survey, found, port, homes),
-                              .rate = port.rate,
-                              .health = health_of(port),
-                              .rail = static_cast<RailId>(port.position)});
-      }
-      if (host.inventory != nullptr) pair_gpus_with_rails(host, settings, node, map.findings);
+      hosts.push_back(&survey.hosts[position]);
       group.nodes.push_back(static_cast<NodeId>(map.nodes.size()));
-      map.nodes.push_back(std::move(node));
+      map.nodes.push_back(node_of(survey, found, *hosts.back(), ids, homes));
     }
     map.groups.push_back(std::move(group));
   }
+  return hosts;
 }
 
-void measure_bandwidth(RailMap& map) {
+void add_rails(const Survey& survey, const RailMap* previous, RailMap& map) {
+  std::size_t count = 0;
+  for (const HostGroup& group : survey.groups) {
+    for (const std::uint32_t host : group.hosts) {
+      count =
+          std::max<std::size_t>(count, survey.hosts[host].ports.back().position / group.planes + 1);
+    }
+  }
+  for (std::size_t rail = 0; rail < count; ++rail)
+    map.rails.push_back({"rail" + std::to_string(rail)});
+  if (previous != nullptr && previous->rails.size() == count) map.rails = previous->rails;
+}
+
+void add_node_bandwidth(RailMap& map) {
   for (const Node& node : map.nodes) {
     for (const RailPort& port : node.ports) {
       if (!port.leaf || port.health == Health::Down) continue;
       map.switches[index_of(*port.leaf)].downlink_gbps += gbps(port.rate);
     }
   }
-  double down = 0;
-  double up = 0;
-  for (const Switch& one : map.switches) {
-    if (one.tier != 1) continue;
-    down += one.downlink_gbps;
-    up += one.uplink_gbps;
-  }
-  map.fabrics[0].oversubscription = up > 0 ? down / up : 0;
 }
 
-/// Sets what the groups' leaves say about the rails.
-void describe_rails(const Survey& survey, const RailMap* previous, RailMap& map) {
+/// The fabric that the first of these groups' nodes was on, or null.
+const Fabric* fabric_before(const Survey& survey, std::span<const HostGroup> groups,
+                            const RailMap* previous) {
+  const Node* before = survey.hosts[groups.front().hosts.front()].before;
+  return before == nullptr ? nullptr : &fabric_of(*previous, *before);
+}
+
+/// What the leaves of one island's groups say about it. Nodes with one port say nothing of rails.
+Fabric describe_fabric(const Survey& survey, std::span<const HostGroup> groups,
+                       const SwitchIds& ids, const RailMap& map, const Fabric* before) {
+  Fabric fabric{.hierarchical = is_hierarchical(survey, groups), .sharp = true, .tiers = 1};
+  std::size_t railed = 0;
   std::size_t on_own_leaves = 0;
   bool any_joined = false;
-  map.fabrics[0].sharp = true;
-  for (const HostGroup& group : survey.groups) {
-    std::vector<std::uint32_t> leaves = group.leaves;
-    std::erase(leaves, kNone);
-    if (to_id_set(leaves).size() == leaves.size()) on_own_leaves += group.hosts.size();
+  std::vector<std::uint32_t> all_leaves;
+  for (const HostGroup& group : groups) {
+    std::vector<std::uint32_t> leaves;
+    for (std::size_t at = 0; at < group.leaves.size() && !group.guest; at += group.planes) {
+      if (group.leaves[at] != kNone) leaves.push_back(group.leaves[at]);
+    }
+    if (group.width > group.planes && !group.guest) {
+      railed += group.hosts.size();
+      if (to_id_set(leaves).size() == leaves.size()) on_own_leaves += group.hosts.size();
+    }
     std::erase_if(leaves, [&](std::uint32_t leaf) { return !survey.wiring.is_present(leaf); });
     std::vector<std::uint32_t> subnets;
     for (const std::uint32_t leaf : leaves) {
       subnets.push_back(survey.wiring[leaf].subnet);
-      map.fabrics[0].sharp = map.fabrics[0].sharp && survey.wiring[leaf].sharp;
+      fabric.sharp = fabric.sharp && survey.wiring[leaf].sharp;
+      fabric.shape = survey.tiers.form[leaf].shape;
+      fabric.tiers = survey.tiers.form[leaf].tiers;
+      all_leaves.push_back(leaf);
     }
     const std::size_t distinct = to_id_set(std::move(subnets)).size();
-    if (distinct > 1) map.fabrics[0].rails_joined = false;
+    if (distinct > 1) fabric.rails_joined = false;
     if (distinct == 1 && leaves.size() > 1) any_joined = true;
   }
-  map.fabrics[0].rail_optimized = survey.rails > 1 && 10 * on_own_leaves >= 9 * survey.hosts.size();
+  fabric.rail_optimized = railed > 0 && 10 * on_own_leaves >= 9 * railed;
   // With one rail in reach, nothing shows whether a path would lead to the others.
-  if (map.fabrics[0].rail_optimized && !any_joined && previous != nullptr &&
-      !overall_fabric(*previous).rails_joined)
-    map.fabrics[0].rails_joined = false;
-  if (!map.fabrics[0].rails_joined && !any_joined && map.fabrics[0].shape == Shape::FatTree)
-    map.fabrics[0].shape = Shape::RailOnly;
+  if (fabric.rail_optimized && !any_joined && before != nullptr && !before->rails_joined)
+    fabric.rails_joined = false;
+  if (!fabric.rails_joined && !any_joined && fabric.shape == Shape::FatTree)
+    fabric.shape = Shape::RailOnly;
+  std::vector<Switch> leaves;
+  for (const std::uint32_t leaf : to_id_set(std::move(all_leaves)))
+    leaves.push_back(map.at(ids[leaf].value_or(SwitchId{})));
+  fabric.oversubscription = oversubscription_of(leaves);
+  return fabric;
+}
+
+void add_fabrics(const Survey& survey, const SwitchIds& ids, const RailMap* previous,
+                 RailMap& map) {
+  std::uint32_t lost_tier = 0;
+  for (const Switch& lost : lost_switches(survey, previous))
+    lost_tier = std::max<std::uint32_t>(lost_tier, lost.tier);
+  for (std::span<const HostGroup> rest = survey.groups; !rest.empty();) {
+    const auto end = std::ranges::upper_bound(rest, rest.front().island, {}, &HostGroup::island);
+    const std::span<const HostGroup> groups = rest.first(end - rest.begin());
+    rest = rest.subspan(groups.size());
+    const Fabric* before = fabric_before(survey, groups, previous);
+    Fabric& fabric = map.fabrics.emplace_back(describe_fabric(survey, groups, ids, map, before));
+    if (before != nullptr)
+      fabric.tiers = std::max(fabric.tiers, std::min(before->tiers, lost_tier));
+  }
 }
 
 }  // namespace
@@ -198,26 +226,14 @@ std::vector<Switch> lost_switches(const Survey& survey, const RailMap* previous)
   return lost;
 }
 
-RailMap assemble_map(const Survey& survey, const InferInput& input) {
-  RailMap map{.fabrics = {{.shape = survey.tiers.shape,
-                           .hierarchical = is_hierarchical(survey),
-                           .tiers = survey.tiers.count}},
-              .pods = survey.groups.back().pod + 1};
-  for (const Switch& lost : lost_switches(survey, input.previous)) {
-    map.fabrics[0].tiers = std::max<std::uint32_t>(map.fabrics[0].tiers, lost.tier);
-  }
-  for (std::uint32_t rail = 0; rail < survey.rails; ++rail) {
-    map.rails.push_back({"rail" + std::to_string(rail)});
-  }
-  if (input.previous != nullptr && input.previous->rails.size() == survey.rails) {
-    map.rails = input.previous->rails;
-  }
+RailMap assemble_map(const Survey& survey, const InferInput& input, std::vector<Finding> findings) {
+  RailMap map{.fabrics = {}, .pods = survey.groups.back().pod + 1, .findings = std::move(findings)};
+  add_rails(survey, input.previous, map);
   const SwitchIds ids = add_switches(survey, input.previous, map);
   add_trunks(survey, ids, map);
-  add_groups(survey, input.settings, ids, map);
-  measure_bandwidth(map);
-  describe_rails(survey, input.previous, map);
-  map.fabrics.resize(survey.groups.back().island + 1, map.fabrics[0]);
+  pair_nodes(add_groups(survey, ids, map), input.settings, map);
+  add_node_bandwidth(map);
+  add_fabrics(survey, ids, input.previous, map);
   return map;
 }
 

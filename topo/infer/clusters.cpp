@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <string_view>
+#include <tuple>
 #include <unordered_map>
 
 namespace railyard::inference {
@@ -14,10 +15,12 @@ constexpr std::size_t kMostPatternsPerMember = 8;
 struct DistinctSet {
   const IdSet* members;
   std::vector<std::uint32_t> holders;
+  std::uint32_t rank = 0;
 };
 
-/// Commonest first, then largest.
-std::vector<DistinctSet> distinct_sets(std::span<const IdSet> sets) {
+/// By falling rank; then commonest first, then largest.
+std::vector<DistinctSet> distinct_sets(std::span<const IdSet> sets,
+                                       std::span<const std::uint32_t> ranks) {
   std::vector<DistinctSet> distinct;
   std::unordered_map<std::string_view, std::size_t> seen;
   for (std::uint32_t i = 0; i < sets.size(); ++i) {
@@ -26,10 +29,12 @@ std::vector<DistinctSet> distinct_sets(std::span<const IdSet> sets) {
                                  sets[i].size() * sizeof(std::uint32_t));
     const auto [entry, added] = seen.try_emplace(bytes, distinct.size());
     if (added) distinct.push_back({&sets[i], {}});
-    distinct[entry->second].holders.push_back(i);
+    DistinctSet& set = distinct[entry->second];
+    set.holders.push_back(i);
+    if (!ranks.empty()) set.rank = std::max(set.rank, ranks[i]);
   }
   std::ranges::stable_sort(distinct, std::greater{}, [](const DistinctSet& set) {
-    return std::pair(set.holders.size(), set.members->size());
+    return std::tuple(set.rank, set.holders.size(), set.members->size());
   });
   return distinct;
 }
@@ -67,9 +72,9 @@ void DisjointSets::join(std::uint32_t a, std::uint32_t b) {
   parents_[std::max(a, b)] = std::min(a, b);
 }
 
-Clusters cluster_by_overlap(std::span<const IdSet> sets) {
+Clusters cluster_by_overlap(std::span<const IdSet> sets, std::span<const std::uint32_t> ranks) {
   Clusters clusters{.labels = std::vector<std::uint32_t>(sets.size(), kNone)};
-  const std::vector<DistinctSet> distinct = distinct_sets(sets);
+  const std::vector<DistinctSet> distinct = distinct_sets(sets, ranks);
   std::vector<const DistinctSet*> founders;
   std::unordered_map<std::uint32_t, std::vector<std::uint32_t>> patterns_with;
   for (const DistinctSet& set : distinct) {

@@ -64,7 +64,8 @@ struct Clusters {
 };
 
 /// Puts each set with a commoner one that has most of its members. Half is enough for a rare set.
-Clusters cluster_by_overlap(std::span<const IdSet> sets);
+/// Where `ranks` gives each set one, a higher rank counts for more than being common.
+Clusters cluster_by_overlap(std::span<const IdSet> sets, std::span<const std::uint32_t> ranks = {});
 
 /// Every two of the sets have a member in common.
 bool all_pairs_meet(std::vector<IdSet> sets);

@@ -10,11 +10,18 @@ namespace railyard::inference {
 
 /// Removes the ports that do not carry traffic between GPUs, and the hosts left with none.
 void keep_compute_ports(std::vector<Host>& hosts, const Wiring& wiring,
-                        const InferSettings& settings);
+                        const InferSettings& settings, std::vector<Finding>& findings);
 
-/// Removes the hosts that are not like the compute nodes, and returns the number of rails.
-/// `listed` says that Slurm has named every host.
-std::uint32_t keep_compute_nodes(std::vector<Host>& hosts, const Wiring& wiring, bool listed);
+/// Sets each host's width, and returns that of the nodes that make up most of the fabric.
+std::uint32_t measure_widths(std::vector<Host>& hosts, const Wiring& wiring);
+
+/// Removes the hosts that nothing shows to be nodes, and marks the nodes that are above the leaves.
+void keep_compute_nodes(std::vector<Host>& hosts, const Wiring& wiring, std::uint32_t usual_width);
+
+/// The parts of keep_compute_ports that find dead_end_subnet and extra_port.
+void drop_dead_ends(std::vector<Host>& hosts, const Wiring& wiring, std::vector<Finding>& findings);
+void drop_extra_ports(std::vector<Host>& hosts, const Wiring& wiring,
+                      std::vector<Finding>& findings);
 
 /// The part of keep_compute_ports that goes by the inventories.
 void drop_far_from_gpus(std::vector<Host>& hosts, const Wiring& wiring,

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <set>
 
 #include "topo/infer/compute.h"
@@ -92,7 +93,10 @@ struct DeviceHabits {
 
 std::map<std::string, DeviceHabits> device_habits(const std::vector<Host>& hosts,
                                                   const Wiring& wiring) {
-  const Clusters groups = cluster_by_overlap(leaf_sets(hosts));
+  std::vector<std::uint32_t> sizes;
+  sizes.reserve(hosts.size());
+  for (const Host& host : hosts) sizes.push_back(std::bit_ceil(host.ports.size()));
+  const Clusters groups = cluster_by_overlap(leaf_sets(hosts), sizes);
   std::vector<Tally<std::uint32_t>> users(wiring.size());
   // Hosts with fewer ports have no odd one, and would only cloud the view of the others' leaves.
   const auto counts = [&](std::size_t i) { return hosts[i].ports.size() > 2; };
@@ -124,17 +128,23 @@ void drop_odd_devices(std::vector<Host>& hosts, const Wiring& wiring) {
     all.add(entry.second.speed_and_model.winner(), entry.second.speed_and_model.total());
   }
   const auto [usual_speed, usual_model] = all.winner();
-  std::set<std::string> odd;
+  std::set<std::string> shared;
+  std::set<std::string> slower;
   for (const auto& [name, own] : habits) {
     const auto [speed, model] = own.speed_and_model.winner();
     const std::size_t ports = own.speed_and_model.total();
-    if (2 * own.across_groups > ports || (speed < usual_speed && model != usual_model)) {
-      odd.insert(name);
-    }
+    if (2 * own.across_groups > ports) shared.insert(name);
+    if (speed < usual_speed && model != usual_model) slower.insert(name);
   }
-  if (odd.empty()) return;
-  const auto is_odd = [&](const HostPort& port) { return odd.contains(device_name(port.hca)); };
+  if (shared.empty() && slower.empty()) return;
   for (Host& host : hosts) {
+    // Nodes of another type may use the same names for their compute ports.
+    Speed best = Speed::Unknown;
+    for (const HostPort& port : host.ports) best = std::max(best, port.rate.speed);
+    const auto is_odd = [&](const HostPort& port) {
+      const std::string name = device_name(port.hca);
+      return shared.contains(name) || (port.rate.speed < best && slower.contains(name));
+    };
     const std::size_t count = std::ranges::count_if(host.ports, is_odd);
     if (2 * count < host.ports.size()) std::erase_if(host.ports, is_odd);
   }
@@ -161,14 +171,16 @@ std::vector<IdSet> leaf_sets(const std::vector<Host>& hosts) {
 }
 
 void keep_compute_ports(std::vector<Host>& hosts, const Wiring& wiring,
-                        const InferSettings& settings) {
+                        const InferSettings& settings, std::vector<Finding>& findings) {
   drop_ports(hosts,
              [&](const HostPort& port) { return !may_compute(port.hca, port.hca_port, settings); });
   if (!settings.compute_hcas.empty()) return;
   drop_newcomers_during_outage(hosts);
+  drop_dead_ends(hosts, wiring, findings);
   drop_far_from_gpus(hosts, wiring, settings);
   drop_lesser_subnets(hosts, wiring);
   drop_odd_devices(hosts, wiring);
+  drop_extra_ports(hosts, wiring, findings);
 }
 
 }  // namespace railyard::inference

@@ -15,15 +15,15 @@ std::string port_label(const Host& host, const HostPort& port) {
   return host.name + " " + device_label(port);
 }
 
-std::string seat_label(const Survey& survey, const HostPort& port) {
-  return fmt::format("{} port {}", survey.wiring[port.leaf].name, port.leaf_port);
+std::string seat_label(const Wiring& wiring, const HostPort& port) {
+  return fmt::format("{} port {}", wiring[port.leaf].name, port.leaf_port);
 }
 
-Finding finding_at(const Survey& survey, const Host& host, const HostPort& port, FindingKind kind,
+Finding finding_at(const Wiring& wiring, const Host& host, const HostPort& port, FindingKind kind,
                    std::string message) {
   Finding finding{.kind = kind, .message = std::move(message), .node = host.name, .hca = port.hca};
   if (port.leaf != kNone) {
-    finding.switch_name = survey.wiring[port.leaf].name;
+    finding.switch_name = wiring[port.leaf].name;
     finding.port = port.leaf_port;
   }
   return finding;

@@ -13,10 +13,7 @@ using Findings = std::vector<Finding>;
 /// inactive_subnet. Returns those subnets, whose single links are then not worth a finding.
 IdSet report_inactive_subnets(const Survey& survey, Findings& findings);
 
-/// No group has its leaf for this rail.
-bool lacks_subnet(const Survey& survey, std::uint32_t rail);
-
-/// missing_subnet, missing_leaf, missing_rail, inactive_rail and absent_node.
+/// missing_leaf, missing_rail, inactive_rail and absent_node.
 void report_missing_links(const Survey& survey, const IdSet& inactive, Findings& findings);
 
 /// crossed_rails, split_node and unnamed_adapter.
@@ -39,10 +36,10 @@ std::string device_label(const HostPort& port);
 std::string port_label(const Host& host, const HostPort& port);
 
 /// Such as "leaf-1 port 7".
-std::string seat_label(const Survey& survey, const HostPort& port);
+std::string seat_label(const Wiring& wiring, const HostPort& port);
 
 /// A finding located at this port, and at its leaf if it has one.
-Finding finding_at(const Survey& survey, const Host& host, const HostPort& port, FindingKind kind,
+Finding finding_at(const Wiring& wiring, const Host& host, const HostPort& port, FindingKind kind,
                    std::string message);
 
 /// The items with commas between them; beyond the first few, only their number.

@@ -23,16 +23,17 @@ bool is_crossed(const HostGroup& group, const HostPort& port) {
 std::string proper_seat(const Survey& survey, const HostGroup& group, const Host& host,
                         const HostPort& port) {
   const std::uint32_t leaf = group.leaves[port.position];
-  if (leaf == kNone) return fmt::format("{}'s leaf for rail {}", group.name, port.position);
+  if (leaf == kNone)
+    return fmt::format("{}'s leaf for rail {}", group.name, port.position / group.planes);
   for (const HostPort& other : host.ports) {
-    if (other.leaf == leaf && is_astray(group, other)) return seat_label(survey, other);
+    if (other.leaf == leaf && is_astray(group, other)) return seat_label(survey.wiring, other);
   }
   return survey.wiring[leaf].name;
 }
 
 std::string move_of(const Survey& survey, const HostGroup& group, const Host& host,
                     const HostPort& port) {
-  return fmt::format("{} from {} to {}", device_label(port), seat_label(survey, port),
+  return fmt::format("{} from {} to {}", device_label(port), seat_label(survey.wiring, port),
                      proper_seat(survey, group, host, port));
 }
 
@@ -45,7 +46,7 @@ std::optional<Finding> crossing_of(const Survey& survey, const HostGroup& group,
     moves.push_back(move_of(survey, group, host, port));
   }
   if (first == nullptr) return std::nullopt;
-  return finding_at(survey, host, *first, FindingKind::CrossedRails,
+  return finding_at(survey.wiring, host, *first, FindingKind::CrossedRails,
                     fmt::format("{} has crossed rails; move {}", host.name, brief_list(moves)));
 }
 
@@ -53,13 +54,17 @@ std::optional<Finding> crossing_of(const Survey& survey, const HostGroup& group,
 std::optional<Finding> crossing_of_all(const Survey& survey, const HostGroup& group) {
   std::vector<std::string> leaves;
   Finding finding{.kind = FindingKind::CrossedRails};
-  for (const HostPort& port : survey.hosts[group.hosts.front()].ports) {
-    const auto is_alike = [&](std::uint32_t host) {
-      const HostPort& other = survey.hosts[host].ports[port.position];
-      return !other.on_fabric() || other.leaf == port.leaf;
+  std::vector<const Host*> widest;
+  for (const std::uint32_t host : group.hosts) {
+    if (survey.hosts[host].width == group.width) widest.push_back(&survey.hosts[host]);
+  }
+  for (const HostPort& port : widest.front()->ports) {
+    const auto is_alike = [&](const Host* host) {
+      const HostPort* other = host->port_at(port.position);
+      return other == nullptr || !other->on_fabric() || other->leaf == port.leaf;
     };
     if (!is_crossed(group, port)) continue;
-    if (group.hosts.size() < 2 || !std::ranges::all_of(group.hosts, is_alike)) return std::nullopt;
+    if (widest.size() < 2 || !std::ranges::all_of(widest, is_alike)) return std::nullopt;
     leaves.push_back(survey.wiring[port.leaf].name);
     if (leaves.size() > 1) continue;
     finding.hca = port.hca;
@@ -87,7 +92,7 @@ void report_strays(const Survey& survey, const HostGroup& group, const Host& hos
     }
     const HostGroup& other = survey.groups[owner];
     const std::string where = &other == &group ? "a switch outside it" : other.name;
-    findings.push_back(finding_at(survey, host, *ports.front(), FindingKind::SplitNode,
+    findings.push_back(finding_at(survey.wiring, host, *ports.front(), FindingKind::SplitNode,
                                   fmt::format("{} is in {} but is also cabled into {}; move {}",
                                               host.name, group.name, where, brief_list(moves))));
   }
@@ -96,12 +101,12 @@ void report_strays(const Survey& survey, const HostGroup& group, const Host& hos
 void report_adopted(const Survey& survey, const Host& host, Findings& findings) {
   std::vector<std::string> seats;
   for (const HostPort& port : host.ports) {
-    if (port.adopted) seats.push_back(seat_label(survey, port));
+    if (port.adopted) seats.push_back(seat_label(survey.wiring, port));
   }
   if (seats.empty()) return;
   const HostPort& first = *std::ranges::find_if(host.ports, &HostPort::adopted);
   findings.push_back(
-      finding_at(survey, host, first, FindingKind::UnnamedAdapter,
+      finding_at(survey.wiring, host, first, FindingKind::UnnamedAdapter,
                  fmt::format("no host is named at {}, which is probably {}; {}", brief_list(seats),
                              port_label(host, first), kNamingRepair)));
 }
@@ -129,7 +134,8 @@ void report_unnamed(const Survey& survey, const std::vector<std::uint32_t>& home
     const HostPort& first = *entry.second.front();
     for (const HostPort* port : entry.second) {
       const bool same_switch = port != &first && port->leaf == first.leaf;
-      seats.push_back(same_switch ? std::to_string(port->leaf_port) : seat_label(survey, *port));
+      seats.push_back(same_switch ? std::to_string(port->leaf_port)
+                                  : seat_label(survey.wiring, *port));
     }
     findings.push_back(
         {.kind = FindingKind::UnnamedAdapter,
@@ -150,7 +156,8 @@ void report_miscabling(const Survey& survey, Findings& findings) {
     if (of_all) findings.push_back(*of_all);
     for (const std::uint32_t position : group.hosts) {
       const Host& host = survey.hosts[position];
-      const std::optional<Finding> own = of_all ? std::nullopt : crossing_of(survey, group, host);
+      const std::optional<Finding> own =
+          of_all && host.width == group.width ? std::nullopt : crossing_of(survey, group, host);
       if (own) findings.push_back(*own);
       report_strays(survey, group, host, homes, findings);
       report_adopted(survey, host, findings);

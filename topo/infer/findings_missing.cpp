@@ -8,31 +8,40 @@
 namespace railyard::inference {
 namespace {
 
-/// A group of one node cannot tell a missing leaf from a missing cable, unless the leaf is known.
-bool lacks_leaf(const Survey& survey, const HostGroup& group, std::uint32_t rail) {
-  const std::uint32_t leaf = group.leaves[rail];
-  return leaf == kNone ? group.hosts.size() > 1 : !survey.wiring.is_present(leaf);
+/// The hosts of the group whose type has that position.
+std::vector<const Host*> hosts_at(const Survey& survey, const HostGroup& group,
+                                  std::uint32_t position) {
+  std::vector<const Host*> hosts;
+  for (const std::uint32_t host : group.hosts) {
+    if (survey.hosts[host].port_at(position) != nullptr) hosts.push_back(&survey.hosts[host]);
+  }
+  return hosts;
 }
 
-std::string hostlist_of(const Survey& survey, const HostGroup& group) {
-  std::vector<std::string> names;
-  names.reserve(group.hosts.size());
-  for (const std::uint32_t host : group.hosts) names.push_back(survey.hosts[host].name);
-  return compress_hostlist(names);
+/// One node cannot tell a missing leaf from a missing cable, unless the leaf is known.
+bool lacks_leaf(const Survey& survey, const HostGroup& group, std::uint32_t rail) {
+  const std::uint32_t leaf = group.leaves[rail];
+  return leaf == kNone ? hosts_at(survey, group, rail).size() > 1 : !survey.wiring.is_present(leaf);
 }
 
 Finding missing_leaf(const Survey& survey, const HostGroup& group, std::uint32_t rail) {
   const std::uint32_t leaf = group.leaves[rail];
-  const std::string& hca = survey.hosts[group.hosts.front()].ports[rail].hca;
+  const std::vector<const Host*> hosts = hosts_at(survey, group, rail);
+  std::vector<std::string> names;
+  names.reserve(hosts.size());
+  for (const Host* host : hosts) names.push_back(host->name);
+  const std::string& hca = hosts.front()->port_at(rail)->hca;
   const std::string name = leaf == kNone ? "" : survey.wiring[leaf].name;
   const bool shared = leaf != kNone && std::ranges::count(group.leaves, leaf) > 1;
-  const std::string which = name.empty() ? fmt::format("for rail {}", rail) : name;
-  const std::string lost = shared || hca.empty() ? "its links are" : hca + " is";
+  const std::string which = name.empty() ? fmt::format("for rail {}", rail / group.planes) : name;
+  const std::string lost = shared || hca.empty()
+                               ? "its links are"
+                               : (group.planes > 1 ? "a plane of " : "") + hca + " is";
   return {
       .kind = FindingKind::MissingLeaf,
       .message = fmt::format("{} lacks its leaf {}, so {} down on {}; check that switch's power "
                              "and uplinks",
-                             group.name, which, lost, hostlist_of(survey, group)),
+                             group.name, which, lost, compress_hostlist(names)),
       .hca = shared ? "" : hca,
       .switch_name = name,
       .group = name.empty() ? group.name : ""};
@@ -53,7 +62,7 @@ std::optional<std::uint16_t> likely_leaf_port(const Survey& survey, const Host& 
 
 Finding missing_rail(const Survey& survey, const HostGroup& group, const Host& host,
                      const HostPort& port) {
-  Finding finding = finding_at(survey, host, port, FindingKind::MissingRail, "");
+  Finding finding = finding_at(survey.wiring, host, port, FindingKind::MissingRail, "");
   const std::uint32_t leaf = group.leaves[port.position];
   if (port.leaf == kNone && leaf != kNone) {
     finding.switch_name = survey.wiring[leaf].name;
@@ -90,10 +99,10 @@ void report_host(const Survey& survey, const HostGroup& group, const Host& host,
       if (!is_explained(port)) findings.push_back(missing_rail(survey, group, host, port));
     } else if (!is_working(port.state) && !contains(inactive, survey.wiring[port.leaf].subnet)) {
       findings.push_back(finding_at(
-          survey, host, port, FindingKind::InactiveRail,
+          survey.wiring, host, port, FindingKind::InactiveRail,
           fmt::format("{} is linked to {} but is not Active; look in the subnet manager's log, "
                       "then reset the port",
-                      port_label(host, port), seat_label(survey, port))));
+                      port_label(host, port), seat_label(survey.wiring, port))));
     }
   }
 }
@@ -121,22 +130,8 @@ IdSet report_inactive_subnets(const Survey& survey, Findings& findings) {
   return inactive;
 }
 
-bool lacks_subnet(const Survey& survey, std::uint32_t rail) {
-  return survey.groups.size() > 1 && std::ranges::all_of(survey.groups, [&](const auto& group) {
-           return lacks_leaf(survey, group, rail);
-         });
-}
-
 void report_missing_links(const Survey& survey, const IdSet& inactive, Findings& findings) {
-  for (std::uint32_t rail = 0; rail < survey.rails; ++rail) {
-    if (lacks_subnet(survey, rail)) {
-      findings.push_back({.kind = FindingKind::MissingSubnet,
-                          .message = fmt::format("the scan reached no leaf of rail {}; check the "
-                                                 "scanning host's link to that rail's subnet",
-                                                 rail),
-                          .hca = survey.hosts.front().ports[rail].hca});
-      continue;
-    }
+  for (std::uint32_t rail = 0; rail < survey.groups.front().leaves.size(); ++rail) {
     for (const HostGroup& group : survey.groups) {
       const std::uint32_t leaf = group.leaves[rail];
       const bool told =

@@ -29,11 +29,12 @@ bool falls_short(LinkRate rate, LinkRate usual) {
   return gbps(rate) > 0 && gbps(rate) < gbps(usual);
 }
 
-/// The device ids at a link's two ends. Old hardware is slow through no fault.
-using Models = std::pair<std::uint16_t, std::uint16_t>;
+/// The device ids at a link's two ends, and the host's width. Old hardware is slow through no
+/// fault, and so may be another type of node.
+using Models = std::tuple<std::uint16_t, std::uint16_t, std::uint32_t>;
 
-Models models_of(const Survey& survey, const HostPort& port) {
-  return {port.adapter->device_id, survey.wiring[port.leaf].model};
+Models models_of(const Survey& survey, const Host& host, const HostPort& port) {
+  return {port.adapter->device_id, survey.wiring[port.leaf].model, host.width};
 }
 
 struct SlowLink {
@@ -67,8 +68,8 @@ SlowLinks find_slow_ports(Survey& survey) {
   std::map<Models, UsualRate> everywhere;
   std::map<std::uint16_t, Speed> best_of_adapter;
   for (const HostGroup& group : survey.groups) {
-    for_each_linked_port(survey, group, [&](const Host&, const HostPort& port) {
-      everywhere[models_of(survey, port)].add(port.rate);
+    for_each_linked_port(survey, group, [&](const Host& host, const HostPort& port) {
+      everywhere[models_of(survey, host, port)].add(port.rate);
       Speed& best = best_of_adapter[port.adapter->device_id];
       best = std::max(best, port.rate.speed);
     });
@@ -76,22 +77,22 @@ SlowLinks find_slow_ports(Survey& survey) {
   SlowLinks slow;
   for (const HostGroup& group : survey.groups) {
     std::map<Models, UsualRate> alike;
-    UsualRate neighbors;
-    for_each_linked_port(survey, group, [&](const Host&, const HostPort& port) {
-      alike[models_of(survey, port)].add(port.rate);
-      neighbors.add(port.rate);
+    std::map<std::uint32_t, UsualRate> neighbors;
+    for_each_linked_port(survey, group, [&](const Host& host, const HostPort& port) {
+      alike[models_of(survey, host, port)].add(port.rate);
+      neighbors[host.width].add(port.rate);
     });
     for_each_linked_port(survey, group, [&](const Host& host, HostPort& port) {
-      const UsualRate* peers = &alike[models_of(survey, port)];
-      if (!peers->has_peers()) peers = &everywhere[models_of(survey, port)];
-      if (!peers->has_peers()) peers = &neighbors;
+      const UsualRate* peers = &alike[models_of(survey, host, port)];
+      if (!peers->has_peers()) peers = &everywhere[models_of(survey, host, port)];
+      if (!peers->has_peers()) peers = &neighbors[host.width];
       LinkRate usual = peers->rate();
       usual.speed = std::min(usual.speed, best_of_adapter[port.adapter->device_id]);
       port.slow = falls_short(port.rate, usual);
       if (!port.slow) return;
-      slow[port.leaf].push_back(
-          slow_link(finding_at(survey, host, port, FindingKind::SlowLink, ""),
-                    port_label(host, port) + " to " + seat_label(survey, port), port.rate, usual));
+      slow[port.leaf].push_back(slow_link(
+          finding_at(survey.wiring, host, port, FindingKind::SlowLink, ""),
+          port_label(host, port) + " to " + seat_label(survey.wiring, port), port.rate, usual));
     });
   }
   return slow;
@@ -117,7 +118,7 @@ SlowLinks find_slow_trunks(const Survey& survey) {
     const std::uint16_t a = survey.wiring[own].model;
     const std::uint16_t b = survey.wiring[peer].model;
     return std::tuple(survey.wiring[own].subnet, survey.tiers.of[own], survey.tiers.of[peer],
-                      std::min(a, b), std::max(a, b));
+                      std::min(a, b), std::max(a, b), survey.tiers.width[own]);
   };
   std::map<decltype(class_of(0, 0)), UsualRate> classes;
   for_each_trunk_cable(survey, [&](std::uint32_t own, const Port& port, std::uint32_t peer) {

@@ -33,7 +33,8 @@ void report_torus_gaps(const Survey& survey, Findings& findings) {
   std::map<std::uint32_t, Tally<std::size_t>> usual;
   for (const WiredSwitch& one : wiring.switches) usual[one.subnet].add(working_cables(one));
   const auto is_short = [&](std::uint32_t i) {
-    return survey.tiers.of[i] != 0 && working_cables(wiring[i]) < usual[wiring[i].subnet].winner();
+    return survey.tiers.of[i] != 0 && survey.tiers.form[i].shape == Shape::Torus &&
+           working_cables(wiring[i]) < usual[wiring[i].subnet].winner();
   };
   DisjointSets gaps(wiring.size());
   for (std::uint32_t i = 0; i < wiring.size(); ++i) {

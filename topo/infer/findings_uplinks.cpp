@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <tuple>
 
 #include "topo/infer/assemble.h"
 #include "topo/infer/findings.h"
@@ -9,8 +10,25 @@
 namespace railyard::inference {
 namespace {
 
+bool is_above(const Survey& survey, std::uint32_t own, std::uint32_t peer) {
+  return peer != kNone && survey.tiers.of[peer] == survey.tiers.of[own] + 1 &&
+         !survey.tiers.spare[peer];
+}
+
+/// A director's cables to other switches may be spread over its chips in any way, so only the links
+/// inside it are a chip's own.
 bool leads_up(const Survey& survey, std::uint32_t own, std::uint32_t peer) {
-  return peer != kNone && survey.tiers.of[peer] == survey.tiers.of[own] + 1;
+  const std::uint32_t chassis = survey.wiring[own].chassis;
+  return is_above(survey, own, peer) &&
+         (chassis == kNone || chassis == survey.wiring[peer].chassis);
+}
+
+IdSet uppers_of(const Survey& survey, std::uint32_t own) {
+  IdSet uppers;
+  for (const Bundle& bundle : survey.wiring[own].bundles) {
+    if (leads_up(survey, own, bundle.peer)) uppers.push_back(bundle.peer);
+  }
+  return uppers;
 }
 
 struct Uplinks {
@@ -126,7 +144,7 @@ void report_tier(const Survey& survey, const std::vector<std::uint32_t>& members
                  Findings& findings) {
   std::vector<IdSet> uppers;
   uppers.reserve(members.size());
-  for (const std::uint32_t own : members) uppers.push_back(survey.tiers.above(survey.wiring, own));
+  for (const std::uint32_t own : members) uppers.push_back(uppers_of(survey, own));
   const Clusters clusters = cluster_by_overlap(uppers);
   std::map<std::uint32_t, std::vector<std::uint32_t>> peer_sets;
   for (std::size_t i = 0; i < members.size(); ++i) {
@@ -149,17 +167,30 @@ void report_short_blocks(const Survey& survey, Findings& findings) {
   for (std::uint32_t i = 0; i < survey.wiring.size(); ++i) {
     if (survey.tiers.of[i] == 2) spines.add(survey.tiers.block[i]);
   }
+  std::map<std::uint32_t, std::size_t> narrow_ports;
+  for (const Host& host : survey.hosts) {
+    for (const HostPort& port : host.ports) {
+      if (port.on_fabric() && host.width < survey.tiers.form[port.leaf].width)
+        ++narrow_ports[survey.tiers.block[port.leaf]];
+    }
+  }
   std::map<std::uint32_t, std::map<std::uint32_t, std::vector<std::string>>> leaves_by_pod;
   for (const HostGroup& group : survey.groups) {
     for (const std::uint32_t leaf : to_id_set(group.leaves)) {
-      if (leaf == kNone || !spines.votes().contains(survey.tiers.block[leaf])) continue;
+      if (leaf == kNone || group.guest || survey.tiers.is_minor(leaf) ||
+          !spines.votes().contains(survey.tiers.block[leaf]))
+        continue;
       leaves_by_pod[group.pod][survey.tiers.block[leaf]].push_back(survey.wiring[leaf].name);
     }
   }
   for (const auto& [pod, blocks] : leaves_by_pod) {
-    Tally<std::size_t> sizes;
-    for (const auto& block : blocks) sizes.add(spines.votes().at(block.first));
     for (const auto& [block, leaves] : blocks) {
+      // A rail that nodes of other types use too may have more spines by design.
+      Tally<std::size_t> sizes;
+      for (const auto& other : blocks) {
+        if (narrow_ports[other.first] <= narrow_ports[block])
+          sizes.add(spines.votes().at(other.first));
+      }
       const std::size_t size = spines.votes().at(block);
       if (size >= sizes.winner() || leaves.size() < 2) continue;
       findings.push_back(
@@ -172,9 +203,6 @@ void report_short_blocks(const Survey& survey, Findings& findings) {
 }
 
 void report_lost_switches(const Survey& survey, const RailMap* previous, Findings& findings) {
-  for (std::uint32_t rail = 0; rail < survey.rails; ++rail) {
-    if (lacks_subnet(survey, rail)) return;
-  }
   const std::vector<Switch> lost = lost_switches(survey, previous);
   for (const Switch& one : lost) {
     findings.push_back({.kind = FindingKind::MissingSwitch,
@@ -183,6 +211,30 @@ void report_lost_switches(const Survey& survey, const RailMap* previous, Finding
                         .switch_name = one.name});
   }
   if (lost.empty()) report_short_blocks(survey, findings);
+}
+
+/// A director with a few cables less to the tier above than its peers. Far fewer are a design.
+void report_directors(const Survey& survey, const std::vector<std::uint32_t>& chips,
+                      Findings& findings) {
+  std::map<std::uint32_t, std::size_t> cables;
+  for (const std::uint32_t chip : chips) {
+    for (const Bundle& bundle : survey.wiring[chip].bundles) {
+      if (!is_above(survey, chip, bundle.peer) || leads_up(survey, chip, bundle.peer)) continue;
+      cables[survey.wiring[chip].chassis] += bundle.working;
+    }
+  }
+  Tally<std::size_t> counts;
+  for (const auto& entry : cables) counts.add(entry.second);
+  for (const auto& [chassis, count] : cables) {
+    if (count >= counts.winner() || 4 * count <= 3 * counts.winner()) continue;
+    const std::string& name = survey.wiring[chassis].name;
+    findings.push_back(
+        {.kind = FindingKind::LostUplinks,
+         .message = fmt::format(
+             "the director with the chip {} has {} of {} uplinks; reseat or replace the cables",
+             name, count, counts.winner()),
+         .switch_name = name});
+  }
 }
 
 Finding miscabled_uplink(const Survey& survey, const StrayUplink& stray) {
@@ -205,14 +257,20 @@ void report_uplinks(const Survey& survey, const IdSet& inactive, const RailMap* 
                     Findings& findings) {
   report_lost_switches(survey, previous, findings);
   const Tiers& tiers = survey.tiers;
-  if (tiers.shape == Shape::Torus && inactive.empty()) report_torus_gaps(survey, findings);
-  std::map<std::pair<std::uint32_t, std::uint8_t>, std::vector<std::uint32_t>> by_subnet_and_tier;
-  for (std::uint32_t i = 0; i < survey.wiring.size() && tiers.layered; ++i) {
-    const std::uint32_t subnet = survey.wiring[i].subnet;
-    if (tiers.of[i] == 0 || tiers.of[i] >= tiers.count || !survey.wiring.is_present(i)) continue;
-    if (!contains(inactive, subnet)) by_subnet_and_tier[{subnet, tiers.of[i]}].push_back(i);
+  if (inactive.empty()) report_torus_gaps(survey, findings);
+  using Job = std::tuple<std::uint32_t, std::uint8_t, std::uint32_t>;
+  std::map<Job, std::vector<std::uint32_t>> peers;
+  std::map<Job, std::vector<std::uint32_t>> chips;
+  for (std::uint32_t i = 0; i < survey.wiring.size(); ++i) {
+    const WiredSwitch& one = survey.wiring[i];
+    if (tiers.of[i] == 0 || tiers.of[i] >= tiers.form[i].tiers || !tiers.form[i].layered) continue;
+    if (!survey.wiring.is_present(i) || tiers.spare[i] || contains(inactive, one.subnet)) continue;
+    const Job job{one.subnet, tiers.of[i], tiers.width[i]};
+    if (one.chassis != kNone) chips[job].push_back(i);
+    if (one.chassis == kNone || !uppers_of(survey, i).empty()) peers[job].push_back(i);
   }
-  for (const auto& entry : by_subnet_and_tier) report_tier(survey, entry.second, findings);
+  for (const auto& entry : peers) report_tier(survey, entry.second, findings);
+  for (const auto& entry : chips) report_directors(survey, entry.second, findings);
   for (const StrayUplink& stray : tiers.strays) findings.push_back(miscabled_uplink(survey, stray));
 }
 

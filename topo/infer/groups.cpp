@@ -7,24 +7,70 @@
 namespace railyard::inference {
 namespace {
 
-/// Every switch with a node on it, but for a spine that got a stray cable.
-IdSet find_leaves(const Survey& survey) {
-  std::vector<bool> usual(survey.wiring.size());
-  std::vector<bool> used(survey.wiring.size());
-  for (const HostGroup& group : survey.groups) {
-    for (const std::uint32_t leaf : group.pattern) usual[leaf] = true;
+void find_cohorts(Survey& survey) {
+  std::vector<IdSet> leaves = leaf_sets(survey.hosts);
+  std::map<std::pair<std::uint32_t, std::uint32_t>, std::vector<std::uint32_t>> types;
+  for (std::uint32_t host = 0; host < survey.hosts.size(); ++host) {
+    types[{survey.hosts[host].width, survey.hosts[host].planes}].push_back(host);
   }
-  for (const Host& host : survey.hosts) {
-    for (const HostPort& port : host.ports) used[port.leaf] = true;
-  }
-  const auto is_usual = [&](const Bundle& bundle) { return usual[bundle.peer]; };
-  IdSet leaves;
-  for (std::uint32_t i = 0; i < survey.wiring.size(); ++i) {
-    if (usual[i] || (used[i] && std::ranges::count_if(survey.wiring[i].bundles, is_usual) < 2)) {
-      leaves.push_back(i);
+  for (const auto& [type, hosts] : types) {
+    std::vector<IdSet> sets;
+    sets.reserve(hosts.size());
+    for (const std::uint32_t host : hosts) sets.push_back(std::move(leaves[host]));
+    Clusters clusters = cluster_by_overlap(sets);
+    const std::size_t first = survey.groups.size();
+    for (IdSet& pattern : clusters.patterns) {
+      survey.groups.push_back({.pattern = std::move(pattern),
+                               .width = type.first,
+                               .planes = type.first % type.second == 0 ? type.second : 1,
+                               .guest = true});
+    }
+    for (std::size_t i = 0; i < hosts.size(); ++i) {
+      HostGroup& cohort = survey.groups[first + clusters.labels[i]];
+      cohort.hosts.push_back(hosts[i]);
+      cohort.guest = cohort.guest && survey.hosts[hosts[i]].above_leaves;
     }
   }
-  return leaves;
+  std::ranges::sort(survey.groups, {},
+                    [](const HostGroup& cohort) { return cohort.hosts.front(); });
+}
+
+/// For each switch with a node on it, the width of the widest; but 0 for a spine or core that has a
+/// stray cable or a host of its own.
+std::vector<std::uint32_t> leaf_widths(const Survey& survey) {
+  std::vector<std::uint32_t> usual(survey.wiring.size());
+  for (const HostGroup& cohort : survey.groups) {
+    for (const std::uint32_t leaf : cohort.pattern) {
+      if (!cohort.guest) usual[leaf] = std::max(usual[leaf], cohort.width);
+    }
+  }
+  const auto is_usual = [&](const Bundle& bundle) { return usual[bundle.peer] != 0; };
+  std::vector<std::uint32_t> widths = usual;
+  for (const Host& host : survey.hosts) {
+    for (const HostPort& port : host.ports) {
+      if (widths[port.leaf] != 0 || host.above_leaves) continue;
+      if (std::ranges::count_if(survey.wiring[port.leaf].bundles, is_usual) < 2)
+        widths[port.leaf] = host.width;
+    }
+  }
+  return widths;
+}
+
+/// The leaves of each set of subnets that nodes join.
+std::vector<IdSet> leaves_by_fabric(const Survey& survey,
+                                    const std::vector<std::uint32_t>& widths) {
+  const Wiring& wiring = survey.wiring;
+  DisjointSets joined(wiring.size());
+  for (const HostGroup& cohort : survey.groups) {
+    for (const std::uint32_t leaf : cohort.pattern)
+      joined.join(wiring[leaf].subnet, wiring[cohort.pattern.front()].subnet);
+  }
+  std::vector<IdSet> fabrics(wiring.size());
+  for (std::uint32_t i = 0; i < wiring.size(); ++i) {
+    if (widths[i] != 0) fabrics[joined.find(wiring[i].subnet)].push_back(i);
+  }
+  std::erase(fabrics, IdSet{});
+  return fabrics;
 }
 
 /// A label for each group, or kNone where none of its leaves is on the fabric.
@@ -51,6 +97,7 @@ Labels label_islands(const Survey& survey) {
 /// Groups with no spines form one pod in each island.
 Labels label_pods(const Survey& survey, const Labels& islands) {
   std::vector<IdSet> blocks;
+  std::vector<std::uint32_t> widths;
   for (std::size_t g = 0; g < survey.groups.size(); ++g) {
     std::vector<std::uint32_t> own;
     for (const std::uint32_t leaf : survey.groups[g].leaves) {
@@ -60,8 +107,9 @@ Labels label_pods(const Survey& survey, const Labels& islands) {
     }
     if (own.empty() && islands[g] != kNone) own.push_back(survey.wiring.size() + islands[g]);
     blocks.push_back(to_id_set(std::move(own)));
+    widths.push_back(survey.groups[g].width);
   }
-  return cluster_by_overlap(blocks).labels;
+  return cluster_by_overlap(blocks, widths).labels;
 }
 
 /// For each group, the position of the previous map's group that most of its nodes were in.
@@ -141,60 +189,12 @@ void name_new_groups(std::vector<HostGroup>& groups, const RailMap* previous) {
   }
 }
 
-/// The cores that these spines reach.
-IdSet cores_above(const Survey& survey, const IdSet& spines) {
-  std::vector<std::uint32_t> cores;
-  for (const std::uint32_t spine : spines) {
-    const IdSet above = survey.tiers.above(survey.wiring, spine);
-    cores.insert(cores.end(), above.begin(), above.end());
-  }
-  return to_id_set(std::move(cores));
-}
-
-bool is_hierarchical_on(const Survey& survey, std::uint32_t rail) {
-  std::map<std::uint32_t, std::vector<IdSet>> spines_in_pod;
-  std::map<std::uint32_t, std::uint32_t> island_of_pod;
-  std::map<std::uint32_t, std::uint32_t> pod_of_block;
-  std::set<std::uint32_t> leaves;
-  for (const HostGroup& group : survey.groups) {
-    const std::uint32_t leaf = group.leaves[rail];
-    if (!survey.wiring.is_present(leaf)) continue;
-    if (!leaves.insert(leaf).second) return false;
-    const std::uint32_t block = survey.tiers.block[leaf];
-    if (block != kNone && pod_of_block.try_emplace(block, group.pod).first->second != group.pod) {
-      return false;
-    }
-    spines_in_pod[group.pod].push_back(survey.tiers.above(survey.wiring, leaf));
-    island_of_pod[group.pod] = group.island;
-  }
-  std::map<std::uint32_t, std::vector<IdSet>> cores_in_island;
-  Tally<std::uint32_t> pods_in_island;
-  for (const auto& [pod, spines] : spines_in_pod) {
-    if (!all_pairs_meet(spines)) return false;
-    pods_in_island.add(island_of_pod[pod]);
-    for (const IdSet& distinct : std::set<IdSet>(spines.begin(), spines.end())) {
-      cores_in_island[island_of_pod[pod]].push_back(cores_above(survey, distinct));
-    }
-  }
-  return std::ranges::all_of(pods_in_island.votes(), [&](const auto& island) {
-    return island.second == 1 || all_pairs_meet(std::move(cores_in_island[island.first]));
-  });
-}
-
 }  // namespace
 
 void find_groups(Survey& survey) {
-  Clusters clusters = cluster_by_overlap(leaf_sets(survey.hosts));
-  std::vector<std::uint32_t> group_of(clusters.patterns.size(), kNone);
-  for (std::uint32_t host = 0; host < survey.hosts.size(); ++host) {
-    const std::uint32_t label = clusters.labels[host];
-    if (group_of[label] == kNone) {
-      group_of[label] = static_cast<std::uint32_t>(survey.groups.size());
-      survey.groups.push_back({.pattern = std::move(clusters.patterns[label])});
-    }
-    survey.groups[group_of[label]].hosts.push_back(host);
-  }
-  survey.tiers = measure_tiers(survey.wiring, find_leaves(survey));
+  find_cohorts(survey);
+  const std::vector<std::uint32_t> widths = leaf_widths(survey);
+  survey.tiers = measure_tiers(survey.wiring, leaves_by_fabric(survey, widths), widths);
 }
 
 std::vector<std::uint32_t> home_groups(const Survey& survey) {
@@ -225,27 +225,6 @@ void arrange_groups(Survey& survey, const RailMap* previous) {
   if (previous != nullptr) keep_group_names(survey, old_groups, *previous);
   sort_groups(survey.groups);
   name_new_groups(survey.groups, previous);
-}
-
-bool is_hierarchical(const Survey& survey) {
-  if (survey.tiers.shape == Shape::DragonflyPlus || survey.tiers.shape == Shape::Torus) {
-    return false;
-  }
-  // Cables between leaves are short cuts that the pods do not show.
-  for (std::uint32_t i = 0; i < survey.wiring.size(); ++i) {
-    for (const Bundle& bundle : survey.wiring[i].bundles) {
-      const std::uint8_t tier = survey.tiers.of[i];
-      if (survey.tiers.shape == Shape::Irregular && (tier == 1 || tier == 2) &&
-          survey.tiers.of[bundle.peer] == tier &&
-          survey.tiers.block[i] != survey.tiers.block[bundle.peer]) {
-        return false;
-      }
-    }
-  }
-  for (std::uint32_t rail = 0; rail < survey.rails; ++rail) {
-    if (!is_hierarchical_on(survey, rail)) return false;
-  }
-  return true;
 }
 
 }  // namespace railyard::inference

@@ -78,6 +78,16 @@ struct Claim {
   const RailPort* remembered = nullptr;
 };
 
+/// A planarized port shows one GUID on the cable of each plane.
+std::uint32_t count_planes(const Host& host) {
+  std::ptrdiff_t planes = 1;
+  for (const HostPort& port : host.ports) {
+    if (port.guid == Guid{} || port.hca_port == 1) continue;
+    planes = std::max(planes, std::ranges::count(host.ports, port.guid, &HostPort::guid));
+  }
+  return planes;
+}
+
 class CensusTaker {
  public:
   CensusTaker(const Wiring& wiring, const InferInput& input)
@@ -128,6 +138,9 @@ class CensusTaker {
       const bool listed = i < roster_.listed();
       if ((!listed && roster_.listed() > 0) || ignored.find(host.name)) continue;
       if (!host.ports.empty()) {
+        host.listed = listed;
+        host.planes = count_planes(host);
+        host.ports_seen = host.ports.size();
         census_.hosts.push_back(std::move(host));
       } else if (host.inventory != nullptr ? count_fabric_ports(*host.inventory) > 0 : listed) {
         census_.absent.push_back(std::move(host.name));
@@ -251,6 +264,11 @@ class CensusTaker {
 };
 
 }  // namespace
+
+const HostPort* Host::port_at(std::uint32_t position) const {
+  const auto port = std::ranges::find(ports, position, &HostPort::position);
+  return port == ports.end() ? nullptr : &*port;
+}
 
 Census take_census(const Cabling& fabric, const Wiring& wiring, const InferInput& input) {
   CensusTaker taker(wiring, input);

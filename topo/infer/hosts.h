@@ -39,7 +39,22 @@ struct Host {
   /// The same node in the previous map.
   const Node* before = nullptr;
   std::vector<HostPort> ports;
+  /// Slurm has it as a node.
+  bool listed = false;
+  /// All of its cables go to spines or cores.
+  bool above_leaves = false;
+  /// How many compute ports it should have, once that is known. Each plane's cable counts.
+  std::uint32_t width = 0;
+  /// The cables that one of its ports has.
+  std::uint32_t planes = 1;
+  /// How many of its ports are on the fabric, compute or not.
+  std::uint32_t ports_seen = 0;
 
+  /// Something besides its cables says that it is a node.
+  bool is_known() const { return listed || inventory != nullptr || before != nullptr; }
+  std::string stem() const { return identity == Identity::Guid ? "" : name_stem(name); }
+  /// The port that is meant for that position, or null.
+  const HostPort* port_at(std::uint32_t position) const;
   bool has_gpus() const { return inventory != nullptr && !inventory->gpus.empty(); }
 };
 

@@ -5,11 +5,13 @@
 #include <algorithm>
 
 #include "topo/base/error.h"
+#include "topo/base/hostlist.h"
 #include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
 #include "topo/infer/assemble.h"
 #include "topo/infer/compute.h"
 #include "topo/infer/findings.h"
+#include "topo/infer/unseen.h"
 
 namespace railyard {
 namespace {
@@ -36,19 +38,36 @@ bool is_on_fabric(const inference::Host& host) {
       "leaves none; scan from a host on the compute fabric");
 }
 
-inference::Findings find_faults(inference::Survey& survey, const RailMap* previous) {
-  inference::Findings findings;
+void find_faults(inference::Survey& survey, const RailMap* previous,
+                 inference::Findings& findings) {
   const inference::IdSet inactive = report_inactive_subnets(survey, findings);
   report_missing_links(survey, inactive, findings);
   report_slow_links(survey, findings);
   report_miscabling(survey, findings);
   report_uplinks(survey, inactive, previous, findings);
-  return findings;
 }
 
-}  // namespace
+/// Runs a step that may remove hosts, and notes those that it does.
+template <typename Step>
+void note_left_out(std::vector<inference::Host>& hosts, const char* reason,
+                   std::vector<LeftOut>& left_out, const Step& step) {
+  std::vector<std::string> names;
+  names.reserve(hosts.size());
+  for (const inference::Host& host : hosts) names.push_back(host.name);
+  step();
+  auto kept = hosts.begin();
+  std::vector<std::string> gone;
+  for (std::string& name : names) {
+    if (kept != hosts.end() && kept->name == name) {
+      ++kept;
+    } else {
+      gone.push_back(std::move(name));
+    }
+  }
+  if (!gone.empty()) left_out.push_back({reason, compress_hostlist(gone)});
+}
 
-RailMap infer_map(const Cabling& fabric, const InferInput& input) {
+RailMap infer_from(const Cabling& fabric, const InferInput& input) {
   using namespace inference;
   Survey survey{.wiring = trace_wiring(fabric, input)};
   Census census = take_census(fabric, survey.wiring, input);
@@ -60,18 +79,39 @@ RailMap infer_map(const Cabling& fabric, const InferInput& input) {
   survey.unnamed = std::move(census.unnamed);
   survey.absent = std::move(census.absent);
 
-  keep_compute_ports(survey.hosts, survey.wiring, input.settings);
+  Findings findings;
+  std::vector<LeftOut> left_out;
+  note_left_out(survey.hosts, "they have no port on a compute fabric", left_out,
+                [&] { keep_compute_ports(survey.hosts, survey.wiring, input.settings, findings); });
   if (survey.hosts.empty()) {
     throw InputError("found no compute port; check ComputeHcas and IgnoreHcas in railyard.conf");
   }
-  survey.rails = keep_compute_nodes(survey.hosts, survey.wiring, !input.nodes.empty());
+  note_left_out(
+      survey.hosts,
+      "they look like servers, and neither Slurm nor an inventory says that they are nodes",
+      left_out, [&] {
+        keep_compute_nodes(survey.hosts, survey.wiring,
+                           measure_widths(survey.hosts, survey.wiring));
+      });
   find_groups(survey);
   assign_rails(survey, input.settings);
+  merge_cohorts(survey);
   arrange_groups(survey, input.previous);
+  find_faults(survey, input.previous, findings);
 
-  Findings findings = find_faults(survey, input.previous);
-  RailMap map = assemble_map(survey, input);
-  map.findings.insert(map.findings.begin(), findings.begin(), findings.end());
+  RailMap map = assemble_map(survey, input, std::move(findings));
+  map.left_out = std::move(left_out);
+  return map;
+}
+
+}  // namespace
+
+RailMap infer_map(const Cabling& fabric, const InferInput& input) {
+  std::unordered_set<Guid> unseen;
+  if (input.previous != nullptr) unseen = unseen_switches(*input.previous, fabric);
+  RailMap map = unseen.empty() ? infer_from(fabric, input)
+                               : infer_from(inference::with_unseen(fabric, input, unseen), input);
+  if (!unseen.empty()) inference::mark_unseen(map, input, unseen);
   for (Finding& finding : map.findings) finding.message = printable(finding.message);
   return map;
 }

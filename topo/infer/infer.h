@@ -13,6 +13,18 @@
 
 namespace railyard {
 
+/// A port of the scanning host through which no subnet was reached.
+struct IdlePort {
+  /// Such as "mlx5_3 port 1".
+  std::string name;
+  Guid guid{};
+  /// It has a link, and the scan through it failed.
+  bool linked = false;
+  /// Where its cable was last seen, if that is known.
+  Guid far_switch{};
+  std::uint16_t far_port = 0;
+};
+
 /// What is known besides the fabric. All of it is optional.
 struct InferInput {
   std::span<const Inventory> inventories;
@@ -24,9 +36,11 @@ struct InferInput {
   /// From host name to node name, for those of Slurm's nodes whose NodeHostname differs.
   std::unordered_map<std::string, std::string> hostnames;
   /// The last map. Its group and rail names are kept, and its nodes that are now down keep their
-  /// places, with every port Down. Its health marks and findings are not carried over.
+  /// places, with every port Down. Its health marks and findings are not carried over, but for a
+  /// subnet that the scan could not see: that keeps its last known state, and its ports are stale.
   const RailMap* previous = nullptr;
   InferSettings settings;
+  std::vector<IdlePort> idle_ports;
 };
 
 /// Takes time and memory about linear in the fabric's size. Leaves scanned_at at zero. Throws

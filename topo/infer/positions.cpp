@@ -30,7 +30,7 @@ std::uint32_t sole_rail(const std::vector<std::uint32_t>& leaves, const HostPort
 }
 
 bool is_taken(const Host& host, std::uint32_t position) {
-  return std::ranges::find(host.ports, position, &HostPort::position) != host.ports.end();
+  return host.port_at(position) != nullptr;
 }
 
 /// Gives each port that has no position the one that `suggest` names, if that is free.
@@ -41,6 +41,23 @@ void take_suggestions(Host& host, const Suggest& suggest) {
     const std::uint32_t position = suggest(port);
     if (position != kNone && !is_taken(host, position)) port.position = position;
   }
+}
+
+/// Gives each port that has no position a free one: that of its leaf if it can.
+void take_free_positions(Host& host, const std::vector<std::uint32_t>& leaves) {
+  for (const bool any_leaf : {false, true}) {
+    take_suggestions(host, [&](const HostPort& port) {
+      for (std::uint32_t rail = 0; rail < leaves.size(); ++rail) {
+        if ((any_leaf || leaves[rail] == port.leaf) && !is_taken(host, rail)) return rail;
+      }
+      return kNone;
+    });
+  }
+}
+
+std::size_t count_astray(const Host& host, const std::vector<std::uint32_t>& leaves) {
+  return std::ranges::count_if(
+      host.ports, [&](const HostPort& port) { return leaves[port.position] != port.leaf; });
 }
 
 bool follows_leaves(const std::vector<HostPort>& ports, const std::vector<std::uint32_t>& leaves) {
@@ -96,6 +113,13 @@ bool has_device_order(const Host& host) {
   return std::ranges::none_of(host.ports, [](const HostPort& port) { return port.hca.empty(); });
 }
 
+bool has_mixed_names(const Host& host) {
+  if (std::ranges::all_of(host.ports, has_bus_id)) return false;
+  const std::string first = name_stem(device_name(host.ports.front().hca));
+  return std::ranges::any_of(
+      host.ports, [&](const HostPort& port) { return name_stem(device_name(port.hca)) != first; });
+}
+
 void sort_ports(Host& host) {
   const auto precedes =
       std::ranges::all_of(host.ports, has_bus_id) ? precedes_on_bus : precedes_by_name;
@@ -122,6 +146,11 @@ std::uint32_t PositionGuide::by_name(const HostPort& port) const {
   return votes == by_name_.end() ? kNone : votes->second.winner();
 }
 
+std::size_t PositionGuide::namesakes(const HostPort& port) const {
+  const auto votes = by_name_.find({device_name(port.hca), port.hca_port});
+  return votes == by_name_.end() ? 0 : votes->second.total();
+}
+
 std::pair<std::string, std::uint16_t> PositionGuide::usual_device(std::uint32_t position) const {
   return names_[position].winner({"", 1});
 }
@@ -137,23 +166,42 @@ void place_ports(Host& host, const std::vector<std::uint32_t>& leaves, const Pos
   take_suggestions(host, [&](const HostPort& port) { return group.by_name(port); });
   take_suggestions(host, [&](const HostPort& port) { return everyone.by_bus_id(port); });
   take_suggestions(host, [&](const HostPort& port) { return everyone.by_name(port); });
-  for (const bool any_leaf : {false, true}) {
-    take_suggestions(host, [&](const HostPort& port) {
-      for (std::uint32_t rail = 0; rail < leaves.size(); ++rail) {
-        if ((any_leaf || leaves[rail] == port.leaf) && !is_taken(host, rail)) return rail;
-      }
-      return kNone;
-    });
-  }
+  take_free_positions(host, leaves);
+}
+
+bool is_on_its_leaves(const Host& host, const std::vector<std::uint32_t>& leaves) {
+  return count_astray(host, leaves) == 0;
+}
+
+bool number_by_leaves(Host& host, const std::vector<std::uint32_t>& leaves) {
+  std::vector<std::uint32_t> rails;
+  rails.reserve(host.ports.size());
+  for (const HostPort& port : host.ports) rails.push_back(sole_rail(leaves, port));
+  const IdSet distinct = to_id_set(rails);
+  if (distinct.size() != rails.size() || contains(distinct, kNone)) return false;
+  for (std::size_t i = 0; i < rails.size(); ++i) host.ports[i].position = rails[i];
+  return true;
+}
+
+void excuse_odd_names(Host& host, const std::vector<std::uint32_t>& leaves,
+                      const PositionGuide& group, std::size_t hosts) {
+  if (std::ranges::all_of(host.ports, has_bus_id)) return;
+  const auto is_odd = [&](const HostPort& port) { return 2 * group.namesakes(port) <= hosts; };
+  const std::size_t odd = std::ranges::count_if(host.ports, is_odd);
+  if (odd == 0 || 2 * odd > host.ports.size()) return;
+  Host trial = host;
+  for (HostPort& port : trial.ports) port.position = kNone;
+  take_suggestions(
+      trial, [&](const HostPort& port) { return is_odd(port) ? kNone : group.by_name(port); });
+  take_free_positions(trial, leaves);
+  if (count_astray(trial, leaves) < count_astray(host, leaves)) host = std::move(trial);
 }
 
 void excuse_bus_order(Host& host, const std::vector<std::uint32_t>& leaves) {
-  const auto is_home = [&](const HostPort& port) { return leaves[port.position] == port.leaf; };
-  if (host.inventory == nullptr || std::ranges::all_of(host.ports, is_home)) return;
+  if (host.inventory == nullptr || is_on_its_leaves(host, leaves)) return;
   std::vector<HostPort> by_name = host.ports;
   std::sort(by_name.begin(), by_name.end(), precedes_by_name);
-  if (!follows_leaves(by_name, leaves)) return;
-  for (HostPort& port : host.ports) port.position = sole_rail(leaves, port);
+  if (follows_leaves(by_name, leaves)) number_by_leaves(host, leaves);
 }
 
 void fill_gaps(Host& host, std::uint32_t rails, const PositionGuide& group,

@@ -13,6 +13,9 @@ namespace railyard::inference {
 /// Every port has a device name, so that their order means something.
 bool has_device_order(const Host& host);
 
+/// Only names order its ports, and they are not all of one kind, as when one HCA was not renamed.
+bool has_mixed_names(const Host& host);
+
 /// By bus id where the inventory gives one for every port, otherwise by device name.
 void sort_ports(Host& host);
 
@@ -26,6 +29,9 @@ class PositionGuide {
   /// These two give kNone for a port unlike any that was learned.
   std::uint32_t by_bus_id(const HostPort& port) const;
   std::uint32_t by_name(const HostPort& port) const;
+  /// How many of the ports that were learned have this one's name.
+  std::size_t namesakes(const HostPort& port) const;
+
   /// The commonest device name and port number at a position.
   std::pair<std::string, std::uint16_t> usual_device(std::uint32_t position) const;
 
@@ -40,6 +46,17 @@ class PositionGuide {
 /// `leaves` are its group's so far, by rail. Ports that are left over get none.
 void place_ports(Host& host, const std::vector<std::uint32_t>& leaves, const PositionGuide& group,
                  const PositionGuide& everyone);
+
+/// Each port is on the leaf of its position.
+bool is_on_its_leaves(const Host& host, const std::vector<std::uint32_t>& leaves);
+
+/// Gives each port the position of its leaf, if each has one of its own; else returns false.
+bool number_by_leaves(Host& host, const std::vector<std::uint32_t>& leaves);
+
+/// Where a few ports have names that few of the group's `hosts` have, places those by their leaves
+/// and the others by their names, if that leaves fewer cables to move.
+void excuse_odd_names(Host& host, const std::vector<std::uint32_t>& leaves,
+                      const PositionGuide& group, std::size_t hosts);
 
 /// Numbers the ports by their leaves instead if that is the order of their names. A node of
 /// another model may have its devices in another order on the bus.

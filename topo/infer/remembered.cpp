@@ -66,9 +66,12 @@ std::vector<std::uint32_t> rail_numbers_as_before(std::span<const Host> hosts,
                                                   std::uint32_t rails) {
   std::vector<Tally<std::uint32_t>> votes(rails);
   for (const Host& host : hosts) {
-    if (host.before == nullptr || host.before->ports.size() != rails) continue;
+    if (host.width != rails || host.before == nullptr || host.before->ports.size() != rails)
+      continue;
     for (const HostPort& port : host.ports) {
-      const auto old = std::ranges::find(host.before->ports, port.guid, &RailPort::guid);
+      const auto old = std::ranges::find_if(host.before->ports, [&](const RailPort& one) {
+        return one.guid == port.guid && one.hca_port == port.hca_port;
+      });
       if (port.guid == Guid{} || old == host.before->ports.end()) continue;
       votes[port.position].add(static_cast<std::uint32_t>(old - host.before->ports.begin()));
     }

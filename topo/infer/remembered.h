@@ -11,8 +11,8 @@ namespace railyard::inference {
 void remember_lost_ports(std::span<Host> hosts, std::span<const HostPort> unnamed,
                          const Wiring& wiring, const RailMap& previous);
 
-/// For each rail, the number that most of its ports had in the previous map. Where that does not
-/// give every rail a number of its own, each keeps the one that it has.
+/// For each position of the hosts of that width, the one that most of its ports had before. Where
+/// that does not give every rail a number of its own, each keeps the one that it has.
 std::vector<std::uint32_t> rail_numbers_as_before(std::span<const Host> hosts, std::uint32_t rails);
 
 }  // namespace railyard::inference

@@ -75,7 +75,7 @@ bool has_even_leaves(const Wiring& wiring, const Tiers& tiers) {
   std::size_t side_links = 0;
   for (std::uint32_t i = 0; i < wiring.size(); ++i) {
     if (tiers.of[i] == 2) ++spines_in[tiers.block[i]];
-    if (tiers.of[i] != 1) continue;
+    if (tiers.of[i] != 1 || tiers.is_minor(i)) continue;
     ++leaves;
     for (const Bundle& bundle : wiring[i].bundles) {
       if (tiers.of[bundle.peer] == 2) uplinks[i] += bundle.cables;
@@ -86,7 +86,7 @@ bool has_even_leaves(const Wiring& wiring, const Tiers& tiers) {
   if (side_links > 1 && 4 * side_links > leaves) return false;
   for (std::uint32_t i = 0; i < wiring.size(); ++i) {
     const std::uint32_t block = tiers.block[i];
-    if (tiers.of[i] != 1 || block == kNone) continue;
+    if (tiers.of[i] != 1 || block == kNone || tiers.is_minor(i)) continue;
     // A leaf that is short of cables has a fault, which does not change the design.
     const bool complete = uplinks[i] >= uplinks_in[block].winner();
     if (complete && 2 * tiers.above(wiring, i).size() <= spines_in[block]) return false;

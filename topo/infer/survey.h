@@ -10,12 +10,18 @@
 
 namespace railyard::inference {
 
+/// Until merge_cohorts, a cohort: the hosts of one width that share their leaves. A position is the
+/// place of a port among those of the group's widest hosts: by rail, and then by plane.
 struct HostGroup {
   /// Positions in Survey::hosts, rising.
   std::vector<std::uint32_t> hosts;
   /// The leaves of its typical host.
   IdSet pattern;
-  /// By rail; kNone where it has none. A leaf that is gone stays if the previous map knew it.
+  std::uint32_t width = 0;
+  std::uint32_t planes = 1;
+  /// It hangs on a spine, or on leaves of other groups, and says nothing of the fabric's shape.
+  bool guest = false;
+  /// By position; kNone where it has none. A leaf that is gone stays if the previous map knew it.
   std::vector<std::uint32_t> leaves;
   std::string name;
   std::uint32_t pod = 0;
@@ -24,26 +30,36 @@ struct HostGroup {
 
 struct Survey {
   Wiring wiring;
-  /// The compute nodes. After assign_rails, each has one port for each rail, in order.
+  /// The compute nodes. After assign_rails, each has all the ports of its type, by position.
   std::vector<Host> hosts;
   std::vector<HostPort> unnamed;
   std::vector<std::string> absent;
-  std::uint32_t rails = 0;
   std::vector<HostGroup> groups;
   Tiers tiers;
 };
 
-/// Fills in the groups' hosts and patterns, and the tiers.
+/// Fills in the cohorts' hosts and patterns, and the tiers.
 void find_groups(Survey& survey);
 
-/// Gives each port its rail and each group its leaves.
+/// Gives each port its position and each cohort its leaves.
 void assign_rails(Survey& survey, const InferSettings& settings);
+
+/// Moves each position p of the group to numbers[p], of so many in all.
+void renumber(Survey& survey, HostGroup& group, std::span<const std::uint32_t> numbers,
+              std::uint32_t positions);
+
+/// Puts each cohort into the wider one whose leaves it uses, and renumbers its ports to match. All
+/// groups then have as many `leaves` as the widest.
+void merge_cohorts(Survey& survey);
+
+/// What tells a leaf's rail from above: its subnet, or else its block of spines.
+std::uint32_t rail_sign(const Survey& survey, std::uint32_t leaf, bool by_subnet);
 
 /// Numbers the islands and pods, sorts the groups by them, and names the groups.
 void arrange_groups(Survey& survey, const RailMap* previous);
 
-/// Hops are 1 inside a pod and 3 between pods, on every rail.
-bool is_hierarchical(const Survey& survey);
+/// Among these groups of one island, hops are 1 inside a pod and 3 between pods, on every rail.
+bool is_hierarchical(const Survey& survey, std::span<const HostGroup> groups);
 
 /// For each switch, the group that has the most ports on it, or kNone.
 std::vector<std::uint32_t> home_groups(const Survey& survey);

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "topo/base/size_limits.h"
+#include "topo/base/strings.h"
 
 namespace railyard::inference {
 namespace {
@@ -35,6 +36,22 @@ std::uint16_t model_of(const Device& device) {
   return static_cast<std::uint16_t>(best);
 }
 
+/// The chips of a director share its system GUID, and are cabled to each other.
+void find_chassis(Wiring& wiring, std::uint32_t present) {
+  DisjointSets chassis(present);
+  for (std::uint32_t i = 0; i < present; ++i) {
+    const Guid system = wiring[i].device->system_guid;
+    for (const Bundle& bundle : wiring[i].bundles) {
+      if (system == Guid{} || system != wiring[bundle.peer].device->system_guid) continue;
+      chassis.join(i, bundle.peer);
+      wiring.switches[i].chassis = i;
+    }
+  }
+  for (WiredSwitch& one : wiring.switches) {
+    if (one.chassis != kNone) one.chassis = chassis.find(one.chassis);
+  }
+}
+
 void name_switches(Wiring& wiring, const InferInput& input) {
   std::unordered_map<std::string, std::size_t> uses;
   for (WiredSwitch& one : wiring.switches) {
@@ -42,6 +59,7 @@ void name_switches(Wiring& wiring, const InferInput& input) {
     const auto given = input.names.find(one.guid);
     one.name = given == input.names.end() ? one.device->description : given->second;
     one.name.resize(std::min(one.name.size(), kMaxNameLength - kRoomForGuid));
+    one.stem = name_stem(one.name);
     ++uses[one.name];
   }
   std::unordered_set<std::string> taken;
@@ -59,6 +77,12 @@ void name_switches(Wiring& wiring, const InferInput& input) {
 }
 
 }  // namespace
+
+std::string name_stem(std::string_view name) {
+  std::string stem = to_lower(name);
+  std::erase_if(stem, [](char c) { return c >= '0' && c <= '9'; });
+  return stem;
+}
 
 bool is_working(PortState state) {
   return state == PortState::Unknown || state == PortState::Active;
@@ -93,12 +117,18 @@ Wiring trace_wiring(const Cabling& fabric, const InferInput& input) {
     WiredSwitch& one = wiring.switches[i];
     one.bundles = bundles_of(*one.device, i, wiring);
     one.model = model_of(*one.device);
-    one.sharp = std::ranges::any_of(one.device->ports, [&](const Port& port) {
-      return is_aggregation_node(fabric.devices[port.peer]);
-    });
+    for (const Port& port : one.device->ports) {
+      const Device& peer = fabric.devices[port.peer];
+      if (is_aggregation_node(peer)) {
+        one.sharp = true;
+      } else if (peer.kind == DeviceKind::Adapter) {
+        ++one.adapters;
+      }
+    }
     for (const Bundle& bundle : one.bundles) subnets.join(i, bundle.peer);
   }
   for (std::uint32_t i = 0; i < wiring.size(); ++i) wiring.switches[i].subnet = subnets.find(i);
+  find_chassis(wiring, present);
   name_switches(wiring, input);
   return wiring;
 }

@@ -31,6 +31,12 @@ struct WiredSwitch {
   /// The device id. A dump made with -p has none, and the speed of its fastest link stands in.
   std::uint16_t model = 0;
   bool sharp = false;
+  /// Its cables to adapters other than SHARP's.
+  std::uint16_t adapters = 0;
+  /// The same for the chips of a director, and kNone for a switch that stands alone.
+  std::uint32_t chassis = kNone;
+  /// The name_stem of what the switch calls itself, or the name file calls it.
+  std::string stem;
   /// By rising peer, without cables to itself.
   std::vector<Bundle> bundles;
 };
@@ -50,6 +56,9 @@ struct Wiring {
 };
 
 Wiring trace_wiring(const Cabling& fabric, const InferInput& input);
+
+/// The same for gpu001 and GPU17.
+std::string name_stem(std::string_view name);
 
 /// Active, or from a dump, which does not say.
 bool is_working(PortState state);

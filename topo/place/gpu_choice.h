@@ -15,6 +15,8 @@ struct GpuDemand {
   std::uint32_t count = 0;
   /// The rails that they must be on, or 0 for any.
   RailPattern pattern = 0;
+  /// The very rails that the node must have, or 0 for a node of any type.
+  RailMask fitted = 0;
 };
 
 /// What taking `taken` costs the node's free GPUs. It is least when the halves, quarters and pairs

@@ -27,7 +27,9 @@ bool NodeChooser::grade_candidates(GpuDemand demand) {
   std::uint32_t best = 0;
   for (std::size_t i = 0; i < candidates.size(); ++i) {
     const Candidate& candidate = candidates[i];
-    const bool fits = has_all(candidate.pattern, demand.pattern);
+    const bool fits =
+        has_all(candidate.pattern, demand.pattern) &&
+        (demand.fitted == 0 || rail_table_->of(candidate.node).all() == demand.fitted);
     if (candidate.plain && !candidate.forced) {
       levels_[i] = fits ? 1 : kUnfit;
       best += fits ? 1 : 0;

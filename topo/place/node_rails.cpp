@@ -1,6 +1,7 @@
 #include "topo/place/node_rails.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 
 #include "topo/model/map_queries.h"
@@ -77,12 +78,17 @@ RailTable::RailTable(const RailMap& map)
     : rails_(std::clamp<std::size_t>(map.rails.size(), 1, kMaxRails)) {
   for (std::uint32_t slot = 0; slot < 64; slot += rails_) column_ |= bit_at(slot);
   std::map<NodeRails, std::uint32_t> known;
+  std::map<RailMask, std::size_t> sizes;
   kind_of_.reserve(map.nodes.size());
   for (const Node& node : map.nodes) {
     const auto [kind, is_new] = known.try_emplace(NodeRails(node, rails_), kinds_.size());
     if (is_new) kinds_.push_back(kind->first);
     kind_of_.push_back(kind->second);
+    if (sizes[kind->first.all()]++ == 0) types_.push_back(kind->first.all());
   }
+  constexpr std::size_t kMostTypes = 16;
+  std::ranges::stable_sort(types_, std::greater{}, [&](RailMask rails) { return sizes[rails]; });
+  types_.resize(std::min(types_.size(), kMostTypes));
 }
 
 }  // namespace railyard::placing

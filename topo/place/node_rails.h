@@ -68,6 +68,9 @@ class RailTable {
 
   const NodeRails& of(NodeId node) const { return kinds_[kind_of_[index_of(node)]]; }
   std::uint32_t rails() const { return rails_; }
+
+  /// The sets of rails that nodes have, commonest first; at most 16.
+  std::span<const RailMask> types() const { return types_; }
   /// The rails that have any GPU in `pattern`.
   RailMask rails_of(RailPattern pattern) const { return pattern & first_bits(rails_); }
   /// How many GPUs `pattern` has on `rail`.
@@ -79,6 +82,7 @@ class RailTable {
   std::uint32_t rails_;
   /// The bits of rail 0.
   RailPattern column_ = 0;
+  std::vector<RailMask> types_;
   std::vector<NodeRails> kinds_;
   std::vector<std::uint32_t> kind_of_;
 };

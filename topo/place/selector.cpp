@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 
 namespace railyard::placing {
 namespace {
@@ -91,7 +92,12 @@ bool Selector::select_nodes(std::uint32_t count, std::uint32_t weight) {
     }
   }
   if (best && best->ill_health == 0 && !best->exceeds_group_limit) return true;
-  return attempt({gpus}, count, weight) || best;
+  const std::optional<Objective> any = attempt({gpus}, count, weight);
+  if (any && any->unaligned && list_.whole_nodes()) {
+    for (const RailMask rails : rail_table_->types())
+      attempt({.count = gpus, .fitted = rails}, count, weight);
+  }
+  return any || best;
 }
 
 /// On a shared node, a job also wastes the time for which it keeps that node from falling idle, and
@@ -120,15 +126,25 @@ RailPattern Selector::commonest_pattern(std::uint32_t gpus) const {
   return pattern;
 }
 
+bool Selector::mixes_types() const {
+  if (rail_table_->types().size() < 2 || request_->gpus_per_node == 0) return false;
+  const auto rails_of = [&](std::uint32_t i) {
+    return rail_table_->of(list_.candidates()[i].node).all();
+  };
+  return std::ranges::adjacent_find(nodes_.chosen(), std::not_equal_to{}, rails_of) !=
+         nodes_.chosen().end();
+}
+
 std::optional<Objective> Selector::attempt(GpuDemand demand, std::uint32_t count,
                                            std::uint32_t weight) {
   if (!nodes_.choose(*request_, states_, list_, demand, count)) return std::nullopt;
   Objective merit{.exceeds_group_limit = nodes_.exceeds_group_limit(),
                   .missing_nodes = request_->max_nodes - count,
                   .weight = weight,
-                  .unaligned = demand.pattern == 0 && !list_.whole_nodes(),
+                  .unaligned = list_.whole_nodes() ? mixes_types() : demand.pattern == 0,
                   .pair_hops = nodes_.pair_hops()};
-  const GpuDemand common{demand.count, merit.unaligned ? commonest_pattern(demand.count) : 0};
+  const GpuDemand common{
+      demand.count, merit.unaligned && !list_.whole_nodes() ? commonest_pattern(demand.count) : 0};
   gpus_.clear();
   for (const std::uint32_t i : nodes_.chosen()) {
     const Candidate& candidate = list_.candidates()[i];

@@ -26,6 +26,8 @@ class Selector {
   bool select_nodes(std::uint32_t count, std::uint32_t weight);
   void select_one_node(std::uint32_t weight);
   std::optional<Objective> attempt(GpuDemand demand, std::uint32_t count, std::uint32_t weight);
+  /// The nodes that were chosen last do not all have the same rails, and the job has GPUs.
+  bool mixes_types() const;
   RailPattern commonest_pattern(std::uint32_t gpus) const;
   float waste(const Candidate& candidate, GpuMask gpus) const;
   GpuChooser chooser(NodeId node) const { return {*rail_table_, node, states_[index_of(node)]}; }

@@ -55,6 +55,25 @@ void FabricBuilder::add_aggregation_nodes() {
   }
 }
 
+void FabricBuilder::add_planes(std::uint32_t planes, std::uint32_t devices) {
+  for (std::uint32_t plane = 1; plane < planes; ++plane) {
+    std::vector<std::uint32_t> copies(devices);
+    for (std::uint32_t i = 0; i < devices; ++i) {
+      const bool is_switch = at(i).kind == DeviceKind::Switch;
+      copies[i] = is_switch ? add_switch(at(i).description + "-plane" + std::to_string(plane)) : i;
+    }
+    for (std::uint32_t i = 0; i < devices; ++i) {
+      if (copies[i] == i) continue;
+      for (const Port& port : std::vector(at(i).ports)) {
+        const bool to_adapter = port.peer < devices && copies[port.peer] == port.peer;
+        if (!to_adapter && (port.peer > i)) continue;
+        cable(copies[i], copies[port.peer]);
+        if (to_adapter) at(port.peer).ports.back().guid = at(port.peer).ports.front().guid;
+      }
+    }
+  }
+}
+
 void FabricBuilder::add_port(std::uint32_t device, std::uint32_t peer, std::uint16_t peer_port) {
   Device& own = at(device);
   if (own.ports.size() + 1 >= std::numeric_limits<std::uint16_t>::max()) {

@@ -18,6 +18,12 @@ class FabricBuilder {
   std::uint32_t add_adapter(std::string description);
   /// Gives every switch so far its SHARP Aggregation Node.
   void add_aggregation_nodes();
+  /// Copies the switches among the first so many devices until there are `planes` of each, and
+  /// gives each adapter on them a port with the same GUID on every copy.
+  void add_planes(std::uint32_t planes, std::uint32_t devices);
+
+  std::uint32_t size() const { return fabric_.devices.size(); }
+
   /// Uses the next free port of each.
   void cable(std::uint32_t a, std::uint32_t b, std::uint32_t count = 1);
 

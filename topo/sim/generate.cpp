@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "topo/base/error.h"
 #include "topo/base/size_limits.h"
@@ -25,11 +26,14 @@ std::uint32_t groups_per_pod(const FabricSpec& spec) {
 std::size_t checked_node_count(const FabricSpec& spec) {
   double nodes = static_cast<double>(spec.islands) * spec.pods * spec.groups * spec.nodes_per_group;
   if (spec.layout == Layout::Torus) nodes *= spec.groups;
-  if (nodes == 0 || spec.rails == 0) {
-    throw InputError("a fabric needs at least one island, pod, group, node and rail");
+  if (nodes == 0 || spec.rails == 0 || spec.planes == 0) {
+    throw InputError("a fabric needs at least one island, pod, group, node, rail and plane");
   }
   const double hcas = static_cast<double>(spec.rails) + spec.storage_hcas;
-  if (nodes > kMaxNodes || nodes * hcas + spec.management_hosts > kMaxDevices || hcas > kMaxRails ||
+  double all_nodes = nodes;
+  for (const NodeTypeSpec& type : spec.types) all_nodes += type.nodes;
+  const double devices = all_nodes * hcas * spec.planes + spec.management_hosts + spec.spare_leaves;
+  if (all_nodes > kMaxNodes || devices > kMaxDevices || hcas * spec.planes > kMaxRails ||
       spec.gpus > kMaxGpusPerNode) {
     throw InputError(fmt::format(
         "that fabric is too large: the limits are {} nodes, {} devices, and {} HCAs and {} GPUs in "
@@ -39,11 +43,46 @@ std::size_t checked_node_count(const FabricSpec& spec) {
   return static_cast<std::size_t>(nodes);
 }
 
+void check_types(const FabricSpec& spec) {
+  std::set<std::string> names{"n", "mgmt"};
+  for (const NodeTypeSpec& type : spec.types) {
+    const auto is_letter = [](char c) { return c >= 'a' && c <= 'z'; };
+    if (type.name.empty() || type.name.size() > 32 || !std::ranges::all_of(type.name, is_letter) ||
+        !names.insert(type.name).second) {
+      throw InputError(fmt::format("a type needs a name of its own in lower-case letters, not '{}'",
+                                   printable(type.name.substr(0, 40))));
+    }
+    if (type.nodes == 0 || type.rails == 0 || type.rails > spec.rails ||
+        type.gpus > kMaxGpusPerNode) {
+      throw InputError(
+          fmt::format("type {} needs at least one node, 1 to {} rails, and at most {} GPUs",
+                      type.name, spec.rails, kMaxGpusPerNode));
+    }
+    if (!type.share_leaves && spec.layout == Layout::Torus) {
+      throw InputError(fmt::format(
+          "a torus has no room for the groups of type {}; let it share leaves", type.name));
+    }
+  }
+}
+
+/// A node and the adapters that it has, in the order of their names.
+struct MadeNode {
+  std::string name;
+  std::uint32_t gpus = 0;
+  std::vector<std::uint32_t> adapters;
+  /// The first so many of `adapters` serve the GPUs.
+  std::uint32_t rails = 0;
+  /// Further ports, each with the rail that it is next to.
+  std::vector<std::pair<std::uint32_t, std::uint32_t>> extras;
+  bool reversed = false;
+};
+
 /// A seat is a node's place in the cabling; nodes of one group have consecutive seats.
 class Generator {
  public:
   explicit Generator(const FabricSpec& spec)
       : spec_(spec), builder_(spec.speed), random_(spec.seed), numbers_(checked_node_count(spec)) {
+    check_types(spec);
     std::iota(numbers_.begin(), numbers_.end(), 1);
     // std::shuffle may differ between standard libraries.
     for (std::size_t i = numbers_.size(); i > 1 && spec.shuffle_names; --i) {
@@ -53,13 +92,17 @@ class Generator {
 
   GeneratedFabric run() && {
     for (std::uint32_t island = 0; island < spec_.islands; ++island) add_island(island);
+    const std::uint32_t first_storage_device = builder_.size();
     if (spec_.storage_hcas > 0) add_storage_fabric();
     if (spec_.sharp) builder_.add_aggregation_nodes();
+    builder_.add_planes(spec_.planes, first_storage_device);
     for (const Fault& fault : spec_.faults) inject(fault);
     result_.inventories.resize(numbers_.size());
     for (std::size_t seat = 0; seat < numbers_.size(); ++seat) {
-      result_.inventories[numbers_[seat] - 1] = inventory_of(seat);
+      result_.inventories[numbers_[seat] - 1] = inventory_of(nodes_[seat]);
     }
+    for (const MadeNode& node : others_) result_.inventories.push_back(inventory_of(node));
+    for (ExpectedGroup& group : result_.groups) std::ranges::sort(group.nodes, natural_less);
     result_.fabric = std::move(builder_).finish();
     return std::move(result_);
   }
@@ -79,25 +122,52 @@ class Generator {
     return adapter;
   }
 
-  std::vector<std::uint32_t> add_group(std::uint32_t island, std::uint32_t pod) {
-    const bool by_rail = spec_.layout == Layout::FatTree || spec_.layout == Layout::RailOnly;
+  /// By rail, with kNoLeaf where a type of so many rails has none; or one for all rails.
+  std::vector<std::uint32_t> add_leaves(std::uint32_t rails) {
     const std::string name = fmt::format("leaf-g{}", result_.groups.size() + 1);
-    std::vector<std::uint32_t> leaves;
-    for (std::uint32_t rail = 0; rail < (by_rail ? spec_.rails : 1); ++rail) {
-      leaves.push_back(builder_.add_switch(by_rail ? fmt::format("{}-r{}", name, rail) : name));
+    if (spec_.layout != Layout::FatTree && spec_.layout != Layout::RailOnly)
+      return {builder_.add_switch(name)};
+    std::vector<std::uint32_t> leaves(spec_.rails, kNoLeaf);
+    for (std::uint32_t i = 0; i < rails; ++i) {
+      const std::uint32_t rail = i * spec_.rails / rails;
+      leaves[rail] = builder_.add_switch(fmt::format("{}-r{}", name, rail));
     }
-    ExpectedGroup group{.island = island, .pod = island * spec_.pods + pod};
-    for (std::uint32_t i = 0; i < spec_.nodes_per_group; ++i) {
-      group.nodes.push_back(name_of(adapters_.size()));
-      auto& own = adapters_.emplace_back();
-      for (std::uint32_t rail = 0; rail < spec_.rails; ++rail) {
-        own.push_back(add_hca(group.nodes.back(), rail, leaves[rail % leaves.size()]));
-      }
-    }
-    std::ranges::sort(group.nodes, natural_less);
-    result_.groups.push_back(std::move(group));
-    leaves_.push_back(leaves);
     return leaves;
+  }
+
+  MadeNode add_node(const std::string& name, std::uint32_t rails, std::uint32_t gpus,
+                    const std::vector<std::uint32_t>& leaves, ExpectedGroup& group) {
+    MadeNode node{.name = name, .gpus = gpus, .rails = rails};
+    for (std::uint32_t i = 0; i < rails; ++i) {
+      node.adapters.push_back(add_hca(name, i, leaves[i * spec_.rails / rails % leaves.size()]));
+    }
+    group.nodes.push_back(name);
+    return node;
+  }
+
+  std::vector<std::uint32_t> add_group(std::uint32_t island, std::uint32_t pod) {
+    leaves_.push_back(add_leaves(spec_.rails));
+    result_.groups.push_back({.island = island, .pod = island * spec_.pods + pod});
+    for (std::uint32_t i = 0; i < spec_.nodes_per_group; ++i) {
+      nodes_.push_back(add_node(name_of(nodes_.size()), spec_.rails, spec_.gpus, leaves_.back(),
+                                result_.groups.back()));
+    }
+    return leaves_.back();
+  }
+
+  /// Comes after the first island's own groups, and adds any new ones to `pod`.
+  void add_type(const NodeTypeSpec& type, std::vector<std::vector<std::uint32_t>>& pod) {
+    for (std::uint32_t i = 0; i < type.nodes; ++i) {
+      if (!type.share_leaves && i % spec_.nodes_per_group == 0) {
+        pod.push_back(add_leaves(type.rails));
+        result_.groups.emplace_back();
+      }
+      const std::size_t shared = i % leaves_.size();
+      others_.push_back(
+          add_node(type.name + std::to_string(i + 1), type.rails, type.gpus,
+                   type.share_leaves ? leaves_[shared] : pod.back(),
+                   type.share_leaves ? result_.groups[shared] : result_.groups.back()));
+    }
   }
 
   void add_island(std::uint32_t island) {
@@ -107,8 +177,12 @@ class Generator {
         leaves[pod].push_back(add_group(island, pod));
       }
     }
+    for (const NodeTypeSpec& type : spec_.types) {
+      if (island == 0) add_type(type, leaves.front());
+    }
     const std::string prefix = spec_.islands > 1 ? fmt::format("i{}-", island + 1) : "";
     const std::uint32_t top = join_leaves(builder_, spec_, leaves, prefix, random_);
+    if (island == 0) add_spare_leaves(builder_, spec_, leaves);
     for (std::uint32_t host = 1; island == 0 && host <= spec_.management_hosts; ++host) {
       add_hca(fmt::format("mgmt{}", host), 0, top);
     }
@@ -117,13 +191,13 @@ class Generator {
   void add_storage_fabric() {
     const std::uint32_t spine = builder_.add_switch("storage-spine");
     std::uint32_t leaf = 0;
-    for (std::size_t seat = 0; seat < adapters_.size(); ++seat) {
+    for (std::size_t seat = 0; seat < nodes_.size(); ++seat) {
       if (seat % kNodesPerStorageLeaf == 0) {
         leaf = builder_.add_switch(fmt::format("storage-{}", seat / kNodesPerStorageLeaf + 1));
         builder_.cable(leaf, spine);
       }
       for (std::uint32_t i = 0; i < spec_.storage_hcas; ++i) {
-        adapters_[seat].push_back(add_hca(name_of(seat), spec_.rails + i, leaf));
+        nodes_[seat].adapters.push_back(add_hca(name_of(seat), spec_.rails + i, leaf));
       }
     }
   }
@@ -173,10 +247,16 @@ class Generator {
 
   void narrow(Port& port) { port.rate.lanes = builder_.far_end(port).rate.lanes = 1; }
 
+  std::uint32_t add_extra_port(MadeNode& node, std::uint32_t rail, std::uint32_t leaf) {
+    node.extras.emplace_back(add_hca(node.name, node.adapters.size() + node.extras.size(), leaf),
+                             rail);
+    return node.extras.back().first;
+  }
+
   void inject(const Fault& fault) {
     const std::size_t seat = seat_of(fault);
     const std::size_t group = seat / spec_.nodes_per_group;
-    const std::uint32_t adapter = adapters_[seat][fault.rail];
+    const std::uint32_t adapter = nodes_[seat].adapters[fault.rail];
     const std::uint32_t leaf = leaf_of(group, fault.rail);
     Port& port = builder_.at(adapter).ports[0];
     switch (fault.kind) {
@@ -189,8 +269,8 @@ class Generator {
         port.state = builder_.far_end(port).state = PortState::Init;
         return;
       case FaultKind::Swap:
-        return swap_cables(port,
-                           builder_.at(adapters_[seat][(fault.rail + 1) % spec_.rails]).ports[0]);
+        return swap_cables(
+            port, builder_.at(nodes_[seat].adapters[(fault.rail + 1) % spec_.rails]).ports[0]);
       case FaultKind::Stray:
         return move_cable(adapter, leaf_of(group + 1, fault.rail));
       case FaultKind::Unnamed:
@@ -203,31 +283,60 @@ class Generator {
         return builder_.unplug(uplink_of(leaf));
       case FaultKind::SlowUplink:
         return narrow(uplink_of(leaf));
+      case FaultKind::ExtraPort:
+        return narrow(builder_.at(add_extra_port(nodes_[seat], fault.rail, leaf)).ports[0]);
+      case FaultKind::DeadEnd:
+        add_extra_port(nodes_[seat], fault.rail,
+                       builder_.add_switch(fmt::format("dead-end-{}", builder_.size())));
+        return;
+      case FaultKind::Renamed:
+        builder_.at(adapter).description = fmt::format("{} ibp{}s0", fault.node, fault.rail);
+        return;
+      case FaultKind::ReversedGpus:
+        nodes_[seat].reversed = true;
+        return;
     }
   }
 
-  Inventory inventory_of(std::size_t seat) {
-    std::vector<Hca> hcas;
-    for (const std::uint32_t adapter : adapters_[seat]) {
-      const Device& device = builder_.at(adapter);
-      const Port& port = device.ports[0];
-      const PortState state = port.state == PortState::Unknown ? PortState::Active : port.state;
-      hcas.push_back({.name = fmt::format("mlx5_{}", hcas.size()),
-                      .guid = device.guid,
-                      .ports = {{.guid = port.guid,
-                                 .link_layer = LinkLayer::InfiniBand,
-                                 .state = state,
-                                 .gbps = state == PortState::Down ? 0 : gbps(port.rate)}}});
+  Hca hca_of(std::uint32_t adapter, std::size_t number) {
+    const Device& device = builder_.at(adapter);
+    HcaPort own{.guid = device.ports[0].guid,
+                .link_layer = LinkLayer::InfiniBand,
+                .state = PortState::Down};
+    for (const Port& plane : device.ports) {
+      if (plane.state == PortState::Down) continue;
+      own.state = plane.state == PortState::Unknown ? PortState::Active : plane.state;
+      own.gbps += gbps(plane.rate);
     }
-    return stand_in_inventory(name_of(seat), std::move(hcas), spec_.rails, spec_.gpus);
+    const std::string word = device.description.substr(device.description.find(' ') + 1);
+    return {.name = word.starts_with("ibp") ? word : fmt::format("mlx5_{}", number),
+            .guid = device.guid,
+            .ports = {own}};
+  }
+
+  Inventory inventory_of(const MadeNode& node) {
+    std::vector<Hca> hcas;
+    hcas.reserve(node.adapters.size());
+    for (const std::uint32_t adapter : node.adapters) hcas.push_back(hca_of(adapter, hcas.size()));
+    Inventory inventory = stand_in_inventory(node.name, std::move(hcas), node.rails, node.gpus);
+    for (const auto& [adapter, rail] : node.extras) {
+      Hca hca = hca_of(adapter, inventory.hcas.size());
+      hca.bus_id = fmt::format("{:04x}:0d:00.{}", rail, inventory.hcas.size() % 8);
+      inventory.hcas.push_back(std::move(hca));
+      for (Gpu& gpu : inventory.gpus) gpu.distances.push_back(gpu.distances[rail]);
+    }
+    if (node.reversed) std::ranges::reverse(inventory.gpus);
+    return inventory;
   }
 
   const FabricSpec& spec_;
   FabricBuilder builder_;
   std::mt19937 random_;
-  /// By seat: the number in the node's name, and its adapters.
+  /// By seat: the number in the node's name, and the node.
   std::vector<std::uint32_t> numbers_;
-  std::vector<std::vector<std::uint32_t>> adapters_;
+  std::vector<MadeNode> nodes_;
+  /// Those of the other types.
+  std::vector<MadeNode> others_;
   /// By group.
   std::vector<std::vector<std::uint32_t>> leaves_;
   GeneratedFabric result_;

@@ -26,6 +26,8 @@ enum class Layout : std::uint8_t {
   Torus,
   /// A switch for each group, in a random tree with a few more cables.
   Irregular,
+  /// Each pod's leaves hang on a director of its own, and a core director joins those.
+  TwoLevelDirectors,
 };
 
 /// What adapters call themselves.
@@ -57,12 +59,33 @@ enum class FaultKind : std::uint8_t {
   LostUplink,
   /// One uplink of that leaf runs at 1x.
   SlowUplink,
+  /// The node has a further, slower port on that leaf, next to its HCA for `rail`.
+  ExtraPort,
+  /// The node has a further port, on a switch that leads nowhere.
+  DeadEnd,
+  /// The node's HCA on `rail` has a name of another kind than all others.
+  Renamed,
+  /// The node's GPUs are in reverse order, so that the first is on the last rail.
+  ReversedGpus,
 };
 
 struct Fault {
   FaultKind kind = FaultKind::Slow;
   std::string node;
   std::uint32_t rail = 0;
+};
+
+/// Nodes of another kind than the spec's own.
+struct NodeTypeSpec {
+  /// They are called name1, name2, ...
+  std::string name;
+  std::uint32_t nodes = 0;
+  /// No more than the spec's. They are on every (spec.rails / rails)th of its rails.
+  std::uint32_t rails = 1;
+  std::uint32_t gpus = 0;
+  /// They are dealt out among the spec's groups. Otherwise they fill groups of their own in the
+  /// first pod, each as large as the spec's.
+  bool share_leaves = false;
 };
 
 /// Hosts are n1, n2, ...; the HCA of rail r is mlx5_r.
@@ -89,6 +112,12 @@ struct FabricSpec {
   Speed speed = Speed::HDR;
   std::uint32_t seed = 1;
   std::vector<Fault> faults;
+  /// All on the first island.
+  std::vector<NodeTypeSpec> types;
+  /// Each port has a cable into each of so many copies of the switches.
+  std::uint32_t planes = 1;
+  /// Leaves with no node, each cabled to all but one of the first rail's spines in all pods.
+  std::uint32_t spare_leaves = 0;
 };
 
 struct ExpectedGroup {
@@ -101,7 +130,7 @@ struct ExpectedGroup {
 
 struct GeneratedFabric {
   Cabling fabric;
-  /// One for each node, in the order n1, n2, ...
+  /// One for each node, in the order n1, n2, ..., and then those of the other types.
   std::vector<Inventory> inventories;
   std::vector<ExpectedGroup> groups;
 };

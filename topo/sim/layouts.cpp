@@ -3,6 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
+
+#include "topo/base/error.h"
 
 namespace railyard {
 namespace {
@@ -30,9 +33,12 @@ Switches add_tier(FabricBuilder& builder, const Switches& lower, std::size_t upl
 Switches add_cores(FabricBuilder& builder, const std::vector<Switches>& blocks,
                    const std::string& name) {
   Switches cores;
-  for (std::size_t plane = 0; plane < blocks.front().size(); ++plane) {
+  const std::size_t planes = std::ranges::min(blocks, {}, &Switches::size).size();
+  for (std::size_t plane = 0; plane < planes; ++plane) {
     Switches spines;
-    for (const Switches& block : blocks) spines.push_back(block[plane]);
+    for (const Switches& block : blocks) {
+      for (std::size_t i = plane; i < block.size(); i += planes) spines.push_back(block[i]);
+    }
     const std::size_t downlinks = builder.at(spines.front()).ports.size();
     for (const auto core : add_tier(builder, spines, downlinks, name + std::to_string(plane + 1))) {
       cores.push_back(core);
@@ -48,6 +54,7 @@ std::vector<Switches> add_spines(FabricBuilder& builder, const IslandLeaves& lea
   for (const auto& pod : leaves) {
     Switches lower;
     for (const Switches& group : pod) lower.push_back(group[rail]);
+    std::erase(lower, kNoLeaf);
     blocks.push_back(add_tier(builder, lower, builder.at(lower.front()).ports.size(),
                               fmt::format("{}-p{}-r{}", name, blocks.size() + 1, rail)));
   }
@@ -59,6 +66,7 @@ Switches every_leaf(const IslandLeaves& leaves) {
   for (const auto& pod : leaves) {
     for (const Switches& group : pod) all.insert(all.end(), group.begin(), group.end());
   }
+  std::erase(all, kNoLeaf);
   return all;
 }
 
@@ -89,6 +97,16 @@ std::uint32_t join_each_rail(FabricBuilder& builder, const IslandLeaves& leaves,
   return top;
 }
 
+/// Puts spine chips over the line chips, and returns the first.
+std::uint32_t make_director(FabricBuilder& builder, Switches chips, const std::string& name) {
+  const Switches spine_chips =
+      add_tier(builder, chips, builder.at(chips.front()).ports.size(), name);
+  chips.insert(chips.end(), spine_chips.begin(), spine_chips.end());
+  for (const std::uint32_t chip : chips)
+    builder.at(chip).system_guid = builder.at(spine_chips.front()).guid;
+  return spine_chips.front();
+}
+
 /// Within a chassis, every line chip is linked to every spine chip.
 std::uint32_t join_by_directors(FabricBuilder& builder, const IslandLeaves& leaves,
                                 const std::string& prefix) {
@@ -99,13 +117,25 @@ std::uint32_t join_by_directors(FabricBuilder& builder, const IslandLeaves& leav
     for (const Switches& block : blocks) {
       for (std::size_t i = chassis; i < block.size(); i += 2) chips.push_back(block[i]);
     }
-    const Switches spine_chips = add_tier(builder, chips, builder.at(chips.front()).ports.size(),
-                                          fmt::format("{}director{}", prefix, chassis + 1));
-    top = spine_chips.front();
-    chips.insert(chips.end(), spine_chips.begin(), spine_chips.end());
-    for (const std::uint32_t chip : chips) builder.at(chip).system_guid = builder.at(top).guid;
+    top = make_director(builder, chips, fmt::format("{}director{}", prefix, chassis + 1));
   }
   return top;
+}
+
+/// Two further line chips of each pod's director lead to the core, with three cables and with five.
+std::uint32_t join_directors(FabricBuilder& builder, const IslandLeaves& leaves,
+                             const std::string& prefix) {
+  const Switches core{builder.add_switch(prefix + "core-line-1"),
+                      builder.add_switch(prefix + "core-line-2")};
+  for (Switches& chips : add_spines(builder, leaves, 0, prefix + "line")) {
+    const std::string name = fmt::format("{}director{}", prefix, chips.front());
+    for (std::uint32_t i = 0; i < core.size(); ++i) {
+      chips.push_back(builder.add_switch(fmt::format("{}-up-{}", name, i + 1)));
+      builder.cable(chips.back(), core[i], 3 + 2 * i);
+    }
+    make_director(builder, chips, name);
+  }
+  return make_director(builder, core, prefix + "core");
 }
 
 std::uint32_t join_dragonfly(FabricBuilder& builder, const IslandLeaves& leaves,
@@ -113,7 +143,9 @@ std::uint32_t join_dragonfly(FabricBuilder& builder, const IslandLeaves& leaves,
   const auto blocks = add_spines(builder, leaves, 0, prefix + "spine");
   for (std::size_t a = 0; a < blocks.size(); ++a) {
     for (std::size_t b = 0; b < a; ++b) {
-      for (std::size_t i = 0; i < blocks[a].size(); ++i) builder.cable(blocks[a][i], blocks[b][i]);
+      for (std::size_t i = 0; i < std::max(blocks[a].size(), blocks[b].size()); ++i) {
+        builder.cable(blocks[a][i % blocks[a].size()], blocks[b][i % blocks[b].size()]);
+      }
     }
   }
   return blocks.front().front();
@@ -149,6 +181,8 @@ std::uint32_t join_leaves(FabricBuilder& builder, const FabricSpec& spec,
       return join_each_rail(builder, leaves, prefix);
     case Layout::Director:
       return join_by_directors(builder, leaves, prefix);
+    case Layout::TwoLevelDirectors:
+      return join_directors(builder, leaves, prefix);
     case Layout::DragonflyPlus:
       return join_dragonfly(builder, leaves, prefix);
     case Layout::Torus:
@@ -160,6 +194,24 @@ std::uint32_t join_leaves(FabricBuilder& builder, const FabricSpec& spec,
       break;
   }
   return join_fat_tree(builder, leaves, prefix);
+}
+
+void add_spare_leaves(FabricBuilder& builder, const FabricSpec& spec, const IslandLeaves& leaves) {
+  if (spec.spare_leaves == 0) return;
+  if (spec.layout == Layout::Torus || spec.layout == Layout::Irregular) {
+    throw InputError("spare leaves need a shape that has spines");
+  }
+  std::set<std::uint32_t> spines;
+  for (const auto& pod : leaves) {
+    for (const Port& port : builder.at(pod.front().front()).ports) {
+      if (builder.at(port.peer).kind == DeviceKind::Switch) spines.insert(port.peer);
+    }
+  }
+  spines.erase(*spines.rbegin());
+  for (std::uint32_t i = 1; i <= spec.spare_leaves; ++i) {
+    const std::uint32_t leaf = builder.add_switch(fmt::format("spare-{}", i));
+    for (const std::uint32_t spine : spines) builder.cable(leaf, spine);
+  }
 }
 
 }  // namespace railyard

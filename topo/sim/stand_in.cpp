@@ -29,6 +29,7 @@ std::string unused_device_name(const std::vector<Hca>& hcas, const Node& node) {
 std::vector<Hca> stand_in_hcas(const Node& node) {
   std::vector<Hca> hcas;
   for (const RailPort& port : node.ports) {
+    if (port.plane > 0) continue;
     std::string name = device_name(port.hca);
     if (name.empty() || std::ranges::find(hcas, name, &Hca::name) != hcas.end()) {
       name = unused_device_name(hcas, node);
@@ -72,8 +73,9 @@ std::vector<Inventory> stand_in_inventories(const RailMap& map, std::uint32_t gp
   std::vector<Inventory> inventories;
   inventories.reserve(map.nodes.size());
   for (const Node& node : map.nodes) {
-    const auto rails = static_cast<std::uint32_t>(node.ports.size());
-    inventories.push_back(stand_in_inventory(node.name, stand_in_hcas(node), rails, gpus));
+    std::vector<Hca> hcas = stand_in_hcas(node);
+    const auto rails = static_cast<std::uint32_t>(hcas.size());
+    inventories.push_back(stand_in_inventory(node.name, std::move(hcas), rails, gpus));
   }
   return inventories;
 }

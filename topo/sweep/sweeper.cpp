@@ -12,6 +12,7 @@
 #include "topo/health/counter_trends.h"
 #include "topo/health/flap_damping.h"
 #include "topo/infer/infer.h"
+#include "topo/infer/unseen.h"
 #include "topo/report/export.h"
 #include "topo/slurm/prolog.h"
 #include "topo/source/ib/names.h"
@@ -43,6 +44,21 @@ std::vector<NodeNames> expected_nodes(const std::vector<SlurmNode>& nodes, const
     names.push_back({node.name, node.hostname.empty() ? node.name : node.hostname});
   }
   return names;
+}
+
+std::vector<IdlePort> idle_ports_of(const Scan& scan, const CableHistories& cables) {
+  std::vector<IdlePort> idle;
+  for (const LocalPort& port : scan.idle_ports) {
+    idle.push_back({fmt::format("{} port {}", port.hca, port.number), port.guid, port.linked});
+    for (const auto& [cable, history] : cables) {
+      if (!history.up || (cable[0].port_guid != port.guid && cable[1].port_guid != port.guid))
+        continue;
+      const CableEnd& far = cable[cable[0].port_guid == port.guid];
+      idle.back().far_switch = far.device;
+      idle.back().far_port = far.port;
+    }
+  }
+  return idle;
 }
 
 }  // namespace
@@ -134,7 +150,14 @@ Scan Sweeper::scan() {
 
 bool Sweeper::holds_back(const Cabling& fabric) {
   const RailMap* map = publisher_.current();
-  const double lost = map != nullptr ? lost_percent(*map, fabric) : 0;
+  double lost = 0;
+  if (map != nullptr) {
+    // The loss of a subnet needs no confirming again while it lasts.
+    const bool known =
+        std::ranges::count(map->findings, FindingKind::MissingSubnet, &Finding::kind) > 0;
+    lost = known ? lost_percent(*map, fabric, unseen_switches(*map, fabric))
+                 : lost_percent(*map, fabric);
+  }
   if (accept_scan(memory_.held, lost, config_.daemon.hold_back)) return false;
   status_.problem = fmt::format(
       "the scan has lost {:.0f}% of the cables, and is held back until confirmed ({} of {})", lost,
@@ -144,14 +167,17 @@ bool Sweeper::holds_back(const Cabling& fabric) {
 
 RailMap Sweeper::infer(Scan& scan) {
   const std::int64_t now = epoch_seconds();
-  record_scan(memory_.cables, scan.fabric, now, config_.daemon.flaps);
+  std::unordered_set<Guid> unseen;
+  if (const RailMap* last = publisher_.current()) unseen = unseen_switches(*last, scan.fabric);
+  record_scan(memory_.cables, scan.fabric, now, config_.daemon.flaps, unseen);
   expire_rises(memory_.cables, now, config_.daemon.errors);
   forget_quiet_cables(memory_.cables, now);
   remove_damped_cables(scan.fabric, memory_.cables, now);
 
   InferInput input{.inventories = inventories_.refresh(config_.inventory_dir(), log_),
                    .previous = publisher_.current(),
-                   .settings = config_.infer};
+                   .settings = config_.infer,
+                   .idle_ports = idle_ports_of(scan, memory_.cables)};
   for (const NodeNames& node : memory_.slurm_nodes) {
     input.nodes.push_back(node.name);
     if (node.hostname != node.name) input.hostnames.emplace(node.hostname, node.name);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <ctime>
 #include <memory>
-#include <set>
 
 #include "daemon/railyard/fabric/commands.h"
 #include "topo/base/error.h"
@@ -12,7 +11,6 @@
 #include "topo/config/config.h"
 #include "topo/infer/infer.h"
 #include "topo/model/map_queries.h"
-#include "topo/model/node_index.h"
 #include "topo/source/ib/dump.h"
 #include "topo/source/ib/names.h"
 #include "topo/source/ib/scan.h"
@@ -33,22 +31,6 @@ struct DiscoverOptions {
 
 void warn_of(const std::vector<std::string>& warnings) {
   for (const std::string& warning : warnings) fmt::print(stderr, "railyard: {}\n", warning);
-}
-
-/// Says which of the nodes that the user named are on the fabric, but not in the map.
-void warn_of_unmapped(const RailMap& map, const InferInput& input) {
-  std::set<std::string_view> reported;
-  for (const Finding& finding : map.findings) reported.insert(finding.node);
-  const NodeIndex mapped(map);
-  const NodeIndex ignored(input.settings.ignore_nodes);
-  std::vector<std::string> left_out;
-  for (const std::string& node : input.nodes) {
-    if (mapped.find(node) || ignored.find(node) || reported.contains(node)) continue;
-    left_out.push_back(node);
-  }
-  if (left_out.empty()) return;
-  warn_of({fmt::format("left out, since they are not cabled like the nodes with {} rails: {}",
-                       map.rails.size(), printable(compress_hostlist(left_out)))});
 }
 
 void summarize(const RailMap& map, const std::string& path) {
@@ -88,7 +70,9 @@ ExitStatus discover(const DiscoverOptions& options) {
   map.scanned_at = std::time(nullptr);
   save_map(options.output, map);
   summarize(map, options.output);
-  warn_of_unmapped(map, input);
+  for (const LeftOut& hosts : map.left_out) {
+    warn_of({printable(fmt::format("left out, since {}: {}", hosts.reason, hosts.hosts))});
+  }
   return config.errors.empty() ? ExitStatus::Fine : ExitStatus::BadInput;
 }
 

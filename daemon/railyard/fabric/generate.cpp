@@ -30,7 +30,7 @@ struct FaultFlag {
   const char* help;
 };
 
-constexpr std::array<FaultFlag, 9> kFaultFlags{{
+constexpr std::array<FaultFlag, 13> kFaultFlags{{
     {FaultKind::Slow, "--slow", "This link runs at 1x"},
     {FaultKind::Dead, "--dead", "This HCA has no cable"},
     {FaultKind::Inactive, "--inactive", "This link is in state Init, which ibsim ignores"},
@@ -40,6 +40,12 @@ constexpr std::array<FaultFlag, 9> kFaultFlags{{
     {FaultKind::MissingLeaf, "--missing-leaf", "The leaf of this HCA is gone"},
     {FaultKind::LostUplink, "--lost-uplink", "The leaf of this HCA has lost an uplink"},
     {FaultKind::SlowUplink, "--slow-uplink", "The leaf of this HCA has an uplink at 1x"},
+    {FaultKind::ExtraPort, "--extra-port",
+     "The leaf of this HCA has a second, slower one of the node"},
+    {FaultKind::DeadEnd, "--dead-end",
+     "The node has a further port, on a switch that leads nowhere"},
+    {FaultKind::Renamed, "--renamed", "This HCA has a name of another kind than all others"},
+    {FaultKind::ReversedGpus, "--reversed-gpus", "The node's GPUs are in reverse order"},
 }};
 
 struct GenerateOptions {
@@ -48,6 +54,7 @@ struct GenerateOptions {
   std::string descriptions = "device";
   std::string speed = "HDR";
   std::array<std::vector<std::string>, kFaultFlags.size()> faults;
+  std::vector<std::string> types;
   std::vector<std::string> dumps;
   std::optional<std::string> names;
   std::optional<std::string> inventory;
@@ -77,11 +84,31 @@ Fault parse_fault(const FaultFlag& flag, std::string_view text) {
   return {flag.kind, std::string(text.substr(0, colon)), *rail};
 }
 
+NodeTypeSpec parse_type(std::string_view text) {
+  std::vector<std::string_view> parts = split(text, ":");
+  NodeTypeSpec type{.share_leaves = parts.size() == 5 && parts.back() == "shared"};
+  const auto number = [&](std::size_t i) {
+    const auto value = parts.size() == (type.share_leaves ? 5 : 4)
+                           ? parse_number<std::uint32_t>(parts[i])
+                           : std::nullopt;
+    if (!value) {
+      throw InputError(fmt::format(
+          "--type {}: expected NAME:NODES:RAILS:GPUS[:shared], such as a:8:2:4", printable(text)));
+    }
+    return *value;
+  };
+  type.nodes = number(1);
+  type.rails = number(2);
+  type.gpus = number(3);
+  type.name = parts[0];
+  return type;
+}
+
 FabricSpec spec_of(const GenerateOptions& options) {
   FabricSpec spec = options.spec;
-  spec.layout = chosen_word<Layout>(
-      "--shape", options.shape,
-      {"fat-tree", "rail-only", "shared-leaf", "director", "dragonfly+", "torus", "irregular"});
+  spec.layout = chosen_word<Layout>("--shape", options.shape,
+                                    {"fat-tree", "rail-only", "shared-leaf", "director",
+                                     "dragonfly+", "torus", "irregular", "directors"});
   spec.descriptions = chosen_word<Descriptions>("--descriptions", options.descriptions,
                                                 {"device", "numbered", "vendor"});
   const auto rate = parse_link_rate("4x" + options.speed);
@@ -89,6 +116,7 @@ FabricSpec spec_of(const GenerateOptions& options) {
     throw InputError("--speed: expected SDR, DDR, QDR, FDR10, FDR, EDR, HDR, NDR or XDR");
   }
   spec.speed = rate->speed;
+  for (const std::string& type : options.types) spec.types.push_back(parse_type(type));
   for (std::size_t i = 0; i < kFaultFlags.size(); ++i) {
     for (const std::string& list : options.faults[i]) {
       for (const std::string_view entry : split(list, ", ")) {
@@ -138,6 +166,9 @@ void add_size_options(Command& command, FabricSpec& spec) {
   command.option("--gpus", spec.gpus, "GPUs in a node's inventory (8)").range(0, kMaxGpusPerNode);
   command.option("--storage-hcas", spec.storage_hcas, "HCAs in a node for a storage subnet (0)");
   command.option("--management-hosts", spec.management_hosts, "Hosts on the top tier (0)");
+  command.option("--planes", spec.planes,
+                 "Copies of the switches, with a cable to each from each HCA (1)");
+  command.option("--spare-leaves", spec.spare_leaves, "Leaves with no node (0)");
 }
 
 }  // namespace
@@ -147,11 +178,15 @@ void add_generate_command(Command& program) {
   Command command =
       program.subcommand("generate", "Print a synthetic fabric as an ibnetdiscover dump");
   command
-      .option(
-          "--shape", options->shape,
-          "fat-tree (default), rail-only, shared-leaf, director, dragonfly+, torus or irregular")
+      .option("--shape", options->shape,
+              "fat-tree (default), rail-only, shared-leaf, director, directors, dragonfly+, torus "
+              "or irregular")
       .value_name("SHAPE");
   add_size_options(command, options->spec);
+  command
+      .option("--type", options->types,
+              "Further nodes with fewer rails, on leaves of their own or shared")
+      .value_name("NAME:NODES:RAILS:GPUS[:shared]");
   command.option("--speed", options->speed, "Of every link, from SDR to XDR (HDR)")
       .value_name("SPEED");
   command

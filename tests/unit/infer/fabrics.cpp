@@ -60,6 +60,10 @@ std::string describe(const FabricSpec& spec) {
       "layout {}, {} x {} x {} x {} nodes, {} rails, {} GPUs, {} storage HCAs, {} management hosts",
       static_cast<int>(spec.layout), spec.islands, spec.pods, spec.groups, spec.nodes_per_group,
       spec.rails, spec.gpus, spec.storage_hcas, spec.management_hosts);
+  for (const NodeTypeSpec& type : spec.types) {
+    text += fmt::format(", type {}:{}:{}:{}{}", type.name, type.nodes, type.rails, type.gpus,
+                        type.share_leaves ? ":shared" : "");
+  }
   for (const Fault& fault : spec.faults) {
     text +=
         fmt::format(", fault {} at {}:{}", static_cast<int>(fault.kind), fault.node, fault.rail);
@@ -148,6 +152,11 @@ void connect(Cabling& fabric, const std::string& a, const std::string& b) {
   ++second.port_count;
   plug(first, second, second.port_count);
   plug(second, first, first.port_count);
+}
+
+void add_switch(Cabling& fabric, const std::string& description) {
+  fabric.devices.push_back(
+      {.guid = Guid{0xadd000000 + fabric.devices.size()}, .description = description});
 }
 
 void add_adapter(Cabling& fabric, const std::string& description, const std::string& leaf) {

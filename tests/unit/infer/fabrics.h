@@ -38,6 +38,7 @@ void power_off_node(Cabling& fabric, const std::string& node);
 /// On the next free ports.
 void connect(Cabling& fabric, const std::string& a, const std::string& b);
 void disconnect(Cabling& fabric, const std::string& description, std::uint16_t port);
+void add_switch(Cabling& fabric, const std::string& description);
 void add_adapter(Cabling& fabric, const std::string& description, const std::string& leaf);
 
 }  // namespace railyard::testing

@@ -203,7 +203,7 @@ TEST(ComputePorts, ManyNodesWithOneHcaDoNotHideTheRails) {
     add_adapter(fabric, "n" + std::to_string(100 + i) + " mlx5_0", "leaf-g1-r0");
   }
   const RailMap map = checked_map(fabric);
-  EXPECT_EQ(map.nodes.size(), 16U);
+  EXPECT_EQ(map.nodes.size(), 116U);
   EXPECT_EQ(map.rails.size(), 8U);
   EXPECT_THAT(map.findings, IsEmpty());
 }

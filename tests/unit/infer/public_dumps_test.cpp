@@ -107,7 +107,11 @@ TEST(PublicDumps, SelenesStorageFabricChangesNothing) {
   EXPECT_EQ(map.nodes.size(), 458U);
   EXPECT_EQ(map.switches.size(), 200 + 320 + 140U);
   EXPECT_TRUE(overall_fabric(map).hierarchical && overall_fabric(map).sharp);
-  EXPECT_TRUE(map == infer_map(fabric_in({compute})));
+  RailMap alone = infer_map(fabric_in({compute}));
+  // The storage servers are named among those left out.
+  EXPECT_NE(alone.left_out, map.left_out);
+  alone.left_out = map.left_out;
+  EXPECT_TRUE(map == alone);
 }
 
 TEST(PublicDumps, TheNdrFabricsCrossedNodeAndMissingLeafAreNamed) {

@@ -2,6 +2,7 @@
 
 #include "tests/unit/infer/fabrics.h"
 #include "topo/infer/diff.h"
+#include "topo/model/map_queries.h"
 
 namespace railyard::testing {
 namespace {
@@ -51,20 +52,67 @@ TEST(Rescan, AGroupWhoseOnlyLeafIsGoneStaysInItsPod) {
   EXPECT_EQ(map.findings[0].switch_name, "leaf-g4");
 }
 
-TEST(Rescan, ARailWhoseSubnetIsOutOfReachStaysARail) {
-  const Cabling sound = generate({.layout = Layout::RailOnly,
-                                  .groups = 2,
-                                  .nodes_per_group = 4,
-                                  .rails = 2,
-                                  .storage_hcas = 0})
-                            .fabric;
-  Cabling broken = sound;
-  for (const Device& device : sound.devices) {
+/// What a scan shows that cannot reach rail 0's subnet, but for the switches that `kept` names.
+Cabling without_rail_0(const Cabling& whole, const std::string& kept = "") {
+  Cabling seen = whole;
+  for (const Device& device : whole.devices) {
     const std::string& name = device.description;
-    if (name.ends_with("mlx5_0") || name.find("-r0") != std::string::npos) power_off(broken, name);
+    const bool stays = name == kept || (device.kind == DeviceKind::Adapter &&
+                                        whole.devices[device.ports[0].peer].description == kept);
+    if (!stays && (name.ends_with("mlx5_0") || name.find("-r0") != std::string::npos))
+      power_off(seen, name);
   }
-  EXPECT_THAT(brief_findings(map_during_outage(sound, broken)),
-              ElementsAre("missing_subnet mlx5_0"));
+  return seen;
+}
+
+const FabricSpec kSubnetForEachRail{
+    .layout = Layout::RailOnly, .pods = 2, .groups = 2, .nodes_per_group = 3, .rails = 2};
+
+TEST(Rescan, ASubnetThatIsOutOfReachKeepsItsLastKnownState) {
+  FabricSpec spec = kSubnetForEachRail;
+  spec.faults = {
+      {FaultKind::Slow, "n2", 0}, {FaultKind::Dead, "n3", 0}, {FaultKind::LostUplink, "n4", 0}};
+  const GeneratedFabric truth = generate(spec);
+  for (const bool inventories : {false, true}) {
+    InferInput input;
+    if (inventories) input.inventories = truth.inventories;
+    const RailMap first = checked_map(truth.fabric, input);
+    RailMap map = map_during_outage(truth.fabric, without_rail_0(truth.fabric), input);
+    ASSERT_EQ(map.findings.back().kind, FindingKind::MissingSubnet);
+    map.findings.pop_back();
+    EXPECT_THAT(map.findings, ::testing::UnorderedElementsAreArray(first.findings));
+    for (Node& node : map.nodes) {
+      EXPECT_EQ(std::pair(node.ports[0].stale, node.ports[1].stale),
+                std::pair(node.name != "n3", false));
+      node.ports[0].stale = false;
+    }
+    map.findings = first.findings;
+    EXPECT_TRUE(map == first);
+  }
+}
+
+TEST(Rescan, TheScanningHostsOwnCableIsNamedAndAloneIsDown) {
+  const Cabling sound = generate(kSubnetForEachRail).fabric;
+  const RailMap first = checked_map(sound);
+  const RailPort& own = node_named(first, "n5").ports[0];
+  InferInput input{.previous = &first, .idle_ports = {{"mlx5_0 port 1", own.guid}}};
+  const RailMap map = checked_map(without_rail_0(sound), input);
+  ASSERT_THAT(brief_findings(map), ElementsAre("missing_subnet n5 mlx5_0"));
+  EXPECT_THAT(map.findings[0].message, ::testing::EndsWith("from n5 mlx5_0 to leaf-g2-r0 port 2"));
+  for (const Node& node : map.nodes) EXPECT_EQ(is_healthy(node), node.name != "n5");
+
+  input.idle_ports = {
+      {"mlx5_9 port 1", Guid{1}, false, first.at(own.leaf.value_or(SwitchId{})).guid, 33}};
+  EXPECT_THAT(checked_map(without_rail_0(sound), input).findings.at(0).message,
+              ::testing::EndsWith("the scanning host's mlx5_9 port 1 to leaf-g2-r0 port 33"));
+}
+
+TEST(Rescan, ALeafThatCutsTheScanningHostOffLeavesTheRestUnknown) {
+  const Cabling sound = generate(kSubnetForEachRail).fabric;
+  const RailMap map = map_during_outage(sound, without_rail_0(sound, "leaf-g1-r0"));
+  EXPECT_THAT(brief_findings(map), ElementsAre("missing_subnet mlx5_0"));
+  EXPECT_FALSE(node_named(map, "n1").ports[0].stale);
+  EXPECT_TRUE(node_named(map, "n4").ports[0].stale && is_healthy(node_named(map, "n4")));
 }
 
 TEST(Rescan, StorageDoesNotStandInForRailsThatAreDown) {

@@ -137,18 +137,19 @@ Device to_device(ibnd_node_t& node, const NodePositions& positions) {
   return device;
 }
 
-void add_linked_ports(const char* hca, std::vector<LocalPort>& ports) {
+void add_ports(const char* hca, std::vector<LocalPort>& ports) {
   constexpr std::uint32_t kIsSmDisabled = 0x400;
   umad_ca_t adapter{};
   if (umad_get_ca(hca, &adapter) < 0) return;
   const std::unique_ptr<umad_ca_t, int (*)(umad_ca_t*)> owner(&adapter, umad_release_ca);
   for (const umad_port_t* port : adapter.ports) {
-    if (port == nullptr || port->phys_state != kPhysicalLinkUp) continue;
+    if (port == nullptr) continue;
     // libibumad says "IB" where sysfs does not name the link layer.
     const std::string_view layer = port->link_layer;
     if (layer != "InfiniBand" && layer != "IB") continue;
     ports.push_back({hca, static_cast<std::uint16_t>(port->portnum), Guid{be64toh(port->port_guid)},
-                     (be32toh(port->capmask) & kIsSmDisabled) != 0});
+                     (be32toh(port->capmask) & kIsSmDisabled) != 0,
+                     port->phys_state == kPhysicalLinkUp});
   }
 }
 
@@ -158,12 +159,12 @@ LinkRate active_link_rate(PortInfo port, PortInfo capabilities, PortInfo mellano
   return {lanes_of(port), speed_of(port, capabilities, mellanox)};
 }
 
-std::vector<LocalPort> linked_local_ports() {
+std::vector<LocalPort> local_ports() {
   const std::unique_ptr<umad_device_node, void (*)(umad_device_node*)> devices(
       umad_get_ca_device_list(), umad_free_ca_device_list);
   std::vector<LocalPort> ports;
   for (const umad_device_node* device = devices.get(); device != nullptr; device = device->next) {
-    add_linked_ports(device->ca_name, ports);
+    add_ports(device->ca_name, ports);
   }
   std::stable_sort(ports.begin(), ports.end(), [](const LocalPort& a, const LocalPort& b) {
     return natural_less(a.hca, b.hca);

@@ -16,8 +16,8 @@ using PortInfo = std::span<const std::uint8_t, 64>;
 /// `capabilities` is the PortInfo of a switch's port 0, or of an adapter's port itself.
 LinkRate active_link_rate(PortInfo port, PortInfo capabilities, PortInfo mellanox);
 
-/// This host's InfiniBand ports that have a link, by name in natural order.
-std::vector<LocalPort> linked_local_ports();
+/// This host's InfiniBand ports, by name in natural order.
+std::vector<LocalPort> local_ports();
 
 /// Devices are in the order of their GUIDs. Throws std::runtime_error.
 Cabling discover_subnet(const LocalPort& via, const ScanOptions& options);

@@ -14,11 +14,12 @@ namespace {
 std::vector<LocalPort> list_ports_in_child(const ScanOptions& options) {
   const auto list = [] {
     std::string bytes;
-    for (const LocalPort& port : linked_local_ports()) {
+    for (const LocalPort& port : local_ports()) {
       pack(bytes, port.hca);
       pack(bytes, port.number);
       pack(bytes, port.guid);
       pack(bytes, port.sm_disabled);
+      pack(bytes, port.linked);
     }
     return bytes;
   };
@@ -35,6 +36,7 @@ std::vector<LocalPort> list_ports_in_child(const ScanOptions& options) {
     unpack(bytes, port.number);
     unpack(bytes, port.guid);
     unpack(bytes, port.sm_disabled);
+    unpack(bytes, port.linked);
   }
   return ports;
 }
@@ -95,7 +97,7 @@ Subnet subnet_of(const Cabling& fabric, const LocalPort& via) {
 
 Scan scan_fabric(const ScanOptions& options) {
   const std::vector<LocalPort> ports = list_ports_in_child(options);
-  if (ports.empty()) {
+  if (std::ranges::none_of(ports, &LocalPort::linked)) {
     throw std::runtime_error(
         "this host has no InfiniBand port with a link; check ibstat, or run on a host that has "
         "one");
@@ -104,7 +106,7 @@ Scan scan_fabric(const ScanOptions& options) {
   std::vector<Cabling> parts;
   std::unordered_set<Guid> reached;
   for (const LocalPort& via : ports) {
-    if (reached.contains(via.guid) || &twin_of(via, false, ports) != &via) continue;
+    if (!via.linked || reached.contains(via.guid) || &twin_of(via, false, ports) != &via) continue;
     try {
       parts.push_back(unpack_fabric(run_in_child(
           [&] { return pack_fabric(discover_subnet(via, options)); }, options.deadline)));
@@ -122,6 +124,9 @@ Scan scan_fabric(const ScanOptions& options) {
     throw std::runtime_error(fmt::format(
         "{}; a scan needs root and the module ib_umad, so see whether ibnetdiscover works",
         fmt::join(scan.warnings, "; ")));
+  }
+  for (const LocalPort& port : ports) {
+    if (!reached.contains(port.guid)) scan.idle_ports.push_back(port);
   }
   scan.fabric = merge_cablings(std::move(parts));
   return scan;

@@ -27,6 +27,7 @@ struct LocalPort {
   /// A planarized HCA shows each port twice under one GUID. Only its `smi` device can scan, and
   /// only its verbs device, which says this of itself, can read counters.
   bool sm_disabled = false;
+  bool linked = true;
 };
 
 /// What one local port reaches. LIDs mean something only within it.
@@ -40,6 +41,8 @@ struct Scan {
   /// What a dump of the same subnets gives, with each port's state besides.
   Cabling fabric;
   std::vector<Subnet> subnets;
+  /// The local ports that no scan found: they have no link, or lead to a subnet that is not seen.
+  std::vector<LocalPort> idle_ports;
   /// One line for each local port whose subnet could not be scanned and is therefore left out.
   std::vector<std::string> warnings;
 };

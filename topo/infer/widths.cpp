@@ -1,0 +1,214 @@
+// How many compute ports each host should have: whether one with fewer than others is of another
+// type, or has lost links.
+
+#include <algorithm>
+#include <map>
+
+#include "topo/base/size_limits.h"
+#include "topo/infer/compute.h"
+
+namespace railyard::inference {
+namespace {
+
+/// So many hosts that are alike are a design, and not a fault that each happens to have.
+constexpr std::size_t kLeastAlike = 3;
+
+struct Specimen {
+  Host* host = nullptr;
+  std::size_t ports = 0;
+  /// The hosts with as many ports on the same leaves, itself included.
+  std::size_t twins = 0;
+  /// The hosts with the same kind of name and the same devices, itself included.
+  std::size_t series = 0;
+};
+
+using Specimens = std::vector<Specimen>;
+
+std::optional<std::size_t> inventoried_gpus(const Host& host) {
+  return host.inventory == nullptr ? std::nullopt : std::optional(host.inventory->gpus.size());
+}
+
+std::string series_key(const Host& host) {
+  std::size_t devices = 0;
+  for (const HostPort& port : host.ports) devices += std::hash<std::string>{}(port.hca) + 1;
+  return host.stem() + " " + std::to_string(devices);
+}
+
+/// What the hosts of one width have in common.
+struct TypeNorm {
+  std::size_t width = 0;
+  std::optional<std::size_t> gpus;
+  /// By switch: a host of the full width is on it.
+  std::vector<bool> leaves;
+  /// By name stem: the hosts with over half of the width, less those with fewer.
+  std::map<std::string, std::ptrdiff_t> full_lead;
+};
+
+class WidthJudge {
+ public:
+  explicit WidthJudge(const Wiring& wiring) : wiring_(wiring) {}
+
+  /// The width of the hosts that carry the most weight.
+  std::size_t usual_width(const Specimens& all) const {
+    const bool gpus_known = std::ranges::any_of(all, &Host::has_gpus, &Specimen::host);
+    const Tally<std::size_t> hosts_with = count_ports(all, gpus_known);
+    // Weighing by the square lets GPU nodes outvote a larger number of nodes with one HCA, but not
+    // a few servers with two.
+    std::size_t usual = 0;
+    std::size_t most = 0;
+    for (const auto& [ports, count] : hosts_with.votes()) {
+      const std::size_t weight =
+          count == 1 && hosts_with.total() > 2 ? ports : count * ports * ports;
+      if (weight <= most) continue;
+      most = weight;
+      usual = ports;
+    }
+    // Most nodes may lack a port, when leaves are missing.
+    std::size_t width = usual;
+    for (const auto& entry : hosts_with.votes()) {
+      const std::size_t ports = entry.first;
+      const bool common =
+          (entry.second > 1 || gpus_known) && 8 * entry.second >= hosts_with.votes().at(usual);
+      const auto could_have = [&](const Specimen& one) {
+        return one.ports == usual && has_hcas_for(one, ports);
+      };
+      if (common && ports > usual && 2 * ports <= 3 * usual && std::ranges::any_of(all, could_have))
+        width = ports;
+    }
+    return width;
+  }
+
+  /// Gives the widest type among `rest` its width, and removes its hosts.
+  void settle_widest(Specimens& rest) const {
+    const std::size_t usual = usual_width(rest);
+    TypeNorm norm = norm_of(rest, usual);
+    for (;;) {
+      Specimens wider = rest;
+      std::erase_if(wider, [&](const Specimen& one) { return !is_wider_type(one, norm); });
+      if (wider.empty()) break;
+      norm = norm_of(rest, usual_width(wider));
+    }
+    std::erase_if(rest, [&](const Specimen& one) {
+      // The usual hosts are not the damaged form of a rarer type, unless their inventories say so.
+      const bool is_usual = usual < norm.width && one.ports <= usual && !one.host->has_gpus();
+      const bool belongs = one.ports >= norm.width || (!is_usual && has_lost_links(one, norm));
+      if (belongs) one.host->width = norm.width;
+      return belongs;
+    });
+  }
+
+ private:
+  /// Where inventories show GPU nodes, only they count, and those of their neighbors that have no
+  /// inventory yet and at least as many ports.
+  Tally<std::size_t> count_ports(const Specimens& all, bool gpus_known) const {
+    std::vector<std::size_t> gpu_node_ports(wiring_.size(), gpus_known ? SIZE_MAX : 0);
+    for (const Specimen& one : all) {
+      for (const HostPort& port : one.host->ports) {
+        if (one.host->has_gpus()) gpu_node_ports[port.leaf] = one.ports;
+      }
+    }
+    Tally<std::size_t> hosts_with;
+    for (const Specimen& one : all) {
+      const auto is_alike = [&](const HostPort& port) {
+        return one.ports >= gpu_node_ports[port.leaf];
+      };
+      const bool may_have_gpus = !gpus_known || one.host->inventory == nullptr;
+      if (one.host->has_gpus() ||
+          (may_have_gpus && std::ranges::any_of(one.host->ports, is_alike))) {
+        hosts_with.add(one.ports);
+      }
+    }
+    return hosts_with;
+  }
+
+  TypeNorm norm_of(const Specimens& all, std::size_t width) const {
+    TypeNorm norm{.width = width, .leaves = std::vector<bool>(wiring_.size())};
+    Tally<std::optional<std::size_t>> gpus;
+    for (const Specimen& one : all) {
+      const bool full = 2 * one.ports > width;
+      norm.full_lead[one.host->stem()] += full ? 1 : -1;
+      if (one.ports < width) continue;
+      if (one.host->inventory != nullptr) gpus.add(inventoried_gpus(*one.host));
+      for (const HostPort& port : one.host->ports) norm.leaves[port.leaf] = true;
+    }
+    norm.gpus = gpus.winner();
+    return norm;
+  }
+
+  /// Its inventory, if it has one, lists enough HCAs that are not cabled for another use.
+  static bool has_hcas_for(const Specimen& one, std::size_t width) {
+    const Host& host = *one.host;
+    if (host.inventory == nullptr) return true;
+    return count_fabric_ports(*host.inventory) * host.planes + one.ports >= width + host.ports_seen;
+  }
+
+  static bool has_other_gpus(const Specimen& one, const TypeNorm& norm) {
+    const std::optional<std::size_t> gpus = inventoried_gpus(*one.host);
+    // A GPU and its HCA may drop off the bus together.
+    const bool lost_one =
+        gpus && *gpus + 1 == norm.gpus && 2 * one.ports > norm.width && one.twins == 1;
+    return gpus && norm.gpus && gpus != norm.gpus && !lost_one;
+  }
+
+  /// Otherwise what it has beyond the norm are spare ports.
+  static bool is_wider_type(const Specimen& one, const TypeNorm& norm) {
+    if (one.ports <= norm.width) return false;
+    const Inventory* inventory = one.host->inventory;
+    if (inventory != nullptr && count_fabric_ports(*inventory) * one.host->planes <= norm.width)
+      return false;
+    if (has_other_gpus(one, norm)) return true;
+    const std::size_t spares = norm.width == 1 ? 0 : std::max<std::size_t>(1, norm.width / 4);
+    if (one.ports <= norm.width + spares) return false;
+    return one.host->is_known() || one.series >= (one.ports >= 4 ? 2 : kLeastAlike);
+  }
+
+  static bool has_lost_links(const Specimen& one, const TypeNorm& norm) {
+    const Host& host = *one.host;
+    if (has_other_gpus(one, norm)) return false;
+    const bool thin = 2 * one.ports <= norm.width;
+    const bool short_of_one = one.ports + host.planes >= norm.width;
+    const bool named_alike = norm.full_lead.at(host.stem()) >= 0;
+    const bool among = std::ranges::any_of(
+        host.ports, [&](const HostPort& port) { return norm.leaves[port.leaf]; });
+    const bool rare = one.twins < kLeastAlike && (short_of_one || one.series < kLeastAlike);
+    const bool stands_out = among && rare;
+    if (!has_hcas_for(one, norm.width)) {
+      return stands_out && (!thin || (short_of_one && named_alike)) &&
+             (short_of_one || one.twins == 1);
+    }
+    if (host.before != nullptr && host.before->ports.size() == norm.width) return true;
+    if (!thin) return host.inventory != nullptr || short_of_one || among || named_alike;
+    // With two rails, a missing leaf leaves a whole group thin.
+    if (host.has_gpus()) return short_of_one || rare;
+    return (short_of_one || stands_out) && named_alike;
+  }
+
+  const Wiring& wiring_;
+};
+
+}  // namespace
+
+std::uint32_t measure_widths(std::vector<Host>& hosts, const Wiring& wiring) {
+  std::vector<IdSet> kinds = leaf_sets(hosts);
+  std::map<IdSet, std::size_t> twins;
+  std::map<std::string, std::size_t> series;
+  std::vector<const std::size_t*> series_of;
+  series_of.reserve(hosts.size());
+  for (std::size_t i = 0; i < hosts.size(); ++i) {
+    series_of.push_back(&++series[series_key(hosts[i])]);
+    kinds[i].push_back(hosts[i].ports.size());
+    ++twins[kinds[i]];
+  }
+  Specimens rest;
+  rest.reserve(hosts.size());
+  for (std::size_t i = 0; i < hosts.size(); ++i) {
+    rest.push_back(
+        {&hosts[i], std::min(hosts[i].ports.size(), kMaxRails), twins[kinds[i]], *series_of[i]});
+  }
+  const WidthJudge judge(wiring);
+  const std::size_t usual = judge.usual_width(rest);
+  while (!rest.empty()) judge.settle_widest(rest);
+  return static_cast<std::uint32_t>(usual);
+}
+
+}  // namespace railyard::inference
