@@ -36,6 +36,8 @@ set(tools "railyard (>= ${PROJECT_VERSION})")
 
 set(CPACK_DEBIAN_TOOLS_PACKAGE_NAME railyard)
 set(CPACK_DEBIAN_TOOLS_DESCRIPTION "The railyard command and railyardd, which maps the fabric.")
+# Older plugins may refuse the map that this railyardd writes.
+set(CPACK_DEBIAN_TOOLS_PACKAGE_BREAKS "railyard-slurmctld (<< ${PROJECT_VERSION})")
 file(GLOB CPACK_DEBIAN_TOOLS_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_SOURCE_DIR}/debian/*)
 
 set(CPACK_DEBIAN_NODE_PACKAGE_NAME railyard-node)

@@ -5,7 +5,7 @@
 %undefine _hardened_build
 
 Name:           railyard
-Version:        0.1.0
+Version:        0.2.0
 Release:        1.slurm%{slurm_version}%{?dist}
 Summary:        Rail-aware job placement for Slurm on InfiniBand GPU clusters
 License:        GPL-2.0-or-later
@@ -13,6 +13,7 @@ Source0:        railyard-%{version}.tar.gz
 BuildRequires:  cmake >= 3.22 gcc-c++ >= 11 make lowdown cli11-devel fmt-devel hwloc-devel
 BuildRequires:  expat-devel jsoncpp-devel libunistring-devel rapidjson-devel
 BuildRequires:  rdma-core-devel systemd-devel slurm-devel = %{slurm_version}
+Conflicts:      railyard-slurmctld < %{version}
 
 %description
 The railyard command and railyardd, which maps the fabric.
@@ -48,7 +49,10 @@ DESTDIR=%{buildroot} cmake --install build
 # Slurm stops on a PluginDir folder that does not exist; this file keeps it when the package goes.
 : >%{_prefix}/lib/railyard/slurm/.keep
 systemctl daemon-reload >/dev/null 2>&1 || :
-systemctl try-restart railyardd.service >/dev/null 2>&1 || :
+# A new railyardd may write a map that the plugins in a running slurmctld cannot read.
+if [ "$1" -gt 1 ]; then
+  echo "railyard: on the controllers, restart slurmctld first and railyardd last."
+fi
 
 %preun
 if [ "$1" = 0 ]; then systemctl disable --now railyardd.service >/dev/null 2>&1 || :; fi

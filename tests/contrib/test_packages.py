@@ -1,6 +1,7 @@
 """The .deb files, installed and removed in a Debian root that holds nothing but Slurm.
 
 RAILYARD_PACKAGES names a folder of packages to take in place of those that contrib/package builds.
+RAILYARD_OLD_PACKAGES names those of the last release, for the test of an upgrade.
 """
 
 import os
@@ -10,7 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from rig.daemon import Cabling
 from rig.programs import BUILD, RIG, SOURCE, run, wait_for
+from rig.subnet import Subnet
 
 pytestmark = pytest.mark.skipif(
     os.geteuid() != 0 or not shutil.which("debootstrap"), reason="needs root and debootstrap"
@@ -83,5 +86,100 @@ def test_a_site_installs_shadows_turns_on_and_removes_under_running_jobs(root, n
     assert cluster.verdict(jobs[-1]) == {}
     assert [cluster.field(job, "JobState") for job in jobs] == ["RUNNING"] * 5
     assert [cluster.gpus(job) for job in jobs[:3]] == held
+    cluster.cancel()
+    assert cluster.gpus_in_use() == 0
+
+
+@pytest.fixture
+def released_root(root):
+    """With the last release and ibsim installed, and a systemctl that only notes its calls."""
+    shutil.copytree(os.environ["RAILYARD_OLD_PACKAGES"], root / "released")
+    install = "apt-get -y install /released/*.deb ibsim-utils libumad2sim0 opensm"
+    run(RIG / "in-root", root, "sh", "-c", install, timeout=1500)
+    (root / "usr/bin/systemctl").write_text('#!/bin/sh\necho "$*" >>/systemctl.log\n')
+    (root / "usr/bin/systemctl").chmod(0o755)
+    return root
+
+
+@pytest.mark.skipif("RAILYARD_OLD_PACKAGES" not in os.environ, reason="needs the last release")
+def test_running_and_waiting_jobs_survive_an_upgrade(released_root, new_cluster):
+    cluster = new_cluster("n[1-8]", stock=True)
+    cluster.env["PATH"] = "/usr/sbin:/usr/bin"
+    dump, inventories = cluster.dir / "fabric.ibnd", cluster.state_dir / "inventory"
+    fabric = ("--groups=2", "--nodes-per-group=4", f"--inventory={inventories}")
+    cluster.run("railyard", "generate", *fabric, "-o", dump)
+    nodes = cluster.out("railyard", "stand-in", "--inventory", inventories, "-o", "nodes")
+    cluster.append("railyard.conf", nodes, "ScanInterval=1")
+    cluster.append("slurm.conf", "SchedulerParameters=bf_interval=1,batch_sched_delay=0")
+    cabling = Cabling(dump)
+    cluster.env["SIM_HOST"] = cabling.hca("n1", 0)
+    subnet = Subnet(cluster, dump)
+    log = cluster.dir / "railyardd.log"
+
+    def start_daemon():
+        note_pid = ("sh", "-c", 'echo $$ >railyardd.pid; exec "$@"', "sh")
+        return cluster.spawn(*note_pid, *subnet.prefix, "railyardd", log=log)
+
+    def cut_cable(node, rail):
+        """And wait until the controller knows."""
+        subnet.type(f"Unlink {cabling.cable(node, rail)}")
+        shown = ("scontrol", "show", "topology")
+        wait_for(lambda: f"Down={node}" in cluster.out(*shown), f"the cable of {node}")
+
+    old_daemon = start_daemon()
+    wait_for(cluster.map.exists, "the first map")
+    (cluster.dir / "topology.conf").write_text(cluster.out("railyard", "export", "--format=tree"))
+    cluster.follow_setup()
+    cluster.boot()
+
+    # The running job starts a step whenever it is asked to.
+    os.mkfifo(cluster.dir / "ask")
+    script = "while read -r to <ask; do srun -N1 -n1 -wn5 printenv NCCL_IB_HCA >$to 2>&1; done"
+    running = cluster.submit("-wn[5-6]", "--gpus-per-node=2", "-t6000", script=script)
+    cluster.wait_for_state(running, "RUNNING")
+
+    def step(name):
+        cluster.run("sh", "-c", f"echo {name} >ask")
+        said = cluster.dir / name
+        return wait_for(lambda: said.exists() and said.read_text().strip(), f"the step {name}")
+
+    blocker = cluster.allocate("-wn1", "--gpus-per-node=8", "-t10")
+    waiting = cluster.submit("-N4", "--gpus-per-node=8", "-t6000")
+    wait_for(lambda: cluster.verdict(waiting).get("kind") == "waiting", "the job to wait")
+    since, held = cluster.verdict(waiting)["since"], cluster.gpus(running)
+    hcas = step("released")
+    assert hcas == "=mlx5_0:1,mlx5_1:1"
+
+    def assert_jobs_go_on(stage):
+        assert (step(stage), cluster.gpus(running)) == (hcas, held)
+        assert cluster.field(waiting, "JobState") == "PENDING"
+        assert cluster.verdict(waiting)["since"] == since
+
+    refused = cluster.run("sh", "-c", "dpkg --install /packages/railyard_*.deb", status=1)
+    assert "would break railyard-slurmctld" in refused.stderr
+    cluster.run("mkdir", "-p", "/run/systemd/system")
+    said = cluster.out("sh", "-c", "apt-get --yes install /packages/*.deb")
+    assert "restart slurmctld first and railyardd last" in said
+    assert set((released_root / "systemctl.log").read_text().splitlines()) == {"daemon-reload"}
+    cut_cable("n7", 1)
+    assert_jobs_go_on("installed")
+
+    cluster.restart_controller()
+    shown = ("scontrol", "show", "nodes")
+    wait_for(lambda: "SlurmdStartTime=None" not in cluster.out(*shown), "the nodes to register")
+    cut_cable("n8", 2)
+    assert_jobs_go_on("controller")
+
+    cluster.run("sh", "-c", 'kill "$(cat railyardd.pid)"')
+    assert old_daemon.wait(timeout=60) == 0
+    start_daemon()
+    cut_cable("n6", 7)
+    assert_jobs_go_on("daemon")
+
+    cluster.cancel([blocker])
+    cluster.wait_for_state(waiting, "RUNNING")
+    assert set(cluster.gpus(waiting)) == {"n1", "n2", "n3", "n4"}
+    assert int(cluster.verdict(waiting)["waited"]) > 0
+    assert cluster.plugin_status()["map_problem"] == ""
     cluster.cancel()
     assert cluster.gpus_in_use() == 0
