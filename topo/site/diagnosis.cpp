@@ -93,7 +93,7 @@ Conclusion check_select_plugin(const Evidence& seen) {
             "Run railyardd on this host, and let SlurmUser read " + status->map_path + "."};
   }
   return {Outcome::Ok, status->mode == Mode::Shadow
-                           ? "loaded, in shadow mode: it records its choices and changes nothing"
+                           ? "loaded, in shadow mode: it only records its choices"
                            : "loaded, and placing jobs"};
 }
 
