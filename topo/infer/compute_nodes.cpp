@@ -43,8 +43,9 @@ void drop_servers(std::vector<Host>& hosts, const Wiring& wiring, std::uint32_t 
 }
 
 /// The switches that are leaves beyond doubt: they have a fair number of hosts, or a node with GPUs
-/// or the commonest kind of name. A node or two say little, except in a mesh of leaves.
-std::vector<bool> sure_leaves(const std::vector<Host>& hosts, const Wiring& wiring) {
+/// or the commonest kind of name. With `cautious`, a node or two say too little, except in a mesh
+/// of leaves.
+std::vector<bool> sure_leaves(const std::vector<Host>& hosts, const Wiring& wiring, bool cautious) {
   Tally<std::string> stems;
   std::vector<std::size_t> load(wiring.size());
   for (const Host& host : hosts) {
@@ -65,7 +66,8 @@ std::vector<bool> sure_leaves(const std::vector<Host>& hosts, const Wiring& wiri
   for (const Host& host : hosts) {
     const bool usual = host.has_gpus() || (!usual_stem.empty() && host.stem() == usual_stem);
     for (const HostPort& port : host.ports) {
-      const bool tells = load[port.leaf] > 2 || is_mesh[wiring[port.leaf].subnet];
+      const bool tells = (!cautious && !host.above_leaves) || load[port.leaf] > 2 ||
+                         is_mesh[wiring[port.leaf].subnet];
       if ((usual && tells) || 2 * load[port.leaf] > fullest) sure[port.leaf] = true;
     }
   }
@@ -74,8 +76,8 @@ std::vector<bool> sure_leaves(const std::vector<Host>& hosts, const Wiring& wiri
 
 /// Spines and cores are told by the leaves that they join and by having most of their cables to
 /// switches.
-void mark_hosts_above_leaves(std::vector<Host>& hosts, const Wiring& wiring) {
-  const std::vector<bool> sure = sure_leaves(hosts, wiring);
+void mark_hosts_above_leaves(std::vector<Host>& hosts, const Wiring& wiring, bool cautious) {
+  const std::vector<bool> sure = sure_leaves(hosts, wiring, cautious);
   DisjointSets pods(wiring.size());
   std::vector<bool> is_spine(wiring.size());
   for (std::uint32_t leaf = 0; leaf < wiring.size(); ++leaf) {
@@ -103,7 +105,8 @@ void mark_hosts_above_leaves(std::vector<Host>& hosts, const Wiring& wiring) {
 
 void keep_compute_nodes(std::vector<Host>& hosts, const Wiring& wiring, std::uint32_t usual_width) {
   drop_servers(hosts, wiring, usual_width);
-  mark_hosts_above_leaves(hosts, wiring);
+  // The leaves with few nodes that pass the first test help to find the cores in the second.
+  for (const bool cautious : {true, false}) mark_hosts_above_leaves(hosts, wiring, cautious);
   std::erase_if(hosts, [](const Host& host) { return host.above_leaves && !host.is_known(); });
 }
 

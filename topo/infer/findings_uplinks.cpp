@@ -64,11 +64,11 @@ struct UplinkNorm {
 UplinkNorm norm_of(const Survey& survey, const std::vector<std::uint32_t>& peers) {
   UplinkNorm norm{.peers = peers.size()};
   Tally<std::size_t> counts;
-  Tally<std::size_t> others;
+  std::map<std::size_t, Tally<std::size_t>> others;
   for (const std::uint32_t own : peers) {
     const Uplinks uplinks = uplinks_of(survey, own);
     counts.add(uplinks.working);
-    others.add(uplinks.others);
+    others[uplinks.working].add(uplinks.others);
     for (const Port& port : survey.wiring[own].device->ports) {
       const std::uint32_t peer = survey.wiring.of_device[port.peer];
       if (leads_up(survey, own, peer)) norm.port_numbers.add(port.number);
@@ -82,7 +82,7 @@ UplinkNorm norm_of(const Survey& survey, const std::vector<std::uint32_t>& peers
   for (const auto& [count, holders] : counts.votes()) {
     if (holders > 1 && 4 * holders >= peers.size()) norm.uplinks = std::max(norm.uplinks, count);
   }
-  norm.others = others.winner();
+  norm.others = others[norm.uplinks].winner();
   return norm;
 }
 
@@ -118,10 +118,12 @@ std::vector<std::uint16_t> idle_uplink_ports(const Device& device, const UplinkN
   return idle;
 }
 
-void judge_uplinks(const Survey& survey, std::uint32_t own, const UplinkNorm& norm,
+void judge_uplinks(const Survey& survey, std::uint32_t own, const UplinkNorm& norm, bool alone,
                    Findings& findings) {
   const Uplinks uplinks = uplinks_of(survey, own);
   if (uplinks.working >= norm.uplinks || is_smaller_by_design(uplinks, norm)) return;
+  // Switches under other uppers set the norm only for one that has as much below it.
+  if (alone && uplinks.even && uplinks.others < norm.others) return;
   Finding finding{.kind = FindingKind::LostUplinks, .switch_name = survey.wiring[own].name};
   finding.message = fmt::format("{} has {} of {} uplinks; reseat or replace the cables",
                                 finding.switch_name, uplinks.working, norm.uplinks);
@@ -156,7 +158,7 @@ void report_tier(const Survey& survey, const std::vector<std::uint32_t>& members
     if (alone && !of_tier) of_tier = norm_of(survey, members);
     const UplinkNorm own_norm = alone ? UplinkNorm{} : norm_of(survey, peers);
     for (const std::uint32_t own : peers) {
-      judge_uplinks(survey, own, alone && of_tier ? *of_tier : own_norm, findings);
+      judge_uplinks(survey, own, alone && of_tier ? *of_tier : own_norm, alone, findings);
     }
   }
 }

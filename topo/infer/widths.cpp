@@ -18,7 +18,8 @@ struct Specimen {
   std::size_t ports = 0;
   /// The hosts with as many ports on the same leaves, itself included.
   std::size_t twins = 0;
-  /// The hosts with the same kind of name and the same devices, itself included.
+  /// The hosts with the same kind of name and the same devices, itself included. Those on wider
+  /// hosts' leaves are another series than those on their own.
   std::size_t series = 0;
 };
 
@@ -28,8 +29,18 @@ std::optional<std::size_t> inventoried_gpus(const Host& host) {
   return host.inventory == nullptr ? std::nullopt : std::optional(host.inventory->gpus.size());
 }
 
-std::string series_key(const Host& host) {
-  std::size_t devices = 0;
+/// By switch, the most ports that a host on it has.
+std::vector<std::size_t> most_ports_on(const std::vector<Host>& hosts, const Wiring& wiring) {
+  std::vector<std::size_t> most(wiring.size());
+  for (const Host& host : hosts) {
+    for (const HostPort& port : host.ports)
+      most[port.leaf] = std::max(most[port.leaf], host.ports.size());
+  }
+  return most;
+}
+
+std::string series_key(const Host& host, const std::vector<std::size_t>& most_ports) {
+  std::size_t devices = most_ports[host.ports.front().leaf] > host.ports.size() ? 1 : 0;
   for (const HostPort& port : host.ports) devices += std::hash<std::string>{}(port.hca) + 1;
   return host.stem() + " " + std::to_string(devices);
 }
@@ -37,9 +48,11 @@ std::string series_key(const Host& host) {
 /// What the hosts of one width have in common.
 struct TypeNorm {
   std::size_t width = 0;
+  /// All that are still to be judged.
+  std::size_t hosts = 0;
   std::optional<std::size_t> gpus;
-  /// By switch: a host of the full width is on it.
-  std::vector<bool> leaves;
+  /// By switch: the most ports that a host on it has.
+  std::vector<std::size_t> most_ports;
   /// By name stem: the hosts with over half of the width, less those with fewer.
   std::map<std::string, std::ptrdiff_t> full_lead;
 };
@@ -122,14 +135,17 @@ class WidthJudge {
   }
 
   TypeNorm norm_of(const Specimens& all, std::size_t width) const {
-    TypeNorm norm{.width = width, .leaves = std::vector<bool>(wiring_.size())};
+    TypeNorm norm{.width = width,
+                  .hosts = all.size(),
+                  .most_ports = std::vector<std::size_t>(wiring_.size())};
     Tally<std::optional<std::size_t>> gpus;
     for (const Specimen& one : all) {
       const bool full = 2 * one.ports > width;
       norm.full_lead[one.host->stem()] += full ? 1 : -1;
-      if (one.ports < width) continue;
-      if (one.host->inventory != nullptr) gpus.add(inventoried_gpus(*one.host));
-      for (const HostPort& port : one.host->ports) norm.leaves[port.leaf] = true;
+      if (one.ports >= width && one.host->inventory != nullptr)
+        gpus.add(inventoried_gpus(*one.host));
+      for (const HostPort& port : one.host->ports)
+        norm.most_ports[port.leaf] = std::max(norm.most_ports[port.leaf], one.ports);
     }
     norm.gpus = gpus.winner();
     return norm;
@@ -168,9 +184,13 @@ class WidthJudge {
     const bool thin = 2 * one.ports <= norm.width;
     const bool short_of_one = one.ports + host.planes >= norm.width;
     const bool named_alike = norm.full_lead.at(host.stem()) >= 0;
-    const bool among = std::ranges::any_of(
-        host.ports, [&](const HostPort& port) { return norm.leaves[port.leaf]; });
-    const bool rare = one.twins < kLeastAlike && (short_of_one || one.series < kLeastAlike);
+    const bool among = std::ranges::any_of(host.ports, [&](const HostPort& port) {
+      return norm.most_ports[port.leaf] >= (thin ? norm.width / 2 + 1 : norm.width);
+    });
+    // Hosts seldom lose the same half of their links, unless that is one link and they are few.
+    const bool in_series =
+        thin && one.series >= (short_of_one ? std::max(kLeastAlike, norm.hosts / 20) : 2);
+    const bool rare = one.twins < kLeastAlike && !in_series;
     const bool stands_out = among && rare;
     if (!has_hcas_for(one, norm.width)) {
       return stands_out && (!thin || (short_of_one && named_alike)) &&
@@ -180,7 +200,8 @@ class WidthJudge {
     if (!thin) return host.inventory != nullptr || short_of_one || among || named_alike;
     // With two rails, a missing leaf leaves a whole group thin.
     if (host.has_gpus()) return short_of_one || rare;
-    return (short_of_one || stands_out) && named_alike;
+    const bool one_group = short_of_one && !among && (one.series == one.twins || !in_series);
+    return (one_group || (among && !in_series)) && named_alike;
   }
 
   const Wiring& wiring_;
@@ -191,11 +212,12 @@ class WidthJudge {
 std::uint32_t measure_widths(std::vector<Host>& hosts, const Wiring& wiring) {
   std::vector<IdSet> kinds = leaf_sets(hosts);
   std::map<IdSet, std::size_t> twins;
+  const std::vector<std::size_t> most_ports = most_ports_on(hosts, wiring);
   std::map<std::string, std::size_t> series;
   std::vector<const std::size_t*> series_of;
   series_of.reserve(hosts.size());
   for (std::size_t i = 0; i < hosts.size(); ++i) {
-    series_of.push_back(&++series[series_key(hosts[i])]);
+    series_of.push_back(&++series[series_key(hosts[i], most_ports)]);
     kinds[i].push_back(hosts[i].ports.size());
     ++twins[kinds[i]];
   }

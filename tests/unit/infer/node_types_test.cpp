@@ -93,6 +93,35 @@ TEST(NodeTypes, AFaultOnAnyTypeGivesItsOneFinding) {
   }
 }
 
+TEST(NodeTypes, AFewWideNodesKeepAllTheirPortsAmongManyNarrowOnesOfTheSameName) {
+  for (const bool share : {false, true}) {
+    Cabling fabric =
+        generate({.groups = 1, .nodes_per_group = 4, .types = {{"a", 24, 4, 8, share}}}).fabric;
+    for (Device& device : fabric.devices) {
+      if (device.description.starts_with('a')) device.description.replace(0, 1, "n10");
+    }
+    const RailMap map = checked_map(fabric);
+    EXPECT_THAT(brief_findings(map), IsEmpty());
+    EXPECT_EQ(node_named(map, "n1").ports.size(), 8U);
+    EXPECT_EQ(node_named(map, "n101").ports.size(), 4U);
+  }
+}
+
+TEST(NodeTypes, WithTwoRailsALostLeafAndALostCableAreStillFaults) {
+  const Cabling fabric =
+      generate(
+          {.rails = 2, .faults = {{FaultKind::MissingLeaf, "n1", 0}, {FaultKind::Dead, "n9", 0}}})
+          .fabric;
+  EXPECT_THAT(brief_findings(checked_map(fabric)),
+              ElementsAre("missing_leaf mlx5_0", "missing_rail n9 mlx5_0"));
+}
+
+TEST(NodeTypes, LeavesWithMoreNodesMayHaveMoreUplinks) {
+  const RailMap map = generated_map(
+      {.pods = 2, .groups = 1, .nodes_per_group = 3, .rails = 4, .types = {{"a", 6, 2, 8, true}}});
+  EXPECT_THAT(brief_findings(map), IsEmpty());
+}
+
 TEST(NodeTypes, ANarrowTypeIsOnTheRailsOfItsLeavesOrSubnets) {
   for (const bool share : {false, true}) {
     const RailMap map =
