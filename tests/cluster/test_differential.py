@@ -98,7 +98,7 @@ def usage(cluster):
     return sorted(set(cluster.out("sinfo", "--noheader", "--Node", "-pall", fields).splitlines()))
 
 
-def check_request_is_met(cluster, job, request):
+def check_request_is_met(cluster, job, request, stock_gave):
     held, text = cluster.gpus(job), " ".join(request)
     if bounds := re.search(r"-N(\d+)(?:-(\d+))?", text):
         assert int(bounds[1]) <= len(held) <= int(bounds[2] or bounds[1]), text
@@ -111,8 +111,9 @@ def check_request_is_met(cluster, job, request):
         assert {len(indices) for indices in held.values()} == {wanted}, text
     total = sum(map(len, held.values()))
     if asked := re.search(r"--gpus=(\d+)", text):
-        # From 24.11, stock sometimes gives fewer than were asked for, so its own choices may too.
-        assert total == int(asked[1]) or "stock" in cluster.verdict(job), text
+        # From 24.11, stock sometimes gives fewer. That may stand only as stock's very own choice.
+        stocks_own = held == stock_gave and "stock" in cluster.verdict(job)
+        assert total == int(asked[1]) or stocks_own, text
     if each := re.search(r"-n(\d+) --gpus-per-task=(\d+)", text):
         assert total == int(each[1]) * int(each[2]), text
     return held
@@ -126,7 +127,7 @@ class Pair:
         self.idle = usage(self.stock)
         self.has_segments = self.stock.version() >= (24, 5)
         self.started, self.moved, self.refused = Counter(), Counter(), Counter()
-        self.missed = []
+        self.chosen, self.seeds, self.missed = Counter(), 0, []
 
     def reserve(self, rng):
         nodes = rng.sample([f"n{n}" for n in range(1, NODES + 1)], 5)
@@ -157,7 +158,10 @@ class Pair:
         expected = self.stock.gpus(theirs)
         if ours := start(self.ours, ["--rails=now", *request]):
             self.started[form] += 1
-            self.moved[form] += check_request_is_met(self.ours, ours, request) != expected
+            self.moved[form] += check_request_is_met(self.ours, ours, request, expected) != expected
+            verdict = self.ours.verdict(ours)
+            assert verdict["kind"] == "placed"
+            self.chosen[form] += "stock" not in verdict
             self.ours.run("scancel", ours)
         else:
             self.missed.append(f"{' '.join(request)}: stock gave {expected}")
@@ -185,11 +189,13 @@ def pair(shared):
     shared.clear()
     assert usage(shared.ours) == shared.idle
     assert shared.ours.gpus_in_use() == 0
+    assert "the engine failed" not in shared.ours.log()
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_what_stock_starts_at_once_starts_too(pair, seed):
     rng = Random(seed)
+    pair.seeds += 1
     pair.reserve(rng)
     pair.fill(rng, jobs=(35, 8, 80)[seed % 3])
     for form, draw in all_forms(rng, pair.has_segments).items():
@@ -206,12 +212,13 @@ def test_what_stock_starts_at_once_starts_too(pair, seed):
 
 
 def test_the_comparison_was_not_empty(shared):
-    if len(SEEDS) < 2 or not shared.refused:
+    if shared.seeds < 2:
         pytest.skip("it judges two or more seeds of the test above")
     print(f"started {shared.started.total()}, of which placed differently {shared.moved.total()}")
-    print(f"refused by stock {shared.refused.total()}")
+    print(f"chosen by Railyard {shared.chosen.total()}; refused by stock {shared.refused.total()}")
     assert set(+shared.started) == set(all_forms(Random(), shared.has_segments))
     assert shared.refused.total() > 0
+    assert shared.chosen.total() > shared.started.total() / 2
     assert shared.moved.total() > shared.started.total() / 10
 
 

@@ -12,6 +12,7 @@ from random import Random
 
 import pytest
 
+from rig.cluster import SANITIZED
 from rig.programs import generate_map, wait_for
 from rig.requests import common_forms
 from rig.subnet import Subnet
@@ -115,7 +116,8 @@ class Site:
         per_socket = named.pop("per-socket")
         # Stock 22.05 books this form twice on nodes whose GPUs belong to no socket.
         forms = [*named.values(), lambda: [*per_socket(), "-xn[9-16]"]]
-        script = "echo $SLURM_JOB_ID >>ran; sleep 0.$((SLURM_JOB_ID % 4))"
+        verdict = "$(squeue --noheader --job=$SLURM_JOB_ID --Format=system_comment:999)"
+        script = f"echo $SLURM_JOB_ID {verdict} >>ran; sleep 0.$((SLURM_JOB_ID % 4))"
         lines = []
         for _ in range(count):
             rails = self.rng.choice(("auto", "auto", "auto", "now", "now", "off"))
@@ -162,17 +164,26 @@ def test_no_job_is_lost_and_nothing_leaks(new_cluster, tmp_path):
             sizes.append(site.controller_kib())
     site.drain_to(0)
 
-    assert sorted((cluster.dir / "ran").read_text().split()) == sorted(submitted)
+    ran = [line.split() for line in (cluster.dir / "ran").read_text().splitlines()]
+    assert sorted(words[0] for words in ran) == sorted(submitted)
+    # Only a controller that was restarted with no map may leave a job without a verdict.
+    verdicts = {words[0]: " ".join(words[1:]) for words in ran}
+    late_verdicts = [verdicts[job] for job in submitted[-(JOBS // 4) :]]
+    assert all(verdict.startswith("railyard: placed") for verdict in late_verdicts)
+    chosen = sum("placed" in verdict and "stock=" not in verdict for verdict in verdicts.values())
+    print(f"Railyard chose the nodes of {chosen} jobs")
+    assert chosen > len(submitted) / 2
     assert cluster.gpus_in_use() == 0
     assert cluster.out("sinfo", "--noheader", "--format=%T %C") == "idle 0/512/0/512"
-    assert (
-        re.findall(r".*(?:underflow|overallocated|under-allocated|fatal:).*", cluster.log()) == []
-    )
+    trouble = "underflow|overallocated|under-allocated|fatal:|the engine failed"
+    assert re.findall(f".*(?:{trouble}).*", cluster.log()) == []
 
     quarter = len(sizes) // 4
     warm, last = max(sizes[quarter : 2 * quarter]), max(sizes[-quarter:])
     print(f"{len(submitted)} jobs; slurmctld's heap went from {warm} KiB to {last} KiB")
-    assert last <= warm + 2048
+    # The heap's size shows only a gross leak in a short soak. Under ASan, where it means nothing,
+    # every lost byte is reported instead.
+    assert SANITIZED or last <= warm + 2048
 
     site.restore_cable()
     topology = ("scontrol", "show", "topology")

@@ -12,6 +12,8 @@ from rig.sandbox import Sandbox
 
 #: Holds slurm/ and spank_railyard.so, built for the Slurm under test.
 PLUGINS = Path(os.environ.get("RAILYARD_PLUGINS", BUILD / "lib" / "railyard"))
+#: slurmctld runs under contrib/rig/with-asan.
+SANITIZED = bool(os.environ.get("RAILYARD_SANITIZED"))
 
 
 def numbers(ranges: str) -> frozenset[int]:
@@ -106,6 +108,14 @@ class Cluster(Sandbox):
     def stop_daemon(self, pid: int, signal: str = "TERM") -> None:
         stop = 'kill -"$0" "$1"; while kill -0 "$1" 2>/dev/null; do sleep .05; done'
         self.run("sh", "-c", stop, signal, pid)
+
+    def close(self) -> None:
+        try:
+            # Leaks are found only at an orderly exit.
+            if SANITIZED and (self.dir / "slurmctld.pid").exists():
+                self.stop_daemon(self.controller_pid())
+        finally:
+            super().close()
 
     def restart_node(self, node: str) -> None:
         self.stop_daemon(int((self.dir / "spool" / f"{node}.pid").read_text()))
