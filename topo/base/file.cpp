@@ -107,7 +107,8 @@ int replace_file(const std::string& file, std::string_view content, const struct
   const std::string temp_name = "." + file.substr(folder.size(), 200) + ".tmp-XXXXXX";
   const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir((folder + ".").c_str()), closedir);
   if (listing) {
-    remove_stale_temps(listing.get(), temp_name);
+    // That reads the whole folder, which would make filling one with new files quadratic.
+    if (old != nullptr) remove_stale_temps(listing.get(), temp_name);
     // Never wait long: anyone who can read the folder could hold the lock for ever.
     for (int tries = 0; tries < 20 && flock(dirfd(listing.get()), LOCK_SH | LOCK_NB) != 0;
          ++tries) {

@@ -24,7 +24,8 @@ std::string file_label(const std::string& path);
 /// new. Throws std::system_error and leaves the old file alone on failure.
 ///
 /// A symbolic link is followed and stays. An old file's mode and, where allowed, its owner are
-/// kept; a new file gets mode 0644. Temp files that killed writers of `path` left are removed.
+/// kept; a new file gets mode 0644. Replacing `path` removes the temp files that killed writers of
+/// it left.
 /// "-" is standard output, and a device or a pipe is written as it is.
 void write_file_atomically(const std::string& path, std::string_view content);
 
