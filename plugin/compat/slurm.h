@@ -127,10 +127,8 @@ static inline uint64_t* bitmap_words(bitstr_t* bitmap) {
   return (uint64_t*)bitmap + 2;  // after the magic number and the size
 }
 
-// The first set bit from `from` on, or -1.
-static inline int next_bit(bitstr_t* bitmap, int from) {
-  const int size = (int)bit_size(bitmap);
-  const uint64_t* words = bitmap_words(bitmap);
+// The first set bit from `from` up to `size`, or -1.
+static inline int next_bit_in(const uint64_t* words, int from, int size) {
   for (int bit = from; bit < size; bit = (bit | 63) + 1) {
     const uint64_t rest = words[bit / 64] >> bit % 64;
     if (rest == 0) continue;
@@ -138,6 +136,10 @@ static inline int next_bit(bitstr_t* bitmap, int from) {
     return bit < size ? bit : -1;
   }
   return -1;
+}
+
+static inline int next_bit(bitstr_t* bitmap, int from) {
+  return next_bit_in(bitmap_words(bitmap), from, (int)bit_size(bitmap));
 }
 
 // Before 23.11 slurmctld answers `scontrol show topology` from the table that it schedules on.

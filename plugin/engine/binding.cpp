@@ -22,7 +22,10 @@ Binding bind_nodes(const railyard_slurm& slurm, const Snapshot& snapshot) {
   }
   for (std::size_t node = 0; node < map.nodes.size(); ++node) {
     const std::uint32_t index = binding.indices[node];
-    if (index == kUnbound) continue;
+    if (index == kUnbound) {
+      binding.covers_map = false;
+      continue;
+    }
     binding.ids[index] = static_cast<NodeId>(node);
     binding.groups[index] = map.nodes[node].group;
     --binding.unmapped;

@@ -19,6 +19,8 @@ struct Binding {
   std::vector<std::uint32_t> indices;
   /// Slurm's nodes that the map lacks.
   std::uint32_t unmapped = 0;
+  /// Slurm has every node of the map.
+  bool covers_map = true;
 };
 
 /// Where two of Slurm's names fit one node, the one that is spelled as in the map gets it.

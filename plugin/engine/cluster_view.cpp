@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "topo/base/bits.h"
 #include "topo/base/size_limits.h"
 
 namespace railyard {
@@ -11,8 +12,6 @@ namespace {
 /// A node is withheld while its last job's epilog runs. For so long it counts as about to be free,
 /// or a waiting job would give up at the very moment that its nodes are released.
 constexpr Seconds kEpilogGrace = 90;
-
-std::uint32_t count_gpus(GpuMask gpus) { return std::popcount(gpus); }
 
 GpuMask takable_gpus(const railyard_node& node) { return node.free_gpus & ~node.starved_gpus; }
 
@@ -41,22 +40,28 @@ void ClusterView::look_now(const Demand& demand) { look(demand, std::nullopt); }
 
 void ClusterView::look_at(const Demand& demand, Seconds time) { look(demand, time); }
 
-void ClusterView::look(const Demand& demand, std::optional<Seconds> time) {
+[[gnu::flatten]] void ClusterView::look(const Demand& demand, std::optional<Seconds> time) {
   demand_ = demand;
   time_ = time;
   required_.clear();
   unmapped_.clear();
-  states_.assign(binding_.indices.size(), {});
+  last_links_ = nullptr;
+  if (!binding_.covers_map) states_.clear();
+  states_.resize(binding_.indices.size());
+  // In one pass, since on a large cluster these lists do not fit in the cache.
+  const std::span<const railyard_node> nodes = offered();
+  auto next = nodes.begin();
+  const Seconds horizon = time.value_or(0);
   for (std::uint32_t index = 0; index < binding_.ids.size(); ++index) {
-    const Load& load = ledger_.load(index);
-    if (load.jobs == 0 || binding_.ids[index] == kNoNode) continue;
-    if (time && load.until <= *time) continue;
-    NodeState& state = states_[index_of(binding_.ids[index])];
-    // A job past its limit is still there.
-    state.busy_until = std::max(load.until, job_->now + 1);
-    state.loads_uplinks = load.spans_groups;
+    if (const NodeId id = binding_.ids[index]; id != kNoNode) {
+      const Load& load = ledger_.load(index);
+      const bool busy = load.jobs > 0 && load.until > horizon;
+      // A job past its limit is still there.
+      states_[index_of(id)] = {.busy_until = busy ? std::max(load.until, job_->now + 1) : 0,
+                               .loads_uplinks = busy && load.spans_groups};
+    }
+    if (next != nodes.end() && next->index == index) describe(*next++, true);
   }
-  for (const railyard_node& node : offered()) describe(node, true);
 }
 
 std::span<const railyard_node> ClusterView::withheld() {
@@ -119,7 +124,7 @@ bool ClusterView::has_room(const railyard_node& node, const Load& load, GpuMask 
   if (demand_.memory == 0 ? load.memory > 0 : load.memory + demand_.memory > node.memory) {
     return false;
   }
-  return count_gpus(free_gpus) >= demand_.gpus;
+  return count_bits(free_gpus) >= demand_.gpus;
 }
 
 GpuMask ClusterView::free_gpus_after(const railyard_node& node, const Load& remaining) const {
@@ -185,7 +190,7 @@ bool ClusterView::too_few_gpus() const {
   std::uint64_t nodes = 0;
   std::uint64_t gpus = 0;
   for (const railyard_node& node : offered()) {
-    const std::uint32_t free = count_gpus(node.free_gpus);
+    const std::uint32_t free = count_bits(node.free_gpus);
     if (node.gpu_count == kMaxGpusPerNode) return false;
     if (free < on_each) continue;
     ++nodes;
@@ -194,7 +199,9 @@ bool ClusterView::too_few_gpus() const {
   return nodes < job_->min_nodes || gpus < job_->gpus;
 }
 
-std::span<const GpuMask> ClusterView::nvlink_islands(const railyard_node& node) {
+[[gnu::noinline]] std::span<const GpuMask> ClusterView::nvlink_islands(const railyard_node& node) {
+  if (node.links == last_links_) return last_islands_;
+  last_links_ = node.links;
   layout_.clear();
   GpuMask seen = 0;
   for (int gpu = 0; gpu < node.gpu_count; ++gpu) {
@@ -202,8 +209,11 @@ std::span<const GpuMask> ClusterView::nvlink_islands(const railyard_node& node) 
     layout_.push_back(linked_to(node, gpu) & ~seen);
     seen |= layout_.back();
   }
-  if (layout_.size() == 1 || layout_.size() == node.gpu_count) return {};
-  return *nvlink_layouts_.insert(layout_).first;
+  last_islands_ = {};
+  if (layout_.size() > 1 && layout_.size() < node.gpu_count) {
+    last_islands_ = *nvlink_layouts_.insert(layout_).first;
+  }
+  return last_islands_;
 }
 
 }  // namespace railyard

@@ -85,6 +85,9 @@ class ClusterView {
   /// Each layout that has been seen, since a cluster has few.
   std::set<std::vector<GpuMask>> nvlink_layouts_;
   std::vector<GpuMask> layout_;
+  /// Nodes that are alike share their links, and mostly follow one another.
+  const int* const* last_links_ = nullptr;
+  std::span<const GpuMask> last_islands_;
 };
 
 }  // namespace railyard

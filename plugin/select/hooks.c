@@ -1,6 +1,7 @@
 #include "plugin/select/hooks.h"
 
 #include "plugin/compat/controller.h"
+#include "plugin/select/node_facts.h"
 #include "plugin/select/nodes.h"
 #include "plugin/select/proposal.h"
 #include "plugin/select/request.h"
@@ -72,9 +73,13 @@ void on_fini(void) {
   railyard_close(engine);
   engine = NULL;
   stop_steering();
+  free_node_facts();
 }
 
-void on_nodes_changed(void) { railyard_nodes_changed(engine); }
+void on_nodes_changed(void) {
+  forget_all_nodes();
+  railyard_nodes_changed(engine);
+}
 
 static int carry_out(struct call* call, struct railyard_decision decision) {
   job_record_t* job = call->job;
@@ -137,6 +142,7 @@ static void announce_start(job_record_t* job) {
 }
 
 int on_job_booking(job_record_t* job) {
+  forget_nodes_of(job);
   if (job != beginning) return stock_job_booking(job);
   beginning = NULL;
   hide_unwanted_gpus(job);
@@ -147,4 +153,7 @@ int on_job_booking(job_record_t* job) {
   return status;
 }
 
-void on_job_end(job_record_t* job) { railyard_job_ended(engine, job->job_id, time(NULL)); }
+void on_job_end(job_record_t* job) {
+  railyard_job_ended(engine, job->job_id, time(NULL));
+  forget_nodes_of(job);
+}

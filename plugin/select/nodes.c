@@ -1,15 +1,7 @@
 #include "plugin/select/nodes.h"
 
 #include "plugin/select/gpus.h"
-
-// Slurm ranks nodes that must boot, or lie outside a flexible reservation, after all others. It has
-// worked that out only for a run-now question; at other times the rank is another job's.
-static uint32_t weight_of(const struct call* call, const node_record_t* node) {
-  const bool current = call->test && call->test->mode == SELECT_MODE_RUN_NOW;
-  uint32_t rank = current ? node_scheduling_rank(node) : 0;
-  if (IS_NODE_POWERED_DOWN(node)) rank |= 2;
-  return rank << 30 | MIN(node->config_ptr->weight, (1U << 30) - 1);
-}
+#include "plugin/select/node_facts.h"
 
 static int find_same_gres(void* gres, void* wanted) {
   return ((gres_state_t*)gres)->plugin_id == ((gres_state_t*)wanted)->plugin_id;
@@ -31,62 +23,31 @@ static uint32_t cpus_for_each_gpu(const struct call* call) {
   return gpus->gres_per_task ? MAX(of_task, 1) : 1;
 }
 
-static void read_gpus(const struct call* call, const node_record_t* node,
-                      struct railyard_node* out) {
-  const gres_node_state_t* gpus = gpus_of_node(node);
-  if (!gpus) return;
-  out->gpu_count = count_of_gpus(gpus);
-  out->fitting_gpus = fitting_gpus(gpus, call->gpus);
-  out->free_gpus = out->fitting_gpus & free_gpus(gpus);
-  if (gpus->link_len == out->gpu_count) out->links = (const int* const*)gpus->links_cnt;
-  if (call->gpus && (call->job->bit_flags & GRES_ENFORCE_BIND) && out->free_gpus &&
-      !bit_test(idle_node_bitmap, node->index)) {
-    out->starved_gpus = gpus_without_cpus(node, gpus, cpus_for_each_gpu(call));
+// What few jobs need to know, and so is not remembered.
+static void add_particulars(const struct call* call, struct railyard_node* nodes, uint32_t count) {
+  const job_record_t* job = call->job;
+  bitstr_t* required = job->details->req_node_bitmap;
+  const uint16_t threads = job->details->mc_ptr ? job->details->mc_ptr->threads_per_core : 0;
+  const bool limits_threads = threads > 0 && threads < NO_VAL16;
+  const bool binds = call->gpus && (job->bit_flags & GRES_ENFORCE_BIND);
+  if (!required && !limits_threads && !binds && !call->other_gres) return;
+  for (struct railyard_node* out = nodes; out < nodes + count; out++) {
+    const node_record_t* node = node_record_table_ptr[out->index];
+    out->required = required && bit_test(required, out->index);
+    if (limits_threads && threads < node->tpc) out->idled_threads = node->tpc / threads - 1;
+    out->lacks_gres =
+        call->other_gres && list_find_first(job->gres_list_req, find_lacking_gres, node->gres_list);
+    const bool in_use = binds && out->free_gpus && !bit_test(idle_node_bitmap, out->index);
+    const gres_node_state_t* gpus = in_use ? gpus_of_node(node) : NULL;
+    if (gpus) out->starved_gpus = gpus_without_cpus(node, gpus, cpus_for_each_gpu(call));
   }
-}
-
-static uint8_t idled_threads(const job_record_t* job, const node_record_t* node) {
-  const uint16_t used = job->details->mc_ptr ? job->details->mc_ptr->threads_per_core : 0;
-  return used > 0 && used < node->tpc ? node->tpc / used - 1 : 0;
-}
-
-// On a large cluster, reading the nodes is mostly waiting for memory.
-static void prefetch_ahead(int index) {
-  enum { NEAR = 6, FAR = 12 };
-  if (index + FAR >= node_record_count) return;
-  const node_record_t* far = node_record_table_ptr[index + FAR];
-  const node_record_t* near = node_record_table_ptr[index + NEAR];
-  if (far) {
-    __builtin_prefetch(&far->config_ptr);
-    __builtin_prefetch(&far->cpus_efctv);
-    __builtin_prefetch(&far->gres_list);
-    __builtin_prefetch(&far->mem_spec_limit);
-    __builtin_prefetch(&far->node_state);
-    __builtin_prefetch(&far->real_memory);
-    __builtin_prefetch(&far->sched_weight);
-    __builtin_prefetch(&far->tpc);
-  }
-  if (near) __builtin_prefetch(near->gres_list, 1);
 }
 
 static uint32_t read_each(const struct call* call, bitstr_t* nodes, struct railyard_node* out) {
-  bitstr_t* required = call->job->details->req_node_bitmap;
-  uint32_t count = 0;
-  for (int i = next_bit(nodes, 0); i >= 0 && i < node_record_count; i = next_bit(nodes, i + 1)) {
-    const node_record_t* node = node_record_table_ptr[i];
-    if (!node) continue;
-    prefetch_ahead(i);
-    out[count] = (struct railyard_node){
-        .index = i,
-        .weight = weight_of(call, node),
-        .cpus = node->cpus_efctv,
-        .memory = node->real_memory - MIN(node->mem_spec_limit, node->real_memory),
-        .idled_threads = idled_threads(call->job, node),
-        .required = required && bit_test(required, i),
-        .lacks_gres = call->other_gres && list_find_first(call->job->gres_list_req,
-                                                          find_lacking_gres, node->gres_list)};
-    read_gpus(call, node, &out[count++]);
-  }
+  // Slurm ranks the nodes only for a run-now question; at other times the rank is another job's.
+  const bool ranked = call->test && call->test->mode == SELECT_MODE_RUN_NOW;
+  const uint32_t count = read_node_facts(nodes, call->gpus, ranked, out);
+  add_particulars(call, out, count);
   return count;
 }
 

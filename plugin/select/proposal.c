@@ -1,5 +1,6 @@
 #include "plugin/select/proposal.h"
 
+#include "plugin/select/core_rows.h"
 #include "plugin/select/search_skip.h"
 #include "plugin/select/steering.h"
 
@@ -54,7 +55,9 @@ bool ask_stock(void* handle, const struct railyard_proposal* proposal,
   const uint64_t now_only = proposal->now_only ? TEST_NOW_ONLY : 0;
   const uint64_t added = (now_only | flag_to_skip_search(call, proposal)) & ~job->bit_flags;
   job->bit_flags |= added;
+  const struct narrowed_row row = narrow_core_row(&test);
   call->status = test_steered(&test, proposal);
+  restore_core_row(row);
   job->bit_flags &= ~added;
   if (call->status == SLURM_SUCCESS && !proposal->may_preempt && is_short_of_gpus(call)) {
     discard_answer(call);

@@ -2,6 +2,7 @@
 """Time a real slurmctld with and without the plugins, side by side. Use an optimized build.
 
 RAILYARD_BUILD names the build. The nodes have no slurmd, so only the controller is measured.
+The two take turns, so that a machine's load falls on both. On a busy one, use `nice -n -10`.
 """
 
 import argparse
@@ -26,9 +27,28 @@ BACKFILL = "bf_interval=2,bf_max_job_test=1000,bf_max_time=600,bf_continue,bf_wi
 # Stands in for every slurmd and never answers, so that no node is found to be unresponsive.
 SILENT_SLURMD = '$s = IO::Socket::INET->new(LocalAddr => "127.0.0.1:6818", Listen => 4096); sleep'
 
+# Slurm 22.05 gives each request a thread of its own. The process's clock also counts those that
+# have ended, and is read again if a lasting thread ran in between.
+REQUEST_CPU = """
+import glob, sys, time
+pid = int(sys.argv[1])
+def lasting():
+    threads = glob.glob(f"/proc/{pid}/task/*/schedstat")
+    try:
+        return sum(int(open(thread).read().split()[0]) for thread in threads)
+    except OSError:
+        return None
+while True:
+    first, total, second = lasting(), time.clock_gettime_ns(~pid << 3 | 2), lasting()
+    if first is not None and first == second:
+        break
+    time.sleep(0.02)
+print(total - first)
+"""
+
 
 @contextmanager
-def clusters(nodes: int, *settings: str) -> Iterator[Sequence[Cluster]]:
+def clusters(nodes: int, *settings: str, own_lines: bool = False) -> Iterator[Sequence[Cluster]]:
     """Stock, then Railyard, on the same three-tier fabric and topology.conf."""
     with ExitStack() as stack:
         pair = []
@@ -38,6 +58,10 @@ def clusters(nodes: int, *settings: str) -> Iterator[Sequence[Cluster]]:
             stack.callback(cluster.close)
             cluster.replace("slurm.conf", "MessageTimeout=60", "MessageTimeout=3000")
             cluster.append("slurm.conf", *settings)
+            if own_lines:
+                rest = " NodeAddr=127.0.0.1 State=IDLE\n"
+                lines = "".join(f"NodeName=n{n}{rest}" for n in range(1, nodes + 1))
+                cluster.replace("slurm.conf", f"NodeName=n[1-{nodes}]{rest}", lines)
             cluster.spawn("perl", "-MIO::Socket::INET", "-e", SILENT_SLURMD, log=folder / "silent")
         pods = min(nodes // LEAST_POD, MOST_PODS)
         groups = nodes // GROUP // pods
@@ -52,11 +76,18 @@ def run_all(cluster: Cluster, commands: Sequence[Sequence[str]]) -> None:
     cluster.run("sh", "-e", stdin="\n".join(map(shlex.join, commands)), timeout=1800)
 
 
-def allocation_ms(cluster: Cluster, *request: str) -> float:
-    """By slurmctld's own timer around the whole request."""
+def request_cpu_ms(cluster: Cluster) -> float:
+    """All that slurmctld has used but in its lasting threads, which serve no request."""
+    return int(cluster.out("python3", "-c", REQUEST_CPU, cluster.controller_pid())) / 1e6
+
+
+def allocation_ms(cluster: Cluster, *request: str) -> tuple[float, float]:
+    """By slurmctld's own timer around the whole request, and in CPU time."""
+    before = request_cpu_ms(cluster)
     job = cluster.allocate("-t60", *request)
     line = rf"_slurm_rpc_allocate_resources:? JobId={job} NodeList=\S+ usec=(\d+)"
-    return int(wait_for(lambda: re.search(line, cluster.log()), "the log line")[1]) / 1000
+    microseconds = int(wait_for(lambda: re.search(line, cluster.log()), "the log line")[1])
+    return microseconds / 1000, request_cpu_ms(cluster) - before
 
 
 def controller_mib(cluster: Cluster) -> float:
@@ -64,21 +95,29 @@ def controller_mib(cluster: Cluster) -> float:
     return int(re.findall(r"VmRSS:\s+(\d+)", status)[0]) / 1024
 
 
-def report(measure: str, unit: str, stock: float, ours: float) -> None:
-    print(f"{measure:<56}{stock:>10.2f}{ours:>10.2f} {unit:<4}{stock / ours:>7.2f}x", flush=True)
+def report(measure: str, unit: str, pairs: Sequence[Sequence[float]]) -> None:
+    """Each pair is stock's figure and Railyard's, taken one after the other."""
+    stock, ours = zip(*pairs, strict=True)
+    medians = statistics.median(stock), statistics.median(ours)
+    figures = "".join(f"{figure:>10.2f}" for figure in (*medians, max(stock), max(ours)))
+    ratios = medians[0] / medians[1], min(theirs / mine for theirs, mine in pairs)
+    print(f"{measure:<72}{unit:<4}{figures}" + "".join(f"{r:>10.2f}x" for r in ratios), flush=True)
 
 
-def bench_allocation(nodes: int, samples: int) -> None:
-    with clusters(nodes) as pair:
+def bench_allocation(nodes: int, samples: int, own_lines: bool = False) -> None:
+    size = f"{nodes} nodes" + (" on a line each" if own_lines else "")
+    with clusters(nodes, own_lines=own_lines) as pair:
         for state in ("idle", "half busy"):
             if state == "half busy":
                 occupy_half(pair, nodes)
             for shape, option in SHAPES.items():
                 times = [[allocation_ms(c, "-N8", option) for c in pair] for _ in range(samples)]
-                stock, ours = (statistics.median(column) for column in zip(*times, strict=True))
-                report(f"8 of {nodes} nodes, {shape}, {state}", "ms", stock, ours)
-        assert "railyard" in pair[1].job("1").lower(), "the plugin did not place the jobs"
-        report(f"slurmctld's resident memory, {nodes} nodes", "MiB", *map(controller_mib, pair))
+                for i, clock in enumerate(("timer", "CPU")):
+                    pairs = [(stock[i], ours[i]) for stock, ours in times]
+                    report(f"8 of {size}, {shape}, {state} ({clock})", "ms", pairs)
+        verdict = pair[1].verdict("1")
+        assert verdict and "stock" not in verdict, "the plugin did not place the jobs"
+        report(f"slurmctld's resident memory, {size}", "MiB", [list(map(controller_mib, pair))])
 
 
 def occupy_half(pair: Sequence[Cluster], nodes: int) -> None:
@@ -141,19 +180,28 @@ def bench_backfill(samples: int, nodes: int = 1024) -> None:
         for cluster in pair:
             run_all(cluster, [*running, close, *pending])
         times = [[backfill_cycle_seconds(c) for c in pair] for _ in range(samples)]
-        stock, ours = (statistics.median(column) for column in zip(*times, strict=True))
-        report(f"backfill over 1000 jobs, {nodes} busy nodes (CPU)", "s", stock, ours)
+        report(f"backfill over 1000 jobs, {nodes} busy nodes (CPU)", "s", times)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, nargs="*", default=[1024, 16384], help="2^N, 1024 up")
-    parser.add_argument("--samples", type=int, default=11, help="allocations for each median")
+    parser.add_argument("--samples", type=int, default=21, help="allocations for each median")
+    parser.add_argument(
+        "--own-lines",
+        type=int,
+        nargs="*",
+        default=[16384],
+        help="as --nodes, with one NodeName line for each node",
+    )
     parser.add_argument("--cycles", type=int, default=1, help="backfill cycles; 0 skips them")
     options = parser.parse_args()
-    print(f"{'':<56}{'stock':>10}{'Railyard':>10} {'':<4}{'ratio':>8}")
+    heads = "".join(f"{head:>10}" for head in ("stock", "Railyard", "worst", "worst"))
+    print(f"{'':<76}{heads}{'ratio':>11}{'worst pair':>11}")
     for nodes in options.nodes:
         bench_allocation(nodes, options.samples)
+    for nodes in options.own_lines:
+        bench_allocation(nodes, options.samples, own_lines=True)
     if options.cycles:
         bench_backfill(options.cycles)
 

@@ -1,6 +1,7 @@
 """What the plugins keep and report as controllers stop, start and stand by."""
 
 import json
+import os
 import re
 from contextlib import suppress
 from datetime import datetime
@@ -45,7 +46,8 @@ def test_only_the_controller_in_control_writes_the_status(new_cluster):
     conf = (cluster.dir / "slurm.conf").read_text().replace("Host=localhost", "Host=primary")
     (cluster.dir / "backup.conf").write_text(re.sub(r"slurmctld\.(pid|log)", r"backup.\1", conf))
     start = 'hostname backup && exec slurmctld -f "$0"'
-    cluster.run("unshare", "--uts", "sh", "-c", start, cluster.dir / "backup.conf")
+    user = ("--user", "--map-current-user", "--keep-caps") if os.geteuid() else ()
+    cluster.run("unshare", *user, "--uts", "sh", "-c", start, cluster.dir / "backup.conf")
     status = cluster.dir / "state" / "railyard_status.json"
 
     def writer():

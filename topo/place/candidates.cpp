@@ -47,13 +47,22 @@ void CandidateList::take_cell(const Request& request, std::span<const NodeState>
   const Cell& place = geometry_->cells()[cell];
   Preference preference = preferences_[index_of(place.group)];
   const EndTimes ends(request);
+  Seconds last_end = 0;
+  float overhang = 0;
+  float mismatch = 0;
   const std::uint32_t needed = request.gpus_per_node == kAllGpus ? 0 : request.gpus_per_node;
   for (const NodeId node : geometry_->order().subspan(place.begin, place.end - place.begin)) {
     const NodeState& state = states[index_of(node)];
     if (state.loads_uplinks) preference.crowding += uplinks_[index_of(place.group)].per_node;
     if (state.busy_until > 0) {
-      preference.room += kRoomOfBusyNode * ends.overhang(state);
-      preference.mismatch += ends.mismatch(state);
+      // Neighbors often run the same job, and these figures take several divisions.
+      if (state.busy_until != last_end) {
+        last_end = state.busy_until;
+        overhang = ends.overhang(state);
+        mismatch = ends.mismatch(state);
+      }
+      preference.room += kRoomOfBusyNode * overhang;
+      preference.mismatch += mismatch;
     }
     if (!state.usable) continue;
     const std::uint8_t free_gpus = count_bits(state.free_gpus);
