@@ -4,6 +4,7 @@
 
 #include "topo/base/strings.h"
 #include "topo/json/json.h"
+#include "topo/json/json_field.h"
 #include "topo/model/map_queries.h"
 
 namespace railyard {
@@ -11,15 +12,16 @@ namespace {
 
 constexpr int kRetestRecordsVersion = 1;
 
-RetestRecord read_retest_record(const Json::Value& json) {
-  RetestRecord record{.requested = json["requested"].asBool(),
-                      .unsettled = json["unsettled"].asBool(),
-                      .drained = json["drained"].asBool(),
-                      .tested_at = json["tested_at"].asUInt()};
-  for (const std::string& rail : json["bad_ports"].getMemberNames()) {
-    const Json::Value& port = json["bad_ports"][rail];
-    const auto verdict = parse_verdict(port["verdict"].asString());
-    if (verdict && is_bad(*verdict)) record.bad_ports[rail] = {*verdict, port["note"].asString()};
+RetestRecord read_retest_record(const JsonField& json) {
+  RetestRecord record{.requested = json["requested"].flag(),
+                      .unsettled = json["unsettled"].flag(),
+                      .drained = json["drained"].flag(),
+                      .tested_at = json["tested_at"].number<std::uint32_t>()};
+  if (!json["bad_ports"].known()) return record;
+  for (const std::string& rail : json["bad_ports"].keys()) {
+    const JsonField port = json["bad_ports"][rail];
+    const auto verdict = parse_verdict(port["verdict"].text());
+    if (verdict && is_bad(*verdict)) record.bad_ports[rail] = {*verdict, port["note"].text()};
   }
   return record;
 }
@@ -66,23 +68,14 @@ std::string retest_records_json(const RetestRecords& records) {
   return to_json_text(json);
 }
 
-RetestRecords parse_retest_records(std::string_view text, const std::string& origin) try {
-  const Json::Value json = parse_json(text, origin);
-  if (json["version"].asInt() > kRetestRecordsVersion) {
-    throw NewerRetestRecords(
-        fmt::format("{}: version {} is newer than this Railyard's {}; upgrade, or remove the file",
-                    origin, json["version"].asInt(), kRetestRecordsVersion));
-  }
-  if (json["version"].asInt() < 1 || !json["nodes"].isObject()) {
-    throw InputError(fmt::format("{}: not a file of retests", origin));
-  }
+RetestRecords parse_retest_records(std::string_view text, const std::string& origin) {
+  const JsonField json(text, origin, "remove the file");
+  json.check_version(kRetestRecordsVersion);
   RetestRecords records;
-  for (const std::string& name : json["nodes"].getMemberNames()) {
+  for (const std::string& name : json["nodes"].keys()) {
     records[name] = read_retest_record(json["nodes"][name]);
   }
   return records;
-} catch (const Json::Exception& error) {
-  throw InputError(fmt::format("{}: not a file of retests: {}", origin, error.what()));
 }
 
 void overlay_records(const RetestRecords& records, RailMap& map) {

@@ -6,7 +6,6 @@
 #include <string>
 #include <string_view>
 
-#include "topo/base/error.h"
 #include "topo/health/probe_verdict.h"
 #include "topo/model/rail_map.h"
 
@@ -41,15 +40,9 @@ struct RetestRecord {
 /// By the node's name on the map.
 using RetestRecords = std::map<std::string, RetestRecord>;
 
-/// A later Railyard wrote the file, so it must be left alone.
-class NewerRetestRecords : public InputError {
- public:
-  using InputError::InputError;
-};
-
 std::string retest_records_json(const RetestRecords& records);
 
-/// Throws InputError that names `origin`.
+/// Throws InputError that names `origin`, or NewerFormat.
 RetestRecords parse_retest_records(std::string_view text, const std::string& origin);
 
 /// As overlay_retests. Where the scan has found the port as bad or worse, its finding stands alone.

@@ -10,6 +10,7 @@
 #include "topo/base/file.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
+#include "topo/json/json_field.h"
 #include "topo/slurm/probe_step.h"
 #include "topo/sweep/drains.h"
 #include "topo/sweep/retest_policy.h"
@@ -80,7 +81,7 @@ class RetestCycle {
   void load() {
     try {
       stored_ = stored_retests(config_);
-    } catch (const NewerRetestRecords&) {
+    } catch (const NewerFormat&) {
       throw;
     } catch (const InputError& error) {
       const std::string aside = retests_path(config_) + ".bad";

@@ -28,9 +28,8 @@ std::shared_ptr<SiteOptions> add_site_options(Command& command) {
 }
 
 SiteFiles open_site(const SiteOptions& options) {
-  // Slurm's commands must speak of the same cluster, and in the time format that we read.
+  // Slurm's commands must speak of the same cluster.
   setenv("SLURM_CONF", options.slurm_conf.c_str(), 1);
-  unsetenv("SLURM_TIME_FORMAT");
   return read_site_files(options.slurm_conf);
 }
 

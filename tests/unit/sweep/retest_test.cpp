@@ -3,6 +3,7 @@
 #include <set>
 
 #include "tests/support/files.h"
+#include "topo/json/json_field.h"
 #include "topo/sweep/retest.h"
 #include "topo/sweep/retest_policy.h"
 
@@ -243,7 +244,7 @@ TEST_F(Retest, ResultsOutliveTheDaemonAndADamagedFileCountsAsNone) {
   for (const char* damaged : {"", "[]", R"({"version": 1, "nodes": {"n0": 3}})"}) {
     EXPECT_THAT(findings_with(damaged), IsEmpty()) << damaged;
   }
-  EXPECT_THROW(parse_retest_records(R"({"version": 2})", "x"), NewerRetestRecords);
+  EXPECT_THROW(parse_retest_records(R"({"version": 2})", "x"), NewerFormat);
 }
 
 }  // namespace
