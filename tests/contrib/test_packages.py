@@ -4,6 +4,7 @@ RAILYARD_PACKAGES names a folder of packages to take in place of those that cont
 RAILYARD_OLD_PACKAGES names those of the last release, for the test of an upgrade.
 """
 
+import json
 import os
 import platform
 import shutil
@@ -12,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from rig.daemon import Cabling
-from rig.programs import BUILD, RIG, SOURCE, run, wait_for
+from rig.programs import BUILD, RIG, SOURCE, railyard, run, wait_for
 from rig.subnet import Subnet
 
 pytestmark = pytest.mark.skipif(
@@ -103,11 +104,13 @@ def released_root(root):
 
 @pytest.mark.skipif("RAILYARD_OLD_PACKAGES" not in os.environ, reason="needs the last release")
 def test_running_and_waiting_jobs_survive_an_upgrade(released_root, new_cluster):
-    cluster = new_cluster("n[1-8]", stock=True)
+    # The release leaves the small nodes out. With them the map needs a format that it cannot read.
+    hosts = "n[1-8],small[1-2]"
+    cluster = new_cluster(hosts, stock=True)
     cluster.env["PATH"] = "/usr/sbin:/usr/bin"
     dump, inventories = cluster.dir / "fabric.ibnd", cluster.state_dir / "inventory"
-    fabric = ("--groups=2", "--nodes-per-group=4", f"--inventory={inventories}")
-    cluster.run("railyard", "generate", *fabric, "-o", dump)
+    fabric = ("--groups=2", "--nodes-per-group=4", "--type=small:2:2:8")
+    railyard("generate", *fabric, "--inventory", inventories, "-o", dump)
     nodes = cluster.out("railyard", "stand-in", "--inventory", inventories, "-o", "nodes")
     cluster.append("railyard.conf", nodes, "ScanInterval=1")
     cluster.append("slurm.conf", "SchedulerParameters=bf_interval=1,batch_sched_delay=0")
@@ -128,7 +131,8 @@ def test_running_and_waiting_jobs_survive_an_upgrade(released_root, new_cluster)
 
     old_daemon = start_daemon()
     wait_for(cluster.map.exists, "the first map")
-    (cluster.dir / "topology.conf").write_text(cluster.out("railyard", "export", "--format=tree"))
+    tree = cluster.out("railyard", "export", "--format=tree", "--nodes", hosts)
+    (cluster.dir / "topology.conf").write_text(tree + "\n")
     cluster.follow_setup()
     cluster.boot()
 
@@ -173,7 +177,8 @@ def test_running_and_waiting_jobs_survive_an_upgrade(released_root, new_cluster)
     cluster.run("sh", "-c", 'kill "$(cat railyardd.pid)"')
     assert old_daemon.wait(timeout=60) == 0
     start_daemon()
-    cut_cable("n6", 7)
+    cut_cable("small1", 1)
+    assert json.loads(cluster.map.read_text())["version"] == 2
     assert_jobs_go_on("daemon")
 
     cluster.cancel([blocker])
