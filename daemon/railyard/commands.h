@@ -1,19 +1,24 @@
-// The subcommands of railyard, by the folder that holds them.
+// The subcommands of railyard. Each is in the file of its name.
 #pragma once
 
 #include "daemon/common/command.h"
+#include "topo/model/cabling.h"
 
 namespace railyard {
 
-/// discover, check, diff, generate
-void add_fabric_commands(Command& program);
-/// show, export, capture
-void add_view_commands(Command& program);
+void add_discover_command(Command& program);
+void add_check_command(Command& program);
+void add_diff_command(Command& program);
+void add_generate_command(Command& program);
+void add_show_command(Command& program);
+void add_export_command(Command& program);
+void add_capture_command(Command& program);
 /// place, replay
 void add_placement_commands(Command& program);
-/// inventory, hints
-void add_node_commands(Command& program);
 /// setup, doctor, explain
 void add_site_commands(Command& program);
+
+/// The fabric in these dumps, or the live one if there are none. Warnings go to standard error.
+Cabling read_fabric(const std::vector<std::string>& dumps);
 
 }  // namespace railyard

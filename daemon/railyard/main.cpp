@@ -1,13 +1,16 @@
 #include "daemon/railyard/commands.h"
+#include "daemon/railyard/node/node_commands.h"
 
 int main(int argc, char** argv) {
   using namespace railyard;
-  return run_program("railyard", "Rail-aware job placement for Slurm on InfiniBand GPU clusters",
-                     argc, argv, [](Command& program) {
-                       add_fabric_commands(program);
-                       add_view_commands(program);
-                       add_placement_commands(program);
-                       add_node_commands(program);
-                       add_site_commands(program);
-                     });
+  return run_program(
+      "railyard", "Rail-aware job placement for Slurm on InfiniBand GPU clusters", argc, argv,
+      [](Command& program) {
+        for (const auto add :
+             {add_discover_command, add_check_command, add_diff_command, add_generate_command,
+              add_show_command, add_export_command, add_capture_command, add_placement_commands,
+              add_inventory_command, add_hints_command, add_stand_in_command, add_site_commands}) {
+          add(program);
+        }
+      });
 }

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "daemon/common/map_option.h"
-#include "daemon/railyard/fabric/commands.h"
+#include "daemon/railyard/commands.h"
 #include "topo/base/table.h"
 #include "topo/json/json.h"
 #include "topo/store/finding_json.h"

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "daemon/railyard/fabric/commands.h"
+#include "daemon/railyard/commands.h"
 #include "topo/base/table.h"
 #include "topo/json/json.h"
 #include "topo/store/map_json.h"

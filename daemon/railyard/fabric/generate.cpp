@@ -6,7 +6,7 @@
 #include <array>
 #include <memory>
 
-#include "daemon/railyard/fabric/commands.h"
+#include "daemon/railyard/commands.h"
 #include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/base/size_limits.h"

@@ -3,8 +3,7 @@
 #include <filesystem>
 #include <memory>
 
-#include "daemon/railyard/fabric/commands.h"
-#include "daemon/railyard/views/views.h"
+#include "daemon/railyard/commands.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/config/config.h"

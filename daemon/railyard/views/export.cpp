@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "daemon/common/map_option.h"
-#include "daemon/railyard/views/views.h"
+#include "daemon/railyard/commands.h"
 #include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/base/hostlist.h"

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "daemon/common/map_option.h"
-#include "daemon/railyard/views/views.h"
+#include "daemon/railyard/commands.h"
 #include "topo/base/error.h"
 #include "topo/json/json.h"
 #include "topo/site/show.h"
