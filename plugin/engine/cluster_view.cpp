@@ -34,6 +34,33 @@ void ClusterView::read(const railyard_job& job, railyard_scope scope) {
   nodes_.resize(binding_.ids.size());
   offered_count_ = slurm_.read_nodes(job.handle, scope, nodes_.data());
   withheld_count_.reset();
+  access_ = {};
+  closed_.clear();
+}
+
+Access ClusterView::access_to(const railyard_node& node) const {
+  if (access_.empty()) return Access::Open;
+  const NodeId id = binding_.ids[node.index];
+  return id == kNoNode ? Access::Open : access_[index_of(id)];
+}
+
+void ClusterView::apply_holds(std::span<const Access> access) {
+  access_ = access;
+  if (access.empty()) return;
+  std::size_t open = 0;
+  for (const railyard_node& node : offered()) {
+    if (access_to(node) == Access::Closed) {
+      closed_.push_back(node);
+    } else {
+      nodes_[open++] = node;
+    }
+  }
+  offered_count_ = open;
+}
+
+bool ClusterView::starved_by_holds() const {
+  return narrowed() && (offered_count_ < job_->min_nodes ||
+                        std::ranges::any_of(closed_, &railyard_node::required));
 }
 
 void ClusterView::look_now(const Demand& demand) { look(demand, std::nullopt); }
@@ -68,6 +95,7 @@ std::span<const railyard_node> ClusterView::withheld() {
   if (!withheld_count_) {
     withheld_.resize(binding_.ids.size());
     withheld_count_ = slurm_.read_nodes(job_->handle, RAILYARD_WITHHELD, withheld_.data());
+    for (const railyard_node& node : closed_) withheld_[(*withheld_count_)++] = node;
   }
   return std::span(withheld_).first(*withheld_count_);
 }
@@ -86,7 +114,7 @@ std::span<const NodeId> ClusterView::permitted(const Demand& demand) {
 
 void ClusterView::add_withheld() {
   for (const railyard_node& node : withheld()) {
-    if (node.out_of_service || (node.kept && !time_)) continue;
+    if (node.out_of_service || (!time_ && (node.kept || access_to(node) != Access::Open))) continue;
     const bool releasing = job_->now - ledger_.released_at(node.index) <= kEpilogGrace;
     if (time_ || releasing || ledger_.load(node.index).jobs > 0) describe(node, time_.has_value());
   }
@@ -107,7 +135,8 @@ void ClusterView::describe(const railyard_node& node, bool offered) {
   state.weight = node.weight;
   state.gpu_count = node.gpu_count;
   state.usable = usable;
-  state.eligible = (usable && load.jobs == 0) || has_room(node, {}, node.fitting_gpus);
+  state.eligible = ((usable && load.jobs == 0) || has_room(node, {}, node.fitting_gpus)) &&
+                   access_to(node) == Access::Open;
   if (!offered) state.busy_until = std::max(state.busy_until, job_->now + 1);
   if (node.links != nullptr && demand_.gpus < node.gpu_count) {
     state.nvlink_islands = nvlink_islands(node);
@@ -160,6 +189,19 @@ std::optional<Seconds> ClusterView::first_room(const Demand& demand) {
   const auto last_needed = times_.begin() + demand.min_nodes - 1;
   std::nth_element(times_.begin(), last_needed, times_.end());
   return std::max(*last_needed, required_at);
+}
+
+std::span<const Seconds> ClusterView::likely_ends(const EndGuess& guess) {
+  if (time_) return {};
+  likely_ends_.assign(states_.size(), 0);
+  for (std::size_t node = 0; node < states_.size(); ++node) {
+    if (states_[node].busy_until == 0) continue;
+    Seconds& last = likely_ends_[node] = job_->now + 1;
+    for (const Hold& hold : ledger_.holds(binding_.indices[node])) {
+      last = std::max(last, guess.likely_end(hold.start, hold.end, job_->now));
+    }
+  }
+  return likely_ends_;
 }
 
 bool ClusterView::rule_out_if_shared(NodeId node) {

@@ -11,6 +11,8 @@
 #include "plugin/engine/demand.h"
 #include "plugin/engine/engine.h"
 #include "plugin/engine/ledger.h"
+#include "topo/place/end_guess.h"
+#include "topo/place/wait_hold.h"
 
 namespace railyard {
 
@@ -22,6 +24,12 @@ class ClusterView {
 
   /// `job` must stay alive for as long as the view is used.
   void read(const railyard_job& job, railyard_scope scope);
+  /// After `read`, withholds the nodes that waiting jobs have closed. `access` is by NodeId or
+  /// empty, and must stay alive too.
+  void apply_holds(std::span<const Access> access);
+  /// Whether the job lacks a node that it requires, or has too few, only because of those holds.
+  bool starved_by_holds() const;
+  bool narrowed() const { return !closed_.empty(); }
 
   void look_now(const Demand& demand);
   /// As time limits say that it will be.
@@ -32,6 +40,9 @@ class ClusterView {
 
   /// The nodes of the map that the job may use, and that have room for `demand` when idle.
   std::span<const NodeId> permitted(const Demand& demand);
+
+  /// By NodeId, when the nodes that the last look found busy will likely be idle.
+  std::span<const Seconds> likely_ends(const EndGuess& guess);
 
   /// The first time at which enough nodes of the map have room, wherever they are.
   std::optional<Seconds> first_room(const Demand& demand);
@@ -57,6 +68,7 @@ class ClusterView {
  private:
   void look(const Demand& demand, std::optional<Seconds> time);
   std::span<const railyard_node> withheld();
+  Access access_to(const railyard_node& node) const;
   void describe(const railyard_node& node, bool offered);
   bool has_room(const railyard_node& node, const Load& load, GpuMask free_gpus) const;
   GpuMask free_gpus_after(const railyard_node& node, const Load& remaining) const;
@@ -76,7 +88,11 @@ class ClusterView {
   std::vector<railyard_node> withheld_;
   /// Empty until they are read.
   std::optional<std::size_t> withheld_count_;
+  std::span<const Access> access_;
+  /// Offered by Slurm, but closed by a hold.
+  std::vector<railyard_node> closed_;
   std::vector<NodeId> permitted_;
+  std::vector<Seconds> likely_ends_;
   std::vector<railyard_node> unmapped_;
   std::vector<NodeState> states_;
   std::vector<NodeId> required_;

@@ -33,6 +33,7 @@ struct railyard_engine {
     if (newest == work.snapshot && !new_nodes) return true;
     work.snapshot = std::move(newest);
     work.choice.placement.nodes.clear();
+    work.waiters.forget_nodes();
     if (!work.snapshot) return false;
 
     railyard::Binding binding = railyard::bind_nodes(work.slurm, *work.snapshot);
@@ -107,6 +108,7 @@ railyard_decision railyard_select(railyard_engine* engine, const railyard_job* j
     if (!engine->refresh()) return;
     railyard::Workspace& work = engine->work;
     work.ledger.reconcile(work.slurm, work.binding, job->now);
+    if (work.waiters.review_is_due(job->now)) work.waiters.review(work, job->now, job->id);
     decision = railyard::select_nodes_for(work, *job);
   });
   return decision;
@@ -118,18 +120,40 @@ void railyard_job_started(railyard_engine* engine, const railyard_job* job,
   engine->guard([&] {
     // The verdict must use the map that the choice was made on, even if a newer one has come.
     railyard::Workspace& work = engine->work;
+    work.waiters.remove(job->id);
     if (work.snapshot && !engine->stale) {
       railyard::note_start(work, *job, work.ledger.add(work.slurm, work.binding, *running));
     } else {
-      railyard::clear_note(work, job->handle, job->comment);
+      railyard::clear_note(work, job->id, job->comment);
     }
   });
 }
 
 void railyard_job_ended(railyard_engine* engine, uint32_t id, int64_t now) noexcept {
-  if (engine != nullptr) engine->guard([&] { engine->work.ledger.remove(id, now); });
+  if (engine == nullptr) return;
+  engine->guard([&] {
+    const std::optional<railyard_running_job> job = engine->work.ledger.remove(id, now);
+    if (job && job->end != 0) engine->work.guess.learn(now - job->start, job->end - job->start);
+  });
 }
 
-void railyard_clear_note(railyard_engine* engine, void* job, const char* comment) noexcept {
-  if (engine != nullptr) engine->guard([&] { railyard::clear_note(engine->work, job, comment); });
+void railyard_clear_note(railyard_engine* engine, uint32_t id, const char* comment) noexcept {
+  if (engine == nullptr) return;
+  engine->guard([&] {
+    engine->work.waiters.remove(id);
+    engine->work.slurm.set_waiting(id, false);
+    railyard::clear_note(engine->work, id, comment);
+  });
+}
+
+railyard_news railyard_review(railyard_engine* engine, int64_t now) noexcept {
+  railyard_news news{};
+  if (engine == nullptr) return news;
+  engine->guard([&] {
+    engine->refresh();
+    railyard::Waiters& waiters = engine->work.waiters;
+    waiters.review(engine->work, now, 0);
+    news = {.wake_schedulers = waiters.take_news(), .jobs_wait = !waiters.empty()};
+  });
+  return news;
 }

@@ -38,6 +38,15 @@ struct railyard_job {
   int64_t not_before;
   /// In seconds; 0 for none.
   int64_t time_limit;
+  /// The same with all that Slurm lets it run beyond that; 0 where there is no such bound.
+  int64_t longest_run;
+  /// How many seconds ahead backfill reserves nodes; 0 if it does not run.
+  int64_t backfill_window;
+  /// A digest, never 0, of what its user may change about where it can run.
+  uint32_t request;
+  /// The QOS may be null.
+  const char* partition;
+  const char* qos;
   /// The value of --rails and the job's SystemComment. Either may be null.
   const char* rails;
   const char* comment;
@@ -84,6 +93,8 @@ struct railyard_job {
   /// partition or features.
   bool risks_by_waiting;
   bool can_preempt;
+  /// It stands for the rest of an array.
+  bool more_tasks;
   /// A will-run question that has no use for a later start.
   bool now_only;
 };
@@ -121,6 +132,35 @@ enum railyard_scope {
   RAILYARD_WITHHELD,
   /// Those of a job that has started.
   RAILYARD_ALLOCATED,
+  /// All those of the job's partition.
+  RAILYARD_PARTITION,
+};
+
+enum railyard_standing {
+  /// Pending for no reason but nodes.
+  RAILYARD_QUEUED,
+  /// Pending for another, such as a hold, a dependency or a limit.
+  RAILYARD_PARKED,
+  RAILYARD_ENDED,
+};
+
+/// A job that has a comment and is not running. The members are as in railyard_job.
+struct railyard_noted_job {
+  uint32_t id;
+  enum railyard_standing standing;
+  const char* comment;
+  uint32_t request;
+  int64_t time_limit;
+};
+
+/// Where a job stands against one that waits.
+enum railyard_precedence {
+  RAILYARD_BEHIND,
+  RAILYARD_AHEAD,
+  /// By its partition's PriorityTier, or a QOS that preempts the other's.
+  RAILYARD_OVERRULES,
+  /// The other is no longer RAILYARD_QUEUED.
+  RAILYARD_GONE,
 };
 
 struct railyard_running_job {
@@ -128,7 +168,7 @@ struct railyard_running_job {
   uint32_t id;
   uint32_t node_count;
   int64_t start;
-  /// When it reaches its time limit; 0 if it has none.
+  /// When it reaches its time limit; 0 if it has none, is suspended, or has been let run past it.
   int64_t end;
 };
 
@@ -177,8 +217,13 @@ struct railyard_slurm {
                     struct railyard_answer* answer);
   /// Whether reservations leave these nodes to the job if it starts at `time`.
   bool (*unreserved)(void* job, const uint32_t* nodes, uint32_t count, int64_t time);
+  /// As read_running_jobs. It may leave out a job that has run and ended.
+  uint32_t (*read_noted_jobs)(struct railyard_noted_job* out, uint32_t room);
+  enum railyard_precedence (*precedence)(void* job, uint32_t waiting_job);
+  /// While a job waits by choice, later jobs may start at submission in spite of it.
+  void (*set_waiting)(uint32_t id, bool waiting);
   /// An empty text removes the comment.
-  void (*set_comment)(void* job, const char* text);
+  void (*set_comment)(uint32_t id, const char* text);
   void (*add_variable)(void* job, const char* assignment);
 };
 
@@ -194,8 +239,8 @@ enum railyard_outcome {
 
 struct railyard_decision {
   enum railyard_outcome outcome;
-  /// An accepted will-run answer starts no earlier than this.
-  int64_t not_before;
+  /// Unless it is 0, this replaces the start of an accepted will-run answer.
+  int64_t start;
 };
 
 struct railyard_engine;
@@ -222,8 +267,17 @@ void railyard_job_started(struct railyard_engine* engine, const struct railyard_
 void railyard_job_ended(struct railyard_engine* engine, uint32_t id, int64_t now) RAILYARD_NOEXCEPT;
 
 /// Takes Railyard's line out of a job's comment.
-void railyard_clear_note(struct railyard_engine* engine, void* job,
+void railyard_clear_note(struct railyard_engine* engine, uint32_t id,
                          const char* comment) RAILYARD_NOEXCEPT;
+
+struct railyard_news {
+  /// A hold has ended or a deadline has come.
+  bool wake_schedulers;
+  bool jobs_wait;
+};
+
+/// Brings the verdicts and holds of pending jobs into line with what has become of those jobs.
+struct railyard_news railyard_review(struct railyard_engine* engine, int64_t now) RAILYARD_NOEXCEPT;
 
 #ifdef __cplusplus
 }

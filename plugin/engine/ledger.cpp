@@ -61,6 +61,7 @@ std::span<const railyard_share> Ledger::add(const railyard_slurm& slurm, const B
                                    .cpus = share.cpus,
                                    .memory = share.memory,
                                    .gpus = share.gpus,
+                                   .start = job.start,
                                    .end = job.end == 0 ? kForever : job.end,
                                    .spans_groups = spans_groups});
     loads_[share.index] = load_after(share.index, 0);
@@ -68,11 +69,13 @@ std::span<const railyard_share> Ledger::add(const railyard_slurm& slurm, const B
   return shares;
 }
 
-void Ledger::remove(std::uint32_t job, Seconds now) {
+std::optional<railyard_running_job> Ledger::remove(std::uint32_t job, Seconds now) {
   const auto known = jobs_.find(job);
-  if (known == jobs_.end()) return;
+  if (known == jobs_.end()) return std::nullopt;
   for (const std::uint32_t node : known->second.nodes) released_at_[node] = now;
+  const railyard_running_job removed = known->second.job;
   drop(job);
+  return removed;
 }
 
 void Ledger::drop(std::uint32_t job) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -18,6 +19,7 @@ struct Hold {
   std::uint32_t cpus = 0;
   std::uint64_t memory = 0;
   GpuMask gpus = 0;
+  Seconds start = 0;
   Seconds end = 0;
   bool spans_groups = false;
 };
@@ -44,7 +46,8 @@ class Ledger {
   /// Replaces what was known of the job, and returns its shares, valid until the next call.
   std::span<const railyard_share> add(const railyard_slurm& slurm, const Binding& binding,
                                       const railyard_running_job& job);
-  void remove(std::uint32_t job, Seconds now);
+  /// Returns what was known of the job.
+  std::optional<railyard_running_job> remove(std::uint32_t job, Seconds now);
 
   const Load& load(std::uint32_t node) const { return loads_[node]; }
   /// Of the jobs that outlast `time`.

@@ -18,7 +18,8 @@ namespace {
 
 static_assert(kJobVariablePrefix == RAILYARD_VARIABLE_PREFIX);
 
-/// The comment travels with every `squeue`, so its lists are short or left out.
+/// The comment travels with every `squeue`, so its lists are short or left out. Those of a waiting
+/// job are whole, since they are the record of what it holds.
 constexpr std::size_t kLongestList = 400;
 constexpr std::size_t kMostAvoidedNoted = 8;
 
@@ -31,11 +32,15 @@ std::string short_or_nothing(std::string list) {
   return list;
 }
 
-NotedPlacement noted(const Workspace& work, const Placement& placement) {
+std::string hosts_of(const Workspace& work, std::span<const NodeId> nodes) {
   std::vector<std::string> names;
-  names.reserve(placement.nodes.size());
-  for (const NodeId node : placement.nodes) names.emplace_back(work.name_of(node));
-  return {.hosts = short_or_nothing(compress_hostlist(names)), .cost = placement.cost};
+  names.reserve(nodes.size());
+  for (const NodeId node : nodes) names.emplace_back(work.name_of(node));
+  return compress_hostlist(names);
+}
+
+NotedPlacement noted(const Workspace& work, const Placement& placement) {
+  return {.hosts = short_or_nothing(hosts_of(work, placement.nodes)), .cost = placement.cost};
 }
 
 std::string names_of_groups(const RailMap& map, const Placement& placement) {
@@ -76,7 +81,7 @@ void write_note(const Workspace& work, const railyard_job& job, const JobNote& n
   if (comment == comment_of(job)) return;
   work.slurm.log(level,
                  fmt::format("JobId={} {}", job.id, line.substr(line.find(' ') + 1)).c_str());
-  work.slurm.set_comment(job.handle, comment.c_str());
+  work.slurm.set_comment(job.id, comment.c_str());
 }
 
 std::optional<Seconds> unless_forever(Seconds time) {
@@ -133,49 +138,56 @@ void add_variables(const Workspace& work, const railyard_job& job, const Placeme
 }
 
 JobNote current_note(const railyard_job& job) {
-  try {
-    return find_note(comment_of(job)).value_or(JobNote{});
-  } catch (const InputError&) {
-    // Left by a newer release before a rollback. The next note replaces it.
-    return {};
-  }
+  return readable_note(job.comment).value_or(JobNote{});
 }
 
 }  // namespace
+
+std::optional<JobNote> readable_note(const char* comment) try {
+  return find_note(comment == nullptr ? "" : comment);
+} catch (const InputError&) {
+  // Left by a newer release before a rollback. The next note replaces it.
+  return std::nullopt;
+}
 
 std::optional<Seconds> waiting_since(const railyard_job& job) { return current_note(job).since; }
 
 void note_waiting(Workspace& work, const railyard_job& job, const Placement& available,
                   const WaitDecision& decision) {
-  const std::optional<Seconds> since = waiting_since(job);
+  const WaitHold& hold = decision.hold;
   JobNote note{.kind = NoteKind::Waiting,
                .other = NotedPlacement{.cost = available.cost},
-               .since = since.value_or(job.now),
-               .expected = unless_forever(decision.expected_at),
-               .deadline = unless_forever(decision.deadline)};
-  if (!decision.planned.nodes.empty()) note.placement = noted(work, decision.planned);
-  write_note(work, job, note, since ? RAILYARD_LOG_DEBUG : RAILYARD_LOG_INFO);
+               .since = hold.since,
+               .expected = unless_forever(hold.expected_at),
+               .deadline = unless_forever(hold.deadline),
+               .kept = hosts_of(work, hold.kept),
+               .request = job.request};
+  if (!hold.planned.empty()) note.placement = {hosts_of(work, hold.planned), decision.planned.cost};
+  write_note(work, job, note, waiting_since(job) ? RAILYARD_LOG_DEBUG : RAILYARD_LOG_INFO);
+  work.waiters.set(job, hold);
 }
 
 void note_never(Workspace& work, const railyard_job& job, std::string_view why,
                 const Placement& best) {
-  JobNote note{.kind = NoteKind::Never, .why = std::string(why)};
+  JobNote note{.kind = NoteKind::Never, .why = std::string(why), .request = job.request};
   if (!best.nodes.empty()) note.placement = noted(work, best);
   write_note(work, job, note, RAILYARD_LOG_INFO);
+  work.waiters.remove(job.id);
 }
 
 void retract_never(const Workspace& work, const railyard_job& job) {
-  if (current_note(job).kind == NoteKind::Never) clear_note(work, job.handle, job.comment);
+  if (current_note(job).kind == NoteKind::Never) clear_note(work, job.id, job.comment);
 }
 
-void clear_note(const Workspace& work, void* job, const char* comment) {
+void clear_note(const Workspace& work, std::uint32_t job, const char* comment) {
   if (comment == nullptr) return;
   const std::string rest = replace_note(comment, "");
   if (rest != comment) work.slurm.set_comment(job, rest.c_str());
 }
 
 void note_start(Workspace& work, const railyard_job& job, std::span<const railyard_share> shares) {
-  if (shares.empty()) return clear_note(work, job.handle, job.comment);
+  const Mode mode = work.snapshot->policy_for(job).mode;
+  if (shares.empty() || mode == Mode::Off) return clear_note(work, job.id, job.comment);
   const RailMap& map = *work.snapshot->map;
   const Placement placement = score_allocation(work, job, shares);
   JobNote note{.unmapped = static_cast<std::uint32_t>(shares.size() - placement.nodes.size())};
@@ -186,7 +198,7 @@ void note_start(Workspace& work, const railyard_job& job, std::span<const railya
   }
   const Choice& choice = work.choice;
   if (!choice.placement.nodes.empty()) add_avoided(work, choice.placement, note);
-  if (work.snapshot->mode == Mode::Shadow) {
+  if (mode == Mode::Shadow) {
     note.kind = NoteKind::Shadow;
     if (!choice.placement.nodes.empty()) note.other = noted(work, choice.placement);
     note.waited = choice.would_wait;

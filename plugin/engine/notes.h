@@ -6,12 +6,17 @@
 #include <string_view>
 
 #include "plugin/engine/workspace.h"
+#include "topo/store/job_note.h"
 
 namespace railyard {
+
+/// Empty too for a line that cannot be read. `comment` may be null.
+std::optional<JobNote> readable_note(const char* comment);
 
 /// When the job was first told to wait, by its own comment.
 std::optional<Seconds> waiting_since(const railyard_job& job);
 
+/// Also makes the hold count.
 void note_waiting(Workspace& work, const railyard_job& job, const Placement& available,
                   const WaitDecision& decision);
 
@@ -23,7 +28,7 @@ void note_never(Workspace& work, const railyard_job& job, std::string_view why,
 void retract_never(const Workspace& work, const railyard_job& job);
 
 /// `comment` may be null.
-void clear_note(const Workspace& work, void* job, const char* comment);
+void clear_note(const Workspace& work, std::uint32_t job, const char* comment);
 
 /// Judges what the job really got, whoever chose it. Outside shadow mode, also sets its variables.
 void note_start(Workspace& work, const railyard_job& job, std::span<const railyard_share> shares);

@@ -12,7 +12,7 @@ std::shared_ptr<Snapshot> Publisher::current() {
 
 void Publisher::publish(const LoadedFiles& files, bool changed) {
   if (changed) {
-    const bool active = files.map && files.config.mode != Mode::Off;
+    const bool active = files.map && !files.config.off_for_all();
     auto next = active ? std::make_shared<Snapshot>(files) : nullptr;
     if (next) alive_.push_back(next);
     const std::lock_guard lock(mutex_);

@@ -11,16 +11,18 @@
 namespace railyard {
 namespace {
 
-RailsMode rails_mode_of(const railyard_job& job, const PlaceSettings& settings) {
+RailsMode rails_mode_of(const railyard_job& job, const JobPolicy& policy) {
+  const PlaceSettings& settings = policy.place;
   constexpr std::array<std::string_view, 4> kWords = {"auto", "now", "strict", "off"};
   const auto* word = std::ranges::find(kWords, to_lower(job.rails == nullptr ? "" : job.rails));
   const RailsMode mode =
       word == kWords.end() ? settings.default_rails : static_cast<RailsMode>(word - kWords.begin());
-  if (mode == RailsMode::Off) return mode;
+  if (mode == RailsMode::Off || policy.mode == Mode::Off) return RailsMode::Off;
   // --switches is the user's own rule for waiting.
-  const bool impatient =
-      job.switches != 0 || job.risks_by_waiting || (job.interactive && !settings.interactive_wait);
-  const bool now = job.must_not_wait || job.stock_only || (mode == RailsMode::Auto && impatient);
+  const bool impatient = job.switches != 0 || job.risks_by_waiting || job.backfill_window == 0 ||
+                         (job.interactive && !settings.interactive_wait);
+  const bool now = job.must_not_wait || job.stock_only || job.switches >= kAnySwitches ||
+                   (mode == RailsMode::Auto && impatient);
   return now ? RailsMode::Now : mode;
 }
 
@@ -33,10 +35,12 @@ Question::Question(Workspace& workspace, const railyard_job& asked)
       view(work.view),
       placement(work.choice.placement),
       stock(work, job),
-      rails(rails_mode_of(job, snapshot.settings)) {}
+      policy(snapshot.policy_for(job)),
+      rails(rails_mode_of(job, policy)) {}
 
-void Question::read_cluster() {
+void Question::read_cluster(std::span<const Access> access) {
   view.read(job, RAILYARD_OFFERED);
+  view.apply_holds(access);
   list_demands(job, view.offered(), work.demands);
 }
 
@@ -47,7 +51,7 @@ Request Question::request_for(const Demand& demand, Seconds now) const {
           .required = view.required(),
           .now = now,
           .time_limit = job.time_limit == 0 ? kForever : job.time_limit,
-          .max_groups = job.switches,
+          .max_groups = job.switches < kAnySwitches ? job.switches : 0,
           .segment = std::max(job.segment, 1U),
           .consecutive = job.contiguous ? work.binding.ids : std::span<const NodeId>()};
 }

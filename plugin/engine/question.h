@@ -14,8 +14,8 @@ struct Question {
   bool runs_now() const { return job.question == RAILYARD_RUN_NOW; }
   bool strict() const { return rails == RailsMode::Strict; }
 
-  /// Reads the offered nodes, and lists the job's demands on them.
-  void read_cluster();
+  /// Reads the offered nodes that `access` leaves, and lists the job's demands on them.
+  void read_cluster(std::span<const Access> access = {});
   Request request_for(const Demand& demand, Seconds now) const;
   /// On the cluster as the view last looked at it.
   bool place(const Demand& demand, Seconds now, Placement& out);
@@ -31,6 +31,7 @@ struct Question {
   /// The engine's choice so far.
   Placement& placement;
   Stock stock;
+  const JobPolicy policy;
   /// What the job asked for, less any waiting that it must not do.
   const RailsMode rails;
 };

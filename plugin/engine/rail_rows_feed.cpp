@@ -42,7 +42,7 @@ struct railyard_row_feed {
     const bool first = std::exchange(first_poll_, false);
     if (!changed) return;
     const bool new_rows = files.map && replace_rows(railyard::rail_rows(*files.map));
-    const bool new_mode = show(files.config.mode != railyard::Mode::Off);
+    const bool new_mode = show(!files.config.off_for_all());
     if ((new_rows || new_mode) && !first) announce();
   }
 

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "plugin/engine/notes.h"
+#include "plugin/engine/patience.h"
 #include "plugin/engine/question.h"
 
 namespace railyard {
@@ -12,43 +13,6 @@ namespace {
 
 /// Empty where the next way of answering should be tried.
 using Attempt = std::optional<railyard_decision>;
-
-// Waiting for a better placement.
-
-/// Whether the placement that the job could have at `now` is worth passing up.
-WaitVerdict weigh_waiting(Question& q, const Demand& demand, Seconds now) {
-  // A job that starts now is judged in any case, for its verdict.
-  if (q.rails == RailsMode::Now && !q.runs_now()) return WaitVerdict::Start;
-  if (q.judge(demand, q.placement) || q.rails == RailsMode::Now) return WaitVerdict::Start;
-  if (q.runs_now()) q.view.add_withheld();
-  WaitDecision& wait = q.work.wait;
-  q.snapshot.planner.decide(q.snapshot.settings, {q.rails, waiting_since(q.job)},
-                            q.request_for(demand, now), q.view.states(), q.placement, wait);
-  // A job that fits before a maintenance window must not wait itself out of it.
-  const bool bounded = wait.verdict == WaitVerdict::Wait && !q.strict();
-  if (bounded && !q.stock.is_unreserved(wait.planned, wait.expected_at)) return WaitVerdict::Start;
-  return wait.verdict;
-}
-
-railyard_decision plan_wait(Question& q) {
-  const WaitDecision& wait = q.work.wait;
-  if (q.runs_now() || q.job.now_only) return {RAILYARD_REFUSE};
-  const std::optional<Answer> answer = q.stock.plans_on(wait.planned.nodes);
-  if (!answer) return {RAILYARD_REFUSE};
-  return q.stock.accept(*answer, wait.expected_at < kForever ? wait.expected_at : q.job.now + 1);
-}
-
-Attempt wait_if_better(Question& q, const Demand& demand) {
-  const bool backfill = q.job.question == RAILYARD_BACKFILL;
-  // Backfill also asks about later times, and does not say which. Only a real attempt to start
-  // may start the clock of a bounded wait, so answer in a way that brings one about.
-  if (backfill && !q.strict() && !waiting_since(q.job)) return std::nullopt;
-  const WaitVerdict verdict = weigh_waiting(q, demand, q.job.now);
-  if (verdict == WaitVerdict::Start) return std::nullopt;
-  if (verdict == WaitVerdict::Never) return q.refuse(demand);
-  if (q.runs_now() || backfill) note_waiting(q.work, q.job, q.placement, q.work.wait);
-  return plan_wait(q);
-}
 
 // Slurm's own choice.
 
@@ -80,7 +44,8 @@ railyard_decision fall_back(Question& q, std::string_view why) {
   if (!answer) return q.refuse(q.work.demands.front());
   if (will_do(q, *answer)) return q.stock.accept(*answer);
   // Nothing says when Slurm's own choice will be a better one, so there are no nodes to keep.
-  note_waiting(q.work, q.job, q.work.trial, {.expected_at = kForever, .deadline = kForever});
+  note_waiting(q.work, q.job, q.work.trial,
+               {.hold = {.since = waiting_since(q.job).value_or(q.job.now)}});
   return {RAILYARD_SET_ASIDE};
 }
 
@@ -88,6 +53,7 @@ railyard_decision fall_back(Question& q, std::string_view why) {
 // them too.
 
 railyard_decision forecast(Question& q) {
+  if (const Attempt decision = plan_held_nodes(q)) return *decision;
   // The last demand is the easiest to meet, and so the first that will be. But from its many
   // nodes Slurm may pick a scattered few, which a strict job would not take.
   const Demand& demand = q.strict() ? q.work.demands.front() : q.work.demands.back();
@@ -197,18 +163,31 @@ railyard_decision could_run(Question& q) {
   return answer ? q.stock.accept(*answer) : railyard_decision{RAILYARD_PASS};
 }
 
+/// For a job that Slurm places by itself, but not on the nodes that waiting jobs have closed.
+railyard_decision stand_aside(Question& q) {
+  if (!q.view.narrowed()) return {RAILYARD_PASS};
+  const std::optional<Answer> answer = q.stock.chooses_freely();
+  return answer ? q.stock.accept(*answer) : railyard_decision{RAILYARD_REFUSE};
+}
+
+/// The job cannot do without held nodes. Backfill still plans it, for when they are free again.
+railyard_decision follow_waiting_jobs(Question& q, Seconds until) {
+  const auto answer = q.runs_now() || q.job.now_only ? std::nullopt : q.stock.ignores_holds();
+  if (!answer) return {RAILYARD_REFUSE};
+  return q.stock.accept(*answer, std::max({answer->start, until, q.job.now + 1}));
+}
+
 railyard_decision shadow(Question& q) {
-  if (!q.runs_now() || q.job.stock_only) return {RAILYARD_PASS};
   const std::optional<Answer> answer = q.stock.chooses_freely();
   if (!answer) return {RAILYARD_REFUSE};
-  q.read_cluster();
   for (const Demand& demand : q.work.demands) {
     q.view.look_now(demand);
     if (!q.place(demand, q.job.now, q.placement)) continue;
     const WaitDecision& wait = q.work.wait;
-    if (weigh_waiting(q, demand, q.job.now) == WaitVerdict::Wait && wait.expected_at < kForever) {
+    if (weigh_waiting(q, demand, q.job.now) == WaitVerdict::Wait &&
+        wait.hold.expected_at < kForever) {
       q.placement = wait.planned;
-      q.work.choice.would_wait = wait.expected_at - q.job.now;
+      q.work.choice.would_wait = wait.hold.expected_at - q.job.now;
     }
     break;
   }
@@ -222,10 +201,18 @@ railyard_decision select_nodes_for(Workspace& work, const railyard_job& job) {
   work.choice.leave_to_stock(q.rails == RailsMode::Off ? "off"
                              : job.other_topology      ? "topology"
                                                        : "");
-  if (q.rails == RailsMode::Off || job.other_topology) return {RAILYARD_PASS};
-  if (q.snapshot.mode == Mode::Shadow) return shadow(q);
-  if (job.question == RAILYARD_COULD_RUN) return could_run(q);
-  q.read_cluster();
+  const bool in_shadow = q.policy.mode == Mode::Shadow;
+  const bool aside = q.rails == RailsMode::Off || job.other_topology ||
+                     (in_shadow && (!q.runs_now() || job.stock_only));
+  if (job.question == RAILYARD_COULD_RUN) {
+    return aside ? railyard_decision{RAILYARD_PASS} : could_run(q);
+  }
+  const Waiters::Restriction held = work.waiters.restriction_for(work, job);
+  if (aside && held.access.empty()) return {RAILYARD_PASS};
+  q.read_cluster(held.access);
+  if (q.view.starved_by_holds()) return follow_waiting_jobs(q, held.until);
+  if (aside) return stand_aside(q);
+  if (in_shadow) return shadow(q);
   if (job.stock_only) return fall_back(q, "request");
   if (work.demands.empty()) return fall_back(q, "uneven");
   return job.not_before > job.now ? forecast(q) : start_or_forecast(q);

@@ -5,12 +5,7 @@
 namespace railyard {
 
 Snapshot::Snapshot(const LoadedFiles& files)
-    : mode(files.config.mode),
-      settings(files.config.place),
-      map(files.map),
-      names(*map),
-      placer(*map),
-      planner(placer) {
+    : config(files.config), map(files.map), names(*map), placer(*map), planner(placer) {
   for (const Group& group : map->groups) islands = std::max(islands, group.island + 1);
   healthy.reserve(map->nodes.size());
   for (const Node& node : map->nodes) {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "plugin/engine/engine.h"
 #include "plugin/engine/loader.h"
 #include "topo/model/node_index.h"
 #include "topo/place/placer.h"
@@ -21,8 +22,12 @@ struct Snapshot {
 
   std::uint32_t island_of(NodeId node) const { return map->at(map->at(node).group).island; }
 
-  const Mode mode;
-  const PlaceSettings settings;
+  JobPolicy policy_for(const railyard_job& job) const {
+    const auto text = [](const char* name) { return name == nullptr ? "" : name; };
+    return config.policy_for(text(job.partition), text(job.qos));
+  }
+
+  const Config config;
   const std::shared_ptr<const RailMap> map;
   const NodeIndex names;
   /// One more than the highest Group::island.

@@ -23,9 +23,9 @@ std::optional<Answer> Stock::ask(railyard_proposal proposal) {
   return Answer{{answer.nodes, answer.count}, answer.start, asked_};
 }
 
-railyard_decision Stock::accept(const Answer& answer, Seconds not_before) const {
+railyard_decision Stock::accept(const Answer& answer, Seconds start) const {
   if (answer.serial != asked_) throw std::logic_error("Slurm no longer holds the accepted answer");
-  return {RAILYARD_ACCEPT, not_before};
+  return {RAILYARD_ACCEPT, start};
 }
 
 std::optional<Answer> Stock::ask_proposed(railyard_proposal proposal) {
@@ -65,8 +65,8 @@ std::optional<Answer> Stock::plans_on(std::span<const NodeId> nodes) {
   return ask_proposed({});
 }
 
-bool Stock::is_unreserved(const Placement& placement, Seconds start) {
-  propose(placement.nodes);
+bool Stock::is_unreserved(std::span<const NodeId> nodes, Seconds start) {
+  propose(nodes);
   return work_.slurm.unreserved(job_.handle, work_.proposed.data(), work_.proposed.size(), start);
 }
 
@@ -106,8 +106,15 @@ std::vector<std::uint32_t> Stock::islands_to_try() const {
   return islands;
 }
 
+std::optional<Answer> Stock::chooses_freely(bool now_only) {
+  const railyard_proposal any{.now_only = now_only, .may_preempt = true};
+  if (!work_.view.narrowed()) return ask(any);
+  propose_offered([](const railyard_node&, NodeId) { return true; });
+  return ask_proposed(any);
+}
+
 std::optional<Answer> Stock::chooses(bool now_only) {
-  const std::optional<Answer> anywhere = ask({.now_only = now_only, .may_preempt = true});
+  const std::optional<Answer> anywhere = chooses_freely(now_only);
   if (!anywhere || !spans_islands(*anywhere)) return anywhere;
 
   std::optional<std::pair<Seconds, std::uint32_t>> soonest;

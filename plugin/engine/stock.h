@@ -31,9 +31,11 @@ class Stock {
   /// For a will-run question: would it start on these nodes at some time?
   std::optional<Answer> plans_on(std::span<const NodeId> nodes);
 
-  /// Slurm's own choice from the offered nodes, as if Railyard were not there.
-  std::optional<Answer> chooses_freely() { return ask({.may_preempt = true}); }
-  /// The same, but within one island.
+  /// Slurm's own choice from the offered nodes.
+  std::optional<Answer> chooses_freely(bool now_only = false);
+  /// The same with the nodes that waiting jobs hold.
+  std::optional<Answer> ignores_holds() { return ask({.may_preempt = true}); }
+  /// As chooses_freely, but within one island.
   std::optional<Answer> chooses(bool now_only);
   /// The same from healthy nodes only, now. Nothing where that would change nothing, or would
   /// override node weights.
@@ -42,13 +44,14 @@ class Stock {
   /// For a could-run question. A yes on a few nodes is a yes on all, and comes much sooner.
   std::optional<Answer> could_run_on_a_few();
 
-  bool is_unreserved(const Placement& placement, Seconds start);
+  bool is_unreserved(std::span<const NodeId> nodes, Seconds start);
   bool is_now(const Answer& answer) const {
     return job_.question == RAILYARD_RUN_NOW || answer.start <= job_.now + 1;
   }
 
-  /// The only way to a decision that accepts. Throws std::logic_error for a void answer.
-  railyard_decision accept(const Answer& answer, Seconds not_before = 0) const;
+  /// The only way to a decision that accepts. Throws std::logic_error for a void answer. `start`
+  /// is as in railyard_decision.
+  railyard_decision accept(const Answer& answer, Seconds start = 0) const;
 
  private:
   std::optional<Answer> ask(railyard_proposal proposal);

@@ -10,6 +10,8 @@
 #include "plugin/engine/cluster_view.h"
 #include "plugin/engine/ledger.h"
 #include "plugin/engine/snapshot.h"
+#include "plugin/engine/waiters.h"
+#include "topo/place/end_guess.h"
 
 namespace railyard {
 
@@ -45,6 +47,8 @@ struct Workspace {
   Binding binding;
   Ledger ledger;
   ClusterView view;
+  Waiters waiters;
+  EndGuess guess;
   Choice choice;
 
   // Scratch space, kept so that a job allocates nothing.

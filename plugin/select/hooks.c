@@ -4,7 +4,9 @@
 #include "plugin/select/node_facts.h"
 #include "plugin/select/nodes.h"
 #include "plugin/select/proposal.h"
+#include "plugin/select/queued.h"
 #include "plugin/select/request.h"
+#include "plugin/select/review.h"
 #include "plugin/select/running.h"
 #include "plugin/select/set_aside.h"
 #include "plugin/select/steering.h"
@@ -27,13 +29,6 @@ static uint32_t node_count(void) { return node_record_count; }
 static const char* node_name(uint32_t index) {
   const node_record_t* node = node_record_table_ptr[index];
   return node ? node->name : NULL;
-}
-
-static void set_comment(void* call, const char* text) {
-  job_record_t* job = ((struct call*)call)->job;
-  xfree(job->system_comment);
-  if (*text) job->system_comment = xstrdup(text);
-  last_job_update = time(NULL);
 }
 
 // A heterogeneous job's script has only the first component's environment.
@@ -59,10 +54,16 @@ static const struct railyard_slurm slurm = {.log = log_line,
                                             .read_shares = read_shares,
                                             .ask_stock = ask_stock,
                                             .unreserved = unreserved,
+                                            .read_noted_jobs = read_noted_jobs,
+                                            .precedence = precedence,
+                                            .set_waiting = set_waiting,
                                             .set_comment = set_comment,
                                             .add_variable = add_variable};
 
-static void stop_loading(void) { railyard_stop_loading(engine); }
+static void stop_loading(void) {
+  stop_reviews(false);
+  railyard_stop_loading(engine);
+}
 
 void on_init(void) {
   before_exit(stop_loading);
@@ -70,6 +71,7 @@ void on_init(void) {
 }
 
 void on_fini(void) {
+  stop_reviews(true);
   railyard_close(engine);
   engine = NULL;
   stop_steering();
@@ -85,7 +87,7 @@ static int carry_out(struct call* call, struct railyard_decision decision) {
   job_record_t* job = call->job;
   if (decision.outcome == RAILYARD_ACCEPT) {
     bit_copybits(call->test->nodes, call->answer);
-    if (decision.not_before > job->start_time) job->start_time = decision.not_before;
+    if (decision.start) job->start_time = decision.start;
     return SLURM_SUCCESS;
   }
   const bool stock_refused = call->answer && call->status != SLURM_SUCCESS;
@@ -111,6 +113,10 @@ int on_job_test(const struct job_test* test) {
   const int status = carry_out(&call, railyard_select(engine, &request));
   xfree(comment);
   FREE_NULL_BITMAP(call.answer);
+  start_reviews(engine);
+  // Slurm is about to give a waiting job its own reason again.
+  if (status != SLURM_SUCCESS && test->mode == SELECT_MODE_RUN_NOW && job->system_comment)
+    review_soon();
   return status;
 }
 
@@ -118,9 +124,9 @@ void on_job_begin(job_record_t* job) { beginning = job; }
 
 // The rest of an array has just been copied from this task, with what it was waiting for.
 static void clear_rest_of_array(const job_record_t* task) {
-  struct call rest = {.job = task->array_job_id ? find_job_record(task->array_job_id) : NULL};
-  if (rest.job && rest.job->array_recs && IS_JOB_PENDING(rest.job)) {
-    railyard_clear_note(engine, &rest, rest.job->system_comment);
+  const job_record_t* rest = task->array_job_id ? find_job_record(task->array_job_id) : NULL;
+  if (rest && rest->array_recs && IS_JOB_PENDING(rest)) {
+    railyard_clear_note(engine, rest->job_id, rest->system_comment);
   }
 }
 

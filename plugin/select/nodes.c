@@ -97,7 +97,9 @@ uint32_t read_nodes(void* handle, enum railyard_scope scope, struct railyard_nod
   const struct call* call = handle;
   if (scope == RAILYARD_OFFERED) return read_each(call, call->test->nodes, out);
   if (scope == RAILYARD_ALLOCATED) return read_each(call, call->job->node_bitmap, out);
-  return read_withheld(call, out);
+  if (scope == RAILYARD_WITHHELD) return read_withheld(call, out);
+  bitstr_t* partition = call->job->part_ptr->node_bitmap;
+  return partition ? read_each(call, partition, out) : 0;
 }
 
 bool unreserved(void* call, const uint32_t* nodes, uint32_t count, int64_t time) {

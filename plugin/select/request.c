@@ -1,6 +1,7 @@
 #include "plugin/select/request.h"
 
 #include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "plugin/compat/partition_topology.h"
@@ -76,11 +77,69 @@ static void read_counts(const struct call* call, struct railyard_job* out) {
   out->cpus_per_gpu = given16(gpus->cpus_per_gres ? gpus->cpus_per_gres : gpus->def_cpus_per_gres);
 }
 
-static int64_t time_limit_of(const job_record_t* job) {
+int64_t time_limit_of(const job_record_t* job) {
   uint32_t minutes = job->time_limit;
   if (minutes == NO_VAL) minutes = job->part_ptr->default_time;
   if (minutes == NO_VAL) minutes = job->part_ptr->max_time;
   return INT64_C(60) * given32(minutes);
+}
+
+uint16_t over_time_limit(const job_record_t* job) {
+  const uint16_t own = job->part_ptr ? job->part_ptr->over_time_limit : NO_VAL16;
+  return own == NO_VAL16 ? slurm_conf.over_time_limit : own;
+}
+
+// Backfill passes --time-min as the limit, and raises it once the job has started.
+static int64_t longest_run(const job_record_t* job) {
+  const int64_t limit = time_limit_of(job);
+  const uint16_t over = over_time_limit(job);
+  if (limit == 0 || job->time_min || over == INFINITE16) return 0;
+  return limit + INT64_C(60) * over + PERIODIC_TIMEOUT + slurm_conf.kill_wait;
+}
+
+static long scheduler_parameter(const char* prefix, long otherwise) {
+  const char* found = xstrcasestr(slurm_conf.sched_params, prefix);
+  return found ? strtol(found + strlen(prefix), NULL, 10) : otherwise;
+}
+
+// The defaults and the bounds are those of backfill.c.
+static int64_t backfill_window(void) {
+  enum { USUAL_MINUTES = 24 * 60, MOST_MINUTES = 30 * USUAL_MINUTES };
+  if (xstrcmp(slurm_conf.schedtype, "sched/backfill") != 0) return 0;
+  if (scheduler_parameter("bf_interval=", 0) == -1) return 0;
+  const long minutes = scheduler_parameter("bf_window=", 0);
+  return INT64_C(60) * (minutes < 1 || minutes > MOST_MINUTES ? USUAL_MINUTES : minutes);
+}
+
+// Only members that Slurm leaves alone while it schedules. The hash is FNV-1a.
+uint32_t request_digest(const job_record_t* job) {
+  const job_details_t* details = job->details;
+  char counts[96];
+  snprintf(counts, sizeof counts, "%u %u %u %u %llu %u", details->min_nodes, details->max_nodes,
+           details->orig_min_cpus, details->orig_pn_min_cpus,
+           (unsigned long long)details->orig_pn_min_memory, details->contiguous);
+  const char* parts[] = {counts,
+                         job->partition,
+                         details->req_nodes,
+                         details->exc_nodes,
+                         details->features,
+                         job->tres_per_job,
+                         job->tres_per_node,
+                         job->tres_per_task};
+  uint32_t digest = 2166136261U;
+  for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
+    const char* next = parts[i] ? parts[i] : "";
+    do digest = (digest ^ (unsigned char)*next) * 16777619U;
+    while (*next++);
+  }
+  return digest | 1;
+}
+
+// The job of sbatch --test-only is not marked as a batch job, but only sbatch gives it an input.
+static bool is_interactive(const struct call* call) {
+  const bool forecast = call->test && call->test->mode == SELECT_MODE_WILL_RUN &&
+                        !(call->job->bit_flags & BACKFILL_TEST);
+  return !call->job->batch_flag && !(forecast && call->job->details->std_in);
 }
 
 static enum railyard_question question_of(const struct job_test* test) {
@@ -136,13 +195,19 @@ struct railyard_job read_job(struct call* call) {
       .id = job->job_id,
       .now = time(NULL),
       .time_limit = time_limit_of(job),
+      .longest_run = longest_run(job),
+      .backfill_window = backfill_window(),
+      .request = request_digest(job),
+      .partition = job->part_ptr->name,
+      .qos = job->qos_ptr ? job->qos_ptr->name : NULL,
       .rails = rails_option(job),
       .switches = job->req_switch,
       .segment = job_segment_size(job),
       .exclusive = job_takes_whole_nodes(job) || job->part_ptr->max_share == 0,
       .contiguous = details->contiguous,
       .overcommit = details->overcommit,
-      .interactive = !job->batch_flag,
+      .interactive = is_interactive(call),
+      .more_tasks = job->array_recs != NULL,
       .stock_only = !plain || (job->bit_flags & SPREAD_JOB) || job_wants_least_loaded(job) ||
                     details->expanding_jobid,
       .other_topology = !has_tree_or_no_topology(job->part_ptr),

@@ -1,6 +1,7 @@
 #include "plugin/select/running.h"
 
 #include "plugin/select/gpus.h"
+#include "plugin/select/request.h"
 
 struct running_jobs {
   struct railyard_running_job* out;
@@ -8,12 +9,18 @@ struct running_jobs {
   uint32_t count;
 };
 
+// A job that is past its limit and has no leave to overrun is about to be ended.
+static bool has_known_end(const job_record_t* job) {
+  if (job->time_limit == INFINITE || IS_JOB_SUSPENDED(job)) return false;
+  return over_time_limit(job) == 0 || job->end_time > time(NULL);
+}
+
 struct railyard_running_job describe_running_job(job_record_t* job) {
   return (struct railyard_running_job){.handle = job,
                                        .id = job->job_id,
                                        .node_count = job->job_resrcs ? job->job_resrcs->nhosts : 0,
                                        .start = job->start_time,
-                                       .end = job->time_limit == INFINITE ? 0 : job->end_time};
+                                       .end = has_known_end(job) ? job->end_time : 0};
 }
 
 static int collect_if_running(void* item, void* found) {

@@ -30,6 +30,8 @@ void set_aside(job_record_t* job) {
   queue_job_scheduler();
 }
 
+bool is_set_aside(const job_record_t* job) { return find_variable(job->details, record) != NULL; }
+
 void bring_back(job_record_t* job) {
   job_details_t* details = job->details;
   const char* times = find_variable(details, record);

@@ -9,5 +9,7 @@
 // For two minutes. Does nothing where that would cost the job its other chances.
 void set_aside(job_record_t* job);
 
+bool is_set_aside(const job_record_t* job);
+
 // Undoes a set_aside whose time is up. Call it before each test of a job.
 void bring_back(job_record_t* job);

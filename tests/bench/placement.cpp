@@ -86,7 +86,7 @@ void measure(benchmark::State& run, JobShape shape) {
     }
     const double start = thread_microseconds();
     if (!placer.place(request, states, placement)) return run.SkipWithError("no placement");
-    if (shape.waits) planner.decide({}, {}, request, states, placement, decision);
+    if (shape.waits) planner.decide({.wait_factor = 1}, {}, request, states, placement, decision);
     times.push_back(thread_microseconds() - start);
     run.SetIterationTime(times.back() / 1e6);
   }

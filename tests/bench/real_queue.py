@@ -38,12 +38,13 @@ Job = dict[str, Any]
 
 def workload(options: argparse.Namespace, skip: int, contender: str) -> list[Job]:
     """The jobs that `railyard replay` makes of the window."""
-    window = f"--shortest=600 --longest={TWO_DAYS} --spread=0.25 --skip={skip}"
+    window = f"--shortest=600 --spread=0.25 --skip={skip}"
     size = f"--jobs={options.jobs} --load={options.load} --policy=tree-model"
     with tempfile.TemporaryDirectory() as folder:
         trace = DATA / "traces" / "trace-helios-venus.csv"
         rail_map = generate_map(Path(folder), *FABRIC)
-        rows = railyard("replay", trace, "--map", rail_map, *f"{window} {size} -o -".split()).stdout
+        words = [str(trace), f"--map={rail_map}", *window.split(), *size.split()]
+        rows = railyard("replay", *words, "-o", "-").stdout
     jobs = []
     for row in csv.DictReader(rows.splitlines()):
         nodes = len(row["nodes"].split())
@@ -66,9 +67,9 @@ def workload(options: argparse.Namespace, skip: int, contender: str) -> list[Job
 def run_queue(jobs: list[Job], stock: bool, settings: list[str]) -> list[Job]:
     with tempfile.TemporaryDirectory(prefix="ry-") as name:
         folder = Path(name)
-        for library, more in (("calendar", []), ("client", ["-lslurm"])):
-            output = folder / f"{library}.so"
-            run("cc", "-shared", "-fPIC", "-O2", DRIVER / f"{library}.c", "-o", output, *more)
+        for library in ("calendar", "client"):
+            source, output = DRIVER / f"{library}.c", folder / f"{library}.so"
+            run("cc", "-shared", "-fPIC", "-O2", source, "-o", output, "-Wl,--as-needed", "-lslurm")
         (folder / "jobs.json").write_text(json.dumps(jobs))
         cluster = Cluster(folder, f"n[1-{GROUPS * GROUP_SIZE}]", stock=stock)
         try:
@@ -77,7 +78,9 @@ def run_queue(jobs: list[Job], stock: bool, settings: list[str]) -> list[Job]:
             cluster.append("railyard.conf", *settings)
             (folder / "plugstack.conf").write_text("")
             cluster.boot()
-            said = cluster.out(sys.executable, "-B", DRIVER / "driver.py", "jobs.json", timeout=7200)
+            said = cluster.out(
+                sys.executable, "-B", DRIVER / "driver.py", "jobs.json", timeout=7200
+            )
             # These would make the outcome depend on the machine's speed, or on a fault.
             for sign in ("yielding locks", "not responding", "Requeuing", "the engine failed"):
                 if sign in cluster.log():
@@ -140,7 +143,9 @@ def main() -> None:
     parser.add_argument("--load", type=float, default=0.95)
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS)
     parser.add_argument("--set", nargs="+", default=[], help="lines for railyard.conf")
-    parser.add_argument("--keep", type=Path, help="a folder for each run's jobs; found ones are used")
+    parser.add_argument(
+        "--keep", type=Path, help="a folder for each run's jobs; found ones are used"
+    )
     options = parser.parse_args()
     results: dict[str, list[dict[str, float]]] = {name: [] for name in options.contenders}
     for skip, name in itertools.product(options.skip, sorted(results, key=CONTENDERS.index)):

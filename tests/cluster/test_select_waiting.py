@@ -2,18 +2,24 @@
 
 import itertools
 import json
-from contextlib import contextmanager
 from datetime import datetime
 
 import pytest
 
 from rig.programs import wait_for
+from rig.waiting import (
+    FABRIC,
+    FIRST_GROUP,
+    PATIENT,
+    QUICK_SCHEDULERS,
+    WHOLE,
+    configure,
+    drained,
+    fragment,
+    noted,
+    settings,
+)
 
-FABRIC = ("--groups", 3, "--nodes-per-group", 4)
-WHOLE = "--gpus-per-node=8"
-#: It would be 0.5 pair hops above its ideal now, which is worth up to 5 hours of waiting.
-PATIENT = ("-N4", WHOLE, "--time=600")
-FIRST_GROUP = {"n1", "n2", "n3", "n4"}
 #: Two nodes of each group.
 HALVES = "n[1,2,5,6,9,10]"
 
@@ -22,7 +28,7 @@ HALVES = "n[1,2,5,6,9,10]"
 def shared(module_cluster):
     cluster = module_cluster("n[1-12]")
     cluster.generate_fabric(*FABRIC)
-    cluster.append("slurm.conf", "SchedulerParameters=bf_interval=1,batch_sched_delay=0")
+    cluster.append("slurm.conf", QUICK_SCHEDULERS)
     # An epilog keeps nodes from the scheduler for a moment after their job has gone.
     (cluster.dir / "epilog").write_text('#!/bin/sh\n[ "$SLURM_JOB_COMMENT" != slow ] || sleep 2\n')
     (cluster.dir / "epilog").chmod(0o755)
@@ -35,42 +41,6 @@ def shared(module_cluster):
     return cluster
 
 
-def fragment(cluster, minutes=10, *options):
-    """Takes a node of each group. Returns the job on n1, which ends first."""
-    cluster.allocate("-N2", "-w", "n[5,9]", WHOLE, "--time=6000")
-    return cluster.allocate("-w", "n1", WHOLE, f"--time={minutes}", *options)
-
-
-def noted(cluster, job, kind):
-    wait_for(lambda: cluster.verdict(job).get("kind") == kind, f"job {job} to be noted as {kind}")
-    return cluster.verdict(job)
-
-
-def configure(cluster, *lines):
-    reads = cluster.log().count("railyard.conf again")
-    (cluster.dir / "new.conf").write_text("\n".join([f"StateDir={cluster.state_dir}", *lines]))
-    (cluster.dir / "new.conf").rename(cluster.dir / "railyard.conf")
-    wait_for(lambda: cluster.log().count("railyard.conf again") > reads, "the new settings")
-
-
-@contextmanager
-def settings(cluster, *lines):
-    configure(cluster, *lines)
-    try:
-        yield
-    finally:
-        configure(cluster)
-
-
-@contextmanager
-def drained(cluster, nodes):
-    cluster.run("scontrol", "update", f"NodeName={nodes}", "State=DRAIN", "Reason=test")
-    try:
-        yield
-    finally:
-        cluster.run("scontrol", "update", f"NodeName={nodes}", "State=UNDRAIN")
-
-
 def test_a_job_waits_for_nodes_that_backfill_keeps_for_it(cluster):
     blocker = fragment(cluster, 10, "--comment=slow")
     job = cluster.submit(*PATIENT)
@@ -80,7 +50,7 @@ def test_a_job_waits_for_nodes_that_backfill_keeps_for_it(cluster):
     wait_for(lambda: cluster.field(job, "SchedNodeList") == "n[1-4]", "backfill's plan")
     assert cluster.field(job, "StartTime") == cluster.field(blocker, "EndTime")
 
-    long, short = (cluster.submit("-N3", WHOLE, f"--time={time}") for time in (600, 600))
+    long, short = (cluster.submit("-N3", WHOLE, f"--time={time}") for time in (600, 20))
     for other in (long, short):
         cluster.wait_for_state(other, "RUNNING")
         assert FIRST_GROUP.isdisjoint(cluster.gpus(other))

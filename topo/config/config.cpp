@@ -18,11 +18,11 @@ namespace {
 std::vector<ConfigKey> all_keys(Config& config) {
   std::vector<ConfigKey> keys{
       path_key("StateDir", config.state_dir),
-      choice_key("Mode", config.mode, {"on", "shadow", "off"}),
+      mode_key(config.mode),
   };
   for (const auto& part :
        {config_keys(config.infer), config_keys(config.daemon), config_keys(config.place),
-        config_keys(config.hints), config_keys(config.probe)}) {
+        config_keys(config.policy_lines), config_keys(config.hints), config_keys(config.probe)}) {
     keys.insert(keys.end(), part.begin(), part.end());
   }
   return keys;

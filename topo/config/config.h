@@ -16,6 +16,20 @@ namespace railyard {
 
 enum class Mode : std::uint8_t { On, Shadow, Off };
 
+/// The settings that a partition or a QOS may have of its own.
+struct JobPolicy {
+  Mode mode = Mode::On;
+  PlaceSettings place;
+};
+
+/// A PartitionName or QOS line.
+struct PolicyLine {
+  bool for_qos = false;
+  std::vector<std::string> names;
+  /// Words of the form Key=Value, which have been checked.
+  std::vector<std::string> settings;
+};
+
 struct Config {
   std::string state_dir = "/var/lib/railyard";
   Mode mode = Mode::On;
@@ -24,6 +38,12 @@ struct Config {
   PlaceSettings place;
   HintSettings hints;
   ProbeSettings probe;
+  std::vector<PolicyLine> policy_lines;
+
+  /// A QOS's keys override a partition's, and those the site's. Either name may be empty.
+  JobPolicy policy_for(std::string_view partition, std::string_view qos) const;
+  /// Mode is off, and no line turns it on.
+  bool off_for_all() const;
   /// Values that can never match anything, each with its file and line. They are for an admin to
   /// correct, but everything else in the file holds.
   std::vector<std::string> errors;

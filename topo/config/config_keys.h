@@ -30,9 +30,11 @@ struct ConfigKey {
 std::vector<ConfigKey> config_keys(InferSettings& settings);
 std::vector<ConfigKey> config_keys(DaemonSettings& settings);
 std::vector<ConfigKey> config_keys(PlaceSettings& settings);
+std::vector<ConfigKey> config_keys(std::vector<PolicyLine>& lines);
 std::vector<ConfigKey> config_keys(HintSettings& settings);
 std::vector<ConfigKey> config_keys(ProbeSettings& settings);
 
+ConfigKey mode_key(Mode& target);
 /// Takes yes, no, on, off, true, false, 1 or 0.
 ConfigKey flag_key(std::string_view name, bool& target);
 ConfigKey text_key(std::string_view name, std::string& target);

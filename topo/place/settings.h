@@ -1,11 +1,19 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 namespace railyard {
 
 /// The values of --rails.
 enum class RailsMode : std::uint8_t { Auto, Now, Strict, Off };
+
+/// A job with --switches of so many takes any placement, and so does not wait. Unlike --rails, its
+/// user can set that on a pending job.
+inline constexpr std::uint32_t kAnySwitches = 1'000'000;
+
+/// The cap where a site sets no MaxIdlePercent. One job by itself may exceed this one.
+inline constexpr double kUsualIdlePercent = 10;
 
 /// What railyard.conf says about placement.
 struct PlaceSettings {
@@ -14,7 +22,9 @@ struct PlaceSettings {
   /// No job waits longer than so many seconds under --rails=auto; 0 turns waiting off.
   std::int64_t max_wait = 48 * 3600;
   /// How far off a better placement may be, in time limits of the job for each pair hop saved.
-  double wait_factor = 1;
+  double wait_factor = 0.1;
+  /// The most of a partition's GPUs that waiting may keep idle.
+  std::optional<double> max_idle_percent;
   /// Whether salloc and srun wait under --rails=auto too.
   bool interactive_wait = false;
 };

@@ -8,14 +8,19 @@
 
 #include "topo/place/placer.h"
 #include "topo/place/settings.h"
+#include "topo/place/wait_hold.h"
 
 namespace railyard {
 
 struct Patience {
   RailsMode mode = RailsMode::Auto;
-  /// When the job was first told to wait. The caller keeps it, across restarts too: it is all the
-  /// state that waiting has, and what bounds it.
-  std::optional<Seconds> waiting_since;
+  /// The job's hold from the last time, if it has waited. The caller keeps it, across restarts too:
+  /// it is all the state that waiting has, and what bounds it.
+  const WaitHold* held = nullptr;
+  /// How far ahead backfill reserves nodes.
+  Seconds window = kForever;
+  /// By NodeId, when each busy node will likely be idle. Empty to go by NodeState::busy_until.
+  std::span<const Seconds> likely_ends;
 };
 
 enum class WaitVerdict : std::uint8_t {
@@ -30,10 +35,8 @@ struct WaitDecision {
   WaitVerdict verdict = WaitVerdict::Start;
   /// The better placement, which backfill should plan.
   Placement planned;
-  /// When time limits say that it is free. Under strict, kForever when a job has no limit.
-  Seconds expected_at = 0;
-  /// From then on the job takes what there is. kForever under strict.
-  Seconds deadline = 0;
+  /// Under strict, its deadline is kForever, and so is `expected_at` when no end is known.
+  WaitHold hold;
 };
 
 /// Like the Placer that it uses, it allocates when it is built and serves one thread at a time.
@@ -44,25 +47,29 @@ class WaitPlanner {
 
   /// `available` is what Placer::place gave for the same request and states, with the job's own
   /// ideal. When it is ideal, or the mode is now or off, the answer is Start and nothing else is
-  /// read.
+  /// read. Only eligible nodes are held. The caller applies within_idle_cap.
   void decide(const PlaceSettings& settings, const Patience& patience, const Request& request,
               std::span<const NodeState> states, const Placement& available, WaitDecision& out);
 
  private:
-  WaitVerdict wait_for_ideal(const Request& request, std::span<const NodeState> states,
-                             WaitDecision& out);
-  WaitVerdict wait_within_bounds(const PlaceSettings& settings, Seconds since,
-                                 const Request& request, std::span<const NodeState> states,
-                                 double now_short, WaitDecision& out);
-  void list_times(std::span<const NodeState> states, Seconds horizon);
-  void bring_forward(const Request& request, std::span<const NodeState> states, WaitDecision& out);
-  bool place_at(Seconds time, const Request& request, std::span<const NodeState> states,
-                Placement& out);
+  WaitVerdict wait_for_ideal(WaitDecision& out);
+  WaitVerdict wait_within_bounds(const PlaceSettings& settings, double now_short,
+                                 WaitDecision& out);
+  bool keep_nodes(WaitHold& hold);
+  Seconds idle_at(std::size_t node) const;
+  void list_times(Seconds horizon);
+  void bring_forward(WaitDecision& out);
+  bool place_at(Seconds time, Placement& out);
 
   Placer* placer_;
   std::vector<NodeState> future_;
   std::vector<Seconds> times_;
+  std::vector<NodeId> required_;
   Placement trial_;
+
+  Patience patience_;
+  Request request_;
+  std::span<const NodeState> states_;
   double ideal_pair_hops_ = 0;
 };
 

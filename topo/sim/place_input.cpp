@@ -63,7 +63,9 @@ std::vector<NodeState> states_for(const RailMap& map, const NodeIndex& index,
   for (const NodeId node : find_nodes(index, options.free.value_or(""), "--free")) {
     states[index_of(node)].usable = true;
   }
-  for (const NodeId node : find_nodes(index, options.excluded, "--exclude")) {
+  std::vector<NodeId> excluded = find_nodes(index, options.excluded, "--exclude");
+  excluded.insert(excluded.end(), options.foreign.begin(), options.foreign.end());
+  for (const NodeId node : excluded) {
     states[index_of(node)].usable = states[index_of(node)].eligible = false;
   }
   for (const std::string& value : options.used_gpus) mark_used(index, value, states);

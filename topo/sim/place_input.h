@@ -18,6 +18,8 @@ struct PlaceOptions {
   std::optional<std::string> free;
   std::string required;
   std::string excluded;
+  /// Excluded too.
+  std::vector<NodeId> foreign;
   /// Each is HOSTLIST:GPUS.
   std::vector<std::string> used_gpus;
   std::uint32_t gpus_per_node = kAllGpus;

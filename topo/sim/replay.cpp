@@ -8,6 +8,7 @@
 
 #include "topo/base/bits.h"
 #include "topo/base/size_limits.h"
+#include "topo/place/end_guess.h"
 #include "topo/place/objective.h"
 #include "topo/place/waiting.h"
 #include "topo/sim/place_input.h"
@@ -16,7 +17,7 @@
 namespace railyard {
 namespace {
 
-enum class EventKind : std::uint8_t { Submit, End, Deadline };
+enum class EventKind : std::uint8_t { Submit, End, Due };
 
 struct Event {
   double time = 0;
@@ -26,11 +27,9 @@ struct Event {
 };
 
 /// A job that has chosen to wait.
-struct Hold {
+struct Waiter {
   double since = 0;
-  Seconds deadline = 0;
-  Seconds expected_at = 0;
-  std::vector<NodeId> nodes;
+  WaitHold hold;
 };
 
 RailsMode mode_of(Policy policy) {
@@ -49,7 +48,9 @@ class Simulation {
         idle_(idle_nodes(map, options.node_gpus)),
         states_(idle_),
         tenants_(map.nodes.size()),
-        outcomes_(jobs.size()) {
+        outcomes_(jobs.size()),
+        access_(map.nodes.size()),
+        likely_ends_(map.nodes.size()) {
     for (std::uint32_t gpus = 0; gpus <= kMaxGpusPerNode; ++gpus) {
       permitted_.push_back(permitted_nodes(idle_, gpus));
       with_free_.push_back(permitted_.back().size());
@@ -64,7 +65,7 @@ class Simulation {
       now_ = event.time;
       if (event.kind == EventKind::Submit) submit(event.job);
       if (event.kind == EventKind::End) release(event.job);
-      if (event.kind == EventKind::Deadline && !holds_.contains(event.job)) continue;
+      if (event.kind == EventKind::Due && !waiters_.contains(event.job)) continue;
       schedule();
       if (progress) progress(settled_);
     }
@@ -119,52 +120,92 @@ class Simulation {
     queue_.erase(kept, end);
   }
 
-  /// Opens or closes the nodes that earlier jobs have planned for a time when `job` could be
-  /// running.
-  void set_held_nodes(std::size_t job, const Request& request, bool open) {
-    for (auto hold = holds_.begin(); hold != holds_.lower_bound(job); ++hold) {
-      const bool ends_first = request.now + request.time_limit <= hold->second.expected_at;
-      for (const NodeId node : hold->second.nodes) {
-        states_[index_of(node)].eligible = open;
-        if (!ends_first) states_[index_of(node)].usable = open;
+  Seconds start_of(std::size_t job) const {
+    return static_cast<Seconds>(std::ceil(outcomes_[job].start.value_or(now_)));
+  }
+  Seconds limit_of(std::size_t job) const {
+    return std::min(start_of(job) + jobs_[job].time_limit, kForever);
+  }
+
+  /// Applies the holds of all other jobs to the nodes' states. Says whether there are any.
+  bool apply_holds(std::size_t job, const Request& request) {
+    const Seconds end = std::min(request.now + request.time_limit, kForever);
+    bool any = false;
+    std::ranges::fill(access_, Access::Open);
+    for (const auto& [other, waiter] : waiters_) {
+      if (other != job) any |= waiter.hold.restrict({end, end}, job < other, request.now, access_);
+    }
+    for (std::size_t node = 0; node < states_.size(); ++node) {
+      states_[node].usable = access_[node] != Access::Closed;
+      states_[node].eligible = access_[node] == Access::Open;
+    }
+    return any;
+  }
+
+  /// A job that is past its limit may run for any time.
+  void guess_ends(Seconds now) {
+    for (std::size_t node = 0; node < states_.size(); ++node) {
+      Seconds& last = likely_ends_[node] = 0;
+      for (const std::size_t job : tenants_[node]) {
+        const Seconds limit = limit_of(job);
+        last =
+            std::max(last, limit < now ? kForever : guess_.likely_end(start_of(job), limit, now));
       }
     }
+  }
+
+  bool idles_few_enough(std::size_t job, const WaitHold& hold, Seconds now) {
+    std::ranges::fill(access_, Access::Open);
+    bool others = false;
+    for (const auto& [other, waiter] : waiters_) {
+      if (other != job) others |= waiter.hold.restrict({}, false, now, access_);
+    }
+    hold.restrict({}, false, now, access_);
+    std::uint64_t idle = 0;
+    for (std::size_t node = 0; node < states_.size(); ++node) {
+      if (access_[node] == Access::Closed) idle += count_bits(states_[node].free_gpus);
+    }
+    return within_idle_cap(options_.settings, idle, total_gpus(idle_), !others);
   }
 
   bool try_start(std::size_t job) {
     if (with_free_[jobs_[job].gpus_per_node] < jobs_[job].nodes) return false;
     const Request request = request_of(job);
-    set_held_nodes(job, request, false);
-    const bool placed = place(request, states_);
-    if (placed) {
-      Patience patience{mode_of(options_.policy)};
-      if (holds_.contains(job)) patience.waiting_since = static_cast<Seconds>(holds_[job].since);
-      planner_.decide(options_.settings, patience, request, states_, placement_, decision_);
-    }
-    set_held_nodes(job, request, true);
-    // Never can only mean that earlier jobs hold the nodes: submit() has seen it possible.
-    if (!placed || decision_.verdict == WaitVerdict::Never) return false;
-    if (decision_.verdict == WaitVerdict::Wait) {
-      defer(job);
+    if (restricted_ || !waiters_.empty()) restricted_ = apply_holds(job, request);
+    if (!place(request, states_)) return false;
+    const RailsMode mode = mode_of(options_.policy);
+    if (mode != RailsMode::Now && !is_ideal(placement_.cost) && waits(job, mode, request)) {
       return false;
     }
     start(job);
     return true;
   }
 
-  void defer(std::size_t job) {
-    Hold& hold = holds_.try_emplace(job, Hold{.since = now_}).first->second;
-    if (decision_.deadline != hold.deadline && decision_.deadline < kForever) {
-      events_.push({static_cast<double>(decision_.deadline), job, EventKind::Deadline});
+  bool waits(std::size_t job, RailsMode mode, const Request& request) {
+    const auto known = waiters_.find(job);
+    const WaitHold* held = known == waiters_.end() ? nullptr : &known->second.hold;
+    guess_ends(request.now);
+    planner_.decide(options_.settings, {mode, held, options_.window, likely_ends_}, request,
+                    states_, placement_, decision_);
+    // Never can only mean that other jobs hold the nodes: submit() has seen it possible.
+    if (decision_.verdict != WaitVerdict::Wait) return decision_.verdict == WaitVerdict::Never;
+    WaitHold& hold = decision_.hold;
+    if (!idles_few_enough(job, hold, request.now)) {
+      if (mode != RailsMode::Strict) return false;
+      hold.planned.clear();
     }
-    hold.deadline = decision_.deadline;
-    hold.expected_at = decision_.expected_at;
-    hold.nodes = decision_.planned.nodes;
+    // Slurm's schedulers also run when no job comes or goes.
+    const Seconds due = std::min(hold.expected_at + 1, hold.deadline);
+    if (due < kForever && (held == nullptr || held->expected_at != hold.expected_at)) {
+      events_.push({static_cast<double>(due), job, EventKind::Due});
+    }
+    waiters_.try_emplace(job, Waiter{.since = now_}).first->second.hold = hold;
+    return true;
   }
 
   void start(std::size_t job) {
-    const auto hold = holds_.extract(job);
-    outcomes_[job] = {now_, hold ? now_ - hold.mapped().since : 0, placement_.nodes,
+    const auto waiter = waiters_.extract(job);
+    outcomes_[job] = {now_, waiter ? now_ - waiter.mapped().since : 0, placement_.nodes,
                       placement_.gpus, placement_.cost};
     ++settled_;
     events_.push({now_ + jobs_[job].duration, job, EventKind::End});
@@ -176,6 +217,7 @@ class Simulation {
 
   void release(std::size_t job) {
     const JobOutcome& outcome = outcomes_[job];
+    guess_.learn(static_cast<Seconds>(jobs_[job].duration), jobs_[job].time_limit);
     for (std::size_t i = 0; i < outcome.nodes.size(); ++i) {
       std::erase(tenants_[index_of(outcome.nodes[i])], job);
       flip_gpus(outcome.nodes[i], outcome.gpus[i]);
@@ -191,9 +233,7 @@ class Simulation {
     state.busy_until = 0;
     state.loads_uplinks = false;
     for (const std::size_t job : tenants_[index_of(node)]) {
-      const auto started = static_cast<Seconds>(std::ceil(outcomes_[job].start.value_or(now_)));
-      state.busy_until =
-          std::max(state.busy_until, std::min(started + jobs_[job].time_limit, kForever));
+      state.busy_until = std::max(state.busy_until, limit_of(job));
       state.loads_uplinks = state.loads_uplinks || outcomes_[job].cost.groups > 1;
     }
   }
@@ -213,7 +253,13 @@ class Simulation {
   std::vector<JobOutcome> outcomes_;
   std::priority_queue<Event, std::vector<Event>, std::greater<>> events_;
   std::deque<std::size_t> queue_;
-  std::map<std::size_t, Hold> holds_;
+  std::map<std::size_t, Waiter> waiters_;
+  /// By NodeId, for the job that is being tried.
+  std::vector<Access> access_;
+  std::vector<Seconds> likely_ends_;
+  EndGuess guess_;
+  /// Some of `states_` show a hold.
+  bool restricted_ = false;
   /// By nodes and GPUs per node.
   std::map<std::pair<std::uint32_t, std::uint32_t>, bool> possible_;
   double now_ = 0;

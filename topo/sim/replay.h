@@ -27,6 +27,8 @@ struct ReplayOptions {
   std::uint32_t node_gpus = 0;
   /// After each event, so many jobs at the head of the queue are tried in order.
   std::uint32_t depth = 30;
+  /// Slurm's bf_window.
+  Seconds window = 24 * 3600;
 };
 
 struct JobOutcome {
@@ -42,8 +44,8 @@ struct JobOutcome {
 
 /// One outcome for each job. `progress`, if given, hears how many are settled so far.
 ///
-/// A job that does not fit reserves nothing. One that waits for a better placement keeps later jobs
-/// off the planned nodes unless their time limits end first, as Slurm's backfill does.
+/// A job that does not fit reserves nothing. One that waits for a better placement holds nodes as
+/// it would under the plugin, and within the same bounds.
 std::vector<JobOutcome> replay(const RailMap& map, std::span<const ReplayJob> jobs,
                                const ReplayOptions& options,
                                const std::function<void(std::size_t)>& progress = {});

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "topo/base/ranges.h"
+#include "topo/base/table.h"
 #include "topo/json/json.h"
 #include "topo/model/map_queries.h"
 
@@ -37,13 +38,82 @@ std::string notes_on(const ReplayReport& report) {
     text +=
         "A policy named -model is a model of stock Slurm's topology plugin, not Slurm itself.\n";
   }
-  for (const auto& [policy, summary] : report.results) {
+  for (const auto& [policy, summary, price] : report.results) {
     if (summary.never_started == 0) continue;
     text +=
         fmt::format("{} leaves out {} of the jobs, which it cannot start on an empty cluster.\n",
                     name_of(policy), summary.never_started);
   }
   return text;
+}
+
+std::string in_seconds(double time) { return fmt::format("{:.0f} s", time); }
+
+std::uint32_t fewest_nodes(const WaitsOfSize& size) { return size.most_nodes / 2 + 1; }
+
+std::string waits_by_size(const ReplayReport& report) {
+  TextRows rows{{"NODES", "POLICY", "JOBS", "MEDIAN", "P95", "LONGEST"}};
+  for (std::uint64_t nodes = 1; nodes < 2 * report.nodes; nodes *= 2) {
+    for (const PolicyResult& result : report.results) {
+      const auto size = std::ranges::find(result.price.waits, nodes, &WaitsOfSize::most_nodes);
+      if (size == result.price.waits.end()) continue;
+      rows.push_back(
+          {nodes <= 2 ? fmt::to_string(nodes) : fmt::format("{}-{}", fewest_nodes(*size), nodes),
+           std::string(name_of(result.policy)), fmt::to_string(size->jobs),
+           in_seconds(size->median), in_seconds(size->p95), in_seconds(size->longest)});
+    }
+  }
+  return "\nThe wait from submission, by job size:\n\n" + render_table(rows);
+}
+
+std::string chosen_waiting(const ReplayReport& report) {
+  TextRows rows{{"POLICY", "JOBS", "SHARE_OF_RUN_TIME", "P95_OF_OWN_RUN", "LONGEST"}};
+  for (const auto& [policy, summary, price] : report.results) {
+    if (price.deferred_jobs == 0) continue;
+    rows.push_back({std::string(name_of(policy)), fmt::to_string(price.deferred_jobs),
+                    fmt::format("{:.2f}%", 100 * price.deferred_share),
+                    fmt::format("{:.2f}x", price.deferral_ratio_p95),
+                    in_seconds(summary.longest_deferral)});
+  }
+  return rows.size() == 1 ? "" : "\nWaiting that jobs chose:\n\n" + render_table(rows);
+}
+
+std::string latest_jobs(const ReplayReport& report) {
+  TextRows rows{{"POLICY", "JOB", "NODES", "RUN_TIME", "LATER_BY", "CHOSEN"}};
+  for (const PolicyResult& result : report.results) {
+    if (is_model(result.policy)) continue;
+    for (const LateJob& job : result.price.latest) {
+      rows.push_back({std::string(name_of(result.policy)), job.id, fmt::to_string(job.nodes),
+                      in_seconds(job.duration), in_seconds(job.delay), in_seconds(job.deferred)});
+    }
+  }
+  if (rows.size() == 1) return "";
+  return fmt::format("\nThe jobs that lose most against {}:\n\n{}",
+                     name_of(report.results.front().policy), render_table(rows));
+}
+
+void add_price_json(const ReplayPrice& price, Json::Value& policy) {
+  policy["deferred_jobs"] = Json::UInt64{price.deferred_jobs};
+  policy["deferred_share"] = price.deferred_share;
+  policy["deferral_ratio_p95"] = price.deferral_ratio_p95;
+  policy["waits_by_size"] = policy["latest_jobs"] = Json::arrayValue;
+  for (const WaitsOfSize& size : price.waits) {
+    Json::Value& entry = policy["waits_by_size"].append(Json::objectValue);
+    entry["min_nodes"] = fewest_nodes(size);
+    entry["max_nodes"] = size.most_nodes;
+    entry["jobs"] = Json::UInt64{size.jobs};
+    entry["median_s"] = size.median;
+    entry["p95_s"] = size.p95;
+    entry["longest_s"] = size.longest;
+  }
+  for (const LateJob& job : price.latest) {
+    Json::Value& entry = policy["latest_jobs"].append(Json::objectValue);
+    entry["id"] = job.id;
+    entry["nodes"] = job.nodes;
+    entry["duration_s"] = job.duration;
+    entry["delay_s"] = job.delay;
+    entry["deferred_s"] = job.deferred;
+  }
 }
 
 }  // namespace
@@ -60,7 +130,7 @@ std::string to_table(const ReplayReport& report) {
   text += "\n\n" + fmt::format(kRow, "POLICY", "EXCESS", "RATIO", "IDEAL", "ALIGNED", "UNHEALTHY",
                                "MEAN_WAIT", "GPU_WAIT", "RATIO", "UTIL");
   const ReplaySummary& base = report.results.front().summary;
-  for (const auto& [policy, summary] : report.results) {
+  for (const auto& [policy, summary, price] : report.results) {
     text += fmt::format(
         kRow, name_of(policy), fmt::format("{:.3f}", summary.excess_pair_hops),
         times(summary.excess_pair_hops, base.excess_pair_hops), percent(summary.ideal_share),
@@ -69,7 +139,8 @@ std::string to_table(const ReplayReport& report) {
         fmt::format("{:.0f} s", summary.gpu_weighted_wait),
         times(summary.gpu_weighted_wait, base.gpu_weighted_wait), percent(summary.utilization));
   }
-  return text + notes_on(report);
+  return text + notes_on(report) + waits_by_size(report) + chosen_waiting(report) +
+         latest_jobs(report);
 }
 
 std::string to_json(const ReplayReport& report) {
@@ -79,7 +150,7 @@ std::string to_json(const ReplayReport& report) {
   json["jobs_that_never_ran"] = Json::UInt64{report.never_ran};
   json["nodes"] = Json::UInt64{report.nodes};
   json["node_gpus"] = report.node_gpus;
-  for (const auto& [policy, summary] : report.results) {
+  for (const auto& [policy, summary, price] : report.results) {
     Json::Value& entry = json["policies"].append(Json::objectValue);
     entry["policy"] = std::string(name_of(policy));
     entry["model"] = is_model(policy);
@@ -94,6 +165,7 @@ std::string to_json(const ReplayReport& report) {
     entry["gpu_weighted_wait_s"] = summary.gpu_weighted_wait;
     entry["longest_deferral_s"] = summary.longest_deferral;
     entry["utilization"] = summary.utilization;
+    add_price_json(price, entry);
   }
   return to_json_text(json);
 }

@@ -7,12 +7,15 @@
 #include <vector>
 
 #include "topo/sim/replay.h"
+#include "topo/sim/replay_price.h"
 
 namespace railyard {
 
 struct PolicyResult {
   Policy policy = Policy::Auto;
   ReplaySummary summary;
+  /// Against the first policy.
+  ReplayPrice price;
 };
 
 struct ReplayReport {

@@ -80,10 +80,8 @@ std::vector<ReplayJob> make_workload(std::span<const TraceJob> trace,
     const bool divisible =
         record.gpus % 2 == 0 && (record.gpus == gpus_per_node || 2 * record.gpus == gpus_per_node);
     if (!record.nodes && divisible && chance.next() < options.spread) count = 2;
-    const double duration =
-        options.longest > 0 ? std::min(record.duration, options.longest) : record.duration;
-    const double hours = std::ceil(duration * (1.2 + (4 - 1.2) * slack.next()) / 3600);
-    jobs.push_back({record.id, record.submit, duration,
+    const double hours = std::ceil(record.duration * (1.2 + (4 - 1.2) * slack.next()) / 3600);
+    jobs.push_back({record.id, record.submit, record.duration,
                     record.time_limit.value_or(static_cast<Seconds>(std::max(hours, 1.0)) * 3600),
                     count, divide_up(record.gpus, count)});
     if (jobs.size() == options.jobs) break;

@@ -28,8 +28,6 @@ struct WorkloadOptions {
   double shortest = 0;
   std::uint32_t skip = 0;
   std::uint32_t jobs = 0;
-  /// Longer jobs are cut to this, as a partition's MaxTime would; 0 cuts none.
-  double longest = 0;
   /// Arrivals are squeezed or stretched until they offer this share of the cluster; 0 leaves them.
   double load = 0;
   /// Where the trace gives no node count, this share of the jobs that would fill a node or half of

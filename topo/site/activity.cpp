@@ -3,12 +3,14 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <ctime>
 
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
 #include "topo/model/map_queries.h"
+#include "topo/site/waiting_jobs.h"
 
 namespace railyard {
 namespace {
@@ -19,15 +21,28 @@ std::optional<Activity> join_activity(const RailMap& map) {
   bool any = false;
   for (const SlurmNode& node : slurm_nodes()) {
     const std::optional<NodeId> id = index.find(node.name);
-    if (id) activity[index_of(*id)] = {node.state, node.idle};
+    if (id)
+      activity[index_of(*id)] = {node.state, node.idle, node.schedulable,
+                                 node.fields.get("Partitions")};
     any = any || id;
   }
   if (!any) return std::nullopt;
-  std::vector<SlurmJob> jobs = slurm_running_jobs();
+  std::vector<SlurmJob> jobs = slurm_jobs();
   std::ranges::sort(jobs, {}, &SlurmJob::id);
   for (const SlurmJob& job : jobs) {
+    if (job.state != "RUNNING" && job.state != "SUSPENDED") continue;
     for (const SlurmJobNode& node : job.nodes) {
-      if (const auto id = index.find(node.name)) activity[index_of(*id)].jobs.push_back(job.id);
+      const std::optional<NodeId> id = index.find(node.name);
+      if (id) activity[index_of(*id)].used_gpus |= node.gpus;
+      if (id && job.state == "RUNNING") activity[index_of(*id)].jobs.push_back(job.id);
+    }
+  }
+  for (const WaitingJob& waiting : waiting_jobs(jobs, std::time(nullptr))) {
+    for (const std::string& name : waiting.held) {
+      const std::optional<NodeId> id = index.find(name);
+      if (!id) continue;
+      activity[index_of(*id)].idle = false;
+      activity[index_of(*id)].held_by = waiting.job.id;
     }
   }
   return activity;

@@ -16,7 +16,14 @@ namespace railyard {
 struct NodeActivity {
   /// Empty for a node that Slurm lacks.
   std::string state;
+  /// No job runs on it, and none holds it while it waits.
   bool idle = false;
+  bool schedulable = false;
+  /// With commas.
+  std::string partitions;
+  GpuMask used_gpus = 0;
+  /// A waiting job that holds it, or 0.
+  std::uint32_t held_by = 0;
   /// The running jobs, by rising id.
   std::vector<std::uint32_t> jobs;
 };

@@ -97,6 +97,19 @@ Conclusion check_select_plugin(const Evidence& seen) {
                            : "loaded, and placing jobs"};
 }
 
+Conclusion check_waiting(const Evidence& seen) {
+  if (!seen.config.value) return kNeedsConfig;
+  if (!seen.slurm.value) return kNeedsSlurm;
+  const std::string& cause = seen.slurm.value->no_backfill;
+  if (cause.empty()) return {Outcome::Ok, "backfill runs, so jobs can pass one that waits"};
+  if (seen.config.value->place.max_wait == 0) return {Outcome::Ok, "it is off, with MaxWait=0"};
+  return {Outcome::Warning,
+          fmt::format("no job waits for a better placement: with {} there is no backfill, so it "
+                      "would block its partition",
+                      cause),
+          "Use sched/backfill, or set MaxWait=0 to say that this is intended."};
+}
+
 Conclusion check_topology_plugin(const Evidence& seen) {
   if (!seen.slurm.value) return kNeedsSlurm;
   if (seen.slurm.value->shows_rail_rows) return {Outcome::Ok, "scontrol shows the rails"};
@@ -275,6 +288,7 @@ std::vector<Diagnosis> diagnose(const Evidence& evidence) {
       {"slurm_files", check_slurm_files},
       {"controller", check_controller},
       {"select_plugin", check_select_plugin},
+      {"waiting", check_waiting},
       {"topology_plugin", check_topology_plugin},
       {"spank_plugin", check_spank_plugin},
       {"map", check_map},

@@ -32,6 +32,11 @@ RunningSlurm ask_slurm() {
   }
   slurm.shows_rail_rows = slurm_prints({"scontrol", "show", "topology"}, " Health=");
   slurm.offers_rails_option = slurm_prints({"sbatch", "--help"}, "--rails=");
+  if (const std::string type = config.get("SchedulerType"); type != "sched/backfill") {
+    slurm.no_backfill = "SchedulerType=" + type;
+  } else if (config.get("SchedulerParameters").find("bf_interval=-1") != std::string::npos) {
+    slurm.no_backfill = "bf_interval=-1";
+  }
   return slurm;
 }
 

@@ -31,6 +31,8 @@ struct RunningSlurm {
   bool shows_rail_rows = false;
   /// sbatch on this host knows --rails.
   bool offers_rails_option = false;
+  /// The setting that turns backfill off; empty where it runs.
+  std::string no_backfill;
 };
 
 struct Evidence {

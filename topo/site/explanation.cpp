@@ -22,7 +22,7 @@ std::string reason_for(const std::string& word) {
       {"rejected", "Slurm turned down Railyard's proposals"},
       {"strict",
        "--rails=strict asks for an ideal placement, and the nodes that the job may use have none "
-       "even when idle. Resubmit it with --rails=auto"},
+       "even when idle. Give it to `railyard start`, or resubmit it with --rails=auto"},
       {"islands",
        "no path joins some parts of the fabric, and no one part has enough nodes. Ask for fewer, "
        "or use --rails=off if the job needs no InfiniBand"}};
@@ -102,22 +102,41 @@ std::string waiting_rows(const JobNote& note) {
     return time ? to_utc_text(*time) : otherwise;
   };
   return placement_rows("Waiting for", note.placement) + ideal_row(note.placement) +
-         placement_rows("Instead of", note.other) +
+         placement_rows("Instead of", note.other) + explained_row("Keeps", note.kept) +
          explained_row("Since", time_or(note.since, "")) +
-         explained_row("Expected", time_or(note.expected, "when jobs with no time limit end")) +
+         explained_row("Expected", time_or(note.expected,
+                                           note.placement ? "when jobs with no known end have ended"
+                                                          : "unknown; it holds no nodes")) +
          explained_row("At most until", time_or(note.deadline, "no limit (--rails=strict)"));
 }
 
 std::string note_rows(const ExplainedJob& job, const JobNote& note) {
   if (note.kind == NoteKind::Waiting) {
-    const bool over = job.state == "PENDING" && note.deadline && *note.deadline <= job.now;
+    if (job.state != "PENDING") return "  It ended while it waited for a better placement.\n";
+    const bool over = note.deadline && *note.deadline <= job.now;
     return waiting_rows(note) +
-           explained_row("",
-                         over ? "That has passed: it now takes the first nodes that are free" : "");
+           (over ? explained_row("", "That has passed: it now takes the first nodes that are free")
+                 : explained_row("To start now", "railyard start " + job.id));
   }
   if (note.kind != NoteKind::Never) return started_rows(job, note);
   return explained_row("Never starts", reason_for(note.why)) +
          placement_rows("At best", note.placement) + ideal_row(note.placement);
+}
+
+std::string blockage_rows(const Blockage& blockage) {
+  std::string rows = blockage.needs_held_nodes
+                         ? "  Railyard is the cause: it needs nodes that waiting jobs hold.\n"
+                         : "  Railyard is the cause: it is behind a waiting job, so only backfill "
+                           "can start it.\n";
+  for (const WaitingJob& waiting : blockage.by) {
+    const std::optional<std::int64_t> deadline = waiting.note.deadline;
+    rows += explained_row(
+        fmt::format("Job {}", waiting.job.id),
+        fmt::format("holds {} until {}",
+                    waiting.held.empty() ? "no nodes" : compress_hostlist(waiting.held),
+                    deadline ? to_utc_text(*deadline) + " at the latest" : "it starts"));
+  }
+  return rows + "  `railyard start JOBID` ends a job's wait.\n";
 }
 
 Json::Value noted_json(const std::optional<NotedPlacement>& noted) {
@@ -147,6 +166,7 @@ void add_note_json(const JobNote& note, Json::Value& root) {
   if (note.since) root["since"] = *note.since;
   if (note.expected) root["expected"] = *note.expected;
   if (note.deadline) root["deadline"] = *note.deadline;
+  for (const std::string& name : expand_hostlist(note.kept)) root["keeps"].append(name);
   root["avoided_count"] = note.avoided_count;
   root["avoided"] = Json::arrayValue;
   for (const NotedAvoidance& avoided : note.avoided) {
@@ -163,6 +183,7 @@ std::string explanation_text(const ExplainedJob& job) {
   const std::string heading = printable(fmt::format(
       "Job {} is {}{}", job.id, job.state, job.reason.empty() ? "" : " (" + job.reason + ")"));
   if (job.note) return heading + "\n" + note_rows(job, *job.note);
+  if (!job.blockage.by.empty()) return heading + "\n" + blockage_rows(job.blockage);
   return heading + "\n" +
          (job.state == "PENDING"
               ? "  It is not waiting on Railyard's account; the reason is Slurm's own.\n"
@@ -177,6 +198,8 @@ Json::Value explanation_json(const ExplainedJob& job) {
   root["state"] = job.state;
   root["node_list"] = job.hosts;
   root["verdict"] = Json::nullValue;
+  root["blocked_by"] = Json::arrayValue;
+  for (const WaitingJob& waiting : job.blockage.by) root["blocked_by"].append(waiting.job.id);
   if (job.note) add_note_json(*job.note, root);
   return root;
 }

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "topo/site/waiting_jobs.h"
 #include "topo/store/job_note.h"
 
 namespace railyard {
@@ -17,6 +18,8 @@ struct ExplainedJob {
   std::string reason;
   std::string hosts;
   std::optional<JobNote> note;
+  /// For a pending job.
+  Blockage blockage;
   /// Seconds since the epoch.
   std::int64_t now = 0;
 };

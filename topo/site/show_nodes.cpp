@@ -57,6 +57,7 @@ std::string node_heading(const RailMap& map, NodeId id, const std::optional<Acti
     const NodeActivity& now = (*activity)[index_of(id)];
     text += "; " + (now.state.empty() ? "not in Slurm" : now.state);
     if (!now.jobs.empty()) text += fmt::format("; jobs {}", fmt::join(now.jobs, ","));
+    if (now.held_by != 0) text += fmt::format("; held by waiting job {}", now.held_by);
   }
   return printable(text) + "\n";
 }
@@ -127,6 +128,7 @@ Json::Value nodes_json(const RailMap& map, std::span<const NodeId> nodes,
     if (!activity || (*activity)[index_of(id)].state.empty()) continue;
     entry["state"] = (*activity)[index_of(id)].state;
     entry["jobs"] = json_list((*activity)[index_of(id)].jobs);
+    if (const std::uint32_t job = (*activity)[index_of(id)].held_by) entry["held_by"] = job;
   }
   return view;
 }

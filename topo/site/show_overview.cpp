@@ -44,6 +44,7 @@ std::vector<FabricTally> tally_fabrics(const RailMap& map) {
 
 struct GroupLoad {
   std::vector<NodeId> free;
+  std::vector<NodeId> held;
   std::vector<std::uint32_t> jobs;
 };
 
@@ -109,6 +110,7 @@ GroupLoad load_of(const Group& group, const Activity& activity) {
   for (const NodeId id : group.nodes) {
     const NodeActivity& node = activity[index_of(id)];
     if (node.idle) load.free.push_back(id);
+    if (node.held_by != 0) load.held.push_back(id);
     jobs.insert(node.jobs.begin(), node.jobs.end());
   }
   load.jobs.assign(jobs.begin(), jobs.end());
@@ -152,6 +154,14 @@ std::string overview_notes(const RailMap& map, const std::string& marks) {
     notes += count_of(map.findings.size(), "finding") + ": see 'railyard check'\n";
   }
   return notes;
+}
+
+std::string held_note(const std::optional<Activity>& activity) {
+  const auto is_held = [](const NodeActivity& node) { return node.held_by != 0; };
+  const std::size_t held = activity ? std::ranges::count_if(*activity, is_held) : 0;
+  if (held == 0) return "";
+  return "Waiting jobs hold " + count_of(held, "node") +
+         ", not counted as free: see 'railyard waiting'\n";
 }
 
 std::string overview_summary(const RailMap& map) {
@@ -243,7 +253,9 @@ std::string overview_text(const RailMap& map, const std::optional<Activity>& act
   }
   const std::string table =
       render_table(overview_headings(map, activity.has_value()), std::move(rows), style);
-  return style.header ? overview_summary(map) + table + overview_notes(map, marks) : table;
+  return style.header
+             ? overview_summary(map) + table + overview_notes(map, marks) + held_note(activity)
+             : table;
 }
 
 Json::Value overview_json(const RailMap& map, const std::optional<Activity>& activity) {
@@ -265,6 +277,7 @@ Json::Value overview_json(const RailMap& map, const std::optional<Activity>& act
     if (!activity) continue;
     const GroupLoad load = load_of(group, *activity);
     entry["free"] = json_list(names_of(map, load.free));
+    entry["held"] = json_list(names_of(map, load.held));
     entry["jobs"] = json_list(load.jobs);
   }
   return view;

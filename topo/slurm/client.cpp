@@ -82,8 +82,10 @@ SlurmNode slurm_node(const std::string& name) {
   return std::move(nodes.front());
 }
 
+std::vector<SlurmJob> slurm_jobs() { return parse_slurm_jobs(scontrol_show({"job"})); }
+
 std::vector<SlurmJob> slurm_running_jobs() {
-  std::vector<SlurmJob> jobs = parse_slurm_jobs(scontrol_show({"job"}));
+  std::vector<SlurmJob> jobs = slurm_jobs();
   std::erase_if(jobs, [](const SlurmJob& job) { return job.state != "RUNNING"; });
   return jobs;
 }

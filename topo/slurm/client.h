@@ -80,6 +80,9 @@ std::vector<SlurmNode> slurm_nodes();
 
 SlurmNode slurm_node(const std::string& name);
 
+/// In any state.
+std::vector<SlurmJob> slurm_jobs();
+
 std::vector<SlurmJob> slurm_running_jobs();
 
 /// Empty when the controller does not know the job. `id` may be such as 12, 12_3 or 12+1; for a

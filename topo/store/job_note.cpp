@@ -169,7 +169,9 @@ JobNote parse_note(std::string_view line) {
           .waited = reader.number<std::int64_t>(kind == NoteKind::Shadow ? "would_wait" : "waited"),
           .since = reader.time("since"),
           .expected = reader.time("expected"),
-          .deadline = reader.time("deadline")};
+          .deadline = reader.time("deadline"),
+          .kept = reader.text("keeps"),
+          .request = reader.number<std::uint32_t>("request")};
 }
 
 }  // namespace
@@ -185,10 +187,12 @@ std::string to_note_line(const JobNote& note) {
   writer.time("expected", note.expected);
   writer.time("deadline", note.deadline);
   writer.time("since", note.since);
+  writer.text("keeps", note.kept);
   writer.placement(other_prefix(note.kind), note.other);
   writer.count(note.kind == NoteKind::Shadow ? "would_wait" : "waited", note.waited);
   writer.text("avoided", avoidances_text(note.avoided));
   writer.count("avoided_count", note.avoided_count);
+  writer.count("request", note.request);
   writer.count("v", kNoteVersion);
   return writer.line();
 }

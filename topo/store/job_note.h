@@ -50,6 +50,10 @@ struct JobNote {
   std::optional<std::int64_t> since;
   std::optional<std::int64_t> expected;
   std::optional<std::int64_t> deadline;
+  /// For Waiting, the host list of WaitHold::kept.
+  std::string kept;
+  /// For Waiting and Never, a digest of the request that this is the verdict on; 0 for any.
+  std::uint32_t request = 0;
 };
 
 /// One line, with no line end.

@@ -8,6 +8,7 @@ namespace railyard {
 void add_placement_commands(Command& program) {
   add_place_command(program);
   add_replay_command(program);
+  add_waiting_commands(program);
 }
 
 void add_node_gpus_option(Command& command, std::uint32_t& target) {

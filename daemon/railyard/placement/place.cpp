@@ -1,10 +1,12 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <memory>
 
 #include "daemon/common/map_option.h"
 #include "daemon/railyard/placement/placement.h"
 #include "topo/base/bits.h"
+#include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/ranges.h"
 #include "topo/base/size_limits.h"
@@ -14,6 +16,7 @@
 #include "topo/model/words.h"
 #include "topo/place/placer.h"
 #include "topo/sim/place_input.h"
+#include "topo/site/activity.h"
 
 namespace railyard {
 namespace {
@@ -21,6 +24,8 @@ namespace {
 struct PlaceCommand {
   MapOption map;
   PlaceOptions options;
+  bool live = false;
+  std::optional<std::string> partition;
   bool json = false;
 };
 
@@ -104,9 +109,36 @@ void print_placement(const RailMap& map, const Placement& placement) {
   print_ranks(map, placement);
 }
 
+/// The options that would describe the cluster as Slurm has it now.
+PlaceOptions live_options(const RailMap& map, const PlaceCommand& command) {
+  PlaceOptions options = command.options;
+  if (options.free || !options.used_gpus.empty()) {
+    throw InputError("--live and --partition go with neither --free nor --used-gpus");
+  }
+  const std::optional<Activity> activity = ask_activity(map);
+  if (!activity) throw InputError("--live needs a controller that has the map's nodes");
+  std::vector<std::string> free;
+  for (std::uint32_t node = 0; node < map.nodes.size(); ++node) {
+    const NodeActivity& now = (*activity)[node];
+    const std::string& name = map.nodes[node].name;
+    const bool outside = command.partition &&
+                         std::ranges::count(split(now.partitions, ","), *command.partition) == 0;
+    if (now.state.empty() || outside) options.foreign.push_back(NodeId{node});
+    if (now.schedulable && now.held_by == 0 && !now.state.starts_with("alloc"))
+      free.push_back(name);
+    if (now.used_gpus != 0) options.used_gpus.push_back(name + ":" + bit_ranges(now.used_gpus));
+  }
+  if (options.foreign.size() == map.nodes.size()) {
+    throw InputError("--partition: it has none of the map's nodes; `sinfo` lists the partitions");
+  }
+  options.free = compress_hostlist(free);
+  return options;
+}
+
 ExitStatus run_place(const PlaceCommand& command) {
   const RailMap map = command.map.load();
-  const PlaceInput input(map, command.options);
+  const PlaceInput input(
+      map, command.live || command.partition ? live_options(map, command) : command.options);
   Placement placement;
   Placer placer(map);
   if (!placer.place(input.request(), input.states(), placement)) {
@@ -140,6 +172,9 @@ void add_place_command(Command& program) {
       .value_name("COUNT");
   place.option("--free", options.free, "Nodes that are free (default: all); a path reads a file")
       .value_name("HOSTLIST");
+  place.flag("--live", given->live, "Ask Slurm which nodes and GPUs are free");
+  place.option("-p,--partition", given->partition, "Keep to this partition; implies --live")
+      .value_name("NAME");
   place.option("-w,--nodelist", options.required, "Nodes that the job must get")
       .value_name("HOSTLIST");
   place.option("-x,--exclude", options.excluded, "Nodes that it must not get")

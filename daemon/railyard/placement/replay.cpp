@@ -30,6 +30,8 @@ struct ReplayCommand {
   std::uint32_t depth = ReplayOptions{}.depth;
   std::optional<std::string> max_wait;
   std::optional<std::string> wait_factor;
+  std::optional<std::string> max_idle_percent;
+  std::uint32_t window_minutes = ReplayOptions{}.window / 60;
   std::optional<std::string> output;
   bool json = false;
   bool quiet = false;
@@ -91,6 +93,7 @@ PlaceSettings settings_of(const ReplayCommand& command) {
   };
   set("--max-wait", "MaxWait", command.max_wait);
   set("--wait-factor", "WaitFactor", command.wait_factor);
+  set("--max-idle-percent", "MaxIdlePercent", command.max_idle_percent);
   return settings;
 }
 
@@ -122,14 +125,19 @@ ExitStatus run_replay(const ReplayCommand& command) {
 
   ReplayReport report{jobs.size(), trace.without_gpus, trace.never_ran, map.nodes.size(), gpus};
   std::string rows(kJobRowsHeader);
+  std::vector<JobOutcome> baseline;
   for (const Policy policy : policies) {
     ProgressLine progress(policy, jobs.size());
     const std::vector<JobOutcome> outcomes = replay(
-        map, jobs, {policy, settings, command.node_gpus, command.depth}, [&](std::size_t done) {
+        map, jobs,
+        {policy, settings, command.node_gpus, command.depth, Seconds{60} * command.window_minutes},
+        [&](std::size_t done) {
           if (!command.quiet) progress.update(done);
         });
     if (!command.quiet) progress.finish();
-    report.results.push_back({policy, summarize(map, jobs, outcomes, command.node_gpus)});
+    if (baseline.empty()) baseline = outcomes;
+    report.results.push_back({policy, summarize(map, jobs, outcomes, command.node_gpus),
+                              price_of(jobs, outcomes, baseline)});
     if (command.output) rows += to_job_rows(map, policy, jobs, outcomes);
   }
   // The report comes first, so that a file that cannot be written does not cost the whole run.
@@ -144,8 +152,6 @@ void add_workload_options(Command& command, WorkloadOptions& workload) {
       .range(0, 1e12);
   command.option("--skip", workload.skip, "Then pass over so many jobs");
   command.option("--jobs", workload.jobs, "Then take so many (default: all)").range(1, 4e9);
-  command.option("--longest", workload.longest, "Cut longer jobs to so many seconds")
-      .range(1, 1e12);
   command.option("--load", workload.load, "Scale arrivals to offer this share of the GPUs")
       .range(0.01, 10);
   command
@@ -175,6 +181,13 @@ void add_replay_command(Command& program) {
       .value_name("TIME");
   command.option("--wait-factor", given->wait_factor, "In place of railyard.conf's WaitFactor")
       .value_name("N");
+  command
+      .option("--max-idle-percent", given->max_idle_percent,
+              "In place of railyard.conf's MaxIdlePercent")
+      .value_name("N");
+  command
+      .option("--bf-window", given->window_minutes, "Slurm's bf_window, in minutes (default: 1440)")
+      .range(1, 43200);
   command.option("-o,--output", given->output, "Write each job's start, nodes and GPUs as CSV")
       .value_name("FILE");
   command.flag("--json", given->json, "Print JSON");

@@ -35,11 +35,17 @@ std::optional<ExplainedJob> job_from_accounting(const std::string& id) try {
 
 ExplainedJob find_job_to_explain(const std::string& id) {
   if (const std::optional<SlurmJob> job = slurm_job(id)) {
-    return {.id = id,
-            .state = job->state,
-            .reason = job->state == "PENDING" ? job->fields.get("Reason") : "",
-            .hosts = job->fields.get("NodeList"),
-            .note = find_note(job->fields.get("SystemComment"))};
+    ExplainedJob found{.id = id,
+                       .state = job->state,
+                       .reason = job->state == "PENDING" ? job->fields.get("Reason") : "",
+                       .hosts = job->fields.get("NodeList"),
+                       .note = find_note(job->fields.get("SystemComment"))};
+    const bool queued =
+        found.reason == "Resources" || found.reason == "Priority" || found.reason == "None";
+    const auto waiting = queued && !found.note ? waiting_jobs(slurm_jobs(), std::time(nullptr))
+                                               : std::vector<WaitingJob>();
+    if (!waiting.empty()) found.blockage = blockage_of(*job, waiting, slurm_nodes());
+    return found;
   }
   if (std::optional<ExplainedJob> job = job_from_accounting(id)) return std::move(*job);
   throw InputError(fmt::format("Slurm knows no job {}; `squeue` lists the current ones", id));

@@ -72,6 +72,11 @@ std::uint32_t fake_shares(void* job, railyard_share* out) {
   return 1;
 }
 
+std::uint32_t fake_noted(railyard_noted_job* out, std::uint32_t room) {
+  if (room > 0) *out = {.id = 99, .comment = fake->comment.c_str(), .request = 1};
+  return 1;
+}
+
 bool fake_stock(void*, const railyard_proposal* proposal, railyard_answer* answer) {
   answer->count = proposal->count;
   std::copy_n(proposal->nodes, proposal->count, answer->nodes);
@@ -96,7 +101,10 @@ constexpr railyard_slurm kFakeCalls = {
     .read_shares = fake_shares,
     .ask_stock = fake_stock,
     .unreserved = [](void*, const std::uint32_t*, std::uint32_t, std::int64_t) { return true; },
-    .set_comment = [](void*, const char* text) { fake->comment = text; },
+    .read_noted_jobs = fake_noted,
+    .precedence = [](void*, std::uint32_t) { return RAILYARD_BEHIND; },
+    .set_waiting = [](std::uint32_t, bool) {},
+    .set_comment = [](std::uint32_t, const char* text) { fake->comment = text; },
     .add_variable = [](void*, const char*) {}};
 
 /// The groups are n[1-3] and n[4-6].
@@ -104,7 +112,7 @@ class EngineTest : public ::testing::Test {
  protected:
   void SetUp() override {
     fake = &slurm_;
-    dir_.write("railyard.conf", "StateDir=" + dir_.path() + "\n");
+    dir_.write("railyard.conf", "StateDir=" + dir_.path() + "\nWaitFactor=1\nQOS=Rush MaxWait=0\n");
     save_map(dir_.path() + "/map.json", map_);
     engine_ =
         railyard_open(&kFakeCalls, (dir_.path() + "/slurm.conf").c_str(), dir_.path().c_str());
@@ -115,10 +123,13 @@ class EngineTest : public ::testing::Test {
                         railyard_question question = RAILYARD_RUN_NOW) {
     slurm_.asked.clear();
     const std::string comment = slurm_.comment;
-    const railyard_job job{.id = 99,
+    const railyard_job job{.id = id_,
                            .question = question,
                            .now = now_,
                            .time_limit = 10000,
+                           .backfill_window = 86400,
+                           .request = 1,
+                           .qos = qos_,
                            .comment = comment.c_str(),
                            .min_nodes = nodes,
                            .max_nodes = nodes,
@@ -131,6 +142,8 @@ class EngineTest : public ::testing::Test {
   RailMap map_ = testing::generated_map({.groups = 2, .nodes_per_group = 3});
   FakeSlurm slurm_;
   std::int64_t now_ = 1000;
+  std::uint32_t id_ = 99;
+  const char* qos_ = nullptr;
   railyard_engine* engine_ = nullptr;
 };
 
@@ -168,20 +181,68 @@ TEST_F(EngineTest, AWaitEndsAtItsDeadlineEvenIfTheBetterNodesAreLate) {
   slurm_.running = {{1, {0, 1100}}, {2, {3, 99000}}};
   EXPECT_EQ(ask(3, 8).outcome, RAILYARD_REFUSE);
   EXPECT_THAT(slurm_.comment, HasSubstr("hosts=n[1-3]"));
-  EXPECT_EQ(ask(3, 8, RAILYARD_BACKFILL).not_before, 1100);
+  EXPECT_EQ(ask(3, 8, RAILYARD_BACKFILL).start, 1100);
   EXPECT_THAT(slurm_.asked, ElementsAre("n1n2n3"));
-  // At the default WaitFactor, the deadline is three of the job's time limits away.
+  // The deadline is three of the job's time limits away.
   now_ = 1000 + 29999;
   EXPECT_EQ(ask(3, 8).outcome, RAILYARD_REFUSE);
   now_ = 1000 + 30000;
   EXPECT_EQ(ask(3, 8).outcome, RAILYARD_ACCEPT);
 }
 
+TEST_F(EngineTest, AJobThatWaitedUnderRelease1b01b17KeepsItsClockAndItsNodes) {
+  slurm_.running = {{1, {0, 1100}}, {2, {3, 99000}}};
+  slurm_.comment =
+      "railyard: waiting for a better placement: groups=1 pair_hops=0.000 ring_hops=0.000 "
+      "aligned=yes ideal_hops=0.000 hosts=n[1-3] expected=1970-01-01T00:18:20Z "
+      "deadline=1970-01-01T01:00:00Z since=1970-01-01T00:10:00Z now_groups=2 now_pair_hops=0.667 "
+      "now_ring_hops=0.667 now_aligned=yes now_ideal_hops=0.000 v=1";
+  id_ = 100;
+  EXPECT_EQ(ask(3, 8).outcome, RAILYARD_REFUSE);
+  id_ = 99;
+  EXPECT_EQ(ask(3, 8).outcome, RAILYARD_REFUSE);
+  EXPECT_THAT(slurm_.comment,
+              HasSubstr("deadline=1970-01-01T01:00:00Z since=1970-01-01T00:10:00Z keeps=n["));
+  now_ = 3600;
+  EXPECT_EQ(ask(3, 8).outcome, RAILYARD_ACCEPT);
+}
+
+TEST_F(EngineTest, TheSchedulersAreWokenOnceWhenADeadlineComes) {
+  slurm_.running = {{1, {0, 1100}}, {2, {3, 99000}}};
+  ASSERT_EQ(ask(3, 8).outcome, RAILYARD_REFUSE);
+  EXPECT_FALSE(railyard_review(engine_, 1000 + 29999).wake_schedulers);
+  EXPECT_TRUE(railyard_review(engine_, 1000 + 30000).wake_schedulers);
+  EXPECT_FALSE(railyard_review(engine_, 1000 + 30001).wake_schedulers);
+}
+
+TEST_F(EngineTest, AQosHasItsOwnBounds) {
+  slurm_.running = {{1, {0, 1100}}, {2, {3, 99000}}};
+  qos_ = "normal";
+  EXPECT_EQ(ask(3, 8).outcome, RAILYARD_REFUSE);
+  qos_ = "rush";
+  EXPECT_EQ(ask(3, 8).outcome, RAILYARD_ACCEPT);
+}
+
+TEST_F(EngineTest, LearnsThatJobsEndLongBeforeTheirLimits) {
+  const auto fragment = [&] { slurm_.running = {{1, {0, 50'000}}, {2, {3, 990'000}}}; };
+  fragment();
+  EXPECT_EQ(ask(3, 8).outcome, RAILYARD_ACCEPT);
+  for (std::uint32_t job = 10; job < 40; ++job) {
+    slurm_.running = {{job, {0, 10'000}}};
+    ++now_;
+    ask(1, 1);
+    railyard_job_ended(engine_, job, now_);
+  }
+  ++now_;
+  fragment();
+  EXPECT_EQ(ask(3, 8).outcome, RAILYARD_REFUSE);
+}
+
 TEST_F(EngineTest, BackfillAloneNeverStartsTheClockOfAWait) {
   slurm_.running = {{1, {0, 1100}}, {2, {3, 99000}}};
   const railyard_decision decision = ask(3, 8, RAILYARD_BACKFILL);
   EXPECT_EQ(decision.outcome, RAILYARD_ACCEPT);
-  EXPECT_EQ(decision.not_before, 0);
+  EXPECT_EQ(decision.start, 0);
   EXPECT_EQ(slurm_.comment, "");
 }
 

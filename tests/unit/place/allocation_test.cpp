@@ -37,6 +37,7 @@ TEST(Allocation, NoCallAllocatesOnceTheResultsHaveRoom) {
     Placement placement;
     WaitDecision decision;
     for (Placement* result : {&placement, &decision.planned}) result->reserve(states.size());
+    for (auto* nodes : {&decision.hold.planned, &decision.hold.kept}) nodes->reserve(states.size());
 
     const std::size_t before = allocations_so_far;
     for (int round = 0; round < 60; ++round) {
@@ -46,6 +47,7 @@ TEST(Allocation, NoCallAllocatesOnceTheResultsHaveRoom) {
         state.weight = random() % 20 == 0;
       }
       Request request = job(1 + random() % 30, 1 << random() % 4);
+      request.time_limit = 90'000;
       request.max_groups = random() % 3;
       if (!placer.place(request, states, placement)) continue;
       planner.decide({}, {}, request, states, placement, decision);

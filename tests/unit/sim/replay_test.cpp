@@ -4,6 +4,7 @@
 
 #include "tests/support/clusters.h"
 #include "topo/base/bits.h"
+#include "topo/sim/replay_price.h"
 
 namespace railyard::testing {
 namespace {
@@ -18,6 +19,8 @@ const std::vector<ReplayJob> kScattered{{"a", 0, 10, 1000, 1, 8},
                                         {"d", 0, 900, 1000, 1, 8},
                                         {"e", 5, 50, 5000, 2, 8}};
 
+const PlaceSettings kPatient{.wait_factor = 1};
+
 TEST(Replay, WaitingTradesTimeForHops) {
   const RailMap map = tree_map({{2, 2}});
   const auto now = replay(map, kScattered, {Policy::Now});
@@ -29,29 +32,70 @@ TEST(Replay, WaitingTradesTimeForHops) {
   EXPECT_EQ(summary.utilization, 1);
 
   for (const Policy policy : {Policy::Auto, Policy::Strict, Policy::BlockModel}) {
-    const JobOutcome later = replay(map, kScattered, {policy})[4];
+    const JobOutcome later = replay(map, kScattered, {policy, kPatient})[4];
     EXPECT_THAT(later.start, Optional(100));
     EXPECT_EQ(later.cost.groups, 1);
     EXPECT_EQ(later.deferred, policy == Policy::BlockModel ? 0 : 90);
   }
 }
 
-TEST(Replay, AJobThatOverrunsItsLimitHoldsNoOtherPastTheCap) {
+TEST(Replay, AJobThatOverrunsItsLimitIsNotWaitedFor) {
   std::vector<ReplayJob> jobs = kScattered;
   jobs[1].duration = jobs[3].duration = 9000;
-  const auto outcomes = replay(tree_map({{2, 2}}), jobs, {Policy::Auto, {.max_wait = 2000}});
-  EXPECT_THAT(outcomes[4].start, Optional(2010));
+  EXPECT_THAT(replay(tree_map({{2, 2}}), jobs, {Policy::Auto, kPatient})[4].start, Optional(1001));
+}
+
+TEST(Replay, TheBoundsOfThePluginHold) {
+  const RailMap map = tree_map({{2, 2}});
+  const auto start = [&](const ReplayOptions& options) {
+    return replay(map, kScattered, options)[4].start;
+  };
+  EXPECT_THAT(start({.settings = {.wait_factor = 1, .max_idle_percent = 50}}), Optional(100));
+  EXPECT_THAT(start({.settings = {.wait_factor = 1, .max_idle_percent = 49}}), Optional(10));
+  EXPECT_THAT(start({.settings = kPatient, .window = 989}), Optional(10));
+}
+
+TEST(Replay, NoJobMissesItsDeadlineWhileOthersKeepToTheirLimits) {
+  const RailMap map = tree_map({{4, 4, 4, 4}});
+  std::mt19937 random(2);
+  std::vector<ReplayJob> jobs(400);
+  for (std::size_t i = 0; i < jobs.size(); ++i) {
+    const Seconds run = 300 + random() % 3000;
+    const auto limit = static_cast<Seconds>(run * (1 + random() % 4));
+    jobs[i] = {"", 250.0 * i, 1.0 * run, limit, 1U << random() % 3, 4U << random() % 2};
+  }
+  const PlaceSettings settings{.max_wait = 1500, .wait_factor = 5, .max_idle_percent = 100};
+  std::size_t waited = 0;
+  for (const JobOutcome& outcome : replay(map, jobs, {.settings = settings, .depth = 400})) {
+    EXPECT_LE(outcome.deferred, 1500);
+    waited += outcome.deferred > 0 ? 1 : 0;
+  }
+  EXPECT_GT(waited, 20);
+}
+
+TEST(Replay, SaysWhoPays) {
+  const RailMap map = tree_map({{2, 2}});
+  const ReplayPrice price = price_of(kScattered, replay(map, kScattered, {Policy::Auto, kPatient}),
+                                     replay(map, kScattered, {Policy::Now}));
+  ASSERT_EQ(price.waits.size(), 2);
+  EXPECT_EQ(std::tuple(price.waits[0].jobs, price.waits[0].longest), std::tuple(4, 0));
+  EXPECT_EQ(std::tuple(price.waits[1].most_nodes, price.waits[1].median), std::tuple(2, 95));
+  EXPECT_DOUBLE_EQ(price.deferred_share, 90 / 50.0);
+  EXPECT_DOUBLE_EQ(price.deferral_ratio_p95, 90 / 50.0);
+  ASSERT_EQ(price.latest.size(), 1);
+  EXPECT_EQ(std::tuple(price.latest[0].id, price.latest[0].delay), std::tuple("e", 90));
 }
 
 TEST(Replay, OnlyShortJobsMayUseTheNodesThatAWaitingJobPlans) {
   std::vector<ReplayJob> jobs = kScattered;
   jobs[3].time_limit = 2000;
-  jobs.push_back({"long", 20, 500, 5000, 1, 8});
+  jobs.push_back({"long", 20, 500, 50'000, 1, 8});
   jobs.push_back({"long", 21, 500, 5000, 1, 8});
   jobs.push_back({"short", 22, 5, 60, 1, 8});
-  const auto outcomes = replay(tree_map({{2, 2}}), jobs, {Policy::Auto});
+  const auto outcomes = replay(tree_map({{2, 2}}), jobs, {Policy::Auto, kPatient});
   EXPECT_THAT(outcomes[4].start, Optional(100));
-  EXPECT_THAT(outcomes[6].start, Optional(150));
+  EXPECT_THAT(outcomes[5].start, Optional(150)) << "it could outlast the deadline";
+  EXPECT_THAT(outcomes[6].start, Optional(21));
   EXPECT_THAT(outcomes[7].start, Optional(22));
 }
 

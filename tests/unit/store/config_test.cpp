@@ -68,6 +68,34 @@ TEST(Config, ErrorsNameTheLineAndTheCause) {
   }
 }
 
+TEST(Config, AQosOverridesAPartitionAndThatTheSite) {
+  const Config config = parse_config(
+      "qos=Rush maxwait=1m\nPartitionName=a,b  MaxWait=2h\tMode=on # why\nMode=off\nWaitFactor=2",
+      "f");
+  const auto seen = [&](const char* partition, const char* qos) {
+    const JobPolicy policy = config.policy_for(partition, qos);
+    return std::tuple(policy.mode, policy.place.max_wait, policy.place.wait_factor);
+  };
+  EXPECT_EQ(seen("c", ""), std::tuple(Mode::Off, 48 * 3600, 2));
+  EXPECT_EQ(seen("b", "normal"), std::tuple(Mode::On, 7200, 2));
+  EXPECT_EQ(seen("a", "rush"), std::tuple(Mode::On, 60, 2));
+  EXPECT_FALSE(config.off_for_all());
+  EXPECT_TRUE(parse_config("Mode=off\nQOS=x MaxWait=1", "f").off_for_all());
+}
+
+TEST(Config, ABadPolicyLineNamesTheWord) {
+  for (const auto& [line, cause] : {
+           std::pair("PartitionName=a", "expected names and then settings"),
+           std::pair("PartitionName= MaxWait=1 Mode=on", "expected names and then settings"),
+           std::pair("QOS=a StateDir=/s", "StateDir=/s: expected Mode, "),
+           std::pair("QOS=a, b MaxWait=1", "b: expected Mode, "),
+           std::pair("QOS=a MaxWait=1 MaxWait=2", "at most once"),
+           std::pair("QOS=a MaxIdlePercent=101", "MaxIdlePercent: expected a number from 0 to 100"),
+       }) {
+    EXPECT_THAT([text = line] { parse_config(text, "f"); }, is_refused(cause)) << line;
+  }
+}
+
 TEST(Config, LiesBesideSlurmConf) {
   EXPECT_EQ(config_path_beside("/etc/slurm/slurm.conf"), "/etc/slurm/railyard.conf");
   EXPECT_EQ(config_path_beside("slurm.conf"), "railyard.conf");

@@ -1,0 +1,313 @@
+"""What waiting may cost the job that waits, the jobs around it, and the cluster."""
+
+import json
+import re
+import time
+
+import pytest
+
+from rig.programs import wait_for
+from rig.waiting import (
+    FABRIC,
+    FIRST_GROUP,
+    PATIENT,
+    QUICK_SCHEDULERS,
+    WHOLE,
+    assert_starts_without_waiting,
+    drained,
+    fragment,
+    noted,
+    seconds,
+    settings,
+)
+
+
+@pytest.fixture(scope="module")
+def shared(module_cluster):
+    cluster = module_cluster("n[1-12]")
+    cluster.generate_fabric(*FABRIC)
+    cluster.append("slurm.conf", QUICK_SCHEDULERS + ",bf_window=600")
+    cluster.append("slurm.conf", "PartitionName=other Nodes=ALL")
+    cluster.append("slurm.conf", "PartitionName=lenient Nodes=ALL OverTimeLimit=UNLIMITED")
+    cluster.append("slurm.conf", "PartitionName=urgent Nodes=ALL PriorityTier=9")
+    epilog = cluster.dir / "epilog"
+    epilog.write_text(f"#!/bin/sh\nwhile [ -e {cluster.dir}/stuck ]; do sleep .2; done\n")
+    epilog.chmod(0o755)
+    cluster.append("slurm.conf", f"Epilog={epilog}")
+    cluster.boot()
+    return cluster
+
+
+def waiting_job(cluster, *options):
+    job = cluster.submit(*PATIENT, *options)
+    return job, noted(cluster, job, "waiting")
+
+
+def running(cluster, jobs):
+    return set(cluster.out("squeue", "-h", "-tR", "-o%i").split()).intersection(jobs)
+
+
+def assert_only_run(cluster, jobs, count):
+    """Backfill has looked at all of `jobs` once it has started a job that came after them."""
+    wait_for(lambda: len(running(cluster, jobs)) >= count, f"{count} jobs to run")
+    last = cluster.submit("-w", "n5", "--time=1")
+    cluster.wait_for_state(last, "RUNNING")
+    cluster.cancel([last])
+    assert len(running(cluster, jobs)) == count
+
+
+@pytest.mark.parametrize("mishap", ["extended", "drained", "none"])
+def test_a_job_can_start_by_its_deadline_whatever_becomes_of_the_awaited_nodes(cluster, mishap):
+    blocker = fragment(cluster)
+    job, verdict = waiting_job(cluster)
+    assert set(cluster.hostnames(verdict["keeps"])) > FIRST_GROUP - {"n1"}
+    # Nine nodes are idle, and these would have them all for five days.
+    kinds = ["--rails=auto", "--rails=off", "--spread-job", "--priority=TOP", "-pother", "-t0"]
+    later = [cluster.submit("-N1", WHOLE, "--time=5-0", kind) for kind in kinds * 2]
+    assert_only_run(cluster, later, 5)
+    if mishap == "extended":
+        cluster.run("scontrol", "update", f"JobId={blocker}", "TimeLimit=6000")
+        cluster.wait_for_state(job, "RUNNING")
+    elif mishap == "drained":
+        with drained(cluster, "n1"):
+            cluster.run("scontrol", "update", f"JobId={job}", "Comment=wakes the scheduler")
+            cluster.wait_for_state(job, "RUNNING")
+    else:
+        with settings(cluster, "MaxWait=1"):
+            cluster.run("scontrol", "update", f"JobId={job}", "Comment=wakes the scheduler")
+            cluster.wait_for_state(job, "RUNNING")
+    assert cluster.field(job, "NodeList") == verdict["keeps"]
+
+
+def test_a_job_starts_at_its_deadline_while_the_awaited_node_is_stuck(cluster):
+    blocker = fragment(cluster)
+    job, verdict = waiting_job(cluster)
+    (cluster.dir / "stuck").touch()
+    try:
+        cluster.run("scancel", blocker)
+        limit = round(time.time() - seconds(verdict["since"])) + 3
+        with settings(cluster, f"MaxWait={limit}"):
+            cluster.run("scontrol", "update", f"JobId={job}", "Comment=wakes the scheduler")
+            # Slurm's own next pass would be up to a minute later.
+            assert limit - 1 <= int(noted(cluster, job, "placed")["waited"]) < limit + 30
+    finally:
+        (cluster.dir / "stuck").unlink()
+    assert cluster.field(job, "NodeList") == verdict["keeps"]
+
+
+def test_only_a_job_that_is_surely_gone_by_the_deadline_borrows_a_kept_node(cluster):
+    fragment(cluster)
+    job, verdict = waiting_job(cluster)
+    (spare,) = set(cluster.hostnames(verdict["keeps"])) - FIRST_GROUP
+    doubtful = [("-plenient", "-t20"), ("-t600", "--time-min=5")]
+    others = [cluster.submit("-w", spare, "--gpus=1", *options) for options in doubtful]
+    sure = cluster.submit("-w", spare, WHOLE, "-t20")
+    cluster.wait_for_state(sure, "RUNNING")
+    assert not running(cluster, others)
+    assert cluster.verdict(job)["kind"] == "waiting"
+
+
+def test_a_job_that_needs_held_nodes_is_still_planned_and_a_higher_tier_takes_them(cluster):
+    fragment(cluster)
+    job, verdict = waiting_job(cluster)
+    large = cluster.submit("-N9", WHOLE, "--time=600", "--priority=TOP", "--rails=now")
+    wait_for(lambda: cluster.field(large, "StartTime") != "Unknown", "backfill's forecast")
+    assert seconds(cluster.field(large, "StartTime")) == seconds(verdict["deadline"]) + 600 * 60
+    cluster.wait_for_state(
+        cluster.submit("-N9", WHOLE, "-t600", "-purgent", "--rails=now"), "RUNNING"
+    )
+    assert cluster.field(job, "JobState") == "PENDING"
+
+
+def test_no_wait_for_nodes_that_are_due_after_backfills_window(cluster):
+    blocker = fragment(cluster, 610)
+    with settings(cluster, "WaitFactor=100"):
+        job = cluster.submit(*PATIENT)
+        assert_starts_without_waiting(cluster, job)
+        cluster.cancel([job])
+        cluster.run("scontrol", "update", f"JobId={blocker}", "TimeLimit=590")
+        job, _ = waiting_job(cluster)
+        wait_for(lambda: cluster.field(job, "SchedNodeList") == "n[1-4]", "backfill's plan")
+
+
+@pytest.mark.parametrize("state", ["suspended", "overrunning"])
+def test_no_wait_for_a_job_whose_end_is_unknown(cluster, state):
+    blocker = fragment(cluster, 10, "-plenient")
+    job, _ = waiting_job(cluster)
+    if state == "suspended":
+        cluster.run("scontrol", "suspend", blocker)
+    else:
+        cluster.run("scontrol", "update", f"JobId={blocker}", "EndTime=now+2")
+    cluster.wait_for_state(job, "RUNNING")
+    assert "n1" not in cluster.gpus(job)
+
+
+def test_a_job_with_no_time_limit_does_not_wait(cluster):
+    fragment(cluster, 1)
+    for limit in ([], ["--time=UNLIMITED"]):
+        job = cluster.submit("-N4", WHOLE, *limit)
+        assert_starts_without_waiting(cluster, job)
+        cluster.cancel([job])
+
+
+@pytest.mark.parametrize(
+    ("lines", "waiting"),
+    [(["MaxIdlePercent=30"], 0), (["MaxIdlePercent=45"], 1), (["MaxIdlePercent=100"], 2), ([], 1)],
+)
+def test_max_idle_percent_caps_the_gpus_that_waiting_idles(cluster, lines, waiting):
+    # Each waiting job idles four nodes and seven GPUs of a fifth: 39 of the 96 GPUs.
+    for node in ("n1", "n5", "n9"):
+        cluster.allocate("-w", node, "--gpus=1", "--time=10")
+    with settings(cluster, *lines):
+        jobs = [cluster.submit(*PATIENT) for _ in range(2)]
+        assert_only_run(cluster, jobs, 2 - waiting)
+        assert [cluster.verdict(job)["kind"] for job in jobs].count("waiting") == waiting
+
+
+def test_a_strict_job_above_the_cap_waits_but_holds_nothing(cluster):
+    fragment(cluster)
+    with settings(cluster, "MaxIdlePercent=10"):
+        job, verdict = waiting_job(cluster, "--rails=strict")
+        assert "hosts" not in verdict
+        cluster.wait_for_state(cluster.submit("-N9", WHOLE, "-t600", "--rails=now"), "RUNNING")
+        assert cluster.field(job, "JobState") == "PENDING"
+
+
+@pytest.mark.parametrize("rails", ["auto", "strict"])
+def test_srun_immediate_runs_on_a_node_that_no_waiting_job_needs(cluster, rails):
+    fragment(cluster)
+    job, verdict = waiting_job(cluster, f"--rails={rails}")
+    at_once = ("srun", "--immediate", "--gpus=1", "printenv", "SLURMD_NODENAME")
+    node = wait_for(lambda: cluster.out(*at_once, status=None), "srun to run", timeout=20)
+    assert node not in FIRST_GROUP.union(cluster.hostnames(verdict.get("keeps", "")))
+    assert cluster.run("srun", "--immediate", "-w", "n2", "true", status=None).returncode != 0
+    assert cluster.field(job, "Reason") == "Resources"
+
+
+def test_test_only_gives_the_forecast_of_the_wait(cluster):
+    blocker = fragment(cluster)
+    said = cluster.run("sbatch", "--test-only", *PATIENT, "--wrap=true").stderr
+    assert re.search(rf"start at {cluster.field(blocker, 'EndTime')} .* n\[1-4\]", said)
+    for command, *rest in (("sbatch", "--rails=now", "--wrap=true"), ("srun", "true")):
+        said = cluster.run(command, "--test-only", *PATIENT, *rest)
+        assert "n[1-4]" not in said.stderr
+        assert "to start at" in said.stderr
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "scontrol hold {}",
+        "scancel {}",
+        "scontrol update JobId={} NumNodes=10-10",
+        "scontrol update JobId={} ExcNodeList=n[2-8]",
+        "scontrol update JobId={} StartTime=now+1day",
+    ],
+)
+def test_the_verdict_and_the_hold_go_when_a_waiting_job_changes(cluster, change):
+    fragment(cluster)
+    job, _ = waiting_job(cluster)
+    cluster.run(*change.format(job).split())
+    wait_for(lambda: not cluster.verdict(job), "the verdict to go")
+    cluster.allocate("-N3", "-w", "n[2-4]", WHOLE, "--time=600", "--priority=TOP")
+
+
+def test_a_job_that_is_moved_or_released_is_judged_again_with_its_old_clock(cluster):
+    fragment(cluster)
+    job, before = waiting_job(cluster)
+    wait_for(lambda: time.time() > seconds(before["since"]) + 1, "the clock to move on")
+    cluster.run("scontrol", "hold", job)
+    wait_for(lambda: not cluster.verdict(job), "the verdict to go")
+    cluster.run("scontrol", "release", job)
+    assert noted(cluster, job, "waiting")["deadline"] == before["deadline"]
+    with settings(cluster, "PartitionName=other MaxWait=0"):
+        cluster.run("scontrol", "update", f"JobId={job}", "Partition=other")
+        noted(cluster, job, "placed")
+
+
+def test_a_requeued_job_loses_its_verdict(cluster):
+    job = cluster.submit("-N2", WHOLE)
+    noted(cluster, job, "placed")
+    cluster.run("scontrol", "requeue", job)
+    wait_for(lambda: not cluster.verdict(job), "the verdict to go")
+    assert cluster.field(job, "JobState") in ("PENDING", "COMPLETING")
+
+
+def test_a_hold_survives_a_restart(cluster):
+    fragment(cluster)
+    job, verdict = waiting_job(cluster)
+    later = [
+        cluster.submit("-N1", WHOLE, "--time=5-0", "--priority=TOP", "-bnow+1day") for _ in range(6)
+    ]
+    cluster.restart_controller()
+    cluster.run("scontrol", "update", f"JobId={','.join(later)}", "StartTime=now")
+    assert_only_run(cluster, later, 5)
+    assert cluster.out("squeue", "-h", "-tR", "-o%i", "-w", verdict["keeps"]) in ("", job)
+
+
+def test_a_partition_has_its_own_mode_default_and_bounds(cluster):
+    fragment(cluster)
+    lines = (
+        "PartitionName=other Mode=on DefaultRails=auto MaxWait=20m",
+        "PartitionName=lenient Mode=off",
+    )
+    with settings(cluster, "Mode=shadow", "DefaultRails=now", *lines):
+        for partition, kind in (("all", "shadow"), ("lenient", None)):
+            job = cluster.submit(*PATIENT, "-p", partition)
+            assert_starts_without_waiting(cluster, job)
+            assert cluster.verdict(job).get("kind") == kind
+            cluster.cancel([job])
+        _, verdict = waiting_job(cluster, "-pother")
+        assert seconds(verdict["deadline"]) - seconds(verdict["since"]) == 20 * 60
+
+
+@pytest.mark.parametrize("rails", ["auto", "strict"])
+def test_one_command_lets_a_waiting_job_start(cluster, rails):
+    fragment(cluster)
+    job, _ = waiting_job(cluster, f"--rails={rails}")
+    assert f"railyard start {job}" in cluster.out("railyard", "explain", job)
+    cluster.run("railyard", "start", job)
+    assert noted(cluster, job, "placed")["groups"] == "2"
+    assert "not waiting" in cluster.out("railyard", "start", job, status=1)
+    assert "knows no job" in cluster.run("railyard", "start", "999999", status=2).stderr
+
+
+def test_the_views_account_for_every_idle_node(cluster):
+    def ask(*words, **options):
+        return json.loads(cluster.out("railyard", *words, "--json", **options))
+
+    fragment(cluster)
+    assert ask("waiting") == {"jobs": []}
+    job, verdict = waiting_job(cluster)
+    kept = set(cluster.hostnames(verdict["keeps"]))
+    free = {f"n{number}" for number in (6, 7, 8, 10, 11, 12)} - kept
+    (listed,) = ask("waiting")["jobs"]
+    assert (listed["job"], set(listed["holds"])) == (int(job), kept | {"n1"})
+    assert (listed["idle_gpus"], listed["deadline"]) == (32, seconds(verdict["deadline"]))
+    assert cluster.out("railyard", "waiting", "-h").split()[::3][:2] == [job, "n[1-4]"]
+
+    assert {node for group in ask("show")["groups"] for node in group["free"]} == free
+    assert f"held by waiting job {job}" in cluster.out("railyard", "show", "-n", "n2")
+    assert set(ask("place", "--live", "-N5")["nodes"]) == free
+    assert "5 of the 6 nodes" in ask("place", "-pother", "-N6", status=1)["reason"]
+
+    blocked, too_large = (cluster.submit(size, WHOLE, "-t600") for size in ("-N6", "-N10"))
+    assert ask("explain", blocked, status=1)["blocked_by"] == [int(job)]
+    assert "Railyard is the cause" in cluster.out("railyard", "explain", blocked, status=1)
+    assert ask("explain", too_large, status=1)["blocked_by"] == []
+
+
+def test_no_waiting_without_backfill(new_cluster):
+    cluster = new_cluster("n[1-12]")
+    cluster.generate_fabric(*FABRIC)
+    cluster.append(
+        "slurm.conf", "SchedulerType=sched/builtin", "SchedulerParameters=batch_sched_delay=0"
+    )
+    cluster.boot()
+    fragment(cluster)
+    waiting_job(cluster, "--rails=strict")
+    assert_starts_without_waiting(cluster, cluster.submit(*PATIENT))
+    checks = json.loads(cluster.out("railyard", "doctor", "--json", status=None))["checks"]
+    (check,) = (each for each in checks if each["check"] == "waiting")
+    assert check["outcome"] == "warning"
+    assert "sched/builtin" in check["message"]
