@@ -13,12 +13,17 @@ void add_generate_command(Command& program);
 void add_show_command(Command& program);
 void add_export_command(Command& program);
 void add_capture_command(Command& program);
-/// place, replay
-void add_placement_commands(Command& program);
+void add_place_command(Command& program);
+void add_replay_command(Command& program);
+/// `waiting` and `start`.
+void add_waiting_commands(Command& program);
 /// setup, doctor, explain
 void add_site_commands(Command& program);
 
 /// The fabric in these dumps, or the live one if there are none. Warnings go to standard error.
 Cabling read_fabric(const std::vector<std::string>& dumps);
+
+/// Adds --node-gpus, which leaves `target` at 0 unless it is given.
+void add_node_gpus_option(Command& command, std::uint32_t& target);
 
 }  // namespace railyard

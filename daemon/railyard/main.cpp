@@ -8,8 +8,9 @@ int main(int argc, char** argv) {
       [](Command& program) {
         for (const auto add :
              {add_discover_command, add_check_command, add_diff_command, add_generate_command,
-              add_show_command, add_export_command, add_capture_command, add_placement_commands,
-              add_inventory_command, add_hints_command, add_stand_in_command, add_site_commands}) {
+              add_show_command, add_export_command, add_capture_command, add_place_command,
+              add_replay_command, add_waiting_commands, add_inventory_command, add_hints_command,
+              add_stand_in_command, add_site_commands}) {
           add(program);
         }
       });

@@ -119,28 +119,26 @@ void add_price_json(const ReplayPrice& price, Json::Value& policy) {
 }  // namespace
 
 std::string to_table(const ReplayReport& report) {
-  constexpr std::string_view kRow =
-      "{:<12} {:>6} {:>6} {:>7} {:>8} {:>9} {:>10} {:>10} {:>6} {:>7}\n";
   std::string text = fmt::format("{} jobs on {} nodes with {} GPUs each", report.jobs, report.nodes,
                                  report.node_gpus);
   if (report.without_gpus + report.never_ran > 0) {
     text += fmt::format("; left out {} without GPUs and {} that never ran", report.without_gpus,
                         report.never_ran);
   }
-  text += "\n\n" + fmt::format(kRow, "POLICY", "EXCESS", "RATIO", "IDEAL", "ALIGNED", "UNHEALTHY",
-                               "MEAN_WAIT", "GPU_WAIT", "RATIO", "UTIL");
+  TextRows rows{{"POLICY", "EXCESS", "RATIO", "IDEAL", "ALIGNED", "UNHEALTHY", "MEAN_WAIT",
+                 "GPU_WAIT", "RATIO", "UTIL"}};
   const ReplaySummary& base = report.results.front().summary;
   for (const auto& [policy, summary, price] : report.results) {
-    text += fmt::format(
-        kRow, name_of(policy), fmt::format("{:.3f}", summary.excess_pair_hops),
-        times(summary.excess_pair_hops, base.excess_pair_hops), percent(summary.ideal_share),
-        percent(summary.aligned_share), percent(summary.unhealthy_share),
-        fmt::format("{:.0f} s", summary.mean_wait),
-        fmt::format("{:.0f} s", summary.gpu_weighted_wait),
-        times(summary.gpu_weighted_wait, base.gpu_weighted_wait), percent(summary.utilization));
+    rows.push_back({std::string(name_of(policy)), fmt::format("{:.3f}", summary.excess_pair_hops),
+                    times(summary.excess_pair_hops, base.excess_pair_hops),
+                    percent(summary.ideal_share), percent(summary.aligned_share),
+                    percent(summary.unhealthy_share), fmt::format("{:.0f} s", summary.mean_wait),
+                    fmt::format("{:.0f} s", summary.gpu_weighted_wait),
+                    times(summary.gpu_weighted_wait, base.gpu_weighted_wait),
+                    percent(summary.utilization)});
   }
-  return text + notes_on(report) + waits_by_size(report) + chosen_waiting(report) +
-         latest_jobs(report);
+  return text + "\n\n" + render_table(rows) + notes_on(report) + waits_by_size(report) +
+         chosen_waiting(report) + latest_jobs(report);
 }
 
 std::string to_json(const ReplayReport& report) {

@@ -4,19 +4,21 @@
 #include <memory>
 
 #include "daemon/common/map_option.h"
-#include "daemon/railyard/placement/placement.h"
+#include "daemon/railyard/commands.h"
 #include "topo/base/bits.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/ranges.h"
 #include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
+#include "topo/base/table.h"
 #include "topo/json/json.h"
 #include "topo/model/map_queries.h"
 #include "topo/model/words.h"
 #include "topo/place/placer.h"
 #include "topo/sim/place_input.h"
 #include "topo/site/activity.h"
+#include "topo/store/cost_json.h"
 
 namespace railyard {
 namespace {
@@ -42,47 +44,38 @@ std::vector<std::string> rail_names(const RailMap& map, RailMask rails) {
 
 Json::Value placement_json(const RailMap& map, const Placement& placement) {
   Json::Value json;
-  for (const char* list : {"nodes", "gpus", "rails", "avoided"}) json[list] = Json::arrayValue;
-  for (const std::string& name : names_of(map, placement.nodes)) json["nodes"].append(name);
-  for (const GpuMask gpus : placement.gpus) {
-    Json::Value& indices = json["gpus"].append(Json::arrayValue);
-    for_each_bit(gpus, [&](std::uint32_t gpu) { indices.append(gpu); });
-  }
-  for (const std::string& name : rail_names(map, placement.rails)) json["rails"].append(name);
+  json["gpus"] = json["avoided"] = Json::arrayValue;
+  json["nodes"] = json_list(names_of(map, placement.nodes));
+  for (const GpuMask gpus : placement.gpus) json["gpus"].append(json_bits(gpus));
+  json["rails"] = json_list(rail_names(map, placement.rails));
   for (const Avoided& avoided : placement.avoided) {
     Json::Value& entry = json["avoided"].append(Json::objectValue);
     entry["node"] = map.at(avoided.node).name;
     entry["rail"] = map.at(avoided.rail).name;
     entry["reason"] = reason_of(avoided);
   }
-  const Cost& cost = placement.cost;
   json["avoided_count"] = placement.avoided_count;
-  json["pair_hops"] = cost.pair_hops;
-  json["ring_hops"] = cost.ring_hops;
-  json["ideal_pair_hops"] = cost.ideal_pair_hops;
-  json["groups"] = cost.groups;
-  json["pods"] = cost.pods;
-  json["aligned"] = cost.aligned;
-  json["unhealthy_nodes"] = cost.unhealthy_nodes;
+  add_cost(json, placement.cost);
   return json;
 }
 
 /// One row for each run of ranks that share their group and GPUs.
 void print_ranks(const RailMap& map, const Placement& placement) {
   const auto group = [&](std::size_t rank) { return map.at(placement.nodes[rank]).group; };
-  fmt::print("\n{:<12} {:<12} {:<10} NODES\n", "RANKS", "GROUP", "GPUS");
+  TextRows rows{{"RANKS", "GROUP", "GPUS", "NODES"}};
   for (std::size_t first = 0, end = 0; first < placement.nodes.size(); first = end) {
     while (end < placement.nodes.size() && group(end) == group(first) &&
            placement.gpus[end] == placement.gpus[first]) {
       ++end;
     }
     const auto nodes = std::span(placement.nodes).subspan(first, end - first);
-    fmt::print("{:<12} {:<12} {:<10} {}\n",
-               nodes.size() == 1 ? fmt::to_string(first) : fmt::format("{}-{}", first, end - 1),
-               printable(map.at(group(first)).name),
-               placement.gpus[first] == 0 ? "none" : bit_ranges(placement.gpus[first]),
-               printable(compress_hostlist(names_of(map, nodes))));
+    rows.push_back(
+        {nodes.size() == 1 ? fmt::to_string(first) : fmt::format("{}-{}", first, end - 1),
+         map.at(group(first)).name,
+         placement.gpus[first] == 0 ? "none" : bit_ranges(placement.gpus[first]),
+         compress_hostlist(names_of(map, nodes))});
   }
+  fmt::print("\n{}", render_table(rows));
 }
 
 void print_placement(const RailMap& map, const Placement& placement) {
@@ -161,6 +154,11 @@ ExitStatus run_place(const PlaceCommand& command) {
 }
 
 }  // namespace
+
+void add_node_gpus_option(Command& command, std::uint32_t& target) {
+  command.option("--node-gpus", target, "GPUs in each node (default: as the inventories say, or 8)")
+      .range(1, kMaxGpusPerNode);
+}
 
 void add_place_command(Command& program) {
   const auto given = std::make_shared<PlaceCommand>();

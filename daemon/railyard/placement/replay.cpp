@@ -9,7 +9,7 @@
 #include <memory>
 
 #include "daemon/common/map_option.h"
-#include "daemon/railyard/placement/placement.h"
+#include "daemon/railyard/commands.h"
 #include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/base/strings.h"

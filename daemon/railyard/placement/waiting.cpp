@@ -3,7 +3,7 @@
 #include <ctime>
 #include <memory>
 
-#include "daemon/railyard/placement/placement.h"
+#include "daemon/railyard/commands.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
