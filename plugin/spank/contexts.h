@@ -20,8 +20,8 @@ void railyard_client_drop_hints(bool is_new_job);
 /// beside slurmd's slurm.conf.
 void railyard_step_load_config(int count, char* arguments[]);
 
-/// In slurmstepd: reads the node's HCAs, once for all of the step's tasks.
-void railyard_step_read_node(void);
+/// In slurmstepd: reads the node's HCAs and GPUs, once for all of the step's tasks.
+void railyard_step_read_node(spank_t spank);
 
 /// The stages that a probe before a batch script passes first; see probe.h.
 void railyard_step_plan_probe(spank_t spank);
@@ -29,7 +29,7 @@ void railyard_step_task_is_confined(void);
 void railyard_step_fork_probe(spank_t spank);
 
 /// In the task, which has no privilege left: sets its variables, and runs the probe if one is due.
-/// No file is read after this has looked at the job's environment.
+/// The job's environment never chooses a file that the plugin reads.
 void railyard_step_prepare_task(spank_t spank);
 
 #ifdef __cplusplus

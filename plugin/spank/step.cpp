@@ -1,3 +1,4 @@
+#include <array>
 #include <cstdlib>
 #include <span>
 
@@ -6,9 +7,11 @@
 #include "plugin/spank/options.h"
 #include "plugin/spank/probe.h"
 #include "topo/base/error.h"
+#include "topo/base/ranges.h"
 #include "topo/config/config.h"
 #include "topo/hints/environment.h"
 #include "topo/hints/hints.h"
+#include "topo/site/task_devices.h"
 #include "topo/source/node/sysfs.h"
 
 namespace railyard {
@@ -19,7 +22,10 @@ struct StepState {
   /// Empty where railyard.conf is bad or its Mode is not on.
   std::optional<Config> config;
   std::string node;
+  std::string slurm_conf;
   std::vector<Hca> hcas;
+  std::vector<std::string> interfaces;
+  GpuLayout gpus;
 };
 
 StepState step_state;
@@ -31,23 +37,36 @@ Value step_item(spank_t spank, spank_item_t item) {
   return value;
 }
 
+/// What Slurm names as the GPUs of the step, and later of the task.
+GpuMask named_gpus(spank_t spank) {
+  // Slurm's ids for the batch script and the like are at the top of the range.
+  constexpr std::uint32_t kFirstSpecialStep = 0xfffffff0;
+  const bool in_step = step_item<std::uint32_t>(spank, S_JOB_STEPID) < kFirstSpecialStep;
+  std::array<char, 256> list{};
+  spank_getenv(spank, in_step ? "SLURM_STEP_GPUS" : "SLURM_JOB_GPUS", list.data(), list.size());
+  return parse_bit_ranges(list.data());
+}
+
 Hints hints_for_task(spank_t spank, const Environment& environment, const HintSettings& settings) {
   const auto job_id = step_item<std::uint32_t>(spank, S_JOB_ID);
   HintRequest request{.node = step_state.node,
                       .hcas = step_state.hcas,
                       .plan = find_plan(environment, job_id).value_or(""),
-                      .wanted = user_wants_hints(environment)};
-  // Slurm's ids for the batch script and the like are at the top of the range.
-  constexpr std::uint32_t kFirstSpecialStep = 0xfffffff0;
-  const bool in_step = step_item<std::uint32_t>(spank, S_JOB_STEPID) < kFirstSpecialStep;
-  const auto gpus = environment.get(in_step ? "SLURM_STEP_GPUS" : "SLURM_JOB_GPUS");
-  request.task = {.gpus = parse_gpu_indices(gpus.value_or("")),
+                      .environment = environment,
+                      .gpu_positions = runtime_positions(step_state.gpus),
+                      .interfaces = step_state.interfaces};
+  const TaskGpus gpus = task_gpus_here(step_state.gpus, named_gpus(spank), environment);
+  request.task = {.gpus = gpus.mask,
                   .local_id = static_cast<std::uint32_t>(step_item<int>(spank, S_TASK_ID)),
-                  .local_count = step_item<std::uint32_t>(spank, S_JOB_LOCAL_TASK_COUNT)};
+                  .local_count = step_item<std::uint32_t>(spank, S_JOB_LOCAL_TASK_COUNT),
+                  .gpus_certain = gpus.certain};
   Hints hints = task_hints(request, settings);
   if (!hints.fault.empty() && request.task.local_id == 0) {
     slurm_info("railyard: no hints for job %u on %s: %s", job_id, request.node.c_str(),
                hints.fault.c_str());
+  }
+  if (!hints.warning.empty() && request.task.local_id == 0) {
+    slurm_spank_log("railyard: %s", hints.warning.c_str());
   }
   if (!hints.notice.empty() && step_item<std::uint32_t>(spank, S_TASK_GLOBAL_ID) == 0) {
     slurm_spank_log("railyard: %s", hints.notice.c_str());
@@ -57,7 +76,8 @@ Hints hints_for_task(spank_t spank, const Environment& environment, const HintSe
 
 void load_step_config(std::span<char*> arguments) {
   // This is slurmd's environment, not the job's.
-  std::string path = config_path_beside(default_slurm_conf());
+  step_state.slurm_conf = default_slurm_conf();
+  std::string path = config_path_beside(step_state.slurm_conf);
   for (const std::string_view argument : arguments) {
     if (argument.starts_with("conf=/")) {
       path = argument.substr(argument.find('/'));
@@ -73,11 +93,19 @@ void load_step_config(std::span<char*> arguments) {
   }
 }
 
-void read_step_node() {
+void read_step_node(spank_t spank) {
   const char* node = std::getenv("SLURMD_NODENAME");
   if (!step_state.config || node == nullptr) return;
   step_state.node = node;
-  step_state.hcas = read_hcas(for_node(step_state.config->hints.node_root, node));
+  const std::string root = for_node(step_state.config->hints.node_root, node);
+  step_state.hcas = read_hcas(root);
+  step_state.interfaces = read_routed_interfaces(root);
+  if (named_gpus(spank) == 0) return;
+  try {
+    step_state.gpus = read_gpu_layout(node, root, step_state.slurm_conf);
+  } catch (const InputError& error) {
+    slurm_info("railyard: cannot tell the tasks' GPUs apart: %s", error.what());
+  }
 }
 
 void prepare_task(spank_t spank) {
@@ -99,7 +127,9 @@ void railyard_step_load_config(int count, char* arguments[]) {
   railyard::without_exceptions([&] { railyard::load_step_config(std::span(arguments, count)); });
 }
 
-void railyard_step_read_node() { railyard::without_exceptions(railyard::read_step_node); }
+void railyard_step_read_node(spank_t spank) {
+  railyard::without_exceptions([&] { railyard::read_step_node(spank); });
+}
 
 void railyard_step_plan_probe(spank_t spank) {
   using namespace railyard;

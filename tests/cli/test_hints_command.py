@@ -49,13 +49,13 @@ def test_a_plan_travels_to_a_node_that_has_no_map_or_slurm(env):
     plan = railyard("hints", "--nodes", "n4,n2", "--print-plan", env=env).stdout
     first = variables(env, "--plan", plan, "--node", "n4")
     second = variables(env, "--plan", plan, "--node", "n2", "--gpus", 3, **first)
-    assert (second["NCCL_IB_HCA"], second["UCX_NET_DEVICES"]) == ("=ib0:1,ib1:1", "ib1:1")
+    assert (second["NCCL_IB_HCA"], second["UCX_NET_DEVICES"]) == ("=ib0:1,ib1:1", "ib1:1,lo")
     assert (second["RAILYARD_NODE_RANK"], second["RAILYARD_FIRST_NODE"]) == ("1", "n4")
 
 
 def test_an_open_mpi_rank_gets_the_device_of_its_gpu(env):
     rank = {"OMPI_COMM_WORLD_LOCAL_SIZE": "4", "OMPI_COMM_WORLD_LOCAL_RANK": "2"}
-    assert variables(env, "--nodes", "n2", "--node", "n2", **rank)["UCX_NET_DEVICES"] == "ib1:1"
+    assert variables(env, "--nodes", "n2", "--node", "n2", **rank)["UCX_NET_DEVICES"] == "ib1:1,lo"
 
 
 def test_local_needs_no_map_and_a_users_value_is_left_alone(env):

@@ -124,6 +124,10 @@ def test_mig_instances_that_slurm_detects_have_an_index_each(machine):
         text = inventory(machine, "--json", gres=f"AutoDetect={gres}")
         assert column(text, "bus_id") == [BUS_ORDER[i] for i in order]
     assert inventory(machine, "--gres-conf", gres="AutoDetect=nvml").count("File=") == 4
+    write_files(machine.root / "saved", **{"n1.json": inventory(machine, "--json")})
+    railyard("stand-in", "--inventory", machine.root / "saved", "-o", machine.root / "nodes")
+    topology = machine.root / "nodes/n1/nccl-topology.xml"
+    assert len(railyard_json("inventory", "--hwloc-xml", topology)["gpus"]) == 4
 
 
 def test_printed_gres_lines_have_logical_cores_and_put_indices_in_bus_order(machine):

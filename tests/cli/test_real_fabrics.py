@@ -79,7 +79,7 @@ def test_a_gpu_with_two_ports_gets_both(tmp_path):
     every = hcas(0, 1, 2, 3)
     for task, ports in (((), every), (("--gpus", "1"), hcas(2, 3))):
         hints = site.hints("n1", "n[1-2]", *task)
-        assert (hints["NCCL_IB_HCA"], hints["UCX_NET_DEVICES"]) == ("=" + every, ports)
+        assert (hints["NCCL_IB_HCA"], hints["UCX_NET_DEVICES"]) == ("=" + every, f"{ports},lo")
 
 
 def test_a_gpu_is_avoided_when_its_second_port_is_slow(tmp_path):

@@ -17,7 +17,7 @@ NAMES = {
     "n3": ["ibp9s0", "ibp8s0", "ibp7s0", "ibp6s0", "mlx5_0"],
 }
 FABRIC = "--groups 2 --nodes-per-group 3 --rails 4 --gpus 4 --storage-hcas 1 --shuffle-names"
-OURS = "NCCL|UCX|CUDA_DEV|SITE|RAILYARD_(NODE|FIRST|G|HCAS|RAILS|DROPPED)"
+OURS = "NCCL|UCX|NVSHMEM|EP_|CUDA_DEV|SITE|RAILYARD_(NODE|FIRST|G|HCAS|RAILS|DROPPED)"
 PRINT = f"echo $SLURMD_NODENAME/$SLURM_LOCALID $(env | grep -E '^({OURS})')"
 GREET = '[ -z "$GREETING" ] || echo "print $GREETING"'
 WHOLE = ("--gpus-per-node=4", "--rails=now")
@@ -83,13 +83,19 @@ def assert_own_lists(tasks, nodes):
     assert lists == {node: "=" + ports(node) for node in nodes}
 
 
+def ucx_lists(tasks):
+    return [tasks[task]["UCX_NET_DEVICES"] for task in sorted(tasks)]
+
+
 def test_srun_gives_each_node_its_own_names_and_each_task_its_nearest_device(cluster):
     tasks = srun(cluster, "-wn[1-3]", "--ntasks-per-node=4", "--gpus-per-task=1", "-n12")
     assert len(tasks) == 12
     for task, variables in tasks.items():
         node, gpu = task.split("/")
         assert variables["NCCL_IB_HCA"] == "=" + ports(node)
-        assert variables["UCX_NET_DEVICES"] == ports(node, [int(gpu)])
+        assert variables["UCX_NET_DEVICES"] == ports(node, [int(gpu)]) + ",lo"
+        assert variables["NVSHMEM_HCA_LIST"] == ports(node)
+        assert variables["EP_NIC_NAME"] == NAMES[node][int(gpu)]
         assert variables["RAILYARD_GPU_HCAS"].split(",")[2] == "2=" + ports(node, [2])
         assert variables["CUDA_DEVICE_ORDER"] == "PCI_BUS_ID"
         assert variables["SITE_TIMEOUT"] == "22"
@@ -98,9 +104,15 @@ def test_srun_gives_each_node_its_own_names_and_each_task_its_nearest_device(clu
 
 def test_the_ucx_device_follows_gpu_binding_or_else_the_local_rank(cluster):
     bound = srun(cluster, "-wn1", *WHOLE, "-n2", "--gpu-bind=map_gpu:3,1")
-    assert [bound[f"n1/{task}"]["UCX_NET_DEVICES"] for task in (0, 1)] == ["mlx5_8:1", "mlx5_3:1"]
+    assert ucx_lists(bound) == ["mlx5_8:1,lo", "mlx5_3:1,lo"]
     unbound = srun(cluster, "-wn1", *WHOLE, "-n4")
-    assert ",".join(unbound[f"n1/{task}"]["UCX_NET_DEVICES"] for task in range(4)) == ports("n1")
+    assert ucx_lists(unbound) == [f"{name}:1,lo" for name in NAMES["n1"][:4]]
+
+
+def test_a_step_that_turns_to_tcp_loses_the_scripts_ucx_list(cluster):
+    tasks = parse(batch(cluster, "-wn[1-2]", *WHOLE, script="UCX_TLS=tcp srun ./print"))
+    assert_own_lists(tasks, ["n1", "n2"])
+    assert not any("UCX_NET_DEVICES" in variables for variables in tasks.values())
 
 
 def test_a_part_node_job_gets_only_its_rails(cluster):
@@ -161,22 +173,31 @@ def test_a_rail_that_is_dead_on_one_node_is_dropped_on_all_with_one_line(cluster
     assert done.stderr.count("dropped on all of the job's nodes: rail2 (not working on n4)") == 1
 
 
-@pytest.mark.parametrize(
-    ("file", "text", "reason"),
-    [
-        ("gids/0", "fe80:0000:0000:0000:0000:0000:0000:0bad", "HCAs are not those in the map"),
-        ("state", "1: DOWN", "mlx5_4:1 is not active"),
-    ],
-)
-def test_a_stale_node_gets_no_list_not_even_the_batch_hosts(cluster, file, text, reason):
-    with changed(hca_folder(cluster.state_dir, "n2", "mlx5_4") / "ports/1" / file, text):
-        tasks = parse(
-            batch(cluster, "-wn[1-2]", "-n4", "--ntasks-per-node=2", *WHOLE, script="srun ./print")
+def test_a_stale_node_gets_no_list_not_even_the_batch_hosts(cluster):
+    gid = hca_folder(cluster.state_dir, "n2", "mlx5_4") / "ports/1/gids/0"
+    with changed(gid, "fe80:0000:0000:0000:0000:0000:0000:0bad"):
+        output = batch(
+            cluster, "-wn[1-2]", "-n4", "--ntasks-per-node=2", *WHOLE, script="srun ./print"
         )
+    tasks = parse(output)
     assert tasks["n1/0"]["NCCL_IB_HCA"] == "=" + ports("n1")
-    assert {"NCCL_IB_HCA", "UCX_NET_DEVICES"}.isdisjoint(tasks["n2/0"] | tasks["n2/1"])
+    lists = {"NCCL_IB_HCA", "UCX_NET_DEVICES", "NVSHMEM_HCA_LIST", "EP_NIC_NAME"}
+    assert lists.isdisjoint(tasks["n2/0"] | tasks["n2/1"])
     assert "RAILYARD_NODE_RANK" in tasks["n2/0"]
-    assert cluster.log("n2").count(reason) == 1
+    assert cluster.log("n2").count("on n2: the node's HCAs are not those in the map") == 1
+    assert output.count("n2 gets no device lists") == 1
+
+
+def test_a_port_lost_between_steps_leaves_the_lists_equal_and_the_output_says_so(cluster):
+    state = hca_folder(cluster.state_dir, "n2", "mlx5_4") / "ports/1/state"
+    script = f"srun true; echo 1: DOWN > {state}; echo lost; srun ./print"
+    with changed(state, state.read_text()):
+        output = batch(cluster, "-wn[1-2]", "-n8", "--ntasks-per-node=4", *WHOLE, script=script)
+    before, after = output.split("lost\n")
+    tasks = parse(after)
+    assert_own_lists(tasks, ["n1", "n2"])
+    assert tasks["n2/2"]["UCX_NET_DEVICES"] == ports("n2", [0, 1, 3]) + ",lo"
+    assert (before, after.count("n2 has lost mlx5_4:1")) == ("", 1)
 
 
 def test_a_damaged_or_missing_plan_gives_no_list_and_the_job_runs(cluster):
@@ -234,7 +255,7 @@ def test_local_rails_and_the_wiring_reach_the_task(cluster):
     assert tasks["n2/separate"]["NCCL_CROSS_NIC"] == "0"
     assert tasks["n2/separate"]["NCCL_IB_HCA"] == "=" + ports("n2")
     assert tasks["n2/3"]["NCCL_IB_HCA"] == "=mlx5_10:1,mlx5_4:1"
-    assert tasks["n2/3"]["UCX_NET_DEVICES"] == "mlx5_4:1"
+    assert tasks["n2/3"]["UCX_NET_DEVICES"] == "mlx5_4:1,lo"
 
 
 def test_a_job_submitted_from_a_step_of_an_array_has_its_own_hints_and_probe(cluster):

@@ -23,6 +23,8 @@ TASK = {
     for name, value in pairs((RELEASE / "job.env").read_text()).items()
     if not name.startswith("SLURM_")
 }
+# The release's list left UCX no TCP, so a task that lacked the HCA had no transport.
+TASK["UCX_NET_DEVICES"] += ",lo"
 
 
 def stand_ins(folder):

@@ -22,7 +22,7 @@ Variable parse_site_variable(std::string_view text) {
 }
 
 PairingOverride parse_local_rails(std::string_view text) {
-  PairingOverride line = parse_pairing_override(text);
+  PairingOverride line = parse_pairing_override(text, true);
   if (std::ranges::count(line.hcas, kAutomaticHca) > 0) {
     throw InputError("expected an HCA for each GPU; auto is only for GpuHcas");
   }

@@ -4,62 +4,19 @@
 
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
-#include "topo/base/size_limits.h"
-#include "topo/base/strings.h"
+#include "topo/hints/device_lists.h"
 #include "topo/hints/node_ports.h"
 
 namespace railyard {
 namespace {
-
-std::string comma_list(const std::vector<std::string>& items) {
-  std::string list;
-  for (const std::string& item : items) list += (list.empty() ? "" : ",") + item;
-  return list;
-}
-
-/// The task's GPUs, as far as the plan knows them. Where as many tasks as GPUs all see every GPU,
-/// each takes the one at its own position, as launchers and frameworks do.
-std::vector<std::size_t> gpus_of_task(const NodePorts& ports, const Task& task) {
-  std::vector<std::size_t> gpus;
-  bool sees_all = true;
-  for (std::size_t gpu = 0; gpu < ports.gpu_ports.size(); ++gpu) {
-    if (!ports.gpu_ports[gpu]) continue;
-    if (task.gpus == 0 || ((task.gpus >> gpu) & 1U) != 0) {
-      gpus.push_back(gpu);
-    } else {
-      sees_all = false;
-    }
-  }
-  if (sees_all && task.local_count == gpus.size() && task.local_id < gpus.size()) {
-    return {gpus[task.local_id]};
-  }
-  return gpus;
-}
-
-/// Where rails are not joined, a task needs them all to reach the tasks beside other GPUs.
-std::string ucx_devices(const NodePorts& ports, const Task& task, RailWiring wiring) {
-  std::vector<std::string> devices;
-  const auto add = [&](const std::string& name) {
-    if (std::ranges::find(devices, name) == devices.end()) devices.push_back(name);
-  };
-  for (const std::size_t gpu : gpus_of_task(ports, task)) {
-    add(ports.names[ports.gpu_ports[gpu].value_or(0)]);
-    for (std::size_t port = 0; port < ports.extra_gpus.size(); ++port) {
-      if (ports.extra_gpus[port] == gpu) add(ports.names[port]);
-    }
-  }
-  if (devices.empty() || wiring == RailWiring::Separate) std::ranges::for_each(ports.names, add);
-  return comma_list(devices);
-}
 
 void describe_ports(const NodePorts& ports, std::vector<Variable>& variables) {
   if (ports.names.empty()) return;
   variables.push_back({"RAILYARD_HCAS", comma_list(ports.names)});
   std::vector<std::string> pairs;
   for (std::size_t gpu = 0; gpu < ports.gpu_ports.size(); ++gpu) {
-    if (const auto port = ports.gpu_ports[gpu]) {
-      pairs.push_back(std::to_string(gpu) + "=" + ports.names[*port]);
-    }
+    if (ports.gpu_ports[gpu].empty()) continue;
+    pairs.push_back(std::to_string(gpu) + "=" + ports.names[ports.gpu_ports[gpu].front()]);
   }
   if (!pairs.empty()) variables.push_back({"RAILYARD_GPU_HCAS", comma_list(pairs)});
 }
@@ -115,6 +72,34 @@ const PlannedNode* first_outsider(const JobPlan& plan, const HintSettings& setti
   return outsider == plan.nodes.end() ? nullptr : &*outsider;
 }
 
+/// Where a site lists RoCE ports for nodes that the map has on InfiniBand, that fabric is their
+/// storage network.
+bool map_has_other_network(const JobPlan& plan, const NodePorts& listed, const HintRequest& request,
+                           const HintSettings& settings) {
+  const auto node = std::ranges::find(plan.nodes, request.node, &PlannedNode::name);
+  return listed.ethernet && node != plan.nodes.end() &&
+         !find_planned_ports(*node, request.hcas).ethernet &&
+         std::ranges::all_of(plan.nodes, [&](const PlannedNode& each) {
+           return override_for(settings.local_rails, each.name) != nullptr;
+         });
+}
+
+JobPlan without_the_map(const JobPlan& plan) {
+  JobPlan bare{.job_id = plan.job_id, .has_gpus = plan.has_gpus};
+  for (const PlannedNode& node : plan.nodes) bare.nodes.push_back({.name = node.name});
+  return bare;
+}
+
+/// The plan is fixed when the job starts, so the job's other nodes cannot be made to follow.
+std::string loss_warning(const NodePorts& ports, const std::string& node) {
+  if (ports.changed) {
+    return node + " gets no device lists, although the job's other nodes may: " + ports.fault;
+  }
+  if (ports.inactive.empty()) return {};
+  return node + " has lost " + comma_list(ports.inactive) +
+         " (not active), which the job's other nodes still use; traffic may cross rails";
+}
+
 void add_site_variables(const HintSettings& settings, std::vector<Variable>& variables) {
   for (const Variable& added : settings.variables) {
     std::erase_if(variables, [&](const Variable& hint) { return hint.name == added.name; });
@@ -128,34 +113,38 @@ Hints task_hints(const HintRequest& request, const HintSettings& settings) {
   Hints hints;
   JobPlan plan;
   NodePorts ports{.fault = "the job has no plan from the controller"};
+  const PairingOverride* line = override_for(settings.local_rails, request.node);
+  const NodePorts listed =
+      line ? find_listed_ports(*line, request.hcas, request.gpu_positions) : NodePorts{};
   try {
     if (!request.plan.empty()) {
       plan = decode_plan(request.plan);
+      if (map_has_other_network(plan, listed, request, settings)) plan = without_the_map(plan);
       ports = follow_plan(plan, request, hints.variables);
     }
   } catch (const InputError& error) {
     ports.fault = error.what();
   }
-  const PairingOverride* listed = override_for(settings.local_rails, request.node);
-  if (listed != nullptr && !is_mapped(plan, request.node)) {
-    ports = find_listed_ports(*listed, request.hcas);
+  if (line != nullptr && !is_mapped(plan, request.node)) {
+    ports = listed;
     // The plan's rails are those of other nodes.
     std::erase_if(hints.variables,
                   [](const Variable& each) { return each.name == "RAILYARD_RAILS"; });
     plan.has_gpus = plan.has_gpus || request.task.gpus != 0;
   }
   describe_ports(ports, hints.variables);
-  if (!settings.enabled || !request.wanted) return hints;
+  if (!settings.enabled || !user_wants_hints(request.environment)) return hints;
 
   hints.fault = ports.fault;
   if (const PlannedNode* outsider = first_outsider(plan, settings); outsider == nullptr) {
     hints.notice = dropped_notice(plan);
+    hints.warning = loss_warning(ports, request.node);
   } else if (hints.fault.empty()) {
     hints.fault = "the job's node " + outsider->name + " is not in the map";
   }
   if (hints.fault.empty()) {
-    hints.variables.push_back({"NCCL_IB_HCA", "=" + comma_list(ports.names)});
-    hints.variables.push_back({"UCX_NET_DEVICES", ucx_devices(ports, request.task, plan.wiring)});
+    const std::vector<Variable> lists = device_lists(ports, plan.wiring, request, settings);
+    hints.variables.insert(hints.variables.end(), lists.begin(), lists.end());
   }
   // All ranks must agree on the rest, so it does not depend on this node's ports.
   if (plan.wiring != RailWiring::Joined) {
@@ -164,19 +153,6 @@ Hints task_hints(const HintRequest& request, const HintSettings& settings) {
   if (plan.has_gpus) hints.variables.push_back({"CUDA_DEVICE_ORDER", "PCI_BUS_ID"});
   add_site_variables(settings, hints.variables);
   return hints;
-}
-
-GpuMask parse_gpu_indices(std::string_view text) {
-  GpuMask mask = 0;
-  for (const std::string_view range : split(text, ",")) {
-    const std::size_t dash = range.find('-');
-    const auto first = parse_number<std::size_t>(range.substr(0, dash));
-    const auto last =
-        dash == range.npos ? first : parse_number<std::size_t>(range.substr(dash + 1));
-    if (!first || !last || *first > *last || *last >= kMaxGpusPerNode) return 0;
-    for (std::size_t gpu = *first; gpu <= *last; ++gpu) mask |= GpuMask{1} << gpu;
-  }
-  return mask;
 }
 
 }  // namespace railyard

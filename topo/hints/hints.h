@@ -6,7 +6,9 @@
 #include <string_view>
 #include <vector>
 
+#include "topo/hints/environment.h"
 #include "topo/hints/settings.h"
+#include "topo/hints/task_gpus.h"
 #include "topo/model/ids.h"
 #include "topo/model/inventory.h"
 
@@ -18,6 +20,8 @@ struct Task {
   /// Its position among its step's tasks on this node, and their number.
   std::uint32_t local_id = 0;
   std::uint32_t local_count = 1;
+  /// See TaskGpus::certain.
+  bool gpus_certain = true;
 };
 
 struct HintRequest {
@@ -27,8 +31,12 @@ struct HintRequest {
   /// The job's encoded plan, which is untrusted. Empty when it has none.
   std::string_view plan;
   Task task;
-  /// False when the user has turned hints off.
-  bool wanted = true;
+  /// What the task has before it gets hints.
+  Environment environment{nullptr};
+  /// The runtime_positions of the node's GPUs, or empty.
+  std::vector<std::uint8_t> gpu_positions;
+  /// The network interfaces by which TCP reaches other nodes.
+  std::vector<std::string> interfaces;
 };
 
 struct Hints {
@@ -37,12 +45,11 @@ struct Hints {
   std::string fault;
   /// A line for the user about rails that the whole job leaves out, or empty.
   std::string notice;
+  /// A line for the user if this node has lost a port that the job's other nodes may still use.
+  std::string warning;
 };
 
 /// Never gives an empty or unchecked device list, and does not throw on a bad plan.
 Hints task_hints(const HintRequest& request, const HintSettings& settings);
-
-/// Reads indices such as "0,1,4-7", as in SLURM_STEP_GPUS. Zero for anything else.
-GpuMask parse_gpu_indices(std::string_view text);
 
 }  // namespace railyard

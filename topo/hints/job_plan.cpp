@@ -18,6 +18,10 @@ struct JobMember {
   RailMask rails = 0;
   /// Each port is on a rail of its own, so that a rail is best told by where its cable goes.
   bool by_cable = false;
+  /// The job's GPUs, if the map knows them by those indices.
+  GpuMask gpus = 0;
+  /// As under power saving, where Slurm allocates a node first and then boots it.
+  bool powered_off = false;
 
   bool has(RailId rail) const { return (rails & rail_bit(rail)) != 0; }
   RailId rail_of(const RailPort& port) const { return by_cable ? port.cabled_rail : port.rail; }
@@ -34,21 +38,35 @@ std::vector<RailId> rails_in(RailMask mask) {
   return rails;
 }
 
+/// False where the node's inventory pairs no GPU with a port of the map. The map then has only the
+/// node's storage network.
+bool serves_its_gpus(const Node& node) {
+  return node.gpu_ports.empty() ||
+         std::ranges::any_of(node.gpu_ports, [](const auto& rail) { return rail.has_value(); });
+}
+
 JobMember member_of(const AllocatedNode& allocated, const Node& node) {
   RailMask cabled = 0;
   for (const RailPort& port : node.ports) cabled |= rail_bit(port.cabled_rail);
-  return {&allocated, &node, rails_of(node), cabled == rails_of(node)};
+  const bool same_indices =
+      allocated.gpu_count == 0 || allocated.gpu_count == node.gpu_ports.size();
+  return {
+      &allocated,
+      &node,
+      rails_of(node),
+      cabled == rails_of(node),
+      same_indices ? allocated.gpus : 0,
+      std::ranges::count(node.ports, Health::Down, &RailPort::health) == std::ssize(node.ports)};
 }
 
 RailMask rails_of_gpus(const JobMember& member) {
   RailMask rails = 0;
   for (const RailPort& port : member.node->ports) {
-    if ((gpus_of(*member.node, port) & member.allocated->gpus) != 0) {
+    if ((gpus_of(*member.node, port) & member.gpus) != 0) {
       rails |= rail_bit(member.rail_of(port));
     }
   }
-  const bool whole_node =
-      has_all(member.allocated->gpus, first_bits(member.node->gpu_ports.size()));
+  const bool whole_node = has_all(member.gpus, first_bits(member.node->gpu_ports.size()));
   return whole_node || rails == 0 ? member.rails : rails;
 }
 
@@ -72,7 +90,7 @@ const JobMember* first_cut_off(const Fabric& fabric, const std::vector<JobMember
                                RailId rail, const std::vector<std::uint32_t>& subnets) {
   std::optional<std::uint32_t> subnet;
   for (const JobMember& member : members) {
-    if (!member.has(rail)) continue;
+    if (!member.has(rail) || member.powered_off) continue;
     const RailPort& port = member.port_on(rail);
     if (health_of(*member.node, port.rail) >= Health::Dead) return &member;
     if (!fabric.rails_joined && port.cabled_rail != rail) return &member;
@@ -158,7 +176,7 @@ void plan_ports(const JobMember& member, std::vector<RailId> rails, PlannedNode&
   planned.ports = std::move(ports);
   planned.digest = guid_digest(guids);
   const Node& node = *member.node;
-  for_each_bit(member.allocated->gpus & first_bits(node.gpu_ports.size()), [&](std::uint32_t gpu) {
+  for_each_bit(member.gpus & first_bits(node.gpu_ports.size()), [&](std::uint32_t gpu) {
     const std::optional<RailId> nearest = node.gpu_ports[gpu];
     if (!nearest) return;
     planned.gpu_ports.resize(gpu + 1);
@@ -179,7 +197,8 @@ JobPlan plan_job(const RailMap& map, const Allocation& allocation) {
   for (const AllocatedNode& node : allocation.nodes) {
     plan.nodes.push_back({.name = node.name});
     plan.has_gpus = plan.has_gpus || node.gpus != 0;
-    if (node.id) members.push_back(member_of(node, map.at(*node.id)));
+    if (node.id && serves_its_gpus(map.at(*node.id)))
+      members.push_back(member_of(node, map.at(*node.id)));
   }
   plan.wiring = wiring_of(map, members);
   const std::vector<RailId> rails = choose_rails(map, members, plan.dropped);

@@ -18,8 +18,11 @@ struct AllocatedNode {
   std::string name;
   /// Empty for a node that the map lacks.
   std::optional<NodeId> id;
-  /// The job's GPUs there. Zero when it has none, or when they are not whole GPUs.
+  /// The job's GPUs there. Zero when it has none.
   GpuMask gpus = 0;
+  /// How many Slurm counts there, or 0. Where the map counts otherwise, as when MIG has been
+  /// changed since the inventory, an index does not tell which GPU is meant.
+  std::uint32_t gpu_count = 0;
 };
 
 struct Allocation {
@@ -31,6 +34,7 @@ struct Allocation {
 
 /// The job's rails are those of its GPUs, or all for a job that has whole nodes or no GPU, less any
 /// that does not work on one of its nodes. Each node uses those of them that its type has.
+/// A node with no link at all is taken to be starting up, and costs the job no rail.
 /// `allocation` has at least one node.
 JobPlan plan_job(const RailMap& map, const Allocation& allocation);
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cstddef>
-#include <optional>
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -13,20 +13,27 @@
 namespace railyard {
 
 struct NodePorts {
-  /// One for each rail, such as "mlx5_0:1". Empty when the ports could not be found.
+  /// Such as "mlx5_0:1", working or not. Empty when the ports could not be found.
   std::vector<std::string> names;
-  /// By Slurm's GPU index, a position in `names`; empty for a GPU that is not the job's.
-  std::vector<std::optional<std::uint8_t>> gpu_ports;
-  /// By position in `names`, a GPU that has this port too.
-  std::vector<std::optional<std::uint8_t>> extra_gpus;
+  /// Those of `names` that are not active.
+  std::vector<std::string> inactive;
+  /// By Slurm's GPU index, positions in `names`, the nearest first. None for a GPU that is not the
+  /// job's.
+  std::vector<std::vector<std::size_t>> gpu_ports;
+  /// Whether some ports were found, and all of those are RoCE ones.
+  bool ethernet = false;
   /// Why NCCL and UCX must not be given these ports. Empty when they may.
   std::string fault;
+  /// The fault lies in this node's hardware, so the job's other nodes may well have lists.
+  bool changed = false;
 };
 
 /// The planned ports under this node's names, if their GUIDs are those that the map has.
 NodePorts find_planned_ports(const PlannedNode& planned, const std::vector<Hca>& hcas);
 
-/// The ports that an admin lists, one entry for each GPU.
-NodePorts find_listed_ports(const PairingOverride& line, const std::vector<Hca>& hcas);
+/// The ports that an admin lists. An HCA without a port number stands for all the ports that it has
+/// in use. `positions` are the runtime_positions of the node's GPUs, or empty.
+NodePorts find_listed_ports(const PairingOverride& line, const std::vector<Hca>& hcas,
+                            const std::vector<std::uint8_t>& positions = {});
 
 }  // namespace railyard

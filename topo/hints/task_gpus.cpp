@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "topo/base/bits.h"
+#include "topo/base/ranges.h"
 
 namespace railyard {
 namespace {
@@ -11,7 +12,7 @@ namespace {
 GpuMask visible_numbers(const Environment& environment) {
   auto list = environment.get("ROCR_VISIBLE_DEVICES");
   if (!list) list = environment.get("CUDA_VISIBLE_DEVICES");
-  return parse_gpu_indices(list.value_or(""));
+  return parse_bit_ranges(list.value_or(""));
 }
 
 /// The GPUs that the runtime finds at `numbers` among `open`. Zero if it would not find them all.

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <string_view>
 #include <vector>
 
 #include "topo/hints/environment.h"
@@ -46,8 +45,5 @@ TaskGpus find_task_gpus(const GpuLayout& layout, const GpuAccess& access, GpuMas
 
 /// The indices in `gpus`, in the order of their runtime_positions. `positions` may be empty.
 std::vector<std::size_t> in_runtime_order(GpuMask gpus, const std::vector<std::uint8_t>& positions);
-
-/// Reads indices such as "0,1,4-7", as in SLURM_STEP_GPUS. Zero for anything else.
-GpuMask parse_gpu_indices(std::string_view text);
 
 }  // namespace railyard

@@ -20,24 +20,47 @@ struct PortRef {
   bool operator==(const PortRef&) const = default;
 };
 
+inline const HcaPort& port_at(const Inventory& inventory, PortRef ref) {
+  return inventory.hcas[ref.hca].ports[ref.port];
+}
+
+void sort_by_bus(const Inventory& inventory, std::vector<PortRef>& ports);
+
 struct Pairing {
   /// For each GPU, a position in the given compute ports. Empty only when there are none.
   std::vector<std::optional<std::size_t>> ports;
-  /// gpu_far_from_hca, pcie_link_degraded and bad_pairing_override.
+  /// The attachment_findings, and bad_pairing_override.
   std::vector<Finding> findings;
 };
 
 /// The pairing of least total distance among those that load the compute ports evenly. Where GPUs
-/// must share ports anyway, evenness sends none to another NUMA node. Ties follow bus order, so
+/// must share ports anyway, evenness sends none to another socket. Ties follow bus order, so
 /// equal machines pair alike whatever their device names and the order of `compute`. A port's state
-/// plays no part: a GPU keeps its rail while the link is down.
+/// plays no part: a GPU keeps its rail while the link is down. MIG instances count as one GPU.
 Pairing pair_gpus(const Inventory& inventory, std::span<const PortRef> compute,
                   std::span<const PairingOverride> overrides = {});
 
+struct ExtraPort {
+  /// A position in the compute ports.
+  std::size_t port = 0;
+  std::size_t gpu = 0;
+};
+
+/// Gives each port that is no GPU's own to the nearest GPU, if it is about as near as that GPU's.
+/// Ties go to the GPU with the fewest ports, and then to that whose own port comes just before.
+std::vector<ExtraPort> extra_ports(const Inventory& inventory, std::span<const PortRef> compute,
+                                   const Pairing& pairing);
+
 /// The ports that look like compute ports from the node alone, in bus order, for use where the
-/// fabric is not known: InfiniBand if there is any, without slow ports, unused second ports and
-/// spare HCAs far from the GPUs. What the site's settings say of a port comes first.
+/// fabric is not known: those of one link layer, without virtual functions, slow ports, unused
+/// second ports and spare HCAs far from the GPUs. What the site's settings say comes first.
 std::vector<PortRef> likely_compute_ports(const Inventory& inventory,
                                           const InferSettings& settings = {});
+
+/// Whether those are RoCE ports, so that any InfiniBand port of the node is for storage.
+bool computes_on_ethernet(const Inventory& inventory, const InferSettings& settings);
+
+/// The LocalRails line that an admin would write for those ports.
+PairingOverride likely_rails(const Inventory& inventory, const InferSettings& settings);
 
 }  // namespace railyard

@@ -7,7 +7,8 @@
 
 namespace railyard {
 
-/// GPUs with no near HCA, and PCIe links of GPUs and compute HCAs that are below their capability.
+/// GPUs with no near HCA, what disables GPUDirect RDMA, and PCIe links of GPUs and compute HCAs
+/// that are below their capability.
 std::vector<Finding> attachment_findings(const Inventory& inventory,
                                          std::span<const PortRef> compute);
 

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <map>
 #include <set>
-#include <tuple>
 
 #include "topo/base/hostlist.h"
 #include "topo/infer/affinity.h"
@@ -37,36 +36,22 @@ InventoriedPorts inventoried_ports(const Host& host) {
   return found;
 }
 
-/// Gives each port that is no GPU's own to the nearest GPU, if it is about as near as that GPU's.
-/// Ties go to the GPU with the fewest ports, and then to that whose own port comes just before.
 void share_out_ports(const Inventory& inventory, const InventoriedPorts& ports,
                      const Pairing& pairing, Node& node) {
-  std::vector<std::size_t> extras(inventory.gpus.size());
-  for (std::size_t port = 0; port < ports.refs.size() && !extras.empty(); ++port) {
-    if (std::ranges::count(pairing.ports, port) > 0) continue;
-    const auto distance = [&](std::size_t gpu, std::size_t to) {
-      return inventory.gpus[gpu].distances[ports.refs[to].hca];
-    };
-    const auto claim = [&](std::size_t gpu) {
-      return std::tuple(distance(gpu, port), extras[gpu], port - pairing.ports[gpu].value_or(0));
-    };
-    std::size_t best = 0;
-    for (std::size_t gpu = 1; gpu < extras.size(); ++gpu) {
-      if (claim(gpu) < claim(best)) best = gpu;
-    }
-    const PciDistance own = distance(best, pairing.ports[best].value_or(0));
-    if (distance(best, port) > std::max(own, PciDistance::PXB)) continue;
-    ++extras[best];
+  for (const auto& [port, gpu] : extra_ports(inventory, ports.refs, pairing)) {
     const RailId rail = node.ports[ports.own[port]].rail;
     for (RailPort& plane : node.ports) {
-      if (plane.rail == rail) plane.extra_gpus |= GpuMask{1} << best;
+      if (plane.rail == rail) plane.extra_gpus |= GpuMask{1} << gpu;
     }
   }
 }
 
 void pair_node(const Host& host, const InferSettings& settings, Node& node,
                std::vector<Finding>& findings) {
-  const InventoriedPorts ports = inventoried_ports(host);
+  // Where the GPUs have RoCE, this fabric is the storage network, and none is paired with it.
+  const InventoriedPorts ports = computes_on_ethernet(*host.inventory, settings)
+                                     ? InventoriedPorts{}
+                                     : inventoried_ports(host);
   Pairing pairing = pair_gpus(*host.inventory, ports.refs, settings.pairing_overrides);
   for (const auto& paired : pairing.ports) {
     node.gpu_ports.push_back(paired ? std::optional(node.ports[ports.own[*paired]].rail)

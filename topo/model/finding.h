@@ -39,6 +39,8 @@ enum class FindingKind : std::uint8_t {
   GpuFarFromHca,
   OddPairing,
   PcieLinkDegraded,
+  AcsRedirect,
+  NoGpuDirect,
   BadPairingOverride,
   ProbeSlow,
   ProbeDead,

@@ -60,6 +60,27 @@ Reach reach(const Inventory& inventory, const Gpu& gpu, std::size_t hca) {
   return same_socket ? Reach::Socket : Reach::OtherSocket;
 }
 
+std::vector<std::size_t> whole_gpus(const Inventory& inventory) {
+  const std::vector<Gpu>& gpus = inventory.gpus;
+  std::vector<std::size_t> whole;
+  for (std::size_t gpu = 0; gpu < gpus.size(); ++gpu) {
+    const auto first = std::ranges::find(gpus, gpus[gpu].bus_id, &Gpu::bus_id);
+    if (gpus[gpu].bus_id.empty() || &*first == &gpus[gpu]) whole.push_back(gpu);
+  }
+  return whole;
+}
+
+std::vector<std::uint8_t> bus_positions(const Inventory& inventory) {
+  const std::vector<std::size_t> whole = whole_gpus(inventory);
+  std::vector<std::uint8_t> positions;
+  positions.reserve(inventory.gpus.size());
+  for (const Gpu& gpu : inventory.gpus) {
+    positions.push_back(std::ranges::count_if(
+        whole, [&](std::size_t other) { return inventory.gpus[other].bus_id < gpu.bus_id; }));
+  }
+  return positions;
+}
+
 bool is_smi_device(std::span<const Hca> hcas, const Hca& hca) {
   return looks_like_smi(hca) && std::ranges::any_of(hcas, [&](const Hca& other) {
            const bool same_function = !hca.bus_id.empty() && hca.bus_id == other.bus_id;
@@ -90,6 +111,7 @@ bool shares_parents_port(std::span<const Hca> hcas, const Hca& hca) {
 bool is_lost_port(std::span<const Hca> hcas, const Hca& hca, const HcaPort& port) {
   if (is_working(port)) return false;
   const CardPorts own = ports_of_card(hcas, hca);
+  if (own.count == 1) return false;
   std::size_t alike = 0;
   std::size_t using_it = 0;
   for (const Hca& other : hcas) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <vector>
 
@@ -16,6 +17,12 @@ enum class Reach : std::uint8_t { Switch, Switches, HostBridge, NumaNode, Socket
 /// From `gpu` to inventory.hcas[hca].
 Reach reach(const Inventory& inventory, const Gpu& gpu, std::size_t hca);
 
+/// The indices of the GPUs, with only the first MIG instance of each.
+std::vector<std::size_t> whole_gpus(const Inventory& inventory);
+
+/// For each of the GPUs, the position of its whole GPU in bus order.
+std::vector<std::uint8_t> bus_positions(const Inventory& inventory);
+
 /// Whether `hca` is the management-only twin of another of `hcas`. A ConnectX-8 shows each port a
 /// second time under the same GUID, as an "smi" device with a port for each plane.
 bool is_smi_device(std::span<const Hca> hcas, const Hca& hca);
@@ -28,10 +35,10 @@ void drop_smi_devices(Inventory& inventory);
 /// In a VM the virtual functions are all that there is, and count as HCAs.
 bool shares_parents_port(std::span<const Hca> hcas, const Hca& hca);
 
-/// Whether `port` of `hca` is down although the node uses that position on such a card: of the
-/// other cards in `hcas` that are like it, at least half have that port working, and every port
-/// that works on this card too. Any other port that is down beside a working one is taken as
-/// unused.
+/// Whether one of a card's several ports is down although the node uses that position on such a
+/// card: of the other cards in `hcas` that are like it, at least half have that port working, and
+/// every port that works on this card too. Any other port that is down beside a working one is
+/// taken as unused.
 bool is_lost_port(std::span<const Hca> hcas, const Hca& hca, const HcaPort& port);
 
 }  // namespace railyard

@@ -37,6 +37,7 @@ std::string hints_as_json(const std::string& node, const Hints& hints,
   root["unset"] = name_array(changes.unset);
   root["kept"] = name_array(changes.kept);
   root["fault"] = hints.fault.empty() ? Json::Value() : hints.fault;
+  root["warning"] = hints.warning.empty() ? Json::Value() : hints.warning;
   return to_json_text(root);
 }
 

@@ -68,6 +68,10 @@ std::string inventory_table(const Inventory& inventory, std::span<const PortRef>
   std::string text = has_gpus ? render_table(gpu_rows(inventory, compute, pairing)) : "No GPU.\n";
   if (has_gpus && has_hcas) text.append("\n").append(kDistanceLegend);
   text += "\n" + (has_hcas ? render_table(port_rows(inventory)) : "No HCA.\n");
+  if (has_gpus && has_hcas && !inventory.gpu_direct.acs_readable.value_or(true)) {
+    text +=
+        "\nThe PCIe switches' ACS settings could not be read; run this as root to check them.\n";
+  }
   for (const Finding& finding : pairing.findings) {
     text += fmt::format("\n{}: {}\n", to_string(finding.kind), printable(finding.message));
   }

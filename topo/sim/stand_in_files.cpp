@@ -6,6 +6,7 @@
 
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
+#include "topo/model/inventory_queries.h"
 #include "topo/sim/stand_in.h"
 
 namespace railyard {
@@ -44,12 +45,11 @@ void write_stand_in_hca(const std::filesystem::path& folder, const Hca& hca) {
 /// GPUs are numbered first, then HCAs. Splits `devices` into sets that are joined by distances up
 /// to `limit`.
 std::vector<std::vector<std::size_t>> nearby_sets(const Inventory& inventory,
-                                                  std::vector<std::size_t> devices,
-                                                  PciDistance limit) {
+                                                  std::vector<std::size_t> devices, Reach limit) {
   const std::size_t gpus = inventory.gpus.size();
   const auto near = [&](std::size_t a, std::size_t b) {
     const auto [gpu, hca] = std::minmax(a, b);
-    return gpu < gpus && hca >= gpus && inventory.gpus[gpu].distances[hca - gpus] <= limit;
+    return gpu < gpus && hca >= gpus && reach(inventory, inventory.gpus[gpu], hca - gpus) <= limit;
   };
   std::vector<std::vector<std::size_t>> sets;
   while (!devices.empty()) {
@@ -69,12 +69,14 @@ std::vector<std::vector<std::size_t>> nearby_sets(const Inventory& inventory,
 std::string device_element(const Inventory& inventory, std::size_t device) {
   const std::size_t gpus = inventory.gpus.size();
   const bool is_gpu = device < gpus;
-  const std::string& bus_id =
-      is_gpu ? inventory.gpus[device].bus_id : inventory.hcas[device - gpus].bus_id;
-  const auto hcas_before = inventory.hcas.begin() + (is_gpu ? 0 : device - gpus);
-  if (!is_bus_id(bus_id) ||
-      std::ranges::count(inventory.hcas.begin(), hcas_before, bus_id, &Hca::bus_id) > 0) {
-    return {};
+  const auto bus_id_of = [&](std::size_t each) -> const std::string& {
+    return each < gpus ? inventory.gpus[each].bus_id : inventory.hcas[each - gpus].bus_id;
+  };
+  const std::string& bus_id = bus_id_of(device);
+  if (!is_bus_id(bus_id)) return {};
+  // MIG instances and subfunctions share a PCI device.
+  for (std::size_t earlier = 0; earlier < device; ++earlier) {
+    if (bus_id_of(earlier) == bus_id) return {};
   }
   const bool is_amd = is_gpu && inventory.gpus[device].vendor == GpuVendor::Amd;
   return fmt::format("<pci busid=\"{}\" class=\"{}\"/>\n", bus_id,
@@ -83,14 +85,15 @@ std::string device_element(const Inventory& inventory, std::size_t device) {
                               : "0x020700");
 }
 
-/// `devices` below switches that give them their distances up to `level`, which is PXB or PIX.
+/// `devices` below switches that give them their distances up to `level`, which is Switches or
+/// Switch.
 std::string switch_elements(const Inventory& inventory, const std::vector<std::size_t>& devices,
-                            PciDistance level) {
+                            Reach level) {
   std::string text;
   for (const auto& set : nearby_sets(inventory, devices, level)) {
     std::string inside;
-    if (level == PciDistance::PXB) {
-      inside = switch_elements(inventory, set, PciDistance::PIX);
+    if (level == Reach::Switches) {
+      inside = switch_elements(inventory, set, Reach::Switch);
     } else {
       for (const std::size_t device : set) inside += device_element(inventory, device);
     }
@@ -102,12 +105,12 @@ std::string switch_elements(const Inventory& inventory, const std::vector<std::s
 std::string stand_in_topology(const Inventory& inventory) {
   std::vector<std::size_t> devices(inventory.gpus.size() + inventory.hcas.size());
   for (std::size_t i = 0; i < devices.size(); ++i) devices[i] = i;
-  auto sockets = nearby_sets(inventory, devices, PciDistance::NODE);
+  auto sockets = nearby_sets(inventory, devices, Reach::Socket);
   if (sockets.empty()) sockets.emplace_back();
   std::string text = "<system version=\"1\">\n";
   for (std::size_t i = 0; i < sockets.size(); ++i) {
     text += fmt::format("<cpu numaid=\"{}\">\n{}</cpu>\n", i,
-                        switch_elements(inventory, sockets[i], PciDistance::PXB));
+                        switch_elements(inventory, sockets[i], Reach::Switches));
   }
   return text + "</system>";
 }

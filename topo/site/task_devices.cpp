@@ -25,6 +25,18 @@ bool numbers_gpus_by_task(const SlurmConf& slurm_conf) {
   return word == "yes" || word == "true" || word == "up" || word == "1";
 }
 
+GpuAccess try_gpu_access(const GpuLayout& layout) {
+  GpuAccess found;
+  // access() asks the device cgroup too. The files of a MIG instance are only readable.
+  const auto allowed = [](const std::string& file) { return access(file.c_str(), R_OK) == 0; };
+  for (std::uint32_t gpu = 0; gpu < layout.devices.size(); ++gpu) {
+    if (std::ranges::all_of(layout.devices[gpu].files, allowed)) found.open |= bit_at(gpu);
+  }
+  const std::string cgroups = read_attribute("/proc/self/cgroup");
+  found.in_task_cgroup = cgroups.find("/task_", cgroups.find("/step_")) != std::string::npos;
+  return found;
+}
+
 }  // namespace
 
 GpuLayout read_gpu_layout(const std::string& node, const std::string& root,
@@ -35,17 +47,9 @@ GpuLayout read_gpu_layout(const std::string& node, const std::string& root,
           numbers_gpus_by_task(conf)};
 }
 
-GpuAccess try_gpu_access(const GpuLayout& layout) {
-  GpuAccess found;
-  if (!layout.constrained) return found;
-  // access() asks the device cgroup too. The files of a MIG instance are only readable.
-  const auto allowed = [](const std::string& file) { return access(file.c_str(), R_OK) == 0; };
-  for (std::uint32_t gpu = 0; gpu < layout.devices.size(); ++gpu) {
-    if (std::ranges::all_of(layout.devices[gpu].files, allowed)) found.open |= bit_at(gpu);
-  }
-  const std::string cgroups = read_attribute("/proc/self/cgroup");
-  found.in_task_cgroup = cgroups.find("/task_", cgroups.find("/step_")) != std::string::npos;
-  return found;
+TaskGpus task_gpus_here(const GpuLayout& layout, GpuMask named, const Environment& environment) {
+  const bool needed = layout.constrained && named != 0;
+  return find_task_gpus(layout, needed ? try_gpu_access(layout) : GpuAccess{}, named, environment);
 }
 
 }  // namespace railyard

@@ -12,7 +12,7 @@ namespace railyard {
 GpuLayout read_gpu_layout(const std::string& node, const std::string& root,
                           const std::string& slurm_conf);
 
-/// For the calling process. It opens no device.
-GpuAccess try_gpu_access(const GpuLayout& layout);
+/// find_task_gpus for the calling process. It opens no device.
+TaskGpus task_gpus_here(const GpuLayout& layout, GpuMask named, const Environment& environment);
 
 }  // namespace railyard

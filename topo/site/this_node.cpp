@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "topo/base/file.h"
+#include "topo/hints/node_ports.h"
 #include "topo/site/task_devices.h"
 #include "topo/slurm/gres_conf.h"
 #include "topo/source/node/node_inventory.h"
@@ -42,6 +43,24 @@ Inventory take_inventory(const ThisNode& node, std::optional<PciTree> vendor) {
   inventory.node = node.name;
   order_as_slurm(inventory, read_gpu_layout(node.name, node.root, node.slurm_conf).devices);
   return inventory;
+}
+
+std::vector<Finding> local_rail_findings(const Inventory& inventory, const HintSettings& settings) {
+  const PairingOverride* line = override_for(settings.local_rails, inventory.node);
+  if (line == nullptr) return {};
+  const NodePorts ports = find_listed_ports(*line, inventory.hcas);
+  std::vector<Finding> findings;
+  const auto add = [&](FindingKind kind, const std::string& cause) {
+    findings.push_back({.kind = kind,
+                        .message = "LocalRails does not hold for " + inventory.node + ": " + cause +
+                                   "; check the HCA and its cable, or correct the line",
+                        .node = inventory.node});
+  };
+  if (ports.names.empty()) add(FindingKind::MissingRail, ports.fault);
+  for (const std::string& port : ports.inactive) {
+    add(FindingKind::InactiveRail, port + " is not active");
+  }
+  return findings;
 }
 
 }  // namespace railyard

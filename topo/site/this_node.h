@@ -3,9 +3,11 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "topo/base/process.h"
 #include "topo/config/config.h"
+#include "topo/model/finding.h"
 #include "topo/source/node/pci_tree.h"
 
 namespace railyard {
@@ -31,5 +33,8 @@ PciTree load_topology_xml(const std::string& path);
 /// The node's inventory, with GPUs in the order that the site's gres.conf gives them. `vendor`
 /// defaults to the site's NcclTopologyFile. Throws InputError.
 Inventory take_inventory(const ThisNode& node, std::optional<PciTree> vendor = {});
+
+/// The ports that the node's LocalRails line lists, and that are missing or down.
+std::vector<Finding> local_rail_findings(const Inventory& inventory, const HintSettings& settings);
 
 }  // namespace railyard

@@ -96,7 +96,7 @@ GpuDevice identified(std::vector<std::string> files, std::span<const GpuDevice> 
   return {.files = std::move(files)};
 }
 
-std::vector<GpuDevice> whole_gpus(std::span<const GpuDevice> present) {
+std::vector<GpuDevice> without_mig(std::span<const GpuDevice> present) {
   std::vector<GpuDevice> whole;
   for (const GpuDevice& device : present) {
     if (!whole.empty() && whole.back().bus_id == device.bus_id) continue;
@@ -123,7 +123,7 @@ std::vector<GpuDevice> slurm_gpu_devices(const std::string& node,
   const std::string method = autodetect_method(gres_conf, node);
   if (method == "nvidia") {
     // That method knows neither MIG nor the bus.
-    if (devices.empty()) devices = whole_gpus(present);
+    if (devices.empty()) devices = without_mig(present);
     std::ranges::stable_sort(devices, natural_less,
                              [](const GpuDevice& device) { return device.files.front(); });
   } else if (method != "off") {

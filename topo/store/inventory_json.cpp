@@ -218,9 +218,11 @@ Inventory load_inventory(const std::filesystem::path& path) {
 
 }  // namespace
 
-std::string inventory_to_json(const Inventory& inventory, const InferSettings& settings) {
+std::string inventory_to_json(const Inventory& inventory, const InferSettings& settings,
+                              std::span<const Finding> more) {
   const std::vector<PortRef> compute = likely_compute_ports(inventory, settings);
-  const Pairing pairing = pair_gpus(inventory, compute, settings.pairing_overrides);
+  Pairing pairing = pair_gpus(inventory, compute, settings.pairing_overrides);
+  pairing.findings.insert(pairing.findings.end(), more.begin(), more.end());
   Json::Value root;
   root["version"] = kInventoryVersion;
   root["node"] = known_text(inventory.node);

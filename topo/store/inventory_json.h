@@ -1,6 +1,7 @@
 // The output of `railyard inventory --json`, which is also the stored StateDir/inventory/NODE.json.
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,7 +14,9 @@ namespace railyard {
 inline constexpr int kInventoryVersion = 1;
 
 /// Also shows the pairing over the likely compute ports and its findings, which readers ignore.
-std::string inventory_to_json(const Inventory& inventory, const InferSettings& settings = {});
+/// `more` are further findings.
+std::string inventory_to_json(const Inventory& inventory, const InferSettings& settings = {},
+                              std::span<const Finding> more = {});
 
 /// Throws InputError that names `origin` and the bad field, or says that the version is newer.
 Inventory parse_inventory(std::string_view text, const std::string& origin);

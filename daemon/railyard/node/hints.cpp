@@ -10,11 +10,13 @@
 #include "daemon/railyard/node/node_commands.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
+#include "topo/base/ranges.h"
 #include "topo/base/strings.h"
 #include "topo/hints/job_plan.h"
 #include "topo/infer/affinity.h"
 #include "topo/model/node_index.h"
 #include "topo/report/hints_output.h"
+#include "topo/site/task_devices.h"
 #include "topo/source/node/sysfs.h"
 #include "topo/store/map_json.h"
 
@@ -88,9 +90,10 @@ std::uint32_t tasks_at(std::string_view counts, std::uint32_t position) {
   return 1;
 }
 
-Task chosen_task(const HintsOptions& options, const Environment& environment) {
+Task chosen_task(const HintsOptions& options, const Environment& environment,
+                 const GpuLayout& layout) {
   if (options.gpus) {
-    const GpuMask gpus = parse_gpu_indices(*options.gpus);
+    const GpuMask gpus = parse_bit_ranges(*options.gpus);
     if (gpus == 0) throw InputError("--gpus takes Slurm's GPU indices, such as 0,1 or 4-7");
     return {.gpus = gpus};
   }
@@ -98,30 +101,22 @@ Task chosen_task(const HintsOptions& options, const Environment& environment) {
   const auto number = [&](std::string_view name) {
     return parse_number<std::uint32_t>(text(name)).value_or(0);
   };
+  const auto [gpus, certain] =
+      task_gpus_here(layout, parse_bit_ranges(text("SLURM_STEP_GPUS")), environment);
   // Open MPI starts one daemon on each node with srun, and then the ranks by itself.
   if (environment.get("OMPI_COMM_WORLD_LOCAL_SIZE")) {
-    return {parse_gpu_indices(text("SLURM_STEP_GPUS")), number("OMPI_COMM_WORLD_LOCAL_RANK"),
-            number("OMPI_COMM_WORLD_LOCAL_SIZE")};
+    return {gpus, number("OMPI_COMM_WORLD_LOCAL_RANK"), number("OMPI_COMM_WORLD_LOCAL_SIZE"),
+            certain};
   }
-  return {parse_gpu_indices(text("SLURM_STEP_GPUS")), number("SLURM_LOCALID"),
-          tasks_at(text("SLURM_STEP_TASKS_PER_NODE"), number("SLURM_NODEID"))};
+  return {gpus, number("SLURM_LOCALID"),
+          tasks_at(text("SLURM_STEP_TASKS_PER_NODE"), number("SLURM_NODEID")), certain};
 }
 
-/// The line that an admin would write for this node, from its inventory alone.
-PairingOverride guessed_rails(const ThisNode& node) {
-  const Inventory inventory = take_inventory(node);
-  const InferSettings& settings = node.config.infer;
-  const std::vector<PortRef> compute = likely_compute_ports(inventory, settings);
-  PairingOverride line;
-  const auto add = [&](PortRef ref) {
-    line.hcas.push_back(
-        port_name(inventory.hcas[ref.hca], inventory.hcas[ref.hca].ports[ref.port]));
-  };
-  for (const auto& port : pair_gpus(inventory, compute, settings.pairing_overrides).ports) {
-    if (port) add(compute[*port]);
-  }
-  if (inventory.gpus.empty()) std::ranges::for_each(compute, add);
-  return line;
+GpuLayout readable_gpu_layout(const ThisNode& node) try {
+  return read_gpu_layout(node.name, node.root, node.slurm_conf);
+} catch (const InputError& error) {
+  fmt::print(stderr, "railyard: cannot tell the tasks' GPUs apart: {}\n", error.what());
+  return {};
 }
 
 std::string hostfile_of(const JobPlan& plan, std::uint32_t tasks_per_node) {
@@ -135,15 +130,27 @@ std::string hostfile_of(const JobPlan& plan, std::uint32_t tasks_per_node) {
 ExitStatus print_variables(const HintsOptions& options, const Environment& environment,
                            const ThisNode& node, const std::string& plan) {
   HintSettings settings = node.config.hints;
-  if (options.local) settings.local_rails = {guessed_rails(node)};
-  const HintRequest request{node.name, read_hcas(node.root), plan,
-                            chosen_task(options, environment), user_wants_hints(environment)};
+  if (options.local && override_for(settings.local_rails, node.name) == nullptr) {
+    settings.local_rails = {likely_rails(take_inventory(node), node.config.infer)};
+  }
+  const GpuLayout layout = readable_gpu_layout(node);
+  const HintRequest request{.node = node.name,
+                            .hcas = read_hcas(node.root),
+                            .plan = plan,
+                            .task = chosen_task(options, environment, layout),
+                            .environment = environment,
+                            .gpu_positions = runtime_positions(layout),
+                            .interfaces = read_routed_interfaces(node.root)};
   const Hints hints = task_hints(request, settings);
   const EnvironmentChanges changes = merge_hints(environment, hints.variables);
   fmt::print("{}",
              options.json ? hints_as_json(node.name, hints, changes) : hints_as_shell(changes));
   if (!hints.notice.empty()) fmt::print(stderr, "railyard: {}\n", hints.notice);
-  if (hints.fault.empty()) return ExitStatus::Fine;
+  if (hints.fault.empty()) {
+    if (hints.warning.empty()) return ExitStatus::Fine;
+    fmt::print(stderr, "railyard: {}\n", printable(hints.warning));
+    return ExitStatus::Findings;
+  }
   fmt::print(stderr, "railyard: no device lists for {}: {}{}\n", printable(node.name), hints.fault,
              plan.empty() && !options.local ? "; outside a job, give --map or --local" : "");
   return ExitStatus::Findings;
@@ -176,8 +183,8 @@ ExitStatus run_hints(const HintsOptions& options) {
 
 void add_hints_command(Command& program) {
   const auto options = std::make_shared<HintsOptions>();
-  Command command =
-      program.subcommand("hints", "Print this node's NCCL and UCX variables, as lines for a shell");
+  Command command = program.subcommand(
+      "hints", "Print this node's NCCL, UCX and NVSHMEM variables, as lines for a shell");
   command.flag("--json", options->json, "Print JSON");
   command.flag("--hostfile", options->hostfile,
                "Print the job's nodes in rank order, for --distribution=arbitrary");
@@ -192,7 +199,7 @@ void add_hints_command(Command& program) {
       .value_name("JOBID");
   command.option("--plan", options->plan, "A plan, where Slurm's environment is missing")
       .value_name("TEXT");
-  command.option("--map", options->map, "JobPlan from this map, without Slurm").value_name("MAP");
+  command.option("--map", options->map, "Plan from this map, without Slurm").value_name("MAP");
   command
       .option("--nodes", options->nodes, "The nodes to plan for, in rank order (default: this one)")
       .value_name("HOSTLIST");

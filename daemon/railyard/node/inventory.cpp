@@ -67,9 +67,12 @@ ExitStatus run_inventory(const InventoryOptions& options) {
   const auto [inventory, is_live] = chosen_inventory(options, node);
   const InferSettings& settings = node.config.infer;
   const std::vector<PortRef> compute = likely_compute_ports(inventory, settings);
-  const Pairing pairing = pair_gpus(inventory, compute, settings.pairing_overrides);
+  Pairing pairing = pair_gpus(inventory, compute, settings.pairing_overrides);
+  std::vector<Finding> listed;
+  if (is_live) listed = local_rail_findings(inventory, node.config.hints);
+  pairing.findings.insert(pairing.findings.end(), listed.begin(), listed.end());
   if (options.json) {
-    fmt::print("{}", inventory_to_json(inventory, settings));
+    fmt::print("{}", inventory_to_json(inventory, settings, listed));
   } else if (options.gres_conf) {
     fmt::print("{}", to_gres_conf(inventory, !is_live));
   } else {

@@ -30,7 +30,7 @@ TEST(Hints, EveryNodeListsTheRailsOfAllTheJobsGpus) {
   EXPECT_EQ(site.nccl({{"n1", 0b0110}, {"n2", 0b0110}}, "n2"), "=mlx5_1:1,mlx5_2:1");
   EXPECT_EQ(site.nccl({{"n1", 0b0001}, {"n2", 0b1000}}, "n2"), "=mlx5_0:1,mlx5_3:1");
   Variables cpu_only = site.variables({{"n1", 0}, {"n2", 0}}, "n2");
-  EXPECT_EQ(cpu_only["UCX_NET_DEVICES"], "mlx5_0:1,mlx5_1:1,mlx5_2:1,mlx5_3:1");
+  EXPECT_EQ(cpu_only["UCX_NET_DEVICES"], "mlx5_0:1,mlx5_1:1,mlx5_2:1,mlx5_3:1,lo");
   EXPECT_FALSE(cpu_only.contains("CUDA_DEVICE_ORDER"));
 }
 
@@ -50,18 +50,58 @@ TEST(Hints, ACrossedNodeUsesThePortThatIsCabledToTheJobsRail) {
 TEST(Hints, AGpuOnADeadRailBorrowsItsNeighbors) {
   Site site = four_rails({{FaultKind::Dead, "n2", 2}, {FaultKind::Slow, "n1", 0}});
   EXPECT_EQ(site.nccl(kWholeJob, "n1"), "=mlx5_0:1,mlx5_1:1,mlx5_3:1");
-  EXPECT_EQ(site.variables(kWholeJob, "n1", {.gpus = 0b0100})["UCX_NET_DEVICES"], "mlx5_3:1");
+  EXPECT_EQ(site.variables(kWholeJob, "n1", {.gpus = 0b0100})["UCX_NET_DEVICES"], "mlx5_3:1,lo");
   EXPECT_EQ(site.nccl({{"n1", 0b0100}, {"n2", 0b0100}}, "n1"), "=mlx5_3:1");
   EXPECT_FALSE(site.variables({{"n1", 1}, {"n2", 1}}, "n1").contains("RAILYARD_DROPPED_RAILS"));
   for (RailPort& port : site.map.nodes[1].ports) port.health = Health::Dead;
   EXPECT_EQ(site.nccl(kWholeJob, "n1"), "none: no rail works on all of the job's nodes");
 }
 
+TEST(Hints, ANodeThatIsStillBootingCostsTheJobNoRail) {
+  Site site = four_rails({{FaultKind::Dead, "n1", 2}});
+  for (RailPort& port : site.map.nodes[1].ports) port.health = Health::Down;
+  for (const char* node : {"n1", "n2"}) {
+    EXPECT_EQ(site.nccl(kWholeJob, node), "=mlx5_0:1,mlx5_1:1,mlx5_3:1");
+  }
+  for (Hca& hca : site.hcas("n2")) hca.ports[0].state = PortState::Init;
+  EXPECT_EQ(site.nccl(kWholeJob, "n2"), "none: mlx5_3:1 is not active");
+}
+
+TEST(Hints, ATaskWhoseGpusAreUncertainGetsAllOfTheJobsPorts) {
+  Site site = four_rails();
+  const Job job = {{"n1", 0b0110}};
+  EXPECT_EQ(site.variables(job, "n1", {0b0010, 1, 2, false})["UCX_NET_DEVICES"],
+            "mlx5_1:1,mlx5_2:1,lo");
+  EXPECT_EQ(site.variables(job, "n1", {0b0110, 1, 2, false})["UCX_NET_DEVICES"], "mlx5_2:1,lo");
+}
+
+TEST(Hints, IndicesMeanNothingWhereSlurmCountsOtherGpusThanTheMap) {
+  const Site site = four_rails();
+  Allocation allocation = site.allocate({{"n1", 0b0010}});
+  allocation.nodes[0].gpu_count = 5;
+  const JobPlan plan = plan_job(site.map, allocation);
+  EXPECT_EQ(plan.rails.size(), 4U);
+  EXPECT_THAT(plan.nodes[0].gpu_ports, IsEmpty());
+  EXPECT_TRUE(plan.has_gpus);
+}
+
+TEST(Hints, ListedRocePortsWinOverAMapOfTheStorageNetwork) {
+  Site site({.groups = 1, .nodes_per_group = 2, .rails = 1, .gpus = 4});
+  site.hcas("n1").push_back({.name = "roce0", .ports = {{.link_layer = LinkLayer::Ethernet}}});
+  site.settings = parse_config("LocalRails=roce0", "f").hints;
+  EXPECT_EQ(site.nccl(kWholeJob, "n1"), "=roce0:1");
+  site.settings = parse_config("LocalRails=n1/roce0", "f").hints;
+  EXPECT_EQ(site.nccl(kWholeJob, "n1"), "=mlx5_0:1") << "n2 has only that network";
+  site.settings = {};
+  for (Node& node : site.map.nodes) node.gpu_ports.assign(4, std::nullopt);
+  EXPECT_EQ(site.nccl(kWholeJob, "n1"), "none: the node is not in the map");
+}
+
 TEST(Hints, RailsThatAreNotJoinedAreNeverCrossed) {
   Site site = four_rails({}, Layout::RailOnly);
   Variables variables = site.variables(kWholeJob, "n1", {.gpus = 0b0100});
   EXPECT_EQ(variables["NCCL_CROSS_NIC"], "0");
-  EXPECT_EQ(variables["UCX_NET_DEVICES"], "mlx5_2:1,mlx5_0:1,mlx5_1:1,mlx5_3:1");
+  EXPECT_EQ(variables["UCX_NET_DEVICES"], "mlx5_2:1,mlx5_0:1,mlx5_1:1,mlx5_3:1,lo");
   EXPECT_EQ(site.nccl({{"n1", 0b0011}, {"n2", 0b0110}}, "n1"), "=mlx5_1:1");
   EXPECT_EQ(site.nccl({{"n1", 0b0010}, {"n2", 0b1000}}, "n2"), "=mlx5_1:1");
 }
@@ -76,9 +116,9 @@ TEST(Hints, OnlyUnboundTasksThatMatchTheGpusTakeOneEach) {
   const auto ucx = [&](Task task) {
     return site.variables(kWholeJob, "n1", task)["UCX_NET_DEVICES"];
   };
-  EXPECT_EQ(ucx({0xf, 3, 4}), "mlx5_3:1");
-  EXPECT_EQ(ucx({0b1100, 1, 2}), "mlx5_2:1,mlx5_3:1");
-  EXPECT_EQ(ucx({0xf, 0, 1}), "mlx5_0:1,mlx5_1:1,mlx5_2:1,mlx5_3:1");
+  EXPECT_EQ(ucx({0xf, 3, 4}), "mlx5_3:1,lo");
+  EXPECT_EQ(ucx({0b1100, 1, 2}), "mlx5_2:1,mlx5_3:1,lo");
+  EXPECT_EQ(ucx({0xf, 0, 1}), "mlx5_0:1,mlx5_1:1,mlx5_2:1,mlx5_3:1,lo");
 }
 
 TEST(Hints, AMapWithoutInventoriesFindsHcasByTheirDescriptions) {
@@ -123,7 +163,7 @@ TEST(Hints, LocalRailsServeAJobWhoseNodesAllHaveThem) {
   Variables variables = site.variables(kWholeJob, "n2", {.gpus = 0b0100});
   EXPECT_EQ(variables["RAILYARD_NODE_RANK"], "1");
   EXPECT_EQ(variables["NCCL_IB_HCA"], "=mlx5_3:1,mlx5_0:1");
-  EXPECT_EQ(variables["UCX_NET_DEVICES"], "mlx5_0:1");
+  EXPECT_EQ(variables["UCX_NET_DEVICES"], "mlx5_0:1,lo");
   EXPECT_FALSE(variables.contains("RAILYARD_RAILS"));
   EXPECT_EQ(site.nccl({{"n3", 0xf}}, "n3"), "=mlx5_0:1,mlx5_1:1,mlx5_2:1,mlx5_3:1");
   site.settings = parse_config("LocalRails=n2/mlx5_3,mlx5_3,mlx5_0,mlx5_0", "f").hints;

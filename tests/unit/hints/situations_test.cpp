@@ -91,7 +91,7 @@ TEST(Situation, ASlowEthernetPortIsNearerThanInfiniBand) {
   }
   site.discover();
   EXPECT_EQ(site.nccl(kTwoWholeNodes, "n1"), "=mlx5_0:1");
-  EXPECT_EQ(site.variables(kTwoWholeNodes, "n1", {.gpus = 1})["UCX_NET_DEVICES"], "mlx5_0:1");
+  EXPECT_EQ(site.variables(kTwoWholeNodes, "n1", {.gpus = 1})["UCX_NET_DEVICES"], "mlx5_0:1,lo");
 }
 
 TEST(Situation, TwoPortsOfOneCardShareAGuidPrefixAndAPortNumber) {

@@ -143,6 +143,15 @@ TEST(Affinity, AStorageHcaTakesNoGpuFromASharedComputeHca) {
   EXPECT_THAT(likely_pairing(inventory), ElementsAre(0, 0, 1, 1));
 }
 
+TEST(Affinity, AnotherNumaNodeOfTheSameSocketIsNearerThanAnotherSocket) {
+  Inventory inventory = machine_with({{SYS, SYS}, {SYS, SYS}, {SYS, SYS}, {SYS, SYS}});
+  for (Gpu& gpu : inventory.gpus) gpu.attachment.cores = "2-3";
+  inventory.gpus[0].attachment.cores = inventory.hcas[0].attachment.cores = "0-1";
+  inventory.hcas[1].attachment.cores = "2-3";
+  EXPECT_THAT(likely_pairing(inventory), ElementsAre(0, 1, 1, 1));
+  EXPECT_THAT(pair_gpus(inventory, every_port_of(inventory)).findings, ::testing::IsEmpty());
+}
+
 TEST(Affinity, OnlyAGpuThatIsFartherThanItsDesignIsAFinding) {
   const auto findings = [](const Inventory& inventory, const std::vector<PortRef>& compute) {
     return pair_gpus(inventory, compute).findings.size();

@@ -1,0 +1,245 @@
+"""What `railyard inventory` and `railyard hints --local` make of one machine."""
+
+import json
+import struct
+
+import pytest
+
+from rig.machine import ETHERNET, Machine, link, write_files
+from rig.programs import generate_map, railyard, railyard_json, run
+
+DOWN = "1: DOWN"
+PLANES = (3, 6, 9, 12)
+
+
+def ask(machine, *command, status=0, env=None, **files):
+    """The JSON of a command. Each of `files` becomes NAME.conf beside slurm.conf."""
+    for name, text in files.items():
+        (machine.root / f"{name}.conf").write_text(text)
+    env = {"SLURM_CONF": str(machine.root / "slurm.conf"), **(env or {})}
+    words = (*command, "--root", machine.root, "--node", "n1", "--json")
+    return json.loads(railyard(*words, env=env, status=status).stdout)
+
+
+def hints(machine, *options, **keywords):
+    return ask(machine, "hints", "--local", *options, **keywords)["variables"]
+
+
+def findings(machine, **keywords):
+    return {f["kind"]: f["message"] for f in ask(machine, "inventory", **keywords)["findings"]}
+
+
+def paired(root, minors=(0, 1, 2, 3), **hca):
+    """Each GPU shares a switch with its own HCA; the first half are on one socket."""
+    machine = Machine(root)
+    for i, minor in enumerate(minors):
+        slots = machine.switch(0x10 + 0x80 * (2 * i // len(minors)) + 0x10 * i, 2)
+        machine.nvidia(*slots[0], minor=minor)
+        machine.hca(*slots[1], f"mlx5_{i}", **hca)
+    return machine
+
+
+def test_every_library_gets_its_variable(tmp_path):
+    machine = paired(tmp_path, (0, 1))
+    header = "Iface Destination Gateway Flags RefCnt Use Metric Mask"
+    routes = "ib0 0000010A 00000000 0001 0 0 0 0000FFFF\neno1 00000000 0100000A 3 0 0 0 00000000"
+    write_files(tmp_path / "proc/net", route=f"{header}\n{routes}")
+    assert hints(machine, "--gpus", 1).items() >= {
+        ("NCCL_IB_HCA", "=mlx5_0:1,mlx5_1:1"),
+        ("NVSHMEM_HCA_LIST", "mlx5_0:1,mlx5_1:1"),
+        ("UCX_NET_DEVICES", "mlx5_1:1,eno1,lo"),
+        ("EP_NIC_NAME", "mlx5_1"),
+    }
+    assert "NVSHMEM_HCA_LIST" not in hints(machine, env={"NVSHMEM_HCA_PE_MAPPING": "mlx5_0:1:2"})
+
+
+@pytest.mark.parametrize(
+    ("transports", "listed"),
+    [("tcp", False), ("TCP,sm,cuda", False), ("^ib", False), ("^tcp", True), ("rc_x,sm", True)],
+)
+def test_ucx_gets_no_list_where_it_may_not_use_the_hcas(tmp_path, transports, listed):
+    machine = paired(tmp_path, (0, 1))
+    assert ("UCX_NET_DEVICES" in hints(machine, env={"UCX_TLS": transports})) == listed
+    by_site = hints(machine, railyard=f"HintVariable=UCX_TLS={transports}")
+    assert ("UCX_NET_DEVICES" in by_site) == listed
+
+
+def test_real_ucx_still_has_tcp_where_the_listed_hca_is_absent(tmp_path):
+    env = {"UCX_NET_DEVICES": hints(paired(tmp_path, (0, 1)))["UCX_NET_DEVICES"], "UCX_TLS": "tcp"}
+    assert "tcp/lo" in run("ucx_info", "-p", "-u", "t", env=env).stdout
+
+
+def test_unbound_ranks_follow_the_bus_and_not_the_minors(tmp_path):
+    machine = paired(tmp_path, (2, 3, 0, 1))
+    for rank in range(4):
+        env = {"SLURM_LOCALID": str(rank), "SLURM_STEP_TASKS_PER_NODE": "4"}
+        variables = hints(machine, env=env, gres="Name=gpu File=/dev/nvidia[0-3]")
+        assert variables["UCX_NET_DEVICES"] == f"mlx5_{rank}:1,lo"
+
+
+def test_a_task_whose_gpu_cannot_be_told_gets_every_port(tmp_path):
+    machine = paired(tmp_path, (0, 1))
+    env = {"SLURM_STEP_GPUS": "0", "CUDA_VISIBLE_DEVICES": "0"}
+    files = {"cgroup": "ConstrainDevices=yes", "gres": f"Name=gpu File={tmp_path}/nvidia[0-1]"}
+    assert hints(machine, env=env, **files)["UCX_NET_DEVICES"] == "mlx5_0:1,lo"
+    confined = hints(machine, env=env, slurm="TaskPlugin=task/affinity,task/cgroup")
+    assert confined["UCX_NET_DEVICES"] == "mlx5_0:1,mlx5_1:1,lo"
+
+
+@pytest.mark.parametrize(
+    ("line", "hcas"),
+    [
+        ("", "00123"),
+        ("GpuHcas=mlx5_1,mlx5_0,auto,auto", "11023"),
+        ("GpuHcas=mlx5_0,mlx5_1,mlx5_1,auto,auto", "01123"),
+        ("LocalRails=mlx5_1,mlx5_0,mlx5_2,mlx5_3", "11023"),
+    ],
+)
+def test_mig_instances_take_no_port_from_other_gpus(tmp_path, line, hcas):
+    machine = paired(tmp_path)
+    machine.mig(minor=0, instances=2)
+    variables = hints(machine, gres="AutoDetect=nvml", railyard=line)
+    assert variables["RAILYARD_GPU_HCAS"] == ",".join(f"{i}=mlx5_{h}:1" for i, h in enumerate(hcas))
+
+
+def test_a_virtual_function_counts_only_without_its_parent_or_by_name(tmp_path):
+    machine = Machine(tmp_path)
+    slots = machine.switch(0x10, 3)
+    for minor in (0, 1):
+        machine.nvidia(*slots[minor], minor=minor)
+    parent = machine.hca(*slots[2], "mlx5_0")
+    link(machine.hca(slots[2][0], "0000:15:00.1", "mlx5_1") / "physfn", parent)
+    assert hints(machine)["NCCL_IB_HCA"] == "=mlx5_0:1"
+    assert hints(machine, railyard="ComputeHcas=mlx5_1")["NCCL_IB_HCA"] == "=mlx5_1:1"
+    (tmp_path / "sys/class/infiniband/mlx5_0").unlink()
+    assert hints(machine, railyard="")["NCCL_IB_HCA"] == "=mlx5_1:1"
+
+
+@pytest.mark.parametrize("line", ["", "LocalRails=n1/mlx5_0,mlx5_1"])
+@pytest.mark.parametrize("lost", [(), (6,), PLANES])
+def test_every_plane_is_listed_and_a_lost_one_does_not_shorten_the_list(tmp_path, line, lost):
+    machine = paired(tmp_path, (0, 1), kind=ETHERNET)
+    for hca, working in {"mlx5_0": PLANES, "mlx5_1": set(PLANES) - set(lost)}.items():
+        for number in range(12, 0, -1):
+            write_files(machine.port(hca, number), state="4: ACTIVE" if number in working else DOWN)
+    said = ask(machine, "hints", "--local", "--gpus", 0, status=1 if lost else 0, railyard=line)
+    ports = [f"mlx5_{hca}:{plane}" for hca in (0, 1) for plane in PLANES]
+    assert said["variables"]["NCCL_IB_HCA"] == "=" + ",".join(ports)
+    assert said["variables"]["UCX_NET_DEVICES"] == ",".join([*ports[:4], "lo"])
+    assert ("has lost mlx5_1:" in (said["warning"] or "")) == bool(lost)
+
+
+@pytest.mark.parametrize("line", ["", "LocalRails=mlx5_0+mlx5_1,mlx5_2+mlx5_3"])
+def test_a_gpu_with_two_hcas_gets_both_until_one_is_lost(tmp_path, line):
+    machine = Machine(tmp_path)
+    for gpu in (0, 1):
+        slots = machine.switch(0x10 + 0x80 * gpu, 2)
+        machine.nvidia(*slots[0], minor=gpu)
+        for function in (0, 1):
+            machine.hca(slots[1][0], f"{slots[1][1][:-1]}{function}", f"mlx5_{2 * gpu + function}")
+    whole = hints(machine, "--gpus", 1, railyard=line)
+    assert whole["UCX_NET_DEVICES"] == "mlx5_2:1,mlx5_3:1,lo"
+    write_files(machine.port("mlx5_2"), state=DOWN)
+    after = hints(machine, "--gpus", 1, status=1)
+    assert after["UCX_NET_DEVICES"] == "mlx5_3:1,lo"
+    assert after["NCCL_IB_HCA"] == whole["NCCL_IB_HCA"] == "=mlx5_0:1,mlx5_1:1,mlx5_2:1,mlx5_3:1"
+
+
+@pytest.mark.parametrize("key", ["LocalRails", "GpuHcas"])
+def test_a_node_that_lacks_a_listed_hca_gives_no_list_and_fails_its_check(tmp_path, key):
+    machine = paired(tmp_path, (0, 1), kind=ETHERNET)
+    (tmp_path / "sys/class/infiniband/mlx5_1").unlink()
+    assert "NCCL_IB_HCA" not in hints(machine, status=1, railyard=f"{key}=mlx5_0,mlx5_1")
+    assert "mlx5_1" in str(ask(machine, "inventory", "--check", status=1)["findings"])
+
+
+def test_fast_roce_beside_the_gpus_wins_over_infiniband_for_storage(tmp_path):
+    machine = paired(tmp_path, kind=ETHERNET)
+    machine.hca(None, "0000:70:01.0", "mlx5_4")
+    assert hints(machine)["NCCL_IB_HCA"] == "=mlx5_4:1"
+    for hca in range(4):
+        write_files(machine.port(f"mlx5_{hca}"), rate="200 Gb/sec")
+    assert hints(machine)["NCCL_IB_HCA"] == "=mlx5_0:1,mlx5_1:1,mlx5_2:1,mlx5_3:1"
+    assert findings(machine) == {}
+
+
+def test_a_map_of_the_storage_network_gives_no_lists_to_nodes_that_compute_on_roce(tmp_path):
+    generate_map(tmp_path, "--groups", 1, "--nodes-per-group", 2, "--rails", 1, "--gpus", 2)
+    for path in (tmp_path / "inventory").iterdir():
+        stored = json.loads(path.read_text())
+        for i, gpu in enumerate(stored["gpus"]):
+            port = {"number": 1, "link_layer": "Ethernet", "state": "Active", "gbps": 400}
+            stored["hcas"].append({"name": f"roce{i}", "ports": [port]})
+            gpu["distances"] = ["NODE", "SYS", "SYS"]
+            gpu["distances"][1 + i] = "PIX"
+        path.write_text(json.dumps(stored))
+    folders = ("--inventory", tmp_path / "inventory", "-o")
+    conf = railyard("stand-in", *folders, tmp_path / "nodes").stdout
+    env = {"SLURM_CONF": str(tmp_path / "slurm.conf")}
+
+    def listed(line, status):
+        (tmp_path / "railyard.conf").write_text(conf + line)
+        rail_map = tmp_path / "map.json"
+        railyard("discover", "--from", tmp_path / "fabric.ibnd", *folders, rail_map, env=env)
+        railyard("place", "--map", rail_map, "-N2", "--gpus-per-node=1", env=env)
+        said = railyard_json("hints", "--map", rail_map, "--node", "n1", env=env, status=status)
+        return said["variables"].get("NCCL_IB_HCA")
+
+    assert listed("", status=1) is None
+    assert listed("LocalRails=roce0,roce1", status=0) == "=roce0:1,roce1:1"
+    assert listed("ComputeHcas=mlx5_0", status=0) == "=mlx5_0:1"
+
+
+def set_acs(machine, bridge, control):
+    """ACS is the second extended capability."""
+    path = machine.root / "sys/bus/pci/devices" / bridge / "config"
+    config = bytearray(path.read_bytes()[:256].ljust(4096, b"\0"))
+    struct.pack_into("<I", config, 0x100, 0x140 << 20 | 0x10001)
+    struct.pack_into("<IHH", config, 0x140, 0x1000D, 0x5F, control)
+    path.write_bytes(config)
+
+
+@pytest.mark.parametrize(
+    ("bridge", "control", "reported"),
+    [
+        ("0000:12:00.0", 0x1D, True),
+        ("0000:12:01.0", 0x08, True),
+        ("0000:12:01.0", 0x11, False),
+        ("0000:10:00.0", 0x1D, False),
+    ],
+)
+def test_acs_is_reported_where_it_redirects_between_a_gpu_and_its_hca(
+    tmp_path, bridge, control, reported
+):
+    machine = paired(tmp_path, (0, 1))
+    set_acs(machine, bridge, control)
+    found = findings(machine)
+    assert list(found) == ["acs_redirect"] * reported
+    assert all(bridge in message for message in found.values())
+
+
+def test_the_table_says_when_acs_could_not_be_read(tmp_path):
+    machine = paired(tmp_path, (0, 1))
+    assert "as root" not in railyard("inventory", "--root", tmp_path).stdout
+    config = machine.root / "sys/bus/pci/devices/0000:12:00.0/config"
+    config.write_bytes(config.read_bytes()[:64])
+    assert "as root" in railyard("inventory", "--root", tmp_path, "--check").stdout
+
+
+@pytest.mark.parametrize(
+    ("driver", "kernel", "module", "reported"),
+    [
+        ("x86_64 Kernel Module", "6.8.0-45-generic", "none", True),
+        ("x86_64 Kernel Module", "6.8.0-45-generic", "nvidia_peermem", False),
+        ("x86_64 Kernel Module", "6.8.0-45-generic", "efa", False),
+        ("Open Kernel Module for x86_64", "5.12.0", "none", False),
+        ("Open Kernel Module for x86_64", "5.4.0-200-generic", "none", True),
+        ("Open Kernel Module for x86_64", "4.18.0-553.el8_10.x86_64", "none", False),
+    ],
+)
+def test_neither_peer_memory_nor_dma_buf_is_reported(tmp_path, driver, kernel, module, reported):
+    machine = paired(tmp_path, (0, 1))
+    write_files(tmp_path / "proc/driver/nvidia", version=f"NVRM version: NVIDIA UNIX {driver} 550")
+    write_files(tmp_path / "proc/sys/kernel", osrelease=kernel)
+    write_files(tmp_path / "sys/module" / module, version=1)
+    assert list(findings(machine)) == ["no_gpu_direct"] * reported
