@@ -1,17 +1,14 @@
 #include "plugin/engine/snapshot.h"
 
-#include <algorithm>
+#include "topo/model/map_queries.h"
 
 namespace railyard {
 
 Snapshot::Snapshot(const LoadedFiles& files)
     : config(files.config), map(files.map), names(*map), placer(*map), planner(placer) {
-  for (const Group& group : map->groups) islands = std::max(islands, group.island + 1);
+  islands = map->fabrics.size();
   healthy.reserve(map->nodes.size());
-  for (const Node& node : map->nodes) {
-    healthy.push_back(std::ranges::all_of(
-        node.ports, [](const RailPort& port) { return port.health == Health::Ok; }));
-  }
+  for (const Node& node : map->nodes) healthy.push_back(is_healthy(node));
 }
 
 }  // namespace railyard

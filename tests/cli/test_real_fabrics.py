@@ -62,6 +62,22 @@ def test_each_type_gets_all_of_its_own_ports(mixed, nodes):
     for node, count in (("h01", 8), ("a01", 2), ("c01", 1)):
         hints = mixed.hints(node, nodes.format(node=node))
         assert hints["NCCL_IB_HCA"] == "=" + hcas(*range(count))
+        assert hints["RAILYARD_RAILS"] == ",".join(f"rail{rail}" for rail in range(count))
+
+
+def test_place_and_replay_know_each_type_s_gpus(mixed, tmp_path):
+    def letters(*options, status=0):
+        placed = railyard_json("place", *mixed.map, *options, status=status)
+        return {node[0] for node in placed.get("nodes", [])}
+
+    assert letters("-N4", "--gpus-per-node=8") == {"h"}
+    assert letters("-N4", "-x", "h[01-16]") == {"a"}
+    assert letters("-N4", "--free", "c[01-04]") == {"c"}
+    assert letters("-N4", "--free", "c[01-04]", "--gpus-per-node=1", status=1) == set()
+    trace = tmp_path / "trace.csv"
+    trace.write_text("submit,duration,gpus,nodes\n0,100,24,24\n0,100,25,25\n")
+    for policy in railyard_json("replay", trace, *mixed.map, "--quiet")["policies"]:
+        assert policy["started"] == 1, policy["policy"]
 
 
 def test_a_job_keeps_to_one_type_even_at_the_price_of_hops(tmp_path):

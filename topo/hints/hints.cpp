@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "topo/base/bits.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/hints/device_lists.h"
@@ -21,13 +22,17 @@ void describe_ports(const NodePorts& ports, std::vector<Variable>& variables) {
   if (!pairs.empty()) variables.push_back({"RAILYARD_GPU_HCAS", comma_list(pairs)});
 }
 
-void describe_job(const JobPlan& plan, std::vector<Variable>& variables) {
+/// `lacking` is that of this node.
+void describe_job(const JobPlan& plan, RailMask lacking, std::vector<Variable>& variables) {
   std::vector<std::string> names;
   names.reserve(plan.nodes.size());
   for (const PlannedNode& node : plan.nodes) names.push_back(node.name);
   variables.push_back({"RAILYARD_NODELIST", compress_hostlist(names)});
   variables.push_back({"RAILYARD_FIRST_NODE", names.front()});
-  if (!plan.rails.empty()) variables.push_back({"RAILYARD_RAILS", comma_list(plan.rails)});
+  std::vector<std::string> rails;
+  for_each_bit(first_bits(plan.rails.size()) & ~lacking,
+               [&](std::uint32_t i) { rails.push_back(plan.rails[i]); });
+  if (!rails.empty()) variables.push_back({"RAILYARD_RAILS", comma_list(rails)});
   std::vector<std::string> dropped;
   dropped.reserve(plan.dropped.size());
   for (const DroppedRail& rail : plan.dropped) dropped.push_back(rail.rail);
@@ -45,8 +50,8 @@ std::string dropped_notice(const JobPlan& plan) {
 
 /// Adds what the plan says of the job and of this node, and finds the node's ports.
 NodePorts follow_plan(const JobPlan& plan, const HintRequest& request, std::vector<Variable>& out) {
-  describe_job(plan, out);
   const auto node = std::ranges::find(plan.nodes, request.node, &PlannedNode::name);
+  describe_job(plan, node == plan.nodes.end() ? 0 : node->lacking, out);
   if (node == plan.nodes.end()) return {.fault = "the node is not one of the job's"};
   out.push_back({"RAILYARD_NODE_RANK", std::to_string(node - plan.nodes.begin())});
   if (!node->group.empty()) {

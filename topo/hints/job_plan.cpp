@@ -164,6 +164,8 @@ RailWiring wiring_of(const RailMap& map, const std::vector<JobMember>& members) 
 }
 
 void plan_ports(const JobMember& member, std::vector<RailId> rails, PlannedNode& planned) {
+  for (std::size_t i = 0; i < rails.size(); ++i)
+    planned.lacking |= member.has(rails[i]) ? 0 : bit_at(i);
   std::erase_if(rails, [&](RailId rail) { return !member.has(rail); });
   std::vector<PlannedPort> ports;
   std::vector<Guid> guids;

@@ -6,6 +6,7 @@
 #include <array>
 #include <map>
 
+#include "topo/base/bits.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/size_limits.h"
@@ -104,13 +105,13 @@ void decode_column(std::string_view column, std::vector<PlannedNode>& nodes,
   require_sound(next == nodes.size());
 }
 
-std::vector<PlannedPort> decode_ports(std::string_view text, std::size_t rails) {
+std::vector<PlannedPort> decode_ports(std::string_view text) {
   std::vector<PlannedPort> ports;
   for (const std::string_view port : split(text, ",")) {
     const auto [hca, number] = cut_at(port, ':', "1");
     ports.push_back({plan_name(hca), plan_number<std::uint16_t>(number)});
   }
-  require_sound(ports.size() <= rails);
+  require_sound(ports.size() <= kMaxRails);
   return ports;
 }
 
@@ -201,6 +202,11 @@ std::string encode_plan(const JobPlan& plan) {
   if (!std::ranges::all_of(plan.nodes, &std::string::empty, extra_gpus)) {
     add("extra_gpus", encode_column(plan.nodes, extra_gpus));
   }
+  if (std::ranges::any_of(plan.nodes, &PlannedNode::lacking)) {
+    add("lacking", encode_column(plan.nodes, [](const PlannedNode& node) {
+          return std::to_string(node.lacking);
+        }));
+  }
   add("digests", digests);
   return text;
 }
@@ -227,13 +233,16 @@ JobPlan decode_plan(std::string_view text) {
   require_sound(rails <= kMaxRails && plan.dropped.size() <= kMaxRails);
   plan.nodes = decode_nodes(fields["nodes"], fields["digests"]);
   decode_column(fields["groups"], plan.nodes, &PlannedNode::group, plan_name);
-  decode_column(fields["ports"], plan.nodes, &PlannedNode::ports,
-                [&](std::string_view ports) { return decode_ports(ports, rails); });
+  decode_column(fields["ports"], plan.nodes, &PlannedNode::ports, decode_ports);
   decode_column(fields["gpus"], plan.nodes, &PlannedNode::gpu_ports, decode_digits);
   if (fields.contains("extra_gpus")) {
     decode_column(fields["extra_gpus"], plan.nodes, &PlannedNode::extra_gpus, decode_digits);
   }
+  if (fields.contains("lacking")) {
+    decode_column(fields["lacking"], plan.nodes, &PlannedNode::lacking, plan_number<RailMask>);
+  }
   for (const PlannedNode& node : plan.nodes) {
+    require_sound(node.ports.empty() || node.ports.size() + count_bits(node.lacking) == rails);
     require_sound(node.extra_gpus.size() <= node.ports.size());
     for (const auto& port : node.gpu_ports) require_sound(!port || *port < node.ports.size());
   }

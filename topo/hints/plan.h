@@ -44,6 +44,8 @@ struct PlannedNode {
   std::vector<std::optional<std::uint8_t>> gpu_ports;
   /// By position in `ports`, a GPU that has this port too. Empty where no GPU has several.
   std::vector<std::optional<std::uint8_t>> extra_gpus;
+  /// Bit i: its type lacks JobPlan::rails[i].
+  RailMask lacking = 0;
   bool operator==(const PlannedNode&) const = default;
 };
 

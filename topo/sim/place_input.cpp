@@ -13,6 +13,7 @@
 #include "topo/base/ranges.h"
 #include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
+#include "topo/model/map_queries.h"
 #include "topo/model/node_index.h"
 
 namespace railyard {
@@ -59,7 +60,11 @@ void mark_used(const NodeIndex& index, const std::string& value, std::span<NodeS
 std::vector<NodeState> states_for(const RailMap& map, const NodeIndex& index,
                                   const PlaceOptions& options) {
   std::vector<NodeState> states = idle_nodes(map, options.node_gpus);
-  for (NodeState& state : states) state.usable = !options.free;
+  for (NodeState& state : states) {
+    state.usable = !options.free;
+    // A job that asks for all GPUs wants nodes that have some.
+    if (options.gpus_per_node == kAllGpus && state.gpu_count == 0) state.weight = 1;
+  }
   for (const NodeId node : find_nodes(index, options.free.value_or(""), "--free")) {
     states[index_of(node)].usable = true;
   }
@@ -88,10 +93,13 @@ std::uint32_t usual_node_gpus(const RailMap& map, std::uint32_t given) {
 
 std::vector<NodeState> idle_nodes(const RailMap& map, std::uint32_t given) {
   const std::uint32_t usual = usual_node_gpus(map, given);
+  // Where no inventory has a GPU, they say nothing of the nodes' GPUs.
+  const bool known =
+      std::ranges::any_of(map.nodes, [](const Node& node) { return !node.gpu_ports.empty(); });
   std::vector<NodeState> states;
   states.reserve(map.nodes.size());
   for (const Node& node : map.nodes) {
-    const std::uint8_t gpus = given != 0 || node.gpu_ports.empty() ? usual : node.gpu_ports.size();
+    const std::uint8_t gpus = given != 0 || !known ? usual : gpu_count_of(node).value_or(usual);
     states.push_back(
         {.free_gpus = first_bits(gpus), .gpu_count = gpus, .usable = true, .eligible = true});
   }
