@@ -126,7 +126,10 @@ void add_variables(const Workspace& work, const railyard_job& job, const Placeme
   for (const NodeId node : placement.nodes) {
     const auto share = std::ranges::lower_bound(shares, work.binding.indices[index_of(node)], {},
                                                 &railyard_share::index);
-    allocation.nodes.push_back({.name = work.name_of(node), .id = node, .gpus = share->gpus});
+    allocation.nodes.push_back({.name = work.name_of(node),
+                                .id = node,
+                                .gpus = share->gpus,
+                                .gpu_count = work.view.states()[index_of(node)].gpu_count});
   }
   for (const railyard_share& share : shares) {
     if (work.binding.ids[share.index] != kNoNode) continue;

@@ -135,3 +135,14 @@ def test_tasks_that_share_their_steps_gpus_get_the_port_of_the_one_that_cuda_pic
         pytest.skip("this Slurm has no --gres-flags=allow-task-sharing")
     found = tasks(confined, "-wn1 -n4 --gpus-per-task=1 --gres-flags=allow-task-sharing")
     assert found == [([0, 1, 2, 3], [i]) for i in range(4)]
+
+
+def test_a_node_with_more_gpus_than_its_inventory_gives_a_task_every_port(new_cluster):
+    """As when a GPU has been split by MIG since the inventory was taken."""
+    cluster = new_cluster("n1", gpus=3)
+    fabric = ("--groups", 1, "--nodes-per-group", 2, "--rails", 2, "--gpus", 2)
+    cluster.append("railyard.conf", make_nodes(cluster.state_dir, {}, *fabric))
+    cluster.boot()
+    wait_for(lambda: "NCCL_IB_HCA" in cluster.out("srun", "printenv"), "the map to be loaded")
+    lists = cluster.out("srun", "-n3", "--gpus-per-task=1", "printenv", "UCX_NET_DEVICES")
+    assert lists.split() == ["mlx5_0:1,mlx5_1:1,lo"] * 3
