@@ -243,6 +243,8 @@ void probe_before_script(spank_t spank) {
   sigprocmask(SIG_BLOCK, &terminate, &usual);
   start_probe(spank, probe.socket);
   if (probe_requeued_the_job(probe)) _exit(0);
+  // slurmstepd's own handler would swallow the signal, and the script would start.
+  std::signal(SIGTERM, SIG_DFL);
   sigprocmask(SIG_SETMASK, &usual, nullptr);
 }
 

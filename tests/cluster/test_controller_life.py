@@ -72,6 +72,9 @@ def test_only_the_controller_in_control_writes_the_status(new_cluster):
     wait_for(lambda: cluster.run("scontrol", "takeover", status=None).returncode == 0, "a takeover")
     wait_for(lambda: writer() == backup, "the backup's status")
     assert cluster.verdict(cluster.allocate("-N2", "--gpus-per-node=8"))["groups"] == "1"
+    checks = json.loads(cluster.out("railyard", "doctor", "--json", status=None))["checks"]
+    outcomes = {row["check"]: row["outcome"] for row in checks}
+    assert (outcomes["controller"], outcomes["select_plugin"]) == ("ok", "ok")
 
     cluster.run("slurmctld")
     wait_for(lambda: cluster.log("backup").count("background mode") == 2, "the standby again")

@@ -117,10 +117,10 @@ class Cluster(Sandbox):
         finally:
             super().close()
 
-    def restart_node(self, node: str) -> None:
+    def restart_node(self, node: str, *options: Word, prefix: Sequence[Word] = ()) -> None:
         self.stop_daemon(int((self.dir / "spool" / f"{node}.pid").read_text()))
         registered = self.log(node).count("slurmd started on")
-        self.run("slurmd", "-N", node)
+        self.run(*prefix, "slurmd", "-N", node, *options)
         wait_for(lambda: self.log(node).count("slurmd started on") > registered, "slurmd to start")
 
     def restart_controller(self, signal: str = "TERM") -> None:

@@ -65,7 +65,11 @@ bool is_configless_cache(std::string_view folder) {
 
 std::string default_slurm_conf() {
   const char* path = std::getenv("SLURM_CONF");
-  return path != nullptr && *path != '\0' ? path : "/etc/slurm/slurm.conf";
+  if (path != nullptr && *path != '\0') return path;
+  // As Slurm's own commands do, where slurmd or sackd has fetched the files.
+  constexpr const char* kUsual = "/etc/slurm/slurm.conf";
+  constexpr const char* kFetched = "/run/slurm/conf/slurm.conf";
+  return access(kUsual, F_OK) != 0 && access(kFetched, F_OK) == 0 ? kFetched : kUsual;
 }
 
 std::string config_path_beside(const std::string& slurm_conf) {

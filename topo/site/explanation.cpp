@@ -184,6 +184,10 @@ std::string explanation_text(const ExplainedJob& job) {
       "Job {} is {}{}", job.id, job.state, job.reason.empty() ? "" : " (" + job.reason + ")"));
   if (job.note) return heading + "\n" + note_rows(job, *job.note);
   if (!job.blockage.by.empty()) return heading + "\n" + blockage_rows(job.blockage);
+  if (job.forgotten) {
+    return heading +
+           "\n  The controller has forgotten it, and accounting did not keep its verdict.\n";
+  }
   return heading + "\n" +
          (job.state == "PENDING"
               ? "  It is not waiting on Railyard's account; the reason is Slurm's own.\n"

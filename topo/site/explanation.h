@@ -13,6 +13,8 @@ namespace railyard {
 
 struct ExplainedJob {
   std::string id;
+  /// The controller has forgotten it, and all this is from accounting.
+  bool forgotten = false;
   /// These three are as Slurm prints them.
   std::string state;
   std::string reason;

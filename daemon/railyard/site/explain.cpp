@@ -18,7 +18,8 @@ struct ExplainOptions {
   bool json = false;
 };
 
-/// The controller forgets a job minutes after its end, but hands the comment on to slurmdbd.
+/// The controller forgets a job minutes after its end, and slurmdbd has its SystemComment only if
+/// somebody stored it there with sacctmgr.
 std::optional<ExplainedJob> job_from_accounting(const std::string& id) try {
   const std::string row =
       slurm_accounting({"--jobs=" + id, "--format=State,NodeList,SystemComment"});
@@ -26,6 +27,7 @@ std::optional<ExplainedJob> job_from_accounting(const std::string& id) try {
   const std::size_t second = first == std::string::npos ? first : row.find('|', first + 1);
   if (second == std::string::npos) return std::nullopt;
   return ExplainedJob{.id = id,
+                      .forgotten = true,
                       .state = row.substr(0, first),
                       .hosts = row.substr(first + 1, second - first - 1),
                       .note = find_note(std::string_view(row).substr(second + 1))};
