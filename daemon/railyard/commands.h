@@ -17,6 +17,9 @@ void add_place_command(Command& program);
 void add_replay_command(Command& program);
 /// `waiting` and `start`.
 void add_waiting_commands(Command& program);
+void add_inventory_command(Command& program);
+void add_hints_command(Command& program);
+void add_stand_in_command(Command& program);
 /// setup, doctor, explain
 void add_site_commands(Command& program);
 

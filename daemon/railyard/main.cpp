@@ -1,5 +1,4 @@
 #include "daemon/railyard/commands.h"
-#include "daemon/railyard/node/node_commands.h"
 
 int main(int argc, char** argv) {
   using namespace railyard;

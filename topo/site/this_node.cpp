@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "topo/base/file.h"
+#include "topo/base/process.h"
 #include "topo/hints/node_ports.h"
 #include "topo/site/task_devices.h"
 #include "topo/slurm/gres_conf.h"

@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "topo/base/process.h"
 #include "topo/config/config.h"
 #include "topo/model/finding.h"
 #include "topo/source/node/pci_tree.h"

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include <filesystem>
-#include <limits>
 #include <map>
 
 #include "topo/base/error.h"
@@ -13,6 +12,7 @@
 #include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
 #include "topo/json/json.h"
+#include "topo/json/json_field.h"
 #include "topo/model/inventory_queries.h"
 #include "topo/store/finding_json.h"
 
@@ -87,73 +87,18 @@ Json::Value gpu_json(const Inventory& inventory, const Gpu& gpu, std::optional<P
   return value;
 }
 
-/// A value with the path to it. A null or absent one reads as unknown.
-class InventoryField {
- public:
-  InventoryField(const Json::Value& value, std::string path)
-      : value_(&value), path_(std::move(path)) {}
+Guid read_guid(const JsonField& field) {
+  const auto parsed = field.known() ? parse_guid(field.text()) : Guid{};
+  field.expect(parsed.has_value(), "a GUID");
+  return parsed.value_or(Guid{});
+}
 
-  void expect(bool holds, std::string_view what) const {
-    if (!holds) {
-      throw InputError(fmt::format("{}: expected {}; save it again with railyard inventory --json",
-                                   path_, what));
-    }
-  }
-  bool known() const { return !value_->isNull(); }
-  InventoryField operator[](const char* key) const {
-    expect(!known() || value_->isObject(), "an object");
-    return {(*value_)[key], fmt::format("{}: {}", path_, key)};
-  }
-  std::vector<InventoryField> items() const {
-    expect(value_->isArray() && value_->size() <= kMaxInventoryList, "a list of up to 1024");
-    std::vector<InventoryField> result;
-    for (const Json::Value& item : *value_) {
-      result.emplace_back(item, fmt::format("{}[{}]", path_, result.size()));
-    }
-    return result;
-  }
-  std::string text() const {
-    expect(!known() || value_->isString(), "text");
-    return value_->asString();
-  }
-  std::optional<bool> flag() const {
-    expect(!known() || value_->isBool(), "true or false");
-    return known() ? std::optional(value_->asBool()) : std::nullopt;
-  }
-  template <typename Number>
-  Number number() const {
-    if (!known()) return 0;
-    const bool typed = std::is_integral_v<Number> ? value_->isIntegral() : value_->isNumeric();
-    expect(typed && value_->asDouble() >= 0 &&
-               value_->asDouble() <= static_cast<double>(std::numeric_limits<Number>::max()),
-           "a number in range");
-    return static_cast<Number>(value_->asDouble());
-  }
-  Guid guid() const {
-    const auto parsed = known() ? parse_guid(text()) : Guid{};
-    expect(parsed.has_value(), "a GUID");
-    return parsed.value_or(Guid{});
-  }
-  /// The value up to `last` that `spell` spells this way.
-  template <typename Enum, typename Spell>
-  Enum word(Enum last, Spell spell) const {
-    std::size_t index = 0;
-    while (index <= index_of(last) && spell(static_cast<Enum>(index)) != text()) ++index;
-    expect(index <= index_of(last), fmt::format("a word such as {}", spell(last)));
-    return static_cast<Enum>(index);
-  }
-  template <typename Enum>
-  Enum word(Enum last) const {
-    return word(last, [](Enum value) { return to_string(value); });
-  }
+std::optional<bool> read_known_flag(const JsonField& field) {
+  return field.known() ? std::optional(field.flag()) : std::nullopt;
+}
 
- private:
-  const Json::Value* value_;
-  std::string path_;
-};
-
-Attachment read_attachment(const InventoryField& device) {
-  const auto link = [](const InventoryField& field) {
+Attachment read_attachment(const JsonField& device) {
+  const auto link = [](const JsonField& field) {
     return PcieLink{field["gigatransfers"].number<double>(),
                     field["lanes"].number<std::uint16_t>()};
   };
@@ -163,24 +108,24 @@ Attachment read_attachment(const InventoryField& device) {
   if (device["numa_node"].known())
     attachment.numa_node = device["numa_node"].number<std::uint32_t>();
   if (!device["acs_redirects"].known()) return attachment;
-  for (const InventoryField& bridge : device["acs_redirects"].items()) {
+  for (const JsonField& bridge : device["acs_redirects"].items(kMaxInventoryList)) {
     attachment.acs_redirects.push_back(bridge.text());
     bridge.expect(is_bus_id(attachment.acs_redirects.back()), "a bus id");
   }
   return attachment;
 }
 
-Hca read_stored_hca(const InventoryField& field) {
+Hca read_stored_hca(const JsonField& field) {
   Hca hca{.name = field["name"].text(),
           .bus_id = field["bus_id"].text(),
-          .guid = field["guid"].guid(),
+          .guid = read_guid(field["guid"]),
           .description = field["description"].text(),
           .attachment = read_attachment(field),
           .physical_function = field["physical_function"].text()};
   field["name"].expect(!hca.name.empty() && hca.name.size() <= kMaxNameLength, "a device name");
-  for (const InventoryField& port : field["ports"].items()) {
+  for (const JsonField& port : field["ports"].items(kMaxInventoryList)) {
     hca.ports.push_back({.number = port["number"].number<std::uint8_t>(),
-                         .guid = port["guid"].guid(),
+                         .guid = read_guid(port["guid"]),
                          .link_layer = port["link_layer"].word(LinkLayer::Ethernet),
                          .state = port["state"].word(PortState::Active, state_word),
                          .gbps = port["gbps"].number<double>()});
@@ -189,12 +134,12 @@ Hca read_stored_hca(const InventoryField& field) {
   return hca;
 }
 
-Gpu read_stored_gpu(const InventoryField& field, std::size_t hcas) {
+Gpu read_stored_gpu(const JsonField& field, std::size_t hcas) {
   Gpu gpu{.bus_id = field["bus_id"].text(),
           .vendor = field["vendor"].known() ? field["vendor"].word(GpuVendor::Amd) : GpuVendor{},
           .device_file = field["device_file"].text(),
           .attachment = read_attachment(field)};
-  for (const InventoryField& each : field["distances"].items()) {
+  for (const JsonField& each : field["distances"].items(kMaxInventoryList)) {
     gpu.distances.push_back(each.word(PciDistance::SYS));
   }
   field["distances"].expect(gpu.distances.size() == hcas, "one for each HCA");
@@ -246,29 +191,23 @@ std::string inventory_to_json(const Inventory& inventory, const InferSettings& s
 }
 
 Inventory parse_inventory(std::string_view text, const std::string& origin) {
-  const Json::Value json = parse_json(text, origin);
-  const InventoryField root(json, origin);
-  const auto version = root["version"].number<std::uint32_t>();
-  root["version"].expect(version > 0, "a format version");
-  if (version > kInventoryVersion) {
-    throw InputError(
-        fmt::format("{}: version {} is newer than this program reads ({}); upgrade Railyard",
-                    origin, version, kInventoryVersion));
-  }
+  const JsonField root(text, origin, "save it again with railyard inventory --json");
+  root.check_version(kInventoryVersion);
   Inventory inventory{.node = root["node"].text()};
-  for (const InventoryField& hca : root["hcas"].items())
+  for (const JsonField& hca : root["hcas"].items(kMaxInventoryList))
     inventory.hcas.push_back(read_stored_hca(hca));
-  for (const InventoryField& gpu : root["gpus"].items()) {
+  for (const JsonField& gpu : root["gpus"].items(kMaxInventoryList)) {
     inventory.gpus.push_back(read_stored_gpu(gpu, inventory.hcas.size()));
   }
   root["gpus"].expect(inventory.gpus.size() <= kMaxGpusPerNode, "up to 64 GPUs");
   // Earlier releases listed them.
   drop_smi_devices(inventory);
-  const InventoryField direct = root["gpu_direct"];
-  inventory.gpu_direct = {direct["peer_memory"].flag(), direct["dma_buf"].flag(),
-                          direct["acs_readable"].flag()};
+  const JsonField direct = root["gpu_direct"];
+  inventory.gpu_direct = {read_known_flag(direct["peer_memory"]),
+                          read_known_flag(direct["dma_buf"]),
+                          read_known_flag(direct["acs_readable"])};
   if (!root["numa_nodes"].known()) return inventory;
-  for (const InventoryField& numa : root["numa_nodes"].items()) {
+  for (const JsonField& numa : root["numa_nodes"].items(kMaxInventoryList)) {
     inventory.numa_nodes.push_back({numa["number"].number<std::uint32_t>(), numa["cores"].text()});
   }
   return inventory;

@@ -7,7 +7,7 @@
 #include <memory>
 #include <set>
 
-#include "daemon/railyard/node/node_commands.h"
+#include "daemon/railyard/commands.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/ranges.h"
@@ -17,6 +17,7 @@
 #include "topo/model/node_index.h"
 #include "topo/report/hints_output.h"
 #include "topo/site/task_devices.h"
+#include "topo/site/this_node.h"
 #include "topo/source/node/sysfs.h"
 #include "topo/store/map_json.h"
 

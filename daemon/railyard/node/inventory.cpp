@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <memory>
 
-#include "daemon/railyard/node/node_commands.h"
+#include "daemon/railyard/commands.h"
 #include "topo/base/error.h"
 #include "topo/report/inventory_table.h"
+#include "topo/site/this_node.h"
 #include "topo/slurm/gres_conf.h"
 #include "topo/source/node/nccl_topology.h"
 #include "topo/source/node/node_inventory.h"

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "daemon/railyard/node/node_commands.h"
+#include "daemon/railyard/commands.h"
 #include "topo/base/error.h"
 #include "topo/sim/stand_in.h"
 #include "topo/store/inventory_json.h"
