@@ -1,8 +1,10 @@
 // What release 1b01b17 stored opens whole. tests/released has the files, and the tests that run
 // programs.
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include "topo/base/file.h"
+#include "topo/base/strings.h"
 #include "topo/json/json.h"
 #include "topo/site/explanation.h"
 #include "topo/store/controller_status.h"
@@ -69,8 +71,14 @@ TEST(Released, BothStatusFilesKeepTheirValues) {
 TEST(Released, TheDaemonsHistoryKeepsEveryLine) {
   const std::string text = read_text_file(released("state/railyardd.memory"));
   const std::string again = to_memory_text(parse_memory(text, "f"));
-  // The first line holds the version.
-  EXPECT_EQ(again.substr(again.find('\n')), text.substr(text.find('\n')));
+  std::string expected;
+  for (const std::string_view line : split(text, "\n")) {
+    expected += line == "railyardd-memory 1" ? "railyardd-memory 2" : line;
+    // Version 2 has two more counters, which the release never read.
+    if (line.starts_with("reading ")) expected += fmt::format(" {0} {0}", kUnreadCount);
+    expected += '\n';
+  }
+  EXPECT_EQ(again, expected);
 }
 
 TEST(Released, AJobsCommentGetsTheSameExplanation) {
