@@ -20,7 +20,8 @@ void add_waiting_commands(Command& program);
 void add_inventory_command(Command& program);
 void add_hints_command(Command& program);
 void add_stand_in_command(Command& program);
-/// setup, doctor, explain
+void add_explain_command(Command& program);
+/// `setup` and `doctor`.
 void add_site_commands(Command& program);
 
 /// The fabric in these dumps, or the live one if there are none. Warnings go to standard error.

@@ -15,19 +15,6 @@
 namespace railyard {
 namespace {
 
-std::vector<ConfigKey> all_keys(Config& config) {
-  std::vector<ConfigKey> keys{
-      path_key("StateDir", config.state_dir),
-      mode_key(config.mode),
-  };
-  for (const auto& part :
-       {config_keys(config.infer), config_keys(config.daemon), config_keys(config.place),
-        config_keys(config.policy_lines), config_keys(config.hints), config_keys(config.probe)}) {
-    keys.insert(keys.end(), part.begin(), part.end());
-  }
-  return keys;
-}
-
 // What follows the '=': quoted text, or text up to a comment.
 std::string_view value_of(std::string_view text) {
   text = trim(text);
@@ -81,7 +68,7 @@ std::string config_path_beside(const std::string& slurm_conf) {
 
 Config parse_config(std::string_view text, const std::string& origin) {
   Config config;
-  const std::vector<ConfigKey> keys = all_keys(config);
+  const std::vector<ConfigKey> keys = config_keys(config);
   std::vector<bool> seen(keys.size());
   for (std::size_t number = 1; !text.empty(); ++number) {
     const std::size_t length = std::min(text.find('\n'), text.size());

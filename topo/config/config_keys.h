@@ -1,4 +1,4 @@
-// How each part of Railyard declares its keys in railyard.conf.
+// The kinds of key in railyard.conf. config_table.cpp lists the keys.
 #pragma once
 
 #include <cstdint>
@@ -27,12 +27,9 @@ struct ConfigKey {
   bool repeatable = false;
 };
 
-std::vector<ConfigKey> config_keys(InferSettings& settings);
-std::vector<ConfigKey> config_keys(DaemonSettings& settings);
+std::vector<ConfigKey> config_keys(Config& config);
 std::vector<ConfigKey> config_keys(PlaceSettings& settings);
 std::vector<ConfigKey> config_keys(std::vector<PolicyLine>& lines);
-std::vector<ConfigKey> config_keys(HintSettings& settings);
-std::vector<ConfigKey> config_keys(ProbeSettings& settings);
 
 ConfigKey mode_key(Mode& target);
 /// Takes yes, no, on, off, true, false, 1 or 0.

@@ -7,6 +7,7 @@
 
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
+#include "topo/store/cost_json.h"
 
 namespace railyard {
 namespace {
@@ -143,14 +144,7 @@ Json::Value noted_json(const std::optional<NotedPlacement>& noted) {
   if (!noted) return {};
   Json::Value value;
   for (const std::string& name : expand_hostlist(noted->hosts)) value["nodes"].append(name);
-  const Cost& cost = noted->cost;
-  value["groups"] = cost.groups;
-  value["pair_hops"] = cost.pair_hops;
-  value["ring_hops"] = cost.ring_hops;
-  value["ideal_pair_hops"] = cost.ideal_pair_hops;
-  value["aligned"] = cost.aligned;
-  value["within_nvlink"] = cost.within_nvlink;
-  value["unhealthy_nodes"] = cost.unhealthy_nodes;
+  add_cost(value, noted->cost);
   return value;
 }
 

@@ -6,7 +6,6 @@
 #include <cstdlib>
 #include <memory>
 
-#include "daemon/railyard/site/explain.h"
 #include "topo/base/strings.h"
 #include "topo/json/json.h"
 #include "topo/site/diagnosis.h"
@@ -69,8 +68,6 @@ ExitStatus run_doctor(const SiteOptions& options) {
 }  // namespace
 
 void add_site_commands(Command& program) {
-  add_explain_command(program);
-
   Command setup = program.subcommand("setup", "Print the lines that Slurm's files still need");
   setup.action([options = add_site_options(setup)] {
     fmt::print("{}", setup_instructions(open_site(*options)));

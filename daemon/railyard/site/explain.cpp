@@ -1,10 +1,11 @@
-#include "daemon/railyard/site/explain.h"
-
+// `railyard explain JOBID`. All that it needs is in the job's SystemComment, so it works wherever
+// scontrol does, with no map and no shared file system.
 #include <fmt/core.h>
 
 #include <ctime>
 #include <memory>
 
+#include "daemon/railyard/commands.h"
 #include "topo/base/error.h"
 #include "topo/json/json.h"
 #include "topo/site/explanation.h"
