@@ -33,12 +33,14 @@
 
 #if SLURM_AT_LEAST(23, 2)
 #include "src/interfaces/gres.h"
+#include "src/interfaces/preempt.h"
 #include "src/interfaces/select.h"
 #include "src/interfaces/topology.h"
 #else
 #include "src/common/gres.h"
 #include "src/common/select.h"
 #include "src/common/slurm_topology.h"
+#include "src/slurmctld/preempt.h"
 typedef struct xlist list_t;
 typedef struct listIterator list_itr_t;
 #endif

@@ -56,6 +56,11 @@ class ClusterView {
   /// Makes the nodes of every other island unusable.
   void keep_to_island(const Snapshot& snapshot, std::uint32_t island);
 
+  /// For the demand of the last look.
+  bool has_room(const railyard_node& node, const Load& load, GpuMask free_gpus) const;
+  /// Once the node's jobs have shrunk to `remaining`.
+  GpuMask free_gpus_after(const railyard_node& node, const Load& remaining) const;
+
   /// No choice of offered nodes has the free GPUs, whatever else the job needs.
   bool too_few_gpus() const;
 
@@ -70,8 +75,6 @@ class ClusterView {
   std::span<const railyard_node> withheld();
   Access access_to(const railyard_node& node) const;
   void describe(const railyard_node& node, bool offered);
-  bool has_room(const railyard_node& node, const Load& load, GpuMask free_gpus) const;
-  GpuMask free_gpus_after(const railyard_node& node, const Load& remaining) const;
   std::optional<Seconds> first_room_on(const railyard_node& node) const;
   std::span<const GpuMask> nvlink_islands(const railyard_node& node);
 

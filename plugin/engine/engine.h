@@ -180,6 +180,22 @@ struct railyard_share {
   uint64_t gpus;
 };
 
+/// A running job that would be canceled or requeued to make room.
+struct railyard_victim {
+  uint32_t id;
+  /// Its partition's PriorityTier, or under preempt/qos its QOS's priority.
+  uint32_t tier;
+  /// It is already being preempted, and runs out its grace time.
+  bool signaled;
+};
+
+enum railyard_victims {
+  /// All that the job may preempt, in the order in which Slurm would try them.
+  RAILYARD_POSSIBLE_VICTIMS,
+  /// Those of the last answer of ask_stock.
+  RAILYARD_ANSWERED_VICTIMS,
+};
+
 struct railyard_proposal {
   /// Null for all the offered nodes.
   const uint32_t* nodes;
@@ -188,6 +204,9 @@ struct railyard_proposal {
   uint32_t count;
   bool now_only;
   bool may_preempt;
+  /// With `may_preempt`, the ids of the only jobs that may be, rising. Null for any.
+  const uint32_t* victims;
+  uint32_t victim_count;
 };
 
 struct railyard_answer {
@@ -212,6 +231,9 @@ struct railyard_slurm {
   /// Returns how many there are, which may be more than `room`.
   uint32_t (*read_running_jobs)(struct railyard_running_job* out, uint32_t room);
   uint32_t (*read_shares)(void* running_job, struct railyard_share* out);
+  /// Counts as read_running_jobs does.
+  uint32_t (*read_victims)(void* job, enum railyard_victims which, struct railyard_victim* out,
+                           uint32_t room);
   /// Puts the job's question to the stock plugin, and leaves the cluster's state as it was.
   bool (*ask_stock)(void* job, const struct railyard_proposal* proposal,
                     struct railyard_answer* answer);

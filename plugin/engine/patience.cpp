@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "plugin/engine/notes.h"
+#include "plugin/engine/preemption.h"
 
 namespace railyard {
 namespace {
@@ -46,6 +47,7 @@ WaitVerdict weigh_waiting(Question& q, const Demand& demand, Seconds time) {
     if (!may_hold && q.job.question != RAILYARD_WILL_RUN) hold = {.since = hold.since};
     return WaitVerdict::Wait;
   }
+  if (could_preempt_on(q, hold.planned)) return WaitVerdict::Start;
   // A job that fits before a maintenance window must not wait itself out of it.
   const bool safe = may_hold && q.stock.is_unreserved(hold.planned, hold.expected_at) &&
                     q.stock.is_unreserved(hold.kept, hold.deadline);

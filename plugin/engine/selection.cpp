@@ -6,6 +6,7 @@
 
 #include "plugin/engine/notes.h"
 #include "plugin/engine/patience.h"
+#include "plugin/engine/preemption.h"
 #include "plugin/engine/question.h"
 
 namespace railyard {
@@ -146,7 +147,8 @@ railyard_decision start_or_forecast(Question& q) {
     const std::string_view why = !q.view.unmapped().empty() ? "unmapped"
                                  : q.job.can_preempt        ? "preemption"
                                                             : "uneven";
-    const std::optional<Answer> answer = let_stock_choose(q, why, later_will_do);
+    std::optional<Answer> answer = let_stock_choose(q, why, later_will_do);
+    if (answer && q.job.can_preempt && q.stock.is_now(*answer)) answer = choose_victims(q, *answer);
     if (answer && will_do(q, *answer)) return q.stock.accept(*answer);
   }
   return later_will_do ? forecast(q) : q.refuse(q.work.demands.front());

@@ -60,6 +60,15 @@ std::optional<Answer> Stock::starts_among(std::span<const railyard_node> nodes) 
   return ask_proposed({.now_only = true});
 }
 
+std::optional<Answer> Stock::preempts_on(std::span<const NodeId> nodes,
+                                         std::span<const std::uint32_t> victims) {
+  propose(nodes);
+  return ask_proposed({.now_only = true,
+                       .may_preempt = true,
+                       .victims = victims.data(),
+                       .victim_count = static_cast<std::uint32_t>(victims.size())});
+}
+
 std::optional<Answer> Stock::plans_on(std::span<const NodeId> nodes) {
   propose(nodes);
   return ask_proposed({});

@@ -28,6 +28,10 @@ class Stock {
   std::optional<Answer> starts_on(const Placement& placement, bool steer);
   std::optional<Answer> starts_among(std::span<const railyard_node> nodes);
 
+  /// Would it start on these nodes by preempting some of `victims`, which are rising ids?
+  std::optional<Answer> preempts_on(std::span<const NodeId> nodes,
+                                    std::span<const std::uint32_t> victims);
+
   /// For a will-run question: would it start on these nodes at some time?
   std::optional<Answer> plans_on(std::span<const NodeId> nodes);
 

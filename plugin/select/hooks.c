@@ -11,6 +11,7 @@
 #include "plugin/select/set_aside.h"
 #include "plugin/select/steering.h"
 #include "plugin/select/variables.h"
+#include "plugin/select/victims.h"
 
 static struct railyard_engine* engine;
 static const job_record_t* beginning;
@@ -52,6 +53,7 @@ static const struct railyard_slurm slurm = {.log = log_line,
                                             .read_nodes = read_nodes,
                                             .read_running_jobs = read_running_jobs,
                                             .read_shares = read_shares,
+                                            .read_victims = read_victims,
                                             .ask_stock = ask_stock,
                                             .unreserved = unreserved,
                                             .read_noted_jobs = read_noted_jobs,

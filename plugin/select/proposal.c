@@ -3,6 +3,7 @@
 #include "plugin/select/core_rows.h"
 #include "plugin/select/search_skip.h"
 #include "plugin/select/steering.h"
+#include "plugin/select/victims.h"
 
 static void offer_nodes(struct call* call, const struct railyard_proposal* proposal) {
   if (!call->answer) {
@@ -50,6 +51,8 @@ bool ask_stock(void* handle, const struct railyard_proposal* proposal,
   offer_nodes(call, proposal);
   struct job_test test = *call->test;
   test.nodes = call->answer;
+  list_t* victims = proposal->victims ? proposed_victims(call, proposal) : NULL;
+  if (victims) test.preemptee_candidates = victims;
   if (!proposal->may_preempt) test.preemptee_candidates = NULL;
 
   const uint64_t now_only = proposal->now_only ? TEST_NOW_ONLY : 0;
@@ -58,6 +61,7 @@ bool ask_stock(void* handle, const struct railyard_proposal* proposal,
   const struct narrowed_row row = narrow_core_row(&test);
   call->status = test_steered(&test, proposal);
   restore_core_row(row);
+  FREE_NULL_LIST(victims);
   job->bit_flags &= ~added;
   if (call->status == SLURM_SUCCESS && !proposal->may_preempt && is_short_of_gpus(call)) {
     discard_answer(call);

@@ -1,0 +1,301 @@
+#include "plugin/engine/preemption.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <tuple>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+namespace railyard {
+namespace {
+
+/// Each costs a search.
+constexpr std::size_t kMostStartingGroups = 8;
+
+std::vector<railyard_victim> victims_of(Question& q, railyard_victims which) {
+  std::vector<railyard_victim> victims(q.work.slurm.read_victims(q.job.handle, which, nullptr, 0));
+  q.work.slurm.read_victims(q.job.handle, which, victims.data(), victims.size());
+  return victims;
+}
+
+/// Positions in the list of allowed victims, which is in Slurm's order of preference.
+using VictimSet = std::set<std::uint32_t>;
+
+/// A node that has room for the job once some jobs are gone.
+struct Opening {
+  NodeId node{};
+  std::vector<std::uint32_t> victims;
+  GpuMask free_gpus = 0;
+  Seconds busy_until = 0;
+  /// In jobs. One that frees several of the group's nodes is shared among them.
+  double price = 0;
+};
+
+struct Eviction {
+  VictimSet victims;
+  /// Those that are not already being preempted.
+  std::size_t fresh = 0;
+  std::size_t nodes = 0;
+
+  std::uint32_t least_preferred() const { return victims.empty() ? 0 : *victims.rbegin(); }
+};
+
+struct Takeover {
+  Placement placement;
+  Eviction eviction;
+
+  /// A job that has begun to preempt keeps to those victims, or both sets would be lost.
+  auto rank() const {
+    const Cost& cost = placement.cost;
+    return std::tuple(eviction.fresh > 0, cost.unhealthy_nodes, !cost.aligned, cost.pair_hops,
+                      eviction.fresh, eviction.least_preferred());
+  }
+};
+
+class VictimSearch {
+ public:
+  /// The view must have looked at `demand`, which is for a fixed number of nodes.
+  VictimSearch(Question& q, const Demand& demand, std::span<const railyard_victim> stocks,
+               std::uint32_t heaviest)
+      : q_(q), demand_(demand), budget_(stocks.size()) {
+    const std::uint32_t tier = std::ranges::max(stocks, {}, &railyard_victim::tier).tier;
+    allowed_ = victims_of(q, RAILYARD_POSSIBLE_VICTIMS);
+    std::erase_if(allowed_, [&](const auto& job) { return job.tier > tier && !job.signaled; });
+    std::stable_partition(allowed_.begin(), allowed_.end(), [](auto& job) { return job.signaled; });
+    for (std::uint32_t i = 0; i < allowed_.size(); ++i) position_[allowed_[i].id] = i;
+    for (const railyard_node& node : q.view.offered()) {
+      if (node.weight <= heaviest) add_opening(node);
+    }
+    for (auto& group : openings_) sort_by_price(group.second);
+  }
+
+  /// Starts from each of the groups in which the budget buys the most nodes.
+  std::optional<Takeover> best() {
+    Eviction under_way;
+    for (std::uint32_t i = 0; i < allowed_.size() && allowed_[i].signaled; ++i) {
+      under_way.victims.insert(i);
+    }
+    std::optional<Takeover> found = under_way.victims.empty() ? std::nullopt : place(under_way);
+    const std::vector<GroupId> groups = groups_by_promise();
+    for (std::size_t i = 0; i < std::min(groups.size(), kMostStartingGroups); ++i) {
+      std::optional<Takeover> next = place(evict_around(groups[i], groups));
+      if (next && (!found || next->rank() < found->rank())) found = std::move(next);
+    }
+    return found;
+  }
+
+  std::vector<std::uint32_t> sorted_ids(const VictimSet& victims) const {
+    std::vector<std::uint32_t> ids;
+    ids.reserve(victims.size());
+    for (const std::uint32_t victim : victims) ids.push_back(allowed_[victim].id);
+    std::ranges::sort(ids);
+    return ids;
+  }
+
+ private:
+  Load load_without(std::uint32_t index, std::span<const std::uint32_t> victims) const {
+    Load load;
+    for (const Hold& hold : q_.work.ledger.holds(index)) {
+      const auto is_it = [&](std::uint32_t victim) { return allowed_[victim].id == hold.job; };
+      if (std::ranges::any_of(victims, is_it)) continue;
+      ++load.jobs;
+      load.cpus += hold.cpus;
+      load.memory += hold.memory;
+      load.gpus |= hold.gpus;
+      load.until = std::max(load.until, hold.end);
+    }
+    return load;
+  }
+
+  bool fits_without(const railyard_node& node, std::span<const std::uint32_t> victims) const {
+    const Load load = load_without(node.index, victims);
+    return q_.view.has_room(node, load, q_.view.free_gpus_after(node, load));
+  }
+
+  /// Of the node's jobs it spares all that it can, those that Slurm would evict last first.
+  void add_opening(const railyard_node& node) {
+    const NodeId id = q_.work.binding.ids[node.index];
+    if (id == kNoNode) return;
+    std::vector<std::uint32_t> victims;
+    for (const Hold& hold : q_.work.ledger.holds(node.index)) {
+      const auto found = position_.find(hold.job);
+      if (found != position_.end()) victims.push_back(found->second);
+    }
+    if (!fits_without(node, victims)) return;
+    std::ranges::sort(victims);
+    for (std::size_t i = victims.size(); i-- > 0;) {
+      std::vector<std::uint32_t> fewer = victims;
+      fewer.erase(fewer.begin() + i);
+      if (fits_without(node, fewer)) victims = std::move(fewer);
+    }
+    const Load load = load_without(node.index, victims);
+    Opening opening{id, std::move(victims), q_.view.free_gpus_after(node, load), load.until};
+    if (node.required) {
+      required_.push_back(std::move(opening));
+    } else {
+      openings_[q_.snapshot.map->at(id).group].push_back(std::move(opening));
+    }
+  }
+
+  void sort_by_price(std::vector<Opening>& group) const {
+    std::unordered_map<std::uint32_t, std::uint32_t> nodes_freed;
+    for (const Opening& opening : group) {
+      for (const std::uint32_t victim : opening.victims) ++nodes_freed[victim];
+    }
+    for (Opening& opening : group) {
+      for (const std::uint32_t victim : opening.victims) {
+        if (!allowed_[victim].signaled) opening.price += 1.0 / nodes_freed[victim];
+      }
+    }
+    std::sort(group.begin(), group.end(), [](const Opening& a, const Opening& b) {
+      return std::tie(a.price, a.victims, a.node) < std::tie(b.price, b.victims, b.node);
+    });
+  }
+
+  /// Does nothing if that would exceed the budget.
+  void take(const Opening& opening, Eviction& eviction) const {
+    const std::size_t fresh = std::ranges::count_if(opening.victims, [&](std::uint32_t victim) {
+      return !allowed_[victim].signaled && !eviction.victims.contains(victim);
+    });
+    if (eviction.fresh + fresh > budget_) return;
+    eviction.victims.insert(opening.victims.begin(), opening.victims.end());
+    eviction.fresh += fresh;
+    ++eviction.nodes;
+  }
+
+  void take_from(GroupId group, bool healthy, Eviction& eviction) const {
+    for (const Opening& opening : openings_.at(group)) {
+      if (eviction.nodes >= demand_.min_nodes) return;
+      if (q_.snapshot.healthy[index_of(opening.node)] == healthy) take(opening, eviction);
+    }
+  }
+
+  Eviction evict_required() const {
+    Eviction eviction;
+    for (const Opening& opening : required_) take(opening, eviction);
+    return eviction;
+  }
+
+  std::vector<GroupId> groups_by_promise() const {
+    std::set<GroupId> required;
+    for (const Opening& opening : required_)
+      required.insert(q_.snapshot.map->at(opening.node).group);
+    const Eviction start = evict_required();
+    std::vector<std::tuple<bool, std::size_t, std::size_t, std::uint32_t, GroupId>> ranked;
+    ranked.reserve(openings_.size());
+    for (const auto& entry : openings_) {
+      Eviction alone = start;
+      take_from(entry.first, true, alone);
+      ranked.emplace_back(!required.contains(entry.first), demand_.min_nodes - alone.nodes,
+                          alone.fresh, alone.least_preferred(), entry.first);
+    }
+    std::ranges::sort(ranked);
+    std::vector<GroupId> groups;
+    groups.reserve(ranked.size());
+    for (const auto& entry : ranked) groups.push_back(std::get<GroupId>(entry));
+    return groups;
+  }
+
+  /// From `first`, then its pod, then the rest of its island; and from healthy nodes before any.
+  Eviction evict_around(GroupId first, std::vector<GroupId> groups) const {
+    const RailMap& map = *q_.snapshot.map;
+    std::erase_if(groups, [&](GroupId id) { return map.at(id).island != map.at(first).island; });
+    const auto distance = [&](GroupId id) {
+      return std::pair(id != first, map.at(id).pod != map.at(first).pod);
+    };
+    std::stable_sort(groups.begin(), groups.end(),
+                     [&](GroupId a, GroupId b) { return distance(a) < distance(b); });
+    Eviction eviction = evict_required();
+    for (const bool healthy : {true, false}) {
+      for (const GroupId group : groups) take_from(group, healthy, eviction);
+    }
+    return eviction;
+  }
+
+  /// The best placement with those jobs gone, and those of them that it needs gone.
+  std::optional<Takeover> place(const Eviction& eviction) {
+    states_.assign(q_.view.states().begin(), q_.view.states().end());
+    std::unordered_map<NodeId, const Opening*> opened;
+    const auto open = [&](const Opening& opening) {
+      const auto is_gone = [&](std::uint32_t victim) { return eviction.victims.contains(victim); };
+      if (opening.victims.empty() || !std::ranges::all_of(opening.victims, is_gone)) return;
+      NodeState& state = states_[index_of(opening.node)];
+      state.usable = true;
+      state.free_gpus = opening.free_gpus;
+      state.busy_until = opening.busy_until;
+      opened[opening.node] = &opening;
+    };
+    std::ranges::for_each(required_, open);
+    for (const auto& group : openings_) std::ranges::for_each(group.second, open);
+
+    Takeover result;
+    const Request request = q_.request_for(demand_, q_.job.now);
+    if (!q_.snapshot.placer.place(request, states_, result.placement)) return std::nullopt;
+    for (const NodeId node : result.placement.nodes) {
+      if (const auto found = opened.find(node); found != opened.end()) {
+        take(*found->second, result.eviction);
+      }
+    }
+    return result;
+  }
+
+  Question& q_;
+  const Demand demand_;
+  const std::size_t budget_;
+  std::vector<railyard_victim> allowed_;
+  std::unordered_map<std::uint32_t, std::uint32_t> position_;
+  std::vector<Opening> required_;
+  std::map<GroupId, std::vector<Opening>> openings_;
+  std::vector<NodeState> states_;
+};
+
+}  // namespace
+
+std::optional<Answer> choose_victims(Question& q, const Answer& stocks) {
+  const std::uint32_t count = stocks.nodes.size();
+  const auto even = std::ranges::find_if(q.work.demands, [&](const Demand& each) {
+    return each.min_nodes <= count && count <= each.max_nodes;
+  });
+  const std::vector<railyard_victim> victims = victims_of(q, RAILYARD_ANSWERED_VICTIMS);
+  if (count < 2 || even == q.work.demands.end() || victims.empty()) return stocks;
+  Demand demand = *even;
+  demand.min_nodes = demand.max_nodes = count;
+  q.view.look_now(demand);
+
+  Placement theirs;
+  std::uint32_t heaviest = 0;
+  for (const std::uint32_t index : stocks.nodes) {
+    const NodeId node = q.work.binding.ids[index];
+    if (node == kNoNode) return stocks;
+    theirs.nodes.push_back(node);
+    heaviest = std::max(heaviest, q.view.states()[index_of(node)].weight);
+  }
+  q.snapshot.placer.score(q.view.states(), theirs);
+
+  VictimSearch search(q, demand, victims, heaviest);
+  const std::optional<Takeover> ours = search.best();
+  if (!ours || ours->eviction.victims.empty()) return stocks;
+  const Cost& cost = ours->placement.cost;
+  const bool better = std::pair(cost.unhealthy_nodes, cost.pair_hops + kHopTolerance) <
+                      std::pair(theirs.cost.unhealthy_nodes, theirs.cost.pair_hops);
+  if (!better && ours->eviction.fresh > 0) return stocks;
+  const std::optional<Answer> answer =
+      q.stock.preempts_on(ours->placement.nodes, search.sorted_ids(ours->eviction.victims));
+  return answer && q.stock.is_now(*answer) ? answer : q.stock.chooses(false);
+}
+
+bool could_preempt_on(Question& q, std::span<const NodeId> nodes) {
+  if (!q.job.can_preempt) return false;
+  std::set<std::uint32_t> jobs;
+  for (const NodeId node : nodes) {
+    for (const Hold& hold : q.work.ledger.holds(q.work.binding.indices[index_of(node)])) {
+      jobs.insert(hold.job);
+    }
+  }
+  return std::ranges::any_of(victims_of(q, RAILYARD_POSSIBLE_VICTIMS),
+                             [&](const railyard_victim& job) { return jobs.contains(job.id); });
+}
+
+}  // namespace railyard
