@@ -155,6 +155,9 @@ TEST_F(LoaderTest, StaysInItsModeWhileTheConfigurationIsMissingOrEmptied) {
 }
 
 TEST_F(LoaderTest, ReadsUnchangedFilesAgainOnceDescriptorsAreFree) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "UBSan needs a pipe to check an object's type";
+#endif
   configure("Mode=shadow\n");
   publish(1);
   start();
