@@ -48,7 +48,7 @@ void add_prolog_step(const SiteFiles& site, const Config& config, std::vector<st
       "railyard.conf has PrologIsSafe=yes."));
 }
 
-std::string numbered(const std::vector<std::string>& steps) {
+std::string numbered_steps(const std::vector<std::string>& steps) {
   std::string text;
   for (std::size_t step = 0; step < steps.size(); ++step) {
     text += fmt::format("{}{}. {}\n", step > 0 ? "\n" : "", step + 1, steps[step]);
@@ -76,7 +76,7 @@ std::string setup_instructions(const SiteFiles& site) {
   const bool needs_tree =
       uses_tree(site) && (topology_type(site) != "tree" || site.topology.lines.empty());
   if (edits.empty() && !needs_tree) {
-    if (!steps.empty()) return numbered(steps);
+    if (!steps.empty()) return numbered_steps(steps);
     return "Slurm's files need no change. `railyard doctor` checks the rest.\n";
   }
   if (needs_tree) {
@@ -109,7 +109,7 @@ std::string setup_instructions(const SiteFiles& site) {
                              : ""));
   steps.push_back(fmt::format("Restart slurmctld, then each slurmd{}. Then run `railyard doctor`.",
                               loses_jobs ? "" : "; running jobs go on"));
-  return numbered(steps);
+  return numbered_steps(steps);
 }
 
 }  // namespace railyard
