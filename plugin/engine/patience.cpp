@@ -69,7 +69,7 @@ std::optional<railyard_decision> wait_if_better(Question& q, const Demand& deman
   if (verdict == WaitVerdict::Never) return q.refuse(demand);
   if (unsure && !takes_no_new_node(q.work.wait.hold, *held)) {
     // It goes on to plan an array's further tasks under the same id, and they hold nothing.
-    return q.job.more_tasks ? std::optional<railyard_decision>({RAILYARD_REFUSE}) : std::nullopt;
+    return q.job.more_tasks ? std::optional(railyard_decision{RAILYARD_REFUSE}) : std::nullopt;
   }
   if (q.job.question == RAILYARD_WILL_RUN) return plan_wait(q);
   note_waiting(q.work, q.job, q.placement, q.work.wait);
