@@ -33,6 +33,10 @@ using NamePattern = std::vector<NamePart>;
   throw InputError("bad host list at '" + printable(near.substr(0, 60)) + "': " + cause);
 }
 
+[[noreturn]] void reject_as_too_many(std::string_view near) {
+  reject_hostlist(near, "more than the limit of " + std::to_string(kMaxNodes) + " names");
+}
+
 std::string padded(std::uint64_t number, std::size_t width) {
   std::string digits = std::to_string(number);
   return digits.insert(0, width - std::min(width, digits.size()), '0');
@@ -59,12 +63,15 @@ NamePattern take_pattern(std::string_view& text) {
     if (text.starts_with('[')) {
       const std::size_t close = text.find(']');
       if (close == std::string_view::npos) reject_hostlist(start, "'[' has no ']'");
-      for (const auto range : split(text.substr(1, close - 1), ",")) {
+      const std::string_view ranges = text.substr(1, close - 1);
+      if (std::ranges::count(ranges, ',') >= std::int64_t{kMaxNodes}) reject_as_too_many(start);
+      for (const auto range : split(ranges, ",")) {
         part.ranges.push_back(parse_padded_range(range));
       }
       if (part.ranges.empty()) reject_hostlist(start, "the brackets are empty");
       text.remove_prefix(close + 1);
     }
+    if (pattern.size() == kMaxNameLength) reject_hostlist(start, "a name has too many ranges");
     pattern.push_back(std::move(part));
   }
   return pattern;
@@ -147,9 +154,7 @@ std::vector<std::string> expand_hostlist(std::string_view text) {
     const std::string_view start = text;
     patterns.push_back(take_pattern(text));
     total += count_names(patterns.back());
-    if (total > kMaxNodes) {
-      reject_hostlist(start, "more than the limit of " + std::to_string(kMaxNodes) + " names");
-    }
+    if (total > kMaxNodes) reject_as_too_many(start);
     if (longest_name(patterns.back()) > kMaxNameLength) {
       reject_hostlist(start, "a name is over " + std::to_string(kMaxNameLength) + " bytes long");
     }
@@ -158,6 +163,12 @@ std::vector<std::string> expand_hostlist(std::string_view text) {
   names.reserve(total);
   for (const NamePattern& pattern : patterns) append_names(pattern, "", names);
   return names;
+}
+
+void NameBudget::spend(std::size_t names) {
+  if ((spent_ += names) <= kMaxNodes) return;
+  throw InputError("the file's lists together have more than the limit of " +
+                   std::to_string(kMaxNodes) + " names");
 }
 
 std::string compress_hostlist(std::span<const std::string> names) {

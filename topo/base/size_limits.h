@@ -9,6 +9,8 @@ inline constexpr std::size_t kMaxNodes = 1U << 20;
 inline constexpr std::size_t kMaxDevices = 1U << 22;
 inline constexpr std::size_t kMaxNameLength = 255;
 inline constexpr std::size_t kMaxFileBytes = std::size_t{1} << 32;
+/// For the files that are read line by line.
+inline constexpr std::size_t kMaxLineBytes = 1U << 20;
 /// NCCL_IB_HCA holds as many.
 inline constexpr std::size_t kMaxRails = 32;
 inline constexpr std::size_t kMaxGpusPerNode = 64;

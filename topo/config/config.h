@@ -30,6 +30,13 @@ struct PolicyLine {
   std::vector<std::string> settings;
 };
 
+struct HistorySettings {
+  /// Empty means a folder in Slurm's StateSaveLocation.
+  std::string folder;
+  /// 0 keeps no jobs.
+  std::uint32_t megabytes = 256;
+};
+
 struct Config {
   std::string state_dir = "/var/lib/railyard";
   Mode mode = Mode::On;
@@ -38,6 +45,7 @@ struct Config {
   PlaceSettings place;
   HintSettings hints;
   ProbeSettings probe;
+  HistorySettings history;
   std::vector<PolicyLine> policy_lines;
 
   /// A QOS's keys override a partition's, and those the site's. Either name may be empty.

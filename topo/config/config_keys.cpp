@@ -22,6 +22,8 @@ ConfigKey bounded_key(std::string_view name, Number& target, Number least, Numbe
           }};
 }
 
+}  // namespace
+
 std::int64_t parse_seconds(std::string_view value) {
   constexpr std::string_view kUnits = "smhd";
   constexpr std::int64_t kUnitSeconds[] = {1, 60, 3600, 86400};
@@ -31,8 +33,6 @@ std::int64_t parse_seconds(std::string_view value) {
   if (!count) throw InputError("expected a time such as 90, 90s, 10m, 2h or 1d");
   return *count * (unit == kUnits.npos ? 1 : kUnitSeconds[unit]);
 }
-
-}  // namespace
 
 void check_node_names(const std::vector<std::string>& names) {
   for (const std::string& name : names) {

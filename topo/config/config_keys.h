@@ -43,6 +43,9 @@ ConfigKey number_key(std::string_view name, double& target, double least, double
 /// Takes seconds, or a number followed by s, m, h or d.
 ConfigKey seconds_key(std::string_view name, std::int64_t& target, std::int64_t least = 0);
 
+/// As seconds_key reads it. Throws InputError.
+std::int64_t parse_seconds(std::string_view value);
+
 /// Throws UnmatchableValue if one of `names` cannot be a node's.
 void check_node_names(const std::vector<std::string>& names);
 

@@ -1,5 +1,6 @@
 // The keys of railyard.conf. Those that a partition or a QOS may also set are in config_place.cpp.
 #include <algorithm>
+#include <memory>
 
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
@@ -11,9 +12,11 @@
 namespace railyard {
 namespace {
 
-ConfigKey hca_list_key(std::string_view name, std::vector<std::string>& target) {
-  const auto set = [&target](std::string_view value) {
+ConfigKey hca_list_key(std::string_view name, std::vector<std::string>& target,
+                       const std::shared_ptr<NameBudget>& budget) {
+  const auto set = [&target, budget](std::string_view value) {
     const std::vector<std::string> entries = expand_hostlist(value);
+    budget->spend(entries.size());
     for (const std::string& entry : entries) {
       const std::size_t colon = entry.find(':');
       if (colon == 0 || (colon != std::string::npos &&
@@ -58,13 +61,16 @@ PairingOverride parse_local_rails(std::string_view text) {
 
 std::vector<ConfigKey> config_keys(Config& config) {
   auto& infer = config.infer;
-  const auto ignore_nodes = [&infer](std::string_view value) {
+  const auto budget = std::make_shared<NameBudget>();
+  const auto ignore_nodes = [&infer, budget](std::string_view value) {
     const std::vector<std::string> nodes = expand_hostlist(value);
+    budget->spend(nodes.size());
     infer.ignore_nodes.insert(infer.ignore_nodes.end(), nodes.begin(), nodes.end());
     check_node_names(nodes);
   };
-  const auto pair_by_hand = [&infer](std::string_view value) {
+  const auto pair_by_hand = [&infer, budget](std::string_view value) {
     infer.pairing_overrides.push_back(parse_pairing_override(value));
+    budget->spend(infer.pairing_overrides.back().nodes.size());
     check_node_names(infer.pairing_overrides.back().nodes);
   };
   auto& daemon = config.daemon;
@@ -77,8 +83,8 @@ std::vector<ConfigKey> config_keys(Config& config) {
       path_key("StateDir", config.state_dir),
       mode_key(config.mode),
       // Discovery
-      hca_list_key("ComputeHcas", infer.compute_hcas),
-      hca_list_key("IgnoreHcas", infer.ignore_hcas),
+      hca_list_key("ComputeHcas", infer.compute_hcas, budget),
+      hca_list_key("IgnoreHcas", infer.ignore_hcas, budget),
       {"IgnoreNodes", ignore_nodes, true},
       {"GpuHcas", pair_by_hand, true},
       // railyardd
@@ -111,8 +117,9 @@ std::vector<ConfigKey> config_keys(Config& config) {
        [&hints](std::string_view text) { hints.variables.push_back(parse_site_variable(text)); },
        true},
       {"LocalRails",
-       [&hints](std::string_view text) {
+       [&hints, budget](std::string_view text) {
          hints.local_rails.push_back(parse_local_rails(text));
+         budget->spend(hints.local_rails.back().nodes.size());
          check_node_names(hints.local_rails.back().nodes);
        },
        true},

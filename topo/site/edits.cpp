@@ -171,8 +171,9 @@ std::optional<Edit> plugstack_edit(const SiteFiles& site) {
 // Those that are below no other.
 std::size_t count_top_switches(const SlurmConf& topology) {
   std::set<std::string> tops;
-  const auto names = [](const SlurmConfLine& line, std::string_view key) {
-    return hosts_on_line(line, line.value(key).value_or(""));
+  NameBudget budget;
+  const auto names = [&budget](const SlurmConfLine& line, std::string_view key) {
+    return hosts_on_line(line, line.value(key).value_or(""), &budget);
   };
   for (const SlurmConfLine& line : topology.lines) {
     for (const std::string& name : names(line, "SwitchName")) tops.insert(name);

@@ -18,17 +18,9 @@ struct GresDevice {
   std::string type;
 };
 
-std::vector<std::string> expand_on_line(const SlurmConfLine& line, const std::string& list) {
-  try {
-    return expand_hostlist(list);
-  } catch (const InputError& error) {
-    throw InputError(fmt::format("{}: {}", line.place(), error.what()));
-  }
-}
-
 bool applies_to_node(const SlurmConfLine& line, const std::string& node) {
   const auto nodes = line.value("NodeName");
-  return !nodes || std::ranges::count(expand_on_line(line, *nodes), node) > 0;
+  return !nodes || std::ranges::count(hosts_on_line(line, *nodes), node) > 0;
 }
 
 /// A node's own line comes before the one for all nodes.
@@ -45,17 +37,18 @@ std::string autodetect_method(const SlurmConf& conf, const std::string& node) {
 
 std::vector<GresDevice> listed_gpus(const SlurmConf& conf, const std::string& node) {
   std::vector<GresDevice> devices;
+  NameBudget budget;
   for (const SlurmConfLine& line : conf.lines) {
     const bool is_gpu = to_lower(line.value("Name").value_or("")) == "gpu";
     if (!is_gpu || !applies_to_node(line, node)) continue;
     const std::string type = to_lower(line.value("Type").value_or(""));
     if (const auto of_one_gpu = line.value("MultipleFiles")) {
-      std::vector<std::string> files = expand_on_line(line, *of_one_gpu);
+      std::vector<std::string> files = hosts_on_line(line, *of_one_gpu, &budget);
       if (!files.empty()) devices.push_back({std::move(files), type});
       continue;
     }
     const std::string files = line.value("File").value_or(line.value("Files").value_or(""));
-    for (std::string& file : expand_on_line(line, files)) {
+    for (std::string& file : hosts_on_line(line, files, &budget)) {
       devices.push_back({{std::move(file)}, type});
     }
   }

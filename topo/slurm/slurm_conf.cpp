@@ -104,9 +104,12 @@ std::vector<std::string> files_matching(const std::string& pattern) {
   return {matches.gl_pathv, matches.gl_pathv + matches.gl_pathc};
 }
 
-std::vector<std::string> hosts_on_line(const SlurmConfLine& line, const std::string& hostlist) {
+std::vector<std::string> hosts_on_line(const SlurmConfLine& line, const std::string& hostlist,
+                                       NameBudget* budget) {
   try {
-    return expand_hostlist(hostlist);
+    std::vector<std::string> names = expand_hostlist(hostlist);
+    if (budget != nullptr) budget->spend(names.size());
+    return names;
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: {}", line.place(), error.what()));
   }
@@ -178,8 +181,9 @@ std::string as_slurm_conf_text(std::string_view text) {
 
 std::vector<std::string> configured_nodes(const SlurmConf& conf) {
   std::vector<std::string> nodes;
+  NameBudget budget;
   for (const SlurmRecord& record : slurm_records(conf, "NodeName")) {
-    for (std::string& node : hosts_on_line(*record.line, record.value("NodeName"))) {
+    for (std::string& node : hosts_on_line(*record.line, record.value("NodeName"), &budget)) {
       nodes.push_back(std::move(node));
     }
   }
@@ -188,8 +192,10 @@ std::vector<std::string> configured_nodes(const SlurmConf& conf) {
 
 std::vector<std::vector<std::string>> topology_leaves(const SlurmConf& conf) {
   std::vector<std::vector<std::string>> leaves;
+  NameBudget budget;
   for (const SlurmConfLine& line : conf.lines) {
-    if (const auto hostlist = line.value("Nodes")) leaves.push_back(hosts_on_line(line, *hostlist));
+    if (const auto hostlist = line.value("Nodes"))
+      leaves.push_back(hosts_on_line(line, *hostlist, &budget));
   }
   return leaves;
 }

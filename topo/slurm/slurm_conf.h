@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "topo/base/hostlist.h"
+
 namespace railyard {
 
 /// One logical line, without its comment and with continuations joined.
@@ -59,8 +61,10 @@ std::string as_slurm_conf_text(std::string_view text);
 /// As Slurm expands a pattern in a path.
 std::vector<std::string> files_matching(const std::string& pattern);
 
-/// Throws InputError that names the line.
-std::vector<std::string> hosts_on_line(const SlurmConfLine& line, const std::string& hostlist);
+/// Throws InputError that names the line. A caller that keeps the names of many lines gives a
+/// budget.
+std::vector<std::string> hosts_on_line(const SlurmConfLine& line, const std::string& hostlist,
+                                       NameBudget* budget = nullptr);
 
 /// The names that slurm.conf's NodeName lines define.
 std::vector<std::string> configured_nodes(const SlurmConf& conf);
