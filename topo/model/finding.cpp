@@ -65,6 +65,8 @@ constexpr FindingFacts kFindingFacts[] = {
      "Restart the HCA's driver; if that does not help, replace the cable, then the HCA."},
     {FindingKind::ProbeDown, "probe_down", FindingSeverity::Fault, Health::Down,
      "Check the cable, the driver and the subnet manager."},
+    {FindingKind::MarkedPort, "marked_port", FindingSeverity::Fault, Health::Down,
+     "Repair the port, then put it back with railyard mark --clear."},
     {FindingKind::Unknown, "unknown", FindingSeverity::Fault, Health::Ok,
      "A newer Railyard made this finding; follow its message."},
 };

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace railyard {
 
@@ -45,6 +46,7 @@ enum class FindingKind : std::uint8_t {
   ProbeSlow,
   ProbeDead,
   ProbeDown,
+  MarkedPort,
   Unknown,
 };
 
@@ -63,6 +65,16 @@ std::string to_string(FindingKind kind);
 /// Unknown for a name that this release lacks.
 FindingKind finding_kind_named(std::string_view name);
 
+/// A cable that a finding's switch lacks. What the fabric does not show is left empty.
+struct LostCable {
+  std::optional<std::uint16_t> port;
+  /// The switch at the other end.
+  std::string peer;
+  std::optional<std::uint16_t> peer_port;
+
+  bool operator==(const LostCable&) const = default;
+};
+
 /// One cause that an admin can repair. The location fields are empty where they do not apply.
 struct Finding {
   FindingKind kind = FindingKind::Unknown;
@@ -75,6 +87,7 @@ struct Finding {
   std::optional<std::uint16_t> port;
   /// The group, for a finding that can name neither a node nor a switch.
   std::string group;
+  std::vector<LostCable> cables;
 
   bool operator==(const Finding&) const = default;
 };

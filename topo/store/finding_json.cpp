@@ -10,6 +10,13 @@ struct FindingMembers {
   void field(const char* name, FindingKind kind) { json[name] = to_string(kind); }
   void field(const char* name, const std::string& text) { json[name] = text; }
   void field(const char* name, std::optional<std::uint16_t> port) { json[name] = port.value_or(0); }
+  void field(const char* name, const std::vector<LostCable>& cables) {
+    for (const LostCable& cable : cables) {
+      FindingMembers ends{Json::objectValue};
+      visit_fields(cable, ends);
+      json[name].append(ends.json);
+    }
+  }
   void sparse(const char* name, const auto& value, const auto& usual) {
     if (value != usual) field(name, value);
   }

@@ -167,6 +167,7 @@ JobNote parse_note(std::string_view line) {
           .avoided = parse_avoidances(reader.text("avoided")),
           .avoided_count = reader.number<std::uint32_t>("avoided_count"),
           .waited = reader.number<std::int64_t>(kind == NoteKind::Shadow ? "would_wait" : "waited"),
+          .held_gpu_seconds = reader.number<std::int64_t>("held_gpu_s"),
           .since = reader.time("since"),
           .expected = reader.time("expected"),
           .deadline = reader.time("deadline"),
@@ -190,6 +191,7 @@ std::string to_note_line(const JobNote& note) {
   writer.text("keeps", note.kept);
   writer.placement(other_prefix(note.kind), note.other);
   writer.count(note.kind == NoteKind::Shadow ? "would_wait" : "waited", note.waited);
+  writer.count("held_gpu_s", note.held_gpu_seconds);
   writer.text("avoided", avoidances_text(note.avoided));
   writer.count("avoided_count", note.avoided_count);
   writer.count("request", note.request);

@@ -46,6 +46,8 @@ struct JobNote {
   std::uint32_t avoided_count = 0;
   /// Seconds that a Placed job waited for its placement, or that a Shadow job would have waited.
   std::int64_t waited = 0;
+  /// For Placed, the GPU-seconds that stood idle because the job held them while it waited.
+  std::int64_t held_gpu_seconds = 0;
   /// For Waiting, in seconds since the epoch.
   std::optional<std::int64_t> since;
   std::optional<std::int64_t> expected;

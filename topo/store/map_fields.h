@@ -62,6 +62,12 @@ void visit_fields(RecordOf<Trunk> auto& trunk, auto& visitor) {
   visitor.sparse("cables", trunk.cables, 1);
 }
 
+void visit_fields(RecordOf<LostCable> auto& cable, auto& visitor) {
+  visitor.sparse("port", cable.port, std::nullopt);
+  visitor.sparse("peer", cable.peer, "");
+  visitor.sparse("peer_port", cable.peer_port, std::nullopt);
+}
+
 void visit_fields(RecordOf<Finding> auto& finding, auto& visitor) {
   visitor.field("kind", finding.kind);
   visitor.field("message", finding.message);
@@ -70,6 +76,7 @@ void visit_fields(RecordOf<Finding> auto& finding, auto& visitor) {
   visitor.sparse("switch", finding.switch_name, "");
   visitor.sparse("port", finding.port, std::nullopt);
   visitor.sparse("group", finding.group, "");
+  visitor.sparse("cables", finding.cables, std::vector<LostCable>{});
 }
 
 void visit_fields(RecordOf<LeftOut> auto& left_out, auto& visitor) {
