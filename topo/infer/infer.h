@@ -25,6 +25,12 @@ struct IdlePort {
   std::uint16_t far_port = 0;
 };
 
+/// What is known of a node's NVLink where it has no inventory.
+struct NamedNvlinkReport {
+  std::string node;
+  NvlinkReport report;
+};
+
 /// What is known besides the fabric. All of it is optional.
 struct InferInput {
   std::span<const Inventory> inventories;
@@ -41,6 +47,8 @@ struct InferInput {
   const RailMap* previous = nullptr;
   InferSettings settings;
   std::vector<IdlePort> idle_ports;
+  /// These replace what the inventories say.
+  std::vector<NamedNvlinkReport> nvlink;
 };
 
 /// Takes time and memory about linear in the fabric's size. Leaves scanned_at at zero. Throws

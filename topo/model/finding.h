@@ -43,6 +43,11 @@ enum class FindingKind : std::uint8_t {
   AcsRedirect,
   NoGpuDirect,
   BadPairingOverride,
+  NvlinkDegraded,
+  NvlinkUnhealthy,
+  NvlinkUnregistered,
+  NvlinkGpusDisagree,
+  NvlinkLeftDomain,
   ProbeSlow,
   ProbeDead,
   ProbeDown,
@@ -55,7 +60,7 @@ struct FindingFacts {
   /// Stable, in lower_snake_case.
   std::string_view name;
   FindingSeverity severity;
-  /// The mark that a node's port gets from it.
+  /// The mark that a node's port gets from it, or for a fault of NVLink, the node.
   Health health;
   std::string_view repair;
 };

@@ -15,6 +15,7 @@ enum class Guid : std::uint64_t {};
 enum class NodeId : std::uint32_t {};
 enum class GroupId : std::uint32_t {};
 enum class SwitchId : std::uint32_t {};
+enum class DomainId : std::uint32_t {};
 enum class RailId : std::uint8_t {};
 
 /// Bit i stands for rail i.

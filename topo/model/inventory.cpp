@@ -2,6 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
+
+#include "topo/base/error.h"
+#include "topo/base/strings.h"
 
 namespace railyard {
 
@@ -11,6 +15,12 @@ std::string_view to_string(PciDistance distance) {
 }
 
 std::string_view to_string(GpuVendor vendor) { return vendor == GpuVendor::Amd ? "AMD" : "NVIDIA"; }
+
+std::string_view to_string(NvlinkState state) {
+  constexpr std::array<std::string_view, 6> kWords = {"",          "sound",        "degraded",
+                                                      "unhealthy", "unregistered", "split"};
+  return kWords.at(index_of(state));
+}
 
 std::string_view to_string(LinkLayer layer) {
   constexpr std::array<std::string_view, 3> kWords = {"", "InfiniBand", "Ethernet"};
@@ -39,6 +49,20 @@ bool is_bus_id(std::string_view text) {
   return std::equal(text.begin(), text.end(), form.begin(), form.end(), [](char c, char wanted) {
     return wanted == 'x' ? (c >= '0' && c <= '9') || (c >= 'a' && c <= 'f') : c == wanted;
   });
+}
+
+std::string nvlink_domain_id(std::string_view cluster_uuid, std::string_view clique) {
+  constexpr std::string_view kNoCluster = "00000000-0000-0000-0000-000000000000";
+  const auto fits = [](unsigned char c, char form) {
+    return form == '-' ? c == '-' : std::isxdigit(c) != 0;
+  };
+  if (!std::ranges::equal(cluster_uuid, kNoCluster, fits)) {
+    throw InputError("'" + printable(cluster_uuid.substr(0, 80)) + "' is not a cluster UUID");
+  }
+  if (cluster_uuid == kNoCluster) return "";
+  const auto number = parse_number<std::uint32_t>(clique);
+  if (!number) throw InputError("'" + printable(clique.substr(0, 80)) + "' is not a clique id");
+  return to_lower(cluster_uuid) + "." + std::to_string(*number);
 }
 
 bool same_card(const Hca& a, const Hca& b) {

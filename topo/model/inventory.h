@@ -60,6 +60,11 @@ struct Hca {
   Attachment attachment;
   /// For a virtual function or a subfunction, the bus id of the device that it is part of.
   std::string physical_function;
+  /// The bus id of its Data Direct function, through which it reaches GPU memory. Its distances
+  /// from the GPUs are then that function's.
+  std::string data_direct;
+  /// The driver itself named that function.
+  bool data_direct_confirmed = false;
   bool operator==(const Hca&) const = default;
 };
 
@@ -90,6 +95,21 @@ struct GpuDirect {
   bool operator==(const GpuDirect&) const = default;
 };
 
+/// Worst last. Unknown is no fault: nvidia-smi was not asked, or gave no usable answer.
+enum class NvlinkState : std::uint8_t { Unknown, Sound, Degraded, Unhealthy, Unregistered, Split };
+
+/// What a node's GPUs say of their NVLink fabric.
+struct NvlinkReport {
+  /// The cluster UUID and the clique, joined by a dot. Empty where there is none or it is unknown.
+  std::string domain;
+  NvlinkState state = NvlinkState::Unknown;
+  /// The rack's serial number. Empty where the GPUs give none.
+  std::string chassis;
+  /// For people: what is wrong, or why the state is unknown. Untrusted text.
+  std::string detail;
+  bool operator==(const NvlinkReport&) const = default;
+};
+
 struct Inventory {
   /// Slurm's name for the node.
   std::string node;
@@ -99,12 +119,14 @@ struct Inventory {
   std::vector<Hca> hcas;
   std::vector<NumaNode> numa_nodes;
   GpuDirect gpu_direct;
+  NvlinkReport nvlink;
   bool operator==(const Inventory&) const = default;
 };
 
 std::string_view to_string(PciDistance distance);
 std::string_view to_string(GpuVendor vendor);
-/// These two are empty for Unknown.
+/// These three are empty for Unknown.
+std::string_view to_string(NvlinkState state);
 std::string_view to_string(LinkLayer layer);
 std::string_view state_word(PortState state);
 
@@ -114,6 +136,10 @@ bool is_device_name(std::string_view name);
 
 /// Whether `text` is a PCI address as sysfs spells it, such as 0000:3b:00.0.
 bool is_bus_id(std::string_view text);
+
+/// As in NvlinkReport::domain, with the UUID in small letters. Empty for the UUID of all zeros,
+/// which stands for no domain. Throws InputError for what is not a UUID or not a clique's number.
+std::string nvlink_domain_id(std::string_view cluster_uuid, std::string_view clique);
 
 /// Whether the two are functions or ports of one card.
 bool same_card(const Hca& a, const Hca& b);

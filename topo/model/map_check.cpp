@@ -90,6 +90,8 @@ void check_group(const RailMap& map, std::size_t position, std::size_t& next_nod
 void check_node(const RailMap& map, const Node& node) {
   check_short_name(node.name);
   require(!node.ports.empty(), "has no port");
+  require(!node.domain || index_of(*node.domain) < map.domains.size(),
+          "is in an NVLink domain that does not exist");
   const auto place = [](const RailPort& port) { return std::pair(port.rail, port.plane); };
   require(std::ranges::adjacent_find(node.ports, std::greater_equal{}, place) == node.ports.end(),
           "does not have its ports in the order of their rails");
@@ -120,6 +122,12 @@ void check_map(const RailMap& map) {
   check_each(map.nodes, "node", [&](const Node& node, std::size_t position) {
     require(position < grouped, "is in no group");
     check_node(map, node);
+  });
+  const std::vector<std::vector<NodeId>> members = nodes_by_domain(map);
+  check_each(map.domains, "NVLink domain", [&](const NvlinkDomain& domain, std::size_t position) {
+    require(is_plain_name(domain.name), "has a name that Slurm would not accept");
+    require(is_plain_name(domain.id), "has an id that no GPU would report");
+    require(!members[position].empty(), "has no node");
   });
   for (const Trunk& trunk : map.trunks) {
     require(is_switch_or_none(map, trunk.a) && is_switch_or_none(map, trunk.b),

@@ -82,6 +82,26 @@ GpuMask gpus_of(const Node& node, const RailPort& port) {
   return gpus;
 }
 
+std::vector<std::vector<NodeId>> nodes_by_domain(const RailMap& map) {
+  std::vector<std::vector<NodeId>> members(map.domains.size());
+  for (std::uint32_t i = 0; i < map.nodes.size(); ++i) {
+    if (const auto domain = map.nodes[i].domain) members[index_of(*domain)].push_back(NodeId{i});
+  }
+  return members;
+}
+
+std::vector<DomainId> domains_of(const RailMap& map, std::span<const NodeId> nodes) {
+  std::vector<DomainId> domains;
+  std::vector<bool> seen(map.domains.size());
+  for (const NodeId node : nodes) {
+    const std::optional<DomainId> domain = map.at(node).domain;
+    if (!domain || seen[index_of(*domain)]) continue;
+    seen[index_of(*domain)] = true;
+    domains.push_back(*domain);
+  }
+  return domains;
+}
+
 const Fabric& fabric_of(const RailMap& map, const Node& node) {
   return map.fabrics[map.at(node.group).island];
 }
@@ -132,6 +152,7 @@ std::string summary_of(const RailMap& map) {
           ", " + count_of(map.groups.size(), "group") + ", " + count_of(map.pods, "pod") + ", " +
           count_of(all.tiers, "tier");
   if (map.fabrics.size() > 1) text += ", " + count_of(map.fabrics.size(), "island");
+  if (!map.domains.empty()) text += ", " + count_of(map.domains.size(), "NVLink domain");
   return text;
 }
 

@@ -47,6 +47,14 @@ std::optional<std::uint32_t> gpu_count_of(const Node& node);
 /// The GPUs that use the port, by the node's inventory.
 GpuMask gpus_of(const Node& node, const RailPort& port);
 
+// NVLink domains
+
+/// By DomainId.
+std::vector<std::vector<NodeId>> nodes_by_domain(const RailMap& map);
+
+/// The domains that any of `nodes` is in, in the order in which they first appear.
+std::vector<DomainId> domains_of(const RailMap& map, std::span<const NodeId> nodes);
+
 // Fabrics
 
 const Fabric& fabric_of(const RailMap& map, const Node& node);

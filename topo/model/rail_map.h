@@ -69,6 +69,9 @@ struct Node {
   /// For each of Slurm's GPU indices, the rail of the port that is nearest to that GPU.
   /// Empty without an inventory.
   std::vector<std::optional<RailId>> gpu_ports;
+  std::optional<DomainId> domain;
+  /// Of its GPUs' links to the NVLink switches.
+  Health nvlink = Health::Ok;
   bool operator==(const Node&) const = default;
 };
 
@@ -84,6 +87,15 @@ struct Group {
   /// leaf is missing, or no node of the group has that rail. Rails may share a leaf.
   std::vector<std::optional<SwitchId>> leaves;
   bool operator==(const Group&) const = default;
+};
+
+/// Nodes whose GPUs share an NVLink fabric, such as an NVL72 rack. It need not nest in a group.
+struct NvlinkDomain {
+  /// Safe in topology.conf, and stable across scans.
+  std::string name;
+  /// As the GPUs report it; see NvlinkReport::domain.
+  std::string id;
+  bool operator==(const NvlinkDomain&) const = default;
 };
 
 struct Rail {
@@ -135,10 +147,13 @@ struct RailMap {
   std::vector<Trunk> trunks;
   std::vector<Finding> findings;
   std::vector<LeftOut> left_out;
+  /// In the order of their first nodes. None is empty.
+  std::vector<NvlinkDomain> domains;
 
   const Node& at(NodeId id) const { return nodes[index_of(id)]; }
   const Group& at(GroupId id) const { return groups[index_of(id)]; }
   const Switch& at(SwitchId id) const { return switches[index_of(id)]; }
+  const NvlinkDomain& at(DomainId id) const { return domains[index_of(id)]; }
   const Rail& at(RailId id) const { return rails[index_of(id)]; }
   bool operator==(const RailMap&) const = default;
 };

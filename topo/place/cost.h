@@ -1,6 +1,7 @@
 // What the placement engine answers: nodes and GPUs, and what they cost.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -32,8 +33,18 @@ struct Cost {
   bool aligned = true;
   /// No node gives GPUs of several NVLink islands where one island is large enough.
   bool within_nvlink = true;
+  /// The NVLink domains that it spans, and the fewest that it could. Both are 0 if any node is in
+  /// none, since NCCL then uses no NVLink between nodes at all.
+  std::uint32_t domains = 0;
+  std::uint32_t ideal_domains = 0;
 
   double excess() const { return excess_hops(pair_hops, ideal_pair_hops); }
+  bool exceeds_ideal() const { return excess() > 0 || domains > ideal_domains; }
+  /// Takes the ideal of `other`, a cost of the same job, as far as this one does not beat it.
+  void hold_to(const Cost& other) {
+    ideal_pair_hops = std::min(other.ideal_pair_hops, pair_hops);
+    ideal_domains = other.ideal_domains == 0 ? domains : std::min(other.ideal_domains, domains);
+  }
 };
 
 /// A usable node that a multi-node job did not get, with the rail that counts against it.
@@ -42,6 +53,8 @@ struct Avoided {
   RailId rail{};
   /// Ok when the fault is the cabling: the port leads to another rail's or group's leaf.
   Health health = Health::Ok;
+  /// The fault is in its NVLink, and `rail` means nothing.
+  bool nvlink = false;
   bool operator==(const Avoided&) const = default;
 };
 

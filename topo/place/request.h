@@ -33,7 +33,7 @@ struct Request {
   Seconds time_limit = kForever;
   /// --switches: keep to so many groups where that is possible; 0 for no limit.
   std::uint32_t max_groups = 0;
-  /// --segment: each group gives a multiple of so many nodes.
+  /// --segment: each NVLink domain gives a multiple of so many nodes, or else each group does.
   std::uint32_t segment = 1;
   /// --contiguous: all nodes in Slurm's order, of which the job takes an unbroken run. Else empty.
   std::span<const NodeId> consecutive;

@@ -17,6 +17,11 @@ concept RecordOf = std::same_as<std::remove_const_t<T>, Record>;
 
 void visit_fields(RecordOf<Rail> auto& rail, auto& visitor) { visitor.field("name", rail.name); }
 
+void visit_fields(RecordOf<NvlinkDomain> auto& domain, auto& visitor) {
+  visitor.field("name", domain.name);
+  visitor.field("id", domain.id);
+}
+
 void visit_fields(RecordOf<Group> auto& group, auto& visitor) {
   visitor.field("name", group.name);
   visitor.field("island", group.island);
@@ -45,6 +50,8 @@ void visit_fields(RecordOf<Node> auto& node, auto& visitor) {
   visitor.field("group", node.group);
   visitor.field("identity", node.identity);
   visitor.field("gpu_ports", node.gpu_ports);
+  visitor.sparse("domain", node.domain, std::nullopt);
+  visitor.sparse("nvlink", node.nvlink, Health::Ok);
   visitor.field("ports", node.ports);
 }
 
@@ -103,6 +110,7 @@ void visit_fields(RecordOf<RailMap> auto& map, RecordOf<Fabric> auto& overall, a
   visitor.field("pods", map.pods);
   visitor.field("rails", map.rails);
   visitor.field("findings", map.findings);
+  visitor.sparse("nvlink_domains", map.domains, std::vector<NvlinkDomain>{});
   visitor.field("groups", map.groups);
   visitor.field("nodes", map.nodes);
   visitor.field("switches", map.switches);
