@@ -19,6 +19,10 @@ struct DaemonSettings {
   std::uint32_t counter_rate = 2000;
   bool collect_inventories = true;
   std::int64_t inventory_interval_seconds = 86400;
+  /// Takes the place of that for nodes on RoCE, whose inventories tell the state of their links.
+  std::int64_t lldp_interval_seconds = 300;
+  /// A folder of switches' saved LLDP tables, or empty.
+  std::string lldp_dir;
   /// The railyard program on the nodes.
   std::string inventory_program = "railyard";
   /// The site vouches that its Prolog may run for railyardd's steps, or skips them.

@@ -20,12 +20,14 @@ struct HintSettings {
   bool enabled = true;
   /// The site's additions. They take the place of a hint of the same name.
   std::vector<Variable> variables;
-  /// The ports of nodes that no map covers, as on RoCE.
+  /// The ports of nodes that no map covers.
   std::vector<PairingOverride> local_rails;
   /// The folder that holds a node's sys/ and proc/. See for_node.
   std::string node_root = "/";
   /// A vendor's description of a VM's PCIe tree, or empty. See for_node.
   std::string nccl_topology_file;
+  /// lldpd's control socket, or empty for its usual one. See for_node.
+  std::string lldp_socket;
 };
 
 /// `path` with the node's name for each "%n".

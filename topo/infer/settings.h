@@ -17,6 +17,8 @@ struct InferSettings {
   /// Hosts that are never compute nodes.
   std::vector<std::string> ignore_nodes;
   std::vector<PairingOverride> pairing_overrides;
+  /// Ethernet switches that are never part of a compute fabric.
+  std::vector<std::string> ignore_switches;
 };
 
 }  // namespace railyard

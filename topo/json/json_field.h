@@ -32,6 +32,10 @@ class JsonField {
   void check_version(std::uint32_t newest) const;
   void expect(bool holds, std::string_view what) const;
   bool known() const { return !value_->isNull(); }
+  bool is_list() const { return value_->isArray(); }
+  bool is_object() const { return value_->isObject(); }
+  /// No value, at this one's place.
+  JsonField absent() const { return {*this, Json::Value::nullSingleton(), path_}; }
   JsonField required() const;
   JsonField operator[](const std::string& key) const;
   /// An object's member names, and a list's elements. Either must be there.

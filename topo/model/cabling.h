@@ -1,5 +1,5 @@
-// The fabric as discovered, before any inference. Live scans, dumps and the generator all give
-// this.
+// The fabric as discovered, before any inference. Live scans, dumps, LLDP tables and the generator
+// all give this.
 #pragma once
 
 #include <cstdint>
@@ -26,12 +26,15 @@ struct Port {
   /// A position in Cabling::devices.
   std::uint32_t peer = 0;
   std::uint16_t peer_port = 0;
+  /// Nothing confirms the cable now, and nothing says that it is down.
+  bool stale = false;
   bool operator==(const Port&) const = default;
 };
 
 struct Device {
   DeviceKind kind = DeviceKind::Switch;
   Guid guid{};
+  /// Shared by the chips of a director, and on Ethernet by the ports of one card or bond.
   Guid system_guid{};
   std::uint32_t vendor_id = 0;
   std::uint16_t device_id = 0;
@@ -40,6 +43,11 @@ struct Device {
   std::uint16_t port_count = 0;
   /// Cabled ports only, by rising number.
   std::vector<Port> ports;
+  bool ethernet = false;
+  /// An Ethernet switch whose own table is not at hand, so that it may have more cables.
+  bool partly_known = false;
+  /// By rising number.
+  std::vector<PortName> port_names;
   bool operator==(const Device&) const = default;
 };
 

@@ -39,6 +39,8 @@ constexpr FindingFacts kFindingFacts[] = {
      "Unplug the port, or list it in IgnoreHcas."},
     {FindingKind::DeadEndSubnet, "dead_end_subnet", FindingSeverity::Note, Health::Ok,
      "Cable the switch to the rest of the fabric, or list the ports in IgnoreHcas."},
+    {FindingKind::SilentNeighbor, "silent_neighbor", FindingSeverity::Note, Health::Ok,
+     "Start lldpd on the node, and turn LLDP on at the switch's port."},
     {FindingKind::LinkErrors, "link_errors", FindingSeverity::Fault, Health::Errors,
      "Clean, reseat or replace the cable."},
     {FindingKind::SaturatedCounter, "saturated_counter", FindingSeverity::Note, Health::Ok,

@@ -33,6 +33,7 @@ enum class FindingKind : std::uint8_t {
   UnnamedAdapter,
   ExtraPort,
   DeadEndSubnet,
+  SilentNeighbor,
   LinkErrors,
   SaturatedCounter,
   TransmitDiscards,

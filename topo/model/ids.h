@@ -35,4 +35,7 @@ std::string to_string(Guid guid);
 /// Reads up to 16 hex digits, with or without "0x" or the colons that sysfs prints.
 std::optional<Guid> parse_guid(std::string_view text);
 
+/// For a device that has a name but no GUID. It is marked as one that no vendor assigns.
+Guid guid_for_name(std::string_view name);
+
 }  // namespace railyard

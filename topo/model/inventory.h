@@ -39,12 +39,37 @@ struct Attachment {
   bool operator==(const Attachment&) const = default;
 };
 
+/// What the device at a cable's far end says of itself through LLDP. Untrusted text.
+struct LldpNeighbor {
+  std::string chassis;
+  /// Empty if it gives none.
+  std::string name;
+  std::string port;
+  bool operator==(const LldpNeighbor&) const = default;
+};
+
+/// A physical network interface, and so one cable.
+struct EthernetLink {
+  std::string netdev;
+  bool up = false;
+  double gbps = 0;
+  std::optional<LldpNeighbor> neighbor;
+  /// The kernel's counts, where it has them.
+  std::optional<std::uint64_t> crc_errors;
+  std::optional<std::uint64_t> link_downs;
+  bool operator==(const EthernetLink&) const = default;
+};
+
 struct HcaPort {
   std::uint16_t number = 1;
   Guid guid{};
   LinkLayer link_layer = LinkLayer::Unknown;
   PortState state = PortState::Unknown;
   double gbps = 0;
+  /// On RoCE, the interface that its GIDs belong to, which may be a bond or a virtual function's.
+  std::string netdev;
+  /// The physical interfaces below that one.
+  std::vector<EthernetLink> links;
   bool operator==(const HcaPort&) const = default;
 };
 
@@ -120,6 +145,8 @@ struct Inventory {
   std::vector<NumaNode> numa_nodes;
   GpuDirect gpu_direct;
   NvlinkReport nvlink;
+  /// Why lldpd could not be asked about the RoCE ports' neighbors, or empty.
+  std::string lldp_problem;
   bool operator==(const Inventory&) const = default;
 };
 

@@ -1,8 +1,13 @@
 #include "topo/model/link.h"
 
+#include <fmt/core.h>
+
+#include <algorithm>
 #include <array>
 #include <charconv>
+#include <cmath>
 
+#include "topo/base/strings.h"
 #include "topo/model/ids.h"
 
 namespace railyard {
@@ -13,7 +18,9 @@ struct SpeedFacts {
   double lane_gbps;
 };
 
-// In the order of Speed.
+constexpr std::string_view kEthernetUnit = "GbE";
+
+// InfiniBand's, in the order of Speed.
 constexpr std::array<SpeedFacts, 10> kSpeeds{{
     {"???", 0},
     {"SDR", 2.5},
@@ -29,13 +36,29 @@ constexpr std::array<SpeedFacts, 10> kSpeeds{{
 
 }  // namespace
 
-double gbps(LinkRate rate) { return rate.lanes * kSpeeds.at(index_of(rate.speed)).lane_gbps; }
+double gbps(LinkRate rate) {
+  if (is_ethernet(rate)) return rate.tenths / 10.0;
+  return rate.lanes * kSpeeds.at(index_of(rate.speed)).lane_gbps;
+}
+
+LinkRate ethernet_rate(double gbps) {
+  const double tenths = std::round(gbps * 10);
+  if (tenths >= 1 && tenths <= UINT16_MAX) {
+    return {1, Speed::Ethernet, static_cast<std::uint16_t>(tenths)};
+  }
+  return {0, Speed::Ethernet};
+}
 
 std::string to_string(LinkRate rate) {
+  if (is_ethernet(rate)) return fmt::format("{}{}", gbps(rate), kEthernetUnit);
   return std::to_string(rate.lanes).append("x").append(kSpeeds.at(index_of(rate.speed)).name);
 }
 
 std::optional<LinkRate> parse_link_rate(std::string_view text) {
+  if (text.ends_with(kEthernetUnit)) {
+    const auto rate = parse_number<double>(text.substr(0, text.size() - kEthernetUnit.size()));
+    return rate ? std::optional(ethernet_rate(*rate)) : std::nullopt;
+  }
   std::uint8_t lanes = 0;
   const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), lanes);
   text.remove_prefix(stop - text.data());
@@ -44,6 +67,11 @@ std::optional<LinkRate> parse_link_rate(std::string_view text) {
     if (kSpeeds[speed].name == text.substr(1)) return LinkRate{lanes, static_cast<Speed>(speed)};
   }
   return std::nullopt;
+}
+
+std::string port_word(const std::vector<PortName>& names, std::uint16_t number) {
+  const auto named = std::ranges::lower_bound(names, number, {}, &PortName::number);
+  return named != names.end() && named->number == number ? named->name : std::to_string(number);
 }
 
 }  // namespace railyard

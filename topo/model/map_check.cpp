@@ -115,6 +115,8 @@ void check_map(const RailMap& map) {
   check_each(map.switches, "switch", [](const Switch& device, std::size_t) {
     require(is_measure(device.uplink_gbps) && is_measure(device.downlink_gbps),
             "has an impossible bandwidth");
+    require(std::ranges::is_sorted(device.port_names, {}, &PortName::number),
+            "does not have its ports in order");
   });
   std::size_t grouped = 0;
   check_each(map.groups, "group",

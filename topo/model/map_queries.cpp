@@ -114,6 +114,8 @@ Fabric overall_fabric(const RailMap& map) {
   for (const Fabric& fabric : map.fabrics) {
     all.rails_joined = all.rails_joined && fabric.rails_joined;
     all.hierarchical = all.hierarchical && fabric.hierarchical;
+    all.ethernet = all.ethernet && fabric.ethernet;
+    all.spines_known = all.spines_known && fabric.spines_known;
     all.sharp = all.sharp && fabric.sharp;
     all.tiers = std::max(all.tiers, fabric.tiers);
   }
@@ -152,6 +154,8 @@ std::string summary_of(const RailMap& map) {
           ", " + count_of(map.groups.size(), "group") + ", " + count_of(map.pods, "pod") + ", " +
           count_of(all.tiers, "tier");
   if (map.fabrics.size() > 1) text += ", " + count_of(map.fabrics.size(), "island");
+  if (all.ethernet) text += "; RoCE";
+  if (!all.spines_known) text += all.tiers > 1 ? "; spines partly unknown" : "; spines unknown";
   if (!map.domains.empty()) text += ", " + count_of(map.domains.size(), "NVLink domain");
   return text;
 }

@@ -26,6 +26,9 @@ struct Switch {
   std::uint8_t tier = 0;
   double uplink_gbps = 0;
   double downlink_gbps = 0;
+  bool ethernet = false;
+  /// By rising number; see port_word.
+  std::vector<PortName> port_names;
   bool operator==(const Switch&) const = default;
 };
 
@@ -53,7 +56,7 @@ struct RailPort {
   /// The rail that the port is meant for.
   RailId rail{};
   std::uint8_t plane = 0;
-  /// The last scan could not see its subnet, so all of this is the last known state.
+  /// The last scan could not see its subnet or hear its neighbor, so this is the last known state.
   bool stale = false;
   /// GPUs that have this port besides the one in Node::gpu_ports.
   GpuMask extra_gpus = 0;
@@ -117,6 +120,9 @@ struct Fabric {
   /// The leaves' node bandwidth over their uplink bandwidth; 0 without uplinks.
   double oversubscription = 0;
   std::uint32_t tiers = 0;
+  bool ethernet = false;
+  /// Otherwise switches that no table describes are assumed to join its leaves.
+  bool spines_known = true;
 
   bool operator==(const Fabric&) const = default;
 };

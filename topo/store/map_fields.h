@@ -55,12 +55,19 @@ void visit_fields(RecordOf<Node> auto& node, auto& visitor) {
   visitor.field("ports", node.ports);
 }
 
+void visit_fields(RecordOf<PortName> auto& port, auto& visitor) {
+  visitor.field("number", port.number);
+  visitor.field("name", port.name);
+}
+
 void visit_fields(RecordOf<Switch> auto& device, auto& visitor) {
   visitor.field("name", device.name);
   visitor.field("guid", device.guid);
   visitor.field("tier", device.tier);
   visitor.field("uplink_gbps", device.uplink_gbps);
   visitor.field("downlink_gbps", device.downlink_gbps);
+  visitor.sparse("ethernet", device.ethernet, false);
+  visitor.sparse("port_names", device.port_names, std::vector<PortName>{});
 }
 
 void visit_fields(RecordOf<Trunk> auto& trunk, auto& visitor) {
@@ -99,6 +106,8 @@ void visit_fields(RecordOf<Fabric> auto& fabric, auto& visitor) {
   visitor.field("sharp", fabric.sharp);
   visitor.field("oversubscription", fabric.oversubscription);
   visitor.field("tiers", fabric.tiers);
+  visitor.sparse("ethernet", fabric.ethernet, false);
+  visitor.sparse("spines_known", fabric.spines_known, true);
 }
 
 /// `overall` is overall_fabric(map), which stands for each fabric of a file without "fabrics".

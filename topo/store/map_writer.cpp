@@ -19,6 +19,7 @@ bool fits_version_1(const RailMap& map) {
     return node.ports.size() == map.rails.size();
   };
   return std::ranges::all_of(map.groups, has_one_plane) &&
+         std::ranges::none_of(map.switches, &Switch::ethernet) &&
          std::ranges::all_of(map.nodes, has_all_rails);
 }
 
