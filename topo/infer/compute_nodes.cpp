@@ -1,20 +1,12 @@
 #include <algorithm>
-#include <array>
 #include <map>
 #include <set>
 
 #include "topo/infer/compute.h"
+#include "topo/infer/description.h"
 
 namespace railyard::inference {
 namespace {
-
-bool is_named_like_a_server(const std::string& stem) {
-  constexpr std::array<std::string_view, 13> kWords{"admin", "ddn",  "head", "login", "lustre",
-                                                    "mds",   "mgmt", "mgt",  "nfs",   "oss",
-                                                    "stor",  "ufm",  "weka"};
-  return std::ranges::any_of(kWords,
-                             [&](auto word) { return stem.find(word) != std::string::npos; });
-}
 
 /// A host that is narrower than the usual nodes, and that nothing knows, is a node only as one of a
 /// series. With few HCAs, that takes more than a handful on the wider nodes' leaves, or two for
@@ -34,7 +26,7 @@ void drop_servers(std::vector<Host>& hosts, const Wiring& wiring, std::uint32_t 
   std::erase_if(hosts, [&](const Host& host) {
     if (host.width >= usual_width || host.is_known()) return false;
     const Tally<std::uint32_t>& series = first_leaves.at({host.width, host.stem()});
-    if (is_named_like_a_server(host.stem()) || series.total() < 2) return true;
+    if (!server_word_in(host.stem()).empty() || series.total() < 2) return true;
     if (host.width >= 4) return false;
     return widest[host.ports.front().leaf] > host.width
                ? series.total() < many

@@ -57,4 +57,12 @@ Described read_description(std::string_view description) {
 
 Described read_given_name(std::string_view name) { return from_words(split(name, " \t")); }
 
+std::string_view server_word_in(std::string_view name) {
+  for (const std::string_view word : {"admin", "ddn", "head", "login", "lustre", "mds", "mgmt",
+                                      "mgt", "nfs", "oss", "stor", "ufm", "weka"}) {
+    if (name.find(word) != std::string_view::npos) return word;
+  }
+  return {};
+}
+
 }  // namespace railyard::inference

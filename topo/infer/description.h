@@ -19,4 +19,8 @@ Described read_description(std::string_view description);
 /// Reads a name file's entry in the same way, but takes any host name at its word.
 Described read_given_name(std::string_view name);
 
+/// The word in a host's name, such as "login" or "ufm", that marks it as a server. Empty for none.
+/// `name` is in small letters.
+std::string_view server_word_in(std::string_view name);
+
 }  // namespace railyard::inference

@@ -77,7 +77,7 @@ class Anonymizer {
   }
 
   void number() {
-    for (NameTable* table : {&hosts_, &domains_, &switches_, &hcas_}) table->number();
+    for (NameTable* table : {&hosts_, &domains_, &switches_, &hcas_, &racks_}) table->number();
     guids_.number();
   }
 
@@ -86,7 +86,10 @@ class Anonymizer {
     if (name.empty()) return "";
     const std::string short_name = short_host_name(name);
     const std::string domain = to_lower(name.substr(short_name.size()));
-    return hosts_.stand_in(short_name) + (domain.empty() ? "" : "." + domains_.stand_in(domain));
+    // Inference goes by such a word too, and it says nothing about the site.
+    const std::string role(inference::server_word_in(inference::name_stem(short_name)));
+    return hosts_.stand_in(short_name) + (role.empty() ? "" : "-" + role) +
+           (domain.empty() ? "" : "." + domains_.stand_in(domain));
   }
 
   // Also with a port, such as mlx5_4:2. The usual names say nothing about a site, and a bug may
@@ -118,8 +121,16 @@ class Anonymizer {
     for (Port& port : device.ports) port.guid = guids_.stand_in(port.guid);
   }
 
+  void replace_in(NvlinkReport& report) {
+    const std::string uuid = report.domain.substr(0, report.domain.find('.'));
+    if (!uuid.empty()) report.domain.replace(0, uuid.size(), racks_.stand_in(uuid));
+    if (!report.chassis.empty()) report.chassis = racks_.stand_in(report.chassis);
+    report.detail.clear();
+  }
+
   void replace_in(Inventory& inventory) {
     inventory.node = host(inventory.node);
+    replace_in(inventory.nvlink);
     for (Hca& card : inventory.hcas) {
       card.name = hca(card.name);
       if (!card.description.empty()) {
@@ -165,6 +176,7 @@ class Anonymizer {
   NameTable domains_{"domain"};
   NameTable switches_{"switch"};
   NameTable hcas_{"dev"};
+  NameTable racks_{"rack"};
   GuidTable guids_;
 };
 
