@@ -221,7 +221,9 @@ def test_a_job_that_is_moved_or_released_is_judged_again_with_its_old_clock(clus
     cluster.run("scontrol", "release", job)
     assert noted(cluster, job, "waiting")["deadline"] == before["deadline"]
     with settings(cluster, "PartitionName=other MaxWait=0"):
-        cluster.run("scontrol", "update", f"JobId={job}", "Partition=other")
+        # Without accounting, Slurm 24.11 now and then takes a stale errno for this update's result.
+        move = ("scontrol", "update", f"JobId={job}", "Partition=other")
+        wait_for(lambda: cluster.run(*move, status=None).returncode == 0, "the job to move")
         noted(cluster, job, "placed")
 
 

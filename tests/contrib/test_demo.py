@@ -85,4 +85,4 @@ def test_the_tour_runs_a_job_on_each_of_three_node_types():
 
 def test_a_dump_of_two_subnets_gets_a_warning():
     dump = SOURCE / "tests/cases/two-subnets/two-subnets.ibnd"
-    assert "1 of its 2 switches" in run(DEMO, "--fabric", dump, "--", "true", timeout=900).stderr
+    assert "3 of its 6 switches" in run(DEMO, "--fabric", dump, "--", "true", timeout=900).stderr

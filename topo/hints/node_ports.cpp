@@ -91,7 +91,9 @@ NodePorts find_planned_ports(const PlannedNode& planned, const std::vector<Hca>&
       return hca.description.ends_with(" " + word);
     });
   }
-  if (found.empty()) return {.fault = "the node's HCAs are not those in the map", .changed = true};
+  if (found.empty()) {
+    return {.fault = "the node's HCAs are not those in the map", .changed = !hcas.empty()};
+  }
   NodePorts ports;
   for (std::size_t gpu = 0; gpu < planned.gpu_ports.size(); ++gpu) {
     std::vector<std::size_t>& own = ports.gpu_ports.emplace_back();

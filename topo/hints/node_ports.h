@@ -24,7 +24,8 @@ struct NodePorts {
   bool ethernet = false;
   /// Why NCCL and UCX must not be given these ports. Empty when they may.
   std::string fault;
-  /// The fault lies in this node's hardware, so the job's other nodes may well have lists.
+  /// The fault lies in this node's hardware, so the job's other nodes may well have lists. Not for
+  /// a node that shows no HCA at all, as all do where a site hides them.
   bool changed = false;
 };
 
