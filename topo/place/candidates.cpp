@@ -28,6 +28,12 @@ CandidateList::CandidateList(const RailMap& map, const Geometry& geometry,
     }
     uplinks.per_node /= std::max<std::size_t>(group.nodes.size(), 1);
   }
+  if (map.domains.empty()) return;
+  domain_preferences_.resize(map.domains.size() + 1);
+  domain_of_.reserve(map.nodes.size());
+  for (const Node& node : map.nodes) {
+    domain_of_.push_back(node.domain ? index_of(*node.domain) : map.domains.size());
+  }
 }
 
 bool CandidateList::take(const Request& request, std::span<const NodeState> states,
@@ -39,7 +45,26 @@ bool CandidateList::take(const Request& request, std::span<const NodeState> stat
     preferences_[group] = {.crowding = -uplinks_[group].capacity};
   }
   for (std::uint32_t cell = begin; cell < end; ++cell) take_cell(request, states, cell);
+  if (!domain_of_.empty()) weigh_domains(request, states);
   return force_required(request.required);
+}
+
+void CandidateList::weigh_domains(const Request& request, std::span<const NodeState> states) {
+  std::ranges::fill(domain_preferences_, Preference{});
+  const EndTimes ends(request);
+  for (std::size_t node = 0; node < states.size(); ++node) {
+    if (states[node].busy_until == 0) continue;
+    Preference& preference = domain_preferences_[domain_of_[node]];
+    preference.room += kRoomOfBusyNode * ends.overhang(states[node]);
+    preference.mismatch += ends.mismatch(states[node]);
+  }
+  any_in_domain_ = false;
+  for (Candidate& candidate : candidates_) {
+    const std::uint32_t domain = domain_of_[index_of(candidate.node)];
+    candidate.in_domain = domain + 1 < domain_preferences_.size();
+    any_in_domain_ = any_in_domain_ || candidate.in_domain;
+    domain_preferences_[domain].room += candidate.idle ? 1 : 0;
+  }
 }
 
 void CandidateList::take_cell(const Request& request, std::span<const NodeState> states,
@@ -80,7 +105,7 @@ void CandidateList::take_cell(const Request& request, std::span<const NodeState>
                            .weight = state.weight,
                            .free_gpus = free_gpus,
                            .idle = idle,
-                           .plain = node_rails.unhealthy() == 0 && state.nvlink_islands.empty()});
+                           .plain = node_rails.is_sound() && state.nvlink_islands.empty()});
   }
   preferences_[index_of(place.group)] = preference;
 }

@@ -23,8 +23,10 @@ struct Candidate {
   bool idle = false;
   /// The job requires it, or it is lighter than other nodes that the job needs.
   bool forced = false;
-  /// Every rail is healthy, and no NVLink islands divide it.
+  /// Every rail is healthy and so is its NVLink, and no NVLink islands divide it.
   bool plain = false;
+  /// It is in an NVLink domain.
+  bool in_domain = false;
 };
 
 /// How the time limits on a busy node compare with a job's own. Times are rounded up to minutes,
@@ -72,6 +74,14 @@ class CandidateList {
   const Preference& preference(std::uint32_t cell) const {
     return preferences_[index_of(geometry_->cells()[cell].group)];
   }
+  /// Of the node's NVLink domain or, if it has none, of its group.
+  const Preference& preference(const Candidate& candidate) const {
+    return candidate.in_domain ? domain_preferences_[domain_of_[index_of(candidate.node)]]
+                               : preference(candidate.cell);
+  }
+  /// By DomainId.
+  std::span<const Preference> domain_preferences() const { return domain_preferences_; }
+  bool any_in_domain() const { return any_in_domain_; }
   /// Whether the job takes every GPU of any candidate that it gets, or none.
   bool whole_nodes() const { return whole_nodes_; }
 
@@ -82,15 +92,20 @@ class CandidateList {
   };
 
   void take_cell(const Request& request, std::span<const NodeState> states, std::uint32_t cell);
+  void weigh_domains(const Request& request, std::span<const NodeState> states);
   bool force_required(std::span<const NodeId> required);
 
   const Geometry* geometry_;
   const RailTable* rail_table_;
   std::vector<Uplinks> uplinks_;
   std::vector<Preference> preferences_;
+  std::vector<Preference> domain_preferences_;
+  /// By NodeId; one past the last domain for a node in none. Empty on a map without domains.
+  std::vector<std::uint32_t> domain_of_;
   std::vector<Candidate> candidates_;
   std::vector<std::uint32_t> weights_;
   bool whole_nodes_ = true;
+  bool any_in_domain_ = false;
 };
 
 }  // namespace railyard::placing

@@ -79,13 +79,16 @@ std::optional<GpuMask> GpuChooser::fullest_island(GpuMask gpus, GpuDemand demand
 }
 
 Grade GpuChooser::grade(GpuDemand demand) const {
-  if (takes_all(demand)) return {node_rails_.worst(first_bits(table_.rails()))};
+  const auto health = [&](RailMask rails) {
+    return std::max(node_rails_.worst(rails), node_rails_.nvlink());
+  };
+  if (takes_all(demand)) return {health(first_bits(table_.rails()))};
   const GpuMask pool = demand.pattern == 0 ? healthiest(demand.count) : state_.free_gpus;
   const GpuMask used = demand.pattern == 0
                            ? pool
                            : node_rails_.gpus_on(state_.gpu_count, table_.rails_of(demand.pattern));
   return {
-      node_rails_.worst(node_rails_.rails_of(state_.gpu_count, used)),
+      health(node_rails_.rails_of(state_.gpu_count, used)),
       demand.count > 1 && any_island_has(state_, demand.count) && !fullest_island(pool, demand)};
 }
 

@@ -5,10 +5,12 @@
 
 namespace railyard::placing {
 
-NodeChooser::NodeChooser(const Geometry& geometry, const RailTable& rail_table, PoolSearch& search)
+NodeChooser::NodeChooser(const Geometry& geometry, const RailTable& rail_table, PoolSearch& search,
+                         DomainSearch& domains)
     : geometry_(&geometry),
       rail_table_(&rail_table),
       search_(&search),
+      domains_(&domains),
       levels_(geometry.order().size()),
       first_of_cell_(geometry.cells().size()),
       position_(geometry.order().size()) {
@@ -29,6 +31,7 @@ bool NodeChooser::grade_candidates(GpuDemand demand) {
     const Candidate& candidate = candidates[i];
     const bool fits =
         has_all(candidate.pattern, demand.pattern) &&
+        (scope_ == Scope::All || candidate.in_domain == (scope_ == Scope::InDomains)) &&
         (demand.fitted == 0 || rail_table_->of(candidate.node).all() == demand.fitted);
     if (candidate.plain && !candidate.forced) {
       levels_[i] = fits ? 1 : kUnfit;
@@ -79,15 +82,15 @@ bool NodeChooser::solve_pools() {
   return true;
 }
 
+/// Orders candidates that give equal hops. The smaller goes first.
+auto NodeChooser::fit(std::uint32_t candidate) const {
+  const Candidate& own = list_->candidates()[candidate];
+  const float overhang = own.idle ? 0 : EndTimes(*request_).overhang(states_[index_of(own.node)]);
+  return std::tuple(levels_[candidate], !own.plain, own.idle, overhang, own.free_gpus, candidate);
+}
+
 void NodeChooser::take_from_pools(Level allowed) {
   const std::span<const Candidate> candidates = list_->candidates();
-  const EndTimes ends(*request_);
-  const auto fit = [&](std::uint32_t i) {
-    const Candidate& candidate = candidates[i];
-    const float overhang = candidate.idle ? 0 : ends.overhang(states_[index_of(candidate.node)]);
-    return std::tuple(levels_[i], !candidate.plain, candidate.idle, overhang, candidate.free_gpus,
-                      i);
-  };
   chosen_.clear();
   for (const Pool& pool : pools_) {
     if (pool.take == 0) continue;
@@ -101,6 +104,42 @@ void NodeChooser::take_from_pools(Level allowed) {
                      [&](std::uint32_t a, std::uint32_t b) { return fit(a) < fit(b); });
     chosen_.resize(before + pool.take);
   }
+}
+
+bool NodeChooser::choose_by_domain(Level forced, Level allowed) {
+  const std::span<const Candidate> candidates = list_->candidates();
+  domains_->clear();
+  for (std::uint32_t i = 0; i < candidates.size(); ++i) {
+    if (levels_[i] > allowed) continue;
+    domains_->offer(candidates[i].node, levels_[i] <= forced, in_part_ && !candidates[i].idle);
+  }
+  const auto split =
+      domains_->solve(count_, request_->segment, rails_, list_->domain_preferences());
+  if (!split) return false;
+  pair_hops_ = split->pair_hops;
+  const auto part = [&](std::uint32_t i) { return domains_->part_of(candidates[i].node); };
+  chosen_.clear();
+  for (std::uint32_t i = 0; i < candidates.size(); ++i) {
+    if (levels_[i] <= allowed && domains_->take(part(i)) > 0) chosen_.push_back(i);
+  }
+  std::ranges::sort(chosen_, {}, [&](std::uint32_t i) { return std::pair(part(i), fit(i)); });
+  auto kept = chosen_.begin();
+  for (auto next = chosen_.begin(); next != chosen_.end();) {
+    const std::uint32_t own = part(*next);
+    const auto end = std::find_if(next, chosen_.end(), [&](auto i) { return part(i) != own; });
+    for (std::uint32_t taken = 0; taken < domains_->take(own); ++taken) *kept++ = next[taken];
+    next = end;
+  }
+  chosen_.erase(kept, chosen_.end());
+
+  std::ranges::sort(chosen_);
+  pools_.clear();
+  for (const std::uint32_t i : chosen_) {
+    const std::uint32_t cell = candidates[i].cell;
+    if (pools_.empty() || pools_.back().cell != cell) pools_.push_back({.cell = cell, .take = 1});
+  }
+  exceeds_group_limit_ = request_->max_groups > 0 && groups_taken() > request_->max_groups;
+  return true;
 }
 
 /// For a request with a shape of its own, which may rule out taking all the better nodes first.
@@ -117,11 +156,13 @@ bool NodeChooser::choose_within(Level allowed) {
 }
 
 bool NodeChooser::choose(const Request& request, std::span<const NodeState> states,
-                         const CandidateList& list, GpuDemand demand, std::uint32_t count) {
+                         const CandidateList& list, GpuDemand demand, std::uint32_t count,
+                         Scope scope) {
   request_ = &request;
   states_ = states;
   list_ = &list;
   count_ = count;
+  scope_ = scope;
   in_part_ = !list.whole_nodes();
   rails_ = demand.pattern == 0 ? geometry_->all_rails() : rail_table_->rails_of(demand.pattern);
   if (!grade_candidates(demand)) return false;
@@ -132,6 +173,13 @@ bool NodeChooser::choose(const Request& request, std::span<const NodeState> stat
 
   const bool shaped = request.segment > 1 || !request.consecutive.empty();
   exceeds_group_limit_ = false;
+  if (scope == Scope::InDomains) {
+    for (Level allowed = needed; allowed < kUnfit; ++allowed) {
+      const Level forced = shaped || needed == 0 ? 0 : needed - 1;
+      if (at_level_[allowed] > 0 && choose_by_domain(forced, allowed)) return true;
+    }
+    return false;
+  }
   if (shaped || request.max_groups > 0) {
     for (Level allowed = needed; allowed < kUnfit; ++allowed) {
       if (at_level_[allowed] > 0 && choose_within(allowed)) return true;

@@ -6,24 +6,28 @@
 #include <vector>
 
 #include "topo/place/candidates.h"
+#include "topo/place/domain_search.h"
 #include "topo/place/gpu_choice.h"
 #include "topo/place/pool_search.h"
 
 namespace railyard::placing {
 
-/// The most nodes that the candidates can give within the request's range, segments and
-/// contiguity, or 0 when that is below its minimum.
-std::uint32_t most_nodes(const Request& request, const Geometry& geometry,
-                         std::span<const Candidate> candidates);
+/// The candidates that a choice draws on. Only the first goes by NVLink domains.
+enum class Scope : std::uint8_t { InDomains, OutsideDomains, All };
 
 class NodeChooser {
  public:
-  NodeChooser(const Geometry& geometry, const RailTable& rail_table, PoolSearch& search);
+  NodeChooser(const Geometry& geometry, const RailTable& rail_table, PoolSearch& search,
+              DomainSearch& domains);
+
+  /// The most nodes that the list can give within the request's range, segments and contiguity, or
+  /// 0 when that is below its minimum.
+  std::uint32_t most_nodes(const Request& request, const CandidateList& list);
 
   /// Chooses `count` of the list's candidates: the forced ones, the best grades, and among
-  /// those the fewest hops. False when too few can meet the demand.
+  /// those the best Split or the fewest hops. False when too few can meet the demand.
   bool choose(const Request& request, std::span<const NodeState> states, const CandidateList& list,
-              GpuDemand demand, std::uint32_t count);
+              GpuDemand demand, std::uint32_t count, Scope scope);
 
   /// These describe the last choice. Positions in the list's candidates:
   std::span<const std::uint32_t> chosen() const { return chosen_; }
@@ -41,18 +45,22 @@ class NodeChooser {
   bool solve_segments();
   bool keep_largest_groups();
   std::uint32_t groups_taken() const;
+  auto fit(std::uint32_t candidate) const;
   void take_from_pools(Level allowed);
+  bool choose_by_domain(Level forced, Level allowed);
   bool choose_within(Level allowed);
   bool choose_run(Level allowed);
 
   const Geometry* geometry_;
   const RailTable* rail_table_;
   PoolSearch* search_;
+  DomainSearch* domains_;
 
   const Request* request_ = nullptr;
   std::span<const NodeState> states_;
   const CandidateList* list_ = nullptr;
   std::uint32_t count_ = 0;
+  Scope scope_ = Scope::All;
   RailMask rails_ = 0;
   bool in_part_ = false;
 

@@ -28,6 +28,7 @@ void merge_groups(const Geometry& geometry, std::span<const Pool> pools,
   }
 }
 
+/// Of the candidates that are in no NVLink domain.
 std::uint32_t nodes_in_segments(const Geometry& geometry, std::span<const Candidate> candidates,
                                 std::uint32_t segment) {
   std::uint32_t nodes = 0;
@@ -37,7 +38,7 @@ std::uint32_t nodes_in_segments(const Geometry& geometry, std::span<const Candid
                      group_of_cell(geometry, candidates[i - 1].cell)) {
       in_group = 0;
     }
-    if (++in_group % segment == 0) nodes += segment;
+    if (!candidates[i].in_domain && ++in_group % segment == 0) nodes += segment;
   }
   return nodes;
 }
@@ -67,14 +68,19 @@ std::uint32_t longest_run(const Request& request, const Geometry& geometry,
 
 }  // namespace
 
-std::uint32_t most_nodes(const Request& request, const Geometry& geometry,
-                         std::span<const Candidate> candidates) {
+std::uint32_t NodeChooser::most_nodes(const Request& request, const CandidateList& list) {
+  const std::span<const Candidate> candidates = list.candidates();
   std::uint32_t nodes = std::min<std::size_t>(candidates.size(), request.max_nodes);
   if (!request.consecutive.empty()) {
-    nodes = std::min(nodes, longest_run(request, geometry, candidates));
+    nodes = std::min(nodes, longest_run(request, *geometry_, candidates));
   } else if (request.segment > 1) {
+    domains_->clear();
+    for (const Candidate& candidate : candidates) {
+      if (candidate.in_domain) domains_->offer(candidate.node, false);
+    }
     nodes = std::min(nodes - nodes % request.segment,
-                     nodes_in_segments(geometry, candidates, request.segment));
+                     std::max(domains_->nodes_in_segments(request.segment),
+                              nodes_in_segments(*geometry_, candidates, request.segment)));
   }
   return nodes < request.min_nodes ? 0 : nodes;
 }

@@ -9,7 +9,9 @@
 namespace railyard::placing {
 
 NodeRails::NodeRails(const Node& node, std::uint32_t rails)
-    : rails_(rails), known_gpus_(std::min(node.gpu_ports.size(), kMaxGpusPerNode)) {
+    : rails_(rails),
+      nvlink_(node.nvlink),
+      known_gpus_(std::min(node.gpu_ports.size(), kMaxGpusPerNode)) {
   gpu_rails_.fill(kNoRail);
   for_each_bit(railyard::rails_of(node), [&](std::uint32_t own) {
     const RailPort& port = ports_on(node, static_cast<RailId>(own)).front();

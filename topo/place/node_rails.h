@@ -40,6 +40,9 @@ class NodeRails {
     return (rails & unhealthy_) == 0 ? Health::Ok : health_[worst_rail(rails)];
   }
   std::uint32_t worst_rail(RailMask rails) const;
+  /// As Node::nvlink.
+  Health nvlink() const { return nvlink_; }
+  bool is_sound() const { return unhealthy_ == 0 && nvlink_ == Health::Ok; }
 
   auto operator<=>(const NodeRails&) const = default;  // NOLINT(modernize-use-nullptr)
 
@@ -53,6 +56,7 @@ class NodeRails {
   std::uint32_t ports_ = 0;
   RailMask all_ = 0;
   RailMask unhealthy_ = 0;
+  Health nvlink_;
   /// GPU i is on rail i alone, if there are as many GPUs as ports.
   bool in_order_ = true;
   std::uint32_t known_gpus_;

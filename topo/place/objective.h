@@ -29,8 +29,11 @@ struct Objective {
   std::uint32_t weight = 0;
   /// A one-node job counts ill health in its favor.
   std::int64_t ill_health = 0;
+  /// As in Split. Both are 0 on a cluster without NVLink domains.
+  std::uint32_t domains = 0;
   bool unaligned = false;
   std::uint32_t split_nodes = 0;
+  std::uint64_t unevenness = 0;
   double pair_hops = 0;
   std::uint32_t idle_nodes_taken = 0;
   float waste = 0;
@@ -52,9 +55,15 @@ struct Objective {
 };
 
 inline double shortfall(const Cost& cost) {
-  return Objective{
-      .ill_health = cost.unhealthy_nodes, .unaligned = !cost.aligned, .pair_hops = cost.pair_hops}
-      .shortfall(cost.ideal_pair_hops);
+  // Two NVLink domains in place of one count as the most hops that a fat tree has.
+  constexpr double kHopsOfAllNvlink = 6;
+  const double kept =
+      cost.domains > cost.ideal_domains ? 1.0 * cost.ideal_domains / cost.domains : 1;
+  return Objective{.ill_health = cost.unhealthy_nodes,
+                   .unaligned = !cost.aligned,
+                   .pair_hops = cost.pair_hops}
+             .shortfall(cost.ideal_pair_hops) +
+         kHopsOfAllNvlink * (1 - kept);
 }
 
 /// What --rails=strict asks for, and what no job waits to improve on.

@@ -24,13 +24,15 @@ struct Placer::Parts {
         geometry(map),
         rail_table(map),
         search(geometry),
-        selector(map, geometry, rail_table, search),
-        scorer(geometry, rail_table, search) {}
+        domains(map, geometry),
+        selector(map, geometry, rail_table, search, domains),
+        scorer(geometry, rail_table, search, domains) {}
 
   const RailMap& map;
   placing::Geometry geometry;
   placing::RailTable rail_table;
   placing::PoolSearch search;
+  placing::DomainSearch domains;
   placing::Selector selector;
   placing::Scorer scorer;
 };
@@ -64,11 +66,27 @@ void Placer::score(std::span<const NodeState> states, Placement& placement) {
 void Placer::limit_ideal(const Request& request, std::span<const NodeId> permitted,
                          Placement& placement) {
   Cost& cost = placement.cost;
-  if (cost.excess() == 0) return;
+  if (!cost.exceeds_ideal()) return;
+  if (cost.domains > 0) {
+    for (const std::uint32_t segment : {request.segment, 1U}) {
+      const auto best =
+          parts_->domains.ideal_among(permitted, request.required, placement.nodes.size(), segment);
+      if (best) return cost.hold_to(placing::cost_of(*best));
+    }
+    return;
+  }
   const double ideal = parts_->search.ideal_among(permitted, request.required,
                                                   placement.nodes.size(), request.segment);
   // Infinite where the job has nodes that it may no longer use.
   if (std::isfinite(ideal)) cost.ideal_pair_hops = std::min(ideal, cost.pair_hops);
+}
+
+bool Placer::breaks_segments(const Request& request, std::span<const NodeId> permitted,
+                             std::span<const NodeId> nodes) {
+  placing::DomainSearch& domains = parts_->domains;
+  return request.segment > 1 && domains.domain_count() > 0 &&
+         !domains.split_of(nodes, request.segment) &&
+         domains.ideal_among(permitted, request.required, request.min_nodes, request.segment);
 }
 
 double Placer::ring_hops(std::span<const NodeId> nodes, RailMask rails) const {

@@ -25,9 +25,9 @@ class Placer {
 
   const RailMap& map() const;
 
-  /// Chooses by node weight, then healthy rails, alignment, NVLink islands, pair hops and packing.
-  /// Returns false, with `out` empty, only when no one island of the fabric has enough usable
-  /// nodes that meet `required`, `segment` and `consecutive`.
+  /// Chooses by node weight, then health, NVLink domains, alignment, NVLink islands, an even split,
+  /// pair hops and packing. Returns false, with `out` empty, only when no one island of the fabric
+  /// has enough usable nodes that meet `required`, `segment` and `consecutive`.
   bool place(const Request& request, std::span<const NodeState> states, Placement& out);
 
   /// Takes any distinct `placement.nodes`, such as stock Slurm's choice, with their `gpus` (which
@@ -39,6 +39,11 @@ class Placer {
   /// distinct nodes that the job may use, with the request's `required` and `segment`. It costs a
   /// search, unless the placement has no excess.
   void limit_ideal(const Request& request, std::span<const NodeId> permitted, Placement& placement);
+
+  /// Whether `nodes` split one of the request's segments among NVLink domains, although some of
+  /// `permitted` could hold them all whole.
+  bool breaks_segments(const Request& request, std::span<const NodeId> permitted,
+                       std::span<const NodeId> nodes);
 
   /// The ring hops of `nodes` in the order given.
   double ring_hops(std::span<const NodeId> nodes, RailMask rails) const;

@@ -1,18 +1,25 @@
 #include "topo/place/scorer.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "topo/place/gpu_choice.h"
 #include "topo/place/rank_order.h"
 
 namespace railyard::placing {
 
-Scorer::Scorer(const Geometry& geometry, const RailTable& rail_table, PoolSearch& search)
-    : geometry_(&geometry), rail_table_(&rail_table), search_(&search) {
+Scorer::Scorer(const Geometry& geometry, const RailTable& rail_table, PoolSearch& search,
+               DomainSearch& domains)
+    : geometry_(&geometry),
+      rail_table_(&rail_table),
+      search_(&search),
+      domains_(&domains),
+      stretches_(domains.domain_count()) {
+  if (!stretches_.empty()) ranked_.reserve(geometry.order().size());
   members_.reserve(geometry.order().size());
   pools_.reserve(geometry.cells().size());
   for (const NodeId node : geometry.order()) {
-    if (rail_table.of(node).unhealthy() != 0 ||
+    if (!rail_table.of(node).is_sound() ||
         geometry.cells()[geometry.cell_of(node)].miscabled != 0) {
       suspects_.push_back(node);
     }
@@ -40,7 +47,8 @@ void Scorer::judge_gpus(std::span<const NodeState> states, Placement& placement)
     fitted |= node_rails.all();
     any_gpus |= member.gpus;
     cost.within_nvlink = cost.within_nvlink && !splits_nvlink(state, member.gpus);
-    if (members_.size() > 1 && (node_rails.unhealthy() & rails) != 0) ++cost.unhealthy_nodes;
+    const bool sick = (node_rails.unhealthy() & rails) != 0 || node_rails.nvlink() != Health::Ok;
+    if (members_.size() > 1 && sick) ++cost.unhealthy_nodes;
   }
   cost.aligned = any_gpus == 0 || in_any == in_all;
   placement.rails = in_any == 0 ? fitted : in_any;
@@ -56,6 +64,47 @@ void Scorer::list_cells(Cost& cost) {
     if (last == nullptr || last->group != cell.group) ++cost.groups;
     if (last == nullptr || last->pod != cell.pod) ++cost.pods;
     last = &cell;
+  }
+}
+
+void Scorer::set_ideal(Placement& placement) {
+  Cost& cost = placement.cost;
+  const std::uint32_t count = placement.nodes.size();
+  if (const auto split = stretches_.empty() ? std::nullopt : domains_->split_of(placement.nodes)) {
+    cost.domains = split->domains;
+    const bool is_best = cost.domains == 1 && cost.pair_hops == 0;
+    cost.hold_to(cost_of((is_best ? split : domains_->ideal(count)).value_or(Split{})));
+  } else if (cost.pair_hops > 0) {
+    cost.hold_to({.ideal_pair_hops = search_->ideal(count)});
+  }
+}
+
+/// Reorders the ranks so that each domain's nodes follow one another. A domain that lies in two
+/// groups comes between the other domains of those.
+void Scorer::gather_domains(Placement& placement) {
+  const bool has_gpus = placement.gpus.size() == placement.nodes.size();
+  std::ranges::fill(stretches_, std::pair(UINT32_MAX, 0));
+  ranked_.clear();
+  std::uint32_t stretch = 0;
+  for (std::uint32_t rank = 0; rank < placement.nodes.size(); ++rank) {
+    const NodeId node = placement.nodes[rank];
+    if (rank > 0 && geometry_->cell_of(node) != geometry_->cell_of(placement.nodes[rank - 1]))
+      ++stretch;
+    ranked_.push_back({stretch, node, has_gpus ? placement.gpus[rank] : 0});
+    if (!domains_->is_in_domain(node)) continue;
+    auto& [first, last] = stretches_[domains_->domain_of(node)];
+    first = std::min(first, stretch);
+    last = stretch;
+  }
+  std::ranges::sort(ranked_, {}, [&](const Member& member) {
+    const bool in_domain = domains_->is_in_domain(member.node);
+    const std::uint32_t domain = in_domain ? domains_->domain_of(member.node) : UINT32_MAX;
+    return std::tuple(in_domain ? stretches_[domain] : std::pair(member.cell, member.cell), domain,
+                      member.cell, member.node);
+  });
+  for (std::uint32_t rank = 0; rank < ranked_.size(); ++rank) {
+    placement.nodes[rank] = ranked_[rank].node;
+    if (has_gpus) placement.gpus[rank] = ranked_[rank].gpus;
   }
 }
 
@@ -75,7 +124,7 @@ void Scorer::score(std::span<const NodeState> states, Placement& placement) {
   list_cells(cost);
   cost.pair_hops =
       mean_hops(total_hops(*geometry_, pools_, placement.rails), count, placement.rails);
-  if (cost.pair_hops > 0) cost.ideal_pair_hops = std::min(search_->ideal(count), cost.pair_hops);
+  set_ideal(placement);
 
   order_ring(*geometry_, pools_, placement.rails);
   std::size_t rank = 0;
@@ -85,6 +134,7 @@ void Scorer::score(std::span<const NodeState> states, Placement& placement) {
       placement.nodes[rank++] = member.node;
     }
   }
+  if (!stretches_.empty()) gather_domains(placement);
   cost.ring_hops = ring_hops(placement.nodes, placement.rails);
 }
 
@@ -116,19 +166,25 @@ void Scorer::list_avoided(const Request& request, std::span<const NodeState> sta
     }
     const RailMask unhealthy = rail_table_->of(node).unhealthy() & placement.rails;
     const RailMask faulty = unhealthy != 0 ? unhealthy : cells[cell].miscabled & placement.rails;
-    if (faulty == 0 || !state.usable || count_bits(state.free_gpus) < needed) continue;
+    const Health nvlink = rail_table_->of(node).nvlink();
+    if ((faulty == 0 && nvlink == Health::Ok) || !state.usable ||
+        count_bits(state.free_gpus) < needed)
+      continue;
     if (member != members_.end() && member->node == node) continue;
 
     ++placement.avoided_count;
-    const std::uint32_t rail = rail_table_->of(node).worst_rail(faulty);
+    Avoided avoided{.node = node, .health = nvlink, .nvlink = true};
+    if (nvlink == Health::Ok) {
+      const std::uint32_t rail = rail_table_->of(node).worst_rail(faulty);
+      avoided = {node, static_cast<RailId>(rail), rail_table_->of(node).health(rail)};
+    }
     const auto beside = [&](const Member& m) { return cells[m.cell].group == cells[cell].group; };
     const bool is_near = (member != members_.end() && beside(*member)) ||
                          (member != members_.begin() && beside(*(member - 1)));
     const std::size_t at = is_near ? near++ : placement.avoided.size();
     if (at >= kMaxAvoided) continue;
     if (placement.avoided.size() == kMaxAvoided) placement.avoided.pop_back();
-    placement.avoided.insert(placement.avoided.begin() + at,
-                             {node, static_cast<RailId>(rail), rail_table_->of(node).health(rail)});
+    placement.avoided.insert(placement.avoided.begin() + at, avoided);
   }
 }
 

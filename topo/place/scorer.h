@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "topo/place/cost.h"
+#include "topo/place/domain_search.h"
 #include "topo/place/node_rails.h"
 #include "topo/place/pool_search.h"
 #include "topo/place/request.h"
@@ -14,7 +15,8 @@ namespace railyard::placing {
 /// Placer's functions of the same names give the contracts.
 class Scorer {
  public:
-  Scorer(const Geometry& geometry, const RailTable& rail_table, PoolSearch& search);
+  Scorer(const Geometry& geometry, const RailTable& rail_table, PoolSearch& search,
+         DomainSearch& domains);
 
   void score(std::span<const NodeState> states, Placement& placement);
   double ring_hops(std::span<const NodeId> nodes, RailMask rails) const;
@@ -31,15 +33,22 @@ class Scorer {
 
   void judge_gpus(std::span<const NodeState> states, Placement& placement) const;
   void list_cells(Cost& cost);
+  void set_ideal(Placement& placement);
+  void gather_domains(Placement& placement);
 
   const Geometry* geometry_;
   const RailTable* rail_table_;
   PoolSearch* search_;
+  DomainSearch* domains_;
   /// By cell, then node.
   std::vector<Member> members_;
   /// `least` holds the position of the cell's first member.
   std::vector<Pool> pools_;
-  /// The nodes with an unhealthy or misplaced port.
+  /// By DomainId, the first and the last of the ring's cells that it has nodes in.
+  std::vector<std::pair<std::uint32_t, std::uint32_t>> stretches_;
+  /// Here `cell` is a position in the ring.
+  std::vector<Member> ranked_;
+  /// The nodes with an unhealthy or misplaced port, or unhealthy NVLink.
   std::vector<NodeId> suspects_;
 };
 

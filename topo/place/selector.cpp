@@ -21,13 +21,15 @@ constexpr float kWasteOfRoom = 1;
 }  // namespace
 
 Selector::Selector(const RailMap& map, const Geometry& geometry, const RailTable& rail_table,
-                   PoolSearch& search)
+                   PoolSearch& search, DomainSearch& domains)
     : geometry_(&geometry),
       rail_table_(&rail_table),
       search_(&search),
+      domains_(&domains),
       list_(map, geometry, rail_table),
       patterns_(rail_table),
-      nodes_(geometry, rail_table, search) {
+      nodes_(geometry, rail_table, search, domains) {
+  chosen_.reserve(map.nodes.size());
   gpus_.reserve(map.nodes.size());
 }
 
@@ -55,9 +57,9 @@ void Selector::select_on_island(std::uint32_t begin, std::uint32_t end) {
   select_nodes(count, std::numeric_limits<std::uint32_t>::max());
 }
 
-std::uint32_t Selector::node_count() const {
+std::uint32_t Selector::node_count() {
   const std::span<const Candidate> candidates = list_.candidates();
-  const std::uint32_t most = most_nodes(*request_, *geometry_, candidates);
+  const std::uint32_t most = nodes_.most_nodes(*request_, list_);
   if (most <= request_->min_nodes) return most;
   std::uint32_t wanted = std::count_if(candidates.begin(), candidates.end(), [&](const auto& each) {
     return each.plain || each.forced ||
@@ -77,21 +79,23 @@ bool Selector::select_nodes(std::uint32_t count, std::uint32_t weight) {
   }
   std::optional<Objective> best;
   if (!list_.whole_nodes()) {
-    const Work before = search_->work();
+    const Work before = search_->work() + domains_->work();
     Work passes = 0;
     for (const RailPattern pattern : patterns_.find(list_.candidates(), states_, gpus, count)) {
       const std::optional<Objective> merit = attempt({gpus, pattern}, count, weight);
       if (merit && (!best || *merit < *best)) best = merit;
       passes += kWorkPerCandidate * (list_.candidates().size() + 8 * count);
-      const Work work = passes + search_->work() - before;
+      const Work work = passes + search_->work() + domains_->work() - before;
       if (work > kAlignmentWork) break;
       if (work > kPackingWork && best && best->split_nodes == 0 &&
+          (best->domains <= 1 || !list_.any_in_domain()) &&
           best->shortfall(search_->ideal(count)) == 0) {
         break;
       }
     }
   }
-  if (best && best->ill_health == 0 && !best->exceeds_group_limit) return true;
+  const bool may_gather = best && best->domains > 1 && list_.any_in_domain();
+  if (best && best->ill_health == 0 && !best->exceeds_group_limit && !may_gather) return true;
   const std::optional<Objective> any = attempt({gpus}, count, weight);
   if (any && any->unaligned && list_.whole_nodes()) {
     for (const RailMask rails : rail_table_->types())
@@ -107,7 +111,7 @@ float Selector::waste(const Candidate& candidate, GpuMask gpus) const {
   const auto loss = static_cast<float>(packing_loss(state.free_gpus, gpus));
   if (state.busy_until == 0) return loss;
   return loss + kWasteOfOverhang * EndTimes(*request_).overhang(state) +
-         kWasteOfRoom * list_.preference(candidate.cell).room;
+         kWasteOfRoom * list_.preference(candidate).room;
 }
 
 /// The rails that most of the chosen nodes have free, so that all but a few can still be aligned.
@@ -135,9 +139,39 @@ bool Selector::mixes_types() const {
          nodes_.chosen().end();
 }
 
+// One node outside the domains makes NCCL give up NVLink between all nodes of the job, so the two
+// kinds are mixed only where neither will do alone.
 std::optional<Objective> Selector::attempt(GpuDemand demand, std::uint32_t count,
                                            std::uint32_t weight) {
-  if (!nodes_.choose(*request_, states_, list_, demand, count)) return std::nullopt;
+  if (!list_.any_in_domain() || !request_->consecutive.empty()) {
+    return attempt_in(Scope::All, demand, count, weight);
+  }
+  std::optional<Objective> best;
+  for (const Scope scope : {Scope::InDomains, Scope::OutsideDomains, Scope::All}) {
+    const bool will_do = best && best->ill_health == 0 && !best->exceeds_group_limit;
+    if (scope == Scope::All && (will_do || request_->segment > 1)) break;
+    const std::optional<Objective> merit = attempt_in(scope, demand, count, weight);
+    if (merit && (!best || *merit < *best)) best = merit;
+  }
+  return best;
+}
+
+/// Without NVLink between them each node is a piece of its own, which a job without GPUs prefers.
+void Selector::count_domains(Objective& merit) {
+  if (const std::optional<Split> split = domains_->split_of(chosen_)) {
+    merit.domains = split->domains;
+    merit.unevenness = split->unevenness;
+    return;
+  }
+  const auto in_domain = [&](NodeId node) { return domains_->is_in_domain(node); };
+  if (request_->gpus_per_node > 0 || std::ranges::any_of(chosen_, in_domain)) {
+    merit.unevenness = merit.domains = chosen_.size();
+  }
+}
+
+std::optional<Objective> Selector::attempt_in(Scope scope, GpuDemand demand, std::uint32_t count,
+                                              std::uint32_t weight) {
+  if (!nodes_.choose(*request_, states_, list_, demand, count, scope)) return std::nullopt;
   Objective merit{.exceeds_group_limit = nodes_.exceeds_group_limit(),
                   .missing_nodes = request_->max_nodes - count,
                   .weight = weight,
@@ -145,6 +179,7 @@ std::optional<Objective> Selector::attempt(GpuDemand demand, std::uint32_t count
                   .pair_hops = nodes_.pair_hops()};
   const GpuDemand common{
       demand.count, merit.unaligned && !list_.whole_nodes() ? commonest_pattern(demand.count) : 0};
+  chosen_.clear();
   gpus_.clear();
   for (const std::uint32_t i : nodes_.chosen()) {
     const Candidate& candidate = list_.candidates()[i];
@@ -152,21 +187,35 @@ std::optional<Objective> Selector::attempt(GpuDemand demand, std::uint32_t count
     const Grade grade = candidate.plain ? Grade{} : node.grade(demand);
     const bool conforms = common.pattern != 0 && has_all(candidate.pattern, common.pattern) &&
                           node.grade(common).rank() <= grade.rank();
+    chosen_.push_back(candidate.node);
     gpus_.push_back(node.pick(conforms ? common : demand));
     merit.add(grade);
     merit.idle_nodes_taken += candidate.idle ? 1 : 0;
     merit.waste += waste(candidate, gpus_.back());
     merit.groups =
-        std::max(merit.groups, list_.preference(candidate.cell),
+        std::max(merit.groups, list_.preference(candidate),
                  [&](const auto& a, const auto& b) { return gpus_.size() == 1 || a < b; });
   }
+  if (domains_->domain_count() > 0) count_domains(merit);
   if (!best_ || merit < *best_) {
     best_ = merit;
-    out_->nodes.clear();
-    for (const std::uint32_t i : nodes_.chosen()) out_->nodes.push_back(list_.candidates()[i].node);
+    out_->nodes.assign(chosen_.begin(), chosen_.end());
     out_->gpus.assign(gpus_.begin(), gpus_.end());
   }
   return merit;
+}
+
+/// A one-node job has no use for the rails, and so takes the nodes that are spoiled for others. But
+/// a tray's own GPUs talk through the NVLink switches, and none works before it has registered.
+std::int64_t Selector::ill_health_alone(const Candidate& candidate) const {
+  const NodeRails& node = rail_table_->of(candidate.node);
+  const std::uint32_t gpus = request_->gpus_per_node;
+  if (gpus > 0 && node.nvlink() >= (gpus == 1 ? Health::Dead : Health::Slow)) {
+    return static_cast<std::int64_t>(node.nvlink());
+  }
+  const Health health = std::max(node.worst(geometry_->all_rails()), node.nvlink());
+  const bool miscabled = geometry_->cells()[candidate.cell].miscabled != 0;
+  return -2 * static_cast<std::int64_t>(health) - (miscabled ? 1 : 0);
 }
 
 void Selector::select_one_node(std::uint32_t weight) {
@@ -181,24 +230,23 @@ void Selector::select_one_node(std::uint32_t weight) {
   for (const Candidate& candidate : candidates) {
     const NodeState& state = states_[index_of(candidate.node)];
     if (candidate.idle && candidate.plain) {
-      // A cell's sound, idle nodes are all as good as the first.
+      // A cell's sound, idle nodes in one domain are all as good as the first.
       if (last_idle != nullptr && last_idle->cell == candidate.cell &&
-          last_idle->free_gpus == candidate.free_gpus) {
+          last_idle->free_gpus == candidate.free_gpus &&
+          &list_.preference(*last_idle) == &list_.preference(candidate)) {
         continue;
       }
       last_idle = &candidate;
     }
-    const Health health = rail_table_->of(candidate.node).worst(geometry_->all_rails());
-    const bool miscabled = geometry_->cells()[candidate.cell].miscabled != 0;
     Objective merit{.missing_nodes = request_->max_nodes - 1,
                     .weight = weight,
-                    .ill_health = -2 * static_cast<std::int64_t>(health) - (miscabled ? 1 : 0),
+                    .ill_health = ill_health_alone(candidate),
                     .idle_nodes_taken = candidate.idle ? 1U : 0U};
     if (best_ && *best_ < merit) continue;
     const GpuMask gpus = chooser(candidate.node).pick_alone(request_->gpus_per_node);
     merit.split_nodes = splits_nvlink(state, gpus) ? 1 : 0;
     merit.waste = waste(candidate, gpus);
-    merit.groups = list_.preference(candidate.cell);
+    merit.groups = list_.preference(candidate);
     if (!candidate.idle) merit.groups.mismatch = EndTimes(*request_).mismatch(state);
     if (best_ && *best_ <= merit) continue;
     best_ = merit;

@@ -15,17 +15,21 @@ namespace railyard::placing {
 class Selector {
  public:
   Selector(const RailMap& map, const Geometry& geometry, const RailTable& rail_table,
-           PoolSearch& search);
+           PoolSearch& search, DomainSearch& domains);
 
   /// Sets `out.nodes` and `out.gpus`, in no particular order, or returns false.
   bool select(const Request& request, std::span<const NodeState> states, Placement& out);
 
  private:
   void select_on_island(std::uint32_t begin, std::uint32_t end);
-  std::uint32_t node_count() const;
+  std::uint32_t node_count();
   bool select_nodes(std::uint32_t count, std::uint32_t weight);
+  std::int64_t ill_health_alone(const Candidate& candidate) const;
   void select_one_node(std::uint32_t weight);
   std::optional<Objective> attempt(GpuDemand demand, std::uint32_t count, std::uint32_t weight);
+  std::optional<Objective> attempt_in(Scope scope, GpuDemand demand, std::uint32_t count,
+                                      std::uint32_t weight);
+  void count_domains(Objective& merit);
   /// The nodes that were chosen last do not all have the same rails, and the job has GPUs.
   bool mixes_types() const;
   RailPattern commonest_pattern(std::uint32_t gpus) const;
@@ -35,9 +39,11 @@ class Selector {
   const Geometry* geometry_;
   const RailTable* rail_table_;
   PoolSearch* search_;
+  DomainSearch* domains_;
   CandidateList list_;
   PatternFinder patterns_;
   NodeChooser nodes_;
+  std::vector<NodeId> chosen_;
   std::vector<GpuMask> gpus_;
 
   const Request* request_ = nullptr;

@@ -44,7 +44,7 @@ bool WaitPlanner::place_at(Seconds time, Placement& out) {
     state.loads_uplinks = false;
   }
   if (!placer_->place(request_, future_, out)) return false;
-  out.cost.ideal_pair_hops = std::min(ideal_pair_hops_, out.cost.pair_hops);
+  out.cost.hold_to(ideal_);
   return true;
 }
 
@@ -157,7 +157,7 @@ void WaitPlanner::decide(const PlaceSettings& settings, const Patience& patience
   if (is_ideal(available.cost)) return;
   patience_ = patience;
   states_ = states;
-  ideal_pair_hops_ = available.cost.ideal_pair_hops;
+  ideal_ = available.cost;
   request_ = request;
   // Otherwise a range would grow with the free nodes, and its cost with it.
   request_.min_nodes = request_.max_nodes = available.nodes.size();

@@ -70,7 +70,8 @@ class WaitPlanner {
   Patience patience_;
   Request request_;
   std::span<const NodeState> states_;
-  double ideal_pair_hops_ = 0;
+  /// Only its ideal is read.
+  Cost ideal_;
 };
 
 }  // namespace railyard

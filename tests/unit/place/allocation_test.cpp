@@ -25,10 +25,12 @@ std::size_t allocations_so_far = 0;
 namespace railyard::testing {
 
 TEST(Allocation, NoCallAllocatesOnceTheResultsHaveRoom) {
-  for (const bool hierarchical : {true, false}) {
+  for (const auto& [hierarchical, racks] : {std::pair(true, 0), {false, 0}, {true, 5}}) {
     std::mt19937 random(1);
     RailMap map = tree_map(random_pods(random, 100));
     map.fabrics[0].hierarchical = hierarchical;
+    map.domains.resize(racks);
+    for (int i = 0; i < 9 * racks; ++i) map.nodes.at(i).domain = static_cast<DomainId>(i / 9);
     cross(map, 7, 0, 1);
     map.nodes[20].ports[3].health = Health::Slow;
     std::vector<NodeState> states = idle_states(map);
