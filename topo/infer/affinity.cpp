@@ -54,6 +54,17 @@ std::int64_t path_cost(Reach path) {
   return kCosts.at(index_of(path));
 }
 
+bool is_guess(const Inventory& inventory, std::span<const PortRef> compute, const Gpu& gpu,
+              std::size_t own) {
+  const Hca& hca = inventory.hcas[own];
+  if (!hca.data_direct.empty()) return !hca.data_direct_confirmed;
+  const Reach path = reach(inventory, gpu, own);
+  return path > Reach::Switches && std::ranges::any_of(compute, [&](PortRef other) {
+           return !same_card(hca, inventory.hcas[other.hca]) &&
+                  reach(inventory, gpu, other.hca) <= path;
+         });
+}
+
 /// Each port offers seats at a rising price, so the cheapest matching spreads the GPUs. `compute`
 /// is in bus order.
 void pair_remaining(const Inventory& inventory, std::span<const PortRef> compute,
@@ -82,7 +93,11 @@ void pair_remaining(const Inventory& inventory, std::span<const PortRef> compute
   }
   const std::vector<std::size_t> columns = cheapest_matching(costs);
   for (std::size_t row = 0; row < unpaired.size(); ++row) {
-    pairing.ports[unpaired[row]] = columns[row] / seats;
+    const std::size_t port = columns[row] / seats;
+    pairing.ports[unpaired[row]] = port;
+    if (is_guess(inventory, compute, inventory.gpus[unpaired[row]], compute[port].hca)) {
+      pairing.guessed |= GpuMask{1} << unpaired[row];
+    }
   }
   // What is left are further MIG instances, which follow the first of their GPU.
   for (std::size_t gpu = 0; gpu < positions.size(); ++gpu) {

@@ -31,6 +31,9 @@ struct Pairing {
   std::vector<std::optional<std::size_t>> ports;
   /// The attachment_findings, and bad_pairing_override.
   std::vector<Finding> findings;
+  /// The GPUs whose port is a guess: no PCIe switch joins the two and another card is as near, or
+  /// the driver has not confirmed the Data Direct function that does.
+  GpuMask guessed = 0;
 };
 
 /// The pairing of least total distance among those that load the compute ports evenly. Where GPUs

@@ -108,6 +108,8 @@ void find_acs_redirects(const Inventory& inventory, std::span<const PortRef> com
   for (const Gpu& gpu : inventory.gpus) {
     for (const PortRef port : compute) {
       if (gpu.distances[port.hca] > PciDistance::PXB) continue;
+      // Data Direct needs some redirection; rdma_topo checks that.
+      if (!inventory.hcas[port.hca].data_direct.empty()) continue;
       add_unshared(gpu.attachment, inventory.hcas[port.hca].attachment);
       add_unshared(inventory.hcas[port.hca].attachment, gpu.attachment);
     }
@@ -140,7 +142,9 @@ std::vector<Finding> attachment_findings(const Inventory& inventory,
                                          std::span<const PortRef> compute) {
   std::vector<Finding> findings;
   if (!compute.empty()) {
-    find_far_gpus(inventory, compute.front(), findings);
+    // The trays of an NVLink rack have no slots to choose from, and are far by design.
+    const bool is_tray = !inventory.nvlink.domain.empty() || !inventory.nvlink.chassis.empty();
+    if (!is_tray) find_far_gpus(inventory, compute.front(), findings);
     find_acs_redirects(inventory, compute, findings);
     find_missing_gpu_direct(inventory, findings);
   }

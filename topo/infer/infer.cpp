@@ -10,6 +10,7 @@
 #include "topo/base/strings.h"
 #include "topo/infer/assemble.h"
 #include "topo/infer/compute.h"
+#include "topo/infer/domains.h"
 #include "topo/infer/findings.h"
 #include "topo/infer/unseen.h"
 
@@ -112,6 +113,7 @@ RailMap infer_map(const Cabling& fabric, const InferInput& input) {
   RailMap map = unseen.empty() ? infer_from(fabric, input)
                                : infer_from(inference::with_unseen(fabric, input, unseen), input);
   if (!unseen.empty()) inference::mark_unseen(map, input, unseen);
+  inference::assign_domains(input, map);
   for (Finding& finding : map.findings) finding.message = printable(finding.message);
   return map;
 }

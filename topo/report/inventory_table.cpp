@@ -37,6 +37,7 @@ TextRows gpu_rows(const Inventory& inventory, std::span<const PortRef> compute,
     if (const auto position = pairing.ports[i]) {
       const Hca& hca = inventory.hcas[compute[*position].hca];
       paired = port_name(hca, hca.ports[compute[*position].port]);
+      if ((pairing.guessed >> i & 1) != 0) paired += " ?";
     }
     row.insert(row.end(), {paired, numa_cell(gpu.attachment), gpu.attachment.cores,
                            pcie_cell(gpu.attachment)});
@@ -67,10 +68,16 @@ std::string inventory_table(const Inventory& inventory, std::span<const PortRef>
   const bool has_hcas = !inventory.hcas.empty();
   std::string text = has_gpus ? render_table(gpu_rows(inventory, compute, pairing)) : "No GPU.\n";
   if (has_gpus && has_hcas) text.append("\n").append(kDistanceLegend);
+  if (pairing.guessed != 0)
+    text += "?     this pairing is a guess; GpuHcas in railyard.conf can set it\n";
   text += "\n" + (has_hcas ? render_table(port_rows(inventory)) : "No HCA.\n");
   if (has_gpus && has_hcas && !inventory.gpu_direct.acs_readable.value_or(true)) {
     text +=
         "\nThe PCIe switches' ACS settings could not be read; run this as root to check them.\n";
+  }
+  if (!inventory.nvlink.domain.empty()) {
+    text += fmt::format("\nNVLink domain: {}, {}\n", inventory.nvlink.domain,
+                        to_string(inventory.nvlink.state));
   }
   for (const Finding& finding : pairing.findings) {
     text += fmt::format("\n{}: {}\n", to_string(finding.kind), printable(finding.message));

@@ -75,6 +75,7 @@ struct MadeNode {
   /// Further ports, each with the rail that it is next to.
   std::vector<std::pair<std::uint32_t, std::uint32_t>> extras;
   bool reversed = false;
+  bool degraded_nvlink = false;
 };
 
 /// A seat is a node's place in the cabling; nodes of one group have consecutive seats.
@@ -99,7 +100,9 @@ class Generator {
     for (const Fault& fault : spec_.faults) inject(fault);
     result_.inventories.resize(numbers_.size());
     for (std::size_t seat = 0; seat < numbers_.size(); ++seat) {
-      result_.inventories[numbers_[seat] - 1] = inventory_of(nodes_[seat]);
+      Inventory& inventory = result_.inventories[numbers_[seat] - 1] = inventory_of(nodes_[seat]);
+      inventory.nvlink = stand_in_nvlink(seat, spec_.domain_size);
+      if (nodes_[seat].degraded_nvlink) inventory.nvlink.state = NvlinkState::Degraded;
     }
     for (const MadeNode& node : others_) result_.inventories.push_back(inventory_of(node));
     for (ExpectedGroup& group : result_.groups) std::ranges::sort(group.nodes, natural_less);
@@ -294,6 +297,10 @@ class Generator {
         return;
       case FaultKind::ReversedGpus:
         nodes_[seat].reversed = true;
+        return;
+      case FaultKind::DegradedNvlink:
+        if (spec_.domain_size == 0) throw InputError("no node is in an NVLink domain");
+        nodes_[seat].degraded_nvlink = true;
         return;
     }
   }

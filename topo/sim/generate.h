@@ -67,6 +67,8 @@ enum class FaultKind : std::uint8_t {
   Renamed,
   /// The node's GPUs are in reverse order, so that the first is on the last rail.
   ReversedGpus,
+  /// The node's GPUs report degraded NVLink bandwidth.
+  DegradedNvlink,
 };
 
 struct Fault {
@@ -118,6 +120,8 @@ struct FabricSpec {
   std::uint32_t planes = 1;
   /// Leaves with no node, each cabled to all but one of the first rail's spines in all pods.
   std::uint32_t spare_leaves = 0;
+  /// So many nodes that follow one another in the cabling share an NVLink domain; 0 for none.
+  std::uint32_t domain_size = 0;
 };
 
 struct ExpectedGroup {

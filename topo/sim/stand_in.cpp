@@ -69,13 +69,23 @@ Inventory stand_in_inventory(std::string node, std::vector<Hca> hcas, std::uint3
   return inventory;
 }
 
-std::vector<Inventory> stand_in_inventories(const RailMap& map, std::uint32_t gpus) {
+NvlinkReport stand_in_nvlink(std::size_t position, std::uint32_t domain_size) {
+  if (domain_size == 0) return {};
+  const std::size_t rack = position / domain_size + 1;
+  return {.domain = fmt::format("00000000-0000-4000-8000-{:012x}.1", rack),
+          .state = NvlinkState::Sound,
+          .chassis = std::to_string(rack)};
+}
+
+std::vector<Inventory> stand_in_inventories(const RailMap& map, std::uint32_t gpus,
+                                            std::uint32_t domain_size) {
   std::vector<Inventory> inventories;
   inventories.reserve(map.nodes.size());
   for (const Node& node : map.nodes) {
     std::vector<Hca> hcas = stand_in_hcas(node);
     const auto rails = static_cast<std::uint32_t>(hcas.size());
     inventories.push_back(stand_in_inventory(node.name, std::move(hcas), rails, gpus));
+    inventories.back().nvlink = stand_in_nvlink(inventories.size() - 1, domain_size);
   }
   return inventories;
 }

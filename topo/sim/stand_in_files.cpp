@@ -115,6 +115,23 @@ std::string stand_in_topology(const Inventory& inventory) {
   return text + "</system>";
 }
 
+/// As much of the output of nvidia-smi -q -x as the inventory reads.
+std::string stand_in_smi_log(const NvlinkReport& report) {
+  const std::size_t dot = report.domain.find('.');
+  const bool is_serial = report.chassis.find_first_of("<&") == std::string::npos;
+  return fmt::format(
+      "<nvidia_smi_log><gpu>\n<fabric><state>Completed</state><status>Success</status>\n"
+      "<clusterUuid>{}</clusterUuid><cliqueId>{}</cliqueId>\n"
+      "<health><summary>{}</summary></health></fabric>\n"
+      "<platformInfo><chassis_serial_number>{}</chassis_serial_number></platformInfo>\n"
+      "</gpu></nvidia_smi_log>",
+      report.domain.substr(0, dot), report.domain.substr(dot + 1),
+      report.state == NvlinkState::Sound      ? "Healthy"
+      : report.state == NvlinkState::Degraded ? "Limited Capacity"
+                                              : "Unhealthy",
+      is_serial ? report.chassis : "");
+}
+
 void write_stand_in(const std::filesystem::path& root, const Inventory& inventory) {
   const std::filesystem::path hcas = root / "sys/class/infiniband";
   if (std::filesystem::exists(root) && !std::filesystem::exists(root / kStandInTopology)) {
@@ -123,6 +140,10 @@ void write_stand_in(const std::filesystem::path& root, const Inventory& inventor
   std::filesystem::remove_all(hcas);
   std::filesystem::create_directories(hcas);
   write_stand_in_file(root / kStandInTopology, stand_in_topology(inventory));
+  std::filesystem::remove(root / "nvidia-smi.xml");
+  if (!inventory.nvlink.domain.empty()) {
+    write_stand_in_file(root / "nvidia-smi.xml", stand_in_smi_log(inventory.nvlink));
+  }
   for (const Hca& hca : inventory.hcas) {
     if (!is_device_name(hca.name) || hca.ports.empty()) {
       throw InputError(

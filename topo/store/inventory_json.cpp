@@ -14,6 +14,7 @@
 #include "topo/json/json.h"
 #include "topo/json/json_field.h"
 #include "topo/model/inventory_queries.h"
+#include "topo/model/map_check.h"
 #include "topo/store/finding_json.h"
 
 namespace railyard {
@@ -59,6 +60,10 @@ Json::Value hca_json(const Hca& hca) {
   value["guid"] = known_guid(hca.guid);
   value["description"] = known_text(hca.description);
   value["physical_function"] = known_text(hca.physical_function);
+  if (!hca.data_direct.empty()) {
+    value["data_direct"]["bus_id"] = hca.data_direct;
+    value["data_direct"]["confirmed"] = hca.data_direct_confirmed;
+  }
   value["ports"] = Json::arrayValue;
   for (const HcaPort& port : hca.ports) {
     Json::Value& entry = value["ports"].append(Json::objectValue);
@@ -121,7 +126,9 @@ Hca read_stored_hca(const JsonField& field) {
           .guid = read_guid(field["guid"]),
           .description = field["description"].text(),
           .attachment = read_attachment(field),
-          .physical_function = field["physical_function"].text()};
+          .physical_function = field["physical_function"].text(),
+          .data_direct = field["data_direct"]["bus_id"].text(),
+          .data_direct_confirmed = field["data_direct"]["confirmed"].flag()};
   field["name"].expect(!hca.name.empty() && hca.name.size() <= kMaxNameLength, "a device name");
   for (const JsonField& port : field["ports"].items(kMaxInventoryList)) {
     hca.ports.push_back({.number = port["number"].number<std::uint8_t>(),
@@ -144,6 +151,18 @@ Gpu read_stored_gpu(const JsonField& field, std::size_t hcas) {
   }
   field["distances"].expect(gpu.distances.size() == hcas, "one for each HCA");
   return gpu;
+}
+
+NvlinkReport read_nvlink_report(const JsonField& root) {
+  const JsonField field = root["nvlink"];
+  NvlinkReport report{.domain = root["nvlink_domain"].text(),
+                      .state = field["state"].word(NvlinkState::Split),
+                      .chassis = field["chassis"].text(),
+                      .detail = field["detail"].text()};
+  if (report.domain.empty()) return report;
+  root["nvlink_domain"].expect(is_plain_name(report.domain), "a cluster UUID, a dot and a clique");
+  report.state = std::max(report.state, NvlinkState::Sound);
+  return report;
 }
 
 bool is_node_file_name(std::string_view node) {
@@ -174,8 +193,9 @@ std::string inventory_to_json(const Inventory& inventory, const InferSettings& s
   root["gpus"] = root["hcas"] = root["numa_nodes"] = root["findings"] = Json::arrayValue;
   for (std::size_t i = 0; i < inventory.gpus.size(); ++i) {
     const std::optional<std::size_t> port = pairing.ports[i];
-    root["gpus"].append(gpu_json(inventory, inventory.gpus[i],
-                                 port ? std::optional(compute[*port]) : std::nullopt));
+    Json::Value& gpu = root["gpus"].append(gpu_json(
+        inventory, inventory.gpus[i], port ? std::optional(compute[*port]) : std::nullopt));
+    gpu["hca_guessed"] = (pairing.guessed >> i & 1) != 0;
   }
   for (const Hca& hca : inventory.hcas) root["hcas"].append(hca_json(hca));
   for (const NumaNode& numa : inventory.numa_nodes) {
@@ -186,6 +206,10 @@ std::string inventory_to_json(const Inventory& inventory, const InferSettings& s
   root["gpu_direct"]["peer_memory"] = known_flag(inventory.gpu_direct.peer_memory);
   root["gpu_direct"]["dma_buf"] = known_flag(inventory.gpu_direct.dma_buf);
   root["gpu_direct"]["acs_readable"] = known_flag(inventory.gpu_direct.acs_readable);
+  root["nvlink_domain"] = known_text(inventory.nvlink.domain);
+  root["nvlink"]["state"] = known_text(to_string(inventory.nvlink.state));
+  root["nvlink"]["chassis"] = known_text(inventory.nvlink.chassis);
+  root["nvlink"]["detail"] = known_text(inventory.nvlink.detail);
   for (const Finding& finding : pairing.findings) root["findings"].append(finding_json(finding));
   return to_json_text(root);
 }
@@ -206,6 +230,7 @@ Inventory parse_inventory(std::string_view text, const std::string& origin) {
   inventory.gpu_direct = {read_known_flag(direct["peer_memory"]),
                           read_known_flag(direct["dma_buf"]),
                           read_known_flag(direct["acs_readable"])};
+  inventory.nvlink = read_nvlink_report(root);
   if (!root["numa_nodes"].known()) return inventory;
   for (const JsonField& numa : root["numa_nodes"].items(kMaxInventoryList)) {
     inventory.numa_nodes.push_back({numa["number"].number<std::uint32_t>(), numa["cores"].text()});

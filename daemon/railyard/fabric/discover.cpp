@@ -6,14 +6,17 @@
 
 #include "daemon/railyard/commands.h"
 #include "topo/base/error.h"
+#include "topo/base/file.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
 #include "topo/config/config.h"
 #include "topo/infer/infer.h"
 #include "topo/model/map_queries.h"
+#include "topo/model/node_index.h"
 #include "topo/source/ib/dump.h"
 #include "topo/source/ib/names.h"
 #include "topo/source/ib/scan.h"
+#include "topo/source/node/nvidia_smi.h"
 #include "topo/store/inventory_json.h"
 #include "topo/store/map_json.h"
 
@@ -25,6 +28,7 @@ struct DiscoverOptions {
   std::optional<std::string> nodes;
   std::optional<std::string> names;
   std::optional<std::string> inventory;
+  std::optional<std::string> nvlink;
   std::optional<std::string> previous;
   std::string output;
 };
@@ -48,6 +52,18 @@ void summarize(const RailMap& map, const std::string& path) {
   }
 }
 
+void warn_of_unmapped_trays(const RailMap& map, std::span<const NamedNvlinkReport> trays) {
+  if (trays.empty()) return;
+  const NodeIndex index(map);
+  std::vector<std::string> unmapped;
+  for (const NamedNvlinkReport& tray : trays) {
+    if (!index.find(tray.node)) unmapped.push_back(tray.node);
+  }
+  if (unmapped.empty()) return;
+  std::ranges::sort(unmapped, natural_less);
+  warn_of({printable("--nvlink lists nodes that the map lacks: " + compress_hostlist(unmapped))});
+}
+
 ExitStatus discover(const DiscoverOptions& options) {
   const Config config = load_config(config_path_beside(default_slurm_conf()));
   InferInput input{.settings = config.infer};
@@ -63,6 +79,9 @@ ExitStatus discover(const DiscoverOptions& options) {
     if (inventories.empty()) warn_of({*options.inventory + " holds no NODE.json inventories"});
   }
   input.inventories = inventories;
+  if (options.nvlink) {
+    input.nvlink = parse_domain_list(read_typed_file(*options.nvlink), file_label(*options.nvlink));
+  }
   std::optional<RailMap> previous;
   if (options.previous) input.previous = &previous.emplace(load_map(*options.previous));
 
@@ -70,6 +89,7 @@ ExitStatus discover(const DiscoverOptions& options) {
   map.scanned_at = std::time(nullptr);
   save_map(options.output, map);
   summarize(map, options.output);
+  warn_of_unmapped_trays(map, input.nvlink);
   for (const LeftOut& hosts : map.left_out) {
     warn_of({printable(fmt::format("left out, since {}: {}", hosts.reason, hosts.hosts))});
   }
@@ -103,6 +123,10 @@ void add_discover_command(Command& program) {
       .value_name("FILE");
   command.option("--inventory", options->inventory, "A folder of NODE.json inventories")
       .value_name("DIR");
+  command
+      .option("--nvlink", options->nvlink,
+              "Lines of NODE CLUSTER_UUID CLIQUE_ID, for the NVLink domains")
+      .value_name("FILE");
   command
       .option("--previous", options->previous,
               "An earlier map, whose names are kept and whose nodes stay while they are down")

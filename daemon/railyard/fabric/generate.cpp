@@ -30,7 +30,7 @@ struct FaultFlag {
   const char* help;
 };
 
-constexpr std::array<FaultFlag, 13> kFaultFlags{{
+constexpr std::array<FaultFlag, 14> kFaultFlags{{
     {FaultKind::Slow, "--slow", "This link runs at 1x"},
     {FaultKind::Dead, "--dead", "This HCA has no cable"},
     {FaultKind::Inactive, "--inactive", "This link is in state Init, which ibsim ignores"},
@@ -46,10 +46,19 @@ constexpr std::array<FaultFlag, 13> kFaultFlags{{
      "The node has a further port, on a switch that leads nowhere"},
     {FaultKind::Renamed, "--renamed", "This HCA has a name of another kind than all others"},
     {FaultKind::ReversedGpus, "--reversed-gpus", "The node's GPUs are in reverse order"},
+    {FaultKind::DegradedNvlink, "--degraded-nvlink", "The node's NVLink bandwidth is degraded"},
 }};
+
+constexpr std::uint32_t kNotGiven = UINT32_MAX;
 
 struct GenerateOptions {
   FabricSpec spec;
+  /// The defaults of these depend on `nvl72`.
+  std::uint32_t nodes_per_group = kNotGiven;
+  std::uint32_t rails = kNotGiven;
+  std::uint32_t gpus = kNotGiven;
+  std::uint32_t domain_size = kNotGiven;
+  bool nvl72 = false;
   std::string shape = "fat-tree";
   std::string descriptions = "device";
   std::string speed = "HDR";
@@ -104,8 +113,23 @@ NodeTypeSpec parse_type(std::string_view text) {
   return type;
 }
 
-FabricSpec spec_of(const GenerateOptions& options) {
+FabricSpec sized_spec(const GenerateOptions& options) {
+  constexpr std::uint32_t kTraysInRack = 18;
+  constexpr std::uint32_t kGpusInTray = 4;
   FabricSpec spec = options.spec;
+  if (options.nvl72) {
+    spec.nodes_per_group = spec.domain_size = kTraysInRack;
+    spec.rails = spec.gpus = kGpusInTray;
+  }
+  if (options.nodes_per_group != kNotGiven) spec.nodes_per_group = options.nodes_per_group;
+  if (options.rails != kNotGiven) spec.rails = options.rails;
+  if (options.gpus != kNotGiven) spec.gpus = options.gpus;
+  if (options.domain_size != kNotGiven) spec.domain_size = options.domain_size;
+  return spec;
+}
+
+FabricSpec spec_of(const GenerateOptions& options) {
+  FabricSpec spec = sized_spec(options);
   spec.layout = chosen_word<Layout>("--shape", options.shape,
                                     {"fat-tree", "rail-only", "shared-leaf", "director",
                                      "dragonfly+", "torus", "irregular", "directors"});
@@ -136,7 +160,8 @@ void write_stand_ins(const GenerateOptions& options) {
   InferInput input;
   if (options.names) input.names = load_names(*options.names);
   const RailMap map = infer_map(read_fabric(options.dumps), input);
-  save_inventories(*options.inventory, stand_in_inventories(map, options.spec.gpus));
+  const FabricSpec spec = sized_spec(options);
+  save_inventories(*options.inventory, stand_in_inventories(map, spec.gpus, spec.domain_size));
 }
 
 void write_new_fabric(const GenerateOptions& options) {
@@ -157,18 +182,23 @@ void write_new_fabric(const GenerateOptions& options) {
   }
 }
 
-void add_size_options(Command& command, FabricSpec& spec) {
+void add_size_options(Command& command, GenerateOptions& options) {
+  FabricSpec& spec = options.spec;
   command.option("--islands", spec.islands, "Copies with no cable between them (1)");
   command.option("--pods", spec.pods, "Pods in an island (1)");
   command.option("--groups", spec.groups, "Groups in a pod (4); a torus is GROUPS x GROUPS x PODS");
-  command.option("--nodes-per-group", spec.nodes_per_group, "Nodes in a group (8)");
-  command.option("--rails", spec.rails, "Compute HCAs in a node (8)");
-  command.option("--gpus", spec.gpus, "GPUs in a node's inventory (8)").range(0, kMaxGpusPerNode);
+  command.option("--nodes-per-group", options.nodes_per_group, "Nodes in a group (8)");
+  command.option("--rails", options.rails, "Compute HCAs in a node (8)");
+  command.option("--gpus", options.gpus, "GPUs in a node's inventory (8)")
+      .range(0, kMaxGpusPerNode);
   command.option("--storage-hcas", spec.storage_hcas, "HCAs in a node for a storage subnet (0)");
   command.option("--management-hosts", spec.management_hosts, "Hosts on the top tier (0)");
   command.option("--planes", spec.planes,
                  "Copies of the switches, with a cable to each from each HCA (1)");
   command.option("--spare-leaves", spec.spare_leaves, "Leaves with no node (0)");
+  command.option("--domain-size", options.domain_size, "Nodes in an NVLink domain (0, for none)");
+  command.flag("--nvl72", options.nvl72,
+               "Racks: 18 nodes in a group and in a domain, with 4 GPUs and 4 rails");
 }
 
 }  // namespace
@@ -182,7 +212,7 @@ void add_generate_command(Command& program) {
               "fat-tree (default), rail-only, shared-leaf, director, directors, dragonfly+, torus "
               "or irregular")
       .value_name("SHAPE");
-  add_size_options(command, options->spec);
+  add_size_options(command, *options);
   command
       .option("--type", options->types,
               "Further nodes with fewer rails, on leaves of their own or shared")

@@ -5,11 +5,13 @@
 
 #include "daemon/railyard/commands.h"
 #include "topo/base/error.h"
+#include "topo/infer/domains.h"
 #include "topo/report/inventory_table.h"
 #include "topo/site/this_node.h"
 #include "topo/slurm/gres_conf.h"
 #include "topo/source/node/nccl_topology.h"
 #include "topo/source/node/node_inventory.h"
+#include "topo/source/node/nvidia_smi.h"
 #include "topo/store/inventory_json.h"
 
 namespace railyard {
@@ -18,6 +20,7 @@ namespace {
 struct InventoryOptions {
   std::optional<std::string> saved_xml;
   std::optional<std::string> nccl_topology;
+  std::optional<std::string> nvidia_smi;
   std::optional<std::string> node;
   std::optional<std::string> root;
   bool json = false;
@@ -65,12 +68,23 @@ ExitStatus run_inventory(const InventoryOptions& options) {
   const ThisNode node = this_node(options.node, options.root);
   const std::vector<std::string>& errors = node.config.errors;
   for (const std::string& error : errors) fmt::print(stderr, "railyard: {}\n", error);
-  const auto [inventory, is_live] = chosen_inventory(options, node);
+  auto [inventory, is_live] = chosen_inventory(options, node);
+  if (options.nvidia_smi) {
+    inventory.nvlink = load_nvidia_smi(*options.nvidia_smi);
+  } else if (is_live && !options.gres_conf) {
+    inventory.nvlink = ask_nvidia_smi(node.root, inventory);
+  }
+  if (inventory.nvlink.state == NvlinkState::Unknown && !inventory.nvlink.detail.empty()) {
+    fmt::print(stderr, "railyard: no NVLink domain is known: {}\n", inventory.nvlink.detail);
+  }
   const InferSettings& settings = node.config.infer;
   const std::vector<PortRef> compute = likely_compute_ports(inventory, settings);
   Pairing pairing = pair_gpus(inventory, compute, settings.pairing_overrides);
   std::vector<Finding> listed;
   if (is_live) listed = local_rail_findings(inventory, node.config.hints);
+  if (auto finding = inference::nvlink_finding(inventory.node, inventory.nvlink)) {
+    listed.push_back(std::move(*finding));
+  }
   pairing.findings.insert(pairing.findings.end(), listed.begin(), listed.end());
   if (options.json) {
     fmt::print("{}", inventory_to_json(inventory, settings, listed));
@@ -96,6 +110,10 @@ void add_inventory_command(Command& program) {
   command
       .option("--nccl-topology", options->nccl_topology,
               "A vendor's NCCL topology file, on a VM that hides its PCIe tree")
+      .value_name("FILE");
+  command
+      .option("--nvidia-smi", options->nvidia_smi,
+              "Saved output of nvidia-smi -q -x, for the NVLink domain")
       .value_name("FILE");
   command.option("--node", options->node, "Slurm's name for the node").value_name("NAME");
   command.option("--root", options->root, "The folder that holds sys/ and proc/").value_name("DIR");

@@ -23,6 +23,8 @@ Topology new_topology() {
   if (hwloc_topology_init(&handle) != 0) throw std::bad_alloc();
   Topology topology(handle, hwloc_topology_destroy);
   hwloc_topology_set_io_types_filter(handle, HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
+  // To hwloc, a Data Direct function is not important.
+  hwloc_topology_set_type_filter(handle, HWLOC_OBJ_PCI_DEVICE, HWLOC_TYPE_FILTER_KEEP_ALL);
   // Inside a job's cgroup, the cores must still have the numbers that slurmd gives them.
   hwloc_topology_set_flags(handle, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
   return topology;

@@ -8,6 +8,7 @@
 
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
+#include "topo/source/node/data_direct.h"
 #include "topo/source/node/gpu_direct.h"
 #include "topo/source/node/hwloc_tree.h"
 #include "topo/source/node/nccl_topology.h"
@@ -37,7 +38,9 @@ Inventory read_inventory(const std::string& root, const std::optional<PciTree>& 
     tree = read_hwloc_machine(root);
     if (vendor) overlay_positions(tree, *vendor);
   }
-  Inventory inventory = build_inventory(tree, read_hcas(root));
+  std::vector<Hca> hcas = read_hcas(root);
+  find_data_direct(root, tree, hcas);
+  Inventory inventory = build_inventory(tree, std::move(hcas));
   for (Gpu& gpu : inventory.gpus) read_gpu_details(root, gpu);
   for (Hca& hca : inventory.hcas) read_hca_details(root, hca);
   read_gpu_direct(root, inventory);

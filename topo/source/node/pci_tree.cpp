@@ -70,6 +70,9 @@ Inventory build_inventory(const PciTree& tree, std::vector<Hca> hcas) {
     if (device == tree.devices.end()) continue;
     adapters[i] = &*device;
     inventory.hcas[i].attachment = device->attachment;
+    const auto direct =
+        std::ranges::find(tree.devices, inventory.hcas[i].data_direct, &PciDevice::bus_id);
+    if (direct != tree.devices.end()) adapters[i] = &*direct;
   }
   for (const PciDevice& device : tree.devices) {
     const auto vendor = gpu_vendor(device);

@@ -41,7 +41,12 @@ void on_xml_end(void* data, const char* /*name*/) {
   auto& reading = *static_cast<XmlReading*>(data);
   XmlElement element = std::move(reading.open.back());
   reading.open.pop_back();
+  element.text = std::string(trim(element.text));
   reading.open.back().children.push_back(std::move(element));
+}
+
+void on_xml_text(void* data, const char* text, int length) {
+  static_cast<XmlReading*>(data)->open.back().text.append(text, length);
 }
 
 /// Where the first line that starts with a tag has that tag.
@@ -61,6 +66,12 @@ std::string_view XmlElement::attribute(std::string_view key) const {
   return {};
 }
 
+const XmlElement& XmlElement::child(std::string_view child_name) const {
+  static const XmlElement kAbsent;
+  const auto found = std::ranges::find(children, child_name, &XmlElement::name);
+  return found == children.end() ? kAbsent : *found;
+}
+
 XmlElement parse_xml(std::string_view text, const std::string& origin) {
   if (trim(text).empty()) throw InputError(origin + ": the file is empty");
   if (text.size() > kMaxXmlBytes) throw InputError(origin + ": too large to describe one node");
@@ -73,6 +84,7 @@ XmlElement parse_xml(std::string_view text, const std::string& origin) {
   reading.skipped_lines = std::count(text.begin(), text.begin() + start, '\n');
   XML_SetUserData(parser.get(), &reading);
   XML_SetElementHandler(parser.get(), on_xml_start, on_xml_end);
+  XML_SetCharacterDataHandler(parser.get(), on_xml_text);
   text.remove_prefix(start);
   XML_Parse(parser.get(), text.data(), static_cast<int>(text.size()), XML_TRUE);
   if (!reading.open.front().children.empty()) {

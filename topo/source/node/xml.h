@@ -1,4 +1,4 @@
-// XML as a tree of elements and attributes, over Expat. Text between tags is dropped.
+// XML as a tree of elements, over Expat.
 #pragma once
 
 #include <string>
@@ -14,9 +14,13 @@ struct XmlElement {
   std::vector<XmlElement> children;
   /// "origin:line", for messages.
   std::string place;
+  /// What stands between its own tags, trimmed.
+  std::string text;
 
   /// Empty when there is no such attribute.
   std::string_view attribute(std::string_view key) const;
+  /// The first of that name, or else an empty element.
+  const XmlElement& child(std::string_view child_name) const;
 };
 
 /// The root of UTF-8 text. Lines before and after it, such as a shell prompt, are skipped. Throws
