@@ -13,6 +13,7 @@ namespace railyard {
 class MapOption {
  public:
   void add_to(Command& command);
+  bool is_given() const { return given_.has_value(); }
   /// The option's value, or else map.json in the StateDir of the site's railyard.conf.
   std::string path() const;
   /// Throws InputError, which says how to make a map if the site has none.

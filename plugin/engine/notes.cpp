@@ -7,7 +7,6 @@
 #include <string>
 #include <vector>
 
-#include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/hints/job_plan.h"
 #include "topo/model/words.h"
@@ -145,13 +144,6 @@ JobNote current_note(const railyard_job& job) {
 }
 
 }  // namespace
-
-std::optional<JobNote> readable_note(const char* comment) try {
-  return find_note(comment == nullptr ? "" : comment);
-} catch (const InputError&) {
-  // Left by a newer release before a rollback. The next note replaces it.
-  return std::nullopt;
-}
 
 std::optional<Seconds> waiting_since(const railyard_job& job) { return current_note(job).since; }
 

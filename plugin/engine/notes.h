@@ -10,9 +10,6 @@
 
 namespace railyard {
 
-/// Empty too for a line that cannot be read. `comment` may be null.
-std::optional<JobNote> readable_note(const char* comment);
-
 /// When the job was first told to wait, by its own comment.
 std::optional<Seconds> waiting_since(const railyard_job& job);
 

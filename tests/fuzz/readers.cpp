@@ -98,6 +98,16 @@ void fuzz_inventory(std::string_view text) {
   read_back([&] { return parse_inventory(written, "written"); });
 }
 
+void fuzz_layout(std::string_view text) {
+  const ParallelLayout layout = parse_layout(text);
+  insist(read_back([&] { return parse_layout(to_string(layout)); }) == layout,
+         "a layout reads back");
+  const NodeGrid grid(&layout, layout.ranks());
+  std::uint32_t nodes = 1;
+  for (const Axis& axis : grid.axes()) nodes *= axis.size;
+  insist(nodes == layout.ranks(), "the axes hold every node");
+}
+
 void fuzz_note(std::string_view comment) {
   if (const std::optional<JobNote> note = find_note(comment)) {
     replace_note(comment, to_note_line(*note));
@@ -121,6 +131,7 @@ constexpr Reader kReaders[] = {
     {"dump", fuzz_dump},
     {"hostlist", fuzz_hostlist},
     {"inventory", fuzz_inventory},
+    {"layout", fuzz_layout},
     {"map", fuzz_map},
     {"names", [](std::string_view text) { parse_names(text, "fuzz"); }},
     {"note", fuzz_note},

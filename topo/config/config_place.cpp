@@ -18,8 +18,9 @@ void apply_policy_line(const PolicyLine& line, JobPolicy& policy) {
                                        [](const ConfigKey& each) { return to_lower(each.name); });
     if (equals == word.npos || key == keys.end()) {
       throw InputError(
-          fmt::format("{}: expected Mode, DefaultRails, MaxWait, WaitFactor, MaxIdlePercent or "
-                      "InteractiveWait, each at most once and as Key=Value with no spaces",
+          fmt::format("{}: expected Mode, DefaultRails, MaxWait, WaitFactor, MaxIdlePercent, "
+                      "InteractiveWait, RankOrder or CommunicationShare, each at most once and as "
+                      "Key=Value with no spaces",
                       printable(word)));
     }
     try {
@@ -92,6 +93,8 @@ std::vector<ConfigKey> config_keys(PlaceSettings& settings) {
          settings.max_idle_percent = percent;
        }},
       flag_key("InteractiveWait", settings.interactive_wait),
+      flag_key("RankOrder", settings.rank_order),
+      number_key("CommunicationShare", settings.communication_share, 0, 1),
   };
 }
 

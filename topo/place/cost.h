@@ -37,12 +37,22 @@ struct Cost {
   /// none, since NCCL then uses no NVLink between nodes at all.
   std::uint32_t domains = 0;
   std::uint32_t ideal_domains = 0;
+  /// With a parallel layout, the mean hops between the farthest nodes in each group of its heaviest
+  /// dimension, and the least that it could be. A group counts 0 on one set of leaves, 1 in one
+  /// pod, and otherwise 3.
+  double spread = 0;
+  double ideal_spread = 0;
+  /// Run time over that on an ideal placement, by a model. 0 where none was predicted.
+  double slowdown = 0;
 
   double excess() const { return excess_hops(pair_hops, ideal_pair_hops); }
-  bool exceeds_ideal() const { return excess() > 0 || domains > ideal_domains; }
+  bool exceeds_ideal() const {
+    return excess() > 0 || domains > ideal_domains || excess_hops(spread, ideal_spread) > 0;
+  }
   /// Takes the ideal of `other`, a cost of the same job, as far as this one does not beat it.
   void hold_to(const Cost& other) {
     ideal_pair_hops = std::min(other.ideal_pair_hops, pair_hops);
+    ideal_spread = std::min(other.ideal_spread, spread);
     ideal_domains = other.ideal_domains == 0 ? domains : std::min(other.ideal_domains, domains);
   }
 };

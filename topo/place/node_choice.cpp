@@ -11,6 +11,7 @@ NodeChooser::NodeChooser(const Geometry& geometry, const RailTable& rail_table, 
       rail_table_(&rail_table),
       search_(&search),
       domains_(&domains),
+      layout_search_(geometry, search),
       levels_(geometry.order().size()),
       first_of_cell_(geometry.cells().size()),
       position_(geometry.order().size()) {
@@ -77,7 +78,7 @@ bool NodeChooser::solve_pools() {
   std::uint32_t available = 0;
   for (const Pool& pool : pools_) available += pool.most;
   if (available < count_) return false;
-  if (request_->segment > 1) return solve_segments();
+  if (request_->segment > 1 || request_->layout_on(count_) != nullptr) return solve_segments();
   pair_hops_ = mean_hops(search_->solve(pools_, count_, rails_), count_, rails_);
   return true;
 }
@@ -163,6 +164,7 @@ bool NodeChooser::choose(const Request& request, std::span<const NodeState> stat
   list_ = &list;
   count_ = count;
   scope_ = scope;
+  spread_ = 0;
   in_part_ = !list.whole_nodes();
   rails_ = demand.pattern == 0 ? geometry_->all_rails() : rail_table_->rails_of(demand.pattern);
   if (!grade_candidates(demand)) return false;

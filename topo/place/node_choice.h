@@ -8,6 +8,7 @@
 #include "topo/place/candidates.h"
 #include "topo/place/domain_search.h"
 #include "topo/place/gpu_choice.h"
+#include "topo/place/layout_search.h"
 #include "topo/place/pool_search.h"
 
 namespace railyard::placing {
@@ -32,6 +33,7 @@ class NodeChooser {
   /// These describe the last choice. Positions in the list's candidates:
   std::span<const std::uint32_t> chosen() const { return chosen_; }
   double pair_hops() const { return pair_hops_; }
+  double spread() const { return spread_; }
   bool exceeds_group_limit() const { return exceeds_group_limit_; }
 
  private:
@@ -55,6 +57,7 @@ class NodeChooser {
   const RailTable* rail_table_;
   PoolSearch* search_;
   DomainSearch* domains_;
+  LayoutSearch layout_search_;
 
   const Request* request_ = nullptr;
   std::span<const NodeState> states_;
@@ -76,6 +79,7 @@ class NodeChooser {
   std::vector<std::uint32_t> in_pod_;
   std::vector<std::uint32_t> chosen_;
   double pair_hops_ = 0;
+  double spread_ = 0;
   bool exceeds_group_limit_ = false;
 };
 

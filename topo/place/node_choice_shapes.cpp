@@ -1,4 +1,4 @@
-// The part of NodeChooser that serves --segment, --switches and --contiguous.
+// The part of NodeChooser that serves --segment, --rails-layout, --switches and --contiguous.
 
 #include <algorithm>
 #include <tuple>
@@ -87,7 +87,7 @@ std::uint32_t NodeChooser::most_nodes(const Request& request, const CandidateLis
 
 // Counting in segments leaves the order of placements by hops as it is.
 bool NodeChooser::solve_segments() {
-  const std::uint32_t segment = request_->segment;
+  const std::uint32_t segment = std::max(request_->segment, 1U);
   merge_groups(*geometry_, pools_, merged_);
   std::uint32_t least = 0;
   std::uint32_t most = 0;
@@ -99,7 +99,11 @@ bool NodeChooser::solve_segments() {
     most += group.most;
   }
   if (least * segment > count_ || most * segment < count_) return false;
-  const std::int64_t hops = search_->solve(merged_, count_ / segment, rails_);
+  const ParallelLayout* layout = request_->layout_on(count_);
+  const NodeGrid grid(layout, count_);
+  const std::int64_t hops =
+      layout == nullptr ? search_->solve(merged_, count_ / segment, rails_)
+                        : layout_search_.solve(merged_, count_ / segment, segment, grid, rails_);
   pair_hops_ = mean_hops(hops * segment * segment, count_, rails_);
 
   auto pool = pools_.begin();
@@ -114,6 +118,7 @@ bool NodeChooser::solve_segments() {
       open -= pool->take - pool->least;
     }
   }
+  if (layout != nullptr) spread_ = least_spread(*geometry_, pools_, grid.axes().front().size);
   return true;
 }
 

@@ -34,6 +34,7 @@ struct Objective {
   bool unaligned = false;
   std::uint32_t split_nodes = 0;
   std::uint64_t unevenness = 0;
+  double spread = 0;
   double pair_hops = 0;
   std::uint32_t idle_nodes_taken = 0;
   float waste = 0;
@@ -43,6 +44,14 @@ struct Objective {
   void add(Grade node) {
     ill_health += static_cast<std::int64_t>(node.health);
     split_nodes += node.split ? 1 : 0;
+  }
+
+  /// The members that no slowdown can make up for.
+  Objective above_hops() const {
+    Objective above = *this;
+    above.pair_hops = above.waste = above.idle_nodes_taken = 0;
+    above.groups = {};
+    return above;
   }
 
   /// How far it is from an ideal placement, in pair hops. Packing is worth none.
@@ -63,7 +72,7 @@ inline double shortfall(const Cost& cost) {
                    .unaligned = !cost.aligned,
                    .pair_hops = cost.pair_hops}
              .shortfall(cost.ideal_pair_hops) +
-         kHopsOfAllNvlink * (1 - kept);
+         kHopsOfAllNvlink * (1 - kept) + excess_hops(cost.spread, cost.ideal_spread);
 }
 
 /// What --rails=strict asks for, and what no job waits to improve on.

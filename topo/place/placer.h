@@ -3,11 +3,14 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
+#include <vector>
 
 #include "topo/model/rail_map.h"
 #include "topo/place/cost.h"
 #include "topo/place/request.h"
+#include "topo/place/running_traffic.h"
 
 namespace railyard {
 
@@ -26,14 +29,30 @@ class Placer {
   const RailMap& map() const;
 
   /// Chooses by node weight, then health, NVLink domains, alignment, NVLink islands, an even split,
-  /// pair hops and packing. Returns false, with `out` empty, only when no one island of the fabric
-  /// has enough usable nodes that meet `required`, `segment` and `consecutive`.
+  /// the layout, pair hops and packing. Where a bottleneck would slow that choice, a few others
+  /// compete with it. Returns false, with `out` empty, only when no one island of the fabric has
+  /// enough usable nodes that meet `required`, `segment` and `consecutive`.
   bool place(const Request& request, std::span<const NodeState> states, Placement& out);
 
   /// Takes any distinct `placement.nodes`, such as stock Slurm's choice, with their `gpus` (which
   /// may be left empty for whole nodes). Puts them in rank order and fills in `rails` and `cost`.
   /// Of `states`, only `gpu_count` and `nvlink_islands` of those nodes are read.
   void score(std::span<const NodeState> states, Placement& placement);
+
+  /// After `score`, puts the nodes in the order of the request's layout, with `first` at rank 0
+  /// unless that is kNoNode. Fills in the spread, and with a layout the ideals too.
+  void arrange(const Request& request, Placement& placement, NodeId first = kNoNode);
+
+  /// After `score`, sets the ring hops and the slowdown of tasks that are numbered in the order
+  /// that the nodes now have.
+  void predict(const Request& request, std::span<const NodeState> states, Placement& placement);
+
+  /// False on a non-blocking fabric, where no job's traffic matters to another.
+  bool has_bottlenecks() const;
+  /// For RunningTraffic. The job's tasks follow the order of `job.nodes`, or if it is `ordered`,
+  /// rank order from the first of them. Only its nodes and GPUs are read.
+  std::vector<LinkLoad> traffic_of(Placement job, const std::optional<ParallelLayout>& layout = {},
+                                   bool ordered = false);
 
   /// `place` and `score` take the ideal from the whole cluster. This takes it from `permitted`, the
   /// distinct nodes that the job may use, with the request's `required` and `segment`. It costs a
@@ -53,6 +72,12 @@ class Placer {
 
  private:
   struct Parts;
+
+  void order(const Request& request, Placement& placement, NodeId first);
+  void price(const Request& request, std::span<const NodeState> states, Placement& chosen);
+  void prefer_less_slowdown(const Request& request, std::span<const NodeState> states,
+                            Placement& best);
+
   std::unique_ptr<Parts> parts_;
 };
 

@@ -154,23 +154,13 @@ std::int64_t PoolSearch::solve(std::span<Pool> pools, std::uint32_t count, RailM
 /// `groups` and `count` are in segments.
 double PoolSearch::least_on_any_island(std::span<Pool> groups, std::uint32_t count,
                                        std::uint32_t segment) {
-  const std::span<const Cell> cells = geometry_->cells();
   const RailMask rails = geometry_->all_rails();
-  std::uint32_t forced = 0;
-  for (const Pool& group : groups) forced += group.least;
   double least = std::numeric_limits<double>::infinity();
-  for (auto begin = groups.begin(), end = begin; begin != groups.end(); begin = end) {
-    Pool all;
-    for (; end != groups.end() && cells[end->cell].island == cells[begin->cell].island; ++end) {
-      all.least += end->least;
-      all.most += end->most;
-    }
-    if (all.least != forced || forced > count || all.most < count) continue;
-    const std::span<Pool> pools(begin, end);
+  for_each_island(*geometry_, groups, count, [&](std::span<Pool> pools) {
     work_ += geometry_->is_tree() ? tree_.solve(pools, count) : graph_.solve(pools, count, rails);
     least = std::min(
         least, mean_hops(hops_taken(pools, rails) * segment * segment, count * segment, rails));
-  }
+  });
   return least;
 }
 
@@ -187,6 +177,11 @@ double PoolSearch::ideal_among(std::span<const NodeId> permitted, std::span<cons
   if (permitted.size() == geometry_->order().size() && required.empty() && segment == 1) {
     return ideal(count);
   }
+  return least_on_any_island(idle_groups(permitted, required, segment), count / segment, segment);
+}
+
+std::span<Pool> PoolSearch::idle_groups(std::span<const NodeId> permitted,
+                                        std::span<const NodeId> required, std::uint32_t segment) {
   groups_.clear();
   for (const Pool& group : empty_cluster_) groups_.push_back({group.cell, group.pod});
   for (const NodeId node : permitted) ++groups_[group_of_cell_[geometry_->cell_of(node)]].most;
@@ -196,7 +191,7 @@ double PoolSearch::ideal_among(std::span<const NodeId> permitted, std::span<cons
     group.most = std::max(group.most / segment, group.least);
   }
   std::erase_if(groups_, [](const Pool& group) { return group.most == 0; });
-  return least_on_any_island(groups_, count / segment, segment);
+  return groups_;
 }
 
 }  // namespace railyard::placing

@@ -17,6 +17,23 @@ std::int64_t total_hops(const Geometry& geometry, std::span<const Pool> pools, R
 /// total_hops as a mean for each pair and rail.
 double mean_hops(std::int64_t total, std::uint32_t nodes, RailMask rails);
 
+/// Calls `action` with the pools of each island that has all the forced nodes and `count` in all.
+template <typename Action>
+void for_each_island(const Geometry& geometry, std::span<Pool> pools, std::uint32_t count,
+                     Action action) {
+  const std::span<const Cell> cells = geometry.cells();
+  std::uint32_t forced = 0;
+  for (const Pool& pool : pools) forced += pool.least;
+  for (auto begin = pools.begin(), end = begin; begin != pools.end(); begin = end) {
+    Pool all;
+    for (; end != pools.end() && cells[end->cell].island == cells[begin->cell].island; ++end) {
+      all.least += end->least;
+      all.most += end->most;
+    }
+    if (all.least == forced && forced <= count && all.most >= count) action(std::span(begin, end));
+  }
+}
+
 class PoolSearch {
  public:
   explicit PoolSearch(const Geometry& geometry);
@@ -32,6 +49,10 @@ class PoolSearch {
   /// Infinite where there are no such nodes.
   double ideal_among(std::span<const NodeId> permitted, std::span<const NodeId> required,
                      std::uint32_t count, std::uint32_t segment);
+
+  /// A pool for each group that has any of `permitted`, in segments. Valid until the next call.
+  std::span<Pool> idle_groups(std::span<const NodeId> permitted, std::span<const NodeId> required,
+                              std::uint32_t segment);
 
   /// Of all calls so far.
   Work work() const { return work_; }

@@ -6,6 +6,8 @@
 #include <span>
 
 #include "topo/model/ids.h"
+#include "topo/model/parallel_layout.h"
+#include "topo/place/settings.h"
 
 namespace railyard {
 
@@ -37,6 +39,19 @@ struct Request {
   std::uint32_t segment = 1;
   /// --contiguous: all nodes in Slurm's order, of which the job takes an unbroken run. Else empty.
   std::span<const NodeId> consecutive;
+  /// --rails-layout, or null for a ring. It counts only at a number of nodes that it fits.
+  const ParallelLayout* layout = nullptr;
+  /// What running jobs send; see RunningTraffic. Empty for nothing.
+  std::span<const std::int64_t> others;
+  /// Unless the layout has its own.
+  double communication_share = kUsualCommunicationShare;
+  /// Take no more hops for a lower slowdown, as a job must not that insists on an ideal placement.
+  bool hops_first = false;
+
+  /// Null unless it fits.
+  const ParallelLayout* layout_on(std::size_t nodes) const {
+    return layout != nullptr && nodes > 1 && layout->fits(nodes) ? layout : nullptr;
+  }
 };
 
 /// One node as one job sees it. Lists of these are indexed by NodeId and cover the whole map.

@@ -176,6 +176,7 @@ std::optional<Objective> Selector::attempt_in(Scope scope, GpuDemand demand, std
                   .missing_nodes = request_->max_nodes - count,
                   .weight = weight,
                   .unaligned = list_.whole_nodes() ? mixes_types() : demand.pattern == 0,
+                  .spread = nodes_.spread(),
                   .pair_hops = nodes_.pair_hops()};
   const GpuDemand common{
       demand.count, merit.unaligned && !list_.whole_nodes() ? commonest_pattern(demand.count) : 0};

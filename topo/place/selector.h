@@ -19,6 +19,8 @@ class Selector {
 
   /// Sets `out.nodes` and `out.gpus`, in no particular order, or returns false.
   bool select(const Request& request, std::span<const NodeState> states, Placement& out);
+  /// Of the last placement that `select` gave.
+  Objective merit() const { return best_.value_or(Objective{}); }
 
  private:
   void select_on_island(std::uint32_t begin, std::uint32_t end);

@@ -15,6 +15,9 @@ inline constexpr std::uint32_t kAnySwitches = 1'000'000;
 /// The cap where a site sets no MaxIdlePercent. One job by itself may exceed this one.
 inline constexpr double kUsualIdlePercent = 10;
 
+/// The share of its time that a job is taken to spend in communication.
+inline constexpr double kUsualCommunicationShare = 0.2;
+
 /// What railyard.conf says about placement.
 struct PlaceSettings {
   /// For jobs that give no --rails.
@@ -27,6 +30,9 @@ struct PlaceSettings {
   std::optional<double> max_idle_percent;
   /// Whether salloc and srun wait under --rails=auto too.
   bool interactive_wait = false;
+  /// For jobs that give no --rails-order.
+  bool rank_order = false;
+  double communication_share = kUsualCommunicationShare;
 };
 
 }  // namespace railyard

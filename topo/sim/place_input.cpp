@@ -20,8 +20,8 @@ namespace railyard {
 namespace {
 
 /// As for sbatch, a list with a slash in it is the path of a file.
-std::vector<NodeId> find_nodes(const NodeIndex& index, const std::string& list,
-                               std::string_view option) try {
+std::vector<NodeId> listed_nodes(const NodeIndex& index, const std::string& list,
+                                 std::string_view option) try {
   const bool is_file = list == "-" || list.find('/') != std::string::npos;
   std::vector<NodeId> nodes;
   for (const std::string& name : expand_hostlist(is_file ? read_typed_file(list) : list)) {
@@ -32,11 +32,49 @@ std::vector<NodeId> find_nodes(const NodeIndex& index, const std::string& list,
     }
     nodes.push_back(*node);
   }
-  std::sort(nodes.begin(), nodes.end());
-  nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
   return nodes;
 } catch (const InputError& error) {
   throw InputError(fmt::format("{}: {}", option, error.what()));
+}
+
+std::vector<NodeId> find_nodes(const NodeIndex& index, const std::string& list,
+                               std::string_view option) {
+  std::vector<NodeId> nodes = listed_nodes(index, list, option);
+  std::sort(nodes.begin(), nodes.end());
+  nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
+  return nodes;
+}
+
+ParallelLayout fitting_layout(std::string_view text, JobSize size, std::string_view option) try {
+  ParallelLayout layout = parse_layout(text);
+  require_fit(layout, size);
+  return layout;
+} catch (const InputError& error) {
+  throw InputError(fmt::format("{}: {}", option, error.what()));
+}
+
+/// Takes the job's nodes out of `states`.
+RunningJob running_job(const NodeIndex& index, const std::string& value,
+                       std::span<NodeState> states) {
+  const std::size_t colon = value.find(':');
+  RunningJob job{.tasks = {.nodes = listed_nodes(index, value.substr(0, colon), "--running")}};
+  const std::uint64_t nodes = job.tasks.nodes.size();
+  if (nodes == 0) throw InputError("--running: expected HOSTLIST or HOSTLIST:LAYOUT");
+  if (colon != value.npos)
+    job.layout = fitting_layout(value.substr(colon + 1), {nodes, nodes}, "--running");
+  for (const NodeId node : job.tasks.nodes) states[index_of(node)].usable = false;
+  return job;
+}
+
+/// Where the nodes that the job may use differ in their GPUs, any number of ranks may be right.
+std::uint32_t gpus_on_every_node(std::span<const NodeState> states) {
+  std::uint32_t gpus = 0;
+  for (const NodeState& state : states) {
+    if (!state.eligible || state.gpu_count == 0) continue;
+    if (gpus != 0 && gpus != state.gpu_count) return 0;
+    gpus = state.gpu_count;
+  }
+  return gpus;
 }
 
 void mark_used(const NodeIndex& index, const std::string& value, std::span<NodeState> states) {
@@ -153,6 +191,15 @@ PlaceInput::PlaceInput(const RailMap& map, const PlaceOptions& options) : map_(m
               .max_groups = options.switches,
               .segment = options.segment,
               .consecutive = consecutive_};
+  for (const std::string& value : options.running)
+    running_.push_back(running_job(index, value, states_));
+  if (!options.layout) return;
+  const std::uint32_t gpus =
+      options.gpus_per_node == kAllGpus ? gpus_on_every_node(states_) : options.gpus_per_node;
+  layout_ = fitting_layout(
+      *options.layout,
+      {.min_nodes = bounds->first, .max_nodes = bounds->last, .gpus_per_node = gpus}, "--layout");
+  request_.layout = &layout_;
 }
 
 std::string PlaceInput::obstacle() const {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "topo/model/rail_map.h"
+#include "topo/place/cost.h"
 #include "topo/place/request.h"
 
 namespace railyard {
@@ -27,6 +28,9 @@ struct PlaceOptions {
   std::uint32_t segment = 1;
   std::uint32_t switches = 0;
   bool contiguous = false;
+  std::optional<std::string> layout;
+  /// Each is HOSTLIST or HOSTLIST:LAYOUT, in the order of the job's tasks.
+  std::vector<std::string> running;
 };
 
 /// `given` if it is not 0; else the commonest number of GPUs in the map's inventories; else 8.
@@ -41,6 +45,12 @@ std::uint32_t total_gpus(std::span<const NodeState> states);
 /// The eligible nodes that have so many GPUs, as Request::gpus_per_node counts them.
 std::vector<NodeId> permitted_nodes(std::span<const NodeState> states, std::uint32_t gpus);
 
+/// A job of PlaceOptions::running, with whole nodes.
+struct RunningJob {
+  Placement tasks;
+  std::optional<ParallelLayout> layout;
+};
+
 /// Owns what its request refers to.
 class PlaceInput {
  public:
@@ -51,6 +61,7 @@ class PlaceInput {
 
   const Request& request() const { return request_; }
   std::span<const NodeState> states() const { return states_; }
+  std::span<const RunningJob> running() const { return running_; }
   /// For when the engine finds no placement.
   std::string obstacle() const;
 
@@ -59,6 +70,8 @@ class PlaceInput {
   std::vector<NodeState> states_;
   std::vector<NodeId> required_;
   std::vector<NodeId> consecutive_;
+  std::vector<RunningJob> running_;
+  ParallelLayout layout_;
   Request request_;
 };
 

@@ -5,9 +5,11 @@
 #include <deque>
 #include <map>
 #include <queue>
+#include <tuple>
 
 #include "topo/base/bits.h"
 #include "topo/base/size_limits.h"
+#include "topo/base/strings.h"
 #include "topo/place/end_guess.h"
 #include "topo/place/objective.h"
 #include "topo/place/waiting.h"
@@ -79,7 +81,10 @@ class Simulation {
             .max_nodes = job.nodes,
             .gpus_per_node = job.gpus_per_node,
             .now = static_cast<Seconds>(now_),
-            .time_limit = job.time_limit};
+            .time_limit = job.time_limit,
+            .others = traffic_.by_link(),
+            .communication_share = options_.settings.communication_share,
+            .hops_first = options_.policy == Policy::Strict};
   }
 
   bool place(const Request& request, std::span<const NodeState> states) {
@@ -203,7 +208,26 @@ class Simulation {
     return true;
   }
 
+  /// Slurm numbers tasks by node name, unless Railyard orders them.
+  void predict_slowdown(std::size_t job) {
+    Placement tasks = placement_;
+    if (options_.policy <= Policy::BlockModel || !options_.settings.rank_order) {
+      std::vector<std::pair<NodeId, GpuMask>> shares;
+      for (std::size_t i = 0; i < tasks.nodes.size(); ++i)
+        shares.emplace_back(tasks.nodes[i], tasks.gpus[i]);
+      std::ranges::sort(shares, natural_less, [&](const auto& share) -> const std::string& {
+        return placer_.map().at(share.first).name;
+      });
+      for (std::size_t i = 0; i < shares.size(); ++i)
+        std::tie(tasks.nodes[i], tasks.gpus[i]) = shares[i];
+    }
+    placer_.predict(request_of(job), states_, tasks);
+    placement_.cost.slowdown = tasks.cost.slowdown;
+    traffic_.set(job, placer_.traffic_of(std::move(tasks)));
+  }
+
   void start(std::size_t job) {
+    predict_slowdown(job);
     const auto waiter = waiters_.extract(job);
     outcomes_[job] = {now_, waiter ? now_ - waiter.mapped().since : 0, placement_.nodes,
                       placement_.gpus, placement_.cost};
@@ -217,6 +241,7 @@ class Simulation {
 
   void release(std::size_t job) {
     const JobOutcome& outcome = outcomes_[job];
+    traffic_.erase(job);
     guess_.learn(static_cast<Seconds>(jobs_[job].duration), jobs_[job].time_limit);
     for (std::size_t i = 0; i < outcome.nodes.size(); ++i) {
       std::erase(tenants_[index_of(outcome.nodes[i])], job);
@@ -258,6 +283,7 @@ class Simulation {
   std::vector<Access> access_;
   std::vector<Seconds> likely_ends_;
   EndGuess guess_;
+  RunningTraffic traffic_;
   /// Some of `states_` show a hold.
   bool restricted_ = false;
   /// By nodes and GPUs per node.

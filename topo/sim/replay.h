@@ -39,6 +39,7 @@ struct JobOutcome {
   /// In rank order.
   std::vector<NodeId> nodes;
   std::vector<GpuMask> gpus;
+  /// Its slowdown is that at the start, for tasks in the order that the policy gives them.
   Cost cost;
 };
 
@@ -67,6 +68,8 @@ struct ReplaySummary {
   double longest_deferral = 0;
   /// Of all GPUs, from the first submission to the last.
   double utilization = 0;
+  double slowdown = 1;
+  double worst_slowdown = 1;
 };
 
 ReplaySummary summarize(const RailMap& map, std::span<const ReplayJob> jobs,

@@ -31,7 +31,8 @@ std::string csv_cell(std::string_view text) {
 
 std::string notes_on(const ReplayReport& report) {
   std::string text = fmt::format(
-      "\nRatios are to {}. Hops and shares are weighted by the GPU time of multi-node jobs.\n",
+      "\nRatios are to {}. Hops and shares are weighted by the GPU time of multi-node jobs.\n"
+      "So is the slowdown, which is a model, and lengthens no job here.\n",
       name_of(report.results.front().policy));
   if (std::any_of(report.results.begin(), report.results.end(),
                   [](const PolicyResult& result) { return is_model(result.policy); })) {
@@ -126,7 +127,7 @@ std::string to_table(const ReplayReport& report) {
                         report.never_ran);
   }
   TextRows rows{{"POLICY", "EXCESS", "RATIO", "IDEAL", "ALIGNED", "UNHEALTHY", "MEAN_WAIT",
-                 "GPU_WAIT", "RATIO", "UTIL"}};
+                 "GPU_WAIT", "RATIO", "UTIL", "SLOWDOWN"}};
   const ReplaySummary& base = report.results.front().summary;
   for (const auto& [policy, summary, price] : report.results) {
     rows.push_back({std::string(name_of(policy)), fmt::format("{:.3f}", summary.excess_pair_hops),
@@ -135,7 +136,7 @@ std::string to_table(const ReplayReport& report) {
                     percent(summary.unhealthy_share), fmt::format("{:.0f} s", summary.mean_wait),
                     fmt::format("{:.0f} s", summary.gpu_weighted_wait),
                     times(summary.gpu_weighted_wait, base.gpu_weighted_wait),
-                    percent(summary.utilization)});
+                    percent(summary.utilization), fmt::format("{:.3f}", summary.slowdown)});
   }
   return text + "\n\n" + render_table(rows) + notes_on(report) + waits_by_size(report) +
          chosen_waiting(report) + latest_jobs(report);
@@ -163,6 +164,8 @@ std::string to_json(const ReplayReport& report) {
     entry["gpu_weighted_wait_s"] = summary.gpu_weighted_wait;
     entry["longest_deferral_s"] = summary.longest_deferral;
     entry["utilization"] = summary.utilization;
+    entry["slowdown"] = summary.slowdown;
+    entry["worst_slowdown"] = summary.worst_slowdown;
     add_price_json(price, entry);
   }
   return to_json_text(json);
@@ -177,17 +180,17 @@ std::string to_job_rows(const RailMap& map, Policy policy, std::span<const Repla
     const std::string limit = job.time_limit < kForever ? fmt::to_string(job.time_limit) : "";
     text += fmt::format("{},{},{:.3f},", name_of(policy), csv_cell(job.id), job.submit);
     if (!outcome.start) {
-      text += fmt::format(",,{},,,,,,,\n", limit);
+      text += fmt::format(",,{},,,,,,,,\n", limit);
       continue;
     }
     std::vector<std::string> gpus(outcome.gpus.size());
     std::transform(outcome.gpus.begin(), outcome.gpus.end(), gpus.begin(), bit_ranges);
-    text +=
-        fmt::format("{:.3f},{:.3f},{},{:.3f},{},{},{:.6f},{:.6f},{:.6f},{}\n", *outcome.start,
-                    *outcome.start + job.duration, limit, outcome.deferred,
-                    csv_cell(fmt::to_string(fmt::join(names_of(map, outcome.nodes), " "))),
-                    csv_cell(fmt::to_string(fmt::join(gpus, " "))), outcome.cost.pair_hops,
-                    outcome.cost.excess(), outcome.cost.ring_hops, outcome.cost.aligned ? 1 : 0);
+    text += fmt::format("{:.3f},{:.3f},{},{:.3f},{},{},{:.6f},{:.6f},{:.6f},{},{:.6f}\n",
+                        *outcome.start, *outcome.start + job.duration, limit, outcome.deferred,
+                        csv_cell(fmt::to_string(fmt::join(names_of(map, outcome.nodes), " "))),
+                        csv_cell(fmt::to_string(fmt::join(gpus, " "))), outcome.cost.pair_hops,
+                        outcome.cost.excess(), outcome.cost.ring_hops, outcome.cost.aligned ? 1 : 0,
+                        outcome.cost.slowdown);
   }
   return text;
 }

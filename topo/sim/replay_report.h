@@ -32,7 +32,7 @@ std::string to_json(const ReplayReport& report);
 
 inline constexpr std::string_view kJobRowsHeader =
     "policy,id,submit,start,end,time_limit,deferred,nodes,gpus,pair_hops,excess_pair_hops,"
-    "ring_hops,aligned\n";
+    "ring_hops,aligned,slowdown\n";
 
 /// A CSV row for each job.
 std::string to_job_rows(const RailMap& map, Policy policy, std::span<const ReplayJob> jobs,

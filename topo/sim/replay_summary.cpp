@@ -32,7 +32,7 @@ ReplaySummary summarize(const RailMap& map, std::span<const ReplayJob> jobs,
                         std::span<const JobOutcome> outcomes, std::uint32_t node_gpus) {
   const std::vector<NodeState> idle = idle_nodes(map, node_gpus);
   ReplaySummary summary;
-  WeightedMean hops, excess, ideal, aligned, unhealthy, wait, gpu_wait;
+  WeightedMean hops, excess, ideal, aligned, unhealthy, wait, gpu_wait, slowdown;
   const double window = jobs.empty() ? 0 : jobs.back().submit;
   double busy = 0;
   for (std::size_t i = 0; i < jobs.size(); ++i) {
@@ -48,6 +48,8 @@ ReplaySummary summarize(const RailMap& map, std::span<const ReplayJob> jobs,
     if (job.nodes == 1) continue;
     const double gpu_time = job.gpus() * job.duration;
     hops.add(outcome.cost.pair_hops, gpu_time);
+    slowdown.add(outcome.cost.slowdown, gpu_time);
+    summary.worst_slowdown = std::max(summary.worst_slowdown, outcome.cost.slowdown);
     excess.add(outcome.cost.excess(), gpu_time);
     ideal.add(outcome.cost.excess() == 0 ? 1 : 0, gpu_time);
     unhealthy.add(unhealthy_share(map, outcome.nodes), gpu_time);
@@ -57,6 +59,7 @@ ReplaySummary summarize(const RailMap& map, std::span<const ReplayJob> jobs,
   summary.never_started = jobs.size() - summary.started;
   summary.pair_hops = hops.value_or(0);
   summary.excess_pair_hops = excess.value_or(0);
+  summary.slowdown = slowdown.value_or(1);
   summary.ideal_share = ideal.value_or(1);
   summary.aligned_share = aligned.value_or(1);
   summary.unhealthy_share = unhealthy.value_or(0);

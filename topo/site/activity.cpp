@@ -60,6 +60,24 @@ std::optional<Activity> ask_activity(const RailMap& map) {
   }
 }
 
+RunningTraffic ask_traffic(Placer& placer) {
+  RunningTraffic traffic;
+  if (!placer.has_bottlenecks()) return traffic;
+  const NodeIndex index(placer.map());
+  for (const SlurmJob& job : slurm_running_jobs()) {
+    Placement tasks;
+    for (const SlurmJobNode& node : job.nodes) {
+      const std::optional<NodeId> id = index.find(node.name);
+      if (!id) continue;
+      tasks.nodes.push_back(*id);
+      tasks.gpus.push_back(node.gpus);
+    }
+    const JobNote note = readable_note(job.fields.get("SystemComment").c_str()).value_or(JobNote{});
+    traffic.set(job.id, placer.traffic_of(std::move(tasks), note.layout, note.ordered));
+  }
+  return traffic;
+}
+
 JobMapper::JobMapper(const RailMap& map, const std::vector<SlurmNode>& nodes)
     : index_(map), placer_(map), states_(map.nodes.size()) {
   for (const SlurmNode& node : nodes) {

@@ -34,6 +34,9 @@ using Activity = std::vector<NodeActivity>;
 /// Empty where no controller answers, or where it has none of the map's nodes.
 std::optional<Activity> ask_activity(const RailMap& map);
 
+/// What Slurm's running jobs send, by the order and the layout in their verdicts.
+RunningTraffic ask_traffic(Placer& placer);
+
 /// A job laid over the map.
 struct MappedJob {
   SlurmJob job;

@@ -39,16 +39,43 @@ std::string cost_sentence(const Cost& cost) {
   std::string text = fmt::format("{} group{}, {:.3f} pair hops, {:.3f} ring hops, {}", cost.groups,
                                  cost.groups == 1 ? "" : "s", cost.pair_hops, cost.ring_hops,
                                  cost.aligned ? "rails aligned" : "rails not aligned");
+  if (cost.spread > 0) {
+    text += fmt::format(", spread {:.3f} (ideal {:.3f})", cost.spread, cost.ideal_spread);
+  }
   if (cost.unhealthy_nodes != 0) {
     text += fmt::format(", an unhealthy rail on {} of its nodes", cost.unhealthy_nodes);
   }
   return cost.within_nvlink ? text : text + ", GPUs split between NVLink islands";
 }
 
+std::string slowdown_row(const Cost& cost) {
+  if (cost.slowdown == 0) return "";
+  return explained_row(
+      "Slowdown",
+      fmt::format("{:.3f} times the run time of an ideal placement, by a model", cost.slowdown));
+}
+
+/// Verdicts from before there was a slowdown say nothing of the tasks.
+std::string task_rows(const JobNote& note, const Cost& cost) {
+  if (cost.slowdown == 0 || cost.groups < 2) return "";
+  return explained_row("Tasks",
+                       note.ordered ? "in rank order" : "in Slurm's order; see --rails-order");
+}
+
+std::string layout_row(const JobNote& note) {
+  if (!note.layout) return "";
+  return explained_row(
+      "Layout",
+      to_string(*note.layout) +
+          (note.layout_unfit ? ", ignored: its ranks do not divide among the job's nodes in the map"
+                             : ""));
+}
+
 std::string placement_rows(std::string_view label, const std::optional<NotedPlacement>& noted) {
   if (!noted) return "";
   return explained_row(label, noted->hosts) +
-         explained_row(noted->hosts.empty() ? label : "", cost_sentence(noted->cost));
+         explained_row(noted->hosts.empty() ? label : "", cost_sentence(noted->cost)) +
+         slowdown_row(noted->cost);
 }
 
 std::string ideal_row(const std::optional<NotedPlacement>& noted) {
@@ -86,9 +113,11 @@ std::string started_rows(const ExplainedJob& job, const JobNote& note) {
   std::string rows = explained_row("Chosen by", chooser) + explained_row("Nodes", job.hosts);
   if (note.placement) {
     rows += explained_row("Rank order", note.placement->hosts) +
+            task_rows(note, note.placement->cost) + layout_row(note) +
             explained_row("Groups", note.group_names) +
             explained_row("Rails", note.rails.empty() ? "all" : note.rails) +
-            explained_row("Cost", cost_sentence(note.placement->cost)) + ideal_row(note.placement);
+            explained_row("Cost", cost_sentence(note.placement->cost)) + ideal_row(note.placement) +
+            slowdown_row(note.placement->cost);
   }
   if (note.unmapped != 0) {
     rows += explained_row("Unmapped",
@@ -155,6 +184,8 @@ void add_note_json(const JobNote& note, Json::Value& root) {
   root["placement"] = noted_json(note.placement);
   if (note.other) root[shadow ? "would_choose" : "available"] = noted_json(note.other);
   if (!note.why.empty()) root["why"] = note.why;
+  root["ordered"] = note.ordered;
+  if (note.layout) root[note.layout_unfit ? "unfit_layout" : "layout"] = to_string(*note.layout);
   root["unmapped_nodes"] = note.unmapped;
   root[shadow ? "would_wait_s" : "waited_s"] = note.waited;
   if (note.since) root["since"] = *note.since;

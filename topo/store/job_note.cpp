@@ -54,6 +54,9 @@ class NoteWriter {
     text(key("ring_hops"), fmt::format("{:.3f}", cost.ring_hops));
     text(key("aligned"), cost.aligned ? "yes" : "no");
     text(key("ideal_hops"), fmt::format("{:.3f}", cost.ideal_pair_hops));
+    if (cost.spread > 0) text(key("spread"), fmt::format("{:.3f}", cost.spread));
+    if (cost.ideal_spread > 0) text(key("ideal_spread"), fmt::format("{:.3f}", cost.ideal_spread));
+    if (cost.slowdown > 0) text(key("slowdown"), fmt::format("{:.3f}", cost.slowdown));
     count(key("unhealthy"), cost.unhealthy_nodes);
     text(key("nvlink"), cost.within_nvlink ? "" : "split");
     text(key("hosts"), noted->hosts);
@@ -113,7 +116,18 @@ class NoteReader {
                                    .groups = number<std::uint32_t>(key("groups")),
                                    .unhealthy_nodes = number<std::uint32_t>(key("unhealthy")),
                                    .aligned = text(key("aligned")) == "yes",
-                                   .within_nvlink = text(key("nvlink")) != "split"}};
+                                   .within_nvlink = text(key("nvlink")) != "split",
+                                   .spread = number<double>(key("spread")),
+                                   .ideal_spread = number<double>(key("ideal_spread")),
+                                   .slowdown = number<double>(key("slowdown"))}};
+  }
+
+  std::optional<ParallelLayout> layout() const try {
+    const std::string value = text("layout") + text("unfit_layout");
+    return value.empty() ? std::nullopt : std::optional(parse_layout(value));
+  } catch (const InputError&) {
+    // A later release may know more dimensions.
+    return std::nullopt;
   }
 
  private:
@@ -172,7 +186,10 @@ JobNote parse_note(std::string_view line) {
           .expected = reader.time("expected"),
           .deadline = reader.time("deadline"),
           .kept = reader.text("keeps"),
-          .request = reader.number<std::uint32_t>("request")};
+          .request = reader.number<std::uint32_t>("request"),
+          .ordered = reader.text("order") == "rank",
+          .layout = reader.layout(),
+          .layout_unfit = !reader.text("unfit_layout").empty()};
 }
 
 }  // namespace
@@ -183,6 +200,9 @@ std::string to_note_line(const JobNote& note) {
   writer.placement("", note.placement);
   writer.text("in", note.group_names);
   writer.text("rails", note.rails);
+  writer.text("order", note.ordered ? "rank" : "");
+  if (note.layout)
+    writer.text(note.layout_unfit ? "unfit_layout" : "layout", to_string(*note.layout));
   writer.count("unmapped", note.unmapped);
   if (note.kind == NoteKind::Placed) writer.text("stock", note.why);
   writer.time("expected", note.expected);
@@ -203,6 +223,13 @@ std::optional<JobNote> find_note(std::string_view comment) {
   for (const std::string_view line : split(comment, "\n")) {
     if (line.starts_with(kNoteStart)) return parse_note(line.substr(kNoteStart.size()));
   }
+  return std::nullopt;
+}
+
+std::optional<JobNote> readable_note(const char* comment) try {
+  return find_note(comment == nullptr ? "" : comment);
+} catch (const InputError&) {
+  // Left by a newer release before a rollback. The next note replaces it.
   return std::nullopt;
 }
 

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "topo/model/parallel_layout.h"
 #include "topo/place/cost.h"
 
 namespace railyard {
@@ -17,7 +18,8 @@ enum class NoteKind : std::uint8_t { Placed, Shadow, Waiting, Never };
 struct NotedPlacement {
   /// A host list in rank order; empty where it is left out.
   std::string hosts;
-  /// `pods` is not kept.
+  /// `pods` is not kept. For a job that has started, the ring hops and the slowdown are those of
+  /// its tasks as they are numbered.
   Cost cost;
 };
 
@@ -56,6 +58,11 @@ struct JobNote {
   std::string kept;
   /// For Waiting and Never, a digest of the request that this is the verdict on; 0 for any.
   std::uint32_t request = 0;
+  /// For Placed and Shadow: its steps number their tasks in rank order, and not in Slurm's.
+  bool ordered = false;
+  /// What --rails-layout said, and whether that was ignored because it does not fit the job.
+  std::optional<ParallelLayout> layout;
+  bool layout_unfit = false;
 };
 
 /// One line, with no line end.
@@ -63,6 +70,9 @@ std::string to_note_line(const JobNote& note);
 
 /// Empty when `comment` has no line of Railyard's. Throws InputError for a damaged or newer one.
 std::optional<JobNote> find_note(std::string_view comment);
+
+/// Empty too for a line that cannot be read. `comment` may be null.
+std::optional<JobNote> readable_note(const char* comment);
 
 /// `comment` with `line` first, in place of Railyard's old line. Other text is kept.
 std::string replace_note(std::string_view comment, std::string_view line);

@@ -12,6 +12,7 @@
 #include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
 #include "topo/base/table.h"
+#include "topo/config/config.h"
 #include "topo/json/json.h"
 #include "topo/model/map_queries.h"
 #include "topo/model/words.h"
@@ -78,7 +79,7 @@ void print_ranks(const RailMap& map, const Placement& placement) {
   fmt::print("\n{}", render_table(rows));
 }
 
-void print_placement(const RailMap& map, const Placement& placement) {
+void print_placement(const RailMap& map, const Request& request, const Placement& placement) {
   const auto line = [](std::string_view label, const std::string& text) {
     fmt::print("{:<10} {}\n", label, printable(text));
   };
@@ -87,6 +88,11 @@ void print_placement(const RailMap& map, const Placement& placement) {
   line("Groups", fmt::format("{} in {} pod{}", cost.groups, cost.pods, cost.pods == 1 ? "" : "s"));
   line("Pair hops", fmt::format("{:.3f} (ideal {:.3f})", cost.pair_hops, cost.ideal_pair_hops));
   line("Ring hops", fmt::format("{:.3f}", cost.ring_hops));
+  if (request.layout != nullptr) {
+    line("Spread", fmt::format("{:.3f} (ideal {:.3f}) for {}", cost.spread, cost.ideal_spread,
+                               to_string(*request.layout)));
+  }
+  line("Slowdown", fmt::format("{:.3f} (a model)", cost.slowdown));
   line("Rails", fmt::format("{} ({})", compress_hostlist(rail_names(map, placement.rails)),
                             cost.aligned ? "aligned" : "not aligned"));
   if (cost.unhealthy_nodes > 0) {
@@ -128,13 +134,32 @@ PlaceOptions live_options(const RailMap& map, const PlaceCommand& command) {
   return options;
 }
 
+RunningTraffic traffic_beside(const PlaceCommand& command, const PlaceInput& input,
+                              Placer& placer) {
+  RunningTraffic traffic =
+      command.live || command.partition ? ask_traffic(placer) : RunningTraffic();
+  // Beyond Slurm's job ids.
+  std::uint64_t id = UINT32_MAX;
+  for (const RunningJob& job : input.running())
+    traffic.set(++id, placer.traffic_of(job.tasks, job.layout));
+  return traffic;
+}
+
 ExitStatus run_place(const PlaceCommand& command) {
   const RailMap map = command.map.load();
   const PlaceInput input(
       map, command.live || command.partition ? live_options(map, command) : command.options);
   Placement placement;
   Placer placer(map);
-  if (!placer.place(input.request(), input.states(), placement)) {
+  const RunningTraffic traffic = traffic_beside(command, input, placer);
+  Request request = input.request();
+  request.others = traffic.by_link();
+  if (!command.map.is_given()) {
+    const Config site = load_config(config_path_beside(default_slurm_conf()));
+    request.communication_share =
+        site.policy_for(command.partition.value_or(""), "").place.communication_share;
+  }
+  if (!placer.place(request, input.states(), placement)) {
     Json::Value json;
     json["nodes"] = Json::arrayValue;
     json["pair_hops"] = json["ring_hops"] = Json::nullValue;
@@ -143,12 +168,12 @@ ExitStatus run_place(const PlaceCommand& command) {
     fmt::print(stderr, "railyard: no placement: {}\n", json["reason"].asString());
     return ExitStatus::Findings;
   }
-  placer.limit_ideal(input.request(),
-                     permitted_nodes(input.states(), command.options.gpus_per_node), placement);
+  placer.limit_ideal(request, permitted_nodes(input.states(), command.options.gpus_per_node),
+                     placement);
   if (command.json) {
     fmt::print("{}", to_json_text(placement_json(map, placement)));
   } else {
-    print_placement(map, placement);
+    print_placement(map, request, placement);
   }
   return ExitStatus::Fine;
 }
@@ -187,6 +212,10 @@ void add_place_command(Command& program) {
   place.option("--segment", options.segment, "Take a multiple of so many nodes from each group")
       .range(1, kMaxNodes);
   place.flag("--contiguous", options.contiguous, "Take nodes that are consecutive by name");
+  place.option("--layout", options.layout, "The job's parallel layout, such as tp=8,dp=16,pp=4")
+      .value_name("SPEC");
+  place.option("--running", options.running, "A running job's nodes, in the order of its tasks")
+      .value_name("HOSTLIST[:SPEC]");
   place.flag("--json", given->json, "Print JSON");
   place.action([given] { return run_place(*given); });
 }

@@ -33,6 +33,7 @@ struct ReplayCommand {
   std::optional<std::string> max_idle_percent;
   std::uint32_t window_minutes = ReplayOptions{}.window / 60;
   std::optional<std::string> output;
+  bool rank_order = false;
   bool json = false;
   bool quiet = false;
 };
@@ -94,6 +95,7 @@ PlaceSettings settings_of(const ReplayCommand& command) {
   set("--max-wait", "MaxWait", command.max_wait);
   set("--wait-factor", "WaitFactor", command.wait_factor);
   set("--max-idle-percent", "MaxIdlePercent", command.max_idle_percent);
+  settings.rank_order = settings.rank_order || command.rank_order;
   return settings;
 }
 
@@ -188,6 +190,8 @@ void add_replay_command(Command& program) {
   command
       .option("--bf-window", given->window_minutes, "Slurm's bf_window, in minutes (default: 1440)")
       .range(1, 43200);
+  command.flag("--rails-order", given->rank_order,
+               "Railyard's policies number tasks in rank order");
   command.option("-o,--output", given->output, "Write each job's start, nodes and GPUs as CSV")
       .value_name("FILE");
   command.flag("--json", given->json, "Print JSON");

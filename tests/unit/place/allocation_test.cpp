@@ -33,6 +33,12 @@ TEST(Allocation, NoCallAllocatesOnceTheResultsHaveRoom) {
     for (int i = 0; i < 9 * racks; ++i) map.nodes.at(i).domain = static_cast<DomainId>(i / 9);
     cross(map, 7, 0, 1);
     map.nodes[20].ports[3].health = Health::Slow;
+    // Thin uplinks, so that rivals are priced too.
+    for (Node& node : map.nodes) {
+      for (RailPort& port : node.ports) port.rate = {4, Speed::EDR};
+    }
+    for (Switch& leaf : map.switches) leaf = {.tier = 1, .uplink_gbps = 50. + random() % 100};
+    const ParallelLayout layout = parse_layout("ep=16,dp=3,pp=4");
     std::vector<NodeState> states = idle_states(map);
     Placer placer(map);
     WaitPlanner planner(placer);
@@ -51,6 +57,7 @@ TEST(Allocation, NoCallAllocatesOnceTheResultsHaveRoom) {
       Request request = job(1 + random() % 30, 1 << random() % 4);
       request.time_limit = 90'000;
       request.max_groups = random() % 3;
+      if (round % 2 == 0) request.layout = &layout;
       if (!placer.place(request, states, placement)) continue;
       planner.decide({}, {}, request, states, placement, decision);
     }

@@ -1,0 +1,40 @@
+// The places in a fabric where traffic can exceed the cables.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "topo/model/rail_map.h"
+
+namespace railyard::placing {
+
+/// All the uplinks of one leaf, of the spines that join some leaves, and so on up the tiers. A flow
+/// crosses those that have just one of its ends below them, whatever its route.
+struct Bottleneck {
+  /// In each direction, by the cables' real rates.
+  double gbps = 0;
+  /// The most that any of its tier and fabric has, which stands for its rate when it is sound.
+  double sound_gbps = 0;
+};
+
+/// Only those with less capacity than the HCAs below them, so a non-blocking fabric has none.
+class Bottlenecks {
+ public:
+  static constexpr std::uint32_t kNone = UINT32_MAX;
+
+  explicit Bottlenecks(const RailMap& map);
+
+  std::span<const Bottleneck> all() const { return all_; }
+  /// For each tier that has any, from the leaves up, a position in all() or kNone.
+  std::span<const std::uint32_t> above(SwitchId leaf) const {
+    return std::span(above_).subspan(index_of(leaf) * tiers_, tiers_);
+  }
+
+ private:
+  std::vector<Bottleneck> all_;
+  std::size_t tiers_ = 0;
+  std::vector<std::uint32_t> above_;
+};
+
+}  // namespace railyard::placing

@@ -1,0 +1,172 @@
+#include "topo/place/layout_order.h"
+
+#include <algorithm>
+#include <array>
+
+namespace railyard::placing {
+
+LayoutOrder::LayoutOrder(const RailMap& map, const Geometry& geometry)
+    : map_(&map),
+      geometry_(&geometry),
+      pod_numbers_(geometry.cells().empty() ? 0 : geometry.cells().back().pod + 1),
+      group_numbers_(std::max(map.groups.size(), map.domains.size())) {
+  const std::size_t nodes = geometry.order().size();
+  for (auto* positions : {&order_, &next_order_}) positions->reserve(nodes);
+  for (auto* units : {&nodes_, &units_, &packed_, &stray_}) units->reserve(nodes);
+  pieces_.reserve(geometry.cells().size() + map.domains.size() + 1);
+  given_.reserve(nodes);
+}
+
+LayoutOrder::Unit LayoutOrder::joined(Piece units, std::uint32_t begin) {
+  Unit all{units.front().pod, units.front().group, begin};
+  for (const Unit& unit : units) {
+    if (unit.pod != all.pod) all.pod = kSeveral;
+    if (unit.group != all.group) all.group = kSeveral;
+  }
+  return all;
+}
+
+/// Nodes of one cell and domain are alike, so those that come before `first` stay beside it.
+void LayoutOrder::turn_to(std::uint32_t first, Placement& placement) const {
+  const auto place_of = [&](std::uint32_t i) {
+    return std::pair(geometry_->cell_of(placement.nodes[i]), map_->at(placement.nodes[i]).domain);
+  };
+  std::uint32_t begin = first;
+  while (begin > 0 && place_of(begin - 1) == place_of(first)) --begin;
+  const auto turn = [&](auto& values) {
+    std::rotate(values.begin() + begin, values.begin() + first, values.begin() + first + 1);
+    std::rotate(values.begin(), values.begin() + begin, values.end());
+  };
+  if (placement.gpus.size() == placement.nodes.size()) turn(placement.gpus);
+  turn(placement.nodes);
+}
+
+void LayoutOrder::list_nodes(const Placement& placement) {
+  std::ranges::fill(pod_numbers_, kSeveral);
+  std::ranges::fill(group_numbers_, kSeveral);
+  nodes_.clear();
+  order_.clear();
+  for (std::uint32_t i = 0; i < placement.nodes.size(); ++i) {
+    const Cell& cell = geometry_->cells()[geometry_->cell_of(placement.nodes[i])];
+    const std::optional<DomainId> domain = map_->at(placement.nodes[i]).domain;
+    std::uint32_t& pod = pod_numbers_[geometry_->is_tree() ? cell.pod : 0];
+    std::uint32_t& group =
+        group_numbers_[domain && placement.cost.domains > 0 ? index_of(*domain)
+                                                            : index_of(cell.group)];
+    pod = std::min(pod, i);
+    group = std::min(group, i);
+    nodes_.push_back({group == i ? pod : nodes_[group].pod, group, i});
+    order_.push_back(i);
+  }
+}
+
+void LayoutOrder::move_to_block(Piece& piece, std::size_t count) {
+  packed_.insert(packed_.end(), piece.begin(), piece.begin() + count);
+  piece = piece.subspan(count);
+}
+
+/// A piece is the units that have the same `place`. Each block takes the largest pieces that still
+/// fit in it, and so has few.
+void LayoutOrder::pack(Piece units, std::uint32_t Unit::*place, std::uint32_t count,
+                       std::vector<Unit>& rest) {
+  const auto smaller = [](Piece a, Piece b) {
+    return std::pair(a.size(), b.data()) < std::pair(b.size(), a.data());
+  };
+  pieces_.clear();
+  std::size_t left = 0;
+  for (auto first = units.begin(), end = first; first != units.end(); first = end) {
+    while (end != units.end() && (*end).*place == (*first).*place) ++end;
+    Piece piece(first, end);
+    move_to_block(piece, piece.size() - piece.size() % count);
+    if (!piece.empty()) pieces_.push_back(piece);
+    left += piece.size();
+  }
+  std::ranges::sort(pieces_, smaller);
+  for (; left >= count; left -= count) {
+    for (std::size_t need = count; need > 0;) {
+      auto chosen = std::ranges::upper_bound(pieces_, need, {}, &Piece::size);
+      if (chosen != pieces_.begin()) --chosen;
+      Piece piece = *chosen;
+      pieces_.erase(chosen);
+      const std::size_t taken = std::min(need, piece.size());
+      move_to_block(piece, taken);
+      need -= taken;
+      if (!piece.empty()) pieces_.insert(std::ranges::upper_bound(pieces_, piece, smaller), piece);
+    }
+  }
+  for (const Piece piece : pieces_) rest.insert(rest.end(), piece.begin(), piece.end());
+}
+
+/// Makes each `count` units into one.
+void LayoutOrder::join_best(std::uint32_t count) {
+  const std::size_t width = order_.size() / units_.size();
+  const std::uint32_t leader = std::ranges::find(order_, 0U) - order_.begin();
+  std::ranges::sort(units_);
+  packed_.clear();
+  stray_.clear();
+  auto first = units_.begin();
+  for (auto end = first; first != units_.end() && first->pod != kSeveral; first = end) {
+    while (end != units_.end() && end->pod == first->pod) ++end;
+    pack({first, end}, &Unit::group, count, stray_);
+  }
+  stray_.insert(stray_.end(), first, units_.end());
+  pack(stray_, &Unit::pod, count, packed_);
+
+  units_.clear();
+  next_order_.clear();
+  for (std::size_t begin = 0; begin < packed_.size(); begin += count) {
+    const std::span<Unit> block = std::span(packed_).subspan(begin, count);
+    std::ranges::sort(block, {}, [&](const Unit& u) { return std::pair(u.begin != leader, u); });
+    units_.push_back(joined(block, next_order_.size()));
+    for (const Unit& unit : block) {
+      const auto positions = std::span(order_).subspan(unit.begin, width);
+      next_order_.insert(next_order_.end(), positions.begin(), positions.end());
+    }
+  }
+  std::swap(order_, next_order_);
+}
+
+void LayoutOrder::arrange(const NodeGrid& grid, std::uint32_t segment, std::uint32_t first,
+                          Placement& placement) {
+  if (grid.axes().empty()) return;
+  std::array<Axis, kParallelismNames.size()> storage;
+  const std::span<Axis> axes = std::span(storage).first(grid.axes().size());
+  const auto is_inside = [&](const Axis& axis) {
+    return placement.cost.domains > 0 && axis.size * axis.stride <= segment;
+  };
+  std::ranges::remove_copy_if(
+      grid.axes(), std::ranges::copy_if(grid.axes(), axes.begin(), is_inside).out, is_inside);
+  turn_to(first, placement);
+  list_nodes(placement);
+  // A single ring is already in its best order.
+  if (axes.size() > 1) {
+    units_.assign(nodes_.begin(), nodes_.end());
+    for (const Axis& axis : axes) join_best(axis.size);
+  }
+
+  const bool has_gpus = placement.gpus.size() == placement.nodes.size();
+  given_.nodes.assign(placement.nodes.begin(), placement.nodes.end());
+  given_.gpus.assign(placement.gpus.begin(), placement.gpus.end());
+  units_.clear();
+  for (std::uint32_t i = 0; i < order_.size(); ++i) {
+    std::uint32_t rank = 0;
+    std::uint32_t rest = i;
+    for (const Axis& axis : axes) {
+      rank += rest % axis.size * axis.stride;
+      rest /= axis.size;
+    }
+    placement.nodes[rank] = given_.nodes[order_[i]];
+    if (has_gpus) placement.gpus[rank] = given_.gpus[order_[i]];
+    units_.push_back(nodes_[order_[i]]);
+  }
+
+  const std::uint32_t block = axes.front().size;
+  std::int64_t hops = 0;
+  for (std::uint32_t begin = 0; begin < units_.size(); begin += block) {
+    const Unit all = joined(Piece(units_).subspan(begin, block), begin);
+    hops += hops_to(1, all.pod != kSeveral, all.group != kSeveral);
+  }
+  placement.cost.spread = static_cast<double>(hops) / (static_cast<double>(units_.size()) / block);
+}
+
+}  // namespace railyard::placing
