@@ -191,6 +191,13 @@ std::optional<Seconds> ClusterView::first_room(const Demand& demand) {
   return std::max(*last_needed, required_at);
 }
 
+std::span<const Seconds> ClusterView::room_times_after(Seconds time) {
+  std::erase_if(times_, [&](Seconds each) { return each <= time; });
+  std::ranges::sort(times_);
+  times_.erase(std::unique(times_.begin(), times_.end()), times_.end());
+  return times_;
+}
+
 std::span<const Seconds> ClusterView::likely_ends(const EndGuess& guess) {
   if (time_) return {};
   likely_ends_.assign(states_.size(), 0);

@@ -47,6 +47,9 @@ class ClusterView {
   /// The first time at which enough nodes of the map have room, wherever they are.
   std::optional<Seconds> first_room(const Demand& demand);
 
+  /// After first_room, the times after `time` at which further nodes have room, in order.
+  std::span<const Seconds> room_times_after(Seconds time);
+
   /// Makes the node unusable if a job is on it and it is not required. Says whether it did.
   bool rule_out_if_shared(NodeId node);
 

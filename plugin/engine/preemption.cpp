@@ -12,7 +12,7 @@ namespace railyard {
 namespace {
 
 /// Each costs a search.
-constexpr std::size_t kMostStartingGroups = 8;
+constexpr std::size_t kMostStartingHomes = 8;
 
 std::vector<railyard_victim> victims_of(Question& q, railyard_victims which) {
   std::vector<railyard_victim> victims(q.work.slurm.read_victims(q.job.handle, which, nullptr, 0));
@@ -23,13 +23,27 @@ std::vector<railyard_victim> victims_of(Question& q, railyard_victims which) {
 /// Positions in the list of allowed victims, which is in Slurm's order of preference.
 using VictimSet = std::set<std::uint32_t>;
 
+/// Nodes that a job would like to have together: those of an NVLink domain, or else of a group.
+struct Home {
+  /// For a domain, the group of any one of its nodes.
+  GroupId group{};
+  std::optional<DomainId> domain;
+  auto operator<=>(const Home&) const = default;  // NOLINT(modernize-use-nullptr)
+};
+
+/// Orders placements of one size, but for their hops. Without NVLink each node is a piece.
+auto standing_of(const Placement& placement) {
+  const Cost& cost = placement.cost;
+  return std::pair(cost.unhealthy_nodes, cost.domains == 0 ? placement.nodes.size() : cost.domains);
+}
+
 /// A node that has room for the job once some jobs are gone.
 struct Opening {
   NodeId node{};
   std::vector<std::uint32_t> victims;
   GpuMask free_gpus = 0;
   Seconds busy_until = 0;
-  /// In jobs. One that frees several of the group's nodes is shared among them.
+  /// In jobs. One that frees several of its home's nodes is shared among them.
   double price = 0;
 };
 
@@ -49,7 +63,7 @@ struct Takeover {
   /// A job that has begun to preempt keeps to those victims, or both sets would be lost.
   auto rank() const {
     const Cost& cost = placement.cost;
-    return std::tuple(eviction.fresh > 0, cost.unhealthy_nodes, !cost.aligned, cost.pair_hops,
+    return std::tuple(eviction.fresh > 0, standing_of(placement), !cost.aligned, cost.pair_hops,
                       eviction.fresh, eviction.least_preferred());
   }
 };
@@ -68,19 +82,19 @@ class VictimSearch {
     for (const railyard_node& node : q.view.offered()) {
       if (node.weight <= heaviest) add_opening(node);
     }
-    for (auto& group : openings_) sort_by_price(group.second);
+    for (auto& home : openings_) sort_by_price(home.second);
   }
 
-  /// Starts from each of the groups in which the budget buys the most nodes.
+  /// Starts from each of the homes in which the budget buys the most nodes.
   std::optional<Takeover> best() {
     Eviction under_way;
     for (std::uint32_t i = 0; i < allowed_.size() && allowed_[i].signaled; ++i) {
       under_way.victims.insert(i);
     }
     std::optional<Takeover> found = under_way.victims.empty() ? std::nullopt : place(under_way);
-    const std::vector<GroupId> groups = groups_by_promise();
-    for (std::size_t i = 0; i < std::min(groups.size(), kMostStartingGroups); ++i) {
-      std::optional<Takeover> next = place(evict_around(groups[i], groups));
+    const std::vector<Home> homes = homes_by_promise();
+    for (std::size_t i = 0; i < std::min(homes.size(), kMostStartingHomes); ++i) {
+      std::optional<Takeover> next = place(evict_around(homes[i], homes));
       if (next && (!found || next->rank() < found->rank())) found = std::move(next);
     }
     return found;
@@ -95,6 +109,12 @@ class VictimSearch {
   }
 
  private:
+  Home home_of(NodeId id) {
+    const Node& node = q_.snapshot.map->at(id);
+    if (!node.domain) return {node.group};
+    return {domain_groups_.try_emplace(*node.domain, node.group).first->second, node.domain};
+  }
+
   Load load_without(std::uint32_t index, std::span<const std::uint32_t> victims) const {
     Load load;
     for (const Hold& hold : q_.work.ledger.holds(index)) {
@@ -135,21 +155,21 @@ class VictimSearch {
     if (node.required) {
       required_.push_back(std::move(opening));
     } else {
-      openings_[q_.snapshot.map->at(id).group].push_back(std::move(opening));
+      openings_[home_of(id)].push_back(std::move(opening));
     }
   }
 
-  void sort_by_price(std::vector<Opening>& group) const {
+  void sort_by_price(std::vector<Opening>& home) const {
     std::unordered_map<std::uint32_t, std::uint32_t> nodes_freed;
-    for (const Opening& opening : group) {
+    for (const Opening& opening : home) {
       for (const std::uint32_t victim : opening.victims) ++nodes_freed[victim];
     }
-    for (Opening& opening : group) {
+    for (Opening& opening : home) {
       for (const std::uint32_t victim : opening.victims) {
         if (!allowed_[victim].signaled) opening.price += 1.0 / nodes_freed[victim];
       }
     }
-    std::sort(group.begin(), group.end(), [](const Opening& a, const Opening& b) {
+    std::sort(home.begin(), home.end(), [](const Opening& a, const Opening& b) {
       return std::tie(a.price, a.victims, a.node) < std::tie(b.price, b.victims, b.node);
     });
   }
@@ -165,8 +185,11 @@ class VictimSearch {
     ++eviction.nodes;
   }
 
-  void take_from(GroupId group, bool healthy, Eviction& eviction) const {
-    for (const Opening& opening : openings_.at(group)) {
+  /// Takes no more than the home has in whole segments.
+  void take_from(const Home& home, bool healthy, Eviction& eviction) const {
+    const std::vector<Opening>& openings = openings_.at(home);
+    const std::size_t whole = openings.size() - openings.size() % std::max(q_.job.segment, 1U);
+    for (const Opening& opening : std::span(openings).first(whole)) {
       if (eviction.nodes >= demand_.min_nodes) return;
       if (q_.snapshot.healthy[index_of(opening.node)] == healthy) take(opening, eviction);
     }
@@ -178,12 +201,11 @@ class VictimSearch {
     return eviction;
   }
 
-  std::vector<GroupId> groups_by_promise() const {
-    std::set<GroupId> required;
-    for (const Opening& opening : required_)
-      required.insert(q_.snapshot.map->at(opening.node).group);
+  std::vector<Home> homes_by_promise() {
+    std::set<Home> required;
+    for (const Opening& opening : required_) required.insert(home_of(opening.node));
     const Eviction start = evict_required();
-    std::vector<std::tuple<bool, std::size_t, std::size_t, std::uint32_t, GroupId>> ranked;
+    std::vector<std::tuple<bool, std::size_t, std::size_t, std::uint32_t, Home>> ranked;
     ranked.reserve(openings_.size());
     for (const auto& entry : openings_) {
       Eviction alone = start;
@@ -192,24 +214,28 @@ class VictimSearch {
                           alone.fresh, alone.least_preferred(), entry.first);
     }
     std::ranges::sort(ranked);
-    std::vector<GroupId> groups;
-    groups.reserve(ranked.size());
-    for (const auto& entry : ranked) groups.push_back(std::get<GroupId>(entry));
-    return groups;
+    std::vector<Home> homes;
+    homes.reserve(ranked.size());
+    for (const auto& entry : ranked) homes.push_back(std::get<Home>(entry));
+    return homes;
   }
 
-  /// From `first`, then its pod, then the rest of its island; and from healthy nodes before any.
-  Eviction evict_around(GroupId first, std::vector<GroupId> groups) const {
+  /// From `first`, then its pod, then the rest of its island; and from healthy nodes
+  /// before any. The fewest domains count for more, so those go by their promise alone.
+  Eviction evict_around(const Home& first, std::vector<Home> homes) const {
     const RailMap& map = *q_.snapshot.map;
-    std::erase_if(groups, [&](GroupId id) { return map.at(id).island != map.at(first).island; });
-    const auto distance = [&](GroupId id) {
-      return std::pair(id != first, map.at(id).pod != map.at(first).pod);
+    const Group& start = map.at(first.group);
+    std::erase_if(homes,
+                  [&](const Home& home) { return map.at(home.group).island != start.island; });
+    const auto distance = [&](const Home& home) {
+      return std::tuple(home != first, home.domain.has_value() != first.domain.has_value(),
+                        !home.domain && map.at(home.group).pod != start.pod);
     };
-    std::stable_sort(groups.begin(), groups.end(),
-                     [&](GroupId a, GroupId b) { return distance(a) < distance(b); });
+    std::stable_sort(homes.begin(), homes.end(),
+                     [&](const Home& a, const Home& b) { return distance(a) < distance(b); });
     Eviction eviction = evict_required();
     for (const bool healthy : {true, false}) {
-      for (const GroupId group : groups) take_from(group, healthy, eviction);
+      for (const Home& home : homes) take_from(home, healthy, eviction);
     }
     return eviction;
   }
@@ -228,7 +254,7 @@ class VictimSearch {
       opened[opening.node] = &opening;
     };
     std::ranges::for_each(required_, open);
-    for (const auto& group : openings_) std::ranges::for_each(group.second, open);
+    for (const auto& home : openings_) std::ranges::for_each(home.second, open);
 
     Takeover result;
     const Request request = q_.request_for(demand_, q_.job.now);
@@ -247,7 +273,8 @@ class VictimSearch {
   std::vector<railyard_victim> allowed_;
   std::unordered_map<std::uint32_t, std::uint32_t> position_;
   std::vector<Opening> required_;
-  std::map<GroupId, std::vector<Opening>> openings_;
+  std::map<DomainId, GroupId> domain_groups_;
+  std::map<Home, std::vector<Opening>> openings_;
   std::vector<NodeState> states_;
 };
 
@@ -277,10 +304,10 @@ std::optional<Answer> choose_victims(Question& q, const Answer& stocks) {
   VictimSearch search(q, demand, victims, heaviest);
   const std::optional<Takeover> ours = search.best();
   if (!ours || ours->eviction.victims.empty()) return stocks;
-  const Cost& cost = ours->placement.cost;
-  const bool better = std::pair(cost.unhealthy_nodes, cost.pair_hops + kHopTolerance) <
-                      std::pair(theirs.cost.unhealthy_nodes, theirs.cost.pair_hops);
-  if (!better && ours->eviction.fresh > 0) return stocks;
+  const bool better =
+      std::pair(standing_of(ours->placement), ours->placement.cost.pair_hops + kHopTolerance) <
+      std::pair(standing_of(theirs), theirs.cost.pair_hops);
+  if (!better && ours->eviction.fresh > 0 && !q.breaks_segments(stocks)) return stocks;
   const std::optional<Answer> answer =
       q.stock.preempts_on(ours->placement.nodes, search.sorted_ids(ours->eviction.victims));
   return answer && q.stock.is_now(*answer) ? answer : q.stock.chooses(false);

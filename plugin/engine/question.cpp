@@ -61,10 +61,23 @@ bool Question::place(const Demand& demand, Seconds now, Placement& out) {
 }
 
 bool Question::judge(const Demand& demand, Placement& scored) {
-  if (scored.cost.excess() > 0) {
+  if (scored.cost.exceeds_ideal()) {
     snapshot.placer.limit_ideal(request_for(demand, job.now), view.permitted(demand), scored);
   }
   return is_ideal(scored.cost);
+}
+
+bool Question::breaks_segments(const Answer& answer) {
+  if (job.segment <= 1 || snapshot.map->domains.empty() || work.demands.empty()) return false;
+  std::vector<NodeId>& nodes = work.trial.nodes;
+  nodes.clear();
+  for (const std::uint32_t index : answer.nodes) {
+    if (work.binding.ids[index] == kNoNode) return false;
+    nodes.push_back(work.binding.ids[index]);
+  }
+  const Demand& demand = work.demands.front();
+  return snapshot.placer.breaks_segments(request_for(demand, job.now), view.permitted(demand),
+                                         nodes);
 }
 
 railyard_decision Question::refuse(const Demand& demand) {

@@ -21,6 +21,9 @@ struct Question {
   bool place(const Demand& demand, Seconds now, Placement& out);
   /// Holds `scored` to the job's own ideal, and says whether it is ideal.
   bool judge(const Demand& demand, Placement& scored);
+  /// Whether Slurm's own choice splits a segment among NVLink domains, where the job could wait for
+  /// whole ones. Segments that the job's nodes could never hold do not bind it.
+  bool breaks_segments(const Answer& answer);
   /// Refuses the job, and tells it if even an idle cluster would not do.
   railyard_decision refuse(const Demand& demand);
 

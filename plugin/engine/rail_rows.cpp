@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
 #include <map>
 #include <set>
 #include <string_view>
@@ -29,12 +30,27 @@ std::string row_word(std::string_view text) {
 }
 
 template <typename Predicate>
-std::string nodes_where(const RailMap& map, const Group& group, Predicate wanted) {
+std::string nodes_where(const RailMap& map, std::span<const NodeId> nodes, Predicate wanted) {
   std::vector<std::string> names;
-  for (const NodeId id : group.nodes) {
+  for (const NodeId id : nodes) {
     if (wanted(map.at(id))) names.push_back(row_word(map.at(id).name));
   }
   return compress_hostlist(names);
+}
+
+/// Such as " Down=n3 Slow=n[4-5]"; empty where `health` finds all of them sound.
+std::string health_lists(const RailMap& map, std::span<const NodeId> nodes, const auto& health) {
+  constexpr std::array<std::pair<Health, const char*>, 4> kKeys{{{Health::Down, " Down="},
+                                                                 {Health::Dead, " Dead="},
+                                                                 {Health::Slow, " Slow="},
+                                                                 {Health::Errors, " Errors="}}};
+  std::string text;
+  for (const auto& key : kKeys) {
+    const std::string hosts =
+        nodes_where(map, nodes, [&](const Node& node) { return health(node) == key.first; });
+    if (!hosts.empty()) text += key.second + hosts;
+  }
+  return text;
 }
 
 std::uint32_t commonest_gbps(const RailMap& map, const Group& group, RailId rail) {
@@ -53,18 +69,12 @@ std::uint32_t commonest_gbps(const RailMap& map, const Group& group, RailId rail
 
 /// Such as " Down=n3 Miscabled=n7"; empty for a sound rail.
 std::string port_faults(const RailMap& map, const Group& group, RailId rail) {
-  constexpr std::array<std::pair<Health, const char*>, 4> kKeys{{{Health::Down, " Down="},
-                                                                 {Health::Dead, " Dead="},
-                                                                 {Health::Slow, " Slow="},
-                                                                 {Health::Errors, " Errors="}}};
-  std::string text;
+  std::string text =
+      health_lists(map, group.nodes, [&](const Node& node) { return health_of(node, rail); });
   const auto add = [&](const char* key, const auto& wanted) {
-    const std::string nodes = nodes_where(map, group, wanted);
+    const std::string nodes = nodes_where(map, group.nodes, wanted);
     if (!nodes.empty()) text += key + nodes;
   };
-  for (const auto& key : kKeys) {
-    add(key.second, [&](const Node& node) { return health_of(node, rail) == key.first; });
-  }
   add(" Miscabled=",
       [&](const Node& node) { return (miscabled_rails(map, node) & rail_bit(rail)) != 0; });
   add(" Stale=", [&](const Node& node) {
@@ -112,9 +122,17 @@ std::vector<RailRow> rail_rows(const RailMap& map) {
       const auto has_it = [&](const Node& node) { return !ports_on(node, rail).empty(); };
       rows.push_back({.name = row_word(group.name) + "/" + row_word(map.at(rail).name),
                       .link_speed = commonest_gbps(map, group, rail),
-                      .nodes = nodes_where(map, group, has_it),
+                      .nodes = nodes_where(map, group.nodes, has_it),
                       .switches = leaf_and_health(map, group, rail, switch_faults)});
     });
+  }
+  const std::vector<std::vector<NodeId>> members = nodes_by_domain(map);
+  for (std::size_t i = 0; i < members.size(); ++i) {
+    const std::string faults = health_lists(map, members[i], std::mem_fn(&Node::nvlink));
+    rows.push_back({.name = "nvlink/" + row_word(map.domains[i].name),
+                    .nodes = nodes_where(map, members[i], [](const Node&) { return true; }),
+                    .switches = row_word(map.domains[i].id) +
+                                (faults.empty() ? " Health=ok" : " Health=degraded" + faults)});
   }
   return rows;
 }

@@ -23,7 +23,8 @@ struct RailRow {
   bool operator==(const RailRow&) const = default;
 };
 
-/// By group, then by rail.
+/// By group, then by rail. A row "nvlink/DOMAIN" for each NVLink domain follows, with the domain's
+/// id in place of the leaf.
 std::vector<RailRow> rail_rows(const RailMap& map);
 
 }  // namespace railyard

@@ -1,6 +1,7 @@
 #include "plugin/engine/selection.h"
 
 #include <algorithm>
+#include <functional>
 #include <optional>
 #include <string_view>
 
@@ -17,8 +18,10 @@ using Attempt = std::optional<railyard_decision>;
 
 // Slurm's own choice.
 
-/// A strict job starts on it only with the least hops and on healthy nodes.
+/// A job's segments must be whole, and a strict job starts on it only with the least hops and on
+/// healthy nodes.
 bool will_do(Question& q, const Answer& answer) {
+  if (q.breaks_segments(answer)) return false;
   if (!q.strict() || q.job.question == RAILYARD_WILL_RUN || !q.stock.is_now(answer)) return true;
   Placement& chosen = q.work.trial;
   chosen.nodes.clear();
@@ -42,7 +45,7 @@ std::optional<Answer> let_stock_choose(Question& q, std::string_view why, bool n
 railyard_decision fall_back(Question& q, std::string_view why) {
   const std::optional<Answer> answer = let_stock_choose(q, why, false);
   if (!answer && q.work.demands.empty()) return {RAILYARD_REFUSE};
-  if (!answer) return q.refuse(q.work.demands.front());
+  if (!answer || q.breaks_segments(*answer)) return q.refuse(q.work.demands.front());
   if (will_do(q, *answer)) return q.stock.accept(*answer);
   // Nothing says when Slurm's own choice will be a better one, so there are no nodes to keep.
   note_waiting(q.work, q.job, q.work.trial,
@@ -53,16 +56,28 @@ railyard_decision fall_back(Question& q, std::string_view why) {
 // When will it run? Backfill must reserve the nodes that the job will be given, so the engine picks
 // them too.
 
+/// The first time from `time` on at which the engine can place the job. It leaves the view and the
+/// placement at that time. Whole segments may come well after enough nodes have room.
+std::optional<Seconds> place_earliest(Question& q, const Demand& demand, Seconds time) {
+  const auto fits_at = [&](Seconds when) {
+    q.view.look_at(demand, when);
+    return q.place(demand, when, q.placement);
+  };
+  if (fits_at(time)) return time;
+  if (q.job.segment <= 1) return std::nullopt;
+  const std::span<const Seconds> later = q.view.room_times_after(time);
+  const auto first = std::ranges::partition_point(later, std::not_fn(fits_at));
+  return first != later.end() && fits_at(*first) ? std::optional(*first) : std::nullopt;
+}
+
 railyard_decision forecast(Question& q) {
   if (const Attempt decision = plan_held_nodes(q)) return *decision;
   // The last demand is the easiest to meet, and so the first that will be. But from its many
   // nodes Slurm may pick a scattered few, which a strict job would not take.
   const Demand& demand = q.strict() ? q.work.demands.front() : q.work.demands.back();
   if (const std::optional<Seconds> room = q.view.first_room(demand)) {
-    const Seconds time = std::max(*room, q.job.not_before);
-    q.view.look_at(demand, time);
-    if (q.place(demand, time, q.placement)) {
-      const WaitVerdict verdict = q.strict() ? weigh_waiting(q, demand, time) : WaitVerdict::Start;
+    if (const auto time = place_earliest(q, demand, std::max(*room, q.job.not_before))) {
+      const WaitVerdict verdict = q.strict() ? weigh_waiting(q, demand, *time) : WaitVerdict::Start;
       if (verdict == WaitVerdict::Never) return q.refuse(demand);
       if (verdict == WaitVerdict::Wait) return plan_wait(q);
       if (const auto answer = q.stock.plans_on(q.placement.nodes)) return q.stock.accept(*answer);
@@ -146,6 +161,7 @@ railyard_decision start_or_forecast(Question& q) {
   if (q.job.can_preempt || !q.view.too_few_gpus()) {
     const std::string_view why = !q.view.unmapped().empty() ? "unmapped"
                                  : q.job.can_preempt        ? "preemption"
+                                 : q.job.segment > 1        ? "segment"
                                                             : "uneven";
     std::optional<Answer> answer = let_stock_choose(q, why, later_will_do);
     if (answer && q.job.can_preempt && q.stock.is_now(*answer)) answer = choose_victims(q, *answer);

@@ -8,7 +8,9 @@ Snapshot::Snapshot(const LoadedFiles& files)
     : config(files.config), map(files.map), names(*map), placer(*map), planner(placer) {
   islands = map->fabrics.size();
   healthy.reserve(map->nodes.size());
-  for (const Node& node : map->nodes) healthy.push_back(is_healthy(node));
+  for (const Node& node : map->nodes) {
+    healthy.push_back(is_healthy(node) && node.nvlink == Health::Ok);
+  }
 }
 
 }  // namespace railyard

@@ -90,16 +90,16 @@ std::vector<std::vector<NodeId>> nodes_by_domain(const RailMap& map) {
   return members;
 }
 
-std::vector<DomainId> domains_of(const RailMap& map, std::span<const NodeId> nodes) {
-  std::vector<DomainId> domains;
+std::vector<std::string> domain_names(const RailMap& map, std::span<const NodeId> nodes) {
+  std::vector<std::string> names;
   std::vector<bool> seen(map.domains.size());
   for (const NodeId node : nodes) {
     const std::optional<DomainId> domain = map.at(node).domain;
     if (!domain || seen[index_of(*domain)]) continue;
     seen[index_of(*domain)] = true;
-    domains.push_back(*domain);
+    names.push_back(map.at(*domain).name);
   }
-  return domains;
+  return names;
 }
 
 const Fabric& fabric_of(const RailMap& map, const Node& node) {

@@ -52,8 +52,8 @@ GpuMask gpus_of(const Node& node, const RailPort& port);
 /// By DomainId.
 std::vector<std::vector<NodeId>> nodes_by_domain(const RailMap& map);
 
-/// The domains that any of `nodes` is in, in the order in which they first appear.
-std::vector<DomainId> domains_of(const RailMap& map, std::span<const NodeId> nodes);
+/// Of the domains that any of `nodes` is in, in the order in which they first appear.
+std::vector<std::string> domain_names(const RailMap& map, std::span<const NodeId> nodes);
 
 // Fabrics
 

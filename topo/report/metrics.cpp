@@ -73,6 +73,23 @@ void write_port_gauges(std::string& text, const RailMap& map) {
   }
 }
 
+void write_domain_gauges(std::string& text, const RailMap& map) {
+  Metric(text, "railyard_nvlink_domains", "NVLink domains in the map.").set(map.domains.size());
+  const std::vector<std::vector<NodeId>> members = nodes_by_domain(map);
+  Metric sizes(text, "railyard_nvlink_domain_nodes", "Nodes in each NVLink domain.");
+  for (std::size_t i = 0; i < members.size(); ++i) {
+    sizes.set("domain=" + prometheus_label(map.domains[i].name), members[i].size());
+  }
+  Metric sick(text, "railyard_nvlink_unhealthy", "1 for each node whose NVLink is not sound.");
+  for (const Node& node : map.nodes) {
+    if (node.nvlink == Health::Ok) continue;
+    sick.set(fmt::format(R"(node={},domain={},health="{}")", prometheus_label(node.name),
+                         prometheus_label(node.domain ? map.at(*node.domain).name : ""),
+                         to_string(node.nvlink)),
+             1);
+  }
+}
+
 void write_finding_gauges(std::string& text, const RailMap& map) {
   std::map<std::string_view, std::size_t> counts;
   for (const Finding& finding : map.findings) ++counts[facts_of(finding.kind).name];
@@ -87,6 +104,7 @@ std::string to_prometheus(const RailMap& map) {
   std::string text;
   write_map_gauges(text, map);
   write_port_gauges(text, map);
+  write_domain_gauges(text, map);
   write_finding_gauges(text, map);
   return text;
 }

@@ -26,7 +26,7 @@ struct JobRow {
 
 JobRow row_of_rank(const RailMap& map, const MappedJob& mapped, std::size_t rank) {
   const Node& node = map.at(mapped.placement.nodes[rank]);
-  JobRow row{node.group, mapped.placement.gpus[rank], mapped.rails[rank]};
+  JobRow row{node.group, mapped.placement.gpus[rank], mapped.rails[rank], node.nvlink};
   for (const RailPort& port : node.ports) {
     if ((row.rails & rail_bit(port.cabled_rail)) != 0)
       row.health = std::max(row.health, health_of(node, port.rail));
@@ -88,6 +88,9 @@ Json::Value job_json(const RailMap& map, const MappedJob& mapped) {
     Json::Value& node = nodes.append({});
     node["name"] = map.at(mapped.placement.nodes[rank]).name;
     node["group"] = map.at(row.group).name;
+    if (const auto domain = map.at(mapped.placement.nodes[rank]).domain) {
+      node["nvlink_domain"] = map.at(*domain).name;
+    }
     node["gpus"] = json_bits(row.gpus);
     node["rails"] = json_bits(row.rails);
     node["health"] = to_string(row.health);

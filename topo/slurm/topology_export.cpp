@@ -9,6 +9,7 @@
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
 #include "topo/model/map_check.h"
+#include "topo/model/map_queries.h"
 #include "topo/model/node_index.h"
 #include "topo/slurm/topology_export.h"
 
@@ -25,6 +26,10 @@ struct SlurmGroup {
 struct SlurmLayout {
   /// None is empty.
   std::vector<SlurmGroup> groups;
+  /// The NVLink domains, and what they leave of each group. None is empty.
+  std::vector<SlurmGroup> blocks;
+  /// Each is alone in its domain. As a block it would bring the base size down to 1.
+  std::vector<std::string> lone_trays;
   std::vector<std::string> unmapped;
   /// The comment lines that open the file.
   std::string preamble = "# Written by 'railyard export'.\n";
@@ -60,6 +65,26 @@ std::vector<std::string> spell_nodes(const RailMap& map, std::span<const std::st
   return names;
 }
 
+void lay_out_blocks(const RailMap& map, std::span<const std::string> names, SlurmLayout& layout) {
+  const std::vector<std::vector<NodeId>> members = nodes_by_domain(map);
+  const bool has_racks = std::ranges::any_of(members, [](auto& nodes) { return nodes.size() > 1; });
+  std::map<std::string_view, std::size_t> positions;
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    if (!is_plain_name(names[i])) continue;
+    const std::optional<DomainId> domain = map.nodes[i].domain;
+    if (domain && has_racks && members[index_of(*domain)].size() == 1) {
+      layout.lone_trays.push_back(names[i]);
+      continue;
+    }
+    const Group& group = map.at(map.nodes[i].group);
+    const std::string& name = domain ? map.at(*domain).name : group.name;
+    const auto [entry, is_new] = positions.emplace(name, layout.blocks.size());
+    if (is_new) layout.blocks.push_back({name, {}, group.island, group.pod});
+    layout.blocks[entry->second].nodes.push_back(names[i]);
+  }
+  for (SlurmGroup& block : layout.blocks) std::ranges::sort(block.nodes, natural_less);
+}
+
 SlurmLayout lay_out(const RailMap& map, std::span<const std::string> slurm_nodes) {
   SlurmLayout layout;
   const std::vector<std::string> names = spell_nodes(map, slurm_nodes, layout.unmapped);
@@ -81,6 +106,7 @@ SlurmLayout lay_out(const RailMap& map, std::span<const std::string> slurm_nodes
         "no node of the map has a name that Slurm knows; check --nodes, or make the "
         "map again with --names or --inventory");
   }
+  lay_out_blocks(map, names, layout);
   if (unsafe > 0) {
     layout.preamble +=
         fmt::format("# Nodes left out, since Slurm would misread their names: {}\n", unsafe);
@@ -130,7 +156,7 @@ std::vector<TreeSwitch> tree_of(const SlurmLayout& layout, bool one_root = false
 }
 
 std::vector<SlurmGroup> blocks_of(const SlurmLayout& layout) {
-  std::vector<SlurmGroup> blocks = layout.groups;
+  std::vector<SlurmGroup> blocks = layout.blocks;
   if (!layout.unmapped.empty()) {
     blocks.push_back({name_unlike_groups("unmapped", layout), layout.unmapped});
   }
@@ -142,10 +168,11 @@ std::vector<SlurmGroup> blocks_of(const SlurmLayout& layout) {
 std::vector<std::size_t> block_sizes(const SlurmLayout& layout) {
   std::size_t base = layout.unmapped.empty() ? SIZE_MAX : layout.unmapped.size();
   std::map<std::uint32_t, std::size_t> pod_lengths;
-  for (const SlurmGroup& group : layout.groups) {
-    base = std::min(base, group.nodes.size());
-    ++pod_lengths[group.pod];
+  for (const SlurmGroup& block : layout.blocks) {
+    base = std::min(base, block.nodes.size());
+    ++pod_lengths[block.pod];
   }
+  if (pod_lengths.empty()) throw InputError("no node is left for a block; check --nodes");
   constexpr std::size_t kLongestRun = 1 << 15;
   const std::size_t run = pod_lengths.begin()->second;
   const bool regular = std::all_of(pod_lengths.begin(), pod_lengths.end(),
@@ -154,9 +181,15 @@ std::vector<std::size_t> block_sizes(const SlurmLayout& layout) {
   return {base, base * run};
 }
 
-std::string island_warning(const SlurmLayout& layout) {
-  if (layout.groups.front().island == layout.groups.back().island) return "";
-  return "# Blocks cannot say that this fabric has islands; give each island its own partition.\n";
+std::string block_warnings(const SlurmLayout& layout) {
+  std::string text;
+  if (layout.groups.front().island != layout.groups.back().island) {
+    text =
+        "# Blocks cannot say that this fabric has islands; give each island its own partition.\n";
+  }
+  if (layout.lone_trays.empty()) return text;
+  return text + fmt::format("# In no block, since each is alone in its NVLink domain: {}\n",
+                            compress_hostlist(layout.lone_trays));
 }
 
 }  // namespace
@@ -174,7 +207,7 @@ std::string to_tree_conf(const RailMap& map, std::span<const std::string> slurm_
 
 std::string to_block_conf(const RailMap& map, std::span<const std::string> slurm_nodes) {
   const SlurmLayout layout = lay_out(map, slurm_nodes);
-  std::string text = layout.preamble + island_warning(layout);
+  std::string text = layout.preamble + block_warnings(layout);
   for (const SlurmGroup& block : blocks_of(layout)) {
     text += fmt::format("BlockName={} Nodes={}\n", block.name, compress_hostlist(block.nodes));
   }
@@ -190,7 +223,7 @@ std::string to_topology_yaml(const RailMap& map, std::span<const std::string> sl
     text += fmt::format("      - switch: \"{}\"\n        {}: \"{}\"\n", entry.name,
                         entry.is_leaf ? "nodes" : "children", compress_hostlist(entry.children));
   }
-  text += island_warning(layout) +
+  text += block_warnings(layout) +
           "- topology: railyard-block\n  cluster_default: false\n  block:\n    block_sizes:\n";
   for (const std::size_t size : block_sizes(layout)) text += fmt::format("      - {}\n", size);
   text += "    blocks:\n";

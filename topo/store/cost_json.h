@@ -17,6 +17,10 @@ inline void add_cost(Json::Value& object, const Cost& cost) {
   object["aligned"] = cost.aligned;
   object["within_nvlink"] = cost.within_nvlink;
   object["unhealthy_nodes"] = cost.unhealthy_nodes;
+  if (cost.domains > 0) {
+    object["domains"] = cost.domains;
+    object["ideal_domains"] = cost.ideal_domains;
+  }
   if (cost.spread > 0) {
     object["spread"] = cost.spread;
     object["ideal_spread"] = cost.ideal_spread;

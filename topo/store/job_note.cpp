@@ -54,6 +54,8 @@ class NoteWriter {
     text(key("ring_hops"), fmt::format("{:.3f}", cost.ring_hops));
     text(key("aligned"), cost.aligned ? "yes" : "no");
     text(key("ideal_hops"), fmt::format("{:.3f}", cost.ideal_pair_hops));
+    count(key("domains"), cost.domains);
+    count(key("ideal_domains"), cost.ideal_domains);
     if (cost.spread > 0) text(key("spread"), fmt::format("{:.3f}", cost.spread));
     if (cost.ideal_spread > 0) text(key("ideal_spread"), fmt::format("{:.3f}", cost.ideal_spread));
     if (cost.slowdown > 0) text(key("slowdown"), fmt::format("{:.3f}", cost.slowdown));
@@ -117,6 +119,8 @@ class NoteReader {
                                    .unhealthy_nodes = number<std::uint32_t>(key("unhealthy")),
                                    .aligned = text(key("aligned")) == "yes",
                                    .within_nvlink = text(key("nvlink")) != "split",
+                                   .domains = number<std::uint32_t>(key("domains")),
+                                   .ideal_domains = number<std::uint32_t>(key("ideal_domains")),
                                    .spread = number<double>(key("spread")),
                                    .ideal_spread = number<double>(key("ideal_spread")),
                                    .slowdown = number<double>(key("slowdown"))}};
@@ -175,6 +179,7 @@ JobNote parse_note(std::string_view line) {
           .placement = reader.placement(""),
           .other = reader.placement(other_prefix(kind)),
           .group_names = reader.text("in"),
+          .domain_names = reader.text("racks"),
           .rails = reader.text("rails"),
           .why = reader.text(kind == NoteKind::Placed ? "stock" : "why"),
           .unmapped = reader.number<std::uint32_t>("unmapped"),
@@ -199,6 +204,7 @@ std::string to_note_line(const JobNote& note) {
   if (note.kind != NoteKind::Placed) writer.text("why", note.why);
   writer.placement("", note.placement);
   writer.text("in", note.group_names);
+  writer.text("racks", note.domain_names);
   writer.text("rails", note.rails);
   writer.text("order", note.ordered ? "rank" : "");
   if (note.layout)

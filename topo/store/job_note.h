@@ -26,7 +26,7 @@ struct NotedPlacement {
 struct NotedAvoidance {
   std::string host;
   std::uint32_t rail = 0;
-  /// errors, slow, dead, down or miscabled.
+  /// errors, slow, dead, down or miscabled; or nvlink, with no rail.
   std::string fault;
   bool operator==(const NotedAvoidance&) const = default;
 };
@@ -39,6 +39,7 @@ struct JobNote {
   std::optional<NotedPlacement> other;
   /// Lists with commas, for Placed and Shadow. Rails are left out when the job uses them all.
   std::string group_names;
+  std::string domain_names;
   std::string rails;
   /// One word: why stock Slurm chose for a Placed job, or why a job can Never start.
   std::string why;

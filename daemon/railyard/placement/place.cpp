@@ -33,6 +33,7 @@ struct PlaceCommand {
 };
 
 std::string reason_of(const Avoided& avoided) {
+  if (avoided.nvlink) return "nvlink";
   return avoided.health == Health::Ok ? "miscabled" : to_string(avoided.health);
 }
 
@@ -52,10 +53,12 @@ Json::Value placement_json(const RailMap& map, const Placement& placement) {
   for (const Avoided& avoided : placement.avoided) {
     Json::Value& entry = json["avoided"].append(Json::objectValue);
     entry["node"] = map.at(avoided.node).name;
-    entry["rail"] = map.at(avoided.rail).name;
+    entry["rail"] = avoided.nvlink ? Json::Value() : Json::Value(map.at(avoided.rail).name);
     entry["reason"] = reason_of(avoided);
   }
   json["avoided_count"] = placement.avoided_count;
+  if (placement.cost.domains > 0)
+    json["nvlink_domains"] = json_list(domain_names(map, placement.nodes));
   add_cost(json, placement.cost);
   return json;
 }
@@ -86,6 +89,10 @@ void print_placement(const RailMap& map, const Request& request, const Placement
   const Cost& cost = placement.cost;
   line("Nodes", compress_hostlist(names_of(map, placement.nodes)));
   line("Groups", fmt::format("{} in {} pod{}", cost.groups, cost.pods, cost.pods == 1 ? "" : "s"));
+  if (cost.domains > 0) {
+    line("NVLink", fmt::format("{} (ideal {})", fmt::join(domain_names(map, placement.nodes), ","),
+                               count_of(cost.ideal_domains, "domain")));
+  }
   line("Pair hops", fmt::format("{:.3f} (ideal {:.3f})", cost.pair_hops, cost.ideal_pair_hops));
   line("Ring hops", fmt::format("{:.3f}", cost.ring_hops));
   if (request.layout != nullptr) {
@@ -99,8 +106,9 @@ void print_placement(const RailMap& map, const Request& request, const Placement
     line("Unhealthy", fmt::format("{} of the nodes; see `railyard check`", cost.unhealthy_nodes));
   }
   for (const Avoided& avoided : placement.avoided) {
-    line("Avoided", fmt::format("{} ({}: {})", map.at(avoided.node).name, map.at(avoided.rail).name,
-                                reason_of(avoided)));
+    line("Avoided", fmt::format("{} ({}: {})", map.at(avoided.node).name,
+                                avoided.nvlink ? "NVLink" : map.at(avoided.rail).name,
+                                avoided.nvlink ? to_string(avoided.health) : reason_of(avoided)));
   }
   if (placement.avoided_count > placement.avoided.size()) {
     line("Avoided", fmt::format("{} more", placement.avoided_count - placement.avoided.size()));
@@ -209,7 +217,9 @@ void add_place_command(Command& program) {
   add_node_gpus_option(place, options.node_gpus);
   place.option("--switches", options.switches, "Keep to so many groups if that is possible")
       .range(1, kMaxNodes);
-  place.option("--segment", options.segment, "Take a multiple of so many nodes from each group")
+  place
+      .option("--segment", options.segment,
+              "Take a multiple of so many nodes from each NVLink domain or group")
       .range(1, kMaxNodes);
   place.flag("--contiguous", options.contiguous, "Take nodes that are consecutive by name");
   place.option("--layout", options.layout, "The job's parallel layout, such as tp=8,dp=16,pp=4")
