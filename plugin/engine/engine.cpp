@@ -34,6 +34,8 @@ struct railyard_engine {
     work.snapshot = std::move(newest);
     work.choice.placement.nodes.clear();
     work.waiters.forget_nodes();
+    work.traffic = {};
+    work.ledger.expire();
     if (!work.snapshot) return false;
 
     railyard::Binding binding = railyard::bind_nodes(work.slurm, *work.snapshot);
@@ -107,7 +109,9 @@ railyard_decision railyard_select(railyard_engine* engine, const railyard_job* j
   engine->guard([&] {
     if (!engine->refresh()) return;
     railyard::Workspace& work = engine->work;
-    work.ledger.reconcile(work.slurm, work.binding, job->now);
+    if (const auto running = work.ledger.reconcile(work.slurm, work.binding, job->now)) {
+      work.traffic.follow(work.slurm, work.binding, work.snapshot->placer, *running);
+    }
     if (work.waiters.review_is_due(job->now)) work.waiters.review(work, job->now, job->id);
     decision = railyard::select_nodes_for(work, *job);
   });
@@ -132,6 +136,7 @@ void railyard_job_started(railyard_engine* engine, const railyard_job* job,
 void railyard_job_ended(railyard_engine* engine, uint32_t id, int64_t now) noexcept {
   if (engine == nullptr) return;
   engine->guard([&] {
+    engine->work.traffic.remove(id);
     const std::optional<railyard_running_job> job = engine->work.ledger.remove(id, now);
     if (job && job->end != 0) engine->work.guess.learn(now - job->start, job->end - job->start);
   });

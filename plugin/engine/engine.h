@@ -50,6 +50,9 @@ struct railyard_job {
   /// The value of --rails and the job's SystemComment. Either may be null.
   const char* rails;
   const char* comment;
+  /// The values of --rails-order and --rails-layout, or null.
+  const char* order;
+  const char* layout;
 
   uint32_t min_nodes;
   uint32_t max_nodes;
@@ -82,6 +85,8 @@ struct railyard_job {
   bool contiguous;
   bool overcommit;
   bool interactive;
+  /// It has --distribution, which its steps inherit.
+  bool own_distribution;
   /// Only Slurm can choose for it, as for shares of a GPU or --spread-job.
   bool stock_only;
   /// Its partition has blocks, rings or a torus. Their plugins have rules and a best fit of their
@@ -170,6 +175,8 @@ struct railyard_running_job {
   int64_t start;
   /// When it reaches its time limit; 0 if it has none, is suspended, or has been let run past it.
   int64_t end;
+  /// Its SystemComment or null, valid only until the engine calls set_comment or returns.
+  const char* comment;
 };
 
 /// What a running job holds on one node.

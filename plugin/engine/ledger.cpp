@@ -26,8 +26,10 @@ void Ledger::reset(std::size_t node_count) {
   reconciled_at_.reset();
 }
 
-void Ledger::reconcile(const railyard_slurm& slurm, const Binding& binding, Seconds now) {
-  if (reconciled_at_ == now) return;
+std::optional<std::span<const railyard_running_job>> Ledger::reconcile(const railyard_slurm& slurm,
+                                                                       const Binding& binding,
+                                                                       Seconds now) {
+  if (reconciled_at_ == now) return std::nullopt;
   std::uint32_t count = 0;
   while ((count = slurm.read_running_jobs(running_.data(), running_.size())) > running_.size()) {
     running_.resize(2 * std::size_t{count});
@@ -46,6 +48,7 @@ void Ledger::reconcile(const railyard_slurm& slurm, const Binding& binding, Seco
     if (entry->second.seen != round_) drop(entry->first);
   }
   reconciled_at_ = now;
+  return std::span(running_).first(count);
 }
 
 std::span<const railyard_share> Ledger::add(const railyard_slurm& slurm, const Binding& binding,

@@ -40,8 +40,12 @@ class Ledger {
   void reset(std::size_t node_count);
 
   /// Catches up with what Slurm does not announce, such as a new time limit or a shrunken job. It
-  /// walks all jobs, and so does that at most once in a second.
-  void reconcile(const railyard_slurm& slurm, const Binding& binding, Seconds now);
+  /// walks all jobs, and so does that at most once in a second. Gives the running jobs if it has.
+  std::optional<std::span<const railyard_running_job>> reconcile(const railyard_slurm& slurm,
+                                                                 const Binding& binding,
+                                                                 Seconds now);
+  /// Makes the next call of that walk them in any case.
+  void expire() { reconciled_at_.reset(); }
 
   /// Replaces what was known of the job, and returns its shares, valid until the next call.
   std::span<const railyard_share> add(const railyard_slurm& slurm, const Binding& binding,

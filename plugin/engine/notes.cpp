@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "topo/base/bits.h"
 #include "topo/base/hostlist.h"
 #include "topo/hints/job_plan.h"
 #include "topo/model/words.h"
@@ -87,41 +88,60 @@ std::optional<Seconds> unless_forever(Seconds time) {
   return time < kForever ? std::optional(time) : std::nullopt;
 }
 
-/// Of the job's nodes that are in the map.
-Placement score_allocation(Workspace& work, const railyard_job& job,
-                           std::span<const railyard_share> shares) {
+/// The job's nodes that are in the map, in Slurm's order.
+Placement mapped_shares(const Workspace& work, std::span<const railyard_share> shares) {
   Placement placement;
-  GpuMask any_gpus = 0;
-  std::uint32_t fewest_gpus = kAllGpus;
   for (const railyard_share& share : shares) {
     if (work.binding.ids[share.index] == kNoNode) continue;
     placement.nodes.push_back(work.binding.ids[share.index]);
     placement.gpus.push_back(share.gpus);
-    any_gpus |= share.gpus;
-    fewest_gpus = std::min<std::uint32_t>(fewest_gpus, std::popcount(share.gpus));
   }
-  if (placement.nodes.empty()) return placement;
-  if (any_gpus == 0) placement.gpus.clear();
-  work.view.read(job, RAILYARD_ALLOCATED);
-  work.view.look_now({});
-  work.snapshot->placer.score(work.view.states(), placement);
-  if (placement.cost.excess() == 0) return placement;
-  // Reading all the other nodes takes as long as the choice did, so its ideal is used again.
-  const Placement& choice = work.choice.placement;
-  if (choice.nodes.size() == placement.nodes.size()) {
-    placement.cost.ideal_pair_hops =
-        std::min(choice.cost.ideal_pair_hops, placement.cost.pair_hops);
-    return placement;
-  }
-  const Request request{.required = work.view.required(), .segment = job.segment};
-  const Demand demand{.gpus = job.exclusive ? job.gpus_per_node : fewest_gpus};
-  work.snapshot->placer.limit_ideal(request, work.view.permitted(demand), placement);
+  if (std::ranges::count(placement.gpus, 0U) == std::ssize(placement.gpus)) placement.gpus.clear();
   return placement;
 }
 
+void limit_to_own_ideal(Workspace& work, const railyard_job& job, const Request& request,
+                        Placement& placement) {
+  if (!placement.cost.exceeds_ideal()) return;
+  // Reading all the other nodes takes as long as the choice did, so its ideal is used again.
+  const Placement& choice = work.choice.placement;
+  if (choice.nodes.size() == placement.nodes.size()) return placement.cost.hold_to(choice.cost);
+  const std::uint32_t fewest_gpus =
+      placement.gpus.empty() ? 0 : count_bits(std::ranges::min(placement.gpus, {}, count_bits));
+  const Demand demand{.gpus = job.exclusive ? job.gpus_per_node : fewest_gpus};
+  work.snapshot->placer.limit_ideal(request, work.view.permitted(demand), placement);
+}
+
+/// Gives `tasks`, which are in Slurm's order, in rank order. The ring hops and the slowdown are
+/// those of the order that the job's tasks will have. Its traffic counts from now on.
+Placement score_allocation(Workspace& work, const railyard_job& job, const JobNote& note,
+                           const PlaceSettings& settings, Placement tasks) {
+  if (tasks.nodes.empty()) return tasks;
+  Placer& placer = work.snapshot->placer;
+  work.view.read(job, RAILYARD_ALLOCATED);
+  work.view.look_now({});
+  const Request request{.required = work.view.required(),
+                        .segment = std::max(job.segment, 1U),
+                        .layout = note.layout && !note.layout_unfit ? &*note.layout : nullptr,
+                        .others = work.traffic.by_link(),
+                        .communication_share = settings.communication_share};
+  Placement ranks = tasks;
+  placer.score(work.view.states(), ranks);
+  placer.arrange(request, ranks, note.ordered ? tasks.nodes.front() : kNoNode);
+  limit_to_own_ideal(work, job, request, ranks);
+  tasks.rails = ranks.rails;
+  tasks.cost = ranks.cost;
+  if (note.ordered) tasks = ranks;
+  placer.predict(request, work.view.states(), tasks);
+  ranks.cost = tasks.cost;
+  work.traffic.add(placer, job.id, tasks.nodes.size() + note.unmapped, tasks,
+                   note.layout_unfit ? std::nullopt : note.layout);
+  return ranks;
+}
+
 void add_variables(const Workspace& work, const railyard_job& job, const Placement& placement,
-                   std::span<const railyard_share> shares) {
-  Allocation allocation{.job_id = job.id};
+                   std::span<const railyard_share> shares, bool ordered) {
+  Allocation allocation{.job_id = job.id, .ordered = ordered};
   for (const NodeId node : placement.nodes) {
     const auto share = std::ranges::lower_bound(shares, work.binding.indices[index_of(node)], {},
                                                 &railyard_share::index);
@@ -181,11 +201,15 @@ void clear_note(const Workspace& work, std::uint32_t job, const char* comment) {
 }
 
 void note_start(Workspace& work, const railyard_job& job, std::span<const railyard_share> shares) {
-  const Mode mode = work.snapshot->policy_for(job).mode;
+  const auto [mode, settings] = work.snapshot->policy_for(job);
   if (shares.empty() || mode == Mode::Off) return clear_note(work, job.id, job.comment);
   const RailMap& map = *work.snapshot->map;
-  const Placement placement = score_allocation(work, job, shares);
-  JobNote note{.unmapped = static_cast<std::uint32_t>(shares.size() - placement.nodes.size())};
+  Placement mapped = mapped_shares(work, shares);
+  JobNote note{.unmapped = static_cast<std::uint32_t>(shares.size() - mapped.nodes.size()),
+               .ordered = mode == Mode::On && orders_tasks(job, settings),
+               .layout = layout_of(job)};
+  note.layout_unfit = note.layout && (note.unmapped > 0 || !note.layout->fits(shares.size()));
+  const Placement placement = score_allocation(work, job, note, settings, std::move(mapped));
   if (!placement.nodes.empty()) {
     note.placement = noted(work, placement);
     note.group_names = names_of_groups(map, placement);
@@ -203,7 +227,7 @@ void note_start(Workspace& work, const railyard_job& job, std::span<const railya
   note.why = choice.left_to_stock;
   note.waited = std::max<Seconds>(job.now - waiting_since(job).value_or(job.now), 0);
   write_note(work, job, note, RAILYARD_LOG_DEBUG);
-  add_variables(work, job, placement, shares);
+  add_variables(work, job, placement, shares, note.ordered);
 }
 
 }  // namespace railyard

@@ -34,7 +34,8 @@ struct Home {
 /// Orders placements of one size, but for their hops. Without NVLink each node is a piece.
 auto standing_of(const Placement& placement) {
   const Cost& cost = placement.cost;
-  return std::pair(cost.unhealthy_nodes, cost.domains == 0 ? placement.nodes.size() : cost.domains);
+  return std::tuple(cost.unhealthy_nodes, cost.domains == 0 ? placement.nodes.size() : cost.domains,
+                    cost.spread);
 }
 
 /// A node that has room for the job once some jobs are gone.
@@ -300,6 +301,7 @@ std::optional<Answer> choose_victims(Question& q, const Answer& stocks) {
     heaviest = std::max(heaviest, q.view.states()[index_of(node)].weight);
   }
   q.snapshot.placer.score(q.view.states(), theirs);
+  q.snapshot.placer.arrange(q.request_for(demand, q.job.now), theirs);
 
   VictimSearch search(q, demand, victims, heaviest);
   const std::optional<Takeover> ours = search.best();

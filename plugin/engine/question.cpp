@@ -36,7 +36,8 @@ Question::Question(Workspace& workspace, const railyard_job& asked)
       placement(work.choice.placement),
       stock(work, job),
       policy(snapshot.policy_for(job)),
-      rails(rails_mode_of(job, policy)) {}
+      rails(rails_mode_of(job, policy)),
+      layout(layout_of(job)) {}
 
 void Question::read_cluster(std::span<const Access> access) {
   view.read(job, RAILYARD_OFFERED);
@@ -53,7 +54,11 @@ Request Question::request_for(const Demand& demand, Seconds now) const {
           .time_limit = job.time_limit == 0 ? kForever : job.time_limit,
           .max_groups = job.switches < kAnySwitches ? job.switches : 0,
           .segment = std::max(job.segment, 1U),
-          .consecutive = job.contiguous ? work.binding.ids : std::span<const NodeId>()};
+          .consecutive = job.contiguous ? work.binding.ids : std::span<const NodeId>(),
+          .layout = layout ? &*layout : nullptr,
+          .others = work.traffic.by_link(),
+          .communication_share = policy.place.communication_share,
+          .hops_first = strict()};
 }
 
 bool Question::place(const Demand& demand, Seconds now, Placement& out) {

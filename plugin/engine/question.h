@@ -37,6 +37,7 @@ struct Question {
   const JobPolicy policy;
   /// What the job asked for, less any waiting that it must not do.
   const RailsMode rails;
+  const std::optional<ParallelLayout> layout;
 };
 
 }  // namespace railyard

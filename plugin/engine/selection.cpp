@@ -32,7 +32,9 @@ bool will_do(Question& q, const Answer& answer) {
   if (chosen.nodes.empty()) return true;
   q.view.look_now({});
   q.snapshot.placer.score(q.view.states(), chosen);
-  return q.judge(q.work.demands.empty() ? Demand{} : q.work.demands.back(), chosen);
+  const Demand demand = q.work.demands.empty() ? Demand{} : q.work.demands.back();
+  q.snapshot.placer.arrange(q.request_for(demand, q.job.now), chosen);
+  return q.judge(demand, chosen);
 }
 
 std::optional<Answer> let_stock_choose(Question& q, std::string_view why, bool now_only) {

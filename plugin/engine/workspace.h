@@ -10,6 +10,7 @@
 #include "plugin/engine/cluster_view.h"
 #include "plugin/engine/ledger.h"
 #include "plugin/engine/snapshot.h"
+#include "plugin/engine/traffic.h"
 #include "plugin/engine/waiters.h"
 #include "topo/place/end_guess.h"
 
@@ -46,6 +47,7 @@ struct Workspace {
   std::shared_ptr<Snapshot> snapshot;
   Binding binding;
   Ledger ledger;
+  TrafficBook traffic;
   ClusterView view;
   Waiters waiters;
   EndGuess guess;

@@ -11,8 +11,9 @@ static uint32_t given16(uint16_t value) { return value >= NO_VAL16 ? 0 : value; 
 
 static uint32_t given32(uint64_t value) { return value >= NO_VAL ? 0 : value; }
 
-static const char* rails_option(const job_record_t* job) {
-  static const char prefix[] = "_SLURM_SPANK_OPTION_railyard_rails=";
+#define SPANK_OPTION(name) "_SLURM_SPANK_OPTION_railyard_" name "="
+
+static const char* spank_option(const job_record_t* job, const char* prefix) {
   for (uint32_t i = 0; i < job->spank_job_env_size; i++) {
     const char* entry = job->spank_job_env[i];
     if (entry && strncmp(entry, prefix, strlen(prefix)) == 0) return entry + strlen(prefix);
@@ -142,6 +143,11 @@ static bool is_interactive(const struct call* call) {
   return !call->job->batch_flag && !(forecast && call->job->details->std_in);
 }
 
+static bool has_distribution(const job_details_t* details) {
+  const uint32_t asked = details->task_dist & SLURM_DIST_STATE_BASE;
+  return asked != 0 && asked != SLURM_DIST_UNKNOWN;
+}
+
 static enum railyard_question question_of(const struct job_test* test) {
   if (test->mode == SELECT_MODE_TEST_ONLY) return RAILYARD_COULD_RUN;
   if (test->mode == SELECT_MODE_RUN_NOW) return RAILYARD_RUN_NOW;
@@ -170,7 +176,6 @@ const job_record_t* running_companion(const job_record_t* job) {
 static void read_companion(const job_record_t* job, struct railyard_job* out) {
   const job_record_t* companion = running_companion(job);
   const int node = companion ? next_bit(companion->node_bitmap, 0) : -1;
-  out->heterogeneous = job->het_job_id != 0;
   out->has_companion = node >= 0;
   out->companion = MAX(node, 0);
 }
@@ -200,13 +205,17 @@ struct railyard_job read_job(struct call* call) {
       .request = request_digest(job),
       .partition = job->part_ptr->name,
       .qos = job->qos_ptr ? job->qos_ptr->name : NULL,
-      .rails = rails_option(job),
+      .rails = spank_option(job, SPANK_OPTION("rails")),
+      .order = spank_option(job, SPANK_OPTION("rails_order")),
+      .layout = spank_option(job, SPANK_OPTION("rails_layout")),
       .switches = job->req_switch,
       .segment = job_segment_size(job),
+      .heterogeneous = job->het_job_id != 0,
       .exclusive = job_takes_whole_nodes(job) || job->part_ptr->max_share == 0,
       .contiguous = details->contiguous,
       .overcommit = details->overcommit,
       .interactive = is_interactive(call),
+      .own_distribution = has_distribution(details),
       .more_tasks = job->array_recs != NULL,
       .stock_only = !plain || (job->bit_flags & SPREAD_JOB) || job_wants_least_loaded(job) ||
                     details->expanding_jobid,

@@ -20,7 +20,8 @@ struct railyard_running_job describe_running_job(job_record_t* job) {
                                        .id = job->job_id,
                                        .node_count = job->job_resrcs ? job->job_resrcs->nhosts : 0,
                                        .start = job->start_time,
-                                       .end = has_known_end(job) ? job->end_time : 0};
+                                       .end = has_known_end(job) ? job->end_time : 0,
+                                       .comment = job->system_comment};
 }
 
 static int collect_if_running(void* item, void* found) {

@@ -6,6 +6,7 @@
 #include "plugin/spank/contexts.h"
 #include "topo/hints/environment.h"
 #include "topo/hints/plan.h"
+#include "topo/hints/step_order.h"
 
 void railyard_client_drop_hints(bool is_new_job) {
   using namespace railyard;
@@ -17,5 +18,6 @@ void railyard_client_drop_hints(bool is_new_job) {
       names.insert(names.end(), plans.begin(), plans.end());
     }
     for (const std::string& name : names) unsetenv(name.c_str());
+    unsetenv(kOrderedStepVariable);
   });
 }

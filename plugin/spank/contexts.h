@@ -8,8 +8,20 @@
 extern "C" {
 #endif
 
-/// --rails and --rails-probe. Slurm itself carries their values to the controller and the nodes.
+/// --rails and its kin. Slurm itself carries their values to the controller and the nodes.
 void railyard_register_options(spank_t spank);
+
+/// In sbatch, salloc and srun, before they read their options: a new job does not take the order
+/// or the layout of the job that submits it.
+void railyard_client_drop_inherited_options(void);
+
+/// After the options of each part of the job. False, after an error line, if its layout does not
+/// fit its size.
+bool railyard_client_check_options(spank_t spank);
+
+/// In srun, between the step's creation and its launch: numbers the tasks in rank order if the
+/// job, the step or the site asks for that, or says in one line why it cannot.
+void railyard_client_order_tasks(spank_t spank);
 
 /// In sbatch, salloc and srun: takes this node's hints out of the command's environment, so that
 /// they reach no other node, not even one without the plugin. A new job also loses its parent's

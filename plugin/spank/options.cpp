@@ -1,13 +1,39 @@
 #include "plugin/spank/options.h"
 
+#include <cstdlib>
+#include <string>
 #include <string_view>
+#include <utility>
 
+#include "plugin/spank/command_line.h"
 #include "plugin/spank/contexts.h"
+#include "topo/model/parallel_layout.h"
 
 namespace railyard {
 namespace {
 
+/// Slurm hands a job's options down in these, to its steps and to the jobs that it submits.
+constexpr const char* kInheritedOrder = "SLURM_SPANK__SLURM_SPANK_OPTION_railyard_rails_order";
+constexpr const char* kInheritedLayout = "SLURM_SPANK__SLURM_SPANK_OPTION_railyard_rails_layout";
+
 bool probe_given = false;
+std::optional<bool> order_given;
+/// Of the part of the job whose options are being read.
+std::optional<ParallelLayout> layout_given;
+bool any_layout_given = false;
+int parts_read = 0;
+
+/// Runs `check`, and turns an exception into a refusal of the layout.
+template <typename Check>
+bool layout_passes(Check check) noexcept {
+  try {
+    check();
+    return true;
+  } catch (const std::exception& error) {
+    slurm_error("railyard: --rails-layout: %s", error.what());
+    return false;
+  }
+}
 
 int check_rails_option(int /*tag*/, const char* argument, int remote) {
   const std::string_view word = argument == nullptr ? "" : argument;
@@ -24,12 +50,37 @@ int note_probe_option(int /*tag*/, const char* /*argument*/, int /*remote*/) {
   return ESPANK_SUCCESS;
 }
 
+int note_order_option(int /*tag*/, const char* argument, int remote) {
+  // Slurm hands down an option that has no value as "(null)".
+  const std::string_view word = argument == nullptr ? "" : argument;
+  const bool yes = word.empty() || word == "(null)" || word == "yes";
+  order_given = yes;
+  if (yes || word == "no" || remote != 0) return ESPANK_SUCCESS;
+  slurm_error("railyard: --rails-order takes yes, no or no value, not '%.64s'", argument);
+  return -1;
+}
+
+int note_layout_option(int /*tag*/, const char* argument, int remote) {
+  if (remote != 0) return ESPANK_SUCCESS;
+  any_layout_given = true;
+  // Slurm passes the variable itself to a step, and to the later parts of a heterogeneous job.
+  if (argument == std::getenv(kInheritedLayout)) return ESPANK_SUCCESS;
+  const auto parse = [&] { layout_given = parse_layout(argument == nullptr ? "" : argument); };
+  return layout_passes(parse) ? ESPANK_SUCCESS : -1;
+}
+
 /// Slurm copies these texts, although it does not declare them constant.
 char* option_text(const char* text) { return const_cast<char*>(text); }
 
 }  // namespace
 
 bool probe_option_given() { return probe_given; }
+
+std::optional<bool> order_option() {
+  return order_given || !any_layout_given ? order_given : std::optional(true);
+}
+
+bool is_heterogeneous() { return parts_read > 1 || std::getenv("SLURM_HET_SIZE") != nullptr; }
 
 }  // namespace railyard
 
@@ -47,6 +98,47 @@ void railyard_register_options(spank_t spank) {
       .name = option_text("rails-probe"),
       .usage = option_text("Test the job's rails between its nodes before the batch script runs."),
       .cb = note_probe_option};
+  spank_option order{
+      .name = option_text("rails-order"),
+      .arginfo = option_text("yes|no"),
+      .usage = option_text("Number each step's tasks along the cabling, not by node name."),
+      .has_arg = 2,
+      .cb = note_order_option};
+  spank_option layout{
+      .name = option_text("rails-layout"),
+      .arginfo = option_text("SPEC"),
+      .usage = option_text("Place and order the nodes for a parallel layout such as "
+                           "tp=8,dp=16,pp=4, fastest-varying dimension first."),
+      .has_arg = 1,
+      .cb = note_layout_option};
   spank_option_register(spank, &rails);
   spank_option_register(spank, &probe);
+  spank_option_register(spank, &order);
+  spank_option_register(spank, &layout);
+}
+
+void railyard_client_drop_inherited_options(void) {
+  using namespace railyard;
+  if (spank_context() == S_CTX_LOCAL && std::getenv("SLURM_JOB_ID") != nullptr) return;
+  unsetenv(kInheritedOrder);
+  unsetenv(kInheritedLayout);
+}
+
+bool railyard_client_check_options(spank_t spank) {
+  using namespace railyard;
+  ++parts_read;
+  if (!any_layout_given) return true;
+  return layout_passes([&] {
+    const std::optional<ParallelLayout> layout = std::exchange(layout_given, std::nullopt);
+    if (!layout) {
+      // Slurm would give a later part of a heterogeneous job the first one's.
+      spank_job_control_unsetenv(spank, "_SLURM_SPANK_OPTION_railyard_rails_layout");
+    } else if (asks_for_new_job()) {
+      if (const std::optional<JobSize> size = requested_size()) require_fit(*layout, *size);
+    } else if (const char* jobs = std::getenv(kInheritedLayout);
+               jobs == nullptr || parse_layout(jobs) != *layout) {
+      slurm_spank_log(
+          "railyard: a step keeps its job's rank order; give --rails-layout to sbatch or salloc");
+    }
+  });
 }

@@ -37,13 +37,17 @@ Value step_item(spank_t spank, spank_item_t item) {
   return value;
 }
 
-/// What Slurm names as the GPUs of the step, and later of the task.
-GpuMask named_gpus(spank_t spank) {
+bool in_step(spank_t spank) {
   // Slurm's ids for the batch script and the like are at the top of the range.
   constexpr std::uint32_t kFirstSpecialStep = 0xfffffff0;
-  const bool in_step = step_item<std::uint32_t>(spank, S_JOB_STEPID) < kFirstSpecialStep;
+  return step_item<std::uint32_t>(spank, S_JOB_STEPID) < kFirstSpecialStep;
+}
+
+/// What Slurm names as the GPUs of the step, and later of the task.
+GpuMask named_gpus(spank_t spank) {
   std::array<char, 256> list{};
-  spank_getenv(spank, in_step ? "SLURM_STEP_GPUS" : "SLURM_JOB_GPUS", list.data(), list.size());
+  spank_getenv(spank, in_step(spank) ? "SLURM_STEP_GPUS" : "SLURM_JOB_GPUS", list.data(),
+               list.size());
   return parse_bit_ranges(list.data());
 }
 
@@ -54,7 +58,8 @@ Hints hints_for_task(spank_t spank, const Environment& environment, const HintSe
                       .plan = find_plan(environment, job_id).value_or(""),
                       .environment = environment,
                       .gpu_positions = runtime_positions(step_state.gpus),
-                      .interfaces = step_state.interfaces};
+                      .interfaces = step_state.interfaces,
+                      .in_step = in_step(spank)};
   const TaskGpus gpus = task_gpus_here(step_state.gpus, named_gpus(spank), environment);
   request.task = {.gpus = gpus.mask,
                   .local_id = static_cast<std::uint32_t>(step_item<int>(spank, S_TASK_ID)),

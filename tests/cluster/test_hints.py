@@ -17,7 +17,7 @@ NAMES = {
     "n3": ["ibp9s0", "ibp8s0", "ibp7s0", "ibp6s0", "mlx5_0"],
 }
 FABRIC = "--groups 2 --nodes-per-group 3 --rails 4 --gpus 4 --storage-hcas 1 --shuffle-names"
-OURS = "NCCL|UCX|NVSHMEM|EP_|CUDA_DEV|SITE|RAILYARD_(NODE|FIRST|G|HCAS|RAILS|DROPPED)"
+OURS = "NCCL|UCX|NVSHMEM|EP_|CUDA_DEV|SITE|RAILYARD_(NODE|FIRST|STEP|G|HCAS|RAILS|DROPPED)"
 PRINT = f"echo $SLURMD_NODENAME/$SLURM_LOCALID $(env | grep -E '^({OURS})')"
 GREET = '[ -z "$GREETING" ] || echo "print $GREETING"'
 WHOLE = ("--gpus-per-node=4", "--rails=now")

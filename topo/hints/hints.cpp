@@ -1,12 +1,14 @@
 #include "topo/hints/hints.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "topo/base/bits.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/hints/device_lists.h"
 #include "topo/hints/node_ports.h"
+#include "topo/hints/step_order.h"
 
 namespace railyard {
 namespace {
@@ -39,6 +41,28 @@ void describe_job(const JobPlan& plan, RailMask lacking, std::vector<Variable>& 
   if (!dropped.empty()) variables.push_back({"RAILYARD_DROPPED_RAILS", comma_list(dropped)});
 }
 
+/// A step that reaches beyond the plan, as a heterogeneous one does, keeps Slurm's order, which is
+/// the only one that all of its nodes know.
+void describe_step(const JobPlan& plan, const HintRequest& request,
+                   std::vector<Variable>& variables) try {
+  const Environment& environment = request.environment;
+  const std::vector<std::string> nodes =
+      expand_hostlist(environment.get("SLURM_STEP_NODELIST").value_or(""));
+  const std::uint32_t here = std::ranges::find(nodes, request.node) - nodes.begin();
+  if (here == nodes.size()) return;
+  std::vector<std::uint32_t> order =
+      step_order(plan, nodes, environment.get(kOrderedStepVariable).has_value());
+  if (order.empty()) {
+    order.resize(nodes.size());
+    std::iota(order.begin(), order.end(), 0);
+  }
+  variables.push_back(
+      {"RAILYARD_STEP_RANK", std::to_string(std::ranges::find(order, here) - order.begin())});
+  variables.push_back({"RAILYARD_STEP_FIRST_NODE", nodes[order.front()]});
+} catch (const InputError&) {
+  // Slurm's list has been overwritten, which is no reason to withhold the device lists.
+}
+
 std::string dropped_notice(const JobPlan& plan) {
   if (plan.dropped.empty() || plan.rails.empty()) return {};
   std::string causes;
@@ -54,6 +78,7 @@ NodePorts follow_plan(const JobPlan& plan, const HintRequest& request, std::vect
   describe_job(plan, node == plan.nodes.end() ? 0 : node->lacking, out);
   if (node == plan.nodes.end()) return {.fault = "the node is not one of the job's"};
   out.push_back({"RAILYARD_NODE_RANK", std::to_string(node - plan.nodes.begin())});
+  if (request.in_step) describe_step(plan, request, out);
   if (!node->group.empty()) {
     out.push_back({"RAILYARD_GROUP", node->group});
     if (plan.rails.empty()) return {.fault = "no rail works on all of the job's nodes"};

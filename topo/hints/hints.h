@@ -37,6 +37,8 @@ struct HintRequest {
   std::vector<std::uint8_t> gpu_positions;
   /// The network interfaces by which TCP reaches other nodes.
   std::vector<std::string> interfaces;
+  /// Otherwise, as in a batch script, Slurm's variables of a step are those of another job.
+  bool in_step = true;
 };
 
 struct Hints {

@@ -194,7 +194,7 @@ void plan_ports(const JobMember& member, std::vector<RailId> rails, PlannedNode&
 }  // namespace
 
 JobPlan plan_job(const RailMap& map, const Allocation& allocation) {
-  JobPlan plan{.job_id = allocation.job_id};
+  JobPlan plan{.job_id = allocation.job_id, .ordered = allocation.ordered};
   std::vector<JobMember> members;
   for (const AllocatedNode& node : allocation.nodes) {
     plan.nodes.push_back({.name = node.name});

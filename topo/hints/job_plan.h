@@ -30,6 +30,8 @@ struct Allocation {
   std::uint32_t job_id = 0;
   /// In rank order.
   std::vector<AllocatedNode> nodes;
+  /// See JobPlan::ordered.
+  bool ordered = false;
 };
 
 /// The job's rails are those of its GPUs, or all for a job that has whole nodes or no GPU, less any

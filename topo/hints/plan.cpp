@@ -158,6 +158,8 @@ std::uint32_t guid_digest(std::span<const Guid> guids) {
   return state >> (64 - kDigestDigits * kDigitBits);
 }
 
+bool asks_for_order(std::string_view text) { return text.find(";ordered=1;") != text.npos; }
+
 bool is_plan_name(std::string_view name) {
   return !name.empty() && name.size() <= kMaxNameLength && std::ranges::all_of(name, [](char c) {
     return c == '-' || kPlanDigits.find(c) != kPlanDigits.npos;
@@ -189,6 +191,7 @@ std::string encode_plan(const JobPlan& plan) {
   };
   add("version", std::to_string(kPlanVersion));
   add("job", std::to_string(plan.job_id));
+  if (plan.ordered) add("ordered", "1");
   add("gpu", plan.has_gpus ? "1" : "0");
   add("wiring", kWiringWords.at(index_of(plan.wiring)));
   add("rails", rails);
@@ -219,7 +222,8 @@ JobPlan decode_plan(std::string_view text) {
     throw InputError("the job's plan is from a newer Railyard; upgrade Railyard on this node");
   }
   JobPlan plan{.job_id = plan_number<std::uint32_t>(fields["job"]),
-               .has_gpus = fields["gpu"] == "1"};
+               .has_gpus = fields["gpu"] == "1",
+               .ordered = asks_for_order(text)};
   const std::size_t wiring =
       std::ranges::find(kWiringWords, fields["wiring"]) - kWiringWords.begin();
   require_sound(wiring < kWiringWords.size());

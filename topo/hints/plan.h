@@ -65,6 +65,8 @@ struct JobPlan {
   std::vector<DroppedRail> dropped;
   /// In rank order, and never empty.
   std::vector<PlannedNode> nodes;
+  /// Its steps number their tasks in that order.
+  bool ordered = false;
   bool operator==(const JobPlan&) const = default;
 };
 
@@ -77,6 +79,9 @@ std::string encode_plan(const JobPlan& plan);
 /// `text` is untrusted. Throws InputError when it is damaged or of a newer version. Every name in
 /// the result satisfies is_plan_name.
 JobPlan decode_plan(std::string_view text);
+
+/// JobPlan::ordered, without the cost of decoding.
+bool asks_for_order(std::string_view text);
 
 /// Whether `name` is made of letters, digits, '_', '-' and '.' alone.
 bool is_plan_name(std::string_view name);

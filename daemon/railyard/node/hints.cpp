@@ -13,6 +13,7 @@
 #include "topo/base/ranges.h"
 #include "topo/base/strings.h"
 #include "topo/hints/job_plan.h"
+#include "topo/hints/step_order.h"
 #include "topo/infer/affinity.h"
 #include "topo/model/node_index.h"
 #include "topo/report/hints_output.h"
@@ -120,10 +121,23 @@ GpuLayout readable_gpu_layout(const ThisNode& node) try {
   return {};
 }
 
-std::string hostfile_of(const JobPlan& plan, std::uint32_t tasks_per_node) {
+/// A job that has shrunk or lost a node has fewer nodes than its plan, and the script says which by
+/// setting Slurm's variable anew.
+std::string hostfile_of(const JobPlan& plan, const Environment& environment,
+                        std::uint32_t tasks_per_node) {
+  std::vector<std::string> left;
+  if (environment.get("SLURM_JOB_ID") == std::to_string(plan.job_id)) {
+    left = expand_hostlist(environment.get("SLURM_JOB_NODELIST").value_or(""));
+  }
+  std::vector<std::string> names;
+  for (const std::uint32_t position : step_order(plan, left, false))
+    names.push_back(left[position]);
+  if (names.empty()) {
+    for (const PlannedNode& node : plan.nodes) names.push_back(node.name);
+  }
   std::string text;
-  for (const PlannedNode& node : plan.nodes) {
-    for (std::uint32_t task = 0; task < tasks_per_node; ++task) text += node.name + "\n";
+  for (const std::string& name : names) {
+    for (std::uint32_t task = 0; task < tasks_per_node; ++task) text += name + "\n";
   }
   return text;
 }
@@ -175,8 +189,9 @@ ExitStatus run_hints(const HintsOptions& options) {
     return ExitStatus::Findings;
   }
   const JobPlan decoded = decode_plan(plan);
-  fmt::print("{}", options.hostfile ? hostfile_of(decoded, std::max(options.tasks_per_node, 1U))
-                                    : encode_plan(decoded) + "\n");
+  fmt::print("{}", options.hostfile
+                       ? hostfile_of(decoded, environment, std::max(options.tasks_per_node, 1U))
+                       : encode_plan(decoded) + "\n");
   return ExitStatus::Fine;
 }
 
@@ -188,7 +203,7 @@ void add_hints_command(Command& program) {
       "hints", "Print this node's NCCL, UCX and NVSHMEM variables, as lines for a shell");
   command.flag("--json", options->json, "Print JSON");
   command.flag("--hostfile", options->hostfile,
-               "Print the job's nodes in rank order, for --distribution=arbitrary");
+               "Print the job's nodes in rank order, for mpirun or --distribution=arbitrary");
   command
       .option("--ntasks-per-node", options->tasks_per_node, "Lines for each node in the host file")
       .value_name("COUNT")

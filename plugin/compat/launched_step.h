@@ -1,0 +1,48 @@
+// The step that srun is about to launch. SPANK tells a plugin its size but not its layout, so this
+// reaches through the handle. Both structures are private to Slurm (src/common/spank.c and
+// spank.h), and are the same in every release from 22.05 to 26.05.
+#pragma once
+
+#include <slurm/slurm.h>
+#include <slurm/spank.h>
+
+#include <cstring>
+
+namespace railyard {
+
+/// Call from slurm_spank_local_user_init. Null under a release that nobody has compared, and
+/// wherever what lies behind the handle is not what SPANK's own calls report.
+inline slurm_step_layout_t* launched_step_layout(spank_t spank) {
+  struct LauncherJob {
+    uid_t user;
+    gid_t group;
+    uint32_t job;
+    uint32_t step;
+    slurm_step_layout_t* layout;
+    int argument_count;
+    char** arguments;
+  };
+  struct Handle {
+    int magic;
+    void* plugin;
+    int phase;
+    const LauncherJob* job;
+  } handle{};
+  constexpr int kHandleMagic = 0x00a5a500;
+  constexpr bool kCompared = SLURM_VERSION_NUMBER < SLURM_VERSION_NUM(26, 6, 0);
+
+  LauncherJob told{};
+  uint32_t tasks = 0;
+  if (!kCompared || spank_get_item(spank, S_JOB_ID, &told.job) != ESPANK_SUCCESS) return nullptr;
+  spank_get_item(spank, S_JOB_STEPID, &told.step);
+  spank_get_item(spank, S_JOB_ARGV, &told.argument_count, &told.arguments);
+  spank_get_item(spank, S_JOB_TOTAL_TASK_COUNT, &tasks);
+  std::memcpy(&handle, spank, sizeof handle);
+  const LauncherJob* job = handle.magic == kHandleMagic ? handle.job : nullptr;
+  const bool agrees = job != nullptr && job->job == told.job && job->step == told.step &&
+                      job->arguments == told.arguments && job->layout != nullptr &&
+                      job->layout->task_cnt == tasks && job->layout->tids != nullptr;
+  return agrees ? job->layout : nullptr;
+}
+
+}  // namespace railyard
