@@ -27,6 +27,14 @@ std::string CableLocator::switch_name(Guid guid) const {
   return found == switches_.end() ? to_string(guid) : found->second->name;
 }
 
+std::string CableLocator::seat(const CableEnd& end) const {
+  const auto found = switches_.find(end.device);
+  const std::string port = found == switches_.end()
+                               ? std::to_string(end.port)
+                               : port_word(found->second->port_names, end.port);
+  return fmt::format("switch {} port {}", switch_name(end.device), port);
+}
+
 std::optional<CablePlace> CableLocator::find(const Cable& cable) const {
   if (!knows(cable)) return std::nullopt;
   const auto tier = [this](const CableEnd& end) {
@@ -57,9 +65,9 @@ std::optional<CablePlace> CableLocator::find(const Cable& cable) const {
   } else {
     place.where = {.switch_name = switch_name(lower.device), .port = lower.port};
     place.far_switch = upper_name;
-    lower_text = fmt::format("switch {} port {}", place.where.switch_name, lower.port);
+    lower_text = seat(lower);
   }
-  place.text = fmt::format("between {} and switch {} port {}", lower_text, upper_name, upper.port);
+  place.text = fmt::format("between {} and {}", lower_text, seat(upper));
   return place;
 }
 

@@ -36,6 +36,7 @@ class CableLocator {
 
  private:
   std::string switch_name(Guid guid) const;
+  std::string seat(const CableEnd& end) const;
 
   const RailMap* map_;
   std::unordered_map<Guid, const Switch*> switches_;

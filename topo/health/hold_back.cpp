@@ -33,7 +33,7 @@ double lost_percent(const RailMap& map, const Cabling& fabric,
   for (const Node& node : map.nodes) {
     for (const RailPort& port : node.ports) {
       if (port.health == Health::Down || port.guid == Guid{}) continue;
-      if (port.leaf && excused.contains(map.at(*port.leaf).guid)) continue;
+      if (!port.leaf || excused.contains(map.at(*port.leaf).guid)) continue;
       ++total;
       kept += working_ports.count(port.guid);
     }

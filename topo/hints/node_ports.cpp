@@ -5,6 +5,7 @@
 #include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
 #include "topo/model/inventory_queries.h"
+#include "topo/model/roce.h"
 
 namespace railyard {
 namespace {
@@ -40,6 +41,22 @@ std::vector<LocalPort> resolve_ports(const PlannedNode& planned, const std::vect
     if (!local) return {};
     found.push_back(*local);
     guids.push_back(local->port->guid);
+  }
+  if (guid_digest(guids) != planned.digest) return {};
+  return found;
+}
+
+/// A map made from LLDP tables alone knows a port by its interface, and has made up its GUID.
+std::vector<LocalPort> resolve_interfaces(const PlannedNode& planned,
+                                          const std::vector<Hca>& hcas) {
+  std::vector<LocalPort> found;
+  std::vector<Guid> guids;
+  for (const PlannedPort& wanted : planned.ports) {
+    const auto local = find_local_port(
+        hcas, [&](const Hca&, const HcaPort& port) { return port.netdev == wanted.hca; });
+    if (!local) return {};
+    found.push_back(*local);
+    guids.push_back(interface_guid(planned.name, wanted.hca));
   }
   if (guid_digest(guids) != planned.digest) return {};
   return found;
@@ -91,6 +108,7 @@ NodePorts find_planned_ports(const PlannedNode& planned, const std::vector<Hca>&
       return hca.description.ends_with(" " + word);
     });
   }
+  if (found.empty()) found = resolve_interfaces(planned, hcas);
   if (found.empty()) {
     return {.fault = "the node's HCAs are not those in the map", .changed = !hcas.empty()};
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "topo/infer/ethernet.h"
 #include "topo/infer/pairing.h"
 #include "topo/model/map_queries.h"
 
@@ -35,14 +36,18 @@ SwitchIds add_switches(const Survey& survey, const RailMap* previous, RailMap& m
   SwitchIds ids(tiers.size());
   for (const std::uint32_t i : kept) {
     ids[i] = static_cast<SwitchId>(map.switches.size());
-    map.switches.push_back(
-        {.guid = survey.wiring[i].guid, .name = survey.wiring[i].name, .tier = tiers[i]});
+    const WiredSwitch& one = survey.wiring[i];
+    map.switches.push_back({.guid = one.guid,
+                            .name = one.name,
+                            .tier = tiers[i],
+                            .ethernet = one.ethernet,
+                            .port_names = one.port_names});
   }
   return ids;
 }
 
 /// Cables within a tier count as uplinks of both ends.
-void add_trunks(const Survey& survey, const SwitchIds& ids, RailMap& map) {
+void add_trunks(const Survey& survey, const SwitchIds& ids, double unrated_gbps, RailMap& map) {
   for (std::uint32_t i = 0; i < ids.size(); ++i) {
     const std::optional<SwitchId> own_id = ids[i];
     if (!own_id) continue;
@@ -50,7 +55,8 @@ void add_trunks(const Survey& survey, const SwitchIds& ids, RailMap& map) {
     for (const Bundle& bundle : survey.wiring[i].bundles) {
       const std::optional<SwitchId> peer = ids[bundle.peer];
       if (!peer) continue;
-      (map.at(*peer).tier < own.tier ? own.downlink_gbps : own.uplink_gbps) += bundle.gbps;
+      (map.at(*peer).tier < own.tier ? own.downlink_gbps : own.uplink_gbps) +=
+          bundle.gbps + bundle.unrated * unrated_gbps;
       if (*own_id < *peer) map.trunks.push_back({*own_id, *peer, bundle.cables});
     }
   }
@@ -86,7 +92,8 @@ Node node_of(const Survey& survey, const HostGroup& group, const Host& host, con
                  .cabled_rail = cabled_rail(survey, group, port, homes),
                  .rate = port.rate,
                  .rail = static_cast<RailId>(port.position / group.planes),
-                 .plane = static_cast<std::uint8_t>(port.position % group.planes)});
+                 .plane = static_cast<std::uint8_t>(port.position % group.planes),
+                 .stale = port.stale});
     if (port.slow) mark_port(own, FindingKind::SlowLink);
     if (!is_working(port.state)) mark_port(own, FindingKind::MissingRail);
   }
@@ -129,11 +136,12 @@ void add_rails(const Survey& survey, const RailMap* previous, RailMap& map) {
   if (previous != nullptr && previous->rails.size() == count) map.rails = previous->rails;
 }
 
-void add_node_bandwidth(RailMap& map) {
+void add_node_bandwidth(double unrated_gbps, RailMap& map) {
   for (const Node& node : map.nodes) {
     for (const RailPort& port : node.ports) {
       if (!port.leaf || port.health == Health::Down) continue;
-      map.switches[index_of(*port.leaf)].downlink_gbps += gbps(port.rate);
+      map.switches[index_of(*port.leaf)].downlink_gbps +=
+          port.rate == ethernet_rate(0) ? unrated_gbps : gbps(port.rate);
     }
   }
 }
@@ -182,9 +190,14 @@ Fabric describe_fabric(const Survey& survey, std::span<const HostGroup> groups,
   if (!fabric.rails_joined && !any_joined && fabric.shape == Shape::FatTree)
     fabric.shape = Shape::RailOnly;
   std::vector<Switch> leaves;
-  for (const std::uint32_t leaf : to_id_set(std::move(all_leaves)))
-    leaves.push_back(map.at(ids[leaf].value_or(SwitchId{})));
+  all_leaves = to_id_set(std::move(all_leaves));
+  for (const std::uint32_t leaf : all_leaves) {
+    if (survey.wiring[leaf].has_known_uplinks())
+      leaves.push_back(map.at(ids[leaf].value_or(SwitchId{})));
+  }
   fabric.oversubscription = oversubscription_of(leaves);
+  if (survey.hosts[groups.front().hosts.front()].ethernet)
+    describe_ethernet(survey, all_leaves, fabric);
   return fabric;
 }
 
@@ -215,7 +228,12 @@ std::vector<Switch> lost_switches(const Survey& survey, const RailMap* previous)
   for (std::uint32_t i = 0; i < survey.wiring.size(); ++i) {
     if (!known.contains(survey.wiring[i].guid)) ++newcomers[survey.tiers.of[i]];
   }
+  // With no table of a switch, nothing could show an Ethernet spine.
+  const bool has_tables = std::ranges::any_of(survey.wiring.switches, [](const WiredSwitch& one) {
+    return one.ethernet && one.device != nullptr && !one.device->partly_known;
+  });
   for (const Switch& old : previous->switches) {
+    if (old.ethernet && !has_tables) continue;
     if (old.tier < 2 || survey.wiring.is_present(survey.wiring.of_guid.at(old.guid))) continue;
     if (newcomers[old.tier] == 0) {
       lost.push_back(old);
@@ -230,9 +248,10 @@ RailMap assemble_map(const Survey& survey, const InferInput& input, std::vector<
   RailMap map{.fabrics = {}, .pods = survey.groups.back().pod + 1, .findings = std::move(findings)};
   add_rails(survey, input.previous, map);
   const SwitchIds ids = add_switches(survey, input.previous, map);
-  add_trunks(survey, ids, map);
+  const double unrated_gbps = usual_ethernet_gbps(survey);
+  add_trunks(survey, ids, unrated_gbps, map);
   pair_nodes(add_groups(survey, ids, map), input.settings, map);
-  add_node_bandwidth(map);
+  add_node_bandwidth(unrated_gbps, map);
   add_fabrics(survey, ids, input.previous, map);
   return map;
 }

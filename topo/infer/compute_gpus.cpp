@@ -11,10 +11,11 @@ std::size_t position_in(const Inventory& inventory, const Hca& hca) {
 }
 
 /// No GPU has this HCA among its nearest. One PCIe switch or several make no difference.
-bool serves_no_gpu(const Inventory& inventory, const Hca& hca) {
-  const auto usable = [](const Hca& other) {
-    return std::ranges::any_of(
-        other.ports, [](const HcaPort& port) { return port.link_layer != LinkLayer::Ethernet; });
+bool serves_no_gpu(const Inventory& inventory, const Hca& hca, bool ethernet) {
+  const auto usable = [&](const Hca& other) {
+    return std::ranges::any_of(other.ports, [&](const HcaPort& port) {
+      return (port.link_layer == LinkLayer::Ethernet) == ethernet;
+    });
   };
   const std::size_t own = position_in(inventory, hca);
   return std::ranges::all_of(inventory.gpus, [&](const Gpu& gpu) {
@@ -62,7 +63,7 @@ std::map<DeviceSeat, int> vote_on_seats(const std::vector<Host>& hosts, const Wi
     const PairingOverride* pairing = override_for(settings.pairing_overrides, host.name);
     const auto is_far = [&](const HostPort& port) {
       return !all_serve && port.inventoried != nullptr && !is_paired_by_hand(pairing, port) &&
-             serves_no_gpu(*host.inventory, *port.inventoried);
+             serves_no_gpu(*host.inventory, *port.inventoried, host.ethernet);
     };
     // Then the HCAs beside its GPUs are not the cabled ones.
     if (std::ranges::all_of(host.ports, is_far)) continue;

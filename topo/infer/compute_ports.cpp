@@ -3,6 +3,7 @@
 #include <set>
 
 #include "topo/infer/compute.h"
+#include "topo/infer/ethernet.h"
 #include "topo/model/hca_name.h"
 
 namespace railyard::inference {
@@ -174,6 +175,7 @@ void keep_compute_ports(std::vector<Host>& hosts, const Wiring& wiring,
                         const InferSettings& settings, std::vector<Finding>& findings) {
   drop_ports(hosts,
              [&](const HostPort& port) { return !may_compute(port.hca, port.hca_port, settings); });
+  keep_one_link_layer(hosts, wiring, settings);
   if (!settings.compute_hcas.empty()) return;
   drop_newcomers_during_outage(hosts);
   drop_dead_ends(hosts, wiring, findings);

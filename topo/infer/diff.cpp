@@ -157,7 +157,9 @@ class MapComparison {
     if (!node_moved && (!same_leaf(old, now) || old.leaf_port != now.leaf_port)) {
       add("cable_moved", false,
           fmt::format("{} has moved from {} port {} to {} port {}", who, before_.at(*old.leaf).name,
-                      old.leaf_port, after_.at(*now.leaf).name, now.leaf_port),
+                      port_word(before_.at(*old.leaf).port_names, old.leaf_port),
+                      after_.at(*now.leaf).name,
+                      port_word(after_.at(*now.leaf).port_names, now.leaf_port)),
           node);
     }
     if (old.guid != now.guid) {

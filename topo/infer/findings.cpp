@@ -15,8 +15,12 @@ std::string port_label(const Host& host, const HostPort& port) {
   return host.name + " " + device_label(port);
 }
 
+std::string seat_label(const WiredSwitch& one, std::uint16_t port) {
+  return fmt::format("{} port {}", one.name, port_word(one.port_names, port));
+}
+
 std::string seat_label(const Wiring& wiring, const HostPort& port) {
-  return fmt::format("{} port {}", wiring[port.leaf].name, port.leaf_port);
+  return seat_label(wiring[port.leaf], port.leaf_port);
 }
 
 Finding finding_at(const Wiring& wiring, const Host& host, const HostPort& port, FindingKind kind,

@@ -19,6 +19,9 @@ void report_missing_links(const Survey& survey, const IdSet& inactive, Findings&
 /// crossed_rails, split_node and unnamed_adapter.
 void report_miscabling(const Survey& survey, Findings& findings);
 
+/// silent_neighbor.
+void report_silent_neighbors(const Survey& survey, Findings& findings);
+
 /// slow_link. Also marks the nodes' slow ports.
 void report_slow_links(Survey& survey, Findings& findings);
 
@@ -36,6 +39,7 @@ std::string device_label(const HostPort& port);
 std::string port_label(const Host& host, const HostPort& port);
 
 /// Such as "leaf-1 port 7".
+std::string seat_label(const WiredSwitch& one, std::uint16_t port);
 std::string seat_label(const Wiring& wiring, const HostPort& port);
 
 /// A finding located at this port, and at its leaf if it has one.

@@ -21,7 +21,10 @@ std::vector<const Host*> hosts_at(const Survey& survey, const HostGroup& group,
 /// One node cannot tell a missing leaf from a missing cable, unless the leaf is known.
 bool lacks_leaf(const Survey& survey, const HostGroup& group, std::uint32_t rail) {
   const std::uint32_t leaf = group.leaves[rail];
-  return leaf == kNone ? hosts_at(survey, group, rail).size() > 1 : !survey.wiring.is_present(leaf);
+  if (leaf != kNone) return !survey.wiring.is_present(leaf);
+  const std::vector<const Host*> hosts = hosts_at(survey, group, rail);
+  return hosts.size() > 1 &&
+         std::ranges::none_of(hosts, [&](const Host* host) { return host->port_at(rail)->stale; });
 }
 
 Finding missing_leaf(const Survey& survey, const HostGroup& group, std::uint32_t rail) {
@@ -69,9 +72,17 @@ Finding missing_rail(const Survey& survey, const HostGroup& group, const Host& h
     finding.port = likely_leaf_port(survey, host, leaf);
   }
   std::string place = finding.switch_name.empty() ? "its leaf" : finding.switch_name;
-  if (finding.port) place += fmt::format(" port {}", *finding.port);
+  if (finding.port) {
+    // A port that has never been seen has the name of its fellows on the other leaves.
+    const HostPort& named =
+        port.leaf != kNone ? port : *std::ranges::find_if(host.ports, &HostPort::on_fabric);
+    place += " port " + port_word(survey.wiring[named.leaf].port_names, *finding.port);
+  }
   finding.message = fmt::format("{} has no link to {}; reseat or replace the cable, then the HCA",
                                 port_label(host, port), place);
+  if (host.ethernet && host.inventory == nullptr) {
+    finding.message += ", or if the link is up, see that both ends run LLDP";
+  }
   return finding;
 }
 
@@ -96,7 +107,8 @@ void report_host(const Survey& survey, const HostGroup& group, const Host& host,
   }
   for (const HostPort& port : host.ports) {
     if (!port.on_fabric()) {
-      if (!is_explained(port)) findings.push_back(missing_rail(survey, group, host, port));
+      if (!is_explained(port) && !port.stale)
+        findings.push_back(missing_rail(survey, group, host, port));
     } else if (!is_working(port.state) && !contains(inactive, survey.wiring[port.leaf].subnet)) {
       findings.push_back(finding_at(
           survey.wiring, host, port, FindingKind::InactiveRail,

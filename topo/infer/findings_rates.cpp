@@ -13,16 +13,16 @@ namespace {
 class UsualRate {
  public:
   void add(LinkRate rate) {
-    if (gbps(rate) > 0) votes_.add({gbps(rate), rate.lanes, rate.speed});
+    if (gbps(rate) > 0) votes_.add({gbps(rate), rate.lanes, rate.speed, rate.tenths});
   }
   bool has_peers() const { return votes_.total() > 1; }
   LinkRate rate() const {
-    const auto [unused, lanes, speed] = votes_.winner();
-    return {lanes, speed};
+    const auto [unused, lanes, speed, tenths] = votes_.winner();
+    return {lanes, speed, tenths};
   }
 
  private:
-  Tally<std::tuple<double, std::uint8_t, Speed>> votes_;
+  Tally<std::tuple<double, std::uint8_t, Speed, std::uint16_t>> votes_;
 };
 
 bool falls_short(LinkRate rate, LinkRate usual) {
@@ -129,8 +129,8 @@ SlowLinks find_slow_trunks(const Survey& survey) {
     const LinkRate usual = classes[class_of(own, peer)].rate();
     if (!falls_short(port.rate, usual)) return;
     const std::string& name = survey.wiring[own].name;
-    const std::string ends = fmt::format("{} port {} to {} port {}", name, port.number,
-                                         survey.wiring[peer].name, port.peer_port);
+    const std::string ends = seat_label(survey.wiring[own], port.number) + " to " +
+                             seat_label(survey.wiring[peer], port.peer_port);
     slow[own].push_back(
         slow_link({.switch_name = name, .port = port.number}, ends, port.rate, usual));
   });

@@ -79,6 +79,8 @@ using Labels = std::vector<std::uint32_t>;
 Labels label_islands(const Survey& survey) {
   DisjointSets joined(survey.wiring.size());
   Labels islands;
+  const std::vector<WiredSwitch>& switches = survey.wiring.switches;
+  const auto open = std::ranges::find_if(switches, &WiredSwitch::open);
   for (const HostGroup& group : survey.groups) {
     std::uint32_t first = kNone;
     for (const std::uint32_t leaf : group.leaves) {
@@ -88,6 +90,11 @@ Labels label_islands(const Survey& survey) {
     }
     islands.push_back(first);
   }
+  // Leaves that no table has reached yet are assumed to belong to the fabric that the tables show.
+  const auto known = std::ranges::find_if(islands, [&](std::uint32_t island) {
+    return island != kNone && switches[island].ethernet && !switches[island].open;
+  });
+  if (open != switches.end() && known != islands.end()) joined.join(open->subnet, *known);
   for (std::uint32_t& island : islands) {
     if (island != kNone) island = joined.find(island);
   }

@@ -5,10 +5,12 @@
 
 #include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
+#include "topo/infer/affinity.h"
 #include "topo/infer/description.h"
 #include "topo/infer/remembered.h"
 #include "topo/model/hca_name.h"
 #include "topo/model/node_index.h"
+#include "topo/model/roce.h"
 
 namespace railyard::inference {
 namespace {
@@ -104,10 +106,13 @@ class CensusTaker {
                  .hca_port = port.number,
                  .leaf_port = port.peer_port,
                  .rate = port.rate,
-                 .state = port.state};
+                 .state = port.state,
+                 .stale = port.stale};
     if (own.leaf == kNone) return;
     ++ports_seen_;
-    const Described described = read_description(adapter.description);
+    // The source of an Ethernet adapter has named it from what its host or its file says.
+    const Described described =
+        (adapter.ethernet ? read_given_name : read_description)(adapter.description);
     own.hca = described.hca;
     if (const Claim* claim = inventory_claim(own, described.host)) {
       own.hca = claim->hca->name;
@@ -142,12 +147,17 @@ class CensusTaker {
         host.planes = count_planes(host);
         host.ports_seen = host.ports.size();
         census_.hosts.push_back(std::move(host));
-      } else if (host.inventory != nullptr ? count_fabric_ports(*host.inventory) > 0 : listed) {
+      } else if (host.inventory != nullptr && has_ethernet_links(*host.inventory) &&
+                 (count_fabric_cables(host) == 0 ||
+                  computes_on_ethernet(*host.inventory, input_.settings))) {
+        census_.unheard.push_back(std::move(host.name));
+      } else if (host.inventory != nullptr ? count_fabric_cables(host) > 0 : listed) {
         census_.absent.push_back(std::move(host.name));
       }
     }
     std::ranges::sort(census_.hosts, natural_less, &Host::name);
     std::ranges::sort(census_.absent, natural_less);
+    std::ranges::sort(census_.unheard, natural_less);
     std::ranges::sort(census_.unnamed, {},
                       [](const HostPort& port) { return std::pair(port.leaf, port.leaf_port); });
     return std::move(census_);
@@ -279,13 +289,16 @@ Census take_census(const Cabling& fabric, const Wiring& wiring, const InferInput
   return std::move(taker).finish();
 }
 
-std::size_t count_fabric_ports(const Inventory& inventory) {
+std::size_t count_fabric_cables(const Host& host) {
+  if (host.ethernet && has_ethernet_links(*host.inventory))
+    return roce_cables(*host.inventory).size();
   std::size_t count = 0;
-  for (const Hca& hca : inventory.hcas) {
-    count += std::ranges::count_if(
-        hca.ports, [](const HcaPort& port) { return port.link_layer != LinkLayer::Ethernet; });
+  for (const Hca& hca : host.inventory->hcas) {
+    count += std::ranges::count_if(hca.ports, [&](const HcaPort& port) {
+      return (port.link_layer == LinkLayer::Ethernet) == host.ethernet;
+    });
   }
-  return count;
+  return count * host.planes;
 }
 
 }  // namespace railyard::inference

@@ -28,6 +28,8 @@ struct HostPort {
   /// It names no host, and is taken for this one's because it sits in the gap on its leaf.
   bool adopted = false;
   bool slow = false;
+  /// Its link is not known to be down, but nothing says now where it leads.
+  bool stale = false;
 
   bool on_fabric() const { return adapter != nullptr; }
 };
@@ -43,6 +45,8 @@ struct Host {
   bool listed = false;
   /// All of its cables go to spines or cores.
   bool above_leaves = false;
+  /// Its compute ports are RoCE ones, once that is known.
+  bool ethernet = false;
   /// How many compute ports it should have, once that is known. Each plane's cable counts.
   std::uint32_t width = 0;
   /// The cables that one of its ports has.
@@ -65,12 +69,14 @@ struct Census {
   std::vector<HostPort> unnamed;
   /// Nodes that Slurm or an inventory names, but that neither the fabric nor the previous map has.
   std::vector<std::string> absent;
+  /// Likewise, but their inventories show RoCE ports, which may well be up.
+  std::vector<std::string> unheard;
 };
 
 /// Ports of the previous map that have left the fabric stay with their hosts, as Down.
 Census take_census(const Cabling& fabric, const Wiring& wiring, const InferInput& input);
 
-/// The ports that an inventory lists and that may be InfiniBand.
-std::size_t count_fabric_ports(const Inventory& inventory);
+/// The cables that a host's inventory has room for, of the host's link layer.
+std::size_t count_fabric_cables(const Host& host);
 
 }  // namespace railyard::inference

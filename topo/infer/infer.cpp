@@ -11,6 +11,7 @@
 #include "topo/infer/assemble.h"
 #include "topo/infer/compute.h"
 #include "topo/infer/domains.h"
+#include "topo/infer/ethernet.h"
 #include "topo/infer/findings.h"
 #include "topo/infer/unseen.h"
 
@@ -43,6 +44,7 @@ void find_faults(inference::Survey& survey, const RailMap* previous,
                  inference::Findings& findings) {
   const inference::IdSet inactive = report_inactive_subnets(survey, findings);
   report_missing_links(survey, inactive, findings);
+  report_silent_neighbors(survey, findings);
   report_slow_links(survey, findings);
   report_miscabling(survey, findings);
   report_uplinks(survey, inactive, previous, findings);
@@ -82,11 +84,15 @@ RailMap infer_from(const Cabling& fabric, const InferInput& input) {
 
   Findings findings;
   std::vector<LeftOut> left_out;
+  if (!census.unheard.empty()) {
+    left_out.push_back({"LLDP shows no compute port of theirs", compress_hostlist(census.unheard)});
+  }
   note_left_out(survey.hosts, "they have no port on a compute fabric", left_out,
                 [&] { keep_compute_ports(survey.hosts, survey.wiring, input.settings, findings); });
   if (survey.hosts.empty()) {
     throw InputError("found no compute port; check ComputeHcas and IgnoreHcas in railyard.conf");
   }
+  find_planes(survey.hosts, survey.wiring);
   note_left_out(
       survey.hosts,
       "they look like servers, and neither Slurm nor an inventory says that they are nodes",
@@ -94,6 +100,7 @@ RailMap infer_from(const Cabling& fabric, const InferInput& input) {
         keep_compute_nodes(survey.hosts, survey.wiring,
                            measure_widths(survey.hosts, survey.wiring));
       });
+  settle_ethernet_widths(survey.hosts, input.settings);
   find_groups(survey);
   assign_rails(survey, input.settings);
   merge_cohorts(survey);

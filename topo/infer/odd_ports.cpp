@@ -16,7 +16,7 @@ IdSet own_subnets(const Host& host, const Wiring& wiring,
                   const std::vector<std::size_t>& adapters) {
   IdSet own;
   for (const HostPort& port : host.ports) {
-    if (!port.on_fabric()) continue;
+    if (!port.on_fabric() || wiring[port.leaf].open) continue;
     const std::uint32_t subnet = wiring[port.leaf].subnet;
     const auto is_in_it = [&](const HostPort& other) {
       return wiring[other.leaf].subnet == subnet;

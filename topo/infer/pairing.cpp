@@ -29,6 +29,12 @@ InventoriedPorts inventoried_ports(const Host& host) {
     if (hca == inventory.hcas.end()) continue;
     const auto port = std::ranges::find(hca->ports, host.ports[i].hca_port, &HcaPort::number);
     if (port == hca->ports.end()) continue;
+    // One plane stands for its rail.
+    const bool rail_is_found =
+        host.ethernet && std::ranges::any_of(found.own, [&](std::size_t other) {
+          return host.ports[other].position / host.planes == host.ports[i].position / host.planes;
+        });
+    if (rail_is_found) continue;
     found.refs.push_back({static_cast<std::size_t>(hca - inventory.hcas.begin()),
                           static_cast<std::size_t>(port - hca->ports.begin())});
     found.own.push_back(i);
@@ -48,8 +54,8 @@ void share_out_ports(const Inventory& inventory, const InventoriedPorts& ports,
 
 void pair_node(const Host& host, const InferSettings& settings, Node& node,
                std::vector<Finding>& findings) {
-  // Where the GPUs have RoCE, this fabric is the storage network, and none is paired with it.
-  const InventoriedPorts ports = computes_on_ethernet(*host.inventory, settings)
+  // Where the GPUs have RoCE, InfiniBand is the storage network, and none is paired with it.
+  const InventoriedPorts ports = !host.ethernet && computes_on_ethernet(*host.inventory, settings)
                                      ? InventoriedPorts{}
                                      : inventoried_ports(host);
   Pairing pairing = pair_gpus(*host.inventory, ports.refs, settings.pairing_overrides);

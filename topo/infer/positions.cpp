@@ -4,7 +4,9 @@
 
 #include "topo/base/strings.h"
 #include "topo/infer/compute.h"
+#include "topo/infer/ethernet.h"
 #include "topo/model/hca_name.h"
+#include "topo/model/roce.h"
 
 namespace railyard::inference {
 namespace {
@@ -70,21 +72,39 @@ bool follows_leaves(const std::vector<HostPort>& ports, const std::vector<std::u
   return true;
 }
 
-/// The inventory's InfiniBand ports that the host does not use yet.
+/// One that is up is stale if its neighbor is silent, and cannot be a rail if it has another.
+HostPort spare_roce_port(const RoceCable& cable) {
+  const bool silent = cable.link->up && !cable.link->neighbor;
+  return {.hca = cable.hca->name,
+          .guid = cable.guid(),
+          .inventoried = cable.hca,
+          .hca_port = cable.number,
+          .rate = ethernet_rate(cable.link->gbps),
+          .state = silent ? PortState::Active : PortState::Down,
+          .stale = silent};
+}
+
+/// The inventory's ports of the host's link layer that it does not use yet.
 std::vector<HostPort> spare_ports(const Host& host, const InferSettings& settings) {
   std::vector<HostPort> spares;
   if (host.inventory == nullptr) return spares;
+  if (host.ethernet) {
+    for (const RoceCable& cable : roce_cables(*host.inventory))
+      spares.push_back(spare_roce_port(cable));
+  }
   for (const Hca& hca : host.inventory->hcas) {
     for (const HcaPort& port : hca.ports) {
-      const bool used = std::ranges::any_of(host.ports, [&](const HostPort& own) {
-        return own.hca == hca.name && own.hca_port == port.number;
-      });
-      if (used || port.link_layer == LinkLayer::Ethernet) continue;
-      if (!may_compute(hca.name, port.number, settings)) continue;
+      if (host.ethernet || port.link_layer == LinkLayer::Ethernet) continue;
       spares.push_back(
           {.hca = hca.name, .guid = port.guid, .inventoried = &hca, .hca_port = port.number});
     }
   }
+  std::erase_if(spares, [&](const HostPort& spare) {
+    return !may_compute(spare.hca, spare.hca_port, settings) ||
+           std::ranges::any_of(host.ports, [&](const HostPort& own) {
+             return own.hca == spare.hca && own.hca_port == spare.hca_port;
+           });
+  });
   return spares;
 }
 
@@ -95,6 +115,10 @@ HostPort port_for_gap(const Host& host, std::uint32_t position, const PositionGu
     for (const HostPort& spare : spares) {
       if ((guide.*judge)(spare) == position) return spare;
     }
+  }
+  for (const HostPort& spare : spares) {
+    const bool is_new = guide.by_name(spare) == kNone;
+    if (spare.stale && is_new && is_missed_by_a_gpu(host, *spare.inventoried)) return spare;
   }
   if (host.inventory != nullptr) {
     const bool only_choice = spares.size() == 1 && host.ports.size() + 1 == guide.rails();
@@ -124,6 +148,7 @@ void sort_ports(Host& host) {
   const auto precedes =
       std::ranges::all_of(host.ports, has_bus_id) ? precedes_on_bus : precedes_by_name;
   std::sort(host.ports.begin(), host.ports.end(), precedes);
+  if (host.ethernet && host.planes > 1) gather_planes(host);
 }
 
 void PositionGuide::learn(const Host& host) {

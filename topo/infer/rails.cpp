@@ -161,7 +161,7 @@ void complete_group(Survey& survey, HostGroup& group, const PositionGuide& every
     if (host.has_gpus() && peer != group.hosts.end())
       excuse_by_gpus(host, survey.hosts[*peer], group, settings);
     fill_gaps(host, group.width, guide, everyone, settings);
-    if (group.planes > 1) name_missing_planes(host, group.planes);
+    if (group.planes > 1 && !host.ethernet) name_missing_planes(host, group.planes);
   }
 }
 
@@ -183,6 +183,11 @@ void number_plain_hosts(Survey& survey, const HostGroup& group, PositionGuide& e
     sort_ports(host);
     if (host.ports.size() != group.width || !has_device_order(host)) continue;
     if (any_named_alike && has_mixed_names(host)) continue;
+    // Only a port that is on the fabric tells which bond it is in.
+    if (host.ethernet && host.planes > 1 && host.inventory == nullptr &&
+        !std::ranges::all_of(host.ports, &HostPort::on_fabric)) {
+      continue;
+    }
     number_in_order(host);
     everyone.learn(host);
   }

@@ -15,16 +15,18 @@ bool replaces(const HostPort& now, const HostPort& lost) {
          now.hca_port == lost.hca_port;
 }
 
-const Hca* inventoried_hca(const Host& host, Guid guid) {
+/// A RoCE port has no GUID while its interface is turned off.
+const Hca* inventoried_hca(const Host& host, const RailPort& old) {
   if (host.inventory == nullptr) return nullptr;
   for (const Hca& hca : host.inventory->hcas) {
-    if (std::ranges::find(hca.ports, guid, &HcaPort::guid) != hca.ports.end()) return &hca;
+    if (std::ranges::count(hca.ports, old.guid, &HcaPort::guid) > 0) return &hca;
+    if (is_ethernet(old.rate) && hca.name == old.hca) return &hca;
   }
   return nullptr;
 }
 
 HostPort lost_port(const Host& host, const RailPort& old, std::uint32_t leaf) {
-  const Hca* hca = inventoried_hca(host, old.guid);
+  const Hca* hca = inventoried_hca(host, old);
   return {.hca = hca == nullptr ? old.hca : hca->name,
           .guid = old.guid,
           .inventoried = hca,
@@ -53,7 +55,10 @@ void remember_lost_ports(std::span<Host> hosts, std::span<const HostPort> unname
     }
     std::vector<HostPort> lost;
     for (const RailPort& old : host.before->ports) {
-      if (!old.leaf || is_seen(old)) continue;
+      // The cables of a bond share a GUID.
+      const bool bonded =
+          is_ethernet(old.rate) && std::ranges::count(host.ports, old.guid, &HostPort::guid) > 0;
+      if (!old.leaf || (is_seen(old) && !bonded)) continue;
       HostPort port = lost_port(host, old, wiring.of_guid.at(previous.at(*old.leaf).guid));
       const auto stands_in = [&](const HostPort& now) { return replaces(now, port); };
       if (std::ranges::none_of(host.ports, stands_in)) lost.push_back(std::move(port));

@@ -118,7 +118,7 @@ class JoinFinder {
     return std::ranges::all_of(order, [&](std::uint32_t here) {
       if (tiers_.of[here] != 1) return true;
       const std::uint32_t part = joined_.find(here);
-      return part_of_subnet.try_emplace(wiring_[here].subnet, part).first->second == part;
+      return part_of_subnet.try_emplace(wiring_[here].part, part).first->second == part;
     });
   }
 
@@ -185,6 +185,8 @@ void prune_stubs(const Wiring& wiring, std::vector<std::uint32_t> queue, Tiers& 
     queue.pop_back();
     const auto& bundles = wiring[here].bundles;
     if (tiers.of[here] < 2 || std::ranges::count_if(bundles, is_kept) > 1) continue;
+    // With no table of its own, it may have more neighbors.
+    if (wiring[here].device->partly_known) continue;
     tiers.of[here] = 0;
     const auto neighbor = std::ranges::find_if(bundles, is_kept);
     if (neighbor != bundles.end()) queue.push_back(neighbor->peer);

@@ -136,6 +136,8 @@ std::unordered_set<Guid> unseen_switches(const RailMap& previous, const Cabling&
   std::map<std::uint32_t, SubnetSight> sights;
   for (std::size_t i = 0; i < subnets.size(); ++i) {
     const Switch& one = previous.switches[i];
+    // Each Ethernet host tells of its own links.
+    if (one.ethernet) continue;
     SubnetSight& sight = sights[subnets[i]];
     if (!is_present(one)) {
       sight.missing.push_back(one.guid);
@@ -224,7 +226,7 @@ void mark_unseen(RailMap& map, const InferInput& input, const std::unordered_set
   }
   for (Node& node : map.nodes) {
     for (RailPort& port : node.ports)
-      port.stale = is_on_unseen(map, port, unseen) && !is_unlinked(input, port);
+      port.stale = port.stale || (is_on_unseen(map, port, unseen) && !is_unlinked(input, port));
   }
   if (map.fabrics.size() == previous.fabrics.size()) map.fabrics = previous.fabrics;
 

@@ -155,7 +155,7 @@ class WidthJudge {
   static bool has_hcas_for(const Specimen& one, std::size_t width) {
     const Host& host = *one.host;
     if (host.inventory == nullptr) return true;
-    return count_fabric_ports(*host.inventory) * host.planes + one.ports >= width + host.ports_seen;
+    return count_fabric_cables(host) + one.ports >= width + host.ports_seen;
   }
 
   static bool has_other_gpus(const Specimen& one, const TypeNorm& norm) {
@@ -169,8 +169,7 @@ class WidthJudge {
   /// Otherwise what it has beyond the norm are spare ports.
   static bool is_wider_type(const Specimen& one, const TypeNorm& norm) {
     if (one.ports <= norm.width) return false;
-    const Inventory* inventory = one.host->inventory;
-    if (inventory != nullptr && count_fabric_ports(*inventory) * one.host->planes <= norm.width)
+    if (one.host->inventory != nullptr && count_fabric_cables(*one.host) <= norm.width)
       return false;
     if (has_other_gpus(one, norm)) return true;
     const std::size_t spares = norm.width == 1 ? 0 : std::max<std::size_t>(1, norm.width / 4);

@@ -1,6 +1,7 @@
 #include "topo/infer/wiring.h"
 
 #include <algorithm>
+#include <iterator>
 #include <unordered_set>
 
 #include "topo/base/size_limits.h"
@@ -22,6 +23,7 @@ std::vector<Bundle> bundles_of(const Device& device, std::uint32_t own, const Wi
     if (!is_working(port.state)) continue;
     ++bundle.working;
     bundle.gbps += gbps(port.rate);
+    if (port.rate == ethernet_rate(0)) ++bundle.unrated;
   }
   std::vector<Bundle> bundles;
   bundles.reserve(by_peer.size());
@@ -76,6 +78,41 @@ void name_switches(Wiring& wiring, const InferInput& input) {
   }
 }
 
+void add_previous_switches(Wiring& wiring, const RailMap& previous) {
+  for (const Switch& old : previous.switches) {
+    const auto [entry, is_gone] = wiring.of_guid.emplace(old.guid, wiring.size());
+    if (is_gone) {
+      wiring.switches.push_back({.guid = old.guid, .name = old.name, .ethernet = old.ethernet});
+    }
+    std::vector<PortName>& names = wiring.switches[entry->second].port_names;
+    std::vector<PortName> all;
+    std::ranges::set_union(names, old.port_names, std::back_inserter(all), {}, &PortName::number,
+                           &PortName::number);
+    names = std::move(all);
+  }
+}
+
+/// A leaf with no table hides nothing if a spine's table has it.
+void find_subnets(Wiring& wiring) {
+  DisjointSets joined(wiring.size());
+  for (std::uint32_t i = 0; i < wiring.size(); ++i) {
+    for (const Bundle& bundle : wiring[i].bundles) joined.join(i, bundle.peer);
+  }
+  std::uint32_t open = kNone;
+  for (std::uint32_t i = 0; i < wiring.size(); ++i) wiring.switches[i].part = joined.find(i);
+  for (std::uint32_t i = 0; i < wiring.size(); ++i) {
+    const WiredSwitch& one = wiring[i];
+    if (one.device == nullptr || !one.device->partly_known) continue;
+    if (one.adapters > 0 && !one.bundles.empty()) continue;
+    if (open == kNone) open = i;
+    joined.join(open, i);
+  }
+  for (std::uint32_t i = 0; i < wiring.size(); ++i) {
+    wiring.switches[i].subnet = joined.find(i);
+    wiring.switches[i].open = open != kNone && joined.find(i) == joined.find(open);
+  }
+}
+
 }  // namespace
 
 std::string name_stem(std::string_view name) {
@@ -98,7 +135,10 @@ Wiring trace_wiring(const Cabling& fabric, const InferInput& input) {
   Wiring wiring{.of_device = std::vector<std::uint32_t>(fabric.devices.size(), kNone)};
   for (const Device& device : fabric.devices) {
     if (device.kind != DeviceKind::Switch) continue;
-    wiring.switches.push_back({.guid = device.guid, .device = &device});
+    wiring.switches.push_back({.guid = device.guid,
+                               .device = &device,
+                               .ethernet = device.ethernet,
+                               .port_names = device.port_names});
   }
   std::ranges::sort(wiring.switches, {}, &WiredSwitch::guid);
   const std::uint32_t present = wiring.size();
@@ -106,13 +146,7 @@ Wiring trace_wiring(const Cabling& fabric, const InferInput& input) {
     wiring.of_device[wiring[i].device - fabric.devices.data()] = i;
     wiring.of_guid.emplace(wiring[i].guid, i);
   }
-  if (input.previous != nullptr) {
-    for (const Switch& old : input.previous->switches) {
-      if (!wiring.of_guid.emplace(old.guid, wiring.size()).second) continue;
-      wiring.switches.push_back({.guid = old.guid, .name = old.name});
-    }
-  }
-  DisjointSets subnets(wiring.size());
+  if (input.previous != nullptr) add_previous_switches(wiring, *input.previous);
   for (std::uint32_t i = 0; i < present; ++i) {
     WiredSwitch& one = wiring.switches[i];
     one.bundles = bundles_of(*one.device, i, wiring);
@@ -125,9 +159,8 @@ Wiring trace_wiring(const Cabling& fabric, const InferInput& input) {
         ++one.adapters;
       }
     }
-    for (const Bundle& bundle : one.bundles) subnets.join(i, bundle.peer);
   }
-  for (std::uint32_t i = 0; i < wiring.size(); ++i) wiring.switches[i].subnet = subnets.find(i);
+  find_subnets(wiring);
   find_chassis(wiring, present);
   name_switches(wiring, input);
   return wiring;

@@ -18,6 +18,8 @@ struct Bundle {
   /// These two leave out cables that are linked but not active.
   std::uint16_t working = 0;
   double gbps = 0;
+  /// Those on Ethernet whose rate is not known.
+  std::uint16_t unrated = 0;
 };
 
 struct WiredSwitch {
@@ -26,8 +28,13 @@ struct WiredSwitch {
   std::string name;
   /// Null for a switch that only the previous map has.
   const Device* device = nullptr;
-  /// The same for all switches that cables join. Routers do not join subnets.
+  /// The same for all switches that known cables join. Routers do not join them.
+  std::uint32_t part = 0;
+  /// The same, except that all open parts are assumed to be one subnet.
   std::uint32_t subnet = 0;
+  /// Its part has an Ethernet switch that may lead to switches that no table shows.
+  bool open = false;
+  bool ethernet = false;
   /// The device id. A dump made with -p has none, and the speed of its fastest link stands in.
   std::uint16_t model = 0;
   bool sharp = false;
@@ -39,6 +46,11 @@ struct WiredSwitch {
   std::string stem;
   /// By rising peer, without cables to itself.
   std::vector<Bundle> bundles;
+  /// Also those that only the previous map has.
+  std::vector<PortName> port_names;
+
+  /// Its own table or those of the switches above it show all of its uplinks.
+  bool has_known_uplinks() const { return device != nullptr && !(open && device->partly_known); }
 };
 
 struct Wiring {

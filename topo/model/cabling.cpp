@@ -82,6 +82,7 @@ void insert_port(Device& device, const Port& port) {
 }
 
 Cabling merge_cablings(std::vector<Cabling> parts) {
+  std::erase_if(parts, [](const Cabling& part) { return part.devices.empty(); });
   if (parts.empty()) return {};
   Cabling whole = std::move(parts[0]);
   if (parts.size() == 1) return whole;

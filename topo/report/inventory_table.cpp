@@ -4,6 +4,7 @@
 
 #include "topo/base/strings.h"
 #include "topo/base/table.h"
+#include "topo/model/roce.h"
 
 namespace railyard {
 namespace {
@@ -60,6 +61,18 @@ TextRows port_rows(const Inventory& inventory) {
   return rows;
 }
 
+TextRows cable_rows(const Inventory& inventory) {
+  TextRows rows{{"HCA", "INTERFACE", "LINK", "RATE", "NEIGHBOR", "ITS_PORT"}};
+  for (const RoceCable& cable : roce_cables(inventory)) {
+    const EthernetLink& link = *cable.link;
+    const LldpNeighbor far = link.neighbor.value_or(LldpNeighbor{});
+    rows.push_back({port_name(*cable.hca, *cable.port), link.netdev, link.up ? "up" : "down",
+                    link.gbps > 0 ? fmt::format("{}Gb/s", link.gbps) : "",
+                    printable(far.name.empty() ? far.chassis : far.name), printable(far.port)});
+  }
+  return rows;
+}
+
 }  // namespace
 
 std::string inventory_table(const Inventory& inventory, std::span<const PortRef> compute,
@@ -71,6 +84,10 @@ std::string inventory_table(const Inventory& inventory, std::span<const PortRef>
   if (pairing.guessed != 0)
     text += "?     this pairing is a guess; GpuHcas in railyard.conf can set it\n";
   text += "\n" + (has_hcas ? render_table(port_rows(inventory)) : "No HCA.\n");
+  if (has_ethernet_links(inventory)) text += "\n" + render_table(cable_rows(inventory));
+  if (!inventory.lldp_problem.empty()) {
+    text += fmt::format("\nThe neighbors are unknown: {}.\n", printable(inventory.lldp_problem));
+  }
   if (has_gpus && has_hcas && !inventory.gpu_direct.acs_readable.value_or(true)) {
     text +=
         "\nThe PCIe switches' ACS settings could not be read; run this as root to check them.\n";

@@ -62,8 +62,12 @@ std::string page_node(const RailMap& map, const Node& node, PageWords& words) {
     const std::size_t hca = words.position(port.hca);
     const std::size_t rate = words.position(
         port.rate.lanes != 0 ? to_string(port.rate) + (port.stale ? " (stale)" : "") : "");
+    const std::string leaf_port =
+        port.leaf && map.at(*port.leaf).ethernet
+            ? page_string(port_word(map.at(*port.leaf).port_names, port.leaf_port))
+            : std::to_string(port.leaf_port);
     return fmt::format("[{},{},{},{},{},{},{},{}]", hca, rate, words.position(state),
-                       position_or_null(port.leaf), port.leaf_port, index_of(port.cabled_rail),
+                       position_or_null(port.leaf), leaf_port, index_of(port.cabled_rail),
                        index_of(port.rail), words.position(gpus));
   });
   return fmt::format("[{},{},{}]\n", page_string(node.name), index_of(node.group), ports);

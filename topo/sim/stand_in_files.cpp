@@ -26,6 +26,26 @@ std::string sysfs_guid(Guid guid) {
                      hex.substr(14));
 }
 
+/// Several cables make a bond.
+void write_stand_in_netdevs(const std::filesystem::path& net, const std::filesystem::path& at,
+                            const HcaPort& port) {
+  const auto write = [&](const std::string& netdev, const std::string& file,
+                         const std::string& text) {
+    if (!is_device_name(netdev))
+      throw InputError("'" + printable(netdev) + "' is not an interface");
+    std::filesystem::create_directories((net / netdev / file).parent_path());
+    write_stand_in_file(net / netdev / file, text);
+  };
+  const std::string& top = port.netdev.empty() ? port.links.front().netdev : port.netdev;
+  std::filesystem::create_directories(at / "gid_attrs/ndevs");
+  write_stand_in_file(at / "gid_attrs/ndevs/0", top);
+  for (const EthernetLink& link : port.links) {
+    write(link.netdev, "carrier", link.up ? "1" : "0");
+    write(link.netdev, "speed", fmt::format("{:.0f}", link.gbps * 1000));
+    if (link.netdev != top) write(top, "lower_" + link.netdev, "");
+  }
+}
+
 void write_stand_in_hca(const std::filesystem::path& folder, const Hca& hca) {
   for (const HcaPort& port : hca.ports) {
     const std::filesystem::path at = folder / "ports" / std::to_string(port.number);
@@ -35,6 +55,7 @@ void write_stand_in_hca(const std::filesystem::path& folder, const Hca& hca) {
     write_stand_in_file(at / "state", fmt::format("{}: {}", index_of(state), state_word(state)));
     write_stand_in_file(at / "link_layer", to_string(port.link_layer));
     write_stand_in_file(at / "rate", fmt::format("{} Gb/sec", port.gbps));
+    if (!port.links.empty()) write_stand_in_netdevs(folder / "../../net", at, port);
   }
   write_stand_in_file(folder / "node_guid", sysfs_guid(hca.guid));
   if (!hca.description.empty()) write_stand_in_file(folder / "node_desc", hca.description);
@@ -137,7 +158,7 @@ void write_stand_in(const std::filesystem::path& root, const Inventory& inventor
   if (std::filesystem::exists(root) && !std::filesystem::exists(root / kStandInTopology)) {
     throw InputError(root.string() + " exists and is not a stand-in; choose another folder");
   }
-  std::filesystem::remove_all(hcas);
+  std::filesystem::remove_all(root / "sys/class");
   std::filesystem::create_directories(hcas);
   write_stand_in_file(root / kStandInTopology, stand_in_topology(inventory));
   std::filesystem::remove(root / "nvidia-smi.xml");

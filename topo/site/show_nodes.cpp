@@ -45,7 +45,7 @@ std::vector<TableCell> port_row(const RailMap& map, const Node& node, const Rail
           {port.rate.lanes != 0 ? to_string(port.rate) : ""},
           health_cell(map, node, port),
           {port.leaf ? map.at(*port.leaf).name : ""},
-          {port.leaf ? std::to_string(port.leaf_port) : ""}};
+          {port.leaf ? port_word(map.at(*port.leaf).port_names, port.leaf_port) : ""}};
 }
 
 std::string node_heading(const RailMap& map, NodeId id, const std::optional<Activity>& activity) {
@@ -80,6 +80,8 @@ Json::Value port_json(const RailMap& map, const Node& node, const RailPort& port
   value["cabled_rail"] = known(port.leaf.has_value(), map.at(port.cabled_rail).name);
   value["leaf"] = port.leaf ? Json::Value(map.at(*port.leaf).name) : Json::Value();
   value["leaf_port"] = known(port.leaf.has_value(), port.leaf_port);
+  if (port.leaf && map.at(*port.leaf).ethernet)
+    value["leaf_port_name"] = port_word(map.at(*port.leaf).port_names, port.leaf_port);
   return value;
 }
 

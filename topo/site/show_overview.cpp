@@ -177,7 +177,7 @@ std::string overview_summary(const RailMap& map) {
                            count_of(tallies[i].nodes, "node"),
                            count_of(count_bits(tallies[i].rails), "rail"),
                            count_of(map.fabrics[i].tiers, "tier")) +
-               features(map.fabrics[i]);
+               (map.fabrics[i].ethernet ? "; RoCE" : "") + features(map.fabrics[i]);
   }
   return summary + "\n";
 }
@@ -190,6 +190,8 @@ Json::Value fabric_json(const Fabric& fabric, std::size_t rails) {
   value["tiers"] = fabric.tiers;
   value["oversubscription"] = fabric.oversubscription;
   value["sharp"] = fabric.sharp;
+  value["ethernet"] = fabric.ethernet;
+  value["spines_known"] = fabric.spines_known;
   return value;
 }
 

@@ -9,6 +9,7 @@
 
 #include "topo/base/error.h"
 #include "topo/base/file.h"
+#include "topo/base/folder.h"
 #include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
 #include "topo/json/json.h"
@@ -54,6 +55,24 @@ Json::Value device_json(const std::string& bus_id, const Attachment& attachment)
   return value;
 }
 
+Json::Value ethernet_link_json(const EthernetLink& link) {
+  const auto count = [](std::optional<std::uint64_t> value) {
+    return value ? Json::Value(Json::UInt64{*value}) : Json::Value();
+  };
+  Json::Value value;
+  value["netdev"] = link.netdev;
+  value["up"] = link.up;
+  value["gbps"] = link.gbps > 0 ? Json::Value(link.gbps) : Json::Value();
+  value["crc_errors"] = count(link.crc_errors);
+  value["link_downs"] = count(link.link_downs);
+  Json::Value& neighbor = value["neighbor"];
+  if (!link.neighbor) return value;
+  neighbor["chassis"] = link.neighbor->chassis;
+  neighbor["name"] = known_text(link.neighbor->name);
+  neighbor["port"] = link.neighbor->port;
+  return value;
+}
+
 Json::Value hca_json(const Hca& hca) {
   Json::Value value = device_json(hca.bus_id, hca.attachment);
   value["name"] = hca.name;
@@ -72,6 +91,8 @@ Json::Value hca_json(const Hca& hca) {
     entry["link_layer"] = known_text(to_string(port.link_layer));
     entry["state"] = known_text(state_word(port.state));
     entry["gbps"] = port.gbps > 0 ? Json::Value(port.gbps) : Json::Value();
+    if (!port.netdev.empty()) entry["netdev"] = port.netdev;
+    for (const EthernetLink& link : port.links) entry["links"].append(ethernet_link_json(link));
   }
   return value;
 }
@@ -120,6 +141,26 @@ Attachment read_attachment(const JsonField& device) {
   return attachment;
 }
 
+std::vector<EthernetLink> read_stored_links(const JsonField& list) {
+  const auto count = [](const JsonField& field) {
+    return field.known() ? std::optional(field.number<std::uint64_t>()) : std::nullopt;
+  };
+  const auto name = [](const JsonField& field) { return field.text().substr(0, kMaxNameLength); };
+  std::vector<EthernetLink> links;
+  if (!list.known()) return links;
+  for (const JsonField& field : list.items(kMaxRails)) {
+    links.push_back({.netdev = name(field["netdev"].required()),
+                     .up = field["up"].flag(),
+                     .gbps = field["gbps"].number<double>(),
+                     .crc_errors = count(field["crc_errors"]),
+                     .link_downs = count(field["link_downs"])});
+    if (const JsonField far = field["neighbor"]; far.known()) {
+      links.back().neighbor = {name(far["chassis"]), name(far["name"]), name(far["port"])};
+    }
+  }
+  return links;
+}
+
 Hca read_stored_hca(const JsonField& field) {
   Hca hca{.name = field["name"].text(),
           .bus_id = field["bus_id"].text(),
@@ -135,7 +176,9 @@ Hca read_stored_hca(const JsonField& field) {
                          .guid = read_guid(port["guid"]),
                          .link_layer = port["link_layer"].word(LinkLayer::Ethernet),
                          .state = port["state"].word(PortState::Active, state_word),
-                         .gbps = port["gbps"].number<double>()});
+                         .gbps = port["gbps"].number<double>(),
+                         .netdev = port["netdev"].text(),
+                         .links = read_stored_links(port["links"])});
     port["number"].expect(hca.ports.back().number > 0, "a port number");
   }
   return hca;
@@ -210,6 +253,7 @@ std::string inventory_to_json(const Inventory& inventory, const InferSettings& s
   root["nvlink"]["state"] = known_text(to_string(inventory.nvlink.state));
   root["nvlink"]["chassis"] = known_text(inventory.nvlink.chassis);
   root["nvlink"]["detail"] = known_text(inventory.nvlink.detail);
+  if (!inventory.lldp_problem.empty()) root["lldp_problem"] = inventory.lldp_problem;
   for (const Finding& finding : pairing.findings) root["findings"].append(finding_json(finding));
   return to_json_text(root);
 }
@@ -226,6 +270,7 @@ Inventory parse_inventory(std::string_view text, const std::string& origin) {
   root["gpus"].expect(inventory.gpus.size() <= kMaxGpusPerNode, "up to 64 GPUs");
   // Earlier releases listed them.
   drop_smi_devices(inventory);
+  inventory.lldp_problem = root["lldp_problem"].text();
   const JsonField direct = root["gpu_direct"];
   inventory.gpu_direct = {read_known_flag(direct["peer_memory"]),
                           read_known_flag(direct["dma_buf"]),
@@ -246,25 +291,20 @@ void save_inventory(const std::string& folder, const Inventory& inventory) {
   write_file_atomically(folder + "/" + inventory.node + ".json", inventory_to_json(inventory));
 }
 
-std::vector<Inventory> load_inventories(const std::string& folder,
-                                        std::vector<std::string>* skipped) {
-  std::error_code failure;
-  std::vector<std::filesystem::path> paths;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, failure)) {
-    const bool hidden = entry.path().filename().string().starts_with('.');
-    if (!hidden && entry.path().extension() == ".json") paths.push_back(entry.path());
-  }
-  if (failure) throw InputError(fmt::format("{}: {}", folder, failure.message()));
-  std::ranges::sort(paths);
+std::vector<Inventory> load_inventories(
+    const std::string& folder, std::vector<std::string>* skipped,
+    const std::function<std::optional<Inventory>(const std::string&)>& at_hand) {
+  const std::vector<std::string> paths = files_in(folder, ".json");
   std::vector<Inventory> inventories;
-  std::map<std::string, const std::filesystem::path*> sources;
-  for (const std::filesystem::path& path : paths) {
+  std::map<std::string, const std::string*> sources;
+  for (const std::string& path : paths) {
     try {
-      Inventory inventory = load_inventory(path);
+      std::optional<Inventory> known = at_hand ? at_hand(path) : std::nullopt;
+      Inventory inventory = known ? std::move(*known) : load_inventory(path);
       const auto [source, is_new] = sources.emplace(inventory.node, &path);
       if (!is_new) {
-        throw InputError(fmt::format("{}: {} also describes {}; remove one of the two",
-                                     path.string(), source->second->string(), inventory.node));
+        throw InputError(fmt::format("{}: {} also describes {}; remove one of the two", path,
+                                     *source->second, inventory.node));
       }
       inventories.push_back(std::move(inventory));
     } catch (const InputError& error) {

@@ -6,6 +6,7 @@
 #include "topo/json/json.h"
 #include "topo/json/json_field.h"
 #include "topo/model/map_queries.h"
+#include "topo/model/planes.h"
 
 namespace railyard {
 namespace {
@@ -38,7 +39,8 @@ Finding probe_finding(const RailMap& map, const Node& node, const RailPort& port
   if (port.leaf) {
     finding.switch_name = map.at(*port.leaf).name;
     finding.port = port.leaf_port;
-    cable = fmt::format(", {} port {}", finding.switch_name, port.leaf_port);
+    cable = fmt::format(", {} port {}", finding.switch_name,
+                        port_word(map.at(*port.leaf).port_names, port.leaf_port));
   }
   finding.message =
       fmt::format("{} {} ({}{}) is {} in the verbs probe: {}. {} This clears after a good retest.",
@@ -83,9 +85,9 @@ void overlay_records(const RetestRecords& records, RailMap& map) {
     const auto record = records.find(node.name);
     if (record == records.end()) continue;
     for (RailPort& port : node.ports) {
-      const auto bad = record->second.bad_ports.find(map.at(port.rail).name);
+      const auto bad = record->second.bad_ports.find(plane_name(map, node, port));
       if (bad == record->second.bad_ports.end()) continue;
-      if (mark_port(port, kind_for(bad->second.verdict)) && port.plane == 0) {
+      if (mark_port(port, kind_for(bad->second.verdict)) && has_own_rdma_port(node, port)) {
         map.findings.push_back(probe_finding(map, node, port, bad->second));
       }
     }

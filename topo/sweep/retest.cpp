@@ -11,6 +11,7 @@
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
 #include "topo/json/json_field.h"
+#include "topo/model/planes.h"
 #include "topo/slurm/probe_step.h"
 #include "topo/sweep/drains.h"
 #include "topo/sweep/retest_policy.h"
@@ -35,11 +36,11 @@ std::string retest_program(const ProbeSettings& settings) {
 }
 
 // The HCA's name may come from the fabric, so it is passed on only if it is a plain word.
-std::string port_option(const std::string& node, const Rail& rail, const RailPort& port) {
+std::string port_option(const std::string& node, const std::string& rail, const RailPort& port) {
   const bool plain = !port.hca.empty() && std::ranges::all_of(port.hca, [](unsigned char c) {
     return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.';
   });
-  return fmt::format("--port={},{},{}:{},{}", node, rail.name, plain ? port.hca : "unnamed",
+  return fmt::format("--port={},{},{}:{},{}", node, rail, plain ? port.hca : "unnamed",
                      port.hca_port, to_string(port.guid));
 }
 
@@ -52,7 +53,7 @@ ProbeReport probe_batch(const RailMap& map, const SlurmView& slurm, const Retest
       names.push_back(slurm[index_of(id)]->name);
       for (const RailPort& port : map.at(id).ports) {
         if (port.plane > 0 || (port.hca.empty() && port.guid == Guid{})) continue;
-        probe.push_back(port_option(names.back(), map.at(port.rail), port));
+        probe.push_back(port_option(names.back(), plane_name(map, map.at(id), port), port));
       }
     }
   }

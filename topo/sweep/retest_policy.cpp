@@ -9,6 +9,7 @@
 #include "topo/health/retest_request.h"
 #include "topo/model/map_queries.h"
 #include "topo/model/node_index.h"
+#include "topo/model/planes.h"
 
 namespace railyard {
 namespace {
@@ -137,10 +138,11 @@ BadPort bad_port_from(const PortReport& port) {
 
 // The scan sees a link go down and come back sooner than a retest does.
 bool scan_knows(const RailMap& map, NodeId id, const PortReport& port) {
-  const auto rail = std::ranges::find(map.rails, port.rail, &Rail::name);
-  if (rail == map.rails.end()) return true;
-  return port.verdict == Verdict::Down &&
-         health_of(map.at(id), static_cast<RailId>(rail - map.rails.begin())) == Health::Down;
+  const Node& node = map.at(id);
+  return std::ranges::all_of(node.ports, [&](const RailPort& own) {
+    return plane_name(map, node, own) != port.rail ||
+           (port.verdict == Verdict::Down && own.health == Health::Down);
+  });
 }
 
 void record_node(const RailMap& map, const RetestRun& run, NodeId id, RetestRecord& record,

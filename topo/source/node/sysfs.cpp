@@ -7,6 +7,7 @@
 #include "topo/model/inventory_queries.h"
 #include "topo/source/node/gpu_driver.h"
 #include "topo/source/node/kernel_files.h"
+#include "topo/source/node/netdevs.h"
 
 namespace railyard {
 namespace {
@@ -54,7 +55,11 @@ Hca read_hca(const std::string& root, const std::string& name) {
     port.state = parse_sysfs_port_state(read_attribute(at + "/state"));
     const std::string layer = read_attribute(at + "/link_layer");
     if (layer == "InfiniBand") port.link_layer = LinkLayer::InfiniBand;
-    if (layer == "Ethernet") port.link_layer = LinkLayer::Ethernet;
+    if (layer == "Ethernet") {
+      port.link_layer = LinkLayer::Ethernet;
+      // The first GID is the default one, which the port's own interface always has.
+      port.netdev = read_attribute(at + "/gid_attrs/ndevs/0");
+    }
     hca.ports.push_back(port);
   }
   return hca;
@@ -145,6 +150,7 @@ void read_hca_details(const std::string& root, Hca& hca) {
   hca.physical_function = physical_function_of(root, hca);
   for (HcaPort& port : hca.ports) {
     port.gbps = leading_number(read_attribute(port_folder(root, hca, port) + "/rate"));
+    if (port.link_layer == LinkLayer::Ethernet) port.links = read_ethernet_links(root, hca, port);
   }
   if (!hca.bus_id.empty()) read_pcie_links(pci_folder(root, hca.bus_id), hca.attachment);
 }

@@ -10,14 +10,15 @@
 namespace railyard {
 
 /// The verbs devices in natural order, without smi devices. They have their descriptions and bus
-/// ids, and their ports' GUIDs, states and link layers. That is all that hints need, and further
-/// files cost a query to the firmware.
+/// ids, and their ports' GUIDs, states, link layers and interfaces. That is all that hints need,
+/// and further files cost a query to the firmware.
 std::vector<Hca> read_hcas(const std::string& root);
 
 /// The network interface of the default IPv4 route or, without one, each that has a route.
 std::vector<std::string> read_routed_interfaces(const std::string& root);
 
-/// Adds the node GUID, the physical function, the PCIe link, and the ports' rates.
+/// Adds the node GUID, the physical function, the PCIe link, and the ports' rates and Ethernet
+/// links.
 void read_hca_details(const std::string& root, Hca& hca);
 
 /// Adds the device file and the PCIe link.
