@@ -1,6 +1,6 @@
 #include "plugin/engine/notes.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <bit>
@@ -10,7 +10,7 @@
 #include "topo/base/bits.h"
 #include "topo/base/hostlist.h"
 #include "topo/hints/job_plan.h"
-#include "topo/model/words.h"
+#include "topo/model/map_queries.h"
 #include "topo/store/job_note.h"
 
 namespace railyard {
@@ -67,10 +67,9 @@ void add_avoided(const Workspace& work, const Placement& placement, JobNote& not
   note.avoided_count = placement.avoided_count;
   for (const Avoided& avoided : placement.avoided) {
     if (note.avoided.size() == kMostAvoidedNoted) break;
-    note.avoided.push_back(
-        {.host = work.name_of(avoided.node),
-         .rail = static_cast<std::uint32_t>(avoided.rail),
-         .fault = avoided.health == Health::Ok ? "miscabled" : to_string(avoided.health)});
+    note.avoided.push_back({.host = work.name_of(avoided.node),
+                            .rail = static_cast<std::uint32_t>(avoided.rail),
+                            .fault = fault_word(avoided)});
   }
 }
 
@@ -120,11 +119,15 @@ Placement score_allocation(Workspace& work, const railyard_job& job, const JobNo
   Placer& placer = work.snapshot->placer;
   work.view.read(job, RAILYARD_ALLOCATED);
   work.view.look_now({});
-  const Request request{.required = work.view.required(),
-                        .segment = std::max(job.segment, 1U),
-                        .layout = note.layout && !note.layout_unfit ? &*note.layout : nullptr,
-                        .others = work.traffic.by_link(),
-                        .communication_share = settings.communication_share};
+  const std::uint32_t count = tasks.nodes.size();
+  Request request{.min_nodes = count,
+                  .max_nodes = count,
+                  .required = work.view.required(),
+                  .segment = std::max(job.segment, 1U),
+                  .layout = note.layout && !note.layout_unfit ? &*note.layout : nullptr,
+                  .others = work.traffic.by_link(),
+                  .communication_share = settings.communication_share};
+  placer.add_layout_segments(request, work.view.states());
   Placement ranks = tasks;
   placer.score(work.view.states(), ranks);
   placer.arrange(request, ranks, note.ordered ? tasks.nodes.front() : kNoNode);
@@ -213,6 +216,8 @@ void note_start(Workspace& work, const railyard_job& job, std::span<const railya
   if (!placement.nodes.empty()) {
     note.placement = noted(work, placement);
     note.group_names = names_of_groups(map, placement);
+    note.domain_names =
+        short_or_nothing(fmt::format("{}", fmt::join(domain_names(map, placement.nodes), ",")));
     note.rails = numbers_of_rails(map, placement.rails);
   }
   const Choice& choice = work.choice;

@@ -74,7 +74,7 @@ class VictimSearch {
   /// The view must have looked at `demand`, which is for a fixed number of nodes.
   VictimSearch(Question& q, const Demand& demand, std::span<const railyard_victim> stocks,
                std::uint32_t heaviest)
-      : q_(q), demand_(demand), budget_(stocks.size()) {
+      : q_(q), demand_(demand), segment_(q.segment()), budget_(stocks.size()) {
     const std::uint32_t tier = std::ranges::max(stocks, {}, &railyard_victim::tier).tier;
     allowed_ = victims_of(q, RAILYARD_POSSIBLE_VICTIMS);
     std::erase_if(allowed_, [&](const auto& job) { return job.tier > tier && !job.signaled; });
@@ -189,7 +189,7 @@ class VictimSearch {
   /// Takes no more than the home has in whole segments.
   void take_from(const Home& home, bool healthy, Eviction& eviction) const {
     const std::vector<Opening>& openings = openings_.at(home);
-    const std::size_t whole = openings.size() - openings.size() % std::max(q_.job.segment, 1U);
+    const std::size_t whole = openings.size() - openings.size() % segment_;
     for (const Opening& opening : std::span(openings).first(whole)) {
       if (eviction.nodes >= demand_.min_nodes) return;
       if (q_.snapshot.healthy[index_of(opening.node)] == healthy) take(opening, eviction);
@@ -270,6 +270,7 @@ class VictimSearch {
 
   Question& q_;
   const Demand demand_;
+  const std::uint32_t segment_;
   const std::size_t budget_;
   std::vector<railyard_victim> allowed_;
   std::unordered_map<std::uint32_t, std::uint32_t> position_;

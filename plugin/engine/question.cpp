@@ -46,19 +46,21 @@ void Question::read_cluster(std::span<const Access> access) {
 }
 
 Request Question::request_for(const Demand& demand, Seconds now) const {
-  return {.min_nodes = demand.min_nodes,
-          .max_nodes = demand.max_nodes,
-          .gpus_per_node = job.exclusive && demand.gpus > 0 ? kAllGpus : demand.gpus,
-          .required = view.required(),
-          .now = now,
-          .time_limit = job.time_limit == 0 ? kForever : job.time_limit,
-          .max_groups = job.switches < kAnySwitches ? job.switches : 0,
-          .segment = std::max(job.segment, 1U),
-          .consecutive = job.contiguous ? work.binding.ids : std::span<const NodeId>(),
-          .layout = layout ? &*layout : nullptr,
-          .others = work.traffic.by_link(),
-          .communication_share = policy.place.communication_share,
-          .hops_first = strict()};
+  Request request{.min_nodes = demand.min_nodes,
+                  .max_nodes = demand.max_nodes,
+                  .gpus_per_node = job.exclusive && demand.gpus > 0 ? kAllGpus : demand.gpus,
+                  .required = view.required(),
+                  .now = now,
+                  .time_limit = job.time_limit == 0 ? kForever : job.time_limit,
+                  .max_groups = job.switches < kAnySwitches ? job.switches : 0,
+                  .segment = std::max(job.segment, 1U),
+                  .consecutive = job.contiguous ? work.binding.ids : std::span<const NodeId>(),
+                  .layout = layout ? &*layout : nullptr,
+                  .others = work.traffic.by_link(),
+                  .communication_share = policy.place.communication_share,
+                  .hops_first = strict()};
+  snapshot.placer.add_layout_segments(request, view.states());
+  return request;
 }
 
 bool Question::place(const Demand& demand, Seconds now, Placement& out) {
@@ -72,8 +74,12 @@ bool Question::judge(const Demand& demand, Placement& scored) {
   return is_ideal(scored.cost);
 }
 
+std::uint32_t Question::segment() const {
+  return request_for(work.demands.front(), job.now).segment;
+}
+
 bool Question::breaks_segments(const Answer& answer) {
-  if (job.segment <= 1 || snapshot.map->domains.empty() || work.demands.empty()) return false;
+  if (snapshot.map->domains.empty() || work.demands.empty() || segment() == 1) return false;
   std::vector<NodeId>& nodes = work.trial.nodes;
   nodes.clear();
   for (const std::uint32_t index : answer.nodes) {
@@ -100,7 +106,7 @@ railyard_decision Question::refuse(const Demand& demand) {
     note_never(work, job, "strict", best);
   } else {
     const std::size_t usable = std::ranges::count_if(view.states(), &NodeState::usable);
-    const bool only_islands = view.unmapped().empty() && !job.contiguous && job.segment <= 1;
+    const bool only_islands = view.unmapped().empty() && !job.contiguous && segment() == 1;
     if (snapshot.islands == 1 || usable < demand.min_nodes || !only_islands) {
       return {RAILYARD_REFUSE};
     }

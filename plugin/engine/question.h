@@ -21,6 +21,8 @@ struct Question {
   bool place(const Demand& demand, Seconds now, Placement& out);
   /// Holds `scored` to the job's own ideal, and says whether it is ideal.
   bool judge(const Demand& demand, Placement& scored);
+  /// The job's own, or that of its layout. The job must have a demand.
+  std::uint32_t segment() const;
   /// Whether Slurm's own choice splits a segment among NVLink domains, where the job could wait for
   /// whole ones. Segments that the job's nodes could never hold do not bind it.
   bool breaks_segments(const Answer& answer);

@@ -66,7 +66,7 @@ std::optional<Seconds> place_earliest(Question& q, const Demand& demand, Seconds
     return q.place(demand, when, q.placement);
   };
   if (fits_at(time)) return time;
-  if (q.job.segment <= 1) return std::nullopt;
+  if (q.segment() == 1) return std::nullopt;
   const std::span<const Seconds> later = q.view.room_times_after(time);
   const auto first = std::ranges::partition_point(later, std::not_fn(fits_at));
   return first != later.end() && fits_at(*first) ? std::optional(*first) : std::nullopt;
@@ -163,7 +163,7 @@ railyard_decision start_or_forecast(Question& q) {
   if (q.job.can_preempt || !q.view.too_few_gpus()) {
     const std::string_view why = !q.view.unmapped().empty() ? "unmapped"
                                  : q.job.can_preempt        ? "preemption"
-                                 : q.job.segment > 1        ? "segment"
+                                 : q.segment() > 1          ? "segment"
                                                             : "uneven";
     std::optional<Answer> answer = let_stock_choose(q, why, later_will_do);
     if (answer && q.job.can_preempt && q.stock.is_now(*answer)) answer = choose_victims(q, *answer);

@@ -21,6 +21,11 @@ static const char* spank_option(const job_record_t* job, const char* prefix) {
   return NULL;
 }
 
+static uint32_t segment_of(const job_record_t* job) {
+  const char* ours = spank_option(job, SPANK_OPTION("rails_segment"));
+  return ours ? given16(MIN(strtoul(ours, NULL, 10), NO_VAL16)) : job_segment_size(job);
+}
+
 // MIG profiles are named like 1g.5gb or a100_3g.20gb.
 static bool is_mig_type(const char* type) {
   const char* dot = type ? strstr(type, "g.") : NULL;
@@ -209,7 +214,7 @@ struct railyard_job read_job(struct call* call) {
       .order = spank_option(job, SPANK_OPTION("rails_order")),
       .layout = spank_option(job, SPANK_OPTION("rails_layout")),
       .switches = job->req_switch,
-      .segment = job_segment_size(job),
+      .segment = segment_of(job),
       .heterogeneous = job->het_job_id != 0,
       .exclusive = job_takes_whole_nodes(job) || job->part_ptr->max_share == 0,
       .contiguous = details->contiguous,

@@ -7,6 +7,7 @@
 
 #include "plugin/spank/command_line.h"
 #include "plugin/spank/contexts.h"
+#include "topo/base/strings.h"
 #include "topo/model/parallel_layout.h"
 
 namespace railyard {
@@ -15,12 +16,16 @@ namespace {
 /// Slurm hands a job's options down in these, to its steps and to the jobs that it submits.
 constexpr const char* kInheritedOrder = "SLURM_SPANK__SLURM_SPANK_OPTION_railyard_rails_order";
 constexpr const char* kInheritedLayout = "SLURM_SPANK__SLURM_SPANK_OPTION_railyard_rails_layout";
+constexpr const char* kInheritedSegment = "SLURM_SPANK__SLURM_SPANK_OPTION_railyard_rails_segment";
 
 bool probe_given = false;
 std::optional<bool> order_given;
 /// Of the part of the job whose options are being read.
 std::optional<ParallelLayout> layout_given;
 bool any_layout_given = false;
+/// As `layout_given`; 0 for none.
+std::uint16_t segment_given = 0;
+bool any_segment_given = false;
 int parts_read = 0;
 
 /// Runs `check`, and turns an exception into a refusal of the layout.
@@ -69,6 +74,33 @@ int note_layout_option(int /*tag*/, const char* argument, int remote) {
   return layout_passes(parse) ? ESPANK_SUCCESS : -1;
 }
 
+int note_segment_option(int /*tag*/, const char* argument, int remote) {
+  if (remote != 0) return ESPANK_SUCCESS;
+  any_segment_given = true;
+  if (argument == std::getenv(kInheritedSegment)) return ESPANK_SUCCESS;
+  const char* text = argument == nullptr ? "" : argument;
+  segment_given = parse_number<std::uint16_t>(text).value_or(0);
+  if (segment_given > 0) return ESPANK_SUCCESS;
+  slurm_error("railyard: --rails-segment takes a number of nodes, not '%.64s'", text);
+  return -1;
+}
+
+bool segments_fit(spank_t spank) noexcept try {
+  const std::uint64_t segment = std::exchange(segment_given, 0);
+  if (segment == 0) {
+    // As for a layout.
+    spank_job_control_unsetenv(spank, "_SLURM_SPANK_OPTION_railyard_rails_segment");
+    return true;
+  }
+  const JobSize size = asks_for_new_job() ? requested_size().value_or(JobSize{}) : JobSize{};
+  if (size.max_nodes / segment * segment >= size.min_nodes || size.max_nodes == 0) return true;
+  slurm_error("railyard: the job's number of nodes is not a multiple of --rails-segment");
+  return false;
+} catch (const std::exception&) {
+  // Slurm will say what is wrong with the size.
+  return true;
+}
+
 /// Slurm copies these texts, although it does not declare them constant.
 char* option_text(const char* text) { return const_cast<char*>(text); }
 
@@ -111,10 +143,18 @@ void railyard_register_options(spank_t spank) {
                            "tp=8,dp=16,pp=4, fastest-varying dimension first."),
       .has_arg = 1,
       .cb = note_layout_option};
+  spank_option segment{
+      .name = option_text("rails-segment"),
+      .arginfo = option_text("NODES"),
+      .usage = option_text(
+          "Give the job its nodes in pieces of this size, each inside one NVLink domain."),
+      .has_arg = 1,
+      .cb = note_segment_option};
   spank_option_register(spank, &rails);
   spank_option_register(spank, &probe);
   spank_option_register(spank, &order);
   spank_option_register(spank, &layout);
+  spank_option_register(spank, &segment);
 }
 
 void railyard_client_drop_inherited_options(void) {
@@ -122,11 +162,13 @@ void railyard_client_drop_inherited_options(void) {
   if (spank_context() == S_CTX_LOCAL && std::getenv("SLURM_JOB_ID") != nullptr) return;
   unsetenv(kInheritedOrder);
   unsetenv(kInheritedLayout);
+  unsetenv(kInheritedSegment);
 }
 
 bool railyard_client_check_options(spank_t spank) {
   using namespace railyard;
   ++parts_read;
+  if (any_segment_given && !segments_fit(spank)) return false;
   if (!any_layout_given) return true;
   return layout_passes([&] {
     const std::optional<ParallelLayout> layout = std::exchange(layout_given, std::nullopt);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "topo/base/bits.h"
 #include "topo/base/error.h"
@@ -31,6 +32,12 @@ void describe_job(const JobPlan& plan, RailMask lacking, std::vector<Variable>& 
   for (const PlannedNode& node : plan.nodes) names.push_back(node.name);
   variables.push_back({"RAILYARD_NODELIST", compress_hostlist(names)});
   variables.push_back({"RAILYARD_FIRST_NODE", names.front()});
+  std::vector<std::string> domains;
+  std::set<std::string_view> seen{""};
+  for (const PlannedNode& node : plan.nodes) {
+    if (seen.insert(node.domain).second) domains.push_back(node.domain);
+  }
+  if (!domains.empty()) variables.push_back({"RAILYARD_NVLINK_DOMAINS", comma_list(domains)});
   std::vector<std::string> rails;
   for_each_bit(first_bits(plan.rails.size()) & ~lacking,
                [&](std::uint32_t i) { rails.push_back(plan.rails[i]); });
@@ -79,6 +86,7 @@ NodePorts follow_plan(const JobPlan& plan, const HintRequest& request, std::vect
   if (node == plan.nodes.end()) return {.fault = "the node is not one of the job's"};
   out.push_back({"RAILYARD_NODE_RANK", std::to_string(node - plan.nodes.begin())});
   if (request.in_step) describe_step(plan, request, out);
+  if (!node->domain.empty()) out.push_back({"RAILYARD_NVLINK_DOMAIN", node->domain});
   if (!node->group.empty()) {
     out.push_back({"RAILYARD_GROUP", node->group});
     if (plan.rails.empty()) return {.fault = "no rail works on all of the job's nodes"};
@@ -116,7 +124,8 @@ bool map_has_other_network(const JobPlan& plan, const NodePorts& listed, const H
 
 JobPlan without_the_map(const JobPlan& plan) {
   JobPlan bare{.job_id = plan.job_id, .has_gpus = plan.has_gpus};
-  for (const PlannedNode& node : plan.nodes) bare.nodes.push_back({.name = node.name});
+  for (const PlannedNode& node : plan.nodes)
+    bare.nodes.push_back({.name = node.name, .domain = node.domain});
   return bare;
 }
 
@@ -168,7 +177,7 @@ Hints task_hints(const HintRequest& request, const HintSettings& settings) {
   hints.fault = ports.fault;
   if (const PlannedNode* outsider = first_outsider(plan, settings); outsider == nullptr) {
     hints.notice = dropped_notice(plan);
-    hints.warning = loss_warning(ports, request.node);
+    if (plan.nodes.size() != 1) hints.warning = loss_warning(ports, request.node);
   } else if (hints.fault.empty()) {
     hints.fault = "the job's node " + outsider->name + " is not in the map";
   }

@@ -198,6 +198,9 @@ JobPlan plan_job(const RailMap& map, const Allocation& allocation) {
   std::vector<JobMember> members;
   for (const AllocatedNode& node : allocation.nodes) {
     plan.nodes.push_back({.name = node.name});
+    if (const auto domain = node.id ? map.at(*node.id).domain : std::nullopt) {
+      plan.nodes.back().domain = map.at(*domain).name;
+    }
     plan.has_gpus = plan.has_gpus || node.gpus != 0;
     if (node.id && serves_its_gpus(map.at(*node.id)))
       members.push_back(member_of(node, map.at(*node.id)));

@@ -210,6 +210,9 @@ std::string encode_plan(const JobPlan& plan) {
           return std::to_string(node.lacking);
         }));
   }
+  if (!std::ranges::all_of(plan.nodes, &std::string::empty, &PlannedNode::domain)) {
+    add("domains", encode_column(plan.nodes, [](const PlannedNode& node) { return node.domain; }));
+  }
   add("digests", digests);
   return text;
 }
@@ -241,6 +244,9 @@ JobPlan decode_plan(std::string_view text) {
   decode_column(fields["gpus"], plan.nodes, &PlannedNode::gpu_ports, decode_digits);
   if (fields.contains("extra_gpus")) {
     decode_column(fields["extra_gpus"], plan.nodes, &PlannedNode::extra_gpus, decode_digits);
+  }
+  if (fields.contains("domains")) {
+    decode_column(fields["domains"], plan.nodes, &PlannedNode::domain, plan_name);
   }
   if (fields.contains("lacking")) {
     decode_column(fields["lacking"], plan.nodes, &PlannedNode::lacking, plan_number<RailMask>);

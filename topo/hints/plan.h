@@ -46,6 +46,8 @@ struct PlannedNode {
   std::vector<std::optional<std::uint8_t>> extra_gpus;
   /// Bit i: its type lacks JobPlan::rails[i].
   RailMask lacking = 0;
+  /// The name of its NVLink domain, or empty.
+  std::string domain;
   bool operator==(const PlannedNode&) const = default;
 };
 

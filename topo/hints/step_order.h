@@ -15,7 +15,8 @@ namespace railyard {
 inline constexpr const char* kOrderedStepVariable = "SLURM_RAILYARD_ORDERED";
 
 /// The positions of `nodes`, which are distinct, in the plan's order. Empty if the plan lacks one.
-/// With `from_first` the ring is turned to begin at the first of them, which adds no hops.
+/// With `from_first` the ring is turned to begin at the first of them, which adds no hops. That
+/// node's NVLink domain stays in one piece.
 std::vector<std::uint32_t> step_order(const JobPlan& plan, std::span<const std::string> nodes,
                                       bool from_first);
 

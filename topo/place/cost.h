@@ -7,6 +7,7 @@
 
 #include "topo/model/ids.h"
 #include "topo/model/rail_map.h"
+#include "topo/model/words.h"
 
 namespace railyard {
 
@@ -67,6 +68,12 @@ struct Avoided {
   bool nvlink = false;
   bool operator==(const Avoided&) const = default;
 };
+
+/// errors, slow, dead, down, miscabled or nvlink.
+inline std::string fault_word(const Avoided& avoided) {
+  if (avoided.nvlink) return "nvlink";
+  return avoided.health == Health::Ok ? "miscabled" : to_string(avoided.health);
+}
 
 inline constexpr std::size_t kMaxAvoided = 16;
 

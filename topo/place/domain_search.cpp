@@ -33,8 +33,10 @@ DomainSearch::DomainSearch(const RailMap& map, const Geometry& geometry)
     }
   }
   part_of_.resize(map.nodes.size());
+  sizes_.resize(map.domains.size());
   for (const auto& [place, nodes] : members) {
     for (const NodeId node : nodes) part_of_[index_of(node)] = parts_.size();
+    sizes_[place.first] += nodes.size();
     parts_.push_back({.domain = place.first, .cell = place.second});
   }
   offered_.reserve(parts_.size());

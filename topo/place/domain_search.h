@@ -35,6 +35,10 @@ class DomainSearch {
   DomainSearch(const RailMap& map, const Geometry& geometry);
 
   std::uint32_t domain_of(NodeId node) const { return parts_[part_of(node)].domain; }
+  /// 0 for a node in none.
+  std::uint32_t size_of_domain(NodeId node) const {
+    return is_in_domain(node) ? sizes_[domain_of(node)] : 0;
+  }
   std::size_t domain_count() const { return map_->domains.size(); }
   bool is_in_domain(NodeId node) const { return map_->at(node).domain.has_value(); }
 
@@ -129,6 +133,8 @@ class DomainSearch {
   /// By domain, then cell.
   std::vector<Part> parts_;
   std::vector<std::uint32_t> part_of_;
+  /// By DomainId.
+  std::vector<std::uint32_t> sizes_;
   /// The parts with any node on offer.
   std::vector<std::uint32_t> offered_;
   /// Those with forced nodes come first. The greedy search gives them the first pieces, one each.

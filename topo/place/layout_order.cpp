@@ -26,10 +26,11 @@ LayoutOrder::Unit LayoutOrder::joined(Piece units, std::uint32_t begin) {
   return all;
 }
 
-/// Nodes of one cell and domain are alike, so those that come before `first` stay beside it.
+/// The nodes of its domain that come before `first` stay beside it, or else those of its cell.
 void LayoutOrder::turn_to(std::uint32_t first, Placement& placement) const {
   const auto place_of = [&](std::uint32_t i) {
-    return std::pair(geometry_->cell_of(placement.nodes[i]), map_->at(placement.nodes[i]).domain);
+    const std::optional<DomainId> domain = map_->at(placement.nodes[i]).domain;
+    return std::pair(domain ? 0 : geometry_->cell_of(placement.nodes[i]), domain);
   };
   std::uint32_t begin = first;
   while (begin > 0 && place_of(begin - 1) == place_of(first)) --begin;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <stdexcept>
 
 #include "topo/place/scorer.h"
@@ -190,6 +191,20 @@ void Placer::limit_ideal(const Request& request, std::span<const NodeId> permitt
                                                   placement.nodes.size(), request.segment);
   // Infinite where the job has nodes that it may no longer use.
   if (std::isfinite(ideal)) cost.ideal_pair_hops = std::min(ideal, cost.pair_hops);
+}
+
+void Placer::add_layout_segments(Request& request, std::span<const NodeState> states) const {
+  const std::uint32_t count = request.min_nodes;
+  const ParallelLayout* layout = count == request.max_nodes ? request.layout_on(count) : nullptr;
+  if (layout == nullptr || map().domains.empty()) return;
+  const std::uint32_t segment = std::lcm(request.segment, tp_ep_span(*layout, count));
+  for (std::uint32_t node = 0; node < states.size(); ++node) {
+    if ((states[node].usable || states[node].eligible) &&
+        parts_->domains.size_of_domain(NodeId{node}) >= segment) {
+      request.segment = segment;
+      return;
+    }
+  }
 }
 
 bool Placer::breaks_segments(const Request& request, std::span<const NodeId> permitted,

@@ -59,6 +59,10 @@ class Placer {
   /// search, unless the placement has no excess.
   void limit_ideal(const Request& request, std::span<const NodeId> permitted, Placement& placement);
 
+  /// Makes the nodes of each of the layout's tp and ep groups a segment too, where the job is of a
+  /// fixed size and may use an NVLink domain that is large enough for them.
+  void add_layout_segments(Request& request, std::span<const NodeState> states) const;
+
   /// Whether `nodes` split one of the request's segments among NVLink domains, although some of
   /// `permitted` could hold them all whole.
   bool breaks_segments(const Request& request, std::span<const NodeId> permitted,

@@ -7,6 +7,7 @@
 
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
+#include "topo/model/map_queries.h"
 #include "topo/store/cost_json.h"
 
 namespace railyard {
@@ -19,6 +20,7 @@ std::string reason_for(const std::string& word) {
       {"topology", "the partition's block, ring or torus topology has rules of its own"},
       {"unmapped", "nodes that are not in the map had to be considered"},
       {"uneven", "no nodes had room for equal shares of the job"},
+      {"segment", "no free groups or NVLink domains could hold its segments whole"},
       {"preemption", "the job could start only by preempting"},
       {"rejected", "Slurm turned down Railyard's proposals"},
       {"strict",
@@ -41,6 +43,10 @@ std::string cost_sentence(const Cost& cost) {
                                  cost.aligned ? "rails aligned" : "rails not aligned");
   if (cost.spread > 0) {
     text += fmt::format(", spread {:.3f} (ideal {:.3f})", cost.spread, cost.ideal_spread);
+  }
+  if (cost.domains != 0) {
+    text +=
+        fmt::format(", {} (ideal {})", count_of(cost.domains, "NVLink domain"), cost.ideal_domains);
   }
   if (cost.unhealthy_nodes != 0) {
     text += fmt::format(", an unhealthy rail on {} of its nodes", cost.unhealthy_nodes);
@@ -92,10 +98,12 @@ std::string avoided_rows(const JobNote& note) {
   std::string rows;
   for (const NotedAvoidance& avoided : note.avoided) {
     const auto fault = faults.find(avoided.fault);
-    rows += explained_row(
-        rows.empty() ? "Avoided" : "",
-        fmt::format("{}: rail {} {}", avoided.host, avoided.rail,
-                    fault == faults.end() ? "is " + avoided.fault : std::string(fault->second)));
+    rows += explained_row(rows.empty() ? "Avoided" : "",
+                          avoided.fault == "nvlink"
+                              ? avoided.host + ": its NVLink is not healthy"
+                              : fmt::format("{}: rail {} {}", avoided.host, avoided.rail,
+                                            fault == faults.end() ? "is " + avoided.fault
+                                                                  : std::string(fault->second)));
   }
   if (note.avoided_count <= note.avoided.size()) return rows;
   return rows + explained_row("", fmt::format("and {} more; `railyard check` lists them",
@@ -114,7 +122,7 @@ std::string started_rows(const ExplainedJob& job, const JobNote& note) {
   if (note.placement) {
     rows += explained_row("Rank order", note.placement->hosts) +
             task_rows(note, note.placement->cost) + layout_row(note) +
-            explained_row("Groups", note.group_names) +
+            explained_row("Groups", note.group_names) + explained_row("NVLink", note.domain_names) +
             explained_row("Rails", note.rails.empty() ? "all" : note.rails) +
             explained_row("Cost", cost_sentence(note.placement->cost)) + ideal_row(note.placement) +
             slowdown_row(note.placement->cost);
@@ -186,6 +194,8 @@ void add_note_json(const JobNote& note, Json::Value& root) {
   if (!note.why.empty()) root["why"] = note.why;
   root["ordered"] = note.ordered;
   if (note.layout) root[note.layout_unfit ? "unfit_layout" : "layout"] = to_string(*note.layout);
+  for (const std::string_view name : split(note.domain_names, ","))
+    root["nvlink_domains"].append(std::string(name));
   root["unmapped_nodes"] = note.unmapped;
   root[shadow ? "would_wait_s" : "waited_s"] = note.waited;
   if (note.since) root["since"] = *note.since;

@@ -32,11 +32,6 @@ struct PlaceCommand {
   bool json = false;
 };
 
-std::string reason_of(const Avoided& avoided) {
-  if (avoided.nvlink) return "nvlink";
-  return avoided.health == Health::Ok ? "miscabled" : to_string(avoided.health);
-}
-
 std::vector<std::string> rail_names(const RailMap& map, RailMask rails) {
   std::vector<std::string> names;
   for_each_bit(rails & first_bits(map.rails.size()),
@@ -54,7 +49,7 @@ Json::Value placement_json(const RailMap& map, const Placement& placement) {
     Json::Value& entry = json["avoided"].append(Json::objectValue);
     entry["node"] = map.at(avoided.node).name;
     entry["rail"] = avoided.nvlink ? Json::Value() : Json::Value(map.at(avoided.rail).name);
-    entry["reason"] = reason_of(avoided);
+    entry["reason"] = fault_word(avoided);
   }
   json["avoided_count"] = placement.avoided_count;
   if (placement.cost.domains > 0)
@@ -108,7 +103,7 @@ void print_placement(const RailMap& map, const Request& request, const Placement
   for (const Avoided& avoided : placement.avoided) {
     line("Avoided", fmt::format("{} ({}: {})", map.at(avoided.node).name,
                                 avoided.nvlink ? "NVLink" : map.at(avoided.rail).name,
-                                avoided.nvlink ? to_string(avoided.health) : reason_of(avoided)));
+                                avoided.nvlink ? to_string(avoided.health) : fault_word(avoided)));
   }
   if (placement.avoided_count > placement.avoided.size()) {
     line("Avoided", fmt::format("{} more", placement.avoided_count - placement.avoided.size()));
@@ -162,6 +157,7 @@ ExitStatus run_place(const PlaceCommand& command) {
   const RunningTraffic traffic = traffic_beside(command, input, placer);
   Request request = input.request();
   request.others = traffic.by_link();
+  placer.add_layout_segments(request, input.states());
   if (!command.map.is_given()) {
     const Config site = load_config(config_path_beside(default_slurm_conf()));
     request.communication_share =

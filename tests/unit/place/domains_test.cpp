@@ -100,6 +100,17 @@ TEST_F(FourRacks, SegmentsStayInsideDomainsOrTheJobIsNotPlaced) {
   EXPECT_EQ(pieces(request), Pieces{});
 }
 
+TEST_F(FourRacks, ALayoutsExpertGroupsAreSegmentsWhereARackCanHoldThem) {
+  const Placer placer(map);
+  for (const auto& [text, segment] : {std::pair("ep=32,dp=4", 8U), {"ep=128", 1U}}) {
+    const ParallelLayout layout = parse_layout(text);
+    Request request = job(32);
+    request.layout = &layout;
+    placer.add_layout_segments(request, states);
+    EXPECT_EQ(request.segment, segment);
+  }
+}
+
 TEST_F(FourRacks, SickNvlinkIsAvoidedAndNamed) {
   map.nodes[0].nvlink = Health::Slow;
   leave_idle({5, 0, 0, 0});
