@@ -5,7 +5,7 @@ set(OTHER_SLURMCTLD "" CACHE FILEPATH "As SLURMCTLD, for the second Slurm")
 
 include(compat/controller_plugins.cmake)
 
-railyard_library(railyard-engine engine railyard-store railyard-place Threads::Threads)
+railyard_library(railyard-engine engine railyard-history railyard-place Threads::Threads)
 
 add_subdirectory(spank)
 

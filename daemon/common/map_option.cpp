@@ -1,8 +1,11 @@
 #include "daemon/common/map_option.h"
 
+#include <fmt/core.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <ctime>
+#include <filesystem>
 
 #include "topo/base/error.h"
 #include "topo/config/config.h"
@@ -19,14 +22,43 @@ std::string MapOption::path() const {
   return given_ ? *given_ : load_config(config_path_beside(default_slurm_conf())).map_path();
 }
 
-RailMap MapOption::load() const {
+SiteRecords MapOption::records() const {
+  const std::string config_path = config_path_beside(default_slurm_conf());
+  if (!given_) return site_records(load_config(config_path));
+  const std::string folder = std::filesystem::absolute(*given_).parent_path();
+  Config config;
+  try {
+    config = load_config(config_path);
+  } catch (const InputError&) {
+    // A map that is named needs no railyard.conf.
+  }
+  SiteRecords site = site_records(config);
+  std::error_code unknown;
+  if (std::filesystem::equivalent(*given_, config.map_path(), unknown)) return site;
+  return {.state_dir = *given_ == "-" ? "" : folder, .slurm_uid = site.slurm_uid};
+}
+
+MarkedMap MapOption::load_marked() const {
   const std::string file = path();
   if (!given_ && access(file.c_str(), F_OK) != 0 && errno == ENOENT) {
     throw InputError(file +
                      ": no map yet; start railyardd, or make one with 'railyard discover -o MAP' "
                      "and give --map MAP");
   }
-  return load_map(file);
+  MarkedMap site{.map = load_map(file), .records = records()};
+  try {
+    site.marks = load_marks(site.records.mark_folders());
+  } catch (const InputError& error) {
+    fmt::print(stderr, "railyard: marks and silences are left out: {}\n", error.what());
+  }
+  apply_marks(site.marks, site.map);
+  return site;
+}
+
+RailMap MapOption::load() const {
+  MarkedMap site = load_marked();
+  drop_silenced(site.marks, std::time(nullptr), site.map);
+  return std::move(site.map);
 }
 
 }  // namespace railyard

@@ -21,6 +21,9 @@ void add_inventory_command(Command& program);
 void add_hints_command(Command& program);
 void add_stand_in_command(Command& program);
 void add_explain_command(Command& program);
+void add_report_command(Command& program);
+/// `mark` and `silence`.
+void add_mark_commands(Command& program);
 /// `setup` and `doctor`.
 void add_site_commands(Command& program);
 

@@ -10,6 +10,7 @@
 #include "plugin/engine/loader.h"
 #include "plugin/engine/notes.h"
 #include "plugin/engine/publisher.h"
+#include "plugin/engine/recorder.h"
 #include "plugin/engine/selection.h"
 #include "plugin/engine/workspace.h"
 
@@ -17,12 +18,15 @@ struct railyard_engine {
   railyard_engine(const railyard_slurm& slurm, const char* slurm_conf, const char* state_folder)
       : work(slurm),
         publisher(slurm, state_folder),
+        recorder(slurm, state_folder),
         loader(std::in_place,
                railyard::LoaderOptions{
                    .config_path = railyard::config_path_beside(slurm_conf),
+                   .state_save_location = state_folder,
                    .log = slurm.log,
                    .on_poll = [this](const railyard::LoadedFiles& files, bool changed) {
                      publisher.publish(files, changed);
+                     recorder.poll(files);
                    }}) {}
 
   /// Takes the newest snapshot, and says whether there is one.
@@ -74,6 +78,7 @@ struct railyard_engine {
   std::atomic<bool> stale = true;
   railyard::Workspace work;
   railyard::Publisher publisher;
+  railyard::Recorder recorder;
   std::optional<railyard::Loader> loader;
 };
 
@@ -91,6 +96,7 @@ railyard_engine* railyard_open(const railyard_slurm* slurm, const char* slurm_co
 void railyard_stop_loading(railyard_engine* engine) noexcept {
   if (engine == nullptr) return;
   engine->loader.reset();
+  engine->recorder.finish();
   engine->publisher.withdraw_status();
 }
 
@@ -113,7 +119,9 @@ railyard_decision railyard_select(railyard_engine* engine, const railyard_job* j
       work.traffic.follow(work.slurm, work.binding, work.snapshot->placer, *running);
     }
     if (work.waiters.review_is_due(job->now)) work.waiters.review(work, job->now, job->id);
+    if (job->question == RAILYARD_RUN_NOW) work.held_gpu_seconds = work.waiters.held_by(job->id);
     decision = railyard::select_nodes_for(work, *job);
+    work.waiters.learn_gpus(job->id, work.view.states());
   });
   return decision;
 }
@@ -140,6 +148,14 @@ void railyard_job_ended(railyard_engine* engine, uint32_t id, int64_t now) noexc
     const std::optional<railyard_running_job> job = engine->work.ledger.remove(id, now);
     if (job && job->end != 0) engine->work.guess.learn(now - job->start, job->end - job->start);
   });
+}
+
+void railyard_record(railyard_engine* engine, const railyard_ended_job* job) noexcept {
+  if (engine != nullptr) engine->guard([&] { engine->recorder.add(*job); });
+}
+
+void railyard_keep_private(railyard_engine* engine, bool is_private) noexcept {
+  if (engine != nullptr) engine->recorder.keep_private(is_private);
 }
 
 void railyard_clear_note(railyard_engine* engine, uint32_t id, const char* comment) noexcept {

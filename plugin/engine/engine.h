@@ -179,6 +179,29 @@ struct railyard_running_job {
   const char* comment;
 };
 
+/// One run of a job. No text is null.
+struct railyard_ended_job {
+  uint32_t id;
+  /// 0 unless it is a task of that array.
+  uint32_t array_id;
+  uint32_t task;
+  /// 0 unless it is a component of that heterogeneous job.
+  uint32_t leader_id;
+  uint32_t component;
+  uint32_t uid;
+  uint32_t nodes;
+  uint32_t gpus;
+  int64_t eligible;
+  int64_t start;
+  int64_t end;
+  const char* partition;
+  const char* state;
+  const char* hosts;
+  const char* comment;
+  /// It ended some time ago, and the history may have it.
+  bool recalled;
+};
+
 /// What a running job holds on one node.
 struct railyard_share {
   uint32_t index;
@@ -279,7 +302,8 @@ struct railyard_engine;
 /// nothing.
 struct railyard_engine* railyard_open(const struct railyard_slurm* slurm, const char* slurm_conf,
                                       const char* state_save_location) RAILYARD_NOEXCEPT;
-/// For exit(), when other threads may still be using the engine: only ends the loader's thread.
+/// For exit(), when other threads may still be using the engine: only ends the loader's thread, and
+/// writes what the history still lacks.
 void railyard_stop_loading(struct railyard_engine* engine) RAILYARD_NOEXCEPT;
 void railyard_close(struct railyard_engine* engine) RAILYARD_NOEXCEPT;
 
@@ -294,6 +318,13 @@ void railyard_job_started(struct railyard_engine* engine, const struct railyard_
                           const struct railyard_running_job* running) RAILYARD_NOEXCEPT;
 
 void railyard_job_ended(struct railyard_engine* engine, uint32_t id, int64_t now) RAILYARD_NOEXCEPT;
+
+/// Queues the job for the history, if its comment has a verdict.
+void railyard_record(struct railyard_engine* engine,
+                     const struct railyard_ended_job* job) RAILYARD_NOEXCEPT;
+
+/// Whether Slurm hides one user's jobs from another. Until this is called, the history does.
+void railyard_keep_private(struct railyard_engine* engine, bool is_private) RAILYARD_NOEXCEPT;
 
 /// Takes Railyard's line out of a job's comment.
 void railyard_clear_note(struct railyard_engine* engine, uint32_t id,

@@ -19,6 +19,7 @@
 #include "topo/base/file_stamp.h"
 #include "topo/base/strings.h"
 #include "topo/store/map_json.h"
+#include "topo/store/marks.h"
 
 namespace railyard {
 namespace {
@@ -108,8 +109,14 @@ class Loader::Follower {
     try {
       LoadedFiles next = files_;
       const bool new_config = follow_config(next);
-      const bool new_map = follow_map(next);
-      hand_over(std::move(next), new_config, new_map);
+      const bool new_marks = follow_marks(next.config);
+      if (new_marks && !options_.keeps_map) map_reads_.repeat();
+      std::shared_ptr<const RailMap> unmarked = unmarked_;
+      const bool new_map = follow_map(next, unmarked) || (new_marks && unmarked);
+      if (new_map) next.map = with_marks(unmarked);
+      if (hand_over(std::move(next), new_config, new_map) && options_.keeps_map) {
+        unmarked_ = std::move(unmarked);
+      }
     } catch (const std::exception&) {
       // Out of memory. Read both files again when there is some.
       config_reads_.failed();
@@ -117,7 +124,7 @@ class Loader::Follower {
     }
   }
 
-  void hand_over(LoadedFiles next, bool new_config, bool new_map) {
+  bool hand_over(LoadedFiles next, bool new_config, bool new_map) {
     try {
       options_.on_poll(next, new_config || new_map);
     } catch (const std::exception& failure) {
@@ -127,7 +134,7 @@ class Loader::Follower {
       if (is_news(files_.map_problem, failure)) {
         log(RAILYARD_LOG_ERROR, "cannot use the new map or settings: " + files_.map_problem);
       }
-      return;
+      return false;
     }
     if (new_config && config_read_before_)
       log(RAILYARD_LOG_INFO, "read " + options_.config_path + " again");
@@ -135,6 +142,7 @@ class Loader::Follower {
     if (new_map) log_map(next);
     if (!options_.keeps_map) next.map.reset();
     files_ = std::move(next);
+    return true;
   }
 
   /// Makes `failure` the problem, and says whether it differs from the last.
@@ -167,12 +175,48 @@ class Loader::Follower {
     }
   }
 
-  bool follow_map(LoadedFiles& files) {
+  /// Whether other ports are marked now.
+  bool follow_marks(const Config& config) {
+    std::vector<std::string> folders{config.state_dir};
+    if (!options_.state_save_location.empty()) folders.push_back(options_.state_save_location);
+    std::vector<FileStamp> stamps;
+    bool due = false;
+    for (std::size_t i = 0; i < folders.size(); ++i) {
+      stamps.push_back(stamp_of(marks_path(folders[i])));
+      due |= marks_reads_[i].due(stamps.back());
+    }
+    if (!due) return false;
+    try {
+      for (const FileStamp& stamp : stamps) {
+        if (stamp.exists()) require_regular_file(stamp);
+      }
+      const Marks before = std::exchange(marks_, load_marks(folders));
+      marks_problem_.clear();
+      if (before.ports == marks_.ports) return false;
+      log(RAILYARD_LOG_INFO, fmt::format("ports marked as out of use: {}", marks_.ports.size()));
+      return true;
+    } catch (const std::exception& failure) {
+      marks_reads_[0].failed();
+      if (is_news(marks_problem_, failure)) {
+        log(RAILYARD_LOG_ERROR, marks_problem_ + "; the previous marks stay in use");
+      }
+      return false;
+    }
+  }
+
+  std::shared_ptr<const RailMap> with_marks(const std::shared_ptr<const RailMap>& map) const {
+    if (marks_.ports.empty()) return map;
+    auto marked = std::make_shared<RailMap>(*map);
+    apply_marks(marks_, *marked);
+    return marked;
+  }
+
+  bool follow_map(LoadedFiles& files, std::shared_ptr<const RailMap>& unmarked) {
     const FileStamp stamp = stamp_of(files.config.map_path());
     if (!map_reads_.due(stamp)) return false;
     try {
       require_regular_file(stamp);
-      files.map = std::make_shared<const RailMap>(load_map(stamp.path));
+      unmarked = std::make_shared<const RailMap>(load_map(stamp.path));
       files.map_problem.clear();
       return true;
     } catch (const std::exception& failure) {
@@ -204,6 +248,11 @@ class Loader::Follower {
   bool config_read_before_ = false;
   ReadSchedule config_reads_;
   ReadSchedule map_reads_;
+  ReadSchedule marks_reads_[2];
+  Marks marks_;
+  std::string marks_problem_;
+  /// The same object as the map in use, unless a port is marked.
+  std::shared_ptr<const RailMap> unmarked_;
 
   std::mutex mutex_;
   std::condition_variable wake_;

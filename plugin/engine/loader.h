@@ -1,5 +1,5 @@
-// Follows railyard.conf and map.json from a thread of its own, so that nothing reads a file while
-// Slurm's locks are held. Each controller plugin has one.
+// Follows railyard.conf, map.json and the marks from a thread of its own, so that nothing reads a
+// file while Slurm's locks are held. Each controller plugin has one.
 #pragma once
 
 #include <chrono>
@@ -16,7 +16,7 @@ namespace railyard {
 /// The last good content of both files.
 struct LoadedFiles {
   Config config;
-  /// Null until a good map has been read.
+  /// Null until a good map has been read. The marked ports are down in it.
   std::shared_ptr<const RailMap> map;
   /// Why the file on disk is not the one in use; empty when it is.
   std::string config_problem;
@@ -25,6 +25,8 @@ struct LoadedFiles {
 
 struct LoaderOptions {
   std::string config_path;
+  /// May be empty.
+  std::string state_save_location;
   /// Told once of each new map and each new problem. May be null.
   railyard_log_fn log = nullptr;
   /// Called after each look at the files: first by the constructor, then by the thread. `changed`

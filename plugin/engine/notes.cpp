@@ -231,6 +231,7 @@ void note_start(Workspace& work, const railyard_job& job, std::span<const railya
   }
   note.why = choice.left_to_stock;
   note.waited = std::max<Seconds>(job.now - waiting_since(job).value_or(job.now), 0);
+  if (note.waited > 0) note.held_gpu_seconds = work.held_gpu_seconds;
   write_note(work, job, note, RAILYARD_LOG_DEBUG);
   add_variables(work, job, placement, shares, note.ordered);
 }

@@ -12,12 +12,13 @@
 struct railyard_row_feed {
   using OnChange = void (*)(railyard_row_feed*);
 
-  railyard_row_feed(const char* config_path, OnChange on_change)
+  railyard_row_feed(const char* config_path, const char* state_save_location, OnChange on_change)
       : on_change_(on_change),
         // No log: the select plugin reports the same problems.
         loader_(std::in_place,
                 railyard::LoaderOptions{
                     .config_path = config_path,
+                    .state_save_location = state_save_location,
                     .on_poll = [this](const auto& files, bool changed) { poll(files, changed); },
                     .keeps_map = false}) {}
 
@@ -88,10 +89,10 @@ struct railyard_row_feed {
   std::optional<railyard::Loader> loader_;
 };
 
-railyard_row_feed* railyard_row_feed_open(const char* config_path,
+railyard_row_feed* railyard_row_feed_open(const char* config_path, const char* state_save_location,
                                           void (*on_change)(railyard_row_feed*)) noexcept {
   try {
-    return new railyard_row_feed(config_path, on_change);
+    return new railyard_row_feed(config_path, state_save_location, on_change);
   } catch (const std::exception&) {
     return nullptr;
   }

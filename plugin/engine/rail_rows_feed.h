@@ -26,7 +26,8 @@ struct railyard_row_feed;
 /// no rows without a good map, or with Mode=off. `on_change` is called from the
 /// feed's own thread, with no lock held, whenever the rows have changed since this call.
 struct railyard_row_feed* railyard_row_feed_open(
-    const char* config_path, void (*on_change)(struct railyard_row_feed*)) RAILYARD_FEED_NOEXCEPT;
+    const char* config_path, const char* state_save_location,
+    void (*on_change)(struct railyard_row_feed*)) RAILYARD_FEED_NOEXCEPT;
 
 /// For exit(): ends the feed's thread, and leaves the rows as they are. It does not wait for an
 /// `on_change`, which may need a lock that the caller holds. Takes null.

@@ -53,14 +53,55 @@ void Waiters::review_job(const Workspace& work, const railyard_noted_job& job, S
                .since = note->since.value_or(now),
                .expected_at = note->expected.value_or(kForever),
                .deadline = note->deadline.value_or(kForever)},
-      .time_limit = job.time_limit};
+      .time_limit = job.time_limit,
+      .held_gpu_seconds = held_by(job.id)};
   const Seconds deadline = waiter.hold.deadline;
   const auto has_come = [&](Seconds time) { return deadlines_seen_until_ < time && time <= now; };
   news_ |= has_come(deadline) || has_come(deadline + kHoldGrace + 1);
   work.slurm.set_waiting(job.id, now < deadline);
 }
 
+std::int64_t Waiters::held_by(std::uint32_t job) const {
+  const auto found = waiters_.find(job);
+  return found == waiters_.end() ? 0 : found->second.held_gpu_seconds;
+}
+
+void Waiters::learn_gpus(std::uint32_t job, std::span<const NodeState> states) {
+  const WaitHold* hold = hold_of(job);
+  if (hold == nullptr) return;
+  gpu_counts_.resize(states.size());
+  for (const std::vector<NodeId>* nodes : {&hold->planned, &hold->kept}) {
+    for (const NodeId node : *nodes) {
+      const std::size_t i = index_of(node);
+      if (i < states.size() && states[i].gpu_count != 0) gpu_counts_[i] = states[i].gpu_count;
+    }
+  }
+}
+
+// A node that several jobs hold counts for the oldest.
+void Waiters::count_idle_gpus(const Workspace& work, Seconds now) {
+  if (waiters_.empty() || gpu_counts_.size() != work.binding.indices.size()) return;
+  idled_.assign(gpu_counts_.size(), Access::Open);
+  for (auto& [id, waiter] : waiters_) {
+    const WaitHold& hold = waiter.hold;
+    const Seconds span = std::max<Seconds>(now - std::max(deadlines_seen_until_, hold.since), 0);
+    for (const std::vector<NodeId>* nodes : {&hold.planned, &hold.kept}) {
+      const bool holds = nodes == &hold.kept ? holds_kept(hold.deadline, now)
+                                             : holds_planned(hold.expected_at, hold.deadline, now);
+      if (!holds) continue;
+      for (const NodeId node : *nodes) {
+        const std::size_t i = index_of(node);
+        if (i >= gpu_counts_.size() || gpu_counts_[i] == 0) continue;
+        if (std::exchange(idled_[i], Access::Closed) == Access::Closed) continue;
+        const int used = std::popcount(work.ledger.load(work.binding.indices[i]).gpus);
+        waiter.held_gpu_seconds += span * std::max(gpu_counts_[i] - used, 0);
+      }
+    }
+  }
+}
+
 void Waiters::review(const Workspace& work, Seconds now, std::uint32_t asking) {
+  count_idle_gpus(work, now);
   std::uint32_t count = 0;
   while ((count = work.slurm.read_noted_jobs(noted_.data(), noted_.size())) > noted_.size()) {
     noted_.resize(2 * std::size_t{count});
@@ -88,7 +129,8 @@ const WaitHold* Waiters::hold_of(std::uint32_t job) const {
 }
 
 void Waiters::set(const railyard_job& job, const WaitHold& hold) {
-  waiters_[job.id] = {.hold = hold, .time_limit = job.time_limit};
+  waiters_[job.id] = {
+      .hold = hold, .time_limit = job.time_limit, .held_gpu_seconds = held_by(job.id)};
 }
 
 Waiters::Restriction Waiters::restriction_for(const Workspace& work, const railyard_job& job) {

@@ -23,7 +23,10 @@ class Waiters {
   void review(const Workspace& work, Seconds now, std::uint32_t asking);
   /// Whether there has been no review at `now`, with the present nodes and map.
   bool review_is_due(Seconds now) const { return reviewed_at_ != now; }
-  void forget_nodes() { reviewed_at_.reset(); }
+  void forget_nodes() {
+    reviewed_at_.reset();
+    gpu_counts_.clear();
+  }
   /// Whether, since the last call, a hold has ended or a deadline has come.
   bool take_news() { return std::exchange(news_, false); }
   bool empty() const { return waiters_.empty(); }
@@ -32,6 +35,11 @@ class Waiters {
   const WaitHold* hold_of(std::uint32_t job) const;
   void set(const railyard_job& job, const WaitHold& hold);
   void remove(std::uint32_t job) { waiters_.erase(job); }
+
+  /// The GPU-seconds that the job's hold has kept idle, up to the last review.
+  std::int64_t held_by(std::uint32_t job) const;
+  /// Only a job's own view tells how many GPUs the nodes of its hold have.
+  void learn_gpus(std::uint32_t job, std::span<const NodeState> states);
 
   struct Restriction {
     /// By NodeId; empty when no hold binds the job. Valid until the next call.
@@ -51,9 +59,11 @@ class Waiters {
     WaitHold hold;
     Seconds time_limit = 0;
     bool seen = true;
+    std::int64_t held_gpu_seconds = 0;
   };
 
   void review_job(const Workspace& work, const railyard_noted_job& job, Seconds now, bool asking);
+  void count_idle_gpus(const Workspace& work, Seconds now);
 
   std::map<std::uint32_t, Waiter> waiters_;
   std::optional<Seconds> reviewed_at_;
@@ -63,6 +73,8 @@ class Waiters {
   std::vector<railyard_node> partition_;
   std::vector<Access> access_;
   std::vector<Access> idled_;
+  /// By NodeId; 0 where it is not known.
+  std::vector<std::uint8_t> gpu_counts_;
 };
 
 }  // namespace railyard

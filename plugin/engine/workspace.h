@@ -52,6 +52,8 @@ struct Workspace {
   Waiters waiters;
   EndGuess guess;
   Choice choice;
+  /// Waiters::held_by of the job that `choice` is for.
+  std::int64_t held_gpu_seconds = 0;
 
   // Scratch space, kept so that a job allocates nothing.
   std::vector<Demand> demands;

@@ -35,6 +35,7 @@ int select_p_job_test(job_record_t* job, bitstr_t* nodes, uint32_t min_nodes, ui
 int select_p_node_init(void) {
   const int status = STOCK(select_p_node_init)();
   if (in_controller) on_nodes_changed();
+  if (in_controller) on_state_read();
   return status;
 }
 

@@ -1,6 +1,7 @@
 #include "plugin/select/hooks.h"
 
 #include "plugin/compat/controller.h"
+#include "plugin/select/ended.h"
 #include "plugin/select/node_facts.h"
 #include "plugin/select/nodes.h"
 #include "plugin/select/proposal.h"
@@ -67,9 +68,14 @@ static void stop_loading(void) {
   railyard_stop_loading(engine);
 }
 
+static void follow_private_data(void) {
+  railyard_keep_private(engine, slurm_conf.private_data & (PRIVATE_DATA_JOBS | PRIVATE_DATA_USAGE));
+}
+
 void on_init(void) {
   before_exit(stop_loading);
   engine = railyard_open(&slurm, slurm_conf.slurm_conf, slurm_conf.state_save_location);
+  follow_private_data();
 }
 
 void on_fini(void) {
@@ -83,6 +89,11 @@ void on_fini(void) {
 void on_nodes_changed(void) {
   forget_all_nodes();
   railyard_nodes_changed(engine);
+}
+
+void on_state_read(void) {
+  follow_private_data();
+  recall_ended_jobs(engine);
 }
 
 static int carry_out(struct call* call, struct railyard_decision decision) {
@@ -162,6 +173,7 @@ int on_job_booking(job_record_t* job) {
 }
 
 void on_job_end(job_record_t* job) {
+  record_end(engine, job);
   railyard_job_ended(engine, job->job_id, time(NULL));
   forget_nodes_of(job);
 }

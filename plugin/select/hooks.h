@@ -14,6 +14,9 @@ void on_fini(void);
 // job locks, so only mark what is cached as stale.
 void on_nodes_changed(void);
 
+// Slurm has read slurm.conf and has all its jobs: at a start, a takeover or a reconfiguration.
+void on_state_read(void);
+
 // Stands in for select_p_job_test in every mode, under the job and node write locks.
 int on_job_test(const struct job_test* test);
 

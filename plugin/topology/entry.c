@@ -77,7 +77,7 @@ int init(void) {
   if (!feed && running_in_slurmctld()) {
     before_exit(stop_following);
     char* config_path = get_extra_conf_path("railyard.conf");
-    feed = railyard_row_feed_open(config_path, on_rows_changed);
+    feed = railyard_row_feed_open(config_path, slurm_conf.state_save_location, on_rows_changed);
     xfree(config_path);
     if (!feed) error("railyard: cannot follow the map, so scontrol will show no rails");
   }

@@ -10,8 +10,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from rig.browser import evaluate
-from rig.programs import BIN, generate_map, railyard, railyard_json, run
+from rig.browser import Browser
+from rig.history import cost, history, job
+from rig.programs import BIN, generate_map, railyard, railyard_json, run, wait_for
 
 HOSTILE = "</script><img src=x onerror=errors.push('ran')>\"\\N &lt; \x1b[2J\x9b\n} y=1 #"
 HOSTILE_SHOWN = "</script><img src=x onerror=errors.push('ran')>\"\\N &lt; ?[2J???} y=1 #"
@@ -170,7 +171,14 @@ def test_graphviz_draws_large_real_fabrics(public_data, tmp_path, name):
     assert {f"{g['name']} (pod {g['pod']})" for g in groups} <= set(rendered_labels(rail_map))
 
 
-def test_the_page_draws_faults_and_a_job_and_finds_nodes(faulty, tmp_path):
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    opened = Browser(tmp_path_factory.mktemp("browser"))
+    yield opened
+    opened.close()
+
+
+def test_the_page_draws_faults_and_a_job_and_finds_nodes(faulty, browser):
     page = export(faulty, "html", "--placement", "n[3-5]", "--placement", "n16")
     assert not re.search(r"https?:|src=|href=|url\(|@import", page)
     script = """
@@ -190,7 +198,8 @@ def test_the_page_draws_faults_and_a_job_and_finds_nodes(faulty, tmp_path):
       all(".node")[15].click();
       seen.chosen = titles(".chosen");
       return seen;"""
-    seen = evaluate(page, script, tmp_path, "#find=n7")
+    browser.open(page, "#find=n7")
+    seen = browser.run(script)
     assert seen["linked"] == ["n7"] and seen["pods"] == 2 and seen["leaves"] == 1
     assert seen["faults"] == [["n2:1"], ["n6:2", "n6:3"], ["n9:0"]]
     # Two of the three pairs cross a spine.
@@ -204,15 +213,17 @@ def test_the_page_draws_faults_and_a_job_and_finds_nodes(faulty, tmp_path):
     assert seen["chosen"] == ["n16"]
 
 
-def test_the_page_shows_hostile_names_as_text(hostile, tmp_path):
+def test_the_page_shows_hostile_names_as_text(hostile, browser):
     script = """
+      const finding = textOf(".finding");
       all(".node")[1].click();
-      return [all("img").length, textOf("#detail"), textOf(".finding")];"""
-    images, detail, finding = evaluate(export(hostile, "html"), script, tmp_path)
+      return [all("img").length, textOf("#detail"), finding];"""
+    browser.open(export(hostile, "html"))
+    images, detail, finding = browser.run(script)
     assert images == 0 and detail.startswith(HOSTILE_SHOWN) and HOSTILE_SHOWN in finding
 
 
-def test_the_page_stays_readable_at_16384_nodes(tmp_path):
+def test_the_page_stays_readable_at_16384_nodes(browser, tmp_path):
     size = "--pods 16 --groups 32 --nodes-per-group 32 --slow n16000:7"
     railyard("generate", *size.split(), "-o", tmp_path / "dump")
     railyard("discover", "--from", tmp_path / "dump", "-o", tmp_path / "map.json")
@@ -227,7 +238,139 @@ def test_the_page_stays_readable_at_16384_nodes(tmp_path):
       seen.push(visible("#overview .faulty"), visible(".node .slow"));
       enter("#search", "n16000");
       return [...seen, visible(".node .slow")];"""
-    page = export(tmp_path / "map.json", "html")
-    nodes, overflow, screens, in_overview, before, after = evaluate(page, script, tmp_path)
+    browser.open(export(tmp_path / "map.json", "html"))
+    nodes, overflow, screens, in_overview, before, after = browser.run(script)
     assert (nodes, overflow, in_overview, before, after) == (16384, 0, True, False, True)
     assert screens < 8
+
+
+def listed(browser):
+    """The messages of the findings that the side panel shows."""
+    return browser.value('all(".finding > span").map((message) => message.innerText)')
+
+
+def test_a_search_survives_a_copied_link_a_reload_and_back(faulty, browser):
+    page = export(faulty, "html")
+    browser.open(page)
+    browser.press("/", *"n[2-3]", "Enter")
+    link = browser.value("location.hash")
+    browser.press("Tab", "/", *"n9", "Enter")
+    assert (link, browser.value("location.hash")) == ("#find=n[2-3]", "#find=n9")
+    browser.reload()
+    assert browser.value('titles(".node.found")') == ["n9"]
+    browser.back()
+    assert browser.value('[titles(".node.found"), all("#search")[0].value]') == [
+        ["n2", "n3"],
+        "n[2-3]",
+    ]
+    browser.back()
+    assert browser.value('titles(".found")') == [] and len(listed(browser)) == 4
+    browser.open(page, link)
+    assert browser.value('titles(".node.found")') == ["n2", "n3"]
+
+
+def test_a_switch_is_marked_with_its_own_findings_and_unknown_names_are_listed(faulty, browser):
+    (lost,) = railyard_json("check", "--map", faulty, "--kind=lost_uplinks", status=1)["findings"]
+    spine = lost["cables"][0]["peer"]
+    browser.open(export(faulty, "html"))
+    for name, findings in (("leaf-g4-r3", 1), ("LEAF-g4-r2", 0), (spine, 1)):
+        browser.run(f'enter("#search", "{name}")')
+        (title,) = browser.value('all(".switch.found").filter(inView).map((one) => one.title)')
+        assert title.endswith(name.lower())
+        assert listed(browser) == [lost["message"]] * findings
+    browser.run('enter("#search", "n[15-18],nowhere")')
+    assert browser.value('textOf("#matches")').split("\n")[::2] == [
+        "Found 2 nodes",
+        "Nothing matches n17, n18, nowhere",
+    ]
+
+
+def test_on_selene_a_leaf_shows_no_neighbor_s_fault_and_a_spine_s_finding_leads_to_it(
+    public_data, browser, tmp_path
+):
+    rail_map = tmp_path / "map.json"
+    railyard("discover", "--from", public_data("fabrics/selene-compute.ibnd"), "-o", rail_map)
+    findings = railyard_json("check", "--map", rail_map, status=1)["findings"]
+    assert any("LG03-06" in finding["message"] for finding in findings)
+    browser.open(export(rail_map, "html"), "#find=LG03-02")
+    assert browser.value('all(".switch.found").filter(inView).length') == 1
+    assert listed(browser) == [f["message"] for f in findings if "LG03-02" in f["message"]]
+    tiers = {one["name"]: one["tier"] for one in json.loads(rail_map.read_text())["switches"]}
+    position, finding = next((i, f) for i, f in enumerate(findings) if tiers[f["switch"]] == 2)
+    browser.press("Escape")
+    browser.click(f'all(".finding")[{position}]')
+    marked = browser.value('all(".switch.found").filter(inView).map((one) => one.title)')
+    assert marked == [finding["switch"]] and finding["message"] in listed(browser)
+
+
+def test_a_clicked_node_s_ports_and_findings_come_into_view(browser, tmp_path):
+    faults = [f"--slow=n{node}:{node % 8}" for node in range(1, 31, 2)]
+    browser.open(export(generate_map(tmp_path, *faults), "html", "--placement", "n[1-9]"))
+    browser.run('all("aside")[0].scrollTop = 1e6')
+    browser.click('all(".node")[28]')
+    assert browser.value('all("#detail tr, .finding").map(inView)') == [True] * (1 + 8 + 1)
+    (message,) = listed(browser)
+    assert "from n29 mlx5_5" in message and browser.value("location.hash") == "#open=n29"
+
+
+def test_severity_rails_and_the_placement_are_labeled_and_no_highlight_hides_a_fault(
+    faulty, browser
+):
+    browser.open(export(faulty, "html", "--placement", "n[1-2,13]"))
+    look = """all(".node .slow, .node .down, .leaf-fault, .faulty").map((fault) => {
+      const style = getComputedStyle(fault);
+      const dimmed = getComputedStyle(fault.closest(".group") ?? fault).opacity;
+      return [style.backgroundColor, style.borderTopColor, dimmed, inView(fault)];
+    })"""
+    plain = browser.value(look)
+    assert len(plain) > 8 and [seen[2:] for seen in plain[:3]] == [["1", True]] * 3
+    for query in ("n2", "group3", "leaf-g4-r3"):
+        browser.run(f'enter("#search", "{query}")')
+        assert browser.value(look) == plain
+    browser.press("Escape")
+    texts = "all(%r).map((one) => one.innerText)"
+    assert browser.value(texts % ".severity") == ["fault"] * 4
+    assert browser.value(texts % ".rails b")[:4] == ["R0", "R1", "R2", "R3"]
+    assert browser.value(texts % ".badge") == ["2 placed", "1 placed"]
+    assert browser.value('textOf("#placed")') == "rails used by n[1-2,13]"
+
+
+def test_the_keyboard_alone_opens_a_node_and_copies_its_repair(faulty, browser):
+    browser.open(export(faulty, "html"))
+
+    def tab_to(selector):
+        for _ in range(12):
+            browser.press("Tab")
+            if browser.value(f"document.activeElement.matches({selector!r})"):
+                return
+        pytest.fail(f"Tab never reaches {selector}")
+
+    tab_to(".node")
+    browser.press("ArrowDown", "ArrowRight", "Enter")
+    assert browser.value('textOf("#detail h2")').startswith("n6")
+    tab_to(".finding")
+    browser.press("Enter")
+    assert browser.value('[location.hash, document.activeElement.className]') == [
+        "#find=n6",
+        "finding",
+    ]
+    tab_to(".copy")
+    browser.press("Enter")
+    wait_for(lambda: browser.value('textOf(".copy")') == "Copied", "the copy")
+    (message,) = listed(browser)
+    assert browser.value("await navigator.clipboard.readText()") == f"crossed_rails: {message}"
+
+
+def test_the_report_s_page_plots_each_step_and_shows_names_as_text(browser, tmp_path):
+    stock, ours = cost(pair_hops=1), cost("would_")
+    jobs = [job(n, start=3600 * n, verdict=f"shadow {stock} {ours}") for n in (1, 2, 4)]
+    jobs += [job(5, start=3600 * 4, gpus=48, partition=HOSTILE)]
+    page = railyard("report", "--history", history(tmp_path, jobs), "--format=html").stdout
+    assert not re.search(r"https?:|<script src=|href=|url\(|@import", page)
+    browser.open(page)
+    heights = """all("figure:first-child .step b").map((bar) => bar.offsetHeight).filter(Boolean)"""
+    low, same, high = browser.value(heights)
+    assert low == same and high == pytest.approx(4 * low, abs=3)
+    assert browser.value('[all("img").length, document.body.scrollWidth <= innerWidth]') == [0, True]
+    assert "<img src=x" in browser.value('textOf("#tables")')
+    assert "better for 3 and worse for 0" in browser.value('textOf("#shadow")')

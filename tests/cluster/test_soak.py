@@ -3,6 +3,7 @@
 RAILYARD_SOAK_JOBS sets the length. The full soak takes 5000.
 """
 
+import json
 import os
 import re
 import shlex
@@ -85,6 +86,19 @@ class Site:
             self.subnet.sweep()
         self.pulled = None
 
+    def clear_marks(self):
+        for mark in self.ask("mark")["marks"]:
+            self.cluster.run("railyard", "mark", mark["node"], mark["hca"], "--clear")
+
+    def move_mark(self):
+        self.clear_marks()
+        # The map may be damaged or another fabric's just now.
+        port = (f"n{self.rng.randint(1, NODES)}", f"mlx5_{self.rng.randrange(4)}")
+        self.cluster.run("railyard", "mark", *port, "--reason=soak", status=None)
+
+    def ask(self, *words):
+        return json.loads(self.cluster.out("railyard", *words, "--json"))
+
     def reconfigure(self):
         self.cluster.run("scontrol", "reconfigure")
 
@@ -158,6 +172,7 @@ def test_no_job_is_lost_and_nothing_leaks(new_cluster, tmp_path):
     while len(submitted) < JOBS:
         second_half = len(submitted) >= JOBS / 2
         submitted += site.submit(BATCH)
+        site.move_mark()
         next(late if second_half else early)()
         site.drain_to(2 * BATCH)
         if second_half:
@@ -173,6 +188,15 @@ def test_no_job_is_lost_and_nothing_leaks(new_cluster, tmp_path):
     chosen = sum("placed" in verdict and "stock=" not in verdict for verdict in verdicts.values())
     print(f"Railyard chose the nodes of {chosen} jobs")
     assert chosen > len(submitted) / 2
+    with_verdicts = {job for job, verdict in verdicts.items() if "placed" in verdict}
+    files = cluster.dir / "state" / "railyard_history" / "jobs"
+
+    def recorded():
+        lines = [line for file in files.iterdir() for line in file.read_text().split("\n")[:-1]]
+        return [str(json.loads(line)["id"]) for line in lines]
+
+    wait_for(lambda: with_verdicts <= set(recorded()), "the last records")
+    assert len(set(recorded())) == len(recorded()) == site.ask("report")["jobs"]
     assert cluster.gpus_in_use() == 0
     assert cluster.out("sinfo", "--noheader", "--format=%T %C") == "idle 0/512/0/512"
     trouble = "underflow|overallocated|under-allocated|fatal:|the engine failed"
@@ -186,5 +210,6 @@ def test_no_job_is_lost_and_nothing_leaks(new_cluster, tmp_path):
     assert SANITIZED or last <= warm + 2048
 
     site.restore_cable()
+    site.clear_marks()
     topology = ("scontrol", "show", "topology")
     wait_for(lambda: cluster.out(*topology).count("Health=ok") == 32, "the true map to return")

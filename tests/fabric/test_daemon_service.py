@@ -1,5 +1,7 @@
 """railyardd as a service: signals, systemd, the lock, and trouble on its own host."""
 
+import json
+import os
 import signal
 import socket
 import time
@@ -67,6 +69,31 @@ def test_kill_9_during_a_write_leaves_the_last_good_map(daemon, intercept):
     daemon.once()
     assert [finding["node"] for finding in daemon.findings()] == ["n6"]
     assert set(daemon.state_dir.iterdir()) == files
+
+
+def test_a_finding_has_its_times_and_marks_outlast_sweeps_and_reach_the_metrics(daemon):
+    def ask(*words):
+        return json.loads(daemon.sandbox.out("railyard", *words, "--json", status=None))
+
+    (daemon.sandbox.dir / "slurm.conf").write_text(f"SlurmUser={os.getuid()}\n")
+    cable = daemon.cabling.cable("n6", 2)
+    daemon.once()
+    daemon.subnet.type(f"Unlink {cable}")
+    daemon.once()
+    (finding,) = ask("check")["findings"]
+    daemon.sandbox.run("railyard", "silence", finding["id"], "--for=1h", "--reason=known")
+    daemon.sandbox.run("railyard", "mark", "n2", "mlx5_1", "--reason=bent")
+    daemon.once()
+    metrics = daemon.metrics()
+    assert (metrics["railyard_findings"], metrics["railyard_findings_silenced"]) == (1, 1)
+    assert metrics["railyard_nodes_unhealthy"] == 2
+    daemon.subnet.type(f"ReLink {cable}")
+    daemon.subnet.sweep()
+    daemon.once()
+    listed = ask("check", "--all")
+    assert [one["kind"] for one in listed["findings"]] == ["marked_port"]
+    (cleared,) = (one for one in listed["cleared"] if one["id"] == finding["id"])
+    assert cleared["first_seen"] == finding["first_seen"] <= cleared["cleared_at"]
 
 
 def test_a_full_disk_leaves_the_last_good_map(daemon):

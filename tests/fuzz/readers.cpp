@@ -13,6 +13,7 @@
 #include "topo/model/map_check.h"
 #include "topo/place/placer.h"
 #include "topo/report/export.h"
+#include "topo/report/job_report.h"
 #include "topo/report/page.h"
 #include "topo/sim/trace.h"
 #include "topo/slurm/client.h"
@@ -82,7 +83,7 @@ void fuzz_map(std::string_view text) {
     placer.place({.min_nodes = 2, .max_nodes = 3, .gpus_per_node = gpus}, states, placement);
   }
   to_dot(map);
-  to_html(map);
+  to_html(map, todos_of(map, {}, {}, 0));
   to_prometheus(map);
   to_topology_yaml(map);
 }
@@ -120,6 +121,15 @@ void fuzz_scontrol(std::string_view text) {
   parse_slurm_jobs(text);
 }
 
+void fuzz_history(std::string_view line) {
+  const std::optional<JobRecord> job = parse_job_line(line);
+  if (!job) return;
+  insist(parse_job_line(to_job_line(*job)).has_value(), "a record reads back");
+  Summary summary;
+  summary.add(*job, 0);
+  report_table(summary);
+}
+
 struct Reader {
   std::string_view name;
   void (*read)(std::string_view);
@@ -129,6 +139,7 @@ struct Reader {
 constexpr Reader kReaders[] = {
     {"config", [](std::string_view text) { parse_config(text, "fuzz"); }},
     {"dump", fuzz_dump},
+    {"history", fuzz_history},
     {"hostlist", fuzz_hostlist},
     {"inventory", fuzz_inventory},
     {"layout", fuzz_layout},

@@ -14,24 +14,11 @@
 #include <system_error>
 
 #include "topo/base/error.h"
+#include "topo/base/open_file.h"
 #include "topo/base/text.h"
 
 namespace railyard {
 namespace {
-
-class OpenFile {
- public:
-  explicit OpenFile(int fd) : fd_(fd) {}
-  OpenFile(const OpenFile&) = delete;
-  OpenFile& operator=(const OpenFile&) = delete;
-  ~OpenFile() {
-    if (fd_ >= 0) close(fd_);
-  }
-  int fd() const { return fd_; }
-
- private:
-  int fd_;
-};
 
 [[noreturn]] void fail_to_read() { throw InputError(std::generic_category().message(errno)); }
 
@@ -60,15 +47,6 @@ std::string read_bytes(int fd, std::size_t max_bytes) {
     const bool binary = size == 0 && bytes.find(std::string(8, '\0')) != std::string::npos;
     if (count == 0 || binary) return bytes;
   }
-}
-
-bool write_all(int fd, std::string_view content) {
-  while (!content.empty()) {
-    const ssize_t count = write(fd, content.data(), content.size());
-    if (count < 0 && errno != EINTR) return false;
-    if (count > 0) content.remove_prefix(count);
-  }
-  return true;
 }
 
 // Empty, or ends in a slash.

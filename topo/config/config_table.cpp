@@ -111,6 +111,9 @@ std::vector<ConfigKey> config_keys(Config& config) {
       text_key("InventoryProgram", daemon.inventory_program),
       flag_key("PrologIsSafe", daemon.prolog_is_safe),
       path_key("MetricsFile", daemon.metrics_file),
+      // History
+      path_key("HistoryDir", config.history.folder),
+      count_key("HistoryMegabytes", config.history.megabytes, 0, 65'536),
       // Hints
       flag_key("Hints", hints.enabled),
       {"HintVariable",

@@ -6,6 +6,7 @@
 
 #include "topo/infer/assemble.h"
 #include "topo/infer/findings.h"
+#include "topo/infer/lost_cables.h"
 
 namespace railyard::inference {
 namespace {
@@ -55,6 +56,7 @@ Uplinks uplinks_of(const Survey& survey, std::uint32_t own) {
 /// What a set of switches that do the same job would each have.
 struct UplinkNorm {
   std::size_t peers = 0;
+  std::vector<std::uint32_t> members;
   std::size_t uplinks = 0;
   std::size_t others = 0;
   std::map<std::uint32_t, Tally<std::uint16_t>> cables_to;
@@ -62,7 +64,7 @@ struct UplinkNorm {
 };
 
 UplinkNorm norm_of(const Survey& survey, const std::vector<std::uint32_t>& peers) {
-  UplinkNorm norm{.peers = peers.size()};
+  UplinkNorm norm{.peers = peers.size(), .members = peers};
   Tally<std::size_t> counts;
   std::map<std::size_t, Tally<std::size_t>> others;
   for (const std::uint32_t own : peers) {
@@ -92,18 +94,19 @@ bool is_smaller_by_design(const Uplinks& own, const UplinkNorm& norm) {
          own.others * norm.uplinks <= norm.others * own.working;
 }
 
-std::vector<std::string> underserved_switches(const Survey& survey, std::uint32_t own,
-                                              const UplinkNorm& norm) {
-  std::vector<std::string> names;
+/// The switches above to which it has fewer cables than its peers, and how many fewer.
+std::map<std::uint32_t, std::size_t> underserved_switches(const Survey& survey, std::uint32_t own,
+                                                          const UplinkNorm& norm) {
+  std::map<std::uint32_t, std::size_t> lacking;
   const auto& bundles = survey.wiring[own].bundles;
   for (const auto& [upper, cables] : norm.cables_to) {
     const auto bundle = std::ranges::find(bundles, upper, &Bundle::peer);
     const std::size_t working = bundle == bundles.end() ? 0 : bundle->working;
     if (2 * cables.total() >= norm.peers && working < cables.winner()) {
-      names.push_back(survey.wiring[upper].name);
+      lacking[upper] = cables.winner() - working;
     }
   }
-  return names;
+  return lacking;
 }
 
 /// The port numbers that its peers use for uplinks, and on which it has no working link.
@@ -127,16 +130,12 @@ void judge_uplinks(const Survey& survey, std::uint32_t own, const UplinkNorm& no
   Finding finding{.kind = FindingKind::LostUplinks, .switch_name = survey.wiring[own].name};
   finding.message = fmt::format("{} has {} of {} uplinks; reseat or replace the cables",
                                 finding.switch_name, uplinks.working, norm.uplinks);
-  const auto idle = idle_uplink_ports(*survey.wiring[own].device, norm);
-  if (idle.size() == norm.uplinks - uplinks.working) {
-    std::vector<std::string> numbers;
-    numbers.reserve(idle.size());
-    for (const std::uint16_t number : idle) numbers.push_back(std::to_string(number));
-    finding.message += (idle.size() == 1 ? " on port " : " on ports ") + brief_list(numbers);
-    finding.port = idle.front();
-  }
-  const std::vector<std::string> uppers = underserved_switches(survey, own, norm);
-  if (!uppers.empty()) finding.message += " to " + brief_list(uppers);
+  std::vector<std::uint16_t> idle = idle_uplink_ports(*survey.wiring[own].device, norm);
+  if (idle.size() != norm.uplinks - uplinks.working) idle.clear();
+  if (!idle.empty()) finding.port = idle.front();
+  finding.cables = pair_lost_cables(survey.wiring, own, norm.members, idle,
+                                    underserved_switches(survey, own, norm));
+  finding.message += lost_cables_text(finding.cables);
   findings.push_back(std::move(finding));
 }
 

@@ -1,11 +1,22 @@
-# Joins page.html, page.css and page.js into one page, as a string in page_text.h.
-foreach(part html css js)
-  file(READ ${CMAKE_CURRENT_LIST_DIR}/page.${part} ${part})
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
-               ${CMAKE_CURRENT_LIST_DIR}/page.${part})
-endforeach()
-string(REPLACE [[<link rel="stylesheet" href="page.css">]] "<style>\n${css}</style>" html "${html}")
-string(REPLACE [[<script src="page.js">]] "<script>\n${js}" html "${html}")
-file(CONFIGURE OUTPUT page_text.h @ONLY
-     CONTENT [[inline constexpr char kPageText[] = R"page(@html@)page";]])
+# Joins NAME.html, common.css, NAME.css, common.js and NAME.js into one page, as the string CONSTANT
+# in NAME_text.h.
+function(embed_page name constant)
+  set(files ${name}.html common.css ${name}.css common.js ${name}.js)
+  list(TRANSFORM files PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
+  list(POP_FRONT files page)
+  file(READ ${page} html)
+  foreach(file ${files})
+    file(READ ${file} text)
+    get_filename_component(part ${file} NAME)
+    string(REPLACE "<link rel=\"stylesheet\" href=\"${part}\">" "<style>\n${text}</style>" html
+                   "${html}")
+    string(REPLACE "<script src=\"${part}\">" "<script>\n${text}" html "${html}")
+  endforeach()
+  file(CONFIGURE OUTPUT ${name}_text.h @ONLY CONTENT [[#pragma once
+inline constexpr char @constant@[] = R"page(@html@)page";]])
+endfunction()
+
+embed_page(page kPageText)
+embed_page(report kReportText)
 target_include_directories(railyard-report PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

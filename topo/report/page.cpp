@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <map>
 
 #include "page_text.h"
@@ -74,25 +75,39 @@ std::string page_node(const RailMap& map, const Node& node, PageWords& words) {
 }
 
 std::string page_group(const RailMap& map, const Group& group) {
-  std::vector<std::uint32_t> rails;
-  for_each_bit(rails_of(map, group), [&](std::uint32_t rail) { rails.push_back(rail); });
-  const std::string leaves = page_list(rails, [&](std::uint32_t rail) {
-    return fmt::format("[{},{}]", position_or_null(leaf_of(map, group, static_cast<RailId>(rail))),
-                       rail);
+  std::vector<std::string> entries;
+  for_each_bit(rails_of(map, group), [&](std::uint32_t number) {
+    const auto rail = static_cast<RailId>(number);
+    std::size_t planes = 1;
+    for (const NodeId id : group.nodes)
+      planes = std::max(planes, ports_on(map.at(id), rail).size());
+    for (std::size_t plane = 0; plane < planes; ++plane) {
+      entries.push_back(fmt::format("[{},{},{},{}]",
+                                    position_or_null(leaf_of(map, group, rail, plane)), number,
+                                    plane, planes));
+    }
   });
+  const std::string leaves = page_list(entries, std::identity());
   return fmt::format(R"({{"name":{},"pod":{},"island":{},"leaves":{}}})", page_string(group.name),
                      group.pod, group.island, leaves);
 }
 
-std::string page_finding(const RailMap& map, const Finding& finding) {
+std::string page_finding(const RailMap& map, const Todo& todo) {
+  const Finding& finding = todo.fault.finding;
   std::optional<GroupId> group;
   for (std::size_t i = 0; i < map.groups.size() && !finding.group.empty(); ++i) {
     if (map.groups[i].name == finding.group) group = static_cast<GroupId>(i);
   }
-  return fmt::format(R"({{"kind":{},"message":{},"node":{},"switch":{},"group":{}}})",
-                     page_string(to_string(finding.kind)), page_string(finding.message),
-                     page_string(finding.node), page_string(finding.switch_name),
-                     position_or_null(group));
+  const auto peer = [](const LostCable& cable) { return page_string(cable.peer); };
+  const auto ends = [&](const LostCable& cable) { return page_string(cable_text(finding, cable)); };
+  return fmt::format(
+      R"({{"id":"{}","kind":"{}","severity":"{}","message":{},"node":{},"switch":{},"group":{},)"
+      R"("peers":{},"cables":{},"cause":{},"nodeCount":{},"firstSeen":{},"silenced":{}}})",
+      todo.fault.id, to_string(finding.kind), to_string(facts_of(finding.kind).severity),
+      page_string(finding.message), page_string(finding.node), page_string(finding.switch_name),
+      position_or_null(group), page_list(finding.cables, peer), page_list(finding.cables, ends),
+      page_string(todo.cause), todo.nodes.size(), todo.fault.first_seen,
+      page_string(todo.silence ? todo.silence->remark.reason : ""));
 }
 
 std::string page_job(const DrawnJob& job) {
@@ -102,28 +117,39 @@ std::string page_job(const DrawnJob& job) {
                      fmt::join(job.rails, ","));
 }
 
-std::string page_data(const RailMap& map, std::span<const DrawnJob> jobs) {
+std::string page_data(const RailMap& map, std::span<const Todo> todos,
+                      std::span<const DrawnJob> jobs) {
   const auto name = [](const auto& item) { return page_string(item.name); };
-  const auto finding = [&map](const Finding& item) { return page_finding(map, item); };
+  const auto finding = [&map](const Todo& item) { return page_finding(map, item); };
+  const auto device = [](const Switch& item) {
+    return fmt::format("[{},{}]", page_string(item.name), item.tier);
+  };
+  const auto cause = [](const CommonCause& item) {
+    return fmt::format("[{},{}]", page_string(item.switch_name), page_string(item.sentence()));
+  };
   PageWords words;
   const std::string nodes =
       page_list(map.nodes, [&](const Node& node) { return page_node(map, node, words); });
   return fmt::format(
       R"({{"summary":{},"scannedAt":{},"rails":{},"switches":{},"groups":{},)"
-      R"("findings":{},"jobs":{},"words":{},"nodes":{}}})",
+      R"("findings":{},"causes":{},"jobs":{},"words":{},"nodes":{}}})",
       page_string(summary_of(map)), map.scanned_at, page_list(map.rails, name),
-      page_list(map.switches, name),
+      page_list(map.switches, device),
       page_list(map.groups, [&](const Group& group) { return page_group(map, group); }),
-      page_list(map.findings, finding), page_list(jobs, page_job), words.json(), nodes);
+      page_list(todos, finding), page_list(causes_of(todos), cause), page_list(jobs, page_job),
+      words.json(), nodes);
 }
 
 }  // namespace
 
-std::string to_html(const RailMap& map, std::span<const DrawnJob> jobs) {
+std::string to_html(const RailMap& map, std::span<const Todo> todos,
+                    std::span<const DrawnJob> jobs) {
+  return with_page_data(kPageText, page_data(map, todos, jobs));
+}
+
+std::string with_page_data(std::string page, std::string_view json) {
   constexpr std::string_view kDataTag = R"(<script id="data" type="application/json">)";
-  std::string page = kPageText;
-  page.insert(page.find(kDataTag) + kDataTag.size(), page_data(map, jobs));
-  return page;
+  return page.insert(page.find(kDataTag) + kDataTag.size(), json);
 }
 
 }  // namespace railyard

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "topo/history/todo.h"
 #include "topo/model/rail_map.h"
 
 namespace railyard {
@@ -19,7 +20,11 @@ struct DrawnJob {
   std::vector<RailMask> rails;
 };
 
-/// The first of `jobs` is drawn when the page opens.
-std::string to_html(const RailMap& map, std::span<const DrawnJob> jobs = {});
+/// `todos` are the map's findings. The first of `jobs` is drawn when the page opens.
+std::string to_html(const RailMap& map, std::span<const Todo> todos,
+                    std::span<const DrawnJob> jobs = {});
+
+/// A page with its data, which must be JSON without a '<'.
+std::string with_page_data(std::string page, std::string_view json);
 
 }  // namespace railyard

@@ -1,61 +1,65 @@
-// Draws the data that page.cpp writes. The map's text must never be parsed as HTML.
+// Draws the data that page.cpp writes. What is searched for and chosen lives in the address alone.
 "use strict";
-const byId = (id) => document.getElementById(id);
-const data = JSON.parse(byId("data").textContent);
-const MANY_NODES = 2000, MANY_GROUPS = 48, MOST_LISTED = 300;
-
-function make(tag, className, ...children) {
-  const element = document.createElement(tag);
-  if (className) element.className = className;
-  element.append(...children);
-  return element;
-}
-
-const count = (n, noun) => `${n.toLocaleString("en-US")} ${noun}${n === 1 ? "" : "s"}`;
-
-function fill(id, ...children) {
-  byId(id).replaceChildren(...children);
-  byId(id).hidden = children.length === 0;
-}
+const MANY_NODES = 2000, MANY_GROUPS = 48, MANY_SWITCHES = 300;
+const MOST_LISTED = 300, MOST_NAMES = 200000, MOST_MISSING = 12;
 
 function readNode([name, group, ports]) {
   const word = (position) => data.words[position];
   const readPort = ([hca, rate, state, leaf, leafPort, cabledRail, rail, gpus]) =>
-    ({hca: word(hca), rate: word(rate), state: word(state), leaf, leafPort, cabledRail, rail,
-      gpus: word(gpus)});
-  return {name, group: data.groups[group], ports: ports.map(readPort)};
+    ({hca: word(hca), rate: word(rate), state: word(state), leaf: switches[leaf], leafPort,
+      cabledRail, rail, gpus: word(gpus)});
+  return {kind: "node", name, group: data.groups[group], ports: ports.map(readPort)};
 }
 
+const switches = data.switches.map(([name, tier]) => ({kind: "switch", name, tier, elements: [], nodes: new Set()}));
 const nodes = data.nodes.map(readNode);
-const nodeNames = new Set(data.findings.map((finding) => finding.node));
-const faultySwitches = new Set(data.findings.filter((f) => !f.node).map((f) => f.switch));
-const nodeOfElement = new Map();
-for (const group of data.groups) group.nodes = [];
-for (const node of nodes) node.group.nodes.push(node);
+for (const group of data.groups) Object.assign(group, {kind: "group", nodes: []});
+for (const node of nodes) {
+  node.group.nodes.push(node);
+  for (const port of node.ports) port.leaf?.nodes.add(node);
+}
+const pressing = data.findings.filter((finding) => !finding.silenced && finding.severity !== "note");
+const faultyNodes = new Set(pressing.map((finding) => finding.node));
+const faultySwitches = new Set(pressing.flatMap((f) => (f.node ? [] : [f.switch, f.cause])));
+// A finding may name a node or a switch that has left the map.
+const gone = data.findings.flatMap((f) => [["node", f.node], ["switch", f.switch]])
+  .filter(([, name]) => name).map(([kind, name]) => ({kind, name, gone: true}));
+const places = new Map([...gone, ...switches, ...data.groups, ...nodes].map((p) => [p.name.toLowerCase(), p]));
+const placeOfElement = new Map();
 
 // Drawing
 
-function mark(className, rail) {
-  const element = make("b", className);
+function mark(className, rail, ...children) {
+  const element = make("b", className, ...children);
   element.style.setProperty("--rail", rail);
   return element;
 }
 
-function drawLeaf([leaf, rail]) {
-  const name = data.switches[leaf];
-  const state = leaf === null ? "no-leaf" : faultySwitches.has(name) ? "leaf-fault" : "leaf";
-  const element = mark(state, rail);
-  element.title = `${data.rails[rail]}: ${name ?? "no leaf"}`;
+function standFor(element, place, title = place.name) {
+  element.title = title;
+  element.tabIndex = -1;
+  element.setAttribute("role", "button");
+  placeOfElement.set(element, place);
   return element;
 }
 
+function drawSwitch(element, device, title) {
+  element.classList.add("switch", faultySwitches.has(device.name) ? "leaf-fault" : "leaf");
+  device.elements.push(element);
+  return standFor(element, device, title);
+}
+
+function drawLeaf([leaf, rail, plane, planes]) {
+  const element = mark(leaf === null ? "no-leaf" : "", rail);
+  element.style.setProperty("--plane", plane);
+  element.style.setProperty("--planes", planes);
+  element.title = `${data.rails[rail]}: ${switches[leaf]?.name ?? "no leaf"}`;
+  return leaf === null ? element : drawSwitch(element, switches[leaf], element.title);
+}
+
 function drawNode(node) {
-  node.element = make("div", "node");
-  node.element.title = node.name;
-  node.ports.forEach((port) => {
-    if (port.state !== "ok") node.element.append(mark(port.state, port.rail));
-  });
-  nodeOfElement.set(node.element, node);
+  const faults = node.ports.filter((port) => port.state !== "ok");
+  node.element = standFor(make("div", "node", ...faults.map((port) => mark(port.state, port.rail))), node);
   return node.element;
 }
 
@@ -67,174 +71,357 @@ function flagGroup(group, className) {
 function drawGroup(group) {
   const columns = make("div", "nodes");
   for (const node of group.nodes) columns.append(drawNode(node));
+  const label = (rail) => mark("", rail, data.rails[rail].replace(/^rail/, "R"));
+  const rails = make("div", "rails", ...[...new Set(group.leaves.map(([, rail]) => rail))].map(label));
   const leaves = make("div", "leaves", ...group.leaves.map(drawLeaf));
   const title = make("h3", "", group.name, make("small", "", count(group.nodes.length, "node")));
-  group.element = make("div", "group", title, make("div", "body", leaves, columns));
-  group.tile = make("b", "");
-  group.tile.title = group.name;
-  group.tile.onclick = () => searchFor(group.name);
-  const marked = group.element.querySelector("b:not(.leaf)");
-  if (marked || group.nodes.some((node) => nodeNames.has(node.name))) flagGroup(group, "faulty");
+  group.element = make("div", "group", title, make("div", "body", rails, leaves, columns));
+  group.tile = standFor(make("b", ""), group);
+  const marked = group.element.querySelector(".node b, .leaves b:not(.leaf)");
+  if (marked || group.nodes.some((node) => faultyNodes.has(node.name))) flagGroup(group, "faulty");
   return group.element;
 }
 
-function drawPods() {
-  const pods = new Map();
-  for (const group of data.groups) {
-    if (!pods.has(group.pod)) pods.set(group.pod, []);
-    pods.get(group.pod).push(group);
+function groupBy(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    if (!groups.has(keyOf(item))) groups.set(keyOf(item), []);
+    groups.get(keyOf(item)).push(item);
   }
+  return groups;
+}
+
+const section = (title, about, body) => make("section", "", make("h2", "", title, make("small", "", about)), body);
+
+function drawPods() {
   const hasIslands = data.groups.some((group) => group.island > 0);
-  for (const [pod, groups] of pods) {
+  for (const [pod, groups] of groupBy(data.groups, (group) => group.pod)) {
     const cards = make("div", "groups"), tiles = make("span", "");
     for (const group of groups) {
       cards.append(drawGroup(group));
       tiles.append(group.tile);
     }
     const size = groups.reduce((sum, group) => sum + group.nodes.length, 0);
-    const about = `${count(groups.length, "group")}, ${count(size, "node")}`;
     const title = hasIslands ? `Island ${groups[0].island}, pod ${pod}` : `Pod ${pod}`;
-    byId("pods").append(make("section", "", make("h2", "", title, make("small", "", about)), cards));
+    byId("pods").append(section(title, `${count(groups.length, "group")}, ${count(size, "node")}`, cards));
     byId("overview").append(tiles);
   }
   byId("all-groups").hidden = data.groups.length <= MANY_GROUPS;
 }
 
-function clearClass(className) {
-  for (const element of document.querySelectorAll(`.${className}`)) {
-    element.classList.remove(className);
+function drawUppers() {
+  const undrawn = switches.filter((device) => device.elements.length === 0).sort((a, b) => a.tier - b.tier);
+  for (const [tier, devices] of groupBy(undrawn, (device) => device.tier)) {
+    const many = devices.length > MANY_SWITCHES;
+    const chips = make("div", many ? "switches many" : "switches");
+    for (const device of devices) chips.append(drawSwitch(make("b", "", device.name), device));
+    const title = ["Other switches", "Leaves of no group", "Spines", "Cores"][tier] ?? `Tier ${tier}`;
+    byId("uppers").append(section(title, count(devices.length, "switch") + (many ? "; search for a sound one" : ""), chips));
   }
+}
+
+function clearClass(className) {
+  for (const element of document.querySelectorAll(`.${className}`)) element.classList.remove(className);
 }
 
 function drawJob(job) {
   clearClass("in-job");
-  for (const element of document.querySelectorAll(".node .job")) element.remove();
+  for (const element of document.querySelectorAll(".node .job, .badge")) element.remove();
+  for (const node of nodes) node.rank = undefined;
+  fill("placed", ...(job ? [make("b", "job"), `rails used by ${job.title.slice(0, 60)}`] : []));
   if (!job) return fill("drawn");
-  fill("drawn", make("h2", "", job.title), make("p", "", job.summary));
-  job.nodes.forEach((position, i) => {
-    const node = nodes[position];
-    // The job's marks go first, so that a fault still shows on top of them.
-    node.ports.forEach((port) => {
-      if ((job.rails[i] >>> port.cabledRail) & 1) node.element.prepend(mark("job", port.rail));
-    });
-    flagGroup(node.group, "in-job");
+  fill("drawn", make("h2", "", `Placement: ${job.title}`), make("p", "", job.summary));
+  const members = job.nodes.map((position) => nodes[position]);
+  members.forEach((node, rank) => {
+    node.rank = rank;
+    for (const port of node.ports) {
+      if ((job.rails[rank] >>> port.cabledRail) & 1) node.element.prepend(mark("job", port.rail));
+    }
   });
-  nodes[job.nodes[0]]?.element.scrollIntoView({block: "nearest"});
+  for (const [group, own] of groupBy(members, (node) => node.group)) {
+    flagGroup(group, "in-job");
+    group.element.firstChild.append(make("span", "badge", `${own.length} placed`));
+  }
+  members[0]?.element.scrollIntoView({block: "nearest"});
 }
 
 // The side panel
 
-function showNode(node) {
-  clearClass("chosen");
-  if (!node) return fill("detail");
-  node.element.classList.add("chosen");
-  const row = (tag, className, cells) => make("tr", className, ...cells.map((c) => make(tag, "", c)));
+function nodeDetail(node) {
   const rows = node.ports.map((port) => {
-    const leaf = port.leaf === null ? "" : `${data.switches[port.leaf]} port ${port.leafPort}`;
     const sound = port.state === "ok";
-    const link = sound ? port.rate : `${port.rate} ${port.state}`;
-    return row("td", sound ? "" : "unsound", [data.rails[port.rail], port.hca, port.gpus, link, leaf]);
+    const cells = [data.rails[port.rail], port.hca, port.gpus, sound ? port.rate : `${port.rate} ${port.state}`,
+                   port.leaf ? `${port.leaf.name} port ${port.leafPort}` : ""];
+    return tableRow("td", sound ? "" : "unsound", cells);
   });
-  const place = make("small", "", `${node.group.name}, pod ${node.group.pod}`);
-  const headings = row("th", "", ["Rail", "HCA", "GPU", "Link", "Leaf"]);
-  fill("detail", make("h2", "", node.name, place), make("table", "", headings, ...rows));
+  const rank = node.rank === undefined ? "" : `, rank ${node.rank} of the placement`;
+  return [make("h2", "", node.name, make("small", "", `${node.group.name}, pod ${node.group.pod}${rank}`)),
+          make("table", "", tableRow("th", "", ["Rail", "HCA", "GPU", "Link", "Leaf"]), ...rows)];
 }
 
-const subjectOf = (f) => f.node || f.switch || (data.groups[f.group]?.name ?? "");
+function switchDetail(device) {
+  const groups = [...new Set([...device.nodes].map((node) => node.group.name))];
+  const role = ["switch", "leaf", "spine", "core"][device.tier] ?? `tier ${device.tier}`;
+  const about = groups.length > 0 ? `${role} of ${count(device.nodes.size, "node")} in ${groups.join(", ")}` : role;
+  return [make("h2", "", device.name, make("small", "", about))];
+}
 
-function listFindings(findings) {
-  const entries = findings.slice(0, MOST_LISTED).map((finding) => {
-    const entry = make("button", "finding", make("strong", "", finding.kind), finding.message);
-    entry.onclick = () => searchFor(subjectOf(finding));
-    return entry;
+function showDetail(place) {
+  if (!place || place.kind === "group") return fill("detail");
+  if (place.gone) return fill("detail", make("h2", "", place.name, make("small", "", "not on the fabric")));
+  fill("detail", ...(place.kind === "node" ? nodeDetail(place) : switchDetail(place)));
+}
+
+// A node's own come first, then those of its leaves and group. A switch has those at either end of its cables.
+function findingsAbout(found) {
+  const named = (kind) => found.filter((place) => place.kind === kind);
+  const members = [...named("node"), ...named("group").flatMap((group) => group.nodes)];
+  const namesOf = (list) => new Set(list.map((place) => place?.name));
+  const nodeNames = namesOf(members), switchNames = namesOf(named("switch"));
+  const leaves = namesOf(members.flatMap((node) => (node.ports ?? []).map((port) => port.leaf)));
+  const groups = new Set(members.map((node) => node.group));
+  const isOwn = (f) => nodeNames.has(f.node) || [f.switch, ...f.peers].some((name) => switchNames.has(name));
+  const isShared = (f) => !f.node && (leaves.has(f.switch) || (f.group !== null && groups.has(data.groups[f.group])));
+  return [...data.findings.filter(isOwn), ...data.findings.filter((f) => !isOwn(f) && isShared(f))];
+}
+
+function copyButton(text) {
+  const button = make("button", "copy", "Copy");
+  button.setAttribute("aria-label", "Copy the repair");
+  const copyByEvent = () => {
+    document.addEventListener("copy", (event) => {
+      event.clipboardData.setData("text/plain", text);
+      event.preventDefault();
+    }, {once: true});
+    return document.execCommand("copy");
+  };
+  button.onclick = async () => {
+    // A page that is served without TLS has no navigator.clipboard.
+    const copied = await (navigator.clipboard?.writeText(text).then(() => true, copyByEvent) ?? copyByEvent());
+    button.textContent = copied ? "Copied" : "Not copied";
+    setTimeout(() => (button.textContent = "Copy"), 2000);
+  };
+  return button;
+}
+
+function searchButton(className, query, ...children) {
+  const button = make("button", className, ...children);
+  button.onclick = () => go({find: query, open: ""});
+  return button;
+}
+
+function findingEntry(finding, position) {
+  const facts = [finding.id, finding.nodeCount > 1 && count(finding.nodeCount, "node"),
+                 finding.firstSeen && `since ${utc(finding.firstSeen)} UTC`,
+                 finding.silenced && `silenced: ${finding.silenced}`].filter(Boolean).join(", ");
+  const subject = finding.node || finding.switch || (data.groups[finding.group]?.name ?? finding.id);
+  const button = searchButton("finding", subject,
+    make("strong", "", make("span", "severity", finding.severity), finding.kind),
+    make("span", "", finding.message), make("small", "", facts));
+  button.dataset.key = position;
+  const cause = finding.cause ? [`Likely cause: ${finding.cause}`] : [];
+  const repair = [`${finding.kind}: ${finding.message}`, ...finding.cables, ...cause].join("\n");
+  return make("div", `entry ${finding.severity}${finding.silenced ? " silenced" : ""}`, button, copyButton(repair));
+}
+
+function listFindings(findings, subject) {
+  const focused = byId("findings").contains(document.activeElement) && document.activeElement.dataset.key;
+  const entries = findings.slice(0, MOST_LISTED).map((f) => findingEntry(f, data.findings.indexOf(f)));
+  const causes = data.causes.filter(([name]) => findings.some((f) => f.cause === name)).map(([name, sentence]) => {
+    const button = searchButton("cause", name, make("strong", "", "Common cause"), sentence);
+    button.dataset.key = `cause ${name}`;
+    return make("div", "entry critical", button);
   });
   const all = count(data.findings.length, "finding");
-  const title = findings.length === data.findings.length ? all : `${findings.length} of ${all}`;
+  const title = make("h2", "", subject ? `${findings.length} of ${all}` : all);
   const more = findings.length - entries.length;
-  const rest = more > 0 ? `And ${more} more: search, or see "railyard check".` : "";
-  fill("findings", make("h2", "", title), ...entries, make("p", "", rest));
+  const none = subject && findings.length === 0 ? `None concerns ${subject}.` : "";
+  fill("findings", title, ...causes, ...entries,
+       make("p", "", more > 0 ? `And ${more} more: search, or see "railyard check".` : none));
+  const buttons = [...byId("findings").querySelectorAll("[data-key]")];
+  if (focused) (buttons.find((button) => button.dataset.key === focused) ?? buttons[0])?.focus({preventScroll: true});
 }
 
 // Searching
 
-function inRanges(digits, ranges) {
-  return ranges.split(",").some((range) => {
-    const [low, high = low] = range.split("-").map((bound) => bound.trim());
-    const padded = String(Number(digits)).padStart(low.length, "0");
-    return digits === padded && Number(digits) >= Number(low) && Number(digits) <= Number(high);
-  });
+// The names of one host list pattern, or null if it is malformed or stands for too many.
+function expand(pattern) {
+  let names = [""];
+  for (const [i, part] of pattern.split(/\[([^\]]*)\]/).entries()) {
+    const choices = i % 2 ? [] : [part];
+    for (const range of i % 2 ? part.split(",") : []) {
+      const [, low, high = low] = /^\s*(\d{1,15})\s*(?:-\s*(\d{1,15})\s*)?$/.exec(range) ?? [];
+      if (!low || +high < +low || (choices.length + +high - low + 1) * names.length > MOST_NAMES) return null;
+      for (let n = +low; n <= +high; ++n) choices.push(String(n).padStart(low.length, "0"));
+    }
+    names = names.flatMap((name) => choices.map((choice) => name + choice));
+  }
+  return names;
 }
 
-// Names are tested against a host list's pattern, so that no list is ever expanded.
-function nameTest(pattern) {
-  const parts = pattern.split(/\[([^\]]*)\]/);
-  if (parts.length === 1) return (name) => name === pattern;
-  const escape = (text) => text.replace(/[^a-z0-9]/g, "\\$&");
-  const shape = new RegExp(`^${parts.map((p, i) => (i % 2 ? "(\\d+)" : escape(p))).join("")}$`);
-  return (name) => shape.exec(name)?.slice(1).every((d, i) => inRanges(d, parts[2 * i + 1]));
+// For each word, a whole name comes first; failing that, any part of a name. A switch's name may hold blanks.
+function findPlaces(query) {
+  const named = (text) => (places.has(text) ? [places.get(text)] : []);
+  const containing = (text) => [...places].filter(([name]) => name.includes(text)).map(([, place]) => place);
+  const whole = named(query).length > 0 ? named(query) : containing(query);
+  if (whole.length > 0) return {found: whole, missing: []};
+  const found = new Set(), missing = [];
+  for (const word of query.match(/(?:\[[^\]]*\]|[^\s,])+/g) ?? []) {
+    const isList = word.includes("[");
+    for (const name of (isList && expand(word)) || [word]) {
+      const matches = named(name).length > 0 || isList ? named(name) : containing(name);
+      if (matches.length === 0) missing.push(name);
+      for (const place of matches) found.add(place);
+    }
+  }
+  return {found: [...found], missing};
 }
 
-// Whole names of nodes, groups and leaves come first; failing those, any part of a name.
-function findNodes(query) {
-  const matching = (test) => {
-    const named = (name) => test(name.toLowerCase());
-    const switches = data.switches.map(named);
-    return nodes.filter((node) => named(node.name) || named(node.group.name) ||
-                                  node.ports.some((port) => switches[port.leaf]));
-  };
-  const tests = (query.match(/(?:\[[^\]]*\]|[^\s,])+/g) ?? []).map(nameTest);
-  const whole = matching((name) => name === query || tests.some((test) => test(name)));
-  return whole.length > 0 ? whole : matching((name) => name.includes(query));
+const elementsOf = (place) => (place.kind === "group" ? place.nodes.map((node) => node.element)
+                                                      : place.elements ?? (place.gone ? [] : [place.element]));
+
+function showMatches(found, missing, byText) {
+  const counts = [...groupBy(found, (place) => place.kind)].map(([kind, list]) => count(list.length, kind));
+  if (byText.length > 0) return fill("matches", make("h2", "", `Found ${count(byText.length, "finding")}`));
+  const more = missing.length > MOST_MISSING ? ` and ${missing.length - MOST_MISSING} more` : "";
+  fill("matches", ...(found.length > 0 ? [make("h2", "", `Found ${counts.join(", ")}`)] : []),
+       ...(missing.length > 0 ? [make("p", "", `Nothing matches ${missing.slice(0, MOST_MISSING).join(", ")}${more}`)] : []));
 }
 
-function findingsAbout(found, query) {
-  const namesAround = (node) =>
-    [node.name, node.group.name, ...node.ports.map((port) => data.switches[port.leaf])];
-  const names = new Set(found.flatMap(namesAround));
-  return data.findings.filter((finding) => found.length > 0
-    ? names.has(subjectOf(finding))
-    : `${finding.kind} ${finding.message}`.toLowerCase().includes(query));
-}
-
-function search() {
-  const query = byId("search").value.trim().toLowerCase();
-  const found = query ? findNodes(query) : [];
-  const groups = new Set(found.map((node) => node.group));
+function highlight(found) {
   clearClass("found");
-  for (const group of groups) flagGroup(group, "found");
-  for (const node of found) node.element.classList.add("found");
-  document.body.classList.toggle("searching", found.length > 0);
-  found[0]?.element.scrollIntoView({block: "center"});
-  const result = `Found ${count(found.length, "node")} in ${count(groups.size, "group")}`;
-  fill("matches", ...(query ? [make("h2", "", found.length > 0 ? result : "No node matches")] : []));
-  showNode(found.length === 1 ? found[0] : null);
-  listFindings(query ? findingsAbout(found, query) : data.findings);
+  for (const element of found.flatMap(elementsOf)) {
+    element.classList.add("found");
+    element.closest(".group")?.classList.add("found");
+  }
+  for (const group of data.groups) group.tile.classList.toggle("found", group.element.classList.contains("found"));
+  document.body.classList.toggle("searching", document.querySelector(".group.found") !== null);
+  const first = found.flatMap(elementsOf)[0];
+  first?.scrollIntoView({block: "center"});
+  if (first) makeTabStop(first);
 }
 
-function searchFor(text) {
-  byId("search").value = text;
-  search();
+// The address
+
+let shown = {};
+const usual = {find: "", open: "", job: "0", size: nodes.length > MANY_NODES ? "small" : "medium"};
+const addressed = () => ({...usual, ...Object.fromEntries(new URLSearchParams(location.hash.slice(1)))});
+
+function go(changes, replace = false) {
+  const state = {...addressed(), ...changes};
+  const encode = (text) => encodeURIComponent(text).replace(/%(5B|5D|2C)/g, decodeURIComponent);
+  const hash = Object.keys(usual).filter((key) => state[key] !== usual[key])
+    .map((key) => `${key}=${encode(state[key])}`).join("&");
+  if (hash !== location.hash.slice(1)) history[replace ? "replaceState" : "pushState"](null, "", `#${hash}`);
+  show();
+}
+
+function show() {
+  const state = addressed(), before = shown;
+  shown = state;
+  byId("size").value = state.size;
+  document.body.dataset.size = byId("size").value ||= usual.size;
+  byId("job").value = state.job;
+  if (state.job !== before.job) drawJob(data.jobs[state.job]);
+  if (byId("search").value !== state.find) byId("search").value = state.find;
+  const query = state.find.trim().toLowerCase();
+  const {found, missing} = query ? findPlaces(query) : {found: [], missing: []};
+  if (state.find !== before.find) highlight(found);
+  const mentions = (f) => `${f.id} ${f.severity} ${f.kind} ${f.message}`.toLowerCase().includes(query);
+  const byText = query && found.length === 0 ? data.findings.filter(mentions) : [];
+  showMatches(found, missing, byText);
+
+  const opened = places.get(state.open.toLowerCase());
+  const place = opened ?? (found.length === 1 ? found[0] : undefined);
+  clearClass("chosen");
+  for (const element of place && place.kind !== "group" ? elementsOf(place) : []) element.classList.add("chosen");
+  if (opened) elementsOf(opened)[0]?.scrollIntoView({block: "nearest"});
+  showDetail(place);
+  const subject = place?.name ?? (query && "this search");
+  const about = byText.length > 0 && !place ? byText : findingsAbout(place ? [place] : found);
+  listFindings(subject ? about : data.findings, subject);
+  document.body.classList.toggle("narrowed", Boolean(subject));
+  document.title = subject ? `${place?.name ?? state.find} - Rail map` : "Rail map";
+  document.querySelector("aside").scrollTop = 0;
+}
+
+// Keys that are typed in a row make one entry of the history.
+let typedAt = -Infinity;
+function searchAsTyped(event) {
+  const text = byId("search").value, last = shown.find;
+  const goesOn = event.timeStamp - typedAt < 1500 && (text.startsWith(last) || text === last.slice(0, -1));
+  go({find: text, open: ""}, goesOn);
+  typedAt = event.timeStamp;
+}
+
+// The keyboard. Each of the three regions is one tab stop, and the arrows move within it.
+
+const REGIONS = "#pods, #uppers, #overview";
+const STOPS = "[role=button]:not(.many .leaf:not(.found, .chosen))";
+
+function makeTabStop(element) {
+  element.closest(REGIONS).querySelector("[tabindex='0']")?.setAttribute("tabindex", -1);
+  element.tabIndex = 0;
+}
+
+function openPlace(element) {
+  const place = placeOfElement.get(element);
+  if (!place) return;
+  makeTabStop(element);
+  go(place.kind === "group" ? {find: place.name, open: ""} : {open: place.name});
+}
+
+function moveInRegion(event) {
+  const items = [...event.currentTarget.querySelectorAll(STOPS)];
+  const at = items.indexOf(event.target);
+  const blockOf = (item) => item.closest(".group, .switches, #overview > span");
+  const inOtherBlock = (item) => blockOf(item) !== blockOf(event.target);
+  const startOf = (item) => item && (blockOf(item).querySelector(".node") ?? blockOf(item).querySelector(STOPS));
+  const next = {
+    ArrowRight: () => items[at + 1], ArrowLeft: () => items[at - 1], Home: () => items[0], End: () => items.at(-1),
+    ArrowDown: () => startOf(items.slice(at).find(inOtherBlock)),
+    ArrowUp: () => startOf(items.slice(0, at).reverse().find(inOtherBlock)),
+  }[event.key];
+  const opens = event.key === "Enter" || event.key === " ";
+  if (at < 0 || event.altKey || event.ctrlKey || event.metaKey || !(next || opens)) return;
+  event.preventDefault();
+  if (opens) return openPlace(event.target);
+  const target = next() ?? event.target;
+  makeTabStop(target);
+  target.focus();
+}
+
+function takeShortcut(event) {
+  if (event.key === "Escape") go({find: "", open: ""});
+  if (event.key !== "/" || event.target === byId("search")) return;
+  event.preventDefault();
+  byId("search").focus();
+  byId("search").select();
 }
 
 // Starting
 
-function offerJobs() {
-  data.jobs.forEach((job, position) => byId("job").append(new Option(job.title, position)));
-  byId("job").append(new Option("No job", -1));
-  byId("job").hidden = data.jobs.length === 0;
-  byId("job").onchange = () => drawJob(data.jobs[byId("job").value]);
-  drawJob(data.jobs[0]);
-}
-
-const scanned = new Date(data.scannedAt * 1000).toJSON()?.slice(0, 16).replace("T", " ");
-byId("summary").textContent = data.summary + (data.scannedAt ? `; as of ${scanned} UTC` : "");
+byId("summary").textContent = data.summary + (data.scannedAt ? `; as of ${utc(data.scannedAt)} UTC` : "");
+byId("layout").textContent = "Each column is a node. " + (data.rails.length > 1
+  ? `The rows are ${data.rails[0]} to ${data.rails.at(-1)}, from the top.` : `There is one rail, ${data.rails[0]}.`);
 document.body.style.setProperty("--rails", data.rails.length);
 document.body.style.setProperty("--stretch", Math.ceil(3 / data.rails.length));
-document.body.dataset.size = byId("size").value = nodes.length > MANY_NODES ? "small" : "medium";
-byId("size").onchange = () => (document.body.dataset.size = byId("size").value);
-byId("search").oninput = search;
-byId("pods").onclick = (event) => showNode(nodeOfElement.get(event.target.closest(".node")));
-window.onhashchange = () => searchFor(new URLSearchParams(location.hash.slice(1)).get("find") ?? "");
+data.jobs.forEach((job, position) => byId("job").append(new Option(job.title, position)));
+byId("job").append(new Option("None", -1));
+byId("job").parentNode.hidden = data.jobs.length === 0;
 drawPods();
-offerJobs();
-window.onhashchange();
+drawUppers();
+for (const region of document.querySelectorAll(REGIONS)) {
+  region.onclick = (event) => openPlace(event.target.closest("[role=button]"));
+  region.onkeydown = moveInRegion;
+  (region.querySelector(".node") ?? region.querySelector(STOPS))?.setAttribute("tabindex", 0);
+}
+for (const key of ["job", "size"]) byId(key).onchange = () => go({[key]: byId(key).value});
+byId("search").oninput = searchAsTyped;
+byId("search").onchange = () => (typedAt = -Infinity);
+document.onkeydown = takeShortcut;
+window.onpopstate = window.onhashchange = () => {
+  typedAt = -Infinity;
+  show();
+};
+show();

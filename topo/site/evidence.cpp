@@ -7,6 +7,7 @@
 
 #include "topo/base/strings.h"
 #include "topo/slurm/client.h"
+#include "topo/slurm/site_records.h"
 #include "topo/store/map_json.h"
 
 namespace railyard {
@@ -57,7 +58,13 @@ Evidence gather_evidence(SiteFiles site) {
   observe(evidence.config, [&] { return load_config(evidence.site.railyard.path); });
   if (const auto& config = evidence.config.value) {
     evidence.prologs = doubt_prologs(evidence.site.prologs, evidence.site.slurm.path, *config);
-    observe(evidence.map, [&] { return load_map(config->map_path()); });
+    observe(evidence.map, [&] {
+      RailMap map = load_map(config->map_path());
+      const Marks marks = load_marks(site_records(*config).mark_folders());
+      apply_marks(marks, map);
+      drop_silenced(marks, evidence.now, map);
+      return map;
+    });
     observe(evidence.daemon, [&] { return load_daemon_status(config->state_dir); });
   }
   observe(evidence.slurm, ask_slurm);

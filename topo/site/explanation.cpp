@@ -8,6 +8,7 @@
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
 #include "topo/model/map_queries.h"
+#include "topo/site/todo_list.h"
 #include "topo/store/cost_json.h"
 
 namespace railyard {
@@ -114,11 +115,41 @@ std::string seconds_row(std::string_view label, std::int64_t seconds) {
   return explained_row(label, seconds == 0 ? "" : fmt::format("{} s", seconds));
 }
 
+std::string run_row(const std::optional<JobRecord>& run) {
+  if (!run) return "";
+  const std::string start = to_utc_text(run->start);
+  return explained_row("Ran", run->end == 0
+                                  ? "since " + start
+                                  : fmt::format("from {} to {}", start, to_utc_text(run->end)));
+}
+
+std::string fault_rows(const ExplainedJob& job) {
+  constexpr std::size_t kMostFaultsShown = 10;
+  if (!job.faults || !job.run) return "";
+  if (job.faults->empty()) return explained_row("Faults met", "none");
+  std::string rows;
+  for (const FaultRecord& fault :
+       std::span(*job.faults).first(std::min(job.faults->size(), kMostFaultsShown))) {
+    const std::string from =
+        fault.first_seen <= job.run->start ? "its start" : to_utc_text(fault.first_seen);
+    const bool outlasted =
+        fault.cleared_at != 0 && (job.run->end == 0 || fault.cleared_at < job.run->end);
+    rows += explained_row(rows.empty() ? "Faults met" : "",
+                          fmt::format("{} from {}{}: {}", to_string(fault.finding.kind), from,
+                                      outlasted ? " to " + to_utc_text(fault.cleared_at) : "",
+                                      fault.finding.message));
+  }
+  if (job.faults->size() <= kMostFaultsShown) return rows;
+  return rows + explained_row("", fmt::format("and {} more; `railyard check --job {}` lists them",
+                                              job.faults->size() - kMostFaultsShown, job.id));
+}
+
 std::string started_rows(const ExplainedJob& job, const JobNote& note) {
   const bool shadow = note.kind == NoteKind::Shadow;
   std::string chooser = note.why.empty() ? "Railyard" : "stock Slurm: " + reason_for(note.why);
   if (shadow) chooser = "stock Slurm: Railyard is in shadow mode";
-  std::string rows = explained_row("Chosen by", chooser) + explained_row("Nodes", job.hosts);
+  std::string rows =
+      explained_row("Chosen by", chooser) + run_row(job.run) + explained_row("Nodes", job.hosts);
   if (note.placement) {
     rows += explained_row("Rank order", note.placement->hosts) +
             task_rows(note, note.placement->cost) + layout_row(note) +
@@ -132,7 +163,13 @@ std::string started_rows(const ExplainedJob& job, const JobNote& note) {
                           fmt::format("{} of the nodes, left out of the cost", note.unmapped));
   }
   return rows + placement_rows("Would choose", note.other) +
-         seconds_row(shadow ? "Would wait" : "Waited", note.waited) + avoided_rows(note);
+         seconds_row(shadow ? "Would wait" : "Waited", note.waited) +
+         explained_row("Held idle",
+                       note.held_gpu_seconds == 0
+                           ? ""
+                           : fmt::format("{:.2f} GPU-hours while it waited",
+                                         static_cast<double>(note.held_gpu_seconds) / 3600)) +
+         avoided_rows(note) + fault_rows(job);
 }
 
 std::string waiting_rows(const JobNote& note) {
@@ -198,6 +235,7 @@ void add_note_json(const JobNote& note, Json::Value& root) {
     root["nvlink_domains"].append(std::string(name));
   root["unmapped_nodes"] = note.unmapped;
   root[shadow ? "would_wait_s" : "waited_s"] = note.waited;
+  root["held_gpu_s"] = note.held_gpu_seconds;
   if (note.since) root["since"] = *note.since;
   if (note.expected) root["expected"] = *note.expected;
   if (note.deadline) root["deadline"] = *note.deadline;
@@ -221,7 +259,8 @@ std::string explanation_text(const ExplainedJob& job) {
   if (!job.blockage.by.empty()) return heading + "\n" + blockage_rows(job.blockage);
   if (job.forgotten) {
     return heading +
-           "\n  The controller has forgotten it, and accounting did not keep its verdict.\n";
+           "\n  The controller has forgotten it, and neither the history nor accounting has its "
+           "verdict.\n";
   }
   return heading + "\n" +
          (job.state == "PENDING"
@@ -240,6 +279,14 @@ Json::Value explanation_json(const ExplainedJob& job) {
   root["blocked_by"] = Json::arrayValue;
   for (const WaitingJob& waiting : job.blockage.by) root["blocked_by"].append(waiting.job.id);
   if (job.note) add_note_json(*job.note, root);
+  if (job.run) {
+    root["start"] = job.run->start;
+    root["end"] = job.run->end == 0 ? Json::Value() : Json::Value(job.run->end);
+  }
+  if (job.faults) {
+    root["faults"] = Json::arrayValue;
+    for (const FaultRecord& fault : *job.faults) root["faults"].append(fault_json(fault));
+  }
   return root;
 }
 

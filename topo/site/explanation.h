@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "topo/history/fault_log.h"
 #include "topo/site/waiting_jobs.h"
 #include "topo/store/job_note.h"
 
@@ -13,7 +14,7 @@ namespace railyard {
 
 struct ExplainedJob {
   std::string id;
-  /// The controller has forgotten it, and all this is from accounting.
+  /// The controller has forgotten it, and all this is from the history or from accounting.
   bool forgotten = false;
   /// These three are as Slurm prints them.
   std::string state;
@@ -24,6 +25,10 @@ struct ExplainedJob {
   Blockage blockage;
   /// Seconds since the epoch.
   std::int64_t now = 0;
+  /// For a job that has started.
+  std::optional<JobRecord> run;
+  /// Those that lay on its paths while it ran. Empty where this host has no record of faults.
+  std::optional<FaultLog> faults;
 };
 
 std::string explanation_text(const ExplainedJob& job);

@@ -13,11 +13,11 @@
 #include "topo/health/flap_damping.h"
 #include "topo/infer/infer.h"
 #include "topo/infer/unseen.h"
-#include "topo/report/export.h"
 #include "topo/slurm/prolog.h"
 #include "topo/source/ib/names.h"
 #include "topo/sweep/counter_round.h"
 #include "topo/sweep/drains.h"
+#include "topo/sweep/records.h"
 #include "topo/sweep/retest.h"
 #include "topo/sweep/state_files.h"
 
@@ -189,10 +189,17 @@ RailMap Sweeper::infer(Scan& scan) {
   return map;
 }
 
+void Sweeper::note_findings() {
+  const RailMap* map = publisher_.current();
+  if (map == nullptr) return;
+  attempt("record the findings", [&] { keep_records(config_, *map, epoch_seconds()); });
+}
+
 void Sweeper::publish(RailMap map) {
   report_counters(map, memory_.cables, epoch_seconds(), config_.daemon.errors);
   overlay_retests(config_, map);
   const MapChange change = publisher_.publish(std::move(map));
+  if (change != MapChange::None) note_findings();
   if (change != MapChange::None) memory_matters_ = true;
   if (change == MapChange::Structure) status_.structure_changed_at = epoch_seconds();
 }
@@ -259,11 +266,13 @@ void Sweeper::report(SweepResult result, std::chrono::seconds took) {
   metrics_.inventories = inventories_.size();
   metrics_.damped_links = std::ranges::count_if(
       memory_.cables, [now](const auto& cable) { return cable.second.damped_until > now; });
+  note_findings();
   attempt("write the status", [this] { save_daemon_status(config_.state_dir, status_); });
   attempt("write the metrics", [this] {
     const RailMap* map = publisher_.current();
-    write_file_atomically(metrics_path(config_), (map != nullptr ? to_prometheus(*map) : "") +
-                                                     daemon_metrics_text(metrics_, status_));
+    write_file_atomically(metrics_path(config_),
+                          (map != nullptr ? site_metrics(config_, *map, epoch_seconds()) : "") +
+                              daemon_metrics_text(metrics_, status_));
   });
 }
 

@@ -49,6 +49,7 @@ class Sweeper {
   Scan scan();
   bool holds_back(const Cabling& fabric);
   RailMap infer(Scan& scan);
+  void note_findings();
   void publish(RailMap map);
   SweepResult try_sweep(std::chrono::milliseconds counter_budget);
   void report(SweepResult result, std::chrono::seconds took);

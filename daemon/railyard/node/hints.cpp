@@ -7,6 +7,7 @@
 #include <memory>
 #include <set>
 
+#include "daemon/common/map_option.h"
 #include "daemon/railyard/commands.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
@@ -20,7 +21,6 @@
 #include "topo/site/task_devices.h"
 #include "topo/site/this_node.h"
 #include "topo/source/node/sysfs.h"
-#include "topo/store/map_json.h"
 
 namespace railyard {
 namespace {
@@ -43,7 +43,7 @@ struct HintsOptions {
 /// The plan of a job that has `--nodes` whole, in that order.
 std::string plan_from_map(const std::string& path, const std::vector<std::string>& names) {
   if (names.empty()) throw InputError("--nodes names no node");
-  const RailMap map = load_map(path);
+  const RailMap map = MapOption(path).load();
   const NodeIndex index(map);
   Allocation allocation;
   std::set<std::string_view> seen;

@@ -1,11 +1,15 @@
-// `railyard explain JOBID`. All that it needs is in the job's SystemComment, so it works wherever
-// scontrol does, with no map and no shared file system.
+// `railyard explain JOBID`. A job's verdict is in its SystemComment, so for a job that the
+// controller knows this works wherever scontrol does. Older jobs and the faults need the site's
+// records.
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <ctime>
 #include <memory>
 
+#include "daemon/common/map_option.h"
 #include "daemon/railyard/commands.h"
+#include "daemon/railyard/history/options.h"
 #include "topo/base/error.h"
 #include "topo/json/json.h"
 #include "topo/site/explanation.h"
@@ -19,8 +23,46 @@ struct ExplainOptions {
   bool json = false;
 };
 
-/// The controller forgets a job minutes after its end, and slurmdbd has its SystemComment only if
-/// somebody stored it there with sacctmgr.
+SiteRecords records_if_any() try { return MapOption().records(); } catch (const InputError& error) {
+  fmt::print(stderr, "railyard: the history is left out: {}\n", error.what());
+  return {};
+}
+
+/// Its last run. `problem` gets why the history could not be read.
+std::optional<ExplainedJob> job_from_history(const std::string& id, const SiteRecords& site,
+                                             std::string& problem) {
+  std::optional<JobRecord> last;
+  problem = read_site_jobs(site, {.job = id}, {}, [&last](const JobRecord& job) {
+              if (!last || job.start >= last->start) last = job;
+            }).problem;
+  if (!last) return std::nullopt;
+  return ExplainedJob{.id = id,
+                      .forgotten = true,
+                      .state = last->state,
+                      .hosts = last->hosts,
+                      .note = find_note(last->verdict),
+                      .run = last};
+}
+
+std::optional<FaultLog> faults_met(const JobRecord& run, const SiteRecords& site) {
+  std::optional<RailMap> map;
+  try {
+    if (!site.state_dir.empty()) map = MapOption().load_marked().map;
+  } catch (const InputError&) {
+    if (!stamp_of(faults_path(site.history)).exists()) return std::nullopt;
+  }
+  const FaultLog log = faults_or_warning(site, map ? &*map : nullptr);
+  std::vector<const FaultRecord*> faults;
+  for (const FaultRecord& fault : log) {
+    if (fault.cleared_at == 0 || fault.cleared_at > run.start) faults.push_back(&fault);
+  }
+  FaultLog met;
+  for (const std::size_t i : FaultMatcher(faults).met_by(run)) met.push_back(*faults[i]);
+  std::ranges::stable_sort(met, {}, &FaultRecord::first_seen);
+  return met;
+}
+
+/// slurmdbd has a job's SystemComment only if somebody stored it there with sacctmgr.
 std::optional<ExplainedJob> job_from_accounting(const std::string& id) try {
   const std::string row =
       slurm_accounting({"--jobs=" + id, "--format=State,NodeList,SystemComment"});
@@ -36,13 +78,18 @@ std::optional<ExplainedJob> job_from_accounting(const std::string& id) try {
   return std::nullopt;  // Many sites keep no accounts.
 }
 
-ExplainedJob find_job_to_explain(const std::string& id) {
+ExplainedJob find_job_to_explain(const std::string& id, const SiteRecords& site) {
+  std::string problem;
+  if (!slurm_is_up()) {
+    if (auto job = job_from_history(id, site, problem)) return std::move(*job);
+  }
   if (const std::optional<SlurmJob> job = slurm_job(id)) {
     ExplainedJob found{.id = id,
                        .state = job->state,
                        .reason = job->state == "PENDING" ? job->fields.get("Reason") : "",
                        .hosts = job->fields.get("NodeList"),
-                       .note = find_note(job->fields.get("SystemComment"))};
+                       .note = find_note(job->fields.get("SystemComment")),
+                       .run = record_of(*job)};
     const bool queued =
         found.reason == "Resources" || found.reason == "Priority" || found.reason == "None";
     const auto waiting = queued && !found.note ? waiting_jobs(slurm_jobs(), std::time(nullptr))
@@ -50,12 +97,21 @@ ExplainedJob find_job_to_explain(const std::string& id) {
     if (!waiting.empty()) found.blockage = blockage_of(*job, waiting, slurm_nodes());
     return found;
   }
+  if (auto job = job_from_history(id, site, problem)) return std::move(*job);
   if (std::optional<ExplainedJob> job = job_from_accounting(id)) return std::move(*job);
-  throw InputError(fmt::format("Slurm knows no job {}; `squeue` lists the current ones", id));
+  if (problem.empty() && !stamp_of(site.history).exists())
+    problem = "it is on the controller's host";
+  std::string history =
+      site.shows_only_own_jobs() ? "the history of your own jobs lacks it" : "the history lacks it";
+  if (!problem.empty()) history = "the history cannot be read here: " + problem;
+  throw InputError(
+      fmt::format("Slurm knows no job {}, and {}; `squeue` lists the current ones", id, history));
 }
 
 ExitStatus explain(const ExplainOptions& options) {
-  ExplainedJob job = find_job_to_explain(options.job);
+  const SiteRecords site = records_if_any();
+  ExplainedJob job = find_job_to_explain(options.job, site);
+  if (job.run && !site.state_dir.empty()) job.faults = faults_met(*job.run, site);
   job.now = std::time(nullptr);
   fmt::print("{}", options.json ? to_json_text(explanation_json(job)) : explanation_text(job));
   return job.note ? ExitStatus::Fine : ExitStatus::Findings;
@@ -65,7 +121,7 @@ ExitStatus explain(const ExplainOptions& options) {
 
 void add_explain_command(Command& program) {
   Command command =
-      program.subcommand("explain", "Show a job's placement, its cost, and what it avoided");
+      program.subcommand("explain", "Show a job's placement, its cost, and the faults that it met");
   const auto options = std::make_shared<ExplainOptions>();
   command.option("JOBID", options->job, "Such as 12, 12_3 or 12+1").required();
   command.flag("--json", options->json, "Print JSON");

@@ -3,10 +3,13 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <ctime>
 #include <memory>
 
 #include "daemon/common/map_option.h"
 #include "daemon/railyard/commands.h"
+#include "daemon/railyard/history/options.h"
 #include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/base/hostlist.h"
@@ -59,6 +62,14 @@ std::vector<DrawnJob> jobs_to_draw(const RailMap& map, const ExportOptions& opti
   return drawn;
 }
 
+std::string exported_page(const ExportOptions& options) {
+  const MarkedMap site = options.map.load_marked();
+  std::vector<Todo> todos = todos_of(site.map, faults_or_warning(site.records, &site.map),
+                                     site.marks, std::time(nullptr));
+  std::ranges::stable_sort(todos, std::greater(), &Todo::is_open);
+  return to_html(site.map, todos, jobs_to_draw(site.map, options));
+}
+
 std::string exported_text(const ExportOptions& options) {
   const std::string& format = options.format;
   if (options.nodes && format != "tree" && format != "block" && format != "yaml") {
@@ -70,11 +81,11 @@ std::string exported_text(const ExportOptions& options) {
   }
   const std::vector<std::string> nodes = expand_hostlist(options.nodes.value_or(""));
   if (options.nodes && nodes.empty()) throw InputError("--nodes: the host list is empty");
+  if (format == "html") return exported_page(options);
   const RailMap map = options.map.load();
   if (format == "tree") return to_tree_conf(map, nodes, options.one_root);
   if (format == "block") return to_block_conf(map, nodes);
   if (format == "yaml") return to_topology_yaml(map, nodes);
-  if (format == "html") return to_html(map, jobs_to_draw(map, options));
   return format == "dot" ? to_dot(map) : to_prometheus(map);
 }
 

@@ -119,6 +119,35 @@ TEST(Oddities, SpareLeavesChangeNothingAndHideNoLostUplink) {
   }
 }
 
+TEST(Oddities, EachLostUplinkIsGivenByBothOfItsEnds) {
+  std::mt19937 random(11);
+  for (int round = 0; round < 20; ++round) {
+    Cabling fabric =
+        generate({.groups = between(random, 4, 6), .nodes_per_group = 8, .rails = 2}).fabric;
+    // The order of the spines' GUIDs must not matter.
+    for (Device& device : fabric.devices) {
+      if (device.description.starts_with("spine")) device.guid = Guid{random() + (1ULL << 40)};
+    }
+    const Device leaf = device_called(fabric, "leaf-g2-r1");
+    std::vector<LostCable> pulled;
+    for (const Port& port : leaf.ports) {
+      const Device& peer = fabric.devices[port.peer];
+      if (peer.kind != DeviceKind::Switch || pulled.size() == 3 || random() % 2 == 0) continue;
+      pulled.push_back({port.number, peer.description, port.peer_port});
+      disconnect(fabric, leaf.description, port.number);
+    }
+    if (pulled.empty()) continue;
+    const RailMap map = checked_map(fabric);
+    ASSERT_THAT(brief_findings(map), ElementsAre("lost_uplinks"));
+    EXPECT_EQ(map.findings[0].cables, pulled) << map.findings[0].message;
+    for (const LostCable& cable : pulled) {
+      EXPECT_THAT(
+          map.findings[0].message,
+          HasSubstr("port " + std::to_string(cable.port.value_or(0)) + " to " + cable.peer));
+    }
+  }
+}
+
 TEST(Oddities, ASpareLeafIsToldWithoutNamesToo) {
   Cabling fabric =
       generate({.pods = 3, .groups = 2, .nodes_per_group = 8, .rails = 1, .spare_leaves = 1})

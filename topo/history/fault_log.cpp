@@ -1,0 +1,210 @@
+#include "topo/history/fault_log.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <fstream>
+#include <map>
+#include <unordered_set>
+
+#include "topo/base/file.h"
+#include "topo/base/file_stamp.h"
+#include "topo/base/hostlist.h"
+#include "topo/base/ranges.h"
+#include "topo/json/json.h"
+#include "topo/json/json_field.h"
+#include "topo/model/map_queries.h"
+#include "topo/model/node_index.h"
+#include "topo/store/finding_json.h"
+
+namespace railyard {
+namespace {
+
+constexpr int kFaultLogVersion = 1;
+constexpr std::int64_t kStillOpen = INT64_MAX;
+
+std::string exposure_word(Exposure exposure) {
+  constexpr const char* kWords[] = {"none", "node", "port", "uplinks", "spines"};
+  return kWords[index_of(exposure)];
+}
+
+std::int64_t end_of(const FaultRecord& fault) {
+  return fault.cleared_at == 0 ? kStillOpen : fault.cleared_at;
+}
+
+FaultRecord read_fault(const JsonField& json) {
+  return {.id = json["id"].required().text(),
+          .finding = read_finding(json),
+          .first_seen = json["first_seen"].number<std::int64_t>(),
+          .cleared_at = json["cleared_at"].number<std::int64_t>(),
+          .exposure = json["exposure"].word(Exposure::Spines, exposure_word),
+          .hosts = json["hosts"].text(),
+          .rails = json["rails"].number<RailMask>()};
+}
+
+std::string faults_text(const FaultLog& log) {
+  Json::Value json;
+  json["version"] = kFaultLogVersion;
+  json["faults"] = Json::arrayValue;
+  for (const FaultRecord& fault : log) {
+    Json::Value& entry = json["faults"].append(finding_json(fault.finding));
+    entry.removeMember("repair");
+    entry["id"] = fault.id;
+    entry["first_seen"] = fault.first_seen;
+    entry["cleared_at"] = fault.cleared_at;
+    entry["exposure"] = exposure_word(fault.exposure);
+    entry["hosts"] = fault.hosts;
+    entry["rails"] = fault.rails;
+  }
+  return to_json_text(json);
+}
+
+void drop_oldest_faults(FaultLog& log) {
+  std::vector<std::int64_t> ends;
+  for (const FaultRecord& fault : log) {
+    if (fault.cleared_at != 0) ends.push_back(fault.cleared_at);
+  }
+  if (ends.size() <= kMostClearedFaults) return;
+  std::ranges::sort(ends);
+  std::size_t surplus = ends.size() - kMostClearedFaults;
+  const std::int64_t last = ends[surplus - 1];
+  std::erase_if(log, [&](const FaultRecord& fault) {
+    const bool drop = surplus > 0 && end_of(fault) <= last;
+    surplus -= drop ? 1 : 0;
+    return drop;
+  });
+}
+
+std::vector<std::string> short_names_in(const std::string& hosts) try {
+  std::vector<std::string> names = expand_hostlist(hosts);
+  for (std::string& name : names) name = short_host_name(name);
+  return names;
+} catch (const InputError&) {
+  // A name from the fabric need not be one that a host list can hold.
+  return {};
+}
+
+bool is_exposed(const FaultRecord& fault, const JobRecord& job, const JobNote& note,
+                std::uint32_t nodes_reached) {
+  if (fault.exposure == Exposure::Node) return true;
+  const bool uses_rail = note.rails.empty() || (parse_bit_ranges(note.rails) & fault.rails) != 0;
+  if (job.nodes < 2 || !uses_rail) return false;
+  if (fault.exposure == Exposure::Uplinks) return nodes_reached < job.nodes;
+  return fault.exposure == Exposure::Port || (note.placement && note.placement->cost.groups > 1);
+}
+
+}  // namespace
+
+FaultRecord record_of(const RailMap& map, const Finding& finding, const FindingReach& reach,
+                      std::int64_t first_seen) {
+  return {
+      .id = id_of(finding),
+      .finding = finding,
+      .first_seen = first_seen,
+      .exposure = reach.exposure,
+      .hosts = reach.nodes.empty() ? finding.node : compress_hostlist(names_of(map, reach.nodes)),
+      .rails = reach.rails};
+}
+
+void update_faults(FaultLog& log, const RailMap& map, std::int64_t now) {
+  std::unordered_set<std::string> present;
+  for (const Finding& finding : map.findings) present.insert(id_of(finding));
+  std::unordered_set<std::string> open;
+  for (FaultRecord& fault : log) {
+    if (fault.cleared_at != 0) continue;
+    if (present.contains(fault.id)) {
+      open.insert(fault.id);
+    } else {
+      fault.cleared_at = std::max(now, fault.first_seen);
+    }
+  }
+  std::optional<ReachFinder> finder;
+  for (const Finding& finding : map.findings) {
+    if (!open.insert(id_of(finding)).second) continue;
+    if (!finder) finder.emplace(map);
+    log.push_back(record_of(map, finding, finder->reach_of(finding), now));
+  }
+  drop_oldest_faults(log);
+}
+
+FaultLog merge_faults(FaultLog log, const FaultLog& other) {
+  std::multimap<std::string, std::size_t> positions;
+  for (std::size_t i = 0; i < log.size(); ++i) positions.emplace(log[i].id, i);
+  for (const FaultRecord& fault : other) {
+    const auto [first, last] = positions.equal_range(fault.id);
+    const auto same = std::find_if(first, last, [&](const auto& entry) {
+      const FaultRecord& known = log[entry.second];
+      return known.first_seen <= end_of(fault) && fault.first_seen <= end_of(known);
+    });
+    if (same == last) {
+      log.push_back(fault);
+      continue;
+    }
+    FaultRecord& known = log[same->second];
+    known.first_seen = std::min(known.first_seen, fault.first_seen);
+    if (end_of(fault) < end_of(known)) known.cleared_at = fault.cleared_at;
+    // A writer that was stopped for a while has one spell where the other has several.
+    positions.erase(same);
+  }
+  return log;
+}
+
+std::string faults_path(const std::string& folder) { return folder + "/faults.json"; }
+
+FaultLog load_faults(const std::string& folder) {
+  const std::string path = faults_path(folder);
+  if (stamp_of(path).error == ENOENT) return {};
+  const JsonField json(read_text_file(path), path, "it is made again when a finding changes");
+  json.check_version(kFaultLogVersion);
+  FaultLog log;
+  for (const JsonField& fault : json["faults"].items()) log.push_back(read_fault(fault));
+  return log;
+}
+
+void record_faults(const std::string& folder, const RailMap& map, std::int64_t now) {
+  FaultLog before;
+  try {
+    before = load_faults(folder);
+  } catch (const NewerFormat&) {
+    throw;
+  } catch (const InputError&) {
+    // A passing failure to read, such as a lack of descriptors, must not cost the log.
+    if (std::ifstream(faults_path(folder)).ignore(INT32_MAX).fail()) throw;
+    std::rename(faults_path(folder).c_str(), (faults_path(folder) + ".bad").c_str());
+  }
+  FaultLog after = before;
+  update_faults(after, map, now);
+  if (after == before && stamp_of(faults_path(folder)).exists()) return;
+  write_file_atomically(faults_path(folder), faults_text(after));
+}
+
+FaultMatcher::FaultMatcher(std::vector<const FaultRecord*> faults) : faults_(std::move(faults)) {
+  for (std::uint32_t i = 0; i < faults_.size(); ++i) {
+    if (faults_[i]->exposure == Exposure::None) continue;
+    any_inside_nodes_ |= faults_[i]->exposure == Exposure::Node;
+    for (std::string& host : short_names_in(faults_[i]->hosts)) {
+      on_host_[std::move(host)].push_back(i);
+    }
+  }
+}
+
+std::vector<std::size_t> FaultMatcher::met_by(const JobRecord& job) const {
+  if (on_host_.empty() || (job.nodes < 2 && !any_inside_nodes_)) return {};
+  std::map<std::uint32_t, std::uint32_t> nodes_reached;
+  for (const std::string& host : short_names_in(job.hosts)) {
+    const auto found = on_host_.find(host);
+    if (found == on_host_.end()) continue;
+    for (const std::uint32_t i : found->second) {
+      const bool begun = job.end == 0 || faults_[i]->first_seen <= job.end;
+      if (begun && job.start < end_of(*faults_[i])) ++nodes_reached[i];
+    }
+  }
+  if (nodes_reached.empty()) return {};
+  const JobNote note = note_of(job).value_or(JobNote{});
+  std::vector<std::size_t> met;
+  for (const auto& [i, nodes] : nodes_reached) {
+    if (is_exposed(*faults_[i], job, note, nodes)) met.push_back(i);
+  }
+  return met;
+}
+
+}  // namespace railyard

@@ -1,0 +1,70 @@
+// When each finding was first seen and when it cleared, and which jobs met it in between.
+//
+// railyardd keeps one log in StateDir and the controller another in its history, since either may
+// run without the other. Readers merge the two.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "topo/history/job_record.h"
+#include "topo/model/finding_reach.h"
+
+namespace railyard {
+
+/// One spell of one finding. Times are seconds since the epoch.
+struct FaultRecord {
+  std::string id;
+  Finding finding;
+  std::int64_t first_seen = 0;
+  /// 0 while it lasts.
+  std::int64_t cleared_at = 0;
+  /// Its FindingReach, with the nodes as a host list, since later maps may differ.
+  Exposure exposure = Exposure::None;
+  std::string hosts;
+  RailMask rails = 0;
+  bool operator==(const FaultRecord&) const = default;
+};
+
+using FaultLog = std::vector<FaultRecord>;
+
+/// Of the findings that have cleared, only so many are kept.
+inline constexpr std::size_t kMostClearedFaults = 5000;
+
+FaultRecord record_of(const RailMap& map, const Finding& finding, const FindingReach& reach,
+                      std::int64_t first_seen);
+
+/// Opens a record for each finding that is new in `map`, and clears those that it lacks.
+void update_faults(FaultLog& log, const RailMap& map, std::int64_t now);
+
+/// A spell that both logs have keeps the earlier of each time.
+FaultLog merge_faults(FaultLog log, const FaultLog& other);
+
+std::string faults_path(const std::string& folder);
+
+/// Empty when there is no such file. Throws InputError for one that is damaged or newer.
+FaultLog load_faults(const std::string& folder);
+
+/// update_faults on the folder's file, which is rewritten only if that changes it. A damaged file
+/// is set aside as NAME.bad. Throws std::exception.
+void record_faults(const std::string& folder, const RailMap& map, std::int64_t now);
+
+class FaultMatcher {
+ public:
+  /// The records must outlive it.
+  explicit FaultMatcher(std::vector<const FaultRecord*> faults);
+
+  /// The rising positions of those that lay on the job's paths while it ran.
+  std::vector<std::size_t> met_by(const JobRecord& job) const;
+
+ private:
+  std::vector<const FaultRecord*> faults_;
+  /// By short host name.
+  std::unordered_map<std::string, std::vector<std::uint32_t>> on_host_;
+  bool any_inside_nodes_ = false;
+};
+
+}  // namespace railyard

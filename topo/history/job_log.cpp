@@ -1,0 +1,258 @@
+#include "topo/history/job_log.h"
+
+#include <endian.h>
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <linux/posix_acl.h>
+#include <linux/posix_acl_xattr.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/xattr.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <map>
+#include <system_error>
+
+#include "topo/base/open_file.h"
+#include "topo/base/strings.h"
+
+namespace railyard {
+namespace {
+
+constexpr std::uint64_t kLargestLogFile = 4U << 20;
+constexpr std::uint64_t kLargestUserFile = 256U << 10;
+constexpr std::size_t kRecentJobs = 8192;
+/// Jobs are told of in about the order of their ends.
+constexpr std::int64_t kEndsOutOfOrder = 60;
+constexpr std::string_view kLogEnding = ".jsonl";
+
+[[noreturn]] void fail_to_log(const std::string& path, int cause = errno) {
+  throw std::system_error(cause, std::generic_category(), "cannot write " + path);
+}
+
+std::string log_file(const std::string& folder, std::uint64_t number) {
+  return fmt::format("{}/jobs/{:08}{}", folder, number, kLogEnding);
+}
+
+std::string user_file(const std::string& folder, std::uint32_t uid, bool older) {
+  return fmt::format("{}/users/{}{}{}", folder, uid, older ? ".old" : "", kLogEnding);
+}
+
+std::vector<std::uint64_t> log_numbers(const std::string& folder, std::error_code& error) {
+  std::vector<std::uint64_t> numbers;
+  for (const auto& entry : std::filesystem::directory_iterator(folder + "/jobs", error)) {
+    const auto number = parse_number<std::uint64_t>(entry.path().stem().string());
+    if (number && entry.path().extension() == kLogEnding) numbers.push_back(*number);
+  }
+  std::ranges::sort(numbers);
+  return numbers;
+}
+
+std::vector<std::uint64_t> log_numbers(const std::string& folder) {
+  std::error_code error;
+  std::vector<std::uint64_t> numbers = log_numbers(folder, error);
+  if (error) fail_to_log(folder + "/jobs", error.value());
+  return numbers;
+}
+
+void make_folder(const std::string& path, mode_t mode) {
+  if ((mkdir(path.c_str(), mode) != 0 && errno != EEXIST) || chmod(path.c_str(), mode) != 0) {
+    fail_to_log(path);
+  }
+}
+
+// slurmctld stops when it cannot save its state, which by default is on the same disk.
+void require_room(const std::string& folder, std::uint64_t bytes) {
+  constexpr std::uint64_t kMostSpared = 64U << 20;
+  struct statvfs disk {};
+  if (statvfs(folder.c_str(), &disk) != 0 || disk.f_blocks == 0) return;
+  const std::uint64_t spared = std::min(kMostSpared, disk.f_blocks * disk.f_frsize / 50);
+  if (disk.f_bavail * disk.f_frsize < spared + bytes) fail_to_log(folder, ENOSPC);
+}
+
+// All of `lines` or none. A line that a crash left unfinished is ended first.
+void append_lines(const OpenFile& file, const std::string& path, const std::string& lines) {
+  const off_t size = file.fd() < 0 ? -1 : lseek(file.fd(), 0, SEEK_END);
+  char last = '\n';
+  if (size < 0 || (size > 0 && pread(file.fd(), &last, 1, size - 1) != 1)) fail_to_log(path);
+  if (write_all(file.fd(), last == '\n' ? lines : '\n' + lines)) return;
+  const int cause = errno;
+  fail_to_log(path, ftruncate(file.fd(), size) == 0 ? cause : errno);
+}
+
+int open_to_append(const std::string& path) {
+  return open(path.c_str(), O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
+}
+
+// SlurmUser cannot give a file away, but it can name one more reader.
+void let_read(const OpenFile& file, std::uint32_t uid) {
+  const auto entry = [](int tag, int rights, std::uint32_t id = ACL_UNDEFINED_ID) {
+    return posix_acl_xattr_entry{htole16(tag), htole16(rights), htole32(id)};
+  };
+  const struct {
+    posix_acl_xattr_header header;
+    posix_acl_xattr_entry entries[5];
+  } list{{htole32(POSIX_ACL_XATTR_VERSION)},
+         {entry(ACL_USER_OBJ, ACL_READ | ACL_WRITE), entry(ACL_USER, ACL_READ, uid),
+          entry(ACL_GROUP_OBJ, 0), entry(ACL_MASK, ACL_READ), entry(ACL_OTHER, 0)}};
+  fsetxattr(file.fd(), "system.posix_acl_access", &list, sizeof list, 0);
+}
+
+// These are only copies, so one that cannot be written is not worth holding up the log.
+void copy_to_users(const std::string& folder, std::span<const JobRecord* const> jobs) try {
+  std::map<std::uint32_t, std::string> lines;
+  for (const JobRecord* job : jobs) lines[job->uid] += to_job_line(*job);
+  for (const auto& [uid, own] : lines) {
+    const std::string path = user_file(folder, uid, false);
+    if (const FileStamp stamp = stamp_of(path); stamp.size + own.size() > kLargestUserFile) {
+      rename(path.c_str(), user_file(folder, uid, true).c_str());
+    }
+    const OpenFile file(open_to_append(path));
+    let_read(file, uid);
+    append_lines(file, path, own);
+  }
+} catch (const std::system_error&) {
+  return;
+}
+
+void read_log_file(const std::string& path, const JobQuery& query, const JobVisitor& visit,
+                   JobLogTrouble& trouble) {
+  if (stamp_of(path).exists() && stamp_of(path).modified_at < query.since - kEndsOutOfOrder) return;
+  std::ifstream file(path);
+  if (!file && errno != ENOENT) {
+    trouble.problem = path + ": " + std::generic_category().message(errno);
+  }
+  // A last line with no end is still being written.
+  for (std::string line; std::getline(file, line) && !file.eof();) {
+    if (line.empty() || line.find(query.job) == std::string::npos) continue;
+    const std::optional<JobRecord> job = parse_job_line(line);
+    trouble.bad_lines += job ? 0 : 1;
+    if (!job || job->uid != query.uid.value_or(job->uid)) continue;
+    if (query.job.empty() || query.job == job->alias || query.job == std::to_string(job->id)) {
+      visit(*job);
+    }
+  }
+}
+
+}  // namespace
+
+std::string history_folder(const HistorySettings& settings,
+                           const std::string& state_save_location) {
+  return settings.folder.empty() ? state_save_location + "/railyard_history" : settings.folder;
+}
+
+void make_history_folder(const std::string& folder) {
+  if (!stamp_of(folder).exists()) make_folder(folder, 0755);
+}
+
+void JobLog::prepare() const {
+  make_history_folder(options_.folder);
+  make_folder(options_.folder + "/jobs", options_.is_private ? 0700 : 0755);
+  if (options_.is_private) make_folder(options_.folder + "/users", 0711);
+}
+
+std::uint64_t JobLog::file_bytes() const {
+  return std::min(kLargestLogFile, options_.max_bytes / 8);
+}
+
+void JobLog::remember(const JobRecord& job) {
+  recent_[next_recent_++ % kRecentJobs] = job.key();
+  last_end_ = std::max(last_end_, job.end);
+}
+
+void JobLog::catch_up() {
+  prepare();
+  const std::vector<std::uint64_t> numbers = log_numbers(options_.folder);
+  const FileStamp newest =
+      stamp_of(log_file(options_.folder, numbers.empty() ? 1 : numbers.back()));
+  if (newest == newest_) return;
+  recent_.assign(kRecentJobs, 0);
+  last_end_ = 0;
+  JobLogTrouble ignored;
+  const auto take = [this](const JobRecord& job) { remember(job); };
+  for (const auto number : std::span(numbers).last(std::min<std::size_t>(numbers.size(), 2))) {
+    read_log_file(log_file(options_.folder, number), {}, take, ignored);
+  }
+  newest_ = newest;
+  drop_oldest();
+}
+
+std::int64_t JobLog::horizon() {
+  catch_up();
+  return last_end_ - kEndsOutOfOrder;
+}
+
+void JobLog::drop_oldest() const {
+  const std::vector<std::uint64_t> numbers = log_numbers(options_.folder);
+  // The newest file counts as full.
+  std::uint64_t bytes = file_bytes();
+  std::int64_t dropped_until = 0;
+  for (std::size_t i = numbers.size(); i-- > 1;) {
+    const FileStamp file = stamp_of(log_file(options_.folder, numbers[i - 1]));
+    if ((bytes += file.size) <= options_.max_bytes) continue;
+    unlink(file.path.c_str());
+    dropped_until = std::max(dropped_until, file.modified_at);
+  }
+  if (dropped_until == 0) return;
+  std::error_code none;
+  for (const auto& entry : std::filesystem::directory_iterator(options_.folder + "/users", none)) {
+    if (stamp_of(entry.path()).modified_at < dropped_until) unlink(entry.path().c_str());
+  }
+}
+
+void JobLog::write_lines(std::span<const JobRecord* const> jobs, const std::string& lines) {
+  const std::vector<std::uint64_t> numbers = log_numbers(options_.folder);
+  const std::uint64_t last = numbers.empty() ? 1 : numbers.back();
+  const std::uint64_t size = stamp_of(log_file(options_.folder, last)).size;
+  const bool full = size > 0 && size + lines.size() > file_bytes();
+  const std::string path = log_file(options_.folder, full ? last + 1 : last);
+  require_room(options_.folder, lines.size());
+  const OpenFile file(open_to_append(path));
+  fchmod(file.fd(), 0644);
+  append_lines(file, path, lines);
+  for (const JobRecord* job : jobs) remember(*job);
+  newest_ = stamp_of(path);
+  if (options_.is_private) copy_to_users(options_.folder, jobs);
+  if (full) drop_oldest();
+  if (fdatasync(file.fd()) != 0) fail_to_log(path);
+}
+
+void JobLog::append(std::span<const JobRecord> jobs) {
+  catch_up();
+  std::vector<const JobRecord*> batch;
+  std::string lines;
+  for (const JobRecord& job : jobs) {
+    const auto is_same = [&job](const JobRecord* other) { return other->key() == job.key(); };
+    if (std::ranges::count(recent_, job.key()) > 0 || std::ranges::any_of(batch, is_same)) continue;
+    const std::string line = to_job_line(job);
+    if (!batch.empty() && lines.size() + line.size() > std::min(file_bytes(), kLargestUserFile)) {
+      write_lines(batch, lines);
+      batch.clear();
+      lines.clear();
+    }
+    batch.push_back(&job);
+    lines += line;
+  }
+  if (!batch.empty()) write_lines(batch, lines);
+}
+
+JobLogTrouble read_job_log(const std::string& folder, const JobQuery& query,
+                           const JobVisitor& visit) {
+  JobLogTrouble trouble;
+  std::error_code error;
+  for (const std::uint64_t number : log_numbers(folder, error)) {
+    read_log_file(log_file(folder, number), query, visit, trouble);
+  }
+  if (error == std::errc::permission_denied && query.uid) {
+    for (const bool older : {true, false}) {
+      read_log_file(user_file(folder, *query.uid, older), query, visit, trouble);
+    }
+  } else if (error && error != std::errc::no_such_file_or_directory) {
+    trouble.problem = folder + ": " + error.message();
+  }
+  return trouble;
+}
+
+}  // namespace railyard

@@ -1,0 +1,85 @@
+// The jobs that have ended, as numbered files of lines under HISTORY/jobs. Lines are only appended,
+// and the oldest file goes when the history is full, so a crash can damage at most the last line.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "topo/base/file_stamp.h"
+#include "topo/config/config.h"
+#include "topo/history/job_record.h"
+
+namespace railyard {
+
+std::string history_folder(const HistorySettings& settings, const std::string& state_save_location);
+
+/// Creates it for all to read, unless it is there. Throws std::system_error.
+void make_history_folder(const std::string& folder);
+
+struct JobLogOptions {
+  std::string folder;
+  std::uint64_t max_bytes = 0;
+  /// Only the writer's user and root may read HISTORY/jobs. Each other user gets a short file of
+  /// their own jobs under HISTORY/users.
+  bool is_private = false;
+  bool operator==(const JobLogOptions&) const = default;
+};
+
+class JobLog {
+ public:
+  explicit JobLog(JobLogOptions options) : options_(std::move(options)) {}
+  const JobLogOptions& options() const { return options_; }
+
+  /// Creates the folders, and gives them the modes that the options ask for.
+  void prepare() const;
+
+  /// Appends and syncs `jobs`, other than those that it already has: a controller that has crashed
+  /// tells of some twice. Throws std::system_error, as prepare does, and can then be called again
+  /// with the same jobs. It leaves the last of a nearly full disk to Slurm.
+  void append(std::span<const JobRecord> jobs);
+
+  /// Jobs that ended before this may be in the log without append knowing it.
+  std::int64_t horizon();
+
+ private:
+  void catch_up();
+  void remember(const JobRecord& job);
+  void write_lines(std::span<const JobRecord* const> jobs, const std::string& lines);
+  void drop_oldest() const;
+  std::uint64_t file_bytes() const;
+
+  JobLogOptions options_;
+  /// The newest file as it was last seen. If it differs, another controller has written.
+  std::optional<FileStamp> newest_;
+  /// A ring of the last jobs' keys.
+  std::vector<std::uint64_t> recent_;
+  std::size_t next_recent_ = 0;
+  std::int64_t last_end_ = 0;
+};
+
+struct JobQuery {
+  /// Files that were last written before this are passed over. Their neighbors are read whole.
+  std::int64_t since = 0;
+  /// Only the job with this id or alias.
+  std::string job;
+  /// Only this user's jobs, from the user's own file if the others cannot be read.
+  std::optional<std::uint32_t> uid;
+};
+
+struct JobLogTrouble {
+  std::uint64_t bad_lines = 0;
+  /// Why a folder or a file could not be read, other than that it is not there.
+  std::string problem;
+};
+
+using JobVisitor = std::function<void(const JobRecord&)>;
+
+/// Oldest first, and in memory that does not depend on their number.
+JobLogTrouble read_job_log(const std::string& folder, const JobQuery& query,
+                           const JobVisitor& visit);
+
+}  // namespace railyard

@@ -1,0 +1,191 @@
+#include "topo/model/finding_reach.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "topo/model/hops.h"
+#include "topo/model/map_queries.h"
+
+namespace railyard {
+namespace {
+
+/// Of a port's bandwidth, by the Health that a finding gives it.
+constexpr double kShareLost[] = {0.25, 0.5, 0.75, 1, 1};
+/// A miscabled node keeps its bandwidth, but takes longer paths.
+constexpr double kHarmOfMiscabling = 0.5;
+/// Only some of a node's traffic leaves its leaf.
+constexpr double kShareOnUplinks = 0.5;
+
+double share_lost(const Finding& finding) {
+  return kShareLost[index_of(facts_of(finding.kind).health)];
+}
+
+bool is_miscabling(FindingKind kind) {
+  return kind == FindingKind::CrossedRails || kind == FindingKind::SplitNode;
+}
+
+}  // namespace
+
+std::string id_of(const Finding& finding) {
+  const bool located = finding.port || !finding.hca.empty();
+  const std::string key =
+      fmt::format("{}\n{}\n{}\n{}\n{}\n{}\n{}", to_string(finding.kind), finding.node, finding.hca,
+                  finding.switch_name, finding.port.value_or(0), finding.group,
+                  located && finding.kind != FindingKind::LostUplinks ? "" : finding.message);
+  // FNV-1a, since the digits are stored and std::hash may change.
+  std::uint32_t digest = 2166136261U;
+  for (const unsigned char c : key) digest = (digest ^ c) * 16777619U;
+  return fmt::format("{:08x}", digest);
+}
+
+ReachFinder::ReachFinder(const RailMap& map)
+    : map_(map),
+      seats_(map.switches.size()),
+      below_(map.switches.size()),
+      uplinks_(map.switches.size()) {
+  for (std::size_t i = 0; i < map.switches.size(); ++i) {
+    switches_.emplace(map.switches[i].name, static_cast<SwitchId>(i));
+  }
+  for (std::size_t i = 0; i < map.nodes.size(); ++i) {
+    nodes_.emplace(map.nodes[i].name, static_cast<NodeId>(i));
+    for (const RailPort& port : map.nodes[i].ports) {
+      if (port.leaf) seats_[index_of(*port.leaf)].push_back({static_cast<NodeId>(i), &port});
+    }
+  }
+  for (const Trunk& trunk : map.trunks) {
+    for (const auto& [own, peer] : {std::pair(trunk.a, trunk.b), std::pair(trunk.b, trunk.a)}) {
+      if (map.at(peer).tier < map.at(own).tier) {
+        below_[index_of(own)].push_back(peer);
+      } else {
+        uplinks_[index_of(own)] += trunk.cables;
+      }
+    }
+  }
+}
+
+FindingReach ReachFinder::over(const std::vector<Seat>& seats, Exposure exposure, double harm) {
+  FindingReach reach{.exposure = exposure, .harm = harm};
+  for (const Seat& seat : seats) {
+    reach.nodes.push_back(seat.node);
+    reach.rails |= rail_bit(seat.port->rail) | rail_bit(seat.port->cabled_rail);
+  }
+  std::ranges::sort(reach.nodes);
+  reach.nodes.erase(std::unique(reach.nodes.begin(), reach.nodes.end()), reach.nodes.end());
+  return reach;
+}
+
+FindingReach ReachFinder::at_node(const Finding& finding, NodeId id) const {
+  const Node& node = map_.at(id);
+  std::vector<Seat> seats;
+  const auto take = [&](const auto& wanted) {
+    if (!seats.empty()) return;
+    for (const RailPort& port : node.ports) {
+      if (wanted(port)) seats.push_back({id, &port});
+    }
+  };
+  if (is_miscabling(finding.kind)) {
+    take([&](const RailPort& port) { return is_miscabled(map_, node, port); });
+  }
+  take([&](const RailPort& port) {
+    return port.leaf && map_.at(*port.leaf).name == finding.switch_name &&
+           port.leaf_port == finding.port;
+  });
+  take([&](const RailPort& port) { return !port.hca.empty() && port.hca == finding.hca; });
+  const bool of_nvlink = facts_of(finding.kind).name.starts_with("nvlink_");
+  if (facts_of(finding.kind).health != Health::Ok && !of_nvlink) {
+    take([](const RailPort& port) { return port.health != Health::Ok; });
+  }
+  take([](const RailPort&) { return true; });
+  const bool of_a_gpu = finding.kind == FindingKind::PcieLinkDegraded && finding.hca.empty();
+  const double harm = is_miscabling(finding.kind)
+                          ? kHarmOfMiscabling
+                          : share_lost(finding) * static_cast<double>(of_a_gpu ? 1 : seats.size());
+  return over(seats, of_a_gpu ? Exposure::Node : Exposure::Port, harm);
+}
+
+std::vector<ReachFinder::Seat> ReachFinder::seats_below(SwitchId top) const {
+  std::vector<Seat> seats;
+  std::vector<bool> seen(seats_.size());
+  for (std::vector<SwitchId> next{top}; !next.empty();) {
+    const std::size_t own = index_of(next.back());
+    next.pop_back();
+    if (seen[own]) continue;
+    seen[own] = true;
+    seats.insert(seats.end(), seats_[own].begin(), seats_[own].end());
+    next.insert(next.end(), below_[own].begin(), below_[own].end());
+  }
+  return seats;
+}
+
+std::vector<ReachFinder::Seat> ReachFinder::seats_in_subnet_of(SwitchId id) const {
+  const std::vector<std::uint32_t> subnets = SwitchGraph(map_).subnets();
+  std::vector<Seat> seats;
+  for (std::size_t i = 0; i < subnets.size(); ++i) {
+    if (subnets[i] != subnets[index_of(id)]) continue;
+    seats.insert(seats.end(), seats_[i].begin(), seats_[i].end());
+  }
+  return seats;
+}
+
+FindingReach ReachFinder::at_switch(const Finding& finding, SwitchId id) const {
+  const FindingKind kind = finding.kind;
+  const bool of_subnet = kind == FindingKind::InactiveSubnet || kind == FindingKind::MissingSubnet;
+  const std::vector<Seat> seats = of_subnet ? seats_in_subnet_of(id) : seats_below(id);
+  const auto ports = static_cast<double>(seats.size());
+  if (kind == FindingKind::MissingSwitch) {
+    return seats.empty() ? at_group(finding) : over(seats, Exposure::Spines, ports * kShareLost[0]);
+  }
+  const Health mark = facts_of(kind).health;
+  const bool marks_its_ports =
+      !finding.port && mark != Health::Ok &&
+      std::ranges::all_of(seats, [mark](const Seat& seat) { return seat.port->health >= mark; });
+  if (of_subnet || kind == FindingKind::MissingLeaf || marks_its_ports) {
+    return over(seats, Exposure::Port, ports * share_lost(finding));
+  }
+  const double working = uplinks_[index_of(id)];
+  double lost = share_lost(finding) * (finding.port ? 1 : std::max(working, 1.0));
+  if (kind == FindingKind::LostUplinks) lost = std::max<double>(finding.cables.size(), 1);
+  const double designed =
+      std::max(kind == FindingKind::LostUplinks ? working + lost : working, 1.0);
+  // Above the leaves, many switches share the ports below them.
+  const double ports_per_cable = map_.at(id).tier == 1 ? ports / designed : 1;
+  return over(seats, Exposure::Uplinks, lost * ports_per_cable * kShareOnUplinks);
+}
+
+// Where a missing spine was is not known, so it may matter to any job that leaves its group.
+FindingReach ReachFinder::at_group(const Finding& finding) const {
+  const bool of_a_spine = finding.kind == FindingKind::MissingSwitch;
+  std::vector<Seat> seats;
+  for (const Group& group : map_.groups) {
+    if (!of_a_spine && group.name != finding.group) continue;
+    for (const NodeId id : group.nodes) {
+      for (const RailPort& port : map_.at(id).ports) {
+        const bool lacks_leaf =
+            !leaf_of(map_, group, port.rail, port.plane) &&
+            (finding.hca.empty() || port.hca.empty() || port.hca == finding.hca);
+        if (lacks_leaf || finding.kind != FindingKind::MissingLeaf) seats.push_back({id, &port});
+      }
+    }
+  }
+  if (of_a_spine) return over(seats, Exposure::Spines, kShareOnUplinks);
+  return over(seats, Exposure::Port, static_cast<double>(seats.size()) * share_lost(finding));
+}
+
+FindingReach ReachFinder::reach_of(const Finding& finding) const {
+  const auto node = nodes_.find(finding.node);
+  const auto device = switches_.find(finding.switch_name);
+  const bool is_note = facts_of(finding.kind).severity == FindingSeverity::Note;
+  FindingReach reach;
+  if (node != nodes_.end()) {
+    reach = at_node(finding, node->second);
+  } else if (!finding.node.empty()) {
+    reach.harm = static_cast<double>(map_.rails.size()) * share_lost(finding);
+  } else if (!is_note) {
+    reach = device != switches_.end() ? at_switch(finding, device->second) : at_group(finding);
+  }
+  if (is_note) return {.nodes = std::move(reach.nodes), .rails = reach.rails};
+  return reach;
+}
+
+}  // namespace railyard

@@ -1,0 +1,92 @@
+// Draws what `railyard report --json` prints.
+"use strict";
+const MOST_ROWS = 100;
+const fixed = (digits) => (value) =>
+  value.toLocaleString("en-US", {minimumFractionDigits: digits, maximumFractionDigits: digits});
+const percent = (share) => `${Math.round(100 * share)}%`;
+const span = (s) => (s < 120 ? `${Math.round(s)} s` : s < 7200 ? `${Math.round(s / 60)} min` : `${fixed(1)(s / 3600)} h`);
+
+const MEASURES = {
+  jobs: ["Jobs", fixed(0)],
+  gpu_hours: ["GPU-hours", fixed(1)],
+  pair_hops: ["Pair hops", fixed(3)],
+  excess_pair_hops: ["Excess hops", fixed(3)],
+  ideal_share: ["Ideal", percent],
+  aligned_share: ["Aligned", percent],
+  sick_share: ["On a sick rail", percent],
+  jobs_that_avoided: ["Jobs kept off a sick rail", fixed(0)],
+  mean_queue_s: ["Mean time in the queue", span],
+  jobs_that_waited: ["Jobs that chose to wait", fixed(0)],
+  longest_wait_s: ["Longest chosen wait", span],
+  held_gpu_hours: ["GPU-hours held idle", fixed(1)],
+};
+const titleOf = (key) => MEASURES[key][0];
+const shown = (key, value) => (value == null ? "-" : MEASURES[key][1](value));
+const largest = (key, values) => (key.endsWith("_share") ? 1 : Math.max(0, ...values.map((v) => v ?? 0)));
+
+function bar(className, side, share) {
+  const element = make("b", className);
+  element.style[side] = `${100 * (share || 0)}%`;
+  return element;
+}
+
+// Each series is a name and a function from a step's sums to the object that holds the measure.
+function plot(key, series = [["", (sums) => sums]]) {
+  const colors = ["first", "second"];
+  const byStart = new Map(data.by_time.map((sums) => [sums.start, sums]));
+  const valuesAt = (start) => series.map(([, pick]) => byStart.has(start) ? pick(byStart.get(start))?.[key] : null);
+  const starts = [];
+  for (let t = data.by_time[0].start; t <= data.by_time.at(-1).start; t += data.step_s) starts.push(t);
+  const top = largest(key, starts.flatMap(valuesAt));
+  const steps = make("div", "steps", ...starts.map((start) => {
+    const values = valuesAt(start);
+    const step = make("div", "step", ...values.map((value, i) => bar(colors[i], "height", value / top)));
+    step.title = `${utc(start)}: ${values.map((v, i) => `${series[i][0]} ${shown(key, v)}`.trim()).join(", ")}`;
+    return step;
+  }));
+  steps.setAttribute("role", "img");
+  steps.setAttribute("aria-label", `${titleOf(key)} over time, at most ${shown(key, top)}`);
+  const legend = series.length === 1 ? [] : series.map(([name], i) => make("small", "", make("b", colors[i]), name));
+  const ends = (className, ...texts) => make("div", className, ...texts.map((text) => make("span", "", text)));
+  return make("figure", "",
+    make("figcaption", "", titleOf(key), make("small", "", `steps of ${span(data.step_s)}`), ...legend),
+    make("div", "plot", ends("scale", shown(key, top), "0"), steps,
+         ends("times", utc(starts[0]), `${utc(starts.at(-1) + data.step_s)} UTC`)));
+}
+
+function table(heading, allRows, keys = Object.keys(MEASURES)) {
+  const rows = allRows.slice(0, MOST_ROWS);
+  const tops = keys.map((key) => largest(key, rows.map((row) => row[key])));
+  const cell = (row) => (key, i) => make("div", "", shown(key, row[key]), bar("first", "width", row[key] / tops[i]));
+  const more = allRows.length - rows.length;
+  return make("table", "", ...(more > 0 ? [make("caption", "", `The JSON report has ${more} more.`)] : []),
+    tableRow("th", "", [heading, ...keys.map(titleOf)]),
+    ...rows.map((row) => tableRow("td", "", [row.name, ...keys.map(cell(row))])));
+}
+
+function drawShadow(shadow) {
+  const keys = ["pair_hops", "excess_pair_hops", "ideal_share", "aligned_share", "sick_share"];
+  const rows = [{name: "Stock Slurm", ...shadow.stock}, {name: "Railyard", ...shadow.railyard}];
+  const outcome = `Railyard's choice was better for ${shadow.better} and worse for ${shadow.worse}. ` +
+                  `${count(shadow.jobs_that_would_wait, "job")} would have waited for it.`;
+  fill("shadow", make("h2", "", "In shadow mode", make("small", "", count(shadow.jobs, "multi-node job"))),
+       table("Choice", rows, keys), outcome);
+}
+
+function drawReport() {
+  const total = (key) => make("div", "", make("strong", "", shown(key, data[key])), titleOf(key));
+  fill("totals", ...["jobs", "gpu_hours", "excess_pair_hops", "aligned_share", "jobs_that_avoided",
+                     "jobs_that_waited", "held_gpu_hours"].map(total));
+  if (data.shadow) drawShadow(data.shadow);
+  const choices = data.shadow
+    ? [["as placed", (sums) => sums], ["Railyard's choice", (sums) => sums.shadow?.railyard]] : undefined;
+  fill("plots", plot("gpu_hours"), plot("excess_pair_hops", choices), plot("aligned_share", choices),
+       plot("sick_share", choices), plot("mean_queue_s"), plot("held_gpu_hours"));
+  const parts = {by_chooser: "Chosen by", by_partition: "Partition", by_size: "Nodes", by_user: "User"};
+  fill("tables", ...Object.entries(parts).map(([key, heading]) => make("section", "", table(heading, data[key]))));
+}
+
+byId("summary").textContent = data.jobs === 0
+  ? "No job with a verdict ran in this period."
+  : `${count(data.jobs, "job")} from ${utc(data.first)} to ${utc(data.last)} UTC`;
+if (data.jobs > 0) drawReport();

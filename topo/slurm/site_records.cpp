@@ -1,0 +1,115 @@
+#include "topo/slurm/site_records.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <ctime>
+#include <filesystem>
+#include <map>
+
+#include "topo/base/bits.h"
+#include "topo/base/error.h"
+#include "topo/history/users.h"
+#include "topo/slurm/slurm_conf.h"
+
+namespace railyard {
+
+std::vector<std::string> SiteRecords::mark_folders() const {
+  if (state_dir.empty()) return {};
+  std::error_code unknown;
+  const bool one = state_save_location.empty() ||
+                   std::filesystem::equivalent(state_dir, state_save_location, unknown);
+  return one ? std::vector{state_dir} : std::vector{state_dir, state_save_location};
+}
+
+bool SiteRecords::is_admin() const { return geteuid() == 0 || geteuid() == slurm_uid; }
+
+SiteRecords site_records(const Config& config) {
+  SiteRecords site{.state_dir = config.state_dir, .history = config.history.folder};
+  try {
+    const SlurmConf conf = read_slurm_conf(default_slurm_conf());
+    const std::string saved = conf.value("StateSaveLocation");
+    site.state_save_location = saved.empty() ? "/var/spool" : saved;
+    site.history = history_folder(config.history, site.state_save_location);
+    site.slurm_uid = user_id(conf.value("SlurmUser")).value_or(0);
+    // Slurm too looks for these words anywhere in the value.
+    const std::string hidden = to_lower(conf.value("PrivateData"));
+    site.is_private = std::ranges::any_of(std::array{"job", "usage", "all"}, [&](const char* word) {
+      return hidden.find(word) != std::string::npos;
+    });
+  } catch (const InputError&) {
+    // Railyard also runs where Slurm does not.
+  }
+  return site;
+}
+
+FaultLog known_faults(const SiteRecords& site, const RailMap* map,
+                      std::vector<std::string>& problems) {
+  FaultLog log;
+  for (const std::string& folder : {site.state_dir, site.history}) {
+    if (folder.empty() || access(faults_path(folder).c_str(), R_OK) != 0) continue;
+    try {
+      log = merge_faults(std::move(log), load_faults(folder));
+    } catch (const InputError& error) {
+      problems.emplace_back(error.what());
+    }
+  }
+  if (map != nullptr) {
+    update_faults(log, *map, std::min<std::int64_t>(map->scanned_at, std::time(nullptr)));
+  }
+  return log;
+}
+
+std::optional<JobRecord> record_of(const SlurmJob& job) {
+  const SlurmFields& fields = job.fields;
+  const std::string user = fields.get("UserId");
+  const std::vector<std::string_view> user_parts = split(user, "()");
+  JobRecord record{
+      .id = job.id,
+      .uid = user_parts.empty() ? 0 : parse_number<std::uint32_t>(user_parts.back()).value_or(0),
+      .partition = fields.get("Partition"),
+      .state = job.state,
+      .eligible = fields.time("EligibleTime"),
+      .start = fields.time("StartTime"),
+      .nodes = static_cast<std::uint32_t>(job.nodes.size()),
+      .hosts = fields.get("NodeList"),
+      .verdict = std::string(verdict_in(fields.get("SystemComment")))};
+  if (job.state == "PENDING" || record.verdict.empty() || record.start == 0) return std::nullopt;
+  if (job.state != "RUNNING" && job.state != "SUSPENDED" && job.state != "CONFIGURING") {
+    record.end = std::max(record.start, fields.time("EndTime"));
+  }
+  // A requeued job that is canceled in the queue keeps the nodes and the verdict of its last run.
+  if (record.start == record.end && fields.get("Restarts") != "0") return std::nullopt;
+  for (const SlurmJobNode& node : job.nodes) record.gpus += count_bits(node.gpus);
+  if (const std::string array = fields.get("ArrayJobId"); !array.empty()) {
+    record.alias = array + "_" + fields.get("ArrayTaskId");
+  } else if (const std::string leader = fields.get("HetJobId"); !leader.empty()) {
+    record.alias = leader + "+" + fields.get("HetJobOffset");
+  }
+  return record;
+}
+
+JobLogTrouble read_site_jobs(const SiteRecords& site, JobQuery query,
+                             const std::vector<SlurmJob>& live, const JobVisitor& visit) {
+  if (site.shows_only_own_jobs()) {
+    if (query.uid.value_or(geteuid()) != geteuid()) return {};
+    query.uid = geteuid();
+  }
+  std::map<std::uint64_t, JobRecord> unlogged;
+  for (const SlurmJob& job : live) {
+    const std::optional<JobRecord> record = record_of(job);
+    if (record && record->uid == query.uid.value_or(record->uid)) unlogged[record->key()] = *record;
+  }
+  JobLogTrouble trouble;
+  if (!site.history.empty()) {
+    trouble = read_job_log(site.history, query, [&](const JobRecord& job) {
+      unlogged.erase(job.key());
+      visit(job);
+    });
+  }
+  for (const auto& [key, job] : unlogged) visit(job);
+  return trouble;
+}
+
+}  // namespace railyard

@@ -1,0 +1,76 @@
+// What admins have said by hand: ports that are out of use, and findings that are silenced.
+//
+// Marks are never written into map.json. Each reader lays them over the map, so that they take
+// effect with no sweep. Root can write StateDir and SlurmUser can write StateSaveLocation, so each
+// folder may have a copy, and the newest copy counts.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "topo/model/rail_map.h"
+
+namespace railyard {
+
+/// Who said so, when and why. Times are seconds since the epoch.
+struct Remark {
+  std::string reason;
+  std::string by;
+  std::int64_t at = 0;
+  bool operator==(const Remark&) const = default;
+};
+
+struct PortMark {
+  std::string node;
+  /// As port_word gives it.
+  std::string port;
+  Remark remark;
+  bool operator==(const PortMark&) const = default;
+};
+
+struct Silence {
+  /// The finding's; see id_of.
+  std::string id;
+  std::string kind;
+  std::int64_t until = 0;
+  Remark remark;
+  bool operator==(const Silence&) const = default;
+};
+
+struct Marks {
+  /// Rises with each change.
+  std::int64_t revision = 0;
+  std::vector<PortMark> ports;
+  std::vector<Silence> silences;
+  bool operator==(const Marks&) const = default;
+
+  /// Null unless the finding with that id is silenced at `now`.
+  const Silence* silence_of(std::string_view id, std::int64_t now) const;
+};
+
+std::string marks_path(const std::string& folder);
+
+/// The newest of the copies that this user may read. Throws InputError for a damaged or newer one.
+Marks load_marks(std::span<const std::string> folders);
+
+/// Throws std::system_error.
+void save_marks(const std::string& folder, const Marks& marks);
+
+/// Loads, changes and saves them in each folder that this user may write, one caller at a time.
+/// Throws std::exception if no copy could be saved.
+void change_marks(std::span<const std::string> folders, const std::function<void(Marks&)>& change);
+
+/// Such as "mlx5_0" or "mlx5_0:2". A port whose HCA has no name goes by its rail's.
+std::string port_word(const RailMap& map, const RailPort& port);
+
+/// Sets each marked port to Down, and adds a finding for it.
+void apply_marks(const Marks& marks, RailMap& map);
+
+/// Removes the findings that are silenced at `now`. Their ports keep their health.
+void drop_silenced(const Marks& marks, std::int64_t now, RailMap& map);
+
+}  // namespace railyard
