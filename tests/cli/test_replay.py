@@ -83,3 +83,34 @@ def test_the_tree_model_gives_a_real_controllers_figures(public_data, tmp_path, 
         round(stock["aligned_share"], 2),
         round(stock["gpu_weighted_wait_s"]),
     )
+
+
+def test_where_jobs_really_ran_is_scored_from_their_node_lists(tiny):
+    trace = """JobID|Submit|Elapsed|AllocTRES|NodeList
+1|0|100|gres/gpu=16,node=2|n[1-2]
+2|0|300|gres/gpu=16,node=2|n[2-3]
+3|0|900|gres/gpu=8,node=1|n4
+4|0|900|gres/gpu=16,node=2|n[4-5]
+"""
+    real = railyard_json("replay", "-", "--map", tiny, stdin=trace)["real_placements"]
+    # Job 2 crosses a spine, and has three quarters of the GPU time that can be scored.
+    assert real == {
+        "jobs": 2,
+        "unscored_jobs": 1,
+        "pair_hops": 0.75,
+        "excess_pair_hops": 0.75,
+        "ideal_share": 0.25,
+    }
+
+
+def test_ids_stay_text_in_a_spreadsheet(tiny):
+    trace = 'id,submit,duration,gpus\n"=cmd|x",0,10,2\n"a,""b",1,10,4\n@x,2,10,2\n'
+    rows = railyard("replay", "-", "--map", tiny, "--policy=now", "-o", "-", stdin=trace).stdout
+    assert [row["id"] for row in csv.DictReader(rows.splitlines())] == ["'=cmd|x", 'a,"b', "'@x"]
+
+
+def test_a_map_with_several_kinds_of_node_gives_a_warning(tiny, tmp_path):
+    mixed = generate_map(tmp_path, "--groups=1", "--type=small:4:2:4")
+    for rail_map, warned in ((mixed, True), (tiny, False)):
+        said = railyard("replay", "-", "--map", rail_map, "--policy=now", stdin=SACCT).stderr
+        assert ("nodes with 4 and 8 GPUs" in said) == warned

@@ -23,8 +23,11 @@ std::string times(double value, double base) {
 }
 
 std::string csv_cell(std::string_view text) {
-  if (text.find_first_of(",\"") == std::string_view::npos) return std::string(text);
-  std::string cell = "\"";
+  // An apostrophe keeps a spreadsheet from taking the text for a formula.
+  const bool like_formula = text.find_first_of("=+-@") == 0;
+  if (!like_formula && text.find_first_of(",;\"") == std::string_view::npos)
+    return std::string(text);
+  std::string cell = like_formula ? "\"'" : "\"";
   for (const char c : text) cell.append(c == '"' ? 2 : 1, c);
   return cell + '"';
 }
@@ -138,8 +141,8 @@ std::string to_table(const ReplayReport& report) {
                     times(summary.gpu_weighted_wait, base.gpu_weighted_wait),
                     percent(summary.utilization), fmt::format("{:.3f}", summary.slowdown)});
   }
-  return text + "\n\n" + render_table(rows) + notes_on(report) + waits_by_size(report) +
-         chosen_waiting(report) + latest_jobs(report);
+  return text + "\n\n" + render_table(rows) + notes_on(report) + to_sentences(report.real) +
+         waits_by_size(report) + chosen_waiting(report) + latest_jobs(report);
 }
 
 std::string to_json(const ReplayReport& report) {
@@ -149,6 +152,7 @@ std::string to_json(const ReplayReport& report) {
   json["jobs_that_never_ran"] = Json::UInt64{report.never_ran};
   json["nodes"] = Json::UInt64{report.nodes};
   json["node_gpus"] = report.node_gpus;
+  if (report.real.any()) json["real_placements"] = to_json_value(report.real);
   for (const auto& [policy, summary, price] : report.results) {
     Json::Value& entry = json["policies"].append(Json::objectValue);
     entry["policy"] = std::string(name_of(policy));

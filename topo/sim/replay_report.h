@@ -8,6 +8,7 @@
 
 #include "topo/sim/replay.h"
 #include "topo/sim/replay_price.h"
+#include "topo/sim/trace_placements.h"
 
 namespace railyard {
 
@@ -25,6 +26,7 @@ struct ReplayReport {
   std::size_t nodes = 0;
   std::uint32_t node_gpus = 0;
   std::vector<PolicyResult> results;
+  RealPlacements real;
 };
 
 std::string to_table(const ReplayReport& report);

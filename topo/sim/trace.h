@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "topo/sim/trace_spelling.h"
 #include "topo/sim/workload.h"
 
 namespace railyard {
@@ -15,11 +16,14 @@ struct Trace {
   /// Records that were left out. Job steps are not counted.
   std::size_t without_gpus = 0;
   std::size_t never_ran = 0;
+  /// What the user should know of how it was read.
+  std::vector<std::string> notes;
 };
 
 /// Finds the header row, below any prompts or banners, and reads the columns by name in any case
-/// and order; docs/placement.md lists them. Throws InputError that names `origin` and the line,
-/// also when no job is left.
-Trace parse_trace(std::string_view text, const std::string& origin);
+/// and order; docs/formats.md lists them. Rows with one id and time of submission are one job, as
+/// in exports that were joined. Throws InputError that names `origin` and the line, also when no
+/// job is left.
+Trace parse_trace(std::string_view text, const std::string& origin, SpellingOptions options = {});
 
 }  // namespace railyard

@@ -1,15 +1,16 @@
 #include "topo/sim/trace_values.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
+#include <string>
+#include <utility>
 
 #include "topo/base/strings.h"
 
 namespace railyard {
 namespace {
 
-constexpr double kLargestAmount = 1e12;
+constexpr double kLargestAmount = 1e13;
 constexpr double kLargestQuantity = 1e9;
 constexpr double kSecondsInDay = 86400;
 
@@ -20,71 +21,80 @@ std::optional<double> parse_clock(std::string_view text) {
   if (colons < 1 || colons > 2 || parts.size() != colons + 1) return std::nullopt;
   double seconds = 0;
   for (const std::string_view part : parts) {
-    const std::optional<double> value = parse_amount(part);
+    const std::optional<double> value = parse_amount(part, part.find(',') == part.npos ? '.' : ',');
     if (!value) return std::nullopt;
     seconds = seconds * 60 + *value;
   }
-  if (seconds > kLargestAmount) return std::nullopt;
+  return seconds;
+}
+
+std::optional<double> seconds_in_unit(std::string_view unit) {
+  constexpr std::pair<std::string_view, double> kUnits[] = {
+      {"seconds", 1},  {"secs", 1},   {"minutes", 60},        {"mins", 60},
+      {"hours", 3600}, {"hrs", 3600}, {"days", kSecondsInDay}};
+  for (const auto& [name, seconds] : kUnits) {
+    if (!unit.empty() && name.starts_with(unit)) return seconds;
+  }
+  return std::nullopt;
+}
+
+std::optional<double> parse_parts_of_span(std::string_view text) {
+  double seconds = 0;
+  while (!text.empty()) {
+    const std::size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
+    if (text.substr(digits).starts_with(':')) {
+      const std::optional<double> clock = parse_clock(text);
+      return clock ? std::optional(seconds + *clock) : std::nullopt;
+    }
+    const std::optional<double> count = parse_amount(text.substr(0, digits), '.');
+    text = trim(text.substr(digits));
+    // sacct's dash follows the days.
+    const bool dash = text.starts_with('-') && text.find(':') != std::string_view::npos;
+    const std::string_view word = text.substr(0, dash ? 1 : text.find_first_of("0123456789, "));
+    const std::optional<double> unit = dash ? kSecondsInDay : seconds_in_unit(word);
+    if (!count || !unit) return std::nullopt;
+    seconds += *count * *unit;
+    text.remove_prefix(std::min(text.find_first_not_of(", ", word.size()), text.size()));
+  }
   return seconds;
 }
 
 }  // namespace
 
-std::vector<std::string> split_cells(std::string_view line, char delimiter) {
-  std::vector<std::string> cells(1);
-  // sacct quotes nothing, and a job's name may hold a stray quote.
-  const bool has_quoting = delimiter != '|' || line.starts_with('"');
-  bool quoted = false;
-  for (const char c : line) {
-    if (c == '"' && has_quoting) {
-      quoted = !quoted;
-    } else if (quoted || (c != delimiter && (delimiter != ' ' || c != '\t'))) {
-      cells.back() += c;
-    } else if (delimiter != ' ' || !cells.back().empty()) {
-      cells.emplace_back();
-    }
-  }
-  for (std::string& cell : cells) cell = std::string(trim(cell));
-  return cells;
+bool is_unset_value(std::string_view text) {
+  if (!text.empty() && text[0] >= '0' && text[0] <= '9') return false;
+  constexpr std::string_view kWords[] = {"", "unknown", "none", "n/a", "na", "null", "nat", "-"};
+  return std::ranges::count(kWords, to_lower(text)) > 0;
 }
 
-std::optional<double> parse_amount(std::string_view text) {
-  std::string number(text);
-  std::replace(number.begin(), number.end(), ',', '.');
+std::optional<double> parse_amount(std::string_view text, char decimal) {
+  const char* const separators = decimal == '.' ? ", '" : ". '";
+  const std::string_view whole = text.substr(0, text.find(decimal));
+  const std::size_t first_group = whole.find_first_of(separators);
+  std::string number(whole.substr(0, first_group));
+  if (first_group != std::string_view::npos) {
+    if (first_group == 0 || first_group > 3 || whole[0] == '0') return std::nullopt;
+    for (std::string_view rest = whole.substr(first_group); !rest.empty(); rest.remove_prefix(4)) {
+      const bool is_group = rest.size() >= 4 && rest[0] == whole[first_group] &&
+                            parse_number<unsigned>(rest.substr(1, 3));
+      if (!is_group) return std::nullopt;
+      number += rest.substr(1, 3);
+    }
+  }
+  if (whole.size() < text.size()) number.append(".").append(text.substr(whole.size() + 1));
   const std::optional<double> value = parse_number<double>(number);
   return value && *value >= 0 && *value <= kLargestAmount ? value : std::nullopt;
 }
 
-std::optional<double> parse_instant(std::string_view text) {
-  constexpr std::size_t kDateLength = 10;
-  if (text.size() <= kDateLength || text[4] != '-' || text[7] != '-') return parse_amount(text);
-  if (text[kDateLength] != 'T' && text[kDateLength] != ' ') return std::nullopt;
-  if (text.ends_with('Z')) text.remove_suffix(1);
-  const std::chrono::year_month_day date{
-      std::chrono::year(parse_number<int>(text.substr(0, 4)).value_or(0)),
-      std::chrono::month(parse_number<unsigned>(text.substr(5, 2)).value_or(0)),
-      std::chrono::day(parse_number<unsigned>(text.substr(8, 2)).value_or(0))};
-  const std::string_view clock = text.substr(kDateLength + 1);
-  const std::optional<double> time = parse_clock(clock);
-  if (!date.ok() || static_cast<int>(date.year()) < 1970 || !time) return std::nullopt;
-  const bool lacks_seconds = std::count(clock.begin(), clock.end(), ':') == 1;
-  return std::chrono::sys_days(date).time_since_epoch().count() * kSecondsInDay +
-         *time * (lacks_seconds ? 60 : 1);
-}
-
 std::optional<double> parse_span(std::string_view text) {
-  if (text.find(':') == std::string_view::npos) return parse_amount(text);
-  const std::size_t dash = text.find('-');
-  if (dash == std::string_view::npos) return parse_clock(text);
-  const auto days = parse_number<std::uint16_t>(text.substr(0, dash));
-  const std::optional<double> time = parse_clock(text.substr(dash + 1));
-  if (!days || !time) return std::nullopt;
-  return *days * kSecondsInDay + *time;
+  const std::optional<double> seconds = parse_parts_of_span(to_lower(text));
+  return !text.empty() && seconds && *seconds <= kLargestAmount ? seconds : std::nullopt;
 }
 
 std::optional<std::uint32_t> parse_quantity(std::string_view text) {
   const bool in_k = text.ends_with('K');
-  const std::optional<double> value = parse_amount(text.substr(0, text.size() - (in_k ? 1 : 0)));
+  const std::optional<double> value =
+      parse_amount(text.substr(0, text.size() - (in_k ? 1 : 0)), '.');
   if (!value) return std::nullopt;
   const double quantity = in_k ? std::round(*value * 1024) : *value;
   if (quantity > kLargestQuantity || quantity != std::floor(quantity)) return std::nullopt;

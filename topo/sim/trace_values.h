@@ -1,26 +1,20 @@
-// The cells of a trace's rows, and the values in them. Each reader is empty for text that it does
-// not understand.
+// The values in a trace's cells. Each reader is empty for text that it does not understand.
 #pragma once
 
 #include <cstdint>
 #include <optional>
-#include <string>
 #include <string_view>
-#include <vector>
 
 namespace railyard {
 
-/// Trimmed, with empty ones kept. A space as `delimiter` stands for any run of blanks. Except
-/// after sacct's '|', a cell may be in double quotes.
-std::vector<std::string> split_cells(std::string_view line, char delimiter);
+/// Empty, or a word such as Unknown or N/A.
+bool is_unset_value(std::string_view text);
 
-/// A finite number from 0 to 10^12, with a decimal point or comma.
-std::optional<double> parse_amount(std::string_view text);
+/// A finite number from 0 to 10^13. `decimal` is '.' or ','. The other of the two, a space or an
+/// apostrophe may part its thousands.
+std::optional<double> parse_amount(std::string_view text, char decimal);
 
-/// Seconds, or a date and time such as 2024-05-01T12:00:00, which is taken for UTC.
-std::optional<double> parse_instant(std::string_view text);
-
-/// Seconds, or sacct's [DD-][HH:]MM:SS.
+/// In seconds: sacct's [DD-][HH:]MM:SS, or with units, as in "1h30m" and "2 days, 3:00:00".
 std::optional<double> parse_span(std::string_view text);
 
 /// Takes sacct's K for 1,024.

@@ -83,7 +83,7 @@ std::vector<ReplayJob> make_workload(std::span<const TraceJob> trace,
     const double hours = std::ceil(record.duration * (1.2 + (4 - 1.2) * slack.next()) / 3600);
     jobs.push_back({record.id, record.submit, record.duration,
                     record.time_limit.value_or(static_cast<Seconds>(std::max(hours, 1.0)) * 3600),
-                    count, divide_up(record.gpus, count)});
+                    count, divide_up(record.gpus, count), record.hosts});
     if (jobs.size() == options.jobs) break;
   }
   if (!jobs.empty()) set_arrivals(jobs, options.load, cluster_gpus);

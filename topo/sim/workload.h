@@ -20,6 +20,8 @@ struct TraceJob {
   std::uint32_t gpus = 1;
   std::optional<std::uint32_t> nodes;
   std::optional<Seconds> time_limit;
+  /// The host list of where it really ran, if the trace says.
+  std::string hosts;
   bool operator==(const TraceJob&) const = default;
 };
 
@@ -43,6 +45,7 @@ struct ReplayJob {
   Seconds time_limit = kForever;
   std::uint32_t nodes = 1;
   std::uint32_t gpus_per_node = 1;
+  std::string hosts;
 
   double gpus() const { return static_cast<double>(nodes) * gpus_per_node; }
 };

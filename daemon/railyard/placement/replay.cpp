@@ -24,6 +24,8 @@ namespace {
 struct ReplayCommand {
   MapOption map;
   std::string trace;
+  std::string date_order;
+  std::string decimal;
   std::vector<std::string> policies;
   WorkloadOptions workload;
   std::uint32_t node_gpus = 0;
@@ -111,12 +113,28 @@ void check_output(const ReplayCommand& command) {
   }
 }
 
+Trace load_trace(const ReplayCommand& command) {
+  SpellingOptions spelling;
+  if (!command.decimal.empty()) spelling.decimal = command.decimal == "point" ? '.' : ',';
+  if (!command.date_order.empty()) {
+    spelling.date_order =
+        command.date_order == "day-first" ? DateOrder::DayFirst : DateOrder::MonthFirst;
+  }
+  const std::string label = file_label(command.trace);
+  Trace trace = parse_trace(read_typed_file(command.trace), label, spelling);
+  for (const std::string& note : trace.notes) fmt::print(stderr, "railyard: {}: {}\n", label, note);
+  return trace;
+}
+
 ExitStatus run_replay(const ReplayCommand& command) {
   const std::vector<Policy> policies = policies_of(command);
   const PlaceSettings settings = settings_of(command);
   check_output(command);
   const RailMap map = command.map.load();
-  const Trace trace = parse_trace(read_typed_file(command.trace), file_label(command.trace));
+  const Trace trace = load_trace(command);
+  if (const std::string warning = mixed_nodes_warning(map, command.node_gpus); !warning.empty()) {
+    fmt::print(stderr, "railyard: warning: {}\n", warning);
+  }
   const std::uint32_t gpus = usual_node_gpus(map, command.node_gpus);
   const std::vector<ReplayJob> jobs = make_workload(
       trace.jobs, command.workload, total_gpus(idle_nodes(map, command.node_gpus)), gpus);
@@ -126,6 +144,7 @@ ExitStatus run_replay(const ReplayCommand& command) {
   }
 
   ReplayReport report{jobs.size(), trace.without_gpus, trace.never_ran, map.nodes.size(), gpus};
+  report.real = score_real_placements(map, jobs, command.node_gpus);
   std::string rows(kJobRowsHeader);
   std::vector<JobOutcome> baseline;
   for (const Policy policy : policies) {
@@ -170,6 +189,12 @@ void add_replay_command(Command& program) {
   command.option("trace", given->trace, "CSV with submit, duration and gpus, or `sacct -P` output")
       .required()
       .value_name("FILE");
+  command
+      .option("--date-order", given->date_order,
+              "For a trace whose dates, as 01/02/2026, do not show it")
+      .one_of({"day-first", "month-first"});
+  command.option("--decimal", given->decimal, "For a trace whose numbers, as 3,600, do not show it")
+      .one_of({"point", "comma"});
   given->map.add_to(command);
   command
       .option("--policy", given->policies,

@@ -22,10 +22,28 @@ TEST(Names, EverySpellingGivesTheSameEntry) {
            "\"0x0002c90300080e84\";\"c01\";\"mlx5_0\"",
            "0x0002c90300080e84,c01 mlx5_0,rack7,checked",
            "```\n| 0x0002c90300080e84 | c01 | mlx5_0 | rack7 |\n```\n",
+           "guid,rack,host,hca\n0x0002c90300080e84,rack7,c01,mlx5_0",
+           "HCA;Rack;Port GUID;Host name;Switch GUID\nmlx5_0;7;0x0002c90300080e84;c01;0x99",
+           "Rack    Node   Device  Node GUID\nrack 7  c01    mlx5_0  0002c90300080e84",
+           "host,rack,mlx5_0 GUID,mlx5_1 GUID\nc01,r7,0x0002c90300080e84,",
+           "c01: mlx5_0 0x0002c90300080e84\npdsh@admin: c02: ssh exited with exit code 255",
+           "c01: /sys/class/infiniband/mlx5_0/node_guid:0002:c903:0008:0e84",
+           "c01:     device   node GUID\nc01:     ------  ----\nc01:     mlx5_0   0002c90300080e84",
+           "c01: CA 'mlx5_0'\nc02: CA 'mlx5_1'\nc01: \tNode GUID: 0x0002c90300080e84\nc01: "
+           "Capability mask: 0x2651e848",
+           " 3: c01 mlx5_0 0x0002c90300080e84",
            "c01 mlx5_0 0x0002c90300080e84",
            "mlx5_0,c01,0x0002c90300080e84",
            "0x2c90300080e84 c01 mlx5_0\n0x2c90300080e84 \"c01 mlx5_0\"",
        }) {
+    EXPECT_EQ(parse_names(text, "f"), expected) << text;
+  }
+}
+
+TEST(Names, AHostMayHaveSeveralGuids) {
+  const GuidNames expected{{Guid{0x155d0000a00101}, "gpu-1"}, {Guid{0x155d0000a00111}, "gpu-1"}};
+  for (const char* text : {"gpu-1: 0x155d0000a00101\ngpu-1:0x155d0000a00111",
+                           "gpu-1 0x155d0000a00101 0x155d0000a00111"}) {
     EXPECT_EQ(parse_names(text, "f"), expected) << text;
   }
 }
@@ -42,6 +60,9 @@ TEST(Names, BadLinesAreNamed) {
       {"0x1 a\n0x1 b\n", "f:2: '0x1 b': this GUID is already 'a'"},
       {"0x1g a\n0x2 b\n", "f:1: '0x1g a': expected a GUID"},
       {"0x1 a\n2.5E+15 b\n", "f:2: '2.5E+15 b': expected a GUID"},
+      {"0x1,r7,n1,mlx5_0\n0x2,r7,n2,mlx5_0\n", "f:2: '0x2,r7,n2,mlx5_0': r7 has a second mlx5_0"},
+      {"guid,host\n0x1,a\n2.5E+15,b\n", "f:3: '2.5E+15,b': expected a GUID"},
+      {"guid,rack,host\n0x1,r7,\n", "the GUID has no name"},
       {"0x1 \"a\n", "f:1: '0x1 \"a': the quote is not closed"},
       {"0x1 " + std::string(256, 'a'), "over 255 bytes"},
   };

@@ -60,8 +60,77 @@ TEST(Trace, ASpreadsheetMayHaveQuotedSacctsCells) {
               ElementsAre(TraceJob{"5", 100, 60, 8}));
 }
 
+// 2026-03-13 10:00 UTC, by date(1).
+constexpr double kMarch13 = 1773396000;
+
+TEST(Trace, HeadingsNumbersAndDatesMayBeSpelledInManyWays) {
+  for (const char* text : {
+           "Job ID,Submit Time,Duration,GPUs,Time Limit\na,2026-03-13 10:00,\"3,600\",8,\"7,200\"\n"
+           "b,2026-04-01 10:00,600,1,900\n",
+           "job_id;submit_time;runtime;gpu_num;walltime\na;13.03.2026 10:00;3.600;8;7.200\n"
+           "b;01.04.2026 10:00;600;1;900\n",
+           "id,submit,Duration (min),gpus,limit [h]\na,3/13/26 10:00 AM,60,8,2\nb,4/1/26 10:00 "
+           "AM,10,1,0.25\n",
+           "id,submit,duration,gpus,limit\na,13/03/2026 11:00+01:00,1h,8,0 days 02:00:00\n"
+           "b,01/04/2026 05:00-0500,10 min,1,15:00\nTotal,,4200,9,\n",
+           "id,submit,duration,gpus,limit\na,46094.4166666667,3 "
+           "600,8,7'200\nb,46113.41666667,600,1,900\n",
+           "id,submit,duration,gpus,limit\na,1773396000000,3600,8,7200\nb,1775037600000,600,1,"
+           "900\n",
+           "Jobs, by duration, with GPUs\nname,id,submit,duration,gpus,\"time\nlimit\"\n"
+           "\"two\n\"\"lines\"\"\",a,\"Mar 13, 2026 10:00\",3600,8,7200\n5\" disk,b,1-Apr-26 "
+           "10:00,600,1,900\n",
+           "| id | submit | duration | gpus | limit |\n|---|---|---|---|---|\n"
+           "| a | 2026/03/13 10:00 | 3600 | 8 | 7200 |\n| b | 20260401T100000Z | 600 | 1 | 900 |\n",
+           "id submit duration gpus limit\na 2026-03-13 10:00:00 3600 8 7200\nb 2026-04-01 "
+           "10:00:00 600 1 900\n",
+       }) {
+    EXPECT_THAT(parse_trace(text, "t").jobs,
+                ElementsAre(TraceJob{"a", kMarch13, 3600, 8, {}, 7200},
+                            TraceJob{"b", kMarch13 + 19 * 86400, 600, 1, {}, 900}))
+        << text;
+  }
+}
+
+TEST(Trace, WhatTheFileLeavesInDoubtTheUserSettles) {
+  const char* text = "submit;duration;gpus\n01/02/1970;3.600;1\n";
+  EXPECT_THAT(parse_trace(text, "t", {DateOrder::DayFirst, ','}).jobs,
+              ElementsAre(TraceJob{"1", 31 * 86400, 3600, 1}));
+  EXPECT_THAT(parse_trace(text, "t", {DateOrder::MonthFirst, '.'}).jobs,
+              ElementsAre(TraceJob{"1", 86400, 3.6, 1}));
+  EXPECT_THAT(parse_trace("submit,duration,gpus\n46082,1,1\n46083,1,1\n", "t").notes,
+              ElementsAre(HasSubstr("serial dates")));
+}
+
+TEST(Trace, AJobInTwoJoinedExportsIsOneJobWithItsLongerRun) {
+  const std::string header = "JobID|Submit|Elapsed|AllocTRES\n";
+  const Trace trace = parse_trace(
+      header + "1|10|50|gres/gpu=1\n" + header + "1|10|70|gres/gpu=1\n1|99|5|gres/gpu=1\n", "t");
+  EXPECT_THAT(trace.jobs, ElementsAre(TraceJob{"1", 10, 70, 1}, TraceJob{"1", 99, 5, 1}));
+}
+
+TEST(Trace, SacctsFreeTextMayHoldBarsAndLineBreaksInAnyColumn) {
+  const Trace trace = parse_trace(
+      "JobID|JobName|Submit|SubmitLine|Elapsed|AllocTRES|WorkDir\n"
+      "1|a|10|x|60|gres/gpu=2|/w/lr|3\n"
+      "2|a|b|20|cat f | wc|60|gres/gpu=2|/w|x|\n"
+      "3|a|30|sbatch --wrap 'one\n2 two\nthree'|60|gres/gpu=2|/w\n",
+      "t");
+  EXPECT_THAT(trace.jobs, ElementsAre(TraceJob{"1", 10, 60, 2}, TraceJob{"2", 20, 60, 2},
+                                      TraceJob{"3", 30, 60, 2}));
+}
+
 TEST(Trace, FaultsAreNamedWithTheirLine) {
-  const std::vector<std::pair<const char*, const char*>> cases{
+  const std::vector<std::pair<std::string, const char*>> cases{
+      {"ReqCPUS|ReqNodes|Submit|Timelimit\n",
+       "t:1: there is no column duration or Elapsed, and no column gpus"},
+      {"submit,duration,gpus\n01/02/2026,1,1\n",
+       "t:2: submit is '01/02/2026', which could have the day"},
+      {"submit,duration,gpus\n13/02/2026,1,1\n02/13/2026,1,1\n", "has both dates"},
+      {"submit,duration,gpus\n2026-03-01 10:00 CET,1,1\n", "t:2: submit is"},
+      {"submit;duration;gpus\n0;3.600;1\n", "t:2: duration is '3.600', which is 3.6 with"},
+      {"submit,duration,gpus,name\n0,1,1,\"a\nb\"\n0,1,1,\"c\n", "t:4: a quote is not closed"},
+      {"submit,duration,gpus\n0" + std::string(2 << 20, ','), "t:2: the line is over the limit"},
       {"", "t: no header row"},
       {"0,60,8\n", "t: no header row"},
       {"submit,duration\n0,1\n", "t:1: there is no column gpus"},

@@ -128,6 +128,14 @@ TEST(Config, OnlyAConfiglessCacheFallsBackToTheMachinesFile) {
   EXPECT_EQ(config_path_beside(cached), own);
 }
 
+TEST(Config, TheLimitOnNamesHoldsForAllItsListsTogether) {
+  for (const char* more :
+       {"IgnoreNodes=b[1-60000]", "GpuHcas=b[1-60000]/mlx5_0", "IgnoreHcas=h[1-60000]"}) {
+    EXPECT_THAT([more] { parse_config(std::string("IgnoreNodes=a[1-1000000]\n") + more, "f"); },
+                is_refused("together have more than the limit of 1048576 names"));
+  }
+}
+
 TEST(ConfigKeys, NumbersKeepToTheirRange) {
   std::uint32_t count = 0;
   double share = 0;
