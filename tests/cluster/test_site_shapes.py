@@ -91,13 +91,15 @@ def test_slurmdbd_enforces_limits_and_records_the_jobs_that_railyard_places(clus
     (cluster.dir / "jobs.txt").write_text(cluster.out("sacct", "-aXP", "-S2020-01-01", fields))
     railyard("replay", "--map", cluster.map, cluster.dir / "jobs.txt")
 
-    # Once the controller has forgotten the job, only accounting can tell of it.
+    # Once the controller has forgotten the job, the history tells of it, and then accounting.
     cluster.restart_controller()
     wait_for(lambda: cluster.run("scontrol", "show", "job", second, status=None).returncode, "it")
+    assert "Chosen by" in cluster.out("railyard", "explain", second)
+    cluster.run("rm", "-r", "state/railyard_history/jobs")
     stored = cluster.out("sacct", "-XnP", f"--jobs={second}", "--format=SystemComment")
     said = cluster.out("railyard", "explain", second, status=0 if stored else 1)
     assert "COMPLETED" in said.upper()
-    assert ("did not keep" in said) != bool(stored)
+    assert ("nor accounting has" in said) != bool(stored)
 
 
 def test_configless_nodes_give_hints_and_inventories(cluster):

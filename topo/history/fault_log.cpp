@@ -199,7 +199,7 @@ std::vector<std::size_t> FaultMatcher::met_by(const JobRecord& job) const {
     }
   }
   if (nodes_reached.empty()) return {};
-  const JobNote note = note_of(job).value_or(JobNote{});
+  const JobNote note = readable_note(job.verdict.c_str()).value_or(JobNote{});
   std::vector<std::size_t> met;
   for (const auto& [i, nodes] : nodes_reached) {
     if (is_exposed(*faults_[i], job, note, nodes)) met.push_back(i);

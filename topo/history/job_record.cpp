@@ -85,10 +85,4 @@ std::string_view verdict_in(std::string_view comment) {
   return {};
 }
 
-std::optional<JobNote> note_of(const JobRecord& job) try {
-  return find_note(job.verdict);
-} catch (const InputError&) {
-  return std::nullopt;
-}
-
 }  // namespace railyard

@@ -45,7 +45,4 @@ std::optional<JobRecord> parse_job_line(std::string_view line);
 /// Railyard's line in a job's comment, if that is the verdict on a start. Otherwise empty.
 std::string_view verdict_in(std::string_view comment);
 
-/// Empty where it is damaged or of a newer version.
-std::optional<JobNote> note_of(const JobRecord& job);
-
 }  // namespace railyard

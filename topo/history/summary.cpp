@@ -101,7 +101,7 @@ void Summary::add(const JobRecord& job, std::int64_t now) {
   const std::int64_t from = std::max(job.start, since);
   const std::int64_t to = std::min(job.end == 0 ? std::max(now, job.start) : job.end, until);
   if (to < from || job.start >= until) return;
-  const std::optional<JobNote> note = note_of(job);
+  const std::optional<JobNote> note = readable_note(job.verdict.c_str());
   if (!note) {
     ++unreadable;
     return;
