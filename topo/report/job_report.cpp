@@ -99,14 +99,16 @@ std::string breakdown_table(const Breakdown& breakdown) {
 std::string shadow_table(const ShadowSums& shadow) {
   if (shadow.jobs == 0) return "";
   return fmt::format(
-      "\nIn shadow mode, for {}:\n\n{}\nRailyard's choice was better for {} and worse for {}. {} "
-      "would have waited for it, {} on average.\n",
+      "\nIn shadow mode, for {}:\n\n{}\nRailyard's choice was better for {} and worse for {}, and "
+      "{} would have waited for it{}.\n",
       count_of(shadow.jobs, "multi-node job"),
       render_table({{"CHOICE", "HOPS", "EXCESS", "IDEAL", "ALIGNED", "SICK"},
                     placement_cells({"stock"}, shadow.stock),
                     placement_cells({"railyard"}, shadow.railyard)}),
       shadow.better, shadow.worse, shadow.would_wait,
-      span_text(mean_of(shadow.would_wait_seconds, shadow.would_wait)));
+      shadow.would_wait == 0
+          ? ""
+          : ", on average for " + span_text(mean_of(shadow.would_wait_seconds, shadow.would_wait)));
 }
 
 Json::Value placement_json(const PlacementSums& sums) {

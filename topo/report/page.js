@@ -110,7 +110,9 @@ function drawPods() {
 }
 
 function drawUppers() {
-  const undrawn = switches.filter((device) => device.elements.length === 0).sort((a, b) => a.tier - b.tier);
+  const byName = new Intl.Collator("en", {numeric: true}).compare;
+  const undrawn = switches.filter((device) => device.elements.length === 0)
+    .sort((a, b) => a.tier - b.tier || byName(a.name, b.name));
   for (const [tier, devices] of groupBy(undrawn, (device) => device.tier)) {
     const many = devices.length > MANY_SWITCHES;
     const chips = make("div", many ? "switches many" : "switches");

@@ -49,9 +49,9 @@ function plot(key, series = [["", (sums) => sums]]) {
   const legend = series.length === 1 ? [] : series.map(([name], i) => make("small", "", make("b", colors[i]), name));
   const ends = (className, ...texts) => make("div", className, ...texts.map((text) => make("span", "", text)));
   return make("figure", "",
-    make("figcaption", "", titleOf(key), make("small", "", `steps of ${span(data.step_s)}`), ...legend),
+    make("figcaption", "", titleOf(key), ...legend),
     make("div", "plot", ends("scale", shown(key, top), "0"), steps,
-         ends("times", utc(starts[0]), `${utc(starts.at(-1) + data.step_s)} UTC`)));
+         ends("times", utc(starts[0]), `steps of ${span(data.step_s)}`, utc(starts.at(-1) + data.step_s))));
 }
 
 function table(heading, allRows, keys = Object.keys(MEASURES)) {
@@ -67,8 +67,8 @@ function table(heading, allRows, keys = Object.keys(MEASURES)) {
 function drawShadow(shadow) {
   const keys = ["pair_hops", "excess_pair_hops", "ideal_share", "aligned_share", "sick_share"];
   const rows = [{name: "Stock Slurm", ...shadow.stock}, {name: "Railyard", ...shadow.railyard}];
-  const outcome = `Railyard's choice was better for ${shadow.better} and worse for ${shadow.worse}. ` +
-                  `${count(shadow.jobs_that_would_wait, "job")} would have waited for it.`;
+  const outcome = `Railyard's choice was better for ${shadow.better} and worse for ${shadow.worse}, ` +
+                  `and ${shadow.jobs_that_would_wait} would have waited for it.`;
   fill("shadow", make("h2", "", "In shadow mode", make("small", "", count(shadow.jobs, "multi-node job"))),
        table("Choice", rows, keys), outcome);
 }
