@@ -1,28 +1,34 @@
-"""Stock Slurm, stock with --switches, and Railyard, in slurmctld's own queue.
+"""Railyard against stock Slurm in slurmctld's own queue.
 
-Real batch jobs from the Helios trace run on 7 groups of 20 slurmds, with a calendar that is sped
-up. Each run takes minutes. It needs Slurm 22.05, libslurm-dev and a C compiler.
+Real batch jobs from the Helios trace run on a slurmd for each node, with a calendar that is sped
+up. Each run takes minutes. It needs Slurm 22.05 or 24.11, libslurm-dev and a C compiler. The racks'
+contender `block` needs 24.11:
+
+    ROOT_PACKAGES='python3 gcc libc6-dev libslurm-dev' contrib/rig/with-slurm trixie \\
+        python3 tests/bench/real_queue.py --fabric racks
 """
 
 import argparse
 import csv
 import itertools
 import json
+import platform
 import statistics
 import sys
 import tempfile
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from rig.cluster import Cluster, numbers
-from rig.programs import DATA, generate_map, railyard, run
+from rig.programs import DATA, generate_map, railyard
 
 DRIVER = Path(__file__).resolve().with_name("queue_driver")
-GROUPS, GROUP_SIZE, GPUS = 7, 20, 8
-FABRIC = ("--groups", GROUPS, "--nodes-per-group", GROUP_SIZE)
+#: cred/none needs more than the public library has.
+LIBSLURM = f"/usr/lib/{platform.machine()}-linux-gnu/slurm-wlm/libslurmfull.so"
 TWO_DAYS = 2 * 86400
 #: bf_window keeps its default of a day. Backfill does not yield, since the calendar stands still.
 SCHEDULER = (
@@ -31,24 +37,51 @@ SCHEDULER = (
 )
 #: Waiting was tuned on the windows from multiples of 5,000, and never on these.
 SET_ASIDE = [2500, 12500, 22500, 32500]
-CONTENDERS = ["stock", "switches", "now", "auto"]
+STOCK = ["stock", "switches", "block"]
+CONTENDERS = [*STOCK, "now", "auto"]
 
 Job = dict[str, Any]
 
 
+@dataclass(frozen=True)
+class Fabric:
+    groups: int
+    group_size: int
+    gpus: int
+    #: Each group is an NVLink domain.
+    racks: bool
+
+    @property
+    def nodes(self) -> int:
+        return self.groups * self.group_size
+
+    @property
+    def options(self) -> list[str]:
+        sizes = [f"--groups={self.groups}", f"--nodes-per-group={self.group_size}"]
+        return [*sizes, "--nvl72"] if self.racks else sizes
+
+    @property
+    def contenders(self) -> list[str]:
+        return ["stock", "block" if self.racks else "switches", "auto"]
+
+
+FABRICS = {"groups": Fabric(7, 20, 8, racks=False), "racks": Fabric(8, 18, 4, racks=True)}
+
+
 def workload(options: argparse.Namespace, skip: int, contender: str) -> list[Job]:
     """The jobs that `railyard replay` makes of the window."""
+    fabric = FABRICS[options.fabric]
     window = f"--shortest=600 --spread=0.25 --skip={skip}"
     size = f"--jobs={options.jobs} --load={options.load} --policy=tree-model"
     with tempfile.TemporaryDirectory() as folder:
         trace = DATA / "traces" / "trace-helios-venus.csv"
-        rail_map = generate_map(Path(folder), *FABRIC)
+        rail_map = generate_map(Path(folder), *fabric.options)
         words = [str(trace), f"--map={rail_map}", *window.split(), *size.split()]
         rows = railyard("replay", *words, "-o", "-").stdout
     jobs = []
     for row in csv.DictReader(rows.splitlines()):
         nodes = len(row["nodes"].split())
-        switches = -(-nodes // GROUP_SIZE) if contender == "switches" and nodes > 1 else 0
+        switches = -(-nodes // fabric.group_size) if contender == "switches" and nodes > 1 else 0
         jobs.append(
             {
                 "submit": float(row["submit"]),
@@ -64,23 +97,25 @@ def workload(options: argparse.Namespace, skip: int, contender: str) -> list[Job
     return jobs
 
 
-def run_queue(jobs: list[Job], stock: bool, settings: list[str]) -> list[Job]:
+def run_queue(fabric: Fabric, jobs: list[Job], contender: str, settings: list[str]) -> list[Job]:
     with tempfile.TemporaryDirectory(prefix="ry-") as name:
         folder = Path(name)
-        for library in ("calendar", "client"):
-            source, output = DRIVER / f"{library}.c", folder / f"{library}.so"
-            run("cc", "-shared", "-fPIC", "-O2", source, "-o", output, "-Wl,--as-needed", "-lslurm")
         (folder / "jobs.json").write_text(json.dumps(jobs))
-        cluster = Cluster(folder, f"n[1-{GROUPS * GROUP_SIZE}]", stock=stock)
+        cluster = Cluster(folder, f"n[1-{fabric.nodes}]", contender in STOCK, gpus=fabric.gpus)
         try:
-            cluster.generate_fabric(*FABRIC)
+            for library in ("calendar", "client"):
+                files = (DRIVER / f"{library}.c", "-o", f"{library}.so")
+                links = (f"-Wl,--as-needed,-rpath={Path(LIBSLURM).parent}", LIBSLURM)
+                cluster.run("cc", "-shared", "-fPIC", "-O2", *files, *links)
+            cluster.generate_fabric(*fabric.options)
+            if contender == "block":
+                cluster.run("railyard", "export", "--format=block", "-o", "topology.conf")
+                cluster.append("slurm.conf", "TopologyPlugin=topology/block")
             cluster.append("slurm.conf", SCHEDULER, "MinJobAge=10")
             cluster.append("railyard.conf", *settings)
             (folder / "plugstack.conf").write_text("")
             cluster.boot()
-            said = cluster.out(
-                sys.executable, "-B", DRIVER / "driver.py", "jobs.json", timeout=7200
-            )
+            said = cluster.out("python3", "-B", DRIVER / "driver.py", "jobs.json", timeout=7200)
             # These would make the outcome depend on the machine's speed, or on a fault.
             for sign in ("yielding locks", "not responding", "Requeuing", "the engine failed"):
                 if sign in cluster.log():
@@ -90,17 +125,26 @@ def run_queue(jobs: list[Job], stock: bool, settings: list[str]) -> list[Job]:
             cluster.close()
 
 
-def excess(job: Job) -> float:
+def nodes_of(job: Job) -> frozenset[int]:
+    return numbers(job["hosts"].strip("n[]"))
+
+
+def is_in_fewest(fabric: Fabric, job: Job) -> bool:
+    groups = {(node - 1) // fabric.group_size for node in nodes_of(job)}
+    return bool(len(groups) == -(-job["nodes"] // fabric.group_size))
+
+
+def excess(fabric: Fabric, job: Job) -> float:
     """From the nodes' numbers alone: two nodes are a hop apart unless they share a group."""
 
     def pair_hops(nodes: Iterable[int]) -> float:
-        pairs = itertools.combinations(((node - 1) // GROUP_SIZE for node in nodes), 2)
+        pairs = itertools.combinations(((node - 1) // fabric.group_size for node in nodes), 2)
         return statistics.fmean(a != b for a, b in pairs)
 
-    return pair_hops(numbers(job["hosts"].strip("n[]"))) - pair_hops(range(1, job["nodes"] + 1))
+    return pair_hops(nodes_of(job)) - pair_hops(range(1, job["nodes"] + 1))
 
 
-def measure(jobs: list[Job]) -> dict[str, float]:
+def measure(fabric: Fabric, jobs: list[Job]) -> dict[str, float]:
     def size(job: Job) -> float:
         return float(job["nodes"] * job["gpus"])
 
@@ -108,19 +152,20 @@ def measure(jobs: list[Job]) -> dict[str, float]:
         return [size(job) * job["duration"] for job in some]
 
     multi = [job for job in jobs if job["nodes"] > 1]
-    partial = [job for job in multi if job["gpus"] < GPUS]
+    partial = [job for job in multi if job["gpus"] < fabric.gpus]
     waits = [job["start"] - job["submit"] for job in jobs]
     span = jobs[-1]["submit"]
     busy = sum(size(job) * max(0, min(job["duration"], span - job["start"])) for job in jobs)
     node_time = [job["nodes"] * job["duration"] for job in multi]
+    title, score = ("In the fewest domains", is_in_fewest) if fabric.racks else ("Excess", excess)
     return {
-        "Excess": statistics.fmean([excess(job) for job in multi], gpu_time(multi)),
+        title: statistics.fmean([score(fabric, job) for job in multi], gpu_time(multi)),
         "Aligned": statistics.fmean([len(set(j["gres"])) == 1 for j in partial], gpu_time(partial)),
         "GPU-weighted wait": statistics.fmean(waits, [size(job) for job in jobs]),
         "One-node wait": statistics.fmean(
             wait for wait, job in zip(waits, jobs, strict=True) if job["nodes"] == 1
         ),
-        "Utilization": busy / (span * GROUPS * GROUP_SIZE * GPUS),
+        "Utilization": busy / (span * fabric.nodes * fabric.gpus),
         "Chosen waiting": statistics.fmean([j["waited"] / j["duration"] for j in multi], node_time),
     }
 
@@ -128,7 +173,7 @@ def measure(jobs: list[Job]) -> dict[str, float]:
 def print_row(label: str, ours: dict[str, float], stock: dict[str, float]) -> None:
     cells = []
     for name, value in ours.items():
-        if name in ("Aligned", "Utilization", "Chosen waiting"):
+        if name in ("In the fewest domains", "Aligned", "Utilization", "Chosen waiting"):
             cells.append(f"{value:.1%}")
         else:
             text = f"{value:.3f}" if name == "Excess" else f"{value:,.0f} s"
@@ -141,22 +186,26 @@ def main() -> None:
     parser.add_argument("--skip", type=int, nargs="+", default=SET_ASIDE, help="the windows")
     parser.add_argument("--jobs", type=int, default=2500)
     parser.add_argument("--load", type=float, default=0.95)
-    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS)
+    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS)
+    parser.add_argument("--fabric", choices=FABRICS, default="groups")
     parser.add_argument("--set", nargs="+", default=[], help="lines for railyard.conf")
     parser.add_argument(
         "--keep", type=Path, help="a folder for each run's jobs; found ones are used"
     )
     options = parser.parse_args()
-    results: dict[str, list[dict[str, float]]] = {name: [] for name in options.contenders}
+    fabric = FABRICS[options.fabric]
+    contenders = options.contenders or fabric.contenders
+    results: dict[str, list[dict[str, float]]] = {name: [] for name in contenders}
     for skip, name in itertools.product(options.skip, sorted(results, key=CONTENDERS.index)):
-        kept = options.keep and options.keep / f"{name}-{skip}-{options.jobs}-{options.load}.json"
+        run = f"{options.fabric}-{name}-{skip}-{options.jobs}-{options.load}"
+        kept = options.keep and options.keep / f"{run}.json"
         if kept and kept.exists():
             jobs = json.loads(kept.read_text())
         else:
-            jobs = run_queue(workload(options, skip, name), name in CONTENDERS[:2], options.set)
+            jobs = run_queue(fabric, workload(options, skip, name), name, options.set)
             if kept:
                 kept.write_text(json.dumps(jobs))
-        results[name].append(measure(jobs))
+        results[name].append(measure(fabric, jobs))
         if sum(map(len, results.values())) == 1:
             print(f"| Run | {' | '.join(results[name][0])} |\n{'|---' * 7}|")
         print_row(f"{skip}, {name}", results[name][-1], results.get("stock", [{}])[-1])

@@ -1,5 +1,6 @@
 // Preloaded into slurmctld. The driver then sets its calendar and lets its schedulers run one pass
-// at a time. Timers and network timeouts keep the real clock. Written for Slurm 22.05's threads.
+// at a time. Timers and network timeouts keep the real clock. Written for the threads of
+// Slurm 22.05 and 24.11.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -64,10 +65,12 @@ int fsync(int file) {
   return 0;
 }
 
-// The background loop, which starts the main scheduler, sleeps a tenth of a second ten times a lap.
+// The background loop starts the main scheduler. In 22.05 it sleeps a tenth of a second ten times a
+// lap, and in 24.11 it waits once on a condition.
 int usleep(useconds_t microseconds) {
   if (microseconds != 100000 || gettid() != getpid()) return nap(microseconds);
-  sleep_at(&calendar->background);
+  static int sleeps;
+  if (sleeps++ % 10 == 0) sleep_at(&calendar->background);
   return 0;
 }
 
@@ -78,8 +81,10 @@ int pthread_cond_wait(pthread_cond_t* condition, pthread_mutex_t* mutex) {
 
 int pthread_cond_timedwait(pthread_cond_t* condition, pthread_mutex_t* mutex,
                            const struct timespec* until) {
-  if (is_thread("bckfl")) {
-    sleep_at(&calendar->backfill);
+  if (is_thread("bckfl") || gettid() == getpid()) {
+    pthread_mutex_unlock(mutex);
+    sleep_at(gettid() == getpid() ? &calendar->background : &calendar->backfill);
+    pthread_mutex_lock(mutex);
     return ETIMEDOUT;
   }
   // The calendar starts a year ahead, which tells its deadlines from those of the real clock.

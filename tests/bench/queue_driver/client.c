@@ -10,7 +10,8 @@
 uint32_t submit(uint32_t nodes, uint32_t gpus, uint32_t minutes, uint32_t switches,
                 uint32_t switch_seconds, char* option) {
   char gres[32];
-  snprintf(gres, sizeof gres, "gres:gpu:%u", gpus);
+  const char separator = SLURM_VERSION_NUMBER < SLURM_VERSION_NUM(23, 11, 0) ? ':' : '/';
+  snprintf(gres, sizeof gres, "gres%cgpu:%u", separator, gpus);
   char* environment[] = {"PATH=/usr/bin:/bin"};
   job_desc_msg_t job;
   slurm_init_job_desc_msg(&job);

@@ -68,7 +68,7 @@ class Controller:
     def schedule(self) -> None:
         """One full pass of the main scheduler, then one backfill cycle."""
         calendar, passes = self.calendar, self.calendar.passes
-        calendar.laps_ended += 10
+        calendar.laps_ended += 1
         until(lambda: calendar.laps_begun > calendar.laps_ended, "the background loop")
         until(lambda: calendar.passes > passes, "the main scheduler")
         calendar.cycles_ended += 1
