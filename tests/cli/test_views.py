@@ -213,6 +213,18 @@ def test_the_page_draws_faults_and_a_job_and_finds_nodes(faulty, browser):
     assert seen["chosen"] == ["n16"]
 
 
+def test_a_domain_on_the_page_leads_to_its_nodes_and_their_findings(tmp_path, browser):
+    options = ("--nvl72", "--groups=2", "--nodes-per-group=3", "--domain-size=2")
+    rail_map = generate_map(tmp_path, *options, "--degraded-nvlink=n4")
+    browser.open(railyard("export", "--map", rail_map, "--format=html").stdout)
+    assert browser.value('titles(".domain.leaf-fault")') == ["nvl1: 2 nodes, 1 not healthy"]
+    browser.click('all(".domain")[1]')
+    assert browser.value('[titles(".node.found"), location.hash]') == [["n3", "n4"], "#find=nvl1"]
+    assert "n4 has degraded NVLink" in browser.value('textOf("#findings")')
+    browser.click('all(".node")[3]')
+    assert "NVLink domain nvl1: slow" in browser.value('textOf("#detail")')
+
+
 def test_the_page_shows_hostile_names_as_text(hostile, browser):
     script = """
       const finding = textOf(".finding");

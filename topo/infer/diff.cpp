@@ -116,6 +116,12 @@ class MapComparison {
       add("node_moved", true, fmt::format("{} has moved from {} to {}", now.name, from, to),
           now.name);
     }
+    const std::string left = old.domain ? before_.at(*old.domain).name : "none";
+    const std::string joined = now.domain ? after_.at(*now.domain).name : "none";
+    if (left != joined) {
+      add("domain_changed", true,
+          fmt::format("{} has NVLink domain {} in place of {}", now.name, joined, left), now.name);
+    }
     if (before_.rails != after_.rails) return;
     if (rails_of(old) != rails_of(now) || old.ports.size() != now.ports.size()) {
       return add("type_changed", false,

@@ -71,7 +71,8 @@ std::string page_node(const RailMap& map, const Node& node, PageWords& words) {
                        position_or_null(port.leaf), leaf_port, index_of(port.cabled_rail),
                        index_of(port.rail), words.position(gpus));
   });
-  return fmt::format("[{},{},{}]\n", page_string(node.name), index_of(node.group), ports);
+  return fmt::format("[{},{},{},{},{}]\n", page_string(node.name), index_of(node.group), ports,
+                     position_or_null(node.domain), words.position(to_string(node.nvlink)));
 }
 
 std::string page_group(const RailMap& map, const Group& group) {
@@ -131,13 +132,13 @@ std::string page_data(const RailMap& map, std::span<const Todo> todos,
   const std::string nodes =
       page_list(map.nodes, [&](const Node& node) { return page_node(map, node, words); });
   return fmt::format(
-      R"({{"summary":{},"scannedAt":{},"rails":{},"switches":{},"groups":{},)"
+      R"({{"summary":{},"scannedAt":{},"rails":{},"switches":{},"groups":{},"domains":{},)"
       R"("findings":{},"causes":{},"jobs":{},"words":{},"nodes":{}}})",
       page_string(summary_of(map)), map.scanned_at, page_list(map.rails, name),
       page_list(map.switches, device),
       page_list(map.groups, [&](const Group& group) { return page_group(map, group); }),
-      page_list(todos, finding), page_list(causes_of(todos), cause), page_list(jobs, page_job),
-      words.json(), nodes);
+      page_list(map.domains, name), page_list(todos, finding), page_list(causes_of(todos), cause),
+      page_list(jobs, page_job), words.json(), nodes);
 }
 
 }  // namespace

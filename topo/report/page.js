@@ -3,19 +3,22 @@
 const MANY_NODES = 2000, MANY_GROUPS = 48, MANY_SWITCHES = 300;
 const MOST_LISTED = 300, MOST_NAMES = 200000, MOST_MISSING = 12;
 
-function readNode([name, group, ports]) {
+function readNode([name, group, ports, domain, nvlink]) {
   const word = (position) => data.words[position];
   const readPort = ([hca, rate, state, leaf, leafPort, cabledRail, rail, gpus]) =>
     ({hca: word(hca), rate: word(rate), state: word(state), leaf: switches[leaf], leafPort,
       cabledRail, rail, gpus: word(gpus)});
-  return {kind: "node", name, group: data.groups[group], ports: ports.map(readPort)};
+  return {kind: "node", name, group: data.groups[group], ports: ports.map(readPort),
+          domain: domains[domain], nvlink: word(nvlink)};
 }
 
 const switches = data.switches.map(([name, tier]) => ({kind: "switch", name, tier, elements: [], nodes: new Set()}));
+const domains = data.domains.map((name) => ({kind: "domain", name, nodes: []}));
 const nodes = data.nodes.map(readNode);
 for (const group of data.groups) Object.assign(group, {kind: "group", nodes: []});
 for (const node of nodes) {
   node.group.nodes.push(node);
+  node.domain?.nodes.push(node);
   for (const port of node.ports) port.leaf?.nodes.add(node);
 }
 const pressing = data.findings.filter((finding) => !finding.silenced && finding.severity !== "note");
@@ -24,7 +27,8 @@ const faultySwitches = new Set(pressing.flatMap((f) => (f.node ? [] : [f.switch,
 // A finding may name a node or a switch that has left the map.
 const gone = data.findings.flatMap((f) => [["node", f.node], ["switch", f.switch]])
   .filter(([, name]) => name).map(([kind, name]) => ({kind, name, gone: true}));
-const places = new Map([...gone, ...switches, ...data.groups, ...nodes].map((p) => [p.name.toLowerCase(), p]));
+const places = new Map([...gone, ...switches, ...data.groups, ...domains, ...nodes].map((p) => [p.name.toLowerCase(), p]));
+const isSetOfNodes = (place) => place.kind === "group" || place.kind === "domain";
 const placeOfElement = new Map();
 
 // Drawing
@@ -109,6 +113,17 @@ function drawPods() {
   byId("all-groups").hidden = data.groups.length <= MANY_GROUPS;
 }
 
+function drawDomains() {
+  if (domains.length === 0) return;
+  const chips = make("div", "switches");
+  for (const domain of domains) {
+    const sick = domain.nodes.filter((node) => node.nvlink !== "ok").length;
+    const title = `${domain.name}: ${count(domain.nodes.length, "node")}${sick > 0 ? `, ${sick} not healthy` : ""}`;
+    chips.append(standFor(make("b", `switch domain ${sick > 0 ? "leaf-fault" : "leaf"}`, domain.name), domain, title));
+  }
+  byId("uppers").append(section("NVLink domains", `${count(domains.length, "domain")}; choose one to see its nodes`, chips));
+}
+
 function drawUppers() {
   const byName = new Intl.Collator("en", {numeric: true}).compare;
   const undrawn = switches.filter((device) => device.elements.length === 0)
@@ -158,6 +173,7 @@ function nodeDetail(node) {
   });
   const rank = node.rank === undefined ? "" : `, rank ${node.rank} of the placement`;
   return [make("h2", "", node.name, make("small", "", `${node.group.name}, pod ${node.group.pod}${rank}`)),
+          ...(node.domain ? [make("p", "", `NVLink domain ${node.domain.name}: ${node.nvlink}`)] : []),
           make("table", "", tableRow("th", "", ["Rail", "HCA", "GPU", "Link", "Leaf"]), ...rows)];
 }
 
@@ -169,7 +185,7 @@ function switchDetail(device) {
 }
 
 function showDetail(place) {
-  if (!place || place.kind === "group") return fill("detail");
+  if (!place || isSetOfNodes(place)) return fill("detail");
   if (place.gone) return fill("detail", make("h2", "", place.name, make("small", "", "not on the fabric")));
   fill("detail", ...(place.kind === "node" ? nodeDetail(place) : switchDetail(place)));
 }
@@ -177,7 +193,7 @@ function showDetail(place) {
 // A node's own come first, then those of its leaves and group. A switch has those at either end of its cables.
 function findingsAbout(found) {
   const named = (kind) => found.filter((place) => place.kind === kind);
-  const members = [...named("node"), ...named("group").flatMap((group) => group.nodes)];
+  const members = [...named("node"), ...found.filter(isSetOfNodes).flatMap((group) => group.nodes)];
   const namesOf = (list) => new Set(list.map((place) => place?.name));
   const nodeNames = namesOf(members), switchNames = namesOf(named("switch"));
   const leaves = namesOf(members.flatMap((node) => (node.ports ?? []).map((port) => port.leaf)));
@@ -279,7 +295,7 @@ function findPlaces(query) {
   return {found: [...found], missing};
 }
 
-const elementsOf = (place) => (place.kind === "group" ? place.nodes.map((node) => node.element)
+const elementsOf = (place) => (isSetOfNodes(place) ? place.nodes.map((node) => node.element)
                                                       : place.elements ?? (place.gone ? [] : [place.element]));
 
 function showMatches(found, missing, byText) {
@@ -336,7 +352,7 @@ function show() {
   const opened = places.get(state.open.toLowerCase());
   const place = opened ?? (found.length === 1 ? found[0] : undefined);
   clearClass("chosen");
-  for (const element of place && place.kind !== "group" ? elementsOf(place) : []) element.classList.add("chosen");
+  for (const element of place && !isSetOfNodes(place) ? elementsOf(place) : []) element.classList.add("chosen");
   if (opened) elementsOf(opened)[0]?.scrollIntoView({block: "nearest"});
   showDetail(place);
   const subject = place?.name ?? (query && "this search");
@@ -370,7 +386,7 @@ function openPlace(element) {
   const place = placeOfElement.get(element);
   if (!place) return;
   makeTabStop(element);
-  go(place.kind === "group" ? {find: place.name, open: ""} : {open: place.name});
+  go(isSetOfNodes(place) ? {find: place.name, open: ""} : {open: place.name});
 }
 
 function moveInRegion(event) {
@@ -412,6 +428,7 @@ data.jobs.forEach((job, position) => byId("job").append(new Option(job.title, po
 byId("job").append(new Option("None", -1));
 byId("job").parentNode.hidden = data.jobs.length === 0;
 drawPods();
+drawDomains();
 drawUppers();
 for (const region of document.querySelectorAll(REGIONS)) {
   region.onclick = (event) => openPlace(event.target.closest("[role=button]"));

@@ -23,6 +23,11 @@ std::string overview_text(const RailMap& map, const std::optional<Activity>& act
                           TableStyle style);
 Json::Value overview_json(const RailMap& map, const std::optional<Activity>& activity);
 
+/// The overview's NVLink domains. The text is empty where there are none.
+std::string domains_text(const RailMap& map, const std::optional<Activity>& activity,
+                         TableStyle style);
+Json::Value domains_json(const RailMap& map, const std::optional<Activity>& activity);
+
 /// Each port of some nodes.
 std::string nodes_text(const RailMap& map, std::span<const NodeId> nodes,
                        const std::optional<Activity>& activity, TableStyle style);

@@ -53,6 +53,10 @@ std::string node_heading(const RailMap& map, NodeId id, const std::optional<Acti
   const Group& group = map.at(node.group);
   std::string text = fmt::format("{}: {}, pod {}; named by its {}", node.name, group.name,
                                  group.pod, to_string(node.identity));
+  if (node.domain) {
+    text +=
+        fmt::format("; NVLink domain {}, {}", map.at(*node.domain).name, to_string(node.nvlink));
+  }
   if (activity) {
     const NodeActivity& now = (*activity)[index_of(id)];
     text += "; " + (now.state.empty() ? "not in Slurm" : now.state);
@@ -90,6 +94,8 @@ Json::Value node_json(const RailMap& map, const Node& node) {
   value["name"] = node.name;
   value["group"] = map.at(node.group).name;
   value["pod"] = map.at(node.group).pod;
+  if (node.domain) value["nvlink_domain"] = map.at(*node.domain).name;
+  if (node.domain || node.nvlink != Health::Ok) value["nvlink_health"] = to_string(node.nvlink);
   value["identity"] = to_string(node.identity);
   for (const RailPort& port : node.ports) {
     value["ports"].append(port_json(map, node, port));

@@ -210,8 +210,6 @@ void add_kinds_json(const RailMap& map, Json::Value& view) {
     entry["rails"] = type.rails;
     entry["nodes"] = json_list(names_of(map, type.nodes));
   }
-  // No source tells of NVLink domains between nodes.
-  view["nvlink_domains"] = Json::arrayValue;
   view["left_out"] = Json::arrayValue;
   for (const LeftOut& hosts : map.left_out) {
     Json::Value& entry = view["left_out"].append({});
@@ -255,14 +253,15 @@ std::string overview_text(const RailMap& map, const std::optional<Activity>& act
   }
   const std::string table =
       render_table(overview_headings(map, activity.has_value()), std::move(rows), style);
-  return style.header
-             ? overview_summary(map) + table + overview_notes(map, marks) + held_note(activity)
-             : table;
+  return style.header ? overview_summary(map) + table + overview_notes(map, marks) +
+                            held_note(activity) + domains_text(map, activity, style)
+                      : table;
 }
 
 Json::Value overview_json(const RailMap& map, const std::optional<Activity>& activity) {
   Json::Value view = fabric_json(overall_fabric(map), map.rails.size());
   add_kinds_json(map, view);
+  view["nvlink_domains"] = domains_json(map, activity);
   view["pods"] = map.pods;
   view["islands"] = Json::UInt64{map.fabrics.size()};
   view["scanned_at"] = Json::Int64{map.scanned_at};

@@ -1,6 +1,7 @@
 // NVLink domains in the map, from one scan to the next.
 
 #include "tests/unit/infer/fabrics.h"
+#include "topo/infer/diff.h"
 #include "topo/model/map_queries.h"
 
 namespace railyard::testing {
@@ -100,8 +101,10 @@ TEST_F(TwoRacks, ARackThatIsPartitionedOnPurposeHasNoFinding) {
 
 TEST_F(TwoRacks, NamesOutlastTheRacksBeforeThem) {
   scan();
+  const RailMap first = map;
   for (const std::size_t tray : {1, 2, 3}) report(tray) = {.state = NvlinkState::Sound};
   EXPECT_EQ(scan(), (Racks{{"nvl1", {"n4", "n5", "n6"}}}));
+  EXPECT_EQ(std::ranges::count(diff_maps(first, map), "domain_changed", &Change::kind), 3);
 }
 
 }  // namespace
