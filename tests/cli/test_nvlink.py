@@ -194,11 +194,12 @@ def domains(rail_map):
         "{0}: {1}, {2}\n" * 4,
         '"{0}","{1}","{2}"\r\n',
         "node\tcluster_uuid\tclique\n{0}.example.org\t{1}\t{2}  # a tray\n",
+        "Clique ID;Host name;Cluster UUID;Note\n{2}.0;{0};{1};checked\n;;;\n",
     ],
 )
 def test_a_list_gives_the_domains_however_it_was_made(tmp_path, form):
     lines = [form.format(f"n{n}", UUID, 1 + n // 4) for n in range(1, 6)]
-    assert discover(tmp_path, "".join(lines) + "n6 N/A N/A\n") == ""
+    assert discover(tmp_path, "".join(lines) + form.format("n6", "N/A", "N/A")) == ""
     assert domains(tmp_path / "map.json") == {"nvl0": ["n1", "n2", "n3"], "nvl1": ["n4", "n5"]}
 
 

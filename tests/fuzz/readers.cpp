@@ -21,6 +21,7 @@
 #include "topo/source/ib/dump.h"
 #include "topo/source/ib/names.h"
 #include "topo/source/node/node_inventory.h"
+#include "topo/source/node/nvidia_smi.h"
 #include "topo/store/inventory_json.h"
 #include "topo/store/job_note.h"
 #include "topo/store/map_json.h"
@@ -138,6 +139,7 @@ struct Reader {
 // Each has a folder of the same name in seeds/.
 constexpr Reader kReaders[] = {
     {"config", [](std::string_view text) { parse_config(text, "fuzz"); }},
+    {"domains", [](std::string_view text) { parse_domain_list(text, "fuzz"); }},
     {"dump", fuzz_dump},
     {"history", fuzz_history},
     {"hostlist", fuzz_hostlist},
@@ -148,6 +150,7 @@ constexpr Reader kReaders[] = {
     {"note", fuzz_note},
     {"probe", [](std::string_view text) { probe_report_json(parse_probe_report(text, "fuzz")); }},
     {"scontrol", fuzz_scontrol},
+    {"smi", [](std::string_view text) { parse_nvidia_smi(text, "fuzz"); }},
     {"text", fuzz_text},
     {"trace", [](std::string_view text) { parse_trace(text, "fuzz"); }},
     {"xml", [](std::string_view text) { parse_topology_xml(text, "fuzz"); }},

@@ -4,9 +4,12 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
+#include <optional>
 #include <set>
 
+#include "topo/base/cells.h"
 #include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/base/hostlist.h"
@@ -108,15 +111,56 @@ NvlinkReport unknown_because(std::string_view cause) {
   return {.detail = printable(cause.substr(0, 2 * kLongestDetail))};
 }
 
-/// Takes the last field off a line of a domain list.
-std::string take_last_field(std::string_view& line) {
+/// NODE, CLUSTER_UUID and CLIQUE_ID.
+using ListEntry = std::array<std::string, 3>;
+
+/// Where a table has those three.
+struct ListColumns {
+  char delimiter = ' ';
+  std::array<std::size_t, 3> positions{};
+};
+
+std::optional<ListColumns> columns_in_heading(std::string_view line) {
+  for (const char delimiter : kCellDelimiters) {
+    std::string_view rest = line;
+    const std::vector<std::string> cells = take_cells(rest, delimiter);
+    const auto find = [&](std::initializer_list<std::string_view> words) -> std::size_t {
+      return std::ranges::find_if(cells,
+                                  [&](const std::string& cell) {
+                                    return std::ranges::any_of(words, [&](auto word) {
+                                      return heading_key(cell).find(word) != std::string::npos;
+                                    });
+                                  }) -
+             cells.begin();
+    };
+    const std::array positions{find({"node", "host", "name"}), find({"uuid"}), find({"clique"})};
+    if (std::set{positions[0], positions[1], positions[2], cells.size()}.size() == 4) {
+      return ListColumns{delimiter, positions};
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<ListEntry> entry_by_columns(std::string_view line, const ListColumns& columns) {
+  const std::vector<std::string> cells = take_cells(line, columns.delimiter);
+  const auto [node, uuid, clique] = columns.positions;
+  if (std::ranges::max(columns.positions) >= cells.size() || cells[node].empty()) return {};
+  return ListEntry{cells[node], cells[uuid], cells[clique]};
+}
+
+/// The nodes are all that comes before the UUID, since a host list may have commas.
+std::optional<ListEntry> entry_by_shape(std::string_view line) {
   constexpr std::string_view kBetween = " \t,;|\"':";
-  line = line.substr(0, line.find_last_not_of(kBetween) + 1);
-  const std::size_t start = line.find_last_of(kBetween) + 1;
-  const std::string_view field = line.substr(start);
-  line = line.substr(0, start);
-  line = line.substr(0, line.find_last_not_of(kBetween) + 1);
-  return reported_value(field);
+  const std::vector<std::string_view> words = split(line, kBetween);
+  const auto uuid = std::find_if(words.rbegin(), words.rend(), [](std::string_view word) {
+    return word.size() > 30 && std::ranges::count(word, '-') > 2;
+  });
+  const bool has_none = words.size() > 2 && reported_value(words[words.size() - 2]).empty();
+  if (uuid == words.rend() && !has_none) return std::nullopt;
+  const std::size_t at = uuid == words.rend() ? words.size() - 2 : words.rend() - uuid - 1;
+  if (at == 0 || at + 1 == words.size()) throw InputError("expected NODE CLUSTER_UUID CLIQUE_ID");
+  return ListEntry{std::string(words[0].begin(), words[at - 1].end()), std::string(words[at]),
+                   std::string(words[at + 1])};
 }
 
 }  // namespace
@@ -161,7 +205,7 @@ NvlinkReport ask_nvidia_smi(const std::string& root, const Inventory& inventory)
   }
   if (smi.status == 0) return parse_nvidia_smi(smi.output, "nvidia-smi");
   const bool has_gpus = std::ranges::count(inventory.gpus, GpuVendor::Nvidia, &Gpu::vendor) > 0;
-  if (smi.status == 127 && !has_gpus) return {};
+  if (smi.status == 127 && (!has_gpus || root != "/")) return {};
   std::string_view said = trim(smi.errors.empty() ? smi.output : smi.errors);
   return unknown_because(
       fmt::format("nvidia-smi failed with status {}: {}", smi.status, take_line(said)));
@@ -171,21 +215,28 @@ NvlinkReport ask_nvidia_smi(const std::string& root, const Inventory& inventory)
 
 std::vector<NamedNvlinkReport> parse_domain_list(std::string_view text, const std::string& origin) {
   std::map<std::string, std::set<std::string>> domains;
-  std::size_t names = 0;
+  std::optional<ListColumns> columns;
+  NameBudget budget;
   for_each_line(text, origin, [&](std::string_view line) {
     line = trim(line.substr(0, line.find('#')));
+    if (line.empty() || line.starts_with("```") || is_table_rule(line)) return;
     // A heading, or the command that made the list.
-    if (to_lower(line).find("uuid") != std::string::npos) return;
-    if (line.find_first_not_of("`-=|:+,; ") == std::string_view::npos) return;
-    const std::string clique = take_last_field(line);
-    const std::string uuid = take_last_field(line);
-    line.remove_prefix(std::min(line.find_first_not_of("\"'| "), line.size()));
-    if (line.empty()) throw InputError("expected NODE CLUSTER_UUID CLIQUE_ID");
-    const std::string domain = reported_domain(uuid, clique);
-    for (const std::string& node : expand_hostlist(line)) {
-      if (++names > kMaxDevices) throw InputError(fmt::format("more than {} entries", kMaxDevices));
-      domains[node].insert(domain);
+    if (to_lower(line).find("uuid") != std::string::npos) {
+      if (!columns) columns = columns_in_heading(line);
+      return;
     }
+    std::optional<ListEntry> entry =
+        columns ? entry_by_columns(line, *columns) : entry_by_shape(line);
+    const bool is_title = domains.empty() && !columns;
+    if (!entry && (is_title || heading_key(line).empty())) return;
+    if (!entry) throw InputError("expected NODE CLUSTER_UUID CLIQUE_ID");
+    auto& [hosts, uuid, clique] = *entry;
+    // As a spreadsheet may write a whole number.
+    if (clique.ends_with(".0")) clique.resize(clique.size() - 2);
+    const std::string domain = reported_domain(reported_value(uuid), reported_value(clique));
+    const std::vector<std::string> nodes = expand_hostlist(hosts);
+    budget.spend(nodes.size());
+    for (const std::string& node : nodes) domains[node].insert(domain);
   });
   if (domains.empty()) throw InputError(origin + ": no line has NODE CLUSTER_UUID CLIQUE_ID");
   std::vector<NamedNvlinkReport> reports;

@@ -17,11 +17,12 @@ NvlinkReport parse_nvidia_smi(std::string_view text, const std::string& origin);
 NvlinkReport load_nvidia_smi(const std::string& path);
 
 /// Runs nvidia-smi under a deadline, or reads the nvidia-smi.xml of a stand-in under `root`. It
-/// fails as load_nvidia_smi does, but a node without NVIDIA GPUs need not have the program.
+/// fails as load_nvidia_smi does, but a saved node, or one without NVIDIA GPUs, need not have the
+/// program.
 NvlinkReport ask_nvidia_smi(const std::string& root, const Inventory& inventory);
 
-/// Lines of NODE CLUSTER_UUID CLIQUE_ID. NODE may be a host list, and a node may have a line for
-/// each GPU. Throws InputError that names `origin` and the line.
+/// Lines of NODE CLUSTER_UUID CLIQUE_ID, or a table with such headings. NODE may be a host list,
+/// and a node may have a line for each GPU. Throws InputError that names `origin` and the line.
 std::vector<NamedNvlinkReport> parse_domain_list(std::string_view text, const std::string& origin);
 
 }  // namespace railyard

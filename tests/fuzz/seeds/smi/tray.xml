@@ -1,0 +1,1 @@
+<nvidia_smi_log><gpu><fabric><state>Completed</state><status>Success</status><cliqueId>7</cliqueId><clusterUuid>0a1b2c3d-0000-4000-8000-00000000000f</clusterUuid><health><bandwidth>Degraded</bandwidth></health></fabric></gpu></nvidia_smi_log>
