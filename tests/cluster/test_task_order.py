@@ -32,7 +32,9 @@ def shared(module_cluster):
 
 def tasks(output, label="step"):
     """By task number: its node, the node's step rank, and the step's first node."""
-    rows = sorted((int(n), *rest) for n, *rest in re.findall(rf"task {label} (\d+) (\S+) (\d+) (\S+)", output))
+    rows = sorted(
+        (int(n), *rest) for n, *rest in re.findall(rf"task {label} (\d+) (\S+) (\d+) (\S+)", output)
+    )
     assert [row[0] for row in rows] == list(range(len(rows)))
     assert rows, output
     return [(node, int(rank), first) for _, node, rank, first in rows]
@@ -66,7 +68,9 @@ def test_every_step_is_ordered_and_has_the_task_counts_that_slurm_gives(cluster)
     assert KEPT not in output
     for name in steps:
         assert_ordered(cluster, output, name)
-        ours, stock = ([row[0] for row in tasks(output, label)] for label in (name, f"stock-{name}"))
+        ours, stock = (
+            [row[0] for row in tasks(output, label)] for label in (name, f"stock-{name}")
+        )
         assert Counter(ours) == Counter(stock)
         assert stock == sorted(stock)
 
@@ -83,7 +87,9 @@ def test_every_step_is_ordered_and_has_the_task_counts_that_slurm_gives(cluster)
         ("-p ordered -m cyclic", False),
     ],
 )
-def test_the_verdict_has_the_ring_hops_and_the_slowdown_of_the_real_tasks(cluster, options, ordered):
+def test_the_verdict_has_the_ring_hops_and_the_slowdown_of_the_real_tasks(
+    cluster, options, ordered
+):
     script = f"{cluster.out('which', 'srun')} ./task"
     job, output = run_script(cluster, "-N8", *WHOLE, *options.split(), script=script)
     ring, verdict = nodes(output), cluster.verdict(job)
@@ -91,7 +97,9 @@ def test_the_verdict_has_the_ring_hops_and_the_slowdown_of_the_real_tasks(cluste
     assert crossings(cluster, ring) == (2 if ordered else 6)
     assert float(verdict["ring_hops"]) == crossings(cluster, ring) / 8
     # Three flows leave each leaf on its two uplinks.
-    assert (verdict["slowdown"], verdict.get("order")) == (("1.000", "rank") if ordered else ("1.100", None))
+    assert (verdict["slowdown"], verdict.get("order")) == (
+        ("1.000", "rank") if ordered else ("1.100", None)
+    )
     assert output.count(KEPT) == (options == "--rails-order -m block")
     told = cluster.out("railyard", "explain", job)
     assert f"{verdict['slowdown']} times the run time of an ideal placement, by a model" in told
@@ -140,7 +148,15 @@ def test_pmi_tells_ordered_tasks_truly_which_of_them_share_a_node(cluster):
     source = SOURCE / "tests" / "cluster" / "pmi_mapping.c"
     run("cc", source, "-o", cluster.dir / "mapping", "-lpmi2")
     output = cluster.out(
-        "srun", "-N8", "-n12", *WHOLE, "--rails-order", "--mpi=pmi2", "sh", "-c", "./task; ./mapping"
+        "srun",
+        "-N8",
+        "-n12",
+        *WHOLE,
+        "--rails-order",
+        "--mpi=pmi2",
+        "sh",
+        "-c",
+        "./task; ./mapping",
     )
     (mapping,) = set(re.findall(r"\(vector.*", output))
     told = [
@@ -153,9 +169,7 @@ def test_pmi_tells_ordered_tasks_truly_which_of_them_share_a_node(cluster):
     assert_ordered(cluster, output)
 
 
-@pytest.mark.parametrize(
-    ("layout", "stride"), [("tp=2,dp=3,pp=2", 1), ("tp=2,pp=2:2,dp=3:19", 2)]
-)
+@pytest.mark.parametrize(("layout", "stride"), [("tp=2,dp=3,pp=2", 1), ("tp=2,pp=2:2,dp=3:19", 2)])
 def test_a_layouts_heaviest_groups_get_whole_leaves_and_the_tasks_follow(cluster, layout, stride):
     job, output = run_script(
         cluster, "-N6", *WHOLE, "--rails=strict", f"--rails-layout={layout}", script="srun ./task"
@@ -193,7 +207,12 @@ def test_a_layout_that_does_not_fit_is_refused_with_the_cause(cluster, command, 
 
 def test_a_layout_that_fits_is_taken_however_the_job_asks_and_ignored_once_it_does_not(cluster):
     layout = "--rails-layout=tp=2,dp=4"
-    for size in ("-N4 --gres=gpu:2", "--gpus=8", "-n8 --gpus-per-task=1", "-w n[2-5] --gpus-per-node=2"):
+    for size in (
+        "-N4 --gres=gpu:2",
+        "--gpus=8",
+        "-n8 --gpus-per-task=1",
+        "-w n[2-5] --gpus-per-node=2",
+    ):
         job = cluster.allocate(*size.split(), layout)
         assert cluster.verdict(job)["layout"] == "tp=2,dp=4"
         cluster.cancel([job])
@@ -220,7 +239,7 @@ def test_the_slowdown_counts_a_running_job_also_after_a_restart_and_not_after_it
         assert asked["slowdown"] == pytest.approx(told)
         return told
 
-    # In Slurm's order the other job has two flows on each leaf's two uplinks, and in rank order one.
+    # The other job has two flows on each leaf's two uplinks, or in rank order one.
     for options, expected in (((), 1.1), (("--rails-order",), 1)):
         other = cluster.allocate("-w", ",".join(zigzag), *WHOLE, *options)
         assert slowdown() == expected
@@ -237,6 +256,15 @@ def test_the_guides_recipe_for_rank_order(cluster):
     _, output = run_script(cluster, *smaller, script=recipe("Rank order"))
     assert len(tasks(output)) == 16
     assert_ordered(cluster, output)
+
+
+def test_the_guides_recipe_for_ssh(cluster):
+    """Like ssh, the stand-in passes on none of the job's variables."""
+    (cluster.dir / "worker").write_text("#!/bin/sh\necho at $RAILYARD_NODE_RANK $RAILYARD_HCAS\n")
+    (cluster.dir / "worker").chmod(0o755)
+    ssh = 'ssh() { env -i PATH=$PATH SLURM_CONF=$SLURM_CONF SLURMD_NODENAME=$1 sh -c "$2"; }\n'
+    _, output = run_script(cluster, "-N3", *WHOLE, script=ssh + recipe("Launchers that use ssh"))
+    assert sorted(output.splitlines()) == [f"at {rank} mlx5_0:1,mlx5_1:1" for rank in range(3)]
 
 
 def assert_step_ranks(output, label, job_order):

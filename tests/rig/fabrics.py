@@ -12,7 +12,7 @@ DEVICE = re.compile(r'^(?:Switch|Ca)\s+\d+ "(\S+)"\s+# "([^"]*)"')
 PORT = re.compile(r'^\[(\d+)\]\S*\s+"(\S+)"\[(\d+)\].*"([^"]*)" lid \d+ (\d+)x')
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Cable:
     """One direction. A device is an id such as S-0002c90300000000; its name is its description."""
 

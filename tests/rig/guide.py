@@ -40,13 +40,19 @@ def groups_of(cluster: Cluster) -> list[list[str]]:
 def crossings(cluster: Cluster, ring: Sequence[str]) -> int:
     """How often a ring passes from one of the two groups to the other."""
     first = groups_of(cluster)[0]
-    return sum((a in first) != (b in first) for a, b in zip(ring, [*ring[1:], ring[0]], strict=True))
+    return sum(
+        (a in first) != (b in first) for a, b in zip(ring, [*ring[1:], ring[0]], strict=True)
+    )
 
 
 def run_script(cluster: Cluster, *options: Word, script: str) -> tuple[str, str]:
     """The id and the output of a batch job that has run to its end."""
     lines = script.removeprefix("#!/bin/bash\n")
-    job = cluster.out("sbatch", "--parsable", *options, stdin=f"#!/bin/bash\n{lines}\necho finished\n")
+    job = cluster.out(
+        "sbatch", "--parsable", *options, stdin=f"#!/bin/bash\n{lines}\necho finished\n"
+    )
     output = cluster.dir / f"slurm-{job}.out"
-    wait_for(lambda: output.exists() and "finished" in output.read_text(), f"job {job}", timeout=400)
+    wait_for(
+        lambda: output.exists() and "finished" in output.read_text(), f"job {job}", timeout=400
+    )
     return job, output.read_text().removesuffix("finished\n")

@@ -22,9 +22,9 @@ class Subnet:
     def _rig(self, verb: str, *arguments: Word) -> None:
         self.sandbox.run(RIG / "subnet", verb, self.dir, *arguments, timeout=660)
 
-    def sweep(self) -> None:
-        """Run the subnet manager once, which makes linked ports Active."""
-        self._rig("sweep")
+    def sweep(self, *options: Word) -> None:
+        """Run the subnet manager once, which makes linked ports Active. `options` are opensm's."""
+        self._rig("sweep", *options)
 
     def type(self, line: str) -> None:
         """Give ibsim's console one command."""

@@ -1,6 +1,7 @@
 #include "topo/place/bottlenecks.h"
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
 
 namespace railyard::placing {
@@ -30,7 +31,60 @@ struct Subtree {
   double hca_gbps = 0;
   double uplink_gbps = 0;
   std::uint32_t island = 0;
+  /// Over its top switches: their cables from below, and the least rate for each of those.
+  double feeds = 0;
+  double least_up = std::numeric_limits<double>::infinity();
+  double least_down = least_up;
 };
+
+/// How traffic comes to one switch.
+struct Intake {
+  /// Its cables from the tier below. A leaf counts 1.
+  double feeds = 0;
+  /// The part of its uplinks' rate that is in use when the first of them is full, coming down.
+  double evenness = 1;
+};
+
+// Each switch above brings a share of the traffic that goes by all of its own cables from below.
+std::vector<Intake> intakes_of(const RailMap& map) {
+  struct Uplinks {
+    double cables = 0;
+    double feeds_above = 0;
+    double thinnest = std::numeric_limits<double>::infinity();
+  };
+  const auto for_each_uplink = [&](auto action) {
+    for (const Trunk& trunk : map.trunks) {
+      const int rise = map.at(trunk.b).tier - map.at(trunk.a).tier;
+      if (rise == 0 || trunk.cables == 0) continue;
+      action(index_of(rise > 0 ? trunk.a : trunk.b), index_of(rise > 0 ? trunk.b : trunk.a),
+             trunk.cables);
+    }
+  };
+  std::vector<Intake> intakes(map.switches.size());
+  for_each_uplink(
+      [&](std::size_t, std::size_t upper, double cables) { intakes[upper].feeds += cables; });
+  std::vector<Uplinks> uplinks(map.switches.size());
+  for_each_uplink([&](std::size_t lower, std::size_t upper, double cables) {
+    uplinks[lower].cables += cables;
+    uplinks[lower].feeds_above += intakes[upper].feeds;
+    uplinks[lower].thinnest = std::min(uplinks[lower].thinnest, cables / intakes[upper].feeds);
+  });
+  for (std::size_t i = 0; i < intakes.size(); ++i) {
+    intakes[i].feeds = std::max(intakes[i].feeds, 1.0);
+    const Uplinks& own = uplinks[i];
+    if (own.cables > 0) intakes[i].evenness = own.thinnest * own.feeds_above / own.cables;
+  }
+  return intakes;
+}
+
+void add_top_switch(const Switch& top, const Intake& intake, Subtree& subtree) {
+  if (top.uplink_gbps == 0) return;
+  subtree.uplink_gbps += top.uplink_gbps;
+  subtree.feeds += intake.feeds;
+  subtree.least_up = std::min(subtree.least_up, top.uplink_gbps / intake.feeds);
+  subtree.least_down =
+      std::min(subtree.least_down, top.uplink_gbps * intake.evenness / intake.feeds);
+}
 
 std::vector<Subtree> leaves_alone(const RailMap& map) {
   std::vector<Subtree> leaves(map.switches.size());
@@ -49,6 +103,7 @@ std::vector<Subtree> leaves_alone(const RailMap& map) {
 Bottlenecks::Bottlenecks(const RailMap& map) {
   const std::vector<Subtree> leaves = leaves_alone(map);
   const std::size_t switches = leaves.size();
+  const std::vector<Intake> intakes = intakes_of(map);
   SwitchSets sets(switches);
   std::vector<std::vector<std::uint32_t>> by_tier;
   for (std::uint8_t tier = 1; tier <= kHighestTier; ++tier) {
@@ -61,7 +116,7 @@ Bottlenecks::Bottlenecks(const RailMap& map) {
       Subtree& subtree = subtrees[sets.root(i)];
       subtree.hca_gbps += leaves[i].hca_gbps;
       subtree.island = std::max(subtree.island, leaves[i].island);
-      if (map.switches[i].tier == tier) subtree.uplink_gbps += map.switches[i].uplink_gbps;
+      if (map.switches[i].tier == tier) add_top_switch(map.switches[i], intakes[i], subtree);
     }
     std::vector<double> sound(map.fabrics.size());
     for (const Subtree& subtree : subtrees) {
@@ -75,7 +130,8 @@ Bottlenecks::Bottlenecks(const RailMap& map) {
       const Subtree& subtree = subtrees[i];
       if (subtree.uplink_gbps == 0 || subtree.uplink_gbps >= subtree.hca_gbps) continue;
       numbers[i] = all_.size();
-      all_.push_back({subtree.uplink_gbps, sound[subtree.island]});
+      all_.push_back({subtree.least_up * subtree.feeds, subtree.least_down * subtree.feeds,
+                      sound[subtree.island]});
     }
     if (all_.size() == before) continue;
     for (std::size_t i = 0; i < switches; ++i) numbers[i] = numbers[sets.root(i)];

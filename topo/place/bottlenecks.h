@@ -12,8 +12,10 @@ namespace railyard::placing {
 /// All the uplinks of one leaf, of the spines that join some leaves, and so on up the tiers. A flow
 /// crosses those that have just one of its ends below them, whatever its route.
 struct Bottleneck {
-  /// In each direction, by the cables' real rates.
-  double gbps = 0;
+  /// What it carries up and down before its weakest part is full. A switch spreads traffic evenly
+  /// over its cables, and does not know that a later switch has lost some.
+  double up_gbps = 0;
+  double down_gbps = 0;
   /// The most that any of its tier and fabric has, which stands for its rate when it is sound.
   double sound_gbps = 0;
 };

@@ -165,7 +165,9 @@ void LinkLoads::load(const NodeGrid& grid, std::span<const NodeState> states,
 double LinkLoads::time_at(std::uint32_t link, std::span<const std::int64_t> others) const {
   const double theirs = link < others.size() ? static_cast<double>(others[link]) / kMbpsInGbps : 0;
   const Link& own = links_[link];
-  return lane_burden_ * (own.gbps + own.heaviest * theirs) / bottlenecks_.all()[link / 2].gbps;
+  const Bottleneck& bottleneck = bottlenecks_.all()[link / 2];
+  const double rate = link == up_link(link / 2) ? bottleneck.up_gbps : bottleneck.down_gbps;
+  return lane_burden_ * (own.gbps + own.heaviest * theirs) / rate;
 }
 
 double LinkLoads::time_beside(std::span<const std::int64_t> others) const {

@@ -48,6 +48,8 @@ void forget_task_layout() {
                            "SLURM_DISTRIBUTION",
                            "SLURM_DIST_PLANESIZE",
                            "SLURM_HOSTFILE",
+                           "SLURM_SPANK__SLURM_SPANK_OPTION_railyard_rails_order",
+                           "SLURM_SPANK__SLURM_SPANK_OPTION_railyard_rails_layout",
                            "SLURM_ARBITRARY_NODELIST",
                            "SLURM_UNBUFFEREDIO",
                            "SLURM_STDOUTMODE",

@@ -78,6 +78,21 @@ TEST(Slowdown, ASlowPortAndADeadRailCountByTheirRates) {
   EXPECT_EQ(slowdown_in_order(map, job(1), tasks_on({0})), 1);
 }
 
+TEST(Slowdown, AThinnedTrunkLimitsWhatComesDownToItsLeaf) {
+  // Two leaves of four nodes have two cables to each of two spines, but for one that is lost.
+  RailMap map = tree_map({{4, 4}}, 1);
+  for (Node& node : map.nodes) node.ports[0].rate = {4, Speed::EDR};
+  map.switches = {
+      {.tier = 2}, {.tier = 2}, {.tier = 1, .uplink_gbps = 300}, {.tier = 1, .uplink_gbps = 400}};
+  map.trunks = {{SwitchId{0}, SwitchId{2}, 1},
+                {SwitchId{1}, SwitchId{2}, 2},
+                {SwitchId{0}, SwitchId{3}, 2},
+                {SwitchId{1}, SwitchId{3}, 2}};
+  // The first spine has 3 of the 7 cables, and so brings that share of 4 flows over one cable.
+  EXPECT_DOUBLE_EQ(slowdown_in_order(map, job(8), tasks_on({0, 4, 1, 5, 2, 6, 3, 7})),
+                   1 + 0.2 * (4 * 3. / 7 - 1));
+}
+
 TEST(Slowdown, WhatNoPlacementCanAvoidIsNoSlowdown) {
   const ParallelLayout layout = parse_layout("ep=64");
   Request request = job(8);
