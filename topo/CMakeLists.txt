@@ -21,12 +21,14 @@ railyard_library(railyard-history history railyard-store)
 railyard_library(railyard-ib source/ib railyard-health PkgConfig::ibnetdisc)
 railyard_library(railyard-node source/node railyard-infer PkgConfig::hwloc PkgConfig::expat
                  PkgConfig::ibverbs ${CMAKE_DL_LIBS})
+railyard_library(railyard-lldp source/lldp railyard-infer railyard-json)
 railyard_library(railyard-slurm slurm railyard-history)
 railyard_library(railyard-report report railyard-history)
 include(report/page.cmake)
-railyard_library(railyard-sim sim railyard-place railyard-json)
-railyard_library(railyard-site site railyard-slurm railyard-place railyard-ib railyard-node)
-railyard_library(railyard-sweep sweep railyard-slurm railyard-ib railyard-report)
+railyard_library(railyard-sim sim railyard-place railyard-lldp)
+railyard_library(railyard-site site railyard-slurm railyard-place railyard-ib railyard-node
+                 railyard-lldp)
+railyard_library(railyard-sweep sweep railyard-slurm railyard-ib railyard-lldp railyard-report)
 railyard_library(railyard-verbs probe railyard-slurm PkgConfig::ibverbs ${PMI2_LIBRARY}
                  Threads::Threads)
 

@@ -3,6 +3,7 @@
 
 #include "daemon/common/command.h"
 #include "topo/model/cabling.h"
+#include "topo/source/lldp/table.h"
 
 namespace railyard {
 
@@ -29,6 +30,13 @@ void add_site_commands(Command& program);
 
 /// The fabric in these dumps, or the live one if there are none. Warnings go to standard error.
 Cabling read_fabric(const std::vector<std::string>& dumps);
+
+/// The tables in that folder. Throws InputError if there are none.
+std::vector<LldpTable> read_lldp_tables(const std::string& folder);
+
+/// As read_fabric, but a site that has RoCE need not have InfiniBand: with saved tables nothing is
+/// scanned, and with `has_roce` a scan may fail.
+Cabling read_infiniband(const std::vector<std::string>& dumps, bool has_tables, bool has_roce);
 
 /// Adds --node-gpus, which leaves `target` at 0 unless it is given.
 void add_node_gpus_option(Command& command, std::uint32_t& target);

@@ -6,6 +6,7 @@
 
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
+#include "topo/base/strings.h"
 #include "topo/base/text.h"
 #include "topo/config/config.h"
 #include "topo/infer/infer.h"
@@ -20,6 +21,7 @@
 #include "topo/slurm/topology_export.h"
 #include "topo/source/ib/dump.h"
 #include "topo/source/ib/names.h"
+#include "topo/source/lldp/ethernet.h"
 #include "topo/source/node/node_inventory.h"
 #include "topo/source/node/nvidia_smi.h"
 #include "topo/store/inventory_json.h"
@@ -89,6 +91,24 @@ void fuzz_map(std::string_view text) {
   to_topology_yaml(map);
 }
 
+// Each line is a table, after its owner's name and a space.
+void fuzz_lldp(std::string_view text) {
+  std::vector<LldpTable> tables;
+  for (const std::string_view line : split(text, "\n")) {
+    const std::size_t space = line.find(' ');
+    LldpTable& table = tables.emplace_back(parse_lldp_table(line.substr(space + 1), "fuzz"));
+    table.owner = line.substr(0, space);
+    read_back([&] { return parse_lldp_table(to_lldp_json(table), "written"); });
+  }
+  const RailMap map = infer_map(scan_ethernet(tables, {}).fabric);
+  tables.pop_back();
+  const InferInput input{.previous = &map};
+  for (const RailMap& one : {map, infer_map(scan_ethernet(tables, input).fabric, input)}) {
+    const std::optional<std::string> fault = find_map_fault(one);
+    insist(!fault, "an inferred map is sound, but " + fault.value_or(""));
+  }
+}
+
 void fuzz_hostlist(std::string_view text) {
   const std::vector<std::string> names = expand_hostlist(text);
   insist(read_back([&] { return expand_hostlist(compress_hostlist(names)); }) == names,
@@ -145,6 +165,7 @@ constexpr Reader kReaders[] = {
     {"hostlist", fuzz_hostlist},
     {"inventory", fuzz_inventory},
     {"layout", fuzz_layout},
+    {"lldp", fuzz_lldp},
     {"map", fuzz_map},
     {"names", [](std::string_view text) { parse_names(text, "fuzz"); }},
     {"note", fuzz_note},

@@ -68,6 +68,10 @@ std::vector<ConfigKey> config_keys(Config& config) {
     infer.ignore_nodes.insert(infer.ignore_nodes.end(), nodes.begin(), nodes.end());
     check_node_names(nodes);
   };
+  const auto ignore_switches = [&infer](std::string_view value) {
+    const std::vector<std::string> names = expand_hostlist(value);
+    infer.ignore_switches.insert(infer.ignore_switches.end(), names.begin(), names.end());
+  };
   const auto pair_by_hand = [&infer, budget](std::string_view value) {
     infer.pairing_overrides.push_back(parse_pairing_override(value));
     budget->spend(infer.pairing_overrides.back().nodes.size());
@@ -86,6 +90,7 @@ std::vector<ConfigKey> config_keys(Config& config) {
       hca_list_key("ComputeHcas", infer.compute_hcas, budget),
       hca_list_key("IgnoreHcas", infer.ignore_hcas, budget),
       {"IgnoreNodes", ignore_nodes, true},
+      {"IgnoreSwitches", ignore_switches, true},
       {"GpuHcas", pair_by_hand, true},
       // railyardd
       seconds_key("ScanInterval", daemon.scan_interval_seconds, 1),
@@ -108,6 +113,8 @@ std::vector<ConfigKey> config_keys(Config& config) {
       limit_key("BufferOverrunLimit", ErrorCounter::BufferOverruns),
       flag_key("CollectInventories", daemon.collect_inventories),
       seconds_key("InventoryInterval", daemon.inventory_interval_seconds, 60),
+      seconds_key("LldpInterval", daemon.lldp_interval_seconds),
+      path_key("LldpDir", daemon.lldp_dir),
       text_key("InventoryProgram", daemon.inventory_program),
       flag_key("PrologIsSafe", daemon.prolog_is_safe),
       path_key("MetricsFile", daemon.metrics_file),
@@ -128,6 +135,7 @@ std::vector<ConfigKey> config_keys(Config& config) {
        true},
       path_key("NodeRoot", hints.node_root),
       path_key("NcclTopologyFile", hints.nccl_topology_file),
+      path_key("LldpSocket", hints.lldp_socket),
       // The probe
       count_key("ProbeMinNodes", probe.min_nodes, 0, kMaxNodes),
       choice_key("ProbeAction", probe.action, {"warn", "requeue"}),

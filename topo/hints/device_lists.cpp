@@ -28,7 +28,7 @@ std::vector<std::size_t> gpus_of_task(const NodePorts& ports, const HintRequest&
   return gpus;
 }
 
-/// Where rails are not joined, a task needs them all to reach the tasks beside other GPUs.
+/// Where rails may not be joined, a task needs them all to reach the tasks beside other GPUs.
 std::vector<std::string> ports_of_task(const NodePorts& ports, RailWiring wiring,
                                        const HintRequest& request) {
   std::vector<std::string> names;
@@ -40,7 +40,8 @@ std::vector<std::string> ports_of_task(const NodePorts& ports, RailWiring wiring
   for (const std::size_t gpu : gpus_of_task(ports, request)) {
     for (const std::size_t port : ports.gpu_ports[gpu]) add(ports.names[port]);
   }
-  if (names.empty() || wiring == RailWiring::Separate) std::ranges::for_each(ports.names, add);
+  if (names.empty() || wiring == RailWiring::Separate || wiring == RailWiring::Unknown)
+    std::ranges::for_each(ports.names, add);
   return names;
 }
 

@@ -186,7 +186,7 @@ Hints task_hints(const HintRequest& request, const HintSettings& settings) {
     hints.variables.insert(hints.variables.end(), lists.begin(), lists.end());
   }
   // All ranks must agree on the rest, so it does not depend on this node's ports.
-  if (plan.wiring != RailWiring::Joined) {
+  if (plan.wiring == RailWiring::Separate || plan.wiring == RailWiring::SharedLeaf) {
     hints.variables.push_back({"NCCL_CROSS_NIC", plan.wiring == RailWiring::Separate ? "0" : "1"});
   }
   if (plan.has_gpus) hints.variables.push_back({"CUDA_DEVICE_ORDER", "PCI_BUS_ID"});

@@ -3,9 +3,11 @@
 #include <algorithm>
 
 #include "topo/base/bits.h"
+#include "topo/base/size_limits.h"
 #include "topo/model/hops.h"
 #include "topo/model/inventory.h"
 #include "topo/model/map_queries.h"
+#include "topo/model/planes.h"
 
 namespace railyard {
 namespace {
@@ -160,17 +162,65 @@ RailWiring wiring_of(const RailMap& map, const std::vector<JobMember>& members) 
   const Fabric& fabric = fabric_of(map, *members.front().node);
   if (!fabric.rails_joined) return RailWiring::Separate;
   const bool shared = !fabric.rail_optimized && std::ranges::all_of(members, shares_a_leaf);
-  return shared ? RailWiring::SharedLeaf : RailWiring::Joined;
+  if (shared) return RailWiring::SharedLeaf;
+  return fabric.spines_known ? RailWiring::Joined : RailWiring::Unknown;
 }
 
-void plan_ports(const JobMember& member, std::vector<RailId> rails, PlannedNode& planned) {
-  for (std::size_t i = 0; i < rails.size(); ++i)
-    planned.lacking |= member.has(rails[i]) ? 0 : bit_at(i);
-  std::erase_if(rails, [&](RailId rail) { return !member.has(rail); });
+/// One RDMA port on each of the job's nodes that have the rail.
+struct JobRail {
+  RailId rail{};
+  std::size_t plane = 0;
+};
+
+/// Null if the member has no RDMA port of its own there.
+const RailPort* port_of(const JobMember& member, JobRail used) {
+  const std::span<const RailPort> planes = ports_on(*member.node, member.port_on(used.rail).rail);
+  const bool has_it =
+      used.plane < planes.size() && has_own_rdma_port(*member.node, planes[used.plane]);
+  return has_it ? &planes[used.plane] : nullptr;
+}
+
+std::string name_for_plan(const RailMap& map, JobRail used) {
+  return name_for_plan(map.at(used.rail).name) +
+         (used.plane == 0 ? "" : "." + std::to_string(used.plane));
+}
+
+/// Where a rail has a port for each plane, one that is down on a node is dropped on all, as long as
+/// another is left.
+void add_planes(const RailMap& map, const std::vector<JobMember>& members, RailId rail,
+                std::vector<JobRail>& used, std::vector<DroppedRail>& dropped) {
+  std::vector<JobRail> working;
+  std::vector<DroppedRail> lost;
+  for (JobRail one{rail};; ++one.plane) {
+    const auto lacks_it = [&](const JobMember& member) {
+      return member.has(rail) && port_of(member, one) == nullptr;
+    };
+    if (one.plane == kMaxRails || std::ranges::any_of(members, lacks_it)) break;
+    const auto cut_off = std::ranges::find_if(members, [&](const JobMember& member) {
+      return member.has(rail) && !member.powered_off &&
+             port_of(member, one)->health >= Health::Dead;
+    });
+    if (cut_off == members.end()) {
+      working.push_back(one);
+    } else {
+      lost.push_back({name_for_plan(map, one), cut_off->allocated->name});
+    }
+  }
+  if (working.empty()) return used.push_back({rail});
+  used.insert(used.end(), working.begin(), working.end());
+  dropped.insert(dropped.end(), lost.begin(), lost.end());
+}
+
+void plan_ports(const JobMember& member, std::vector<JobRail> used, PlannedNode& planned) {
+  for (std::size_t i = 0; i < used.size(); ++i)
+    planned.lacking |= member.has(used[i].rail) ? 0 : bit_at(i);
+  std::erase_if(used, [&](JobRail one) { return !member.has(one.rail); });
+  std::vector<RailId> rails;
   std::vector<PlannedPort> ports;
   std::vector<Guid> guids;
-  for (const RailId rail : rails) {
-    const RailPort& port = member.port_on(rail);
+  for (const JobRail one : used) {
+    const RailPort& port = *port_of(member, one);
+    rails.push_back(one.rail);
     if (!is_device_name(port.hca) || port.guid == Guid{}) return;
     ports.push_back({port.hca, port.hca_port});
     guids.push_back(port.guid);
@@ -182,9 +232,12 @@ void plan_ports(const JobMember& member, std::vector<RailId> rails, PlannedNode&
     const std::optional<RailId> nearest = node.gpu_ports[gpu];
     if (!nearest) return;
     planned.gpu_ports.resize(gpu + 1);
-    planned.gpu_ports[gpu] = closest_rail(rails, member.rail_of(ports_on(node, *nearest).front()));
+    const RailId own = member.rail_of(ports_on(node, *nearest).front());
+    const std::size_t first = closest_rail(rails, own);
+    planned.gpu_ports[gpu] = first;
     for (std::size_t port = 0; port < rails.size(); ++port) {
-      if (!has_all(member.port_on(rails[port]).extra_gpus, bit_at(gpu))) continue;
+      const bool further_plane = rails[port] == own && port != first;
+      if (!further_plane && !has_all(member.port_on(rails[port]).extra_gpus, bit_at(gpu))) continue;
       planned.extra_gpus.resize(rails.size());
       planned.extra_gpus[port] = gpu;
     }
@@ -206,8 +259,10 @@ JobPlan plan_job(const RailMap& map, const Allocation& allocation) {
       members.push_back(member_of(node, map.at(*node.id)));
   }
   plan.wiring = wiring_of(map, members);
-  const std::vector<RailId> rails = choose_rails(map, members, plan.dropped);
-  for (const RailId rail : rails) plan.rails.push_back(name_for_plan(map.at(rail).name));
+  std::vector<JobRail> rails;
+  for (const RailId rail : choose_rails(map, members, plan.dropped))
+    add_planes(map, members, rail, rails, plan.dropped);
+  for (const JobRail one : rails) plan.rails.push_back(name_for_plan(map, one));
   for (const JobMember& member : members) {
     PlannedNode& planned = plan.nodes[member.allocated - allocation.nodes.data()];
     planned.group = name_for_plan(map.at(member.node->group).name);

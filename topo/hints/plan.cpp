@@ -19,7 +19,8 @@ constexpr std::string_view kPlanDigits =
     "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_.";
 constexpr std::size_t kDigestDigits = 3;
 constexpr std::size_t kDigitBits = 6;
-constexpr std::array<std::string_view, 3> kWiringWords = {"joined", "separate", "shared"};
+constexpr std::array<std::string_view, 4> kWiringWords = {"joined", "separate", "shared",
+                                                          "unknown"};
 /// Stands for an empty text in a column, and for a GPU that is not the job's.
 constexpr char kAbsent = '~';
 

@@ -23,6 +23,8 @@ enum class RailWiring : std::uint8_t {
   Separate,
   /// A node's HCAs share a leaf.
   SharedLeaf,
+  /// Each rail has its own leaves, and nothing shows what is above them.
+  Unknown,
 };
 
 struct PlannedPort {
@@ -62,7 +64,8 @@ struct JobPlan {
   std::uint32_t job_id = 0;
   bool has_gpus = false;
   RailWiring wiring = RailWiring::Joined;
-  /// The names of the rails that the job uses. Empty when none works on all of its nodes.
+  /// The names of the rails that the job uses. Empty when none works on all of its nodes. A plane
+  /// with its own RDMA port counts as one: see plane_name.
   std::vector<std::string> rails;
   std::vector<DroppedRail> dropped;
   /// In rank order, and never empty.

@@ -61,6 +61,7 @@ struct UplinkNorm {
   std::size_t others = 0;
   std::map<std::uint32_t, Tally<std::uint16_t>> cables_to;
   Tally<std::uint16_t> port_numbers;
+  std::map<std::uint16_t, std::string> port_words;
 };
 
 UplinkNorm norm_of(const Survey& survey, const std::vector<std::uint32_t>& peers) {
@@ -73,7 +74,10 @@ UplinkNorm norm_of(const Survey& survey, const std::vector<std::uint32_t>& peers
     others[uplinks.working].add(uplinks.others);
     for (const Port& port : survey.wiring[own].device->ports) {
       const std::uint32_t peer = survey.wiring.of_device[port.peer];
-      if (leads_up(survey, own, peer)) norm.port_numbers.add(port.number);
+      if (!leads_up(survey, own, peer)) continue;
+      norm.port_numbers.add(port.number);
+      norm.port_words.try_emplace(port.number,
+                                  port_word(survey.wiring[own].port_names, port.number));
     }
     for (const Bundle& bundle : survey.wiring[own].bundles) {
       if (leads_up(survey, own, bundle.peer)) norm.cables_to[bundle.peer].add(bundle.working);
@@ -135,7 +139,7 @@ void judge_uplinks(const Survey& survey, std::uint32_t own, const UplinkNorm& no
   if (!idle.empty()) finding.port = idle.front();
   finding.cables = pair_lost_cables(survey.wiring, own, norm.members, idle,
                                     underserved_switches(survey, own, norm));
-  finding.message += lost_cables_text(finding.cables);
+  finding.message += lost_cables_text(finding.cables, norm.port_words);
   findings.push_back(std::move(finding));
 }
 
@@ -179,6 +183,7 @@ void report_short_blocks(const Survey& survey, Findings& findings) {
   for (const HostGroup& group : survey.groups) {
     for (const std::uint32_t leaf : to_id_set(group.leaves)) {
       if (leaf == kNone || group.guest || survey.tiers.is_minor(leaf) ||
+          !survey.wiring[leaf].has_known_uplinks() ||
           !spines.votes().contains(survey.tiers.block[leaf]))
         continue;
       leaves_by_pod[group.pod][survey.tiers.block[leaf]].push_back(survey.wiring[leaf].name);
@@ -244,10 +249,10 @@ Finding miscabled_uplink(const Survey& survey, const StrayUplink& stray) {
     return survey.wiring.of_device[own.peer] == stray.spine;
   });
   return {.kind = FindingKind::MiscabledUplink,
-          .message =
-              fmt::format("{} port {} goes to {} port {}, a spine of another pod or rail; "
-                          "move it to one of this leaf's own spines",
-                          leaf.name, port.number, survey.wiring[stray.spine].name, port.peer_port),
+          .message = fmt::format("{} goes to {}, a spine of another pod or rail; "
+                                 "move it to one of this leaf's own spines",
+                                 seat_label(leaf, port.number),
+                                 seat_label(survey.wiring[stray.spine], port.peer_port)),
           .switch_name = leaf.name,
           .port = port.number};
 }
@@ -265,7 +270,12 @@ void report_uplinks(const Survey& survey, const IdSet& inactive, const RailMap* 
   for (std::uint32_t i = 0; i < survey.wiring.size(); ++i) {
     const WiredSwitch& one = survey.wiring[i];
     if (tiers.of[i] == 0 || tiers.of[i] >= tiers.form[i].tiers || !tiers.form[i].layered) continue;
-    if (!survey.wiring.is_present(i) || tiers.spare[i] || contains(inactive, one.subnet)) continue;
+    if (!one.has_known_uplinks() || tiers.spare[i] || contains(inactive, one.subnet)) continue;
+    // Where tables are lacking, a core may seem to join nothing.
+    const auto is_unmapped = [&](const Bundle& bundle) {
+      return tiers.of[bundle.peer] == 0 || tiers.spare[bundle.peer];
+    };
+    if (one.open && std::ranges::any_of(one.bundles, is_unmapped)) continue;
     const Job job{one.subnet, tiers.of[i], tiers.width[i]};
     if (one.chassis != kNone) chips[job].push_back(i);
     if (one.chassis == kNone || !uppers_of(survey, i).empty()) peers[job].push_back(i);

@@ -90,13 +90,14 @@ std::vector<LostCable> pair_lost_cables(const Wiring& wiring, std::uint32_t own,
   return cables;
 }
 
-std::string lost_cables_text(std::span<const LostCable> cables) {
+std::string lost_cables_text(std::span<const LostCable> cables,
+                             const std::map<std::uint16_t, std::string>& port_words) {
   std::vector<std::string> pairs, ports, switches;
   for (const LostCable& cable : cables) {
     if (cable.port && !cable.peer.empty()) {
-      pairs.push_back(fmt::format("on port {} to {}", *cable.port, cable.peer));
+      pairs.push_back(fmt::format("on port {} to {}", port_words.at(*cable.port), cable.peer));
     } else if (cable.port) {
-      ports.push_back(std::to_string(*cable.port));
+      ports.push_back(port_words.at(*cable.port));
     } else if (switches.empty() || switches.back() != cable.peer) {
       switches.push_back(cable.peer);
     }

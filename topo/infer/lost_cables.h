@@ -19,6 +19,8 @@ std::vector<LostCable> pair_lost_cables(const Wiring& wiring, std::uint32_t own,
                                         std::map<std::uint32_t, std::size_t> lacking);
 
 /// The end of a sentence about them, such as " on port 4 to spine-1, on port 7 to spine-2".
-std::string lost_cables_text(std::span<const LostCable> cables);
+/// `port_words` says what each of their ports is called.
+std::string lost_cables_text(std::span<const LostCable> cables,
+                             const std::map<std::uint16_t, std::string>& port_words);
 
 }  // namespace railyard::inference

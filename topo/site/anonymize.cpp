@@ -1,5 +1,7 @@
 #include "topo/site/anonymize.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <map>
 
@@ -7,6 +9,7 @@
 #include "topo/infer/description.h"
 #include "topo/infer/wiring.h"
 #include "topo/model/node_index.h"
+#include "topo/source/lldp/ethernet.h"
 
 namespace railyard {
 namespace {
@@ -67,7 +70,12 @@ class GuidTable {
 
 class Anonymizer {
  public:
+  explicit Anonymizer(const Capture& capture)
+      : lldp_switches_(lldp_switch_names(
+            capture.tables, {.inventories = capture.inventories, .nodes = capture.nodes})) {}
+
   Capture apply(Capture capture) {
+    for (LldpTable& table : capture.tables) replace_in(table);
     capture.names = given_names(capture);
     for (Device& device : capture.fabric.devices) replace_in(device);
     for (Inventory& inventory : capture.inventories) replace_in(inventory);
@@ -77,7 +85,8 @@ class Anonymizer {
   }
 
   void number() {
-    for (NameTable* table : {&hosts_, &domains_, &switches_, &hcas_, &racks_}) table->number();
+    for (NameTable* table : {&hosts_, &domains_, &switches_, &hcas_, &racks_, &ports_})
+      table->number();
     guids_.number();
   }
 
@@ -97,7 +106,7 @@ class Anonymizer {
   std::string hca(std::string_view name) {
     if (name.empty() || name == kAutomaticHca || is_bus_id(name)) return std::string(name);
     const std::string_view device = name.substr(0, name.find(':'));
-    if (is_usual_hca_name(device)) return std::string(name);
+    if (is_usual_hca_name(device) || is_usual_port_name(device)) return std::string(name);
     return hcas_.stand_in(device).append(name.substr(device.size()));
   }
 
@@ -106,6 +115,51 @@ class Anonymizer {
     if (described.host.empty() && described.hca.empty()) return "ConnectX adapter";
     const std::string name = described.host.empty() ? "localhost" : host(described.host);
     return described.hca.empty() ? name : name + " " + hca(described.hca);
+  }
+
+  // What marks a management switch must stay.
+  std::string lldp_name(const std::string& name, bool is_switch) {
+    if (!is_switch || name.empty()) return host(name);
+    const std::string short_name = short_host_name(name);
+    const std::string domain = to_lower(name.substr(short_name.size()));
+    return (says_management(name) ? "mgmt-" : "") + switches_.stand_in(short_name) +
+           (domain.empty() ? "" : "." + domains_.stand_in(domain));
+  }
+
+  // The usual names tell hosts from switches and cards apart. Others may hold an address or a name.
+  std::string interface(const std::string& name) {
+    return name.empty() || is_usual_port_name(name) ? name : ports_.stand_in(name);
+  }
+
+  std::string address(const std::string& id) {
+    if (id.empty()) return id;
+    const std::size_t number = addresses_.try_emplace(id, addresses_.size()).first->second;
+    return fmt::format("02:00:00:{:02x}:{:02x}:{:02x}", number >> 16, number >> 8 & 255,
+                       number & 255);
+  }
+
+  void replace_in(LldpNeighbor& neighbor) {
+    neighbor = {address(neighbor.chassis),
+                lldp_name(neighbor.name, lldp_switches_.contains(neighbor.name)),
+                interface(neighbor.port)};
+  }
+
+  void replace_in(LldpTable& table) {
+    table.owner = lldp_name(table.owner, lldp_switches_.contains(table.owner));
+    for (LldpEntry& entry : table.entries) {
+      entry.local_port = interface(entry.local_port);
+      entry.port_mac = address(entry.port_mac);
+      replace_in(entry.neighbor);
+    }
+  }
+
+  void replace_in(HcaPort& port) {
+    port.guid = guids_.stand_in(port.guid);
+    port.netdev = interface(port.netdev);
+    for (EthernetLink& link : port.links) {
+      link.netdev = interface(link.netdev);
+      if (link.neighbor) replace_in(*link.neighbor);
+    }
   }
 
   void replace_in(Device& device) {
@@ -137,7 +191,7 @@ class Anonymizer {
         card.description = description(inference::read_description(card.description));
       }
       card.guid = guids_.stand_in(card.guid);
-      for (HcaPort& port : card.ports) port.guid = guids_.stand_in(port.guid);
+      for (HcaPort& port : card.ports) replace_in(port);
     }
   }
 
@@ -145,6 +199,7 @@ class Anonymizer {
     for (std::string& name : settings.compute_hcas) name = hca(name);
     for (std::string& name : settings.ignore_hcas) name = hca(name);
     for (std::string& name : settings.ignore_nodes) name = host(name);
+    for (std::string& name : settings.ignore_switches) name = lldp_name(name, true);
     for (PairingOverride& entry : settings.pairing_overrides) {
       for (std::string& name : entry.nodes) name = host(name);
       for (std::string& name : entry.hcas) name = hca(name);
@@ -177,13 +232,16 @@ class Anonymizer {
   NameTable switches_{"switch"};
   NameTable hcas_{"dev"};
   NameTable racks_{"rack"};
+  NameTable ports_{"port"};
   GuidTable guids_;
+  std::map<std::string, std::size_t> addresses_;
+  std::unordered_set<std::string> lldp_switches_;
 };
 
 }  // namespace
 
 Capture anonymized(Capture capture) {
-  Anonymizer anonymizer;
+  Anonymizer anonymizer(capture);
   anonymizer.apply(capture);
   anonymizer.number();
   return anonymizer.apply(std::move(capture));

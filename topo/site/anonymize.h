@@ -8,6 +8,7 @@
 #include "topo/model/cabling.h"
 #include "topo/model/inventory.h"
 #include "topo/source/ib/names.h"
+#include "topo/source/lldp/table.h"
 
 namespace railyard {
 
@@ -19,11 +20,12 @@ struct Capture {
   /// Slurm's nodes.
   std::vector<std::string> nodes;
   InferSettings settings;
+  std::vector<LldpTable> tables;
 };
 
-/// Replaces every host name, domain, switch name, description and GUID, the same one in the same
-/// way everywhere. Names and GUIDs keep their order, so that inference gives the same structure.
-/// The usual HCA names, bus ids, models and rates stay.
+/// Replaces every host name, domain, switch name, description, MAC address and GUID, the same one
+/// in the same way everywhere. Names and GUIDs keep their order, so that inference gives the same
+/// structure. The usual HCA names, bus ids, models and rates stay.
 Capture anonymized(Capture capture);
 
 }  // namespace railyard

@@ -25,6 +25,7 @@ std::string settings_text(const InferSettings& settings) {
   add("ComputeHcas", settings.compute_hcas);
   add("IgnoreHcas", settings.ignore_hcas);
   add("IgnoreNodes", settings.ignore_nodes);
+  add("IgnoreSwitches", settings.ignore_switches);
   for (const PairingOverride& entry : settings.pairing_overrides) {
     text += fmt::format("GpuHcas={}{}{}\n", compress_hostlist(entry.nodes),
                         entry.nodes.empty() ? "" : "/", fmt::join(entry.hcas, ","));
@@ -45,8 +46,15 @@ std::string names_text(const GuidNames& names) {
 
 std::string save_capture(const Capture& capture, const std::string& folder, bool anonymous) {
   std::filesystem::create_directories(folder);
-  std::string replay = "SLURM_CONF=./slurm.conf railyard discover --from fabric.ibnd";
-  write_file_atomically(folder + "/fabric.ibnd", to_dump_text(capture.fabric));
+  std::string replay = "SLURM_CONF=./slurm.conf railyard discover";
+  if (!capture.fabric.devices.empty()) {
+    write_file_atomically(folder + "/fabric.ibnd", to_dump_text(capture.fabric));
+    replay += " --from fabric.ibnd";
+  }
+  if (!capture.tables.empty()) {
+    save_lldp_tables(folder + "/lldp", capture.tables);
+    replay += " --lldp lldp";
+  }
   write_file_atomically(folder + "/railyard.conf", settings_text(capture.settings));
   for (const Inventory& inventory : capture.inventories) {
     save_inventory(folder + "/inventory", inventory);

@@ -9,6 +9,7 @@
 #include "topo/hints/node_ports.h"
 #include "topo/site/task_devices.h"
 #include "topo/slurm/gres_conf.h"
+#include "topo/source/lldp/lldpd.h"
 #include "topo/source/node/node_inventory.h"
 
 namespace railyard {
@@ -44,6 +45,11 @@ Inventory take_inventory(const ThisNode& node, std::optional<PciTree> vendor) {
   inventory.node = node.name;
   order_as_slurm(inventory, read_gpu_layout(node.name, node.root, node.slurm_conf).devices);
   return inventory;
+}
+
+void add_lldp_neighbors(const ThisNode& node, Inventory& inventory) {
+  const std::string& socket = node.config.hints.lldp_socket;
+  if (node.root == "/" || !socket.empty()) ask_lldpd(inventory, for_node(socket, node.name));
 }
 
 std::vector<Finding> local_rail_findings(const Inventory& inventory, const HintSettings& settings) {

@@ -33,6 +33,9 @@ PciTree load_topology_xml(const std::string& path);
 /// defaults to the site's NcclTopologyFile. Throws InputError.
 Inventory take_inventory(const ThisNode& node, std::optional<PciTree> vendor = {});
 
+/// Asks the node's lldpd. A copy of a node's files has none, unless LldpSocket names one.
+void add_lldp_neighbors(const ThisNode& node, Inventory& inventory);
+
 /// The ports that the node's LocalRails line lists, and that are missing or down.
 std::vector<Finding> local_rail_findings(const Inventory& inventory, const HintSettings& settings);
 

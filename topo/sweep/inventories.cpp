@@ -6,6 +6,7 @@
 #include <chrono>
 #include <ctime>
 #include <filesystem>
+#include <utility>
 
 #include "topo/base/error.h"
 #include "topo/base/file.h"
@@ -22,17 +23,16 @@ constexpr std::size_t kNodesPerStep = 256;
 constexpr std::chrono::seconds kStepDeadline{120};
 // No further step starts after this, so that sweeps go on while a large site is first collected.
 constexpr std::chrono::seconds kCollectionBudget{30};
-// Each attempt runs the site's prolog, so even a success is not repeated sooner.
+// Each attempt runs the site's prolog, so even a success is not repeated sooner, but on RoCE.
 constexpr std::int64_t kLeastRetrySeconds = 300;
 
 std::string inventory_path(const Config& config, const std::string& node) {
   return fmt::format("{}/{}.json", config.inventory_dir(), node);
 }
 
-bool inventory_is_due(const Config& config, const SlurmNode& node, std::int64_t now) {
-  const FileStamp stored = stamp_of(inventory_path(config, node.name));
+bool inventory_is_due(const FileStamp& stored, const SlurmNode& node, std::int64_t stale_at) {
   return !stored.exists() || stored.modified_at < node.fields.time("SlurmdStartTime") ||
-         stored.modified_at <= now - config.daemon.inventory_interval_seconds;
+         stored.modified_at <= stale_at;
 }
 
 ProcessResult run_inventory_step(const Config& config, std::span<const std::string> nodes) {
@@ -104,8 +104,20 @@ const std::vector<Inventory>& InventoryStore::refresh(const std::string& folder,
     return inventories_;
   }
   if (stamps != stamps_) {
+    // On RoCE some files are new in most sweeps.
+    std::map<std::string, Inventory*> unchanged;
+    for (Inventory& inventory : inventories_) {
+      const auto now = stamps.find(inventory.node + ".json");
+      if (now == stamps.end() || !skipped_.empty() || now->second != stamps_[now->first]) continue;
+      unchanged.emplace(now->second.path, &inventory);
+    }
+    const auto at_hand = [&](const std::string& path) {
+      const auto found = unchanged.find(path);
+      return found == unchanged.end() ? std::nullopt : std::optional(std::move(*found->second));
+    };
     skipped_.clear();
-    inventories_ = stamps.empty() ? std::vector<Inventory>{} : load_inventories(folder, &skipped_);
+    inventories_ =
+        stamps.empty() ? std::vector<Inventory>{} : load_inventories(folder, &skipped_, at_hand);
     stamps_ = std::move(stamps);
   }
   for (const std::string& line : skipped_) log.report(Severity::Warning, line);
@@ -113,13 +125,24 @@ const std::vector<Inventory>& InventoryStore::refresh(const std::string& folder,
 }
 
 std::size_t InventoryCollector::collect(const Config& config, std::span<const SlurmNode> nodes,
+                                        const std::unordered_set<std::string>& on_roce,
                                         std::int64_t now) {
-  std::vector<std::string> due;
-  for (const SlurmNode& node : nodes) {
-    const bool may_ask = node.responding && attempts_[node.name].not_before <= now;
-    if (may_ask && inventory_is_due(config, node, now)) due.push_back(node.name);
-  }
   const std::int64_t longest = config.daemon.inventory_interval_seconds;
+  const std::int64_t for_roce = std::exchange(refresh_roce_, false)
+                                    ? 0
+                                    : std::min(longest, config.daemon.lldp_interval_seconds);
+  std::multimap<std::int64_t, std::string> by_age;
+  for (const SlurmNode& node : nodes) {
+    const Attempt& last = attempts_[node.name];
+    const bool roce = on_roce.contains(node.name);
+    if (!node.responding || (last.not_before > now && (last.failures > 0 || !roce))) continue;
+    const FileStamp stored = stamp_of(inventory_path(config, node.name));
+    if (inventory_is_due(stored, node, now - (roce ? for_roce : longest)))
+      by_age.emplace(stored.modified_at, node.name);
+  }
+  std::vector<std::string> due;
+  due.reserve(by_age.size());
+  for (auto& entry : by_age) due.push_back(std::move(entry.second));
   const auto end = std::chrono::steady_clock::now() + kCollectionBudget;
   std::size_t failures = 0;
   for (std::span<const std::string> rest = due;

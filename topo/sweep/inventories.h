@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <unordered_set>
 #include <vector>
 
 #include "topo/base/file_stamp.h"
@@ -16,7 +17,7 @@
 
 namespace railyard {
 
-/// The stored inventories, read again only when the folder has changed.
+/// The stored inventories, each read again only when its file has changed.
 class InventoryStore {
  public:
   /// A bad file is reported and left out. A missing folder is an empty one.
@@ -34,11 +35,16 @@ class InventoryCollector {
  public:
   /// Asks the responding nodes whose inventory is missing, older than InventoryInterval or older
   /// than their slurmd, for a few minutes at most. A node that fails keeps its old inventory, and
-  /// is asked less and less often. Returns how many failed.
-  std::size_t collect(const Config& config, std::span<const SlurmNode> nodes, std::int64_t now);
+  /// is asked less and less often. For those `on_roce`, LldpInterval holds too. The oldest come
+  /// first. Returns how many failed.
+  std::size_t collect(const Config& config, std::span<const SlurmNode> nodes,
+                      const std::unordered_set<std::string>& on_roce, std::int64_t now);
 
-  /// Lets the nodes that failed be asked again at once.
-  void forgive() { attempts_.clear(); }
+  /// Lets the nodes that failed, and those on RoCE, be asked again at once.
+  void forgive() {
+    attempts_.clear();
+    refresh_roce_ = true;
+  }
 
  private:
   struct Attempt {
@@ -47,6 +53,7 @@ class InventoryCollector {
   };
 
   std::map<std::string, Attempt> attempts_;
+  bool refresh_roce_ = false;
 };
 
 /// The inventories in the output of srun --label, by node. Leaves out output that is cut short,

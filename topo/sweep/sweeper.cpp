@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "topo/base/file.h"
+#include "topo/base/hostlist.h"
 #include "topo/base/size_limits.h"
 #include "topo/health/counter_trends.h"
 #include "topo/health/flap_damping.h"
@@ -15,6 +16,7 @@
 #include "topo/infer/unseen.h"
 #include "topo/slurm/prolog.h"
 #include "topo/source/ib/names.h"
+#include "topo/source/lldp/ethernet.h"
 #include "topo/sweep/counter_round.h"
 #include "topo/sweep/drains.h"
 #include "topo/sweep/records.h"
@@ -125,16 +127,66 @@ bool Sweeper::ask_slurm() {
     const std::vector<SlurmNode> nodes = slurm_nodes();
     std::vector<NodeNames> names = expected_nodes(nodes, publisher_.current());
     if (!names.empty()) memory_.slurm_nodes = std::move(names);
+    unreachable_.clear();
+    for (const SlurmNode& node : nodes) {
+      if (!node.responding) unreachable_.insert(node.name);
+    }
     lift_unwanted_drains(nodes);
     steps = may_start_steps();
     if (steps && config_.daemon.collect_inventories) {
-      metrics_.inventory_failures += collector_.collect(config_, nodes, epoch_seconds());
+      metrics_.inventory_failures +=
+          collector_.collect(config_, nodes,
+                             nodes_on_roce(inventories_.refresh(config_.inventory_dir(), log_),
+                                           publisher_.current(), config_.infer),
+                             epoch_seconds());
     }
   });
   return steps;
 }
 
-Scan Sweeper::scan() {
+InferInput Sweeper::known_besides_the_fabric() {
+  InferInput input{.inventories = inventories_.refresh(config_.inventory_dir(), log_),
+                   .previous = publisher_.current(),
+                   .settings = config_.infer};
+  for (const NodeNames& node : memory_.slurm_nodes) {
+    input.nodes.push_back(node.name);
+    if (node.hostname != node.name) input.hostnames.emplace(node.hostname, node.name);
+  }
+  return input;
+}
+
+Scan Sweeper::scan(const InferInput& input) {
+  EthernetScan ethernet =
+      scan_ethernet(lldp_tables_.refresh(config_.daemon.lldp_dir), input, unreachable_);
+  for (const std::string& warning : ethernet.warnings) log_.report(Severity::Warning, warning);
+  if (!ethernet.left_out.empty()) {
+    log_.report(
+        Severity::Info,
+        fmt::format("left out, since they look like switches for management or storage: {:.300}",
+                    compress_hostlist(ethernet.left_out)));
+  }
+  Scan scan;
+  try {
+    scan = scan_infiniband();
+  } catch (const std::runtime_error& error) {
+    if (ethernet.fabric.devices.empty()) {
+      if (ethernet.warnings.empty()) throw;
+      throw std::runtime_error(
+          fmt::format("{:.300}; and {}", ethernet.warnings.front(), error.what()));
+    }
+    const bool had_infiniband = input.previous != nullptr &&
+                                !std::ranges::all_of(input.previous->switches, &Switch::ethernet);
+    log_.report(had_infiniband ? Severity::Warning : Severity::Info,
+                fmt::format("only RoCE is read, since {}", error.what()));
+  }
+  std::vector<Cabling> parts;
+  parts.push_back(std::move(scan.fabric));
+  parts.push_back(std::move(ethernet.fabric));
+  scan.fabric = merge_cablings(std::move(parts));
+  return scan;
+}
+
+Scan Sweeper::scan_infiniband() {
   const auto timeout = std::min<std::chrono::seconds>(
       std::chrono::seconds(config_.daemon.scan_timeout_seconds), std::chrono::days(1));
   // The timeout holds for each subnet, and there may be one for each rail.
@@ -165,23 +217,20 @@ bool Sweeper::holds_back(const Cabling& fabric) {
   return true;
 }
 
-RailMap Sweeper::infer(Scan& scan) {
+RailMap Sweeper::infer(Scan& scan, InferInput input) {
   const std::int64_t now = epoch_seconds();
   std::unordered_set<Guid> unseen;
   if (const RailMap* last = publisher_.current()) unseen = unseen_switches(*last, scan.fabric);
   record_scan(memory_.cables, scan.fabric, now, config_.daemon.flaps, unseen);
+  if (config_.daemon.counter_rate != 0) {
+    record_roce_counters(scan.fabric, input.inventories, memory_.cables, now,
+                         config_.daemon.errors);
+  }
   expire_rises(memory_.cables, now, config_.daemon.errors);
   forget_quiet_cables(memory_.cables, now);
   remove_damped_cables(scan.fabric, memory_.cables, now);
 
-  InferInput input{.inventories = inventories_.refresh(config_.inventory_dir(), log_),
-                   .previous = publisher_.current(),
-                   .settings = config_.infer,
-                   .idle_ports = idle_ports_of(scan, memory_.cables)};
-  for (const NodeNames& node : memory_.slurm_nodes) {
-    input.nodes.push_back(node.name);
-    if (node.hostname != node.name) input.hostnames.emplace(node.hostname, node.name);
-  }
+  input.idle_ports = idle_ports_of(scan, memory_.cables);
   if (!config_.daemon.names_file.empty()) input.names = load_names(config_.daemon.names_file);
   RailMap map = infer_map(scan.fabric, input);
   map.scanned_at = now;
@@ -206,9 +255,10 @@ void Sweeper::publish(RailMap map) {
 
 SweepResult Sweeper::try_sweep(std::chrono::milliseconds counter_budget) {
   const bool steps_allowed = ask_slurm();
-  Scan found = scan();
+  InferInput input = known_besides_the_fabric();
+  Scan found = scan(input);
   if (holds_back(found.fabric)) return SweepResult::HeldBack;
-  const RailMap map = infer(found);
+  const RailMap map = infer(found, std::move(input));
   // What the scan shows goes out before the slow steps.
   publish(map);
 

@@ -4,8 +4,10 @@
 #include <chrono>
 #include <functional>
 #include <string>
+#include <unordered_set>
 
 #include "topo/config/config.h"
+#include "topo/infer/infer.h"
 #include "topo/source/ib/scan.h"
 #include "topo/store/daemon_memory.h"
 #include "topo/store/daemon_status.h"
@@ -13,6 +15,7 @@
 #include "topo/sweep/log.h"
 #include "topo/sweep/metrics.h"
 #include "topo/sweep/publisher.h"
+#include "topo/sweep/roce_round.h"
 
 namespace railyard {
 
@@ -46,9 +49,12 @@ class Sweeper {
   bool ask_slurm();
   bool may_start_steps();
   void lift_unwanted_drains(const std::vector<SlurmNode>& nodes);
-  Scan scan();
+  InferInput known_besides_the_fabric();
+  Scan scan_infiniband();
+  /// Of both link layers.
+  Scan scan(const InferInput& input);
   bool holds_back(const Cabling& fabric);
-  RailMap infer(Scan& scan);
+  RailMap infer(Scan& scan, InferInput input);
   void note_findings();
   void publish(RailMap map);
   SweepResult try_sweep(std::chrono::milliseconds counter_budget);
@@ -62,6 +68,9 @@ class Sweeper {
   Publisher publisher_;
   InventoryStore inventories_;
   InventoryCollector collector_;
+  LldpTableStore lldp_tables_;
+  /// The nodes that do not answer Slurm, whose inventories may no longer be true.
+  std::unordered_set<std::string> unreachable_;
   SweepHistory memory_;
   bool memory_matters_ = false;
   DaemonStatus status_;

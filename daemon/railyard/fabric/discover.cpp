@@ -16,6 +16,7 @@
 #include "topo/source/ib/dump.h"
 #include "topo/source/ib/names.h"
 #include "topo/source/ib/scan.h"
+#include "topo/source/lldp/ethernet.h"
 #include "topo/source/node/nvidia_smi.h"
 #include "topo/store/inventory_json.h"
 #include "topo/store/map_json.h"
@@ -30,6 +31,7 @@ struct DiscoverOptions {
   std::optional<std::string> inventory;
   std::optional<std::string> nvlink;
   std::optional<std::string> previous;
+  std::optional<std::string> lldp;
   std::string output;
 };
 
@@ -44,6 +46,11 @@ void summarize(const RailMap& map, const std::string& path) {
   if (!map.findings.empty()) {
     fmt::print(stream, "{}: see railyard check --map {}\n",
                count_of(map.findings.size(), "finding"), path);
+  }
+  if (!overall_fabric(map).spines_known) {
+    warn_of(
+        {"the spines are unknown where switches have no table, so jobs may span all groups; add "
+         "the switches' tables with --lldp"});
   }
   if (std::ranges::count(map.nodes, Identity::Guid, &Node::identity) > 0) {
     warn_of(
@@ -62,6 +69,27 @@ void warn_of_unmapped_trays(const RailMap& map, std::span<const NamedNvlinkRepor
   if (unmapped.empty()) return;
   std::ranges::sort(unmapped, natural_less);
   warn_of({printable("--nvlink lists nodes that the map lacks: " + compress_hostlist(unmapped))});
+}
+
+Cabling read_both_link_layers(const DiscoverOptions& options, const InferInput& input) {
+  std::vector<LldpTable> tables;
+  if (options.lldp) tables = read_lldp_tables(*options.lldp);
+  EthernetScan ethernet = scan_ethernet(tables, input);
+  warn_of(ethernet.warnings);
+  if (!ethernet.left_out.empty()) {
+    warn_of({printable("left out, since they look like switches for management or storage: " +
+                       compress_hostlist(ethernet.left_out))});
+  }
+  const bool has_roce = !ethernet.fabric.devices.empty();
+  if (options.lldp && options.dumps.empty() && !has_roce) {
+    throw InputError(*options.lldp +
+                     ": found no compute node, since the tables show no host on a compute switch; "
+                     "add the hosts' tables, or name the hosts with --nodes");
+  }
+  std::vector<Cabling> parts;
+  parts.push_back(read_infiniband(options.dumps, options.lldp.has_value(), has_roce));
+  parts.push_back(std::move(ethernet.fabric));
+  return merge_cablings(std::move(parts));
 }
 
 ExitStatus discover(const DiscoverOptions& options) {
@@ -85,7 +113,7 @@ ExitStatus discover(const DiscoverOptions& options) {
   std::optional<RailMap> previous;
   if (options.previous) input.previous = &previous.emplace(load_map(*options.previous));
 
-  RailMap map = infer_map(read_fabric(options.dumps), input);
+  RailMap map = infer_map(read_both_link_layers(options, input), input);
   map.scanned_at = std::time(nullptr);
   save_map(options.output, map);
   summarize(map, options.output);
@@ -109,14 +137,35 @@ Cabling read_fabric(const std::vector<std::string>& dumps) {
   return std::move(dump.fabric);
 }
 
+std::vector<LldpTable> read_lldp_tables(const std::string& folder) {
+  std::vector<LldpTable> tables = load_lldp_tables(folder);
+  if (tables.empty()) throw InputError(folder + " holds no NAME.json with an LLDP table");
+  return tables;
+}
+
+Cabling read_infiniband(const std::vector<std::string>& dumps, bool has_tables, bool has_roce) {
+  if (dumps.empty() && has_tables) return {};
+  if (!dumps.empty() || !has_roce) return read_fabric(dumps);
+  try {
+    return read_fabric(dumps);
+  } catch (const std::runtime_error& error) {
+    warn_of({fmt::format("only RoCE is read, since {}", error.what())});
+    return {};
+  }
+}
+
 void add_discover_command(Command& program) {
   auto options = std::make_shared<DiscoverOptions>();
-  Command command =
-      program.subcommand("discover", "Make a rail map of the live fabric or of dumps");
+  Command command = program.subcommand(
+      "discover", "Make a rail map of the live fabric, of dumps or of LLDP tables");
   command
       .option("--from", options->dumps,
               "Saved ibnetdiscover output, or - for standard input; repeat it for each subnet")
       .value_name("DUMP");
+  command
+      .option("--lldp", options->lldp,
+              "A folder with the LLDP table of each host or switch, as NAME.json")
+      .value_name("DIR");
   command.option("--nodes", options->nodes, "Slurm's nodes: map only these, under these names")
       .value_name("HOSTLIST");
   command.option("--names", options->names, "A node-name-map file, or a list of GUIDs and names")

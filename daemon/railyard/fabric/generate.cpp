@@ -13,6 +13,7 @@
 #include "topo/base/strings.h"
 #include "topo/config/config_keys.h"
 #include "topo/infer/infer.h"
+#include "topo/sim/ethernet.h"
 #include "topo/sim/stand_in.h"
 #include "topo/source/ib/dump.h"
 #include "topo/source/ib/names.h"
@@ -67,6 +68,7 @@ struct GenerateOptions {
   std::vector<std::string> dumps;
   std::optional<std::string> names;
   std::optional<std::string> inventory;
+  std::optional<std::string> lldp;
   std::string output = "-";
 };
 
@@ -156,6 +158,7 @@ void save_inventories(const std::string& folder, const std::vector<Inventory>& i
 }
 
 void write_stand_ins(const GenerateOptions& options) {
+  if (options.lldp) throw InputError("give --from or --lldp, not both");
   if (!options.inventory) throw InputError("--from needs --inventory DIR, the folder to write");
   InferInput input;
   if (options.names) input.names = load_names(*options.names);
@@ -164,8 +167,17 @@ void write_stand_ins(const GenerateOptions& options) {
   save_inventories(*options.inventory, stand_in_inventories(map, spec.gpus, spec.domain_size));
 }
 
+void write_ethernet(const GeneratedEthernet& made, const std::string& folder,
+                    const GenerateOptions& options) {
+  if (options.output != "-") throw InputError("give --lldp or -o, not both");
+  if (options.inventory) save_inventories(*options.inventory, made.inventories);
+  save_lldp_tables(folder, made.host_tables);
+  save_lldp_tables(folder, made.switch_tables);
+}
+
 void write_new_fabric(const GenerateOptions& options) {
   const GeneratedFabric generated = generate(spec_of(options));
+  if (options.lldp) return write_ethernet(to_ethernet(generated), *options.lldp, options);
   for (const Device& device : generated.fabric.devices) {
     if (device.port_count <= kMostSwitchPorts) continue;
     throw InputError(fmt::format(
@@ -232,6 +244,10 @@ void add_generate_command(Command& program) {
         .value_name("NODE:RAIL");
   }
   command.option("--inventory", options->inventory, "Write NODE.json inventories to this folder")
+      .value_name("DIR");
+  command
+      .option("--lldp", options->lldp,
+              "Make it a RoCE fabric, and write its LLDP tables to this folder")
       .value_name("DIR");
   command.option("--from", options->dumps, "Only write stand-in inventories for this dump's nodes")
       .value_name("DUMP");

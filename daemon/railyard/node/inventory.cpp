@@ -5,10 +5,12 @@
 
 #include "daemon/railyard/commands.h"
 #include "topo/base/error.h"
+#include "topo/base/file.h"
 #include "topo/infer/domains.h"
 #include "topo/report/inventory_table.h"
 #include "topo/site/this_node.h"
 #include "topo/slurm/gres_conf.h"
+#include "topo/source/lldp/lldpd.h"
 #include "topo/source/node/nccl_topology.h"
 #include "topo/source/node/node_inventory.h"
 #include "topo/source/node/nvidia_smi.h"
@@ -23,6 +25,7 @@ struct InventoryOptions {
   std::optional<std::string> nvidia_smi;
   std::optional<std::string> node;
   std::optional<std::string> root;
+  std::optional<std::string> lldp;
   bool json = false;
   bool gres_conf = false;
   bool check = false;
@@ -58,6 +61,12 @@ std::pair<Inventory, bool> chosen_inventory(const InventoryOptions& options, con
   if (vendor && !describes(*vendor, inventory)) {
     fmt::print(stderr, "This machine has none of the file's GPUs, so the file alone is shown.\n");
     return {saved_inventory(*vendor, options), false};
+  }
+  if (options.lldp) {
+    add_neighbors(inventory, parse_lldp_table(read_text_file(*options.lldp, kMaxLldpTableBytes),
+                                              file_label(*options.lldp)));
+  } else {
+    add_lldp_neighbors(node, inventory);
   }
   return {std::move(inventory), true};
 }
@@ -117,6 +126,8 @@ void add_inventory_command(Command& program) {
       .value_name("FILE");
   command.option("--node", options->node, "Slurm's name for the node").value_name("NAME");
   command.option("--root", options->root, "The folder that holds sys/ and proc/").value_name("DIR");
+  command.option("--lldp", options->lldp, "The node's saved LLDP table, in place of asking lldpd")
+      .value_name("FILE");
   command.flag("--json", options->json, "Print JSON, which discover --inventory reads");
   command.flag("--gres-conf", options->gres_conf, "Print gres.conf lines with core affinity");
   command.flag("--check", options->check, "Exit with status 1 if there are findings");

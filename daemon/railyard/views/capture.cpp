@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <memory>
 
@@ -8,6 +9,7 @@
 #include "topo/base/hostlist.h"
 #include "topo/config/config.h"
 #include "topo/model/map_queries.h"
+#include "topo/model/roce.h"
 #include "topo/site/capture.h"
 #include "topo/store/inventory_json.h"
 
@@ -19,6 +21,7 @@ struct CaptureOptions {
   std::optional<std::string> inventory;
   std::optional<std::string> names;
   std::optional<std::string> nodes;
+  std::optional<std::string> lldp;
   std::string folder;
   bool anonymize = false;
 };
@@ -29,15 +32,20 @@ Capture gather(const CaptureOptions& options) {
   if (options.nodes) capture.nodes = expand_hostlist(*options.nodes);
   if (options.names) capture.names = load_names(*options.names);
   // The site's inventories describe the live fabric, but perhaps not somebody's dump.
-  const bool site_has_some =
-      options.dumps.empty() && std::filesystem::exists(config.inventory_dir());
+  const bool is_live = options.dumps.empty() && !options.lldp;
+  const bool site_has_some = is_live && std::filesystem::exists(config.inventory_dir());
   if (options.inventory || site_has_some) {
     std::vector<std::string> skipped;
     capture.inventories =
         load_inventories(options.inventory.value_or(config.inventory_dir()), &skipped);
     for (const std::string& cause : skipped) fmt::print(stderr, "railyard: left out {}\n", cause);
   }
-  capture.fabric = read_fabric(options.dumps);
+  if (options.lldp) capture.tables = read_lldp_tables(*options.lldp);
+  if (is_live && !config.daemon.lldp_dir.empty())
+    capture.tables = load_lldp_tables(config.daemon.lldp_dir);
+  const bool has_roce =
+      !capture.tables.empty() || std::ranges::any_of(capture.inventories, has_ethernet_links);
+  capture.fabric = read_infiniband(options.dumps, options.lldp.has_value(), has_roce);
   return capture;
 }
 
@@ -49,8 +57,9 @@ ExitStatus run_capture(const CaptureOptions& options) {
   }
   const Capture capture = options.anonymize ? anonymized(gather(options)) : gather(options);
   const std::string replay = save_capture(capture, options.folder, options.anonymize);
-  fmt::print("Captured {} and {}, with {} names. To make the map again, run in {}:\n  {}\n",
+  fmt::print("Captured {}{} and {}, with {} names. To make the map again, run in {}:\n  {}\n",
              count_of(capture.fabric.devices.size(), "device"),
+             capture.tables.empty() ? "" : ", " + count_of(capture.tables.size(), "LLDP table"),
              count_of(capture.inventories.size(), "inventory file"),
              options.anonymize ? "replaced" : "the real", options.folder, replay);
   return ExitStatus::Fine;
@@ -67,6 +76,8 @@ void add_capture_command(Command& program) {
   command
       .option("--inventory", options->inventory,
               "A folder of inventories (for the live fabric: those in StateDir)")
+      .value_name("DIR");
+  command.option("--lldp", options->lldp, "A folder of LLDP tables (for the live fabric: LldpDir)")
       .value_name("DIR");
   command.option("--names", options->names, "As for discover").value_name("FILE");
   command.option("--nodes", options->nodes, "As for discover").value_name("HOSTLIST");
