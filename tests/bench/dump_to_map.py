@@ -1,4 +1,4 @@
-"""CPU time and peak memory of `railyard discover --from`, as the fabric grows.
+"""CPU time and peak memory of `railyard discover --from` or `--lldp`, as the fabric grows.
 
 Use an optimized build:
     RAILYARD_BUILD=build python3 tests/bench/dump_to_map.py
@@ -29,17 +29,19 @@ class Fabric:
     peak_bytes: int = 0
 
 
-def generate(folder: Path, pods: int, groups: int, per_group: int) -> Fabric:
+def generate(folder: Path, pods: int, groups: int, per_group: int, lldp: bool) -> Fabric:
     nodes = pods * groups * per_group
-    dump = folder / f"{nodes}.ibnd"
+    dump = folder / f"{nodes}.input"
     size = (f"--pods={pods}", f"--groups={groups}", f"--nodes-per-group={per_group}")
-    railyard("generate", *size, "--shuffle-names", "--sharp", "-o", dump)
+    output = [f"--lldp={dump}"] if lldp else ["--sharp", f"--output={dump}"]
+    railyard("generate", *size, "--shuffle-names", *output, timeout=1800)
     return Fabric(nodes, dump)
 
 
 def discover(fabric: Fabric) -> None:
     rail_map = fabric.dump.with_suffix(".json")
-    command = [str(BIN / "railyard"), "discover", f"--from={fabric.dump}", f"--output={rail_map}"]
+    source = "--lldp" if fabric.dump.is_dir() else "--from"
+    command = [str(BIN / "railyard"), "discover", f"{source}={fabric.dump}", f"--output={rail_map}"]
     site = {"SLURM_CONF": str(fabric.dump.parent / "slurm.conf")}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=site) as process:
         summary = process.stdout.read() if process.stdout else ""
@@ -53,7 +55,8 @@ def report(fabrics: list[Fabric]) -> None:
     first = min(fabrics[0].seconds) / fabrics[0].nodes
     print("nodes  dump MB  CPU s  us/node  vs. smallest  peak MB  peak/dump")
     for fabric in fabrics:
-        size, seconds = fabric.dump.stat().st_size, min(fabric.seconds)
+        files = fabric.dump.iterdir() if fabric.dump.is_dir() else [fabric.dump]
+        size, seconds = sum(file.stat().st_size for file in files), min(fabric.seconds)
         each = seconds / fabric.nodes
         print(
             f"{fabric.nodes:5}  {size / 1e6:7.1f}  {seconds:5.2f}  {each * 1e6:7.0f}  "
@@ -66,10 +69,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=5, help="the least CPU time counts")
     parser.add_argument("--largest", action="store_true", help="also 65,536 nodes")
+    parser.add_argument("--lldp", action="store_true", help="RoCE, with every table")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         sizes = [*SIZES, LARGEST] if options.largest else SIZES
-        fabrics = [generate(Path(folder), *size) for size in sizes]
+        fabrics = [generate(Path(folder), *size, options.lldp) for size in sizes]
         for _ in range(options.runs):
             for fabric in fabrics:
                 discover(fabric)

@@ -7,6 +7,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+from rig.ethernet import require_lldpd
 from rig.programs import SOURCE, run, wait_for
 
 DEMO = SOURCE / "contrib" / "demo"
@@ -27,6 +28,16 @@ def processes_of(slurm_conf):
 def test_the_tour_shows_rails_hints_and_aligned_placements():
     tour = run(DEMO, timeout=900).stdout
     assert tour.count("Health=") == 8
+    assert tour.count("NCCL_IB_HCA==mlx5_") == 2
+    assert "groups=1 pair_hops=0.000" in tour
+    assert "aligned=yes" in tour
+    assert "aligned=no" not in tour
+
+
+def test_the_tour_runs_on_roce_rails_too():
+    require_lldpd()
+    tour = run(DEMO, "--roce", timeout=900).stdout
+    assert "16 nodes, 8 rails, 2 groups, 1 pod, 2 tiers; RoCE" in tour
     assert tour.count("NCCL_IB_HCA==mlx5_") == 2
     assert "groups=1 pair_hops=0.000" in tour
     assert "aligned=yes" in tour
