@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Let jobs start and end while slurmctld is stopped and killed, on stock Slurm and with Railyard.
 
-Slurm itself strands or repeats some jobs then, so those are counted for both. The run fails if a job
-never runs, if GPUs stay booked, or if the history lacks a job or has a run twice.
+Slurm itself strands or repeats some jobs then, so those are counted for both. The run fails if a
+job never runs, if GPUs stay booked, or if the history lacks a job or has a run twice.
 """
 
 import argparse
@@ -39,7 +39,7 @@ class Soak:
         return (self.cluster.dir / "ran").read_text().split()
 
     def run_until(self, left: int) -> None:
-        """Until no more than so many jobs have still to run, and with 0 until the queue is empty."""
+        """Until at most so many jobs have still to run. With 0, until the queue is empty."""
         done, moved_at = 0, time.monotonic()
         while True:
             now_done = len(set(self.ran()))
@@ -108,7 +108,7 @@ class Soak:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=20_000)
-    parser.add_argument("--round", type=int, default=2000, help="jobs for each stop and kill")
+    parser.add_argument("--round", type=int, default=4000, help="jobs for each stop and kill")
     parser.add_argument("--only", choices=["stock", "railyard"])
     options = parser.parse_args()
     for kind in [options.only] if options.only else ["stock", "railyard"]:

@@ -19,7 +19,9 @@ class Site:
         self.saved = folder / "state"
         self.saved.mkdir()
         (folder / "railyard.conf").write_text(f"StateDir={self.map.parent}\n")
-        (folder / "slurm.conf").write_text(f"SlurmUser={os.getuid()}\nStateSaveLocation={self.saved}\n")
+        (folder / "slurm.conf").write_text(
+            f"SlurmUser={os.getuid()}\nStateSaveLocation={self.saved}\n"
+        )
         self.env = {"SLURM_CONF": str(folder / "slurm.conf"), "PATH": "/nowhere"}
 
     def run(self, *words, **options):
@@ -63,7 +65,9 @@ def test_a_spine_that_several_leaves_have_lost_is_named_as_their_cause(tmp_path)
     listed = site.json("check")
     (cause,) = listed["causes"]
     assert sorted(cause["switches"]) == [f"leaf-g{group}-r0" for group in (1, 2, 3)]
-    assert [finding.get("cause") for finding in listed["findings"]] == [cause["switch"]] * 3 + [None]
+    assert [finding.get("cause") for finding in listed["findings"]] == [cause["switch"]] * 3 + [
+        None
+    ]
     assert site.run("check", status=1).stdout.startswith(f"{cause['switch']} is the likely cause")
     assert site.kinds(f"--switch={cause['switch']}") == ["lost_uplinks"] * 3
 

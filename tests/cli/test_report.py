@@ -9,8 +9,15 @@ DAY = 86400
 JOBS = [
     # 16 GPU-hours, ideal, after a wait of 600 s that kept 2 GPU-hours idle.
     job(1, DAY, f"placed {cost()} waited=600 held_gpu_s=7200 avoided_count=3", eligible=DAY - 900),
-    # 48 GPU-hours at one hop, not aligned and on a sick rail.
-    job(2, 2 * DAY, f"placed {cost('', 1, 'no', 1)} stock=off", nodes=6, gpus=48, uid=54321),
+    # 48 GPU-hours at one hop, not aligned and on a sick rail, and the only slowdown.
+    job(
+        2,
+        2 * DAY,
+        f"placed {cost('', 1, 'no', 1)} slowdown=1.25 stock=off",
+        nodes=6,
+        gpus=48,
+        uid=54321,
+    ),
     # One node has no hops to count.
     job(3, 3 * DAY, nodes=1, gpus=8, partition="debug"),
 ]
@@ -19,7 +26,9 @@ JOBS = [
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
     folder = history(tmp_path_factory.mktemp("history"), JOBS)
-    return lambda *options: railyard_json("report", "--history", folder, *options, env={"TZ": "UTC"})
+    return lambda *options: railyard_json(
+        "report", "--history", folder, *options, env={"TZ": "UTC"}
+    )
 
 
 def test_figures_are_weighted_by_the_gpu_time_of_multi_node_jobs(report):
@@ -32,6 +41,7 @@ def test_figures_are_weighted_by_the_gpu_time_of_multi_node_jobs(report):
         "ideal_share": 0.25,
         "aligned_share": 0.25,
         "sick_share": 0.75,
+        "slowdown": 1.25,
         "jobs_that_avoided": 1,
         "avoided_nodes": 3,
         "mean_queue_s": 300,
@@ -77,15 +87,22 @@ def test_a_period_covers_only_the_gpu_time_within_it(report, options, jobs, gpu_
 
 def test_shadow_mode_sets_stock_s_choices_beside_railyard_s(tmp_path):
     worse = f"shadow {cost('', 1, 'no')} {cost('would_')} would_wait=120 avoided_count=2"
-    folder = history(tmp_path, [job(1, verdict=worse), job(2, verdict=f"shadow {cost()} {cost('would_')}")])
+    folder = history(
+        tmp_path, [job(1, verdict=worse), job(2, verdict=f"shadow {cost()} {cost('would_')}")]
+    )
     whole = railyard_json("report", "--history", folder)
     shadow = whole["shadow"]
-    assert (shadow["jobs"], shadow["better"], shadow["worse"], shadow["would_wait_s"]) == (2, 1, 0, 120)
+    assert (shadow["jobs"], shadow["better"], shadow["worse"], shadow["would_wait_s"]) == (
+        2,
+        1,
+        0,
+        120,
+    )
     assert [shadow[who]["excess_pair_hops"] for who in ("stock", "railyard")] == [0.5, 0]
     # Nothing really waited, or avoided anything.
     assert (whole["waited_s"], whole["jobs_that_avoided"]) == (0, 0)
     rows = [line.split() for line in railyard("report", "--history", folder).stdout.splitlines()]
-    assert ["stock", "0.500", "0.500", "50%", "50%", "0%"] in rows
+    assert ["stock", "0.500", "0.500", "50%", "50%", "0%", "-"] in rows
 
 
 def test_damaged_and_newer_records_are_counted_and_the_rest_are_read(tmp_path):

@@ -362,7 +362,7 @@ def test_the_keyboard_alone_opens_a_node_and_copies_its_repair(faulty, browser):
     assert browser.value('textOf("#detail h2")').startswith("n6")
     tab_to(".finding")
     browser.press("Enter")
-    assert browser.value('[location.hash, document.activeElement.className]') == [
+    assert browser.value("[location.hash, document.activeElement.className]") == [
         "#find=n6",
         "finding",
     ]
@@ -383,6 +383,9 @@ def test_the_report_s_page_plots_each_step_and_shows_names_as_text(browser, tmp_
     heights = """all("figure:first-child .step b").map((bar) => bar.offsetHeight).filter(Boolean)"""
     low, same, high = browser.value(heights)
     assert low == same and high == pytest.approx(4 * low, abs=3)
-    assert browser.value('[all("img").length, document.body.scrollWidth <= innerWidth]') == [0, True]
+    assert browser.value('[all("img").length, document.body.scrollWidth <= innerWidth]') == [
+        0,
+        True,
+    ]
     assert "<img src=x" in browser.value('textOf("#tables")')
     assert "better for 3 and worse for 0" in browser.value('textOf("#shadow")')

@@ -3,6 +3,7 @@
 import json
 import os
 import pwd
+import re
 import shutil
 
 import pytest
@@ -42,13 +43,13 @@ def forget_all_jobs(cluster):
     cluster.stop_daemon(cluster.controller_pid())
     for name in ("job_state", "job_state.old"):
         (cluster.dir / "state" / name).unlink(missing_ok=True)
-    highest = max(int(one.split()[0]) for one in cluster.log().split("Allocate JobId=")[1:] if one.split()[0].isdigit())
+    highest = max(map(int, re.findall(r"JobId=(\d+)", cluster.log())))
     cluster.append("slurm.conf", f"FirstJobId={highest + 100}")
     cluster.run("slurmctld")
     wait_for(lambda: cluster.out("sinfo", "-ho%T", status=None) == "idle", "the nodes")
 
 
-def test_a_job_is_explained_after_the_controller_has_forgotten_it_with_the_rail_that_dropped(cluster):
+def test_a_forgotten_job_is_explained_with_the_rail_that_dropped_under_it(cluster):
     hit, spared = (cluster.submit(*PAIR, f"-wn[{nodes}]") for nodes in ("1-2", "3-4"))
     for job in (hit, spared):
         cluster.wait_for_state(job, "RUNNING")
@@ -169,7 +170,9 @@ def test_private_data_hides_other_users_jobs_and_only_admins_may_mark(cluster):
 
     cluster.append("slurm.conf", "PrivateData=jobs")
     cluster.restart_controller()
-    own = as_user("daemon", "sbatch", "--parsable", "-o/dev/null", *PAIR, "--wrap=true").stdout.strip()
+    own = as_user(
+        "daemon", "sbatch", "--parsable", "-o/dev/null", *PAIR, "--wrap=true"
+    ).stdout.strip()
     wait_for(lambda: records(cluster, own), "the job's record")
     forget_all_jobs(cluster)
     assert "Chosen by" in as_user("daemon", program, "explain", own).stdout
@@ -188,6 +191,8 @@ def test_private_data_hides_other_users_jobs_and_only_admins_may_mark(cluster):
     for lock in cluster.dir.glob("state/railyard_marks.lock"):
         shutil.chown(lock, "daemon")
     conf = cluster.dir / "other.conf"
-    conf.write_text((cluster.dir / "slurm.conf").read_text().replace("SlurmUser=root", "SlurmUser=daemon"))
+    conf.write_text(
+        (cluster.dir / "slurm.conf").read_text().replace("SlurmUser=root", "SlurmUser=daemon")
+    )
     as_user("daemon", *mark, env={"SLURM_CONF": str(conf)})
     assert [f["kind"] for f in ask(cluster, "check")["findings"]] == ["marked_port"]

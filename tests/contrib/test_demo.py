@@ -32,6 +32,7 @@ def test_the_tour_shows_rails_hints_and_aligned_placements():
     assert "groups=1 pair_hops=0.000" in tour
     assert "aligned=yes" in tour
     assert "aligned=no" not in tour
+    assert "CHOSEN_BY" in tour
 
 
 def test_the_tour_runs_on_roce_rails_too():

@@ -78,7 +78,7 @@ class Browser:
         message, self.unread = self.unread.split(b"\0", 1)
         return json.loads(message)
 
-    def call(self, method: str, until: str = "", **params: Any) -> Any:
+    def call(self, method: str, until: str = "", /, **params: Any) -> Any:
         """Gives the result, once the event `until` has come too."""
         assert self.process.stdin is not None
         self.calls += 1
@@ -98,10 +98,10 @@ class Browser:
         self.pages += 1
         file = self.folder / f"{self.pages}.html"
         file.write_text(page)
-        self.call("Page.navigate", until="Page.loadEventFired", url=file.as_uri() + fragment)
+        self.call("Page.navigate", "Page.loadEventFired", url=file.as_uri() + fragment)
 
     def reload(self) -> None:
-        self.call("Page.reload", until="Page.loadEventFired")
+        self.call("Page.reload", "Page.loadEventFired")
 
     def back(self) -> None:
         before = self.value("location.href")

@@ -63,7 +63,8 @@ JobSums sums_of(const JobRecord& job, const JobNote& note, double seconds) {
 void PlacementSums::add(const Cost& cost, double gpu_time) {
   const auto if_so = [gpu_time](bool holds) { return holds ? gpu_time : 0; };
   add({gpu_time, gpu_time * cost.pair_hops, gpu_time * cost.excess(), if_so(!cost.exceeds_ideal()),
-       if_so(cost.aligned), if_so(cost.unhealthy_nodes > 0)});
+       if_so(cost.aligned), if_so(cost.unhealthy_nodes > 0), gpu_time * cost.slowdown,
+       if_so(cost.slowdown > 0)});
 }
 
 void PlacementSums::add(const PlacementSums& other) {
@@ -73,6 +74,8 @@ void PlacementSums::add(const PlacementSums& other) {
   ideal += other.ideal;
   aligned += other.aligned;
   sick += other.sick;
+  slowdown += other.slowdown;
+  slowdown_weight += other.slowdown_weight;
 }
 
 void JobSums::add(const JobSums& other) {

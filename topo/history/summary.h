@@ -19,6 +19,9 @@ struct PlacementSums {
   double aligned = 0;
   /// With an unhealthy rail in use.
   double sick = 0;
+  /// Only some verdicts predict one, so it has a weight of its own.
+  double slowdown = 0;
+  double slowdown_weight = 0;
 
   void add(const Cost& cost, double gpu_time);
   void add(const PlacementSums& other);

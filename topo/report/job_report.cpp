@@ -66,6 +66,8 @@ std::vector<std::string> placement_cells(std::vector<std::string> cells,
   for (const double part : {sums.ideal, sums.aligned, sums.sick}) {
     cells.push_back(sums.weight > 0 ? fmt::format("{:.0f}%", 100 * part / sums.weight) : "");
   }
+  cells.push_back(
+      sums.slowdown_weight > 0 ? fmt::format("{:.3f}", sums.slowdown / sums.slowdown_weight) : "");
   return cells;
 }
 
@@ -83,7 +85,7 @@ std::vector<std::string> sums_cells(const std::string& name, const JobSums& sums
 
 std::string breakdown_table(const Breakdown& breakdown) {
   TextRows rows{{breakdown.heading, "JOBS", "GPU_H", "HOPS", "EXCESS", "IDEAL", "ALIGNED", "SICK",
-                 "AVOIDED", "QUEUE", "WAITED", "WAIT", "LONGEST", "HELD_GPU_H"}};
+                 "SLOWDOWN", "AVOIDED", "QUEUE", "WAITED", "WAIT", "LONGEST", "HELD_GPU_H"}};
   JobSums others;
   for (const auto& [name, sums] : breakdown.rows) {
     if (rows.size() > kMostRowsOfATable) {
@@ -102,7 +104,7 @@ std::string shadow_table(const ShadowSums& shadow) {
       "\nIn shadow mode, for {}:\n\n{}\nRailyard's choice was better for {} and worse for {}, and "
       "{} would have waited for it{}.\n",
       count_of(shadow.jobs, "multi-node job"),
-      render_table({{"CHOICE", "HOPS", "EXCESS", "IDEAL", "ALIGNED", "SICK"},
+      render_table({{"CHOICE", "HOPS", "EXCESS", "IDEAL", "ALIGNED", "SICK", "SLOWDOWN"},
                     placement_cells({"stock"}, shadow.stock),
                     placement_cells({"railyard"}, shadow.railyard)}),
       shadow.better, shadow.worse, shadow.would_wait,
@@ -121,6 +123,8 @@ Json::Value placement_json(const PlacementSums& sums) {
   json["ideal_share"] = mean(sums.ideal);
   json["aligned_share"] = mean(sums.aligned);
   json["sick_share"] = mean(sums.sick);
+  json["slowdown"] =
+      sums.slowdown_weight > 0 ? Json::Value(sums.slowdown / sums.slowdown_weight) : Json::Value();
   return json;
 }
 
@@ -166,11 +170,12 @@ std::string report_table(const Summary& summary) {
   if (breakdowns[0].rows.size() > 1) breakdowns[0].rows.emplace_back("(all)", &summary.all);
   for (const Breakdown& breakdown : breakdowns) text += breakdown_table(breakdown);
   return text + shadow_table(summary.all.shadow) +
-         "\nHOPS to SICK are weighted by the GPU time of multi-node jobs. AVOIDED counts the jobs "
-         "that were\n"
-         "kept off a sick rail. QUEUE is the mean time in the queue. WAITED counts the jobs that "
-         "chose to\n"
-         "wait, WAIT is their mean, and HELD_GPU_H the GPU-hours that they kept idle meanwhile.\n";
+         R"(
+HOPS to SLOWDOWN are weighted by the GPU time of multi-node jobs; SLOWDOWN is a model.
+AVOIDED counts the jobs that were kept off a sick rail. QUEUE is the mean time in the queue.
+WAITED counts the jobs that chose to wait, WAIT is their mean wait, and HELD_GPU_H has the
+GPU-hours that they kept idle meanwhile.
+)";
 }
 
 Json::Value report_json(const Summary& summary) {
@@ -210,6 +215,7 @@ std::string report_metrics(const Summary& summary) {
       {"excess_pair_hops", "_excess_pair_hops", "The same above each job's ideal."},
       {"aligned_share", "_aligned_ratio", "The share of multi-node GPU time on matching rails."},
       {"sick_share", "_sick_ratio", "The share of multi-node GPU time with a sick rail."},
+      {"slowdown", "_slowdown", "Predicted run time over that of an ideal placement, by a model."},
       {"jobs_that_avoided", "_avoided_sick_rail", "Jobs that were kept off a sick rail."},
       {"jobs_that_waited", "_waited", "Jobs that chose to wait for a better placement."},
       {"waited_s", "_wait_seconds", "The time that they waited, in all."},

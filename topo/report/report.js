@@ -14,6 +14,7 @@ const MEASURES = {
   ideal_share: ["Ideal", percent],
   aligned_share: ["Aligned", percent],
   sick_share: ["On a sick rail", percent],
+  slowdown: ["Slowdown, by a model", fixed(3)],
   jobs_that_avoided: ["Jobs kept off a sick rail", fixed(0)],
   mean_queue_s: ["Mean time in the queue", span],
   jobs_that_waited: ["Jobs that chose to wait", fixed(0)],
@@ -65,7 +66,7 @@ function table(heading, allRows, keys = Object.keys(MEASURES)) {
 }
 
 function drawShadow(shadow) {
-  const keys = ["pair_hops", "excess_pair_hops", "ideal_share", "aligned_share", "sick_share"];
+  const keys = ["pair_hops", "excess_pair_hops", "ideal_share", "aligned_share", "sick_share", "slowdown"];
   const rows = [{name: "Stock Slurm", ...shadow.stock}, {name: "Railyard", ...shadow.railyard}];
   const outcome = `Railyard's choice was better for ${shadow.better} and worse for ${shadow.worse}, ` +
                   `and ${shadow.jobs_that_would_wait} would have waited for it.`;

@@ -22,6 +22,8 @@ TEST(Names, EverySpellingGivesTheSameEntry) {
            "\"0x0002c90300080e84\";\"c01\";\"mlx5_0\"",
            "0x0002c90300080e84,c01 mlx5_0,rack7,checked",
            "```\n| 0x0002c90300080e84 | c01 | mlx5_0 | rack7 |\n```\n",
+           "note\tguid\track\thost\thca\n\t0x0002c90300080e84\tr7\tc01\tmlx5_0",
+           "guid,note,host,hca\n0x0002c90300080e84,\"two\n\nlines\",c01,mlx5_0",
            "guid,rack,host,hca\n0x0002c90300080e84,rack7,c01,mlx5_0",
            "HCA;Rack;Port GUID;Host name;Switch GUID\nmlx5_0;7;0x0002c90300080e84;c01;0x99",
            "Rack    Node   Device  Node GUID\nrack 7  c01    mlx5_0  0002c90300080e84",

@@ -6,6 +6,7 @@
 #include <array>
 #include <map>
 #include <optional>
+#include <utility>
 
 #include "topo/base/cells.h"
 #include "topo/base/error.h"
@@ -80,7 +81,7 @@ struct NameColumns {
 std::vector<std::string> name_cells(std::string_view line, char delimiter, bool wide) {
   if (!wide) return take_cells(line, delimiter);
   std::vector<std::string> cells;
-  for (; !line.empty(); line = trim(line.substr(cells.back().size()))) {
+  for (line = trim(line); !line.empty(); line = trim(line.substr(cells.back().size()))) {
     cells.emplace_back(line.substr(0, line.find("  ")));
   }
   return cells;
@@ -128,10 +129,16 @@ std::optional<NameColumns> columns_under(const std::vector<std::string>& heading
 class NameReader {
  public:
   // Titles may come before the first name, but a mistyped GUID is never skipped.
-  void read(std::string_view line) {
+  // `row` is `line` with the tabs before it, which stand for empty cells.
+  void read(std::string_view line, std::string_view row) {
+    if (joins_open_cell(row)) return;
+    if (const std::string joined = std::exchange(open_row_, ""); !joined.empty()) {
+      if (!read_row(joined)) throw InputError("the row that ends here has no GUID");
+      return;
+    }
     const bool has_label = line.substr(0, line.find(' ')).ends_with(':');
-    if (is_table_rule(line) || (!has_label && take_headings(line)) || line.starts_with('#')) return;
-    if (read_row(line) || read_labeled(line)) return;
+    if (is_table_rule(line) || (!has_label && take_headings(row)) || line.starts_with('#')) return;
+    if (read_row(row) || read_labeled(line)) return;
     const std::vector<NameField> fields = name_fields(line);
     if (fields.empty() || read_fields(fields)) return;
     const bool like_guid = fields[0].text.starts_with("0x") || fields[0].text.starts_with("H-");
@@ -140,9 +147,25 @@ class NameReader {
     }
   }
 
+  bool has_open_quote() const { return !open_row_.empty(); }
   GuidNames names() && { return std::move(names_); }
 
  private:
+  // A spreadsheet quotes a cell that has a line break. Says whether the row goes on after this
+  // line.
+  bool joins_open_cell(std::string_view row) {
+    const bool odd = std::ranges::count(row, '"') % 2 != 0;
+    if (open_row_.empty()) {
+      if (!odd || !columns_ || columns_->delimiter == '|' || row.starts_with('#')) return false;
+      const std::size_t quote = row.rfind(std::string{columns_->delimiter, '"'});
+      if (quote == row.npos && !row.starts_with('"')) return false;
+      open_row_ = row;
+      return true;
+    }
+    check_line_length(open_row_.append(" ").append(row));
+    return !odd;
+  }
+
   void add(Guid guid, std::string_view host, std::string_view hca = "") {
     const std::string name = hca.empty() ? std::string(host) : fmt::format("{} {}", host, hca);
     if (host.empty()) throw InputError("the GUID has no name");
@@ -271,6 +294,7 @@ class NameReader {
 
   GuidNames names_;
   std::optional<NameColumns> columns_;
+  std::string open_row_;
   /// The HCA that each host's output last spoke of.
   std::map<std::string, std::string> hca_of_label_;
   /// By the first column and the HCA, the column that followed the first.
@@ -295,7 +319,12 @@ bool is_usual_hca_name(std::string_view name) {
 GuidNames parse_names(std::string_view text, const std::string& origin) {
   if (trim(text).empty()) throw InputError(origin + ": the file is empty");
   NameReader reader;
-  for_each_line(text, origin, [&reader](std::string_view line) { reader.read(line); });
+  for_each_line(text, origin, [&](std::string_view line) {
+    const char* start = line.data();
+    while (start > text.data() && start[-1] == '\t') --start;
+    reader.read(line, {start, line.data() + line.size()});
+  });
+  if (reader.has_open_quote()) throw InputError(origin + ": a quote is not closed");
   GuidNames names = std::move(reader).names();
   if (names.empty()) {
     throw InputError(origin +
