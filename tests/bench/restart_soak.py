@@ -20,7 +20,7 @@ from rig.cluster import Cluster
 
 SHAPES = ["--gpus=1", "--gpus=2", "--gpus=1", "-N2 --gpus-per-node=2", "--gpus=4"]
 SCRIPT = "echo ${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID >>ran"
-#: A job that only prints a line and has not moved for so many seconds never will.
+#: A job that only prints a line and has run for so many seconds will never end.
 STRANDED_AFTER = 15
 
 
@@ -28,7 +28,9 @@ class Soak:
     def __init__(self, cluster: Cluster, stock: bool) -> None:
         self.cluster, self.stock = cluster, stock
         self.submitted: set[str] = set()
-        self.stranded = self.restarts = 0
+        self.stranded = self.held = self.restarts = 0
+        self.running: set[str] = set()
+        self.looked_at = time.monotonic()
         cluster.generate_fabric("--groups", 2, "--nodes-per-group", 4)
         scheduling = "bf_interval=2,batch_sched_delay=0,sched_interval=1"
         cluster.append("slurm.conf", f"SchedulerParameters={scheduling}", "MinJobAge=10")
@@ -40,31 +42,37 @@ class Soak:
 
     def run_until(self, left: int) -> None:
         """Until at most so many jobs have still to run. With 0, until the queue is empty."""
-        done, moved_at = 0, time.monotonic()
-        while True:
-            now_done = len(set(self.ran()))
-            if now_done > done:
-                done, moved_at = now_done, time.monotonic()
-            if len(self.submitted) - done <= left and (left or not self.queue("all")):
-                return
-            if time.monotonic() - moved_at > STRANDED_AFTER:
-                self.requeue_stranded()
-                moved_at = time.monotonic()
-            time.sleep(0.2)
+        while len(self.submitted - set(self.ran())) > left or (not left and self.queue("all")):
+            if time.monotonic() - self.looked_at > STRANDED_AFTER:
+                self.act_as_admin()
+                self.looked_at = time.monotonic()
+            time.sleep(0.5)
 
     def queue(self, states: str) -> list[str]:
         chosen = [] if states == "all" else [f"--states={states}"]
         return self.cluster.out("squeue", "--noheader", "--array", "--format=%i", *chosen).split()
 
-    def requeue_stranded(self) -> None:
-        if not self.queue("all"):
-            sys.exit(f"lost: {sorted(self.submitted - set(self.ran()))}")
-        for job in self.queue("running"):
+    def act_as_admin(self) -> None:
+        """Undo what a restart has left behind, and count it."""
+        cluster = self.cluster
+        if not self.queue("all") and (lost := self.submitted - set(self.ran())):
+            sys.exit(f"lost: {sorted(lost)}")
+        running = set(self.queue("running"))
+        for job in running & self.running:
             self.stranded += 1
-            self.cluster.run("scontrol", "requeue", job, status=None)
-        # Slurm delays a requeued job by two minutes.
-        for job in self.queue("pending")[:100]:
-            self.cluster.run("scontrol", "update", f"JobId={job}", "StartTime=now", status=None)
+            cluster.run("scontrol", "requeue", job, status=None)
+        self.running = running - self.running
+        # A job that is launched twice drains its node and is held.
+        if drained := cluster.out("sinfo", "--noheader", "--states=drain", "--format=%N"):
+            cluster.run("scontrol", "update", f"NodeName={drained}", "State=RESUME")
+        pending = cluster.out("squeue", "--noheader", "--states=pending", "--format=%i %r")
+        for job, reason in (line.split(None, 1) for line in pending.splitlines()):
+            if "held" in reason.lower():
+                self.held += 1
+                cluster.run("scontrol", "release", job, status=None)
+            # Slurm delays a requeued job by two minutes.
+            if reason == "BeginTime":
+                cluster.run("scontrol", "update", f"JobId={job}", "StartTime=now", status=None)
 
     def round(self, jobs: int) -> None:
         tasks = jobs // len(SHAPES)
@@ -84,8 +92,8 @@ class Soak:
         errors = len(re.findall("underflow|overallocated|under-allocated", log))
         print(
             f"{'stock' if self.stock else 'railyard'}: {len(runs)} jobs, {self.restarts} restarts, "
-            f"{self.stranded} stranded, {sum(n > 1 for n in runs.values())} ran again, "
-            f"{errors} accounting errors"
+            f"{self.stranded} stranded, {self.held} held, "
+            f"{sum(n > 1 for n in runs.values())} ran again, {errors} accounting errors"
         )
         if self.cluster.gpus_in_use() != 0 or "the engine failed" in log:
             sys.exit("GPUs are still booked, or the engine failed")

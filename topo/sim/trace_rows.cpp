@@ -23,8 +23,7 @@ constexpr std::string_view kTraceAdvice =
 /// By TraceColumn, as heading_key gives them. Where a file has several, the first of these counts.
 constexpr std::string_view kHeadingKeys[] = {
     "jobid jobidraw id job idjob jobnumber",
-    "submit submittime submitted submittedtime submittedat submission submissiontime submitdate "
-    "timesubmit arrival arrivaltime",
+    "submit submittime submitted submittedat submission submissiontime timesubmit arrivaltime",
     "eligible eligibletime timeeligible",
     "start starttime started startedat timestart",
     "end endtime ended endedat timeend finish finishtime finished",

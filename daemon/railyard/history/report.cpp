@@ -27,9 +27,8 @@ struct ReportOptions {
 };
 
 Summary period_of(const ReportOptions& options, std::int64_t now) {
-  const Summary summary{
-      .since = options.since ? parse_moment("--since", *options.since, now) : 0,
-      .until = options.until ? parse_moment("--until", *options.until, now) : kNoEnd};
+  Summary summary{.since = options.since ? parse_moment("--since", *options.since, now) : 0,
+                  .until = options.until ? parse_moment("--until", *options.until, now) : kNoEnd};
   if (summary.until <= summary.since) throw InputError("--until must be later than --since");
   return summary;
 }
