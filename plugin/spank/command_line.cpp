@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <slurm/spank.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <set>
 

@@ -118,7 +118,7 @@ def test_srun_alone_salloc_and_one_step_of_a_plain_job_are_ordered_too(cluster):
 def test_a_steps_own_distribution_wins_and_one_line_says_where_order_cannot_apply(cluster):
     script = """
         srun -m cyclic ./task cyclic
-        printf 'n8\\nn1\\n' > hosts; SLURM_HOSTFILE=hosts srun -N2 -n2 ./task listed
+        printf 'n8\\nn1\\n' > hosts; SLURM_HOSTFILE=hosts srun -n2 ./task listed
         env SLURM_RAILYARD_PLAN_$SLURM_JOB_ID= srun true
         srun -N4 -n4 true : -N4 -n4 true
         srun -N1 -n1 -m block true
