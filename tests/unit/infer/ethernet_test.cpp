@@ -171,6 +171,7 @@ TEST(Ethernet, FaultsAreNamedWithTheSwitchesPortNames) {
                                        {FaultKind::LostUplink, "n30", 7}}}));
   const RailMap map = roce_map(made.switch_tables, {.inventories = made.inventories});
   std::vector<std::string> messages;
+  messages.reserve(map.findings.size());
   for (const Finding& finding : map.findings) messages.push_back(finding.message);
   EXPECT_THAT(
       messages,

@@ -105,6 +105,7 @@ class GroupTest {
     std::vector<std::uint32_t> sizes;
     for (const HostLinks& links : hosts) {
       std::vector<std::uint32_t> own;
+      own.reserve(links.size());
       for (const Link* link : links) own.push_back(link->far);
       leaves.push_back(inference::to_id_set(std::move(own)));
       sizes.push_back(std::bit_ceil(links.size()));
@@ -121,6 +122,7 @@ class GroupTest {
 
   std::vector<bool> operator()(std::size_t host) const {
     std::vector<bool> odd;
+    odd.reserve(hosts_[host].size());
     for (const Link* link : hosts_[host]) odd.push_back(cuts_across(groups_[host], *link));
     const std::size_t count = std::ranges::count(odd, true);
     if (2 * count >= odd.size() && odd.size() > 2) odd.assign(odd.size(), false);
