@@ -45,6 +45,14 @@ def test_the_tour_runs_on_roce_rails_too():
     assert "aligned=no" not in tour
 
 
+def test_the_tour_places_jobs_on_nvl72_racks():
+    tour = run(DEMO, "--nvl72", timeout=900).stdout
+    assert "54 nodes, 4 rails, 3 groups, 1 pod, 2 tiers, 3 NVLink domains" in tour
+    on_racks = tour.split("### A job that needs two")[1].split("###")[0]
+    assert re.findall(r" domains=(\d) .* racks=(\S+)", on_racks) == [("2", "nvl1,nvl2"), ("1", "nvl0")]
+    assert "Nodes=n[19-28,37-46] " in on_racks
+
+
 def test_stock_has_no_plugin_and_only_the_command_speaks():
     script = "read -r word; echo $word; srun -N2 --gpus-per-node=8 printenv NCCL_IB_HCA; exit 7"
     done = run(DEMO, "--stock", "--", "bash", "-c", script, stdin="hello\n", status=7, timeout=900)

@@ -125,20 +125,26 @@ const std::vector<Inventory>& InventoryStore::refresh(const std::string& folder,
 }
 
 std::size_t InventoryCollector::collect(const Config& config, std::span<const SlurmNode> nodes,
+                                        std::span<const Inventory> stored,
                                         const std::unordered_set<std::string>& on_roce,
                                         std::int64_t now) {
   const std::int64_t longest = config.daemon.inventory_interval_seconds;
   const std::int64_t for_roce = std::exchange(refresh_roce_, false)
                                     ? 0
                                     : std::min(longest, config.daemon.lldp_interval_seconds);
+  std::unordered_set<std::string_view> sick;
+  for (const Inventory& each : stored) {
+    if (each.nvlink.state > NvlinkState::Sound) sick.insert(each.node);
+  }
   std::multimap<std::int64_t, std::string> by_age;
   for (const SlurmNode& node : nodes) {
     const Attempt& last = attempts_[node.name];
     const bool roce = on_roce.contains(node.name);
     if (!node.responding || (last.not_before > now && (last.failures > 0 || !roce))) continue;
-    const FileStamp stored = stamp_of(inventory_path(config, node.name));
-    if (inventory_is_due(stored, node, now - (roce ? for_roce : longest)))
-      by_age.emplace(stored.modified_at, node.name);
+    std::int64_t interval = roce ? for_roce : longest;
+    if (sick.contains(node.name)) interval = std::min(interval, kLeastRetrySeconds);
+    const FileStamp file = stamp_of(inventory_path(config, node.name));
+    if (inventory_is_due(file, node, now - interval)) by_age.emplace(file.modified_at, node.name);
   }
   std::vector<std::string> due;
   due.reserve(by_age.size());

@@ -35,9 +35,11 @@ class InventoryCollector {
  public:
   /// Asks the responding nodes whose inventory is missing, older than InventoryInterval or older
   /// than their slurmd, for a few minutes at most. A node that fails keeps its old inventory, and
-  /// is asked less and less often. For those `on_roce`, LldpInterval holds too. The oldest come
-  /// first. Returns how many failed.
+  /// is asked less and less often. For those `on_roce`, LldpInterval holds too. A node with a fault
+  /// of NVLink among `stored` is asked every few minutes. The oldest come first. Returns how many
+  /// failed.
   std::size_t collect(const Config& config, std::span<const SlurmNode> nodes,
+                      std::span<const Inventory> stored,
                       const std::unordered_set<std::string>& on_roce, std::int64_t now);
 
   /// Lets the nodes that failed, and those on RoCE, be asked again at once.

@@ -134,11 +134,10 @@ bool Sweeper::ask_slurm() {
     lift_unwanted_drains(nodes);
     steps = may_start_steps();
     if (steps && config_.daemon.collect_inventories) {
-      metrics_.inventory_failures +=
-          collector_.collect(config_, nodes,
-                             nodes_on_roce(inventories_.refresh(config_.inventory_dir(), log_),
-                                           publisher_.current(), config_.infer),
-                             epoch_seconds());
+      const std::vector<Inventory>& stored = inventories_.refresh(config_.inventory_dir(), log_);
+      metrics_.inventory_failures += collector_.collect(
+          config_, nodes, stored, nodes_on_roce(stored, publisher_.current(), config_.infer),
+          epoch_seconds());
     }
   });
   return steps;
