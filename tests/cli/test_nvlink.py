@@ -27,7 +27,9 @@ def smi_log(**last_gpu):
 
     def gpu(values):
         tags = [f"<{name}>{value}</{name}>" for name, value in values.items()]
-        return f"<gpu><fabric>{''.join(tags[:4])}<health>{''.join(tags[4:])}</health></fabric></gpu>"
+        return (
+            f"<gpu><fabric>{''.join(tags[:4])}<health>{''.join(tags[4:])}</health></fabric></gpu>"
+        )
 
     return f"<nvidia_smi_log>\n{gpu(SOUND)}\n{gpu(SOUND | last_gpu)}\n</nvidia_smi_log>\n"
 
@@ -45,11 +47,11 @@ def from_log(tmp_path, text):
     return inventory(tmp_path, "--nvidia-smi", tmp_path / "smi.xml")
 
 
-@pytest.mark.parametrize(
-    ("tray", "clique"), [("gb200", 2), ("gb300", 32766), ("h100", None)]
-)
+@pytest.mark.parametrize(("tray", "clique"), [("gb200", 2), ("gb300", 32766), ("h100", None)])
 def test_real_trays_give_their_domains_and_an_h100_none(tmp_path, public_data, tray, clique):
-    found, said = inventory(tmp_path, "--nvidia-smi", public_data(f"nodes/nvidia-smi-qx-{tray}.xml"))
+    found, said = inventory(
+        tmp_path, "--nvidia-smi", public_data(f"nodes/nvidia-smi-qx-{tray}.xml")
+    )
     assert found["nvlink_domain"] == (clique and f"00000001-0000-0000-0000-000000000001.{clique}")
     assert (found["nvlink"]["state"], found["findings"], said) == ("sound", [], "")
 
@@ -57,7 +59,11 @@ def test_real_trays_give_their_domains_and_an_h100_none(tmp_path, public_data, t
 @pytest.mark.parametrize(
     ("values", "has_domain", "kind"),
     [
-        ({"cliqueId": "7 [Deprecated; see field Cliques]", "clusterUuid": UUID.upper()}, True, None),
+        (
+            {"cliqueId": "7 [Deprecated; see field Cliques]", "clusterUuid": UUID.upper()},
+            True,
+            None,
+        ),
         ({"bandwidth": "Degraded"}, True, "nvlink_degraded"),
         ({"summary": "Limited Capacity"}, True, "nvlink_degraded"),
         ({"route_unhealthy": "True"}, True, "nvlink_unhealthy"),
@@ -236,7 +242,10 @@ def test_racks_show_in_every_view(tmp_path):
     blocks = output("export", "--format=block")
     assert dict(re.findall(r"BlockName=(\S+) Nodes=(\S+)", blocks)) == racks
     assert "BlockSizes=18,72" in blocks
-    assert dict(re.findall(r'block: "(\S+)"\s+nodes: "(\S+)"', output("export", "--format=yaml"))) == racks
+    assert (
+        dict(re.findall(r'block: "(\S+)"\s+nodes: "(\S+)"', output("export", "--format=yaml")))
+        == racks
+    )
     metrics = output("export", "--format=prometheus")
     assert 'railyard_nvlink_domain_nodes{domain="nvl3"} 18' in metrics
     assert 'railyard_nvlink_unhealthy{node="n20",domain="nvl1",health="slow"} 1' in metrics

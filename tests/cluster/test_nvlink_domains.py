@@ -83,7 +83,9 @@ def test_ordered_tasks_keep_a_domain_together_from_slurms_first_node(new_cluster
     assert [len(list(run)) for _, run in groupby(row[2] for row in rows)] == [4, 4, 4]
 
 
-@pytest.mark.parametrize("option", ["--rails-segment=3", "--segment=3", "--rails-layout=tp=12,dp=2"])
+@pytest.mark.parametrize(
+    "option", ["--rails-segment=3", "--segment=3", "--rails-layout=tp=12,dp=2"]
+)
 def test_a_job_waits_for_whole_segments_and_backfill_plans_them(cluster, option):
     if option.startswith("--segment") and cluster.version() < (24, 5):
         pytest.skip("this Slurm has no --segment")

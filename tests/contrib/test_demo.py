@@ -49,7 +49,10 @@ def test_the_tour_places_jobs_on_nvl72_racks():
     tour = run(DEMO, "--nvl72", timeout=900).stdout
     assert "54 nodes, 4 rails, 3 groups, 1 pod, 2 tiers, 3 NVLink domains" in tour
     on_racks = tour.split("### A job that needs two")[1].split("###")[0]
-    assert re.findall(r" domains=(\d) .* racks=(\S+)", on_racks) == [("2", "nvl1,nvl2"), ("1", "nvl0")]
+    assert re.findall(r" domains=(\d) .* racks=(\S+)", on_racks) == [
+        ("2", "nvl1,nvl2"),
+        ("1", "nvl0"),
+    ]
     assert "Nodes=n[19-28,37-46] " in on_racks
 
 
