@@ -19,6 +19,7 @@ from random import Random
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from rig.cluster import Cluster
+from rig.fabrics import edited_map, halve
 from rig.programs import wait_for
 
 GROUP, LEAST_POD, MOST_PODS = 32, 512, 16
@@ -48,7 +49,9 @@ print(total - first)
 
 
 @contextmanager
-def clusters(nodes: int, *settings: str, own_lines: bool = False) -> Iterator[Sequence[Cluster]]:
+def clusters(
+    nodes: int, *settings: str, own_lines: bool = False, thin: bool = False
+) -> Iterator[Sequence[Cluster]]:
     """Stock, then Railyard, on the same three-tier fabric and topology.conf."""
     with ExitStack() as stack:
         pair = []
@@ -65,7 +68,10 @@ def clusters(nodes: int, *settings: str, own_lines: bool = False) -> Iterator[Se
             cluster.spawn("perl", "-MIO::Socket::INET", "-e", SILENT_SLURMD, log=folder / "silent")
         pods = min(nodes // LEAST_POD, MOST_PODS)
         groups = nodes // GROUP // pods
-        pair[1].generate_fabric("--pods", pods, "--groups", groups, "--nodes-per-group", GROUP)
+        shape = ("--pods", pods, "--groups", groups, "--nodes-per-group", GROUP)
+        pair[1].generate_fabric(*shape)
+        if thin:
+            edited_map(pair[1].state_dir, lambda dump: halve(dump, "leaf", "spine"), *shape)
         (pair[0].dir / "topology.conf").write_text((pair[1].dir / "topology.conf").read_text())
         for cluster in pair:
             cluster.boot()
@@ -118,6 +124,24 @@ def bench_allocation(nodes: int, samples: int, own_lines: bool = False) -> None:
         verdict = pair[1].verdict("1")
         assert verdict and "stock" not in verdict, "the plugin did not place the jobs"
         report(f"slurmctld's resident memory, {size}", "MiB", [list(map(controller_mib, pair))])
+
+
+def bench_layout(nodes: int, thin: bool) -> None:
+    """Stock gets the same job without the layout. Five such jobs fit in each state."""
+    job = ("-N512", "--gpus-per-node=8")
+    options = ((), ("--rails-layout=tp=8,dp=32,pp=16",))
+    with clusters(nodes, thin=thin) as pair:
+        for state in ("idle", "half busy"):
+            if state == "half busy":
+                occupy_half(pair, nodes)
+            times = [
+                [allocation_ms(c, *job, *own)[1] for c, own in zip(pair, options, strict=True)]
+                for _ in range(5)
+            ]
+            fabric = "2:1" if thin else "non-blocking"
+            report(f"a layout on 512 of {nodes} nodes, {fabric}, {state} (CPU)", "ms", times)
+        verdict = pair[1].verdict("1")
+        assert "layout" in verdict and "stock" not in verdict, "the plugin did not place the jobs"
 
 
 def occupy_half(pair: Sequence[Cluster], nodes: int) -> None:
@@ -195,6 +219,9 @@ def main() -> None:
         help="as --nodes, with one NodeName line for each node",
     )
     parser.add_argument("--cycles", type=int, default=1, help="backfill cycles; 0 skips them")
+    parser.add_argument(
+        "--layouts", type=int, nargs="*", default=[16384], help="as --nodes, 8192 up, for layouts"
+    )
     options = parser.parse_args()
     heads = "".join(f"{head:>10}" for head in ("stock", "Railyard", "worst", "worst"))
     print(f"{'':<76}{heads}{'ratio':>11}{'worst pair':>11}")
@@ -202,6 +229,9 @@ def main() -> None:
         bench_allocation(nodes, options.samples)
     for nodes in options.own_lines:
         bench_allocation(nodes, options.samples, own_lines=True)
+    for nodes in options.layouts:
+        for thin in (False, True):
+            bench_layout(nodes, thin)
     if options.cycles:
         bench_backfill(options.cycles)
 
