@@ -162,7 +162,8 @@ def check_model(folder: Path, draws: int, only: str) -> None:
             errors = [predicted / simulated - 1 for predicted, simulated in found]
             print(
                 f"{name:32}{case:22}{len(found):6}{max(s for _, s in found):8.2f}x"
-                f"{sum(abs(e) <= 0.1 for e in errors):8}{sum(map(abs, errors)) / len(errors):8.1%}"
+                f"{sum(abs(e) <= 0.1 for e in errors):8}"
+                f"{statistics.fmean(abs(e) for e in errors):8.1%}"
                 f"{min(errors):+8.1%}{max(errors):+8.1%}",
                 flush=True,
             )
