@@ -22,7 +22,7 @@ from rig.cluster import Cluster
 from rig.fabrics import edited_map, halve
 from rig.programs import wait_for
 
-GROUP, LEAST_POD, MOST_PODS = 32, 512, 16
+GROUP, RACK, LEAST_POD, MOST_PODS = 32, 18, 512, 16
 SHAPES = {"8 GPUs a node": "--gpus-per-node=8", "4 GPUs a node": "--gpus-per-node=4"}
 BACKFILL = "bf_interval=2,bf_max_job_test=1000,bf_max_time=600,bf_continue,bf_window=10080"
 # Stands in for every slurmd and never answers, so that no node is found to be unresponsive.
@@ -50,7 +50,7 @@ print(total - first)
 
 @contextmanager
 def clusters(
-    nodes: int, *settings: str, own_lines: bool = False, thin: bool = False
+    nodes: int, *settings: str, own_lines: bool = False, thin: bool = False, racks: bool = False
 ) -> Iterator[Sequence[Cluster]]:
     """Stock, then Railyard, on the same three-tier fabric and topology.conf."""
     with ExitStack() as stack:
@@ -69,7 +69,7 @@ def clusters(
         pods = min(nodes // LEAST_POD, MOST_PODS)
         groups = nodes // GROUP // pods
         shape = ("--pods", pods, "--groups", groups, "--nodes-per-group", GROUP)
-        pair[1].generate_fabric(*shape)
+        pair[1].generate_fabric(*shape, f"--domain-size={RACK if racks else 0}")
         if thin:
             edited_map(pair[1].state_dir, lambda dump: halve(dump, "leaf", "spine"), *shape)
         (pair[0].dir / "topology.conf").write_text((pair[1].dir / "topology.conf").read_text())
@@ -142,6 +142,19 @@ def bench_layout(nodes: int, thin: bool) -> None:
             report(f"a layout on 512 of {nodes} nodes, {fabric}, {state} (CPU)", "ms", times)
         verdict = pair[1].verdict("1")
         assert "layout" in verdict and "stock" not in verdict, "the plugin did not place the jobs"
+
+
+def bench_racks(nodes: int) -> None:
+    """NVLink domains that do not nest in the groups, and of which stock knows nothing."""
+    with clusters(nodes, racks=True) as pair:
+        for state in ("idle", "half busy"):
+            if state == "half busy":
+                occupy_half(pair, nodes)
+            for size in (8, 64, 512):
+                job = (f"-N{size}", "--gpus-per-node=8")
+                times = [[allocation_ms(c, *job)[1] for c in pair] for _ in range(5)]
+                report(f"{size} of {nodes} nodes in NVLink domains, {state} (CPU)", "ms", times)
+        assert pair[1].verdict("1")["domains"] == "1", "the plugin did not place the jobs"
 
 
 def occupy_half(pair: Sequence[Cluster], nodes: int) -> None:
@@ -222,6 +235,9 @@ def main() -> None:
     parser.add_argument(
         "--layouts", type=int, nargs="*", default=[16384], help="as --nodes, 8192 up, for layouts"
     )
+    parser.add_argument(
+        "--racks", type=int, nargs="*", default=[16384], help="as --layouts, for NVLink domains"
+    )
     options = parser.parse_args()
     heads = "".join(f"{head:>10}" for head in ("stock", "Railyard", "worst", "worst"))
     print(f"{'':<76}{heads}{'ratio':>11}{'worst pair':>11}")
@@ -232,6 +248,8 @@ def main() -> None:
     for nodes in options.layouts:
         for thin in (False, True):
             bench_layout(nodes, thin)
+    for nodes in options.racks:
+        bench_racks(nodes)
     if options.cycles:
         bench_backfill(options.cycles)
 

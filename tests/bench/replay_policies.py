@@ -5,6 +5,7 @@ The results do not depend on the machine. Use an optimized build:
 """
 
 import argparse
+import itertools
 import json
 import statistics
 import sys
@@ -37,11 +38,14 @@ class Scenario:
     jobs: int = 2500
 
 
-def replay_windows(scenario: Scenario, options: list[str]) -> dict[int, Window]:
-    """Every whole window of the trace, end to end, by the job at which it starts."""
+def replay_windows(scenario: Scenario, set_aside: bool, options: list[str]) -> dict[int, Window]:
+    """Every whole window of the trace, end to end, by the job at which it starts.
+
+    Waiting was tuned on the first, third and so on, which `set_aside` leaves out.
+    """
     windows: dict[int, Window] = {}
-    while True:
-        skip = len(windows) * scenario.jobs
+    for number in itertools.count():
+        skip = number * scenario.jobs
         workload = f"--shortest=600 --skip={skip} --jobs={scenario.jobs} --load={scenario.load}"
         command: list[Word] = [
             "replay",
@@ -50,10 +54,15 @@ def replay_windows(scenario: Scenario, options: list[str]) -> dict[int, Window]:
             scenario.rail_map,
             *workload.split(),
         ]
-        report = json.loads(railyard(*command, "--spread=0.25", "--json", *options).stdout)
+        # One policy is enough to find the end of the trace.
+        wanted = number % 2 == 1 or not set_aside
+        more = options if wanted else ["--policy=tree-model"]
+        report = json.loads(railyard(*command, "--spread=0.25", "--json", *more).stdout)
         if report["jobs"] < scenario.jobs:
-            return windows
-        windows[skip] = {each["policy"]: each for each in report["policies"]}
+            break
+        if wanted:
+            windows[skip] = {each["policy"]: each for each in report["policies"]}
+    return windows
 
 
 def ratio(value: float, base: float) -> str:
@@ -69,8 +78,8 @@ def print_means(title: str, windows: list[Window]) -> None:
         return f"{value:{form}} ({ratio(value, mean('tree-model', measure))})"
 
     print(f"\n{title}\n")
-    print("| Policy | Excess | Aligned | GPU wait, s | Mean wait, s | Utilization | Unhealthy |")
-    print("|---|---|---|---|---|---|---|")
+    waits = "GPU wait, s | Mean wait, s | Chosen waiting | Over own run, p95"
+    print(f"| Policy | Excess | Aligned | {waits} | Utilization | Unhealthy |\n{'|---' * 9}|")
     for policy in windows[0]:
         cells = [
             policy,
@@ -78,6 +87,8 @@ def print_means(title: str, windows: list[Window]) -> None:
             f"{mean(policy, 'aligned_share'):.0%}",
             compared(policy, "gpu_weighted_wait_s", ",.0f"),
             compared(policy, "mean_wait_s", ",.0f"),
+            f"{mean(policy, 'deferred_share'):.2%}",
+            f"{mean(policy, 'deferral_ratio_p95'):.2f}",
             f"{mean(policy, 'utilization'):.1%}",
             compared(policy, "unhealthy_share", ".2%"),
         ]
@@ -114,17 +125,18 @@ def scenarios(folder: Path) -> list[Scenario]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to replay.")
     parser.add_argument("--each", action="store_true", help="also print every window")
-    parser.add_argument("--max-wait", help="in place of the default MaxWait")
-    arguments = parser.parse_args()
+    parser.add_argument("--cases", type=int, nargs="+", default=range(6), help="from 0 to 5")
+    parser.add_argument("--set-aside", action="store_true", help="only every second window")
+    arguments, options = parser.parse_known_args()
     for path in (HELIOS, PHILLY, SELENE):
         if not path.exists():
             sys.exit(f"{path} is missing; set RAILYARD_TEST_DATA")
-    options = [f"--max-wait={arguments.max_wait}"] if arguments.max_wait else []
     with tempfile.TemporaryDirectory() as folder:
-        for scenario in scenarios(Path(folder)):
-            windows = replay_windows(scenario, options)
+        every = scenarios(Path(folder))
+        for scenario in (every[case] for case in arguments.cases):
+            windows = replay_windows(scenario, arguments.set_aside, options)
             size = f"{scenario.load:.0%} load, {len(windows)} windows of {scenario.jobs} jobs"
             print_means(f"{scenario.title}; {size}", list(windows.values()))
             if arguments.each:
