@@ -12,10 +12,10 @@ namespace {
 
 /// The greedy search starts from so many seats, for as long as its work allows.
 constexpr std::size_t kMostSeeds = 8;
-constexpr Work kSeedWork = 1U << 20;
+constexpr Work kSeedWork = 1U << 19;
 /// Among so few racks, all choices are tried after that, again within a limit.
 constexpr std::size_t kFewRacks = 16;
-constexpr Work kTrialWork = 1U << 20;
+constexpr Work kTrialWork = 1U << 17;
 constexpr Work kWorkPerPart = 16;
 /// A rack's first so many parts are tried in every order.
 constexpr std::uint32_t kPermutedParts = 3;
