@@ -67,6 +67,16 @@ def test_a_bad_table_is_named_and_leaves_the_map(tables, text, words):
     assert (tables / "../map.json").read_text() == "the old map"
 
 
+def test_a_lost_uplink_is_given_by_the_names_of_its_ports(tmp_path):
+    size = ("--groups=4", "--nodes-per-group=4", "--rails=2", "--lost-uplink=n1:0")
+    railyard("generate", *size, "--lldp", tmp_path / "tables")
+    discover(tmp_path / "tables")
+    listed = railyard("check", "--map", tmp_path / "map.json", "--long", status=1).stdout
+    cables = " ".join(line for line in listed.splitlines() if line.startswith("  Cable"))
+    ports = re.findall(r"\S+(?<!unknown) port (\S+)", cables)
+    assert ports and all(port.startswith("swp") for port in ports), listed
+
+
 def test_two_switches_with_one_name_are_refused(tables):
     replace_in_all(tables, "leaf-g2-r1", "leaf-g1-r1")
     assert "two switches have the same name, leaf-g1-r1" in discover(tables, status=2).stderr

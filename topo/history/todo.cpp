@@ -42,6 +42,18 @@ void name_causes(std::vector<Todo>& todos) {
   }
 }
 
+/// An Ethernet port without a cable shows no name, so another switch of its tier lends one.
+std::string lost_port_word(const RailMap& map, const std::string& name, std::uint16_t port) {
+  const auto own = std::ranges::find(map.switches, name, &Switch::name);
+  if (own == map.switches.end()) return std::to_string(port);
+  const auto names_it = [&](const Switch& device) {
+    return device.tier == own->tier &&
+           std::ranges::binary_search(device.port_names, port, {}, &PortName::number);
+  };
+  const auto lender = names_it(*own) ? own : std::ranges::find_if(map.switches, names_it);
+  return port_word((lender == map.switches.end() ? own : lender)->port_names, port);
+}
+
 }  // namespace
 
 void Todo::add_job(const JobRecord& job) {
@@ -121,10 +133,10 @@ std::vector<CommonCause> causes_of(std::span<const Todo> todos) {
   return causes;
 }
 
-std::string cable_text(const Finding& finding, const LostCable& cable) {
-  const auto end = [](const std::string& name, std::optional<std::uint16_t> port) {
+std::string cable_text(const RailMap& map, const Finding& finding, const LostCable& cable) {
+  const auto end = [&](const std::string& name, std::optional<std::uint16_t> port) {
     if (name.empty()) return std::string("an unknown switch");
-    return port ? fmt::format("{} port {}", name, *port) : "an unknown port of " + name;
+    return port ? name + " port " + lost_port_word(map, name, *port) : "an unknown port of " + name;
   };
   return end(finding.switch_name, cable.port) + " to " + end(cable.peer, cable.peer_port);
 }

@@ -46,6 +46,6 @@ struct CommonCause {
 std::vector<CommonCause> causes_of(std::span<const Todo> todos);
 
 /// Such as "leaf1 port 4 to spine2 port 7", with "an unknown port" for what cannot be told.
-std::string cable_text(const Finding& finding, const LostCable& cable);
+std::string cable_text(const RailMap& map, const Finding& finding, const LostCable& cable);
 
 }  // namespace railyard

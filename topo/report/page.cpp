@@ -100,7 +100,9 @@ std::string page_finding(const RailMap& map, const Todo& todo) {
     if (map.groups[i].name == finding.group) group = static_cast<GroupId>(i);
   }
   const auto peer = [](const LostCable& cable) { return page_string(cable.peer); };
-  const auto ends = [&](const LostCable& cable) { return page_string(cable_text(finding, cable)); };
+  const auto ends = [&](const LostCable& cable) {
+    return page_string(cable_text(map, finding, cable));
+  };
   return fmt::format(
       R"({{"id":"{}","kind":"{}","severity":"{}","message":{},"node":{},"switch":{},"group":{},)"
       R"("peers":{},"cables":{},"cause":{},"nodeCount":{},"firstSeen":{},"silenced":{}}})",

@@ -125,7 +125,7 @@ std::string todo_rows(std::span<const Todo> todos) {
   return render_table(rows, false);
 }
 
-std::string todo_details(std::span<const Todo> todos) {
+std::string todo_details(const RailMap& map, std::span<const Todo> todos) {
   std::string text = causes_text(todos);
   const auto row = [&text](std::string_view label, const std::string& value) {
     if (!value.empty()) text += fmt::format("  {:12}{}\n", label, printable(value));
@@ -136,7 +136,7 @@ std::string todo_details(std::span<const Todo> todos) {
     text += fmt::format("{}{} {} ({})\n", &todo == todos.data() ? "" : "\n", todo.fault.id,
                         to_string(finding.kind), severity_word(todo));
     row("Fault", finding.message);
-    for (const LostCable& cable : finding.cables) row("Cable", cable_text(finding, cable));
+    for (const LostCable& cable : finding.cables) row("Cable", cable_text(map, finding, cable));
     row("Cause", todo.cause);
     row("First seen", when(todo.fault.first_seen));
     row("Cleared", when(todo.fault.cleared_at));

@@ -38,7 +38,7 @@ std::string todo_table(std::span<const Todo> todos, std::int64_t now);
 std::string todo_rows(std::span<const Todo> todos);
 
 /// A paragraph for each, with all of its nodes, jobs and cables.
-std::string todo_details(std::span<const Todo> todos);
+std::string todo_details(const RailMap& map, std::span<const Todo> todos);
 
 /// "findings" has the open ones; "silenced", "cleared" and "causes" stand where there are any.
 Json::Value todo_json(std::span<const Todo> todos);

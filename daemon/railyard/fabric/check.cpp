@@ -50,13 +50,14 @@ std::vector<Todo> chosen_todos(const CheckOptions& options, const MarkedMap& sit
   return todos;
 }
 
-std::string check_text(const CheckOptions& options, std::vector<Todo> todos, std::int64_t now) {
+std::string check_text(const CheckOptions& options, const RailMap& map, std::vector<Todo> todos,
+                       std::int64_t now) {
   std::size_t hidden = 0;
   if (!options.all && options.job.empty() && options.filter.filter().ids.empty()) {
     hidden = std::erase_if(todos, [](const Todo& todo) { return todo.silence.has_value(); });
   }
   if (options.no_header) return todo_rows(todos);
-  std::string text = options.details ? todo_details(todos) : todo_table(todos, now);
+  std::string text = options.details ? todo_details(map, todos) : todo_table(todos, now);
   if (todos.empty()) {
     text =
         options.filter.any() || !options.job.empty() ? "No finding matches.\n" : "No findings.\n";
@@ -67,8 +68,10 @@ std::string check_text(const CheckOptions& options, std::vector<Todo> todos, std
 
 ExitStatus check_map(const CheckOptions& options) {
   const std::int64_t now = std::time(nullptr);
-  const std::vector<Todo> todos = chosen_todos(options, options.map.load_marked(), now);
-  fmt::print("{}", options.json ? to_json_text(todo_json(todos)) : check_text(options, todos, now));
+  const MarkedMap site = options.map.load_marked();
+  const std::vector<Todo> todos = chosen_todos(options, site, now);
+  fmt::print("{}", options.json ? to_json_text(todo_json(todos))
+                                : check_text(options, site.map, todos, now));
   return std::ranges::any_of(todos, &Todo::is_open) ? ExitStatus::Findings : ExitStatus::Fine;
 }
 
