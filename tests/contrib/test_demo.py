@@ -63,7 +63,9 @@ def test_stock_has_no_plugin_and_only_the_command_speaks():
 
 
 def test_ctrl_c_leaves_nothing_behind():
-    command = [DEMO, "--", "sh", "-c", "echo $SLURM_CONF; sleep 600"]
+    # A suite that is run in the background inherits an ignored SIGINT.
+    script = "echo $SLURM_CONF; sleep 600"
+    command = ["env", "--default-signal=INT", DEMO, "--", "sh", "-c", script]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, process_group=0) as demo:
         slurm_conf = Path(demo.stdout.readline().strip())
         assert len(processes_of(slurm_conf)) > 32

@@ -75,7 +75,10 @@ def test_a_finding_has_its_times_and_marks_outlast_sweeps_and_reach_the_metrics(
     def ask(*words):
         return json.loads(daemon.sandbox.out("railyard", *words, "--json", status=None))
 
-    (daemon.sandbox.dir / "slurm.conf").write_text(f"SlurmUser={os.getuid()}\n")
+    saved = daemon.sandbox.dir / "saved"
+    saved.mkdir()
+    slurm_conf = f"SlurmUser={os.getuid()}\nStateSaveLocation={saved}\n"
+    (daemon.sandbox.dir / "slurm.conf").write_text(slurm_conf)
     cable = daemon.cabling.cable("n6", 2)
     daemon.once()
     daemon.subnet.type(f"Unlink {cable}")

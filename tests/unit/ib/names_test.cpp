@@ -31,8 +31,8 @@ TEST(Names, EverySpellingGivesTheSameEntry) {
            "c01: mlx5_0 0x0002c90300080e84\npdsh@admin: c02: ssh exited with exit code 255",
            "c01: /sys/class/infiniband/mlx5_0/node_guid:0002:c903:0008:0e84",
            "c01:     device   node GUID\nc01:     ------  ----\nc01:     mlx5_0   0002c90300080e84",
-           "c01: CA 'mlx5_0'\nc02: CA 'mlx5_1'\nc01: \tNode GUID: 0x0002c90300080e84\nc01: "
-           "Capability mask: 0x2651e848",
+           ("c01: CA 'mlx5_0'\nc02: CA 'mlx5_1'\nc01: \tNode GUID: 0x0002c90300080e84\nc01: "
+            "Capability mask: 0x2651e848"),
            " 3: c01 mlx5_0 0x0002c90300080e84",
            "c01 mlx5_0 0x0002c90300080e84",
            "mlx5_0,c01,0x0002c90300080e84",

@@ -408,7 +408,9 @@ TEST(EthernetPlanes, TablesAloneTellThemByNamesByBondsOrByNetworks) {
       for (LldpEntry& entry : table.entries) {
         for (std::string* port : {&entry.local_port, &entry.neighbor.port}) {
           if (!port->starts_with("ens")) continue;
-          if (bonded && port != &entry.local_port) entry.bond = (*port)[3];
+          if (bonded && port != &entry.local_port) {
+            entry.bond = static_cast<unsigned char>((*port)[3]);
+          }
           *port = rename((*port)[3] - '1', port->back() - '0');
         }
       }
