@@ -24,9 +24,7 @@ def test_a_job_that_was_set_aside_starts_with_its_true_eligible_time(new_cluster
     wait_for(lambda: cluster.field(job, "Reason") == "BeginTime", "the job to be set aside")
     submitted = cluster.field(job, "SubmitTime")
     cluster.restart_controller()
-    # Slurm refuses this until the nodes have registered again.
-    undrain = ("scontrol", "update", "NodeName=n[1,3]", "State=UNDRAIN")
-    wait_for(lambda: cluster.run(*undrain, status=None).returncode == 0, "the nodes to return")
+    cluster.run("scontrol", "update", "NodeName=n[1,3]", "State=UNDRAIN")
     written = wait_for(lambda: record.exists() and record.read_text(), "the job's record", 240)
     times = {
         name: datetime.fromisoformat(time)

@@ -146,9 +146,11 @@ def test_on_exported_blocks_slurm_chooses_and_railyard_adds_the_verdict_and_hint
     cluster.append("railyard.conf", make_nodes(cluster.state_dir, {}, *FABRIC))
     railyard("export", "--map", cluster.map, "--format=block", "-o", cluster.dir / "topology.conf")
     cluster.append("slurm.conf", "TopologyPlugin=topology/block")
-    cluster.append("slurm.conf", "SwitchType=switch/nvidia_imex", "DebugFlags=Switch")
+    cluster.append("slurm.conf", "SwitchType=switch/nvidia_imex", "SlurmctldDebug=debug")
     cluster.boot()
-    occupy(cluster, "n[1,9]")
+    # With blocks, a job this small cannot have nodes of two.
+    for node in ("n1", "n9"):
+        occupy(cluster, node)
     script = "echo $RAILYARD_NVLINK_DOMAIN $NCCL_IB_HCA"
     job = cluster.submit("-N4", WHOLE, script=script)
     cluster.wait_for_state(job, "COMPLETED")
@@ -156,4 +158,4 @@ def test_on_exported_blocks_slurm_chooses_and_railyard_adds_the_verdict_and_hint
     assert (verdict["stock"], verdict["racks"], verdict["hosts"]) == ("topology", "nvl1", "n[5-8]")
     hints = (cluster.dir / f"slurm-{job}.out").read_text().strip()
     assert hints == "nvl1 =" + ",".join(f"mlx5_{rail}:1" for rail in range(4))
-    assert re.search(r"nvidia_imex: .*channel [1-9]", cluster.log())
+    assert re.search(rf"nvidia_imex: .*allocating channel [1-9] to JobId={job}\b", cluster.log())

@@ -126,6 +126,8 @@ def test_no_wait_for_nodes_that_are_due_after_backfills_window(cluster):
         assert_starts_without_waiting(cluster, job)
         cluster.cancel([job])
         cluster.run("scontrol", "update", f"JobId={blocker}", "TimeLimit=590")
+        # The plugin reads the running jobs' limits once a second.
+        time.sleep(1)
         job, _ = waiting_job(cluster)
         wait_for(lambda: cluster.field(job, "SchedNodeList") == "n[1-4]", "backfill's plan")
 

@@ -127,6 +127,8 @@ class Cluster(Sandbox):
         self.stop_daemon(self.controller_pid(), signal)
         self.run("slurmctld")
         wait_for(lambda: self.run("sinfo", status=None).returncode == 0, "slurmctld to answer")
+        # Until a node has registered again, Slurm neither uses it nor lets it be undrained.
+        wait_for(lambda: "State=UNKNOWN" not in self.out("scontrol", "show", "nodes"), "the nodes")
 
     def hostnames(self, hostlist: str) -> list[str]:
         if "[" not in hostlist:
