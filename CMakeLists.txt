@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.22)
 project(Railyard VERSION 0.2.0 LANGUAGES C CXX
-        DESCRIPTION "Rail-aware job placement for Slurm on InfiniBand GPU clusters")
+        DESCRIPTION "Rail-aware job placement for Slurm on GPU clusters")
 
 set(SLURM_SOURCE_DIR "" CACHE PATH
     "Configured Slurm sources of the controller's exact version; empty skips its plugins")

@@ -49,7 +49,7 @@ endfunction()
 
 find_program(LOWDOWN lowdown)
 if(LOWDOWN)
-  man_page(railyard 1 commands "map InfiniBand rails and place Slurm jobs on them" tools)
+  man_page(railyard 1 commands "map a fabric's rails and place Slurm jobs on them" tools)
   man_page(railyard.conf 5 configuration "Railyard's settings" tools)
   man_page(railyardd 8 daemon "keep the rail map current" tools)
   man_page(railyard-probe 1 probe "test a job's rails with RDMA verbs" node)

@@ -7,7 +7,7 @@
 Name:           railyard
 Version:        0.2.0
 Release:        1.slurm%{slurm_version}%{?dist}
-Summary:        Rail-aware job placement for Slurm on InfiniBand GPU clusters
+Summary:        Rail-aware job placement for Slurm on GPU clusters
 License:        GPL-2.0-or-later
 Source0:        railyard-%{version}.tar.gz
 BuildRequires:  cmake >= 3.22 gcc-c++ >= 11 make lowdown cli11-devel fmt-devel hwloc-devel

@@ -23,6 +23,18 @@ Option add_number(CLI::App& app, const std::string& names, Number& target, const
   return Option(app.add_option_function<std::string>(names, set, help)->type_name("N"));
 }
 
+std::string usage_fault(const CLI::App& app, const CLI::ParseError& error) {
+  const std::vector<CLI::App*> chosen = app.get_subcommands();
+  const std::vector<std::string> unknown = app.remaining();
+  const bool takes_a_command = app.get_require_subcommand_max() > 0;
+  if (takes_a_command && chosen.empty() && !unknown.empty() && !unknown[0].starts_with('-')) {
+    return "there is no command '" + printable(unknown[0]) + "'; '" + app.get_name() +
+           " --help' lists them";
+  }
+  const std::string command = chosen.empty() ? "" : " " + chosen[0]->get_name();
+  return printable(error.what()) + "; see '" + app.get_name() + command + " --help'";
+}
+
 }  // namespace
 
 Option& Option::required() {
@@ -130,7 +142,7 @@ int run_program(const std::string& name, const std::string& summary, int argc, c
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
-    std::cerr << name << ": " << printable(error.what()) << "; see --help\n";
+    std::cerr << name << ": " << usage_fault(app, error) << '\n';
   } catch (const std::exception& error) {
     std::cerr << name << ": " << error.what() << '\n';
   }

@@ -3,7 +3,7 @@
 int main(int argc, char** argv) {
   using namespace railyard;
   return run_program(
-      "railyard", "Rail-aware job placement for Slurm on InfiniBand GPU clusters", argc, argv,
+      "railyard", "Rail-aware job placement for Slurm on GPU clusters", argc, argv,
       [](Command& program) {
         for (const auto add :
              {add_discover_command, add_check_command, add_diff_command, add_generate_command,

@@ -4,7 +4,7 @@
 int main(int argc, char** argv) {
   railyard::DaemonOptions options;
   return railyard::run_program(
-      "railyardd", "Sweep the InfiniBand fabric and keep StateDir/map.json true", argc, argv,
+      "railyardd", "Sweep the fabric and keep StateDir/map.json true", argc, argv,
       [&options](railyard::Command& command) {
         command
             .option("-f,--config", options.config_path,

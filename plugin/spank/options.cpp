@@ -118,14 +118,15 @@ bool is_heterogeneous() { return parts_read > 1 || std::getenv("SLURM_HET_SIZE")
 
 void railyard_register_options(spank_t spank) {
   using namespace railyard;
-  spank_option rails{.name = option_text("rails"),
-                     .arginfo = option_text("auto|now|strict|off"),
-                     .usage = option_text(
-                         "Placement on InfiniBand rails: wait briefly for a better one (auto, the "
-                         "default), never wait (now), wait for an ideal one (strict), or leave "
-                         "it to Slurm (off)."),
-                     .has_arg = 1,
-                     .cb = check_rails_option};
+  spank_option rails{
+      .name = option_text("rails"),
+      .arginfo = option_text("auto|now|strict|off"),
+      .usage =
+          option_text("Placement on the fabric's rails: wait briefly for a better one (auto, the "
+                      "default), never wait (now), wait for an ideal one (strict), or leave "
+                      "it to Slurm (off)."),
+      .has_arg = 1,
+      .cb = check_rails_option};
   spank_option probe{
       .name = option_text("rails-probe"),
       .usage = option_text("Test the job's rails between its nodes before the batch script runs."),

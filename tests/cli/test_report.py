@@ -76,6 +76,8 @@ def test_each_breakdown_shares_out_all_the_jobs(report):
         (["--since=3 Jan 1970 00:30", "--until=1970-01-04"], 1, 24),
         (["--until=1970-01-02T02:15:00+02:00"], 1, 4),
         (["--since=7d"], 0, 0),
+        (["--since=1w"], 0, 0),
+        (["--since=50000w", "--partition=debug"], 1, 8),
         (["--partition=debug,none"], 1, 8),
         (["--user=54321"], 1, 48),
     ],

@@ -25,13 +25,12 @@ ConfigKey bounded_key(std::string_view name, Number& target, Number least, Numbe
 }  // namespace
 
 std::int64_t parse_seconds(std::string_view value) {
-  constexpr std::string_view kUnits = "smhd";
-  constexpr std::int64_t kUnitSeconds[] = {1, 60, 3600, 86400};
-  const std::size_t unit = value.empty() ? kUnits.npos : kUnits.find(value.back());
-  if (unit != kUnits.npos) value.remove_suffix(1);
+  constexpr std::int64_t kUnitSeconds[] = {1, 60, 3600, 86400, 604800};
+  const std::size_t unit = value.empty() ? value.npos : kTimeUnits.find(value.back());
+  if (unit != value.npos) value.remove_suffix(1);
   const auto count = parse_number<std::uint32_t>(trim(value));
-  if (!count) throw InputError("expected a time such as 90, 90s, 10m, 2h or 1d");
-  return *count * (unit == kUnits.npos ? 1 : kUnitSeconds[unit]);
+  if (!count) throw InputError("expected a time such as 90, 90s, 10m, 2h, 1d or 1w");
+  return *count * (unit == value.npos ? 1 : kUnitSeconds[unit]);
 }
 
 void check_node_names(const std::vector<std::string>& names) {

@@ -40,7 +40,8 @@ ConfigKey path_key(std::string_view name, std::string& target);
 ConfigKey count_key(std::string_view name, std::uint32_t& target, std::uint32_t least,
                     std::uint32_t most);
 ConfigKey number_key(std::string_view name, double& target, double least, double most);
-/// Takes seconds, or a number followed by s, m, h or d.
+inline constexpr std::string_view kTimeUnits = "smhdw";
+/// Takes seconds, or a number followed by one of kTimeUnits.
 ConfigKey seconds_key(std::string_view name, std::int64_t& target, std::int64_t least = 0);
 
 /// As seconds_key reads it. Throws InputError.

@@ -160,7 +160,7 @@ std::string report_table(const Summary& summary) {
       summary.unreadable == 0 ? ""
                               : fmt::format("Left out: {}, damaged or from a newer Railyard.\n",
                                             count_of(summary.unreadable, "record"));
-  if (summary.all.jobs == 0) return "No job with a verdict ran in this period.\n" + left_out;
+  if (summary.all.jobs == 0) return "No job with a verdict matches.\n" + left_out;
   std::string text =
       fmt::format("{} from {} to {}; {} on several nodes, {} still running\n",
                   count_of(summary.all.jobs, "job"), to_utc_text(summary.first),

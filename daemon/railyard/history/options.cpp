@@ -33,7 +33,7 @@ std::int64_t parse_moment(const std::string& option, const std::string& text, st
     return from_local(parts);
   }
   if (word.size() > 1 && word.find_first_not_of("0123456789") == word.size() - 1 &&
-      std::string_view("smhd").find(word.back()) != std::string_view::npos) {
+      kTimeUnits.find(word.back()) != std::string_view::npos) {
     return std::max<std::int64_t>(now - parse_seconds(word), 0);
   }
   const std::optional<Date> day_first = parse_date(word, DateOrder::DayFirst);

@@ -186,7 +186,7 @@ void add_workload_options(Command& command, WorkloadOptions& workload) {
 void add_replay_command(Command& program) {
   const auto given = std::make_shared<ReplayCommand>();
   Command command = program.subcommand("replay", "Compare placement policies on a job trace");
-  command.option("trace", given->trace, "CSV with submit, duration and gpus, or `sacct -P` output")
+  command.option("TRACE", given->trace, "CSV with submit, duration and gpus, or `sacct -P` output")
       .required()
       .value_name("FILE");
   command

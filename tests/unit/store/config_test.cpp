@@ -105,7 +105,8 @@ TEST(ConfigKeys, TimesTakeUnits) {
   std::int64_t seconds = 0;
   const ConfigKey key = seconds_key("Wait", seconds, 5);
   const std::pair<const char*, std::int64_t> cases[] = {
-      {"90", 90}, {"90s", 90}, {"10 m", 600}, {"2h", 7200}, {"4000000000d", 345600000000000}};
+      {"90", 90},   {"90s", 90},     {"10 m", 600},
+      {"2h", 7200}, {"2w", 1209600}, {"4000000000d", 345600000000000}};
   for (const auto& [text, value] : cases) {
     key.set(text);
     EXPECT_EQ(seconds, value);
