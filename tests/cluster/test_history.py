@@ -45,7 +45,7 @@ def forget_all_jobs(cluster):
         (cluster.dir / "state" / name).unlink(missing_ok=True)
     highest = max(map(int, re.findall(r"JobId=(\d+)", cluster.log())))
     cluster.append("slurm.conf", f"FirstJobId={highest + 100}")
-    cluster.run("slurmctld")
+    cluster.start_controller()
     wait_for(lambda: cluster.out("sinfo", "-ho%T", status=None) == "idle", "the nodes")
 
 
@@ -95,7 +95,7 @@ def test_each_run_is_counted_once_through_requeues_arrays_and_a_crash(cluster):
     cluster.stop_daemon(cluster.controller_pid())
     file = max((cluster.dir / "state/railyard_history/jobs").iterdir())
     os.truncate(file, file.stat().st_size - 50)
-    cluster.run("slurmctld")
+    cluster.start_controller()
     wait_for(lambda: file.read_text().endswith("}\n"), "the job to be recalled")
     *_, half, recalled = file.read_text().splitlines()
     assert json.loads(recalled) == expected

@@ -125,6 +125,9 @@ class Cluster(Sandbox):
 
     def restart_controller(self, signal: str = "TERM") -> None:
         self.stop_daemon(self.controller_pid(), signal)
+        self.start_controller()
+
+    def start_controller(self) -> None:
         self.run("slurmctld")
         wait_for(lambda: self.run("sinfo", status=None).returncode == 0, "slurmctld to answer")
         # Until a node has registered again, Slurm neither uses it nor lets it be undrained.
