@@ -10,8 +10,13 @@ import pytest
 
 from rig.ethernet import Ethernet, require_lldpd
 from rig.programs import railyard, railyard_json, wait_for
+from rig.waiting import noted
 
 GROUPS = [["n1", "n2", "n3"], ["n4", "n5", "n6"]]
+TOPOLOGY = """SwitchName=group1 Nodes=n[1-3]
+SwitchName=group2 Nodes=n[4-6]
+SwitchName=pod0 Switches=group[1-2]
+"""
 
 
 class Site:
@@ -24,10 +29,9 @@ class Site:
         self.tables.mkdir()
         settings = ("LldpInterval=0", f"LldpDir={self.tables}", "Retest=no", "FlapLimit=0")
         cluster.append("railyard.conf", self.ethernet.settings, *settings, "HoldBackPercent=100")
-        (cluster.dir / "topology.conf").write_text(
-            "SwitchName=group1 Nodes=n[1-3]\nSwitchName=group2 Nodes=n[4-6]\n"
-            "SwitchName=pod0 Switches=group[1-2]\n"
-        )
+        self.metrics = cluster.dir / "railyard.prom"
+        cluster.append("railyard.conf", f"MetricsFile={self.metrics}")
+        (cluster.dir / "topology.conf").write_text(TOPOLOGY)
         cluster.boot()
 
     def sweep(self, status=0):
@@ -86,6 +90,8 @@ def test_railyardd_maps_it_from_the_nodes_alone(site):
     assert (shown["rails"], shown["islands"], shown["spines_known"]) == (4, 1, False)
     assert site.findings() == []
     site.wait_for_row("Health=")
+    exported = railyard("export", "--map", site.cluster.map, "--format=tree").stdout
+    assert exported.endswith(TOPOLOGY)
 
 
 def test_jobs_keep_to_a_group_or_span_them_and_get_their_rails(site):
@@ -101,11 +107,25 @@ def test_jobs_keep_to_a_group_or_span_them_and_get_their_rails(site):
     assert not [line for line in variables if "GID_INDEX" in line]
 
 
+def test_a_job_waits_for_one_group(site):
+    cluster = site.cluster
+    cluster.allocate("--nodelist=n4", "--gpus-per-node=4", "--time=6000")
+    blocker = cluster.allocate("--nodelist=n1", "--gpus-per-node=4", "--time=10")
+    job = cluster.submit("-N3", "--gpus-per-node=4", "--time=600")
+    assert noted(cluster, job, "waiting")["hosts"] == "n[1-3]"
+    cluster.cancel([blocker])
+    cluster.wait_for_state(job, "RUNNING")
+    assert sorted(cluster.gpus(job)) == GROUPS[0]
+    cluster.cancel()
+
+
 def test_a_pulled_cable_is_down_and_jobs_avoid_it(site):
     site.ethernet.do("pull", "n2", "ens2f0np0")
     site.sweep()
     assert site.findings() == [("missing_rail", "n2")]
     site.wait_for_row("Down=n2")
+    metric = 'railyard_port_unhealthy{node="n2",rail="rail1",hca="mlx5_1",health="down"} 1'
+    assert metric in site.metrics.read_text().splitlines()
     job = site.cluster.allocate("-N3", "--gpus-per-node=4")
     assert sorted(site.cluster.gpus(job)) == GROUPS[1]
     site.cluster.cancel()
