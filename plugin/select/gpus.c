@@ -71,6 +71,13 @@ static int count_busy_cores(int node, bitstr_t* cores) {
   return busy;
 }
 
+bool gpus_have_own_cores(const gres_node_state_t* gpus) {
+  for (int i = 0; gpus && gpus->topo_core_bitmap && i < gpus->topo_cnt; i++) {
+    if (gpus->topo_core_bitmap[i]) return true;
+  }
+  return false;
+}
+
 uint64_t gpus_without_cpus(const node_record_t* node, const gres_node_state_t* gpus,
                            uint32_t cpus) {
   uint64_t starved = 0;

@@ -23,5 +23,8 @@ bool tracks_each_gpu(const gres_node_state_t* gpus);
 // Where Slurm only counts a node's GPUs, the last ones stand for the free ones.
 uint64_t free_gpus(const gres_node_state_t* gpus);
 
+// Whether gres.conf gives any of them Cores. False for NULL.
+bool gpus_have_own_cores(const gres_node_state_t* gpus);
+
 // Those whose own cores (Cores= in gres.conf) have fewer idle CPUs than that.
 uint64_t gpus_without_cpus(const node_record_t* node, const gres_node_state_t* gpus, uint32_t cpus);

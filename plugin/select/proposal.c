@@ -43,6 +43,16 @@ static bool is_short_of_gpus(const struct call* call) {
   return picked < gpus->gres_per_job;
 }
 
+// Slurm drops a node on which it finds no cores after all, and still reports success.
+static bool is_short_of_nodes(const struct call* call) {
+  return (uint32_t)bit_set_count(call->answer) < call->test->min_nodes;
+}
+
+static bool falls_short(const struct call* call, const struct railyard_proposal* proposal) {
+  return (proposal->nodes && is_short_of_nodes(call)) ||
+         (!proposal->may_preempt && is_short_of_gpus(call));
+}
+
 bool ask_stock(void* handle, const struct railyard_proposal* proposal,
                struct railyard_answer* answer) {
   struct call* call = handle;
@@ -63,7 +73,7 @@ bool ask_stock(void* handle, const struct railyard_proposal* proposal,
   restore_core_row(row);
   FREE_NULL_LIST(victims);
   job->bit_flags &= ~added;
-  if (call->status == SLURM_SUCCESS && !proposal->may_preempt && is_short_of_gpus(call)) {
+  if (call->status == SLURM_SUCCESS && falls_short(call, proposal)) {
     discard_answer(call);
     call->status = SLURM_ERROR;
   }

@@ -103,3 +103,32 @@ def test_mig_instances_pass_through(cluster):
     job = cluster.allocate("--gres=gpu:1g.5gb:3")
     assert [len(gpus) for gpus in cluster.gpus(job).values()] == [3]
     assert cluster.verdict(job)["stock"] == "request"
+
+
+@pytest.mark.parametrize("cpus", [["-c8"], ["--ntasks-per-node=8"], ["--cpus-per-gpu=4"]])
+def test_a_node_with_few_cores_beside_its_gpus_stays_in_the_job(new_cluster, cpus):
+    cluster = new_cluster("n[1-4]")
+    cluster.generate_fabric("--groups", 1, "--nodes-per-group", 4)
+    files = f"Name=gpu File={cluster.dir}/dev/nvidia"
+    (cluster.dir / "gres.conf").write_text(f"{files}[0-3] Cores=0-15\n{files}[4-7] Cores=16-31\n")
+    cluster.boot()
+    # One socket of the last node keeps three GPUs and seven cores, and the other four cores.
+    cluster.allocate("-wn4", "--gpus=1", "-c9")
+    cluster.allocate("-wn4", "--gpus=4", "--gres-flags=enforce-binding", "--cpus-per-gpu=3")
+    job = cluster.allocate("-N4", "--gpus-per-node=2", *cpus)
+    assert (cluster.field(job, "NodeList"), cluster.field(job, "NumCPUs")) == ("n[1-4]", "32")
+    assert cluster.verdict(job)["aligned"] == "yes"
+    assert re.findall(".*(?:underflow|oversubscribe).*", cluster.log()) == []
+
+
+def test_an_idle_node_whose_gpus_share_a_small_socket_stays_in_the_job(new_cluster):
+    cluster = new_cluster("n[1-4]")
+    cluster.generate_fabric("--groups", 1, "--nodes-per-group", 4)
+    files = f"Name=gpu File={cluster.dir}/dev/nvidia[0-7]"
+    lines = f"NodeName=n[1-3] {files}\nNodeName=n4 {files} Cores=0-7\n"
+    (cluster.dir / "gres.conf").write_text(lines)
+    cluster.replace("slurm.conf", "NodeName=n4 ", "NodeName=n4 Sockets=4 CoresPerSocket=8 ")
+    cluster.boot()
+    job = cluster.allocate("-N4", "--gpus-per-node=2", "-c9")
+    assert cluster.field(job, "NodeList") == "n[1-4]"
+    assert "stock" in cluster.verdict(job), "Railyard saw its choice cut short, and gave way"
