@@ -1,6 +1,7 @@
 """A job's flows, their routes by opensm's forwarding tables, and their time by SimGrid."""
 
 import importlib
+import itertools
 import math
 import multiprocessing
 import re
@@ -82,23 +83,62 @@ class RoutedFabric:
         cable = self.cables[switch, self.ports[switch][lid]]
         return (cable, *self.route(cable.peer, lid)) if cable.peer.startswith("S-") else (cable,)
 
+    def pieces(self, leaf: str, target: Cable, size: float) -> Counter[Route]:
+        """A flow has an equal piece for each LID of its target. These are their routes."""
+        if (leaf, target) not in self.known:
+            lids = self.lids[target.name]
+            self.known[leaf, target] = Counter(self.route(leaf, lid) for lid in lids)
+        return self.known[leaf, target]
+
     def routes(self, flows: Iterator[Flow]) -> list[Strand]:
-        """Each rail has its own flow, which is split evenly over its target's LIDs."""
+        """Each rail has its own flow."""
         split: list[Strand] = []
         for sender, receiver, size in flows:
             for source, target in zip(self.hcas[sender], self.hcas[receiver], strict=True):
-                lids, ends = self.lids[target.name], (source.peer, target)
-                if ends not in self.known:
-                    self.known[ends] = Counter(self.route(source.peer, lid) for lid in lids)
-                for route, count in self.known[ends].items():
+                pieces = self.pieces(source.peer, target, size)
+                for route, count in pieces.items():
                     assert route[-1].peer == target.device
-                    split.append(((source, *route), size, count / len(lids)))
+                    split.append(((source, *route), size, count / pieces.total()))
         return split
 
 
+class AdaptiveFabric(RoutedFabric):
+    """A switch sends each piece by the least used of the ports that lead to the target's leaf.
+
+    Those are the ports that its table has for any HCA on that leaf.
+    """
+
+    def __init__(self, dump: Path, *options: str) -> None:
+        super().__init__(dump, *options)
+        self.ways: dict[tuple[str, str], set[int]] = defaultdict(set)
+        for hca in itertools.chain(*self.hcas.values()):
+            for switch, table in self.ports.items():
+                self.ways[switch, hca.peer].update(table[lid] for lid in self.lids[hca.name])
+        self.carried: dict[Cable, float] = defaultdict(float)
+
+    def routes(self, flows: Iterator[Flow]) -> list[Strand]:
+        self.carried.clear()
+        return super().routes(flows)
+
+    def pieces(self, leaf: str, target: Cable, size: float) -> Counter[Route]:
+        lids = self.lids[target.name]
+
+        def send(switch: str, lid: int) -> Route:
+            if switch == target.peer:
+                return self.route(switch, lid)
+            ways = (self.cables[switch, port] for port in sorted(self.ways[switch, target.peer]))
+            cable = min(ways, key=lambda way: self.carried[way] / way.lanes)
+            self.carried[cable] += size / len(lids)
+            return (cable, *send(cable.peer, lid))
+
+        return Counter(send(leaf, lid) for lid in lids)
+
+
 def simulate(own: Sequence[Strand], others: Sequence[Strand]) -> float:
-    settings = ("network/model:CM02", "network/crosstraffic:0", "network/TCP-gamma:0")
-    engine = simgrid.Engine(["flows", "--log=root.thres:error", *(f"--cfg={s}" for s in settings)])
+    # With its default of lazy updates, SimGrid 3.32 lets these flows exceed a link's rate.
+    settings = ("model:CM02", "crosstraffic:0", "TCP-gamma:0", "optim:Full")
+    words = (f"--cfg=network/{setting}" for setting in settings)
+    engine = simgrid.Engine(["flows", "--log=root.thres:error", *words])
     zone = simgrid.NetZone.create_full_zone("fabric")
     flows = [*own, *others]
     links = {
@@ -138,6 +178,13 @@ def simulate(own: Sequence[Strand], others: Sequence[Strand]) -> float:
 
 def seconds(fabric: RoutedFabric, own: Iterator[Flow], others: Sequence[Flow] = ()) -> float:
     """Until the last of `own` has arrived, when all start together."""
+    strands = fabric.routes(own)
     # A process can have only one engine.
     with multiprocessing.get_context("fork").Pool(1) as pool:
-        return pool.apply(simulate, (fabric.routes(own), fabric.routes(iter(others))))
+        time = pool.apply(simulate, (strands, fabric.routes(iter(others))))
+    busy: dict[Cable, float] = defaultdict(float)
+    for route, size, part in strands:
+        for cable in route:
+            busy[cable] += size * part / (cable.lanes * BYTES_PER_LANE)
+    assert time > 0.999 * max(busy.values()), "SimGrid was quicker than the busiest link allows"
+    return time

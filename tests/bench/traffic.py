@@ -18,16 +18,18 @@ from random import Random
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from controller import SILENT_SLURMD
-from routed_flows import BYTES_PER_LANE, Flow, Job, RoutedFabric, seconds
+from routed_flows import BYTES_PER_LANE, AdaptiveFabric, Flow, Job, RoutedFabric, seconds
 
 from rig.cluster import Cluster
 from rig.fabrics import Cable, edited_map, halve, unplug
 from rig.programs import railyard
 
-#: Sixty-four LIDs for each port stand in for adaptive routing, which ibsim lacks.
+#: Sixty-four LIDs for each port.
+MANY_LIDS = ("-R", "minhop", "--lmc", "6", "--scatter-ports", "1")
 ROUTINGS = {
-    "many paths": ("-R", "minhop", "--lmc", "6", "--scatter-ports", "1"),
-    "one path": ("-R", "ftree"),
+    "adaptive": (AdaptiveFabric, MANY_LIDS),
+    "many paths": (RoutedFabric, MANY_LIDS),
+    "one path": (RoutedFabric, ("-R", "ftree")),
 }
 Edit = Callable[[str], str]
 
@@ -81,7 +83,7 @@ class Site:
         self.map = edited_map(folder, edit, *map(str, options), *["--shuffle-names"] * shuffled)
         self.nodes = [f"n{n}" for n in range(1, pods * groups * size + 1)]
         dump = folder / "fabric.ibnd"
-        self.routed = {name: RoutedFabric(dump, *how) for name, how in ROUTINGS.items()}
+        self.routed = {name: kind(dump, *how) for name, (kind, how) in ROUTINGS.items()}
 
     @contextmanager
     def controller(self, stock: bool) -> Iterator[Cluster]:
