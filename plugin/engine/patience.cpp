@@ -42,7 +42,7 @@ WaitVerdict weigh_waiting(Question& q, const Demand& demand, Seconds time) {
 
   WaitHold& hold = wait.hold;
   const bool may_hold =
-      q.job.backfill_window > 0 && q.work.waiters.can_afford(q.work, q.job, q.policy.place, hold);
+      q.job.backfill_window > 0 && q.work.waiters.can_afford(q.work, q.job, q.policy.place, wait);
   if (q.strict()) {
     if (!may_hold && q.job.question != RAILYARD_WILL_RUN) hold = {.since = hold.since};
     return WaitVerdict::Wait;

@@ -152,7 +152,7 @@ Waiters::Restriction Waiters::restriction_for(const Workspace& work, const raily
 }
 
 bool Waiters::can_afford(const Workspace& work, const railyard_job& job,
-                         const PlaceSettings& settings, const WaitHold& hold) {
+                         const PlaceSettings& settings, const WaitDecision& wait) {
   idled_.assign(work.binding.indices.size(), Access::Open);
   bool others = false;
   for (const auto& [id, waiter] : waiters_) {
@@ -170,7 +170,7 @@ bool Waiters::can_afford(const Workspace& work, const railyard_job& job,
     return id != kNoNode && idled_[index_of(id)] == Access::Closed;
   };
   const bool alone = std::ranges::none_of(nodes, is_idled);
-  hold.restrict({}, false, job.now, idled_);
+  wait.hold.restrict({}, false, job.now, idled_);
   // Where there are no GPUs, nodes stand in for them.
   const bool by_nodes = std::ranges::none_of(nodes, &railyard_node::gpu_count);
   std::uint64_t idle = 0;
@@ -180,7 +180,7 @@ bool Waiters::can_afford(const Workspace& work, const railyard_job& job,
     total += by_nodes ? 1 : node.gpu_count;
     if (is_idled(node)) idle += by_nodes ? std::uint32_t{load.jobs == 0} : idle_gpus(node, load);
   }
-  return within_idle_cap(settings, idle, total, alone);
+  return within_idle_cap(settings, {idle, total, alone, wait.saves_domains});
 }
 
 }  // namespace railyard

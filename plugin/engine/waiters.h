@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "plugin/engine/engine.h"
-#include "topo/place/wait_hold.h"
+#include "topo/place/waiting.h"
 
 namespace railyard {
 
@@ -50,9 +50,9 @@ class Waiters {
   /// What the others' holds leave to `job`.
   Restriction restriction_for(const Workspace& work, const railyard_job& job);
 
-  /// Whether the job's partition can spare the GPUs that would idle if it had `hold`.
+  /// Whether the job's partition can spare the GPUs that would idle if it waited so.
   bool can_afford(const Workspace& work, const railyard_job& job, const PlaceSettings& settings,
-                  const WaitHold& hold);
+                  const WaitDecision& wait);
 
  private:
   struct Waiter {

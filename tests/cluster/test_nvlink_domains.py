@@ -8,7 +8,7 @@ import pytest
 
 from rig.nodes import make_nodes
 from rig.programs import railyard, wait_for
-from rig.waiting import QUICK_SCHEDULERS, noted
+from rig.waiting import QUICK_SCHEDULERS, noted, settings
 
 FABRIC = ("--nvl72", "--groups=2", "--nodes-per-group=6", "--domain-size=4")
 WHOLE = "--gpus-per-node=4"
@@ -117,6 +117,16 @@ def test_a_job_waits_for_one_domain(cluster):
     cluster.cancel([blocker])
     cluster.wait_for_state(job, "RUNNING")
     assert pieces(cluster, job) == {0: 3}
+
+
+@pytest.mark.parametrize(("lines", "second"), [([], "waiting"), (["MaxIdlePercent=20"], "placed")])
+def test_waits_for_domains_may_idle_more_gpus_unless_the_site_has_a_cap(cluster, lines, second):
+    # Each job keeps three half-free trays, which is an eighth of the GPUs.
+    cluster.allocate("-wn[1-2,5-6,9-10]", "--gpus-per-node=2", "-t10")
+    occupy(cluster, "n[3-4,7-8,11-12]", 10)
+    with settings(cluster, *lines):
+        for kind in ("waiting", second):
+            noted(cluster, cluster.submit("-N3", "--gpus-per-node=2", "-t600"), kind)
 
 
 def test_an_urgent_job_evicts_one_domain(cluster):

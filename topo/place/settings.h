@@ -14,6 +14,9 @@ inline constexpr std::uint32_t kAnySwitches = 1'000'000;
 
 /// The cap where a site sets no MaxIdlePercent. One job by itself may exceed this one.
 inline constexpr double kUsualIdlePercent = 10;
+/// The same for a job that waits for fewer NVLink domains. It gains far more than hops, and a
+/// single rack is over a tenth of many clusters.
+inline constexpr double kUsualIdlePercentForDomains = 33;
 
 /// The share of its time that a job is taken to spend in communication.
 inline constexpr double kUsualCommunicationShare = 0.2;

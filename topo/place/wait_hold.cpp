@@ -18,11 +18,12 @@ bool WaitHold::restrict(Loan loan, bool ahead, Seconds now, std::span<Access> ac
   return plans || keeps;
 }
 
-bool within_idle_cap(const PlaceSettings& settings, std::uint64_t idle, std::uint64_t total,
-                     bool alone) {
-  if (!settings.max_idle_percent && alone) return true;
-  const double percent = settings.max_idle_percent.value_or(kUsualIdlePercent);
-  return percent > 0 && 100 * static_cast<double>(idle) <= percent * static_cast<double>(total);
+bool within_idle_cap(const PlaceSettings& settings, const Idling& idling) {
+  if (!settings.max_idle_percent && idling.alone) return true;
+  const double percent = settings.max_idle_percent.value_or(
+      idling.saves_domains ? kUsualIdlePercentForDomains : kUsualIdlePercent);
+  return percent > 0 &&
+         100 * static_cast<double>(idling.idle) <= percent * static_cast<double>(idling.total);
 }
 
 }  // namespace railyard

@@ -43,9 +43,17 @@ struct WaitHold {
   bool restrict(Loan loan, bool ahead, Seconds now, std::span<Access> access) const;
 };
 
-/// Whether a job may wait if all holds together then keep `idle` of the partition's `total` GPUs
-/// idle. `alone` says that no other job holds any of its nodes.
-bool within_idle_cap(const PlaceSettings& settings, std::uint64_t idle, std::uint64_t total,
-                     bool alone);
+/// What a job's wait would do to its partition.
+struct Idling {
+  /// All holds together would keep `idle` of the partition's `total` GPUs idle.
+  std::uint64_t idle = 0;
+  std::uint64_t total = 0;
+  /// No other job holds any of the partition's nodes.
+  bool alone = false;
+  /// As in WaitDecision.
+  bool saves_domains = false;
+};
+
+bool within_idle_cap(const PlaceSettings& settings, const Idling& idling);
 
 }  // namespace railyard

@@ -167,6 +167,7 @@ void WaitPlanner::decide(const PlaceSettings& settings, const Patience& patience
   } else if (patience.mode == RailsMode::Auto) {
     out.verdict = wait_within_bounds(settings, shortfall(available.cost), out);
   }
+  out.saves_domains = out.planned.cost.domains < available.cost.domains;
 }
 
 }  // namespace railyard

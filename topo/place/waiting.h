@@ -35,6 +35,8 @@ struct WaitDecision {
   WaitVerdict verdict = WaitVerdict::Start;
   /// The better placement, which backfill should plan.
   Placement planned;
+  /// It has fewer NVLink domains than what is free now.
+  bool saves_domains = false;
   /// Under strict, its deadline is kForever, and so is `expected_at` when no end is known.
   WaitHold hold;
 };

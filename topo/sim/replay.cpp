@@ -159,18 +159,19 @@ class Simulation {
     }
   }
 
-  bool idles_few_enough(std::size_t job, const WaitHold& hold, Seconds now) {
+  bool idles_few_enough(std::size_t job, const WaitDecision& wait, Seconds now) {
     std::ranges::fill(access_, Access::Open);
     bool others = false;
     for (const auto& [other, waiter] : waiters_) {
       if (other != job) others |= waiter.hold.restrict({}, false, now, access_);
     }
-    hold.restrict({}, false, now, access_);
+    wait.hold.restrict({}, false, now, access_);
     std::uint64_t idle = 0;
     for (std::size_t node = 0; node < states_.size(); ++node) {
       if (access_[node] == Access::Closed) idle += count_bits(states_[node].free_gpus);
     }
-    return within_idle_cap(options_.settings, idle, total_gpus(idle_), !others);
+    return within_idle_cap(options_.settings,
+                           {idle, total_gpus(idle_), !others, wait.saves_domains});
   }
 
   bool try_start(std::size_t job) {
@@ -195,7 +196,7 @@ class Simulation {
     // Never can only mean that other jobs hold the nodes: submit() has seen it possible.
     if (decision_.verdict != WaitVerdict::Wait) return decision_.verdict == WaitVerdict::Never;
     WaitHold& hold = decision_.hold;
-    if (!idles_few_enough(job, hold, request.now)) {
+    if (!idles_few_enough(job, decision_, request.now)) {
       if (mode != RailsMode::Strict) return false;
       hold.planned.clear();
     }

@@ -154,6 +154,7 @@ TEST_F(FourRacks, AJobWaitsForOneDomainEvenWithNoHopsToGain) {
   WaitPlanner(placer).decide({}, {}, request, states, now, decision);
   EXPECT_EQ(decision.verdict, WaitVerdict::Wait);
   EXPECT_EQ(decision.planned.cost.domains, 1);
+  EXPECT_TRUE(decision.saves_domains);
 }
 
 TEST_F(FourRacks, TheIdealIsThatOfTheNodesThatTheJobMayUse) {

@@ -180,12 +180,20 @@ TEST(WaitHold, LendsEachNodeOnlyUntilItIsNeeded) {
 }
 
 TEST(WaitHold, OnlyTheUsualCapYieldsToAJobThatWaitsAlone) {
-  EXPECT_TRUE(within_idle_cap({}, 90, 100, true));
-  EXPECT_TRUE(within_idle_cap({}, 10, 100, false));
-  EXPECT_FALSE(within_idle_cap({}, 11, 100, false));
-  EXPECT_TRUE(within_idle_cap({.max_idle_percent = 25}, 32, 128, true));
-  EXPECT_FALSE(within_idle_cap({.max_idle_percent = 25}, 33, 128, true));
-  EXPECT_FALSE(within_idle_cap({.max_idle_percent = 0}, 0, 128, true));
+  EXPECT_TRUE(within_idle_cap({}, {.idle = 90, .total = 100, .alone = true}));
+  EXPECT_TRUE(within_idle_cap({}, {.idle = 10, .total = 100, .alone = false}));
+  EXPECT_FALSE(within_idle_cap({}, {.idle = 11, .total = 100, .alone = false}));
+  EXPECT_TRUE(within_idle_cap({.max_idle_percent = 25}, {.idle = 32, .total = 128, .alone = true}));
+  EXPECT_FALSE(
+      within_idle_cap({.max_idle_percent = 25}, {.idle = 33, .total = 128, .alone = true}));
+  EXPECT_FALSE(within_idle_cap({.max_idle_percent = 0}, {.idle = 0, .total = 128, .alone = true}));
+}
+
+TEST(WaitHold, OnlyTheUsualCapIsHigherForAJobThatSavesDomains) {
+  EXPECT_TRUE(within_idle_cap({}, {.idle = 33, .total = 100, .saves_domains = true}));
+  EXPECT_FALSE(within_idle_cap({}, {.idle = 34, .total = 100, .saves_domains = true}));
+  EXPECT_FALSE(
+      within_idle_cap({.max_idle_percent = 10}, {.idle = 11, .total = 100, .saves_domains = true}));
 }
 
 TEST(EndGuess, GoesByTheJobsThatGotAsFarIntoTheirLimits) {
