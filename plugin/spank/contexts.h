@@ -34,6 +34,8 @@ void railyard_step_load_config(int count, char* arguments[]);
 
 /// In slurmstepd: reads the node's HCAs and GPUs, once for all of the step's tasks.
 void railyard_step_read_node(spank_t spank);
+/// Then sets the variables that all of them start from.
+void railyard_step_prepare(spank_t spank);
 
 /// The stages that a probe before a batch script passes first; see probe.h.
 void railyard_step_plan_probe(spank_t spank);

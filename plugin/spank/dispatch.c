@@ -36,6 +36,7 @@ int slurm_spank_local_user_init(spank_t spank, int count, char* arguments[]) {
 int slurm_spank_user_init(spank_t spank, int count, char* arguments[]) {
   (void)count, (void)arguments;
   railyard_step_read_node(spank);
+  railyard_step_prepare(spank);
   railyard_step_plan_probe(spank);
   return ESPANK_SUCCESS;
 }

@@ -2,6 +2,7 @@
 #include <cstdlib>
 #include <span>
 
+#include "plugin/compat/task_environment.h"
 #include "plugin/spank/barrier.h"
 #include "plugin/spank/contexts.h"
 #include "plugin/spank/options.h"
@@ -51,15 +52,20 @@ GpuMask named_gpus(spank_t spank) {
   return parse_bit_ranges(list.data());
 }
 
+/// For a task of which nothing is known.
+HintRequest step_request(spank_t spank, const Environment& environment) {
+  return {.node = step_state.node,
+          .hcas = step_state.hcas,
+          .plan = find_plan(environment, step_item<std::uint32_t>(spank, S_JOB_ID)).value_or(""),
+          .environment = environment,
+          .gpu_positions = runtime_positions(step_state.gpus),
+          .interfaces = step_state.interfaces,
+          .in_step = in_step(spank)};
+}
+
 Hints hints_for_task(spank_t spank, const Environment& environment, const HintSettings& settings) {
   const auto job_id = step_item<std::uint32_t>(spank, S_JOB_ID);
-  HintRequest request{.node = step_state.node,
-                      .hcas = step_state.hcas,
-                      .plan = find_plan(environment, job_id).value_or(""),
-                      .environment = environment,
-                      .gpu_positions = runtime_positions(step_state.gpus),
-                      .interfaces = step_state.interfaces,
-                      .in_step = in_step(spank)};
+  HintRequest request = step_request(spank, environment);
   const TaskGpus gpus = task_gpus_here(step_state.gpus, named_gpus(spank), environment);
   request.task = {.gpus = gpus.mask,
                   .local_id = static_cast<std::uint32_t>(step_item<int>(spank, S_TASK_ID)),
@@ -113,15 +119,33 @@ void read_step_node(spank_t spank) {
   }
 }
 
+/// Leaves `environment` stale.
+void set_hints(spank_t spank, const Environment& environment, const Hints& hints) {
+  const EnvironmentChanges changes = merge_hints(environment, hints.variables);
+  std::vector<Variable> added;
+  std::vector<Variable> changed;
+  for (const Variable& variable : changes.set) {
+    const auto present = environment.get(variable.name);
+    if (present != variable.value) (present ? changed : added).push_back(variable);
+  }
+  for (const std::string& name : changes.unset) spank_unsetenv(spank, name.c_str());
+  for (const auto& [name, value] : changed) change_variable(spank, name.c_str(), value.c_str());
+  for (const auto& [name, value] : added) spank_setenv(spank, name.c_str(), value.c_str(), 1);
+}
+
+/// A node's tasks inherit these variables, and change only the few that differ.
+void prepare_step(spank_t spank) {
+  if (!step_state.config) return;
+  const Environment environment(step_item<char**>(spank, S_JOB_ENV));
+  set_hints(spank, environment,
+            task_hints(step_request(spank, environment), step_state.config->hints));
+}
+
 void prepare_task(spank_t spank) {
   const std::optional<Config>& config = step_state.config;
   const Environment environment(step_item<char**>(spank, S_JOB_ENV));
-  const Hints hints = config ? hints_for_task(spank, environment, config->hints) : Hints{};
-  const EnvironmentChanges changes = merge_hints(environment, hints.variables);
-  for (const std::string& name : changes.unset) spank_unsetenv(spank, name.c_str());
-  for (const Variable& variable : changes.set) {
-    spank_setenv(spank, variable.name.c_str(), variable.value.c_str(), 1);
-  }
+  set_hints(spank, environment,
+            config ? hints_for_task(spank, environment, config->hints) : Hints{});
   probe_before_script(spank);
 }
 
@@ -134,6 +158,10 @@ void railyard_step_load_config(int count, char* arguments[]) {
 
 void railyard_step_read_node(spank_t spank) {
   railyard::without_exceptions([&] { railyard::read_step_node(spank); });
+}
+
+void railyard_step_prepare(spank_t spank) {
+  railyard::without_exceptions([&] { railyard::prepare_step(spank); });
 }
 
 void railyard_step_plan_probe(spank_t spank) {
