@@ -1,7 +1,6 @@
 """A job's flows, their routes by opensm's forwarding tables, and their time by SimGrid."""
 
 import importlib
-import itertools
 import math
 import multiprocessing
 import re
@@ -103,17 +102,19 @@ class RoutedFabric:
 
 
 class AdaptiveFabric(RoutedFabric):
-    """A switch sends each piece by the least used of the ports that lead to the target's leaf.
+    """A switch sends each of a flow's 64 pieces by the least used of its ports that will do.
 
-    Those are the ports that its table has for any HCA on that leaf.
+    Those are the ports from which the tables' route is as short as the switch's own.
     """
+
+    PIECES = 64
 
     def __init__(self, dump: Path, *options: str) -> None:
         super().__init__(dump, *options)
-        self.ways: dict[tuple[str, str], set[int]] = defaultdict(set)
-        for hca in itertools.chain(*self.hcas.values()):
-            for switch, table in self.ports.items():
-                self.ways[switch, hca.peer].update(table[lid] for lid in self.lids[hca.name])
+        self.trunks: dict[str, list[Cable]] = defaultdict(list)
+        for cable in self.cables.values():
+            if cable.peer.startswith("S-"):
+                self.trunks[cable.device].append(cable)
         self.carried: dict[Cable, float] = defaultdict(float)
 
     def routes(self, flows: Iterator[Flow]) -> list[Strand]:
@@ -121,17 +122,18 @@ class AdaptiveFabric(RoutedFabric):
         return super().routes(flows)
 
     def pieces(self, leaf: str, target: Cable, size: float) -> Counter[Route]:
-        lids = self.lids[target.name]
+        lid = min(self.lids[target.name])
+        hops = {switch: len(self.route(switch, lid)) for switch in self.ports}
 
-        def send(switch: str, lid: int) -> Route:
+        def send(switch: str) -> Route:
             if switch == target.peer:
                 return self.route(switch, lid)
-            ways = (self.cables[switch, port] for port in sorted(self.ways[switch, target.peer]))
+            ways = (way for way in self.trunks[switch] if hops[way.peer] < hops[switch])
             cable = min(ways, key=lambda way: self.carried[way] / way.lanes)
-            self.carried[cable] += size / len(lids)
-            return (cable, *send(cable.peer, lid))
+            self.carried[cable] += size / self.PIECES
+            return (cable, *send(cable.peer))
 
-        return Counter(send(leaf, lid) for lid in lids)
+        return Counter(send(leaf) for _ in range(self.PIECES))
 
 
 def simulate(own: Sequence[Strand], others: Sequence[Strand]) -> float:

@@ -24,11 +24,9 @@ from rig.cluster import Cluster
 from rig.fabrics import Cable, edited_map, halve, unplug
 from rig.programs import railyard
 
-#: Sixty-four LIDs for each port.
-MANY_LIDS = ("-R", "minhop", "--lmc", "6", "--scatter-ports", "1")
 ROUTINGS = {
-    "adaptive": (AdaptiveFabric, MANY_LIDS),
-    "many paths": (RoutedFabric, MANY_LIDS),
+    "adaptive": (AdaptiveFabric, ("-R", "minhop")),
+    "many paths": (RoutedFabric, ("-R", "minhop", "--lmc", "6", "--scatter-ports", "1")),
     "one path": (RoutedFabric, ("-R", "ftree")),
 }
 Edit = Callable[[str], str]

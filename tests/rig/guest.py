@@ -3,7 +3,9 @@
 import select
 import shlex
 import subprocess
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -73,3 +75,16 @@ class Guest:
 
 
 SHELL = "echo ready; while read -r; do (. ./.request) </dev/null >.stdout 2>.stderr; echo $?; done"
+
+
+@contextmanager
+def guest_with_rails() -> Iterator[Guest]:
+    """Has the devices n1r0 to n4r1."""
+    with tempfile.TemporaryDirectory(prefix="ry-") as name:
+        Path(name).chmod(0o755)
+        guest = Guest(Path(name))
+        try:
+            guest.rails("create", 4, 2)
+            yield guest
+        finally:
+            guest.close()

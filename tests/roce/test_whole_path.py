@@ -7,13 +7,11 @@ own, on twins of the node's interfaces, while GIDs, carriers and traffic are tho
 import json
 import re
 import shutil
-import tempfile
-from pathlib import Path
 
 import pytest
 
 from rig.ethernet import require_lldpd
-from rig.guest import Guest
+from rig.guest import guest_with_rails
 from rig.guest_cluster import GuestCluster
 from rig.programs import RIG, railyard, railyard_json, wait_for
 
@@ -29,15 +27,8 @@ def guest():
     require_lldpd()
     if not shutil.which("qemu-system-x86_64"):
         pytest.skip("QEMU is not installed")
-    folder = Path(tempfile.mkdtemp(prefix="ry-"))
-    folder.chmod(0o755)
-    machine = Guest(folder)
-    try:
-        machine.rails("create", 4, 2)
+    with guest_with_rails() as machine:
         yield machine
-    finally:
-        machine.close()
-        shutil.rmtree(folder)
 
 
 def rename_interfaces(plan):

@@ -1,28 +1,19 @@
 """One guest serves every test of this folder, because a boot is costly."""
 
 import shutil
-import tempfile
-from pathlib import Path
 
 import pytest
 
-from rig.guest import Guest
+from rig.guest import guest_with_rails
 
 
 @pytest.fixture(scope="session")
 def guest():
-    """Has the devices n1r0 to n4r1. A test leaves them as it found them."""
+    """A test leaves its devices as it found them."""
     if not shutil.which("qemu-system-x86_64"):
         pytest.skip("QEMU is not installed")
-    folder = Path(tempfile.mkdtemp(prefix="ry-"))
-    folder.chmod(0o755)
-    machine = Guest(folder)
-    try:
-        machine.rails("create", 4, 2)
+    with guest_with_rails() as machine:
         yield machine
-    finally:
-        machine.close()
-        shutil.rmtree(folder)
 
 
 @pytest.fixture
