@@ -100,7 +100,7 @@ std::vector<Subtree> leaves_alone(const RailMap& map) {
 
 }  // namespace
 
-Bottlenecks::Bottlenecks(const RailMap& map) {
+Bottlenecks::Bottlenecks(const RailMap& map) : inlets_(map.switches.size()) {
   const std::vector<Subtree> leaves = leaves_alone(map);
   const std::size_t switches = leaves.size();
   const std::vector<Intake> intakes = intakes_of(map);
@@ -135,6 +135,7 @@ Bottlenecks::Bottlenecks(const RailMap& map) {
     }
     if (all_.size() == before) continue;
     for (std::size_t i = 0; i < switches; ++i) numbers[i] = numbers[sets.root(i)];
+    if (tier == 1) add_inlets(map, numbers);
     by_tier.push_back(std::move(numbers));
   }
   tiers_ = by_tier.size();
@@ -142,6 +143,43 @@ Bottlenecks::Bottlenecks(const RailMap& map) {
   for (std::size_t i = 0; i < switches; ++i) {
     for (const std::vector<std::uint32_t>& numbers : by_tier) above_.push_back(numbers[i]);
   }
+}
+
+/// `of_leaf` has each leaf's own bottleneck.
+void Bottlenecks::add_inlets(const RailMap& map, std::span<const std::uint32_t> of_leaf) {
+  SwitchSets columns(map.switches.size());
+  for (const Trunk& trunk : map.trunks) {
+    if (map.at(trunk.a).tier > 1 && map.at(trunk.b).tier > 1) columns.join(trunk.a, trunk.b);
+  }
+  for (const Trunk& trunk : map.trunks) {
+    const auto [leaf, spine] = std::minmax(
+        trunk.a, trunk.b, [&](SwitchId a, SwitchId b) { return map.at(a).tier < map.at(b).tier; });
+    if (map.at(leaf).tier != 1 || map.at(spine).tier == 1 || trunk.cables == 0) continue;
+    std::vector<Inlet>& own = inlets_[index_of(leaf)];
+    const std::uint32_t column = columns.root(index_of(spine));
+    auto inlet = std::ranges::lower_bound(own, column, {}, &Inlet::column);
+    if (inlet == own.end() || inlet->column != column)
+      inlet = own.insert(inlet, {column, 0, kNone});
+    inlet->cables += trunk.cables;
+  }
+  for (std::uint32_t leaf = 0; leaf < inlets_.size(); ++leaf) {
+    const double gbps = map.switches[leaf].uplink_gbps;
+    const std::uint32_t whole = of_leaf[leaf];
+    if (inlets_[leaf].size() < 2 || whole == kNone || gbps >= all_[whole].sound_gbps) continue;
+    double cables = 0;
+    for (const Inlet& inlet : inlets_[leaf]) cables += inlet.cables;
+    for (Inlet& inlet : inlets_[leaf]) {
+      inlet.bottleneck = all_.size();
+      const double rate = gbps * inlet.cables / cables;
+      all_.push_back({rate, rate, std::numeric_limits<double>::infinity()});
+    }
+  }
+}
+
+std::uint32_t Bottlenecks::cables_toward(SwitchId leaf, const Inlet& inlet) const {
+  const std::vector<Inlet>& own = inlets_[index_of(leaf)];
+  const auto found = std::ranges::lower_bound(own, inlet.column, {}, &Inlet::column);
+  return found != own.end() && found->column == inlet.column ? found->cables : 0;
 }
 
 }  // namespace railyard::placing

@@ -110,6 +110,18 @@ void LinkLoads::send(std::uint32_t from, std::uint32_t to, double gbps, const Ax
     if (source[tier] != Bottlenecks::kNone) add(up_link(source[tier]), gbps, axis);
     if (target[tier] != Bottlenecks::kNone) add(down_link(target[tier]), gbps, axis);
   }
+  if (leaves_[from] != leaves_[to]) send_to_inlets(leaves_[from], leaves_[to], gbps, axis);
+}
+
+/// The first leaf spreads the flow over its cables to the columns that reach the second.
+void LinkLoads::send_to_inlets(SwitchId from, SwitchId to, double gbps, const Axis& axis) {
+  double cables = 0;
+  for (const Inlet& inlet : bottlenecks_.inlets(to))
+    cables += bottlenecks_.cables_toward(from, inlet);
+  for (const Inlet& inlet : bottlenecks_.inlets(to)) {
+    const std::uint32_t used = bottlenecks_.cables_toward(from, inlet);
+    if (used > 0) add(down_link(inlet.bottleneck), gbps * used / cables, axis);
+  }
 }
 
 /// By counting the members on either side, since the flows are too many to list.
@@ -185,10 +197,12 @@ double LinkLoads::time_if_sound() const {
 }
 
 bool LinkLoads::is_held_up(SwitchId leaf, std::span<const std::int64_t> others, double time) const {
-  return std::ranges::any_of(bottlenecks_.above(leaf), [&](std::uint32_t each) {
+  const auto holds_up = [&](std::uint32_t each) {
     return each != Bottlenecks::kNone &&
            std::max(time_at(up_link(each), others), time_at(down_link(each), others)) >= time;
-  });
+  };
+  return std::ranges::any_of(bottlenecks_.above(leaf), holds_up) ||
+         std::ranges::any_of(bottlenecks_.inlets(leaf), holds_up, &Inlet::bottleneck);
 }
 
 std::vector<LinkLoad> LinkLoads::loads() const {

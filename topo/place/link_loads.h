@@ -46,6 +46,7 @@ class LinkLoads {
   double list_lane(std::span<const NodeId> nodes, std::uint32_t lane, std::uint32_t lanes);
   void add(std::uint32_t link, double gbps, const Axis& axis);
   void send(std::uint32_t from, std::uint32_t to, double gbps, const Axis& axis);
+  void send_to_inlets(SwitchId from, SwitchId to, double gbps, const Axis& axis);
   void send_to_all(std::uint32_t first, double gbps, const Axis& axis);
   double time_at(std::uint32_t link, std::span<const std::int64_t> others) const;
 

@@ -79,18 +79,25 @@ TEST(Slowdown, ASlowPortAndADeadRailCountByTheirRates) {
 }
 
 TEST(Slowdown, AThinnedTrunkLimitsWhatComesDownToItsLeaf) {
-  // Two leaves of four nodes have two cables to each of two spines, but for one that is lost.
-  RailMap map = tree_map({{4, 4}}, 1);
+  // Three leaves of four nodes have two cables to each of two spines, but for one that is lost.
+  RailMap map = tree_map({{4, 4, 4}}, 1);
   for (Node& node : map.nodes) node.ports[0].rate = {4, Speed::EDR};
-  map.switches = {
-      {.tier = 2}, {.tier = 2}, {.tier = 1, .uplink_gbps = 300}, {.tier = 1, .uplink_gbps = 400}};
-  map.trunks = {{SwitchId{0}, SwitchId{2}, 1},
-                {SwitchId{1}, SwitchId{2}, 2},
-                {SwitchId{0}, SwitchId{3}, 2},
-                {SwitchId{1}, SwitchId{3}, 2}};
-  // The first spine has 3 of the 7 cables, and so brings that share of 4 flows over one cable.
-  EXPECT_DOUBLE_EQ(slowdown_in_order(map, job(8), tasks_on({0, 4, 1, 5, 2, 6, 3, 7})),
-                   1 + 0.2 * (4 * 3. / 7 - 1));
+  map.switches = {{.tier = 2},
+                  {.tier = 2},
+                  {.tier = 1, .uplink_gbps = 300},
+                  {.tier = 1, .uplink_gbps = 400},
+                  {.tier = 1, .uplink_gbps = 400}};
+  map.trunks = {{SwitchId{0}, SwitchId{2}, 1}, {SwitchId{1}, SwitchId{2}, 2},
+                {SwitchId{0}, SwitchId{3}, 2}, {SwitchId{1}, SwitchId{3}, 2},
+                {SwitchId{0}, SwitchId{4}, 2}, {SwitchId{1}, SwitchId{4}, 2}};
+  // The second leaf sends half of its 4 flows to the first spine, which has one cable down for
+  // them.
+  const Placement shuffled = tasks_on({0, 4, 1, 5, 2, 6, 3, 7});
+  EXPECT_DOUBLE_EQ(slowdown_in_order(map, job(8), shuffled), 1 + 0.2 * (4 * 1. / 2 - 1));
+  // Once it has lost a cable to the other spine, it sends two thirds there.
+  map.trunks[3].cables = 1;
+  map.switches[3].uplink_gbps = 300;
+  EXPECT_DOUBLE_EQ(slowdown_in_order(map, job(8), shuffled), 1 + 0.2 * (4 * 2. / 3 - 1));
 }
 
 TEST(Slowdown, WhatNoPlacementCanAvoidIsNoSlowdown) {
