@@ -48,6 +48,11 @@ class Job:
             stride *= size
 
 
+def shares(routes: Iterator[Route]) -> dict[Route, float]:
+    counts = Counter(routes)
+    return {route: count / counts.total() for route, count in counts.items()}
+
+
 class RoutedFabric:
     """A dump under ibsim, routed by opensm with these options."""
 
@@ -69,7 +74,7 @@ class RoutedFabric:
         #: opensm falls back to minhop where the engine that it was given refuses the fabric.
         self.engine = re.findall(r"(\w+) tables configured on all switches", log)[-1]
         self.lids: dict[str, set[int]] = defaultdict(set)
-        self.known: dict[tuple[str, Cable], Counter[Route]] = {}
+        self.known: dict[tuple[str, Cable], dict[Route, float]] = {}
         self.ports: dict[str, dict[int, int]] = {}
         for table in tables.split("Unicast lids")[1:]:
             rows = re.findall(r"^0x(\w+) (\d+) # Channel Adapter .*: '(.*)'", table, re.M)
@@ -82,11 +87,11 @@ class RoutedFabric:
         cable = self.cables[switch, self.ports[switch][lid]]
         return (cable, *self.route(cable.peer, lid)) if cable.peer.startswith("S-") else (cable,)
 
-    def pieces(self, leaf: str, target: Cable, size: float) -> Counter[Route]:
-        """A flow has an equal piece for each LID of its target. These are their routes."""
+    def parts(self, leaf: str, target: Cable, size: float) -> dict[Route, float]:
+        """The part of a flow that takes each route. It is split evenly over its target's LIDs."""
         if (leaf, target) not in self.known:
             lids = self.lids[target.name]
-            self.known[leaf, target] = Counter(self.route(leaf, lid) for lid in lids)
+            self.known[leaf, target] = shares(self.route(leaf, lid) for lid in lids)
         return self.known[leaf, target]
 
     def routes(self, flows: Iterator[Flow]) -> list[Strand]:
@@ -94,46 +99,60 @@ class RoutedFabric:
         split: list[Strand] = []
         for sender, receiver, size in flows:
             for source, target in zip(self.hcas[sender], self.hcas[receiver], strict=True):
-                pieces = self.pieces(source.peer, target, size)
-                for route, count in pieces.items():
+                for route, part in self.parts(source.peer, target, size).items():
                     assert route[-1].peer == target.device
-                    split.append(((source, *route), size, count / pieces.total()))
+                    split.append(((source, *route), size, part))
         return split
 
 
-class AdaptiveFabric(RoutedFabric):
-    """A switch sends each of a flow's 64 pieces by the least used of its ports that will do.
+class EvenFabric(RoutedFabric):
+    """A switch spreads each flow evenly over all of its ports that lead nearer to the target."""
 
-    Those are the ports from which the tables' route is as short as the switch's own.
-    """
+    def ways_to(self, target: Cable) -> dict[str, list[Cable]]:
+        """For each switch, the cables after which the tables' route is shorter than its own."""
+        lid = min(self.lids[target.name])
+        hops = {switch: len(self.route(switch, lid)) for switch in self.ports} | {target.device: 0}
+        ways = defaultdict(list)
+        for cable in self.cables.values():
+            if hops.get(cable.peer, math.inf) < hops.get(cable.device, 0):
+                ways[cable.device].append(cable)
+        return ways
+
+    def parts(self, leaf: str, target: Cable, size: float) -> dict[Route, float]:
+        ways = self.ways_to(target)
+
+        def spread(switch: str) -> dict[Route, float]:
+            if switch == target.device:
+                return {(): 1}
+            return {
+                (way, *rest): part / len(ways[switch])
+                for way in ways[switch]
+                for rest, part in spread(way.peer).items()
+            }
+
+        return spread(leaf)
+
+
+class AdaptiveFabric(EvenFabric):
+    """A switch sends each of a flow's 64 pieces by the least used of those ports."""
 
     PIECES = 64
 
-    def __init__(self, dump: Path, *options: str) -> None:
-        super().__init__(dump, *options)
-        self.trunks: dict[str, list[Cable]] = defaultdict(list)
-        for cable in self.cables.values():
-            if cable.peer.startswith("S-"):
-                self.trunks[cable.device].append(cable)
-        self.carried: dict[Cable, float] = defaultdict(float)
-
     def routes(self, flows: Iterator[Flow]) -> list[Strand]:
-        self.carried.clear()
+        self.carried: dict[Cable, float] = defaultdict(float)
         return super().routes(flows)
 
-    def pieces(self, leaf: str, target: Cable, size: float) -> Counter[Route]:
-        lid = min(self.lids[target.name])
-        hops = {switch: len(self.route(switch, lid)) for switch in self.ports}
+    def parts(self, leaf: str, target: Cable, size: float) -> dict[Route, float]:
+        ways = self.ways_to(target)
 
         def send(switch: str) -> Route:
-            if switch == target.peer:
-                return self.route(switch, lid)
-            ways = (way for way in self.trunks[switch] if hops[way.peer] < hops[switch])
-            cable = min(ways, key=lambda way: self.carried[way] / way.lanes)
+            if switch == target.device:
+                return ()
+            cable = min(ways[switch], key=lambda way: self.carried[way] / way.lanes)
             self.carried[cable] += size / self.PIECES
             return (cable, *send(cable.peer))
 
-        return Counter(send(leaf) for _ in range(self.PIECES))
+        return shares(send(leaf) for _ in range(self.PIECES))
 
 
 def simulate(own: Sequence[Strand], others: Sequence[Strand]) -> float:

@@ -18,13 +18,22 @@ from random import Random
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from controller import SILENT_SLURMD
-from routed_flows import BYTES_PER_LANE, AdaptiveFabric, Flow, Job, RoutedFabric, seconds
+from routed_flows import (
+    BYTES_PER_LANE,
+    AdaptiveFabric,
+    EvenFabric,
+    Flow,
+    Job,
+    RoutedFabric,
+    seconds,
+)
 
 from rig.cluster import Cluster
 from rig.fabrics import Cable, edited_map, halve, unplug
 from rig.programs import railyard
 
 ROUTINGS = {
+    "even": (EvenFabric, ("-R", "minhop")),
     "adaptive": (AdaptiveFabric, ("-R", "minhop")),
     "many paths": (RoutedFabric, ("-R", "minhop", "--lmc", "6", "--scatter-ports", "1")),
     "one path": (RoutedFabric, ("-R", "ftree")),
@@ -195,6 +204,8 @@ def measure_gain(folder: Path, draws: int, only: str) -> None:
         if only not in name:
             continue
         site = Site(folder, edit, shuffled, (4, 4, 16, 1))
+        # An even spread gives SimGrid a thousand strands for each flow here.
+        routings = {name: routed for name, routed in site.routed.items() if name != "even"}
         chance = Random(1)
         times = defaultdict(list)
         with site.controller(stock=True) as stock, site.controller(stock=False) as ours:
@@ -205,7 +216,7 @@ def measure_gain(folder: Path, draws: int, only: str) -> None:
                         running(stock, job, busy) as (theirs, _),
                         running(ours, job, job.option, busy) as (tasks, _),
                     ):
-                        for routing, routed in site.routed.items():
+                        for routing, routed in routings.items():
                             pair = [
                                 seconds(routed, job.flows(each)) / time_alone(job)
                                 for each in (theirs, tasks)
