@@ -35,7 +35,7 @@ from rig.programs import railyard
 ROUTINGS = {
     "even": (EvenFabric, ("-R", "minhop")),
     "adaptive": (AdaptiveFabric, ("-R", "minhop")),
-    "many paths": (RoutedFabric, ("-R", "minhop", "--lmc", "6", "--scatter-ports", "1")),
+    "64 paths": (RoutedFabric, ("-R", "minhop", "--lmc", "6", "--scatter-ports", "1")),
     "one path": (RoutedFabric, ("-R", "ftree")),
 }
 Edit = Callable[[str], str]
