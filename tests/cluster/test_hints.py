@@ -47,8 +47,12 @@ def cluster(module_cluster):
         (cluster.dir / name).write_text(f"#!/bin/sh\n{script}\n")
         (cluster.dir / name).chmod(0o755)
     cluster.boot()
-    wait_for(lambda: "NCCL_IB_HCA" in srun(cluster, "-wn1")["n1/0"], "the map to be loaded")
+    wait_for_plans(cluster)
     return cluster
+
+
+def wait_for_plans(cluster):
+    wait_for(lambda: "NCCL_IB_HCA" in srun(cluster, "-wn1")["n1/0"], "the controller to give plans")
 
 
 def srun(cluster, *options, **keywords):
@@ -286,6 +290,8 @@ def test_a_job_submitted_from_a_step_of_an_array_has_its_own_hints_and_probe(clu
 def test_shadow_mode_and_a_bad_configuration_set_nothing(cluster, line):
     with with_setting(cluster, line):
         assert srun(cluster, "-wn1", *WHOLE) == {"n1/0": {}}
+    # The controller may have read the line too, and goes by it for up to a second more.
+    wait_for_plans(cluster)
 
 
 def test_ranks_follow_the_fabric_and_not_the_host_names(cluster):
