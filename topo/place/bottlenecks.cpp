@@ -45,6 +45,17 @@ struct Intake {
   double evenness = 1;
 };
 
+/// `action` takes a trunk's lower switch, its upper one and its cables.
+template <typename Action>
+void for_each_uplink(const RailMap& map, Action action) {
+  for (const Trunk& trunk : map.trunks) {
+    const int rise = map.at(trunk.b).tier - map.at(trunk.a).tier;
+    if (rise == 0 || trunk.cables == 0) continue;
+    action(index_of(rise > 0 ? trunk.a : trunk.b), index_of(rise > 0 ? trunk.b : trunk.a),
+           trunk.cables);
+  }
+}
+
 // Each switch above brings a share of the traffic that goes by all of its own cables from below.
 std::vector<Intake> intakes_of(const RailMap& map) {
   struct Uplinks {
@@ -52,19 +63,11 @@ std::vector<Intake> intakes_of(const RailMap& map) {
     double feeds_above = 0;
     double thinnest = std::numeric_limits<double>::infinity();
   };
-  const auto for_each_uplink = [&](auto action) {
-    for (const Trunk& trunk : map.trunks) {
-      const int rise = map.at(trunk.b).tier - map.at(trunk.a).tier;
-      if (rise == 0 || trunk.cables == 0) continue;
-      action(index_of(rise > 0 ? trunk.a : trunk.b), index_of(rise > 0 ? trunk.b : trunk.a),
-             trunk.cables);
-    }
-  };
   std::vector<Intake> intakes(map.switches.size());
   for_each_uplink(
-      [&](std::size_t, std::size_t upper, double cables) { intakes[upper].feeds += cables; });
+      map, [&](std::size_t, std::size_t upper, double cables) { intakes[upper].feeds += cables; });
   std::vector<Uplinks> uplinks(map.switches.size());
-  for_each_uplink([&](std::size_t lower, std::size_t upper, double cables) {
+  for_each_uplink(map, [&](std::size_t lower, std::size_t upper, double cables) {
     uplinks[lower].cables += cables;
     uplinks[lower].feeds_above += intakes[upper].feeds;
     uplinks[lower].thinnest = std::min(uplinks[lower].thinnest, cables / intakes[upper].feeds);
@@ -151,17 +154,16 @@ void Bottlenecks::add_inlets(const RailMap& map, std::span<const std::uint32_t> 
   for (const Trunk& trunk : map.trunks) {
     if (map.at(trunk.a).tier > 1 && map.at(trunk.b).tier > 1) columns.join(trunk.a, trunk.b);
   }
-  for (const Trunk& trunk : map.trunks) {
-    const auto [leaf, spine] = std::minmax(
-        trunk.a, trunk.b, [&](SwitchId a, SwitchId b) { return map.at(a).tier < map.at(b).tier; });
-    if (map.at(leaf).tier != 1 || map.at(spine).tier == 1 || trunk.cables == 0) continue;
-    std::vector<Inlet>& own = inlets_[index_of(leaf)];
-    const std::uint32_t column = columns.root(index_of(spine));
+  for_each_uplink(map, [&](std::size_t lower, std::size_t upper, std::uint32_t cables) {
+    if (map.switches[lower].tier != 1) return;
+    std::vector<Inlet>& own = inlets_[lower];
+    const std::uint32_t column = columns.root(upper);
     auto inlet = std::ranges::lower_bound(own, column, {}, &Inlet::column);
-    if (inlet == own.end() || inlet->column != column)
+    if (inlet == own.end() || inlet->column != column) {
       inlet = own.insert(inlet, {column, 0, kNone});
-    inlet->cables += trunk.cables;
-  }
+    }
+    inlet->cables += cables;
+  });
   for (std::uint32_t leaf = 0; leaf < inlets_.size(); ++leaf) {
     const double gbps = map.switches[leaf].uplink_gbps;
     const std::uint32_t whole = of_leaf[leaf];
