@@ -48,11 +48,12 @@ def configure(cluster: Cluster, *lines: str) -> None:
 
 @contextmanager
 def settings(cluster: Cluster, *lines: str) -> Iterator[None]:
+    before = (cluster.dir / "railyard.conf").read_text().splitlines()
     configure(cluster, *lines)
     try:
         yield
     finally:
-        configure(cluster)
+        configure(cluster, *(line for line in before if not line.startswith("StateDir=")))
 
 
 @contextmanager
