@@ -2,12 +2,15 @@
 
 import select
 import shlex
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import pytest
 
 from rig.programs import BIN, RIG, Result, Word
 
@@ -78,13 +81,15 @@ SHELL = "echo ready; while read -r; do (. ./.request) </dev/null >.stdout 2>.std
 
 
 @contextmanager
-def guest_with_rails() -> Iterator[Guest]:
-    """Has the devices n1r0 to n4r1."""
+def guest_with_rails(nodes: int, rails: int) -> Iterator[Guest]:
+    """Has a device for each node and rail, from n1r0 on."""
+    if not shutil.which("qemu-system-x86_64"):
+        pytest.skip("QEMU is not installed")
     with tempfile.TemporaryDirectory(prefix="ry-") as name:
         Path(name).chmod(0o755)
         guest = Guest(Path(name))
         try:
-            guest.rails("create", 4, 2)
+            guest.rails("create", nodes, rails)
             yield guest
         finally:
             guest.close()

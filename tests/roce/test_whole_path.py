@@ -25,9 +25,7 @@ SwitchName=pod0 Switches=group[1-2]
 @pytest.fixture
 def guest():
     require_lldpd()
-    if not shutil.which("qemu-system-x86_64"):
-        pytest.skip("QEMU is not installed")
-    with guest_with_rails() as machine:
+    with guest_with_rails(4, 2) as machine:
         yield machine
 
 

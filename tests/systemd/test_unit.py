@@ -3,14 +3,10 @@
 This is a slow suite, and runs only when it is named. The tests share one guest and run in order.
 """
 
-import shutil
-import tempfile
-from pathlib import Path
-
 import pytest
 
 from rig.cluster import PLUGINS
-from rig.guest import Guest
+from rig.guest import guest_with_rails
 from rig.nodes import make_nodes
 from rig.programs import BIN, SOURCE, railyard, wait_for
 from rig.subnet import Subnet
@@ -38,20 +34,11 @@ echo $open ${UCX_NET_DEVICES%%,*}
 
 @pytest.fixture(scope="module")
 def cluster():
-    if not shutil.which("qemu-system-x86_64"):
-        pytest.skip("QEMU is not installed")
-    folder = Path(tempfile.mkdtemp(prefix="ry-"))
-    folder.chmod(0o755)
-    guest = Guest(folder)
-    try:
+    with guest_with_rails(1, 1) as guest:
         yield boot(guest)
-    finally:
-        guest.close()
-        shutil.rmtree(folder)
 
 
 def boot(guest):
-    guest.rails("create", 1, 1)
     cluster = SystemdCluster(guest, "n[1-2]", gpus=2)
     fabric = ("--groups=1", "--nodes-per-group=2", "--rails=2", "--gpus=2")
     stand_ins = make_nodes(cluster.state_dir, {}, *fabric)

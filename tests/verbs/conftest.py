@@ -1,7 +1,5 @@
 """One guest serves every test of this folder, because a boot is costly."""
 
-import shutil
-
 import pytest
 
 from rig.guest import guest_with_rails
@@ -10,9 +8,7 @@ from rig.guest import guest_with_rails
 @pytest.fixture(scope="session")
 def guest():
     """A test leaves its devices as it found them."""
-    if not shutil.which("qemu-system-x86_64"):
-        pytest.skip("QEMU is not installed")
-    with guest_with_rails() as machine:
+    with guest_with_rails(4, 2) as machine:
         yield machine
 
 
