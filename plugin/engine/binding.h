@@ -21,6 +21,9 @@ struct Binding {
   std::uint32_t unmapped = 0;
   /// Slurm has every node of the map.
   bool covers_map = true;
+
+  /// Whether Slurm has this node of the map.
+  bool has(NodeId node) const { return indices[index_of(node)] < ids.size(); }
 };
 
 /// Where two of Slurm's names fit one node, the one that is spelled as in the map gets it.

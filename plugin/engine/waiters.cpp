@@ -16,10 +16,12 @@ namespace {
 /// get a second wait.
 constexpr Seconds kClockMemory = 24 * 3600;
 
-std::vector<NodeId> nodes_named(const Snapshot& snapshot, const std::string& hosts) try {
+/// Leaves out those that the map or Slurm lacks.
+std::vector<NodeId> nodes_named(const Workspace& work, const std::string& hosts) try {
   std::vector<NodeId> nodes;
   for (const std::string& name : expand_hostlist(hosts)) {
-    if (const std::optional<NodeId> node = snapshot.names.find(name)) nodes.push_back(*node);
+    const std::optional<NodeId> node = work.snapshot->names.find(name);
+    if (node && work.binding.has(*node)) nodes.push_back(*node);
   }
   return nodes;
 } catch (const InputError&) {
@@ -47,9 +49,8 @@ void Waiters::review_job(const Workspace& work, const railyard_noted_job& job, S
   }
   if (note->kind != NoteKind::Waiting) return;
   Waiter& waiter = waiters_[job.id] = {
-      .hold = {.planned =
-                   nodes_named(*work.snapshot, note->placement ? note->placement->hosts : ""),
-               .kept = nodes_named(*work.snapshot, note->kept),
+      .hold = {.planned = nodes_named(work, note->placement ? note->placement->hosts : ""),
+               .kept = nodes_named(work, note->kept),
                .since = note->since.value_or(now),
                .expected_at = note->expected.value_or(kForever),
                .deadline = note->deadline.value_or(kForever)},

@@ -315,3 +315,19 @@ def test_no_waiting_without_backfill(new_cluster):
     (check,) = (each for each in checks if each["check"] == "waiting")
     assert check["outcome"] == "warning"
     assert "sched/builtin" in check["message"]
+
+
+def test_the_controller_starts_after_an_awaited_node_is_removed(new_cluster):
+    cluster = new_cluster("n[1-12]")
+    cluster.generate_fabric(*FABRIC)
+    cluster.append("slurm.conf", QUICK_SCHEDULERS)
+    cluster.boot()
+    fragment(cluster)
+    job, _ = waiting_job(cluster)
+    cluster.run("scontrol", "update", "NodeName=n[6-8,10-12]", "State=DRAIN", "Reason=repair")
+    cluster.stop_daemon(cluster.controller_pid())
+    cluster.run("sed", "-i", "/^NodeName=n4 /d", "slurm.conf")
+    cluster.replace("topology.conf", "n[1-4]", "n[1-3]")
+    cluster.start_controller()
+    cluster.run("scontrol", "update", "NodeName=n[6-8,10-12]", "State=UNDRAIN")
+    cluster.wait_for_state(job, "RUNNING")
