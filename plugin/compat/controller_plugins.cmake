@@ -58,7 +58,8 @@ function(controller_plugin name folder loader)
   target_compile_definitions(${target} PRIVATE RAILYARD_VERSION="${PROJECT_VERSION}")
   # Lazy binding lets clients, which lack the controller's functions, load the plugin.
   target_compile_options(${target} PRIVATE -fplt -Werror=implicit-function-declaration)
-  target_link_options(${target} PRIVATE
+  # It stays loaded, for its signal handlers and for a thread that hangs in a file.
+  target_link_options(${target} PRIVATE LINKER:-z,nodelete
     LINKER:-z,lazy LINKER:-Bsymbolic LINKER:--gc-sections LINKER:--version-script=${exports})
   target_link_libraries(${target} PRIVATE railyard-engine ${CMAKE_DL_LIBS})
   if(providers)

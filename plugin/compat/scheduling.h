@@ -2,9 +2,24 @@
 #pragma once
 
 #include "plugin/compat/slurm.h"
+#include "src/common/assoc_mgr.h"
+#include "src/slurmctld/acct_policy.h"
 #include "src/slurmctld/job_scheduler.h"
+#include "src/slurmctld/licenses.h"
 #include "src/slurmctld/node_scheduler.h"
 #include "src/slurmctld/reservation.h"
+#include "src/slurmctld/state_save.h"
+
+#if SLURM_AT_LEAST(23, 2)
+#include "src/interfaces/accounting_storage.h"
+#else
+#include "src/common/slurm_accounting_storage.h"
+#endif
+#if SLURM_AT_LEAST(24, 5)
+#include "src/slurmctld/proc_req.h"
+#else
+#include "src/slurmctld/srun_comm.h"
+#endif
 
 #pragma weak slurm_conf
 
@@ -31,10 +46,97 @@ static inline bool job_wants_least_loaded(const job_record_t* job) {
   return (slurm_conf.select_type_param & least_loaded) || (job->part_ptr->flags & PART_FLAG_LLN);
 }
 
+// It keeps some jobs off its nodes: those of other users, or of other security labels.
+static inline bool job_shuns_others(const job_record_t* job) {
+  return (job->details->whole_node & ~WHOLE_NODE_REQUIRED) ||
+         (job->part_ptr->flags & PART_FLAG_EXCLUSIVE_USER) ||
+         (job->mcs_label && xstrstr(slurm_conf.mcs_plugin_params, "select") &&
+          !xstrstr(slurm_conf.mcs_plugin_params, "noselect") &&
+          !xstrstr(slurm_conf.mcs_plugin_params, "ondemandselect"));
+}
+
+// Slurm tries it in several partitions, QOSs or reservations in turn.
+static inline bool job_has_alternatives(const job_record_t* job) {
+#if SLURM_AT_LEAST(24, 11)
+  if (job->qos_list) return true;
+#endif
+  return job->part_ptr_list || job->resv_list || job->details->prefer;
+}
+
+// It was requeued with --requeue=expedite, and goes before all others.
+static inline bool job_is_expedited(const job_record_t* job) {
+#if SLURM_AT_LEAST(25, 11)
+  return IS_JOB_EXPEDITING(job) || ((job->bit_flags & EXPEDITED_REQUEUE) && job->restart_cnt);
+#else
+  (void)job;
+  return false;
+#endif
+}
+
+// What a select plugin answers for a job whose licenses are taken, or 0. It lets later jobs pass.
+// Before 23.02 Slurm does not ask about such a job.
+static inline int license_refusal(job_record_t* job) {
+#if SLURM_AT_LEAST(23, 2)
+  if (job->license_list && license_job_test(job, time(NULL), true) != SLURM_SUCCESS) {
+    return ESLURM_LICENSES_UNAVAILABLE;
+  }
+#endif
+  (void)job;
+  return 0;
+}
+
+// Starts the job if the select plugin agrees, as backfill does. Needs the schedulers' locks.
+static inline bool start_job(job_record_t* job) {
+#if SLURM_AT_LEAST(24, 11)
+  job_node_select_t request = {.job_ptr = job};
+  const int status = select_nodes(&request, false, false, SLURMDB_JOB_FLAG_SCHED);
+#else
+  const int status = select_nodes(job, false, NULL, NULL, false, SLURMDB_JOB_FLAG_SCHED);
+#endif
+  if (status != SLURM_SUCCESS) return false;
+  if (!job->batch_flag) {
+    srun_allocate(job);
+  } else if (!IS_JOB_CONFIGURING(job)) {
+    launch_job(job);
+  }
+  return true;
+}
+
+// Sends the job's record to accounting again, if it has been sent before.
+static inline void update_accounting(job_record_t* job) {
+#if SLURM_AT_LEAST(24, 11)
+  if (IS_JOB_IN_DB(job)) jobacct_storage_g_job_start(acct_db_conn, job);
+#else
+  jobacct_storage_job_start_direct(acct_db_conn, job);
+#endif
+}
+
+// The job's entry in the schedulers' queue.
+static inline job_queue_rec_t queue_entry(job_record_t* job) {
+  return (job_queue_rec_t) {
+    .array_task_id = job->array_task_id, .job_id = job->job_id, .job_ptr = job,
+    .part_ptr = job->part_ptr,
+#if SLURM_AT_LEAST(24, 11)
+    .qos_ptr = job->qos_ptr,
+#endif
+    .priority = job->priority
+  };
+}
+
 // From 0 to 3: how far Slurm's last run-now question put the node back, whatever its Weight. One
 // that must boot has 2 or 3. These are private bits of _set_sched_weight in node_scheduler.c.
 static inline uint32_t node_scheduling_rank(const node_record_t* node) {
   return node->sched_weight >> 40 & 3;
+}
+
+// From 24.05, a job that shrinks leaves the rows to be rebuilt by the next test.
+static inline bool rows_are_current(const part_res_record_t* part) {
+#if SLURM_AT_LEAST(24, 5)
+  return !part->rebuild_rows;
+#else
+  (void)part;
+  return true;
+#endif
 }
 
 // From 25.05, a partition may have a topology of its own.

@@ -54,6 +54,8 @@ typedef struct listIterator list_itr_t;
 
 // Clients load the plugins too and lack the controller's variables. Functions bind at their first
 // call, but a variable binds at load time, so each one that an adapter uses is listed here.
+#pragma weak accounting_enforce
+#pragma weak acct_db_conn
 #pragma weak avail_node_bitmap
 #pragma weak idle_node_bitmap
 #pragma weak job_list
@@ -63,6 +65,8 @@ typedef struct listIterator list_itr_t;
 #pragma weak node_record_table_ptr
 #pragma weak part_list
 #pragma weak slurmctld_config
+#pragma weak slurmctld_diag_stats
+#pragma weak slurmctld_tres_cnt
 #pragma weak switch_record_cnt
 #pragma weak switch_record_table
 

@@ -31,36 +31,18 @@ GpuMask linked_to(const railyard_node& node, int first) {
 
 void ClusterView::read(const railyard_job& job, railyard_scope scope) {
   job_ = &job;
-  nodes_.resize(binding_.ids.size());
-  offered_count_ = slurm_.read_nodes(job.handle, scope, nodes_.data());
+  offered_count_ = read_nodes(scope, nodes_);
   withheld_count_.reset();
-  access_ = {};
-  closed_.clear();
 }
 
-Access ClusterView::access_to(const railyard_node& node) const {
-  if (access_.empty()) return Access::Open;
-  const NodeId id = binding_.ids[node.index];
-  return id == kNoNode ? Access::Open : access_[index_of(id)];
-}
-
-void ClusterView::apply_holds(std::span<const Access> access) {
-  access_ = access;
-  if (access.empty()) return;
-  std::size_t open = 0;
-  for (const railyard_node& node : offered()) {
-    if (access_to(node) == Access::Closed) {
-      closed_.push_back(node);
-    } else {
-      nodes_[open++] = node;
-    }
+std::size_t ClusterView::read_nodes(railyard_scope scope, std::vector<railyard_node>& out) const {
+  out.resize(binding_.ids.size());
+  const std::size_t count = slurm_.read_nodes(job_->handle, scope, out.data());
+  if (!ledger_.any_kept()) return count;
+  for (railyard_node& node : std::span(out).first(count)) {
+    node.free_gpus &= ~ledger_.load(node.index).kept_gpus;
   }
-  offered_count_ = open;
-}
-
-bool ClusterView::starved_by_holds() const {
-  return narrowed() && (offered_count_ < job_->min_nodes ||
-                        std::ranges::any_of(closed_, &railyard_node::required));
+  return count;
 }
 
 void ClusterView::look_now(const Demand& demand) { look(demand, std::nullopt); }
@@ -92,11 +74,7 @@ void ClusterView::look_at(const Demand& demand, Seconds time) { look(demand, tim
 }
 
 std::span<const railyard_node> ClusterView::withheld() {
-  if (!withheld_count_) {
-    withheld_.resize(binding_.ids.size());
-    withheld_count_ = slurm_.read_nodes(job_->handle, RAILYARD_WITHHELD, withheld_.data());
-    for (const railyard_node& node : closed_) withheld_[(*withheld_count_)++] = node;
-  }
+  if (!withheld_count_) withheld_count_ = read_nodes(RAILYARD_WITHHELD, withheld_);
   return std::span(withheld_).first(*withheld_count_);
 }
 
@@ -114,7 +92,7 @@ std::span<const NodeId> ClusterView::permitted(const Demand& demand) {
 
 void ClusterView::add_withheld() {
   for (const railyard_node& node : withheld()) {
-    if (node.out_of_service || (!time_ && (node.kept || access_to(node) != Access::Open))) continue;
+    if (node.out_of_service || (!time_ && node.saved)) continue;
     const bool releasing = job_->now - ledger_.released_at(node.index) <= kEpilogGrace;
     if (time_ || releasing || ledger_.load(node.index).jobs > 0) describe(node, time_.has_value());
   }
@@ -135,8 +113,7 @@ void ClusterView::describe(const railyard_node& node, bool offered) {
   state.weight = node.weight;
   state.gpu_count = node.gpu_count;
   state.usable = usable;
-  state.eligible = ((usable && load.jobs == 0) || has_room(node, {}, node.fitting_gpus)) &&
-                   access_to(node) == Access::Open;
+  state.eligible = (usable && load.jobs == 0) || has_room(node, {}, node.fitting_gpus);
   if (!offered) state.busy_until = std::max(state.busy_until, job_->now + 1);
   if (node.links != nullptr && demand_.gpus < node.gpu_count) {
     state.nvlink_islands = nvlink_islands(node);
@@ -149,6 +126,7 @@ bool ClusterView::has_room(const railyard_node& node, const Load& load, GpuMask 
   const bool vacated = load.jobs == 0 && ledger_.load(node.index).jobs > 0;
   if (node.lacks_gres && !vacated) return false;
   if (job_->exclusive && load.jobs > 0) return false;
+  if (job_->shuns_others && load.kept_until != 0) return false;
   if (load.cpus + std::uint64_t{demand_.cpus} * (1 + node.idled_threads) > node.cpus) return false;
   if (demand_.memory == 0 ? load.memory > 0 : load.memory + demand_.memory > node.memory) {
     return false;
@@ -191,8 +169,15 @@ std::optional<Seconds> ClusterView::first_room(const Demand& demand) {
   return std::max(*last_needed, required_at);
 }
 
-std::span<const Seconds> ClusterView::room_times_after(Seconds time) {
-  std::erase_if(times_, [&](Seconds each) { return each <= time; });
+std::span<const Seconds> ClusterView::ends_after(Seconds time) {
+  times_.clear();
+  for (const railyard_node& node : offered()) {
+    for (const Hold& hold : ledger_.holds(node.index)) {
+      // Neighbors mostly have the same jobs.
+      if (hold.end > time && (times_.empty() || times_.back() != hold.end))
+        times_.push_back(hold.end);
+    }
+  }
   std::ranges::sort(times_);
   times_.erase(std::unique(times_.begin(), times_.end()), times_.end());
   return times_;

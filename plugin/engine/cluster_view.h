@@ -1,6 +1,7 @@
 // The cluster as one job sees it, in the terms of topo/place.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <set>
@@ -12,7 +13,6 @@
 #include "plugin/engine/engine.h"
 #include "plugin/engine/ledger.h"
 #include "topo/place/end_guess.h"
-#include "topo/place/wait_hold.h"
 
 namespace railyard {
 
@@ -22,14 +22,13 @@ class ClusterView {
   ClusterView(const railyard_slurm& slurm, const Binding& binding, const Ledger& ledger)
       : slurm_(slurm), binding_(binding), ledger_(ledger) {}
 
-  /// `job` must stay alive for as long as the view is used.
+  /// `job` must stay alive for as long as the view is used. What waiting jobs keep is not free.
   void read(const railyard_job& job, railyard_scope scope);
-  /// After `read`, withholds the nodes that waiting jobs have closed. `access` is by NodeId or
-  /// empty, and must stay alive too.
-  void apply_holds(std::span<const Access> access);
-  /// Whether the job lacks a node that it requires, or has too few, only because of those holds.
-  bool starved_by_holds() const;
-  bool narrowed() const { return !closed_.empty(); }
+  /// After `read`, takes some nodes off the offer.
+  void withdraw(const auto& is_closed) {
+    const auto nodes = std::span(nodes_).first(offered_count_);
+    offered_count_ -= std::ranges::remove_if(nodes, is_closed).size();
+  }
 
   void look_now(const Demand& demand);
   /// As time limits say that it will be.
@@ -47,11 +46,14 @@ class ClusterView {
   /// The first time at which enough nodes of the map have room, wherever they are.
   std::optional<Seconds> first_room(const Demand& demand);
 
-  /// After first_room, the times after `time` at which further nodes have room, in order.
-  std::span<const Seconds> room_times_after(Seconds time);
+  /// The times after `time` at which a job leaves an offered node, in order.
+  std::span<const Seconds> ends_after(Seconds time);
 
   /// Makes the node unusable if a job is on it and it is not required. Says whether it did.
   bool rule_out_if_shared(NodeId node);
+
+  /// Makes the node one that the job cannot wait for.
+  void rule_out_waiting(NodeId node) { states_[index_of(node)].eligible = false; }
 
   /// The island with the most usable nodes.
   std::uint32_t roomiest_island(const Snapshot& snapshot);
@@ -76,7 +78,7 @@ class ClusterView {
  private:
   void look(const Demand& demand, std::optional<Seconds> time);
   std::span<const railyard_node> withheld();
-  Access access_to(const railyard_node& node) const;
+  std::size_t read_nodes(railyard_scope scope, std::vector<railyard_node>& out) const;
   void describe(const railyard_node& node, bool offered);
   std::optional<Seconds> first_room_on(const railyard_node& node) const;
   std::span<const GpuMask> nvlink_islands(const railyard_node& node);
@@ -94,9 +96,6 @@ class ClusterView {
   std::vector<railyard_node> withheld_;
   /// Empty until they are read.
   std::optional<std::size_t> withheld_count_;
-  std::span<const Access> access_;
-  /// Offered by Slurm, but closed by a hold.
-  std::vector<railyard_node> closed_;
   std::vector<NodeId> permitted_;
   std::vector<Seconds> likely_ends_;
   std::vector<railyard_node> unmapped_;

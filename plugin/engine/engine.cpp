@@ -14,30 +14,59 @@
 #include "plugin/engine/selection.h"
 #include "plugin/engine/workspace.h"
 
+namespace {
+
+constexpr std::chrono::milliseconds kWritingPause{500};
+constexpr std::chrono::seconds kLongestLastWrite{3};
+
+}  // namespace
+
 struct railyard_engine {
   railyard_engine(const railyard_slurm& slurm, const char* slurm_conf, const char* state_folder)
       : work(slurm),
         publisher(slurm, state_folder),
         recorder(slurm, state_folder),
-        loader(std::in_place,
-               railyard::LoaderOptions{
-                   .config_path = railyard::config_path_beside(slurm_conf),
-                   .state_save_location = state_folder,
-                   .log = slurm.log,
-                   .on_poll = [this](const railyard::LoadedFiles& files, bool changed) {
-                     publisher.publish(files, changed);
-                     recorder.poll(files);
-                   }}) {}
+        loader({.config_path = railyard::config_path_beside(slurm_conf),
+                .state_save_location = state_folder,
+                .log = slurm.log,
+                .on_change = [this](const auto& files) { publisher.publish(files); }}),
+        history([this](bool) { write_history(); }, kWritingPause),
+        status([this](bool last) { last ? publisher.withdraw_status() : write_status(); },
+               kWritingPause) {
+    status.await_first_step(kWritingPause);
+  }
+
+  void write_history() noexcept try {
+    const railyard::LoadedFiles files = loader.files();
+    if (files.has_config && !files.crashed) recorder.poll(files);
+  } catch (const std::exception&) {
+    return;  // Out of memory. The next step tries again.
+  }
+
+  void write_status() noexcept try {
+    const railyard::LoadedFiles files = loader.files();
+    if (files.crashed) return;
+    publisher.report(files, history.hangs() ? "its folder does not answer" : recorder.problem());
+  } catch (const std::exception&) {
+    return;
+  }
+
+  /// As Worker::stop.
+  bool stop() {
+    const bool loader_ended = loader.stop();
+    const bool history_ended = history.stop(kLongestLastWrite);
+    return status.stop(kLongestLastWrite) && history_ended && loader_ended;
+  }
 
   /// Takes the newest snapshot, and says whether there is one.
-  bool refresh() {
+  bool refresh(railyard::Seconds now) {
     auto newest = publisher.current();
     const bool new_nodes = stale.exchange(false) || !work.snapshot ||
                            work.slurm.node_count() != work.binding.ids.size();
     if (newest == work.snapshot && !new_nodes) return true;
     work.snapshot = std::move(newest);
     work.choice.placement.nodes.clear();
-    work.waiters.forget_nodes();
+    work.waiters.forget_nodes(work);
     work.traffic = {};
     work.ledger.expire();
     if (!work.snapshot) return false;
@@ -52,6 +81,7 @@ struct railyard_engine {
       work.slurm.log(RAILYARD_LOG_INFO, line.c_str());
     }
     work.binding = std::move(binding);
+    work.waiters.read_comments(work, now);
     return true;
   }
 
@@ -79,7 +109,9 @@ struct railyard_engine {
   railyard::Workspace work;
   railyard::Publisher publisher;
   railyard::Recorder recorder;
-  std::optional<railyard::Loader> loader;
+  railyard::Loader loader;
+  railyard::Worker history;
+  railyard::Worker status;
 };
 
 railyard_engine* railyard_open(const railyard_slurm* slurm, const char* slurm_conf,
@@ -94,15 +126,16 @@ railyard_engine* railyard_open(const railyard_slurm* slurm, const char* slurm_co
 }
 
 void railyard_stop_loading(railyard_engine* engine) noexcept {
-  if (engine == nullptr) return;
-  engine->loader.reset();
-  engine->recorder.finish();
-  engine->publisher.withdraw_status();
+  if (engine != nullptr) engine->stop();
 }
 
 void railyard_close(railyard_engine* engine) noexcept {
-  railyard_stop_loading(engine);
-  delete engine;
+  // A thread that hangs in a file may yet wake up, and must find the engine there.
+  if (engine != nullptr && engine->stop()) delete engine;
+}
+
+railyard_state railyard_state_of(const railyard_engine* engine) noexcept {
+  return engine == nullptr ? RAILYARD_OFF : engine->publisher.state();
 }
 
 void railyard_nodes_changed(railyard_engine* engine) noexcept {
@@ -113,15 +146,12 @@ railyard_decision railyard_select(railyard_engine* engine, const railyard_job* j
   railyard_decision decision{RAILYARD_PASS};
   if (engine == nullptr) return decision;
   engine->guard([&] {
-    if (!engine->refresh()) return;
+    if (!engine->refresh(job->now)) return;
     railyard::Workspace& work = engine->work;
     if (const auto running = work.ledger.reconcile(work.slurm, work.binding, job->now)) {
       work.traffic.follow(work.slurm, work.binding, work.snapshot->placer, *running);
     }
-    if (work.waiters.review_is_due(job->now)) work.waiters.review(work, job->now, job->id);
-    if (job->question == RAILYARD_RUN_NOW) work.held_gpu_seconds = work.waiters.held_by(job->id);
     decision = railyard::select_nodes_for(work, *job);
-    work.waiters.learn_gpus(job->id, work.view.states());
   });
   return decision;
 }
@@ -132,22 +162,26 @@ void railyard_job_started(railyard_engine* engine, const railyard_job* job,
   engine->guard([&] {
     // The verdict must use the map that the choice was made on, even if a newer one has come.
     railyard::Workspace& work = engine->work;
-    work.waiters.remove(job->id);
     if (work.snapshot && !engine->stale) {
       railyard::note_start(work, *job, work.ledger.add(work.slurm, work.binding, *running));
     } else {
       railyard::clear_note(work, job->id, job->comment);
     }
+    work.waiters.remove(job->id);
   });
 }
 
-void railyard_job_ended(railyard_engine* engine, uint32_t id, int64_t now) noexcept {
-  if (engine == nullptr) return;
+bool railyard_job_ended(railyard_engine* engine, uint32_t id, int64_t now) noexcept {
+  bool awaited = false;
+  if (engine == nullptr) return awaited;
   engine->guard([&] {
-    engine->work.traffic.remove(id);
-    const std::optional<railyard_running_job> job = engine->work.ledger.remove(id, now);
-    if (job && job->end != 0) engine->work.guess.learn(now - job->start, job->end - job->start);
+    railyard::Workspace& work = engine->work;
+    work.traffic.remove(id);
+    awaited = work.waiters.nodes_freed(work, work.ledger.nodes_of(id));
+    const std::optional<railyard_running_job> job = work.ledger.remove(id, now);
+    if (job && job->end != 0) work.guess.learn(now - job->start, job->end - job->start);
   });
+  return awaited;
 }
 
 void railyard_record(railyard_engine* engine, const railyard_ended_job* job) noexcept {
@@ -158,23 +192,11 @@ void railyard_keep_private(railyard_engine* engine, bool is_private) noexcept {
   if (engine != nullptr) engine->recorder.keep_private(is_private);
 }
 
-void railyard_clear_note(railyard_engine* engine, uint32_t id, const char* comment) noexcept {
-  if (engine == nullptr) return;
-  engine->guard([&] {
-    engine->work.waiters.remove(id);
-    engine->work.slurm.set_waiting(id, false);
-    railyard::clear_note(engine->work, id, comment);
-  });
-}
-
-railyard_news railyard_review(railyard_engine* engine, int64_t now) noexcept {
+railyard_news railyard_review(railyard_engine* engine, int64_t now, bool plans_known) noexcept {
   railyard_news news{};
   if (engine == nullptr) return news;
   engine->guard([&] {
-    engine->refresh();
-    railyard::Waiters& waiters = engine->work.waiters;
-    waiters.review(engine->work, now, 0);
-    news = {.wake_schedulers = waiters.take_news(), .jobs_wait = !waiters.empty()};
+    if (engine->refresh(now)) news = engine->work.waiters.review(engine->work, now, plans_known);
   });
   return news;
 }

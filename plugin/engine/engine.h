@@ -38,11 +38,9 @@ struct railyard_job {
   int64_t not_before;
   /// In seconds; 0 for none.
   int64_t time_limit;
-  /// The same with all that Slurm lets it run beyond that; 0 where there is no such bound.
-  int64_t longest_run;
   /// How many seconds ahead backfill reserves nodes; 0 if it does not run.
   int64_t backfill_window;
-  /// A digest, never 0, of what its user may change about where it can run.
+  /// A digest, never 0, of what its user may change about where and how long it can run.
   uint32_t request;
   /// The QOS may be null.
   const char* partition;
@@ -82,6 +80,8 @@ struct railyard_job {
   bool heterogeneous;
 
   bool exclusive;
+  /// It shares nodes only with some jobs, as under --exclusive=user.
+  bool shuns_others;
   bool contiguous;
   bool overcommit;
   bool interactive;
@@ -94,12 +94,7 @@ struct railyard_job {
   bool other_topology;
   /// A delay would harm other jobs or other parts of this one.
   bool must_not_wait;
-  /// A wait could cost it more than time: its deadline, its reservation, or its first choice of
-  /// partition or features.
-  bool risks_by_waiting;
   bool can_preempt;
-  /// It stands for the rest of an array.
-  bool more_tasks;
   /// A will-run question that has no use for a later start.
   bool now_only;
 };
@@ -124,8 +119,8 @@ struct railyard_node {
   bool required;
   /// Some other GRES that the job needs is not free.
   bool lacks_gres;
-  /// Only for a withheld node: this scheduling pass keeps it for other jobs; it is down or drained.
-  bool kept;
+  /// Only for a withheld node: this scheduling pass saves it for other jobs; it is down or drained.
+  bool saved;
   bool out_of_service;
 };
 
@@ -149,23 +144,25 @@ enum railyard_standing {
   RAILYARD_ENDED,
 };
 
-/// A job that has a comment and is not running. The members are as in railyard_job.
+/// A job that is not running, and has a comment or is set aside. The members are as in
+/// railyard_job.
 struct railyard_noted_job {
   uint32_t id;
   enum railyard_standing standing;
+  /// Hidden from Slurm's schedulers, after RAILYARD_WAIT.
+  bool set_aside;
   const char* comment;
   uint32_t request;
   int64_t time_limit;
 };
 
-/// Where a job stands against one that waits.
-enum railyard_precedence {
-  RAILYARD_BEHIND,
-  RAILYARD_AHEAD,
-  /// By its partition's PriorityTier, or a QOS that preempts the other's.
-  RAILYARD_OVERRULES,
-  /// The other is no longer RAILYARD_QUEUED.
-  RAILYARD_GONE,
+/// What a waiting job's GPUs are to another job.
+enum railyard_claim {
+  RAILYARD_BINDING,
+  /// The job could preempt the waiting one if that were running.
+  RAILYARD_PREEMPTABLE,
+  /// The waiting job has been held, canceled or released.
+  RAILYARD_LAPSED,
 };
 
 struct railyard_running_job {
@@ -177,6 +174,8 @@ struct railyard_running_job {
   int64_t end;
   /// Its SystemComment or null, valid only until the engine calls set_comment or returns.
   const char* comment;
+  /// In all. A job may give some back.
+  uint64_t memory;
 };
 
 /// One run of a job. No text is null.
@@ -267,13 +266,20 @@ struct railyard_slurm {
   /// Puts the job's question to the stock plugin, and leaves the cluster's state as it was.
   bool (*ask_stock)(void* job, const struct railyard_proposal* proposal,
                     struct railyard_answer* answer);
-  /// Whether reservations leave these nodes to the job if it starts at `time`.
-  bool (*unreserved)(void* job, const uint32_t* nodes, uint32_t count, int64_t time);
+  /// As read_shares, for the last answer of ask_stock to a run-now question. It has no GPUs.
+  uint32_t (*read_answered_shares)(void* job, struct railyard_share* out);
+  /// False if a wait could cost the job more than time, such as a license or its quota.
+  bool (*may_wait)(void* job);
+  /// Whether single GPUs of these nodes can be kept for the job, for a start at `time`.
+  bool (*can_keep)(void* job, const uint32_t* nodes, uint32_t count, int64_t time);
+  /// Lowers each node's entry to the first start that backfill has planned there for a job that is
+  /// ahead of this one. Says whether there is any.
+  bool (*read_planned_starts)(void* job, int64_t* starts);
   /// As read_running_jobs. It may leave out a job that has run and ended.
   uint32_t (*read_noted_jobs)(struct railyard_noted_job* out, uint32_t room);
-  enum railyard_precedence (*precedence)(void* job, uint32_t waiting_job);
-  /// While a job waits by choice, later jobs may start at submission in spite of it.
-  void (*set_waiting)(uint32_t id, bool waiting);
+  enum railyard_claim (*claim_on)(void* job, uint32_t waiting_job);
+  /// Gives a job that is set aside back to Slurm's schedulers.
+  void (*release)(uint32_t id);
   /// An empty text removes the comment.
   void (*set_comment)(uint32_t id, const char* text);
   void (*add_variable)(void* job, const char* assignment);
@@ -285,27 +291,38 @@ enum railyard_outcome {
   /// The answer that ask_stock has left in the job stands.
   RAILYARD_ACCEPT,
   RAILYARD_REFUSE,
-  /// Refuse, and keep the job from holding up the queue: only a change to the cluster can help it.
-  RAILYARD_SET_ASIDE,
+  /// Refuse, and set the job aside. Until railyard_review names it, it gets no run-now question.
+  RAILYARD_WAIT,
 };
 
 struct railyard_decision {
   enum railyard_outcome outcome;
-  /// Unless it is 0, this replaces the start of an accepted will-run answer.
+  /// The start of an accepted will-run answer, or the one to show for a job that waits.
   int64_t start;
 };
 
 struct railyard_engine;
 
 /// Reads the railyard.conf beside `slurm_conf` and the map, and goes on following both. `slurm`
-/// must outlive the engine. Returns null after logging why; the other functions take null and do
+/// must outlive the process. Returns null after logging why; the other functions take null and do
 /// nothing.
 struct railyard_engine* railyard_open(const struct railyard_slurm* slurm, const char* slurm_conf,
                                       const char* state_save_location) RAILYARD_NOEXCEPT;
-/// For exit(), when other threads may still be using the engine: only ends the loader's thread, and
-/// writes what the history still lacks.
+/// For exit(), when other threads may still be using the engine: only ends its own threads, and
+/// writes what the history still lacks. Neither of these two waits long for a file that hangs.
 void railyard_stop_loading(struct railyard_engine* engine) RAILYARD_NOEXCEPT;
 void railyard_close(struct railyard_engine* engine) RAILYARD_NOEXCEPT;
+
+enum railyard_state {
+  /// Railyard's code has crashed this controller before, so as little of it as possible may run.
+  RAILYARD_CRASHED,
+  /// Mode=off, or no map.
+  RAILYARD_OFF,
+  RAILYARD_ON,
+};
+
+/// Takes no lock.
+enum railyard_state railyard_state_of(const struct railyard_engine* engine) RAILYARD_NOEXCEPT;
 
 /// Node indices may have changed. Calls nothing in railyard_slurm.
 void railyard_nodes_changed(struct railyard_engine* engine) RAILYARD_NOEXCEPT;
@@ -317,7 +334,8 @@ struct railyard_decision railyard_select(struct railyard_engine* engine,
 void railyard_job_started(struct railyard_engine* engine, const struct railyard_job* job,
                           const struct railyard_running_job* running) RAILYARD_NOEXCEPT;
 
-void railyard_job_ended(struct railyard_engine* engine, uint32_t id, int64_t now) RAILYARD_NOEXCEPT;
+/// Says whether a review should follow.
+bool railyard_job_ended(struct railyard_engine* engine, uint32_t id, int64_t now) RAILYARD_NOEXCEPT;
 
 /// Queues the job for the history, if its comment has a verdict.
 void railyard_record(struct railyard_engine* engine,
@@ -326,18 +344,22 @@ void railyard_record(struct railyard_engine* engine,
 /// Whether Slurm hides one user's jobs from another. Until this is called, the history does.
 void railyard_keep_private(struct railyard_engine* engine, bool is_private) RAILYARD_NOEXCEPT;
 
-/// Takes Railyard's line out of a job's comment.
-void railyard_clear_note(struct railyard_engine* engine, uint32_t id,
-                         const char* comment) RAILYARD_NOEXCEPT;
-
 struct railyard_news {
-  /// A hold has ended or a deadline has come.
-  bool wake_schedulers;
+  /// The waiting jobs to offer a start to, valid until the next review.
+  const uint32_t* due;
+  uint32_t due_count;
+  /// A job no longer waits, and its GPUs are free.
+  bool gpus_freed;
   bool jobs_wait;
+  /// A job expects its nodes any moment.
+  bool imminent;
 };
 
-/// Brings the verdicts and holds of pending jobs into line with what has become of those jobs.
-struct railyard_news railyard_review(struct railyard_engine* engine, int64_t now) RAILYARD_NOEXCEPT;
+/// Brings the verdicts of pending jobs, and what they keep, into line with what has become of those
+/// jobs. `plans_known` is false while backfill is halfway through planning. Only one thread calls
+/// it.
+struct railyard_news railyard_review(struct railyard_engine* engine, int64_t now,
+                                     bool plans_known) RAILYARD_NOEXCEPT;
 
 #ifdef __cplusplus
 }

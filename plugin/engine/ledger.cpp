@@ -6,7 +6,8 @@ namespace railyard {
 namespace {
 
 bool same_run(const railyard_running_job& a, const railyard_running_job& b) {
-  return a.start == b.start && a.end == b.end && a.node_count == b.node_count;
+  return a.start == b.start && a.end == b.end && a.node_count == b.node_count &&
+         a.memory == b.memory;
 }
 
 bool in_several_groups(const Binding& binding, std::span<const railyard_share> shares) {
@@ -19,6 +20,7 @@ bool in_several_groups(const Binding& binding, std::span<const railyard_share> s
 
 void Ledger::reset(std::size_t node_count) {
   jobs_.clear();
+  kept_count_ = 0;
   holds_.assign(node_count, {});
   loads_.assign(node_count, {});
   released_at_.assign(node_count, 0);
@@ -45,7 +47,7 @@ std::optional<std::span<const railyard_running_job>> Ledger::reconcile(const rai
   }
   for (auto next = jobs_.begin(); next != jobs_.end();) {
     const auto entry = next++;
-    if (entry->second.seen != round_) drop(entry->first);
+    if (entry->second.seen != round_ && !entry->second.kept) drop(entry->first);
   }
   reconciled_at_ = now;
   return std::span(running_).first(count);
@@ -53,10 +55,25 @@ std::optional<std::span<const railyard_running_job>> Ledger::reconcile(const rai
 
 std::span<const railyard_share> Ledger::add(const railyard_slurm& slurm, const Binding& binding,
                                             const railyard_running_job& job) {
-  drop(job.id);
   const auto shares = std::span(shares_).first(slurm.read_shares(job.handle, shares_.data()));
+  enter(binding, job, shares, false);
+  return shares;
+}
+
+void Ledger::keep(const Binding& binding, std::uint32_t job, std::span<const railyard_share> shares,
+                  Seconds start, Seconds end) {
+  enter(binding, {.id = job, .start = start, .end = end}, shares, true);
+}
+
+void Ledger::enter(const Binding& binding, const railyard_running_job& job,
+                   std::span<const railyard_share> shares, bool kept) {
+  drop(job.id);
   const bool spans_groups = in_several_groups(binding, shares);
-  Entry& entry = jobs_[job.id] = {.job = job, .seen = round_};
+  Entry& entry = jobs_[job.id] = {.job = job, .seen = round_, .kept = kept};
+  kept_count_ += kept ? 1 : 0;
+  // These two do not outlast Slurm's call.
+  entry.job.handle = nullptr;
+  entry.job.comment = nullptr;
   entry.nodes.reserve(shares.size());
   for (const railyard_share& share : shares) {
     entry.nodes.push_back(share.index);
@@ -66,10 +83,10 @@ std::span<const railyard_share> Ledger::add(const railyard_slurm& slurm, const B
                                    .gpus = share.gpus,
                                    .start = job.start,
                                    .end = job.end == 0 ? kForever : job.end,
-                                   .spans_groups = spans_groups});
+                                   .spans_groups = spans_groups,
+                                   .kept = kept});
     loads_[share.index] = load_after(share.index, 0);
   }
-  return shares;
 }
 
 std::optional<railyard_running_job> Ledger::remove(std::uint32_t job, Seconds now) {
@@ -88,6 +105,7 @@ void Ledger::drop(std::uint32_t job) {
     std::erase_if(holds_[node], [job](const Hold& hold) { return hold.job == job; });
     loads_[node] = load_after(node, 0);
   }
+  kept_count_ -= known->second.kept ? 1 : 0;
   jobs_.erase(known);
 }
 
@@ -101,6 +119,9 @@ Load Ledger::load_after(std::uint32_t node, Seconds time) const {
     load.gpus |= hold.gpus;
     load.until = std::max(load.until, hold.end);
     load.spans_groups |= hold.spans_groups;
+    if (!hold.kept) continue;
+    load.kept_gpus |= hold.gpus;
+    load.kept_until = std::max(load.kept_until, hold.end);
   }
   return load;
 }

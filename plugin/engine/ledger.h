@@ -1,5 +1,5 @@
-// What running jobs hold on each node, and until when. It only guides the choice: the stock plugin
-// checks every proposal against Slurm's own accounts.
+// What running jobs hold and waiting jobs keep on each node, and until when. For running jobs it
+// only guides the choice: the stock plugin checks every proposal against Slurm's own accounts.
 #pragma once
 
 #include <cstdint>
@@ -22,6 +22,8 @@ struct Hold {
   Seconds start = 0;
   Seconds end = 0;
   bool spans_groups = false;
+  /// The job waits, so Slurm takes all this to be free.
+  bool kept = false;
 };
 
 /// The sum of some holds on one node.
@@ -31,6 +33,9 @@ struct Load {
   std::uint64_t memory = 0;
   GpuMask gpus = 0;
   Seconds until = 0;
+  /// The same of the waiting jobs alone. `kept_until` is 0 where there is none.
+  GpuMask kept_gpus = 0;
+  Seconds kept_until = 0;
   bool spans_groups = false;
 };
 
@@ -50,9 +55,19 @@ class Ledger {
   /// Replaces what was known of the job, and returns its shares, valid until the next call.
   std::span<const railyard_share> add(const railyard_slurm& slurm, const Binding& binding,
                                       const railyard_running_job& job);
+  /// Enters a waiting job as if it ran from `start` to `end`, until it is dropped or added.
+  void keep(const Binding& binding, std::uint32_t job, std::span<const railyard_share> shares,
+            Seconds start, Seconds end);
+  void drop(std::uint32_t job);
   /// Returns what was known of the job.
   std::optional<railyard_running_job> remove(std::uint32_t job, Seconds now);
 
+  /// By rising index; empty for an unknown job.
+  std::span<const std::uint32_t> nodes_of(std::uint32_t job) const {
+    const auto known = jobs_.find(job);
+    return known == jobs_.end() ? std::span<const std::uint32_t>() : known->second.nodes;
+  }
+  bool any_kept() const { return kept_count_ > 0; }
   const Load& load(std::uint32_t node) const { return loads_[node]; }
   /// Of the jobs that outlast `time`.
   Load load_after(std::uint32_t node, Seconds time) const;
@@ -64,10 +79,13 @@ class Ledger {
   struct Entry {
     railyard_running_job job{};
     std::vector<std::uint32_t> nodes;
+    /// The last round of `reconcile` that found it.
     std::uint64_t seen = 0;
+    bool kept = false;
   };
 
-  void drop(std::uint32_t job);
+  void enter(const Binding& binding, const railyard_running_job& job,
+             std::span<const railyard_share> shares, bool kept);
 
   std::unordered_map<std::uint32_t, Entry> jobs_;
   std::vector<std::vector<Hold>> holds_;
@@ -75,6 +93,7 @@ class Ledger {
   std::vector<Seconds> released_at_;
   std::optional<Seconds> reconciled_at_;
   std::uint64_t round_ = 0;
+  std::size_t kept_count_ = 0;
   std::vector<railyard_running_job> running_;
   std::vector<railyard_share> shares_;
 };

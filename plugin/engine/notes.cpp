@@ -19,24 +19,13 @@ namespace {
 static_assert(kJobVariablePrefix == RAILYARD_VARIABLE_PREFIX);
 
 /// The comment travels with every `squeue`, so its lists are short or left out. Those of a waiting
-/// job are whole, since they are the record of what it holds.
+/// job are whole, since they are the record of what it keeps.
 constexpr std::size_t kLongestList = 400;
 constexpr std::size_t kMostAvoidedNoted = 8;
-
-std::string_view comment_of(const railyard_job& job) {
-  return job.comment == nullptr ? "" : job.comment;
-}
 
 std::string short_or_nothing(std::string list) {
   if (list.size() > kLongestList) list.clear();
   return list;
-}
-
-std::string hosts_of(const Workspace& work, std::span<const NodeId> nodes) {
-  std::vector<std::string> names;
-  names.reserve(nodes.size());
-  for (const NodeId node : nodes) names.emplace_back(work.name_of(node));
-  return compress_hostlist(names);
 }
 
 NotedPlacement noted(const Workspace& work, const Placement& placement) {
@@ -71,20 +60,6 @@ void add_avoided(const Workspace& work, const Placement& placement, JobNote& not
                             .rail = static_cast<std::uint32_t>(avoided.rail),
                             .fault = fault_word(avoided)});
   }
-}
-
-void write_note(const Workspace& work, const railyard_job& job, const JobNote& note,
-                railyard_log_level level) {
-  const std::string line = to_note_line(note);
-  const std::string comment = replace_note(comment_of(job), line);
-  if (comment == comment_of(job)) return;
-  work.slurm.log(level,
-                 fmt::format("JobId={} {}", job.id, line.substr(line.find(' ') + 1)).c_str());
-  work.slurm.set_comment(job.id, comment.c_str());
-}
-
-std::optional<Seconds> unless_forever(Seconds time) {
-  return time < kForever ? std::optional(time) : std::nullopt;
 }
 
 /// The job's nodes that are in the map, in Slurm's order.
@@ -162,39 +137,25 @@ void add_variables(const Workspace& work, const railyard_job& job, const Placeme
   }
 }
 
-JobNote current_note(const railyard_job& job) {
-  return readable_note(job.comment).value_or(JobNote{});
-}
-
 }  // namespace
 
-std::optional<Seconds> waiting_since(const railyard_job& job) { return current_note(job).since; }
-
-void note_waiting(Workspace& work, const railyard_job& job, const Placement& available,
-                  const WaitDecision& decision) {
-  const WaitHold& hold = decision.hold;
-  JobNote note{.kind = NoteKind::Waiting,
-               .other = NotedPlacement{.cost = available.cost},
-               .since = hold.since,
-               .expected = unless_forever(hold.expected_at),
-               .deadline = unless_forever(hold.deadline),
-               .kept = hosts_of(work, hold.kept),
-               .request = job.request};
-  if (!hold.planned.empty()) note.placement = {hosts_of(work, hold.planned), decision.planned.cost};
-  write_note(work, job, note, waiting_since(job) ? RAILYARD_LOG_DEBUG : RAILYARD_LOG_INFO);
-  work.waiters.set(job, hold);
+std::string hosts_of(const Workspace& work, std::span<const NodeId> nodes) {
+  std::vector<std::string> names;
+  names.reserve(nodes.size());
+  for (const NodeId node : nodes) names.emplace_back(work.name_of(node));
+  return compress_hostlist(names);
 }
 
-void note_never(Workspace& work, const railyard_job& job, std::string_view why,
-                const Placement& best) {
-  JobNote note{.kind = NoteKind::Never, .why = std::string(why), .request = job.request};
-  if (!best.nodes.empty()) note.placement = noted(work, best);
-  write_note(work, job, note, RAILYARD_LOG_INFO);
-  work.waiters.remove(job.id);
-}
-
-void retract_never(const Workspace& work, const railyard_job& job) {
-  if (current_note(job).kind == NoteKind::Never) clear_note(work, job.id, job.comment);
+void write_note(const Workspace& work, std::uint32_t job, const char* comment,
+                const JobNote& note) {
+  const std::string_view before = comment == nullptr ? "" : comment;
+  const std::string line = to_note_line(note);
+  const std::string after = replace_note(before, line);
+  if (after == before) return;
+  const bool news = note.kind != NoteKind::Placed && !readable_note(comment);
+  work.slurm.log(news ? RAILYARD_LOG_INFO : RAILYARD_LOG_DEBUG,
+                 fmt::format("JobId={} {}", job, line.substr(line.find(' ') + 1)).c_str());
+  work.slurm.set_comment(job, after.c_str());
 }
 
 void clear_note(const Workspace& work, std::uint32_t job, const char* comment) {
@@ -226,13 +187,12 @@ void note_start(Workspace& work, const railyard_job& job, std::span<const railya
     note.kind = NoteKind::Shadow;
     if (!choice.placement.nodes.empty()) note.other = noted(work, choice.placement);
     note.waited = choice.would_wait;
-    write_note(work, job, note, RAILYARD_LOG_INFO);
+    write_note(work, job.id, job.comment, note);
     return;
   }
   note.why = choice.left_to_stock;
-  note.waited = std::max<Seconds>(job.now - waiting_since(job).value_or(job.now), 0);
-  if (note.waited > 0) note.held_gpu_seconds = work.held_gpu_seconds;
-  write_note(work, job, note, RAILYARD_LOG_DEBUG);
+  work.waiters.add_wait_to(note, job);
+  write_note(work, job.id, job.comment, note);
   add_variables(work, job, placement, shares, note.ordered);
 }
 

@@ -10,19 +10,11 @@
 
 namespace railyard {
 
-/// When the job was first told to wait, by its own comment.
-std::optional<Seconds> waiting_since(const railyard_job& job);
+/// The host list of `nodes`, in their order.
+std::string hosts_of(const Workspace& work, std::span<const NodeId> nodes);
 
-/// Also makes the hold count.
-void note_waiting(Workspace& work, const railyard_job& job, const Placement& available,
-                  const WaitDecision& decision);
-
-/// `best` has no nodes when there is no placement at all.
-void note_never(Workspace& work, const railyard_job& job, std::string_view why,
-                const Placement& best);
-
-/// Takes back what note_never said, if it did.
-void retract_never(const Workspace& work, const railyard_job& job);
+/// Makes `note` the job's verdict. `comment` is the job's, and may be null.
+void write_note(const Workspace& work, std::uint32_t job, const char* comment, const JobNote& note);
 
 /// `comment` may be null.
 void clear_note(const Workspace& work, std::uint32_t job, const char* comment);

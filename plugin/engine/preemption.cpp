@@ -316,16 +316,4 @@ std::optional<Answer> choose_victims(Question& q, const Answer& stocks) {
   return answer && q.stock.is_now(*answer) ? answer : q.stock.chooses(false);
 }
 
-bool could_preempt_on(Question& q, std::span<const NodeId> nodes) {
-  if (!q.job.can_preempt) return false;
-  std::set<std::uint32_t> jobs;
-  for (const NodeId node : nodes) {
-    for (const Hold& hold : q.work.ledger.holds(q.work.binding.indices[index_of(node)])) {
-      jobs.insert(hold.job);
-    }
-  }
-  return std::ranges::any_of(victims_of(q, RAILYARD_POSSIBLE_VICTIMS),
-                             [&](const railyard_victim& job) { return jobs.contains(job.id); });
-}
-
 }  // namespace railyard

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <optional>
-#include <span>
 
 #include "plugin/engine/question.h"
 
@@ -11,8 +10,5 @@ namespace railyard {
 
 /// Takes Slurm's last answer, which starts the job now, and returns that or a better one.
 std::optional<Answer> choose_victims(Question& q, const Answer& stocks);
-
-/// Whether a job that this one may preempt runs on any of the nodes.
-bool could_preempt_on(Question& q, std::span<const NodeId> nodes);
 
 }  // namespace railyard

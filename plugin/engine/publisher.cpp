@@ -10,30 +10,36 @@ std::shared_ptr<Snapshot> Publisher::current() {
   return current_;
 }
 
-void Publisher::publish(const LoadedFiles& files, bool changed) {
-  if (changed) {
-    const bool active = files.map && !files.config.off_for_all();
-    auto next = active ? std::make_shared<Snapshot>(files) : nullptr;
-    if (next) alive_.push_back(next);
-    const std::lock_guard lock(mutex_);
-    current_ = std::move(next);
-  }
-  // Freeing a large map is slow too, so the last reference is always this thread's.
-  std::erase_if(alive_, [](const auto& snapshot) { return snapshot.use_count() == 1; });
-  if (slurm_.in_control()) report(files);
+void Publisher::publish(const LoadedFiles& files) {
+  auto next = files.is_on() ? std::make_shared<Snapshot>(files) : nullptr;
+  const std::lock_guard lock(mutex_);
+  if (current_) retired_.push_back(current_);
+  current_ = std::move(next);
+  state_ = files.crashed ? RAILYARD_CRASHED : current_ ? RAILYARD_ON : RAILYARD_OFF;
 }
 
 void Publisher::withdraw_status() const noexcept {
-  if (reported_ && getpid() == pid_ && is_on_file(*reported_)) unlink(status_path_.c_str());
+  if (reported_ && is_on_file(*reported_)) unlink(status_path_.c_str());
 }
 
-void Publisher::report(const LoadedFiles& files) {
+void Publisher::report(const LoadedFiles& files, const std::string& history_problem) {
+  // Freeing a large map is slow, so the last reference is always this thread's.
+  std::vector<std::shared_ptr<Snapshot>> unused;
+  {
+    const std::lock_guard lock(mutex_);
+    for (auto& snapshot : retired_) {
+      if (snapshot.use_count() == 1) unused.push_back(std::move(snapshot));
+    }
+    std::erase(retired_, nullptr);
+  }
+  if (!slurm_.in_control()) return;
   ControllerStatus status{.loaded_at = loaded_at_,
                           .pid = pid_,
                           .mode = files.config.mode,
                           .map_path = files.config.map_path(),
                           .config_problem = files.config_problem,
-                          .map_problem = files.map_problem};
+                          .map_problem = files.map_problem,
+                          .history_problem = history_problem};
   if (files.map) status.map_scanned_at = files.map->scanned_at;
   if (is_on_file(status)) return;
   try {

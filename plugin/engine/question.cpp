@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <string_view>
+#include <utility>
 
-#include "plugin/engine/notes.h"
 #include "topo/base/strings.h"
 #include "topo/place/objective.h"
 
@@ -19,7 +19,7 @@ RailsMode rails_mode_of(const railyard_job& job, const JobPolicy& policy) {
       word == kWords.end() ? settings.default_rails : static_cast<RailsMode>(word - kWords.begin());
   if (mode == RailsMode::Off || policy.mode == Mode::Off) return RailsMode::Off;
   // --switches is the user's own rule for waiting.
-  const bool impatient = job.switches != 0 || job.risks_by_waiting || job.backfill_window == 0 ||
+  const bool impatient = job.switches != 0 || job.backfill_window == 0 ||
                          (job.interactive && !settings.interactive_wait);
   const bool now = job.must_not_wait || job.stock_only || job.switches >= kAnySwitches ||
                    (mode == RailsMode::Auto && impatient);
@@ -39,9 +39,8 @@ Question::Question(Workspace& workspace, const railyard_job& asked)
       rails(rails_mode_of(job, policy)),
       layout(layout_of(job)) {}
 
-void Question::read_cluster(std::span<const Access> access) {
+void Question::read_cluster() {
   view.read(job, RAILYARD_OFFERED);
-  view.apply_holds(access);
   list_demands(job, view.offered(), work.demands);
 }
 
@@ -78,41 +77,37 @@ std::uint32_t Question::segment() const {
   return request_for(work.demands.front(), job.now).segment;
 }
 
+const std::optional<Cost>& Question::find_best(const Demand& demand) {
+  if (std::exchange(best_for_, demand) == demand) return best_;
+  view.look_at(demand, kForever);
+  view.add_withheld();
+  best_.reset();
+  if (!place(demand, job.now, work.best)) return best_;
+  judge(demand, work.best);
+  return best_ = work.best.cost;
+}
+
+bool Question::is_good_enough(const Demand& demand, Placement& scored) {
+  if (!strict()) return true;
+  const Request request = request_for(demand, job.now);
+  const auto breaks_layout = [&](const Placement& each) {
+    return request.own_segment != 0 && snapshot.placer.splits_segments(each.nodes, request.segment);
+  };
+  const bool broken = breaks_layout(scored);
+  if (judge(demand, scored) && !broken) return true;
+  const std::optional<Cost>& best = find_best(demand);
+  return !best || (is_as_good(scored.cost, *best) && (!broken || breaks_layout(work.best)));
+}
+
 bool Question::breaks_segments(const Answer& answer) {
-  if (snapshot.map->domains.empty() || work.demands.empty() || segment() == 1) return false;
+  if (job.segment < 2 || answer.nodes.size() < job.segment) return false;
   std::vector<NodeId>& nodes = work.trial.nodes;
   nodes.clear();
   for (const std::uint32_t index : answer.nodes) {
     if (work.binding.ids[index] == kNoNode) return false;
     nodes.push_back(work.binding.ids[index]);
   }
-  const Demand& demand = work.demands.front();
-  return snapshot.placer.breaks_segments(request_for(demand, job.now), view.permitted(demand),
-                                         nodes);
-}
-
-railyard_decision Question::refuse(const Demand& demand) {
-  if (job.question == RAILYARD_WILL_RUN || (!strict() && snapshot.islands == 1)) {
-    return {RAILYARD_REFUSE};
-  }
-  view.look_at(demand, kForever);
-  view.add_withheld();
-  Placement& best = work.trial;
-  if (place(demand, job.now, best)) {
-    if (!strict() || judge(demand, best)) {
-      retract_never(work, job);
-      return {RAILYARD_REFUSE};
-    }
-    note_never(work, job, "strict", best);
-  } else {
-    const std::size_t usable = std::ranges::count_if(view.states(), &NodeState::usable);
-    const bool only_islands = view.unmapped().empty() && !job.contiguous && segment() == 1;
-    if (snapshot.islands == 1 || usable < demand.min_nodes || !only_islands) {
-      return {RAILYARD_REFUSE};
-    }
-    note_never(work, job, "islands", best);
-  }
-  return {RAILYARD_SET_ASIDE};
+  return snapshot.placer.splits_segments(nodes, job.segment);
 }
 
 }  // namespace railyard

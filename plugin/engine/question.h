@@ -13,9 +13,15 @@ struct Question {
 
   bool runs_now() const { return job.question == RAILYARD_RUN_NOW; }
   bool strict() const { return rails == RailsMode::Strict; }
+  /// Whether Slurm is held to the engine's choice of GPUs. That changes node records for a moment,
+  /// and sched/builtin asks with no write lock on them.
+  bool steers(const Demand& demand) const {
+    return demand.gpus > 0 && !job.exclusive && job.gpus_per_socket == 0 &&
+           job.question != RAILYARD_WILL_RUN;
+  }
 
-  /// Reads the offered nodes that `access` leaves, and lists the job's demands on them.
-  void read_cluster(std::span<const Access> access = {});
+  /// Reads the offered nodes, and lists the job's demands on them.
+  void read_cluster();
   Request request_for(const Demand& demand, Seconds now) const;
   /// On the cluster as the view last looked at it.
   bool place(const Demand& demand, Seconds now, Placement& out);
@@ -23,11 +29,13 @@ struct Question {
   bool judge(const Demand& demand, Placement& scored);
   /// The job's own, or that of its layout. The job must have a demand.
   std::uint32_t segment() const;
-  /// Whether Slurm's own choice splits a segment among NVLink domains, where the job could wait for
-  /// whole ones. Segments that the job's nodes could never hold do not bind it.
+  /// Whether a strict job would take `scored`: it is as good as the job's best on the idle nodes in
+  /// service. It may change what the view looks at, unless `find_best` has been called.
+  bool is_good_enough(const Demand& demand, Placement& scored);
+  /// That best; empty where the engine has no placement for the job even then.
+  const std::optional<Cost>& find_best(const Demand& demand);
+  /// Whether Slurm's own choice splits a segment that the job asked for among NVLink domains.
   bool breaks_segments(const Answer& answer);
-  /// Refuses the job, and tells it if even an idle cluster would not do.
-  railyard_decision refuse(const Demand& demand);
 
   Workspace& work;
   const railyard_job& job;
@@ -40,6 +48,10 @@ struct Question {
   /// What the job asked for, less any waiting that it must not do.
   const RailsMode rails;
   const std::optional<ParallelLayout> layout;
+
+ private:
+  std::optional<Demand> best_for_;
+  std::optional<Cost> best_;
 };
 
 }  // namespace railyard

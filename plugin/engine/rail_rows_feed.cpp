@@ -1,7 +1,6 @@
 #include "plugin/engine/rail_rows_feed.h"
 
 #include <mutex>
-#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -15,12 +14,13 @@ struct railyard_row_feed {
   railyard_row_feed(const char* config_path, const char* state_save_location, OnChange on_change)
       : on_change_(on_change),
         // No log: the select plugin reports the same problems.
-        loader_(std::in_place,
-                railyard::LoaderOptions{
-                    .config_path = config_path,
-                    .state_save_location = state_save_location,
-                    .on_poll = [this](const auto& files, bool changed) { poll(files, changed); },
-                    .keeps_map = false}) {}
+        loader_({.config_path = config_path,
+                 .state_save_location = state_save_location,
+                 .on_change = [this](const auto& files) { take(files); },
+                 .expires_faults = false}) {
+    const std::lock_guard lock(mutex_);
+    announces_ = true;
+  }
 
   template <typename Use>
   void read(Use use) {
@@ -28,23 +28,24 @@ struct railyard_row_feed {
     use(std::span(views_).first(shown_ ? views_.size() : 0));
   }
 
-  void stop() {
+  /// As Worker::stop.
+  bool stop() {
     {
       const std::lock_guard lock(mutex_);
-      stopped_ = true;
-      if (announcing_) return;
+      announces_ = false;
     }
-    loader_.reset();
+    return loader_.stop();
   }
 
  private:
-  void poll(const railyard::LoadedFiles& files, bool changed) {
-    // The first poll runs in the caller's thread, which may hold the locks that on_change takes.
-    const bool first = std::exchange(first_poll_, false);
-    if (!changed) return;
-    const bool new_rows = files.map && replace_rows(railyard::rail_rows(*files.map));
-    const bool new_mode = show(!files.config.off_for_all());
-    if ((new_rows || new_mode) && !first) announce();
+  void take(const railyard::LoadedFiles& files) {
+    const bool new_rows = files.is_on() && replace_rows(railyard::rail_rows(*files.map));
+    const bool new_mode = show(files.is_on());
+    std::unique_lock lock(mutex_);
+    // The thread that opens the feed may hold the locks that on_change takes.
+    if (!announces_ || (!new_rows && !new_mode)) return;
+    lock.unlock();
+    on_change_(this);
   }
 
   /// Whether they differ from the last.
@@ -67,26 +68,14 @@ struct railyard_row_feed {
     return std::exchange(shown_, shown) != shown;
   }
 
-  void announce() {
-    std::unique_lock lock(mutex_);
-    if (stopped_) return;
-    announcing_ = true;
-    lock.unlock();
-    on_change_(this);
-    lock.lock();
-    announcing_ = false;
-  }
-
   OnChange on_change_;
-  bool first_poll_ = true;
   std::mutex mutex_;
   std::vector<railyard::RailRow> rows_;
   std::vector<railyard_rail_row> views_;
   bool shown_ = false;
-  bool announcing_ = false;
-  bool stopped_ = false;
-  /// Last, because its thread uses the rest.
-  std::optional<railyard::Loader> loader_;
+  bool announces_ = false;
+  /// Last, because its threads use the rest.
+  railyard::Loader loader_;
 };
 
 railyard_row_feed* railyard_row_feed_open(const char* config_path, const char* state_save_location,
@@ -102,7 +91,9 @@ void railyard_row_feed_stop(railyard_row_feed* feed) noexcept {
   if (feed != nullptr) feed->stop();
 }
 
-void railyard_row_feed_close(railyard_row_feed* feed) noexcept { delete feed; }
+void railyard_row_feed_close(railyard_row_feed* feed) noexcept {
+  if (feed != nullptr && feed->stop()) delete feed;
+}
 
 void railyard_row_feed_read(railyard_row_feed* feed,
                             void (*use)(const railyard_rail_row*, size_t, void*),

@@ -29,11 +29,11 @@ struct railyard_row_feed* railyard_row_feed_open(
     const char* config_path, const char* state_save_location,
     void (*on_change)(struct railyard_row_feed*)) RAILYARD_FEED_NOEXCEPT;
 
-/// For exit(): ends the feed's thread, and leaves the rows as they are. It does not wait for an
-/// `on_change`, which may need a lock that the caller holds. Takes null.
+/// For exit(): ends the feed's thread, and leaves the rows as they are. It waits only briefly for a
+/// file or an `on_change`, which may need a lock that the caller holds. Takes null.
 void railyard_row_feed_stop(struct railyard_row_feed* feed) RAILYARD_FEED_NOEXCEPT;
 
-/// Waits for an `on_change` that is running. Takes null.
+/// The same, and frees the feed. Takes null.
 void railyard_row_feed_close(struct railyard_row_feed* feed) RAILYARD_FEED_NOEXCEPT;
 
 /// Calls `use` once with all the rows, which stay valid until it returns. Does no I/O.

@@ -58,15 +58,14 @@ void Recorder::add(const railyard_ended_job& job) {
   bytes_ += bytes_of(queue.back());
 }
 
-void Recorder::write_jobs() {
-  if (!settings_) return;
+void Recorder::write_jobs(const HistorySettings& settings) {
   {
     const std::lock_guard lock(mutex_);
     move_all(queue_.ended, unwritten_.ended);
     move_all(queue_.recalled, unwritten_.recalled);
   }
-  const JobLogOptions options{history_folder(*settings_, state_save_location_),
-                              std::uint64_t{settings_->megabytes} << 20, is_private_};
+  const JobLogOptions options{history_folder(settings, state_save_location_),
+                              std::uint64_t{settings.megabytes} << 20, is_private_};
   const bool any = !unwritten_.ended.empty() || !unwritten_.recalled.empty();
   if (!any && !slurm_.in_control()) return;
   // A history that is no longer added to must still follow PrivateData.
@@ -129,6 +128,10 @@ void Recorder::attempt(std::string& last_problem, const auto& write) noexcept tr
     problem = printable(failure.what());
   }
   if (problem.empty() == std::exchange(last_problem, problem).empty()) return;
+  {
+    const std::lock_guard lock(mutex_);
+    problem_ = job_problem_.empty() ? fault_problem_ : job_problem_;
+  }
   const std::string line =
       problem.empty() ? "the history is written again" : problem + "; the history waits for that";
   slurm_.log(problem.empty() ? RAILYARD_LOG_INFO : RAILYARD_LOG_ERROR, line.c_str());
@@ -137,20 +140,16 @@ void Recorder::attempt(std::string& last_problem, const auto& write) noexcept tr
 }
 
 void Recorder::poll(const LoadedFiles& files) noexcept {
-  // The first poll runs in one of Slurm's threads.
-  const bool first = !settings_;
-  attempt(job_problem_, [&] {
-    settings_ = files.config.history;
-    if (!first) write_jobs();
-  });
+  attempt(job_problem_, [&] { write_jobs(files.config.history); });
   const std::int64_t now = std::time(nullptr);
-  if (first || now < next_fault_try_) return;
+  if (now < next_fault_try_) return;
   attempt(fault_problem_, [&] { write_faults(files); });
   if (!fault_problem_.empty()) next_fault_try_ = now + kFaultRetrySeconds;
 }
 
-void Recorder::finish() noexcept {
-  if (getpid() == pid_) attempt(job_problem_, [this] { write_jobs(); });
+std::string Recorder::problem() {
+  const std::lock_guard lock(mutex_);
+  return problem_;
 }
 
 }  // namespace railyard

@@ -1,7 +1,5 @@
-// Keeps the history. Under Slurm's locks an ended job is only queued; the loader's thread writes.
+// Keeps the history. Under Slurm's locks an ended job is only queued; a Worker writes.
 #pragma once
-
-#include <unistd.h>
 
 #include <atomic>
 #include <memory>
@@ -21,15 +19,14 @@ class Recorder {
   Recorder(const railyard_slurm& slurm, std::string state_save_location)
       : slurm_(slurm), state_save_location_(std::move(state_save_location)) {}
 
-  /// These two do no I/O, and any thread may call them.
+  /// These three do no I/O, and any thread may call them.
   void add(const railyard_ended_job& job);
   void keep_private(bool is_private) { is_private_ = is_private; }
+  /// Why the history is not being written; empty when it is.
+  std::string problem();
 
-  /// For LoaderOptions::on_poll. What cannot be written is logged once, and tried again.
+  /// For the Worker. What cannot be written is logged once, and tried again.
   void poll(const LoadedFiles& files) noexcept;
-
-  /// Writes what is still queued. Stop the loader first.
-  void finish() noexcept;
 
  private:
   struct Queue {
@@ -38,13 +35,12 @@ class Recorder {
     std::vector<JobRecord> recalled;
   };
 
-  void write_jobs();
+  void write_jobs(const HistorySettings& settings);
   void write_faults(const LoadedFiles& files);
   void attempt(std::string& last_problem, const auto& write) noexcept;
 
   const railyard_slurm& slurm_;
   const std::string state_save_location_;
-  const pid_t pid_ = getpid();
   /// Until Slurm has said otherwise.
   std::atomic<bool> is_private_ = true;
 
@@ -53,9 +49,9 @@ class Recorder {
   /// Of the jobs in `queue_` and `unwritten_`.
   std::size_t bytes_ = 0;
   std::size_t dropped_ = 0;
+  std::string problem_;
 
   // The rest is the writing thread's.
-  std::optional<HistorySettings> settings_;
   std::optional<JobLog> log_;
   Queue unwritten_;
   /// So many of its ended jobs were written before the last failure.

@@ -1,14 +1,13 @@
 #include "plugin/engine/selection.h"
 
 #include <algorithm>
-#include <functional>
 #include <optional>
 #include <string_view>
 
 #include "plugin/engine/notes.h"
-#include "plugin/engine/patience.h"
 #include "plugin/engine/preemption.h"
 #include "plugin/engine/question.h"
+#include "plugin/engine/wait_choice.h"
 
 namespace railyard {
 namespace {
@@ -16,25 +15,89 @@ namespace {
 /// Empty where the next way of answering should be tried.
 using Attempt = std::optional<railyard_decision>;
 
+/// Each costs a search. With more ends than that can tell apart, a forecast may be a little late.
+constexpr int kMostForecastSteps = 6;
+/// As Slurm plans a job that follows one with no time limit.
+constexpr Seconds kUnknownEnd = 365 * 24 * 3600;
+
+bool takes_later_start(const Question& q) { return !q.runs_now() && !q.job.now_only; }
+
+// When will it run? Backfill must reserve the nodes that the job will be given, so the engine picks
+// them too.
+
+/// The first time from `time` on at which the engine has a placement that the job would take, which
+/// it leaves in `q`. Whole segments, or a strict job's best, may come well after mere room.
+std::optional<Seconds> place_earliest(Question& q, const Demand& demand, Seconds time) {
+  const auto fits_at = [&](Seconds when) {
+    q.view.look_at(demand, when);
+    if (!q.place(demand, when, q.work.trial) || !q.is_good_enough(demand, q.work.trial)) {
+      return false;
+    }
+    std::swap(q.placement, q.work.trial);
+    return true;
+  };
+  if (fits_at(time)) return time;
+  if (q.job.segment < 2 && !q.strict()) return std::nullopt;
+  const std::span<const Seconds> later = q.view.ends_after(time);
+  if (later.empty()) return std::nullopt;
+  std::size_t early = 0;
+  std::size_t late = later.size() - 1;
+  for (int step = 0; step < kMostForecastSteps && early < late; ++step) {
+    const std::size_t middle = (early + late) / 2;
+    fits_at(later[middle]) ? late = middle : early = middle + 1;
+  }
+  return late + 1 < later.size() || fits_at(later[late]) ? std::optional(later[late])
+                                                         : std::nullopt;
+}
+
+railyard_decision forecast(Question& q) {
+  // The last demand is the easiest to meet, and so the first that will be. But from its many
+  // nodes Slurm may pick a scattered few, which a strict job would not take.
+  const Demand& demand = q.strict() ? q.work.demands.front() : q.work.demands.back();
+  if (const std::optional<Seconds> room = q.view.first_room(demand)) {
+    const auto time = place_earliest(q, demand, std::max(*room, q.job.not_before));
+    if (!time && q.strict() && q.find_best(demand)) return {RAILYARD_REFUSE};
+    if (const auto answer = time ? q.stock.plans_on(q.placement.nodes) : std::nullopt) {
+      // Slurm knows nothing of what waiting jobs keep, or of the GPUs that a strict job insists on.
+      const bool knows_better = q.strict() || q.work.ledger.any_kept();
+      return q.stock.accept(*answer, knows_better ? std::min(*time, q.job.now + kUnknownEnd) : 0);
+    }
+  }
+  const std::optional<Answer> answer = q.stock.chooses(false);
+  if (!answer || q.breaks_segments(*answer)) return {RAILYARD_REFUSE};
+  return q.stock.accept(*answer);
+}
+
+/// For a job that stock Slurm would start, but that its own option `why` holds back. It keeps
+/// nothing, and is planned like any job whose resources are not free yet.
+railyard_decision hold_back(Question& q, const char* why) {
+  if (q.job.question != RAILYARD_WILL_RUN) {
+    const JobNote before = readable_note(q.job.comment).value_or(JobNote{});
+    write_note(q.work, q.job.id, q.job.comment,
+               {.kind = NoteKind::Waiting,
+                .why = why,
+                .since = before.since.value_or(q.job.now),
+                .request = q.job.request});
+  }
+  return takes_later_start(q) ? forecast(q) : railyard_decision{RAILYARD_REFUSE};
+}
+
 // Slurm's own choice.
 
-/// A job's segments must be whole, and a strict job starts on it only with the least hops and on
-/// healthy nodes.
-bool will_do(Question& q, const Answer& answer) {
-  if (q.breaks_segments(answer)) return false;
-  if (!q.strict() || q.job.question == RAILYARD_WILL_RUN || !q.stock.is_now(answer)) return true;
+/// Whether a strict job would take it. Its GPUs are not known yet, so only its nodes count.
+bool is_good_enough(Question& q, const Answer& answer) {
+  if (!q.strict() || !q.stock.is_now(answer)) return true;
   Placement& chosen = q.work.trial;
   chosen.nodes.clear();
   chosen.gpus.clear();
   for (const std::uint32_t index : answer.nodes) {
-    if (q.work.binding.ids[index] != kNoNode) chosen.nodes.push_back(q.work.binding.ids[index]);
+    if (q.work.binding.ids[index] == kNoNode) return true;
+    chosen.nodes.push_back(q.work.binding.ids[index]);
   }
-  if (chosen.nodes.empty()) return true;
   q.view.look_now({});
   q.snapshot.placer.score(q.view.states(), chosen);
-  const Demand demand = q.work.demands.empty() ? Demand{} : q.work.demands.back();
-  q.snapshot.placer.arrange(q.request_for(demand, q.job.now), chosen);
-  return q.judge(demand, chosen);
+  q.snapshot.placer.arrange(q.request_for(q.work.demands.back(), q.job.now), chosen);
+  return q.is_good_enough(q.work.demands.front(), chosen);
 }
 
 std::optional<Answer> let_stock_choose(Question& q, std::string_view why, bool now_only) {
@@ -44,49 +107,12 @@ std::optional<Answer> let_stock_choose(Question& q, std::string_view why, bool n
   return healthy ? healthy : q.stock.chooses(now_only);
 }
 
+/// Where the engine is unsure, even a strict job gets what Slurm gives it.
 railyard_decision fall_back(Question& q, std::string_view why) {
   const std::optional<Answer> answer = let_stock_choose(q, why, false);
-  if (!answer && q.work.demands.empty()) return {RAILYARD_REFUSE};
-  if (!answer || q.breaks_segments(*answer)) return q.refuse(q.work.demands.front());
-  if (will_do(q, *answer)) return q.stock.accept(*answer);
-  // Nothing says when Slurm's own choice will be a better one, so there are no nodes to keep.
-  note_waiting(q.work, q.job, q.work.trial,
-               {.hold = {.since = waiting_since(q.job).value_or(q.job.now)}});
-  return {RAILYARD_SET_ASIDE};
-}
-
-// When will it run? Backfill must reserve the nodes that the job will be given, so the engine picks
-// them too.
-
-/// The first time from `time` on at which the engine can place the job. It leaves the view and the
-/// placement at that time. Whole segments may come well after enough nodes have room.
-std::optional<Seconds> place_earliest(Question& q, const Demand& demand, Seconds time) {
-  const auto fits_at = [&](Seconds when) {
-    q.view.look_at(demand, when);
-    return q.place(demand, when, q.placement);
-  };
-  if (fits_at(time)) return time;
-  if (q.segment() == 1) return std::nullopt;
-  const std::span<const Seconds> later = q.view.room_times_after(time);
-  const auto first = std::ranges::partition_point(later, std::not_fn(fits_at));
-  return first != later.end() && fits_at(*first) ? std::optional(*first) : std::nullopt;
-}
-
-railyard_decision forecast(Question& q) {
-  if (const Attempt decision = plan_held_nodes(q)) return *decision;
-  // The last demand is the easiest to meet, and so the first that will be. But from its many
-  // nodes Slurm may pick a scattered few, which a strict job would not take.
-  const Demand& demand = q.strict() ? q.work.demands.front() : q.work.demands.back();
-  if (const std::optional<Seconds> room = q.view.first_room(demand)) {
-    if (const auto time = place_earliest(q, demand, std::max(*room, q.job.not_before))) {
-      const WaitVerdict verdict = q.strict() ? weigh_waiting(q, demand, *time) : WaitVerdict::Start;
-      if (verdict == WaitVerdict::Never) return q.refuse(demand);
-      if (verdict == WaitVerdict::Wait) return plan_wait(q);
-      if (const auto answer = q.stock.plans_on(q.placement.nodes)) return q.stock.accept(*answer);
-    }
-  }
-  const std::optional<Answer> answer = q.stock.chooses(false);
-  return answer && will_do(q, *answer) ? q.stock.accept(*answer) : q.refuse(demand);
+  if (!answer) return {RAILYARD_REFUSE};
+  const bool binds = !q.job.stock_only && !q.work.demands.empty();
+  return binds && q.breaks_segments(*answer) ? hold_back(q, "segment") : q.stock.accept(*answer);
 }
 
 // Can it start now? Every forecast begins with this too.
@@ -124,21 +150,24 @@ Attempt prefer_unmapped(Question& q, const Demand& demand) {
 /// The engine cannot see all that Slurm checks, and what it misses lies on shared nodes. So a
 /// refusal first rules out the shared nodes of that placement, and then all of them.
 Attempt offer(Question& q, const Demand& demand) {
-  if (const Attempt decision = prefer_unmapped(q, demand)) return decision;
-  // Steering changes node records for a moment, and sched/builtin asks with no write lock on them.
-  const bool steer = demand.gpus > 0 && !q.job.exclusive && q.job.gpus_per_socket == 0 &&
-                     q.job.question != RAILYARD_WILL_RUN;
+  const bool steer = q.steers(demand);
   for (bool first = true;; first = false) {
+    if (!q.is_good_enough(demand, q.placement)) return hold_back(q, "strict");
     if (const Attempt decision = wait_if_better(q, demand)) return decision;
     if (const auto answer = q.stock.starts_on(q.placement, steer)) return q.stock.accept(*answer);
+    if (first && q.strict()) q.view.look_now(demand);
     bool fewer = false;
     for (const NodeId node : first ? q.placement.nodes : q.work.binding.ids) {
       fewer |= node != kNoNode && q.view.rule_out_if_shared(node);
     }
-    if (!fewer || !q.place(demand, q.job.now, q.work.trial)) break;
+    if (!fewer) break;
+    if (!q.place(demand, q.job.now, q.work.trial)) {
+      if (q.strict()) return hold_back(q, "strict");
+      break;
+    }
     std::swap(q.placement, q.work.trial);
   }
-  const auto answer = steer && !q.strict() ? q.stock.starts_on(q.placement, false) : std::nullopt;
+  const auto answer = steer ? q.stock.starts_on(q.placement, false) : std::nullopt;
   return answer ? Attempt(q.stock.accept(*answer)) : std::nullopt;
 }
 
@@ -150,6 +179,7 @@ Attempt start_on_own_choice(Question& q) {
       q.view.look_now(demand);
       if (island) q.view.keep_to_island(q.snapshot, *island);
       if (!q.place(demand, q.job.now, q.placement)) continue;
+      if (const Attempt decision = prefer_unmapped(q, demand)) return decision;
       if (const Attempt decision = offer(q, demand)) return decision;
       rejected = true;
     }
@@ -159,17 +189,41 @@ Attempt start_on_own_choice(Question& q) {
 
 railyard_decision start_or_forecast(Question& q) {
   if (const Attempt decision = start_on_own_choice(q)) return *decision;
-  const bool later_will_do = !q.runs_now() && !q.job.now_only && !q.job.can_preempt;
+  const bool later_will_do = takes_later_start(q) && !q.job.can_preempt;
   if (q.job.can_preempt || !q.view.too_few_gpus()) {
     const std::string_view why = !q.view.unmapped().empty() ? "unmapped"
                                  : q.job.can_preempt        ? "preemption"
-                                 : q.segment() > 1          ? "segment"
+                                 : q.job.segment > 1        ? "segment"
+                                 : q.snapshot.islands > 1   ? "islands"
                                                             : "uneven";
     std::optional<Answer> answer = let_stock_choose(q, why, later_will_do);
     if (answer && q.job.can_preempt && q.stock.is_now(*answer)) answer = choose_victims(q, *answer);
-    if (answer && will_do(q, *answer)) return q.stock.accept(*answer);
+    if (answer && q.breaks_segments(*answer)) return hold_back(q, "segment");
+    if (answer && !is_good_enough(q, *answer)) return hold_back(q, "strict");
+    if (answer) return q.stock.accept(*answer);
   }
-  return later_will_do ? forecast(q) : q.refuse(q.work.demands.front());
+  return later_will_do ? forecast(q) : railyard_decision{RAILYARD_REFUSE};
+}
+
+/// A job that waits comes to this outside the order of the queue, so it may neither preempt nor
+/// take what Slurm would choose. If it has lost its GPUs, it goes back into the queue.
+railyard_decision look_again(Question& q, const Waiter& waiter) {
+  q.read_cluster();
+  limit_offer_to_waiter(q, waiter);
+  for (const Demand& demand : q.work.demands) {
+    q.view.look_now(demand);
+    if (!q.place(demand, q.job.now, q.placement)) continue;
+    if (const Attempt decision = offer(q, demand)) return *decision;
+  }
+  return {RAILYARD_REFUSE};
+}
+
+/// Whether any of its demands fits, now or on the idle cluster.
+bool has_room(Question& q, bool when_idle) {
+  return std::ranges::any_of(q.work.demands, [&](const Demand& demand) {
+    when_idle ? q.view.look_at(demand, kForever) : q.view.look_now(demand);
+    return q.place(demand, q.job.now, q.work.trial);
+  });
 }
 
 // The questions in which the engine chooses nothing.
@@ -177,24 +231,24 @@ railyard_decision start_or_forecast(Question& q) {
 railyard_decision could_run(Question& q) {
   // Slurm checks limits against the node count of the answer, which must not depend on our pick.
   const bool fixed = !q.job.stock_only && q.job.min_nodes == q.job.max_nodes && q.job.switches == 0;
-  if (fixed) q.read_cluster();
+  const bool has_segments =
+      q.job.segment > 1 && !q.job.stock_only && !q.snapshot.map->domains.empty();
+  if (fixed || has_segments) q.read_cluster();
+  // This is what refuses a job at its submission.
+  if (has_segments && !q.work.demands.empty() && !has_room(q, true) && q.view.unmapped().empty()) {
+    const std::optional<Answer> answer = q.stock.could_run_anywhere();
+    return answer && !q.breaks_segments(*answer) ? q.stock.accept(*answer)
+                                                 : railyard_decision{RAILYARD_REFUSE};
+  }
   const auto answer =
       fixed && !q.work.demands.empty() ? q.stock.could_run_on_a_few() : std::nullopt;
   return answer ? q.stock.accept(*answer) : railyard_decision{RAILYARD_PASS};
 }
 
-/// For a job that Slurm places by itself, but not on the nodes that waiting jobs have closed.
+/// For a job that Slurm places by itself, but not on the GPUs that waiting jobs keep.
 railyard_decision stand_aside(Question& q) {
-  if (!q.view.narrowed()) return {RAILYARD_PASS};
   const std::optional<Answer> answer = q.stock.chooses_freely();
   return answer ? q.stock.accept(*answer) : railyard_decision{RAILYARD_REFUSE};
-}
-
-/// The job cannot do without held nodes. Backfill still plans it, for when they are free again.
-railyard_decision follow_waiting_jobs(Question& q, Seconds until) {
-  const auto answer = q.runs_now() || q.job.now_only ? std::nullopt : q.stock.ignores_holds();
-  if (!answer) return {RAILYARD_REFUSE};
-  return q.stock.accept(*answer, std::max({answer->start, until, q.job.now + 1}));
 }
 
 railyard_decision shadow(Question& q) {
@@ -203,11 +257,9 @@ railyard_decision shadow(Question& q) {
   for (const Demand& demand : q.work.demands) {
     q.view.look_now(demand);
     if (!q.place(demand, q.job.now, q.placement)) continue;
-    const WaitDecision& wait = q.work.wait;
-    if (weigh_waiting(q, demand, q.job.now) == WaitVerdict::Wait &&
-        wait.hold.expected_at < kForever) {
-      q.placement = wait.planned;
-      q.work.choice.would_wait = wait.hold.expected_at - q.job.now;
+    if (plans_to_wait(q, demand)) {
+      q.placement = q.work.wait.awaited;
+      q.work.choice.would_wait = q.work.wait.expected - q.job.now;
     }
     break;
   }
@@ -227,10 +279,16 @@ railyard_decision select_nodes_for(Workspace& work, const railyard_job& job) {
   if (job.question == RAILYARD_COULD_RUN) {
     return aside ? railyard_decision{RAILYARD_PASS} : could_run(q);
   }
-  const Waiters::Restriction held = work.waiters.restriction_for(work, job);
-  if (aside && held.access.empty()) return {RAILYARD_PASS};
-  q.read_cluster(held.access);
-  if (q.view.starved_by_holds()) return follow_waiting_jobs(q, held.until);
+  const bool could_preempt_waiters = work.waiters.enter_for(work, job, false);
+  const Waiter* waiter = work.waiters.find(job.id);
+  if (waiter != nullptr && !waiter->kept.empty() && q.runs_now()) return look_again(q, *waiter);
+  if (aside && !work.ledger.any_kept()) return {RAILYARD_PASS};
+  q.read_cluster();
+  // A waiting job loses less by it than a running one.
+  if (could_preempt_waiters && !has_room(q, false)) {
+    work.waiters.enter_for(work, job, true);
+    q.read_cluster();
+  }
   if (aside) return stand_aside(q);
   if (in_shadow) return shadow(q);
   if (job.stock_only) return fall_back(q, "request");

@@ -19,7 +19,8 @@ struct Answer {
   std::uint32_t serial = 0;
 };
 
-/// Each question gives nothing where Slurm finds no placement.
+/// Each question gives nothing where Slurm finds no placement. Slurm does not know what waiting
+/// jobs keep, so that is hidden from it or checked afterward.
 class Stock {
  public:
   Stock(Workspace& work, const railyard_job& job) : work_(work), job_(job) {}
@@ -37,9 +38,7 @@ class Stock {
 
   /// Slurm's own choice from the offered nodes.
   std::optional<Answer> chooses_freely(bool now_only = false);
-  /// The same with the nodes that waiting jobs hold.
-  std::optional<Answer> ignores_holds() { return ask({.may_preempt = true}); }
-  /// As chooses_freely, but within one island.
+  /// The same, but within one island of the map where that is no later.
   std::optional<Answer> chooses(bool now_only);
   /// The same from healthy nodes only, now. Nothing where that would change nothing, or would
   /// override node weights.
@@ -47,25 +46,32 @@ class Stock {
 
   /// For a could-run question. A yes on a few nodes is a yes on all, and comes much sooner.
   std::optional<Answer> could_run_on_a_few();
+  std::optional<Answer> could_run_anywhere() { return ask({}); }
 
-  bool is_unreserved(std::span<const NodeId> nodes, Seconds start);
+  /// As railyard_slurm::can_keep.
+  bool can_keep(std::span<const NodeId> nodes, Seconds start);
+  /// What the last answer to a run-now question gives the job, by rising index.
+  std::span<const railyard_share> shares();
+
   bool is_now(const Answer& answer) const {
     return job_.question == RAILYARD_RUN_NOW || answer.start <= job_.now + 1;
   }
 
-  /// The only way to a decision that accepts. Throws std::logic_error for a void answer. `start`
-  /// is as in railyard_decision.
-  railyard_decision accept(const Answer& answer, Seconds start = 0) const;
+  /// The only way to a decision that accepts. Throws std::logic_error for a void answer. A
+  /// forecast's start becomes `not_before` if that is later.
+  railyard_decision accept(const Answer& answer, Seconds not_before = 0) const;
 
  private:
   std::optional<Answer> ask(railyard_proposal proposal);
   std::optional<Answer> ask_proposed(railyard_proposal proposal);
+  std::optional<Answer> ask_beside_waiters(railyard_proposal proposal);
+  std::optional<Answer> ask_after_waiters(railyard_proposal proposal);
+  bool crowds_waiters();
   void propose(std::span<const NodeId> nodes);
   template <typename Filter>
   void propose_offered(Filter keeps);
   bool spans_islands(const Answer& answer) const;
   std::vector<std::uint32_t> islands_to_try() const;
-  std::optional<Answer> chooses_in_island(std::uint32_t island, bool now_only);
 
   Workspace& work_;
   const railyard_job& job_;

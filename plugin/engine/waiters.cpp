@@ -1,187 +1,215 @@
 #include "plugin/engine/waiters.h"
 
 #include <algorithm>
-#include <bit>
 #include <string>
+#include <utility>
 
 #include "plugin/engine/notes.h"
 #include "plugin/engine/workspace.h"
+#include "topo/base/bits.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 
 namespace railyard {
 namespace {
 
-/// A job that is held or changed keeps its clock for so long past its deadline, so that it does not
-/// get a second wait.
+/// A job's clock is remembered for so long past its deadline.
 constexpr Seconds kClockMemory = 24 * 3600;
+/// A job is looked at so long before its expected start, at which Slurm would see it again.
+constexpr Seconds kLookAhead = 2;
+/// Besides the jobs that are due, so many are looked at in turn. That is how one learns that an
+/// awaited job was extended, or that it now stands in the way of a job ahead of it.
+constexpr Seconds kLooksPerSecond = 4;
 
-/// Leaves out those that the map or Slurm lacks.
-std::vector<NodeId> nodes_named(const Workspace& work, const std::string& hosts) try {
-  std::vector<NodeId> nodes;
-  for (const std::string& name : expand_hostlist(hosts)) {
-    const std::optional<NodeId> node = work.snapshot->names.find(name);
-    if (node && work.binding.has(*node)) nodes.push_back(*node);
-  }
-  return nodes;
-} catch (const InputError&) {
-  return {};
+std::int64_t gpus_in(std::span<const railyard_share> shares) {
+  std::int64_t gpus = 0;
+  for (const railyard_share& share : shares) gpus += count_bits(share.gpus);
+  return gpus;
 }
 
-std::uint32_t idle_gpus(const railyard_node& node, const Load& load) {
-  // Slurm has said which are free only among those of the job's type.
-  const GpuMask used = (node.fitting_gpus & ~node.free_gpus) | load.gpus;
-  return node.gpu_count - std::min<int>(std::popcount(used), node.gpu_count);
+/// Takes what the note says that the job keeps. False if the map or Slurm now lacks any of it.
+bool take_up(const Workspace& work, const JobNote& note, Waiter& waiter) try {
+  const std::vector<std::string> names = expand_hostlist(note.kept);
+  if (names.empty() || names.size() != note.shares.size()) return false;
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    const std::optional<NodeId> node = work.snapshot->names.find(names[i]);
+    if (!node || !work.binding.has(*node)) return false;
+    const auto [gpus, cpus, memory] = note.shares[i];
+    waiter.kept.push_back(*node);
+    waiter.shares.push_back({work.binding.indices[index_of(*node)], cpus, memory, gpus});
+  }
+  return waiter.due = true;
+} catch (const InputError&) {
+  return false;
+}
+
+void give_up(Workspace& work, std::uint32_t job, Waiter& waiter) {
+  if (waiter.entered_at) work.ledger.drop(job);
+  waiter = {.clock = waiter.clock,
+            .idled_gpu_seconds = waiter.idled_gpu_seconds,
+            .looked_at = waiter.looked_at};
+}
+
+/// An awaited node that falls idle counts as the job's until the review that follows, in which the
+/// job takes it and gives another back. Slurm's scheduler may get there first.
+std::vector<railyard_share> shares_with_claims(const Workspace& work, const Waiter& waiter) {
+  std::map<std::uint32_t, railyard_share> by_index;
+  for (const railyard_share& share : waiter.shares) by_index[share.index] = share;
+  for (std::size_t i = 0; i < waiter.awaited.nodes.size(); ++i) {
+    railyard_share claim = waiter.shares.front();
+    claim.index = work.binding.indices[index_of(waiter.awaited.nodes[i])];
+    claim.gpus = waiter.awaited.gpus[i];
+    if (work.ledger.load(claim.index).jobs > 0) continue;
+    const auto [share, is_new] = by_index.try_emplace(claim.index, claim);
+    if (waiter.due) share->second.gpus |= claim.gpus;
+  }
+  std::vector<railyard_share> shares;
+  shares.reserve(by_index.size());
+  for (const auto& entry : by_index) shares.push_back(entry.second);
+  return shares;
 }
 
 }  // namespace
 
-void Waiters::review_job(const Workspace& work, const railyard_noted_job& job, Seconds now,
-                         bool asking) {
-  const std::optional<JobNote> note = readable_note(job.comment);
-  if (!note) return;
-  const bool started = note->kind == NoteKind::Placed || note->kind == NoteKind::Shadow;
-  if (started && job.standing == RAILYARD_ENDED) return;
-  const bool changed = note->request != 0 && note->request != job.request;
-  if (started || !work.snapshot || job.standing != RAILYARD_QUEUED || (changed && !asking)) {
-    work.slurm.set_waiting(job.id, false);
-    return clear_note(work, job.id, job.comment);
+void Waiters::review_job(Workspace& work, const railyard_noted_job& job, Seconds now) {
+  const JobNote note = readable_note(job.comment).value_or(JobNote{.kind = NoteKind::Never});
+  const bool current = note.kind == NoteKind::Waiting && job.standing == RAILYARD_QUEUED &&
+                       (note.request == 0 || note.request == job.request);
+  if (note.kind == NoteKind::Waiting && note.deadline && !waiters_.contains(job.id)) {
+    const Seconds since = note.since.value_or(now);
+    waiters_[job.id] = {.clock = {since, *note.deadline}, .looked_at = since};
   }
-  if (note->kind != NoteKind::Waiting) return;
-  Waiter& waiter = waiters_[job.id] = {
-      .hold = {.planned = nodes_named(work, note->placement ? note->placement->hosts : ""),
-               .kept = nodes_named(work, note->kept),
-               .since = note->since.value_or(now),
-               .expected_at = note->expected.value_or(kForever),
-               .deadline = note->deadline.value_or(kForever)},
-      .time_limit = job.time_limit,
-      .held_gpu_seconds = held_by(job.id)};
-  const Seconds deadline = waiter.hold.deadline;
-  const auto has_come = [&](Seconds time) { return deadlines_seen_until_ < time && time <= now; };
-  news_ |= has_come(deadline) || has_come(deadline + kHoldGrace + 1);
-  work.slurm.set_waiting(job.id, now < deadline);
-}
-
-std::int64_t Waiters::held_by(std::uint32_t job) const {
-  const auto found = waiters_.find(job);
-  return found == waiters_.end() ? 0 : found->second.held_gpu_seconds;
-}
-
-void Waiters::learn_gpus(std::uint32_t job, std::span<const NodeState> states) {
-  const WaitHold* hold = hold_of(job);
-  if (hold == nullptr) return;
-  gpu_counts_.resize(states.size());
-  for (const std::vector<NodeId>* nodes : {&hold->planned, &hold->kept}) {
-    for (const NodeId node : *nodes) {
-      const std::size_t i = index_of(node);
-      if (i < states.size() && states[i].gpu_count != 0) gpu_counts_[i] = states[i].gpu_count;
-    }
+  const auto known = waiters_.find(job.id);
+  if (known != waiters_.end()) {
+    Waiter& waiter = known->second;
+    waiter.time_limit = job.time_limit;
+    if (current && job.set_aside && (!waiter.kept.empty() || take_up(work, note, waiter))) return;
+    gpus_freed_ |= !waiter.kept.empty();
+    give_up(work, job.id, waiter);
+  }
+  if (job.set_aside) work.slurm.release(job.id);
+  gpus_freed_ |= job.set_aside;
+  const bool has_run = note.kind == NoteKind::Placed || note.kind == NoteKind::Shadow;
+  if (!current && !(has_run && job.standing == RAILYARD_ENDED)) {
+    clear_note(work, job.id, job.comment);
+  } else if (current && note.deadline) {
+    write_note(work, job.id, job.comment,
+               {.kind = note.kind, .why = "lost", .since = note.since, .request = job.request});
   }
 }
 
-// A node that several jobs hold counts for the oldest.
-void Waiters::count_idle_gpus(const Workspace& work, Seconds now) {
-  if (waiters_.empty() || gpu_counts_.size() != work.binding.indices.size()) return;
-  idled_.assign(gpu_counts_.size(), Access::Open);
-  for (auto& [id, waiter] : waiters_) {
-    const WaitHold& hold = waiter.hold;
-    const Seconds span = std::max<Seconds>(now - std::max(deadlines_seen_until_, hold.since), 0);
-    for (const std::vector<NodeId>* nodes : {&hold.planned, &hold.kept}) {
-      const bool holds = nodes == &hold.kept ? holds_kept(hold.deadline, now)
-                                             : holds_planned(hold.expected_at, hold.deadline, now);
-      if (!holds) continue;
-      for (const NodeId node : *nodes) {
-        const std::size_t i = index_of(node);
-        if (i >= gpu_counts_.size() || gpu_counts_[i] == 0) continue;
-        if (std::exchange(idled_[i], Access::Closed) == Access::Closed) continue;
-        const int used = std::popcount(work.ledger.load(work.binding.indices[i]).gpus);
-        waiter.held_gpu_seconds += span * std::max(gpu_counts_[i] - used, 0);
-      }
-    }
-  }
-}
-
-void Waiters::review(const Workspace& work, Seconds now, std::uint32_t asking) {
-  count_idle_gpus(work, now);
+void Waiters::read_comments(Workspace& work, Seconds now) {
   std::uint32_t count = 0;
   while ((count = work.slurm.read_noted_jobs(noted_.data(), noted_.size())) > noted_.size()) {
     noted_.resize(2 * std::size_t{count});
   }
-  for (auto& [id, waiter] : waiters_) waiter.seen = false;
-  for (const railyard_noted_job& job : std::span(noted_).first(count)) {
-    review_job(work, job, now, job.id == asking);
-  }
-  for (auto& [id, waiter] : waiters_) {
-    if (waiter.seen) continue;
-    news_ |= !waiter.hold.planned.empty();
-    waiter.hold.planned.clear();
-    waiter.hold.kept.clear();
-  }
+  for (const railyard_noted_job& job : std::span(noted_).first(count)) review_job(work, job, now);
   std::erase_if(waiters_, [now](const auto& entry) {
-    const Seconds deadline = entry.second.hold.deadline;
-    return !entry.second.seen && (deadline == kForever || deadline + kClockMemory < now);
+    return entry.second.kept.empty() && entry.second.clock.deadline + kClockMemory < now;
   });
-  reviewed_at_ = deadlines_seen_until_ = now;
 }
 
-const WaitHold* Waiters::hold_of(std::uint32_t job) const {
-  const auto found = waiters_.find(job);
-  return found == waiters_.end() ? nullptr : &found->second.hold;
-}
-
-void Waiters::set(const railyard_job& job, const WaitHold& hold) {
-  waiters_[job.id] = {
-      .hold = hold, .time_limit = job.time_limit, .held_gpu_seconds = held_by(job.id)};
-}
-
-Waiters::Restriction Waiters::restriction_for(const Workspace& work, const railyard_job& job) {
-  const auto after = [&](Seconds span) { return std::min(job.now + span, kForever); };
-  const Loan loan{.end = job.time_limit == 0 ? kForever : after(job.time_limit),
-                  .latest_end = job.longest_run == 0 ? kForever : after(job.longest_run)};
-  Restriction found;
+railyard_news Waiters::review(Workspace& work, Seconds now, bool plans_known) {
+  read_comments(work, now);
+  railyard_news news{.gpus_freed = std::exchange(gpus_freed_, false)};
+  std::vector<std::pair<Seconds, std::uint32_t>> others;
+  due_.clear();
   for (const auto& [id, waiter] : waiters_) {
-    const WaitHold& hold = waiter.hold;
-    if (id == job.id || hold.planned.empty()) continue;
-    const railyard_precedence precedence = work.slurm.precedence(job.handle, id);
-    if (precedence == RAILYARD_OVERRULES || precedence == RAILYARD_GONE) continue;
-    if (found.access.empty()) access_.assign(work.binding.indices.size(), Access::Open);
-    if (!hold.restrict(loan, precedence == RAILYARD_AHEAD, job.now, access_)) continue;
-    const Seconds start = hold.deadline < kForever ? hold.deadline : hold.expected_at;
-    found = {access_, std::max(found.until, start < kForever ? start + waiter.time_limit : 0)};
+    if (waiter.kept.empty()) continue;
+    const bool due = waiter.due || waiter.expected <= now + kLookAhead;
+    news.jobs_wait = true;
+    news.imminent |= due;
+    if (!plans_known && now < waiter.clock.deadline) continue;
+    due ? due_.push_back(id) : others.push_back({waiter.looked_at, id});
   }
-  return found;
+  std::ranges::sort(others);
+  const Seconds elapsed = plans_known ? now - std::exchange(reviewed_at_, now) : 0;
+  others.resize(std::clamp<Seconds>(kLooksPerSecond * elapsed, 0, std::ssize(others)));
+  for (const auto& other : others) due_.push_back(other.second);
+  news.due = due_.data();
+  news.due_count = due_.size();
+  return news;
 }
 
-bool Waiters::can_afford(const Workspace& work, const railyard_job& job,
-                         const PlaceSettings& settings, const WaitDecision& wait) {
-  idled_.assign(work.binding.indices.size(), Access::Open);
-  bool others = false;
-  for (const auto& [id, waiter] : waiters_) {
-    if (id == job.id || work.slurm.precedence(job.handle, id) == RAILYARD_GONE) continue;
-    others |= waiter.hold.restrict({}, false, job.now, idled_);
-  }
-  if (!others && !settings.max_idle_percent) return true;
+void Waiters::forget_nodes(Workspace& work) {
+  for (auto& [id, waiter] : waiters_) give_up(work, id, waiter);
+}
 
-  partition_.resize(work.binding.ids.size());
-  const auto nodes =
-      std::span(partition_)
-          .first(work.slurm.read_nodes(job.handle, RAILYARD_PARTITION, partition_.data()));
-  const auto is_idled = [&](const railyard_node& node) {
-    const NodeId id = work.binding.ids[node.index];
-    return id != kNoNode && idled_[index_of(id)] == Access::Closed;
+bool Waiters::enter_for(Workspace& work, const railyard_job& job, bool preempts) {
+  bool any_preemptable = false;
+  for (auto& [id, waiter] : waiters_) {
+    if (waiter.kept.empty()) continue;
+    const railyard_claim claim =
+        id == job.id ? RAILYARD_LAPSED : work.slurm.claim_on(job.handle, id);
+    any_preemptable |= claim == RAILYARD_PREEMPTABLE;
+    const bool binds = claim == RAILYARD_BINDING || (claim == RAILYARD_PREEMPTABLE && !preempts);
+    if (binds && waiter.entered_at == job.now) continue;
+    if (std::exchange(waiter.entered_at, std::nullopt)) work.ledger.drop(id);
+    if (!binds) continue;
+    // As if it started now. Any later end would let backfill put more jobs before those that
+    // follow.
+    work.ledger.keep(work.binding, id, shares_with_claims(work, waiter), job.now,
+                     job.now + waiter.time_limit);
+    waiter.entered_at = job.now;
+  }
+  return any_preemptable;
+}
+
+bool Waiters::nodes_freed(const Workspace& work, std::span<const std::uint32_t> nodes) {
+  const auto is_freed = [&](NodeId node) {
+    return std::ranges::binary_search(nodes, work.binding.indices[index_of(node)]);
   };
-  const bool alone = std::ranges::none_of(nodes, is_idled);
-  wait.hold.restrict({}, false, job.now, idled_);
-  // Where there are no GPUs, nodes stand in for them.
-  const bool by_nodes = std::ranges::none_of(nodes, &railyard_node::gpu_count);
-  std::uint64_t idle = 0;
-  std::uint64_t total = 0;
-  for (const railyard_node& node : nodes) {
-    const Load& load = work.ledger.load(node.index);
-    total += by_nodes ? 1 : node.gpu_count;
-    if (is_idled(node)) idle += by_nodes ? std::uint32_t{load.jobs == 0} : idle_gpus(node, load);
+  bool any = false;
+  for (auto& [id, waiter] : waiters_) {
+    if (std::ranges::none_of(waiter.awaited.nodes, is_freed)) continue;
+    any = waiter.due = true;
+    if (waiter.entered_at) waiter.entered_at = 0;
   }
-  return within_idle_cap(settings, {idle, total, alone, wait.saves_domains});
+  return any;
+}
+
+const Waiter* Waiters::find(std::uint32_t job) const {
+  const auto found = waiters_.find(job);
+  return found == waiters_.end() ? nullptr : &found->second;
+}
+
+void Waiters::keep(Workspace& work, const railyard_job& job, const Placement& available,
+                   const Wait& wait, std::span<const railyard_share> shares) {
+  Waiter& waiter = waiters_[job.id];
+  waiter = {.clock = wait.clock,
+            .expected = wait.expected,
+            .time_limit = job.time_limit,
+            .kept = wait.kept.nodes,
+            .awaited = wait.awaited,
+            .idled_gpu_seconds =
+                waiter.idled_gpu_seconds + gpus_in(waiter.shares) * (job.now - waiter.looked_at),
+            .looked_at = job.now};
+  JobNote note{.kind = NoteKind::Waiting,
+               .placement = NotedPlacement{hosts_of(work, wait.awaited.nodes), wait.awaited.cost},
+               .other = NotedPlacement{.cost = available.cost},
+               .since = wait.clock.since,
+               .expected = wait.expected,
+               .deadline = wait.clock.deadline,
+               .kept = hosts_of(work, wait.kept.nodes),
+               .request = job.request};
+  for (std::size_t i = 0; i < waiter.kept.size(); ++i) {
+    const std::uint32_t index = work.binding.indices[index_of(waiter.kept[i])];
+    railyard_share share = *std::ranges::lower_bound(shares, index, {}, &railyard_share::index);
+    share.gpus = wait.kept.gpus[i];
+    waiter.shares.push_back(share);
+    note.shares.push_back({share.gpus, share.cpus, share.memory});
+  }
+  write_note(work, job.id, job.comment, note);
+}
+
+void Waiters::add_wait_to(JobNote& note, const railyard_job& job) const {
+  Seconds since = readable_note(job.comment).value_or(JobNote{}).since.value_or(job.now);
+  if (const Waiter* waiter = find(job.id)) {
+    since = std::min(since, waiter->clock.since);
+    note.held_gpu_seconds =
+        waiter->idled_gpu_seconds + gpus_in(waiter->shares) * (job.now - waiter->looked_at);
+  }
+  note.waited = std::max<Seconds>(job.now - since, 0);
 }
 
 }  // namespace railyard

@@ -52,14 +52,17 @@ struct Workspace {
   Waiters waiters;
   EndGuess guess;
   Choice choice;
-  /// Waiters::held_by of the job that `choice` is for.
-  std::int64_t held_gpu_seconds = 0;
 
   // Scratch space, kept so that a job allocates nothing.
   std::vector<Demand> demands;
   Placement trial;
-  WaitDecision wait;
+  Placement best;
+  Wait wait;
+  std::vector<Seconds> planned_starts;
+  std::vector<Seconds> last_starts;
   std::vector<std::uint32_t> proposed;
+  std::vector<GpuMask> allowed_gpus;
+  std::vector<railyard_share> answered_shares;
   std::vector<std::uint32_t> answered;
 };
 

@@ -1,6 +1,7 @@
 #include "plugin/select/hooks.h"
 
 #include "plugin/compat/controller.h"
+#include "plugin/engine/crash_guard.h"
 #include "plugin/select/ended.h"
 #include "plugin/select/node_facts.h"
 #include "plugin/select/nodes.h"
@@ -13,6 +14,7 @@
 #include "plugin/select/steering.h"
 #include "plugin/select/variables.h"
 #include "plugin/select/victims.h"
+#include "plugin/select/wait_risks.h"
 
 static struct railyard_engine* engine;
 static const job_record_t* beginning;
@@ -47,6 +49,10 @@ static void add_variable(void* call, const char* assignment) {
   if (script != job->details) append_variable(script, assignment);
 }
 
+static uint32_t read_answered_shares(void* call, struct railyard_share* out) {
+  return read_shares(((struct call*)call)->job, out);
+}
+
 static const struct railyard_slurm slurm = {.log = log_line,
                                             .in_control = controller_is_in_control,
                                             .node_count = node_count,
@@ -56,14 +62,18 @@ static const struct railyard_slurm slurm = {.log = log_line,
                                             .read_shares = read_shares,
                                             .read_victims = read_victims,
                                             .ask_stock = ask_stock,
-                                            .unreserved = unreserved,
+                                            .read_answered_shares = read_answered_shares,
+                                            .may_wait = may_wait,
+                                            .can_keep = can_keep,
+                                            .read_planned_starts = read_planned_starts,
                                             .read_noted_jobs = read_noted_jobs,
-                                            .precedence = precedence,
-                                            .set_waiting = set_waiting,
+                                            .claim_on = claim_on,
+                                            .release = release_job,
                                             .set_comment = set_comment,
                                             .add_variable = add_variable};
 
 static void stop_loading(void) {
+  if (railyard_note_exit()) return;
   stop_reviews(false);
   railyard_stop_loading(engine);
 }
@@ -93,21 +103,42 @@ void on_nodes_changed(void) {
 
 void on_state_read(void) {
   follow_private_data();
+  start_reviews(engine);
+  if (railyard_state_of(engine) == RAILYARD_CRASHED) return;
+  railyard_enter(0);
   recall_ended_jobs(engine);
+  railyard_leave();
 }
 
-static int carry_out(struct call* call, struct railyard_decision decision) {
-  job_record_t* job = call->job;
+// What Slurm hears for a job that the engine, and not the stock plugin, has turned down.
+static int refusal_of(const struct job_test* test) {
+  const int licenses = test->mode == SELECT_MODE_RUN_NOW ? license_refusal(test->job) : 0;
+  return licenses ? licenses : SLURM_ERROR;
+}
+
+// Returns false where the stock plugin is to answer.
+static bool ask_engine(const struct job_test* test, int* status) {
+  job_record_t* job = test->job;
+  struct call call = {.job = job, .test = test};
+  struct railyard_job request = read_job(&call);
+  char* comment = xstrdup(job->system_comment);
+  request.comment = comment;
+  const struct railyard_decision decision = railyard_select(engine, &request);
+  xfree(comment);
+  const bool stock_refused = call.answer && call.status != SLURM_SUCCESS;
   if (decision.outcome == RAILYARD_ACCEPT) {
-    bit_copybits(call->test->nodes, call->answer);
-    if (decision.start) job->start_time = decision.start;
-    return SLURM_SUCCESS;
+    bit_copybits(test->nodes, call.answer);
+    job->start_time = decision.start;
+    *status = SLURM_SUCCESS;
+  } else if (stock_refused && decision.outcome == RAILYARD_REFUSE) {
+    *status = call.status;
+  } else {
+    discard_answer(&call);
+    *status = refusal_of(test);
   }
-  const bool stock_refused = call->answer && call->status != SLURM_SUCCESS;
-  if (!stock_refused || decision.outcome == RAILYARD_PASS) discard_answer(call);
-  if (decision.outcome == RAILYARD_PASS) return stock_job_test(call->test);
-  if (decision.outcome == RAILYARD_SET_ASIDE) set_aside(job);
-  return stock_refused ? call->status : SLURM_ERROR;
+  if (decision.outcome == RAILYARD_WAIT) begin_wait(job, decision.start);
+  FREE_NULL_BITMAP(call.answer);
+  return decision.outcome != RAILYARD_PASS;
 }
 
 int on_job_test(const struct job_test* test) {
@@ -115,32 +146,28 @@ int on_job_test(const struct job_test* test) {
   stop_steering();
   // Reservations come as jobs with id 0.
   if (!job->job_id || !job->details || !job->part_ptr) return stock_job_test(test);
-  bring_back(job);
-  // A node that the job requires is not on offer, so Slurm is about to refuse.
+  const bool on = railyard_state_of(engine) == RAILYARD_ON;
+  if (test->mode == SELECT_MODE_RUN_NOW) {
+    // Its time has come before its review, which sees more nodes than a scheduling pass may offer.
+    if (on && is_set_aside(job) && review_soon()) return SLURM_ERROR;
+    bring_back(job);
+  }
+  // Where a node that the job requires is not on offer, Slurm is about to refuse.
   bitstr_t* required = job->details->req_node_bitmap;
-  if (required && !bit_super_set(required, test->nodes)) return stock_job_test(test);
-  struct call call = {.job = job, .test = test};
-  struct railyard_job request = read_job(&call);
-  char* comment = xstrdup(job->system_comment);
-  request.comment = comment;
-  const int status = carry_out(&call, railyard_select(engine, &request));
-  xfree(comment);
-  FREE_NULL_BITMAP(call.answer);
-  start_reviews(engine);
-  // Slurm is about to give a waiting job its own reason again.
-  if (status != SLURM_SUCCESS && test->mode == SELECT_MODE_RUN_NOW && job->system_comment)
-    review_soon();
-  return status;
+  if (!on || (required && !bit_super_set(required, test->nodes))) return stock_job_test(test);
+  int status = SLURM_ERROR;
+  railyard_enter(job->job_id);
+  const bool answered = ask_engine(test, &status);
+  railyard_leave();
+  return answered ? status : stock_job_test(test);
 }
 
 void on_job_begin(job_record_t* job) { beginning = job; }
 
 // The rest of an array has just been copied from this task, with what it was waiting for.
 static void clear_rest_of_array(const job_record_t* task) {
-  const job_record_t* rest = task->array_job_id ? find_job_record(task->array_job_id) : NULL;
-  if (rest && rest->array_recs && IS_JOB_PENDING(rest)) {
-    railyard_clear_note(engine, rest->job_id, rest->system_comment);
-  }
+  job_record_t* rest = task->array_job_id ? find_job_record(task->array_job_id) : NULL;
+  if (rest && rest->array_recs && IS_JOB_PENDING(rest)) clear_verdict(rest);
 }
 
 static void announce_start(job_record_t* job) {
@@ -151,6 +178,8 @@ static void announce_start(job_record_t* job) {
   if (!job->batch_flag || !running_companion(job))
     remove_variables(script, RAILYARD_VARIABLE_PREFIX);
   clear_rest_of_array(job);
+  if (railyard_state_of(engine) != RAILYARD_ON) return clear_verdict(job);
+  railyard_enter(job->job_id);
   struct call call = {.job = job};
   struct railyard_job request = read_job(&call);
   char* comment = xstrdup(job->system_comment);
@@ -158,6 +187,7 @@ static void announce_start(job_record_t* job) {
   const struct railyard_running_job running = describe_running_job(job);
   railyard_job_started(engine, &request, &running);
   xfree(comment);
+  railyard_leave();
 }
 
 int on_job_booking(job_record_t* job) {
@@ -173,7 +203,10 @@ int on_job_booking(job_record_t* job) {
 }
 
 void on_job_end(job_record_t* job) {
-  record_end(engine, job);
-  railyard_job_ended(engine, job->job_id, time(NULL));
   forget_nodes_of(job);
+  if (railyard_state_of(engine) == RAILYARD_CRASHED) return;
+  railyard_enter(job->job_id);
+  record_end(engine, job);
+  if (railyard_job_ended(engine, job->job_id, time(NULL))) review_soon();
+  railyard_leave();
 }

@@ -88,7 +88,7 @@ static uint32_t read_withheld(const struct call* call, struct railyard_node* out
     const uint32_t index = out[i].index;
     out[i].out_of_service = is_out_of_service(node_record_table_ptr[index]);
     // During a pass, the scheduler takes the nodes of blocked jobs out of the available ones.
-    out[i].kept = !bit_test(avail_node_bitmap, index) || (excluded && bit_test(excluded, index));
+    out[i].saved = !bit_test(avail_node_bitmap, index) || (excluded && bit_test(excluded, index));
   }
   return count;
 }
@@ -102,10 +102,13 @@ uint32_t read_nodes(void* handle, enum railyard_scope scope, struct railyard_nod
   return partition ? read_each(call, partition, out) : 0;
 }
 
-bool unreserved(void* call, const uint32_t* nodes, uint32_t count, int64_t time) {
+bool can_keep(void* call, const uint32_t* nodes, uint32_t count, int64_t time) {
   bitstr_t* left = nodes_left_by_reservations(((struct call*)call)->job, time);
   bool all = left != NULL;
-  for (uint32_t i = 0; all && i < count; i++) all = bit_test(left, nodes[i]);
+  for (uint32_t i = 0; all && i < count; i++) {
+    const gres_node_state_t* gpus = gpus_of_node(node_record_table_ptr[nodes[i]]);
+    all = bit_test(left, nodes[i]) && (!gpus || !gpus->gres_cnt_avail || tracks_each_gpu(gpus));
+  }
   FREE_NULL_BITMAP(left);
   return all;
 }

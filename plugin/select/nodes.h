@@ -4,4 +4,4 @@
 #include "plugin/select/call.h"
 
 uint32_t read_nodes(void* call, enum railyard_scope scope, struct railyard_node* out);
-bool unreserved(void* call, const uint32_t* nodes, uint32_t count, int64_t time);
+bool can_keep(void* call, const uint32_t* nodes, uint32_t count, int64_t time);

@@ -1,5 +1,7 @@
 #include "plugin/select/proposal.h"
 
+#include <string.h>
+
 #include "plugin/select/core_rows.h"
 #include "plugin/select/search_skip.h"
 #include "plugin/select/steering.h"
@@ -48,9 +50,25 @@ static bool is_short_of_nodes(const struct call* call) {
   return (uint32_t)bit_set_count(call->answer) < call->test->min_nodes;
 }
 
+// Slurm counts a job's nodes against limits such as GrpTRES=node only after it has chosen them, and
+// leaves out those that the account already uses. Its own choice prefers these.
+static bool exceeds_node_limit(const struct call* call) {
+  job_record_t* job = call->job;
+  const bool enforced = accounting_enforce & ACCOUNTING_ENFORCE_LIMITS;
+  if (!enforced || call->test->mode != SELECT_MODE_RUN_NOW || !job->tres_req_cnt) return false;
+  uint64_t* tres = xcalloc(slurmctld_tres_cnt, sizeof *tres);
+  memcpy(tres, job->tres_req_cnt, slurmctld_tres_cnt * sizeof *tres);
+  tres[TRES_ARRAY_NODE] = bit_set_count(call->answer);
+  bool exceeds = !acct_policy_job_runnable_post_select(job, tres, false);
+  tres[TRES_ARRAY_NODE] = 0;
+  exceeds = exceeds && acct_policy_job_runnable_post_select(job, tres, false);
+  xfree(tres);
+  return exceeds;
+}
+
 static bool falls_short(const struct call* call, const struct railyard_proposal* proposal) {
   return (proposal->nodes && is_short_of_nodes(call)) ||
-         (!proposal->may_preempt && is_short_of_gpus(call));
+         (!proposal->may_preempt && (is_short_of_gpus(call) || exceeds_node_limit(call)));
 }
 
 bool ask_stock(void* handle, const struct railyard_proposal* proposal,

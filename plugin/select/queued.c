@@ -1,5 +1,8 @@
 #include "plugin/select/queued.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 #include "plugin/select/request.h"
 #include "plugin/select/set_aside.h"
 
@@ -15,6 +18,8 @@ static bool only_lacks_nodes(const job_record_t* job) {
     case WAIT_RESOURCES:
     case WAIT_PRIORITY:
     case WAIT_NODE_NOT_AVAIL:
+    // Until the next pass, after a wait has ended.
+    case WAIT_TIME:
       return true;
     default:
       return false;
@@ -22,9 +27,11 @@ static bool only_lacks_nodes(const job_record_t* job) {
 }
 
 static enum railyard_standing standing_of(const job_record_t* job) {
-  if (!IS_JOB_PENDING(job) || !job->details || !job->part_ptr) return RAILYARD_ENDED;
+  if (!IS_JOB_PENDING(job) || IS_JOB_REVOKED(job) || !job->details || !job->part_ptr)
+    return RAILYARD_ENDED;
   if (job->priority == 0) return RAILYARD_PARKED;
-  if (is_set_aside(job)) return RAILYARD_QUEUED;
+  if (is_set_aside(job))
+    return job->state_reason == WAIT_DEPENDENCY ? RAILYARD_PARKED : RAILYARD_QUEUED;
   const bool begun = job->details->begin_time <= time(NULL);
   return begun && only_lacks_nodes(job) ? RAILYARD_QUEUED : RAILYARD_PARKED;
 }
@@ -32,15 +39,19 @@ static enum railyard_standing standing_of(const job_record_t* job) {
 static int collect_if_noted(void* item, void* found) {
   const job_record_t* job = item;
   struct noted_jobs* jobs = found;
-  if (!job->system_comment || IS_JOB_RUNNING(job) || IS_JOB_SUSPENDED(job)) return 0;
+  if (IS_JOB_RUNNING(job) || IS_JOB_SUSPENDED(job)) return 0;
+  const bool aside = is_set_aside(job);
+  if (!job->system_comment && !aside) return 0;
   const enum railyard_standing standing = standing_of(job);
   // Most are these, and their verdicts stay.
-  if (standing == RAILYARD_ENDED && job->nodes && *job->nodes && !job->restart_cnt) return 0;
+  if (standing == RAILYARD_ENDED && job->nodes && *job->nodes && !job->restart_cnt && !aside)
+    return 0;
   if (jobs->count < jobs->room) {
     const bool ended = standing == RAILYARD_ENDED;
     jobs->out[jobs->count] =
         (struct railyard_noted_job){.id = job->job_id,
                                     .standing = standing,
+                                    .set_aside = aside,
                                     .comment = job->system_comment,
                                     .request = ended ? 0 : request_digest(job),
                                     .time_limit = ended ? 0 : time_limit_of(job)};
@@ -55,43 +66,87 @@ uint32_t read_noted_jobs(struct railyard_noted_job* out, uint32_t room) {
   return jobs.count;
 }
 
-static bool qos_preempts(const job_record_t* job, const job_record_t* other) {
-  bitstr_t* victims = job->qos_ptr ? job->qos_ptr->preempt_bitstr : NULL;
-  return victims && other->qos_id < (uint32_t)bit_size(victims) && bit_test(victims, other->qos_id);
-}
+struct planned_starts {
+  job_queue_rec_t own;
+  int64_t* starts;
+  bool any;
+};
 
-enum railyard_precedence precedence(void* call, uint32_t waiting_job) {
-  const job_record_t* job = ((struct call*)call)->job;
-  const job_record_t* waiter = find_job_record(waiting_job);
-  if (!waiter || standing_of(waiter) != RAILYARD_QUEUED) return RAILYARD_GONE;
-  const uint16_t tier = job->part_ptr->priority_tier;
-  if (tier > waiter->part_ptr->priority_tier || qos_preempts(job, waiter)) {
-    return RAILYARD_OVERRULES;
+// Backfill leaves its plan for each job in `sched_nodes` and `start_time`.
+static int collect_if_ahead(void* item, void* found) {
+  job_record_t* job = item;
+  struct planned_starts* plans = found;
+  if (!job->sched_nodes || !job->start_time || job == plans->own.job_ptr) return 0;
+  if (standing_of(job) == RAILYARD_ENDED || job->priority == 0 || is_set_aside(job)) return 0;
+  job_queue_rec_t other = queue_entry(job);
+  const job_queue_rec_t* pair[] = {&other, &plans->own};
+  // Of a job with several partitions, the record shows only the rank in the last one that was
+  // tried.
+  if (!job_has_alternatives(job) && sort_job_queue2(&pair[0], &pair[1]) > 0) return 0;
+  void* names = hostlist_create(job->sched_nodes);
+  for (char* name; names && (name = hostlist_shift(names)); free(name)) {
+    const node_record_t* node = find_node_record(name);
+    if (node) plans->starts[node->index] = MIN(plans->starts[node->index], job->start_time);
+    plans->any = true;
   }
-  // A job that is being submitted has no priority yet.
-  const bool higher = job->priority != NO_VAL && job->priority > waiter->priority;
-  const bool older = job->priority == waiter->priority && job->job_id < waiting_job;
-  const bool same_tier = tier == waiter->part_ptr->priority_tier;
-  return same_tier && (higher || older) ? RAILYARD_AHEAD : RAILYARD_BEHIND;
+  if (names) hostlist_destroy(names);
+  return 0;
 }
 
-// Slurm starts a job at submission, as srun --immediate needs, only if each job ahead of it has one
-// of a few reasons to be passed over. So a waiting job is given such a reason, and shows the one
-// that it had. Its hold keeps the newcomer off its nodes.
-void set_waiting(uint32_t id, bool waiting) {
+bool read_planned_starts(void* call, int64_t* starts) {
+  struct planned_starts plans = {queue_entry(((struct call*)call)->job), starts, false};
+  list_for_each(job_list, collect_if_ahead, &plans);
+  return plans.any;
+}
+
+enum railyard_claim claim_on(void* call, uint32_t waiting_job) {
+  job_record_t* waiter = find_job_record(waiting_job);
+  if (!waiter || standing_of(waiter) != RAILYARD_QUEUED || !is_set_aside(waiter)) {
+    return RAILYARD_LAPSED;
+  }
+  job_queue_rec_t preemptor = queue_entry(((struct call*)call)->job);
+  job_queue_rec_t preemptee = queue_entry(waiter);
+  const bool preempts = slurm_preemption_enabled() &&
+                        preempt_g_job_preempt_check(&preemptor, &preemptee) &&
+                        slurm_job_preempt_mode(waiter) != PREEMPT_MODE_OFF;
+  return preempts ? RAILYARD_PREEMPTABLE : RAILYARD_BINDING;
+}
+
+// Accounting may have been told the begin time that stood in for the true one.
+static void release(job_record_t* job) {
+  if (!bring_back(job)) return;
+  update_accounting(job);
+  last_job_update = time(NULL);
+}
+
+void release_job(uint32_t id) {
   job_record_t* job = find_job_record(id);
-  if (!job || !IS_JOB_PENDING(job)) return;
-  const uint32_t reason = job->state_reason;
-  if (waiting && (reason == WAIT_RESOURCES || reason == WAIT_PRIORITY)) {
-    xfree(job->state_desc);
-    job->state_desc = xstrdup(reason == WAIT_RESOURCES ? "Resources" : "Priority");
-    job->state_reason = WAIT_NODE_NOT_AVAIL;
-  } else if (!waiting && reason == WAIT_NODE_NOT_AVAIL) {
-    const bool resources = xstrcmp(job->state_desc, "Resources") == 0;
-    if (!resources && xstrcmp(job->state_desc, "Priority") != 0) return;
-    xfree(job->state_desc);
-    job->state_reason = resources ? WAIT_RESOURCES : WAIT_PRIORITY;
+  if (job) release(job);
+}
+
+void clear_verdict(job_record_t* job) {
+  static const char start[] = "railyard: ";
+  char* line = job->system_comment;
+  while (line && strncmp(line, start, sizeof start - 1) != 0) {
+    if ((line = strchr(line, '\n'))) line++;
   }
+  if (!line) return;
+  const char* next = strchr(line, '\n');
+  memmove(line, next ? next + 1 : "", next ? strlen(next) : 1);
+  if (!*job->system_comment) xfree(job->system_comment);
+  last_job_update = time(NULL);
+}
+
+static int release_if_pending(void* item, void* unused) {
+  (void)unused;
+  job_record_t* job = item;
+  if (IS_JOB_PENDING(job) || is_set_aside(job)) clear_verdict(job);
+  release(job);
+  return 0;
+}
+
+void release_all_jobs(void) {
+  if (job_list) list_for_each(job_list, release_if_pending, NULL);
 }
 
 void set_comment(uint32_t id, const char* text) {

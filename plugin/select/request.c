@@ -90,19 +90,6 @@ int64_t time_limit_of(const job_record_t* job) {
   return INT64_C(60) * given32(minutes);
 }
 
-uint16_t over_time_limit(const job_record_t* job) {
-  const uint16_t own = job->part_ptr ? job->part_ptr->over_time_limit : NO_VAL16;
-  return own == NO_VAL16 ? slurm_conf.over_time_limit : own;
-}
-
-// Backfill passes --time-min as the limit, and raises it once the job has started.
-static int64_t longest_run(const job_record_t* job) {
-  const int64_t limit = time_limit_of(job);
-  const uint16_t over = over_time_limit(job);
-  if (limit == 0 || job->time_min || over == INFINITE16) return 0;
-  return limit + INT64_C(60) * over + PERIODIC_TIMEOUT + slurm_conf.kill_wait;
-}
-
 static long scheduler_parameter(const char* prefix, long otherwise) {
   const char* found = xstrcasestr(slurm_conf.sched_params, prefix);
   return found ? strtol(found + strlen(prefix), NULL, 10) : otherwise;
@@ -117,13 +104,16 @@ static int64_t backfill_window(void) {
   return INT64_C(60) * (minutes < 1 || minutes > MOST_MINUTES ? USUAL_MINUTES : minutes);
 }
 
-// Only members that Slurm leaves alone while it schedules. The hash is FNV-1a.
+// Only members that Slurm leaves alone while it schedules. Backfill changes the time limit of a job
+// with --time-min. The hash is FNV-1a.
 uint32_t request_digest(const job_record_t* job) {
   const job_details_t* details = job->details;
-  char counts[96];
-  snprintf(counts, sizeof counts, "%u %u %u %u %llu %u", details->min_nodes, details->max_nodes,
-           details->orig_min_cpus, details->orig_pn_min_cpus,
-           (unsigned long long)details->orig_pn_min_memory, details->contiguous);
+  char counts[192];
+  snprintf(counts, sizeof counts, "%u %u %u %u %llu %u %u %u %u %u %lld", details->min_nodes,
+           details->max_nodes, details->orig_min_cpus, details->orig_pn_min_cpus,
+           (unsigned long long)details->orig_pn_min_memory, details->contiguous,
+           details->orig_cpus_per_task, details->ntasks_per_node, job->qos_id, job->assoc_id,
+           job->time_min ? -1LL : (long long)time_limit_of(job));
   const char* parts[] = {counts,
                          job->partition,
                          details->req_nodes,
@@ -131,7 +121,12 @@ uint32_t request_digest(const job_record_t* job) {
                          details->features,
                          job->tres_per_job,
                          job->tres_per_node,
-                         job->tres_per_task};
+                         job->tres_per_task,
+                         job->tres_per_socket,
+                         job->cpus_per_tres,
+                         job->mem_per_tres,
+                         job->licenses,
+                         job->resv_name};
   uint32_t digest = 2166136261U;
   for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
     const char* next = parts[i] ? parts[i] : "";
@@ -205,7 +200,6 @@ struct railyard_job read_job(struct call* call) {
       .id = job->job_id,
       .now = time(NULL),
       .time_limit = time_limit_of(job),
-      .longest_run = longest_run(job),
       .backfill_window = backfill_window(),
       .request = request_digest(job),
       .partition = job->part_ptr->name,
@@ -217,17 +211,15 @@ struct railyard_job read_job(struct call* call) {
       .segment = segment_of(job),
       .heterogeneous = job->het_job_id != 0,
       .exclusive = job_takes_whole_nodes(job) || job->part_ptr->max_share == 0,
+      .shuns_others = job_shuns_others(job),
       .contiguous = details->contiguous,
       .overcommit = details->overcommit,
       .interactive = is_interactive(call),
       .own_distribution = has_distribution(details),
-      .more_tasks = job->array_recs != NULL,
       .stock_only = !plain || (job->bit_flags & SPREAD_JOB) || job_wants_least_loaded(job) ||
                     details->expanding_jobid,
       .other_topology = !has_tree_or_no_topology(job->part_ptr),
-      .must_not_wait = must_not_wait(job),
-      .risks_by_waiting = job->resv_name || (job->deadline && job->deadline != NO_VAL) ||
-                          details->prefer || job->part_ptr_list};
+      .must_not_wait = must_not_wait(job)};
   read_counts(call, &out);
   read_memory(call, &out);
   if (call->test) read_test(call->test, &out);

@@ -10,9 +10,6 @@ struct railyard_job read_job(struct call* call);
 int64_t time_limit_of(const job_record_t* job);
 uint32_t request_digest(const job_record_t* job);
 
-// How many minutes Slurm lets the job run past its limit, or INFINITE16.
-uint16_t over_time_limit(const job_record_t* job);
-
 // Another component of the heterogeneous job that has already started, or NULL. They start in any
 // order.
 const job_record_t* running_companion(const job_record_t* job);

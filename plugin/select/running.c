@@ -1,13 +1,18 @@
 #include "plugin/select/running.h"
 
 #include "plugin/select/gpus.h"
-#include "plugin/select/request.h"
 
 struct running_jobs {
   struct railyard_running_job* out;
   uint32_t room;
   uint32_t count;
 };
+
+// How many minutes Slurm lets the job run past its limit.
+static uint16_t over_time_limit(const job_record_t* job) {
+  const uint16_t own = job->part_ptr ? job->part_ptr->over_time_limit : NO_VAL16;
+  return own == NO_VAL16 ? slurm_conf.over_time_limit : own;
+}
 
 // A job that is past its limit and has no leave to overrun is about to be ended.
 static bool has_known_end(const job_record_t* job) {
@@ -16,12 +21,14 @@ static bool has_known_end(const job_record_t* job) {
 }
 
 struct railyard_running_job describe_running_job(job_record_t* job) {
-  return (struct railyard_running_job){.handle = job,
-                                       .id = job->job_id,
-                                       .node_count = job->job_resrcs ? job->job_resrcs->nhosts : 0,
-                                       .start = job->start_time,
-                                       .end = has_known_end(job) ? job->end_time : 0,
-                                       .comment = job->system_comment};
+  return (struct railyard_running_job){
+      .handle = job,
+      .id = job->job_id,
+      .node_count = job->job_resrcs ? job->job_resrcs->nhosts : 0,
+      .start = job->start_time,
+      .end = has_known_end(job) ? job->end_time : 0,
+      .comment = job->system_comment,
+      .memory = job->tres_alloc_cnt ? job->tres_alloc_cnt[TRES_ARRAY_MEM] : 0};
 }
 
 static int collect_if_running(void* item, void* found) {

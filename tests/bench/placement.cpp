@@ -78,7 +78,7 @@ void measure(benchmark::State& run, JobShape shape) {
   const Request request{
       .min_nodes = nodes, .max_nodes = nodes, .gpus_per_node = shape.gpus, .time_limit = kDay};
   Placement placement;
-  WaitDecision decision;
+  Wait wait;
   std::vector<double> times;
   while (run.KeepRunning()) {
     for (std::size_t i = 0; i < states.size() / 50; ++i) {
@@ -86,7 +86,7 @@ void measure(benchmark::State& run, JobShape shape) {
     }
     const double start = thread_microseconds();
     if (!placer.place(request, states, placement)) return run.SkipWithError("no placement");
-    if (shape.waits) planner.decide({.wait_factor = 1}, {}, request, states, placement, decision);
+    if (shape.waits) planner.plan({.wait_factor = 1}, {}, request, states, placement, wait);
     times.push_back(thread_microseconds() - start);
     run.SetIterationTime(times.back() / 1e6);
   }

@@ -18,20 +18,22 @@ def test_a_job_that_was_set_aside_starts_with_its_true_eligible_time(new_cluster
     cluster.append("slurm.conf", "JobCompType=jobcomp/filetxt", f"JobCompLoc={record}")
     cluster.append("slurm.conf", "SchedulerParameters=sched_interval=2")
     cluster.boot()
-    cluster.run("scontrol", "update", "NodeName=n[1,3]", "State=DRAIN", "Reason=test")
-    hopeless = ("-N2", "--gpus-per-node=8", "--rails=strict")
-    job = cluster.submit(*hopeless, script="env | grep RAILYARD")
+    blocker = cluster.allocate("-wn[1,3]", "--gpus-per-node=8", "-t10")
+    job = cluster.submit("-N2", "--gpus-per-node=8", "-t600", script="env | grep RAILYARD")
     wait_for(lambda: cluster.field(job, "Reason") == "BeginTime", "the job to be set aside")
     submitted = cluster.field(job, "SubmitTime")
+    cluster.run("sleep", 2)
     cluster.restart_controller()
-    cluster.run("scontrol", "update", "NodeName=n[1,3]", "State=UNDRAIN")
-    written = wait_for(lambda: record.exists() and record.read_text(), "the job's record", 240)
+    cluster.cancel([blocker])
+    written = wait_for(
+        lambda: re.search(rf"JobId={job} .*", record.read_text()), "the job's record"
+    )[0]
     times = {
         name: datetime.fromisoformat(time)
         for name, time in re.findall(r"(Eligible|Start)Time=(\S+)", written)
     }
-    assert (times["Start"] - times["Eligible"]).total_seconds() >= 120
-    assert times["Eligible"] >= datetime.fromisoformat(submitted)
+    assert (times["Start"] - times["Eligible"]).total_seconds() >= 2
+    assert times["Eligible"] == datetime.fromisoformat(submitted)
     assert "SET_ASIDE" not in (cluster.dir / f"slurm-{job}.out").read_text()
 
 

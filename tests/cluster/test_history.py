@@ -132,8 +132,7 @@ def test_a_wait_is_reported_with_the_gpus_that_it_kept_idle(cluster):
     cluster.cancel(blockers)
     cluster.wait_for_state(job, "RUNNING")
     explained = ask(cluster, "explain", job)
-    # n2 and n4 stood idle all the while, and for the last moment one more node.
-    assert 16 * (explained["waited_s"] - 2) <= explained["held_gpu_s"] <= 24 * explained["waited_s"]
+    assert explained["held_gpu_s"] == 16 * explained["waited_s"] > 0
     finish(cluster, job)
     assert ask(cluster, "report")["held_gpu_hours"] == pytest.approx(explained["held_gpu_s"] / 3600)
 

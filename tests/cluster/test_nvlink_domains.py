@@ -92,18 +92,29 @@ def test_a_job_waits_for_whole_segments_and_backfill_plans_them(cluster, option)
     occupy(cluster, "n[9-10]")
     occupy(cluster, "n1")
     blocker = occupy(cluster, "n[5-6]", 10)
-    job = cluster.submit("-N6", WHOLE, "--rails=now", "-t60", option)
+    job = cluster.submit("-N6", WHOLE, "--rails=strict" if "layout" in option else "--rails=now", "-t60", option)
     planned = wait_for(lambda: re.match(r"n.*", cluster.field(job, "SchedNodeList")), "a plan")
     assert Counter((int(n[1:]) - 1) // 4 for n in cluster.hostnames(planned[0])) == {0: 3, 1: 3}
-    assert cluster.field(job, "JobState") == "PENDING"
+    if "layout" not in option:
+        assert noted(cluster, job, "waiting")["why"] == "segment"
+        assert "cannot start" in cluster.out("railyard", "start", job, status=1)
     cluster.cancel([blocker])
     cluster.wait_for_state(job, "RUNNING")
     assert pieces(cluster, job) == {0: 3, 1: 3}
 
 
-def test_segments_that_no_domain_could_hold_leave_the_job_to_slurm(cluster):
-    job = cluster.allocate("-N10", WHOLE, "--rails-segment=5")
-    assert cluster.verdict(job)["stock"] == "segment"
+@pytest.mark.parametrize("rails", ["auto", "now"])
+def test_a_layout_gives_way_where_no_domain_will_have_room_soon(cluster, rails):
+    occupy(cluster, "n[1,5-6,9-10]")
+    job = cluster.submit("-N6", WHOLE, f"--rails={rails}", "-t60", "--rails-layout=tp=12,dp=2")
+    assert "stock" not in noted(cluster, job, "placed")
+
+
+def test_segments_that_no_domain_could_hold_are_refused_at_submission(cluster):
+    for timing in ((), ("--begin=now+1hour",)):
+        request = ("-N10", WHOLE, "--rails-segment=5", *timing)
+        said = cluster.run("sbatch", *request, "--wrap=:", status=1)
+        assert "node configuration is not available" in said.stderr
     said = cluster.run("sbatch", "-N4", "--rails-segment=3", "--wrap=:", status=None)
     assert said.returncode != 0 and "--rails-segment" in said.stderr
 
@@ -120,7 +131,7 @@ def test_a_job_waits_for_one_domain(cluster):
 
 
 @pytest.mark.parametrize(("lines", "second"), [([], "waiting"), (["MaxIdlePercent=20"], "placed")])
-def test_waits_for_domains_may_idle_more_gpus_unless_the_site_has_a_cap(cluster, lines, second):
+def test_several_jobs_wait_for_domains_unless_the_site_has_a_cap(cluster, lines, second):
     # Each job keeps three half-free trays, which is an eighth of the GPUs.
     cluster.allocate("-wn[1-2,5-6,9-10]", "--gpus-per-node=2", "-t10")
     occupy(cluster, "n[3-4,7-8,11-12]", 10)

@@ -1,5 +1,7 @@
 """The select plugin with a missing, corrupt, partial or split map, and in each Mode."""
 
+import json
+
 import pytest
 
 from rig.programs import wait_for
@@ -90,7 +92,7 @@ def test_nodes_that_the_map_lacks_stay_usable(cluster):
     assert len(cluster.gpus(cluster.allocate("-N2-12", WHOLE))) == 10
 
 
-def test_no_job_spans_islands(cluster):
+def test_a_job_spans_islands_only_where_stock_slurm_would_and_no_island_has_room(cluster):
     cluster.publish_fabric("--islands", 2, "--groups", 1, "--nodes-per-group", 5)
     cluster.allocate("-N2", "-w", "n[1-2]", WHOLE)
     for options in (("-N4", WHOLE), ("-N4", "--spread-job", WHOLE), ("-N4-9", WHOLE)):
@@ -109,11 +111,14 @@ def test_no_job_spans_islands(cluster):
     assert set(cluster.gpus(f"{parts}+0")) <= {"n6", "n7", "n8", "n9", "n10"}
     cluster.cancel([parts, str(int(parts) + 1)])
 
-    jobs = [cluster.submit("-N6", WHOLE), cluster.submit("-N6", "--spread-job", WHOLE)]
-    for job in jobs:
-        wait_for(lambda j=job: cluster.verdict(j).get("why") == "islands", "the job to be told")
-    assert len(cluster.gpus(cluster.allocate("-N6", WHOLE, "--rails=off"))) == 6
-    assert [cluster.field(job, "JobState") for job in jobs] == ["PENDING"] * 2
+    for options in ((), ("--spread-job",), ("--rails=strict",)):
+        job = cluster.allocate("-N6", WHOLE, *options)
+        assert len(cluster.gpus(job)) == 6
+        cluster.cancel([job])
+    checks = json.loads(cluster.out("railyard", "doctor", "--json", status=None))["checks"]
+    (check,) = (each for each in checks if each["check"] == "islands")
+    assert check["outcome"] == "warning"
+    assert "n1 and n6" in check["message"]
 
 
 def test_trees_that_topology_conf_keeps_apart_stay_apart(new_cluster):

@@ -72,3 +72,12 @@ def test_a_job_does_not_wait_for_nodes_that_it_could_preempt(cluster):
     cluster.cancel([ordinary])
     nodes, _ = run_urgent(cluster, {})
     assert nodes not in GROUPS
+
+
+def test_a_job_takes_a_waiting_jobs_gpus_before_it_evicts_a_running_one(cluster):
+    jobs = fill(cluster, ["n5", "n9", "n13"], "-t6000") | fill(cluster, ["n1"], "-t2")
+    ordinary = cluster.submit("-N4", WHOLE, "-t600")
+    wait_for(lambda: cluster.verdict(ordinary).get("kind") == "waiting", "the ordinary job to wait")
+    nodes, evicted = run_urgent(cluster, jobs, "-N12")
+    assert (len(nodes), evicted) == (12, set())
+    wait_for(lambda: cluster.verdict(ordinary).get("why") == "lost", "the ordinary job to be told")

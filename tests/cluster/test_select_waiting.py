@@ -17,6 +17,7 @@ from rig.waiting import (
     drained,
     fragment,
     noted,
+    seconds,
     settings,
 )
 
@@ -33,7 +34,7 @@ def shared(module_cluster):
     (cluster.dir / "epilog").write_text('#!/bin/sh\n[ "$SLURM_JOB_COMMENT" != slow ] || sleep 2\n')
     (cluster.dir / "epilog").chmod(0o755)
     cluster.append("slurm.conf", f"Epilog={cluster.dir / 'epilog'}")
-    cluster.append("slurm.conf", "PartitionName=other Nodes=ALL")
+    cluster.append("slurm.conf", "PartitionName=other Nodes=ALL", "Licenses=tool:1")
     cluster.append("slurm.conf", f"PartitionName=halves Nodes={HALVES}")
     for node in cluster.hostnames(HALVES):
         cluster.replace("slurm.conf", f"NodeName={node} ", f"NodeName={node} Feature=half ")
@@ -41,25 +42,25 @@ def shared(module_cluster):
     return cluster
 
 
-def test_a_job_waits_for_nodes_that_backfill_keeps_for_it(cluster):
+def test_a_job_waits_for_better_nodes_and_gives_back_the_one_that_it_no_longer_needs(cluster):
     blocker = fragment(cluster, 10, "--comment=slow")
     job = cluster.submit(*PATIENT)
     verdict = noted(cluster, job, "waiting")
     assert (verdict["hosts"], verdict["groups"], verdict["now_groups"]) == ("n[1-4]", "1", "2")
     assert "Waiting for    n[1-4]" in cluster.out("railyard", "explain", job)
-    wait_for(lambda: cluster.field(job, "SchedNodeList") == "n[1-4]", "backfill's plan")
-    assert cluster.field(job, "StartTime") == cluster.field(blocker, "EndTime")
+    wait_for(lambda: cluster.field(job, "StartTime") == cluster.field(blocker, "EndTime"), "a time")
+    (spare,) = set(cluster.hostnames(verdict["keeps"])) - FIRST_GROUP
 
-    long, short = (cluster.submit("-N3", WHOLE, f"--time={time}") for time in (600, 20))
-    for other in (long, short):
-        cluster.wait_for_state(other, "RUNNING")
-        assert FIRST_GROUP.isdisjoint(cluster.gpus(other))
-    filler = cluster.submit("-N2", WHOLE, "--time=2")
-    cluster.wait_for_state(filler, "RUNNING")
-    cluster.cancel([long, short, filler, blocker])
+    others = cluster.allocate("-N5", WHOLE, "--time=600")
+    assert set(cluster.gpus(others)).isdisjoint(FIRST_GROUP | {spare})
+    # Slurm would give this one n1 as soon as its epilog ends.
+    eager = cluster.submit(WHOLE, "--time=1")
+    cluster.cancel([blocker])
     cluster.wait_for_state(job, "RUNNING")
     assert set(cluster.gpus(job)) == FIRST_GROUP
     assert int(cluster.verdict(job)["waited"]) > 0
+    cluster.wait_for_state(eager, "RUNNING")
+    assert cluster.field(eager, "NodeList") == spare
 
 
 def test_an_exclusive_job_waits_through_the_epilog(cluster):
@@ -73,7 +74,8 @@ def test_an_exclusive_job_waits_through_the_epilog(cluster):
 
 def test_who_does_not_wait(cluster):
     fragment(cluster)
-    for option in ("--rails=now", "--rails=off", "-t10", "--deadline=now+7days", "-pall,other"):
+    options = ("--rails=now", "--rails=off", "-t10", "--deadline=now+7days", "-pall,other")
+    for option in (*options, "-Ltool", "--array=1", "--time-min=500", "--exclusive=user"):
         job = cluster.submit(*PATIENT, option)
         cluster.wait_for_state(job, "RUNNING")
         assert "waited" not in cluster.verdict(job)
@@ -82,11 +84,14 @@ def test_who_does_not_wait(cluster):
 
 
 def test_srun_and_salloc_wait_where_the_site_says_so(cluster):
-    fragment(cluster)
+    blocker = fragment(cluster)
     with settings(cluster, "InteractiveWait=yes"):
         cluster.spawn("salloc", "--no-shell", *PATIENT, log=cluster.dir / "salloc.log")
         job = wait_for(lambda: cluster.out("squeue", "-h", "-tPD", "-o%i"), "the allocation")
         assert noted(cluster, job, "waiting")["hosts"] == "n[1-4]"
+        cluster.cancel([blocker])
+        wait_for(lambda: "Granted" in (cluster.dir / "salloc.log").read_text(), "salloc's answer")
+        assert set(cluster.gpus(job)) == FIRST_GROUP
 
 
 def test_no_wait_when_time_limits_promise_nothing(cluster):
@@ -109,7 +114,6 @@ def test_a_job_that_only_backfill_reaches_waits_too(cluster):
     cluster.submit("-w", "n5", WHOLE, "--time=10")
     job = cluster.submit(*PATIENT)
     noted(cluster, job, "waiting")
-    wait_for(lambda: cluster.field(job, "SchedNodeList") == "n[1-4]", "backfill's plan")
     cluster.cancel([blocker])
     cluster.wait_for_state(job, "RUNNING")
     assert set(cluster.gpus(job)) == FIRST_GROUP
@@ -146,25 +150,15 @@ def test_the_cap_counts_from_before_a_restart(cluster):
     configure(cluster)
 
 
-def test_each_task_of_an_array_has_its_own_wait(cluster):
+def test_each_task_of_a_strict_array_has_its_own_verdict(cluster):
     cluster.allocate("-w", "n9", WHOLE, "--time=6000")
-    first_blocker = cluster.allocate("-w", "n1", WHOLE, "--time=10")
-    second_blocker = cluster.allocate("-w", "n5", WHOLE, "--time=20")
-    array = cluster.submit(*PATIENT, "--array=0-1")
-    since = datetime.fromisoformat(noted(cluster, array, "waiting")["since"])
-    wait_for(lambda: datetime.now().timestamp() > since.timestamp() + 2, "the clock to move on")
-
-    cluster.cancel([first_blocker])
-    cluster.wait_for_state(f"{array}_0", "RUNNING")
-    assert set(cluster.gpus(f"{array}_0")) == FIRST_GROUP
-    assert int(cluster.verdict(f"{array}_0")["waited"]) >= 2
-    second = noted(cluster, f"{array}_1", "waiting")
-    assert second["hosts"] == "n[5-8]"
-    assert datetime.fromisoformat(second["since"]) > since
-
-    cluster.cancel([second_blocker])
-    cluster.wait_for_state(f"{array}_1", "RUNNING")
-    assert cluster.field(f"{array}_1", "NodeList") == "n[5-8]"
+    blockers = [cluster.allocate("-w", node, WHOLE, "--time=10") for node in ("n1", "n5")]
+    array = cluster.submit(*PATIENT, "--array=0-1", "--rails=strict")
+    noted(cluster, array, "waiting")
+    for task, (blocker, nodes) in enumerate(zip(blockers, ("n[1-4]", "n[5-8]"), strict=True)):
+        cluster.cancel([blocker])
+        cluster.wait_for_state(f"{array}_{task}", "RUNNING")
+        assert noted(cluster, f"{array}_{task}", "placed")["hosts"] == nodes
 
 
 def test_strict_waits_with_no_limit(cluster):
@@ -176,13 +170,14 @@ def test_strict_waits_with_no_limit(cluster):
     assert set(cluster.gpus(job)) == FIRST_GROUP
 
 
-def test_a_strict_job_that_can_never_be_met_is_told_and_blocks_nobody(cluster):
+def test_strict_means_the_best_on_the_nodes_that_are_in_service(cluster):
     with drained(cluster, "n[1,5,9]"):
-        job = cluster.submit("-N4", WHOLE, "--rails=strict")
-        assert noted(cluster, job, "never")["why"] == "strict"
-        assert "--rails=auto" in cluster.out("railyard", "explain", job)
-        assert cluster.field(job, "JobState") == "PENDING"
-        assert len(cluster.gpus(cluster.allocate("-N9", WHOLE))) == 9
+        # That best is 3 + 1, and 2 + 2 is all that these leave.
+        blocker = cluster.allocate("-wn[2,6,10]", WHOLE, "--time=10")
+        job = cluster.submit("-N4", WHOLE, "--rails=strict", "--time=10")
+        assert noted(cluster, job, "waiting")["why"] == "strict"
+        cluster.cancel([blocker])
+        assert noted(cluster, job, "placed")["pair_hops"] == "0.500"
 
 
 @pytest.mark.parametrize("rails", ["strict", "off"])
@@ -205,10 +200,13 @@ def test_a_job_waits_for_its_own_ideal(cluster):
     blocker = cluster.allocate("-w", "n1", WHOLE, "--time=10")
     cluster.allocate("-w", "n9", WHOLE, "--time=6000")
     job = cluster.submit("-N4", WHOLE, "-phalves", "--rails=strict")
-    verdict = noted(cluster, job, "waiting")
-    assert (verdict["hosts"], verdict["ideal_hops"]) == ("n[1-2,5-6]", "0.667")
+    noted(cluster, job, "waiting")
+    wait_for(lambda: cluster.field(job, "SchedNodeList") == "n[1-2,5-6]", "backfill's plan")
+    (listed,) = json.loads(cluster.out("railyard", "waiting", "--json"))["jobs"]
+    assert (listed["waits_for"], listed["holds"]) == (["n1", "n2", "n5", "n6"], [])
+    assert listed["expected"] == seconds(cluster.field(blocker, "EndTime"))
     cluster.cancel([blocker])
-    cluster.wait_for_state(job, "RUNNING")
+    assert noted(cluster, job, "placed")["ideal_hops"] == "0.667"
 
 
 def test_nodes_that_backfill_keeps_for_others_do_not_lower_the_ideal(cluster):
@@ -219,14 +217,14 @@ def test_nodes_that_backfill_keeps_for_others_do_not_lower_the_ideal(cluster):
     assert (cluster.verdict(job)["groups"], cluster.verdict(job)["ideal_hops"]) == ("2", "0.000")
 
 
-def test_nodes_that_an_earlier_job_asks_for_do_not_make_a_strict_job_hopeless(cluster):
+def test_nodes_that_an_earlier_job_asks_for_do_not_lower_a_strict_jobs_demands(cluster):
     fragment(cluster)
     cluster.submit("-N3", "-w", "n[1,5,9]", WHOLE, "--time=10")
     job = cluster.submit("-N4", WHOLE, "--time=10", "--rails=strict")
     noted(cluster, job, "waiting")
     # The main scheduler, which hides those nodes, reaches this job only after the strict one.
     cluster.wait_for_state(cluster.submit("-N1", "--gpus=1", "--time=1"), "RUNNING")
-    assert f"JobId={job} never" not in cluster.log()
+    assert cluster.field(job, "JobState") == "PENDING"
 
 
 def test_a_strict_job_neither_takes_nor_keeps_a_poor_choice_of_slurms(cluster):

@@ -102,6 +102,48 @@ def test_slurmdbd_enforces_limits_and_records_the_jobs_that_railyard_places(clus
     assert ("nor accounting has" in said) != bool(stored)
 
 
+def test_limits_on_jobs_and_nodes_hold_as_on_stock_slurm_and_accounting_stays_true(cluster):
+    if not cluster.out("sh", "-c", "command -v slurmdbd", status=None):
+        pytest.skip("slurmdbd is not installed beside this Slurm")
+    start_accounting(cluster)
+    cluster.append("slurm.conf", "SchedulerParameters=batch_sched_delay=0")
+    cluster.boot()
+    add, user = ("sacctmgr", "--immediate", "add"), cluster.out("id", "-un")
+    for account, limits in (("gpus", "gres/gpu=4"), ("nodes", "node=1"), ("free", "cpu=-1")):
+        cluster.run(*add, "account", account, f"GrpTRES={limits}")
+        cluster.run(*add, "user", user, f"account={account}")
+        wait_for_success(cluster, "sbatch", "--test-only", f"--account={account}", "--wrap=:")
+
+    # Railyard's own choice would be the fuller node, which is one more than the account may have.
+    cluster.allocate("-wn3", "--gpus=1", "-t10", "-Afree")
+    cluster.allocate("-wn1", "-t10", "-Anodes")
+    for rails in ("off", "auto"):
+        job = cluster.allocate("--gpus=1", "-t10", "-Anodes", f"--rails={rails}")
+        assert set(cluster.gpus(job)) == {"n1"}
+        cluster.cancel([job])
+
+    cluster.allocate("-wn1", "--gpus=1", "-t10", "-Afree")
+    # A later job could use up the quota of a job that waits, so such a job does not.
+    bound = cluster.submit(*PAIR, "-t600", "-Agpus")
+    cluster.wait_for_state(bound, "RUNNING")
+    assert "waited" not in cluster.verdict(bound)
+    cluster.cancel([bound])
+
+    def times(job):
+        fields = "--format=State,Submit,Eligible"
+        return cluster.out("sacct", "-XnP", "-S2020-01-01", f"--jobs={job}", fields).split("|")
+
+    for end, state in (("scancel",), "CANCELLED"), (("railyard", "start"), "RUNNING"):
+        job = cluster.submit(*PAIR, "-t600", "-Afree")
+        wait_for(lambda j=job: cluster.verdict(j).get("kind") == "waiting", "the job to wait")
+        wait_for(lambda j=job: times(j)[0] == "PENDING", "its first record")
+        cluster.run(*end, job)
+        wait_for(
+            lambda j=job, s=state: (row := times(j))[0].startswith(s) and row[1] == row[2],
+            "its true eligible time",
+        )
+
+
 def test_configless_nodes_give_hints_and_inventories(cluster):
     # A node that has no slurm.conf yet asks for it through Munge.
     files = (f"--{kind}-file=/run/munge/{kind}" for kind in ("key", "log", "seed"))

@@ -62,7 +62,7 @@ def test_a_job_can_start_by_its_deadline_whatever_becomes_of_the_awaited_nodes(c
     job, verdict = waiting_job(cluster)
     assert set(cluster.hostnames(verdict["keeps"])) > FIRST_GROUP - {"n1"}
     # Nine nodes are idle, and these would have them all for five days.
-    kinds = ["--rails=auto", "--rails=off", "--spread-job", "--priority=TOP", "-pother", "-t0"]
+    kinds = ["--rails=auto", "--rails=off", "--spread-job", "--exclusive", "-pother", "-t0"]
     later = [cluster.submit("-N1", WHOLE, "--time=5-0", kind) for kind in kinds * 2]
     assert_only_run(cluster, later, 5)
     if mishap == "extended":
@@ -95,28 +95,75 @@ def test_a_job_starts_at_its_deadline_while_the_awaited_node_is_stuck(cluster):
     assert cluster.field(job, "NodeList") == verdict["keeps"]
 
 
-def test_only_a_job_that_is_surely_gone_by_the_deadline_borrows_a_kept_node(cluster):
+@pytest.mark.parametrize("rails", ["--rails=auto", "--rails=off", "--spread-job"])
+def test_other_jobs_get_all_of_a_node_but_what_a_waiting_job_would_have_had(cluster, rails):
     fragment(cluster)
-    job, verdict = waiting_job(cluster)
-    (spare,) = set(cluster.hostnames(verdict["keeps"])) - FIRST_GROUP
-    doubtful = [("-plenient", "-t20"), ("-t600", "--time-min=5")]
-    others = [cluster.submit("-w", spare, "--gpus=1", *options) for options in doubtful]
-    sure = cluster.submit("-w", spare, WHOLE, "-t20")
-    cluster.wait_for_state(sure, "RUNNING")
-    assert not running(cluster, others)
-    assert cluster.verdict(job)["kind"] == "waiting"
+    job = cluster.submit("-N4", "--gpus-per-node=6", "-c20", "--mem=40000", "-t600")
+    verdict = noted(cluster, job, "waiting")
+    kept = int(verdict["shares"].split("/")[0])
+
+    def starts(*request):
+        at_once = ("salloc", "--no-shell", "--immediate", rails, "-N1", "-wn2", "-t5-0")
+        return cluster.run(*at_once, *request, status=None).returncode == 0
+
+    for too_much in ("--gpus=3", "-c13", "--mem=24001", "--exclusive", "--exclusive=user"):
+        assert not starts(too_much), too_much
+    assert starts("--gpus=2", "-c12", "--mem=24000")
+    beside = cluster.out("squeue", "-h", "-wn2", "-o%i")
+    assert cluster.gpus(beside)["n2"] == {gpu for gpu in range(8) if not kept >> gpu & 1}
+    cluster.run("railyard", "start", job)
+    assert noted(cluster, job, "placed")["aligned"] == "yes"
+    assert "n2" in cluster.gpus(job)
 
 
-def test_a_job_that_needs_held_nodes_is_still_planned_and_a_higher_tier_takes_them(cluster):
+@pytest.mark.parametrize("rails", ["now", "off"])
+def test_a_job_that_needs_kept_gpus_is_planned_as_if_the_waiting_job_started_now(cluster, rails):
     fragment(cluster)
     job, verdict = waiting_job(cluster)
-    large = cluster.submit("-N9", WHOLE, "--time=600", "--priority=TOP", "--rails=now")
-    wait_for(lambda: cluster.field(large, "StartTime") != "Unknown", "backfill's forecast")
-    assert seconds(cluster.field(large, "StartTime")) == seconds(verdict["deadline"]) + 600 * 60
-    cluster.wait_for_state(
-        cluster.submit("-N9", WHOLE, "-t600", "-purgent", "--rails=now"), "RUNNING"
-    )
+    large = cluster.submit("-N9", WHOLE, "--time=600", f"--rails={rails}")
+    planned = wait_for(lambda: re.match(r"\d.*", cluster.field(large, "StartTime")), "a forecast")
+    assert seconds(verdict["since"]) <= seconds(planned[0]) - 600 * 60 <= time.time()
     assert cluster.field(job, "JobState") == "PENDING"
+
+
+@pytest.mark.parametrize("ahead", ["--priority=TOP", "-purgent"])
+def test_a_wait_ends_once_it_delays_a_job_that_is_ahead(cluster, ahead):
+    fragment(cluster)
+    job, _ = waiting_job(cluster)
+    large = cluster.submit("-N9", WHOLE, "--time=600", "--rails=now", ahead)
+    cluster.wait_for_state(job, "RUNNING")
+    wait_for(lambda: cluster.field(large, "StartTime") == cluster.field(job, "EndTime"), "its plan")
+
+
+@pytest.mark.parametrize(("limit", "waits"), [(590, False), (580, True)])
+def test_a_job_that_passes_another_waits_only_if_it_still_ends_in_time(cluster, limit, waits):
+    cluster.allocate("-wn[5,9]", WHOLE, "--time=595")
+    cluster.allocate("-wn1", WHOLE, "--time=10")
+    top = cluster.submit("-N12", WHOLE, "--time=10")
+    wait_for(lambda: cluster.field(top, "SchedNodeList") == "n[1-12]", "backfill's plan")
+    planned = cluster.field(top, "StartTime")
+    job = cluster.submit("-N4", WHOLE, f"--time={limit}")
+    noted(cluster, job, "waiting" if waits else "placed")
+    if waits:
+        # Slurm lets an owner raise the limit of a pending job. It then queues like any other.
+        cluster.run("scontrol", "update", f"JobId={job}", "TimeLimit=7-0")
+        wait_for(lambda: not cluster.verdict(job), "the verdict to go")
+    assert_only_run(cluster, [job], 0 if waits else 1)
+    wait_for(lambda: cluster.field(top, "StartTime") == planned, "the same plan")
+
+
+def test_a_job_that_loses_a_kept_node_goes_back_to_the_queue_and_is_told(cluster):
+    fragment(cluster)
+    job, verdict = waiting_job(cluster)
+    others = cluster.allocate("-N5", WHOLE, "--time=600")
+    with drained(cluster, "n2"):
+        wait_for(lambda: cluster.verdict(job).get("why") == "lost", "the job to be told")
+        assert cluster.verdict(job).keys().isdisjoint({"expected", "deadline", "keeps"})
+        assert "lost the GPUs that it kept" in cluster.out("railyard", "explain", job)
+        assert "cannot start" in cluster.out("railyard", "start", job, status=1)
+        cluster.cancel([others])
+        cluster.wait_for_state(job, "RUNNING")
+    assert seconds(cluster.field(job, "EligibleTime")) <= seconds(verdict["since"])
 
 
 def test_no_wait_for_nodes_that_are_due_after_backfills_window(cluster):
@@ -128,8 +175,7 @@ def test_no_wait_for_nodes_that_are_due_after_backfills_window(cluster):
         cluster.run("scontrol", "update", f"JobId={blocker}", "TimeLimit=590")
         # The plugin reads the running jobs' limits once a second.
         time.sleep(1)
-        job, _ = waiting_job(cluster)
-        wait_for(lambda: cluster.field(job, "SchedNodeList") == "n[1-4]", "backfill's plan")
+        assert waiting_job(cluster)[1]["hosts"] == "n[1-4]"
 
 
 @pytest.mark.parametrize("state", ["suspended", "overrunning"])
@@ -154,10 +200,10 @@ def test_a_job_with_no_time_limit_does_not_wait(cluster):
 
 @pytest.mark.parametrize(
     ("lines", "waiting"),
-    [(["MaxIdlePercent=30"], 0), (["MaxIdlePercent=45"], 1), (["MaxIdlePercent=100"], 2), ([], 1)],
+    [(["MaxIdlePercent=33"], 0), (["MaxIdlePercent=34"], 1), (["MaxIdlePercent=67"], 2), ([], 2)],
 )
 def test_max_idle_percent_caps_the_gpus_that_waiting_idles(cluster, lines, waiting):
-    # Each waiting job idles four nodes and seven GPUs of a fifth: 39 of the 96 GPUs.
+    # Each waiting job keeps 32 of the 96 GPUs.
     for node in ("n1", "n5", "n9"):
         cluster.allocate("-w", node, "--gpus=1", "--time=10")
     with settings(cluster, *lines):
@@ -166,24 +212,20 @@ def test_max_idle_percent_caps_the_gpus_that_waiting_idles(cluster, lines, waiti
         assert [cluster.verdict(job)["kind"] for job in jobs].count("waiting") == waiting
 
 
-def test_a_strict_job_above_the_cap_waits_but_holds_nothing(cluster):
+def test_a_strict_job_keeps_nothing(cluster):
     fragment(cluster)
-    with settings(cluster, "MaxIdlePercent=10"):
-        job, verdict = waiting_job(cluster, "--rails=strict")
-        assert "hosts" not in verdict
-        cluster.wait_for_state(cluster.submit("-N9", WHOLE, "-t600", "--rails=now"), "RUNNING")
-        assert cluster.field(job, "JobState") == "PENDING"
+    job, verdict = waiting_job(cluster, "--rails=strict")
+    assert "keeps" not in verdict
+    cluster.wait_for_state(cluster.submit("-N9", WHOLE, "-t5", "--rails=now"), "RUNNING")
+    assert cluster.field(job, "JobState") == "PENDING"
 
 
-@pytest.mark.parametrize("rails", ["auto", "strict"])
-def test_srun_immediate_runs_on_a_node_that_no_waiting_job_needs(cluster, rails):
+def test_srun_immediate_runs_on_a_node_that_no_waiting_job_needs(cluster):
     fragment(cluster)
-    job, verdict = waiting_job(cluster, f"--rails={rails}")
+    job, verdict = waiting_job(cluster)
     at_once = ("srun", "--immediate", "--gpus=1", "printenv", "SLURMD_NODENAME")
-    node = wait_for(lambda: cluster.out(*at_once, status=None), "srun to run", timeout=20)
-    assert node not in FIRST_GROUP.union(cluster.hostnames(verdict.get("keeps", "")))
-    assert cluster.run("srun", "--immediate", "-w", "n2", "true", status=None).returncode != 0
-    assert cluster.field(job, "Reason") == "Resources"
+    assert cluster.out(*at_once) not in cluster.hostnames(verdict["keeps"])
+    assert cluster.field(job, "Reason") == "BeginTime"
 
 
 def test_test_only_gives_the_forecast_of_the_wait(cluster):
@@ -241,12 +283,14 @@ def test_a_hold_survives_a_restart(cluster):
     fragment(cluster)
     job, verdict = waiting_job(cluster)
     later = [
-        cluster.submit("-N1", WHOLE, "--time=5-0", "--priority=TOP", "-bnow+1day") for _ in range(6)
+        cluster.submit("-N1", WHOLE, "--time=5-0", "-bnow+1day") for _ in range(6)
     ]
     cluster.restart_controller()
     cluster.run("scontrol", "update", f"JobId={','.join(later)}", "StartTime=now")
     assert_only_run(cluster, later, 5)
     assert cluster.out("squeue", "-h", "-tR", "-o%i", "-w", verdict["keeps"]) in ("", job)
+    cluster.run("railyard", "start", job, status=None)
+    cluster.wait_for_state(job, "RUNNING")
 
 
 def test_a_partition_has_its_own_mode_default_and_bounds(cluster):
@@ -286,7 +330,7 @@ def test_the_views_account_for_every_idle_node(cluster):
     kept = set(cluster.hostnames(verdict["keeps"]))
     free = {f"n{number}" for number in (6, 7, 8, 10, 11, 12)} - kept
     (listed,) = ask("waiting")["jobs"]
-    assert (listed["job"], set(listed["holds"])) == (int(job), kept | {"n1"})
+    assert (listed["job"], set(listed["holds"])) == (int(job), kept)
     assert (listed["idle_gpus"], listed["deadline"]) == (32, seconds(verdict["deadline"]))
     assert cluster.out("railyard", "waiting", "-h").split()[::3][:2] == [job, "n[1-4]"]
 
@@ -299,6 +343,31 @@ def test_the_views_account_for_every_idle_node(cluster):
     assert ask("explain", blocked, status=1)["blocked_by"] == [int(job)]
     assert "Railyard is the cause" in cluster.out("railyard", "explain", blocked, status=1)
     assert ask("explain", too_large, status=1)["blocked_by"] == []
+    assert "may be part of the cause" in cluster.out("railyard", "explain", too_large, status=1)
+    assert "cannot start" in cluster.out("railyard", "start", too_large, status=1)
+
+
+def test_turning_railyard_off_ends_every_wait(cluster):
+    fragment(cluster)
+    job, _ = waiting_job(cluster)
+    with settings(cluster, "Mode=off"):
+        cluster.wait_for_state(job, "RUNNING")
+    assert cluster.field(job, "SystemComment") == ""
+    assert cluster.field(job, "EligibleTime") == cluster.field(job, "SubmitTime")
+
+
+def test_a_job_starts_at_once_however_deep_the_queue_before_it(new_cluster):
+    cluster = new_cluster("n[1-12]")
+    cluster.generate_fabric(*FABRIC)
+    cluster.append("slurm.conf", QUICK_SCHEDULERS + ",bf_max_job_test=2")
+    cluster.boot()
+    blocker = fragment(cluster)
+    job, _ = waiting_job(cluster, "--nice=100")
+    for _ in range(4):
+        cluster.submit("-N12", WHOLE, "--time=10")
+    cluster.cancel([blocker])
+    cluster.wait_for_state(job, "RUNNING")
+    assert set(cluster.gpus(job)) == FIRST_GROUP
 
 
 def test_no_waiting_without_backfill(new_cluster):
@@ -309,7 +378,6 @@ def test_no_waiting_without_backfill(new_cluster):
     )
     cluster.boot()
     fragment(cluster)
-    waiting_job(cluster, "--rails=strict")
     assert_starts_without_waiting(cluster, cluster.submit(*PATIENT))
     checks = json.loads(cluster.out("railyard", "doctor", "--json", status=None))["checks"]
     (check,) = (each for each in checks if each["check"] == "waiting")

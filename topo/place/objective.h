@@ -75,7 +75,12 @@ inline double shortfall(const Cost& cost) {
          kHopsOfAllNvlink * (1 - kept) + excess_hops(cost.spread, cost.ideal_spread);
 }
 
-/// What --rails=strict asks for, and what no job waits to improve on.
+/// What no job waits to improve on.
 inline bool is_ideal(const Cost& cost) { return shortfall(cost) == 0; }
+
+/// What --rails=strict asks for, where `best` is the job's cost on the idle nodes in service.
+inline bool is_as_good(const Cost& cost, const Cost& best) {
+  return shortfall(cost) <= shortfall(best) + kHopTolerance;
+}
 
 }  // namespace railyard

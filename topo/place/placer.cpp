@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 #include <stdexcept>
+#include <utility>
 
 #include "topo/place/scorer.h"
 #include "topo/place/selector.h"
@@ -85,7 +86,12 @@ bool Placer::place(const Request& request, std::span<const NodeState> states, Pl
   out.avoided_count = 0;
   out.rails = 0;
   out.cost = {};
-  if (!parts_->selector.select(request, states, out)) return false;
+  if (!parts_->selector.select(request, states, out)) {
+    if (request.own_segment == 0) return false;
+    Request plain = request;
+    plain.segment = std::exchange(plain.own_segment, 0);
+    return place(plain, states, out);
+  }
   price(request, states, out);
   parts_->scorer.list_avoided(request, states, out);
   if (parts_->prices_rivals) prefer_less_slowdown(request, states, out);
@@ -198,21 +204,20 @@ void Placer::add_layout_segments(Request& request, std::span<const NodeState> st
   const ParallelLayout* layout = count == request.max_nodes ? request.layout_on(count) : nullptr;
   if (layout == nullptr || map().domains.empty()) return;
   const std::uint32_t segment = std::lcm(request.segment, tp_ep_span(*layout, count));
+  if (segment == request.segment) return;
   for (std::uint32_t node = 0; node < states.size(); ++node) {
     if ((states[node].usable || states[node].eligible) &&
         parts_->domains.size_of_domain(NodeId{node}) >= segment) {
-      request.segment = segment;
+      request.own_segment = std::exchange(request.segment, segment);
       return;
     }
   }
 }
 
-bool Placer::breaks_segments(const Request& request, std::span<const NodeId> permitted,
-                             std::span<const NodeId> nodes) {
+bool Placer::splits_segments(std::span<const NodeId> nodes, std::uint32_t segment) {
   placing::DomainSearch& domains = parts_->domains;
-  return request.segment > 1 && domains.domain_count() > 0 &&
-         !domains.split_of(nodes, request.segment) &&
-         domains.ideal_among(permitted, request.required, request.min_nodes, request.segment);
+  return std::ranges::any_of(nodes, [&](NodeId node) { return domains.is_in_domain(node); }) &&
+         !domains.split_of(nodes, segment);
 }
 
 double Placer::ring_hops(std::span<const NodeId> nodes, RailMask rails) const {

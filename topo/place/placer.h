@@ -60,13 +60,12 @@ class Placer {
   void limit_ideal(const Request& request, std::span<const NodeId> permitted, Placement& placement);
 
   /// Makes the nodes of each of the layout's tp and ep groups a segment too, where the job is of a
-  /// fixed size and may use an NVLink domain that is large enough for them.
+  /// fixed size and may use an NVLink domain that is large enough for them. `place` gives
+  /// that up where the usable nodes do not allow it.
   void add_layout_segments(Request& request, std::span<const NodeState> states) const;
 
-  /// Whether `nodes` split one of the request's segments among NVLink domains, although some of
-  /// `permitted` could hold them all whole.
-  bool breaks_segments(const Request& request, std::span<const NodeId> permitted,
-                       std::span<const NodeId> nodes);
+  /// Whether any of `nodes` is in an NVLink domain, and they are not whole segments of domains.
+  bool splits_segments(std::span<const NodeId> nodes, std::uint32_t segment);
 
   /// The ring hops of `nodes` in the order given.
   double ring_hops(std::span<const NodeId> nodes, RailMask rails) const;

@@ -37,6 +37,8 @@ struct Request {
   std::uint32_t max_groups = 0;
   /// --segment: each NVLink domain gives a multiple of so many nodes, or else each group does.
   std::uint32_t segment = 1;
+  /// Where a layout has raised `segment`, the job's own. It serves if the larger does not fit.
+  std::uint32_t own_segment = 0;
   /// --contiguous: all nodes in Slurm's order, of which the job takes an unbroken run. Else empty.
   std::span<const NodeId> consecutive;
   /// --rails-layout, or null for a ring. It counts only at a number of nodes that it fits.

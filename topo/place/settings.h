@@ -12,12 +12,6 @@ enum class RailsMode : std::uint8_t { Auto, Now, Strict, Off };
 /// user can set that on a pending job.
 inline constexpr std::uint32_t kAnySwitches = 1'000'000;
 
-/// The cap where a site sets no MaxIdlePercent. One job by itself may exceed this one.
-inline constexpr double kUsualIdlePercent = 10;
-/// The same for a job that waits for fewer NVLink domains. It gains far more than hops, and a
-/// single rack is over a tenth of many clusters.
-inline constexpr double kUsualIdlePercentForDomains = 33;
-
 /// The share of its time that a job is taken to spend in communication.
 inline constexpr double kUsualCommunicationShare = 0.2;
 
@@ -29,7 +23,7 @@ struct PlaceSettings {
   std::int64_t max_wait = 48 * 3600;
   /// How far off a better placement may be, in time limits of the job for each pair hop saved.
   double wait_factor = 0.1;
-  /// The most of a partition's GPUs that waiting may keep idle.
+  /// The most of a partition's GPUs that waiting jobs may keep; empty for no cap.
   std::optional<double> max_idle_percent;
   /// Whether salloc and srun wait under --rails=auto too.
   bool interactive_wait = false;

@@ -12,8 +12,8 @@ namespace {
 constexpr double kHopsAtDeadline = 3;
 
 /// Each round or bisection is one call of the Placer.
-constexpr int kMaxRounds = 4;
-constexpr int kMaxBisections = 10;
+constexpr int kMaxRounds = 6;
+constexpr int kMaxBisections = 8;
 
 /// How long a job may wait for a placement that is `gain` better.
 Seconds allowance(const PlaceSettings& settings, const Request& request, double gain) {
@@ -24,20 +24,37 @@ Seconds allowance(const PlaceSettings& settings, const Request& request, double 
 }  // namespace
 
 WaitPlanner::WaitPlanner(Placer& placer) : placer_(&placer), future_(placer.map().nodes.size()) {
-  times_.reserve(future_.size() + 1);
+  times_.reserve(future_.size());
   required_.reserve(future_.size());
   trial_.reserve(future_.size());
 }
 
 Seconds WaitPlanner::idle_at(std::size_t node) const {
-  return patience_.likely_ends.empty() ? states_[node].busy_until : patience_.likely_ends[node];
+  return bounds_.likely_ends.empty() ? states_[node].busy_until : bounds_.likely_ends[node];
+}
+
+bool WaitPlanner::may_start(std::size_t node, Seconds time) const {
+  return states_[node].eligible &&
+         (bounds_.last_starts.empty() || time <= bounds_.last_starts[node]);
+}
+
+/// Lists the times up to `horizon` at which a node falls idle and can be had, in order.
+void WaitPlanner::list_times(Seconds horizon) {
+  times_.clear();
+  for (std::size_t i = 0; i < states_.size(); ++i) {
+    const Seconds time = idle_at(i);
+    if (time > 0 && time <= horizon && may_start(i, time)) times_.push_back(time);
+  }
+  std::sort(times_.begin(), times_.end());
+  times_.erase(std::unique(times_.begin(), times_.end()), times_.end());
 }
 
 bool WaitPlanner::place_at(Seconds time, Placement& out) {
   for (std::size_t i = 0; i < states_.size(); ++i) {
     NodeState& state = future_[i] = states_[i];
-    state.usable = state.usable && state.eligible;
-    if (!state.eligible || idle_at(i) > time) continue;
+    const bool open = may_start(i, time);
+    state.usable = state.usable && open;
+    if (!open || idle_at(i) > time) continue;
     state.usable = true;
     state.free_gpus = state.eligible_gpus != 0 ? state.eligible_gpus : first_bits(state.gpu_count);
     state.busy_until = 0;
@@ -48,126 +65,91 @@ bool WaitPlanner::place_at(Seconds time, Placement& out) {
   return true;
 }
 
-/// Lists the times up to `horizon` at which eligible nodes fall idle, in order.
-void WaitPlanner::list_times(Seconds horizon) {
-  times_.clear();
-  for (std::size_t i = 0; i < states_.size(); ++i) {
-    const Seconds time = idle_at(i);
-    if (states_[i].eligible && time > 0 && time <= horizon) times_.push_back(time);
-  }
-  std::sort(times_.begin(), times_.end());
-  times_.erase(std::unique(times_.begin(), times_.end()), times_.end());
-}
-
-/// `out.planned` is free at the last of the times. Moves it to the first that is no worse.
-void WaitPlanner::bring_forward(WaitDecision& out) {
-  const double enough = shortfall(out.planned.cost) + kHopTolerance;
+/// `out.awaited` is free at the last of the times. Moves it to the first that is no worse.
+void WaitPlanner::bring_forward(Wait& out) {
+  const double enough = shortfall(out.awaited.cost) + kHopTolerance;
   std::size_t early = 0;
   std::size_t late = times_.size() - 1;
   for (int step = 0; step < kMaxBisections && early < late; ++step) {
     const std::size_t middle = (early + late) / 2;
     if (place_at(times_[middle], trial_) && shortfall(trial_.cost) <= enough) {
       late = middle;
-      std::swap(trial_, out.planned);
+      std::swap(trial_, out.awaited);
     } else {
       early = middle + 1;
     }
   }
-  out.hold.planned.assign(out.planned.nodes.begin(), out.planned.nodes.end());
-  out.hold.expected_at = std::max(times_[late], request_.now);
+  out.expected = std::max(times_[late], request_.now);
 }
 
-WaitVerdict WaitPlanner::wait_for_ideal(WaitDecision& out) {
-  if (!place_at(kForever, out.planned) || !is_ideal(out.planned.cost)) return WaitVerdict::Never;
-  list_times(kForever - 1);
-  times_.push_back(kForever);
-  bring_forward(out);
-  out.hold.kept.clear();
-  out.hold.deadline = kForever;
-  return WaitVerdict::Wait;
-}
-
-/// Keeps the planned nodes that have room now, which are held in any case, and makes up the rest
-/// from those that the job kept before. Failing that, any nodes will do.
-bool WaitPlanner::keep_nodes(WaitHold& hold) {
-  const auto has_room = [&](std::size_t i) {
+/// Takes the awaited nodes that have room now, and makes up the rest from those that the job kept
+/// before. Failing that, any nodes will do.
+bool WaitPlanner::choose_kept(Wait& out) {
+  const auto open = [&](std::size_t i) {
     const bool whole = request_.gpus_per_node == kAllGpus;
-    return states_[i].usable && states_[i].eligible &&
-           (whole || count_bits(states_[i].free_gpus) >= request_.gpus_per_node);
+    return future_[i].usable =
+               states_[i].usable && may_start(i, out.expected) &&
+               (whole || count_bits(states_[i].free_gpus) >= request_.gpus_per_node);
   };
-  const auto open = [&](std::size_t i) { future_[i].usable = has_room(i); };
   std::copy(states_.begin(), states_.end(), future_.begin());
   for (NodeState& state : future_) state.usable = false;
   required_.clear();
-  for (const NodeId node : hold.planned) {
-    open(index_of(node));
-    if (has_room(index_of(node))) required_.push_back(node);
+  for (const NodeId node : out.awaited.nodes) {
+    if (open(index_of(node))) required_.push_back(node);
   }
-  Request beside_planned = request_;
-  beside_planned.required = required_;
-  bool found = false;
-  if (patience_.held != nullptr) {
-    for (const NodeId node : patience_.held->kept) open(index_of(node));
-    found = placer_->place(beside_planned, future_, trial_);
+  for (const NodeId node : request_.required) {
+    if (!future_[index_of(node)].usable) return false;
   }
-  if (!found) {
-    for (std::size_t i = 0; i < states_.size(); ++i) open(i);
-    found = placer_->place(beside_planned, future_, trial_) ||
-            placer_->place(request_, future_, trial_);
-  }
-  hold.kept.assign(trial_.nodes.begin(), trial_.nodes.end());
-  return found;
+  Request beside_awaited = request_;
+  beside_awaited.required = required_;
+  for (const NodeId node : bounds_.kept) open(index_of(node));
+  if (!bounds_.kept.empty() && placer_->place(beside_awaited, future_, out.kept)) return true;
+  for (std::size_t i = 0; i < states_.size(); ++i) open(i);
+  return placer_->place(beside_awaited, future_, out.kept) ||
+         placer_->place(request_, future_, out.kept);
 }
 
 // How long a job may wait depends on the gain, and the gain on how long it waits. So this starts
 // from the longest conceivable wait and shortens it until the two agree. Time already spent counts
 // only toward the deadline, or a job would give up as the placement that it waits for draws near.
-WaitVerdict WaitPlanner::wait_within_bounds(const PlaceSettings& settings, double now_short,
-                                            WaitDecision& out) {
-  // What a wait may cost is a share of the job's run time, and nothing is known of this one's.
-  if (request_.time_limit >= kForever) return WaitVerdict::Start;
-  const Seconds now = request_.now;
-  WaitHold& hold = out.hold;
-  hold.deadline = hold.since + allowance(settings, request_, kHopsAtDeadline);
-  // A deadline that has been given may come closer, but never moves away.
-  if (patience_.held != nullptr) hold.deadline = std::min(hold.deadline, patience_.held->deadline);
-  if (hold.deadline <= now) return WaitVerdict::Start;
-  const auto horizon = [&](double gain) {
-    return std::min(hold.deadline,
-                    now + std::min(allowance(settings, request_, gain), patience_.window));
-  };
-  list_times(horizon(now_short));
-  for (int round = 0; round < kMaxRounds && !times_.empty(); ++round) {
-    if (!place_at(times_.back(), out.planned)) break;
-    const double gain = now_short - shortfall(out.planned.cost);
-    if (gain <= kHopTolerance) break;
-    if (times_.back() <= horizon(gain)) {
-      bring_forward(out);
-      return keep_nodes(hold) ? WaitVerdict::Wait : WaitVerdict::Start;
-    }
-    times_.erase(std::upper_bound(times_.begin(), times_.end(), horizon(gain)), times_.end());
-  }
-  return WaitVerdict::Start;
-}
-
-void WaitPlanner::decide(const PlaceSettings& settings, const Patience& patience,
-                         const Request& request, std::span<const NodeState> states,
-                         const Placement& available, WaitDecision& out) {
-  out.verdict = WaitVerdict::Start;
-  if (is_ideal(available.cost)) return;
-  patience_ = patience;
+bool WaitPlanner::plan(const PlaceSettings& settings, const WaitBounds& bounds,
+                       const Request& request, std::span<const NodeState> states,
+                       const Placement& available, Wait& out) {
+  // What a wait may cost is a share of the job's run time, which only a time limit tells.
+  if (is_ideal(available.cost) || request.time_limit >= kForever) return false;
+  bounds_ = bounds;
   states_ = states;
   ideal_ = available.cost;
   request_ = request;
   // Otherwise a range would grow with the free nodes, and its cost with it.
   request_.min_nodes = request_.max_nodes = available.nodes.size();
-  out.hold.since = patience.held ? std::min(patience.held->since, request.now) : request.now;
-  if (patience.mode == RailsMode::Strict) {
-    out.verdict = wait_for_ideal(out);
-  } else if (patience.mode == RailsMode::Auto) {
-    out.verdict = wait_within_bounds(settings, shortfall(available.cost), out);
+  const Seconds since = std::min(bounds.clock.since, request.now);
+  // A deadline that has been given may come closer, but never moves away.
+  out.clock = {since, std::min(bounds.clock.deadline,
+                               since + allowance(settings, request, kHopsAtDeadline))};
+  if (out.clock.deadline <= request.now) return false;
+  const auto horizon = [&](double gain) {
+    return std::min(out.clock.deadline,
+                    request.now + std::min(allowance(settings, request, gain), bounds.window));
+  };
+  const double now_short = shortfall(available.cost);
+  list_times(horizon(now_short));
+  for (int round = 0; round < kMaxRounds && !times_.empty(); ++round) {
+    const bool placed = place_at(times_.back(), out.awaited);
+    const double gain = placed ? now_short - shortfall(out.awaited.cost) : 0;
+    if (gain > kHopTolerance && times_.back() > horizon(gain)) {
+      times_.erase(std::upper_bound(times_.begin(), times_.end(), horizon(gain)), times_.end());
+      continue;
+    }
+    if (gain > kHopTolerance) {
+      bring_forward(out);
+      return choose_kept(out);
+    }
+    // An earlier start can only be better where the plans of other jobs close nodes over time.
+    if (bounds.last_starts.empty()) break;
+    times_.resize(times_.size() / 2);
   }
-  out.saves_domains = out.planned.cost.domains < available.cost.domains;
+  return false;
 }
 
 }  // namespace railyard

@@ -1,44 +1,41 @@
-// Whether a job that could start now should wait for a better placement.
+// Whether a job that could start now should wait for a better placement, under --rails=auto.
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <vector>
 
 #include "topo/place/placer.h"
 #include "topo/place/settings.h"
-#include "topo/place/wait_hold.h"
 
 namespace railyard {
 
-struct Patience {
-  RailsMode mode = RailsMode::Auto;
-  /// The job's hold from the last time, if it has waited. The caller keeps it, across restarts too:
-  /// it is all the state that waiting has, and what bounds it.
-  const WaitHold* held = nullptr;
-  /// How far ahead backfill reserves nodes.
+/// A job's wait so far. The caller keeps it, across restarts too, since it bounds the wait.
+struct WaitClock {
+  Seconds since = kForever;
+  Seconds deadline = kForever;
+};
+
+struct WaitBounds {
+  WaitClock clock;
+  /// The nodes that the job keeps already. Their GPUs count as free in its states.
+  std::span<const NodeId> kept;
+  /// How far ahead backfill plans.
   Seconds window = kForever;
   /// By NodeId, when each busy node will likely be idle. Empty to go by NodeState::busy_until.
   std::span<const Seconds> likely_ends;
+  /// By NodeId, the latest start on each node that delays no job ahead in the queue. May be empty.
+  std::span<const Seconds> last_starts;
 };
 
-enum class WaitVerdict : std::uint8_t {
-  Start,
-  Wait,
-  /// Strict only: no ideal placement exists even when every eligible node is idle.
-  Never,
-};
-
-/// The fields after `verdict` hold for Wait. Keep one and pass it again, as with a Placement.
-struct WaitDecision {
-  WaitVerdict verdict = WaitVerdict::Start;
-  /// The better placement, which backfill should plan.
-  Placement planned;
-  /// It has fewer NVLink domains than what is free now.
-  bool saves_domains = false;
-  /// Under strict, its deadline is kForever, and so is `expected_at` when no end is known.
-  WaitHold hold;
+/// Keep one and pass it again, as with a Placement.
+struct Wait {
+  Placement awaited;
+  /// A placement that is free now, with as many of the awaited nodes as are. The job keeps its GPUs
+  /// from other jobs, which is what makes the deadline true.
+  Placement kept;
+  Seconds expected = 0;
+  WaitClock clock;
 };
 
 /// Like the Placer that it uses, it allocates when it is built and serves one thread at a time.
@@ -48,20 +45,17 @@ class WaitPlanner {
   explicit WaitPlanner(Placer& placer);
 
   /// `available` is what Placer::place gave for the same request and states, with the job's own
-  /// ideal. When it is ideal, or the mode is now or off, the answer is Start and nothing else is
-  /// read. Only eligible nodes are held. The caller applies within_idle_cap.
-  void decide(const PlaceSettings& settings, const Patience& patience, const Request& request,
-              std::span<const NodeState> states, const Placement& available, WaitDecision& out);
+  /// ideal. False if the job should start on it.
+  bool plan(const PlaceSettings& settings, const WaitBounds& bounds, const Request& request,
+            std::span<const NodeState> states, const Placement& available, Wait& out);
 
  private:
-  WaitVerdict wait_for_ideal(WaitDecision& out);
-  WaitVerdict wait_within_bounds(const PlaceSettings& settings, double now_short,
-                                 WaitDecision& out);
-  bool keep_nodes(WaitHold& hold);
   Seconds idle_at(std::size_t node) const;
+  bool may_start(std::size_t node, Seconds time) const;
   void list_times(Seconds horizon);
-  void bring_forward(WaitDecision& out);
   bool place_at(Seconds time, Placement& out);
+  void bring_forward(Wait& out);
+  bool choose_kept(Wait& out);
 
   Placer* placer_;
   std::vector<NodeState> future_;
@@ -69,11 +63,18 @@ class WaitPlanner {
   std::vector<NodeId> required_;
   Placement trial_;
 
-  Patience patience_;
+  WaitBounds bounds_;
   Request request_;
   std::span<const NodeState> states_;
   /// Only its ideal is read.
   Cost ideal_;
 };
+
+/// Whether MaxIdlePercent lets waiting jobs keep `kept` of a partition's `total` GPUs.
+inline bool within_idle_cap(const PlaceSettings& settings, std::uint64_t kept,
+                            std::uint64_t total) {
+  const double percent = settings.max_idle_percent.value_or(100);
+  return percent > 0 && 100 * static_cast<double>(kept) <= percent * static_cast<double>(total);
+}
 
 }  // namespace railyard

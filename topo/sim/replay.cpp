@@ -6,6 +6,7 @@
 #include <map>
 #include <queue>
 #include <tuple>
+#include <utility>
 
 #include "topo/base/bits.h"
 #include "topo/base/size_limits.h"
@@ -28,16 +29,11 @@ struct Event {
   auto operator<=>(const Event&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
-/// A job that has chosen to wait.
+/// A job that has chosen to wait. Under --rails=strict it has only `since`.
 struct Waiter {
   double since = 0;
-  WaitHold hold;
+  Wait wait;
 };
-
-RailsMode mode_of(Policy policy) {
-  if (policy == Policy::Strict) return RailsMode::Strict;
-  return policy == Policy::Auto ? RailsMode::Auto : RailsMode::Now;
-}
 
 class Simulation {
  public:
@@ -51,7 +47,6 @@ class Simulation {
         states_(idle_),
         tenants_(map.nodes.size()),
         outcomes_(jobs.size()),
-        access_(map.nodes.size()),
         likely_ends_(map.nodes.size()) {
     for (std::uint32_t gpus = 0; gpus <= kMaxGpusPerNode; ++gpus) {
       permitted_.push_back(permitted_nodes(idle_, gpus));
@@ -75,6 +70,10 @@ class Simulation {
   }
 
  private:
+  std::pair<std::uint32_t, std::uint32_t> shape_of(std::size_t job) const {
+    return {jobs_[job].nodes, jobs_[job].gpus_per_node};
+  }
+
   Request request_of(std::size_t index) const {
     const ReplayJob& job = jobs_[index];
     return {.min_nodes = job.nodes,
@@ -103,13 +102,9 @@ class Simulation {
 
   /// Like Slurm, it refuses a job that could never run, which would otherwise clog the queue.
   void submit(std::size_t job) {
-    const auto [known, is_new] =
-        possible_.try_emplace({jobs_[job].nodes, jobs_[job].gpus_per_node});
-    if (is_new) {
-      known->second = place(request_of(job), idle_) &&
-                      (options_.policy != Policy::Strict || is_ideal(placement_.cost));
-    }
-    if (known->second) {
+    const auto [best, is_new] = on_idle_.try_emplace(shape_of(job));
+    if (is_new && place(request_of(job), idle_)) best->second = placement_.cost;
+    if (best->second) {
       queue_.push_back(job);
     } else {
       ++settled_;
@@ -117,12 +112,15 @@ class Simulation {
   }
 
   void schedule() {
-    const auto end = queue_.begin() + std::min<std::size_t>(queue_.size(), options_.depth);
-    auto kept = queue_.begin();
-    for (auto job = queue_.begin(); job != end; ++job) {
-      if (!try_start(*job)) *kept++ = *job;
+    // A job that waited may have given back nodes that a job before it can use.
+    for (nodes_returned_ = true; std::exchange(nodes_returned_, false);) {
+      const auto end = queue_.begin() + std::min<std::size_t>(queue_.size(), options_.depth);
+      auto kept = queue_.begin();
+      for (auto job = queue_.begin(); job != end; ++job) {
+        if (!try_start(*job)) *kept++ = *job;
+      }
+      queue_.erase(kept, end);
     }
-    queue_.erase(kept, end);
   }
 
   Seconds start_of(std::size_t job) const {
@@ -130,21 +128,6 @@ class Simulation {
   }
   Seconds limit_of(std::size_t job) const {
     return std::min(start_of(job) + jobs_[job].time_limit, kForever);
-  }
-
-  /// Applies the holds of all other jobs to the nodes' states. Says whether there are any.
-  bool apply_holds(std::size_t job, const Request& request) {
-    const Seconds end = std::min(request.now + request.time_limit, kForever);
-    bool any = false;
-    std::ranges::fill(access_, Access::Open);
-    for (const auto& [other, waiter] : waiters_) {
-      if (other != job) any |= waiter.hold.restrict({end, end}, job < other, request.now, access_);
-    }
-    for (std::size_t node = 0; node < states_.size(); ++node) {
-      states_[node].usable = access_[node] != Access::Closed;
-      states_[node].eligible = access_[node] == Access::Open;
-    }
-    return any;
   }
 
   /// A job that is past its limit may run for any time.
@@ -159,54 +142,52 @@ class Simulation {
     }
   }
 
-  bool idles_few_enough(std::size_t job, const WaitDecision& wait, Seconds now) {
-    std::ranges::fill(access_, Access::Open);
-    bool others = false;
-    for (const auto& [other, waiter] : waiters_) {
-      if (other != job) others |= waiter.hold.restrict({}, false, now, access_);
-    }
-    wait.hold.restrict({}, false, now, access_);
-    std::uint64_t idle = 0;
-    for (std::size_t node = 0; node < states_.size(); ++node) {
-      if (access_[node] == Access::Closed) idle += count_bits(states_[node].free_gpus);
-    }
-    return within_idle_cap(options_.settings,
-                           {idle, total_gpus(idle_), !others, wait.saves_domains});
-  }
-
   bool try_start(std::size_t job) {
+    const auto waiter = waiters_.find(job);
+    if (waiter != waiters_.end()) give_up(job, waiter->second.wait.kept);
     if (with_free_[jobs_[job].gpus_per_node] < jobs_[job].nodes) return false;
     const Request request = request_of(job);
-    if (restricted_ || !waiters_.empty()) restricted_ = apply_holds(job, request);
     if (!place(request, states_)) return false;
-    const RailsMode mode = mode_of(options_.policy);
-    if (mode != RailsMode::Now && !is_ideal(placement_.cost) && waits(job, mode, request)) {
+    if (options_.policy == Policy::Strict &&
+        !is_as_good(placement_.cost, on_idle_.at(shape_of(job)).value_or(Cost{}))) {
+      waiters_.try_emplace(job, Waiter{.since = now_});
+      return false;
+    }
+    if (options_.policy == Policy::Auto && !is_ideal(placement_.cost) && waits(job, request)) {
       return false;
     }
     start(job);
     return true;
   }
 
-  bool waits(std::size_t job, RailsMode mode, const Request& request) {
+  bool waits(std::size_t job, const Request& request) {
     const auto known = waiters_.find(job);
-    const WaitHold* held = known == waiters_.end() ? nullptr : &known->second.hold;
+    const Wait before = known == waiters_.end() ? Wait{} : known->second.wait;
     guess_ends(request.now);
-    planner_.decide(options_.settings, {mode, held, options_.window, likely_ends_}, request,
-                    states_, placement_, decision_);
-    // Never can only mean that other jobs hold the nodes: submit() has seen it possible.
-    if (decision_.verdict != WaitVerdict::Wait) return decision_.verdict == WaitVerdict::Never;
-    WaitHold& hold = decision_.hold;
-    if (!idles_few_enough(job, decision_, request.now)) {
-      if (mode != RailsMode::Strict) return false;
-      hold.planned.clear();
+    const WaitBounds bounds{before.clock, before.kept.nodes, options_.window, likely_ends_};
+    if (!planner_.plan(options_.settings, bounds, request, states_, placement_, wait_) ||
+        !within_idle_cap(options_.settings, kept_gpus_ + gpus_in(wait_.kept), total_gpus(idle_))) {
+      return false;
     }
-    // Slurm's schedulers also run when no job comes or goes.
-    const Seconds due = std::min(hold.expected_at + 1, hold.deadline);
-    if (due < kForever && (held == nullptr || held->expected_at != hold.expected_at)) {
+    if (wait_.expected != before.expected) {
+      const Seconds due = std::min(wait_.expected + 1, wait_.clock.deadline);
       events_.push({static_cast<double>(due), job, EventKind::Due});
     }
-    waiters_.try_emplace(job, Waiter{.since = now_}).first->second.hold = hold;
+    waiters_.try_emplace(job, Waiter{.since = now_}).first->second.wait = wait_;
+    kept_gpus_ += gpus_in(wait_.kept);
+    occupy(job, wait_.kept.nodes, wait_.kept.gpus);
     return true;
+  }
+
+  static std::uint64_t gpus_in(const Placement& placement) {
+    std::uint64_t gpus = 0;
+    for (const GpuMask mask : placement.gpus) gpus += count_bits(mask);
+    return gpus;
+  }
+
+  void give_up(std::size_t job, const Placement& kept) {
+    kept_gpus_ -= gpus_in(kept);
+    vacate(job, kept.nodes, kept.gpus);
   }
 
   /// Slurm numbers tasks by node name, unless Railyard orders them.
@@ -230,23 +211,32 @@ class Simulation {
   void start(std::size_t job) {
     predict_slowdown(job);
     const auto waiter = waiters_.extract(job);
+    nodes_returned_ |= waiter && !waiter.mapped().wait.kept.nodes.empty();
     outcomes_[job] = {now_, waiter ? now_ - waiter.mapped().since : 0, placement_.nodes,
                       placement_.gpus, placement_.cost};
     ++settled_;
     events_.push({now_ + jobs_[job].duration, job, EventKind::End});
-    for (std::size_t i = 0; i < placement_.nodes.size(); ++i) {
-      tenants_[index_of(placement_.nodes[i])].push_back(job);
-      flip_gpus(placement_.nodes[i], placement_.gpus[i]);
-    }
+    occupy(job, placement_.nodes, placement_.gpus);
   }
 
   void release(std::size_t job) {
     const JobOutcome& outcome = outcomes_[job];
     traffic_.erase(job);
     guess_.learn(static_cast<Seconds>(jobs_[job].duration), jobs_[job].time_limit);
-    for (std::size_t i = 0; i < outcome.nodes.size(); ++i) {
-      std::erase(tenants_[index_of(outcome.nodes[i])], job);
-      flip_gpus(outcome.nodes[i], outcome.gpus[i]);
+    vacate(job, outcome.nodes, outcome.gpus);
+  }
+
+  void occupy(std::size_t job, std::span<const NodeId> nodes, std::span<const GpuMask> gpus) {
+    for (std::size_t i = 0; i < nodes.size(); ++i) {
+      tenants_[index_of(nodes[i])].push_back(job);
+      flip_gpus(nodes[i], gpus[i]);
+    }
+  }
+
+  void vacate(std::size_t job, std::span<const NodeId> nodes, std::span<const GpuMask> gpus) {
+    for (std::size_t i = 0; i < nodes.size(); ++i) {
+      std::erase(tenants_[index_of(nodes[i])], job);
+      flip_gpus(nodes[i], gpus[i]);
     }
   }
 
@@ -280,19 +270,18 @@ class Simulation {
   std::priority_queue<Event, std::vector<Event>, std::greater<>> events_;
   std::deque<std::size_t> queue_;
   std::map<std::size_t, Waiter> waiters_;
+  std::uint64_t kept_gpus_ = 0;
+  bool nodes_returned_ = false;
   /// By NodeId, for the job that is being tried.
-  std::vector<Access> access_;
   std::vector<Seconds> likely_ends_;
   EndGuess guess_;
   RunningTraffic traffic_;
-  /// Some of `states_` show a hold.
-  bool restricted_ = false;
-  /// By nodes and GPUs per node.
-  std::map<std::pair<std::uint32_t, std::uint32_t>, bool> possible_;
+  /// By nodes and GPUs per node, the cost on the idle cluster; empty where there is no room.
+  std::map<std::pair<std::uint32_t, std::uint32_t>, std::optional<Cost>> on_idle_;
   double now_ = 0;
   std::size_t settled_ = 0;
   Placement placement_;
-  WaitDecision decision_;
+  Wait wait_;
 };
 
 }  // namespace

@@ -45,8 +45,8 @@ struct JobOutcome {
 
 /// One outcome for each job. `progress`, if given, hears how many are settled so far.
 ///
-/// A job that does not fit reserves nothing. One that waits for a better placement holds nodes as
-/// it would under the plugin, and within the same bounds.
+/// A job that does not fit reserves nothing. One that waits for a better placement keeps one
+/// placement's GPUs, as it would under the plugin.
 std::vector<JobOutcome> replay(const RailMap& map, std::span<const ReplayJob> jobs,
                                const ReplayOptions& options,
                                const std::function<void(std::size_t)>& progress = {});

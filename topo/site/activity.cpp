@@ -38,11 +38,12 @@ std::optional<Activity> join_activity(const RailMap& map) {
     }
   }
   for (const WaitingJob& waiting : waiting_jobs(jobs, std::time(nullptr))) {
-    for (const std::string& name : waiting.held) {
+    for (const auto& [name, gpus] : waiting.kept) {
       const std::optional<NodeId> id = index.find(name);
       if (!id) continue;
       activity[index_of(*id)].idle = false;
       activity[index_of(*id)].held_by = waiting.job.id;
+      activity[index_of(*id)].kept_gpus |= gpus;
     }
   }
   return activity;

@@ -22,8 +22,9 @@ struct NodeActivity {
   /// With commas.
   std::string partitions;
   GpuMask used_gpus = 0;
-  /// A waiting job that holds it, or 0.
+  /// A waiting job that keeps some of it, or 0; and the GPUs that all such jobs keep.
   std::uint32_t held_by = 0;
+  GpuMask kept_gpus = 0;
   /// The running jobs, by rising id.
   std::vector<std::uint32_t> jobs;
 };

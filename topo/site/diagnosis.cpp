@@ -69,6 +69,12 @@ std::string how_to_load_plugins(const Evidence& seen, const RunningSlurm& slurm)
 }
 
 Conclusion check_select_plugin(const Evidence& seen) {
+  if (!seen.crash.empty()) {
+    return {Outcome::Failed, seen.crash + ", so placement is stock",
+            fmt::format("Report it with slurmctld's log and core file. To turn Railyard on again, "
+                        "delete {}; that needs no restart.",
+                        crash_path(seen.state_save_location))};
+  }
   if (!seen.slurm.value) return kNeedsSlurm;
   if (!seen.controller.problem.empty()) {
     return {Outcome::Unknown, "cannot read " + seen.controller.problem,
@@ -82,6 +88,10 @@ Conclusion check_select_plugin(const Evidence& seen) {
   if (!status->config_problem.empty()) {
     return {Outcome::Failed, "loaded, but it refused its settings: " + status->config_problem,
             "Correct the file and let SlurmUser read it; the plugin then reads it again."};
+  }
+  if (!status->history_problem.empty()) {
+    return {Outcome::Failed, "loaded, but it cannot write the history: " + status->history_problem,
+            "Let SlurmUser write to HistoryDir, or name another folder. Placement goes on."};
   }
   if (status->mode == Mode::Off) {
     return {Outcome::Warning, "loaded, with Mode=off", "Set Mode=on in railyard.conf."};
@@ -101,11 +111,11 @@ Conclusion check_waiting(const Evidence& seen) {
   if (!seen.config.value) return kNeedsConfig;
   if (!seen.slurm.value) return kNeedsSlurm;
   const std::string& cause = seen.slurm.value->no_backfill;
-  if (cause.empty()) return {Outcome::Ok, "backfill runs, so jobs can pass one that waits"};
+  if (cause.empty()) return {Outcome::Ok, "backfill runs, and its plans say who may wait"};
   if (seen.config.value->place.max_wait == 0) return {Outcome::Ok, "it is off, with MaxWait=0"};
   return {Outcome::Warning,
-          fmt::format("no job waits for a better placement: with {} there is no backfill, so it "
-                      "would block its partition",
+          fmt::format("no job waits for a better placement: with {} there is no backfill, whose "
+                      "plans say whom a wait would delay",
                       cause),
           "Use sched/backfill, or set MaxWait=0 to say that this is intended."};
 }
@@ -153,10 +163,13 @@ Conclusion check_freshness(const Evidence& seen) {
   if (!seen.map.value) return kNeedsMap;
   const std::string fix = "See `systemctl status railyardd` and its log.";
   if (!seen.daemon.problem.empty()) return {Outcome::Failed, seen.daemon.problem, fix};
+  const bool stale =
+      seen.now > fresh_until(seen.daemon.value, seen.map_written_at.value.value_or(seen.now));
+  const std::string effect = stale ? "; its faults no longer count" : "";
   if (!seen.daemon.value) {
     return {Outcome::Warning,
-            fmt::format("railyardd has never run here, and the map is {} old",
-                        age_in_words(seen.now - seen.map.value->scanned_at)),
+            fmt::format("railyardd has never run here, and the map is {} old{}",
+                        age_in_words(seen.now - seen.map.value->scanned_at), effect),
             "Run `systemctl enable --now railyardd`, so that placement follows link health."};
   }
   const DaemonStatus& daemon = *seen.daemon.value;
@@ -165,7 +178,7 @@ Conclusion check_freshness(const Evidence& seen) {
           ? "no scan has confirmed the map"
           : "a scan confirmed the map " + age_in_words(seen.now - daemon.confirmed_at) + " ago";
   const std::string since = daemon.problem.empty() ? "" : "; the last sweep: " + daemon.problem;
-  if (seen.now > daemon.fresh_until) return {Outcome::Failed, "stale: " + confirmed + since, fix};
+  if (stale) return {Outcome::Failed, "stale: " + confirmed + effect + since, fix};
   if (!since.empty()) return {Outcome::Warning, confirmed + since, fix};
   return {Outcome::Ok, confirmed};
 }
@@ -222,6 +235,36 @@ Conclusion check_topology_conf(const Evidence& seen) {
             fix};
   }
   return {Outcome::Ok, "its leaves are the map's groups"};
+}
+
+/// The parts of Slurm's tree that no switch joins, as lists of nodes. Without a tree there is one.
+std::vector<std::vector<std::string>> slurm_islands(const SiteFiles& site) {
+  if (topology_type(site) != "tree") return {site.nodes};
+  return topology_trees(site.topology);
+}
+
+Conclusion check_islands(const Evidence& seen) {
+  if (!seen.map.value || !seen.config.value) return kNeedsMap;
+  const RailMap& map = *seen.map.value;
+  if (map.fabrics.size() == 1) return {Outcome::Ok, "the map has one fabric"};
+  if (seen.site.has_topology_yaml) return {Outcome::Unknown, "topology.yaml is not compared"};
+  const NodeIndex index(map);
+  for (const std::vector<std::string>& joined : slurm_islands(seen.site)) {
+    const Node* first = nullptr;
+    for (const std::string& name : joined) {
+      const std::optional<NodeId> id = index.find(name);
+      if (!id) continue;
+      if (first == nullptr) first = &map.at(*id);
+      if (map.at(map.at(*id).group).island == map.at(first->group).island) continue;
+      return {Outcome::Warning,
+              fmt::format("Slurm's topology lets {} and {} share a job, but no path joins them in "
+                          "the map. A job that fits in no one fabric spans them.",
+                          first->name, name),
+              fmt::format("If the map is right, run `{}`, copy the file out and restart slurmctld.",
+                          topology_command(seen.site, seen.config.value->map_path()))};
+    }
+  }
+  return {Outcome::Ok, "Slurm's topology keeps the map's fabrics apart"};
 }
 
 Conclusion check_nodes(const Evidence& seen) {
@@ -294,6 +337,7 @@ std::vector<Diagnosis> diagnose(const Evidence& evidence) {
       {"map", check_map},
       {"freshness", check_freshness},
       {"topology_conf", check_topology_conf},
+      {"islands", check_islands},
       {"nodes", check_nodes},
       {"inventories", check_inventories},
       {"fabric", check_fabric},

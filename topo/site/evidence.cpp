@@ -5,6 +5,8 @@
 #include <ctime>
 #include <system_error>
 
+#include "topo/base/deadline.h"
+#include "topo/base/file_stamp.h"
 #include "topo/base/strings.h"
 #include "topo/slurm/client.h"
 #include "topo/slurm/site_records.h"
@@ -41,9 +43,7 @@ RunningSlurm ask_slurm() {
   return slurm;
 }
 
-std::optional<ControllerStatus> read_controller_status(const SlurmConf& conf) {
-  std::string folder = conf.value("StateSaveLocation");
-  if (folder.empty()) folder = "/var/spool";
+std::optional<ControllerStatus> read_controller_status(const std::string& folder) {
   // Packages create the folder on other hosts too, but only a controller writes this file.
   if (access((folder + "/clustername").c_str(), F_OK) != 0) {
     throw std::system_error(errno, std::generic_category(), "the controller's state in " + folder);
@@ -55,20 +55,35 @@ std::optional<ControllerStatus> read_controller_status(const SlurmConf& conf) {
 
 Evidence gather_evidence(SiteFiles site) {
   Evidence evidence{std::time(nullptr), std::move(site)};
-  observe(evidence.config, [&] { return load_config(evidence.site.railyard.path); });
+  // Each of these may go on in a thread of its own, so it captures by value.
+  const auto read = [](auto& observed, const std::string& what, auto look) {
+    observe(observed, [&] { return unless_it_hangs(what, look); });
+  };
+  const std::string& config_path = evidence.site.railyard.path;
+  read(evidence.config, config_path, [config_path] { return load_config(config_path); });
   if (const auto& config = evidence.config.value) {
     evidence.prologs = doubt_prologs(evidence.site.prologs, evidence.site.slurm.path, *config);
-    observe(evidence.map, [&] {
+    read(evidence.map, config->state_dir, [config, now = evidence.now] {
       RailMap map = load_map(config->map_path());
       const Marks marks = load_marks(site_records(*config).mark_folders());
       apply_marks(marks, map);
-      drop_silenced(marks, evidence.now, map);
+      drop_silenced(marks, now, map);
       return map;
     });
-    observe(evidence.daemon, [&] { return load_daemon_status(config->state_dir); });
+    if (evidence.map.value) {
+      read(evidence.daemon, daemon_status_path(config->state_dir),
+           [config] { return load_daemon_status(config->state_dir); });
+      read(evidence.map_written_at, config->state_dir,
+           [config] { return stamp_of(config->map_path()).modified_at; });
+    }
   }
   observe(evidence.slurm, ask_slurm);
-  observe(evidence.controller, [&] { return read_controller_status(evidence.site.slurm); });
+  std::string& folder = evidence.state_save_location =
+      evidence.site.slurm.value("StateSaveLocation");
+  if (folder.empty()) folder = "/var/spool";
+  read(evidence.controller, controller_status_path(folder),
+       [folder] { return read_controller_status(folder); });
+  if (evidence.controller.problem.empty()) evidence.crash = describe_crash(folder);
   return evidence;
 }
 

@@ -40,10 +40,14 @@ struct Evidence {
   SiteFiles site;
   Observed<Config> config;
   Observed<RailMap> map;
+  Observed<std::int64_t> map_written_at;
   Observed<DaemonStatus> daemon;
   Observed<RunningSlurm> slurm;
   /// It has a problem where this host or user cannot see the controller's files.
   Observed<ControllerStatus> controller;
+  std::string state_save_location;
+  /// See describe_crash.
+  std::string crash;
   PrologDoubts prologs;
 };
 

@@ -24,12 +24,7 @@ std::string reason_for(const std::string& word) {
       {"segment", "no free groups or NVLink domains could hold its segments whole"},
       {"preemption", "the job could start only by preempting"},
       {"rejected", "Slurm turned down Railyard's proposals"},
-      {"strict",
-       "--rails=strict asks for an ideal placement, and the nodes that the job may use have none "
-       "even when idle. Give it to `railyard start`, or resubmit it with --rails=auto"},
-      {"islands",
-       "no path joins some parts of the fabric, and no one part has enough nodes. Ask for fewer, "
-       "or use --rails=off if the job needs no InfiniBand"}};
+      {"islands", "no one part of the fabric, as the map has it, had enough free nodes"}};
   const auto found = reasons.find(word);
   return found == reasons.end() ? word : std::string(found->second);
 }
@@ -172,44 +167,58 @@ std::string started_rows(const ExplainedJob& job, const JobNote& note) {
          avoided_rows(note) + fault_rows(job);
 }
 
-std::string waiting_rows(const JobNote& note) {
-  const auto time_or = [](std::optional<std::int64_t> time, const char* otherwise) {
-    return time ? to_utc_text(*time) : otherwise;
-  };
-  return placement_rows("Waiting for", note.placement) + ideal_row(note.placement) +
-         placement_rows("Instead of", note.other) + explained_row("Keeps", note.kept) +
-         explained_row("Since", time_or(note.since, "")) +
-         explained_row("Expected", time_or(note.expected,
-                                           note.placement ? "when jobs with no known end have ended"
-                                                          : "unknown; it holds no nodes")) +
-         explained_row("At most until", time_or(note.deadline, "no limit (--rails=strict)"));
+/// For a job that keeps nothing.
+std::string held_back_rows(const ExplainedJob& job, const JobNote& note) {
+  const std::map<std::string_view, std::string_view> reasons = {
+      {"strict", "the best placement on the nodes in service, as --rails=strict asks"},
+      {"segment", "NVLink domains with room for its segments whole"},
+      {"lost",
+       "its turn in the queue: it waited for a better placement, and lost the GPUs that it kept"}};
+  const auto reason = reasons.find(note.why.empty() ? "strict" : note.why);
+  const bool can_start = note.why != "segment" && note.why != "lost";
+  return explained_row("Waiting for", reason == reasons.end() ? note.why : reason->second) +
+         explained_row("Since", note.since ? to_utc_text(*note.since) : "") +
+         explained_row("Expected", note.expected ? to_utc_text(*note.expected) : "unknown") +
+         explained_row("To start now", can_start ? "railyard start " + job.id : "");
+}
+
+std::string waiting_rows(const ExplainedJob& job, const JobNote& note) {
+  if (job.state != "PENDING") return "  It ended while it waited for a better placement.\n";
+  if (!note.deadline) return held_back_rows(job, note);
+  const std::string rows = placement_rows("Waiting for", note.placement) +
+                           ideal_row(note.placement) + placement_rows("Instead of", note.other) +
+                           explained_row("Keeps", note.kept) +
+                           explained_row("Since", note.since ? to_utc_text(*note.since) : "");
+  if (*note.deadline <= job.now) return rows + explained_row("Expected", "now; its wait is over");
+  return rows + explained_row("Expected", note.expected ? to_utc_text(*note.expected) : "") +
+         explained_row("At most until", to_utc_text(*note.deadline)) +
+         explained_row("To start now", "railyard start " + job.id);
 }
 
 std::string note_rows(const ExplainedJob& job, const JobNote& note) {
-  if (note.kind == NoteKind::Waiting) {
-    if (job.state != "PENDING") return "  It ended while it waited for a better placement.\n";
-    const bool over = note.deadline && *note.deadline <= job.now;
-    return waiting_rows(note) +
-           (over ? explained_row("", "That has passed: it now takes the first nodes that are free")
-                 : explained_row("To start now", "railyard start " + job.id));
-  }
-  if (note.kind != NoteKind::Never) return started_rows(job, note);
-  return explained_row("Never starts", reason_for(note.why)) +
-         placement_rows("At best", note.placement) + ideal_row(note.placement);
+  const bool started = note.kind == NoteKind::Placed || note.kind == NoteKind::Shadow;
+  return started ? started_rows(job, note) : waiting_rows(job, note);
 }
 
 std::string blockage_rows(const Blockage& blockage) {
-  std::string rows = blockage.needs_held_nodes
-                         ? "  Railyard is the cause: it needs nodes that waiting jobs hold.\n"
+  if (blockage.by.empty()) {
+    return fmt::format(
+        "  Railyard may be part of the cause: {} for a better placement, and could be in the way "
+        "of "
+        "a job\n  that this one follows. `railyard waiting` has the list.\n",
+        count_of(blockage.waiting, "job") + (blockage.waiting == 1 ? " waits" : " wait"));
+  }
+  std::string rows = blockage.needs_kept_gpus
+                         ? "  Railyard is the cause: it needs GPUs that waiting jobs keep.\n"
                          : "  Railyard is the cause: it is behind a waiting job, so only backfill "
                            "can start it.\n";
   for (const WaitingJob& waiting : blockage.by) {
     const std::optional<std::int64_t> deadline = waiting.note.deadline;
-    rows += explained_row(
-        fmt::format("Job {}", waiting.job.id),
-        fmt::format("holds {} until {}",
-                    waiting.held.empty() ? "no nodes" : compress_hostlist(waiting.held),
-                    deadline ? to_utc_text(*deadline) + " at the latest" : "it starts"));
+    rows += explained_row(fmt::format("Job {}", waiting.job.id),
+                          deadline ? fmt::format("keeps {} of {}, and starts by {}",
+                                                 count_of(waiting.kept_gpus(), "GPU"),
+                                                 waiting.note.kept, to_utc_text(*deadline))
+                                   : "keeps nothing, and waits with no bound");
   }
   return rows + "  `railyard start JOBID` ends a job's wait.\n";
 }
@@ -256,7 +265,7 @@ std::string explanation_text(const ExplainedJob& job) {
   const std::string heading = printable(fmt::format(
       "Job {} is {}{}", job.id, job.state, job.reason.empty() ? "" : " (" + job.reason + ")"));
   if (job.note) return heading + "\n" + note_rows(job, *job.note);
-  if (!job.blockage.by.empty()) return heading + "\n" + blockage_rows(job.blockage);
+  if (job.blockage.waiting > 0) return heading + "\n" + blockage_rows(job.blockage);
   if (job.forgotten) {
     return heading +
            "\n  The controller has forgotten it, and neither the history nor accounting has its "

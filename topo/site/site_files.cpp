@@ -4,6 +4,7 @@
 
 #include <filesystem>
 
+#include "topo/base/deadline.h"
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
 #include "topo/config/config.h"
@@ -61,9 +62,10 @@ SiteFiles read_site_files(const std::string& slurm_conf) {
     site.plugin_dirs.emplace_back(folder);
 
   site.railyard.path = config_path_beside(site.slurm.path);
-  site.has_railyard_conf = file_is_there(site.railyard.path);
   try {
-    site.railyard = read_if_there(site.railyard.path);
+    const std::string path = site.railyard.path;
+    site.has_railyard_conf = unless_it_hangs(path, [path] { return file_is_there(path); });
+    site.railyard = unless_it_hangs(path, [path] { return read_if_there(path); });
   } catch (const InputError&) {
     // load_config reports it.
   }

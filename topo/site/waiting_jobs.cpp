@@ -1,33 +1,15 @@
 #include "topo/site/waiting_jobs.h"
 
 #include <algorithm>
-#include <optional>
 #include <set>
 
+#include "topo/base/bits.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
-#include "topo/place/wait_hold.h"
 
 namespace railyard {
 namespace {
-
-std::vector<std::string> held_hosts(const JobNote& note, std::int64_t now) {
-  const Seconds deadline = note.deadline.value_or(kForever);
-  std::vector<std::string> hosts;
-  if (holds_kept(deadline, now)) hosts = expand_hostlist(note.kept);
-  if (note.placement && note.expected && holds_planned(*note.expected, deadline, now)) {
-    for (std::string& host : expand_hostlist(note.placement->hosts))
-      hosts.push_back(std::move(host));
-  }
-  std::ranges::sort(hosts, natural_less);
-  hosts.erase(std::unique(hosts.begin(), hosts.end()), hosts.end());
-  return hosts;
-}
-
-bool holds_node(const WaitingJob& waiting, const SlurmNode& node) {
-  return std::ranges::binary_search(waiting.held, node.name, natural_less);
-}
 
 /// Of such as gres:gpu:a100:4,gres:nvme:1 or gres/gpu=4.
 std::uint32_t gpus_in_request(const std::string& tres) {
@@ -41,25 +23,39 @@ std::uint32_t gpus_in_request(const std::string& tres) {
 
 }  // namespace
 
+std::uint32_t WaitingJob::kept_gpus() const {
+  std::uint32_t gpus = 0;
+  for (const auto& node : kept) gpus += count_bits(node.second);
+  return gpus;
+}
+
+std::optional<WaitingJob> as_waiting_job(const SlurmJob& job, std::int64_t now) try {
+  const std::optional<JobNote> note = find_note(job.fields.get("SystemComment"));
+  if (job.state != "PENDING" || !note || note->kind != NoteKind::Waiting) return std::nullopt;
+  WaitingJob waiting{job, *note, note->placement ? note->placement->hosts : ""};
+  const std::vector<std::string> names = expand_hostlist(note->kept);
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    waiting.kept[names[i]] = i < note->shares.size() ? note->shares[i].gpus : 0;
+  }
+  std::optional<std::int64_t>& expected = waiting.note.expected;
+  if (const std::int64_t planned = job.fields.time("StartTime"); !note->placement && planned != 0) {
+    expected = planned;
+    waiting.awaited = job.fields.get("SchedNodeList");
+  }
+  if (expected) expected = std::max(*expected, now);
+  return waiting;
+} catch (const InputError&) {
+  // The plugin keeps nothing for a line that cannot be read. `explain` reports it.
+  return std::nullopt;
+}
+
 std::vector<WaitingJob> waiting_jobs(std::span<const SlurmJob> jobs, std::int64_t now) {
   std::vector<WaitingJob> waiting;
   for (const SlurmJob& job : jobs) {
-    try {
-      const std::optional<JobNote> note = find_note(job.fields.get("SystemComment"));
-      if (job.state != "PENDING" || !note || note->kind != NoteKind::Waiting) continue;
-      waiting.push_back({job, *note, held_hosts(*note, now)});
-    } catch (const InputError&) {
-      // The plugin holds no nodes for a line that cannot be read. `explain` reports it.
-    }
+    if (auto each = as_waiting_job(job, now)) waiting.push_back(std::move(*each));
   }
   std::ranges::sort(waiting, {}, [](const WaitingJob& each) { return each.job.id; });
   return waiting;
-}
-
-std::uint32_t gpus_idled_by(const WaitingJob& waiting, std::span<const SlurmNode> nodes) {
-  std::uint32_t gpus = 0;
-  for (const SlurmNode& node : nodes) gpus += holds_node(waiting, node) ? node.free_gpus : 0;
-  return gpus;
 }
 
 Blockage blockage_of(const SlurmJob& job, std::span<const WaitingJob> waiting,
@@ -77,7 +73,8 @@ Blockage blockage_of(const SlurmJob& job, std::span<const WaitingJob> waiting,
   const std::set<std::string> excluded = names_in("ExcNodeList");
   const std::set<std::string> partitions = names_in("Partition");
 
-  Blockage found;
+  Blockage found{.waiting = waiting.size()};
+  const bool whole_nodes = job.fields.get("OverSubscribe") == "NO";
   std::vector<bool> in_the_way(waiting.size());
   std::uint32_t with_room = 0;
   std::uint32_t open = 0;
@@ -90,23 +87,31 @@ Blockage blockage_of(const SlurmJob& job, std::span<const WaitingJob> waiting,
         required.size() >= count ? required.contains(node.name) : !excluded.contains(node.name);
     if (!wanted || !node.schedulable || node.free_gpus < gpus || node.state.starts_with("alloc") ||
         std::ranges::none_of(split(own, ","), shared)) {
-      if (required.contains(node.name)) return {};
+      if (required.contains(node.name)) return {.waiting = waiting.size()};
       continue;
     }
-    bool held = false;
-    for (std::size_t i = 0; i < waiting.size(); ++i) {
-      if (holds_node(waiting[i], node)) in_the_way[i] = held = true;
+    std::uint32_t kept = 0;
+    const auto keeps_some = [&](const WaitingJob& each) { return each.kept.contains(node.name); };
+    for (const WaitingJob& each : waiting) {
+      kept += keeps_some(each) ? count_bits(each.kept.at(node.name)) : 0;
+    }
+    const bool closed =
+        std::ranges::any_of(waiting, keeps_some) && (whole_nodes || node.free_gpus < gpus + kept);
+    for (std::size_t i = 0; closed && i < waiting.size(); ++i) {
+      if (keeps_some(waiting[i])) in_the_way[i] = true;
     }
     ++with_room;
-    open += held ? 0 : 1;
-    found.needs_held_nodes |= held && required.contains(node.name);
+    open += closed ? 0 : 1;
+    found.needs_kept_gpus |= closed && required.contains(node.name);
   }
-  if (with_room < count) return {};
-  found.needs_held_nodes |= open < count;
+  if (with_room < count) return {.waiting = waiting.size()};
+  found.needs_kept_gpus |= open < count;
   const bool behind = job.fields.get("Reason") == "Priority";
   for (std::size_t i = 0; i < waiting.size(); ++i) {
-    const bool ahead = behind && partitions.contains(waiting[i].job.fields.get("Partition"));
-    if (found.needs_held_nodes ? in_the_way[i] : ahead) found.by.push_back(waiting[i]);
+    // Slurm's schedulers do not see a job that keeps GPUs.
+    const bool ahead = behind && waiting[i].kept.empty() &&
+                       partitions.contains(waiting[i].job.fields.get("Partition"));
+    if (found.needs_kept_gpus ? in_the_way[i] : ahead) found.by.push_back(waiting[i]);
   }
   return found;
 }

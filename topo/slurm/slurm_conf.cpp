@@ -4,6 +4,8 @@
 #include <glob.h>
 
 #include <algorithm>
+#include <iterator>
+#include <map>
 #include <memory>
 
 #include "topo/base/error.h"
@@ -198,6 +200,31 @@ std::vector<std::vector<std::string>> topology_leaves(const SlurmConf& conf) {
       leaves.push_back(hosts_on_line(line, *hostlist, &budget));
   }
   return leaves;
+}
+
+std::vector<std::vector<std::string>> topology_trees(const SlurmConf& conf) {
+  std::map<std::string, std::string> joined_to;
+  const auto root_of = [&](std::string name) {
+    while (joined_to.contains(name)) name = joined_to[name];
+    return name;
+  };
+  NameBudget budget;
+  for (const SlurmConfLine& line : conf.lines) {
+    const std::string root = root_of(line.value("SwitchName").value_or(""));
+    for (const std::string& child :
+         hosts_on_line(line, line.value("Switches").value_or(""), &budget)) {
+      if (root_of(child) != root) joined_to[root_of(child)] = root;
+    }
+  }
+  std::map<std::string, std::vector<std::string>> by_root;
+  for (const SlurmConfLine& line : conf.lines) {
+    std::ranges::move(hosts_on_line(line, line.value("Nodes").value_or(""), &budget),
+                      std::back_inserter(by_root[root_of(line.value("SwitchName").value_or(""))]));
+  }
+  std::vector<std::vector<std::string>> trees;
+  trees.reserve(by_root.size());
+  for (auto& tree : by_root) trees.push_back(std::move(tree.second));
+  return trees;
 }
 
 }  // namespace railyard

@@ -72,4 +72,7 @@ std::vector<std::string> configured_nodes(const SlurmConf& conf);
 /// The nodes of each leaf in a topology.conf, or of each block.
 std::vector<std::vector<std::string>> topology_leaves(const SlurmConf& conf);
 
+/// The nodes of each set of switches that are joined.
+std::vector<std::vector<std::string>> topology_trees(const SlurmConf& conf);
+
 }  // namespace railyard

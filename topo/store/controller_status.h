@@ -22,12 +22,20 @@ struct ControllerStatus {
   /// Why the file on disk is not the one in use; empty when it is.
   std::string config_problem;
   std::string map_problem;
+  /// Why ended jobs are not being written; empty when they are.
+  std::string history_problem;
   bool operator==(const ControllerStatus&) const = default;
 };
 
 /// It lies in Slurm's StateSaveLocation, the one folder that slurmctld can always write. The plugin
 /// removes it when the controller stops.
 std::string controller_status_path(const std::string& state_save_location);
+
+/// The plugins leave this file when their code crashes slurmctld, and stay off while it is there.
+std::string crash_path(const std::string& state_save_location);
+
+/// What that file says, as a clause; empty when there is none.
+std::string describe_crash(const std::string& state_save_location);
 
 void save_controller_status(const std::string& path, const ControllerStatus& status);
 

@@ -9,11 +9,13 @@
 #include "topo/json/json_field.h"
 
 namespace railyard {
-namespace {
 
 std::string daemon_status_path(const std::string& state_dir) { return state_dir + "/status.json"; }
 
-}  // namespace
+std::int64_t fresh_until(const std::optional<DaemonStatus>& status, std::int64_t written_at) {
+  constexpr std::int64_t kWeek = 7 * 24 * 3600;
+  return status ? status->fresh_until : written_at + kWeek;
+}
 
 std::optional<DaemonStatus> load_daemon_status(const std::string& state_dir) {
   const std::string path = daemon_status_path(state_dir);

@@ -25,6 +25,12 @@ struct DaemonStatus {
   bool operator==(const DaemonStatus&) const = default;
 };
 
+std::string daemon_status_path(const std::string& state_dir);
+
+/// Until when the faults of a map count. Where railyardd has never run, that is for a week after
+/// the map's file was written.
+std::int64_t fresh_until(const std::optional<DaemonStatus>& status, std::int64_t written_at);
+
 /// Empty when railyardd has never run there. Throws InputError for a damaged or newer file.
 std::optional<DaemonStatus> load_daemon_status(const std::string& state_dir);
 

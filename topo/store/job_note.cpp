@@ -8,6 +8,7 @@
 #include <map>
 
 #include "topo/base/error.h"
+#include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
 
 namespace railyard {
@@ -157,6 +158,33 @@ std::vector<NotedAvoidance> parse_avoidances(const std::string& text) {
   return avoided;
 }
 
+/// GPUS/CPUS/MEGABYTES*NODES for each run of equal shares, with the GPUs as a decimal mask.
+std::string shares_text(const std::vector<NotedShare>& shares) {
+  std::string text;
+  for (auto run = shares.begin(); run != shares.end();) {
+    const auto end =
+        std::find_if(run, shares.end(), [&](const auto& each) { return each != *run; });
+    text += fmt::format("{}{}/{}/{}*{}", text.empty() ? "" : ",", run->gpus, run->cpus, run->memory,
+                        end - run);
+    run = end;
+  }
+  return text;
+}
+
+std::vector<NotedShare> parse_shares(const std::string& text) {
+  std::vector<NotedShare> shares;
+  for (const std::string_view run : split(text, ",")) {
+    std::vector<std::uint64_t> numbers;
+    for (const std::string_view word : split(run, "/*")) {
+      if (const auto number = parse_number<std::uint64_t>(word)) numbers.push_back(*number);
+    }
+    if (numbers.size() != 4 || numbers[3] > kMaxNodes - shares.size()) refuse_note("shares");
+    shares.insert(shares.end(), numbers[3],
+                  {numbers[0], static_cast<std::uint32_t>(numbers[1]), numbers[2]});
+  }
+  return shares;
+}
+
 NoteKind parse_note_kind(std::string_view line) {
   const auto first_word = [](std::string_view text) { return text.substr(0, text.find(' ')); };
   for (std::size_t kind = 0; kind < kNoteHeadings.size(); ++kind) {
@@ -191,6 +219,7 @@ JobNote parse_note(std::string_view line) {
           .expected = reader.time("expected"),
           .deadline = reader.time("deadline"),
           .kept = reader.text("keeps"),
+          .shares = parse_shares(reader.text("shares")),
           .request = reader.number<std::uint32_t>("request"),
           .ordered = reader.text("order") == "rank",
           .layout = reader.layout(),
@@ -215,6 +244,7 @@ std::string to_note_line(const JobNote& note) {
   writer.time("deadline", note.deadline);
   writer.time("since", note.since);
   writer.text("keeps", note.kept);
+  writer.text("shares", shares_text(note.shares));
   writer.placement(other_prefix(note.kind), note.other);
   writer.count(note.kind == NoteKind::Shadow ? "would_wait" : "waited", note.waited);
   writer.count("held_gpu_s", note.held_gpu_seconds);

@@ -13,6 +13,7 @@
 
 namespace railyard {
 
+/// Never is only read: releases 0.1 and 0.2 wrote it.
 enum class NoteKind : std::uint8_t { Placed, Shadow, Waiting, Never };
 
 struct NotedPlacement {
@@ -31,6 +32,14 @@ struct NotedAvoidance {
   bool operator==(const NotedAvoidance&) const = default;
 };
 
+/// What a waiting job keeps of one node.
+struct NotedShare {
+  GpuMask gpus = 0;
+  std::uint32_t cpus = 0;
+  std::uint64_t memory = 0;
+  bool operator==(const NotedShare&) const = default;
+};
+
 struct JobNote {
   NoteKind kind = NoteKind::Placed;
   /// What the job has; for Waiting what it waits for; for Never the best that it could have.
@@ -41,7 +50,7 @@ struct JobNote {
   std::string group_names;
   std::string domain_names;
   std::string rails;
-  /// One word: why stock Slurm chose for a Placed job, or why a job can Never start.
+  /// One word: why stock Slurm chose for a Placed job, or why a Waiting job keeps nothing.
   std::string why;
   /// The job's nodes that the map lacks, and that the cost leaves out.
   std::uint32_t unmapped = 0;
@@ -55,9 +64,10 @@ struct JobNote {
   std::optional<std::int64_t> since;
   std::optional<std::int64_t> expected;
   std::optional<std::int64_t> deadline;
-  /// For Waiting, the host list of WaitHold::kept.
+  /// For Waiting, the host list of Wait::kept, and what it keeps of each of those nodes.
   std::string kept;
-  /// For Waiting and Never, a digest of the request that this is the verdict on; 0 for any.
+  std::vector<NotedShare> shares;
+  /// For Waiting, a digest of the request that this is the verdict on; 0 for any.
   std::uint32_t request = 0;
   /// For Placed and Shadow: its steps number their tasks in rank order, and not in Slurm's.
   bool ordered = false;

@@ -126,9 +126,10 @@ PlaceOptions live_options(const RailMap& map, const PlaceCommand& command) {
     const bool outside = command.partition &&
                          std::ranges::count(split(now.partitions, ","), *command.partition) == 0;
     if (now.state.empty() || outside) options.foreign.push_back(NodeId{node});
-    if (now.schedulable && now.held_by == 0 && !now.state.starts_with("alloc"))
-      free.push_back(name);
-    if (now.used_gpus != 0) options.used_gpus.push_back(name + ":" + bit_ranges(now.used_gpus));
+    if (now.schedulable && !now.state.starts_with("alloc")) free.push_back(name);
+    if (const GpuMask taken = now.used_gpus | now.kept_gpus) {
+      options.used_gpus.push_back(name + ":" + bit_ranges(taken));
+    }
   }
   if (options.foreign.size() == map.nodes.size()) {
     throw InputError("--partition: it has none of the map's nodes; `sinfo` lists the partitions");

@@ -20,12 +20,7 @@ struct WaitingOptions {
   bool no_header = false;
 };
 
-std::string awaited_hosts(const JobNote& note) {
-  return note.placement ? note.placement->hosts : "";
-}
-
-std::string waiting_table(std::span<const WaitingJob> waiting, std::span<const SlurmNode> nodes,
-                          TableStyle style) {
+std::string waiting_table(std::span<const WaitingJob> waiting, TableStyle style) {
   if (waiting.empty()) return style.header ? "No job is waiting for a better placement.\n" : "";
   const auto when = [](std::optional<std::int64_t> time) { return time ? to_utc_text(*time) : ""; };
   std::vector<std::vector<TableCell>> rows;
@@ -33,10 +28,10 @@ std::string waiting_table(std::span<const WaitingJob> waiting, std::span<const S
     rows.push_back({{std::to_string(each.job.id)},
                     {each.job.user},
                     {each.job.fields.get("Partition")},
-                    {awaited_hosts(each.note)},
+                    {each.awaited},
                     {when(each.note.expected)},
-                    {compress_hostlist(each.held)},
-                    {std::to_string(gpus_idled_by(each, nodes))},
+                    {each.note.kept},
+                    {std::to_string(each.kept_gpus())},
                     {when(each.note.deadline)}});
   }
   return render_table(
@@ -44,7 +39,7 @@ std::string waiting_table(std::span<const WaitingJob> waiting, std::span<const S
       std::move(rows), style);
 }
 
-Json::Value waiting_json(std::span<const WaitingJob> waiting, std::span<const SlurmNode> nodes) {
+Json::Value waiting_json(std::span<const WaitingJob> waiting) {
   const auto when = [](std::optional<std::int64_t> time) {
     return time ? Json::Value(*time) : Json::Value();
   };
@@ -55,9 +50,9 @@ Json::Value waiting_json(std::span<const WaitingJob> waiting, std::span<const Sl
     entry["job"] = each.job.id;
     entry["user"] = each.job.user;
     entry["partition"] = each.job.fields.get("Partition");
-    entry["waits_for"] = json_list(expand_hostlist(awaited_hosts(each.note)));
-    entry["holds"] = json_list(each.held);
-    entry["idle_gpus"] = gpus_idled_by(each, nodes);
+    entry["waits_for"] = json_list(expand_hostlist(each.awaited));
+    entry["holds"] = json_list(expand_hostlist(each.note.kept));
+    entry["idle_gpus"] = each.kept_gpus();
     entry["since"] = when(each.note.since);
     entry["expected"] = when(each.note.expected);
     entry["deadline"] = when(each.note.deadline);
@@ -67,9 +62,8 @@ Json::Value waiting_json(std::span<const WaitingJob> waiting, std::span<const Sl
 
 ExitStatus list_waiting(const WaitingOptions& options) {
   const std::vector<WaitingJob> waiting = waiting_jobs(slurm_jobs(), std::time(nullptr));
-  const std::vector<SlurmNode> nodes = waiting.empty() ? std::vector<SlurmNode>() : slurm_nodes();
-  fmt::print("{}", options.json ? to_json_text(waiting_json(waiting, nodes))
-                                : waiting_table(waiting, nodes, {.header = !options.no_header}));
+  fmt::print("{}", options.json ? to_json_text(waiting_json(waiting))
+                                : waiting_table(waiting, {.header = !options.no_header}));
   return ExitStatus::Fine;
 }
 
@@ -81,16 +75,30 @@ ExitStatus stop_waiting(const std::string& id) {
     return ExitStatus::Findings;
   }
   slurm_update({"JobId=" + id, fmt::format("Switches={}", kAnySwitches)});
-  fmt::print("Job {} now takes the first placement that is free.\n", id);
-  return ExitStatus::Fine;
+  const std::optional<WaitingJob> waiting = as_waiting_job(*job, std::time(nullptr));
+  if (waiting && waiting->note.why == "segment") {
+    fmt::print(
+        "This cannot start job {}: it waits for NVLink domains that hold its segments whole. "
+        "Submit "
+        "it again without segments.\n",
+        id);
+  } else if (!waiting || waiting->note.why == "lost") {
+    fmt::print(
+        "This cannot start job {}: it is not waiting for a better placement, but pends with reason "
+        "{}. When its turn comes, it takes the first placement that is free.\n",
+        id, printable(job->fields.get("Reason")));
+  } else {
+    fmt::print("Job {} now takes the first placement that is free.\n", id);
+    return ExitStatus::Fine;
+  }
+  return ExitStatus::Findings;
 }
 
 }  // namespace
 
 void add_waiting_commands(Command& program) {
   const auto options = std::make_shared<WaitingOptions>();
-  Command list =
-      program.subcommand("waiting", "List the waiting jobs and the nodes that they hold");
+  Command list = program.subcommand("waiting", "List the waiting jobs and the GPUs that they keep");
   list.flag("--json", options->json, "Print JSON");
   list.flag("-h,--noheader", options->no_header, "Print only the table's rows");
   list.action([options] { return list_waiting(*options); });

@@ -90,10 +90,10 @@ ExplainedJob find_job_to_explain(const std::string& id, const SiteRecords& site)
                        .hosts = job->fields.get("NodeList"),
                        .note = find_note(job->fields.get("SystemComment")),
                        .run = record_of(*job)};
-    const bool queued =
-        found.reason == "Resources" || found.reason == "Priority" || found.reason == "None";
-    const auto waiting = queued && !found.note ? waiting_jobs(slurm_jobs(), std::time(nullptr))
-                                               : std::vector<WaitingJob>();
+    if (auto own = as_waiting_job(*job, std::time(nullptr))) found.note = std::move(own->note);
+    const auto waiting = job->state == "PENDING" && !found.note
+                             ? waiting_jobs(slurm_jobs(), std::time(nullptr))
+                             : std::vector<WaitingJob>();
     if (!waiting.empty()) found.blockage = blockage_of(*job, waiting, slurm_nodes());
     return found;
   }

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -23,7 +24,7 @@ struct gate {
 // Calendar in driver.py has the same layout.
 static struct {
   _Atomic int64_t now, passes;
-  struct gate background, backfill;
+  struct gate background, backfill, review;
 } * calendar;
 
 static int (*real_wait)(pthread_cond_t*, pthread_mutex_t*);
@@ -72,6 +73,13 @@ int usleep(useconds_t microseconds) {
   static int sleeps;
   if (sleeps++ % 10 == 0) sleep_at(&calendar->background);
   return 0;
+}
+
+// Railyard's review of waiting jobs is the only caller.
+int sem_timedwait(sem_t* restrict semaphore, const struct timespec* restrict until) {
+  (void)until;
+  sleep_at(&calendar->review);
+  return sem_trywait(semaphore);
 }
 
 int pthread_cond_wait(pthread_cond_t* condition, pthread_mutex_t* mutex) {

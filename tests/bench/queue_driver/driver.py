@@ -26,7 +26,10 @@ class Calendar(ctypes.Structure):
 
     _fields_ = tuple(
         (name, ctypes.c_int64)
-        for name in ("now", "passes", "laps_begun", "laps_ended", "cycles_begun", "cycles_ended")
+        for name in (
+            *("now", "passes", "laps_begun", "laps_ended", "cycles_begun", "cycles_ended"),
+            *("reviews_begun", "reviews_ended"),
+        )
     )
 
 
@@ -66,8 +69,12 @@ class Controller:
         return subprocess.check_output(["sinfo", "-ho%T"]).split() == [b"idle"]
 
     def schedule(self) -> None:
-        """One full pass of the main scheduler, then one backfill cycle."""
-        calendar, passes = self.calendar, self.calendar.passes
+        """Railyard's review if it runs, one full pass of the main scheduler, then of backfill."""
+        calendar = self.calendar
+        if calendar.reviews_begun:
+            calendar.reviews_ended += 1
+            until(lambda: calendar.reviews_begun > calendar.reviews_ended, "the review")
+        passes = calendar.passes
         calendar.laps_ended += 1
         until(lambda: calendar.laps_begun > calendar.laps_ended, "the background loop")
         until(lambda: calendar.passes > passes, "the main scheduler")

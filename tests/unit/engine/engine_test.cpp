@@ -37,7 +37,12 @@ struct FakeSlurm {
   std::atomic<bool> in_control = true;
   /// The names in each proposal, sorted and joined; "all" for the offered nodes.
   std::vector<std::string> asked;
+  /// Of job 99.
   std::string comment;
+  bool set_aside = false;
+  /// By node: when a job that is ahead of all others is planned there.
+  std::map<std::uint32_t, std::int64_t> planned;
+  std::vector<std::uint32_t> answer;
 
   bool busy(std::uint32_t node) const {
     return std::ranges::any_of(running,
@@ -73,13 +78,20 @@ std::uint32_t fake_shares(void* job, railyard_share* out) {
 }
 
 std::uint32_t fake_noted(railyard_noted_job* out, std::uint32_t room) {
-  if (room > 0) *out = {.id = 99, .comment = fake->comment.c_str(), .request = 1};
+  if (room > 0)
+    *out = {.id = 99,
+            .set_aside = fake->set_aside,
+            .comment = fake->comment.c_str(),
+            .request = 1,
+            .time_limit = 10000};
   return 1;
 }
 
 bool fake_stock(void*, const railyard_proposal* proposal, railyard_answer* answer) {
   answer->count = proposal->count;
   std::copy_n(proposal->nodes, proposal->count, answer->nodes);
+  fake->answer.assign(proposal->nodes, proposal->nodes + proposal->count);
+  std::ranges::sort(fake->answer);
   std::set<std::string> names;
   bool accepted = true;
   for (const std::uint32_t node : std::span(proposal->nodes, proposal->count)) {
@@ -91,6 +103,16 @@ bool fake_stock(void*, const railyard_proposal* proposal, railyard_answer* answe
   return accepted;
 }
 
+std::uint32_t fake_answered(void*, railyard_share* out) {
+  for (const std::uint32_t node : fake->answer) *out++ = {.index = node, .cpus = 1, .memory = 1};
+  return fake->answer.size();
+}
+
+bool fake_planned(void*, std::int64_t* starts) {
+  for (const auto& [node, start] : fake->planned) starts[node] = start;
+  return !fake->planned.empty();
+}
+
 constexpr railyard_slurm kFakeCalls = {
     .log = [](railyard_log_level, const char*) {},
     .in_control = []() -> bool { return fake->in_control; },
@@ -100,10 +122,13 @@ constexpr railyard_slurm kFakeCalls = {
     .read_running_jobs = fake_running,
     .read_shares = fake_shares,
     .ask_stock = fake_stock,
-    .unreserved = [](void*, const std::uint32_t*, std::uint32_t, std::int64_t) { return true; },
+    .read_answered_shares = fake_answered,
+    .may_wait = [](void*) { return true; },
+    .can_keep = [](void*, const std::uint32_t*, std::uint32_t, std::int64_t) { return true; },
+    .read_planned_starts = fake_planned,
     .read_noted_jobs = fake_noted,
-    .precedence = [](void*, std::uint32_t) { return RAILYARD_BEHIND; },
-    .set_waiting = [](std::uint32_t, bool) {},
+    .claim_on = [](void*, std::uint32_t) { return RAILYARD_BINDING; },
+    .release = [](std::uint32_t) { fake->set_aside = false; },
     .set_comment = [](std::uint32_t, const char* text) { fake->comment = text; },
     .add_variable = [](void*, const char*) {}};
 
@@ -116,6 +141,7 @@ class EngineTest : public ::testing::Test {
     save_map(dir_.path() + "/map.json", map_);
     engine_ =
         railyard_open(&kFakeCalls, (dir_.path() + "/slurm.conf").c_str(), dir_.path().c_str());
+    while (railyard_state_of(engine_) != RAILYARD_ON) std::this_thread::yield();
   }
   void TearDown() override { railyard_close(engine_); }
 
@@ -135,7 +161,21 @@ class EngineTest : public ::testing::Test {
                            .max_nodes = nodes,
                            .gpus_per_node = gpus,
                            .memory_per_node = 1};
-    return railyard_select(engine_, &job);
+    const railyard_decision decision = railyard_select(engine_, &job);
+    if (id_ == 99 && question == RAILYARD_RUN_NOW)
+      slurm_.set_aside = decision.outcome == RAILYARD_WAIT;
+    return decision;
+  }
+
+  /// Job 99 waits for n1, and keeps n[2-3] and a node of the other group.
+  void begin_to_wait() {
+    slurm_.running = {{1, {0, 1100}}, {2, {3, 99000}}};
+    ASSERT_EQ(ask(3, 8).outcome, RAILYARD_WAIT);
+  }
+
+  std::vector<std::uint32_t> due_at(std::int64_t now, bool plans_known = true) {
+    const railyard_news news = railyard_review(engine_, now, plans_known);
+    return {news.due, news.due + news.due_count};
   }
 
   const testing::ScratchDir dir_;
@@ -178,47 +218,87 @@ TEST_F(EngineTest, FindsNodesByNameAfterTheyAreRenumbered) {
 }
 
 TEST_F(EngineTest, AWaitEndsAtItsDeadlineEvenIfTheBetterNodesAreLate) {
-  slurm_.running = {{1, {0, 1100}}, {2, {3, 99000}}};
-  EXPECT_EQ(ask(3, 8).outcome, RAILYARD_REFUSE);
+  begin_to_wait();
   EXPECT_THAT(slurm_.comment, HasSubstr("hosts=n[1-3]"));
-  EXPECT_EQ(ask(3, 8, RAILYARD_BACKFILL).start, 1100);
-  EXPECT_THAT(slurm_.asked, ElementsAre("n1n2n3"));
   // The deadline is three of the job's time limits away.
   now_ = 1000 + 29999;
-  EXPECT_EQ(ask(3, 8).outcome, RAILYARD_REFUSE);
+  EXPECT_EQ(ask(3, 8).start, 1000 + 30000);
   now_ = 1000 + 30000;
   EXPECT_EQ(ask(3, 8).outcome, RAILYARD_ACCEPT);
 }
 
-TEST_F(EngineTest, AJobThatWaitedUnderRelease1b01b17KeepsItsClockAndItsNodes) {
-  slurm_.running = {{1, {0, 1100}}, {2, {3, 99000}}};
+TEST_F(EngineTest, OtherJobsFindWhatAWaitingJobKeepsTakenAlsoAfterARestart) {
+  begin_to_wait();
+  EXPECT_THAT(slurm_.comment, HasSubstr("keeps=n[2-3,5] shares=255/1/1*3"));
+  id_ = 100;
+  qos_ = "rush";
+  for (int start = 0; start < 2; ++start) {
+    EXPECT_EQ(ask(2, 8).outcome, RAILYARD_REFUSE);
+    EXPECT_EQ(ask(2, 8, RAILYARD_BACKFILL).start, 1100);
+    EXPECT_EQ(ask(5, 8, RAILYARD_BACKFILL).start, 1000 + 10000);
+    EXPECT_EQ(ask(3, 6).outcome, RAILYARD_ACCEPT);
+    EXPECT_THAT(slurm_.asked, ElementsAre("n1n4n6"));
+    TearDown();
+    SetUp();
+  }
+}
+
+TEST_F(EngineTest, AnAwaitedNodeIsTheWaitingJobsFromTheMomentThatItFallsIdle) {
+  begin_to_wait();
+  slurm_.running.erase(1);
+  EXPECT_TRUE(railyard_job_ended(engine_, 1, now_));
+  id_ = 100;
+  EXPECT_EQ(ask(2, 8).outcome, RAILYARD_REFUSE);
+  id_ = 99;
+  EXPECT_EQ(ask(3, 8).outcome, RAILYARD_ACCEPT);
+  EXPECT_THAT(slurm_.asked, ElementsAre("n1n2n3"));
+}
+
+TEST_F(EngineTest, AWaitingJobLeavesTheNodesThatAJobAheadOfItIsPlannedOn) {
+  begin_to_wait();
+  slurm_.running.erase(1);
+  ++now_;
+  slurm_.planned = {{0, 2000}};
+  EXPECT_EQ(ask(3, 8).outcome, RAILYARD_ACCEPT);
+  EXPECT_THAT(slurm_.asked, ElementsAre(::testing::Not(HasSubstr("n1"))));
+}
+
+TEST_F(EngineTest, AJobThatWaitedUnderRelease1b01b17KeepsItsClock) {
   slurm_.comment =
       "railyard: waiting for a better placement: groups=1 pair_hops=0.000 ring_hops=0.000 "
       "aligned=yes ideal_hops=0.000 hosts=n[1-3] expected=1970-01-01T00:18:20Z "
       "deadline=1970-01-01T01:00:00Z since=1970-01-01T00:10:00Z now_groups=2 now_pair_hops=0.667 "
       "now_ring_hops=0.667 now_aligned=yes now_ideal_hops=0.000 v=1";
-  id_ = 100;
-  EXPECT_EQ(ask(3, 8).outcome, RAILYARD_REFUSE);
-  id_ = 99;
-  EXPECT_EQ(ask(3, 8).outcome, RAILYARD_REFUSE);
+  begin_to_wait();
   EXPECT_THAT(slurm_.comment,
               HasSubstr("deadline=1970-01-01T01:00:00Z since=1970-01-01T00:10:00Z keeps=n["));
   now_ = 3600;
   EXPECT_EQ(ask(3, 8).outcome, RAILYARD_ACCEPT);
 }
 
-TEST_F(EngineTest, TheSchedulersAreWokenOnceWhenADeadlineComes) {
-  slurm_.running = {{1, {0, 1100}}, {2, {3, 99000}}};
-  ASSERT_EQ(ask(3, 8).outcome, RAILYARD_REFUSE);
-  EXPECT_FALSE(railyard_review(engine_, 1000 + 29999).wake_schedulers);
-  EXPECT_TRUE(railyard_review(engine_, 1000 + 30000).wake_schedulers);
-  EXPECT_FALSE(railyard_review(engine_, 1000 + 30001).wake_schedulers);
+TEST_F(EngineTest, WhileBackfillPlansAWaitingJobIsDueOnlyAtItsDeadline) {
+  begin_to_wait();
+  EXPECT_THAT(due_at(1001), ElementsAre(99));
+  EXPECT_THAT(due_at(1001), ElementsAre());
+  EXPECT_THAT(due_at(1099), ElementsAre(99));
+  EXPECT_THAT(due_at(1099), ElementsAre(99));
+  EXPECT_THAT(due_at(1000 + 29999, false), ElementsAre());
+  EXPECT_THAT(due_at(1000 + 30000, false), ElementsAre(99));
+}
+
+TEST_F(EngineTest, AWaitingJobGoesBackToTheQueueWhenSlurmLosesANodeThatItKeeps) {
+  begin_to_wait();
+  slurm_.names = {"n1", "n2", "n4", "n5", "n6"};
+  railyard_nodes_changed(engine_);
+  EXPECT_THAT(due_at(1001), ElementsAre());
+  EXPECT_FALSE(slurm_.set_aside);
+  EXPECT_THAT(slurm_.comment, HasSubstr("why=lost since=1970-01-01T00:16:40Z"));
 }
 
 TEST_F(EngineTest, AQosHasItsOwnBounds) {
   slurm_.running = {{1, {0, 1100}}, {2, {3, 99000}}};
   qos_ = "normal";
-  EXPECT_EQ(ask(3, 8).outcome, RAILYARD_REFUSE);
+  EXPECT_EQ(ask(3, 8).outcome, RAILYARD_WAIT);
   qos_ = "rush";
   EXPECT_EQ(ask(3, 8).outcome, RAILYARD_ACCEPT);
 }
@@ -235,7 +315,7 @@ TEST_F(EngineTest, LearnsThatJobsEndLongBeforeTheirLimits) {
   }
   ++now_;
   fragment();
-  EXPECT_EQ(ask(3, 8).outcome, RAILYARD_REFUSE);
+  EXPECT_EQ(ask(3, 8).outcome, RAILYARD_WAIT);
 }
 
 TEST_F(EngineTest, BackfillAloneNeverStartsTheClockOfAWait) {

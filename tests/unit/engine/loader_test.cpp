@@ -1,18 +1,21 @@
 #include "plugin/engine/loader.h"
 
+#include <fcntl.h>
 #include <gmock/gmock.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <condition_variable>
-#include <mutex>
+#include <atomic>
 #include <stdexcept>
+#include <thread>
 
 #include "tests/support/files.h"
 #include "tests/support/maps.h"
 #include "topo/base/file.h"
+#include "topo/store/controller_status.h"
+#include "topo/store/daemon_status.h"
 #include "topo/store/map_json.h"
 
 namespace railyard {
@@ -34,19 +37,27 @@ class LoaderTest : public ::testing::Test {
     save_map(map_path_, map);
   }
 
-  void start(bool keeps_map = true) {
-    loader_ = std::make_unique<Loader>(LoaderOptions{
-        .config_path = config_path_,
-        .on_poll = [this](const LoadedFiles& files, bool changed) { take(files, changed); },
-        .keeps_map = keeps_map,
-        .interval = std::chrono::milliseconds(1)});
+  void start() {
+    loader_ = std::make_unique<Loader>(
+        LoaderOptions{.config_path = config_path_,
+                      .state_save_location = dir_.path(),
+                      .on_change = [this](const LoadedFiles& files) { take(files); },
+                      .interval = std::chrono::milliseconds(1)});
   }
+  void stop() {
+    ASSERT_TRUE(!loader_ || loader_->stop());
+    loader_.reset();
+  }
+  void TearDown() override { stop(); }
 
   template <typename Condition>
   LoadedFiles wait_until(Condition condition) {
-    std::unique_lock lock(mutex_);
-    EXPECT_TRUE(polled_.wait_for(lock, std::chrono::minutes(1), [&] { return condition(files_); }));
-    return files_;
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+    while (std::chrono::steady_clock::now() < deadline) {
+      if (LoadedFiles files = loader_->files(); condition(files)) return files;
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+    throw std::runtime_error("the files never came to that");
   }
 
   LoadedFiles latest() {
@@ -57,27 +68,17 @@ class LoaderTest : public ::testing::Test {
   const testing::ScratchDir dir_;
   const std::string config_path_ = dir_.path() + "/railyard.conf";
   const std::string map_path_ = dir_.path() + "/map.json";
-  std::mutex mutex_;
-  std::condition_variable polled_;
-  LoadedFiles files_;
-  int changes_ = 0;
-  int refusals_ = 0;
-  int maps_seen_ = 0;
-  std::weak_ptr<const RailMap> last_map_;
+  std::atomic<int> changes_ = 0;
+  std::atomic<int> refusals_ = 0;
   std::unique_ptr<Loader> loader_;
 
  private:
-  void take(const LoadedFiles& files, bool changed) {
-    const std::lock_guard lock(mutex_);
-    polled_.notify_all();
+  void take(const LoadedFiles& files) {
     if (files.map && files.map->scanned_at == kUnusableMap) {
       ++refusals_;
       throw std::runtime_error("unusable");
     }
-    files_ = files;
-    if (files.map) last_map_ = files.map;
-    maps_seen_ += files.map ? 1 : 0;
-    changes_ += changed ? 1 : 0;
+    ++changes_;
   }
 };
 
@@ -109,7 +110,7 @@ TEST_F(LoaderTest, KeepsTheLastGoodMapThroughCorruptionAndDeletion) {
   EXPECT_EQ(
       wait_until([](const LoadedFiles& files) { return files.map->scanned_at == 2; }).map_problem,
       "");
-  loader_.reset();
+  stop();
   EXPECT_EQ(changes_, 3);
 }
 
@@ -119,8 +120,9 @@ TEST_F(LoaderTest, KeepsTheLastMapThatItsUserAccepted) {
   publish(kUnusableMap);
   wait_until([this](const LoadedFiles&) { return refusals_ > 0; });
   configure("Mode=shadow\n");
-  const LoadedFiles files =
-      wait_until([](const LoadedFiles& now) { return now.config.mode == Mode::Shadow; });
+  const LoadedFiles files = wait_until([](const LoadedFiles& now) {
+    return now.config.mode == Mode::Shadow && !now.map_problem.empty();
+  });
   EXPECT_EQ(files.map->scanned_at, 1);
   EXPECT_THAT(files.map_problem, HasSubstr("unusable"));
 }
@@ -176,7 +178,7 @@ TEST_F(LoaderTest, ReadsUnchangedFilesAgainOnceDescriptorsAreFree) {
   });
   wait_until([](const LoadedFiles& files) { return files.map_problem.empty(); });
 
-  loader_.reset();
+  stop();
   without_descriptors([this] {
     start();
     EXPECT_EQ(latest().config.mode, Mode::Off);
@@ -191,12 +193,40 @@ TEST_F(LoaderTest, OffersARefusedMapAgain) {
   wait_until([this](const LoadedFiles&) { return refusals_ >= 3; });
 }
 
-TEST_F(LoaderTest, LetsGoOfAMapThatItsUserDoesNotKeep) {
+TEST_F(LoaderTest, DropsTheFaultsOfAStaleMapButNotTheMarks) {
+  RailMap map = testing::generated_map({.groups = 2, .nodes_per_group = 2});
+  map.nodes[0].ports[0].health = Health::Dead;
+  save_map(map_path_, map);
+  save_marks(dir_.path(), {.ports = {{.node = "n2", .port = "mlx5_0"}}});
+  const auto health_with = [&](std::int64_t fresh_for) {
+    save_daemon_status(dir_.path(), {.fresh_until = std::time(nullptr) + fresh_for});
+    if (!loader_) start();
+    const LoadedFiles files =
+        wait_until([&](const LoadedFiles& now) { return now.map && now.stale == (fresh_for < 0); });
+    return std::pair(files.map->nodes[0].ports[0].health, files.map->nodes[1].ports[0].health);
+  };
+  EXPECT_EQ(health_with(3600), std::pair(Health::Dead, Health::Down));
+  EXPECT_EQ(health_with(-1), std::pair(Health::Ok, Health::Down));
+  EXPECT_EQ(health_with(3600), std::pair(Health::Dead, Health::Down));
+}
+
+TEST_F(LoaderTest, AMapThatNoDaemonConfirmsGoesStaleAfterAWeek) {
   publish(1);
-  start(false);
-  wait_until([this](const LoadedFiles& files) { return !files.map && !last_map_.lock(); });
-  loader_.reset();
-  EXPECT_EQ(maps_seen_, 1);
+  start();
+  EXPECT_FALSE(latest().stale);
+  const timespec old{std::time(nullptr) - 7 * 24 * 3600 - 1, 0};
+  ASSERT_EQ(utimensat(AT_FDCWD, map_path_.c_str(), std::array{old, old}.data(), 0), 0);
+  wait_until([](const LoadedFiles& files) { return files.stale; });
+}
+
+TEST_F(LoaderTest, ReadsNothingWhileACrashIsOnRecord) {
+  publish(1);
+  write_file_atomically(crash_path(dir_.path()), "SIGSEGV\n");
+  start();
+  EXPECT_TRUE(latest().crashed);
+  EXPECT_FALSE(latest().has_config);
+  unlink(crash_path(dir_.path()).c_str());
+  wait_until([](const LoadedFiles& files) { return files.is_on(); });
 }
 
 TEST_F(LoaderTest, DoesNotOpenAPipe) {
@@ -205,13 +235,12 @@ TEST_F(LoaderTest, DoesNotOpenAPipe) {
   EXPECT_THAT(latest().map_problem, HasSubstr("not a regular file"));
 }
 
-TEST_F(LoaderTest, CanBeDestroyedInAForkedChild) {
+TEST_F(LoaderTest, CanBeStoppedInAForkedChild) {
   start();
   const pid_t child = fork();
   if (child == 0) {
     alarm(60);
-    loader_.reset();
-    _exit(0);
+    _exit(loader_->stop() ? 1 : 0);
   }
   int status = -1;
   ASSERT_EQ(waitpid(child, &status, 0), child);

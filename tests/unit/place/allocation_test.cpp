@@ -43,9 +43,9 @@ TEST(Allocation, NoCallAllocatesOnceTheResultsHaveRoom) {
     Placer placer(map);
     WaitPlanner planner(placer);
     Placement placement;
-    WaitDecision decision;
-    for (Placement* result : {&placement, &decision.planned}) result->reserve(states.size());
-    for (auto* nodes : {&decision.hold.planned, &decision.hold.kept}) nodes->reserve(states.size());
+    Wait wait;
+    for (Placement* result : {&placement, &wait.awaited, &wait.kept})
+      result->reserve(states.size());
 
     const std::size_t before = allocations_so_far;
     for (int round = 0; round < 60; ++round) {
@@ -59,7 +59,7 @@ TEST(Allocation, NoCallAllocatesOnceTheResultsHaveRoom) {
       request.max_groups = random() % 3;
       if (round % 2 == 0) request.layout = &layout;
       if (!placer.place(request, states, placement)) continue;
-      planner.decide({}, {}, request, states, placement, decision);
+      planner.plan({}, {}, request, states, placement, wait);
     }
     EXPECT_EQ(allocations_so_far, before);
   }

@@ -111,6 +111,16 @@ TEST_F(FourRacks, ALayoutsExpertGroupsAreSegmentsWhereARackCanHoldThem) {
   }
 }
 
+TEST_F(FourRacks, ALayoutsSegmentsGiveWayWhereNoFreeRackHoldsThem) {
+  leave_idle({17, 17, 0, 0});
+  const ParallelLayout layout = parse_layout("tp=72");
+  Request request = job(18);
+  request.layout = &layout;
+  Placer(map).add_layout_segments(request, states);
+  ASSERT_EQ(request.segment, 18);
+  EXPECT_EQ(pieces(request), (Pieces{{0, 9}, {1, 9}}));
+}
+
 TEST_F(FourRacks, SickNvlinkIsAvoidedAndNamed) {
   map.nodes[0].nvlink = Health::Slow;
   leave_idle({5, 0, 0, 0});
@@ -150,11 +160,9 @@ TEST_F(FourRacks, AJobWaitsForOneDomainEvenWithNoHopsToGain) {
   Placement now;
   ASSERT_TRUE(placer.place(request, states, now));
   EXPECT_EQ(std::pair(now.cost.domains, now.cost.ideal_domains), std::pair(2U, 1U));
-  WaitDecision decision;
-  WaitPlanner(placer).decide({}, {}, request, states, now, decision);
-  EXPECT_EQ(decision.verdict, WaitVerdict::Wait);
-  EXPECT_EQ(decision.planned.cost.domains, 1);
-  EXPECT_TRUE(decision.saves_domains);
+  Wait wait;
+  ASSERT_TRUE(WaitPlanner(placer).plan({}, {}, request, states, now, wait));
+  EXPECT_EQ(wait.awaited.cost.domains, 1);
 }
 
 TEST_F(FourRacks, TheIdealIsThatOfTheNodesThatTheJobMayUse) {

@@ -246,11 +246,10 @@ TEST(Layouts, AJobWaitsForWholeGroupsAlthoughTheyHaveMorePairHops) {
   Placement now;
   ASSERT_TRUE(placer.place(request, states, now));
   EXPECT_DOUBLE_EQ(now.cost.pair_hops, 5. / 15);
-  WaitDecision decision;
-  WaitPlanner(placer).decide({}, {}, request, states, now, decision);
-  EXPECT_EQ(decision.verdict, WaitVerdict::Wait);
-  EXPECT_DOUBLE_EQ(decision.planned.cost.pair_hops, 9. / 15);
-  EXPECT_EQ(splits_along(map, decision.planned.nodes, 3), Splits(0, 0));
+  Wait wait;
+  ASSERT_TRUE(WaitPlanner(placer).plan({}, {}, request, states, now, wait));
+  EXPECT_DOUBLE_EQ(wait.awaited.cost.pair_hops, 9. / 15);
+  EXPECT_EQ(splits_along(map, wait.awaited.nodes, 3), Splits(0, 0));
 }
 
 }  // namespace railyard::testing

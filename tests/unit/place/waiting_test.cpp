@@ -27,54 +27,49 @@ class Waiting : public ::testing::Test {
     states[node].usable = free != 0;
     states[node].busy_until = std::min(kNow + seconds, kForever);
   }
-  WaitVerdict decide(const Patience& patience = {}) {
+  bool waits(const WaitBounds& bounds = {}) {
     Placer placer(map);
     Placement available;
     EXPECT_TRUE(placer.place(request, states, available));
-    WaitPlanner(placer).decide(settings, patience, request, states, available, decision);
-    return decision.verdict;
+    return WaitPlanner(placer).plan(settings, bounds, request, states, available, wait);
   }
-
-  WaitVerdict decide_since(Seconds since) {
-    const WaitHold held{.since = since};
-    return decide({.held = &held});
-  }
+  bool waits_since(Seconds since) { return waits({.clock = {.since = since}}); }
 
   RailMap map = tree_map({{2, 2}});
   std::vector<NodeState> states = idle_states(map);
   Request request = job(2);
   PlaceSettings settings{.max_wait = 5000, .wait_factor = 0.5};
-  WaitDecision decision;
+  Wait wait;
 };
 
 TEST_F(Waiting, AJobWaitsForTheFirstBetterPlacement) {
-  ASSERT_EQ(decide(), WaitVerdict::Wait);
-  EXPECT_THAT(numbers(decision.planned), ElementsAre(0, 1));
-  EXPECT_EQ(decision.hold.expected_at, kNow + 600);
-  EXPECT_EQ(decision.hold.deadline, kNow + 3000);
+  ASSERT_TRUE(waits());
+  EXPECT_THAT(numbers(wait.awaited), ElementsAre(0, 1));
+  EXPECT_EQ(wait.expected, kNow + 600);
+  EXPECT_EQ(wait.clock.deadline, kNow + 3000);
 }
 
 TEST_F(Waiting, NotForOneThatComesLaterThanTheGainIsWorth) {
   request.time_limit = 1198;
-  EXPECT_EQ(decide(), WaitVerdict::Start);
+  EXPECT_FALSE(waits());
 }
 
 TEST_F(Waiting, NotWithoutATimeLimit) {
   request.time_limit = kForever;
-  EXPECT_EQ(decide(), WaitVerdict::Start);
+  EXPECT_FALSE(waits());
 }
 
 TEST_F(Waiting, NotForWhatIsDueAfterBackfillsWindow) {
-  EXPECT_EQ(decide({.window = 600}), WaitVerdict::Wait);
-  EXPECT_EQ(decide({.window = 599}), WaitVerdict::Start);
+  EXPECT_TRUE(waits({.window = 600}));
+  EXPECT_FALSE(waits({.window = 599}));
 }
 
 TEST_F(Waiting, LikelyEndsCountInPlaceOfTimeLimits) {
   busy(1, 5000), busy(3, 5000);
   const std::vector<Seconds> ends{0, kNow + 900, 0, kNow + 300};
-  ASSERT_EQ(decide({.likely_ends = ends}), WaitVerdict::Wait);
-  EXPECT_THAT(numbers(decision.planned), ElementsAre(2, 3));
-  EXPECT_EQ(decision.hold.expected_at, kNow + 300);
+  ASSERT_TRUE(waits({.likely_ends = ends}));
+  EXPECT_THAT(numbers(wait.awaited), ElementsAre(2, 3));
+  EXPECT_EQ(wait.expected, kNow + 300);
 }
 
 TEST_F(Waiting, AJobKeepsTheFreePlannedNodesAndThoseThatItKeptBefore) {
@@ -82,46 +77,58 @@ TEST_F(Waiting, AJobKeepsTheFreePlannedNodesAndThoseThatItKeptBefore) {
   states = idle_states(map);
   busy(1, 600);
   for (const std::uint32_t spare : {2, 3, 4}) {
-    const WaitHold held{.kept = {NodeId{0}, NodeId{spare}}, .since = kNow, .deadline = kNow + 700};
-    ASSERT_EQ(decide({.held = &held}), WaitVerdict::Wait);
-    EXPECT_EQ(decision.hold.kept, held.kept);
-    EXPECT_EQ(decision.hold.deadline, held.deadline);
+    const std::vector<NodeId> kept{NodeId{0}, NodeId{spare}};
+    ASSERT_TRUE(waits({.clock = {kNow, kNow + 700}, .kept = kept}));
+    EXPECT_EQ(wait.kept.nodes, kept);
+    EXPECT_EQ(wait.clock.deadline, kNow + 700);
   }
-  for (const int lent : {2, 3, 4}) states[lent].eligible = false;
-  EXPECT_EQ(decide(), WaitVerdict::Start);
+}
+
+TEST_F(Waiting, NotWhereItWouldDelayAJobThatIsAheadOfIt) {
+  busy(3, kForever);
+  // n0 and n1 are awaited from kNow + 600, and n2 is kept until then.
+  for (const std::size_t node : {0, 1, 2}) {
+    std::vector<Seconds> last_starts(4, kForever);
+    last_starts[node] = kNow + 600;
+    EXPECT_TRUE(waits({.last_starts = last_starts})) << node;
+    --last_starts[node];
+    EXPECT_FALSE(waits({.last_starts = last_starts})) << node;
+  }
+}
+
+TEST_F(Waiting, ForAnEarlierPlacementWhereALaterOneWouldDelayAnotherJob) {
+  const std::vector<Seconds> last_starts{kNow + 700, kNow + 700, kNow + 700, kForever};
+  ASSERT_TRUE(waits({.last_starts = last_starts}));
+  EXPECT_EQ(wait.expected, kNow + 600);
 }
 
 TEST_F(Waiting, NotPastTheCap) {
   request.time_limit = 1'000'000;
-  ASSERT_EQ(decide(), WaitVerdict::Wait);
-  EXPECT_EQ(decision.hold.deadline, kNow + 5000);
+  ASSERT_TRUE(waits());
+  EXPECT_EQ(wait.clock.deadline, kNow + 5000);
   for (const Seconds cap : {599, 0}) {
     settings.max_wait = cap;
-    EXPECT_EQ(decide(), WaitVerdict::Start);
+    EXPECT_FALSE(waits());
   }
 }
 
 TEST_F(Waiting, NotForNodesWithNoKnownEndOrThatItMayNotHave) {
   busy(1, kForever);
   states[3].eligible = false;
-  EXPECT_EQ(decide(), WaitVerdict::Start);
+  EXPECT_FALSE(waits());
 }
 
 TEST_F(Waiting, TheTimeAlreadyWaitedCountsTowardTheDeadline) {
-  EXPECT_EQ(decide_since(kNow - 2400), WaitVerdict::Wait);
-  EXPECT_EQ(decide_since(kNow - 2401), WaitVerdict::Start);
+  EXPECT_TRUE(waits_since(kNow - 2400));
+  EXPECT_FALSE(waits_since(kNow - 2401));
   busy(1, -50);
-  EXPECT_EQ(decide_since(kNow - 2999), WaitVerdict::Wait);
-  EXPECT_EQ(decide_since(kNow - 3000), WaitVerdict::Start);
+  EXPECT_TRUE(waits_since(kNow - 2999));
+  EXPECT_FALSE(waits_since(kNow - 3000));
 }
 
 TEST_F(Waiting, AClockThatWasSetBackDoesNotLengthenTheWait) {
-  ASSERT_EQ(decide_since(kNow + 99'999), WaitVerdict::Wait);
-  EXPECT_EQ(decision.hold.deadline, kNow + 3000);
-}
-
-TEST_F(Waiting, AnImpatientJobStarts) {
-  EXPECT_EQ(decide({.mode = RailsMode::Now}), WaitVerdict::Start);
+  ASSERT_TRUE(waits_since(kNow + 99'999));
+  EXPECT_EQ(wait.clock.deadline, kNow + 3000);
 }
 
 TEST_F(Waiting, ASmallerGainIsTakenWhenTheLargerComesTooLate) {
@@ -130,70 +137,31 @@ TEST_F(Waiting, ASmallerGainIsTakenWhenTheLargerComesTooLate) {
   request = {.min_nodes = 3, .max_nodes = 3, .now = kNow, .time_limit = 600};
   // Three hops now; 7/3 with n3; 2 with n1; 2/3 with both; none with n2 too.
   busy(3, 100), busy(1, 800), busy(2, 5000);
-  ASSERT_EQ(decide(), WaitVerdict::Wait);
-  EXPECT_EQ(decision.hold.expected_at, kNow + 100);
-  EXPECT_DOUBLE_EQ(decision.planned.cost.pair_hops, 7.0 / 3);
+  ASSERT_TRUE(waits());
+  EXPECT_EQ(wait.expected, kNow + 100);
+  EXPECT_DOUBLE_EQ(wait.awaited.cost.pair_hops, 7.0 / 3);
 }
 
 TEST_F(Waiting, AlignmentAndHealthAreWorthWaitingFor) {
   states[2].usable = states[2].eligible = false;
   request.gpus_per_node = 4;
   busy(0, kForever, 0x0f), busy(1, 600, 0xf0);
-  ASSERT_EQ(decide(), WaitVerdict::Wait);
-  EXPECT_THAT(decision.planned.gpus, ElementsAre(0x0f, 0x0f));
+  ASSERT_TRUE(waits());
+  EXPECT_THAT(wait.awaited.gpus, ElementsAre(0x0f, 0x0f));
 
   states = idle_states(map);
   busy(2, 2500), busy(3, 2500);
   request.gpus_per_node = kAllGpus;
   map.nodes[0].ports[0].health = Health::Slow;
-  ASSERT_EQ(decide(), WaitVerdict::Wait);
-  EXPECT_THAT(numbers(decision.planned), ElementsAre(2, 3));
+  ASSERT_TRUE(waits());
+  EXPECT_THAT(numbers(wait.awaited), ElementsAre(2, 3));
 }
 
-TEST_F(Waiting, StrictWaitsWithoutBoundUnlessNoIdealPlacementCanCome) {
-  const Patience strict{.mode = RailsMode::Strict};
-  busy(1, 1'000'000), busy(3, kForever);
-  ASSERT_EQ(decide(strict), WaitVerdict::Wait);
-  EXPECT_EQ(decision.hold.expected_at, kNow + 1'000'000);
-  EXPECT_EQ(decision.hold.deadline, kForever);
-  map.nodes[1].ports[0].health = Health::Dead;
-  ASSERT_EQ(decide(strict), WaitVerdict::Wait);
-  EXPECT_EQ(decision.hold.expected_at, kForever);
-  states[3].eligible = false;
-  EXPECT_EQ(decide(strict), WaitVerdict::Never);
-}
-
-TEST(WaitHold, LendsEachNodeOnlyUntilItIsNeeded) {
-  using enum Access;
-  const WaitHold hold{{NodeId{0}, NodeId{1}}, {NodeId{1}, NodeId{2}}, 0, 100, 1000};
-  const auto access = [&](Loan loan, bool ahead, Seconds now) {
-    std::vector<Access> marks(4, Open);
-    hold.restrict(loan, ahead, now, marks);
-    return marks;
-  };
-  EXPECT_THAT(access({100, 1000}, false, 0), ElementsAre(Lent, Lent, Lent, Open));
-  EXPECT_THAT(access({101, 1000}, false, 0), ElementsAre(Closed, Closed, Lent, Open));
-  EXPECT_THAT(access({100, 1001}, false, 0), ElementsAre(Lent, Closed, Closed, Open));
-  EXPECT_THAT(access({}, true, 0), ElementsAre(Open, Closed, Closed, Open));
-  EXPECT_THAT(access({}, false, 1000 + kHoldGrace), ElementsAre(Open, Closed, Closed, Open));
-  EXPECT_THAT(access({}, false, 1001 + kHoldGrace), ElementsAre(Open, Open, Open, Open));
-}
-
-TEST(WaitHold, OnlyTheUsualCapYieldsToAJobThatWaitsAlone) {
-  EXPECT_TRUE(within_idle_cap({}, {.idle = 90, .total = 100, .alone = true}));
-  EXPECT_TRUE(within_idle_cap({}, {.idle = 10, .total = 100, .alone = false}));
-  EXPECT_FALSE(within_idle_cap({}, {.idle = 11, .total = 100, .alone = false}));
-  EXPECT_TRUE(within_idle_cap({.max_idle_percent = 25}, {.idle = 32, .total = 128, .alone = true}));
-  EXPECT_FALSE(
-      within_idle_cap({.max_idle_percent = 25}, {.idle = 33, .total = 128, .alone = true}));
-  EXPECT_FALSE(within_idle_cap({.max_idle_percent = 0}, {.idle = 0, .total = 128, .alone = true}));
-}
-
-TEST(WaitHold, OnlyTheUsualCapIsHigherForAJobThatSavesDomains) {
-  EXPECT_TRUE(within_idle_cap({}, {.idle = 33, .total = 100, .saves_domains = true}));
-  EXPECT_FALSE(within_idle_cap({}, {.idle = 34, .total = 100, .saves_domains = true}));
-  EXPECT_FALSE(
-      within_idle_cap({.max_idle_percent = 10}, {.idle = 11, .total = 100, .saves_domains = true}));
+TEST(IdleCap, HoldsOnlyWhereASiteSetsIt) {
+  EXPECT_TRUE(within_idle_cap({}, 128, 128));
+  EXPECT_TRUE(within_idle_cap({.max_idle_percent = 25}, 32, 128));
+  EXPECT_FALSE(within_idle_cap({.max_idle_percent = 25}, 33, 128));
+  EXPECT_FALSE(within_idle_cap({.max_idle_percent = 0}, 0, 128));
 }
 
 TEST(EndGuess, GoesByTheJobsThatGotAsFarIntoTheirLimits) {

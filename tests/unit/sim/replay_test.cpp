@@ -86,17 +86,22 @@ TEST(Replay, SaysWhoPays) {
   EXPECT_EQ(std::tuple(price.latest[0].id, price.latest[0].delay), std::tuple("e", 90));
 }
 
-TEST(Replay, OnlyShortJobsMayUseTheNodesThatAWaitingJobPlans) {
+TEST(Replay, AWaitingJobKeepsOnlyTheGpusThatItWouldHaveHad) {
   std::vector<ReplayJob> jobs = kScattered;
-  jobs[3].time_limit = 2000;
-  jobs.push_back({"long", 20, 500, 50'000, 1, 8});
-  jobs.push_back({"long", 21, 500, 5000, 1, 8});
-  jobs.push_back({"short", 22, 5, 60, 1, 8});
+  jobs[4].gpus_per_node = 5;
+  jobs.push_back({"beside", 20, 5, 60, 2, 3});
+  jobs.push_back({"too large", 21, 5, 60, 1, 4});
   const auto outcomes = replay(tree_map({{2, 2}}), jobs, {Policy::Auto, kPatient});
   EXPECT_THAT(outcomes[4].start, Optional(100));
-  EXPECT_THAT(outcomes[5].start, Optional(150)) << "it could outlast the deadline";
-  EXPECT_THAT(outcomes[6].start, Optional(21));
-  EXPECT_THAT(outcomes[7].start, Optional(22));
+  EXPECT_THAT(outcomes[5].start, Optional(20));
+  EXPECT_THAT(outcomes[6].start, Optional(100));
+}
+
+TEST(Replay, StrictMeansTheBestThatTheIdleClusterHas) {
+  RailMap map = tree_map({{2, 2}});
+  for (const int node : {0, 2}) map.nodes[node].ports[0].health = Health::Dead;
+  const std::vector<ReplayJob> jobs{{"strict", 0, 10, 60, 2, 8}};
+  EXPECT_THAT(replay(map, jobs, {Policy::Strict})[0].nodes, ElementsAre(NodeId{1}, NodeId{3}));
 }
 
 TEST(Replay, TheIdealIsOnTheNodesThatHaveEnoughGpus) {

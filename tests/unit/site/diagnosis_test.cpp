@@ -30,7 +30,8 @@ TEST(Diagnosis, AMapIsFreshUntilTheDaemonsOwnDeadline) {
   EXPECT_EQ(diagnosis_of(seen, "freshness").outcome, Outcome::Ok);
   seen.now = 10'151;
   EXPECT_EQ(diagnosis_of(seen, "freshness").outcome, Outcome::Failed);
-  EXPECT_EQ(diagnosis_of(seen, "freshness").message, "stale: a scan confirmed the map 3 min ago");
+  EXPECT_EQ(diagnosis_of(seen, "freshness").message,
+            "stale: a scan confirmed the map 3 min ago; its faults no longer count");
 }
 
 TEST(Diagnosis, APluginThatIsConfiguredButNotLoadedPointsAtTheSlurmVersion) {
