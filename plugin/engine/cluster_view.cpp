@@ -204,6 +204,13 @@ bool ClusterView::rule_out_if_shared(NodeId node) {
   return true;
 }
 
+bool ClusterView::rule_out_all_shared() {
+  bool any = false;
+  for (std::uint32_t node = 0; node < states_.size(); ++node)
+    any |= rule_out_if_shared(NodeId{node});
+  return any;
+}
+
 std::uint32_t ClusterView::roomiest_island(const Snapshot& snapshot) {
   on_island_.assign(snapshot.islands, 0);
   for (std::size_t node = 0; node < states_.size(); ++node) {

@@ -51,6 +51,7 @@ class ClusterView {
 
   /// Makes the node unusable if a job is on it and it is not required. Says whether it did.
   bool rule_out_if_shared(NodeId node);
+  bool rule_out_all_shared();
 
   /// Makes the node one that the job cannot wait for.
   void rule_out_waiting(NodeId node) { states_[index_of(node)].eligible = false; }

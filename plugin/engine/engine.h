@@ -232,6 +232,8 @@ struct railyard_proposal {
   const uint64_t* gpus;
   uint32_t count;
   bool now_only;
+  /// For a will-run question: ask only whether the job fits once the nodes are idle.
+  bool when_idle;
   bool may_preempt;
   /// With `may_preempt`, the ids of the only jobs that may be, rising. Null for any.
   const uint32_t* victims;

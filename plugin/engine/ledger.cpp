@@ -18,6 +18,18 @@ bool in_several_groups(const Binding& binding, std::span<const railyard_share> s
 
 }  // namespace
 
+void Load::add(const Hold& hold) {
+  ++jobs;
+  cpus += hold.cpus;
+  memory += hold.memory;
+  gpus |= hold.gpus;
+  until = std::max(until, hold.end);
+  spans_groups |= hold.spans_groups;
+  if (!hold.kept) return;
+  kept_gpus |= hold.gpus;
+  kept_until = std::max(kept_until, hold.end);
+}
+
 void Ledger::reset(std::size_t node_count) {
   jobs_.clear();
   kept_count_ = 0;
@@ -85,7 +97,7 @@ void Ledger::enter(const Binding& binding, const railyard_running_job& job,
                                    .end = job.end == 0 ? kForever : job.end,
                                    .spans_groups = spans_groups,
                                    .kept = kept});
-    loads_[share.index] = load_after(share.index, 0);
+    loads_[share.index].add(holds_[share.index].back());
   }
 }
 
@@ -112,16 +124,7 @@ void Ledger::drop(std::uint32_t job) {
 Load Ledger::load_after(std::uint32_t node, Seconds time) const {
   Load load;
   for (const Hold& hold : holds_[node]) {
-    if (hold.end <= time) continue;
-    ++load.jobs;
-    load.cpus += hold.cpus;
-    load.memory += hold.memory;
-    load.gpus |= hold.gpus;
-    load.until = std::max(load.until, hold.end);
-    load.spans_groups |= hold.spans_groups;
-    if (!hold.kept) continue;
-    load.kept_gpus |= hold.gpus;
-    load.kept_until = std::max(load.kept_until, hold.end);
+    if (hold.end > time) load.add(hold);
   }
   return load;
 }

@@ -37,6 +37,8 @@ struct Load {
   GpuMask kept_gpus = 0;
   Seconds kept_until = 0;
   bool spans_groups = false;
+
+  void add(const Hold& hold);
 };
 
 class Ledger {

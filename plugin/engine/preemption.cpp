@@ -1,6 +1,7 @@
 #include "plugin/engine/preemption.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <set>
 #include <tuple>
@@ -116,22 +117,7 @@ class VictimSearch {
     return {domain_groups_.try_emplace(*node.domain, node.group).first->second, node.domain};
   }
 
-  Load load_without(std::uint32_t index, std::span<const std::uint32_t> victims) const {
-    Load load;
-    for (const Hold& hold : q_.work.ledger.holds(index)) {
-      const auto is_it = [&](std::uint32_t victim) { return allowed_[victim].id == hold.job; };
-      if (std::ranges::any_of(victims, is_it)) continue;
-      ++load.jobs;
-      load.cpus += hold.cpus;
-      load.memory += hold.memory;
-      load.gpus |= hold.gpus;
-      load.until = std::max(load.until, hold.end);
-    }
-    return load;
-  }
-
-  bool fits_without(const railyard_node& node, std::span<const std::uint32_t> victims) const {
-    const Load load = load_without(node.index, victims);
+  bool fits_beside(const railyard_node& node, const Load& load) const {
     return q_.view.has_room(node, load, q_.view.free_gpus_after(node, load));
   }
 
@@ -139,19 +125,29 @@ class VictimSearch {
   void add_opening(const railyard_node& node) {
     const NodeId id = q_.work.binding.ids[node.index];
     if (id == kNoNode) return;
-    std::vector<std::uint32_t> victims;
+    Load load;
+    std::vector<std::pair<std::uint32_t, const Hold*>> evictable;
     for (const Hold& hold : q_.work.ledger.holds(node.index)) {
       const auto found = position_.find(hold.job);
-      if (found != position_.end()) victims.push_back(found->second);
+      if (found == position_.end()) {
+        load.add(hold);
+      } else {
+        evictable.emplace_back(found->second, &hold);
+      }
     }
-    if (!fits_without(node, victims)) return;
-    std::ranges::sort(victims);
-    for (std::size_t i = victims.size(); i-- > 0;) {
-      std::vector<std::uint32_t> fewer = victims;
-      fewer.erase(fewer.begin() + i);
-      if (fits_without(node, fewer)) victims = std::move(fewer);
+    if (!fits_beside(node, load)) return;
+    std::ranges::sort(evictable, std::greater{});
+    std::vector<std::uint32_t> victims;
+    for (const auto& [victim, hold] : evictable) {
+      Load spared = load;
+      spared.add(*hold);
+      if (fits_beside(node, spared)) {
+        load = spared;
+      } else {
+        victims.push_back(victim);
+      }
     }
-    const Load load = load_without(node.index, victims);
+    std::ranges::reverse(victims);
     Opening opening{id, std::move(victims), q_.view.free_gpus_after(node, load), load.until};
     if (node.required) {
       required_.push_back(std::move(opening));

@@ -67,7 +67,9 @@ bool Question::place(const Demand& demand, Seconds now, Placement& out) {
 }
 
 bool Question::judge(const Demand& demand, Placement& scored) {
-  if (scored.cost.exceeds_ideal()) {
+  if (best_ && best_for_ == demand && scored.nodes.size() == work.best.nodes.size()) {
+    scored.cost.hold_to(*best_);
+  } else if (scored.cost.exceeds_ideal()) {
     snapshot.placer.limit_ideal(request_for(demand, job.now), view.permitted(demand), scored);
   }
   return is_ideal(scored.cost);

@@ -15,8 +15,6 @@ namespace {
 /// Empty where the next way of answering should be tried.
 using Attempt = std::optional<railyard_decision>;
 
-/// Each costs a search. With more ends than that can tell apart, a forecast may be a little late.
-constexpr int kMostForecastSteps = 6;
 /// As Slurm plans a job that follows one with no time limit.
 constexpr Seconds kUnknownEnd = 365 * 24 * 3600;
 
@@ -25,29 +23,51 @@ bool takes_later_start(const Question& q) { return !q.runs_now() && !q.job.now_o
 // When will it run? Backfill must reserve the nodes that the job will be given, so the engine picks
 // them too.
 
-/// The first time from `time` on at which the engine has a placement that the job would take, which
-/// it leaves in `q`. Whole segments, or a strict job's best, may come well after mere room.
-std::optional<Seconds> place_earliest(Question& q, const Demand& demand, Seconds time) {
+/// The first time from `time` on at which idle nodes make a placement that the job would take, which
+/// it leaves in `q`. Backfill reserves whole nodes, and idle ones need no search for aligned GPUs.
+std::optional<Seconds> place_on_idle_nodes(Question& q, const Demand& demand, Seconds time) {
   const auto fits_at = [&](Seconds when) {
     q.view.look_at(demand, when);
+    q.view.rule_out_all_shared();
     if (!q.place(demand, when, q.work.trial) || !q.is_good_enough(demand, q.work.trial)) {
       return false;
     }
     std::swap(q.placement, q.work.trial);
     return true;
   };
-  if (fits_at(time)) return time;
-  if (q.job.segment < 2 && !q.strict()) return std::nullopt;
+  if (time > q.job.now && fits_at(time)) return time;
   const std::span<const Seconds> later = q.view.ends_after(time);
   if (later.empty()) return std::nullopt;
+  // Each step is a search. With more ends than they can tell apart, the forecast is late, which
+  // matters most where backfill acts on it.
+  const int steps = q.job.question == RAILYARD_BACKFILL ? 10 : demand.min_nodes > kLargeJob ? 1 : 6;
   std::size_t early = 0;
   std::size_t late = later.size() - 1;
-  for (int step = 0; step < kMostForecastSteps && early < late; ++step) {
+  for (int step = 0; step < steps && early < late; ++step) {
     const std::size_t middle = (early + late) / 2;
     fits_at(later[middle]) ? late = middle : early = middle + 1;
   }
-  return late + 1 < later.size() || fits_at(later[late]) ? std::optional(later[late])
-                                                         : std::nullopt;
+  return late + 1 < later.size() || fits_at(later[late]) ? std::optional(later[late]) : std::nullopt;
+}
+
+/// Slurm knows nothing of what waiting jobs keep, or of what a job's options insist on, so there the
+/// engine's time counts.
+Attempt plan_own_choice(Question& q, const Demand& demand, Seconds room) {
+  const auto within_reach = [&](Seconds time) { return std::min(time, q.job.now + kUnknownEnd); };
+  if (!q.strict()) {
+    q.view.look_at(demand, room);
+    if (q.place(demand, room, q.placement)) {
+      const std::optional<Answer> answer = q.stock.plans_on(q.placement.nodes);
+      if (!answer) return std::nullopt;
+      return q.stock.accept(*answer, q.work.ledger.any_kept() ? within_reach(room) : 0);
+    }
+    if (q.job.segment < 2) return std::nullopt;
+  }
+  // Whole segments, or a strict job's best, may come well after mere room.
+  const std::optional<Seconds> time = place_on_idle_nodes(q, demand, room);
+  if (!time) return q.strict() && q.find_best(demand) ? Attempt({RAILYARD_REFUSE}) : std::nullopt;
+  const std::optional<Answer> answer = q.stock.could_run_on(q.placement.nodes);
+  return answer ? Attempt(q.stock.accept(*answer, within_reach(*time))) : std::nullopt;
 }
 
 railyard_decision forecast(Question& q) {
@@ -55,13 +75,8 @@ railyard_decision forecast(Question& q) {
   // nodes Slurm may pick a scattered few, which a strict job would not take.
   const Demand& demand = q.strict() ? q.work.demands.front() : q.work.demands.back();
   if (const std::optional<Seconds> room = q.view.first_room(demand)) {
-    const auto time = place_earliest(q, demand, std::max(*room, q.job.not_before));
-    if (!time && q.strict() && q.find_best(demand)) return {RAILYARD_REFUSE};
-    if (const auto answer = time ? q.stock.plans_on(q.placement.nodes) : std::nullopt) {
-      // Slurm knows nothing of what waiting jobs keep, or of the GPUs that a strict job insists on.
-      const bool knows_better = q.strict() || q.work.ledger.any_kept();
-      return q.stock.accept(*answer, knows_better ? std::min(*time, q.job.now + kUnknownEnd) : 0);
-    }
+    const Attempt decision = plan_own_choice(q, demand, std::max(*room, q.job.not_before));
+    if (decision) return *decision;
   }
   const std::optional<Answer> answer = q.stock.chooses(false);
   if (!answer || q.breaks_segments(*answer)) return {RAILYARD_REFUSE};
@@ -156,10 +171,8 @@ Attempt offer(Question& q, const Demand& demand) {
     if (const Attempt decision = wait_if_better(q, demand)) return decision;
     if (const auto answer = q.stock.starts_on(q.placement, steer)) return q.stock.accept(*answer);
     if (first && q.strict()) q.view.look_now(demand);
-    bool fewer = false;
-    for (const NodeId node : first ? q.placement.nodes : q.work.binding.ids) {
-      fewer |= node != kNoNode && q.view.rule_out_if_shared(node);
-    }
+    bool fewer = !first && q.view.rule_out_all_shared();
+    for (const NodeId node : q.placement.nodes) fewer |= q.view.rule_out_if_shared(node);
     if (!fewer) break;
     if (!q.place(demand, q.job.now, q.work.trial)) {
       if (q.strict()) return hold_back(q, "strict");
@@ -187,10 +200,18 @@ Attempt start_on_own_choice(Question& q) {
   }
 }
 
+/// After the engine has found no room, whether any choice of Slurm's would break the job's segments.
+bool only_segments_can_serve(const Question& q) {
+  return q.job.segment > 1 && q.snapshot.all_in_domains && q.view.unmapped().empty() &&
+         !q.job.can_preempt && q.work.demands.size() == 1 &&
+         q.job.segment <= q.work.demands.front().min_nodes;
+}
+
 railyard_decision start_or_forecast(Question& q) {
   if (const Attempt decision = start_on_own_choice(q)) return *decision;
   const bool later_will_do = takes_later_start(q) && !q.job.can_preempt;
   if (q.job.can_preempt || !q.view.too_few_gpus()) {
+    if (only_segments_can_serve(q)) return hold_back(q, "segment");
     const std::string_view why = !q.view.unmapped().empty() ? "unmapped"
                                  : q.job.can_preempt        ? "preemption"
                                  : q.job.segment > 1        ? "segment"

@@ -9,6 +9,7 @@ Snapshot::Snapshot(const LoadedFiles& files)
   islands = map->fabrics.size();
   healthy.reserve(map->nodes.size());
   for (const Node& node : map->nodes) {
+    all_in_domains &= node.domain.has_value();
     healthy.push_back(is_healthy(node) && node.nvlink == Health::Ok);
   }
 }

@@ -32,6 +32,7 @@ struct Snapshot {
   const NodeIndex names;
   /// One more than the highest Group::island.
   std::uint32_t islands = 0;
+  bool all_in_domains = true;
   /// By NodeId: every rail is healthy, and so is its NVLink.
   std::vector<bool> healthy;
   Placer placer;

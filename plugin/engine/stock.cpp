@@ -123,6 +123,11 @@ std::optional<Answer> Stock::plans_on(std::span<const NodeId> nodes) {
   return ask_proposed({});
 }
 
+std::optional<Answer> Stock::could_run_on(std::span<const NodeId> nodes) {
+  propose(nodes);
+  return ask_proposed({.when_idle = true});
+}
+
 bool Stock::can_keep(std::span<const NodeId> nodes, Seconds start) {
   propose(nodes);
   return work_.slurm.can_keep(job_.handle, work_.proposed.data(), work_.proposed.size(), start);

@@ -35,6 +35,8 @@ class Stock {
 
   /// For a will-run question: would it start on these nodes at some time?
   std::optional<Answer> plans_on(std::span<const NodeId> nodes);
+  /// The same once they are idle, which is far quicker to tell. The answer has no start.
+  std::optional<Answer> could_run_on(std::span<const NodeId> nodes);
 
   /// Slurm's own choice from the offered nodes.
   std::optional<Answer> chooses_freely(bool now_only = false);

@@ -79,6 +79,7 @@ bool ask_stock(void* handle, const struct railyard_proposal* proposal,
   offer_nodes(call, proposal);
   struct job_test test = *call->test;
   test.nodes = call->answer;
+  if (proposal->when_idle) test.mode = SELECT_MODE_TEST_ONLY;
   list_t* victims = proposal->victims ? proposed_victims(call, proposal) : NULL;
   if (victims) test.preemptee_candidates = victims;
   if (!proposal->may_preempt) test.preemptee_candidates = NULL;
@@ -97,7 +98,9 @@ bool ask_stock(void* handle, const struct railyard_proposal* proposal,
   }
   if (call->status != SLURM_SUCCESS) return false;
 
-  answer->start = job->start_time;
+  // As Slurm's own forecast counts them.
+  if (proposal->when_idle) job->total_cpus = MAX(job->details->min_cpus, job->details->min_nodes);
+  answer->start = proposal->when_idle ? 0 : job->start_time;
   answer->count = 0;
   for (int i = next_bit(test.nodes, 0); i >= 0; i = next_bit(test.nodes, i + 1)) {
     answer->nodes[answer->count++] = i;

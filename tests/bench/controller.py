@@ -50,7 +50,12 @@ print(total - first)
 
 @contextmanager
 def clusters(
-    nodes: int, *settings: str, own_lines: bool = False, thin: bool = False, racks: bool = False
+    nodes: int,
+    *settings: str,
+    own_lines: bool = False,
+    thin: bool = False,
+    racks: bool = False,
+    cores: int = 32,
 ) -> Iterator[Sequence[Cluster]]:
     """Stock, then Railyard, on the same three-tier fabric and topology.conf."""
     with ExitStack() as stack:
@@ -60,6 +65,7 @@ def clusters(
             pair.append(cluster := Cluster(folder, f"n[1-{nodes}]", stock=stock, ghost=True))
             stack.callback(cluster.close)
             cluster.replace("slurm.conf", "MessageTimeout=60", "MessageTimeout=3000")
+            cluster.replace("slurm.conf", "CoresPerSocket=16", f"CoresPerSocket={cores // 2}")
             cluster.append("slurm.conf", *settings)
             if own_lines:
                 rest = " NodeAddr=127.0.0.1 State=IDLE\n"
@@ -99,6 +105,11 @@ def allocation_ms(cluster: Cluster, *request: str) -> tuple[float, float]:
 def controller_mib(cluster: Cluster) -> float:
     status = cluster.out("cat", f"/proc/{cluster.controller_pid()}/status")
     return int(re.findall(r"VmRSS:\s+(\d+)", status)[0]) / 1024
+
+
+def print_heading() -> None:
+    heads = "".join(f"{head:>10}" for head in ("stock", "Railyard", "worst", "worst"))
+    print(f"{'':<76}{heads}{'ratio':>11}{'worst pair':>11}")
 
 
 def report(measure: str, unit: str, pairs: Sequence[Sequence[float]]) -> None:
@@ -179,14 +190,14 @@ def backfill_state(cluster: Cluster) -> tuple[int, float, int]:
     return cycles, int(cluster.out("sh", "-c", thread).split()[0]) / 1e9, depth
 
 
-def backfill_cycle_seconds(cluster: Cluster) -> float:
+def backfill_cycle_seconds(cluster: Cluster, jobs: int = 1000) -> float:
     """CPU time for each cycle while the partition is briefly up. No cycle runs while it is down."""
     before = backfill_state(cluster)
     cluster.run("scontrol", "update", "partitionname=all", "state=up")
     wait_for(lambda: backfill_state(cluster)[0] > before[0], "a backfill cycle", timeout=900)
     after = backfill_state(cluster)
     cluster.run("scontrol", "update", "partitionname=all", "state=down")
-    assert after[2] == 1000, f"the cycle tested {after[2]} jobs"
+    assert after[2] == jobs, f"the cycle tested {after[2]} jobs"
     return (after[1] - before[1]) / (after[0] - before[0])
 
 
@@ -239,8 +250,7 @@ def main() -> None:
         "--racks", type=int, nargs="*", default=[16384], help="as --layouts, for NVLink domains"
     )
     options = parser.parse_args()
-    heads = "".join(f"{head:>10}" for head in ("stock", "Railyard", "worst", "worst"))
-    print(f"{'':<76}{heads}{'ratio':>11}{'worst pair':>11}")
+    print_heading()
     for nodes in options.nodes:
         bench_allocation(nodes, options.samples)
     for nodes in options.own_lines:

@@ -307,13 +307,21 @@ std::optional<Split> DomainSearch::solve(std::uint32_t count, std::uint32_t segm
 
 std::optional<Split> DomainSearch::ideal(std::uint32_t count) {
   Split& known = ideals_[count];
-  if (known.domains == 0) known = ideal_among(geometry_->order(), {}, count, 1).value_or(Split{});
+  if (known.domains == 0) known = search_among(geometry_->order(), {}, count, 1).value_or(Split{});
   return known.domains == 0 ? std::nullopt : std::optional(known);
 }
 
 std::optional<Split> DomainSearch::ideal_among(std::span<const NodeId> permitted,
                                                std::span<const NodeId> required,
                                                std::uint32_t count, std::uint32_t segment) {
+  const bool plain =
+      permitted.size() == geometry_->order().size() && required.empty() && segment == 1;
+  return plain ? ideal(count) : search_among(permitted, required, count, segment);
+}
+
+std::optional<Split> DomainSearch::search_among(std::span<const NodeId> permitted,
+                                                std::span<const NodeId> required,
+                                                std::uint32_t count, std::uint32_t segment) {
   std::optional<Split> best;
   for (std::uint32_t island = 0; island < map_->fabrics.size(); ++island) {
     const auto serves = [&](NodeId node) {

@@ -115,6 +115,9 @@ class DomainSearch {
     auto operator<=>(const Tally&) const = default;  // NOLINT(modernize-use-nullptr)
   };
 
+  std::optional<Split> search_among(std::span<const NodeId> permitted,
+                                    std::span<const NodeId> required, std::uint32_t count,
+                                    std::uint32_t segment);
   bool list_racks(std::uint32_t segment, std::span<const Preference> preferences);
   bool cut_pieces(std::uint32_t count, std::uint32_t segment);
   void measure_room();

@@ -21,6 +21,9 @@ class PatternFinder {
                                     std::span<const NodeState> states, std::uint32_t gpus,
                                     std::uint32_t nodes);
 
+  /// Whether all candidates of the last call had the same GPUs free.
+  bool all_alike() const { return distinct_ == 1; }
+
  private:
   struct Tally {
     RailPattern pattern = 0;

@@ -21,6 +21,9 @@ inline constexpr std::uint32_t kAllGpus = std::numeric_limits<std::uint32_t>::ma
 /// In Request::consecutive, a node that the map lacks.
 inline constexpr NodeId kNoNode{std::numeric_limits<std::uint32_t>::max()};
 
+/// One search for more nodes than this can take as long as Slurm's own, so such a job gets few.
+inline constexpr std::uint32_t kLargeJob = 256;
+
 struct Request {
   /// The job gets as many nodes of this range as it can, but takes unhealthy ones only to reach
   /// `min_nodes`.
@@ -49,6 +52,8 @@ struct Request {
   double communication_share = kUsualCommunicationShare;
   /// Take no more hops for a lower slowdown, as a job must not that insists on an ideal placement.
   bool hops_first = false;
+  /// The placement is only a guess at the future, so a short search that ignores packing will do.
+  bool rough = false;
 
   /// Null unless it fits.
   const ParallelLayout* layout_on(std::size_t nodes) const {

@@ -7,11 +7,13 @@
 namespace railyard::placing {
 namespace {
 
-/// Further rails are tried for the first so much work in any case, and for the second so long as
-/// the best placement is not ideal.
+/// Further rails are tried for the first so much work in any case. So long as the best placement is not ideal, they are tried for so much work for each node of the map, or the least. Slurm's own search takes about ten times that.
 constexpr Work kPackingWork = 1U << 18;
-constexpr Work kAlignmentWork = 1U << 23;
+constexpr Work kAlignmentWorkPerNode = 256;
+constexpr Work kLeastAlignmentWork = 1U << 19;
+constexpr Work kRoughShare = 8;
 constexpr Work kWorkPerCandidate = 4;
+constexpr Work kWorkPerChosen = 128;
 
 /// In the units of packing_loss, where a free half of an 8-GPU node is worth 16. Replays give about
 /// the same results over a wide range of each.
@@ -80,21 +82,23 @@ bool Selector::select_nodes(std::uint32_t count, std::uint32_t weight) {
   std::optional<Objective> best;
   if (!list_.whole_nodes()) {
     const Work before = search_->work() + domains_->work();
+    const Work budget = std::max(kLeastAlignmentWork, kAlignmentWorkPerNode * states_.size()) /
+                        (request_->rough ? kRoughShare : 1);
     Work passes = 0;
     for (const RailPattern pattern : patterns_.find(list_.candidates(), states_, gpus, count)) {
       const std::optional<Objective> merit = attempt({gpus, pattern}, count, weight);
       if (merit && (!best || *merit < *best)) best = merit;
-      passes += kWorkPerCandidate * (list_.candidates().size() + 8 * count);
+      passes += kWorkPerCandidate * list_.candidates().size() + kWorkPerChosen * count;
       const Work work = passes + search_->work() + domains_->work() - before;
-      if (work > kAlignmentWork) break;
-      if (work > kPackingWork && best && best->split_nodes == 0 &&
-          (best->domains <= 1 || !list_.any_in_domain()) &&
-          best->shortfall(search_->ideal(count)) == 0) {
-        break;
-      }
+      if (work > budget) break;
+      if ((work <= kPackingWork && !request_->rough) || !best || best->split_nodes > 0) continue;
+      const bool ideal = (best->domains <= 1 || !list_.any_in_domain()) &&
+                         best->shortfall(search_->ideal(count)) == 0;
+      if (ideal || (patterns_.all_alike() && best->ill_health == 0)) break;
     }
   }
-  const bool may_gather = best && best->domains > 1 && list_.any_in_domain();
+  const bool may_gather =
+      best && best->domains > 1 && list_.any_in_domain() && !patterns_.all_alike();
   if (best && best->ill_health == 0 && !best->exceeds_group_limit && !may_gather) return true;
   const std::optional<Objective> any = attempt({gpus}, count, weight);
   if (any && any->unaligned && list_.whole_nodes()) {

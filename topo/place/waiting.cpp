@@ -12,8 +12,9 @@ namespace {
 constexpr double kHopsAtDeadline = 3;
 
 /// Each round or bisection is one call of the Placer.
-constexpr int kMaxRounds = 6;
-constexpr int kMaxBisections = 8;
+constexpr int kMaxRounds = 4;
+constexpr int kMaxBisections = 6;
+constexpr int kMaxLargeBisections = 2;
 
 /// How long a job may wait for a placement that is `gain` better.
 Seconds allowance(const PlaceSettings& settings, const Request& request, double gain) {
@@ -60,7 +61,9 @@ bool WaitPlanner::place_at(Seconds time, Placement& out) {
     state.busy_until = 0;
     state.loads_uplinks = false;
   }
-  if (!placer_->place(request_, future_, out)) return false;
+  Request rough = request_;
+  rough.rough = true;
+  if (!placer_->place(rough, future_, out)) return false;
   out.cost.hold_to(ideal_);
   return true;
 }
@@ -70,7 +73,7 @@ void WaitPlanner::bring_forward(Wait& out) {
   const double enough = shortfall(out.awaited.cost) + kHopTolerance;
   std::size_t early = 0;
   std::size_t late = times_.size() - 1;
-  for (int step = 0; step < kMaxBisections && early < late; ++step) {
+  for (int step = 0; step < (request_.min_nodes > kLargeJob ? kMaxLargeBisections : kMaxBisections) && early < late; ++step) {
     const std::size_t middle = (early + late) / 2;
     if (place_at(times_[middle], trial_) && shortfall(trial_.cost) <= enough) {
       late = middle;
