@@ -58,14 +58,14 @@ std::string faults_text(const FaultLog& log) {
   return to_json_text(json);
 }
 
-void drop_oldest_faults(FaultLog& log) {
+void drop_oldest_faults(FaultLog& log, std::size_t most = kMostClearedFaults) {
   std::vector<std::int64_t> ends;
   for (const FaultRecord& fault : log) {
     if (fault.cleared_at != 0) ends.push_back(fault.cleared_at);
   }
-  if (ends.size() <= kMostClearedFaults) return;
+  if (ends.size() <= most) return;
   std::ranges::sort(ends);
-  std::size_t surplus = ends.size() - kMostClearedFaults;
+  std::size_t surplus = ends.size() - most;
   const std::int64_t last = ends[surplus - 1];
   std::erase_if(log, [&](const FaultRecord& fault) {
     const bool drop = surplus > 0 && end_of(fault) <= last;
@@ -160,7 +160,8 @@ FaultLog load_faults(const std::string& folder) {
   return log;
 }
 
-void record_faults(const std::string& folder, const RailMap& map, std::int64_t now) {
+void record_faults(const std::string& folder, const RailMap& map, std::int64_t now,
+                   std::uint64_t max_bytes) {
   FaultLog before;
   try {
     before = load_faults(folder);
@@ -173,8 +174,16 @@ void record_faults(const std::string& folder, const RailMap& map, std::int64_t n
   }
   FaultLog after = before;
   update_faults(after, map, now);
-  if (after == before && stamp_of(faults_path(folder)).exists()) return;
-  write_file_atomically(faults_path(folder), faults_text(after));
+  const FileStamp stored = stamp_of(faults_path(folder));
+  if (after == before && stored.exists() && std::cmp_less_equal(stored.size, max_bytes)) return;
+  std::string text = faults_text(after);
+  std::size_t cleared = after.size() - std::ranges::count(after, 0, &FaultRecord::cleared_at);
+  while (text.size() > max_bytes && cleared > 0) {
+    cleared = cleared * 3 / 4;
+    drop_oldest_faults(after, cleared);
+    text = faults_text(after);
+  }
+  write_file_atomically(faults_path(folder), text);
 }
 
 FaultMatcher::FaultMatcher(std::vector<const FaultRecord*> faults) : faults_(std::move(faults)) {

@@ -49,8 +49,10 @@ std::string faults_path(const std::string& folder);
 FaultLog load_faults(const std::string& folder);
 
 /// update_faults on the folder's file, which is rewritten only if that changes it. A damaged file
-/// is set aside as NAME.bad. Throws std::exception.
-void record_faults(const std::string& folder, const RailMap& map, std::int64_t now);
+/// is set aside as NAME.bad. To stay within `max_bytes` it forgets cleared findings, the oldest
+/// first. Throws std::exception.
+void record_faults(const std::string& folder, const RailMap& map, std::int64_t now,
+                   std::uint64_t max_bytes = UINT64_MAX);
 
 class FaultMatcher {
  public:

@@ -17,6 +17,7 @@
 
 #include "topo/base/open_file.h"
 #include "topo/base/strings.h"
+#include "topo/history/fault_log.h"
 
 namespace railyard {
 namespace {
@@ -87,7 +88,7 @@ int open_to_append(const std::string& path) {
 }
 
 // SlurmUser cannot give a file away, but it can name one more reader.
-void let_read(const OpenFile& file, std::uint32_t uid) {
+bool let_read(const OpenFile& file, std::uint32_t uid) {
   const auto entry = [](int tag, int rights, std::uint32_t id = ACL_UNDEFINED_ID) {
     return posix_acl_xattr_entry{htole16(tag), htole16(rights), htole32(id)};
   };
@@ -97,24 +98,34 @@ void let_read(const OpenFile& file, std::uint32_t uid) {
   } list{{htole32(POSIX_ACL_XATTR_VERSION)},
          {entry(ACL_USER_OBJ, ACL_READ | ACL_WRITE), entry(ACL_USER, ACL_READ, uid),
           entry(ACL_GROUP_OBJ, 0), entry(ACL_MASK, ACL_READ), entry(ACL_OTHER, 0)}};
-  fsetxattr(file.fd(), "system.posix_acl_access", &list, sizeof list, 0);
+  return fsetxattr(file.fd(), "system.posix_acl_access", &list, sizeof list, 0) == 0;
 }
 
-// These are only copies, so one that cannot be written is not worth holding up the log.
-void copy_to_users(const std::string& folder, std::span<const JobRecord* const> jobs) try {
-  std::map<std::uint32_t, std::string> lines;
-  for (const JobRecord* job : jobs) lines[job->uid] += to_job_line(*job);
-  for (const auto& [uid, own] : lines) {
-    const std::string path = user_file(folder, uid, false);
-    if (const FileStamp stamp = stamp_of(path); stamp.size + own.size() > kLargestUserFile) {
-      rename(path.c_str(), user_file(folder, uid, true).c_str());
-    }
-    const OpenFile file(open_to_append(path));
-    let_read(file, uid);
-    append_lines(file, path, own);
+void copy_to_user(const std::string& folder, std::uint32_t uid, const std::string& lines,
+                  std::uint64_t file_bytes) {
+  const std::string path = user_file(folder, uid, false);
+  if (stamp_of(path).size + lines.size() > file_bytes) {
+    rename(path.c_str(), user_file(folder, uid, true).c_str());
   }
-} catch (const std::system_error&) {
-  return;
+  const OpenFile file(open_to_append(path));
+  append_lines(file, path, lines);
+  if (!let_read(file, uid)) {
+    throw std::system_error(errno, std::generic_category(), "cannot set the ACL of " + path);
+  }
+}
+
+/// Keeps the first of `files` that fit in `room`, deletes the rest, and gives the bytes kept.
+std::int64_t keep_what_fits(std::span<const FileStamp> files, std::int64_t room) {
+  std::int64_t seen = 0;
+  std::int64_t kept = 0;
+  for (const FileStamp& file : files) {
+    if ((seen += file.size) <= room) {
+      kept = seen;
+    } else {
+      unlink(file.path.c_str());
+    }
+  }
+  return kept;
 }
 
 void read_log_file(const std::string& path, const JobQuery& query, const JobVisitor& visit,
@@ -145,6 +156,10 @@ std::string history_folder(const HistorySettings& settings,
 
 void make_history_folder(const std::string& folder) {
   if (!stamp_of(folder).exists()) make_folder(folder, 0755);
+}
+
+std::uint64_t fault_log_bytes(std::uint64_t history_bytes) {
+  return std::min(kLargestLogFile, history_bytes / 16);
 }
 
 void JobLog::prepare() const {
@@ -184,21 +199,51 @@ std::int64_t JobLog::horizon() {
   return last_end_ - kEndsOutOfOrder;
 }
 
+// This runs only when a new file begins, so it leaves room for all that grows until the next.
 void JobLog::drop_oldest() const {
-  const std::vector<std::uint64_t> numbers = log_numbers(options_.folder);
-  // The newest file counts as full.
-  std::uint64_t bytes = file_bytes();
-  std::int64_t dropped_until = 0;
-  for (std::size_t i = numbers.size(); i-- > 1;) {
-    const FileStamp file = stamp_of(log_file(options_.folder, numbers[i - 1]));
-    if ((bytes += file.size) <= options_.max_bytes) continue;
-    unlink(file.path.c_str());
-    dropped_until = std::max(dropped_until, file.modified_at);
+  std::vector<FileStamp> logs;
+  for (const std::uint64_t number : log_numbers(options_.folder)) {
+    logs.push_back(stamp_of(log_file(options_.folder, number)));
   }
-  if (dropped_until == 0) return;
+  if (logs.empty()) return;
+  std::ranges::reverse(logs);
+  std::vector<FileStamp> copies;
   std::error_code none;
   for (const auto& entry : std::filesystem::directory_iterator(options_.folder + "/users", none)) {
-    if (stamp_of(entry.path()).modified_at < dropped_until) unlink(entry.path().c_str());
+    copies.push_back(stamp_of(entry.path()));
+  }
+  std::ranges::sort(copies, std::greater(), &FileStamp::changed);
+  const std::int64_t all = options_.max_bytes;
+  const std::int64_t newest = file_bytes();
+  const std::int64_t growth = options_.is_private ? newest : 0;
+  const std::string faults = faults_path(options_.folder);
+  const std::int64_t for_faults =
+      std::max<std::int64_t>(stamp_of(faults).size, fault_log_bytes(all)) +
+      stamp_of(faults + ".bad").size;
+  const std::int64_t for_copies = growth + keep_what_fits(copies, all / 2 - growth);
+  keep_what_fits(std::span(logs).subspan(1),
+                 all - for_faults - for_copies - std::max(newest, logs.front().size));
+  // A copy goes when the log has lost all of its jobs.
+  const auto dropped = std::ranges::find_if(
+      logs, [](const FileStamp& file) { return !stamp_of(file.path).exists(); });
+  for (const FileStamp& copy : copies) {
+    if (dropped != logs.end() && copy.modified_at < dropped->modified_at) unlink(copy.path.c_str());
+  }
+}
+
+// These are only copies, so one that cannot be written holds up neither the log nor the others.
+void JobLog::copy_to_users(std::span<const JobRecord* const> jobs) {
+  std::map<std::uint32_t, std::string> lines;
+  for (const JobRecord* job : jobs) lines[job->uid] += to_job_line(*job);
+  for (const auto& [uid, own] : lines) {
+    try {
+      copy_to_user(options_.folder, uid, own, std::min(file_bytes(), kLargestUserFile));
+      failing_users_.erase(uid);
+    } catch (const std::system_error& error) {
+      if (!failing_users_.insert(uid).second) continue;
+      problems_.push_back(
+          fmt::format("{}; user {} will miss jobs in the history", error.what(), uid));
+    }
   }
 }
 
@@ -214,7 +259,7 @@ void JobLog::write_lines(std::span<const JobRecord* const> jobs, const std::stri
   append_lines(file, path, lines);
   for (const JobRecord* job : jobs) remember(*job);
   newest_ = stamp_of(path);
-  if (options_.is_private) copy_to_users(options_.folder, jobs);
+  if (options_.is_private) copy_to_users(jobs);
   if (full) drop_oldest();
   if (fdatasync(file.fd()) != 0) fail_to_log(path);
 }

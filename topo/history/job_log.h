@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -20,8 +21,12 @@ std::string history_folder(const HistorySettings& settings, const std::string& s
 /// Creates it for all to read, unless it is there. Throws std::system_error.
 void make_history_folder(const std::string& folder);
 
+/// The part of the history's size that is set aside for its log of faults.
+std::uint64_t fault_log_bytes(std::uint64_t history_bytes);
+
 struct JobLogOptions {
   std::string folder;
+  /// For the whole folder. The users' copies take up to half.
   std::uint64_t max_bytes = 0;
   /// Only the writer's user and root may read HISTORY/jobs. Each other user gets a short file of
   /// their own jobs under HISTORY/users.
@@ -45,10 +50,14 @@ class JobLog {
   /// Jobs that ended before this may be in the log without append knowing it.
   std::int64_t horizon();
 
+  /// A line for each user whose copy has begun to fail since the last call.
+  std::vector<std::string> take_problems() { return std::exchange(problems_, {}); }
+
  private:
   void catch_up();
   void remember(const JobRecord& job);
   void write_lines(std::span<const JobRecord* const> jobs, const std::string& lines);
+  void copy_to_users(std::span<const JobRecord* const> jobs);
   void drop_oldest() const;
   std::uint64_t file_bytes() const;
 
@@ -59,6 +68,8 @@ class JobLog {
   std::vector<std::uint64_t> recent_;
   std::size_t next_recent_ = 0;
   std::int64_t last_end_ = 0;
+  std::set<std::uint32_t> failing_users_;
+  std::vector<std::string> problems_;
 };
 
 struct JobQuery {

@@ -55,6 +55,17 @@ TEST(FaultLog, KeepsEveryOpenFindingAndTheLastThatCleared) {
   EXPECT_EQ(log[1].cleared_at, 4);
 }
 
+TEST(FaultLog, StaysWithinItsSizeByForgettingTheOldestThatCleared) {
+  const testing::ScratchDir dir;
+  for (int now = 1; now <= 40; ++now) {
+    record_faults(dir.path(), map_lacking(now % 2 == 0 ? "a" : "b"), now, 4096);
+    ASSERT_LE(read_text_file(faults_path(dir.path())).size(), 4096U);
+  }
+  const FaultLog kept = load_faults(dir.path());
+  ASSERT_GT(kept.size(), 2U);
+  EXPECT_EQ(kept.front().first_seen + kept.size(), 41U);
+}
+
 TEST(FaultLog, ADamagedFileIsSetAsideAndANewerOneLeftAlone) {
   const testing::ScratchDir dir;
   const std::string path = dir.write("faults.json", "{\"version\": 1, \"fau");

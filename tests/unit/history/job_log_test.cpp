@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "tests/support/files.h"
+#include "topo/base/file.h"
 
 namespace railyard {
 namespace {
@@ -64,6 +65,39 @@ TEST_F(JobLogTest, StaysWithinItsSizeByDroppingTheOldestJobs) {
   }
   const std::vector<std::uint32_t> kept = stored();
   EXPECT_EQ(kept, ids(2001 - kept.size(), kept.size()));
+}
+
+TEST_F(JobLogTest, TheUsersCopiesAndTheFaultsCountAgainstItsSize) {
+  dir_.write("faults.json", std::string(6000, ' '));
+  for (const std::uint32_t users : {1, 200}) {
+    JobLog log({dir_.path(), options_.max_bytes, true});
+    for (std::uint32_t first = users * 1000; first < (users + 1) * 1000; first += 20) {
+      std::vector<JobRecord> batch = jobs(first, 20);
+      for (JobRecord& job : batch) job.uid = job.id % users;
+      log.append(batch);
+      std::uint64_t bytes = 0;
+      for (const auto& file : std::filesystem::recursive_directory_iterator(dir_.path())) {
+        bytes += file.is_regular_file() ? file.file_size() : 0;
+      }
+      ASSERT_LE(bytes, options_.max_bytes);
+    }
+    EXPECT_GT(stored().size(), 80U);
+    EXPECT_TRUE(
+        stamp_of(dir_.path() + "/users/" + std::to_string(999 % users) + ".jsonl").exists());
+  }
+}
+
+TEST_F(JobLogTest, ACopyThatCannotBeWrittenIsReportedOnceAndCostsNoOtherUser) {
+  dir_.write("users/1.jsonl/in-the-way", "");
+  JobLog log({dir_.path(), 1 << 20, true});
+  std::vector<JobRecord> batch = jobs(1, 4);
+  for (JobRecord& job : batch) job.uid = job.id % 2 + 1;
+  log.append(std::span(batch).first(2));
+  EXPECT_THAT(log.take_problems(), ::testing::Contains(::testing::HasSubstr("users/1.jsonl")));
+  log.append(batch);
+  EXPECT_THAT(log.take_problems(), ::testing::IsEmpty());
+  EXPECT_EQ(read_text_file(dir_.path() + "/users/2.jsonl"),
+            to_job_line(batch[0]) + to_job_line(batch[2]));
 }
 
 TEST_F(JobLogTest, TakesEachRunOnceFromControllersThatTakeTurns) {
