@@ -90,6 +90,9 @@ void Recorder::write_jobs(const HistorySettings& settings) {
       log_->append(rest.first(std::min(kPiece, rest.size())));
       written_ += std::min(kPiece, rest.size());
     }
+    for (const std::string& problem : log_->take_problems()) {
+      slurm_.log(RAILYARD_LOG_ERROR, printable(problem).c_str());
+    }
   }
   for (const auto* jobs : {&unwritten_.ended, &unwritten_.recalled}) {
     for (const JobRecord& job : *jobs) bytes += bytes_of(job);
@@ -116,7 +119,8 @@ void Recorder::write_faults(const LoadedFiles& files) {
   if (recorded_map_.lock() == files.map) return;
   const std::string folder = history_folder(settings, state_save_location_);
   make_history_folder(folder);
-  record_faults(folder, *files.map, std::time(nullptr));
+  record_faults(folder, *files.map, std::time(nullptr),
+                fault_log_bytes(std::uint64_t{settings.megabytes} << 20));
   recorded_map_ = files.map;
 }
 
