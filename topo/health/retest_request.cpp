@@ -9,8 +9,6 @@
 namespace railyard {
 namespace {
 
-constexpr std::string_view kRequestStart = "railyard:retest=";
-
 // Empty, at the comment's end, when there is none.
 std::string_view request_word(std::string_view comment) {
   const std::string_view rest =

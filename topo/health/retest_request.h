@@ -11,6 +11,8 @@
 
 namespace railyard {
 
+inline constexpr std::string_view kRequestStart = "railyard:retest=";
+
 /// Further names are left out in writing and in reading.
 inline constexpr std::size_t kMaxRequestedNodes = 16;
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <iterator>
+#include <random>
 
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
@@ -23,12 +24,14 @@ Words joined(Words first, Words second) {
   return first;
 }
 
-ProcessResult run_slurm(Words argv, std::chrono::milliseconds deadline = std::chrono::seconds(30),
-                        int first_signal = SIGTERM) {
+constexpr std::chrono::seconds kAnswerDeadline{30};
+
+ProcessResult run_slurm(Words argv, std::chrono::milliseconds deadline = kAnswerDeadline,
+                        int first_signal = SIGTERM, Words settings = {}) {
   constexpr std::string_view kViewSettings[] = {
-      "SCONTROL_",         "SQUEUE_",     "SACCT_",     "SLURM_TIME_FORMAT=",
-      "SLURM_BITSTR_LEN=", "SLURM_JSON=", "SLURM_YAML="};
-  Launch launch{std::move(argv)};
+      "SCONTROL_",         "SQUEUE_",     "SACCT_",      "SLURM_TIME_FORMAT=",
+      "SLURM_BITSTR_LEN=", "SLURM_JSON=", "SLURM_YAML=", "SLURM_CLUSTERS="};
+  Launch launch{std::move(argv), std::move(settings)};
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const auto sets = [text = std::string_view(*entry)](auto name) {
       return text.starts_with(name);
@@ -38,8 +41,8 @@ ProcessResult run_slurm(Words argv, std::chrono::milliseconds deadline = std::ch
   return run_process(std::move(launch), deadline, first_signal);
 }
 
-std::string output_of(const Words& argv) {
-  ProcessResult result = run_slurm(argv);
+std::string output_of(const Words& argv, Words settings = {}) {
+  ProcessResult result = run_slurm(argv, kAnswerDeadline, SIGTERM, std::move(settings));
   if (result.status == 0 && !result.timed_out) return std::move(result.output);
   const std::string_view said = trim(result.errors.empty() ? result.output : result.errors);
   throw std::runtime_error(fmt::format(
@@ -132,8 +135,30 @@ std::string slurm_reserved_nodes(const std::string& reservation) {
   return {};
 }
 
-std::string slurm_job_comments() {
-  return output_of({"squeue", "--all", "--states=all", "--noheader", "--format=%k"});
+// A comment may hold lines that look like other jobs'. So a secret word starts each job, and it
+// travels in the environment, which no other user can see.
+std::vector<JobComment> slurm_job_comments(std::string_view word) {
+  std::random_device random;
+  const std::string start = fmt::format("<{:08x}{:08x}>", random(), random());
+  const std::string output = output_of({"squeue", "--all", "--local", "--states=all", "--noheader"},
+                                       {"SQUEUE_FORMAT=" + start + "%A|%U|%N|%k"});
+  std::vector<JobComment> jobs;
+  for (std::size_t at = output.find(start); at != output.npos;) {
+    const std::size_t from = at + start.size();
+    at = output.find(start, from);
+    std::string_view rest = std::string_view(output).substr(from, at - from);
+    if (rest.find(word) == rest.npos) continue;
+    const auto field = [&rest] {
+      const std::string_view taken = rest.substr(0, rest.find('|'));
+      rest.remove_prefix(std::min(taken.size() + 1, rest.size()));
+      return taken;
+    };
+    jobs.push_back({.id = parse_number<std::uint32_t>(field()).value_or(0),
+                    .uid = parse_number<std::uint32_t>(field()).value_or(0),
+                    .nodes = expand_hostlist(field()),
+                    .comment = std::string(trim(rest))});
+  }
+  return jobs;
 }
 
 std::string slurm_accounting(Words options) {
@@ -158,7 +183,9 @@ Words srun_without_job(std::span<const std::string> nodes) {
           "--nodelist=" + compress_hostlist(nodes),
           fmt::format("--nodes={}", nodes.size()),
           fmt::format("--ntasks={}", nodes.size()),
-          "--export=PATH"};
+          "--export=PATH",
+          "--prolog=none",
+          "--epilog=none"};
 }
 
 }  // namespace railyard

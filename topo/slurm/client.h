@@ -1,5 +1,5 @@
 // The one client of Slurm's commands, through which one build works with 22.05 to 26.05. They run
-// without the variables by which a user changes what they print, such as SLURM_TIME_FORMAT.
+// without the variables by which a user changes what they print or which cluster they ask.
 // Each query throws std::runtime_error with the cause when Slurm does not answer. Where Slurm is
 // optional, ask slurm_is_up() first: the queries wait for a busy controller, and it does not.
 #pragma once
@@ -103,8 +103,17 @@ bool slurm_step_is_running(const std::string& step);
 /// A host list.
 std::string slurm_reserved_nodes(const std::string& reservation);
 
-/// A line for each job that the controller knows.
-std::string slurm_job_comments();
+struct JobComment {
+  std::uint32_t id = 0;
+  std::uint32_t uid = 0;
+  /// Those that it has, or ended on. A requeued job has none.
+  std::vector<std::string> nodes;
+  /// Untrusted text, which cannot affect the other members.
+  std::string comment;
+};
+
+/// The jobs of this cluster, in any state, whose comment holds `word`.
+std::vector<JobComment> slurm_job_comments(std::string_view word);
 
 /// What sacct prints for these options: a line for each job, with '|' between the fields.
 std::string slurm_accounting(std::vector<std::string> options);
@@ -118,7 +127,8 @@ void scontrol_despite_sigterm(std::vector<std::string> words);
 /// Whether the command's output holds these words. False when it cannot run.
 bool slurm_prints(const std::vector<std::string>& command, std::string_view words);
 
-/// srun's options for one task on each node, outside any job. Only root and SlurmUser may.
+/// srun's options for one task on each node, outside any job and without the site's SrunProlog and
+/// SrunEpilog. Only root and SlurmUser may.
 std::vector<std::string> srun_without_job(std::span<const std::string> nodes);
 
 /// The readers behind the queries, for `scontrol --details show node`, `show job` and `show

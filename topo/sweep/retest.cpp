@@ -10,9 +10,11 @@
 #include "topo/base/file.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
+#include "topo/health/retest_request.h"
 #include "topo/json/json_field.h"
 #include "topo/model/planes.h"
 #include "topo/slurm/probe_step.h"
+#include "topo/slurm/site_records.h"
 #include "topo/sweep/drains.h"
 #include "topo/sweep/retest_policy.h"
 
@@ -62,6 +64,21 @@ ProbeReport probe_batch(const RailMap& map, const SlurmView& slurm, const Retest
   return run_probe_step(std::move(srun), probe, settings.deadline_seconds, settings.slow);
 }
 
+// Slurm forgets the nodes of a job that its probe has requeued, but the history has them.
+std::vector<JobComment> asking_jobs(const Config& config, std::int64_t now) {
+  constexpr std::int64_t kEarlierRunsSeconds = 86400;
+  std::vector<JobComment> jobs = slurm_job_comments(kRequestStart);
+  if (jobs.empty()) return jobs;
+  std::ranges::sort(jobs, {}, &JobComment::id);
+  const auto add_nodes = [&jobs](const JobRecord& run) {
+    const auto job = std::ranges::lower_bound(jobs, run.id, {}, &JobComment::id);
+    if (job == jobs.end() || job->id != run.id || job->uid != run.uid) return;
+    std::ranges::move(expand_hostlist(run.hosts), std::back_inserter(job->nodes));
+  };
+  read_site_jobs(site_records(config), {.since = now - kEarlierRunsSeconds}, {}, add_nodes);
+  return jobs;
+}
+
 class RetestCycle {
  public:
   RetestCycle(const Config& config, const RailMap& map, std::int64_t now,
@@ -70,7 +87,7 @@ class RetestCycle {
 
   void run() {
     load();
-    take_requests(slurm_job_comments(), map_, settings_, now_, records_);
+    take_requests(asking_jobs(config_, now_), map_, settings_, now_, records_);
     const auto due = [&](const auto& entry) {
       return retest_is_due(entry.second, settings_, now_) || awaits_idle_retest(entry.second, now_);
     };

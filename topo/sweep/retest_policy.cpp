@@ -184,17 +184,17 @@ void record_node(const RailMap& map, const RetestRun& run, NodeId id, RetestReco
 
 }  // namespace
 
-void take_requests(std::string_view comments, const RailMap& map, const ProbeSettings& settings,
-                   std::int64_t now, RetestRecords& records) {
+void take_requests(std::span<const JobComment> jobs, const RailMap& map,
+                   const ProbeSettings& settings, std::int64_t now, RetestRecords& records) {
   const NodeIndex index(map);
   std::set<std::string> named;
-  for (const std::string_view comment : split(comments, "\n")) {
-    const std::optional<RetestRequest> request = find_retest_request(comment);
+  for (const JobComment& job : jobs) {
+    const std::optional<RetestRequest> request = find_retest_request(job.comment);
     // One dated in the future would count as new in every cycle.
     if (!request || request->asked_at > now + kRequestPauseSeconds) continue;
     for (const std::string& name : request->nodes) {
       const std::optional<NodeId> id = index.find(name);
-      if (!id) continue;
+      if (!id || std::ranges::find(job.nodes, name) == job.nodes.end()) continue;
       RetestRecord& record = records[*named.insert(map.at(*id).name).first];
       record.requested |= request->asked_at > record.tested_at;
     }

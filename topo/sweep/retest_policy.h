@@ -14,11 +14,10 @@
 
 namespace railyard {
 
-/// Takes the new requests from `comments`, one job's on each line, and forgets the sound nodes that
-/// no job names and that were not tested within RetestInterval. Names that the map lacks are
-/// ignored.
-void take_requests(std::string_view comments, const RailMap& map, const ProbeSettings& settings,
-                   std::int64_t now, RetestRecords& records);
+/// Takes the new requests from the jobs' comments, and forgets the sound nodes that no job names
+/// and that were not tested within RetestInterval. Names that the job or the map lacks are ignored.
+void take_requests(std::span<const JobComment> jobs, const RailMap& map,
+                   const ProbeSettings& settings, std::int64_t now, RetestRecords& records);
 
 /// A requested or watched node waits RetestInterval after its last retest, since each runs the
 /// site's prolog. A request for a convicted node, as after a repair, waits a minute at most.

@@ -129,8 +129,9 @@ TEST(SlurmIsUp, NeedsAConfigurationAndOneControllerButNoBackup) {
   setenv("PATH", path.c_str(), 1);
 }
 
-TEST(SlurmCommands, DoNotSeeHowTheUserLikesThemToPrint) {
-  for (const char* name : {"SLURM_TIME_FORMAT", "SQUEUE_USERS", "SACCT_FORMAT", "SLURM_JWT"}) {
+TEST(SlurmCommands, DoNotSeeWhatTheUserLikesThemToPrint) {
+  for (const char* name :
+       {"SLURM_TIME_FORMAT", "SQUEUE_USERS", "SACCT_FORMAT", "SLURM_CLUSTERS", "SLURM_JWT"}) {
     setenv(name, "own", 1);
     EXPECT_EQ(slurm_prints({"printenv", name}, "own"), name == std::string_view("SLURM_JWT"))
         << name;

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "tests/support/files.h"
+#include "topo/base/strings.h"
 #include "topo/json/json_field.h"
 #include "topo/sweep/retest.h"
 #include "topo/sweep/retest_policy.h"
@@ -35,8 +36,9 @@ class Retest : public ::testing::Test {
   }
 
   void ask(const std::string& names, std::int64_t at) {
-    take_requests("note railyard:retest=" + names + ";at=" + std::to_string(at), map_, {}, kNow,
-                  records_);
+    JobComment job{.comment = "note railyard:retest=" + names + ";at=" + std::to_string(at)};
+    for (const std::string_view name : split(names, ",")) job.nodes.emplace_back(name);
+    take_requests({&job, 1}, map_, {}, kNow, records_);
   }
 
   std::vector<RetestBatch> plan(std::int64_t now = kNow) {
@@ -202,7 +204,7 @@ TEST_F(Retest, ASlowPortIsConvictedOnceItsNodeAndANeighborAreIdle) {
 TEST_F(Retest, OnlyAConvictedNodeIsRetestedOnRequestWithinTheInterval) {
   build(1, 4);
   retest(Verdict::Ok);
-  take_requests("", map_, {}, kNow + 300, records_);
+  take_requests({}, map_, {}, kNow + 300, records_);
   ask("n0", kNow + 1);
   EXPECT_THAT(plan(kNow + 599), IsEmpty());
   EXPECT_THAT(plan(kNow + 600).at(0).suspects, ElementsAre(NodeId{0}));
