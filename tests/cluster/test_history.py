@@ -195,3 +195,7 @@ def test_private_data_hides_other_users_jobs_and_only_admins_may_mark(cluster):
     )
     as_user("daemon", *mark, env={"SLURM_CONF": str(conf)})
     assert [f["kind"] for f in ask(cluster, "check")["findings"]] == ["marked_port"]
+    (cluster.dir / "state/railyard_marks.json").chmod(0o600)
+    assert "railyard_marks.json: Permission denied" in (
+        as_user("nobody", program, "check", status=None).stderr
+    )

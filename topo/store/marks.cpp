@@ -12,6 +12,7 @@
 #include <system_error>
 
 #include "topo/base/file.h"
+#include "topo/base/file_stamp.h"
 #include "topo/base/open_file.h"
 #include "topo/json/json.h"
 #include "topo/json/json_field.h"
@@ -94,8 +95,9 @@ std::string marks_path(const std::string& folder) { return folder + "/railyard_m
 Marks load_marks(std::span<const std::string> folders) {
   Marks newest;
   for (const std::string& folder : folders) {
-    const bool failed = access(marks_path(folder).c_str(), R_OK) != 0;
-    if (failed && (errno == ENOENT || errno == ENOTDIR || errno == EACCES)) continue;
+    const int error = stamp_of(marks_path(folder)).error;
+    const bool closed = error == EACCES && &folder != folders.data();
+    if (error == ENOENT || error == ENOTDIR || closed) continue;
     Marks marks = read_marks_file(marks_path(folder));
     if (marks.revision >= newest.revision) newest = std::move(marks);
   }

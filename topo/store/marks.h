@@ -54,7 +54,8 @@ struct Marks {
 
 std::string marks_path(const std::string& folder);
 
-/// The newest of the copies that this user may read. Throws InputError for a damaged or newer one.
+/// The newest of the copies. The first folder is StateDir, which is open to all; any other may be
+/// closed to this user. Throws InputError for a copy that is unreadable, damaged or newer.
 Marks load_marks(std::span<const std::string> folders);
 
 /// Throws std::system_error.
