@@ -1,5 +1,6 @@
 """Fixtures for every integration test."""
 
+import os
 import shutil
 import tempfile
 from contextlib import contextmanager
@@ -10,6 +11,9 @@ import pytest
 from rig.cluster import Cluster
 from rig.programs import DATA
 from rig.sandbox import Sandbox
+
+# railyardd refuses files that their group may write.
+os.umask(0o022)
 
 
 @contextmanager

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <csignal>
+#include <filesystem>
 
 #include "daemon/railyardd/instance_lock.h"
 #include "daemon/railyardd/service.h"
@@ -11,6 +12,7 @@
 #include "topo/base/file.h"
 #include "topo/base/stop.h"
 #include "topo/base/strings.h"
+#include "topo/slurm/trusted_files.h"
 #include "topo/sweep/sweeper.h"
 
 namespace railyard {
@@ -22,7 +24,8 @@ constexpr std::chrono::seconds kOnceCounterBudget{1};
 constexpr std::chrono::seconds kRescanPause{10};
 
 Config parse_daemon_config(const DaemonOptions& options) {
-  if (!options.config_path) return load_config(config_path_beside(default_slurm_conf()));
+  if (!options.config_path) return load_trusted_config(config_path_beside(default_slurm_conf()));
+  require_trusted(*options.config_path);
   return parse_config(read_typed_file(*options.config_path), *options.config_path);
 }
 
@@ -35,6 +38,10 @@ void follow_mode(Sweeper& sweeper, const DaemonOptions& options) try {
 
 Config read_daemon_config(const DaemonOptions& options) {
   Config config = parse_daemon_config(options);
+  // First, so that no other user can make it after the check. InstanceLock reports a failure.
+  std::error_code failure;
+  std::filesystem::create_directories(config.state_dir, failure);
+  require_trusted_paths(config);
   for (const std::string& error : config.errors) log_line(Severity::Error, error);
   return config;
 }

@@ -90,6 +90,12 @@ def test_a_finding_has_its_times_and_marks_outlast_sweeps_and_reach_the_metrics(
     metrics = daemon.metrics()
     assert (metrics["railyard_findings"], metrics["railyard_findings_silenced"]) == (1, 1)
     assert metrics["railyard_nodes_unhealthy"] == 2
+    copy = saved / "railyard_marks.json"
+    whole = copy.read_text()
+    copy.write_text(whole[:20])
+    assert "cannot follow the marks" in daemon.once().stderr
+    assert daemon.metrics()["railyard_nodes_unhealthy"] == 2
+    copy.write_text(whole)
     daemon.subnet.type(f"ReLink {cable}")
     daemon.subnet.sweep()
     daemon.once()

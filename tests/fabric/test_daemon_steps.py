@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import time
 
 import pytest
 
@@ -151,12 +152,12 @@ def test_mode_off_needs_no_signal(site):
     wait_for(lambda: site.drains() == {}, "the drain to be lifted")
 
 
-def test_a_prolog_that_is_not_known_to_skip_our_steps_runs_only_with_mode_on(site):
+def test_a_prolog_that_is_not_known_to_skip_our_steps_stops_them_in_every_mode(site):
     cluster, daemon = site.cluster, site.daemon
     prolog, ran = cluster.dir / "prolog", cluster.dir / "prolog-ran"
     prolog.write_text(f"#!/bin/sh\n# ids from 4294901760\ntouch {ran}\n")
     prolog.chmod(0o755)
-    cluster.append("slurm.conf", f"Prolog={prolog}")
+    cluster.append("slurm.conf", f"Prolog={prolog}", f"SrunProlog={prolog}", f"SrunEpilog={prolog}")
     cluster.boot()
 
     def sweep(**settings):
@@ -169,10 +170,60 @@ def test_a_prolog_that_is_not_known_to_skip_our_steps_runs_only_with_mode_on(sit
         outcome = next(row["outcome"] for row in checks if row["check"] == "prolog")
         return (daemon.state_dir / "inventory").exists(), ran.exists(), outcome
 
-    assert sweep(Mode="on") == (True, True, "failed")
+    assert sweep(Mode="on") == (False, False, "failed")
     assert sweep(Mode="shadow", PrologIsSafe="yes") == (True, True, "ok")
     assert sweep(Mode="off", PrologIsSafe="yes") == (False, False, "ok")
     assert sweep(Mode="shadow") == (False, False, "warning")
     advice = re.search(f"Prolog {prolog} with:\n +(.*)", cluster.out("railyard", "setup"))
+    prolog.write_text(f"#!/bin/sh\ntouch {ran}\n{advice[1]}\n")
+    assert sweep(Mode="on") == (False, False, "failed")
     prolog.write_text(f"#!/bin/sh\n{advice[1]}\ntouch {ran}\n")
     assert sweep(Mode="shadow") == (True, False, "ok")
+
+
+def test_a_file_that_others_could_have_written_starts_no_step(site):
+    cluster, daemon = site.cluster, site.daemon
+    cluster.boot()
+    site.suspect("n1")
+    program = site.settings["ProbeProgram"]
+    for path in (daemon.config, program, daemon.state_dir, cluster.dir):
+        mode = path.stat().st_mode
+        path.chmod(mode | 0o002)
+        assert f"{path} is writable by everyone" in daemon.once(status=2).stderr
+        assert f"chmod go-w {path}" in cluster.out("railyard", "doctor", status=1)
+        path.chmod(mode)
+
+    (daemon.state_dir / "retests.json").unlink()
+    cluster.dir.chmod(0o1777)
+    daemon.start()
+    program.chmod(0o777)
+    site.suspect("n1")
+    daemon.sweep()
+    assert "cannot start inventories or retests: refusing" in daemon.log.read_text()
+    assert not (cluster.dir / "probing").exists()
+
+
+def test_a_job_can_have_only_its_own_nodes_retested(new_cluster, simulate):
+    cluster = new_cluster("n[1-4]", gpus=2)
+    fabric = ("--groups=1", "--nodes-per-group=4", "--rails=2", "--gpus=2")
+    cluster.generate_fabric(*fabric)
+    daemon = simulate(
+        cluster, *fabric, CollectInventories="no", CounterRate=0, ProbeProgram="/bin/false"
+    )
+    cluster.boot()
+
+    def asks_for(nodes):
+        return f"railyard:retest={nodes};at={int(time.time())}"
+
+    requeued = cluster.submit("-wn2", "--gpus=1", script="sleep 600")
+    cluster.wait_for_state(requeued, "RUNNING")
+    cluster.run("scontrol", "requeuehold", requeued)
+    cluster.wait_for_state(requeued, "PENDING")
+    cluster.run("scontrol", "update", f"JobId={requeued}", f"Comment={asks_for('n2,n3')}")
+    history = cluster.dir / "state" / "railyard_history" / "jobs" / "00000001.jsonl"
+    wait_for(history.exists, "the history")
+    cluster.allocate("-wn1", f"--comment={asks_for('n1,n4')}")
+    cluster.submit("--hold", "-wn3", f"--comment=x\n9|0|n3|{asks_for('n3')}", script=":")
+    daemon.once()
+    records = json.loads((daemon.state_dir / "retests.json").read_text())["nodes"]
+    assert {node for node, record in records.items() if record["requested"]} == {"n1", "n2"}

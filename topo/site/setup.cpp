@@ -38,13 +38,13 @@ void add_edit_steps(const Edit& edit, std::vector<std::string>& steps) {
 }
 
 void add_prolog_step(const SiteFiles& site, const Config& config, std::vector<std::string>& steps) {
-  const PrologDoubts doubts = doubt_prologs(site.prologs, site.slurm.path, config);
-  if (doubts.empty()) return;
+  const PrologDoubts doubts = doubt_prologs(site.slurm, config);
+  if (doubts.scripts().empty()) return;
   steps.push_back(setup_step(
-      fmt::format("On every node, begin the Prolog {} with", doubts.names()),
+      fmt::format("On every node, begin the Prolog {} with", doubts.scripts()),
       std::string(kPrologGuard),
       "railyardd starts steps on busy nodes too, and Slurm runs the Prolog for them but never the "
-      "Epilog. In shadow mode railyardd waits until it sees this line on its own host, or "
+      "Epilog. railyardd starts none until it sees this line on its own host, or "
       "railyard.conf has PrologIsSafe=yes."));
 }
 

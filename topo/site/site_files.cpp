@@ -51,10 +51,6 @@ SiteFiles read_site_files(const std::string& slurm_conf) {
   site.topology = read_if_there(site.slurm.resolve("topology.conf"));
   site.has_topology_yaml = file_is_there(site.slurm.resolve("topology.yaml"));
   site.nodes = configured_nodes(site.slurm);
-  for (const SlurmConfLine& line : site.slurm.lines) {
-    std::string prolog = line.value("Prolog").value_or("");
-    if (!prolog.empty()) site.prologs.push_back(std::move(prolog));
-  }
 
   std::string plugin_dir = site.slurm.value("PluginDir");
   if (plugin_dir.empty()) plugin_dir = default_plugin_dir();

@@ -16,8 +16,6 @@ struct SiteFiles {
   /// Slurm 25.05 and later obey this file and ignore TopologyPlugin.
   bool has_topology_yaml = false;
   std::vector<std::string> nodes;
-  /// The values of Prolog.
-  std::vector<std::string> prologs;
   /// The folders of PluginDir, or Slurm's default where slurm.conf has none.
   std::vector<std::string> plugin_dirs;
   /// railyard.conf, read only to find its lines.

@@ -1,5 +1,5 @@
-// Whether the site's Prolog skips the steps that railyardd starts. Slurm runs it for them, on busy
-// nodes too, and never runs the Epilog.
+// Whether the site's prologs skip the steps that railyardd starts. Slurm runs them for such a step,
+// on busy nodes too, and never runs the epilogs.
 #pragma once
 
 #include <string>
@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "topo/config/config.h"
+#include "topo/slurm/client.h"
+#include "topo/slurm/slurm_conf.h"
 
 namespace railyard {
 
@@ -14,22 +16,23 @@ namespace railyard {
 inline constexpr std::string_view kPrologGuard = R"([ "$SLURM_JOB_ID" -lt 4294901760 ] || exit 0)";
 
 struct PrologDoubts {
-  /// Scripts that never name the guard's number outside a comment.
+  /// Scripts that do something before they compare the job's id with the guard's number.
   std::vector<std::string> unguarded;
   /// Paths and patterns that this host or user cannot read.
   std::vector<std::string> unseen;
+  /// SPANK plugins that have a job prolog.
+  std::vector<std::string> plugins;
 
-  bool empty() const { return unguarded.empty() && unseen.empty(); }
-  /// Both kinds, for a message.
-  std::string names() const;
+  bool empty() const { return unguarded.empty() && unseen.empty() && plugins.empty(); }
+  /// Both kinds of script, for a message.
+  std::string scripts() const;
+  /// A clause for each kind of doubt.
+  std::string describe() const;
 };
 
-/// `prologs` are the values of Prolog, which may be patterns, or relative to slurm.conf's folder.
-/// There are no doubts where `config` has no steps to start, or says that the prolog is safe.
-PrologDoubts doubt_prologs(const std::vector<std::string>& prologs, const std::string& slurm_conf,
-                           const Config& config);
-
-/// The values of Prolog, as the running controller has them. Throws when it does not answer.
-std::vector<std::string> running_prologs();
+/// Covers the prologs in `conf` and in `running`, the controller's settings, since a node may have
+/// either. There are no doubts where `config` has no steps to start, or says that they are safe.
+PrologDoubts doubt_prologs(const SlurmConf& conf, const Config& config,
+                           const SlurmFields& running = {});
 
 }  // namespace railyard

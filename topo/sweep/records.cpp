@@ -1,6 +1,5 @@
 #include "topo/sweep/records.h"
 
-#include "topo/base/error.h"
 #include "topo/report/export.h"
 #include "topo/report/job_report.h"
 #include "topo/report/prometheus.h"
@@ -11,28 +10,25 @@ namespace {
 
 constexpr std::int64_t kMetricsPeriod = 86400;
 
-Marks marks_or_none(const SiteRecords& site) try {
-  return load_marks(site.mark_folders());
-} catch (const InputError&) {
-  return {};  // keep_records reports it.
-}
-
 }  // namespace
 
-void keep_records(const Config& config, const RailMap& map, std::int64_t now) {
-  const Marks marks = load_marks(site_records(config).mark_folders());
-  if (marks.revision > load_marks({&config.state_dir, 1}).revision) {
-    save_marks(config.state_dir, marks);
-  }
+void follow_marks(const Config& config, Marks& marks) {
+  const Marks shared = load_marks({&config.state_dir, 1});
+  if (shared.revision > marks.revision) marks = shared;
+  marks = load_marks(site_records(config).mark_folders());
+  if (marks.revision > shared.revision) save_marks(config.state_dir, marks);
+}
+
+void keep_records(const Config& config, const RailMap& map, const Marks& marks, std::int64_t now) {
   if (marks.ports.empty()) return record_faults(config.state_dir, map, now);
   RailMap marked = map;
   apply_marks(marks, marked);
   record_faults(config.state_dir, marked, now);
 }
 
-std::string site_metrics(const Config& config, const RailMap& map, std::int64_t now) {
+std::string site_metrics(const Config& config, const RailMap& map, const Marks& marks,
+                         std::int64_t now) {
   const SiteRecords site = site_records(config);
-  const Marks marks = marks_or_none(site);
   RailMap marked = map;
   apply_marks(marks, marked);
   const std::size_t findings = marked.findings.size();

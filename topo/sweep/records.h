@@ -6,15 +6,21 @@
 
 #include "topo/config/config.h"
 #include "topo/model/rail_map.h"
+#include "topo/store/marks.h"
 
 namespace railyard {
 
-/// Notes in StateDir which of the map's findings and marked ports are new and which have cleared.
-/// It also copies SlurmUser's marks there, where every user can read them. Throws std::exception.
-void keep_records(const Config& config, const RailMap& map, std::int64_t now);
+/// Brings `marks` up to date, and copies SlurmUser's to StateDir, where every user can read them.
+/// Throws std::exception, and `marks` are then the newest that could be read.
+void follow_marks(const Config& config, Marks& marks);
 
-/// The metrics of the map with its marks and silences, and of the jobs that ended in the last day.
-/// Whatever of those cannot be read is left out.
-std::string site_metrics(const Config& config, const RailMap& map, std::int64_t now);
+/// Notes in StateDir which of the map's findings and marked ports are new and which have cleared.
+/// Throws std::exception.
+void keep_records(const Config& config, const RailMap& map, const Marks& marks, std::int64_t now);
+
+/// The metrics of the map with its marks and silences, and of the jobs that ended in the last day,
+/// as far as those can be read.
+std::string site_metrics(const Config& config, const RailMap& map, const Marks& marks,
+                         std::int64_t now);
 
 }  // namespace railyard

@@ -15,6 +15,7 @@
 #include "topo/infer/infer.h"
 #include "topo/infer/unseen.h"
 #include "topo/slurm/prolog.h"
+#include "topo/slurm/trusted_files.h"
 #include "topo/source/ib/names.h"
 #include "topo/source/lldp/ethernet.h"
 #include "topo/sweep/counter_round.h"
@@ -95,15 +96,15 @@ void Sweeper::attempt(std::string_view what, const std::function<void()>& step) 
   }
 }
 
-bool Sweeper::may_start_steps() {
+bool Sweeper::may_start_steps() const {
   if (config_.mode == Mode::Off) return false;
-  const PrologDoubts doubts = doubt_prologs(running_prologs(), default_slurm_conf(), config_);
+  require_trusted_paths(config_);
+  // Other builds of Slurm keep the file elsewhere.
+  const std::string path = default_slurm_conf();
+  const SlurmConf conf = stamp_of(path).exists() ? read_slurm_conf(path) : SlurmConf{path};
+  const PrologDoubts doubts = doubt_prologs(conf, config_, slurm_config());
   if (doubts.empty()) return true;
-  const bool goes_on = config_.mode == Mode::On;
-  log_.report(Severity::Warning,
-              fmt::format("the Prolog {} is not known to skip our steps{}; see 'railyard doctor'",
-                          doubts.names(), goes_on ? "" : ", so no inventory or retest is started"));
-  return goes_on;
+  throw std::runtime_error(doubts.describe() + "; see 'railyard doctor'");
 }
 
 // No later retest would lift them.
@@ -132,7 +133,7 @@ bool Sweeper::ask_slurm() {
       if (!node.responding) unreachable_.insert(node.name);
     }
     lift_unwanted_drains(nodes);
-    steps = may_start_steps();
+    attempt("start inventories or retests", [&] { steps = may_start_steps(); });
     if (steps && config_.daemon.collect_inventories) {
       const std::vector<Inventory>& stored = inventories_.refresh(config_.inventory_dir(), log_);
       metrics_.inventory_failures += collector_.collect(
@@ -240,7 +241,8 @@ RailMap Sweeper::infer(Scan& scan, InferInput input) {
 void Sweeper::note_findings() {
   const RailMap* map = publisher_.current();
   if (map == nullptr) return;
-  attempt("record the findings", [&] { keep_records(config_, *map, epoch_seconds()); });
+  attempt("follow the marks, so the last ones stay", [this] { follow_marks(config_, marks_); });
+  attempt("record the findings", [&] { keep_records(config_, *map, marks_, epoch_seconds()); });
 }
 
 void Sweeper::publish(RailMap map) {
@@ -319,9 +321,10 @@ void Sweeper::report(SweepResult result, std::chrono::seconds took) {
   attempt("write the status", [this] { save_daemon_status(config_.state_dir, status_); });
   attempt("write the metrics", [this] {
     const RailMap* map = publisher_.current();
-    write_file_atomically(metrics_path(config_),
-                          (map != nullptr ? site_metrics(config_, *map, epoch_seconds()) : "") +
-                              daemon_metrics_text(metrics_, status_));
+    write_file_atomically(
+        metrics_path(config_),
+        (map != nullptr ? site_metrics(config_, *map, marks_, epoch_seconds()) : "") +
+            daemon_metrics_text(metrics_, status_));
   });
 }
 

@@ -11,6 +11,7 @@
 #include "topo/source/ib/scan.h"
 #include "topo/store/daemon_memory.h"
 #include "topo/store/daemon_status.h"
+#include "topo/store/marks.h"
 #include "topo/sweep/inventories.h"
 #include "topo/sweep/log.h"
 #include "topo/sweep/metrics.h"
@@ -47,7 +48,8 @@ class Sweeper {
  private:
   /// Whether steps may be started in this sweep.
   bool ask_slurm();
-  bool may_start_steps();
+  /// Throws std::exception with the reason where they would not be safe.
+  bool may_start_steps() const;
   void lift_unwanted_drains(const std::vector<SlurmNode>& nodes);
   InferInput known_besides_the_fabric();
   Scan scan_infiniband();
@@ -73,6 +75,7 @@ class Sweeper {
   std::unordered_set<std::string> unreachable_;
   SweepHistory memory_;
   bool memory_matters_ = false;
+  Marks marks_;
   DaemonStatus status_;
   DaemonMetrics metrics_;
 };
