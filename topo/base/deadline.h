@@ -11,7 +11,12 @@
 
 namespace railyard {
 
-/// Returns or throws what `read` does, or throws InputError if `what` takes too long. `read` then
+struct Hang : InputError {
+  explicit Hang(const std::string& what)
+      : InputError(what + " does not answer; its file system may hang") {}
+};
+
+/// Returns or throws what `read` does, or throws Hang if `what` takes too long. `read` then
 /// goes on in a thread of its own, and so must own all that it uses.
 template <typename Read>
 auto unless_it_hangs(const std::string& what, Read read) {
@@ -19,9 +24,7 @@ auto unless_it_hangs(const std::string& what, Read read) {
   std::packaged_task<decltype(read())()> task(std::move(read));
   auto result = task.get_future();
   std::thread(std::move(task)).detach();
-  if (result.wait_for(kLongest) == std::future_status::timeout) {
-    throw InputError(what + " does not answer; its file system may hang");
-  }
+  if (result.wait_for(kLongest) == std::future_status::timeout) throw Hang(what);
   return result.get();
 }
 

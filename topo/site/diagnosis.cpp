@@ -310,17 +310,31 @@ Conclusion check_fabric(const Evidence& seen) {
 
 Conclusion check_prolog(const Evidence& seen) {
   if (!seen.config.value) return kNeedsConfig;
-  if (seen.prologs.empty()) return {Outcome::Ok, "no Prolog is in the way of railyardd's steps"};
-  const bool runs = seen.config.value->mode == Mode::On;
-  const bool certain = !seen.prologs.unguarded.empty();
-  return {runs && certain ? Outcome::Failed : Outcome::Warning,
-          fmt::format("the Prolog {} {}, so {}", seen.prologs.names(),
-                      certain ? "does not skip railyardd's steps" : "cannot be read here",
-                      runs ? "it may run on busy nodes with no Epilog"
-                           : "railyardd starts no step until Mode=on"),
-          fmt::format("Begin it with `{}`. If it needs no such line, or has one that cannot be "
-                      "seen from here, set PrologIsSafe=yes.",
+  if (!seen.prologs.value) return {Outcome::Unknown, seen.prologs.problem};
+  const PrologDoubts& doubts = *seen.prologs.value;
+  if (doubts.empty()) return {Outcome::Ok, "no Prolog is in the way of railyardd's steps"};
+  const bool certain = seen.config.value->mode == Mode::On && !doubts.unguarded.empty();
+  return {certain ? Outcome::Failed : Outcome::Warning,
+          doubts.describe() + ", so railyardd collects no inventory and runs no retest",
+          fmt::format("Begin each script with `{}`. If a prolog needs no such guard, or has one "
+                      "that cannot be seen from here, set PrologIsSafe=yes.",
                       kPrologGuard)};
+}
+
+Conclusion check_permissions(const Evidence& seen) {
+  if (!seen.config.value) return kNeedsConfig;
+  if (seen.trusted.value) {
+    return {Outcome::Ok, "no other user can write railyard.conf, its programs or StateDir"};
+  }
+  return {Outcome::Failed, seen.trusted.problem, "Do that, then restart railyardd."};
+}
+
+Conclusion check_marks(const Evidence& seen) {
+  if (!seen.config.value) return kNeedsConfig;
+  if (seen.marks.value) return {Outcome::Ok, "every copy in sight can be read"};
+  return {Outcome::Failed, seen.marks.problem,
+          "Mend the file, and let every user read it. Until then the daemons keep the last marks "
+          "that they read."};
 }
 
 }  // namespace
@@ -342,6 +356,8 @@ std::vector<Diagnosis> diagnose(const Evidence& evidence) {
       {"inventories", check_inventories},
       {"fabric", check_fabric},
       {"prolog", check_prolog},
+      {"permissions", check_permissions},
+      {"marks", check_marks},
   };
   std::vector<Diagnosis> diagnoses;
   for (const auto& [name, check] : checks) {

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <ctime>
+#include <set>
 #include <system_error>
 
 #include "topo/base/deadline.h"
@@ -10,6 +11,7 @@
 #include "topo/base/strings.h"
 #include "topo/slurm/client.h"
 #include "topo/slurm/site_records.h"
+#include "topo/slurm/trusted_files.h"
 #include "topo/store/map_json.h"
 
 namespace railyard {
@@ -55,35 +57,52 @@ std::optional<ControllerStatus> read_controller_status(const std::string& folder
 
 Evidence gather_evidence(SiteFiles site) {
   Evidence evidence{std::time(nullptr), std::move(site)};
-  // Each of these may go on in a thread of its own, so it captures by value.
-  const auto read = [](auto& observed, const std::string& what, auto look) {
-    observe(observed, [&] { return unless_it_hangs(what, look); });
-  };
-  const std::string& config_path = evidence.site.railyard.path;
-  read(evidence.config, config_path, [config_path] { return load_config(config_path); });
-  if (const auto& config = evidence.config.value) {
-    evidence.prologs = doubt_prologs(evidence.site.prologs, evidence.site.slurm.path, *config);
-    read(evidence.map, config->state_dir, [config, now = evidence.now] {
-      RailMap map = load_map(config->map_path());
-      const Marks marks = load_marks(site_records(*config).mark_folders());
-      apply_marks(marks, map);
-      drop_silenced(marks, now, map);
-      return map;
+  // Each look may go on in a thread of its own, so it captures by value. A place that hangs is
+  // tried only once.
+  std::set<std::string> hanging;
+  const auto read = [&hanging](auto& observed, const std::string& place, auto look) {
+    observe(observed, [&] {
+      try {
+        if (hanging.contains(place)) throw Hang(place);
+        return unless_it_hangs(place, look);
+      } catch (const Hang&) {
+        hanging.insert(place);
+        throw;
+      }
     });
-    if (evidence.map.value) {
-      read(evidence.daemon, daemon_status_path(config->state_dir),
-           [config] { return load_daemon_status(config->state_dir); });
-      read(evidence.map_written_at, config->state_dir,
-           [config] { return stamp_of(config->map_path()).modified_at; });
-    }
-  }
+  };
   observe(evidence.slurm, ask_slurm);
-  std::string& folder = evidence.state_save_location =
+  const std::string& path = evidence.site.railyard.path;
+  read(evidence.config, path, [path] { return load_config(path); });
+  if (const auto& config = evidence.config.value) {
+    observe(evidence.prologs, [&] {
+      const SlurmFields running = evidence.slurm.value ? slurm_config() : SlurmFields{};
+      return doubt_prologs(evidence.site.slurm, *config, running);
+    });
+    const std::string& folder = config->state_dir;
+    read(evidence.map_written_at, folder,
+         [config] { return stamp_of(config->map_path()).modified_at; });
+    read(evidence.trusted, folder, [path] {
+      require_trusted_paths(load_trusted_config(path));
+      return true;
+    });
+    read(evidence.marks, folder,
+         [config] { return load_marks(site_records(*config).mark_folders()); });
+    read(evidence.map, folder,
+         [config, marks = evidence.marks.value.value_or(Marks{}), now = evidence.now] {
+           RailMap map = load_map(config->map_path());
+           apply_marks(marks, map);
+           drop_silenced(marks, now, map);
+           return map;
+         });
+    read(evidence.daemon, folder, [folder] { return load_daemon_status(folder); });
+  }
+  std::string& state = evidence.state_save_location =
       evidence.site.slurm.value("StateSaveLocation");
-  if (folder.empty()) folder = "/var/spool";
-  read(evidence.controller, controller_status_path(folder),
-       [folder] { return read_controller_status(folder); });
-  if (evidence.controller.problem.empty()) evidence.crash = describe_crash(folder);
+  if (state.empty()) state = "/var/spool";
+  read(evidence.controller, controller_status_path(state),
+       [state] { return read_controller_status(state); });
+  if (evidence.controller.problem.empty()) evidence.crash = describe_crash(state);
   return evidence;
 }
 

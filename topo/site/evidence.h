@@ -11,6 +11,7 @@
 #include "topo/slurm/prolog.h"
 #include "topo/store/controller_status.h"
 #include "topo/store/daemon_status.h"
+#include "topo/store/marks.h"
 
 namespace railyard {
 
@@ -48,7 +49,10 @@ struct Evidence {
   std::string state_save_location;
   /// See describe_crash.
   std::string crash;
-  PrologDoubts prologs;
+  Observed<PrologDoubts> prologs;
+  /// It has a problem where railyardd would refuse a file or a folder.
+  Observed<bool> trusted;
+  Observed<Marks> marks;
 };
 
 /// Reads files and asks Slurm; changes nothing.
