@@ -8,7 +8,8 @@ set(topo ${PROJECT_SOURCE_DIR}/topo)
 add_library(railyard-spank-base STATIC
             ${topo}/source/node/gpu_driver.cpp ${topo}/source/node/kernel_files.cpp
             ${topo}/source/node/sysfs.cpp ${topo}/site/task_devices.cpp
-            ${topo}/slurm/gres_conf.cpp ${topo}/slurm/slurm_conf.cpp)
+            ${topo}/slurm/gres_conf.cpp ${topo}/slurm/slurm_conf.cpp
+            ${topo}/slurm/trusted_files.cpp)
 target_compile_options(railyard-spank-base PUBLIC -ffunction-sections -fdata-sections)
 target_link_libraries(railyard-spank-base PUBLIC railyard-config PRIVATE fmt::fmt-header-only)
 

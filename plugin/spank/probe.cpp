@@ -21,8 +21,10 @@
 #include <vector>
 
 #include "plugin/spank/barrier.h"
+#include "topo/base/error.h"
 #include "topo/base/process.h"
 #include "topo/base/strings.h"
+#include "topo/slurm/trusted_files.h"
 
 namespace railyard {
 namespace {
@@ -138,7 +140,7 @@ std::string receive_until_closed(int socket) {
 }
 
 // Returns only if it does not start the probe.
-void become_probe(spank_t spank, const ProbeSettings& settings, int socket) {
+void become_probe(spank_t spank, const ProbeSettings& settings, int socket) try {
   dup2(socket, STDOUT_FILENO);
   dup2(socket, STDERR_FILENO);
   if (!become_job_user(spank)) {
@@ -147,6 +149,7 @@ void become_probe(spank_t spank, const ProbeSettings& settings, int socket) {
   }
   const std::string from_task = receive_until_closed(socket);
   if (from_task.empty()) return;
+  if (settings.program.starts_with('/')) require_as_trusted_as_slurm(settings.program);
   dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
   sigset_t none;
   sigemptyset(&none);
@@ -156,6 +159,8 @@ void become_probe(spank_t spank, const ProbeSettings& settings, int socket) {
   execvpe(command[0].c_str(), c_strings(command).data(), c_strings(environment).data());
   dprintf(socket, "railyard-probe: inconclusive: cannot run %s: %s; see ProbeProgram\n",
           command[0].c_str(), std::strerror(errno));
+} catch (const InputError& error) {
+  dprintf(socket, "railyard-probe: inconclusive: %s\n", error.what());
 }
 
 void start_probe(spank_t spank, int socket) {

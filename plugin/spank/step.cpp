@@ -13,6 +13,7 @@
 #include "topo/hints/environment.h"
 #include "topo/hints/hints.h"
 #include "topo/site/task_devices.h"
+#include "topo/slurm/trusted_files.h"
 #include "topo/source/node/sysfs.h"
 
 namespace railyard {
@@ -97,6 +98,7 @@ void load_step_config(std::span<char*> arguments) {
     }
   }
   try {
+    require_as_trusted_as_slurm(path);
     Config config = load_config(path);
     if (config.mode == Mode::On) step_state.config = std::move(config);
   } catch (const InputError& error) {

@@ -69,3 +69,14 @@ def test_cancelling_the_job_ends_its_probe(cluster):
     said = (cluster.dir / f"slurm-{job}.out").read_text()
     assert "outside" not in said
     assert "the script ran" not in said
+
+
+def test_a_node_runs_no_program_that_another_user_could_have_chosen(cluster):
+    cluster.boot()
+    (cluster.dir / "host").chmod(0o777)
+    said = output_of(cluster, cluster.submit("--rails-probe", script=":"))
+    assert said.startswith("railyard-probe: inconclusive: refusing")
+    (cluster.dir / "host").chmod(0o755)
+    (cluster.dir / "railyard.conf").chmod(0o666)
+    assert output_of(cluster, cluster.submit("--rails-probe", script=":")) == ""
+    assert "railyard.conf is writable by everyone" in cluster.log("n1") + cluster.log("n2")
