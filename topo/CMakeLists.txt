@@ -29,7 +29,7 @@ railyard_library(railyard-sim sim railyard-place railyard-lldp)
 railyard_library(railyard-site site railyard-slurm railyard-place railyard-ib railyard-node
                  railyard-lldp)
 railyard_library(railyard-sweep sweep railyard-slurm railyard-ib railyard-lldp railyard-report)
-railyard_library(railyard-verbs probe railyard-slurm PkgConfig::ibverbs ${PMI2_LIBRARY}
+railyard_library(railyard-verbs probe railyard-site PkgConfig::ibverbs ${PMI2_LIBRARY}
                  Threads::Threads)
 
 # The SPANK plugin links these, and must load no shared library of its own.

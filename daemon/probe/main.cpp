@@ -45,7 +45,7 @@ void define(Command& command, ProbeOptions& options) {
       .range(0, 1e6);
   command
       .option("--gid-index", options.gid_index,
-              "The GID of RoCE ports (default: NCCL_IB_GID_INDEX, or the best one)")
+              "The GID of RoCE ports (default: the one that NCCL's settings choose)")
       .value_name("INDEX");
   command
       .option("--retest", options.retest,

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Compare railyard-probe's bandwidth with ib_write_bw's, in turns, in one Soft-RoCE guest.
 
-RAILYARD_BUILD names the build. Both stream 64 KiB writes over one RC queue pair.
+RAILYARD_BUILD names the build. Both stream 64 KiB writes over 16 RC queue pairs.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from rig.guest import Guest
 
 # The server listens on the guest's own loopback, on port 18515 (0x4853).
 PERFTEST = """
-options="--gid-index=1 --duration=4 --margin=1 --report_gbits --output=bandwidth --CPU-freq"
+options="-q16 -x1 --duration=4 --margin=1 --report_gbits --output=bandwidth --CPU-freq"
 ib_write_bw -d n2r0 $options $0 >/dev/null &
 until grep -q ':4853 0*:0000 0A' /proc/net/tcp /proc/net/tcp6; do kill -0 $! || exit; sleep .1; done
 ib_write_bw -d n1r0 $options $0 127.0.0.1

@@ -10,8 +10,8 @@ from rig.programs import BIN, run
 OUTSIDE_SLURM = ("env", "-u", "SLURM_JOB_ID", "-u", "PMI_FD", "SLURM_CONF=/nowhere/slurm.conf")
 
 
-def probe(*arguments, status):
-    return run(*OUTSIDE_SLURM, BIN / "railyard-probe", *arguments, status=status)
+def probe(*arguments, **options):
+    return run(*OUTSIDE_SLURM, BIN / "railyard-probe", *arguments, **options)
 
 
 @pytest.mark.skipif(Path("/dev/infiniband").exists(), reason="this machine has verbs devices")
@@ -33,3 +33,10 @@ def test_no_device_is_a_clear_verdict():
 )
 def test_bad_usage_says_what_to_do(arguments, advice):
     assert advice in probe(*arguments, status=2).stderr
+
+
+def test_a_bad_setting_of_nccls_is_named_with_its_file(tmp_path):
+    conf = tmp_path / "nccl.conf"
+    conf.write_text("NCCL_IB_SL=106\n")
+    said = probe("--local", env={"NCCL_CONF_FILE": str(conf)}, status=2).stderr
+    assert f"{conf}: NCCL_IB_SL=106: expected a number from 0 to 15" in said

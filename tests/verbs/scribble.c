@@ -1,6 +1,6 @@
 // Preloaded into `railyard-probe --local`, this stands in for a device that corrupts what it
 // receives: one bit of the memory of the device SCRIBBLE_ON flips before a partner reads it back.
-// It also prints the access flags of each registration.
+// It also prints the access flags of each registration, and with SHOW_PATHS each queue pair's path.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
@@ -31,4 +31,14 @@ struct ibv_mr* ibv_reg_mr_iova2(struct ibv_pd* domain, void* start, size_t lengt
   }
   __typeof__(&ibv_reg_mr_iova2) real = dlsym(RTLD_NEXT, "ibv_reg_mr_iova2");
   return real(domain, start, length, address, access);
+}
+
+int ibv_modify_qp(struct ibv_qp* pair, struct ibv_qp_attr* state, int mask) {
+  const struct ibv_ah_attr* path = &state->ah_attr;
+  if (mask & IBV_QP_AV && getenv("SHOW_PATHS")) {
+    fprintf(stderr, "sl %d, tc %d, to %d.%d\n", path->sl, path->grh.traffic_class,
+            path->grh.dgid.raw[12], path->grh.dgid.raw[13]);
+  }
+  __typeof__(&ibv_modify_qp) real = dlsym(RTLD_NEXT, "ibv_modify_qp");
+  return real(pair, state, mask);
 }

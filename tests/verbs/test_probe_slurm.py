@@ -97,6 +97,17 @@ def test_a_step_tests_each_node_on_the_jobs_rails(site):
     }
 
 
+def test_each_port_uses_the_memory_of_its_own_gpu(site, fake_cuda):
+    inventory = json.loads((site.cluster.state_dir / "inventory" / "n1.json").read_text())
+    gpus = [gpu["bus_id"] for gpu in inventory["gpus"]]
+    # CUDA need not count them in Slurm's order.
+    env = [f"{name}={value}" for name, value in fake_cuda(gpus[::-1]).items()]
+    report = site.step("-wn[1-2]", command=("env", *env, "railyard-probe", "--json"))
+    assert [(port["verdict"], port["gpu"]) for port in report["ports"]] == [
+        ("ok", gpu) for gpu in gpus * 2
+    ]
+
+
 def test_a_missing_peer_gives_a_verdict(site):
     script = '[ "$SLURM_PROCID" = 1 ] || exec railyard-probe --json --deadline=16'
     report = site.step("-N2", command=("sh", "-c", script), status=1)

@@ -45,6 +45,8 @@ struct Measurement {
   double gbps = 0;
   double latency_us = 0;
   bool retest = false;
+  /// Only some of its queue pairs were dead or slow.
+  bool uneven = false;
 };
 
 enum class TrialGrade : std::uint8_t { None, Good, Slow, Dead, Corrupt };

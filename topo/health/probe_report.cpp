@@ -23,6 +23,11 @@ bool passed(const ProbeReport& report) {
          });
 }
 
+bool failed_a_test(const PortReport& port) {
+  return port.verdict == Verdict::Slow || port.verdict == Verdict::Dead ||
+         port.doubt >= Doubt::EitherEnd;
+}
+
 std::vector<std::string> bad_nodes(const ProbeReport& report) {
   std::vector<std::string> nodes;
   const auto bad = [](const PortReport& port) { return is_bad(port.verdict); };
@@ -32,8 +37,7 @@ std::vector<std::string> bad_nodes(const ProbeReport& report) {
 
 std::vector<std::string> suspect_nodes(const ProbeReport& report) {
   std::vector<std::string> nodes = bad_nodes(report);
-  const auto failed = [](const PortReport& port) { return port.doubt >= Doubt::EitherEnd; };
-  add_nodes_with(report, failed, nodes);
+  add_nodes_with(report, failed_a_test, nodes);
   return nodes;
 }
 

@@ -9,6 +9,9 @@
 
 namespace railyard {
 
+/// Where a port's buffers lie. The last two are the ways to register a GPU's memory.
+enum class Memory : std::uint8_t { Unknown, Host, DmaBuf, PeerMemory };
+
 struct PortReport {
   std::string node;
   /// Empty in the one entry of a node that has no device.
@@ -26,6 +29,13 @@ struct PortReport {
   std::string note;
   /// As in ProbePort.
   double pcie_gbps = 0;
+  /// What the verdict and the figures were got with.
+  Memory memory = Memory::Unknown;
+  /// The bus id of the GPU, or why it was host memory.
+  std::string gpu;
+  std::string why_no_gpu;
+  /// It failed with GPU memory and passed with host memory, so its cable is sound.
+  bool gpu_path = false;
   bool operator==(const PortReport&) const = default;
 };
 
@@ -48,6 +58,9 @@ struct ProbeReport {
 
 /// Nothing failed and nothing got in the way. A port that merely had no partner is no obstacle.
 bool passed(const ProbeReport& report);
+
+/// It carried traffic badly or not at all, whoever is to blame.
+bool failed_a_test(const PortReport& port);
 
 /// The nodes with a port that is slow, dead or down, each once.
 std::vector<std::string> bad_nodes(const ProbeReport& report);

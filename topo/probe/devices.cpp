@@ -18,27 +18,14 @@
 namespace railyard {
 namespace {
 
-bool holds_ipv4(const ibv_gid& gid) {
-  in6_addr address{};
-  std::memcpy(&address, gid.raw, sizeof address);
-  return IN6_IS_ADDR_V4MAPPED(&address);
-}
-
-int preference(const ibv_gid_entry& entry) {
-  const bool link_local = entry.gid.raw[0] == 0xfe && entry.gid.raw[1] == 0x80;
-  return (link_local ? 0 : 4) + (entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? 2 : 0) +
-         (holds_ipv4(entry.gid) ? 1 : 0);
-}
-
-std::optional<ibv_gid_entry> roce_gid(const VerbsPort& port, std::optional<std::uint8_t> wanted) {
-  std::optional<ibv_gid_entry> best;
+std::vector<ibv_gid_entry> gid_table(const VerbsPort& port) {
+  std::vector<ibv_gid_entry> table;
   for (int index = 0; index < std::min(port.attributes.gid_tbl_len, 256); ++index) {
     ibv_gid_entry entry{};
-    if (wanted && index != *wanted) continue;
     if (ibv_query_gid_ex(port.context.get(), port.number, index, &entry, 0) != 0) continue;
-    if (!best || preference(entry) > preference(*best)) best = entry;
+    table.push_back(entry);
   }
-  return best;
+  return table;
 }
 
 // In network order; all ones for an address that no interface has.
@@ -67,15 +54,21 @@ std::string network_of(ibv_gid gid) {
   return fmt::format("{}/{}", inet_ntop(AF_INET, &address, text, sizeof text), std::popcount(mask));
 }
 
-void find_address(VerbsPort& port, std::optional<std::uint8_t> roce_gid_index) {
+void find_address(VerbsPort& port) {
+  if (port.path.pkey_index >= std::max<int>(port.attributes.pkey_tbl_len, 1)) {
+    port.obstacle = fmt::format("NCCL_IB_PKEY is an index, and its table has only {} entries",
+                                port.attributes.pkey_tbl_len);
+  }
   if (port.infiniband()) {
     ibv_query_gid(port.context.get(), port.number, 0, &port.gid);
     port.guid = Guid{be64toh(port.gid.global.interface_id)};
-  } else if (const auto entry = roce_gid(port, roce_gid_index)) {
+  } else if (const auto entry = choose_gid(gid_table(port), port.path)) {
     port.gid = entry->gid;
     port.gid_index = entry->gid_index;
   } else {
-    port.obstacle = "it has no such GID; give its interface an address, or check --gid-index";
+    port.obstacle =
+        "it has no such GID; give its interface an address, or check --gid-index, "
+        "NCCL_IB_GID_INDEX, NCCL_IB_ADDR_FAMILY and NCCL_IB_ADDR_RANGE";
     return;
   }
   port.network = network_of(port.gid);
@@ -91,8 +84,7 @@ double hardware_gbps(const ibv_device& device, int number) try {
   return 0;
 }
 
-void add_ports_of(ibv_device& device, std::optional<std::uint8_t> roce_gid_index,
-                  std::vector<VerbsPort>& ports) {
+void add_ports_of(ibv_device& device, const PathSettings& path, std::vector<VerbsPort>& ports) {
   ibv_context* opened = ibv_open_device(&device);
   if (opened == nullptr) {
     const std::string cause = fmt::format("cannot open the device: {}", std::strerror(errno));
@@ -108,14 +100,15 @@ void add_ports_of(ibv_device& device, std::optional<std::uint8_t> roce_gid_index
     if (ibv_query_port(opened, port.number, &port.attributes) != 0) continue;
     port.link_gbps = hardware_gbps(device, number);
     port.host = host;
-    find_address(port, roce_gid_index);
+    port.path = path;
+    find_address(port);
     ports.push_back(std::move(port));
   }
 }
 
 }  // namespace
 
-std::vector<VerbsPort> verbs_ports(std::optional<std::uint8_t> roce_gid_index) {
+std::vector<VerbsPort> verbs_ports(const PathSettings& path) {
   int count = 0;
   const std::unique_ptr<ibv_device*, decltype(&ibv_free_device_list)> devices(
       ibv_get_device_list(&count), ibv_free_device_list);
@@ -123,7 +116,7 @@ std::vector<VerbsPort> verbs_ports(std::optional<std::uint8_t> roce_gid_index) {
   if (!devices) return ports;
   for (ibv_device* device : std::span(devices.get(), count)) {
     // iWARP and EFA cannot connect queue pairs by hand.
-    if (device->transport_type == IBV_TRANSPORT_IB) add_ports_of(*device, roce_gid_index, ports);
+    if (device->transport_type == IBV_TRANSPORT_IB) add_ports_of(*device, path, ports);
   }
   std::ranges::stable_sort(ports, natural_less, &VerbsPort::hca);
   return ports;

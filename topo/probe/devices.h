@@ -9,8 +9,11 @@
 #include <string>
 #include <vector>
 
+#include "topo/health/probe_report.h"
 #include "topo/model/ids.h"
+#include "topo/probe/cuda.h"
 #include "topo/probe/host_path.h"
+#include "topo/probe/path_settings.h"
 
 namespace railyard {
 
@@ -31,13 +34,19 @@ struct VerbsPort {
   HostPath host;
   /// Why it cannot be tested although it may be sound, or empty.
   std::string obstacle;
+  PathSettings path;
+  /// The GPU whose memory it is tested with, or else why it has none.
+  std::optional<CudaDevice> gpu;
+  std::string why_no_gpu;
+  /// It reaches that GPU through a second PCI function.
+  bool data_direct = false;
+  Memory memory = Memory::Unknown;
 
   bool infiniband() const { return attributes.link_layer != IBV_LINK_LAYER_ETHERNET; }
   bool down() const { return context && attributes.state != IBV_PORT_ACTIVE; }
 };
 
-/// In the natural order of their names; empty without a device or a driver. A RoCE port takes
-/// `roce_gid_index`, or else its best GID: version 2, IPv4, and not link-local.
-std::vector<VerbsPort> verbs_ports(std::optional<std::uint8_t> roce_gid_index);
+/// In the natural order of their names; empty without a device or a driver.
+std::vector<VerbsPort> verbs_ports(const PathSettings& path);
 
 }  // namespace railyard

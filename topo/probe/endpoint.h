@@ -1,8 +1,9 @@
-// One end of a reliable connection, with the memory that its partner writes to.
+// One end of a set of reliable connections, with the memory that its partner writes to.
 #pragma once
 
 #include <infiniband/verbs.h>
 
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <memory>
@@ -10,21 +11,25 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "topo/probe/devices.h"
 
 namespace railyard {
+
+/// Each queue pair keeps to one member of a bond. With so many, a hash seldom leaves one unused.
+inline constexpr std::size_t kQueuePairs = 16;
 
 /// All that a partner needs to reach an endpoint.
 struct EndpointAddress {
   std::uint16_t lid = 0;
   ibv_gid gid{};
   ibv_mtu mtu = IBV_MTU_1024;
-  std::uint32_t queue_pair = 0;
   /// Also the seed of the bytes that the endpoint sends.
   std::uint32_t first_packet = 0;
   std::uint64_t landing = 0;
   std::uint32_t key = 0;
+  std::array<std::uint32_t, kQueuePairs> queue_pairs{};
 };
 
 std::string to_string(const EndpointAddress& address);
@@ -38,24 +43,27 @@ ibv_ah_attr path_to(const VerbsPort& port, const EndpointAddress& partner);
 class Endpoint {
  public:
   static constexpr std::size_t kMessageBytes = 65536;
+  /// Of all queue pairs together. Each takes an equal share.
   static constexpr std::size_t kQueueDepth = 128;
   /// Without a completion for this long, the path is dead.
   static constexpr std::chrono::seconds kStallLimit{1};
 
-  /// `port` must outlive this. The buffers lie on the port's NUMA node.
+  /// `port` must outlive this. The buffers lie in its GPU if it has one, or else on its NUMA node.
   explicit Endpoint(const VerbsPort& port);
 
+  Memory memory() const { return memory_kind_; }
   const EndpointAddress& address() const { return address_; }
   /// False when the partner's address cannot be resolved, which on RoCE is how a dead path shows.
   bool connect(const EndpointAddress& partner);
 
   /// Starts to write the head of this endpoint's pattern to the partner.
-  void post_write(std::size_t bytes);
+  void post_write(std::size_t queue_pair, std::size_t bytes);
   /// Starts to read back a whole message from the partner.
   void post_read();
-  bool read_matches_pattern() const;
-  /// Waits, and gives the number of operations that have ended; 0 after an error or a stall.
-  std::size_t complete();
+  bool read_matches_pattern();
+  /// Waits, and gives the operations that have ended, with their queue pairs' positions as wr_id.
+  /// None after an error or a stall.
+  std::span<const ibv_wc> complete();
 
  private:
   template <typename Handle>
@@ -69,18 +77,27 @@ class Endpoint {
   static Buffers* map_buffers();
   static int unmap_buffers(Buffers* buffers);
 
+  void register_buffers();
+  ibv_mr* register_dma_buf(unsigned access) const;
   void create_queue_pair();
-  void post(ibv_wr_opcode operation, const void* local, std::size_t bytes);
+  bool connect_queue_pair(std::size_t position);
+  void post(std::size_t queue_pair, ibv_wr_opcode operation, std::size_t offset, std::size_t bytes);
   int poll();
   bool sleep_until_event();
 
   const VerbsPort& port_;
   Owned<Buffers> buffers_{nullptr, unmap_buffers};
+  /// Has the layout of `buffers_`, which then only stage its bytes.
+  std::optional<GpuBuffer> gpu_buffers_;
+  /// Where the registered ones lie.
+  std::uint64_t base_ = 0;
+  Memory memory_kind_ = Memory::Host;
   Owned<ibv_pd> domain_{nullptr, ibv_dealloc_pd};
   Owned<ibv_mr> memory_{nullptr, ibv_dereg_mr};
   Owned<ibv_comp_channel> channel_{nullptr, ibv_destroy_comp_channel};
   Owned<ibv_cq> completions_{nullptr, ibv_destroy_cq};
-  Owned<ibv_qp> queue_pair_{nullptr, ibv_destroy_qp};
+  std::vector<Owned<ibv_qp>> queue_pairs_;
+  std::array<ibv_wc, 32> ended_{};
   EndpointAddress address_;
   EndpointAddress partner_;
 };

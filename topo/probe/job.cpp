@@ -95,6 +95,13 @@ std::string own_job_id() {
   return element.empty() || variable("SLURM_ARRAY_JOB_ID") != id ? id : id + '_' + element;
 }
 
+bool job_has_gpus() {
+  if (variable("SLURM_JOB_ID").empty()) return !variable("CUDA_VISIBLE_DEVICES").empty();
+  // A step may have been given none of its job's GPUs.
+  const char* gpus = is_ordinary_id("SLURM_STEP_ID") ? "SLURM_STEP_GPUS" : "SLURM_JOB_GPUS";
+  return !own_job_id().empty() && !variable(gpus).empty();
+}
+
 bool has_own_pmi() {
   struct stat status {};
   const std::optional<int> fd = parse_number<int>(variable("PMI_FD"));

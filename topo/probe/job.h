@@ -14,6 +14,9 @@ namespace railyard {
 /// As scontrol takes it, such as 12 or 12_3. Empty outside a job, and under `srun --no-allocate`.
 std::string own_job_id();
 
+/// Outside a job, CUDA_VISIBLE_DEVICES says so. A step of railyardd's never has any.
+bool job_has_gpus();
+
 /// This process has a PMI-2 connection, as under `srun --mpi=pmi2`. A job that was submitted from
 /// such a step has only the variables.
 bool has_own_pmi();

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <tuple>
 
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
@@ -88,6 +89,25 @@ void grant(const PortWish& wish, std::span<const VerbsPort> present,
   chosen.push_back({missing, wish.rail});
 }
 
+// `pairs` number the GPUs as the inventory does. Without it, they are taken to be in CUDA's order.
+std::string_view paired_port(std::span<const std::string_view> pairs, const Inventory& inventory,
+                             const CudaDevice& gpu, std::size_t ordinal) {
+  const auto known = std::ranges::find(inventory.gpus, gpu.bus_id, &Gpu::bus_id);
+  const std::string number = fmt::format("{}=", known - inventory.gpus.begin());
+  for (std::size_t i = 0; i < pairs.size(); ++i) {
+    const bool own = known == inventory.gpus.end() ? i == ordinal : pairs[i].starts_with(number);
+    if (own) return pairs[i].substr(pairs[i].find('=') + 1);
+  }
+  return {};
+}
+
+PciDistance distance_between(const Inventory& inventory, const CudaDevice& gpu, const Hca* hca) {
+  const auto known = std::ranges::find(inventory.gpus, gpu.bus_id, &Gpu::bus_id);
+  if (hca == nullptr || hca->bus_id.empty() || known == inventory.gpus.end())
+    return PciDistance::PIX;
+  return known->distances.at(hca - inventory.hcas.data());
+}
+
 }  // namespace
 
 std::vector<PortWish> parse_port_wishes(std::string_view hcas, std::string_view rails) {
@@ -114,6 +134,32 @@ std::vector<ChosenPort> choose_ports(std::span<const VerbsPort> present,
   std::vector<ChosenPort> chosen;
   for (const PortWish& wish : wishes) grant(wish, present, chosen);
   return chosen;
+}
+
+void choose_gpus(std::span<ChosenPort> chosen, std::span<const CudaDevice> gpus,
+                 const Inventory& inventory, std::string_view gpu_hcas) {
+  const std::vector<std::string_view> pairs = split(gpu_hcas, ",");
+  std::vector<int> uses(gpus.size());
+  for (auto& [port, rail, guessed] : chosen) {
+    const auto listed = std::ranges::find(inventory.hcas, port.hca, &Hca::name);
+    const Hca* hca = listed == inventory.hcas.end() ? nullptr : &*listed;
+    const std::string name = fmt::format("{}:{}", port.hca, port.number);
+    std::vector<std::tuple<PciDistance, bool, int, std::size_t>> near;
+    for (std::size_t i = 0; i < gpus.size(); ++i) {
+      const PciDistance distance = distance_between(inventory, gpus[i], hca);
+      if (distance > (gpus[i].coherent ? port.path.coherent_gpu_reach : port.path.gpu_reach))
+        continue;
+      near.emplace_back(distance, paired_port(pairs, inventory, gpus[i], i) != name, uses[i], i);
+    }
+    if (near.empty()) {
+      port.why_no_gpu = "no GPU of the job is near enough for NCCL to use GPUDirect";
+      continue;
+    }
+    const std::size_t best = std::get<std::size_t>(std::ranges::min(near));
+    ++uses[best];
+    port.gpu = gpus[best];
+    port.data_direct = hca != nullptr && hca->data_direct_confirmed;
+  }
 }
 
 }  // namespace railyard

@@ -1,4 +1,4 @@
-// Which of a node's ports the probe tests.
+// Which of a node's ports the probe tests, and with which GPUs' memory.
 #pragma once
 
 #include <span>
@@ -42,5 +42,11 @@ struct ChosenPort {
 std::vector<ChosenPort> choose_ports(std::span<const VerbsPort> present,
                                      std::span<const PortWish> wishes,
                                      std::string_view nccl_filter);
+
+/// Gives each port the nearest of `gpus`, if NCCL would use GPUDirect over that distance. Among
+/// equals it takes the one that `gpu_hcas`, a value of RAILYARD_GPU_HCAS, pairs it with, or else
+/// the least used. What `inventory` cannot place, such as a software device, counts as near.
+void choose_gpus(std::span<ChosenPort> chosen, std::span<const CudaDevice> gpus,
+                 const Inventory& inventory, std::string_view gpu_hcas);
 
 }  // namespace railyard

@@ -25,7 +25,10 @@ RosterEntry read_entry(const Json::Value& node, int rank, std::uint32_t position
                      .doubt = down ? Doubt::None : Doubt::NotTested,
                      .link_gbps = port["gbps"].asDouble(),
                      .note = port["note"].asString(),
-                     .pcie_gbps = port["pcie"].asDouble()},
+                     .pcie_gbps = port["pcie"].asDouble(),
+                     .memory = static_cast<Memory>(port["memory"].asInt()),
+                     .gpu = port["gpu"].asString(),
+                     .why_no_gpu = port["no_gpu"].asString()},
           .network = port["network"].asString(),
           .guessed = port["guessed"].asBool(),
           .unbound = port["unbound"].asBool()};
@@ -56,6 +59,7 @@ void set_aside_unnamed(std::vector<RosterEntry>& entries) {
     if (port.hca.empty() || !port.rail.empty()) continue;
     port.verdict = Verdict::Inconclusive;
     port.doubt = Doubt::NotTested;
+    port.memory = Memory::Unknown;
     port.note =
         "not tested, because its node does not know which rail it is on; "
         "`railyard hints` there says why";
@@ -140,6 +144,37 @@ PortReport judged(const RosterEntry& entry, const PortVerdict& verdict) {
   return report;
 }
 
+// For a port that failed while GPU memory was in use, at its own end or at its partners'.
+PortReport judged_again(const RosterEntry& entry, const PortVerdict& first,
+                        const PortVerdict& with_host) {
+  const bool gpu_path = !entry.report.gpu.empty() && with_host.verdict == Verdict::Ok;
+  PortReport report = judged(entry, gpu_path ? first : with_host);
+  if (gpu_path) {
+    report.gpu_path = true;
+    report.note = fmt::format(
+        "{} with GPU memory only, so the cable is sound; check ACS, the IOMMU and the PCIe links "
+        "between it and GPU {}{}",
+        symptom_text(first.symptom), report.gpu,
+        first.doubt == Doubt::None ? "" : ", and the same at its partners");
+  } else if (!report.gpu.empty()) {
+    report.memory = Memory::Host;
+    report.gpu.clear();
+    report.why_no_gpu = "it failed with GPU memory too";
+  }
+  return report;
+}
+
+void note_uneven_ports(std::span<const Measurement> measurements, ProbeReport& report) {
+  std::set<std::uint32_t> uneven;
+  for (const Measurement& one : measurements) {
+    if (one.uneven) uneven.insert({one.pair.a, one.pair.b});
+  }
+  for (const std::uint32_t port : uneven) {
+    if (!failed_a_test(report.ports[port])) continue;
+    report.ports[port].note += "; only some queue pairs fail, as over a bond with a sick member";
+  }
+}
+
 }  // namespace
 
 Json::Value introduction(const std::string& node, const std::string& group,
@@ -156,6 +191,9 @@ Json::Value introduction(const std::string& node, const std::string& group,
     entry["gbps"] = port.link_gbps;
     if (port.host.pcie_gbps > 0) entry["pcie"] = port.host.pcie_gbps;
     if (NumaBinding(port.host).refused()) entry["unbound"] = true;
+    entry["memory"] = static_cast<int>(port.memory);
+    if (port.memory == Memory::Host) entry["no_gpu"] = port.why_no_gpu;
+    if (port.gpu && port.memory != Memory::Unknown) entry["gpu"] = port.gpu->bus_id;
     if (guessed) entry["guessed"] = true;
     if (!port.obstacle.empty()) entry["note"] = port.obstacle;
     if (!port.down()) continue;
@@ -196,15 +234,21 @@ ProbeRoster::ProbeRoster(std::span<const Json::Value> introductions, bool local)
   }
 }
 
-ProbeReport ProbeRoster::report(std::span<const Measurement> measurements,
-                                const SlowRule& rule) const {
-  const ProbeEvidence evidence(ports_, measurements, rule);
-  const std::vector<PortVerdict> verdicts = judge_ports(evidence);
+ProbeReport ProbeRoster::report(std::span<const Measurement> measurements, const SlowRule& rule,
+                                std::span<const Measurement> with_host) const {
+  const std::span<const Measurement> cables = with_host.empty() ? measurements : with_host;
+  const ProbeEvidence evidence(ports_, cables, rule);
+  const std::vector<PortVerdict> last = judge_ports(evidence);
+  const std::vector<PortVerdict> first =
+      with_host.empty() ? last : judge_ports(ProbeEvidence(ports_, measurements, rule));
   ProbeReport report;
   for (std::size_t i = 0; i < entries_.size(); ++i) {
-    report.ports.push_back(ports_[i].testable ? judged(entries_[i], verdicts[i])
-                                              : entries_[i].report);
+    PortReport port = ports_[i].testable ? judged(entries_[i], first[i]) : entries_[i].report;
+    if (failed_a_test(port) && !with_host.empty())
+      port = judged_again(entries_[i], first[i], last[i]);
+    report.ports.push_back(std::move(port));
   }
+  note_uneven_ports(cables, report);
   for (const UplinkVerdict& found : judge_uplinks(evidence)) {
     UplinkReport uplink{.rail = rails_[found.rail], .verdict = found.verdict};
     for (const std::uint32_t group : found.groups) uplink.groups.push_back(groups_[group]);

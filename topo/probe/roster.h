@@ -42,7 +42,10 @@ class ProbeRoster {
   const std::vector<RosterEntry>& entries() const { return entries_; }
   const std::vector<ProbePort>& ports() const { return ports_; }
 
-  ProbeReport report(std::span<const Measurement> measurements, const SlowRule& rule) const;
+  /// `with_host` are those of a second run with no GPU memory, which tells whether the ports that
+  /// failed have a bad cable or a bad path to their GPU.
+  ProbeReport report(std::span<const Measurement> measurements, const SlowRule& rule,
+                     std::span<const Measurement> with_host = {}) const;
 
  private:
   std::vector<RosterEntry> entries_;

@@ -1,53 +1,85 @@
 #include "topo/probe/session.h"
 
-#include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <map>
 #include <set>
 
 #include "topo/base/error.h"
+#include "topo/base/file_stamp.h"
 #include "topo/base/strings.h"
 #include "topo/health/probe_pairing.h"
 #include "topo/probe/exchange.h"
 #include "topo/probe/job.h"
 #include "topo/probe/roster.h"
 #include "topo/probe/traffic.h"
+#include "topo/site/this_node.h"
+#include "topo/source/node/kernel_files.h"
 
 namespace railyard {
 namespace {
 
-std::optional<std::uint8_t> wanted_gid_index(const ProbeOptions& options) {
-  if (options.gid_index.empty()) return parse_number<std::uint8_t>(variable("NCCL_IB_GID_INDEX"));
-  const auto index = parse_number<std::uint8_t>(options.gid_index);
-  if (!index) throw InputError("--gid-index: expected a number from 0 to 255");
-  return index;
+PathSettings own_path_settings(const ProbeOptions& options) {
+  PathSettings path = path_settings(read_nccl_settings(Environment(environ)));
+  if (options.gid_index.empty()) return path;
+  path.gid_index = parse_number<std::uint8_t>(options.gid_index);
+  if (!path.gid_index) throw InputError("--gid-index: expected a number from 0 to 255");
+  return path;
+}
+
+void find_gpus(std::vector<ChosenPort>& chosen, const PathSettings& path) try {
+  if (!job_has_gpus()) throw std::runtime_error("the job has no GPUs");
+  if (!path.gpu_reach) throw std::runtime_error("NCCL_NET_GDR_LEVEL turns GPUDirect off");
+  const std::vector<CudaDevice> gpus = cuda_devices();
+  std::optional<PciTree> described;
+  if (stamp_of(path.topology_file).exists()) described = load_topology_xml(path.topology_file);
+  const ThisNode node = this_node({}, {});
+  choose_gpus(chosen, gpus, take_inventory(node, described), variable("RAILYARD_GPU_HCAS"));
+  for (auto& [port, rail, guessed] : chosen) {
+    if (!port.gpu || port.gpu->coherent) continue;
+    const double gbps = read_host_path(pci_folder("/", port.gpu->bus_id)).pcie_gbps;
+    if (gbps > 0) port.host.pcie_gbps = std::min(port.host.pcie_gbps, gbps);
+  }
+} catch (const std::runtime_error& error) {
+  for (ChosenPort& one : chosen) one.port.why_no_gpu = error.what();
 }
 
 // Opens an endpoint on every port at once, as a round will, so that a limit shows before any test.
-void find_obstacles(std::vector<ChosenPort>& chosen) {
+// A port that cannot use its GPU's memory falls back to the host's.
+void try_endpoints(std::vector<ChosenPort>& chosen) {
   std::vector<std::unique_ptr<Endpoint>> trials;
   for (auto& [port, rail, guessed] : chosen) {
-    if (port.down() || !port.obstacle.empty()) continue;
-    try {
-      trials.push_back(std::make_unique<Endpoint>(port));
-    } catch (const std::runtime_error& error) {
-      port.obstacle = error.what();
+    while (port.memory == Memory::Unknown && !port.down() && port.obstacle.empty()) {
+      try {
+        trials.push_back(std::make_unique<Endpoint>(port));
+        port.memory = trials.back()->memory();
+      } catch (const std::runtime_error& error) {
+        (port.gpu ? port.why_no_gpu : port.obstacle) = error.what();
+        port.gpu.reset();
+      }
     }
   }
 }
 
 std::vector<ChosenPort> own_ports(const ProbeOptions& options, const std::string& node) {
   const std::vector<PortWish> wishes = port_wishes(options, node);
-  std::vector<ChosenPort> chosen =
-      choose_ports(verbs_ports(wanted_gid_index(options)), wishes, variable("NCCL_IB_HCA"));
+  const PathSettings path = own_path_settings(options);
+  std::vector<ChosenPort> chosen = choose_ports(verbs_ports(path), wishes, path.hca_filter);
+  if (!chosen.empty()) find_gpus(chosen, path);
   for (ChosenPort& one : chosen) {
     if (options.link_gbps == 0) continue;
     one.port.link_gbps = options.link_gbps;
     one.port.host.pcie_gbps = 0;
   }
-  find_obstacles(chosen);
+  try_endpoints(chosen);
   return chosen;
+}
+
+bool gpus_may_be_at_fault(const ProbeReport& report) {
+  return std::ranges::any_of(report.ports, failed_a_test) &&
+         std::ranges::any_of(report.ports,
+                             [](const PortReport& port) { return !port.gpu.empty(); });
 }
 
 // This task's end of one pair.
@@ -75,9 +107,14 @@ class Session {
     run_rounds(roster_.ports(), options_.slow, [&](std::span<Measurement> round) {
       run_round(round);
       done_.insert(done_.end(), round.begin(), round.end());
-      ++rounds_;
       watchdog_.remember(report());
     });
+    if (gpus_may_be_at_fault(watchdog_.latest())) {
+      for (ChosenPort& one : own_) one.port.gpu.reset();
+      with_host_ = run_rounds(roster_.ports(), options_.slow,
+                              [&](std::span<Measurement> round) { run_round(round); });
+      watchdog_.remember(report());
+    }
     return watchdog_.latest();
   }
 
@@ -112,6 +149,7 @@ class Session {
     // The endpoints live until every task has shared, so no partner's traffic meets a closed one.
     with_peers([&] { exchange_.share("results", results_of(sides)); });
     collect(round);
+    ++rounds_;
   }
 
   static void attempt(Side& side, const std::function<void()>& step) {
@@ -163,6 +201,7 @@ class Session {
       row.append(side.result.gbps);
       row.append(side.result.latency_us);
       row.append(side.error);
+      row.append(side.result.uneven);
     }
     return results;
   }
@@ -173,7 +212,7 @@ class Session {
       for (const Json::Value& row : exchange_.read(rank)) {
         const std::uint32_t port = row[0].asUInt();
         from.at(port) = {static_cast<Delivery>(row[1].asInt()), row[2].asDouble(),
-                         row[3].asDouble()};
+                         row[3].asDouble(), row[5].asBool()};
         if (!row[4].asString().empty()) errors_[port] = row[4].asString();
       }
     }
@@ -183,11 +222,12 @@ class Session {
       measurement.delivery = std::max(there.delivery, back.delivery);
       measurement.gbps = std::min(there.gbps, back.gbps);
       measurement.latency_us = std::max(there.latency_us, back.latency_us);
+      measurement.uneven = there.uneven || back.uneven;
     }
   }
 
   ProbeReport report() const {
-    ProbeReport report = roster_.report(done_, options_.slow);
+    ProbeReport report = roster_.report(done_, options_.slow, with_host_);
     report.rounds = rounds_;
     for (const auto& [port, error] : errors_) {
       if (report.ports[port].doubt == Doubt::NotTested) report.ports[port].note = error;
@@ -202,6 +242,7 @@ class Session {
   Exchange exchange_;
   ProbeRoster roster_;
   std::vector<Measurement> done_;
+  std::vector<Measurement> with_host_;
   std::uint32_t rounds_ = 0;
   std::map<std::uint32_t, std::string> errors_;
 };

@@ -75,6 +75,31 @@ std::vector<std::string> port_lines(const ProbeReport& report) {
   return lines;
 }
 
+std::vector<std::string> memory_lines(const ProbeReport& report) {
+  using Names = std::set<std::string>;
+  std::map<std::pair<Memory, std::string>, std::map<std::string, Names>> hcas_by_node;
+  for (const PortReport& port : report.ports) {
+    if (port.memory == Memory::Unknown) continue;
+    hcas_by_node[{port.memory, port.why_no_gpu}][port.node].insert(device_name(port));
+  }
+  std::vector<std::string> lines;
+  for (const auto& [kind, nodes] : hcas_by_node) {
+    const auto& [memory, why] = kind;
+    const std::string what = memory == Memory::Host     ? "host memory, since " + why
+                             : memory == Memory::DmaBuf ? "GPU memory, by dma-buf"
+                                                        : "GPU memory, as peer memory";
+    if (hcas_by_node.size() == 1) return {"tested with " + what};
+    std::map<Names, std::vector<std::string>> alike;
+    for (const auto& [node, hcas] : nodes) alike[hcas].push_back(node);
+    for (auto& [hcas, names] : alike) {
+      std::ranges::sort(names, natural_less);
+      lines.push_back(fmt::format("{} {}: tested with {}", compress_hostlist(names),
+                                  fmt::join(hcas, ","), what));
+    }
+  }
+  return lines;
+}
+
 std::string uplink_line(const UplinkReport& uplink) {
   return fmt::format("{}: the uplinks {} {} are {}; the ports at both ends are sound", uplink.rail,
                      uplink.groups.size() == 1 ? "of" : "between",
@@ -102,6 +127,7 @@ std::string probe_table(const ProbeReport& report) {
 std::string probe_summary(const ProbeReport& report, const std::string& prefix) {
   std::vector<std::string> lines = port_lines(report);
   for (const UplinkReport& uplink : report.uplinks) lines.push_back(uplink_line(uplink));
+  std::ranges::move(memory_lines(report), std::back_inserter(lines));
   if (!report.problem.empty()) lines.push_back("inconclusive: " + report.problem);
   if (!report.ports.empty()) lines.push_back(count_line(report));
   std::string text;

@@ -11,10 +11,19 @@ struct Direction {
   double gbps = 0;
   /// Half the median time from posting a small write to its acknowledgment.
   double latency_us = 0;
+  /// As in Measurement.
+  bool uneven = false;
 };
 
-/// Times small writes, streams large ones for about `seconds`, then reads back what arrived and
-/// compares it. Both ends must be connected.
+/// The large writes that each queue pair carried.
+using WriteCounts = std::array<std::size_t, kQueuePairs>;
+
+/// A job spreads its traffic evenly over its queue pairs and waits for the slowest. So where one
+/// lags further than a sound bond explains, it sets the rate.
+Direction rate_of(const WriteCounts& writes, double seconds);
+
+/// Tries every queue pair, times small writes, streams large ones for about `seconds`, then reads
+/// back what arrived and compares it. Both ends must be connected.
 Direction send_traffic(Endpoint& endpoint, double seconds);
 
 }  // namespace railyard

@@ -13,6 +13,10 @@ constexpr int kProbeReportVersion = 1;
 constexpr std::array<const char*, 7> kDoubtNames = {
     "", "no_partner", "not_tested", "either_end", "whole_rail", "port_or_uplink", "unconfirmed"};
 
+const char* memory_name(Memory memory) {
+  return std::array{"", "host", "dma_buf", "peer_memory"}[static_cast<std::size_t>(memory)];
+}
+
 Json::Value null_if_empty(const std::string& text) { return text.empty() ? Json::Value() : text; }
 
 Json::Value null_if_zero(double figure) { return figure == 0 ? Json::Value() : figure; }
@@ -31,6 +35,10 @@ Json::Value probed_port_json(const PortReport& port) {
   json["link_gbps"] = null_if_zero(port.link_gbps);
   json["pcie_gbps"] = null_if_zero(port.pcie_gbps);
   json["note"] = null_if_empty(port.note);
+  json["memory"] = null_if_empty(memory_name(port.memory));
+  json["gpu"] = null_if_empty(port.gpu);
+  json["why_no_gpu"] = null_if_empty(port.why_no_gpu);
+  json["gpu_path"] = port.gpu_path;
   return json;
 }
 
@@ -60,7 +68,11 @@ PortReport read_probed_port(const JsonField& json) {
           .latency_us = json["latency_us"].number<double>(),
           .link_gbps = json["link_gbps"].number<double>(),
           .note = json["note"].text(),
-          .pcie_gbps = json["pcie_gbps"].number<double>()};
+          .pcie_gbps = json["pcie_gbps"].number<double>(),
+          .memory = json["memory"].word(Memory::PeerMemory, memory_name),
+          .gpu = json["gpu"].text(),
+          .why_no_gpu = json["why_no_gpu"].text(),
+          .gpu_path = json["gpu_path"].flag()};
 }
 
 UplinkReport read_probed_uplink(const JsonField& json) {

@@ -188,7 +188,7 @@ TEST(ProbeVerdict, RetestsASuspectWithAPartnerThatItHasNotMet) {
   job.quality[3] = 0;
   job.probe();
   std::multiset<std::uint32_t> partners;
-  for (const auto& [pair, delivery, gbps, latency, retest] : job.measurements) {
+  for (const auto& [pair, delivery, gbps, latency, retest, uneven] : job.measurements) {
     if (pair.a == 3 || pair.b == 3) partners.insert(pair.a + pair.b - 3);
   }
   EXPECT_EQ(partners.size(), 4U);

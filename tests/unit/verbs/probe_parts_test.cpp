@@ -1,4 +1,5 @@
 // The parts of railyard-probe that need no device.
+#include <arpa/inet.h>
 #include <gmock/gmock.h>
 #include <sys/stat.h>
 
@@ -12,6 +13,7 @@
 #include "topo/probe/requeue.h"
 #include "topo/probe/roster.h"
 #include "topo/probe/table.h"
+#include "topo/probe/traffic.h"
 #include "topo/store/probe_json.h"
 
 namespace railyard {
@@ -70,6 +72,111 @@ TEST(Addressing, UsesTheLidInsideASubnetAndTheGidElsewhere) {
   const ibv_ah_attr roce = path_to(port, partner);
   EXPECT_EQ(std::tuple(roce.is_global, roce.dlid, roce.grh.sgid_index, roce.grh.dgid.raw[15]),
             std::tuple(1, 0, 3, 9));
+}
+
+PathSettings settings_of(const std::map<std::string, std::string>& variables) {
+  LibrarySettings nccl;
+  for (const auto& [name, value] : variables) nccl["NCCL_" + name] = {value};
+  return path_settings(nccl);
+}
+
+TEST(Addressing, TakesNcclsServiceLevelEverywhereAndItsTrafficClassOnRoce) {
+  VerbsPort port = port_on("mlx5_0");
+  port.attributes.flags = IBV_QPF_GRH_REQUIRED;
+  port.path = settings_of({{"IB_SL", "3"}, {"IB_TC", "106 # lossless"}, {"IB_PKEY", "0x2"}});
+  EXPECT_EQ(port.path.pkey_index, 2);
+  EXPECT_EQ(std::pair(+path_to(port, {}).sl, +path_to(port, {}).grh.traffic_class),
+            std::pair(3, 0));
+  port.attributes.link_layer = IBV_LINK_LAYER_ETHERNET;
+  EXPECT_EQ(path_to(port, {}).grh.traffic_class, 106);
+  EXPECT_EQ(settings_of({{"IB_TC", "-1"}}).traffic_class, 0);
+  EXPECT_THROW(settings_of({{"IB_TC", "lossless"}}), InputError);
+}
+
+TEST(Addressing, ChoosesTheGidThatNcclsSettingsName) {
+  // As mlx5 lists them: each address for version 1, then for version 2.
+  std::vector<ibv_gid_entry> table;
+  for (const char* address : {"fe80::1", "fd00::1", "::ffff:10.0.0.1", "::ffff:10.9.0.1"}) {
+    for (const auto type : {IBV_GID_TYPE_ROCE_V1, IBV_GID_TYPE_ROCE_V2}) {
+      table.push_back({.gid_index = static_cast<std::uint32_t>(table.size()), .gid_type = type});
+      inet_pton(AF_INET6, address, table.back().gid.raw);
+    }
+  }
+  const auto index = [&table](const std::map<std::string, std::string>& variables) {
+    const auto chosen = choose_gid(table, settings_of(variables));
+    return chosen ? static_cast<int>(chosen->gid_index) : -1;
+  };
+  EXPECT_EQ(index({}), 5);
+  EXPECT_EQ(index({{"IB_GID_INDEX", "-1"}}), 5);
+  EXPECT_EQ(index({{"IB_GID_INDEX", "1"}, {"IB_ADDR_FAMILY", "AF_INET"}}), 1);
+  EXPECT_EQ(index({{"IB_ROCE_VERSION_NUM", "1"}}), 4);
+  EXPECT_EQ(index({{"IB_ADDR_FAMILY", "AF_INET6"}}), 3);
+  EXPECT_EQ(index({{"IB_ADDR_RANGE", "10.8.0.0/15"}}), 7);
+  EXPECT_EQ(index({{"IB_ADDR_RANGE", "10.8.0.0/16"}}), -1);
+  EXPECT_EQ(index({{"IB_ADDR_RANGE", "fd00::/8"}}), 5);
+  EXPECT_EQ(index({{"IB_ADDR_RANGE", "fd00::/8"}, {"IB_ADDR_FAMILY", "AF_INET6"}}), 3);
+}
+
+TEST(Traffic, ASoundBondKeepsItsRateHoweverItIsSharedAndASickMemberSetsIt) {
+  const auto bond = [](std::size_t on_first, std::size_t first_writes, std::size_t second_writes) {
+    WriteCounts writes{};
+    for (std::size_t pair = 0; pair < kQueuePairs; ++pair) {
+      writes[pair] =
+          pair < on_first ? first_writes / on_first : second_writes / (kQueuePairs - on_first);
+    }
+    return rate_of(writes, 1);
+  };
+  // Each member carries 360,360 writes of 64 KiB in the second.
+  for (std::size_t on_first = 1; on_first < kQueuePairs; ++on_first) {
+    EXPECT_NEAR(bond(on_first, 360'360, 360'360).gbps, 377.9, 0.1) << on_first;
+  }
+  const Direction sick = bond(8, 360'360, 36'036);
+  EXPECT_NEAR(sick.gbps, 4 * 18.9, 0.1);
+  EXPECT_TRUE(sick.uneven);
+}
+
+TEST(PortChoice, APortGetsItsNearestGpuWhereNcclWouldUseGpuDirect) {
+  using enum PciDistance;
+  const Inventory inventory{
+      .gpus = {{"g0", {PXB, PXB, NODE}}, {"g1", {PXB, PXB, NODE}}, {"g2", {SYS, SYS, PIX}}},
+      .hcas = {{"a", "0a"}, {"b", "0b"}, {"c", "0c"}}};
+  const auto gpus_of = [&](const char* level, const char* pairs, bool coherent = false) {
+    std::vector chosen =
+        choose_ports(std::vector{port_on("a"), port_on("b"), port_on("c")}, {}, "");
+    for (ChosenPort& one : chosen) one.port.path = settings_of({{"NET_GDR_LEVEL", level}});
+    const std::vector<CudaDevice> gpus = {{0, "g0", coherent}, {1, "g1", coherent}};
+    choose_gpus(chosen, gpus, inventory, pairs);
+    std::string names;
+    for (const ChosenPort& one : chosen) names += one.port.gpu ? one.port.gpu->bus_id : "-";
+    return names;
+  };
+  EXPECT_EQ(gpus_of("", ""), "g0g1-");
+  EXPECT_EQ(gpus_of("", "0=b:1,1=a:1"), "g1g0-");
+  EXPECT_EQ(gpus_of("PHB", ""), "g0g1g0");
+  EXPECT_EQ(gpus_of("", "", true), "g0g1g0");
+  EXPECT_EQ(gpus_of("2", "", true), "g0g1-");
+  EXPECT_EQ(gpus_of("PIX", ""), "---");
+}
+
+TEST(ProbeRoster, ASecondRunWithHostMemoryClearsThePartnerOfABadGpuPath) {
+  VerbsPort direct = port_on("a");
+  direct.gpu = CudaDevice{0, "0000:1a:00.0"};
+  direct.memory = Memory::DmaBuf;
+  VerbsPort plain = port_on("a");
+  plain.memory = Memory::Host;
+  plain.why_no_gpu = "libcuda.so.1 cannot be loaded";
+  const Measurement silent{.pair = {0, 1}, .delivery = Delivery::Dead};
+  const Measurement carried{.pair = {0, 1}, .delivery = Delivery::Carried, .gbps = 390};
+  const ProbeReport report = roster_of({{direct}, {plain}}).report({&silent, 1}, {}, {&carried, 1});
+  EXPECT_TRUE(report.ports.at(0).gpu_path);
+  EXPECT_EQ(parse_probe_report(probe_report_json(report), "x"), report);
+  EXPECT_EQ(probe_summary(report),
+            "n1 a is inconclusive: nothing arrives with GPU memory only, so the cable is sound; "
+            "check ACS, the IOMMU and the PCIe links between it and GPU 0000:1a:00.0, and the same "
+            "at its partners\n"
+            "n2 a: tested with host memory, since libcuda.so.1 cannot be loaded\n"
+            "n1 a: tested with GPU memory, by dma-buf\n"
+            "ports: 1 ok, 1 inconclusive\n");
 }
 
 TEST(PortChoice, WithoutAPlanFollowsNccl) {
