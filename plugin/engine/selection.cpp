@@ -23,8 +23,9 @@ bool takes_later_start(const Question& q) { return !q.runs_now() && !q.job.now_o
 // When will it run? Backfill must reserve the nodes that the job will be given, so the engine picks
 // them too.
 
-/// The first time from `time` on at which idle nodes make a placement that the job would take, which
-/// it leaves in `q`. Backfill reserves whole nodes, and idle ones need no search for aligned GPUs.
+/// The first time from `time` on at which idle nodes make a placement that the job would take,
+/// which it leaves in `q`. Backfill reserves whole nodes, and idle ones need no search for aligned
+/// GPUs.
 std::optional<Seconds> place_on_idle_nodes(Question& q, const Demand& demand, Seconds time) {
   const auto fits_at = [&](Seconds when) {
     q.view.look_at(demand, when);
@@ -47,11 +48,12 @@ std::optional<Seconds> place_on_idle_nodes(Question& q, const Demand& demand, Se
     const std::size_t middle = (early + late) / 2;
     fits_at(later[middle]) ? late = middle : early = middle + 1;
   }
-  return late + 1 < later.size() || fits_at(later[late]) ? std::optional(later[late]) : std::nullopt;
+  return late + 1 < later.size() || fits_at(later[late]) ? std::optional(later[late])
+                                                         : std::nullopt;
 }
 
-/// Slurm knows nothing of what waiting jobs keep, or of what a job's options insist on, so there the
-/// engine's time counts.
+/// Slurm knows nothing of what waiting jobs keep, or of what a job's options insist on, so there
+/// the engine's time counts.
 Attempt plan_own_choice(Question& q, const Demand& demand, Seconds room) {
   const auto within_reach = [&](Seconds time) { return std::min(time, q.job.now + kUnknownEnd); };
   if (!q.strict()) {
@@ -65,7 +67,9 @@ Attempt plan_own_choice(Question& q, const Demand& demand, Seconds room) {
   }
   // Whole segments, or a strict job's best, may come well after mere room.
   const std::optional<Seconds> time = place_on_idle_nodes(q, demand, room);
-  if (!time) return q.strict() && q.find_best(demand) ? Attempt({RAILYARD_REFUSE}) : std::nullopt;
+  if (!time)
+    return q.strict() && q.find_best(demand) ? Attempt(railyard_decision{RAILYARD_REFUSE})
+                                             : std::nullopt;
   const std::optional<Answer> answer = q.stock.could_run_on(q.placement.nodes);
   return answer ? Attempt(q.stock.accept(*answer, within_reach(*time))) : std::nullopt;
 }
@@ -200,7 +204,8 @@ Attempt start_on_own_choice(Question& q) {
   }
 }
 
-/// After the engine has found no room, whether any choice of Slurm's would break the job's segments.
+/// After the engine has found no room, whether any choice of Slurm's would break the job's
+/// segments.
 bool only_segments_can_serve(const Question& q) {
   return q.job.segment > 1 && q.snapshot.all_in_domains && q.view.unmapped().empty() &&
          !q.job.can_preempt && q.work.demands.size() == 1 &&

@@ -7,7 +7,9 @@
 namespace railyard::placing {
 namespace {
 
-/// Further rails are tried for the first so much work in any case. So long as the best placement is not ideal, they are tried for so much work for each node of the map, or the least. Slurm's own search takes about ten times that.
+/// Further rails are tried for the first so much work in any case. So long as the best placement is
+/// not ideal, they are tried for so much work for each node of the map, or the least. Slurm's own
+/// search takes about ten times that.
 constexpr Work kPackingWork = 1U << 18;
 constexpr Work kAlignmentWorkPerNode = 256;
 constexpr Work kLeastAlignmentWork = 1U << 19;

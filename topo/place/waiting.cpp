@@ -73,7 +73,10 @@ void WaitPlanner::bring_forward(Wait& out) {
   const double enough = shortfall(out.awaited.cost) + kHopTolerance;
   std::size_t early = 0;
   std::size_t late = times_.size() - 1;
-  for (int step = 0; step < (request_.min_nodes > kLargeJob ? kMaxLargeBisections : kMaxBisections) && early < late; ++step) {
+  for (int step = 0;
+       step < (request_.min_nodes > kLargeJob ? kMaxLargeBisections : kMaxBisections) &&
+       early < late;
+       ++step) {
     const std::size_t middle = (early + late) / 2;
     if (place_at(times_[middle], trial_) && shortfall(trial_.cost) <= enough) {
       late = middle;
