@@ -64,6 +64,11 @@ bool has_slurm_option(const char* name) {
   return calls.complete() && calls.is_set(calls.options, name);
 }
 
+std::string slurm_option(const char* name) {
+  const OptionCalls calls;
+  return calls.complete() ? calls.value(name) : "";
+}
+
 bool asks_for_new_job() {
   return spank_context() == S_CTX_ALLOCATOR ||
          (std::getenv("SLURM_JOB_ID") == nullptr && !has_slurm_option("jobid"));

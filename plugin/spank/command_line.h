@@ -2,12 +2,17 @@
 // and #SBATCH lines. SPANK does not give them, so this asks as a cli_filter plugin would.
 #pragma once
 
+#include <string>
+
 #include "topo/model/parallel_layout.h"
 
 namespace railyard {
 
 /// `name` is the long one, without dashes. False too where the command cannot be asked.
 bool has_slurm_option(const char* name);
+
+/// Its value. Empty if it was not given, or the command cannot be asked.
+std::string slurm_option(const char* name);
 
 /// Whether the command asks for a job, and not for a step of one.
 bool asks_for_new_job();
