@@ -34,7 +34,8 @@ void railyard_step_load_config(int count, char* arguments[]);
 
 /// In slurmstepd: reads the node's HCAs and GPUs, once for all of the step's tasks.
 void railyard_step_read_node(spank_t spank);
-/// Then sets the variables that all of them start from.
+/// Then sets the variables that all of them start from. It reads nccl.conf and ucx.conf as the
+/// user; the job's environment chooses no other file that the plugin reads.
 void railyard_step_prepare(spank_t spank);
 
 /// The stages that a probe before a batch script passes first; see probe.h.
@@ -43,7 +44,6 @@ void railyard_step_task_is_confined(void);
 void railyard_step_fork_probe(spank_t spank);
 
 /// In the task, which has no privilege left: sets its variables, and runs the probe if one is due.
-/// The job's environment never chooses a file that the plugin reads.
 void railyard_step_prepare_task(spank_t spank);
 
 #ifdef __cplusplus

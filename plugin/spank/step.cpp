@@ -14,19 +14,17 @@
 #include "topo/hints/hints.h"
 #include "topo/site/task_devices.h"
 #include "topo/slurm/trusted_files.h"
-#include "topo/source/node/sysfs.h"
 
 namespace railyard {
 namespace {
 
 /// One slurmstepd serves one step, and its tasks inherit this.
 struct StepState {
-  /// Empty where railyard.conf is bad or its Mode is not on.
+  /// Empty where railyard.conf is bad. Later also where Mode is not on for the job.
   std::optional<Config> config;
-  std::string node;
   std::string slurm_conf;
-  std::vector<Hca> hcas;
-  std::vector<std::string> interfaces;
+  /// Without the views of an environment, which do not last.
+  HintRequest request;
   GpuLayout gpus;
 };
 
@@ -53,15 +51,26 @@ GpuMask named_gpus(spank_t spank) {
   return parse_bit_ranges(list.data());
 }
 
+TaskRole role_of_tasks(spank_t spank) {
+  int count = 0;
+  char** words = nullptr;
+  spank_get_item(spank, S_JOB_ARGV, &count, &words);
+  const std::string_view path = count > 0 ? words[0] : "";
+  const std::string_view program = path.substr(path.rfind('/') + 1);
+  // mpirun starts its own node's ranks itself, so those of its daemons must get what the script
+  // has.
+  if (!in_step(spank) || program == "orted" || program == "prted") return TaskRole::Launcher;
+  const bool lone = step_item<std::uint32_t>(spank, S_JOB_TOTAL_TASK_COUNT) ==
+                    step_item<std::uint32_t>(spank, S_JOB_NNODES);
+  return lone ? TaskRole::Lone : TaskRole::Rank;
+}
+
 /// For a task of which nothing is known.
 HintRequest step_request(spank_t spank, const Environment& environment) {
-  return {.node = step_state.node,
-          .hcas = step_state.hcas,
-          .plan = find_plan(environment, step_item<std::uint32_t>(spank, S_JOB_ID)).value_or(""),
-          .environment = environment,
-          .gpu_positions = runtime_positions(step_state.gpus),
-          .interfaces = step_state.interfaces,
-          .in_step = in_step(spank)};
+  HintRequest request = step_state.request;
+  request.plan = find_plan(environment, step_item<std::uint32_t>(spank, S_JOB_ID)).value_or("");
+  request.environment = environment;
+  return request;
 }
 
 Hints hints_for_task(spank_t spank, const Environment& environment, const HintSettings& settings) {
@@ -99,23 +108,30 @@ void load_step_config(std::span<char*> arguments) {
   }
   try {
     require_as_trusted_as_slurm(path);
-    Config config = load_config(path);
-    if (config.mode == Mode::On) step_state.config = std::move(config);
+    step_state.config = load_config(path);
   } catch (const InputError& error) {
     slurm_info("railyard: no hints: %s", error.what());
   }
 }
 
 void read_step_node(spank_t spank) {
+  std::optional<Config>& config = step_state.config;
+  if (!config) return;
+  const Environment environment(step_item<char**>(spank, S_JOB_ENV));
+  const JobPolicy policy = config->policy_for(environment.get("SLURM_JOB_PARTITION").value_or(""),
+                                              environment.get("SLURM_JOB_QOS").value_or(""));
+  if (policy.mode != Mode::On) return config.reset();
   const char* node = std::getenv("SLURMD_NODENAME");
-  if (!step_state.config || node == nullptr) return;
-  step_state.node = node;
-  const std::string root = for_node(step_state.config->hints.node_root, node);
-  step_state.hcas = read_hcas(root);
-  step_state.interfaces = read_routed_interfaces(root);
+  if (node == nullptr) return;
+  const std::string root = for_node(config->hints.node_root, node);
+  HintRequest& request = step_state.request;
+  request = read_hint_request(node, root, environment);
+  request.role = role_of_tasks(spank);
+  request.in_step = in_step(spank);
   if (named_gpus(spank) == 0) return;
   try {
     step_state.gpus = read_gpu_layout(node, root, step_state.slurm_conf);
+    request.gpu_positions = runtime_positions(step_state.gpus);
   } catch (const InputError& error) {
     slurm_info("railyard: cannot tell the tasks' GPUs apart: %s", error.what());
   }

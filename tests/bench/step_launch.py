@@ -44,7 +44,7 @@ def time_launches(pairs: int) -> dict[str, list[dict[str, float]]]:
                     ["srun", "--overlap", *options, "printenv"], capture_output=True, check=True
                 )
                 pair[kind] = time.perf_counter() - start
-                if (b"NCCL_IB_HCA==" in done.stdout) != (kind == "with"):
+                if (b"RAILYARD_HCAS=" in done.stdout) != (kind == "with"):
                     sys.exit(f"the launch {kind} the plugin had the wrong variables")
     return seconds
 
@@ -73,7 +73,7 @@ def main() -> None:
             fabric = ("--groups", 1, "--nodes-per-group", 4, "--storage-hcas", 2)
             cluster.append("railyard.conf", make_nodes(cluster.state_dir, {}, *fabric))
             cluster.boot()
-            wait_for(lambda: "NCCL_IB_HCA" in cluster.out("srun", *JOB, "printenv"), "the map")
+            wait_for(lambda: "RAILYARD_HCAS" in cluster.out("srun", *JOB, "printenv"), "the map")
             driver = (
                 sys.executable,
                 Path(__file__).resolve(),

@@ -37,19 +37,19 @@ def test_shell_lines_set_exactly_the_json_values_and_run_nothing(env, tmp_path):
     said = run("sh", "-c", script, tmp_path, BIN / "railyard", "hints", *options, env=env).stdout
     seen = dict(entry.split("=", 1) for entry in said.split("\0") if entry)
     assert variables(env, *options).items() <= seen.items()
-    assert (seen["NCCL_IB_HCA"], seen["NOTE"]) == ("=ib0:1,ib1:1", AWKWARD)
+    assert (seen["RAILYARD_HCAS"], seen["NOTE"]) == ("ib0:1,ib1:1", AWKWARD)
     assert not list(tmp_path.iterdir())
 
 
 def test_a_name_that_is_not_a_device_gives_no_list(env):
-    assert "NCCL_IB_HCA" not in variables(env, "--nodes", "n3", "--node", "n3", status=1)
+    assert "RAILYARD_HCAS" not in variables(env, "--nodes", "n3", "--node", "n3", status=1)
 
 
 def test_a_plan_travels_to_a_node_that_has_no_map_or_slurm(env):
     plan = railyard("hints", "--nodes", "n4,n2", "--print-plan", env=env).stdout
     first = variables(env, "--plan", plan, "--node", "n4")
     second = variables(env, "--plan", plan, "--node", "n2", "--gpus", 3, **first)
-    assert (second["NCCL_IB_HCA"], second["UCX_NET_DEVICES"]) == ("=ib0:1,ib1:1", "ib1:1,lo")
+    assert (second["RAILYARD_HCAS"], second["UCX_NET_DEVICES"]) == ("ib0:1,ib1:1", "ib1:1,lo")
     assert (second["RAILYARD_NODE_RANK"], second["RAILYARD_FIRST_NODE"]) == ("1", "n4")
 
 
@@ -60,8 +60,21 @@ def test_an_open_mpi_rank_gets_the_device_of_its_gpu(env):
 
 def test_local_needs_no_map_and_a_users_value_is_left_alone(env):
     said = railyard("hints", "--local", "--node", "n2", env=env | {"UCX_NET_DEVICES": "all"}).stdout
-    assert "export NCCL_IB_HCA='=ib0:1,ib1:1'\n" in said
+    assert "export RAILYARD_HCAS='ib0:1,ib1:1'\n" in said
     assert "export UCX_NET_DEVICES" not in said
+
+
+def test_it_says_why_each_list_is_set_or_not_needed(env):
+    options = ("--nodes", "n[1-2]", "--node", "n2", "--gpus", 3)
+    said = json.loads(railyard("hints", "--json", *options, env=env).stdout)
+    assert {name: reason.split(":")[0] for name, reason in said["reasons"].items()} == {
+        "NCCL_IB_HCA": "not needed",
+        "NVSHMEM_HCA_LIST": "not needed",
+        "UCX_NET_DEVICES": "set",
+        "EP_NIC_NAME": "set",
+    }
+    assert said["reasons"].keys() & said["variables"].keys() == {"UCX_NET_DEVICES", "EP_NIC_NAME"}
+    assert "\n# NCCL_IB_HCA is not needed: " in railyard("hints", *options, env=env).stdout
 
 
 def test_outside_a_job_it_says_what_to_give(env):

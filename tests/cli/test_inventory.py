@@ -163,6 +163,19 @@ def test_a_narrow_link_is_a_finding_but_an_idle_gpus_low_speed_is_not(machine):
     railyard("inventory", "--root", machine.root, "--check", status=1)
 
 
+def test_a_card_that_runs_as_fast_as_its_slot_allows_is_sound(machine):
+    def degraded():
+        findings = json.loads(inventory(machine, "--json"))["findings"]
+        return [f["hca"] for f in findings if f["kind"] == "pcie_link_degraded"]
+
+    card = (machine.root / "sys/bus/pci/devices/0000:15:00.0").resolve()
+    write_files(card, max_link_speed="32.0 GT/s PCIe", current_link_width=8)
+    write_files(card.parent, max_link_width=8)
+    assert degraded() == []
+    write_files(card.parent, max_link_speed="32.0 GT/s PCIe")
+    assert degraded() == ["mlx5_3"]
+
+
 def test_an_admin_overrides_the_pairing_and_the_compute_ports(machine):
     conf = "GpuHcas=n[1-4]/mlx5_2,auto,auto,mlx5_0\nIgnoreHcas=mlx5_1"
     paired = column(inventory(machine, "--json", railyard=conf), "hca")

@@ -1,12 +1,13 @@
 """What `railyard inventory` and `railyard hints --local` make of one machine."""
 
 import json
+import re
 import struct
 
 import pytest
 
 from rig.machine import ETHERNET, Machine, link, write_files
-from rig.programs import generate_map, railyard, railyard_json, run
+from rig.programs import BIN, generate_map, railyard, railyard_json, run
 
 DOWN = "1: DOWN"
 PLANES = (3, 6, 9, 12)
@@ -39,18 +40,83 @@ def paired(root, minors=(0, 1, 2, 3), **hca):
     return machine
 
 
-def test_every_library_gets_its_variable(tmp_path):
-    machine = paired(tmp_path, (0, 1))
-    header = "Iface Destination Gateway Flags RefCnt Use Metric Mask"
-    routes = "ib0 0000010A 00000000 0001 0 0 0 0000FFFF\neno1 00000000 0100000A 3 0 0 0 00000000"
-    write_files(tmp_path / "proc/net", route=f"{header}\n{routes}")
-    assert hints(machine, "--gpus", 1).items() >= {
+def with_storage(root):
+    """Two pairs, and an Ethernet port on the first one's switch."""
+    machine = paired(root, (0, 1))
+    switch = root / "sys/devices/pci0000:10/0000:10:00.0/0000:11:00.0"
+    machine.hca(
+        machine.bridge(switch, "0000:12:02.0", 0x15, 0x15), "0000:15:00.0", "mlx5_2", ETHERNET
+    )
+    write_files(machine.port("mlx5_2"), rate="200 Gb/sec")
+    return machine
+
+
+def test_a_storage_port_beside_a_gpu_is_kept_from_every_library(tmp_path):
+    machine = with_storage(tmp_path)
+    assert hints(machine).items() >= {
         ("NCCL_IB_HCA", "=mlx5_0:1,mlx5_1:1"),
         ("NVSHMEM_HCA_LIST", "mlx5_0:1,mlx5_1:1"),
-        ("UCX_NET_DEVICES", "mlx5_1:1,eno1,lo"),
-        ("EP_NIC_NAME", "mlx5_1"),
+        ("UCX_NET_DEVICES", "mlx5_0:1,mlx5_1:1,lo"),
     }
     assert "NVSHMEM_HCA_LIST" not in hints(machine, env={"NVSHMEM_HCA_PE_MAPPING": "mlx5_0:1:2"})
+
+
+def test_a_slow_port_far_from_the_gpus_is_kept_from_ucx_alone(tmp_path):
+    machine = paired(tmp_path, (0, 1))
+    machine.hca(None, "0000:70:01.0", "mlx5_2", ETHERNET)
+    variables = hints(machine)
+    assert variables["UCX_NET_DEVICES"] == "mlx5_0:1,mlx5_1:1,lo"
+    assert variables.keys().isdisjoint({"NCCL_IB_HCA", "NVSHMEM_HCA_LIST"})
+
+
+@pytest.mark.parametrize(
+    ("file", "name", "value"),
+    [
+        ("home/.nccl.conf", "NCCL_IB_HCA", "mlx5"),
+        ("etc/nccl.conf", "NCCL_IB_HCA", "^mlx5_1"),
+        ("home/ucx.conf", "UCX_NET_DEVICES", "all"),
+        ("etc/ucx/ucx.conf", "UCX_NET_DEVICES", "mlx5_2:1"),
+    ],
+)
+def test_a_librarys_own_file_wins_and_a_bad_port_in_it_is_named(tmp_path, file, name, value):
+    machine, path = with_storage(tmp_path), tmp_path / file
+    write_files(path.parent, **{path.name: f"{name}={value}"})
+    said = ask(machine, "hints", "--local", env={"HOME": str(tmp_path / "home")})
+    assert (name in said["variables"], said["kept"]) == (False, [name])
+    assert said["notice"] == f"{name}, as set in {path}, keeps mlx5_2:1 (on no working rail)"
+
+
+def test_a_copy_of_a_nodes_files_gives_ucx_every_interface(tmp_path):
+    header = "Iface Destination Gateway Flags RefCnt Use Metric Mask"
+    routes = "ib0 0000010A 00000000 0001 0 0 0 0000FFFF\neno1 00000000 0100000A 3 0 0 0 00000000"
+    addresses = f"fd{'0' * 29}1 04 40 00 80    eno2\nfe80{'0' * 27}1 05 40 20 80   veth0"
+    write_files(tmp_path / "proc/net", route=f"{header}\n{routes}", if_inet6=addresses)
+    listed = hints(paired(tmp_path, (0, 1)), "--gpus", 1)["UCX_NET_DEVICES"]
+    assert listed == "mlx5_1:1,ib0,eno1,eno2,lo"
+
+
+def test_real_ucx_has_the_same_interfaces_with_the_list_as_without(tmp_path):
+    paired(tmp_path, (0, 1))
+    (tmp_path / "railyard.conf").write_text("LocalRails=mlx5_0,mlx5_1")
+    script = """
+        mount -t sysfs none /sys; ip link set lo up
+        ip link add four type veth peer name six; ip link add bare type veth peer name unrouted
+        for name in four six bare unrouted; do ip link set $name up; done
+        ip address add 10.0.0.1/24 dev four; ip address add fd00::1/64 dev six nodad
+        ip address add 10.1.0.1/32 dev unrouted
+        until [ "$(ip -o link show up | grep -c 'state UP')" = 4 ]; do sleep .1; done
+        UCX_TLS=tcp ucx_info -p -u t; echo hinted
+        mount --bind "$1/sys" /sys
+        hints=$("$0" hints --local --gpus 1); umount /sys; eval "$hints"
+        echo "list $UCX_NET_DEVICES"; UCX_TLS=tcp ucx_info -p -u t"""
+    if run("unshare", "-rnm", "ip", "link", "add", "type", "veth", status=None).returncode:
+        pytest.skip("cannot make interfaces in a private network namespace")
+    words = ("unshare", "-rnm", "sh", "-ec", script, BIN / "railyard", tmp_path)
+    stock, hinted = run(*words, env={"SLURM_CONF": str(tmp_path / "slurm.conf")}).stdout.split(
+        "hinted"
+    )
+    assert set(hinted.split()[1].split(",")) == {"mlx5_1:1", "four", "six", "unrouted", "lo"}
+    assert set(re.findall(r"tcp/(\w+)", hinted)) == set(re.findall(r"tcp/(\w+)", stock)) != set()
 
 
 @pytest.mark.parametrize(
@@ -58,14 +124,14 @@ def test_every_library_gets_its_variable(tmp_path):
     [("tcp", False), ("TCP,sm,cuda", False), ("^ib", False), ("^tcp", True), ("rc_x,sm", True)],
 )
 def test_ucx_gets_no_list_where_it_may_not_use_the_hcas(tmp_path, transports, listed):
-    machine = paired(tmp_path, (0, 1))
+    machine = with_storage(tmp_path)
     assert ("UCX_NET_DEVICES" in hints(machine, env={"UCX_TLS": transports})) == listed
     by_site = hints(machine, railyard=f"HintVariable=UCX_TLS={transports}")
     assert ("UCX_NET_DEVICES" in by_site) == listed
 
 
 def test_real_ucx_still_has_tcp_where_the_listed_hca_is_absent(tmp_path):
-    env = {"UCX_NET_DEVICES": hints(paired(tmp_path, (0, 1)))["UCX_NET_DEVICES"], "UCX_TLS": "tcp"}
+    env = {"UCX_NET_DEVICES": hints(with_storage(tmp_path))["UCX_NET_DEVICES"], "UCX_TLS": "tcp"}
     assert "tcp/lo" in run("ucx_info", "-p", "-u", "t", env=env).stdout
 
 
@@ -83,7 +149,10 @@ def test_a_task_whose_gpu_cannot_be_told_gets_every_port(tmp_path):
     files = {"cgroup": "ConstrainDevices=yes", "gres": f"Name=gpu File={tmp_path}/nvidia[0-1]"}
     assert hints(machine, env=env, **files)["UCX_NET_DEVICES"] == "mlx5_0:1,lo"
     confined = hints(machine, env=env, slurm="TaskPlugin=task/affinity,task/cgroup")
-    assert confined["UCX_NET_DEVICES"] == "mlx5_0:1,mlx5_1:1,lo"
+    assert (confined["RAILYARD_HCAS"], confined.get("UCX_NET_DEVICES")) == (
+        "mlx5_0:1,mlx5_1:1",
+        None,
+    )
 
 
 @pytest.mark.parametrize(
@@ -109,10 +178,10 @@ def test_a_virtual_function_counts_only_without_its_parent_or_by_name(tmp_path):
         machine.nvidia(*slots[minor], minor=minor)
     parent = machine.hca(*slots[2], "mlx5_0")
     link(machine.hca(slots[2][0], "0000:15:00.1", "mlx5_1") / "physfn", parent)
-    assert hints(machine)["NCCL_IB_HCA"] == "=mlx5_0:1"
-    assert hints(machine, railyard="ComputeHcas=mlx5_1")["NCCL_IB_HCA"] == "=mlx5_1:1"
+    assert hints(machine)["RAILYARD_HCAS"] == "mlx5_0:1"
+    assert hints(machine, railyard="ComputeHcas=mlx5_1")["RAILYARD_HCAS"] == "mlx5_1:1"
     (tmp_path / "sys/class/infiniband/mlx5_0").unlink()
-    assert hints(machine, railyard="")["NCCL_IB_HCA"] == "=mlx5_1:1"
+    assert hints(machine, railyard="")["RAILYARD_HCAS"] == "mlx5_1:1"
 
 
 @pytest.mark.parametrize("line", ["", "LocalRails=n1/mlx5_0,mlx5_1"])
@@ -124,8 +193,10 @@ def test_every_plane_is_listed_and_a_lost_one_does_not_shorten_the_list(tmp_path
             write_files(machine.port(hca, number), state="4: ACTIVE" if number in working else DOWN)
     said = ask(machine, "hints", "--local", "--gpus", 0, status=1 if lost else 0, railyard=line)
     ports = [f"mlx5_{hca}:{plane}" for hca in (0, 1) for plane in PLANES]
-    assert said["variables"]["NCCL_IB_HCA"] == "=" + ",".join(ports)
-    assert said["variables"]["UCX_NET_DEVICES"] == ",".join([*ports[:4], "lo"])
+    assert said["variables"]["RAILYARD_HCAS"] == ",".join(ports)
+    # With no other port left, UCX needs no list.
+    own = None if lost == PLANES else ",".join([*ports[:4], "lo"])
+    assert said["variables"].get("UCX_NET_DEVICES") == own
     assert ("has lost mlx5_1:" in (said["warning"] or "")) == bool(lost)
 
 
@@ -142,24 +213,24 @@ def test_a_gpu_with_two_hcas_gets_both_until_one_is_lost(tmp_path, line):
     write_files(machine.port("mlx5_2"), state=DOWN)
     after = hints(machine, "--gpus", 1, status=1)
     assert after["UCX_NET_DEVICES"] == "mlx5_3:1,lo"
-    assert after["NCCL_IB_HCA"] == whole["NCCL_IB_HCA"] == "=mlx5_0:1,mlx5_1:1,mlx5_2:1,mlx5_3:1"
+    assert after["RAILYARD_HCAS"] == whole["RAILYARD_HCAS"] == "mlx5_0:1,mlx5_1:1,mlx5_2:1,mlx5_3:1"
 
 
 @pytest.mark.parametrize("key", ["LocalRails", "GpuHcas"])
 def test_a_node_that_lacks_a_listed_hca_gives_no_list_and_fails_its_check(tmp_path, key):
     machine = paired(tmp_path, (0, 1), kind=ETHERNET)
     (tmp_path / "sys/class/infiniband/mlx5_1").unlink()
-    assert "NCCL_IB_HCA" not in hints(machine, status=1, railyard=f"{key}=mlx5_0,mlx5_1")
+    assert "RAILYARD_HCAS" not in hints(machine, status=1, railyard=f"{key}=mlx5_0,mlx5_1")
     assert "mlx5_1" in str(ask(machine, "inventory", "--check", status=1)["findings"])
 
 
 def test_fast_roce_beside_the_gpus_wins_over_infiniband_for_storage(tmp_path):
     machine = paired(tmp_path, kind=ETHERNET)
     machine.hca(None, "0000:70:01.0", "mlx5_4")
-    assert hints(machine)["NCCL_IB_HCA"] == "=mlx5_4:1"
+    assert hints(machine)["RAILYARD_HCAS"] == "mlx5_4:1"
     for hca in range(4):
         write_files(machine.port(f"mlx5_{hca}"), rate="200 Gb/sec")
-    assert hints(machine)["NCCL_IB_HCA"] == "=mlx5_0:1,mlx5_1:1,mlx5_2:1,mlx5_3:1"
+    assert hints(machine)["RAILYARD_HCAS"] == "mlx5_0:1,mlx5_1:1,mlx5_2:1,mlx5_3:1"
     assert findings(machine) == {}
 
 
@@ -183,11 +254,11 @@ def test_a_map_of_the_storage_network_gives_no_lists_to_nodes_that_compute_on_ro
         railyard("discover", "--from", tmp_path / "fabric.ibnd", *folders, rail_map, env=env)
         railyard("place", "--map", rail_map, "-N2", "--gpus-per-node=1", env=env)
         said = railyard_json("hints", "--map", rail_map, "--node", "n1", env=env, status=status)
-        return said["variables"].get("NCCL_IB_HCA")
+        return said["variables"].get("RAILYARD_HCAS")
 
     assert listed("", status=1) is None
-    assert listed("LocalRails=roce0,roce1", status=0) == "=roce0:1,roce1:1"
-    assert listed("ComputeHcas=mlx5_0", status=0) == "=mlx5_0:1"
+    assert listed("LocalRails=roce0,roce1", status=0) == "roce0:1,roce1:1"
+    assert listed("ComputeHcas=mlx5_0", status=0) == "mlx5_0:1"
 
 
 def set_acs(machine, bridge, control):

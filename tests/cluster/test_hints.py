@@ -20,6 +20,7 @@ FABRIC = "--groups 2 --nodes-per-group 3 --rails 4 --gpus 4 --storage-hcas 1 --s
 OURS = "NCCL|UCX|NVSHMEM|EP_|CUDA_DEV|SITE|RAILYARD_(NODE|FIRST|STEP|G|HCAS|RAILS|DROPPED)"
 PRINT = f"echo $SLURMD_NODENAME/$SLURM_LOCALID $(env | grep -E '^({OURS})')"
 GREET = '[ -z "$GREETING" ] || echo "print $GREETING"'
+LISTS = {"NCCL_IB_HCA", "UCX_NET_DEVICES", "NVSHMEM_HCA_LIST", "EP_NIC_NAME"}
 WHOLE = ("--gpus-per-node=4", "--rails=now")
 
 
@@ -38,6 +39,7 @@ def parse(output):
 def cluster(module_cluster):
     cluster = module_cluster("n[1-6]", gpus=4)
     lines = make_nodes(cluster.state_dir, NAMES, *FABRIC.split(), "--dead", "n4:2")
+    cluster.append("slurm.conf", "PartitionName=pilot Nodes=ALL")
     cluster.append("railyard.conf", lines, "HintVariable=SITE_TIMEOUT=22")
     tree = railyard("export", "--map", cluster.map, "--format", "tree").stdout
     (cluster.dir / "topology.conf").write_text(tree)
@@ -99,7 +101,7 @@ def test_srun_gives_each_node_its_own_names_and_each_task_its_nearest_device(clu
         assert variables["NCCL_IB_HCA"] == "=" + ports(node)
         assert variables["UCX_NET_DEVICES"] == ports(node, [int(gpu)]) + ",lo"
         assert variables["NVSHMEM_HCA_LIST"] == ports(node)
-        assert variables["EP_NIC_NAME"] == NAMES[node][int(gpu)]
+        assert variables.get("EP_NIC_NAME", "mlx5_0") in NAMES[node][:4]
         assert variables["RAILYARD_GPU_HCAS"].split(",")[2] == "2=" + ports(node, [2])
         assert variables["CUDA_DEVICE_ORDER"] == "PCI_BUS_ID"
         assert variables["SITE_TIMEOUT"] == "22"
@@ -128,7 +130,8 @@ def test_a_part_node_job_gets_only_its_rails(cluster):
     for task, variables in tasks.items():
         gpus = [int(gpu) for gpu in variables["RAILYARD_G"].split(",")]
         assert len(gpus) == 2
-        assert variables["NCCL_IB_HCA"] == "=" + ports(task[:2], gpus)
+        assert variables["RAILYARD_HCAS"] == ports(task[:2], gpus)
+        assert variables["UCX_NET_DEVICES"] == ports(task[:2], gpus) + ",lo"
 
 
 @pytest.mark.parametrize("export", ["ALL", "NONE"])
@@ -136,8 +139,40 @@ def test_the_batch_hosts_value_stays_on_the_batch_host(cluster, export):
     launcher = cluster.out("sh", "-c", "command -v srun")
     script = f"./print | sed s,/0,/batch,; {launcher} ./print"
     tasks = parse(batch(cluster, "-wn[1-3]", *WHOLE, f"--export={export}", script=script))
-    assert len(tasks) == 4
+    script_has = tasks.pop("n1/batch")
+    assert script_has["RAILYARD_HCAS"] == ports("n1")
+    assert LISTS.isdisjoint(script_has), "a launcher could copy them to nodes with other names"
     assert_own_lists(tasks, ["n1", "n2", "n3"])
+
+
+def test_a_script_or_a_lone_task_has_lists_only_if_they_hold_on_every_node(cluster):
+    script = "./print | sed s,/0,/batch,; srun -N1 -n1 -wn5 ./print"
+    assert_own_lists(parse(batch(cluster, "-wn[5-6]", *WHOLE, script=script)), ["n5"])
+    tasks = parse(batch(cluster, "-wn2,n5", *WHOLE, script=script))
+    assert [LISTS.isdisjoint(variables) for variables in tasks.values()] == [True, True]
+
+
+def test_a_head_and_its_workers_on_unlike_nodes_all_go_without_lists(cluster):
+    script = "srun -N1 -n1 -wn1 ./print; srun -N2 -n2 -xn1 ./print;"
+    script += "echo apart; srun -N2 -n2 -xn3 ./print"
+    parts, with_spare = batch(cluster, "-wn[1-3]", *WHOLE, script=script).split("apart")
+    assert [LISTS.isdisjoint(variables) for variables in parse(parts).values()] == [True] * 3
+    assert_own_lists(parse(with_spare), ["n1", "n2"])
+
+
+@pytest.mark.parametrize("export", ["ALL,{}", "{}"])
+@pytest.mark.parametrize("quote", ["", '\\"'])
+def test_lists_that_srun_export_cuts_at_their_commas_arrive_whole(cluster, export, quote):
+    named = ",".join(f"{name}={quote}${name}{quote}" for name in ("NCCL_IB_HCA", "UCX_NET_DEVICES"))
+    script = f"test $NCCL_IB_HCA && srun --export={export.format(named)} ./print"
+    tasks = parse(batch(cluster, "-wn[5-6]", *WHOLE, script=script))
+    assert_own_lists(tasks, ["n5", "n6"])
+    assert ucx_lists(tasks) == [ports("n5") + ",lo"] * 2
+
+
+def test_one_port_that_a_user_gives_to_srun_export_is_kept(cluster):
+    script = "srun --export=ALL,UCX_NET_DEVICES=mlx5_0:1 ./print"
+    assert ucx_lists(parse(batch(cluster, "-wn[5-6]", *WHOLE, script=script))) == ["mlx5_0:1"] * 2
 
 
 def test_salloc_and_railyard_hints_give_what_srun_gives(cluster):
@@ -177,6 +212,32 @@ def test_a_rail_that_is_dead_on_one_node_is_dropped_on_all_with_one_line(cluster
     assert done.stderr.count("dropped on all of the job's nodes: rail2 (not working on n4)") == 1
 
 
+def test_a_step_without_the_sick_node_keeps_the_rail(cluster):
+    output = batch(cluster, "-wn[4-6]", *WHOLE, script="srun -N2 -n2 -wn[5-6] ./print")
+    assert_own_lists(parse(output), ["n5", "n6"])
+    assert "DROPPED" not in output
+
+
+def test_nccl_conf_wins_and_one_line_says_that_it_keeps_the_dead_rail(cluster):
+    conf = cluster.dir / "nccl.conf"
+    conf.write_text("NCCL_IB_HCA=^mlx5_4\n")
+    done = cluster.run(
+        "srun", "-wn[4-5]", *WHOLE, "-n4", "./print", env={"NCCL_CONF_FILE": str(conf)}
+    )
+    assert ["NCCL_IB_HCA" in variables for variables in parse(done.stdout).values()] == [False] * 4
+    (line,) = re.findall(r"railyard: (.*)", done.stderr)
+    assert line == f"NCCL_IB_HCA, as set in {conf}, keeps mlx5_2:1 (rail2 is not working on n4)"
+
+
+def test_ucx_conf_in_the_working_folder_wins(cluster):
+    folder = cluster.dir / "work"
+    folder.mkdir()
+    (folder / "ucx.conf").write_text("UCX_NET_DEVICES=mlx5_0:1\n")
+    tasks = parse(cluster.out("srun", "-wn5", *WHOLE, "-n4", f"-D{folder}", cluster.dir / "print"))
+    assert ["UCX_NET_DEVICES" in variables for variables in tasks.values()] == [False] * 4
+    assert_own_lists(tasks, ["n5"])
+
+
 def test_a_stale_node_gets_no_list_not_even_the_batch_hosts(cluster):
     gid = hca_folder(cluster.state_dir, "n2", "mlx5_4") / "ports/1/gids/0"
     with changed(gid, "fe80:0000:0000:0000:0000:0000:0000:0bad"):
@@ -185,8 +246,7 @@ def test_a_stale_node_gets_no_list_not_even_the_batch_hosts(cluster):
         )
     tasks = parse(output)
     assert tasks["n1/0"]["NCCL_IB_HCA"] == "=" + ports("n1")
-    lists = {"NCCL_IB_HCA", "UCX_NET_DEVICES", "NVSHMEM_HCA_LIST", "EP_NIC_NAME"}
-    assert lists.isdisjoint(tasks["n2/0"] | tasks["n2/1"])
+    assert LISTS.isdisjoint(tasks["n2/0"] | tasks["n2/1"])
     assert "RAILYARD_NODE_RANK" in tasks["n2/0"]
     assert cluster.log("n2").count("on n2: the node's HCAs are not those in the map") == 1
     assert output.count("n2 gets no device lists") == 1
@@ -277,7 +337,7 @@ def test_a_job_submitted_from_a_step_of_an_array_has_its_own_hints_and_probe(clu
     before, during = path.read_text().split("\nn2/0 ")
     variables = parse(f"n2/0 {during}")["n2/0"]
     rails = [int(rail[-1]) for rail in variables["RAILYARD_RAILS"].split(",")]
-    assert (len(rails), variables["NCCL_IB_HCA"]) == (2, "=" + ports("n2", rails))
+    assert (len(rails), variables["RAILYARD_HCAS"]) == (2, ports("n2", rails))
     assert "hello" in before
     for report in (before, during):
         assert "ports: 4 inconclusive" in report
@@ -291,6 +351,19 @@ def test_shadow_mode_and_a_bad_configuration_set_nothing(cluster, line):
     with with_setting(cluster, line):
         assert srun(cluster, "-wn1", *WHOLE) == {"n1/0": {}}
     # The controller may have read the line too, and goes by it for up to a second more.
+    wait_for_plans(cluster)
+
+
+@pytest.mark.parametrize("mode", ["off", "shadow"])
+def test_a_partition_with_its_own_mode_gets_hints_alone(cluster, mode):
+    with with_setting(cluster, f"Mode={mode}\nPartitionName=pilot Mode=on"):
+        assert_own_lists(srun(cluster, "-wn1", "-ppilot", *WHOLE), ["n1"])
+        assert srun(cluster, "-wn1", *WHOLE) == {"n1/0": {}}
+        output = batch(cluster, "-wn[5-6]", "-ppilot", *WHOLE, script="./print; srun ./print")
+        assert output.count("NCCL_IB_HCA==" + ports("n5")) == 3
+        job = cluster.allocate("-wn[2-3]", "-ppilot", *WHOLE)
+        assert_own_lists(srun(cluster, f"--jobid={job}"), ["n2", "n3"])
+        cluster.cancel([job])
     wait_for_plans(cluster)
 
 

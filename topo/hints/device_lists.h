@@ -1,9 +1,11 @@
-// The variables that tell NCCL, UCX, NVSHMEM and DeepEP which of a node's ports to use.
+// The variables that tell NCCL, UCX, NVSHMEM and DeepEP which of a node's ports to use. Each is set
+// only where its library would choose worse without it.
 #pragma once
 
 #include <string>
 #include <vector>
 
+#include "topo/hints/dead_rails.h"
 #include "topo/hints/hints.h"
 #include "topo/hints/node_ports.h"
 
@@ -11,10 +13,17 @@ namespace railyard {
 
 std::string comma_list(const std::vector<std::string>& items);
 
-/// For `ports` that have no fault. NCCL and NVSHMEM get them all, even one that is not active, so
-/// that every node's list has the same length. UCX and DeepEP get working ones near the task's
-/// GPUs.
-std::vector<Variable> device_lists(const NodePorts& ports, RailWiring wiring,
-                                   const HintRequest& request, const HintSettings& settings);
+/// A step's ports on one node, which have no fault.
+struct StepPorts {
+  const NodePorts& ports;
+  const DeadRails& dead;
+  RailWiring wiring;
+  const HintRequest& request;
+  const HintSettings& settings;
+};
+
+/// Adds the lists, their reasons and the notice. NCCL's and NVSHMEM's lists are the same for all of
+/// a node's tasks. UCX and DeepEP get ports near the task's GPUs.
+void add_device_lists(const StepPorts& step, Hints& hints);
 
 }  // namespace railyard

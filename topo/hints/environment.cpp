@@ -16,13 +16,17 @@ std::string marker_entry(std::string_view name, std::string_view value) {
   return std::string(name) + ":" + std::to_string(hash);
 }
 
+/// In place of the hash, for a variable that Slurm will cut short.
+constexpr std::string_view kAnyValue = ":*";
+
 /// The variables that still hold the value that Railyard gave them.
 std::vector<std::string> marked_names(const Environment& environment) {
   std::vector<std::string> names;
   for (const std::string_view entry : split(environment.get(kMarkerVariable).value_or(""), ",")) {
     const std::string_view name = entry.substr(0, entry.find(':'));
     const auto value = environment.get(name);
-    if (value && is_variable_name(name) && entry == marker_entry(name, *value)) {
+    if (!value || !is_variable_name(name)) continue;
+    if (entry.substr(name.size()) == kAnyValue || entry == marker_entry(name, *value)) {
       names.emplace_back(name);
     }
   }
@@ -65,6 +69,25 @@ std::vector<std::string> Environment::names_starting_with(std::string_view prefi
     names.emplace_back(at->first);
   }
   return names;
+}
+
+Environment Environment::without_hints() const {
+  Environment own = *this;
+  for (const std::string& name : marked_names(*this)) own.values_.erase(name);
+  return own;
+}
+
+std::string marker_for_exports(const Environment& environment, std::string_view exports) {
+  std::string bare(exports);
+  std::erase_if(bare, [](char c) { return c == '"' || c == '\''; });
+  bare = "," + bare + ",";
+  std::string marker;
+  for (const std::string& name : marked_names(environment)) {
+    const std::string assignment = name + "=" + std::string(environment.get(name).value_or(""));
+    if (bare.find("," + assignment + ",") == bare.npos) continue;
+    marker.append(marker.empty() ? "" : ",").append(name).append(kAnyValue);
+  }
+  return marker;
 }
 
 EnvironmentChanges merge_hints(const Environment& environment, const std::vector<Variable>& hints) {

@@ -24,6 +24,8 @@ class Environment {
 
   std::optional<std::string_view> get(std::string_view name) const;
   std::vector<std::string> names_starting_with(std::string_view prefix) const;
+  /// Less the values that Railyard set.
+  Environment without_hints() const;
 
  private:
   std::map<std::string_view, std::string_view> values_;
@@ -41,6 +43,10 @@ struct EnvironmentChanges {
 /// With no hints, the changes that take Railyard's values out again. CUDA_DEVICE_ORDER and
 /// NCCL_CROSS_NIC are never changed or removed once they are set.
 EnvironmentChanges merge_hints(const Environment& environment, const std::vector<Variable>& hints);
+
+/// For the text of an --export option that repeats Railyard's values, a marker by which the nodes
+/// know them again, although Slurm cuts each at its first comma. Empty if it repeats none.
+std::string marker_for_exports(const Environment& environment, std::string_view exports);
 
 /// The encoded plan of this job, if the controller gave it one.
 std::optional<std::string_view> find_plan(const Environment& environment, std::uint32_t job_id);

@@ -7,6 +7,7 @@
 #include "topo/base/bits.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
+#include "topo/hints/dead_rails.h"
 #include "topo/hints/device_lists.h"
 #include "topo/hints/node_ports.h"
 #include "topo/hints/step_order.h"
@@ -26,7 +27,8 @@ void describe_ports(const NodePorts& ports, std::vector<Variable>& variables) {
 }
 
 /// `lacking` is that of this node.
-void describe_job(const JobPlan& plan, RailMask lacking, std::vector<Variable>& variables) {
+void describe_job(const JobPlan& plan, RailMask lacking, const DeadRails& dead,
+                  std::vector<Variable>& variables) {
   std::vector<std::string> names;
   names.reserve(plan.nodes.size());
   for (const PlannedNode& node : plan.nodes) names.push_back(node.name);
@@ -39,22 +41,35 @@ void describe_job(const JobPlan& plan, RailMask lacking, std::vector<Variable>& 
   }
   if (!domains.empty()) variables.push_back({"RAILYARD_NVLINK_DOMAINS", comma_list(domains)});
   std::vector<std::string> rails;
-  for_each_bit(first_bits(plan.rails.size()) & ~lacking,
+  for_each_bit(first_bits(plan.rails.size()) & ~lacking & ~dead.dropped,
                [&](std::uint32_t i) { rails.push_back(plan.rails[i]); });
   if (!rails.empty()) variables.push_back({"RAILYARD_RAILS", comma_list(rails)});
   std::vector<std::string> dropped;
-  dropped.reserve(plan.dropped.size());
-  for (const DroppedRail& rail : plan.dropped) dropped.push_back(rail.rail);
+  for (const DeadRail& rail : dead.rails) {
+    if (rail.dropped) dropped.push_back(rail.name);
+  }
   if (!dropped.empty()) variables.push_back({"RAILYARD_DROPPED_RAILS", comma_list(dropped)});
+}
+
+/// Empty where Slurm's list has been overwritten, which is no reason to withhold the device lists.
+std::vector<std::string> nodes_in(const HintRequest& request, std::string_view variable) try {
+  return expand_hostlist(request.environment.get(variable).value_or(""));
+} catch (const InputError&) {
+  return {};
+}
+
+/// Empty outside a step.
+std::vector<std::string> step_nodes(const HintRequest& request) {
+  std::vector<std::string> nodes = nodes_in(request, "SLURM_STEP_NODELIST");
+  if (!request.in_step || std::ranges::count(nodes, request.node) == 0) nodes.clear();
+  return nodes;
 }
 
 /// A step that reaches beyond the plan, as a heterogeneous one does, keeps Slurm's order, which is
 /// the only one that all of its nodes know.
 void describe_step(const JobPlan& plan, const HintRequest& request,
-                   std::vector<Variable>& variables) try {
+                   const std::vector<std::string>& nodes, std::vector<Variable>& variables) {
   const Environment& environment = request.environment;
-  const std::vector<std::string> nodes =
-      expand_hostlist(environment.get("SLURM_STEP_NODELIST").value_or(""));
   const std::uint32_t here = std::ranges::find(nodes, request.node) - nodes.begin();
   if (here == nodes.size()) return;
   std::vector<std::uint32_t> order =
@@ -66,32 +81,27 @@ void describe_step(const JobPlan& plan, const HintRequest& request,
   variables.push_back(
       {"RAILYARD_STEP_RANK", std::to_string(std::ranges::find(order, here) - order.begin())});
   variables.push_back({"RAILYARD_STEP_FIRST_NODE", nodes[order.front()]});
-} catch (const InputError&) {
-  // Slurm's list has been overwritten, which is no reason to withhold the device lists.
 }
 
-std::string dropped_notice(const JobPlan& plan) {
-  if (plan.dropped.empty() || plan.rails.empty()) return {};
-  std::string causes;
-  for (const DroppedRail& rail : plan.dropped) {
-    causes += (causes.empty() ? "" : ", ") + rail.rail + " (not working on " + rail.node + ")";
-  }
-  return "dropped on all of the job's nodes: " + causes;
-}
-
-/// Adds what the plan says of the job and of this node, and finds the node's ports.
-NodePorts follow_plan(const JobPlan& plan, const HintRequest& request, std::vector<Variable>& out) {
+/// Adds what the plan says of the job and of this node, and finds the step's ports here.
+NodePorts follow_plan(const JobPlan& plan, const HintRequest& request, DeadRails& dead,
+                      std::vector<Variable>& out) {
+  const std::vector<std::string> step = step_nodes(request);
+  const bool whole_job = request.role == TaskRole::Launcher || request.role == TaskRole::MpiRank;
+  dead = find_dead_rails(plan, whole_job ? std::vector<std::string>{} : step);
   const auto node = std::ranges::find(plan.nodes, request.node, &PlannedNode::name);
-  describe_job(plan, node == plan.nodes.end() ? 0 : node->lacking, out);
+  describe_job(plan, node == plan.nodes.end() ? 0 : node->lacking, dead, out);
   if (node == plan.nodes.end()) return {.fault = "the node is not one of the job's"};
   out.push_back({"RAILYARD_NODE_RANK", std::to_string(node - plan.nodes.begin())});
-  if (request.in_step) describe_step(plan, request, out);
+  describe_step(plan, request, step, out);
   if (!node->domain.empty()) out.push_back({"RAILYARD_NVLINK_DOMAIN", node->domain});
   if (!node->group.empty()) {
     out.push_back({"RAILYARD_GROUP", node->group});
-    if (plan.rails.empty()) return {.fault = "no rail works on all of the job's nodes"};
+    if (dead.none_left) return {.fault = "no rail works on all of the job's nodes"};
   }
-  return find_planned_ports(*node, request.hcas);
+  NodePorts ports = find_planned_ports(*node, request.hcas);
+  if (!ports.names.empty()) drop_rails(*node, request.hcas, dead, ports);
+  return ports;
 }
 
 bool is_mapped(const JobPlan& plan, const std::string& name) {
@@ -139,10 +149,80 @@ std::string loss_warning(const NodePorts& ports, const std::string& node) {
          " (not active), which the job's other nodes still use; traffic may cross rails";
 }
 
-void add_site_variables(const HintSettings& settings, std::vector<Variable>& variables) {
+/// Whether both call their ports alike, apart from those that are dead on one.
+bool have_same_names(const PlannedNode& a, const PlannedNode& b, std::size_t rails) {
+  if (a.ports == b.ports && a.others == b.others) return true;
+  if ((a.lacking & ~a.dead) != (b.lacking & ~b.dead)) return false;
+  for (std::uint32_t rail = 0; rail < rails; ++rail) {
+    if (has_all(a.lacking | b.lacking, bit_at(rail))) continue;
+    const PlannedPort* there = port_on_rail(b, rail);
+    if (there == nullptr || *there != *port_on_rail(a, rail)) return false;
+  }
+  const auto [fewer, more] =
+      std::minmax({&a.others, &b.others}, [](auto* x, auto* y) { return x->size() < y->size(); });
+  return std::ranges::all_of(
+      *fewer, [more](const PlannedPort& port) { return std::ranges::count(*more, port) > 0; });
+}
+
+/// Whether this node's lists would also be right on every other node of the job.
+bool lists_hold_everywhere(const JobPlan& plan, const NodePorts& ports, const HintRequest& request,
+                           const HintSettings& settings) {
+  // The other parts of a heterogeneous job have plans of their own, which a step need not carry.
+  if (request.environment.get("SLURM_HET_SIZE")) return false;
+  if (plan.nodes.size() == 1 || request.environment.get("SLURM_JOB_NUM_NODES") == "1") return true;
+  if (!ports.by_name) return false;
+  if (is_mapped(plan, request.node)) {
+    const PlannedNode& here = *std::ranges::find(plan.nodes, request.node, &PlannedNode::name);
+    return std::ranges::all_of(plan.nodes, [&](const PlannedNode& node) {
+      return have_same_names(here, node, plan.rails.size());
+    });
+  }
+  const auto listed = [&](const std::string& node) {
+    return override_for(settings.local_rails, node)->hcas;
+  };
+  const std::vector<std::string> own = listed(request.node);
+  if (plan.nodes.empty()) {
+    return std::ranges::count(settings.local_rails, own, &PairingOverride::hcas) ==
+           std::ssize(settings.local_rails);
+  }
+  return std::ranges::all_of(plan.nodes,
+                             [&](const PlannedNode& node) { return listed(node.name) == own; });
+}
+
+/// Whether the task works with processes that its step did not start. Its lists may then be copied
+/// to them, or they may have none. That is so for Ray's driver, which is alone in its step, and for
+/// workers that are started beside a head on the job's first node. A task that has only some of the
+/// job's GPUs is a rank in any step.
+bool reaches_beyond_step(const NodePorts& ports, const HintRequest& request) {
+  if (request.role != TaskRole::Lone) return request.role == TaskRole::Launcher;
+  if (request.task.gpus != 0 && !has_all(request.task.gpus, gpus_with_ports(ports))) return false;
+  const std::vector<std::string> step = step_nodes(request);
+  const std::vector<std::string> job = nodes_in(request, "SLURM_JOB_NODELIST");
+  return step.size() < 2 || (!job.empty() && std::ranges::count(step, job.front()) == 0);
+}
+
+/// For lists that would be wrong on another node.
+void keep_lists_on_this_node(bool withheld, Hints& hints) {
+  for (Variable& reason : hints.reasons) {
+    const auto list = std::ranges::find(hints.variables, reason.name, &Variable::name);
+    if (list == hints.variables.end()) continue;
+    reason.value += "; the batch script lacks it, since other nodes may have other names";
+    if (withheld) hints.variables.erase(list);
+  }
+  if (withheld) hints.notice.clear();
+}
+
+/// The site's variables replace hints, and the libraries' own files win over both.
+void apply_choices(const HintRequest& request, const HintSettings& settings, Hints& hints) {
   for (const Variable& added : settings.variables) {
-    std::erase_if(variables, [&](const Variable& hint) { return hint.name == added.name; });
-    if (!added.value.empty()) variables.push_back(added);
+    std::erase_if(hints.variables, [&](const Variable& hint) { return hint.name == added.name; });
+    if (!added.value.empty()) hints.variables.push_back(added);
+  }
+  for (const auto& [name, setting] : request.chosen) {
+    const auto hint = std::ranges::find(hints.variables, name, &Variable::name);
+    if (setting.file.empty() || hint == hints.variables.end()) continue;
+    hints.variables.erase(hint);
+    hints.kept.push_back(name);
   }
 }
 
@@ -151,6 +231,7 @@ void add_site_variables(const HintSettings& settings, std::vector<Variable>& var
 Hints task_hints(const HintRequest& request, const HintSettings& settings) {
   Hints hints;
   JobPlan plan;
+  DeadRails dead;
   NodePorts ports{.fault = "the job has no plan from the controller"};
   const PairingOverride* line = override_for(settings.local_rails, request.node);
   const NodePorts listed =
@@ -159,7 +240,7 @@ Hints task_hints(const HintRequest& request, const HintSettings& settings) {
     if (!request.plan.empty()) {
       plan = decode_plan(request.plan);
       if (map_has_other_network(plan, listed, request, settings)) plan = without_the_map(plan);
-      ports = follow_plan(plan, request, hints.variables);
+      ports = follow_plan(plan, request, dead, hints.variables);
     }
   } catch (const InputError& error) {
     ports.fault = error.what();
@@ -176,21 +257,20 @@ Hints task_hints(const HintRequest& request, const HintSettings& settings) {
 
   hints.fault = ports.fault;
   if (const PlannedNode* outsider = first_outsider(plan, settings); outsider == nullptr) {
-    hints.notice = dropped_notice(plan);
     if (plan.nodes.size() != 1) hints.warning = loss_warning(ports, request.node);
   } else if (hints.fault.empty()) {
     hints.fault = "the job's node " + outsider->name + " is not in the map";
   }
   if (hints.fault.empty()) {
-    const std::vector<Variable> lists = device_lists(ports, plan.wiring, request, settings);
-    hints.variables.insert(hints.variables.end(), lists.begin(), lists.end());
+    add_device_lists({ports, dead, plan.wiring, request, settings}, hints);
+    if (!lists_hold_everywhere(plan, ports, request, settings)) {
+      keep_lists_on_this_node(reaches_beyond_step(ports, request), hints);
+    }
   }
   // All ranks must agree on the rest, so it does not depend on this node's ports.
-  if (plan.wiring == RailWiring::Separate || plan.wiring == RailWiring::SharedLeaf) {
-    hints.variables.push_back({"NCCL_CROSS_NIC", plan.wiring == RailWiring::Separate ? "0" : "1"});
-  }
+  if (plan.wiring == RailWiring::Separate) hints.variables.push_back({"NCCL_CROSS_NIC", "0"});
   if (plan.has_gpus) hints.variables.push_back({"CUDA_DEVICE_ORDER", "PCI_BUS_ID"});
-  add_site_variables(settings, hints.variables);
+  apply_choices(request, settings, hints);
   return hints;
 }
 

@@ -86,27 +86,32 @@ RailMask wanted_rails(const Fabric& fabric, const std::vector<JobMember>& member
   return on_all != 0 ? on_all : lowest_bits(on_any != 0 ? on_any : usable, 1);
 }
 
-/// The first member that has `rail` and that it does not reach, or null. `subnets` are those of
+bool is_dead_on(const Fabric& fabric, const JobMember& member, RailId rail) {
+  if (!member.has(rail) || member.powered_off) return false;
+  const RailPort& port = member.port_on(rail);
+  return health_of(*member.node, port.rail) >= Health::Dead ||
+         (!fabric.rails_joined && port.cabled_rail != rail);
+}
+
+/// The first member that `rail` does not join to those before it, or null. `subnets` are those of
 /// SwitchGraph, or empty where every rail joins all groups.
 const JobMember* first_cut_off(const Fabric& fabric, const std::vector<JobMember>& members,
                                RailId rail, const std::vector<std::uint32_t>& subnets) {
+  if (subnets.empty()) return nullptr;
   std::optional<std::uint32_t> subnet;
   for (const JobMember& member : members) {
-    if (!member.has(rail) || member.powered_off) continue;
+    if (!member.has(rail) || is_dead_on(fabric, member, rail)) continue;
     const RailPort& port = member.port_on(rail);
-    if (health_of(*member.node, port.rail) >= Health::Dead) return &member;
-    if (!fabric.rails_joined && port.cabled_rail != rail) return &member;
-    if (subnets.empty() || !port.leaf || port.health == Health::Down) continue;
+    if (!port.leaf || port.health == Health::Down) continue;
     if (!subnet) subnet = subnets[index_of(*port.leaf)];
     if (subnet != subnets[index_of(*port.leaf)]) return &member;
   }
   return nullptr;
 }
 
-/// The position in `rails` of `rail`, or else of its best stand-in. Rails are in bus order, so
-/// those with the most leading bits in common tend to share a PCIe switch or a socket.
+/// The position in `rails` of `rail`, or else of its best stand-in.
 std::size_t closest_rail(const std::vector<RailId>& rails, RailId rail) {
-  const auto apart = [&](RailId other) { return index_of(other) ^ index_of(rail); };
+  const auto apart = [&](RailId other) { return rails_apart(index_of(other), index_of(rail)); };
   return std::ranges::min_element(rails, {}, apart) - rails.begin();
 }
 
@@ -120,9 +125,14 @@ std::string name_for_plan(std::string name) {
   return name.empty() ? "_" : name;
 }
 
-std::vector<RailId> choose_rails(const RailMap& map, const std::vector<JobMember>& members,
-                                 std::vector<DroppedRail>& dropped) {
-  if (members.empty()) return {};
+struct ChosenRails {
+  RailMask own = 0;
+  /// See PlannedNode::others.
+  RailMask others = 0;
+};
+
+ChosenRails choose_rails(const RailMap& map, const std::vector<JobMember>& members,
+                         std::vector<DroppedRail>& dropped) {
   const Fabric& fabric = fabric_of(map, *members.front().node);
   RailMask usable = fabric.rails_joined ? 0 : ~RailMask{0};
   for (const JobMember& member : members) {
@@ -131,39 +141,40 @@ std::vector<RailId> choose_rails(const RailMap& map, const std::vector<JobMember
   const RailMask wanted = wanted_rails(fabric, members, usable);
   std::vector<std::uint32_t> subnets;
   if (!fabric.hierarchical && map.rails.size() > 1) subnets = SwitchGraph(map).subnets();
+  RailMask joining = 0;
   RailMask working = 0;
   for (const RailId rail : rails_in(usable)) {
-    const JobMember* cut_off = first_cut_off(fabric, members, rail, subnets);
-    if (cut_off == nullptr) {
-      working |= rail_bit(rail);
-    } else if ((wanted & rail_bit(rail)) != 0) {
-      dropped.push_back({name_for_plan(map.at(rail).name), cut_off->allocated->name});
+    if (const JobMember* cut_off = first_cut_off(fabric, members, rail, subnets)) {
+      if (has_all(wanted, rail_bit(rail))) {
+        dropped.push_back({name_for_plan(map.at(rail).name), cut_off->allocated->name});
+      }
+      continue;
     }
+    joining |= rail_bit(rail);
+    const auto dead = [&](const JobMember& member) { return is_dead_on(fabric, member, rail); };
+    if (std::ranges::none_of(members, dead)) working |= rail_bit(rail);
   }
-  RailMask chosen = wanted & working;
+  RailMask own = wanted & joining;
   for (const JobMember& member : members) {
-    if ((chosen & member.rails) != 0) continue;
-    const std::vector<RailId> others = rails_in(working & member.rails);
-    if (others.empty()) return {};
-    chosen |= rail_bit(others[closest_rail(others, rails_in(wanted).front())]);
+    if ((own & working & member.rails) != 0) continue;
+    const std::vector<RailId> stand_ins = rails_in(working & member.rails);
+    if (!stand_ins.empty()) {
+      own |= rail_bit(stand_ins[closest_rail(stand_ins, rails_in(wanted).front())]);
+    }
+    if ((own & member.rails) == 0) return {};
   }
-  return rails_in(chosen);
-}
-
-bool shares_a_leaf(const JobMember& member) {
-  const std::vector<RailPort>& ports = member.node->ports;
-  return std::ranges::any_of(ports, [&](const RailPort& port) {
-    return port.leaf && std::ranges::count(ports, port.leaf, &RailPort::leaf) > 1;
-  });
+  if (fabric.rails_joined) return {own, joining & ~own};
+  // Here a library's own choice is safe only if it is the same on every node.
+  const bool alike = std::ranges::all_of(
+      members, [&](const JobMember& member) { return rails_of_gpus(member) == own; });
+  return {own, alike ? working & ~own : 0};
 }
 
 RailWiring wiring_of(const RailMap& map, const std::vector<JobMember>& members) {
-  if (map.rails.size() < 2 || members.empty()) return RailWiring::Joined;
+  if (map.rails.size() < 2) return RailWiring::Joined;
   const Fabric& fabric = fabric_of(map, *members.front().node);
   if (!fabric.rails_joined) return RailWiring::Separate;
-  const bool shared = !fabric.rail_optimized && std::ranges::all_of(members, shares_a_leaf);
-  if (shared) return RailWiring::SharedLeaf;
-  return fabric.spines_known ? RailWiring::Joined : RailWiring::Unknown;
+  return fabric.spines_known || !fabric.rail_optimized ? RailWiring::Joined : RailWiring::Unknown;
 }
 
 /// One RDMA port on each of the job's nodes that have the rail.
@@ -185,36 +196,61 @@ std::string name_for_plan(const RailMap& map, JobRail used) {
          (used.plane == 0 ? "" : "." + std::to_string(used.plane));
 }
 
-/// Where a rail has a port for each plane, one that is down on a node is dropped on all, as long as
-/// another is left.
-void add_planes(const RailMap& map, const std::vector<JobMember>& members, RailId rail,
-                std::vector<JobRail>& used, std::vector<DroppedRail>& dropped) {
-  std::vector<JobRail> working;
-  std::vector<DroppedRail> lost;
-  for (JobRail one{rail};; ++one.plane) {
+/// Each of `rails`, once for each plane for which all of its nodes have an RDMA port.
+std::vector<JobRail> with_planes(const std::vector<JobMember>& members, RailMask rails) {
+  std::vector<JobRail> all;
+  for (const RailId rail : rails_in(rails)) {
+    JobRail one{rail};
     const auto lacks_it = [&](const JobMember& member) {
       return member.has(rail) && port_of(member, one) == nullptr;
     };
-    if (one.plane == kMaxRails || std::ranges::any_of(members, lacks_it)) break;
-    const auto cut_off = std::ranges::find_if(members, [&](const JobMember& member) {
-      return member.has(rail) && !member.powered_off &&
-             port_of(member, one)->health >= Health::Dead;
-    });
-    if (cut_off == members.end()) {
-      working.push_back(one);
-    } else {
-      lost.push_back({name_for_plan(map, one), cut_off->allocated->name});
-    }
+    do {
+      all.push_back(one);
+    } while (++one.plane < kMaxRails && std::ranges::none_of(members, lacks_it));
   }
-  if (working.empty()) return used.push_back({rail});
-  used.insert(used.end(), working.begin(), working.end());
-  dropped.insert(dropped.end(), lost.begin(), lost.end());
+  return all;
 }
 
-void plan_ports(const JobMember& member, std::vector<JobRail> used, PlannedNode& planned) {
-  for (std::size_t i = 0; i < used.size(); ++i)
-    planned.lacking |= member.has(used[i].rail) ? 0 : bit_at(i);
-  std::erase_if(used, [&](JobRail one) { return !member.has(one.rail); });
+/// A bond is one port for all of its planes, and works while any of them does.
+bool is_dead_on(const Fabric& fabric, const JobMember& member, JobRail one) {
+  if (!member.has(one.rail) || member.powered_off) return false;
+  const bool has_planes = port_of(member, {one.rail, 1}) != nullptr;
+  return is_dead_on(fabric, member, one.rail) ||
+         (has_planes && port_of(member, one)->health >= Health::Dead);
+}
+
+/// See JobPlan::leaves. No path joins two planes.
+std::vector<std::optional<std::uint8_t>> leaves_of(const RailMap& map, const Group& group,
+                                                   const std::vector<JobRail>& rails) {
+  if (std::ranges::any_of(rails, &JobRail::plane)) return {};
+  const auto leaf = [&](JobRail one) { return leaf_of(map, group, one.rail); };
+  std::vector<std::optional<std::uint8_t>> leaves;
+  for (const JobRail one : rails) {
+    const std::size_t first = std::ranges::find(rails, leaf(one), leaf) - rails.begin();
+    leaves.emplace_back(leaf(one) ? first : leaves.size());
+  }
+  return leaves;
+}
+
+void plan_ports(const Fabric& fabric, const JobMember& member, const std::vector<JobRail>& of_job,
+                const std::vector<JobRail>& others, PlannedNode& planned) {
+  const auto works = [&](JobRail one) {
+    return member.has(one.rail) && !is_dead_on(fabric, member, one);
+  };
+  std::vector<JobRail> used;
+  for (std::size_t i = 0; i < of_job.size(); ++i) {
+    if (works(of_job[i])) {
+      used.push_back(of_job[i]);
+      continue;
+    }
+    planned.lacking |= bit_at(i);
+    if (member.has(of_job[i].rail)) planned.dead |= bit_at(i);
+  }
+  if (used.empty()) return;
+  for (const JobRail one : others) {
+    const RailPort* port = works(one) ? port_of(member, one) : nullptr;
+    if (port && is_device_name(port->hca)) planned.others.push_back({port->hca, port->hca_port});
+  }
   std::vector<RailId> rails;
   std::vector<PlannedPort> ports;
   std::vector<Guid> guids;
@@ -258,15 +294,20 @@ JobPlan plan_job(const RailMap& map, const Allocation& allocation) {
     if (node.id && serves_its_gpus(map.at(*node.id)))
       members.push_back(member_of(node, map.at(*node.id)));
   }
+  if (members.empty()) return plan;
+  const Node& first = *members.front().node;
   plan.wiring = wiring_of(map, members);
-  std::vector<JobRail> rails;
-  for (const RailId rail : choose_rails(map, members, plan.dropped))
-    add_planes(map, members, rail, rails, plan.dropped);
+  const ChosenRails chosen = choose_rails(map, members, plan.dropped);
+  const std::vector<JobRail> rails = with_planes(members, chosen.own);
+  const std::vector<JobRail> others = with_planes(members, chosen.others);
   for (const JobRail one : rails) plan.rails.push_back(name_for_plan(map, one));
   for (const JobMember& member : members) {
     PlannedNode& planned = plan.nodes[member.allocated - allocation.nodes.data()];
     planned.group = name_for_plan(map.at(member.node->group).name);
-    if (!rails.empty()) plan_ports(member, rails, planned);
+    plan_ports(fabric_of(map, first), member, rails, others, planned);
+  }
+  if (plan.wiring == RailWiring::Joined && std::ranges::any_of(plan.nodes, &PlannedNode::dead)) {
+    plan.leaves = leaves_of(map, map.at(first.group), rails);
   }
   return plan;
 }

@@ -34,8 +34,8 @@ struct Allocation {
   bool ordered = false;
 };
 
-/// The job's rails are those of its GPUs, or all for a job that has whole nodes or no GPU, less any
-/// that does not work on one of its nodes. Each node uses those of them that its type has.
+/// The job's rails are those of its GPUs, or all for a job that has whole nodes or no GPU, and
+/// another if none of those works on all of its nodes. Each node has those that work on it.
 /// A node with no link at all is taken to be starting up, and costs the job no rail.
 /// `allocation` has at least one node.
 JobPlan plan_job(const RailMap& map, const Allocation& allocation);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <pwd.h>
 
+#include <algorithm>
 #include <array>
 
 #include "topo/base/open_file.h"
@@ -74,7 +75,7 @@ LibrarySettings read_nccl_settings(const Environment& environment, const std::st
     passwd entry{};
     passwd* user = nullptr;
     std::array<char, 4096> texts;
-    getpwuid_r(getuid(), &entry, texts.data(), texts.size(), &user);
+    getpwuid_r(geteuid(), &entry, texts.data(), texts.size(), &user);
     if (user != nullptr && user->pw_dir != home) {
       add_nccl_file(std::string(user->pw_dir) + "/.nccl.conf", settings);
     }
@@ -93,6 +94,28 @@ LibrarySettings read_ucx_settings(const Environment& environment, const std::str
   if (root != "/") add_ucx_file(root + "/etc/ucx", settings);
   add_ucx_file("/etc/ucx", settings);
   return settings;
+}
+
+bool nccl_admits(std::string_view list, std::string_view port) {
+  const bool excluding = list.starts_with('^');
+  list.remove_prefix(excluding ? 1 : 0);
+  const bool exact = list.starts_with('=');
+  const std::vector<std::string_view> entries = split(list.substr(exact ? 1 : 0), ",");
+  const std::string_view hca = port.substr(0, port.find(':'));
+  const auto matches = [&](std::string_view entry) {
+    const std::string_view name = entry.substr(0, entry.find(':'));
+    // Further fields are the rail and the plane.
+    const std::string_view number =
+        entry.substr(0, entry.find(':', name.size() + 1)).substr(name.size());
+    return (exact ? hca == name : hca.starts_with(name)) &&
+           (number.size() < 2 || number == port.substr(hca.size()));
+  };
+  return (entries.empty() || std::ranges::any_of(entries, matches)) != excluding;
+}
+
+bool ucx_admits(std::string_view list, std::string_view port) {
+  const std::vector<std::string_view> entries = split(list, "^,");
+  return list == "all" || (std::ranges::count(entries, port) > 0) != list.starts_with('^');
 }
 
 }  // namespace railyard

@@ -6,6 +6,7 @@
 
 #include <map>
 #include <string>
+#include <string_view>
 
 #include "topo/hints/environment.h"
 
@@ -28,5 +29,9 @@ LibrarySettings read_nccl_settings(const Environment& environment, const std::st
 /// The value of each UCX_* variable in the environment, or else its last in the ucx.conf files of
 /// /etc/ucx, $HOME, $UCX_CONFIG_DIR and the working folder. Sections for some hardware count too.
 LibrarySettings read_ucx_settings(const Environment& environment, const std::string& root = "/");
+
+/// Whether a value of NCCL_IB_HCA, or of UCX_NET_DEVICES, lets through a port such as "mlx5_0:1".
+bool nccl_admits(std::string_view list, std::string_view port);
+bool ucx_admits(std::string_view list, std::string_view port);
 
 }  // namespace railyard

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "topo/base/bits.h"
 #include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
 #include "topo/model/inventory_queries.h"
@@ -28,35 +29,31 @@ std::optional<LocalPort> find_local_port(const std::vector<Hca>& hcas, Matches m
   return std::nullopt;
 }
 
-/// Empty unless all are found and have the right GUIDs.
-template <typename IsCalled>
-std::vector<LocalPort> resolve_ports(const PlannedNode& planned, const std::vector<Hca>& hcas,
-                                     IsCalled is_called) {
-  std::vector<LocalPort> found;
-  std::vector<Guid> guids;
-  for (const PlannedPort& wanted : planned.ports) {
-    const auto local = find_local_port(hcas, [&](const Hca& hca, const HcaPort& port) {
-      return port.number == wanted.number && is_called(hca, wanted.hca);
-    });
-    if (!local) return {};
-    found.push_back(*local);
-    guids.push_back(local->port->guid);
-  }
-  if (guid_digest(guids) != planned.digest) return {};
-  return found;
+/// How a map knows a port. One made without inventories goes by the description, such as
+/// "gpu01 HCA-1". One made from LLDP tables alone goes by the interface, and makes up the GUID.
+enum class Naming : std::uint8_t { Device, Description, Interface };
+
+std::optional<LocalPort> find_named_port(const std::vector<Hca>& hcas, const PlannedPort& wanted,
+                                         Naming naming) {
+  return find_local_port(hcas, [&](const Hca& hca, const HcaPort& port) {
+    if (naming == Naming::Interface) return port.netdev == wanted.hca;
+    return port.number == wanted.number &&
+           (naming == Naming::Device ? hca.name == wanted.hca
+                                     : hca.description.ends_with(" " + wanted.hca));
+  });
 }
 
-/// A map made from LLDP tables alone knows a port by its interface, and has made up its GUID.
-std::vector<LocalPort> resolve_interfaces(const PlannedNode& planned,
-                                          const std::vector<Hca>& hcas) {
+/// Empty unless all are found and have the right GUIDs.
+std::vector<LocalPort> resolve_ports(const PlannedNode& planned, const std::vector<Hca>& hcas,
+                                     Naming naming) {
   std::vector<LocalPort> found;
   std::vector<Guid> guids;
   for (const PlannedPort& wanted : planned.ports) {
-    const auto local = find_local_port(
-        hcas, [&](const Hca&, const HcaPort& port) { return port.netdev == wanted.hca; });
+    const auto local = find_named_port(hcas, wanted, naming);
     if (!local) return {};
     found.push_back(*local);
-    guids.push_back(interface_guid(planned.name, wanted.hca));
+    guids.push_back(naming == Naming::Interface ? interface_guid(planned.name, wanted.hca)
+                                                : local->port->guid);
   }
   if (guid_digest(guids) != planned.digest) return {};
   return found;
@@ -68,15 +65,19 @@ bool all_ethernet(const std::vector<LocalPort>& found) {
   });
 }
 
+void require_an_active_port(NodePorts& ports) {
+  if (ports.inactive.size() < ports.names.size()) return;
+  ports.fault = ports.names.back() + " is not active";
+  ports.changed = true;
+}
+
 void name_ports(const std::vector<LocalPort>& found, NodePorts& ports) {
   for (const LocalPort& local : found) {
     ports.names.push_back(port_name(*local.hca, *local.port));
     if (!is_working(*local.port)) ports.inactive.push_back(ports.names.back());
   }
   ports.ethernet = all_ethernet(found);
-  if (ports.inactive.size() < ports.names.size()) return;
-  ports.fault = ports.names.back() + " is not active";
-  ports.changed = true;
+  require_an_active_port(ports);
 }
 
 /// The first of an HCA's ports that works decides the link layer, since NCCL cannot mix them.
@@ -100,19 +101,21 @@ std::vector<LocalPort> ports_of_entry(std::string_view entry, const std::vector<
 NodePorts find_planned_ports(const PlannedNode& planned, const std::vector<Hca>& hcas) {
   if (planned.group.empty()) return {.fault = "the node is not in the map"};
   if (planned.ports.empty()) return {.fault = "the map has no names for the node's HCAs"};
-  auto found = resolve_ports(
-      planned, hcas, [](const Hca& hca, const std::string& name) { return hca.name == name; });
-  if (found.empty()) {
-    // A map made without inventories knows an HCA by its description, such as "gpu01 HCA-1".
-    found = resolve_ports(planned, hcas, [](const Hca& hca, const std::string& word) {
-      return hca.description.ends_with(" " + word);
-    });
+  NodePorts ports;
+  std::vector<LocalPort> found;
+  for (const Naming naming : {Naming::Device, Naming::Description, Naming::Interface}) {
+    found = resolve_ports(planned, hcas, naming);
+    if (found.empty()) continue;
+    ports.by_name = naming == Naming::Device;
+    for (const PlannedPort& other : planned.others) {
+      const auto local = find_named_port(hcas, other, naming);
+      if (local) ports.others.push_back(port_name(*local->hca, *local->port));
+    }
+    break;
   }
-  if (found.empty()) found = resolve_interfaces(planned, hcas);
   if (found.empty()) {
     return {.fault = "the node's HCAs are not those in the map", .changed = !hcas.empty()};
   }
-  NodePorts ports;
   for (std::size_t gpu = 0; gpu < planned.gpu_ports.size(); ++gpu) {
     std::vector<std::size_t>& own = ports.gpu_ports.emplace_back();
     const std::optional<std::uint8_t> nearest = planned.gpu_ports[gpu];
@@ -126,14 +129,47 @@ NodePorts find_planned_ports(const PlannedNode& planned, const std::vector<Hca>&
   return ports;
 }
 
+GpuMask gpus_with_ports(const NodePorts& ports) {
+  GpuMask gpus = 0;
+  for (std::uint32_t gpu = 0; gpu < ports.gpu_ports.size(); ++gpu) {
+    if (!ports.gpu_ports[gpu].empty()) gpus |= bit_at(gpu);
+  }
+  return gpus;
+}
+
+void leave_out(NodePorts& ports, RailMask positions) {
+  std::vector<std::size_t> left;
+  std::vector<std::string> names;
+  for (std::size_t port = 0; port < ports.names.size(); ++port) {
+    if (has_all(positions, bit_at(port))) {
+      std::erase(ports.inactive, ports.names[port]);
+    } else {
+      left.push_back(port);
+      names.push_back(ports.names[port]);
+    }
+  }
+  if (left.empty()) return;
+  ports.names = std::move(names);
+  for (std::vector<std::size_t>& own : ports.gpu_ports) {
+    if (own.empty()) continue;
+    const auto apart = [&](std::size_t port) { return rails_apart(port, own.front()); };
+    const std::size_t closest = *std::ranges::min_element(left, {}, apart);
+    std::erase_if(own, [&](std::size_t port) { return has_all(positions, bit_at(port)); });
+    if (own.empty()) own.push_back(closest);
+    for (std::size_t& port : own) port = std::ranges::find(left, port) - left.begin();
+  }
+  require_an_active_port(ports);
+}
+
 NodePorts find_listed_ports(const PairingOverride& line, const std::vector<Hca>& hcas,
                             const std::vector<std::uint8_t>& positions) {
-  NodePorts ports;
+  NodePorts ports{.by_name = true};
   std::vector<LocalPort> found;
   for (const std::string& entries : entries_by_index(line, positions)) {
     std::vector<std::size_t>& own = ports.gpu_ports.emplace_back();
     for (const std::string_view entry : split(entries, "+")) {
       const std::vector<LocalPort> named = ports_of_entry(entry, hcas);
+      if (is_bus_id(entry.substr(0, entry.find(':', entry.find('.'))))) ports.by_name = false;
       if (named.empty() && ports.fault.empty())
         ports.fault = "the node has no " + std::string(entry);
       for (const LocalPort& local : named) {

@@ -20,6 +20,10 @@ struct NodePorts {
   /// By Slurm's GPU index, positions in `names`, the nearest first. None for a GPU that is not the
   /// job's.
   std::vector<std::vector<std::size_t>> gpu_ports;
+  /// The ports of PlannedNode::others that were found.
+  std::vector<std::string> others;
+  /// Whether the plan or the admin calls all these ports by their device names.
+  bool by_name = false;
   /// Whether some ports were found, and all of those are RoCE ones.
   bool ethernet = false;
   /// Why NCCL and UCX must not be given these ports. Empty when they may.
@@ -31,6 +35,12 @@ struct NodePorts {
 
 /// The planned ports under this node's names, if their GUIDs are those that the map has.
 NodePorts find_planned_ports(const PlannedNode& planned, const std::vector<Hca>& hcas);
+
+GpuMask gpus_with_ports(const NodePorts& ports);
+
+/// Takes out the ports at those positions. A GPU that loses all of its own gets the closest one
+/// left.
+void leave_out(NodePorts& ports, RailMask positions);
 
 /// The ports that an admin lists. An HCA without a port number stands for all the ports that it has
 /// in use. `positions` are the runtime_positions of the node's GPUs, or empty.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <map>
 
 #include "topo/base/bits.h"
@@ -19,8 +20,7 @@ constexpr std::string_view kPlanDigits =
     "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_.";
 constexpr std::size_t kDigestDigits = 3;
 constexpr std::size_t kDigitBits = 6;
-constexpr std::array<std::string_view, 4> kWiringWords = {"joined", "separate", "shared",
-                                                          "unknown"};
+constexpr std::array<std::string_view, 3> kWiringWords = {"joined", "separate", "unknown"};
 /// Stands for an empty text in a column, and for a GPU that is not the job's.
 constexpr char kAbsent = '~';
 
@@ -48,9 +48,9 @@ std::string encode_column(const std::vector<PlannedNode>& nodes, Text text_of) {
   return texts + "@" + order;
 }
 
-std::string encode_ports(const PlannedNode& node) {
+std::string encode_ports(const std::vector<PlannedPort>& ports) {
   std::string text;
-  for (const PlannedPort& port : node.ports) {
+  for (const PlannedPort& port : ports) {
     append_item(text, ',', port.hca);
     if (port.number != 1) text += ":" + std::to_string(port.number);
   }
@@ -150,6 +150,11 @@ std::vector<PlannedNode> decode_nodes(std::string_view hostlist, std::string_vie
 
 }  // namespace
 
+const PlannedPort* port_on_rail(const PlannedNode& node, std::uint32_t rail) {
+  if (node.ports.empty() || has_all(node.lacking, bit_at(rail))) return nullptr;
+  return &node.ports[count_bits(first_bits(rail) & ~node.lacking)];
+}
+
 std::uint32_t guid_digest(std::span<const Guid> guids) {
   std::uint64_t state = 0;
   for (const Guid guid : guids) {
@@ -198,22 +203,24 @@ std::string encode_plan(const JobPlan& plan) {
   add("rails", rails);
   add("dropped", dropped);
   add("nodes", compress_hostlist(names));
-  add("groups", encode_column(plan.nodes, [](const PlannedNode& node) { return node.group; }));
-  add("ports", encode_column(plan.nodes, encode_ports));
-  add("gpus", encode_column(plan.nodes,
-                            [](const PlannedNode& node) { return encode_digits(node.gpu_ports); }));
-  const auto extra_gpus = [](const PlannedNode& node) { return encode_digits(node.extra_gpus); };
-  if (!std::ranges::all_of(plan.nodes, &std::string::empty, extra_gpus)) {
-    add("extra_gpus", encode_column(plan.nodes, extra_gpus));
-  }
-  if (std::ranges::any_of(plan.nodes, &PlannedNode::lacking)) {
-    add("lacking", encode_column(plan.nodes, [](const PlannedNode& node) {
-          return std::to_string(node.lacking);
-        }));
-  }
-  if (!std::ranges::all_of(plan.nodes, &std::string::empty, &PlannedNode::domain)) {
-    add("domains", encode_column(plan.nodes, [](const PlannedNode& node) { return node.domain; }));
-  }
+  if (!plan.leaves.empty()) add("leaves", encode_digits(plan.leaves));
+  const auto column = [&](std::string_view key, auto member, auto encode) {
+    add(key, encode_column(plan.nodes, [&](const auto& node) { return encode(node.*member); }));
+  };
+  const auto rare_column = [&](std::string_view key, auto member, auto encode) {
+    const PlannedNode blank;
+    const auto is_set = [&](const auto& value) { return value != blank.*member; };
+    if (std::ranges::any_of(plan.nodes, is_set, member)) column(key, member, encode);
+  };
+  const auto encode_mask = [](RailMask mask) { return std::to_string(mask); };
+  column("groups", &PlannedNode::group, std::identity{});
+  column("ports", &PlannedNode::ports, encode_ports);
+  column("gpus", &PlannedNode::gpu_ports, encode_digits);
+  rare_column("extra_gpus", &PlannedNode::extra_gpus, encode_digits);
+  rare_column("lacking", &PlannedNode::lacking, encode_mask);
+  rare_column("dead", &PlannedNode::dead, encode_mask);
+  rare_column("others", &PlannedNode::others, encode_ports);
+  rare_column("domains", &PlannedNode::domain, std::identity{});
   add("digests", digests);
   return text;
 }
@@ -228,6 +235,8 @@ JobPlan decode_plan(std::string_view text) {
   JobPlan plan{.job_id = plan_number<std::uint32_t>(fields["job"]),
                .has_gpus = fields["gpu"] == "1",
                .ordered = asks_for_order(text)};
+  // Earlier plans had a word of their own for rails on one leaf.
+  if (fields["wiring"] == "shared") fields["wiring"] = "joined";
   const std::size_t wiring =
       std::ranges::find(kWiringWords, fields["wiring"]) - kWiringWords.begin();
   require_sound(wiring < kWiringWords.size());
@@ -243,16 +252,18 @@ JobPlan decode_plan(std::string_view text) {
   decode_column(fields["groups"], plan.nodes, &PlannedNode::group, plan_name);
   decode_column(fields["ports"], plan.nodes, &PlannedNode::ports, decode_ports);
   decode_column(fields["gpus"], plan.nodes, &PlannedNode::gpu_ports, decode_digits);
-  if (fields.contains("extra_gpus")) {
-    decode_column(fields["extra_gpus"], plan.nodes, &PlannedNode::extra_gpus, decode_digits);
-  }
-  if (fields.contains("domains")) {
-    decode_column(fields["domains"], plan.nodes, &PlannedNode::domain, plan_name);
-  }
-  if (fields.contains("lacking")) {
-    decode_column(fields["lacking"], plan.nodes, &PlannedNode::lacking, plan_number<RailMask>);
-  }
+  const auto rare_column = [&](std::string_view key, auto member, auto decode) {
+    if (fields.contains(key)) decode_column(fields[key], plan.nodes, member, decode);
+  };
+  rare_column("extra_gpus", &PlannedNode::extra_gpus, decode_digits);
+  rare_column("lacking", &PlannedNode::lacking, plan_number<RailMask>);
+  rare_column("dead", &PlannedNode::dead, plan_number<RailMask>);
+  rare_column("others", &PlannedNode::others, decode_ports);
+  rare_column("domains", &PlannedNode::domain, plan_name);
+  plan.leaves = decode_digits(fields["leaves"]);
+  require_sound(plan.leaves.empty() || plan.leaves.size() == rails);
   for (const PlannedNode& node : plan.nodes) {
+    require_sound(has_all(first_bits(rails), node.lacking) && has_all(node.lacking, node.dead));
     require_sound(node.ports.empty() || node.ports.size() + count_bits(node.lacking) == rails);
     require_sound(node.extra_gpus.size() <= node.ports.size());
     for (const auto& port : node.gpu_ports) require_sound(!port || *port < node.ports.size());

@@ -17,12 +17,10 @@ inline constexpr int kPlanVersion = 1;
 inline constexpr std::size_t kMaxPlanBytes = 120'000;
 
 enum class RailWiring : std::uint8_t {
-  /// Each rail has its own leaves, and a path joins the rails.
+  /// A path joins the rails.
   Joined,
   /// No path leads from one rail to another.
   Separate,
-  /// A node's HCAs share a leaf.
-  SharedLeaf,
   /// Each rail has its own leaves, and nothing shows what is above them.
   Unknown,
 };
@@ -46,8 +44,11 @@ struct PlannedNode {
   std::vector<std::optional<std::uint8_t>> gpu_ports;
   /// By position in `ports`, a GPU that has this port too. Empty where no GPU has several.
   std::vector<std::optional<std::uint8_t>> extra_gpus;
-  /// Bit i: its type lacks JobPlan::rails[i].
+  /// Bit i: it has no port for JobPlan::rails[i]. Its type lacks that rail, unless it is `dead`.
   RailMask lacking = 0;
+  RailMask dead = 0;
+  /// Its working ports on rails that are not the job's. A library may use them if it sees a gain.
+  std::vector<PlannedPort> others;
   /// The name of its NVLink domain, or empty.
   std::string domain;
   bool operator==(const PlannedNode&) const = default;
@@ -64,9 +65,13 @@ struct JobPlan {
   std::uint32_t job_id = 0;
   bool has_gpus = false;
   RailWiring wiring = RailWiring::Joined;
-  /// The names of the rails that the job uses. Empty when none works on all of its nodes. A plane
-  /// with its own RDMA port counts as one: see plane_name.
+  /// The names of the job's rails, also of those that are dead on some nodes. A plane with its own
+  /// RDMA port counts as one: see plane_name.
   std::vector<std::string> rails;
+  /// For each rail, the first that shares its leaf. Empty unless a rail is dead on some node and
+  /// traffic can change rails.
+  std::vector<std::optional<std::uint8_t>> leaves;
+  /// Rails that do not join the job's nodes, and are not among `rails`.
   std::vector<DroppedRail> dropped;
   /// In rank order, and never empty.
   std::vector<PlannedNode> nodes;
@@ -74,6 +79,13 @@ struct JobPlan {
   bool ordered = false;
   bool operator==(const JobPlan&) const = default;
 };
+
+/// Rails are in bus order, so those with the most leading bits in common tend to share a PCIe
+/// switch or a socket.
+constexpr std::size_t rails_apart(std::size_t a, std::size_t b) { return a ^ b; }
+
+/// The node's port for JobPlan::rails[rail], or null.
+const PlannedPort* port_on_rail(const PlannedNode& node, std::uint32_t rail);
 
 /// 18 bits that depend on each GUID and on their order.
 std::uint32_t guid_digest(std::span<const Guid> guids);

@@ -67,7 +67,7 @@ Finding degraded_link(const Inventory& inventory, const std::string& name,
                       const Attachment& device) {
   return {.kind = FindingKind::PcieLinkDegraded,
           .message = fmt::format(
-              "on {}, {} has a PCIe link of {} GT/s x{} but supports {} GT/s x{}; "
+              "on {}, {} has a PCIe link of {} GT/s x{} but it and its slot support {} GT/s x{}; "
               "reseat the card, and check its slot and the BIOS settings",
               node_in_message(inventory), name, device.link.gigatransfers, device.link.lanes,
               device.capability.gigatransfers, device.capability.lanes),

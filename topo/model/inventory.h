@@ -32,7 +32,7 @@ struct Attachment {
   /// The cores of its socket as gres.conf counts them, such as "0-15". Empty where unknown.
   std::string cores;
   PcieLink link;
-  /// The best link that the device supports.
+  /// The best link that both the device and its slot support.
   PcieLink capability;
   /// The switch ports above it whose ACS settings send peer-to-peer traffic up to the CPU.
   std::vector<std::string> acs_redirects;

@@ -58,6 +58,7 @@ Inventory stand_in_inventory(std::string node, std::vector<Hca> hcas, std::uint3
   for (std::size_t g = 0; g < gpus; ++g) {
     const std::size_t own = g * rails / gpus;
     Gpu gpu{.bus_id = stand_in_bus_id(own, 0x10 + g)};
+    gpu.attachment.capability = {.gigatransfers = 32, .lanes = 16};
     for (std::size_t hca = 0; hca < inventory.hcas.size(); ++hca) {
       // With fewer GPUs than rails, each GPU has several HCAs on its PCIe switch.
       const bool beside = hca > own && hca < (g + 1) * rails / gpus;

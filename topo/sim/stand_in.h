@@ -9,8 +9,9 @@
 
 namespace railyard {
 
-/// A node of two sockets with `gpus` GPUs. The first `rails` of `hcas` serve them in order: GPU g
-/// is nearest to HCA g * rails / gpus. Any others are far from every GPU. Fills in the bus ids.
+/// A node of two sockets with `gpus` GPUs on PCIe 5. The first `rails` of `hcas` serve them in
+/// order: GPU g is nearest to HCA g * rails / gpus. Any others are far from every GPU. Fills in the
+/// bus ids.
 Inventory stand_in_inventory(std::string node, std::vector<Hca> hcas, std::uint32_t rails,
                              std::uint32_t gpus);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <numeric>
 
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
@@ -136,6 +137,35 @@ std::string stand_in_topology(const Inventory& inventory) {
   return text + "</system>";
 }
 
+/// Hints read no topology file, so sysfs too shows which devices share a switch.
+void write_stand_in_pci(const std::filesystem::path& sys, const Inventory& inventory) {
+  const std::size_t gpus = inventory.gpus.size();
+  std::vector<std::size_t> devices(gpus + inventory.hcas.size());
+  std::iota(devices.begin(), devices.end(), 0);
+  const auto link = [&](const std::filesystem::path& name, const std::string& target) {
+    std::filesystem::create_directories((sys / name).parent_path());
+    if (!std::filesystem::is_symlink(sys / name))
+      std::filesystem::create_symlink(target, sys / name);
+  };
+  for (const auto& set : nearby_sets(inventory, devices, Reach::Switches)) {
+    for (const std::size_t device : set) {
+      const std::string& bus_id =
+          device < gpus ? inventory.gpus[device].bus_id : inventory.hcas[device - gpus].bus_id;
+      if (!is_bus_id(bus_id)) continue;
+      const std::string folder = fmt::format("devices/ffff:{:02x}:00.0/{}", set.front(), bus_id);
+      link("bus/pci/devices/" + bus_id, "../../../" + folder);
+      if (device >= gpus || inventory.gpus[device].vendor != GpuVendor::Nvidia) continue;
+      link("bus/pci/drivers/nvidia/" + bus_id, "../../../../" + folder);
+      const PcieLink best = inventory.gpus[device].attachment.capability;
+      if (best == PcieLink{}) continue;
+      std::filesystem::create_directories(sys / folder);
+      write_stand_in_file(sys / folder / "max_link_speed",
+                          fmt::format("{} GT/s", best.gigatransfers));
+      write_stand_in_file(sys / folder / "max_link_width", std::to_string(best.lanes));
+    }
+  }
+}
+
 /// As much of the output of nvidia-smi -q -x as the inventory reads.
 std::string stand_in_smi_log(const NvlinkReport& report) {
   const std::size_t dot = report.domain.find('.');
@@ -158,8 +188,9 @@ void write_stand_in(const std::filesystem::path& root, const Inventory& inventor
   if (std::filesystem::exists(root) && !std::filesystem::exists(root / kStandInTopology)) {
     throw InputError(root.string() + " exists and is not a stand-in; choose another folder");
   }
-  std::filesystem::remove_all(root / "sys/class");
+  std::filesystem::remove_all(root / "sys");
   std::filesystem::create_directories(hcas);
+  write_stand_in_pci(root / "sys", inventory);
   write_stand_in_file(root / kStandInTopology, stand_in_topology(inventory));
   std::filesystem::remove(root / "nvidia-smi.xml");
   if (!inventory.nvlink.domain.empty()) {

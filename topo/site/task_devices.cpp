@@ -3,12 +3,15 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <map>
+#include <set>
 
 #include "topo/base/bits.h"
 #include "topo/base/strings.h"
 #include "topo/slurm/gres_conf.h"
 #include "topo/source/node/gpu_driver.h"
 #include "topo/source/node/kernel_files.h"
+#include "topo/source/node/sysfs.h"
 
 namespace railyard {
 namespace {
@@ -37,7 +40,53 @@ GpuAccess try_gpu_access(const GpuLayout& layout) {
   return found;
 }
 
+std::string root_port_of(const std::string& root, const std::string& bus_id) {
+  const std::vector<std::string> path = bus_ids_in(link_target(pci_folder(root, bus_id)));
+  return path.empty() ? "" : path.front();
+}
+
+/// Only NVIDIA's GPUs count, since the rules that use it are NCCL's.
+PcieLayout read_pcie_layout(const std::string& root, const std::vector<Hca>& hcas) {
+  std::vector<std::string> gpus = folder_entries(root + "/sys/bus/pci/drivers/nvidia");
+  std::erase_if(gpus, [](const std::string& name) { return !is_bus_id(name); });
+  if (gpus.empty()) gpus = folder_entries(root + "/proc/driver/nvidia/gpus");
+  if (gpus.empty()) return {};
+  std::map<std::string, std::size_t> gpus_below;
+  for (const std::string& gpu : gpus) ++gpus_below[root_port_of(root, gpu)];
+  PcieLayout layout;
+  std::set<std::string> shared;
+  for (const Hca& hca : hcas) {
+    const std::string port = root_port_of(root, hca.bus_id);
+    if (port.empty() || !gpus_below.contains(port)) continue;
+    layout.switches[hca.name] = port;
+    shared.insert(port);
+  }
+  layout.every_gpu_has_hca = shared.size() == gpus_below.size();
+  layout.gpus_in_pairs =
+      std::ranges::all_of(gpus_below, [](const auto& each) { return each.second > 1; });
+  // NCCL counts three quarters of the raw rate.
+  const PcieLink link = read_pcie_capability(root, gpus.front());
+  layout.gpu_gbps = 0.75 * link.gigatransfers * link.lanes;
+  return layout;
+}
+
 }  // namespace
+
+HintRequest read_hint_request(const std::string& node, const std::string& root,
+                              const Environment& environment) {
+  HintRequest request{.node = node, .hcas = read_hcas(root), .interfaces = read_interfaces(root)};
+  request.pcie = read_pcie_layout(root, request.hcas);
+  if (!request.pcie.switches.empty()) {
+    for (Hca& hca : request.hcas) read_port_rates(root, hca);
+  }
+  const Environment own = environment.without_hints();
+  request.chosen = read_nccl_settings(own, root);
+  request.chosen.merge(read_ucx_settings(own, root));
+  for (const char* name : {"NVSHMEM_HCA_LIST", "NVSHMEM_HCA_PE_MAPPING", "EP_NIC_NAME"}) {
+    if (const auto value = own.get(name)) request.chosen[name].value = *value;
+  }
+  return request;
+}
 
 GpuLayout read_gpu_layout(const std::string& node, const std::string& root,
                           const std::string& slurm_conf) {

@@ -1,8 +1,10 @@
-// Reads what find_task_gpus needs, for the SPANK plugin and for `railyard hints`.
+// Reads what hints need to know of a node and a task, for the SPANK plugin and for `railyard
+// hints`.
 #pragma once
 
 #include <string>
 
+#include "topo/hints/hints.h"
 #include "topo/hints/task_gpus.h"
 
 namespace railyard {
@@ -11,6 +13,11 @@ namespace railyard {
 /// that is absent counts as empty. Throws InputError for one that cannot be read.
 GpuLayout read_gpu_layout(const std::string& node, const std::string& root,
                           const std::string& slurm_conf);
+
+/// A request with the node's HCAs, interfaces and PCIe layout, and with what the user and the site
+/// have chosen for the libraries. Call it with the privileges of the user who owns `environment`.
+HintRequest read_hint_request(const std::string& node, const std::string& root,
+                              const Environment& environment);
 
 /// find_task_gpus for the calling process. It opens no device.
 TaskGpus task_gpus_here(const GpuLayout& layout, GpuMask named, const Environment& environment);

@@ -20,7 +20,6 @@
 #include "topo/report/hints_output.h"
 #include "topo/site/task_devices.h"
 #include "topo/site/this_node.h"
-#include "topo/source/node/sysfs.h"
 
 namespace railyard {
 namespace {
@@ -149,17 +148,18 @@ ExitStatus print_variables(const HintsOptions& options, const Environment& envir
     settings.local_rails = {likely_rails(take_inventory(node), node.config.infer)};
   }
   const GpuLayout layout = readable_gpu_layout(node);
-  const HintRequest request{.node = node.name,
-                            .hcas = read_hcas(node.root),
-                            .plan = plan,
-                            .task = chosen_task(options, environment, layout),
-                            .environment = environment,
-                            .gpu_positions = runtime_positions(layout),
-                            .interfaces = read_routed_interfaces(node.root)};
+  HintRequest request = read_hint_request(node.name, node.root, environment);
+  request.plan = plan;
+  request.task = chosen_task(options, environment, layout);
+  request.environment = environment;
+  request.gpu_positions = runtime_positions(layout);
+  // mpirun's ranks on the batch host are in no step, and the rest must agree with them.
+  if (environment.get("OMPI_COMM_WORLD_LOCAL_SIZE")) request.role = TaskRole::MpiRank;
   const Hints hints = task_hints(request, settings);
-  const EnvironmentChanges changes = merge_hints(environment, hints.variables);
-  fmt::print("{}",
-             options.json ? hints_as_json(node.name, hints, changes) : hints_as_shell(changes));
+  EnvironmentChanges changes = merge_hints(environment, hints.variables);
+  changes.kept.insert(changes.kept.end(), hints.kept.begin(), hints.kept.end());
+  fmt::print("{}", options.json ? hints_as_json(node.name, hints, changes)
+                                : hints_as_shell(hints, changes));
   if (!hints.notice.empty()) fmt::print(stderr, "railyard: {}\n", hints.notice);
   if (hints.fault.empty()) {
     if (hints.warning.empty()) return ExitStatus::Fine;

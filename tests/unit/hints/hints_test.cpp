@@ -27,44 +27,44 @@ Site four_rails(std::vector<Fault> faults = {}, Layout layout = Layout::FatTree)
 
 TEST(Hints, EveryNodeListsTheRailsOfAllTheJobsGpus) {
   Site site = four_rails();
-  EXPECT_EQ(site.nccl({{"n1", 0b0110}, {"n2", 0b0110}}, "n2"), "=mlx5_1:1,mlx5_2:1");
-  EXPECT_EQ(site.nccl({{"n1", 0b0001}, {"n2", 0b1000}}, "n2"), "=mlx5_0:1,mlx5_3:1");
+  EXPECT_EQ(site.ports({{"n1", 0b0110}, {"n2", 0b0110}}, "n2"), "mlx5_1:1,mlx5_2:1");
+  EXPECT_EQ(site.ports({{"n1", 0b0001}, {"n2", 0b1000}}, "n2"), "mlx5_0:1,mlx5_3:1");
   Variables cpu_only = site.variables({{"n1", 0}, {"n2", 0}}, "n2");
-  EXPECT_EQ(cpu_only["UCX_NET_DEVICES"], "mlx5_0:1,mlx5_1:1,mlx5_2:1,mlx5_3:1,lo");
+  EXPECT_EQ(cpu_only["RAILYARD_HCAS"], "mlx5_0:1,mlx5_1:1,mlx5_2:1,mlx5_3:1");
   EXPECT_FALSE(cpu_only.contains("CUDA_DEVICE_ORDER"));
 }
 
 TEST(Hints, AWholeNodeGetsTheRailsThatNoGpuIsPairedWith) {
   Site site({.groups = 2, .nodes_per_group = 4, .rails = 4, .gpus = 4});
   for (Node& node : site.map.nodes) node.gpu_ports = {RailId{0}, RailId{2}};
-  EXPECT_EQ(site.nccl({{"n1", 3}}, "n1"), "=mlx5_0:1,mlx5_1:1,mlx5_2:1,mlx5_3:1");
+  EXPECT_EQ(site.ports({{"n1", 3}}, "n1"), "mlx5_0:1,mlx5_1:1,mlx5_2:1,mlx5_3:1");
 }
 
 TEST(Hints, ACrossedNodeUsesThePortThatIsCabledToTheJobsRail) {
   Site site = four_rails({{FaultKind::Swap, "n2", 1}});
   const Job job = {{"n1", 0b0010}, {"n2", 0b0100}};
-  EXPECT_EQ(site.nccl(job, "n1"), "=mlx5_1:1");
-  EXPECT_EQ(site.nccl(job, "n2"), "=mlx5_2:1");
+  EXPECT_EQ(site.ports(job, "n1"), "mlx5_1:1");
+  EXPECT_EQ(site.ports(job, "n2"), "mlx5_2:1");
 }
 
 TEST(Hints, AGpuOnADeadRailBorrowsItsNeighbors) {
   Site site = four_rails({{FaultKind::Dead, "n2", 2}, {FaultKind::Slow, "n1", 0}});
   EXPECT_EQ(site.nccl(kWholeJob, "n1"), "=mlx5_0:1,mlx5_1:1,mlx5_3:1");
   EXPECT_EQ(site.variables(kWholeJob, "n1", {.gpus = 0b0100})["UCX_NET_DEVICES"], "mlx5_3:1,lo");
-  EXPECT_EQ(site.nccl({{"n1", 0b0100}, {"n2", 0b0100}}, "n1"), "=mlx5_3:1");
+  EXPECT_EQ(site.ports({{"n1", 0b0100}, {"n2", 0b0100}}, "n1"), "mlx5_3:1");
   EXPECT_FALSE(site.variables({{"n1", 1}, {"n2", 1}}, "n1").contains("RAILYARD_DROPPED_RAILS"));
   for (RailPort& port : site.map.nodes[1].ports) port.health = Health::Dead;
-  EXPECT_EQ(site.nccl(kWholeJob, "n1"), "none: no rail works on all of the job's nodes");
+  EXPECT_EQ(site.ports(kWholeJob, "n1"), "none: no rail works on all of the job's nodes");
 }
 
 TEST(Hints, ANodeThatIsStillBootingCostsTheJobNoRail) {
   Site site = four_rails({{FaultKind::Dead, "n1", 2}});
   for (RailPort& port : site.map.nodes[1].ports) port.health = Health::Down;
   for (const char* node : {"n1", "n2"}) {
-    EXPECT_EQ(site.nccl(kWholeJob, node), "=mlx5_0:1,mlx5_1:1,mlx5_3:1");
+    EXPECT_EQ(site.ports(kWholeJob, node), "mlx5_0:1,mlx5_1:1,mlx5_3:1");
   }
   for (Hca& hca : site.hcas("n2")) hca.ports[0].state = PortState::Init;
-  EXPECT_EQ(site.nccl(kWholeJob, "n2"), "none: mlx5_3:1 is not active");
+  EXPECT_EQ(site.ports(kWholeJob, "n2"), "none: mlx5_3:1 is not active");
 }
 
 TEST(Hints, ATaskWhoseGpusAreUncertainGetsAllOfTheJobsPorts) {
@@ -89,25 +89,29 @@ TEST(Hints, ListedRocePortsWinOverAMapOfTheStorageNetwork) {
   Site site({.groups = 1, .nodes_per_group = 2, .rails = 1, .gpus = 4});
   site.hcas("n1").push_back({.name = "roce0", .ports = {{.link_layer = LinkLayer::Ethernet}}});
   site.settings = parse_config("LocalRails=roce0", "f").hints;
-  EXPECT_EQ(site.nccl(kWholeJob, "n1"), "=roce0:1");
+  EXPECT_EQ(site.ports(kWholeJob, "n1"), "roce0:1");
   site.settings = parse_config("LocalRails=n1/roce0", "f").hints;
-  EXPECT_EQ(site.nccl(kWholeJob, "n1"), "=mlx5_0:1") << "n2 has only that network";
+  EXPECT_EQ(site.ports(kWholeJob, "n1"), "mlx5_0:1") << "n2 has only that network";
   site.settings = {};
   for (Node& node : site.map.nodes) node.gpu_ports.assign(4, std::nullopt);
-  EXPECT_EQ(site.nccl(kWholeJob, "n1"), "none: the node is not in the map");
+  EXPECT_EQ(site.ports(kWholeJob, "n1"), "none: the node is not in the map");
 }
 
 TEST(Hints, RailsThatAreNotJoinedAreNeverCrossed) {
   Site site = four_rails({}, Layout::RailOnly);
   Variables variables = site.variables(kWholeJob, "n1", {.gpus = 0b0100});
   EXPECT_EQ(variables["NCCL_CROSS_NIC"], "0");
-  EXPECT_EQ(variables["UCX_NET_DEVICES"], "mlx5_2:1,mlx5_0:1,mlx5_1:1,mlx5_3:1,lo");
+  EXPECT_FALSE(variables.contains("UCX_NET_DEVICES")) << "the task needs every port";
+  EXPECT_EQ(site.variables({{"n1", 6}, {"n2", 6}}, "n1", {.gpus = 4})["UCX_NET_DEVICES"],
+            "mlx5_2:1,mlx5_1:1,lo");
+  EXPECT_EQ(site.nccl({{"n1", 6}, {"n2", 6}}, "n1"), "unset") << "both nodes choose alike";
   EXPECT_EQ(site.nccl({{"n1", 0b0011}, {"n2", 0b0110}}, "n1"), "=mlx5_1:1");
   EXPECT_EQ(site.nccl({{"n1", 0b0010}, {"n2", 0b1000}}, "n2"), "=mlx5_1:1");
 }
 
-TEST(Hints, HcasOnOneLeafMayCross) {
-  EXPECT_EQ(four_rails({}, Layout::SharedLeaf).variables(kWholeJob, "n1")["NCCL_CROSS_NIC"], "1");
+TEST(Hints, NcclDecidesAboutCrossingWhereRailsAreJoined) {
+  EXPECT_FALSE(
+      four_rails({}, Layout::SharedLeaf).variables(kWholeJob, "n1").contains("NCCL_CROSS_NIC"));
   EXPECT_FALSE(four_rails().variables(kWholeJob, "n1").contains("NCCL_CROSS_NIC"));
 }
 
@@ -118,7 +122,7 @@ TEST(Hints, OnlyUnboundTasksThatMatchTheGpusTakeOneEach) {
   };
   EXPECT_EQ(ucx({0xf, 3, 4}), "mlx5_3:1,lo");
   EXPECT_EQ(ucx({0b1100, 1, 2}), "mlx5_2:1,mlx5_3:1,lo");
-  EXPECT_EQ(ucx({0xf, 0, 1}), "mlx5_0:1,mlx5_1:1,mlx5_2:1,mlx5_3:1,lo");
+  EXPECT_EQ(ucx({0xf, 0, 1}), "") << "it may use every port";
 }
 
 TEST(Hints, AMapWithoutInventoriesFindsHcasByTheirDescriptions) {
@@ -128,7 +132,7 @@ TEST(Hints, AMapWithoutInventoriesFindsHcasByTheirDescriptions) {
   site.rename("n1", {"ibp9s0", "ibp7s0"});
   site.hcas("n1")[0].description = "n1 HCA-1";
   site.hcas("n1")[1].description = "n1 HCA-2";
-  EXPECT_EQ(site.nccl(kWholeJob, "n1"), "=ibp9s0:1,ibp7s0:1");
+  EXPECT_EQ(site.ports(kWholeJob, "n1"), "ibp9s0:1,ibp7s0:1");
 }
 
 TEST(Hints, AStaleMapGivesNoList) {
@@ -137,20 +141,20 @@ TEST(Hints, AStaleMapGivesNoList) {
     for (Hca& hca : site.hcas(node)) hca.description.clear();
   }
   site.rename("n1", {"mlx5_1", "mlx5_0"});
-  EXPECT_THAT(site.nccl(kWholeJob, "n1"), HasSubstr("none: the node's HCAs are not"));
+  EXPECT_THAT(site.ports(kWholeJob, "n1"), HasSubstr("none: the node's HCAs are not"));
   site.hcas("n2").pop_back();
-  EXPECT_THAT(site.nccl(kWholeJob, "n2"), HasSubstr("none: the node's HCAs are not"));
-  EXPECT_EQ(site.nccl(kWholeJob, "n3"), "none: the node is not one of the job's");
+  EXPECT_THAT(site.ports(kWholeJob, "n2"), HasSubstr("none: the node's HCAs are not"));
+  EXPECT_EQ(site.ports(kWholeJob, "n3"), "none: the node is not one of the job's");
 }
 
 TEST(Hints, ANodeOutsideTheMapLeavesEveryNodeWithoutLists) {
   Site site = four_rails();
   site.map.nodes[1].name = "other";
-  EXPECT_EQ(site.nccl(kWholeJob, "n2"), "none: the node is not in the map");
+  EXPECT_EQ(site.ports(kWholeJob, "n2"), "none: the node is not in the map");
   EXPECT_EQ(site.variables(kWholeJob, "n2")["RAILYARD_NODE_RANK"], "1");
   site.settings = parse_config("LocalRails=mlx5_3,mlx5_3,mlx5_0,mlx5_0", "f").hints;
   for (const char* node : {"n1", "n2"}) {
-    EXPECT_EQ(site.nccl(kWholeJob, node), "none: the job's node n2 is not in the map");
+    EXPECT_EQ(site.ports(kWholeJob, node), "none: the job's node n2 is not in the map");
     EXPECT_FALSE(site.variables(kWholeJob, node).contains("UCX_NET_DEVICES"));
   }
 }
@@ -165,9 +169,9 @@ TEST(Hints, LocalRailsServeAJobWhoseNodesAllHaveThem) {
   EXPECT_EQ(variables["NCCL_IB_HCA"], "=mlx5_3:1,mlx5_0:1");
   EXPECT_EQ(variables["UCX_NET_DEVICES"], "mlx5_0:1,lo");
   EXPECT_FALSE(variables.contains("RAILYARD_RAILS"));
-  EXPECT_EQ(site.nccl({{"n3", 0xf}}, "n3"), "=mlx5_0:1,mlx5_1:1,mlx5_2:1,mlx5_3:1");
+  EXPECT_EQ(site.ports({{"n3", 0xf}}, "n3"), "mlx5_0:1,mlx5_1:1,mlx5_2:1,mlx5_3:1");
   site.settings = parse_config("LocalRails=n2/mlx5_3,mlx5_3,mlx5_0,mlx5_0", "f").hints;
-  EXPECT_EQ(site.nccl(kWholeJob, "n2"), "none: the job's node n1 is not in the map");
+  EXPECT_EQ(site.ports(kWholeJob, "n2"), "none: the job's node n1 is not in the map");
 }
 
 TEST(Hints, ASiteAddsReplacesAndWithholdsVariables) {
@@ -177,7 +181,7 @@ TEST(Hints, ASiteAddsReplacesAndWithholdsVariables) {
                       "HintVariable=CUDA_DEVICE_ORDER=FASTEST_FIRST",
                       "f")
                       .hints;
-  Variables variables = site.variables(kWholeJob, "n1");
+  Variables variables = site.variables(kWholeJob, "n1", {.gpus = 1});
   EXPECT_EQ(variables["A"], "b=c");
   EXPECT_EQ(variables["CUDA_DEVICE_ORDER"], "FASTEST_FIRST");
   EXPECT_FALSE(variables.contains("UCX_NET_DEVICES"));
@@ -244,6 +248,20 @@ TEST(Environment, OurValuesAreReplacedOrRemovedAndAUsersAreKept) {
   EXPECT_THAT(changes.unset, ElementsAre("C"));
   EXPECT_THAT(merged_into(inherited, {}).unset, ElementsAre("A", "C", kMarkerVariable));
   EXPECT_THAT(merged_into({{"A", ""}}, {{"A", "1"}}).set, IsEmpty());
+}
+
+TEST(Environment, AValueThatExportCutsShortIsStillOurs) {
+  const std::string marker = merged_into({}, {{"A", "=a:1,b:1"}, {"B", "a:1,lo"}}).set.back().value;
+  const std::string entry = std::string(kMarkerVariable) + "=" + marker;
+  const std::array<const char*, 4> script = {"A==a:1,b:1", "B=a:1,lo", entry.c_str(), nullptr};
+  for (const char* exports : {"ALL,A==a:1,b:1,B=a:1", "B=a:1,A=\"=a:1,b:1\""}) {
+    const Variable passed_on{std::string(kMarkerVariable),
+                             marker_for_exports(Environment(script.data()), exports)};
+    const EnvironmentChanges changes =
+        merged_into({{"A", "=a:1"}, {"B", "a:1"}, passed_on}, {{"B", "c:1"}});
+    EXPECT_THAT(changes.unset, ::testing::Contains("A")) << exports;
+    EXPECT_THAT(changes.kept, ElementsAre("B")) << "the user named that one port";
+  }
 }
 
 TEST(Environment, AJobWideValueStaysSinceTheUserMayHaveSetItToo) {

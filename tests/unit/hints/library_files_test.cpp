@@ -69,5 +69,24 @@ TEST_F(LibraryFiles, UcxTakesTheEnvironmentThenTheLastValueOfItsFiles) {
   EXPECT_EQ(found.at("UCX_E"), (LibrarySetting{"own", ""}));
 }
 
+TEST(DeviceFilter, NcclMatchesByPrefixUnlessToldOtherwise) {
+  for (const char* list :
+       {"", "mlx5", "mlx5_1", "=mlx5_10:1:0:0", "=mlx5_10::2", "^=mlx5_1", "^a,b"}) {
+    EXPECT_TRUE(nccl_admits(list, "mlx5_10:1")) << list;
+  }
+  for (const char* list : {"=mlx5_1", "mlx5_10:2", "^mlx5_1", "^=a,mlx5_10:1", "^"}) {
+    EXPECT_FALSE(nccl_admits(list, "mlx5_10:1")) << list;
+  }
+}
+
+TEST(DeviceFilter, UcxMatchesWholeNames) {
+  for (const char* list : {"all", "lo,mlx5_1:1", "^mlx5_0:1"}) {
+    EXPECT_TRUE(ucx_admits(list, "mlx5_1:1")) << list;
+  }
+  for (const char* list : {"", "mlx5", "^lo,mlx5_1:1"}) {
+    EXPECT_FALSE(ucx_admits(list, "mlx5_1:1")) << list;
+  }
+}
+
 }  // namespace
 }  // namespace railyard

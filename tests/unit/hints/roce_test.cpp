@@ -45,14 +45,14 @@ TEST(RoceHints, ABondIsListedOnceAndStaysWhileHalfUp) {
   RoceSite site(2);
   site.hcas("n2")[1].ports[0].links[0].up = false;
   site.map_it();
-  EXPECT_EQ(site.nccl(kWholeRoceNodes, "n2"), "=mlx5_0:1,mlx5_1:1");
+  EXPECT_EQ(site.ports(kWholeRoceNodes, "n2"), "mlx5_0:1,mlx5_1:1");
 }
 
 TEST(RoceHints, EachPlanesPortIsListedAndOneThatIsDownIsDroppedOnAllNodes) {
   RoceSite site(2);
   site.give_planes_their_own_ports();
   Variables variables = site.variables(kWholeRoceNodes, "n1", {.gpus = 2, .gpus_certain = true});
-  EXPECT_EQ(variables["NCCL_IB_HCA"], "=mlx5_0:1,mlx5_0:2,mlx5_1:1,mlx5_1:2");
+  EXPECT_EQ(variables["RAILYARD_HCAS"], "mlx5_0:1,mlx5_0:2,mlx5_1:1,mlx5_1:2");
   EXPECT_EQ(variables["RAILYARD_RAILS"], "rail0,rail0.1,rail1,rail1.1");
   EXPECT_EQ(variables["UCX_NET_DEVICES"], "mlx5_1:1,mlx5_1:2,lo");
   site.hcas("n2")[1].ports[0].links[0].up = false;
@@ -69,7 +69,8 @@ TEST(RoceHints, WithUnknownSpinesATaskKeepsEveryPortAndNcclIsToldNothingOfThem) 
   site.switches.clear();
   site.map_it();
   Variables variables = site.variables(kWholeRoceNodes, "n1", second);
-  EXPECT_EQ(variables["UCX_NET_DEVICES"], "mlx5_1:1,mlx5_0:1,lo");
+  EXPECT_EQ(variables["RAILYARD_HCAS"], "mlx5_0:1,mlx5_1:1");
+  EXPECT_FALSE(variables.contains("UCX_NET_DEVICES"));
   EXPECT_FALSE(variables.contains("NCCL_CROSS_NIC"));
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "topo/hints/hints.h"
@@ -35,24 +36,45 @@ struct Site {
     return allocation;
   }
 
-  /// With the fault, if there is one, under the name "fault".
+  /// With the fault and the notice, if there are any, under those names.
   Variables variables(const Job& job, const std::string& node, Task task = {}) {
     const std::string plan = encode_plan(plan_job(map, allocate(job)));
-    const Hints hints = task_hints({node, hcas(node), plan, task}, settings);
+    const std::string step_nodes = "SLURM_STEP_NODELIST=" + step;
+    const std::array<const char*, 2> environment = {step_nodes.c_str(), nullptr};
+    const Hints hints = task_hints({.node = node,
+                                    .hcas = hcas(node),
+                                    .plan = plan,
+                                    .task = task,
+                                    .environment = Environment(environment.data()),
+                                    .pcie = pcie,
+                                    .chosen = chosen,
+                                    .role = role},
+                                   settings);
     Variables result;
     for (const Variable& variable : hints.variables) result[variable.name] = variable.value;
     if (!hints.fault.empty()) result["fault"] = hints.fault;
+    if (!hints.notice.empty()) result["notice"] = hints.notice;
     return result;
+  }
+
+  std::string ports(const Job& job, const std::string& node) {
+    Variables all = variables(job, node);
+    return all.contains("fault") ? "none: " + all["fault"] : all["RAILYARD_HCAS"];
   }
 
   std::string nccl(const Job& job, const std::string& node) {
     Variables all = variables(job, node);
-    return all.contains("NCCL_IB_HCA") ? all["NCCL_IB_HCA"] : "none: " + all["fault"];
+    return all.contains("NCCL_IB_HCA") ? all["NCCL_IB_HCA"] : "unset" + all["fault"];
   }
 
   GeneratedFabric generated;
   RailMap map;
   HintSettings settings;
+  /// A host list, or empty for the whole job.
+  std::string step;
+  PcieLayout pcie;
+  LibrarySettings chosen;
+  TaskRole role = TaskRole::Rank;
 };
 
 }  // namespace railyard::testing

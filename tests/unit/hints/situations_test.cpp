@@ -29,16 +29,16 @@ TEST(Situation, ComputeHcasHaveOtherNumbersOnAnotherNode) {
   site.rename("n1", {"mlx5_0", "mlx5_3", "mlx5_5", "mlx5_8"});
   site.rename("n2", {"mlx5_0", "mlx5_1", "mlx5_4", "mlx5_5"});
   site.discover();
-  EXPECT_EQ(site.nccl(kTwoWholeNodes, "n1"), "=mlx5_0:1,mlx5_3:1,mlx5_5:1,mlx5_8:1");
-  EXPECT_EQ(site.nccl(kTwoWholeNodes, "n2"), "=mlx5_0:1,mlx5_1:1,mlx5_4:1,mlx5_5:1");
+  EXPECT_EQ(site.ports(kTwoWholeNodes, "n1"), "mlx5_0:1,mlx5_3:1,mlx5_5:1,mlx5_8:1");
+  EXPECT_EQ(site.ports(kTwoWholeNodes, "n2"), "mlx5_0:1,mlx5_1:1,mlx5_4:1,mlx5_5:1");
 }
 
 TEST(Situation, TheBatchHostCallsItsFirstHcaOtherwise) {
   Site site(small_fabric(2, 4));
   site.rename("n1", {"mlx5_ib0"});
   site.discover();
-  EXPECT_EQ(site.nccl(kTwoWholeNodes, "n1"), "=mlx5_ib0:1,mlx5_1:1");
-  EXPECT_EQ(site.nccl(kTwoWholeNodes, "n2"), "=mlx5_0:1,mlx5_1:1");
+  EXPECT_EQ(site.ports(kTwoWholeNodes, "n1"), "mlx5_ib0:1,mlx5_1:1");
+  EXPECT_EQ(site.ports(kTwoWholeNodes, "n2"), "mlx5_0:1,mlx5_1:1");
 }
 
 TEST(Situation, AComputeHcasNameIsAPrefixOfTheStorageHcas) {
@@ -54,7 +54,7 @@ TEST(Situation, OneNodeHasAStrayHca) {
   add_hca(site.generated.inventories[0], "mlx5_0", active_port(0x99), PciDistance::PIX);
   site.discover();
   EXPECT_EQ(site.nccl(kTwoWholeNodes, "n1"), "=mlx5_1:1,mlx5_2:1");
-  EXPECT_EQ(site.nccl(kTwoWholeNodes, "n2"), "=mlx5_0:1,mlx5_1:1");
+  EXPECT_EQ(site.ports(kTwoWholeNodes, "n2"), "mlx5_0:1,mlx5_1:1");
 }
 
 TEST(Situation, FivePortsAreActiveAndOneIsOnTheFabric) {
@@ -105,7 +105,7 @@ TEST(Situation, TwoPortsOfOneCardShareAGuidPrefixAndAPortNumber) {
   site.discover();
   EXPECT_EQ(site.variables(kTwoWholeNodes, "n1")["RAILYARD_GPU_HCAS"],
             "0=mlx5_0:1,1=mlx5_0:1,2=mlx5_1:1,3=mlx5_1:1");
-  EXPECT_EQ(site.nccl(kTwoWholeNodes, "n1"), "=mlx5_0:1,mlx5_1:1");
+  EXPECT_EQ(site.ports(kTwoWholeNodes, "n1"), "mlx5_0:1,mlx5_1:1");
 }
 
 TEST(Situation, AVirtualBridgePutsBothGpusNearestOneHca) {

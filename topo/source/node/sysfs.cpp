@@ -1,7 +1,12 @@
 #include "topo/source/node/sysfs.h"
 
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netinet/in.h>
+
 #include <algorithm>
 #include <cstdlib>
+#include <memory>
 
 #include "topo/base/strings.h"
 #include "topo/model/inventory_queries.h"
@@ -31,13 +36,26 @@ std::string port_folder(const std::string& root, const Hca& hca, const HcaPort& 
   return hca_folder(root, hca.name) + "/ports/" + std::to_string(port.number);
 }
 
-void read_pcie_links(const std::string& folder, Attachment& attachment) {
-  const auto link = [&](const std::string& kind) {
-    return parse_pcie_link(read_attribute(folder + "/" + kind + "_link_speed"),
-                           read_attribute(folder + "/" + kind + "_link_width"));
-  };
-  if (const PcieLink current = link("current"); current != PcieLink{}) attachment.link = current;
-  attachment.capability = link("max");
+PcieLink read_pcie_link(const std::string& prefix) {
+  return parse_pcie_link(read_attribute(prefix + "_link_speed"),
+                         read_attribute(prefix + "_link_width"));
+}
+
+void read_pcie_links(const std::string& root, const std::string& bus_id, Attachment& attachment) {
+  const PcieLink current = read_pcie_link(pci_folder(root, bus_id) + "/current");
+  if (current != PcieLink{}) attachment.link = current;
+  attachment.capability = read_pcie_capability(root, bus_id);
+}
+
+/// UCX does not use an interface for a link-local address.
+bool is_usable_address(const sockaddr* address) {
+  constexpr std::uint32_t kLinkLocalNet = 0xa9fe;
+  if (address != nullptr && address->sa_family == AF_INET) {
+    return ntohl(reinterpret_cast<const sockaddr_in*>(address)->sin_addr.s_addr) >> 16 !=
+           kLinkLocalNet;
+  }
+  return address != nullptr && address->sa_family == AF_INET6 &&
+         !IN6_IS_ADDR_LINKLOCAL(&reinterpret_cast<const sockaddr_in6*>(address)->sin6_addr);
 }
 
 Hca read_hca(const std::string& root, const std::string& name) {
@@ -131,32 +149,61 @@ std::vector<Hca> read_hcas(const std::string& root) {
   return hcas;
 }
 
-std::vector<std::string> read_routed_interfaces(const std::string& root) {
-  const std::string table = read_attribute(root + "/proc/net/route");
-  std::vector<std::string> routed;
-  for (const std::string_view line : split(table, "\n")) {
-    // The columns are the interface, the destination, five others, and the mask.
-    const auto columns = split(line, " \t");
-    if (columns.size() < 8 || columns[0] == "Iface" || !is_device_name(columns[0])) continue;
-    if (columns[1] == "00000000" && columns[7] == "00000000") return {std::string(columns[0])};
-    if (std::ranges::count(routed, columns[0]) == 0) routed.emplace_back(columns[0]);
+std::vector<std::string> read_interfaces(const std::string& root) {
+  std::vector<std::string> names;
+  const auto add = [&](std::string_view label) {
+    const std::string_view name = label.substr(0, label.find(':'));
+    if (name != "lo" && is_device_name(name) && std::ranges::count(names, name) == 0) {
+      names.emplace_back(name);
+    }
+  };
+  if (ifaddrs* first = nullptr; root == "/" && getifaddrs(&first) == 0) {
+    const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
+    for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
+      if ((each->ifa_flags & IFF_RUNNING) != 0 && is_usable_address(each->ifa_addr))
+        add(each->ifa_name);
+    }
+    return names;
   }
-  return routed;
+  const std::string routes = read_attribute(root + "/proc/net/route");
+  for (const std::string_view line : split(routes, "\n")) {
+    if (!line.starts_with("Iface")) add(line.substr(0, line.find_first_of(" \t")));
+  }
+  const std::string addresses = read_attribute(root + "/proc/net/if_inet6");
+  for (const std::string_view line : split(addresses, "\n")) {
+    if (!line.starts_with("fe80")) add(line.substr(line.find_last_of(" \t") + 1));
+  }
+  return names;
+}
+
+void read_port_rates(const std::string& root, Hca& hca) {
+  for (HcaPort& port : hca.ports) {
+    port.gbps = leading_number(read_attribute(port_folder(root, hca, port) + "/rate"));
+  }
+}
+
+PcieLink read_pcie_capability(const std::string& root, const std::string& bus_id) {
+  PcieLink best = read_pcie_link(pci_folder(root, bus_id) + "/max");
+  // The folder is a link, so its parent is the port that the device is plugged into.
+  const PcieLink slot = read_pcie_link(pci_folder(root, bus_id) + "/../max");
+  if (slot.gigatransfers > 0) best.gigatransfers = std::min(best.gigatransfers, slot.gigatransfers);
+  if (slot.lanes > 0) best.lanes = std::min(best.lanes, slot.lanes);
+  return best;
 }
 
 void read_hca_details(const std::string& root, Hca& hca) {
   const std::string folder = hca_folder(root, hca.name);
   hca.guid = parse_guid(read_attribute(folder + "/node_guid")).value_or(Guid{});
   hca.physical_function = physical_function_of(root, hca);
+  read_port_rates(root, hca);
   for (HcaPort& port : hca.ports) {
-    port.gbps = leading_number(read_attribute(port_folder(root, hca, port) + "/rate"));
     if (port.link_layer == LinkLayer::Ethernet) port.links = read_ethernet_links(root, hca, port);
   }
-  if (!hca.bus_id.empty()) read_pcie_links(pci_folder(root, hca.bus_id), hca.attachment);
+  if (!hca.bus_id.empty()) read_pcie_links(root, hca.bus_id, hca.attachment);
 }
 
 void read_gpu_details(const std::string& root, Gpu& gpu) {
-  read_pcie_links(pci_folder(root, gpu.bus_id), gpu.attachment);
+  read_pcie_links(root, gpu.bus_id, gpu.attachment);
   gpu.device_file = gpu_device_file(root, gpu.vendor, gpu.bus_id);
 }
 

@@ -14,8 +14,14 @@ namespace railyard {
 /// and further files cost a query to the firmware.
 std::vector<Hca> read_hcas(const std::string& root);
 
-/// The network interface of the default IPv4 route or, without one, each that has a route.
-std::vector<std::string> read_routed_interfaces(const std::string& root);
+/// The network interfaces that are up and have an IPv4 or IPv6 address that is not link-local,
+/// without "lo". A copy of a node's files has those of proc/net/route and proc/net/if_inet6.
+std::vector<std::string> read_interfaces(const std::string& root);
+
+void read_port_rates(const std::string& root, Hca& hca);
+
+/// The best link that both the device and its slot support.
+PcieLink read_pcie_capability(const std::string& root, const std::string& bus_id);
 
 /// Adds the node GUID, the physical function, the PCIe link, and the ports' rates and Ethernet
 /// links.
