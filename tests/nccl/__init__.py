@@ -1,0 +1,1 @@
+"""Real NCCL, without GPUs, as a judge of the hints."""
