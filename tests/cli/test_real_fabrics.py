@@ -61,7 +61,7 @@ def test_three_types_share_one_map(mixed):
 def test_each_type_gets_all_of_its_own_ports(mixed, nodes):
     for node, count in (("h01", 8), ("a01", 2), ("c01", 1)):
         hints = mixed.hints(node, nodes.format(node=node))
-        assert hints["NCCL_IB_HCA"] == "=" + hcas(*range(count))
+        assert hints["RAILYARD_HCAS"] == hcas(*range(count))
         assert hints["RAILYARD_RAILS"] == ",".join(f"rail{rail}" for rail in range(count))
 
 
@@ -93,9 +93,9 @@ def test_a_gpu_with_two_ports_gets_both(tmp_path):
     share = railyard_json("place", *site.map, "-N2", "--gpus-per-node=1")
     assert (share["gpus"], share["rails"]) == ([[0], [0]], ["rail0", "rail1"])
     every = hcas(0, 1, 2, 3)
-    for task, ports in (((), every), (("--gpus", "1"), hcas(2, 3))):
+    for task, ucx in (((), None), (("--gpus", "1"), hcas(2, 3) + ",lo")):
         hints = site.hints("n1", "n[1-2]", *task)
-        assert (hints["NCCL_IB_HCA"], hints["UCX_NET_DEVICES"]) == ("=" + every, f"{ports},lo")
+        assert (hints["RAILYARD_HCAS"], hints.get("UCX_NET_DEVICES")) == (every, ucx)
 
 
 def test_a_gpu_is_avoided_when_its_second_port_is_slow(tmp_path):
@@ -111,7 +111,7 @@ def test_a_port_with_planes_is_listed_once_and_stays_while_one_is_up(tmp_path):
     (tmp_path / "railyard.conf").write_text(lines.stdout)
     words = ("hints", "--map", rail_map, "--node", "n2", "--nodes", "n[1-2]")
     hints = railyard_json(*words, env={"SLURM_CONF": str(tmp_path / "slurm.conf")})
-    assert hints["variables"]["NCCL_IB_HCA"] == "=" + hcas(0, 1)
+    assert hints["variables"]["RAILYARD_HCAS"] == hcas(0, 1)
     assert "n2" not in railyard_json("place", "--map", rail_map, "-N7")["nodes"]
 
 
@@ -132,7 +132,7 @@ def test_an_oddity_gives_the_true_rails_and_no_false_finding(
     site = Site(tmp_path, case)
     assert (site.show()["rails"], site.findings()) == (rails, findings)
     if n2_ports:
-        assert site.hints("n2", "n[1-2]")["NCCL_IB_HCA"] == "=" + n2_ports
+        assert site.hints("n2", "n[1-2]")["RAILYARD_HCAS"] == n2_ports
 
 
 def test_a_port_that_went_down_with_its_leaf_costs_no_hops(tmp_path):

@@ -9,7 +9,7 @@ from rig.programs import railyard
 
 TYPES = ("--type=a:4:2:4", "--type=c:2:1:0:shared", "--type=w:2:8:4")
 FABRIC = ("--groups=2", "--nodes-per-group=2", *TYPES)
-PRINT = ("sh", "-c", "echo $SLURMD_NODENAME $NCCL_IB_HCA")
+PRINT = ("sh", "-c", "echo $SLURMD_NODENAME $RAILYARD_HCAS")
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +35,7 @@ def lists(cluster, *options):
 
 
 def hcas(*numbers):
-    return "=" + ",".join(f"mlx5_{number}:1" for number in numbers)
+    return ",".join(f"mlx5_{number}:1" for number in numbers)
 
 
 def test_a_job_on_each_type_gets_that_type_s_ports(cluster):

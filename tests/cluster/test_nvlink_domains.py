@@ -172,11 +172,11 @@ def test_on_exported_blocks_slurm_chooses_and_railyard_adds_the_verdict_and_hint
     # With blocks, a job this small cannot have nodes of two.
     for node in ("n1", "n9"):
         occupy(cluster, node)
-    script = "echo $RAILYARD_NVLINK_DOMAIN $NCCL_IB_HCA"
+    script = "echo $RAILYARD_NVLINK_DOMAIN $RAILYARD_HCAS"
     job = cluster.submit("-N4", WHOLE, script=script)
     cluster.wait_for_state(job, "COMPLETED")
     verdict = cluster.verdict(job)
     assert (verdict["stock"], verdict["racks"], verdict["hosts"]) == ("topology", "nvl1", "n[5-8]")
     hints = (cluster.dir / f"slurm-{job}.out").read_text().strip()
-    assert hints == "nvl1 =" + ",".join(f"mlx5_{rail}:1" for rail in range(4))
+    assert hints == "nvl1 " + ",".join(f"mlx5_{rail}:1" for rail in range(4))
     assert re.search(rf"nvidia_imex: .*allocating channel [1-9] to JobId={job}\b", cluster.log())

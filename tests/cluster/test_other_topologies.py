@@ -43,11 +43,11 @@ def test_blocks_get_stocks_nodes_and_gpus_with_a_verdict_and_hints(new_cluster):
         stock.cancel()
         ours.cancel()
 
-    script = "echo $NCCL_IB_HCA end"
+    script = "echo $RAILYARD_HCAS end"
     job = ours.submit("-N4", WHOLE, "--time=600", "--rails=strict", script=script)
     output = ours.dir / f"slurm-{job}.out"
     wait_for(lambda: output.exists() and output.read_text().endswith("end\n"), "the job's output")
-    assert output.read_text().split()[0] == "=" + ",".join(f"mlx5_{rail}:1" for rail in range(8))
+    assert output.read_text().split()[0] == ",".join(f"mlx5_{rail}:1" for rail in range(8))
     assert ours.field(job, "NodeList") in ("n[1,5,9-10]", "n[2-3,6,11]", "n[4,7-8,12]")
     assert ours.verdict(job)["groups"] == "3"
     assert "block, ring or torus" in ours.out("railyard", "explain", job)

@@ -161,8 +161,8 @@ def test_configless_nodes_give_hints_and_inventories(cluster):
 
     # As on a login node, which has only the files that its slurmd fetched.
     login = ("env", "-u", "SLURM_CONF")
-    lists = cluster.out(*login, "srun", *PAIR, "printenv", "NCCL_IB_HCA").split()
-    assert lists == ["=mlx5_0:1,mlx5_1:1"] * 2
+    lists = cluster.out(*login, "srun", *PAIR, "printenv", "RAILYARD_HCAS").split()
+    assert lists == ["mlx5_0:1,mlx5_1:1"] * 2
     checks = json.loads(cluster.out(*login, "railyard", "doctor", "--json", status=None))["checks"]
     outcomes = {row["check"]: row["outcome"] for row in checks}
     assert {outcomes[name] for name in ("config", "controller", "spank_plugin", "map")} == {"ok"}

@@ -61,7 +61,7 @@ def boot(cluster):
     (cluster.dir / "print").write_text(PRINT)
     (cluster.dir / "print").chmod(0o755)
     cluster.boot()
-    wait_for(lambda: "NCCL_IB_HCA" in cluster.out("srun", "printenv"), "the map to be loaded")
+    wait_for(lambda: "RAILYARD_HCAS" in cluster.out("srun", "printenv"), "the map to be loaded")
     return cluster
 
 
@@ -126,8 +126,8 @@ def test_unbound_task_i_gets_the_port_of_cudas_device_i(confined):
 def test_mig_instances_get_the_port_of_their_gpu(confined):
     found = tasks(confined, "-wn2 -n5 --gpus-per-task=1")
     assert sorted(found) == [([i], [i]) for i in (0, 0, 1, 2, 3)]
-    lists = confined.out("srun", "-wn2", "--gres=gpu:half:2", "printenv", "NCCL_IB_HCA")
-    assert lists == "=mlx5_0:1"
+    lists = confined.out("srun", "-wn2", "--gres=gpu:half:2", "printenv", "RAILYARD_HCAS")
+    assert lists == "mlx5_0:1"
 
 
 def test_tasks_that_share_their_steps_gpus_get_the_port_of_the_one_that_cuda_picks(confined):
@@ -143,6 +143,7 @@ def test_a_node_with_more_gpus_than_its_inventory_gives_a_task_every_port(new_cl
     fabric = ("--groups", 1, "--nodes-per-group", 2, "--rails", 2, "--gpus", 2)
     cluster.append("railyard.conf", make_nodes(cluster.state_dir, {}, *fabric))
     cluster.boot()
-    wait_for(lambda: "NCCL_IB_HCA" in cluster.out("srun", "printenv"), "the map to be loaded")
-    lists = cluster.out("srun", "-n3", "--gpus-per-task=1", "printenv", "UCX_NET_DEVICES")
-    assert lists.split() == ["mlx5_0:1,mlx5_1:1,lo"] * 3
+    wait_for(lambda: "RAILYARD_HCAS" in cluster.out("srun", "printenv"), "the map to be loaded")
+    script = "echo $RAILYARD_HCAS/${UCX_NET_DEVICES:-all}"
+    lists = cluster.out("srun", "-n3", "--gpus-per-task=1", "sh", "-c", script)
+    assert lists.split() == ["mlx5_0:1,mlx5_1:1/all"] * 3

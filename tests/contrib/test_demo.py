@@ -28,7 +28,7 @@ def processes_of(slurm_conf):
 def test_the_tour_shows_rails_hints_and_aligned_placements():
     tour = run(DEMO, timeout=900).stdout
     assert tour.count("Health=") == 8
-    assert tour.count("NCCL_IB_HCA==mlx5_") == 2
+    assert tour.count("RAILYARD_HCAS=mlx5_") == 2
     assert "groups=1 pair_hops=0.000" in tour
     assert "aligned=yes" in tour
     assert "aligned=no" not in tour
@@ -39,7 +39,7 @@ def test_the_tour_runs_on_roce_rails_too():
     require_lldpd()
     tour = run(DEMO, "--roce", timeout=900).stdout
     assert "16 nodes, 8 rails, 2 groups, 1 pod, 2 tiers; RoCE" in tour
-    assert tour.count("NCCL_IB_HCA==mlx5_") == 2
+    assert tour.count("RAILYARD_HCAS=mlx5_") == 2
     assert "groups=1 pair_hops=0.000" in tour
     assert "aligned=yes" in tour
     assert "aligned=no" not in tour
@@ -57,7 +57,7 @@ def test_the_tour_places_jobs_on_nvl72_racks():
 
 
 def test_stock_has_no_plugin_and_only_the_command_speaks():
-    script = "read -r word; echo $word; srun -N2 --gpus-per-node=8 printenv NCCL_IB_HCA; exit 7"
+    script = "read -r word; echo $word; srun -N2 --gpus-per-node=8 printenv RAILYARD_HCAS; exit 7"
     done = run(DEMO, "--stock", "--", "bash", "-c", script, stdin="hello\n", status=7, timeout=900)
     assert done.stdout == "hello\n"
 
@@ -82,7 +82,7 @@ def test_a_file_that_is_no_dump_is_refused():
 
 
 def test_sixteen_nodes_of_selene_share_a_group_and_list_their_compute_hcas(public_data):
-    script = """srun -N16 --gpus-per-node=8 sh -c 'echo $SLURMD_NODENAME $NCCL_IB_HCA'
+    script = """srun -N16 --gpus-per-node=8 sh -c 'echo $SLURMD_NODENAME $RAILYARD_HCAS'
                 railyard show --json"""
     dump = public_data("fabrics/selene-compute.ibnd")
     lines = run(DEMO, "--fabric", dump, "--", "sh", "-c", script, timeout=900).stdout.split("\n")
@@ -94,13 +94,13 @@ def test_sixteen_nodes_of_selene_share_a_group_and_list_their_compute_hcas(publi
     assert (len(groups), sum(map(len, groups))) == (25, 458)
     assert len(hints) == 16
     assert any(group >= set(hints) for group in groups)
-    assert set(hints.values()) == {"=" + ",".join(f"mlx5_{n}:1" for n in (0, 1, 2, 3, 6, 7, 8, 9))}
+    assert set(hints.values()) == {",".join(f"mlx5_{n}:1" for n in (0, 1, 2, 3, 6, 7, 8, 9))}
 
 
 def test_the_tour_runs_a_job_on_each_of_three_node_types():
     tour = run(DEMO, "--fabric", SOURCE / "tests/cases/mixed-nodes/fabric.ibnd", timeout=900).stdout
     on_types = tour.split("### Each type of node")[1].split("###")[0]
-    hints = dict(re.findall(r"(\w+) NCCL_IB_HCA==(\S+)", on_types))
+    hints = dict(re.findall(r"(\w+) RAILYARD_HCAS=(\S+)", on_types))
     assert hints == {
         f"{letter}0{number}": ",".join(f"mlx5_{rail}:1" for rail in range(rails))
         for letter, rails in (("h", 8), ("a", 2), ("c", 1))

@@ -138,7 +138,7 @@ def test_running_and_waiting_jobs_survive_an_upgrade(released_root, new_cluster)
 
     # The running job starts a step whenever it is asked to.
     os.mkfifo(cluster.dir / "ask")
-    script = "while read -r to <ask; do srun -N1 -n1 -wn5 printenv NCCL_IB_HCA >$to 2>&1; done"
+    script = "while read -r to <ask; do srun -N1 -n1 -wn5 printenv RAILYARD_HCAS >$to 2>&1; done"
     running = cluster.submit("-wn[5-6]", "--gpus-per-node=2", "-t6000", script=script)
     cluster.wait_for_state(running, "RUNNING")
 
@@ -152,7 +152,7 @@ def test_running_and_waiting_jobs_survive_an_upgrade(released_root, new_cluster)
     wait_for(lambda: cluster.verdict(waiting).get("kind") == "waiting", "the job to wait")
     since, held = cluster.verdict(waiting)["since"], cluster.gpus(running)
     hcas = step("released")
-    assert hcas == "=mlx5_0:1,mlx5_1:1"
+    assert hcas == "mlx5_0:1,mlx5_1:1"
 
     def assert_jobs_go_on(stage):
         assert (step(stage), cluster.gpus(running)) == (hcas, held)

@@ -53,7 +53,7 @@ class Site:
         wait_for(lambda: words in self.cluster.out("scontrol", "show", "topology"), words)
 
     def hints(self, *options):
-        srun = ("srun", *options, "printenv", "NCCL_IB_HCA")
+        srun = ("srun", *options, "printenv", "RAILYARD_HCAS")
         return set(self.cluster.out(*srun).split())
 
 
@@ -103,7 +103,7 @@ def test_jobs_keep_to_a_group_or_span_them_and_get_their_rails(site):
     cluster.cancel()
     whole = ("srun", "-N6", "--gpus-per-node=4", "env")
     variables = cluster.out(*whole).split("\n")
-    assert variables.count("NCCL_IB_HCA==mlx5_0:1,mlx5_1:1,mlx5_2:1,mlx5_3:1") == 6
+    assert variables.count("RAILYARD_HCAS=mlx5_0:1,mlx5_1:1,mlx5_2:1,mlx5_3:1") == 6
     assert not [line for line in variables if "GID_INDEX" in line]
 
 
@@ -129,7 +129,7 @@ def test_a_pulled_cable_is_down_and_jobs_avoid_it(site):
     job = site.cluster.allocate("-N3", "--gpus-per-node=4")
     assert sorted(site.cluster.gpus(job)) == GROUPS[1]
     site.cluster.cancel()
-    assert site.hints("--nodelist=n[1-2]", "--gpus-per-node=4") == {"=mlx5_0:1,mlx5_2:1,mlx5_3:1"}
+    assert site.hints("--nodelist=n[1-2]", "--gpus-per-node=4") == {"mlx5_0:1,mlx5_2:1,mlx5_3:1"}
     site.ethernet.do("plug", "n2", "ens2f0np0")
 
 

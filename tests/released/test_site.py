@@ -78,7 +78,10 @@ def test_the_controller_places_and_explains_alike_on_the_stored_map(new_cluster)
     script = "srun -N1 -n1 -wn1 env >env.new && mv env.new env; sleep 3600"
     job = cluster.submit("-N3", "--gpus-per-node=2", "--exclude=n[2,5-8]", script=script)
     wait_for((cluster.dir / "env").exists, "the task")
-    assert TASK.items() <= pairs((cluster.dir / "env").read_text()).items()
+    # On these nodes NCCL needs no list.
+    seen = pairs((cluster.dir / "env").read_text())
+    assert {name for name, value in TASK.items() if seen.get(name) != value} == {"NCCL_IB_HCA"}
+    assert "NCCL_IB_HCA" not in seen
     comment = cluster.field(job, "SystemComment").split()
     assert set((RELEASE / "comment.txt").read_text().split()) <= set(comment)
     explained = json.loads(cluster.out("railyard", "explain", job, "--json"))

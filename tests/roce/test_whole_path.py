@@ -94,7 +94,7 @@ def test_discovery_an_aligned_placement_hints_and_a_probe_that_passes(guest):
 
     step = ("srun", f"--jobid={job}", "-N2", "--gpus-per-node=1", "--chdir=/")
     variables = cluster.out(*step, "env")
-    assert sorted(re.findall(r"NCCL_IB_HCA==(.*)", variables)) == [f"n3r{rail}:1", f"n4r{rail}:1"]
+    assert sorted(re.findall(r"RAILYARD_HCAS=(.*)", variables)) == [f"n3r{rail}:1", f"n4r{rail}:1"]
     assert "GID_INDEX" not in variables
     report = json.loads(cluster.out(*step, "--mpi=pmi2", "railyard-probe", "--json", timeout=600))
     verdicts = {port["hca"]: port["verdict"] for port in report["ports"]}
