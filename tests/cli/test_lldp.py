@@ -99,7 +99,7 @@ def test_a_map_without_inventories_gives_hints_by_interface_names(generated, tab
     railyard("stand-in", "--inventory", generated / "inventory", "-o", tmp_path / "nodes")
     node = ("--node=n4", "--root", tmp_path / "nodes/n4")
     hints = railyard("hints", "--map", tmp_path / "map.json", "--nodes=n[4-5]", *node).stdout
-    assert "=mlx5_0:1,mlx5_1:1" in hints
+    assert "RAILYARD_HCAS='mlx5_0:1,mlx5_1:1'" in hints
 
 
 @pytest.mark.parametrize("with_inventories", [False, True])

@@ -149,10 +149,7 @@ def test_a_task_whose_gpu_cannot_be_told_gets_every_port(tmp_path):
     files = {"cgroup": "ConstrainDevices=yes", "gres": f"Name=gpu File={tmp_path}/nvidia[0-1]"}
     assert hints(machine, env=env, **files)["UCX_NET_DEVICES"] == "mlx5_0:1,lo"
     confined = hints(machine, env=env, slurm="TaskPlugin=task/affinity,task/cgroup")
-    assert (confined["RAILYARD_HCAS"], confined.get("UCX_NET_DEVICES")) == (
-        "mlx5_0:1,mlx5_1:1",
-        None,
-    )
+    assert confined["UCX_NET_DEVICES"] == "mlx5_0:1,mlx5_1:1,lo"
 
 
 @pytest.mark.parametrize(
@@ -194,9 +191,7 @@ def test_every_plane_is_listed_and_a_lost_one_does_not_shorten_the_list(tmp_path
     said = ask(machine, "hints", "--local", "--gpus", 0, status=1 if lost else 0, railyard=line)
     ports = [f"mlx5_{hca}:{plane}" for hca in (0, 1) for plane in PLANES]
     assert said["variables"]["RAILYARD_HCAS"] == ",".join(ports)
-    # With no other port left, UCX needs no list.
-    own = None if lost == PLANES else ",".join([*ports[:4], "lo"])
-    assert said["variables"].get("UCX_NET_DEVICES") == own
+    assert said["variables"]["UCX_NET_DEVICES"] == ",".join([*ports[:4], "lo"])
     assert ("has lost mlx5_1:" in (said["warning"] or "")) == bool(lost)
 
 

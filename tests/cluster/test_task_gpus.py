@@ -144,6 +144,5 @@ def test_a_node_with_more_gpus_than_its_inventory_gives_a_task_every_port(new_cl
     cluster.append("railyard.conf", make_nodes(cluster.state_dir, {}, *fabric))
     cluster.boot()
     wait_for(lambda: "RAILYARD_HCAS" in cluster.out("srun", "printenv"), "the map to be loaded")
-    script = "echo $RAILYARD_HCAS/${UCX_NET_DEVICES:-all}"
-    lists = cluster.out("srun", "-n3", "--gpus-per-task=1", "sh", "-c", script)
-    assert lists.split() == ["mlx5_0:1,mlx5_1:1/all"] * 3
+    lists = cluster.out("srun", "-n3", "--gpus-per-task=1", "printenv", "UCX_NET_DEVICES")
+    assert lists.split() == ["mlx5_0:1,mlx5_1:1,lo"] * 3

@@ -277,10 +277,12 @@ DeviceList ucx_list(const StepPorts& step, std::vector<std::string> own, std::si
   if (!allows_verbs(choice_of("UCX_TLS", step).value_or(LibrarySetting{}).value)) {
     return {name, "", "UCX_TLS rules out the HCAs"};
   }
-  if (own.size() == active && !std::ranges::any_of(step.dead.rails, &DeadRail::dropped)) {
+  if (own.size() == active && !is_bound(step.ports, step.request.task) &&
+      !std::ranges::any_of(step.dead.rails, &DeadRail::dropped)) {
     return {name, "", "the task may use every active port"};
   }
-  const bool narrowed = own.size() < step.ports.names.size() - step.ports.inactive.size();
+  const bool narrowed = is_bound(step.ports, step.request.task) ||
+                        own.size() < step.ports.names.size() - step.ports.inactive.size();
   // The list covers TCP and listeners too. Every network namespace has "lo".
   own.insert(own.end(), step.request.interfaces.begin(), step.request.interfaces.end());
   if (!is_among(own, "lo")) own.emplace_back("lo");
@@ -302,6 +304,10 @@ DeviceList deep_ep_list(const NodePorts& ports, const std::string& nearest) {
 }  // namespace
 
 std::string comma_list(const std::vector<std::string>& items) { return joined(items, ","); }
+
+bool is_bound(const NodePorts& ports, const Task& task) {
+  return task.gpus != 0 && (task.local_count > 1 || !has_all(task.gpus, gpus_with_ports(ports)));
+}
 
 void add_device_lists(const StepPorts& step, Hints& hints) {
   const std::vector<ActivePort> active = active_ports(step.request);

@@ -13,6 +13,10 @@ namespace railyard {
 
 std::string comma_list(const std::vector<std::string>& items);
 
+/// Whether the task has only some of the job's GPUs, or is one of several that use them. Slurm does
+/// not say whether it was asked to bind a task that ends up with all.
+bool is_bound(const NodePorts& ports, const Task& task);
+
 /// A step's ports on one node, which have no fault.
 struct StepPorts {
   const NodePorts& ports;

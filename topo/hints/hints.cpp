@@ -191,11 +191,11 @@ bool lists_hold_everywhere(const JobPlan& plan, const NodePorts& ports, const Hi
 
 /// Whether the task works with processes that its step did not start. Its lists may then be copied
 /// to them, or they may have none. That is so for Ray's driver, which is alone in its step, and for
-/// workers that are started beside a head on the job's first node. A task that has only some of the
-/// job's GPUs is a rank in any step.
+/// workers that are started beside a head on the job's first node. A task that is bound to GPUs
+/// is a rank in any step.
 bool reaches_beyond_step(const NodePorts& ports, const HintRequest& request) {
   if (request.role != TaskRole::Lone) return request.role == TaskRole::Launcher;
-  if (request.task.gpus != 0 && !has_all(request.task.gpus, gpus_with_ports(ports))) return false;
+  if (is_bound(ports, request.task)) return false;
   const std::vector<std::string> step = step_nodes(request);
   const std::vector<std::string> job = nodes_in(request, "SLURM_JOB_NODELIST");
   return step.size() < 2 || (!job.empty() && std::ranges::count(step, job.front()) == 0);

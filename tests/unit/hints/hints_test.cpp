@@ -101,7 +101,7 @@ TEST(Hints, RailsThatAreNotJoinedAreNeverCrossed) {
   Site site = four_rails({}, Layout::RailOnly);
   Variables variables = site.variables(kWholeJob, "n1", {.gpus = 0b0100});
   EXPECT_EQ(variables["NCCL_CROSS_NIC"], "0");
-  EXPECT_FALSE(variables.contains("UCX_NET_DEVICES")) << "the task needs every port";
+  EXPECT_EQ(variables["UCX_NET_DEVICES"], "mlx5_2:1,mlx5_0:1,mlx5_1:1,mlx5_3:1,lo");
   EXPECT_EQ(site.variables({{"n1", 6}, {"n2", 6}}, "n1", {.gpus = 4})["UCX_NET_DEVICES"],
             "mlx5_2:1,mlx5_1:1,lo");
   EXPECT_EQ(site.nccl({{"n1", 6}, {"n2", 6}}, "n1"), "unset") << "both nodes choose alike";

@@ -69,8 +69,7 @@ TEST(RoceHints, WithUnknownSpinesATaskKeepsEveryPortAndNcclIsToldNothingOfThem) 
   site.switches.clear();
   site.map_it();
   Variables variables = site.variables(kWholeRoceNodes, "n1", second);
-  EXPECT_EQ(variables["RAILYARD_HCAS"], "mlx5_0:1,mlx5_1:1");
-  EXPECT_FALSE(variables.contains("UCX_NET_DEVICES"));
+  EXPECT_EQ(variables["UCX_NET_DEVICES"], "mlx5_1:1,mlx5_0:1,lo");
   EXPECT_FALSE(variables.contains("NCCL_CROSS_NIC"));
 }
 
