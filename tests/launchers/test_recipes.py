@@ -121,8 +121,8 @@ def test_open_mpi_under_mpirun(cluster, spare):
 def test_mpich_gives_each_rank_its_own_nodes_variables(cluster):
     require("mpicc.mpich")
     run("mpicc.mpich", cluster.dir / "app.c", "-o", cluster.dir / "app")
-    script = recipe("MPICH and Intel MPI").replace("mpiexec", "mpiexec.mpich")
-    script = script.replace("exec ./app", "echo group $SLURMD_NODENAME $RAILYARD_GROUP; exec ./app")
+    rank = 'eval "$(railyard hints)"; echo group $SLURMD_NODENAME $RAILYARD_GROUP; exec ./app'
+    script = f"env -u SLURMD_NODENAME mpiexec.mpich sh -c '{rank}'"
     _, output = run_script(cluster, *JOB, "--ntasks-per-node=1", "--rails-order", script=script)
     assert output.count(" sum 10 ") == 5, output
     groups = dict(re.findall(r"group (\S+) (\S+)", output))
