@@ -158,10 +158,12 @@ bool have_same_names(const PlannedNode& a, const PlannedNode& b, std::size_t rai
     const PlannedPort* there = port_on_rail(b, rail);
     if (there == nullptr || *there != *port_on_rail(a, rail)) return false;
   }
-  const auto [fewer, more] =
-      std::minmax({&a.others, &b.others}, [](auto* x, auto* y) { return x->size() < y->size(); });
-  return std::ranges::all_of(
-      *fewer, [more](const PlannedPort& port) { return std::ranges::count(*more, port) > 0; });
+  const auto has_all_of = [](const PlannedNode& more, const PlannedNode& fewer) {
+    return std::ranges::all_of(fewer.others, [&](const PlannedPort& port) {
+      return std::ranges::count(more.others, port) > 0;
+    });
+  };
+  return has_all_of(a, b) || has_all_of(b, a);
 }
 
 /// Whether this node's lists would also be right on every other node of the job.

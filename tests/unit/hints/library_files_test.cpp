@@ -4,6 +4,8 @@
 #include <gtest/gtest.h>
 #include <sys/stat.h>
 
+#include <algorithm>
+
 #include "tests/support/files.h"
 
 namespace railyard {
@@ -13,9 +15,8 @@ class LibraryFiles : public ::testing::Test {
  protected:
   LibrarySettings read(decltype(read_nccl_settings) reader, std::vector<std::string> entries = {}) {
     entries.push_back("HOME=" + dir.path() + "/home");
-    std::vector<const char*> pointers;
-    for (const std::string& entry : entries) pointers.push_back(entry.c_str());
-    pointers.push_back(nullptr);
+    std::vector<const char*> pointers(entries.size() + 1);
+    std::ranges::transform(entries, pointers.begin(), &std::string::c_str);
     return reader(Environment(pointers.data()), dir.path());
   }
 
