@@ -30,9 +30,12 @@ Dimension parse_dimension(std::string_view part, const std::string& name, std::s
     refuse_part(part, "the names are tp, cp, ep, dp, dp_shard, dp_replicate, pp and comm");
   }
   const std::size_t colon = value.find(':');
+  const std::string size = to_lower(trim(value.substr(0, colon)));
   Dimension dimension{static_cast<Parallelism>(known - kParallelismNames.begin()),
-                      parse_number<std::uint32_t>(trim(value.substr(0, colon))).value_or(0)};
-  if (dimension.size == 0) refuse_part(part, "the size must be a whole number from 1");
+                      parse_number<std::uint32_t>(size).value_or(0)};
+  if (dimension.size == 0 && size != "auto") {
+    refuse_part(part, "the size must be a whole number from 1, or auto");
+  }
   if (colon == value.npos) return dimension;
   dimension.weight = parse_number<double>(trim(value.substr(colon + 1))).value_or(0);
   if (dimension.weight >= kLeastWeight && dimension.weight <= kMostWeight) return dimension;
@@ -42,7 +45,8 @@ Dimension parse_dimension(std::string_view part, const std::string& name, std::s
 void add_dimension(std::string_view part, Dimension next, ParallelLayout& layout) {
   for (const Dimension& earlier : layout.dimensions) {
     if (earlier.kind == next.kind) refuse_part(part, "that dimension is given twice");
-    if (earlier.weight > 0 && next.weight == 0 && next.size > 1) {
+    if (earlier.size == 0 && next.size == 0) refuse_part(part, "only one size can be auto");
+    if (earlier.weight > 0 && next.weight == 0 && next.size != 1) {
       refuse_part(part, "it needs a weight too, since an earlier dimension has one");
     }
   }
@@ -68,11 +72,44 @@ Axis axis_of(const Dimension& dimension, std::uint32_t size, std::uint32_t strid
           dimension.weight / on_each_node};
 }
 
+/// What a job has on the nodes that are not spare. A count that is not known is 0.
+struct WorkingSize {
+  std::uint64_t nodes = 0;
+  std::uint64_t tasks = 0;
+  std::uint64_t gpus = 0;
+  /// One for each GPU, or else for each task.
+  std::uint64_t ranks = 0;
+};
+
+WorkingSize working_size(JobSize size) {
+  std::uint64_t nodes = size.min_nodes;
+  for (const auto& [all, each] :
+       {std::pair(size.tasks, size.tasks_per_node), std::pair(size.gpus, size.gpus_per_node)}) {
+    if (nodes == 0 && each != 0) nodes = (all + each - 1) / each;
+  }
+  if (nodes == 0 && size.tasks == 0 && size.gpus == 0) nodes = 1;
+  std::uint64_t tasks = size.tasks != 0 ? size.tasks : nodes * size.tasks_per_node;
+  std::uint64_t gpus = size.gpus != 0 ? size.gpus : nodes * size.gpus_per_node;
+  if (gpus == 0) gpus = tasks * size.gpus_per_task;
+  if (size.spares < nodes) {
+    tasks -= tasks / nodes * size.spares;
+    gpus -= gpus / nodes * size.spares;
+    nodes -= size.spares;
+  }
+  if (gpus != 0) return {nodes, tasks, gpus, gpus};
+  const bool launches = tasks == 0 || tasks == nodes || (nodes == 0 && size.gpus_per_node != 0);
+  return {nodes, tasks, 0, launches ? nodes * size.ranks_per_launcher : tasks};
+}
+
 }  // namespace
+
+bool ParallelLayout::is_open() const {
+  return std::ranges::find(dimensions, 0U, &Dimension::size) != dimensions.end();
+}
 
 std::uint32_t ParallelLayout::ranks() const {
   std::uint32_t product = 1;
-  for (const Dimension& dimension : dimensions) product *= dimension.size;
+  for (const Dimension& dimension : dimensions) product *= std::max(dimension.size, 1U);
   return product;
 }
 
@@ -106,42 +143,43 @@ std::string to_string(const ParallelLayout& layout) {
   std::string text;
   for (const auto& [kind, size, weight] : layout.dimensions) {
     text += fmt::format("{}{}={}", text.empty() ? "" : ",",
-                        kParallelismNames.at(static_cast<std::size_t>(kind)), size);
+                        kParallelismNames.at(static_cast<std::size_t>(kind)),
+                        size == 0 ? "auto" : std::to_string(size));
     if (weight > 0) text += fmt::format(":{}", weight);
   }
   if (layout.communication_share) text += fmt::format(",comm={}", *layout.communication_share);
   return text;
 }
 
-void require_fit(const ParallelLayout& layout, JobSize size) {
+ParallelLayout sized_for(ParallelLayout layout, JobSize size) {
+  const std::uint64_t ranks = working_size(size).ranks;
+  const auto open = std::ranges::find(layout.dimensions, 0U, &Dimension::size);
+  if (open != layout.dimensions.end() && ranks <= kMostRanks && ranks % layout.ranks() == 0) {
+    open->size = ranks / layout.ranks();
+  }
+  return layout;
+}
+
+void require_fit(ParallelLayout layout, JobSize size) {
+  layout = sized_for(std::move(layout), size);
   const std::uint64_t ranks = layout.ranks();
   const auto refuse = [&](const std::string& cause) {
-    throw InputError(fmt::format("{} makes {} ranks, but {}", to_string(layout), ranks, cause));
+    throw InputError(fmt::format("{} makes {}{} ranks, but {}", to_string(layout),
+                                 layout.is_open() ? "a multiple of " : "", ranks, cause));
   };
   if (size.max_nodes > size.min_nodes) {
     refuse(fmt::format("the job may get from {} to {} nodes; ask for one number of them",
                        size.min_nodes, size.max_nodes));
   }
-  std::uint64_t nodes = size.min_nodes;
-  for (const auto& [all, each] :
-       {std::pair(size.tasks, size.tasks_per_node), std::pair(size.gpus, size.gpus_per_node)}) {
-    if (nodes == 0 && each != 0) nodes = (all + each - 1) / each;
+  const WorkingSize job = working_size(size);
+  const char* beside = size.spares == 0 ? "" : " beside its spares";
+  if (job.ranks != 0 && job.ranks != ranks) {
+    refuse(fmt::format("the job asks for {} {}{}{}; the sizes must multiply to that", job.ranks,
+                       job.gpus != 0 ? "GPU" : "task", job.ranks == 1 ? "" : "s", beside));
   }
-  if (nodes == 0 && size.tasks == 0 && size.gpus == 0) nodes = 1;
-  const std::uint64_t tasks = size.tasks != 0 ? size.tasks : nodes * size.tasks_per_node;
-  std::uint64_t gpus = size.gpus != 0 ? size.gpus : nodes * size.gpus_per_node;
-  if (gpus == 0) gpus = tasks * size.gpus_per_task;
-  if (gpus != 0 && gpus != ranks) {
-    refuse(fmt::format("the job asks for {} GPU{}; the sizes must multiply to that", gpus,
-                       gpus == 1 ? "" : "s"));
-  }
-  // One task on each node is a launcher, which starts any number of ranks.
-  const bool launches = tasks == nodes || (nodes == 0 && size.gpus_per_node != 0);
-  if (gpus == 0 && tasks != 0 && tasks != ranks && !launches) {
-    refuse(fmt::format("the job asks for {} tasks; the sizes must multiply to that", tasks));
-  }
-  if (nodes != 0 && !layout.fits(nodes)) {
-    refuse(fmt::format("they do not divide evenly among the job's {} nodes", nodes));
+  if (layout.is_open()) return;
+  if (job.nodes != 0 && !layout.fits(job.nodes)) {
+    refuse(fmt::format("they do not divide evenly among the job's {} nodes{}", job.nodes, beside));
   }
   if (size.gpus_per_node != 0 && ranks % size.gpus_per_node != 0) {
     refuse(fmt::format("they do not fill nodes of {} GPUs", size.gpus_per_node));

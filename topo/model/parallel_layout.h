@@ -25,6 +25,7 @@ inline constexpr std::array<std::string_view, 7> kParallelismNames{
 
 struct Dimension {
   Parallelism kind = Parallelism::Data;
+  /// 0 for "auto": whatever the job's size leaves.
   std::uint32_t size = 1;
   /// What each GPU sends for it, in any unit. With 0 it outweighs all later dimensions.
   double weight = 0;
@@ -38,13 +39,16 @@ struct ParallelLayout {
   /// The job's share of time in communication, if it says.
   std::optional<double> communication_share;
 
+  /// Whether a size is "auto". At most one is.
+  bool is_open() const;
+  /// The product of the sizes that are known.
   std::uint32_t ranks() const;
   /// Every node gets as many ranks.
-  bool fits(std::size_t nodes) const { return nodes > 0 && ranks() % nodes == 0; }
+  bool fits(std::size_t nodes) const { return nodes > 0 && !is_open() && ranks() % nodes == 0; }
   bool operator==(const ParallelLayout&) const = default;
 };
 
-/// Reads such as "tp=8,dp=16,pp=4" or "tp=8,pp=4:2,dp=16:19,comm=0.3". Throws InputError that
+/// Reads such as "tp=8,dp=auto,pp=4" or "tp=8,pp=4:2,dp=16:19,comm=0.3". Throws InputError that
 /// names the bad part, but not the option.
 ParallelLayout parse_layout(std::string_view text);
 
@@ -60,10 +64,18 @@ struct JobSize {
   std::uint64_t gpus_per_task = 0;
   std::uint64_t tasks = 0;
   std::uint64_t tasks_per_node = 0;
+  /// So many of its nodes, with their share of the GPUs and tasks, are no part of its layout.
+  std::uint64_t spares = 0;
+  /// How many ranks a node runs if the job counts no GPUs and has one task there, a launcher.
+  std::uint64_t ranks_per_launcher = 0;
 };
 
+/// `layout` with its open size filled in. It stays open if no size would do, or `size` does not
+/// tell.
+ParallelLayout sized_for(ParallelLayout layout, JobSize size);
+
 /// Throws InputError that gives both sizes if no job of that size can have the layout.
-void require_fit(const ParallelLayout& layout, JobSize size);
+void require_fit(ParallelLayout layout, JobSize size);
 
 /// How many consecutive nodes of a job of `nodes` hold whole tp and ep groups: 1 where none leaves
 /// its node, or the layout does not fit. It divides `nodes`.

@@ -41,6 +41,8 @@ TEST(ParallelLayout, NamesTheBadPart) {
       {"tp=8 dp=2", "whole number from 1"},
       {"dp=4294967298", "whole number from 1"},
       {"dp=2,dp=2", "given twice"},
+      {"dp=auto,pp=auto", "only one size can be auto"},
+      {"dp=2:5,pp=auto", "it needs a weight too"},
       {"dp=2:nan", "the weight"},
       {"dp=2:5,pp=2", "'pp=2': it needs a weight too"},
       {"dp=65536,pp=65536", "more than 67108864 ranks"},
@@ -78,6 +80,25 @@ TEST(ParallelLayout, FitsEveryWayOfAskingForItsSizeAndNoOther) {
     EXPECT_THAT([&] { require_fit(layout, each.first); },
                 ThrowsMessage<InputError>(HasSubstr(each.second)));
   }
+}
+
+TEST(ParallelLayout, AnOpenSizeIsWhatTheWorkingNodesLeave) {
+  const ParallelLayout layout = parse_layout("tp=8,dp=Auto:9,pp=2:1");
+  EXPECT_EQ(parse_layout(to_string(layout)), layout);
+  for (const JobSize& size :
+       {JobSize{.min_nodes = 6, .gpus_per_node = 8}, JobSize{.gpus = 48}, JobSize{.tasks = 48},
+        JobSize{.min_nodes = 7, .gpus_per_node = 8, .spares = 1},
+        JobSize{.min_nodes = 8, .gpus_per_task = 1, .tasks = 64, .spares = 2},
+        JobSize{.min_nodes = 7, .tasks = 7, .spares = 1, .ranks_per_launcher = 8}}) {
+    EXPECT_EQ(to_string(sized_for(layout, size)), "tp=8,dp=3:9,pp=2:1");
+    EXPECT_NO_THROW(require_fit(layout, size));
+  }
+  EXPECT_NO_THROW(require_fit(layout, {.min_nodes = 6}));
+  EXPECT_FALSE(sized_for(layout, {.min_nodes = 2}).fits(2));
+  const JobSize odd{.min_nodes = 6, .gpus_per_node = 8, .spares = 1};
+  EXPECT_THAT([&] { require_fit(layout, odd); },
+              ThrowsMessage<InputError>(HasSubstr(
+                  "a multiple of 16 ranks, but the job asks for 40 GPUs beside its spares")));
 }
 
 TEST(NodeGrid, HasTheDimensionsThatLeaveTheNodeHeaviestFirst) {
