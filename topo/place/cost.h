@@ -83,6 +83,8 @@ struct Placement {
   std::vector<NodeId> nodes;
   /// The GPUs of each of `nodes`.
   std::vector<GpuMask> gpus;
+  /// So many of `nodes`, the last, are spare. `rails` and `cost` are those of the others.
+  std::uint32_t spares = 0;
   /// The rails that those GPUs are cabled to. All rails for whole nodes and for no GPUs.
   RailMask rails = 0;
   Cost cost;

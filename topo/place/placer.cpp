@@ -9,6 +9,7 @@
 #include "topo/place/scorer.h"
 #include "topo/place/selector.h"
 #include "topo/place/slowdown.h"
+#include "topo/place/spares.h"
 
 namespace railyard {
 namespace {
@@ -38,6 +39,7 @@ struct Placer::Parts {
         layout_search(geometry, search),
         layout_order(map, geometry),
         model(map, geometry, rail_table, layout_search, layout_order),
+        spares(map.nodes.size()),
         prices_rivals(model.has_bottlenecks() && geometry.is_tree()) {
     if (!prices_rivals) return;
     rival_states.reserve(map.nodes.size());
@@ -46,7 +48,7 @@ struct Placer::Parts {
 
   void hold_to_layout(const Request& request, std::span<const NodeId> permitted,
                       std::span<const NodeId> required, Placement& placement) {
-    const std::uint32_t count = placement.nodes.size();
+    const std::uint32_t count = placement.nodes.size() - placement.spares;
     const auto ideal = layout_search.ideal(permitted, required, count, request.segment,
                                            NodeGrid(request.layout, count));
     if (ideal.groups.empty()) return;
@@ -65,6 +67,7 @@ struct Placer::Parts {
   placing::LayoutSearch layout_search;
   placing::LayoutOrder layout_order;
   placing::SlowdownModel model;
+  placing::SpareChooser spares;
   /// Off a tree, traffic also loads switches that it only passes, which the model does not see.
   bool prices_rivals;
   std::vector<NodeState> rival_states;
@@ -80,10 +83,12 @@ const RailMap& Placer::map() const { return parts_->map; }
 
 bool Placer::place(const Request& request, std::span<const NodeState> states, Placement& out) {
   check_states(map(), states);
+  if (request.spares > 0) return parts_->spares.place(*this, request, states, out);
   out.nodes.clear();
   out.gpus.clear();
   out.avoided.clear();
   out.avoided_count = 0;
+  out.spares = 0;
   out.rails = 0;
   out.cost = {};
   if (!parts_->selector.select(request, states, out)) {
@@ -175,33 +180,42 @@ std::vector<LinkLoad> Placer::traffic_of(Placement job, const std::optional<Para
 
 void Placer::score(std::span<const NodeState> states, Placement& placement) {
   check_states(map(), states);
+  placement.spares = 0;
   parts_->scorer.score(states, placement);
+}
+
+bool Placer::set_spares_apart(const Request& request, std::span<const NodeState> states,
+                              Placement& placement, NodeId keep) {
+  check_states(map(), states);
+  return parts_->spares.set_apart(*this, request, states, placement, keep);
 }
 
 void Placer::limit_ideal(const Request& request, std::span<const NodeId> permitted,
                          Placement& placement) {
   Cost& cost = placement.cost;
   if (!cost.exceeds_ideal()) return;
+  const std::uint32_t count = placement.nodes.size() - placement.spares;
+  std::span<const NodeId> required = request.required;
+  if (required.size() > count) permitted = std::exchange(required, {});
   if (cost.domains > 0) {
     for (const std::uint32_t segment : {request.segment, 1U}) {
-      const auto best =
-          parts_->domains.ideal_among(permitted, request.required, placement.nodes.size(), segment);
+      const auto best = parts_->domains.ideal_among(permitted, required, count, segment);
       if (best) return cost.hold_to(placing::cost_of(*best));
     }
     return;
   }
-  if (request.layout_on(placement.nodes.size()) != nullptr) {
-    return parts_->hold_to_layout(request, permitted, request.required, placement);
+  if (request.layout_on(count) != nullptr) {
+    return parts_->hold_to_layout(request, permitted, required, placement);
   }
-  const double ideal = parts_->search.ideal_among(permitted, request.required,
-                                                  placement.nodes.size(), request.segment);
+  const double ideal = parts_->search.ideal_among(permitted, required, count, request.segment);
   // Infinite where the job has nodes that it may no longer use.
   if (std::isfinite(ideal)) cost.ideal_pair_hops = std::min(ideal, cost.pair_hops);
 }
 
 void Placer::add_layout_segments(Request& request, std::span<const NodeState> states) const {
-  const std::uint32_t count = request.min_nodes;
-  const ParallelLayout* layout = count == request.max_nodes ? request.layout_on(count) : nullptr;
+  const std::uint32_t count = request.min_nodes - request.spares;
+  const ParallelLayout* layout =
+      request.min_nodes == request.max_nodes ? request.layout_on(count) : nullptr;
   if (layout == nullptr || map().domains.empty()) return;
   const std::uint32_t segment = std::lcm(request.segment, tp_ep_span(*layout, count));
   if (segment == request.segment) return;
@@ -214,10 +228,13 @@ void Placer::add_layout_segments(Request& request, std::span<const NodeState> st
   }
 }
 
-bool Placer::splits_segments(std::span<const NodeId> nodes, std::uint32_t segment) {
+bool Placer::splits_segments(std::span<const NodeId> nodes, std::uint32_t segment,
+                             std::uint32_t spares) {
   placing::DomainSearch& domains = parts_->domains;
-  return std::ranges::any_of(nodes, [&](NodeId node) { return domains.is_in_domain(node); }) &&
-         !domains.split_of(nodes, segment);
+  if (std::ranges::none_of(nodes, [&](NodeId node) { return domains.is_in_domain(node); }))
+    return false;
+  return !(spares == 0 ? domains.split_of(nodes, segment)
+                       : domains.ideal_among(nodes, {}, nodes.size() - spares, segment));
 }
 
 double Placer::ring_hops(std::span<const NodeId> nodes, RailMask rails) const {

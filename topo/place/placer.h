@@ -39,6 +39,13 @@ class Placer {
   /// Of `states`, only `gpu_count` and `nvlink_islands` of those nodes are read.
   void score(std::span<const NodeState> states, Placement& placement);
 
+  /// Takes nodes and GPUs as `score` does. Puts the request's spares last, which are the nodes that
+  /// fit worst, and gives the order and the cost of the others. `keep` is spare only if that is
+  /// better. False, with no change, if no choice meets the request's segments or lies on one
+  /// island.
+  bool set_spares_apart(const Request& request, std::span<const NodeState> states,
+                        Placement& placement, NodeId keep);
+
   /// After `score`, puts the nodes in the order of the request's layout, with `first` at rank 0
   /// unless that is kNoNode. Fills in the spread, and with a layout the ideals too.
   void arrange(const Request& request, Placement& placement, NodeId first = kNoNode);
@@ -64,8 +71,9 @@ class Placer {
   /// that up where the usable nodes do not allow it.
   void add_layout_segments(Request& request, std::span<const NodeState> states) const;
 
-  /// Whether any of `nodes` is in an NVLink domain, and they are not whole segments of domains.
-  bool splits_segments(std::span<const NodeId> nodes, std::uint32_t segment);
+  /// Whether any of `nodes` is in an NVLink domain, and they are not whole segments of domains,
+  /// whichever of them are the `spares`.
+  bool splits_segments(std::span<const NodeId> nodes, std::uint32_t segment, std::uint32_t spares);
 
   /// The ring hops of `nodes` in the order given.
   double ring_hops(std::span<const NodeId> nodes, RailMask rails) const;

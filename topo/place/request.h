@@ -42,6 +42,9 @@ struct Request {
   std::uint32_t segment = 1;
   /// Where a layout has raised `segment`, the job's own. It serves if the larger does not fit.
   std::uint32_t own_segment = 0;
+  /// --rails-spares: so many of the nodes stand by, and have no part in the segments, the layout or
+  /// the cost. Fewer than `min_nodes`.
+  std::uint32_t spares = 0;
   /// --contiguous: all nodes in Slurm's order, of which the job takes an unbroken run. Else empty.
   std::span<const NodeId> consecutive;
   /// --rails-layout, or null for a ring. It counts only at a number of nodes that it fits.

@@ -58,6 +58,7 @@ TEST(Allocation, NoCallAllocatesOnceTheResultsHaveRoom) {
       request.time_limit = 90'000;
       request.max_groups = random() % 3;
       if (round % 2 == 0) request.layout = &layout;
+      if (round % 3 == 0) request.spares = request.min_nodes / 8;
       if (!placer.place(request, states, placement)) continue;
       planner.plan({}, {}, request, states, placement, wait);
     }

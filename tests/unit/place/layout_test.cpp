@@ -116,6 +116,76 @@ TEST(Layouts, NoChoiceOrOrderSplitsFewerOfTheHeaviestDimensionsGroups) {
   EXPECT_GT(seen.size(), 8);
 }
 
+TEST(Spares, CostALayoutNothing) {
+  std::mt19937 random(7);
+  for (int round = 0; round < 150; ++round) {
+    const Fragmented site(random, 16, 11);
+    const std::uint32_t dp = 2 + random() % 3;
+    const std::uint32_t pp = 1 + random() % (9 / dp);
+    const ParallelLayout layout = parse_layout(fmt::format("tp=8,dp={},pp={}", dp, pp));
+    Request request = layout_job(layout);
+    request.spares = 1 + random() % 2;
+    request.min_nodes = request.max_nodes += request.spares;
+    const Placement placement = placed(site.map, request, site.states);
+    ASSERT_EQ(std::set(placement.nodes.begin(), placement.nodes.end()).size(), request.min_nodes);
+    EXPECT_THAT(placement.nodes, ::testing::IsSubsetOf(site.free));
+    EXPECT_EQ(placement.spares, request.spares);
+    ASSERT_EQ(splits_along(site.map, std::span(placement.nodes).first(dp * pp), dp),
+              fewest_splits(site.map, site.free, dp, pp))
+        << round;
+  }
+}
+
+TEST(Spares, AreTheNodesWithoutWhichTheRestHaveTheFewestHops) {
+  std::mt19937 random(8);
+  for (int round = 0; round < 150; ++round) {
+    const Fragmented site(random, 16, 9);
+    Request request = job(9);
+    request.spares = 1 + random() % 3;
+    Placement placement{.nodes = site.free, .gpus = std::vector<GpuMask>(9, 0xff)};
+    const NodeId keep = site.free.front();
+    ASSERT_TRUE(Placer(site.map).set_spares_apart(request, site.states, placement, keep));
+    EXPECT_THAT(placement.nodes, ::testing::UnorderedElementsAreArray(site.free));
+    const auto working = std::span(placement.nodes).first(9 - request.spares);
+    const auto keeps = [&](std::span<const NodeId> nodes) {
+      return std::ranges::count(nodes, keep) > 0;
+    };
+    const Oracle oracle(site.map);
+    const double least = oracle.least_pair_hops(site.states, working.size());
+    EXPECT_NEAR(oracle.pair_hops(working), least, 1e-9);
+    EXPECT_NEAR(placement.cost.pair_hops, least, 1e-9);
+    EXPECT_EQ(keeps(working),
+              oracle.least_pair_hops(site.states, working.size(), keeps) < least + 1e-9);
+  }
+}
+
+TEST(Spares, ASickNodeIsSpareBeforeAFarOne) {
+  RailMap map = tree_map({{4}, {1}});
+  map.nodes[1].ports[3].health = Health::Slow;
+  Request request = job(5);
+  request.spares = 1;
+  const Placement placement = placed(map, request, idle_states(map));
+  EXPECT_EQ(placement.nodes.at(4), NodeId{1});
+  EXPECT_EQ(placement.cost.unhealthy_nodes, 0);
+}
+
+TEST(Spares, AreNoPartOfTheSegmentsOrOfTheIdeal) {
+  RailMap map = tree_map({{12}});
+  map.domains.resize(3);
+  for (int i = 0; i < 12; ++i) map.nodes.at(i).domain = static_cast<DomainId>(i / 4);
+  std::vector<NodeState> states = idle_states(map);
+  for (const int busy : {0, 1, 2}) states[busy].usable = false;
+  Request request = job(9);
+  request.segment = 4;
+  request.spares = 1;
+  const Placement placement = placed(map, request, states);
+  EXPECT_EQ(placement.nodes.at(8), NodeId{3});
+  EXPECT_EQ(placement.cost.domains, 2);
+  EXPECT_TRUE(is_ideal(placement.cost));
+  std::swap(states[0].usable, states[4].usable);
+  EXPECT_THAT(placed(map, request, states).nodes, ::testing::IsEmpty());
+}
+
 TEST(Layouts, AnyNodesAreOrderedAsWellAsTheyCanBeFromAnyFirstNodeAndKeepTheirGpus) {
   std::mt19937 random(2);
   for (int round = 0; round < 150; ++round) {
