@@ -48,7 +48,7 @@ std::vector<NodeId> find_nodes(const NodeIndex& index, const std::string& list,
 ParallelLayout fitting_layout(std::string_view text, JobSize size, std::string_view option) try {
   ParallelLayout layout = parse_layout(text);
   require_fit(layout, size);
-  return layout;
+  return sized_for(std::move(layout), size);
 } catch (const InputError& error) {
   throw InputError(fmt::format("{}: {}", option, error.what()));
 }
@@ -60,8 +60,10 @@ RunningJob running_job(const NodeIndex& index, const std::string& value,
   RunningJob job{.tasks = {.nodes = listed_nodes(index, value.substr(0, colon), "--running")}};
   const std::uint64_t nodes = job.tasks.nodes.size();
   if (nodes == 0) throw InputError("--running: expected HOSTLIST or HOSTLIST:LAYOUT");
-  if (colon != value.npos)
+  if (colon != value.npos) {
     job.layout = fitting_layout(value.substr(colon + 1), {nodes, nodes}, "--running");
+    if (job.layout->is_open()) throw InputError("--running: give every size of the layout");
+  }
   for (const NodeId node : job.tasks.nodes) states[index_of(node)].usable = false;
   return job;
 }
@@ -168,8 +170,10 @@ PlaceInput::PlaceInput(const RailMap& map, const PlaceOptions& options) : map_(m
   if (options.contiguous && options.segment > 1) {
     throw InputError("--contiguous and --segment do not go together");
   }
-  if (bounds->last / options.segment * options.segment < bounds->first) {
-    throw InputError(fmt::format("-N {} is not a multiple of --segment", options.count));
+  if (options.spares >= bounds->first) throw InputError("--spares must be less than -N");
+  if ((bounds->last - options.spares) % options.segment > bounds->last - bounds->first) {
+    throw InputError(fmt::format("-N {}{} is not a multiple of --segment", options.count,
+                                 options.spares == 0 ? "" : " less --spares"));
   }
   const NodeIndex index(map);
   states_ = states_for(map, index, options);
@@ -190,15 +194,20 @@ PlaceInput::PlaceInput(const RailMap& map, const PlaceOptions& options) : map_(m
               .required = required_,
               .max_groups = options.switches,
               .segment = options.segment,
+              .spares = options.spares,
               .consecutive = consecutive_};
   for (const std::string& value : options.running)
     running_.push_back(running_job(index, value, states_));
   if (!options.layout) return;
   const std::uint32_t gpus =
       options.gpus_per_node == kAllGpus ? gpus_on_every_node(states_) : options.gpus_per_node;
-  layout_ = fitting_layout(
-      *options.layout,
-      {.min_nodes = bounds->first, .max_nodes = bounds->last, .gpus_per_node = gpus}, "--layout");
+  layout_ = fitting_layout(*options.layout,
+                           {.min_nodes = bounds->first,
+                            .max_nodes = bounds->last,
+                            .gpus_per_node = gpus,
+                            .spares = options.spares},
+                           "--layout");
+  if (layout_.is_open()) throw InputError("--layout: a size of auto needs --gpus-per-node here");
   request_.layout = &layout_;
 }
 

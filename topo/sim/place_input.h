@@ -26,6 +26,7 @@ struct PlaceOptions {
   std::uint32_t gpus_per_node = kAllGpus;
   std::uint32_t node_gpus = 0;
   std::uint32_t segment = 1;
+  std::uint32_t spares = 0;
   std::uint32_t switches = 0;
   bool contiguous = false;
   std::optional<std::string> layout;

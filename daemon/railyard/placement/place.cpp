@@ -39,10 +39,15 @@ std::vector<std::string> rail_names(const RailMap& map, RailMask rails) {
   return names;
 }
 
+std::vector<std::string> spare_names(const RailMap& map, const Placement& placement) {
+  return names_of(map, std::span(placement.nodes).last(placement.spares));
+}
+
 Json::Value placement_json(const RailMap& map, const Placement& placement) {
   Json::Value json;
   json["gpus"] = json["avoided"] = Json::arrayValue;
   json["nodes"] = json_list(names_of(map, placement.nodes));
+  if (placement.spares > 0) json["spares"] = json_list(spare_names(map, placement));
   for (const GpuMask gpus : placement.gpus) json["gpus"].append(json_bits(gpus));
   json["rails"] = json_list(rail_names(map, placement.rails));
   for (const Avoided& avoided : placement.avoided) {
@@ -62,8 +67,9 @@ Json::Value placement_json(const RailMap& map, const Placement& placement) {
 void print_ranks(const RailMap& map, const Placement& placement) {
   const auto group = [&](std::size_t rank) { return map.at(placement.nodes[rank]).group; };
   TextRows rows{{"RANKS", "GROUP", "GPUS", "NODES"}};
-  for (std::size_t first = 0, end = 0; first < placement.nodes.size(); first = end) {
-    while (end < placement.nodes.size() && group(end) == group(first) &&
+  const std::size_t working = placement.nodes.size() - placement.spares;
+  for (std::size_t first = 0, end = 0; first < working; first = end) {
+    while (end < working && group(end) == group(first) &&
            placement.gpus[end] == placement.gpus[first]) {
       ++end;
     }
@@ -83,6 +89,7 @@ void print_placement(const RailMap& map, const Request& request, const Placement
   };
   const Cost& cost = placement.cost;
   line("Nodes", compress_hostlist(names_of(map, placement.nodes)));
+  if (placement.spares > 0) line("Spares", compress_hostlist(spare_names(map, placement)));
   line("Groups", fmt::format("{} in {} pod{}", cost.groups, cost.pods, cost.pods == 1 ? "" : "s"));
   if (cost.domains > 0) {
     line("NVLink", fmt::format("{} (ideal {})", fmt::join(domain_names(map, placement.nodes), ","),
@@ -218,6 +225,7 @@ void add_place_command(Command& program) {
       .option("--segment", options.segment,
               "Take a multiple of so many nodes from each NVLink domain or group")
       .range(1, kMaxNodes);
+  place.option("--spares", options.spares, "So many of the nodes stand by").range(0, kMaxNodes);
   place.flag("--contiguous", options.contiguous, "Take nodes that are consecutive by name");
   place.option("--layout", options.layout, "The job's parallel layout, such as tp=8,dp=16,pp=4")
       .value_name("SPEC");
