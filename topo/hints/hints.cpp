@@ -34,6 +34,10 @@ void describe_job(const JobPlan& plan, RailMask lacking, const DeadRails& dead,
   for (const PlannedNode& node : plan.nodes) names.push_back(node.name);
   variables.push_back({"RAILYARD_NODELIST", compress_hostlist(names)});
   variables.push_back({"RAILYARD_FIRST_NODE", names.front()});
+  if (plan.spares > 0) {
+    variables.push_back(
+        {"RAILYARD_SPARE_NODES", compress_hostlist(std::span(names).last(plan.spares))});
+  }
   std::vector<std::string> domains;
   std::set<std::string_view> seen{""};
   for (const PlannedNode& node : plan.nodes) {

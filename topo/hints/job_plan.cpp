@@ -283,7 +283,10 @@ void plan_ports(const Fabric& fabric, const JobMember& member, const std::vector
 }  // namespace
 
 JobPlan plan_job(const RailMap& map, const Allocation& allocation) {
-  JobPlan plan{.job_id = allocation.job_id, .ordered = allocation.ordered};
+  JobPlan plan{.job_id = allocation.job_id,
+               .ordered = allocation.ordered,
+               .spares = allocation.spares,
+               .grid = allocation.grid};
   std::vector<JobMember> members;
   for (const AllocatedNode& node : allocation.nodes) {
     plan.nodes.push_back({.name = node.name});

@@ -30,8 +30,10 @@ struct Allocation {
   std::uint32_t job_id = 0;
   /// In rank order.
   std::vector<AllocatedNode> nodes;
-  /// See JobPlan::ordered.
+  /// As in JobPlan.
   bool ordered = false;
+  std::uint32_t spares = 0;
+  std::vector<std::uint32_t> grid;
 };
 
 /// The job's rails are those of its GPUs, or all for a job that has whole nodes or no GPU, and

@@ -166,6 +166,8 @@ std::uint32_t guid_digest(std::span<const Guid> guids) {
 
 bool asks_for_order(std::string_view text) { return text.find(";ordered=1;") != text.npos; }
 
+bool has_spares(std::string_view text) { return text.find(";spares=") != text.npos; }
+
 bool is_plan_name(std::string_view name) {
   return !name.empty() && name.size() <= kMaxNameLength && std::ranges::all_of(name, [](char c) {
     return c == '-' || kPlanDigits.find(c) != kPlanDigits.npos;
@@ -198,6 +200,10 @@ std::string encode_plan(const JobPlan& plan) {
   add("version", std::to_string(kPlanVersion));
   add("job", std::to_string(plan.job_id));
   if (plan.ordered) add("ordered", "1");
+  if (plan.spares > 0) add("spares", std::to_string(plan.spares));
+  std::string grid;
+  for (const std::uint32_t size : plan.grid) append_item(grid, ',', std::to_string(size));
+  if (!grid.empty()) add("grid", grid);
   add("gpu", plan.has_gpus ? "1" : "0");
   add("wiring", kWiringWords.at(index_of(plan.wiring)));
   add("rails", rails);
@@ -249,6 +255,14 @@ JobPlan decode_plan(std::string_view text) {
   const std::size_t rails = plan.rails.size();
   require_sound(rails <= kMaxRails && plan.dropped.size() <= kMaxRails);
   plan.nodes = decode_nodes(fields["nodes"], fields["digests"]);
+  if (has_spares(text)) plan.spares = plan_number<std::uint32_t>(fields["spares"]);
+  std::uint64_t in_grid = 1;
+  for (const auto size : split(fields["grid"], ",")) {
+    in_grid *= plan.grid.emplace_back(plan_number<std::uint32_t>(size));
+    require_sound(in_grid <= plan.nodes.size());
+  }
+  require_sound(plan.spares < plan.nodes.size() &&
+                (plan.grid.empty() || in_grid == plan.nodes.size() - plan.spares));
   decode_column(fields["groups"], plan.nodes, &PlannedNode::group, plan_name);
   decode_column(fields["ports"], plan.nodes, &PlannedNode::ports, decode_ports);
   decode_column(fields["gpus"], plan.nodes, &PlannedNode::gpu_ports, decode_digits);

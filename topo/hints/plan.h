@@ -77,6 +77,11 @@ struct JobPlan {
   std::vector<PlannedNode> nodes;
   /// Its steps number their tasks in that order.
   bool ordered = false;
+  /// So many of `nodes`, the last, are spare.
+  std::uint32_t spares = 0;
+  /// The other nodes as a layout has them: the sizes of its axes, the fastest-varying first. Empty
+  /// for one ring.
+  std::vector<std::uint32_t> grid;
   bool operator==(const JobPlan&) const = default;
 };
 
@@ -99,6 +104,8 @@ JobPlan decode_plan(std::string_view text);
 
 /// JobPlan::ordered, without the cost of decoding.
 bool asks_for_order(std::string_view text);
+/// Likewise for JobPlan::spares.
+bool has_spares(std::string_view text);
 
 /// Whether `name` is made of letters, digits, '_', '-' and '.' alone.
 bool is_plan_name(std::string_view name);

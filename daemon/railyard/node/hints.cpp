@@ -134,6 +134,7 @@ std::string hostfile_of(const JobPlan& plan, const Environment& environment,
   if (names.empty()) {
     for (const PlannedNode& node : plan.nodes) names.push_back(node.name);
   }
+  names.resize(std::min(names.size(), plan.nodes.size() - plan.spares));
   std::string text;
   for (const std::string& name : names) {
     for (std::uint32_t task = 0; task < tasks_per_node; ++task) text += name + "\n";
