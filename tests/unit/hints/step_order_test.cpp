@@ -1,6 +1,8 @@
 #include <gtest/gtest.h>
 
 #include "tests/unit/hints/site.h"
+#include "topo/base/hostlist.h"
+#include "topo/hints/step_order.h"
 
 namespace railyard::testing {
 namespace {
@@ -25,6 +27,31 @@ std::string step_place(const std::string& node, const std::string& step, bool or
     if (name.starts_with("RAILYARD_STEP_")) place += (place.empty() ? "" : " ") + value;
   }
   return place;
+}
+
+/// Of a job whose order is a5,a2,a6,b4,b1,b3, as two rings of three, with the spares s2 and a1.
+std::string order_beside_spares(std::string_view step) {
+  JobPlan plan{.ordered = true, .spares = 2, .grid = {3, 2}};
+  for (const std::string& name : expand_hostlist("a5,a2,a6,b4,b1,b3,s2,a1")) {
+    plan.nodes.push_back({.name = name});
+  }
+  const std::vector<std::string> nodes = expand_hostlist(step);
+  std::string text;
+  for (const std::uint32_t at : step_order(decode_plan(encode_plan(plan)), nodes, true)) {
+    text += nodes[at] + " ";
+  }
+  return text;
+}
+
+TEST(StepOrder, ASpareTakesAMissingNodesPlaceAndTheRingsStayWhole) {
+  EXPECT_EQ(order_beside_spares("a[2,5-6],b[1,3-4]"), "a2 a6 a5 b1 b3 b4 ");
+  EXPECT_EQ(order_beside_spares("a[2,5-6],b[3-4],s2"), "a2 a6 a5 s2 b3 b4 ");
+  EXPECT_EQ(order_beside_spares("a[1-2,5-6],b[1,4]"), "a1 b4 b1 a6 a5 a2 ");
+}
+
+TEST(StepOrder, OtherSparesComeLastUnlessSlurmListsOneFirst) {
+  EXPECT_EQ(order_beside_spares("a[2,5-6],b[1,3-4],s2"), "a2 a6 a5 b1 b3 b4 s2 ");
+  EXPECT_EQ(order_beside_spares("a[1-2,5-6],b[1,3-4],s2"), "a1 a2 a6 b4 b1 b3 s2 a5 ");
 }
 
 TEST(StepVariables, CountOnlyTheStepsNodes) {
