@@ -66,15 +66,17 @@ RunningTraffic ask_traffic(Placer& placer) {
   if (!placer.has_bottlenecks()) return traffic;
   const NodeIndex index(placer.map());
   for (const SlurmJob& job : slurm_running_jobs()) {
+    const JobNote note = readable_note(job.fields.get("SystemComment").c_str()).value_or(JobNote{});
+    const std::set<std::string> spares = spare_nodes(note);
     Placement tasks;
     for (const SlurmJobNode& node : job.nodes) {
       const std::optional<NodeId> id = index.find(node.name);
-      if (!id) continue;
+      if (!id || spares.contains(node.name)) continue;
       tasks.nodes.push_back(*id);
       tasks.gpus.push_back(node.gpus);
     }
-    const JobNote note = readable_note(job.fields.get("SystemComment").c_str()).value_or(JobNote{});
-    traffic.set(job.id, placer.traffic_of(std::move(tasks), note.layout, note.ordered));
+    traffic.set(job.id,
+                placer.traffic_of(std::move(tasks), note.layout, note.ordered || note.by_topology));
   }
   return traffic;
 }

@@ -60,8 +60,13 @@ std::string slowdown_row(const Cost& cost) {
 /// Verdicts from before there was a slowdown say nothing of the tasks.
 std::string task_rows(const JobNote& note, const Cost& cost) {
   if (cost.slowdown == 0 || cost.groups < 2) return "";
-  return explained_row("Tasks",
-                       note.ordered ? "in rank order" : "in Slurm's order; see --rails-order");
+  if (note.ordered) return explained_row("Tasks", "in rank order");
+  if (note.by_host_file) {
+    return explained_row("Tasks",
+                         "as the job's host file says; the figures assume the order of names");
+  }
+  return explained_row("Tasks", fmt::format("in Slurm's order{}; see --rails-order",
+                                            note.by_topology ? ", by its topology" : ""));
 }
 
 std::string layout_row(const JobNote& note) {
@@ -147,11 +152,16 @@ std::string started_rows(const ExplainedJob& job, const JobNote& note) {
       explained_row("Chosen by", chooser) + run_row(job.run) + explained_row("Nodes", job.hosts);
   if (note.placement) {
     rows += explained_row("Rank order", note.placement->hosts) +
-            task_rows(note, note.placement->cost) + layout_row(note) +
-            explained_row("Groups", note.group_names) + explained_row("NVLink", note.domain_names) +
+            explained_row("Spares", note.spares) + task_rows(note, note.placement->cost) +
+            layout_row(note) + explained_row("Groups", note.group_names) +
+            explained_row("NVLink", note.domain_names) +
             explained_row("Rails", note.rails.empty() ? "all" : note.rails) +
             explained_row("Cost", cost_sentence(note.placement->cost)) + ideal_row(note.placement) +
             slowdown_row(note.placement->cost);
+  }
+  if (!note.ignored.empty()) {
+    rows +=
+        explained_row("Ignored", note.ignored + ": no such option, or a bad value for this job");
   }
   if (note.unmapped != 0) {
     rows += explained_row("Unmapped",
@@ -239,6 +249,8 @@ void add_note_json(const JobNote& note, Json::Value& root) {
   if (note.other) root[shadow ? "would_choose" : "available"] = noted_json(note.other);
   if (!note.why.empty()) root["why"] = note.why;
   root["ordered"] = note.ordered;
+  if (!note.spares.empty()) root["spares"] = note.spares;
+  if (!note.ignored.empty()) root["ignored"] = note.ignored;
   if (note.layout) root[note.layout_unfit ? "unfit_layout" : "layout"] = to_string(*note.layout);
   for (const std::string_view name : split(note.domain_names, ","))
     root["nvlink_domains"].append(std::string(name));

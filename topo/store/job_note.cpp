@@ -8,6 +8,7 @@
 #include <map>
 
 #include "topo/base/error.h"
+#include "topo/base/hostlist.h"
 #include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
 
@@ -158,6 +159,12 @@ std::vector<NotedAvoidance> parse_avoidances(const std::string& text) {
   return avoided;
 }
 
+std::string_view order_word(const JobNote& note) {
+  if (note.ordered) return "rank";
+  if (note.by_host_file) return "hostfile";
+  return note.by_topology ? "topology" : "";
+}
+
 /// GPUS/CPUS/MEGABYTES*NODES for each run of equal shares, with the GPUs as a decimal mask.
 std::string shares_text(const std::vector<NotedShare>& shares) {
   std::string text;
@@ -222,11 +229,22 @@ JobNote parse_note(std::string_view line) {
           .shares = parse_shares(reader.text("shares")),
           .request = reader.number<std::uint32_t>("request"),
           .ordered = reader.text("order") == "rank",
+          .by_topology = reader.text("order") == "topology",
+          .by_host_file = reader.text("order") == "hostfile",
+          .spares = reader.text("spares"),
+          .ignored = reader.text("ignored"),
           .layout = reader.layout(),
           .layout_unfit = !reader.text("unfit_layout").empty()};
 }
 
 }  // namespace
+
+std::set<std::string> spare_nodes(const JobNote& note) try {
+  const std::vector<std::string> names = expand_hostlist(note.spares);
+  return {names.begin(), names.end()};
+} catch (const InputError&) {
+  return {};
+}
 
 std::string to_note_line(const JobNote& note) {
   NoteWriter writer(note.kind);
@@ -235,7 +253,9 @@ std::string to_note_line(const JobNote& note) {
   writer.text("in", note.group_names);
   writer.text("racks", note.domain_names);
   writer.text("rails", note.rails);
-  writer.text("order", note.ordered ? "rank" : "");
+  writer.text("order", order_word(note));
+  writer.text("spares", note.spares);
+  writer.text("ignored", note.ignored);
   if (note.layout)
     writer.text(note.layout_unfit ? "unfit_layout" : "layout", to_string(*note.layout));
   writer.count("unmapped", note.unmapped);

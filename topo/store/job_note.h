@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -71,10 +72,21 @@ struct JobNote {
   std::uint32_t request = 0;
   /// For Placed and Shadow: its steps number their tasks in rank order, and not in Slurm's.
   bool ordered = false;
+  /// Or else Slurm numbers them by its topology, and not by the nodes' names.
+  bool by_topology = false;
+  /// Or a host file does, which the controller does not see.
+  bool by_host_file = false;
+  /// The host list of its spare nodes, which `placement` leaves out.
+  std::string spares;
+  /// An option that could not be read, which only a job that bypasses SPANK can have.
+  std::string ignored;
   /// What --rails-layout said, and whether that was ignored because it does not fit the job.
   std::optional<ParallelLayout> layout;
   bool layout_unfit = false;
 };
+
+/// The names of JobNote::spares; none where that is damaged.
+std::set<std::string> spare_nodes(const JobNote& note);
 
 /// One line, with no line end.
 std::string to_note_line(const JobNote& note);
