@@ -51,12 +51,18 @@ struct railyard_job {
   /// The values of --rails-order and --rails-layout, or null.
   const char* order;
   const char* layout;
+  /// A word of the job's Comment that looks like one of Railyard's options but is none, or null.
+  const char* bad_option;
+  /// For a job that has started: a number for each of its nodes, by which Slurm will order the
+  /// tasks of a plain srun. Null where they follow the nodes' indices.
+  const uint32_t* node_ranks;
 
   uint32_t min_nodes;
   uint32_t max_nodes;
   uint32_t wanted_nodes;
   uint32_t switches;
   uint32_t segment;
+  uint32_t spares;
   uint32_t tasks;
   uint32_t tasks_per_node;
   uint32_t tasks_per_gpu;
@@ -85,8 +91,13 @@ struct railyard_job {
   bool contiguous;
   bool overcommit;
   bool interactive;
-  /// It has --distribution, which its steps inherit.
-  bool own_distribution;
+  /// Its steps will keep Slurm's order: they inherit a --distribution, or this release of Slurm is
+  /// too new for the SPANK plugin.
+  bool keeps_order;
+  /// That distribution is a host file.
+  bool host_file;
+  /// A plain srun uses mpi/pmi2.
+  bool pmi2;
   /// Only Slurm can choose for it, as for shares of a GPU or --spread-job.
   bool stock_only;
   /// Its partition has blocks, rings or a torus. Their plugins have rules and a best fit of their
@@ -285,6 +296,8 @@ struct railyard_slurm {
   /// An empty text removes the comment.
   void (*set_comment)(uint32_t id, const char* text);
   void (*add_variable)(void* job, const char* assignment);
+  /// Replaces railyard_job::node_ranks, in a Slurm that has them.
+  void (*set_node_ranks)(void* job, const uint32_t* ranks);
 };
 
 enum railyard_outcome {

@@ -4,12 +4,15 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 #include <string>
 #include <vector>
 
+#include "plugin/engine/job_options.h"
 #include "topo/base/bits.h"
 #include "topo/base/hostlist.h"
 #include "topo/hints/job_plan.h"
+#include "topo/hints/step_order.h"
 #include "topo/model/map_queries.h"
 #include "topo/store/job_note.h"
 
@@ -22,6 +25,7 @@ static_assert(kJobVariablePrefix == RAILYARD_VARIABLE_PREFIX);
 /// job are whole, since they are the record of what it keeps.
 constexpr std::size_t kLongestList = 400;
 constexpr std::size_t kMostAvoidedNoted = 8;
+constexpr std::size_t kLongestOption = 64;
 
 std::string short_or_nothing(std::string list) {
   if (list.size() > kLongestList) list.clear();
@@ -29,7 +33,8 @@ std::string short_or_nothing(std::string list) {
 }
 
 NotedPlacement noted(const Workspace& work, const Placement& placement) {
-  return {.hosts = short_or_nothing(hosts_of(work, placement.nodes)), .cost = placement.cost};
+  const auto working = std::span(placement.nodes).first(placement.nodes.size() - placement.spares);
+  return {.hosts = short_or_nothing(hosts_of(work, working)), .cost = placement.cost};
 }
 
 std::string names_of_groups(const RailMap& map, const Placement& placement) {
@@ -62,16 +67,48 @@ void add_avoided(const Workspace& work, const Placement& placement, JobNote& not
   }
 }
 
-/// The job's nodes that are in the map, in Slurm's order.
-Placement mapped_shares(const Workspace& work, std::span<const railyard_share> shares) {
+/// Positions in a job's shares.
+using ShareOrder = std::vector<std::uint32_t>;
+
+/// As Slurm numbers the tasks by itself. `ranks` are as railyard_job::node_ranks.
+ShareOrder slurms_order(std::size_t count, const std::uint32_t* ranks) {
+  ShareOrder order(count);
+  std::iota(order.begin(), order.end(), 0);
+  if (ranks != nullptr) std::ranges::stable_sort(order, {}, [&](auto at) { return ranks[at]; });
+  return order;
+}
+
+/// Those of `order` that are in the map.
+Placement mapped_shares(const Workspace& work, std::span<const railyard_share> shares,
+                        std::span<const std::uint32_t> order) {
   Placement placement;
-  for (const railyard_share& share : shares) {
-    if (work.binding.ids[share.index] == kNoNode) continue;
-    placement.nodes.push_back(work.binding.ids[share.index]);
-    placement.gpus.push_back(share.gpus);
+  for (const std::uint32_t at : order) {
+    if (work.binding.ids[shares[at].index] == kNoNode) continue;
+    placement.nodes.push_back(work.binding.ids[shares[at].index]);
+    placement.gpus.push_back(shares[at].gpus);
   }
   if (std::ranges::count(placement.gpus, 0U) == std::ssize(placement.gpus)) placement.gpus.clear();
   return placement;
+}
+
+/// `nodes`, and then the job's other nodes: those that the map lacks last.
+ShareOrder beginning_with(const Workspace& work, std::span<const railyard_share> shares,
+                          std::span<const NodeId> nodes) {
+  std::vector<std::uint32_t> ranks;
+  ranks.reserve(shares.size());
+  for (const railyard_share& share : shares) {
+    ranks.push_back(nodes.size() + (work.binding.ids[share.index] == kNoNode ? 1 : 0));
+  }
+  for (std::uint32_t rank = 0; rank < nodes.size(); ++rank) {
+    const auto share = std::ranges::lower_bound(shares, work.binding.indices[index_of(nodes[rank])],
+                                                {}, &railyard_share::index);
+    ranks[share - shares.begin()] = rank;
+  }
+  return slurms_order(shares.size(), ranks.data());
+}
+
+std::uint32_t fewest_gpus(const Placement& placement) {
+  return placement.gpus.empty() ? 0 : count_bits(std::ranges::min(placement.gpus, {}, count_bits));
 }
 
 void limit_to_own_ideal(Workspace& work, const railyard_job& job, const Request& request,
@@ -79,59 +116,121 @@ void limit_to_own_ideal(Workspace& work, const railyard_job& job, const Request&
   if (!placement.cost.exceeds_ideal()) return;
   // Reading all the other nodes takes as long as the choice did, so its ideal is used again.
   const Placement& choice = work.choice.placement;
-  if (choice.nodes.size() == placement.nodes.size()) return placement.cost.hold_to(choice.cost);
-  const std::uint32_t fewest_gpus =
-      placement.gpus.empty() ? 0 : count_bits(std::ranges::min(placement.gpus, {}, count_bits));
-  const Demand demand{.gpus = job.exclusive ? job.gpus_per_node : fewest_gpus};
+  if (choice.nodes.size() - choice.spares == placement.nodes.size() && !choice.nodes.empty()) {
+    return placement.cost.hold_to(choice.cost);
+  }
+  const Demand demand{.gpus = job.exclusive ? job.gpus_per_node : fewest_gpus(placement)};
   work.snapshot->placer.limit_ideal(request, work.view.permitted(demand), placement);
 }
 
-/// Gives `tasks`, which are in Slurm's order, in rank order. The ring hops and the slowdown are
-/// those of the order that the job's tasks will have. Its traffic counts from now on.
-Placement score_allocation(Workspace& work, const railyard_job& job, const JobNote& note,
-                           const PlaceSettings& settings, Placement tasks) {
-  if (tasks.nodes.empty()) return tasks;
+/// The job's nodes that are in the map and not spare, in rank order. If the tasks are to follow it,
+/// it begins with the one that Slurm lists first.
+Placement rank_nodes(Workspace& work, const railyard_job& job, Request request,
+                     std::span<const railyard_share> shares, bool ordered) {
   Placer& placer = work.snapshot->placer;
-  work.view.read(job, RAILYARD_ALLOCATED);
-  work.view.look_now({});
-  const std::uint32_t count = tasks.nodes.size();
+  Placement ranks = mapped_shares(work, shares, slurms_order(shares.size(), nullptr));
+  if (request.spares > 0) {
+    Request among = request;
+    among.gpus_per_node = job.exclusive ? kAllGpus : fewest_gpus(ranks);
+    // Scripts often take the batch host for their master, so it works if it fits as well.
+    const NodeId first = ranks.nodes.front();
+    if (!placer.set_spares_apart(among, work.view.states(), ranks, first)) {
+      among.segment = 1;
+      placer.set_spares_apart(among, work.view.states(), ranks, first);
+    }
+    ranks.nodes.resize(ranks.nodes.size() - request.spares);
+    if (!ranks.gpus.empty()) ranks.gpus.resize(ranks.nodes.size());
+  }
+  const auto index = [&](NodeId node) { return work.binding.indices[index_of(node)]; };
+  placer.score(work.view.states(), ranks);
+  placer.arrange(request, ranks, ordered ? std::ranges::min(ranks.nodes, {}, index) : kNoNode);
+  limit_to_own_ideal(work, job, request, ranks);
+  return ranks;
+}
+
+bool can_tell_pmi(const railyard_job& job, const ShareOrder& order) {
+  const std::uint32_t each = std::max<std::uint32_t>(job.tasks_per_node, job.tasks / order.size());
+  return !job.pmi2 ||
+         fits_pmi_mapping(order, std::vector<std::uint16_t>(order.size(), std::max(each, 1U)));
+}
+
+/// Gives all of the job's nodes in rank order, and sets the note's placement and order. The ring
+/// hops and the slowdown are those of the order that the tasks of a plain srun will have. Its
+/// traffic counts from now on.
+ShareOrder score_allocation(Workspace& work, const railyard_job& job,
+                            std::span<const railyard_share> shares, const PlaceSettings& settings,
+                            JobNote& note) {
+  const std::uint32_t count = shares.size() - note.unmapped;
+  if (count == 0) return slurms_order(shares.size(), nullptr);
+  Placer& placer = work.snapshot->placer;
+  // Nodes that the map lacks fit worst of all.
+  const std::uint32_t spares = spares_of(job, shares.size());
   Request request{.min_nodes = count,
                   .max_nodes = count,
                   .required = work.view.required(),
                   .segment = std::max(job.segment, 1U),
+                  .spares = spares - std::min(spares, note.unmapped),
                   .layout = note.layout && !note.layout_unfit ? &*note.layout : nullptr,
                   .others = work.traffic.by_link(),
                   .communication_share = settings.communication_share};
   placer.add_layout_segments(request, work.view.states());
-  Placement ranks = tasks;
-  placer.score(work.view.states(), ranks);
-  placer.arrange(request, ranks, note.ordered ? tasks.nodes.front() : kNoNode);
-  limit_to_own_ideal(work, job, request, ranks);
-  tasks.rails = ranks.rails;
-  tasks.cost = ranks.cost;
-  if (note.ordered) tasks = ranks;
+  Placement ranks = rank_nodes(work, job, request, shares, note.ordered);
+  ShareOrder order = beginning_with(work, shares, ranks.nodes);
+
+  // A step that cannot have the order which its job asks for goes by names.
+  const std::uint32_t* slurms_ranks = note.ordered ? nullptr : job.node_ranks;
+  note.ordered = note.ordered && can_tell_pmi(job, order);
+  Placement tasks = ranks;
+  if (!note.ordered) {
+    std::vector<bool> works(shares.size());
+    for (const std::uint32_t at : std::span(order).first(ranks.nodes.size())) works[at] = true;
+    ShareOrder slurms = slurms_order(shares.size(), slurms_ranks);
+    std::erase_if(slurms, [&](std::uint32_t at) { return !works[at]; });
+    note.by_topology = !std::ranges::is_sorted(slurms);
+    tasks = mapped_shares(work, shares, slurms);
+    tasks.rails = ranks.rails;
+    tasks.cost = ranks.cost;
+  }
   placer.predict(request, work.view.states(), tasks);
   ranks.cost = tasks.cost;
-  work.traffic.add(placer, job.id, tasks.nodes.size() + note.unmapped, tasks,
+  work.traffic.add(placer, job.id, shares.size(), tasks,
                    note.layout_unfit ? std::nullopt : note.layout);
-  return ranks;
+
+  const RailMap& map = *work.snapshot->map;
+  note.placement = noted(work, ranks);
+  note.group_names = names_of_groups(map, ranks);
+  note.domain_names =
+      short_or_nothing(fmt::format("{}", fmt::join(domain_names(map, ranks.nodes), ",")));
+  note.rails = numbers_of_rails(map, ranks.rails);
+  return order;
 }
 
-void add_variables(const Workspace& work, const railyard_job& job, const Placement& placement,
-                   std::span<const railyard_share> shares, bool ordered) {
-  Allocation allocation{.job_id = job.id, .ordered = ordered};
-  for (const NodeId node : placement.nodes) {
-    const auto share = std::ranges::lower_bound(shares, work.binding.indices[index_of(node)], {},
-                                                &railyard_share::index);
-    allocation.nodes.push_back({.name = work.name_of(node),
-                                .id = node,
-                                .gpus = share->gpus,
-                                .gpu_count = work.view.states()[index_of(node)].gpu_count});
+/// As JobPlan::grid.
+std::vector<std::uint32_t> grid_sizes(const JobNote& note, std::uint32_t nodes) {
+  const NodeGrid grid(note.layout && !note.layout_unfit ? &*note.layout : nullptr, nodes);
+  if (grid.axes().size() < 2) return {};
+  std::vector<Axis> axes(grid.axes().begin(), grid.axes().end());
+  std::ranges::sort(axes, {}, &Axis::stride);
+  std::vector<std::uint32_t> sizes(axes.size());
+  std::ranges::transform(axes, sizes.begin(), &Axis::size);
+  return sizes;
+}
+
+/// Hands the order to the job's steps, and to Slurm for those that it launches by itself.
+void pass_on_order(const Workspace& work, const railyard_job& job,
+                   std::span<const railyard_share> shares, const ShareOrder& order,
+                   Allocation allocation) {
+  std::vector<std::uint32_t> ranks(shares.size());
+  for (const std::uint32_t at : order) {
+    ranks[at] = allocation.nodes.size();
+    AllocatedNode& node = allocation.nodes.emplace_back(
+        AllocatedNode{.name = work.slurm.node_name(shares[at].index), .gpus = shares[at].gpus});
+    if (const NodeId id = work.binding.ids[shares[at].index]; id != kNoNode) {
+      node.id = id;
+      node.gpu_count = work.view.states()[index_of(id)].gpu_count;
+    }
   }
-  for (const railyard_share& share : shares) {
-    if (work.binding.ids[share.index] != kNoNode) continue;
-    allocation.nodes.push_back({.name = work.slurm.node_name(share.index), .gpus = share.gpus});
-  }
+  if (allocation.ordered) work.slurm.set_node_ranks(job.handle, ranks.data());
   for (const std::string& assignment : job_environment(*work.snapshot->map, allocation)) {
     work.slurm.add_variable(job.handle, assignment.c_str());
   }
@@ -167,20 +266,26 @@ void clear_note(const Workspace& work, std::uint32_t job, const char* comment) {
 void note_start(Workspace& work, const railyard_job& job, std::span<const railyard_share> shares) {
   const auto [mode, settings] = work.snapshot->policy_for(job);
   if (shares.empty() || mode == Mode::Off) return clear_note(work, job.id, job.comment);
-  const RailMap& map = *work.snapshot->map;
-  Placement mapped = mapped_shares(work, shares);
-  JobNote note{.unmapped = static_cast<std::uint32_t>(shares.size() - mapped.nodes.size()),
-               .ordered = mode == Mode::On && orders_tasks(job, settings),
-               .layout = layout_of(job)};
-  note.layout_unfit = note.layout && (note.unmapped > 0 || !note.layout->fits(shares.size()));
-  const Placement placement = score_allocation(work, job, note, settings, std::move(mapped));
-  if (!placement.nodes.empty()) {
-    note.placement = noted(work, placement);
-    note.group_names = names_of_groups(map, placement);
-    note.domain_names =
-        short_or_nothing(fmt::format("{}", fmt::join(domain_names(map, placement.nodes), ",")));
-    note.rails = numbers_of_rails(map, placement.rails);
+  work.view.read(job, RAILYARD_ALLOCATED);
+  work.view.look_now({});
+  const std::uint32_t spares = spares_of(job, shares.size());
+  const bool wants_order = mode == Mode::On && orders_tasks(job, settings);
+  const auto is_unmapped = [&](const auto& share) {
+    return work.binding.ids[share.index] == kNoNode;
+  };
+  JobNote note{.unmapped = static_cast<std::uint32_t>(std::ranges::count_if(shares, is_unmapped)),
+               .ordered = wants_order,
+               .by_host_file = job.host_file,
+               .ignored = ignored_option(job, shares.size()).substr(0, kLongestOption),
+               .layout = layout_of(job, shares.size(), work.view.offered())};
+  note.layout_unfit =
+      note.layout && (note.unmapped > spares || !note.layout->fits(shares.size() - spares));
+  const ShareOrder order = score_allocation(work, job, shares, settings, note);
+  std::vector<std::string> spare_names;
+  for (const std::uint32_t at : std::span(order).last(spares)) {
+    spare_names.emplace_back(work.slurm.node_name(shares[at].index));
   }
+  note.spares = compress_hostlist(spare_names);
   const Choice& choice = work.choice;
   if (!choice.placement.nodes.empty()) add_avoided(work, choice.placement, note);
   if (mode == Mode::Shadow) {
@@ -193,7 +298,11 @@ void note_start(Workspace& work, const railyard_job& job, std::span<const railya
   note.why = choice.left_to_stock;
   work.waiters.add_wait_to(note, job);
   write_note(work, job.id, job.comment, note);
-  add_variables(work, job, placement, shares, note.ordered);
+  pass_on_order(work, job, shares, order,
+                {.job_id = job.id,
+                 .ordered = wants_order,
+                 .spares = spares,
+                 .grid = grid_sizes(note, shares.size() - spares)});
 }
 
 }  // namespace railyard

@@ -1,11 +1,9 @@
 #include "plugin/engine/question.h"
 
 #include <algorithm>
-#include <array>
-#include <string_view>
 #include <utility>
 
-#include "topo/base/strings.h"
+#include "plugin/engine/job_options.h"
 #include "topo/place/objective.h"
 
 namespace railyard {
@@ -13,10 +11,7 @@ namespace {
 
 RailsMode rails_mode_of(const railyard_job& job, const JobPolicy& policy) {
   const PlaceSettings& settings = policy.place;
-  constexpr std::array<std::string_view, 4> kWords = {"auto", "now", "strict", "off"};
-  const auto* word = std::ranges::find(kWords, to_lower(job.rails == nullptr ? "" : job.rails));
-  const RailsMode mode =
-      word == kWords.end() ? settings.default_rails : static_cast<RailsMode>(word - kWords.begin());
+  const RailsMode mode = rails_option(job).value_or(settings.default_rails);
   if (mode == RailsMode::Off || policy.mode == Mode::Off) return RailsMode::Off;
   // --switches is the user's own rule for waiting.
   const bool impatient = job.switches != 0 || job.backfill_window == 0 ||
@@ -36,12 +31,13 @@ Question::Question(Workspace& workspace, const railyard_job& asked)
       placement(work.choice.placement),
       stock(work, job),
       policy(snapshot.policy_for(job)),
-      rails(rails_mode_of(job, policy)),
-      layout(layout_of(job)) {}
+      rails(rails_mode_of(job, policy)) {}
 
 void Question::read_cluster() {
   view.read(job, RAILYARD_OFFERED);
   list_demands(job, view.offered(), work.demands);
+  if (!work.demands.empty())
+    layout = layout_of(job, work.demands.front().min_nodes, view.offered());
 }
 
 Request Question::request_for(const Demand& demand, Seconds now) const {
@@ -53,6 +49,7 @@ Request Question::request_for(const Demand& demand, Seconds now) const {
                   .time_limit = job.time_limit == 0 ? kForever : job.time_limit,
                   .max_groups = job.switches < kAnySwitches ? job.switches : 0,
                   .segment = std::max(job.segment, 1U),
+                  .spares = spares_of(job, demand.min_nodes),
                   .consecutive = job.contiguous ? work.binding.ids : std::span<const NodeId>(),
                   .layout = layout ? &*layout : nullptr,
                   .others = work.traffic.by_link(),
@@ -93,7 +90,8 @@ bool Question::is_good_enough(const Demand& demand, Placement& scored) {
   if (!strict()) return true;
   const Request request = request_for(demand, job.now);
   const auto breaks_layout = [&](const Placement& each) {
-    return request.own_segment != 0 && snapshot.placer.splits_segments(each.nodes, request.segment);
+    return request.own_segment != 0 &&
+           snapshot.placer.splits_segments(each.nodes, request.segment, request.spares);
   };
   const bool broken = breaks_layout(scored);
   if (judge(demand, scored) && !broken) return true;
@@ -109,7 +107,7 @@ bool Question::breaks_segments(const Answer& answer) {
     if (work.binding.ids[index] == kNoNode) return false;
     nodes.push_back(work.binding.ids[index]);
   }
-  return snapshot.placer.splits_segments(nodes, job.segment);
+  return snapshot.placer.splits_segments(nodes, job.segment, spares_of(job, nodes.size()));
 }
 
 }  // namespace railyard

@@ -47,7 +47,8 @@ struct Question {
   const JobPolicy policy;
   /// What the job asked for, less any waiting that it must not do.
   const RailsMode rails;
-  const std::optional<ParallelLayout> layout;
+  /// Set by `read_cluster`.
+  std::optional<ParallelLayout> layout;
 
  private:
   std::optional<Demand> best_for_;

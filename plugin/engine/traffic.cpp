@@ -1,25 +1,11 @@
 #include "plugin/engine/traffic.h"
 
-#include <string_view>
 #include <utility>
 
 #include "plugin/engine/binding.h"
-#include "topo/base/error.h"
 #include "topo/store/job_note.h"
 
 namespace railyard {
-
-std::optional<ParallelLayout> layout_of(const railyard_job& job) try {
-  return job.layout == nullptr ? std::nullopt : std::optional(parse_layout(job.layout));
-} catch (const InputError&) {
-  return std::nullopt;
-}
-
-bool orders_tasks(const railyard_job& job, const PlaceSettings& settings) {
-  if (job.own_distribution || job.heterogeneous) return false;
-  if (job.order != nullptr) return job.order != std::string_view("no");
-  return job.layout != nullptr || settings.rank_order;
-}
 
 void TrafficBook::add(Placer& placer, std::uint32_t job, std::uint32_t nodes,
                       const Placement& tasks, const std::optional<ParallelLayout>& layout) {
@@ -42,16 +28,19 @@ void TrafficBook::follow(const railyard_slurm& slurm, const Binding& binding, Pl
     const auto known = ended.extract(job.id);
     sizes_[job.id] = job.node_count;
     if (known && known.mapped() == job.node_count) continue;
+    JobNote note = readable_note(job.comment).value_or(JobNote{});
+    const std::set<std::string> spares = spare_nodes(note);
     Placement tasks;
     for (const auto& share :
          std::span(shares_).first(slurm.read_shares(job.handle, shares_.data()))) {
-      if (binding.ids[share.index] == kNoNode) continue;
+      if (binding.ids[share.index] == kNoNode || spares.contains(slurm.node_name(share.index)))
+        continue;
       tasks.nodes.push_back(binding.ids[share.index]);
       tasks.gpus.push_back(share.gpus);
     }
-    JobNote note = readable_note(job.comment).value_or(JobNote{});
     if (note.layout_unfit) note.layout.reset();
-    traffic_.set(job.id, placer.traffic_of(std::move(tasks), note.layout, note.ordered));
+    traffic_.set(
+        job.id, placer.traffic_of(std::move(tasks), note.layout, note.ordered || note.by_topology));
   }
   for (const auto& [job, nodes] : ended) traffic_.erase(job);
 }

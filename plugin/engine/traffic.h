@@ -1,4 +1,4 @@
-// What jobs say about their traffic, and what the running ones send.
+// What the running jobs send.
 #pragma once
 
 #include <optional>
@@ -8,17 +8,10 @@
 
 #include "plugin/engine/engine.h"
 #include "topo/place/placer.h"
-#include "topo/place/settings.h"
 
 namespace railyard {
 
 struct Binding;
-
-/// Empty too for a value that cannot be read, which only a client without the plugin lets through.
-std::optional<ParallelLayout> layout_of(const railyard_job& job);
-
-/// Whether the job's steps will number their tasks in rank order.
-bool orders_tasks(const railyard_job& job, const PlaceSettings& settings);
 
 /// It stays empty, and costs nothing, on a fabric without bottlenecks.
 class TrafficBook {

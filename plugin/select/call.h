@@ -20,4 +20,5 @@ struct call {
   bitstr_t* answer;              // the nodes of the last stock call, or NULL before the first
   int status;                    // what that call returned
   struct job_marks before;       // as they were before the first
+  char comment_words[1025];      // the job's Comment, cut into words if it has options
 };

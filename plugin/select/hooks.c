@@ -3,6 +3,7 @@
 #include "plugin/compat/controller.h"
 #include "plugin/engine/crash_guard.h"
 #include "plugin/select/ended.h"
+#include "plugin/select/job_options.h"
 #include "plugin/select/node_facts.h"
 #include "plugin/select/nodes.h"
 #include "plugin/select/proposal.h"
@@ -70,7 +71,8 @@ static const struct railyard_slurm slurm = {.log = log_line,
                                             .claim_on = claim_on,
                                             .release = release_job,
                                             .set_comment = set_comment,
-                                            .add_variable = add_variable};
+                                            .add_variable = add_variable,
+                                            .set_node_ranks = set_node_ranks};
 
 static void stop_loading(void) {
   if (railyard_note_exit()) return;
@@ -179,6 +181,7 @@ static void announce_start(job_record_t* job) {
     remove_variables(script, RAILYARD_VARIABLE_PREFIX);
   clear_rest_of_array(job);
   if (railyard_state_of(engine) != RAILYARD_ON) return clear_verdict(job);
+  pass_on_probe_option(job);
   railyard_enter(job->job_id);
   struct call call = {.job = job};
   struct railyard_job request = read_job(&call);

@@ -6,25 +6,11 @@
 
 #include "plugin/compat/partition_topology.h"
 #include "plugin/select/gpus.h"
+#include "plugin/select/job_options.h"
 
 static uint32_t given16(uint16_t value) { return value >= NO_VAL16 ? 0 : value; }
 
 static uint32_t given32(uint64_t value) { return value >= NO_VAL ? 0 : value; }
-
-#define SPANK_OPTION(name) "_SLURM_SPANK_OPTION_railyard_" name "="
-
-static const char* spank_option(const job_record_t* job, const char* prefix) {
-  for (uint32_t i = 0; i < job->spank_job_env_size; i++) {
-    const char* entry = job->spank_job_env[i];
-    if (entry && strncmp(entry, prefix, strlen(prefix)) == 0) return entry + strlen(prefix);
-  }
-  return NULL;
-}
-
-static uint32_t segment_of(const job_record_t* job) {
-  const char* ours = spank_option(job, SPANK_OPTION("rails_segment"));
-  return ours ? given16(MIN(strtoul(ours, NULL, 10), NO_VAL16)) : job_segment_size(job);
-}
 
 // MIG profiles are named like 1g.5gb or a100_3g.20gb.
 static bool is_mig_type(const char* type) {
@@ -143,11 +129,6 @@ static bool is_interactive(const struct call* call) {
   return !call->job->batch_flag && !(forecast && call->job->details->std_in);
 }
 
-static bool has_distribution(const job_details_t* details) {
-  const uint32_t asked = details->task_dist & SLURM_DIST_STATE_BASE;
-  return asked != 0 && asked != SLURM_DIST_UNKNOWN;
-}
-
 static enum railyard_question question_of(const struct job_test* test) {
   if (test->mode == SELECT_MODE_TEST_ONLY) return RAILYARD_COULD_RUN;
   if (test->mode == SELECT_MODE_RUN_NOW) return RAILYARD_RUN_NOW;
@@ -204,22 +185,18 @@ struct railyard_job read_job(struct call* call) {
       .request = request_digest(job),
       .partition = job->part_ptr->name,
       .qos = job->qos_ptr ? job->qos_ptr->name : NULL,
-      .rails = spank_option(job, SPANK_OPTION("rails")),
-      .order = spank_option(job, SPANK_OPTION("rails_order")),
-      .layout = spank_option(job, SPANK_OPTION("rails_layout")),
       .switches = job->req_switch,
-      .segment = segment_of(job),
       .heterogeneous = job->het_job_id != 0,
       .exclusive = job_takes_whole_nodes(job) || job->part_ptr->max_share == 0,
       .shuns_others = job_shuns_others(job),
       .contiguous = details->contiguous,
       .overcommit = details->overcommit,
       .interactive = is_interactive(call),
-      .own_distribution = has_distribution(details),
       .stock_only = !plain || (job->bit_flags & SPREAD_JOB) || job_wants_least_loaded(job) ||
                     details->expanding_jobid,
       .other_topology = !has_tree_or_no_topology(job->part_ptr),
       .must_not_wait = must_not_wait(job)};
+  read_options(call, &out);
   read_counts(call, &out);
   read_memory(call, &out);
   if (call->test) read_test(call->test, &out);
