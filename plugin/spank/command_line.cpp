@@ -69,6 +69,12 @@ std::string slurm_option(const char* name) {
   return calls.complete() ? calls.value(name) : "";
 }
 
+void set_slurm_option(const char* name, const std::string& value) {
+  void* options = command_symbol<void>("opt");
+  const auto set = command_symbol<int(void*, const char*, const char*, bool)>("slurm_option_set");
+  if (options != nullptr && set != nullptr) set(options, name, value.c_str(), false);
+}
+
 bool asks_for_new_job() {
   return spank_context() == S_CTX_ALLOCATOR ||
          (std::getenv("SLURM_JOB_ID") == nullptr && !has_slurm_option("jobid"));

@@ -14,6 +14,9 @@ bool has_slurm_option(const char* name);
 /// Its value. Empty if it was not given, or the command cannot be asked.
 std::string slurm_option(const char* name);
 
+/// As if the user had given it.
+void set_slurm_option(const char* name, const std::string& value);
+
 /// Whether the command asks for a job, and not for a step of one.
 bool asks_for_new_job();
 

@@ -15,9 +15,13 @@ void railyard_register_options(spank_t spank);
 /// or the layout of the job that submits it.
 void railyard_client_drop_inherited_options(void);
 
-/// After the options of each part of the job. False, after an error line, if its layout does not
-/// fit its size.
+/// After the options of each part of the job. False, after an error line, if its layout, its
+/// segments or its spares do not fit its size.
 bool railyard_client_check_options(spank_t spank);
+
+/// In srun, before it asks for a step: keeps a step of the job's working size off the spares, and
+/// gives an --async one the rank order, which Slurm launches without srun.
+void railyard_client_prepare_step(void);
 
 /// In srun, between the step's creation and its launch: numbers the tasks in rank order if the
 /// job, the step or the site asks for that, or says in one line why it cannot.

@@ -24,6 +24,7 @@ int slurm_spank_init_post_opt(spank_t spank, int count, char* arguments[]) {
   railyard_client_drop_hints(context == S_CTX_ALLOCATOR);
   // Slurm ignores the failure of an optional plugin, and would submit the job.
   if (!railyard_client_check_options(spank)) exit(EXIT_FAILURE);
+  railyard_client_prepare_step();
   return ESPANK_SUCCESS;
 }
 

@@ -13,19 +13,40 @@
 namespace railyard {
 namespace {
 
-/// Slurm hands a job's options down in these, to its steps and to the jobs that it submits.
+/// An option that is about one part of one job. Slurm hands a job's options down to its steps, to
+/// the jobs that it submits, and to the later parts of a heterogeneous job.
+template <typename Value>
+struct PartOption {
+  /// The variable in which Slurm does that.
+  const char* inherited;
+  /// For the part whose options are being read.
+  Value value{};
+  /// For any part, or by inheritance.
+  bool given = false;
+
+  /// Whether the option was written for this part. Else Slurm passes the variable itself.
+  bool note(const char* argument) {
+    given = true;
+    return argument != std::getenv(inherited);
+  }
+
+  /// Ends the part, and keeps it from getting an earlier one's value.
+  Value take(spank_t spank) {
+    if (given && !value) {
+      spank_job_control_unsetenv(spank, inherited + std::string_view("SLURM_SPANK_").size());
+    }
+    return std::exchange(value, {});
+  }
+};
+
 constexpr const char* kInheritedOrder = "SLURM_SPANK__SLURM_SPANK_OPTION_railyard_rails_order";
-constexpr const char* kInheritedLayout = "SLURM_SPANK__SLURM_SPANK_OPTION_railyard_rails_layout";
-constexpr const char* kInheritedSegment = "SLURM_SPANK__SLURM_SPANK_OPTION_railyard_rails_segment";
 
 bool probe_given = false;
 std::optional<bool> order_given;
-/// Of the part of the job whose options are being read.
-std::optional<ParallelLayout> layout_given;
-bool any_layout_given = false;
-/// As `layout_given`; 0 for none.
-std::uint16_t segment_given = 0;
-bool any_segment_given = false;
+PartOption<std::optional<ParallelLayout>> layout_option{
+    "SLURM_SPANK__SLURM_SPANK_OPTION_railyard_rails_layout"};
+PartOption<std::uint16_t> segment_option{"SLURM_SPANK__SLURM_SPANK_OPTION_railyard_rails_segment"};
+PartOption<std::uint16_t> spares_option{"SLURM_SPANK__SLURM_SPANK_OPTION_railyard_rails_spares"};
 int parts_read = 0;
 
 /// Runs `check`, and turns an exception into a refusal of the layout.
@@ -66,39 +87,67 @@ int note_order_option(int /*tag*/, const char* argument, int remote) {
 }
 
 int note_layout_option(int /*tag*/, const char* argument, int remote) {
-  if (remote != 0) return ESPANK_SUCCESS;
-  any_layout_given = true;
-  // Slurm passes the variable itself to a step, and to the later parts of a heterogeneous job.
-  if (argument == std::getenv(kInheritedLayout)) return ESPANK_SUCCESS;
-  const auto parse = [&] { layout_given = parse_layout(argument == nullptr ? "" : argument); };
+  if (remote != 0 || !layout_option.note(argument)) return ESPANK_SUCCESS;
+  const auto parse = [&] {
+    layout_option.value = parse_layout(argument == nullptr ? "" : argument);
+  };
   return layout_passes(parse) ? ESPANK_SUCCESS : -1;
 }
 
-int note_segment_option(int /*tag*/, const char* argument, int remote) {
-  if (remote != 0) return ESPANK_SUCCESS;
-  any_segment_given = true;
-  if (argument == std::getenv(kInheritedSegment)) return ESPANK_SUCCESS;
+int note_node_count(PartOption<std::uint16_t>& option, const char* name, std::uint16_t least,
+                    const char* argument) {
+  if (!option.note(argument)) return ESPANK_SUCCESS;
   const char* text = argument == nullptr ? "" : argument;
-  segment_given = parse_number<std::uint16_t>(text).value_or(0);
-  if (segment_given > 0) return ESPANK_SUCCESS;
-  slurm_error("railyard: --rails-segment takes a number of nodes, not '%.64s'", text);
+  const std::optional<std::uint16_t> count = parse_number<std::uint16_t>(text);
+  option.value = count.value_or(0);
+  if (count >= least) return ESPANK_SUCCESS;
+  slurm_error("railyard: %s takes a number of nodes, not '%.64s'", name, text);
   return -1;
 }
 
-bool segments_fit(spank_t spank) noexcept try {
-  const std::uint64_t segment = std::exchange(segment_given, 0);
-  if (segment == 0) {
-    // As for a layout.
-    spank_job_control_unsetenv(spank, "_SLURM_SPANK_OPTION_railyard_rails_segment");
+int note_segment_option(int /*tag*/, const char* argument, int remote) {
+  return remote != 0 ? ESPANK_SUCCESS
+                     : note_node_count(segment_option, "--rails-segment", 1, argument);
+}
+
+int note_spares_option(int /*tag*/, const char* argument, int remote) {
+  return remote != 0 ? ESPANK_SUCCESS
+                     : note_node_count(spares_option, "--rails-spares", 0, argument);
+}
+
+/// Empty too where Slurm will say what is wrong with the size.
+std::optional<JobSize> new_jobs_size() noexcept try {
+  return requested_size();
+} catch (const std::exception&) {
+  return std::nullopt;
+}
+
+bool node_counts_fit(const JobSize& size, std::uint64_t segment) {
+  if (size.spares > 0 && size.spares >= size.min_nodes) {
+    slurm_error("railyard: --rails-spares are some of the job's nodes; ask for more with --nodes");
+    return false;
+  }
+  if (segment == 0 || size.max_nodes == 0 ||
+      (size.max_nodes - size.spares) % segment <= size.max_nodes - size.min_nodes) {
     return true;
   }
-  const JobSize size = asks_for_new_job() ? requested_size().value_or(JobSize{}) : JobSize{};
-  if (size.max_nodes / segment * segment >= size.min_nodes || size.max_nodes == 0) return true;
-  slurm_error("railyard: the job's number of nodes is not a multiple of --rails-segment");
+  slurm_error("railyard: the job's number of nodes%s is not a multiple of --rails-segment",
+              size.spares == 0 ? "" : ", less its spares,");
   return false;
-} catch (const std::exception&) {
-  // Slurm will say what is wrong with the size.
-  return true;
+}
+
+/// Only a job can have a layout or spares.
+void check_step_options(const std::optional<ParallelLayout>& layout, std::uint16_t spares) {
+  const char* jobs_layout = std::getenv(layout_option.inherited);
+  const char* jobs_spares = std::getenv(spares_option.inherited);
+  if (layout && (jobs_layout == nullptr || parse_layout(jobs_layout) != *layout)) {
+    slurm_spank_log(
+        "railyard: a step keeps its job's rank order; give --rails-layout to sbatch or salloc");
+  }
+  if (spares > 0 && (jobs_spares == nullptr || std::to_string(spares) != jobs_spares)) {
+    slurm_spank_log(
+        "railyard: a step has its job's spares; give --rails-spares to sbatch or salloc");
+  }
 }
 
 /// Slurm copies these texts, although it does not declare them constant.
@@ -109,7 +158,7 @@ char* option_text(const char* text) { return const_cast<char*>(text); }
 bool probe_option_given() { return probe_given; }
 
 std::optional<bool> order_option() {
-  return order_given || !any_layout_given ? order_given : std::optional(true);
+  return order_given || !layout_option.given ? order_given : std::optional(true);
 }
 
 bool is_heterogeneous() { return parts_read > 1 || std::getenv("SLURM_HET_SIZE") != nullptr; }
@@ -151,37 +200,40 @@ void railyard_register_options(spank_t spank) {
           "Give the job its nodes in pieces of this size, each inside one NVLink domain."),
       .has_arg = 1,
       .cb = note_segment_option};
+  spank_option spares{
+      .name = option_text("rails-spares"),
+      .arginfo = option_text("NODES"),
+      .usage = option_text("Keep so many of the job's nodes spare: those that fit worst."),
+      .has_arg = 1,
+      .cb = note_spares_option};
   spank_option_register(spank, &rails);
   spank_option_register(spank, &probe);
   spank_option_register(spank, &order);
   spank_option_register(spank, &layout);
   spank_option_register(spank, &segment);
+  spank_option_register(spank, &spares);
 }
 
 void railyard_client_drop_inherited_options(void) {
   using namespace railyard;
   if (spank_context() == S_CTX_LOCAL && std::getenv("SLURM_JOB_ID") != nullptr) return;
   unsetenv(kInheritedOrder);
-  unsetenv(kInheritedLayout);
-  unsetenv(kInheritedSegment);
+  unsetenv(layout_option.inherited);
+  unsetenv(segment_option.inherited);
+  unsetenv(spares_option.inherited);
 }
 
 bool railyard_client_check_options(spank_t spank) {
   using namespace railyard;
   ++parts_read;
-  if (any_segment_given && !segments_fit(spank)) return false;
-  if (!any_layout_given) return true;
-  return layout_passes([&] {
-    const std::optional<ParallelLayout> layout = std::exchange(layout_given, std::nullopt);
-    if (!layout) {
-      // Slurm would give a later part of a heterogeneous job the first one's.
-      spank_job_control_unsetenv(spank, "_SLURM_SPANK_OPTION_railyard_rails_layout");
-    } else if (asks_for_new_job()) {
-      if (const std::optional<JobSize> size = requested_size()) require_fit(*layout, *size);
-    } else if (const char* jobs = std::getenv(kInheritedLayout);
-               jobs == nullptr || parse_layout(jobs) != *layout) {
-      slurm_spank_log(
-          "railyard: a step keeps its job's rank order; give --rails-layout to sbatch or salloc");
-    }
-  });
+  const std::optional<ParallelLayout> layout = layout_option.take(spank);
+  const std::uint16_t segment = segment_option.take(spank);
+  const std::uint16_t spares = spares_option.take(spank);
+  if (!layout && segment == 0 && spares == 0) return true;
+  if (!asks_for_new_job()) return layout_passes([&] { check_step_options(layout, spares); });
+  std::optional<JobSize> size = new_jobs_size();
+  if (!size) return true;
+  size->spares = spares;
+  return node_counts_fit(*size, segment) &&
+         (!layout || layout_passes([&] { require_fit(*layout, *size); }));
 }
