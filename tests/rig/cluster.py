@@ -22,6 +22,13 @@ def numbers(ranges: str) -> frozenset[int]:
     return frozenset(n for b in bounds for n in range(int(b[0]), int(b[-1]) + 1))
 
 
+def verdict_in(comment: str) -> dict[str, str]:
+    """The pairs in Railyard's line of a job's comment, and its first word as "kind"."""
+    words = comment.split()
+    pairs = dict(word.split("=", 1) for word in words if "=" in word)
+    return {"kind": words[1], **pairs} if words[:1] == ["railyard:"] else {}
+
+
 class Cluster(Sandbox):
     """Configured but not yet running: edit the files in `dir` as needed, then call `boot`.
 
@@ -157,10 +164,7 @@ class Cluster(Sandbox):
         return found[1].strip() if found else ""
 
     def verdict(self, job_id: str) -> dict[str, str]:
-        """The pairs in Railyard's line of the job's comment, and its first word as "kind"."""
-        words = self.field(job_id, "SystemComment").split()
-        pairs = dict(word.split("=", 1) for word in words if "=" in word)
-        return {"kind": words[1], **pairs} if words[:1] == ["railyard:"] else {}
+        return verdict_in(self.field(job_id, "SystemComment"))
 
     def wait_for_state(self, job_id: str, state: str) -> None:
         wait_for(lambda: self.field(job_id, "JobState") == state, f"job {job_id} to be {state}")

@@ -1,0 +1,121 @@
+"""The promises of docs/waiting.md and Slurm's own accounting, judged from snapshots alone.
+
+Each function yields a sentence for whatever is broken. Jobs ask for a fixed number of nodes and of
+GPUs on each, and for too few CPUs and too little memory to matter.
+"""
+
+from collections import Counter
+
+from rig.snapshot import hosts
+from rig.waiting import seconds
+
+GPUS = 8
+#: For a late review on a busy machine. Every time limit is far longer.
+SLACK = 20
+#: Backfill rounds its plans to minutes, and plans follow a waiting job's end as that slides.
+PLAN_SLACK = 180
+
+
+def gpus_of(job):
+    return job.count("TresPerNode")
+
+
+def is_strict(job):
+    return job["JobName"] == "strict"
+
+
+def rank(job):
+    return job["Partition"] == "urgent", int(job["Priority"]), -int(job.id)
+
+
+def first_in_line(state):
+    """The job that both schedulers try first, unless Slurm itself may hold that one back."""
+    parked = ("JobHeld", "BeginTime", "job_requeued_in_held")
+    queued = [job for job in state.pending if not job.waits and not job["Reason"].startswith(parked)]
+    first = max(queued, key=rank, default=None)
+    return first if first and first["Licenses"] == "(null)" and not first["ArrayJobId"] else None
+
+
+def accounting(state):
+    shares = [share for job in state.running for share in job.shares()]
+    for kind in ("gpus", "cpus"):
+        uses = Counter((share.node, unit) for share in shares for unit in getattr(share, kind))
+        yield from (f"{kind} {unit} is booked twice" for unit, count in uses.items() if count > 1)
+    for name, node in state.nodes.items():
+        here = [share for share in shares if share.node == name]
+        held = sum(len(share.gpus) for share in here), sum(len(share.cpus) for share in here)
+        if held != (booked := (node.gpus_used, node.count("CPUAlloc"))):
+            yield f"{name} has {booked} GPUs and CPUs booked, but its jobs hold {held}"
+
+
+def free_gpus(state):
+    """On each node in service, if every waiting job had started on the nodes that it keeps."""
+    free = {name: GPUS - node.gpus_used for name, node in state.nodes.items() if node.in_service}
+    for job in state.waiting:
+        for name in job.kept & free.keys():
+            free[name] -= gpus_of(job)
+    return free
+
+
+def waiting_costs_others_nothing(state):
+    for job in state.waiting:
+        if len(job.kept) != job.count("NumNodes"):
+            yield f"job {job.id} of {job['NumNodes']} nodes keeps {sorted(job.kept)}"
+        if job["Licenses"] != "(null)" or job["ArrayJobId"]:
+            yield f"job {job.id} waits, though it may lose its license or hold up its array"
+
+
+def what_fits_starts(state, reserved):
+    """The other half of the first promise, and the fourth."""
+    for job in state.pending:
+        if job.verdict.get("kind") == "never" or job["Reason"] == "BadConstraints":
+            yield f"job {job.id} is refused"
+    job = first_in_line(state)
+    if job and not is_strict(job):
+        free = free_gpus(state)
+        need = GPUS if job["OverSubscribe"] == "NO" else gpus_of(job)
+        room = [name for name, gpus in free.items() if gpus >= need and name not in reserved]
+        if len(room) >= job.count("NumNodes"):
+            yield f"job {job.id} is first in line and pending, though it fits on {room}"
+
+
+def times_are_possible(state):
+    free = free_gpus(state)
+    for job in state.waiting:
+        expected, deadline = (seconds(job.verdict[key]) for key in ("expected", "deadline"))
+        if not state.taken - SLACK <= expected <= deadline:
+            yield f"job {job.id} expects to start in the past or after its deadline"
+        if (job.time("StartTime") or 0) > deadline:
+            yield f"Slurm shows job {job.id} a start after its deadline"
+        if lacking := [name for name in job.kept if free.get(name, -1) < 0]:
+            yield f"job {job.id} has a deadline, but not its GPUs on {lacking}"
+        if gone := hosts(job.verdict["hosts"]) - free.keys():
+            yield f"job {job.id} awaits {sorted(gone)}, which are out of service"
+
+
+def deadlines_stay(before, after):
+    for job in after.waiting:
+        earlier = before.jobs.get(job.id)
+        if earlier and earlier.waits and job.verdict["deadline"] > earlier.verdict["deadline"]:
+            yield f"the deadline of job {job.id} has moved later"
+
+
+def waits_end_in_a_start(before, after):
+    """For a step that takes no node away and changes no waiting job."""
+    for earlier in before.waiting:
+        job = after.jobs.get(earlier.id)
+        if job and job.pending and not job.waits and not job.count("Restarts"):
+            yield f"job {job.id} has waited, and is now back in the queue"
+
+
+def nobody_gains_by_waiting(before, after):
+    """For a step after which stock Slurm would not plan the first job any later."""
+    first, job = first_in_line(before), first_in_line(after)
+    if not first or not job or job.id != first.id or not first["SchedNodeList"]:
+        return
+    # A requeued job gets its place back after a pause.
+    if any(rank(other) > rank(first) and not other.waits for other in before.pending):
+        return
+    planned = max(first.time("StartTime") or 0, after.taken)
+    if (delay := (job.time("StartTime") or planned) - planned) > PLAN_SLACK:
+        yield f"job {job.id} is first in line, and is now planned {delay:.0f} s later"
