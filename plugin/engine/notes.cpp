@@ -302,7 +302,8 @@ void note_start(Workspace& work, const railyard_job& job, std::span<const railya
                 {.job_id = job.id,
                  .ordered = wants_order,
                  .spares = spares,
-                 .grid = grid_sizes(note, shares.size() - spares)});
+                 .grid = grid_sizes(note, shares.size() - spares),
+                 .pairing_overrides = work.snapshot->config.infer.pairing_overrides});
 }
 
 }  // namespace railyard

@@ -131,7 +131,7 @@ void read_step_node(spank_t spank) {
   if (named_gpus(spank) == 0) return;
   try {
     step_state.gpus = read_gpu_layout(node, root, step_state.slurm_conf);
-    request.gpu_positions = runtime_positions(step_state.gpus);
+    add_gpus(step_state.gpus, true, request);
   } catch (const InputError& error) {
     slurm_info("railyard: cannot tell the tasks' GPUs apart: %s", error.what());
   }

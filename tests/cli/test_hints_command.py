@@ -77,6 +77,20 @@ def test_it_says_why_each_list_is_set_or_not_needed(env):
     assert "\n# NCCL_IB_HCA is not needed: " in railyard("hints", *options, env=env).stdout
 
 
+def test_a_card_that_has_moved_since_the_map_was_made_goes_to_the_gpu_beside_it(tmp_path):
+    lines = make_nodes(tmp_path, {}, "--groups", 1, "--nodes-per-group", 2, "--rails", 2, "--gpus", 2)
+    (tmp_path / "railyard.conf").write_text(f"StateDir={tmp_path}\n{lines}")
+    stored = tmp_path / "inventory/n1.json"
+    inventory = json.loads(stored.read_text())
+    for gpu in inventory["gpus"]:
+        gpu["distances"].reverse()
+    stored.write_text(json.dumps(inventory))
+    railyard("stand-in", "--inventory", stored.parent, "-o", tmp_path / "nodes")
+    env = {"SLURM_CONF": str(tmp_path / "slurm.conf")}
+    for node, pairs in {"n1": "0=mlx5_1:1,1=mlx5_0:1", "n2": "0=mlx5_0:1,1=mlx5_1:1"}.items():
+        assert variables(env, "--nodes=n[1-2]", "--node", node)["RAILYARD_GPU_HCAS"] == pairs
+
+
 def test_outside_a_job_it_says_what_to_give(env):
     assert "--map or --local" in railyard("hints", "--node", "n1", env=env, status=1).stderr
     assert railyard("hints", "--hostfile", env=env, status=1).stdout == ""

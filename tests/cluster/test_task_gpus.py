@@ -146,3 +146,20 @@ def test_a_node_with_more_gpus_than_its_inventory_gives_a_task_every_port(new_cl
     wait_for(lambda: "RAILYARD_HCAS" in cluster.out("srun", "printenv"), "the map to be loaded")
     lists = cluster.out("srun", "-n3", "--gpus-per-task=1", "printenv", "UCX_NET_DEVICES")
     assert lists.split() == ["mlx5_0:1,mlx5_1:1,lo"] * 3
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_node_whose_gpus_are_not_where_the_map_has_them_pairs_them_itself(new_cluster, by_hand):
+    cluster = new_cluster("n[1-2]", gpus=4)
+    fabric = ("--groups", 1, "--nodes-per-group", 2, "--rails", 4, "--gpus", 4)
+    cluster.append("railyard.conf", make_nodes(cluster.state_dir, {}, *fabric))
+    cluster.append("railyard.conf", "GpuHcas=n1/mlx5_0,mlx5_1,mlx5_2,mlx5_3" * by_hand)
+    stored = json.loads((cluster.state_dir / "inventory/n1.json").read_text())
+    for gpu, minor in zip(stored["gpus"], MINORS, strict=True):
+        folder = cluster.state_dir / "nodes/n1/proc/driver/nvidia/gpus" / gpu["bus_id"]
+        write_files(folder, information=f"Device Minor: {minor}")
+    cluster.boot()
+    wait_for(lambda: "RAILYARD_HCAS" in cluster.out("srun", "printenv"), "the map to be loaded")
+    hcas = range(4) if by_hand else [MINORS.index(gpu) for gpu in range(4)]
+    pairs = cluster.out("srun", "-wn1", "--gpus=4", "printenv", "RAILYARD_GPU_HCAS")
+    assert pairs.strip() == ",".join(f"{gpu}=mlx5_{hca}:1" for gpu, hca in enumerate(hcas))

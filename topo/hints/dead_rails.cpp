@@ -87,13 +87,12 @@ DeadRails find_dead_rails(const JobPlan& plan, std::span<const std::string> step
   return found;
 }
 
-void drop_rails(const PlannedNode& node, const std::vector<Hca>& hcas, DeadRails& dead,
-                NodePorts& ports) {
+void drop_rails(RailMask lacking, const std::vector<Hca>& hcas, DeadRails& dead, NodePorts& ports) {
   RailMask positions = 0;
   for (DeadRail& rail : dead.rails) {
     if (rail.bit == 0) continue;
-    if (!has_all(node.lacking, rail.bit)) {
-      const std::uint32_t position = count_bits((rail.bit - 1) & ~node.lacking);
+    if (!has_all(lacking, rail.bit)) {
+      const std::uint32_t position = count_bits((rail.bit - 1) & ~lacking);
       rail.port = ports.names[position];
       if (rail.dropped) positions |= bit_at(position);
       continue;

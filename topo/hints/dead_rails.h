@@ -40,8 +40,7 @@ struct DeadRails {
 DeadRails find_dead_rails(const JobPlan& plan, std::span<const std::string> step);
 
 /// Takes the dropped rails out of this node's `ports`, and notes in `dead` what they are called
-/// here.
-void drop_rails(const PlannedNode& node, const std::vector<Hca>& hcas, DeadRails& dead,
-                NodePorts& ports);
+/// here. `lacking` are the plan's rails that `ports` has none for.
+void drop_rails(RailMask lacking, const std::vector<Hca>& hcas, DeadRails& dead, NodePorts& ports);
 
 }  // namespace railyard

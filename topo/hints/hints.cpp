@@ -10,6 +10,7 @@
 #include "topo/hints/dead_rails.h"
 #include "topo/hints/device_lists.h"
 #include "topo/hints/node_ports.h"
+#include "topo/hints/own_hardware.h"
 #include "topo/hints/step_order.h"
 
 namespace railyard {
@@ -21,14 +22,12 @@ void describe_ports(const NodePorts& ports, std::vector<Variable>& variables) {
   std::vector<std::string> pairs;
   for (std::size_t gpu = 0; gpu < ports.gpu_ports.size(); ++gpu) {
     if (ports.gpu_ports[gpu].empty()) continue;
-    pairs.push_back(std::to_string(gpu) + "=" + ports.names[ports.gpu_ports[gpu].front()]);
+    pairs.push_back(std::to_string(gpu) + "=" + working_port_of(ports, gpu));
   }
   if (!pairs.empty()) variables.push_back({"RAILYARD_GPU_HCAS", comma_list(pairs)});
 }
 
-/// `lacking` is that of this node.
-void describe_job(const JobPlan& plan, RailMask lacking, const DeadRails& dead,
-                  std::vector<Variable>& variables) {
+void describe_job(const JobPlan& plan, std::vector<Variable>& variables) {
   std::vector<std::string> names;
   names.reserve(plan.nodes.size());
   for (const PlannedNode& node : plan.nodes) names.push_back(node.name);
@@ -44,6 +43,11 @@ void describe_job(const JobPlan& plan, RailMask lacking, const DeadRails& dead,
     if (seen.insert(node.domain).second) domains.push_back(node.domain);
   }
   if (!domains.empty()) variables.push_back({"RAILYARD_NVLINK_DOMAINS", comma_list(domains)});
+}
+
+/// `lacking` are the rails that this node has no port for.
+void describe_rails(const JobPlan& plan, RailMask lacking, const DeadRails& dead,
+                    std::vector<Variable>& variables) {
   std::vector<std::string> rails;
   for_each_bit(first_bits(plan.rails.size()) & ~lacking & ~dead.dropped,
                [&](std::uint32_t i) { rails.push_back(plan.rails[i]); });
@@ -94,17 +98,28 @@ NodePorts follow_plan(const JobPlan& plan, const HintRequest& request, DeadRails
   const bool whole_job = request.role == TaskRole::Launcher || request.role == TaskRole::MpiRank;
   dead = find_dead_rails(plan, whole_job ? std::vector<std::string>{} : step);
   const auto node = std::ranges::find(plan.nodes, request.node, &PlannedNode::name);
-  describe_job(plan, node == plan.nodes.end() ? 0 : node->lacking, dead, out);
-  if (node == plan.nodes.end()) return {.fault = "the node is not one of the job's"};
+  describe_job(plan, out);
+  if (node == plan.nodes.end()) {
+    describe_rails(plan, 0, dead, out);
+    return {.fault = "the node is not one of the job's"};
+  }
   out.push_back({"RAILYARD_NODE_RANK", std::to_string(node - plan.nodes.begin())});
   describe_step(plan, request, step, out);
   if (!node->domain.empty()) out.push_back({"RAILYARD_NVLINK_DOMAIN", node->domain});
-  if (!node->group.empty()) {
-    out.push_back({"RAILYARD_GROUP", node->group});
-    if (dead.none_left) return {.fault = "no rail works on all of the job's nodes"};
+  if (!node->group.empty()) out.push_back({"RAILYARD_GROUP", node->group});
+  NodePorts ports = dead.none_left && !node->group.empty()
+                        ? NodePorts{.fault = "no rail works on all of the job's nodes"}
+                        : find_planned_ports(*node, request.hcas);
+  RailMask lacking = node->lacking;
+  if (!ports.names.empty()) {
+    const bool alone = (dead.whole_job ? plan.nodes.size() : step.size()) == 1;
+    lacking &= ~take_back_ports(alone, lacking, dead, ports);
+    drop_rails(lacking, request.hcas, dead, ports);
+    const bool any_rail = plan.wiring == RailWiring::Joined && dead.rails.empty();
+    // The plan has no names for the rails of the ports that come in.
+    if (!node->paired_by_hand && pair_by_switches(request, any_rail, ports)) lacking = ~RailMask{0};
   }
-  NodePorts ports = find_planned_ports(*node, request.hcas);
-  if (!ports.names.empty()) drop_rails(*node, request.hcas, dead, ports);
+  describe_rails(plan, lacking, dead, out);
   return ports;
 }
 

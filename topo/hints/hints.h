@@ -38,10 +38,15 @@ enum class TaskRole : std::uint8_t {
   Launcher,
 };
 
+/// For each of some devices, the root port above it.
+using SwitchesAbove = std::map<std::string, std::string, std::less<>>;
+
 /// How a node's HCAs sit beside its GPUs. Empty where sysfs does not show it, as on most VMs.
 struct PcieLayout {
-  /// For each HCA that shares a switch with a GPU, the root port above them.
-  std::map<std::string, std::string, std::less<>> switches;
+  /// The HCAs that share a switch with a GPU, by name.
+  SwitchesAbove switches;
+  /// All GPUs, by bus id.
+  SwitchesAbove gpu_switches;
   bool every_gpu_has_hca = false;
   /// Every GPU shares its switch with another.
   bool gpus_in_pairs = false;
@@ -60,6 +65,8 @@ struct HintRequest {
   Environment environment{nullptr};
   /// The runtime_positions of the node's GPUs, or empty.
   std::vector<std::uint8_t> gpu_positions;
+  /// By Slurm's index, or empty.
+  std::vector<std::string> gpu_bus_ids;
   /// The network interfaces that have an address.
   std::vector<std::string> interfaces;
   PcieLayout pcie;

@@ -280,6 +280,27 @@ void plan_ports(const Fabric& fabric, const JobMember& member, const std::vector
   });
 }
 
+/// Whether a port of the node is kept out of use for a reason that its link does not show.
+bool has_barred_port(const RailMap& map, const Node& node) {
+  return std::ranges::any_of(map.findings, [&](const Finding& finding) {
+    const FindingKind kind = finding.kind;
+    return (kind == FindingKind::MarkedPort || kind == FindingKind::FlappingLink ||
+            kind == FindingKind::ProbeDead || kind == FindingKind::ProbeDown) &&
+           finding.node == node.name;
+  });
+}
+
+void plan_unlinked_ports(const RailMap& map, const JobMember& member,
+                         const std::vector<JobRail>& of_job, PlannedNode& planned) {
+  if (planned.dead == 0 || has_barred_port(map, *member.node)) return;
+  for_each_bit(planned.dead, [&](std::uint32_t rail) {
+    const RailPort& port = *port_of(member, of_job[rail]);
+    if (port.health != Health::Down || !is_device_name(port.hca)) return;
+    planned.unlinked |= bit_at(rail);
+    planned.unlinked_ports.push_back({port.hca, port.hca_port});
+  });
+}
+
 }  // namespace
 
 JobPlan plan_job(const RailMap& map, const Allocation& allocation) {
@@ -308,6 +329,8 @@ JobPlan plan_job(const RailMap& map, const Allocation& allocation) {
     PlannedNode& planned = plan.nodes[member.allocated - allocation.nodes.data()];
     planned.group = name_for_plan(map.at(member.node->group).name);
     plan_ports(fabric_of(map, first), member, rails, others, planned);
+    plan_unlinked_ports(map, member, rails, planned);
+    planned.paired_by_hand = override_for(allocation.pairing_overrides, planned.name) != nullptr;
   }
   if (plan.wiring == RailWiring::Joined && std::ranges::any_of(plan.nodes, &PlannedNode::dead)) {
     plan.leaves = leaves_of(map, map.at(first.group), rails);

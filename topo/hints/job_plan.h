@@ -4,11 +4,13 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "topo/hints/plan.h"
+#include "topo/model/pairing_override.h"
 #include "topo/model/rail_map.h"
 
 namespace railyard {
@@ -34,6 +36,8 @@ struct Allocation {
   bool ordered = false;
   std::uint32_t spares = 0;
   std::vector<std::uint32_t> grid;
+  /// The site's GpuHcas lines.
+  std::span<const PairingOverride> pairing_overrides;
 };
 
 /// The job's rails are those of its GPUs, or all for a job that has whole nodes or no GPU, and

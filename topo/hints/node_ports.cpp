@@ -1,6 +1,7 @@
 #include "topo/hints/node_ports.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "topo/base/bits.h"
 #include "topo/base/size_limits.h"
@@ -111,6 +112,13 @@ NodePorts find_planned_ports(const PlannedNode& planned, const std::vector<Hca>&
       const auto local = find_named_port(hcas, other, naming);
       if (local) ports.others.push_back(port_name(*local->hca, *local->port));
     }
+    auto unlinked = planned.unlinked_ports.begin();
+    for_each_bit(planned.unlinked, [&](std::uint32_t rail) {
+      const auto local = find_named_port(hcas, *unlinked++, naming);
+      if (local && is_working(*local->port) && std::ranges::count(found, *local) == 0) {
+        ports.relinked[rail] = port_name(*local->hca, *local->port);
+      }
+    });
     break;
   }
   if (found.empty()) {
@@ -135,6 +143,19 @@ GpuMask gpus_with_ports(const NodePorts& ports) {
     if (!ports.gpu_ports[gpu].empty()) gpus |= bit_at(gpu);
   }
   return gpus;
+}
+
+const std::string& working_port_of(const NodePorts& ports, std::size_t gpu) {
+  const std::vector<std::size_t>& own = ports.gpu_ports[gpu];
+  const auto unfit = [&](std::size_t port) {
+    return std::tuple(std::ranges::count(ports.inactive, ports.names[port]),
+                      std::ranges::find(own, port), rails_apart(port, own.front()));
+  };
+  std::size_t best = own.front();
+  for (std::size_t port = 0; port < ports.names.size(); ++port) {
+    if (unfit(port) < unfit(best)) best = port;
+  }
+  return ports.names[best];
 }
 
 void leave_out(NodePorts& ports, RailMask positions) {

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,8 @@ struct NodePorts {
   std::vector<std::vector<std::size_t>> gpu_ports;
   /// The ports of PlannedNode::others that were found.
   std::vector<std::string> others;
+  /// Those of PlannedNode::unlinked_ports that are active now, by position in JobPlan::rails.
+  std::map<std::uint32_t, std::string> relinked;
   /// Whether the plan or the admin calls all these ports by their device names.
   bool by_name = false;
   /// Whether some ports were found, and all of those are RoCE ones.
@@ -37,6 +40,9 @@ struct NodePorts {
 NodePorts find_planned_ports(const PlannedNode& planned, const std::vector<Hca>& hcas);
 
 GpuMask gpus_with_ports(const NodePorts& ports);
+
+/// The first of a GPU's ports that is active, or else the closest one that is.
+const std::string& working_port_of(const NodePorts& ports, std::size_t gpu);
 
 /// Takes out the ports at those positions. A GPU that loses all of its own gets the closest one
 /// left.

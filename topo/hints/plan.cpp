@@ -225,6 +225,9 @@ std::string encode_plan(const JobPlan& plan) {
   rare_column("extra_gpus", &PlannedNode::extra_gpus, encode_digits);
   rare_column("lacking", &PlannedNode::lacking, encode_mask);
   rare_column("dead", &PlannedNode::dead, encode_mask);
+  rare_column("unlinked", &PlannedNode::unlinked, encode_mask);
+  rare_column("unlinked_ports", &PlannedNode::unlinked_ports, encode_ports);
+  rare_column("by_hand", &PlannedNode::paired_by_hand, encode_mask);
   rare_column("others", &PlannedNode::others, encode_ports);
   rare_column("domains", &PlannedNode::domain, std::identity{});
   add("digests", digests);
@@ -272,6 +275,9 @@ JobPlan decode_plan(std::string_view text) {
   rare_column("extra_gpus", &PlannedNode::extra_gpus, decode_digits);
   rare_column("lacking", &PlannedNode::lacking, plan_number<RailMask>);
   rare_column("dead", &PlannedNode::dead, plan_number<RailMask>);
+  rare_column("unlinked", &PlannedNode::unlinked, plan_number<RailMask>);
+  rare_column("unlinked_ports", &PlannedNode::unlinked_ports, decode_ports);
+  rare_column("by_hand", &PlannedNode::paired_by_hand, [](auto flag) { return flag == "1"; });
   rare_column("others", &PlannedNode::others, decode_ports);
   rare_column("domains", &PlannedNode::domain, plan_name);
   plan.leaves = decode_digits(fields["leaves"]);
@@ -279,6 +285,8 @@ JobPlan decode_plan(std::string_view text) {
   for (const PlannedNode& node : plan.nodes) {
     require_sound(has_all(first_bits(rails), node.lacking) && has_all(node.lacking, node.dead));
     require_sound(node.ports.empty() || node.ports.size() + count_bits(node.lacking) == rails);
+    require_sound(has_all(node.dead, node.unlinked) &&
+                  node.unlinked_ports.size() == count_bits(node.unlinked));
     require_sound(node.extra_gpus.size() <= node.ports.size());
     for (const auto& port : node.gpu_ports) require_sound(!port || *port < node.ports.size());
   }

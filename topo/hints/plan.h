@@ -47,6 +47,11 @@ struct PlannedNode {
   /// Bit i: it has no port for JobPlan::rails[i]. Its type lacks that rail, unless it is `dead`.
   RailMask lacking = 0;
   RailMask dead = 0;
+  /// Those of `dead` whose only fault is that they had no link, and the port on each of them.
+  RailMask unlinked = 0;
+  std::vector<PlannedPort> unlinked_ports;
+  /// An admin has set `gpu_ports`, so they hold whatever the node's hardware suggests.
+  bool paired_by_hand = false;
   /// Its working ports on rails that are not the job's. A library may use them if it sees a gain.
   std::vector<PlannedPort> others;
   /// The name of its NVLink domain, or empty.

@@ -52,8 +52,10 @@ PcieLayout read_pcie_layout(const std::string& root, const std::vector<Hca>& hca
   if (gpus.empty()) gpus = folder_entries(root + "/proc/driver/nvidia/gpus");
   if (gpus.empty()) return {};
   std::map<std::string, std::size_t> gpus_below;
-  for (const std::string& gpu : gpus) ++gpus_below[root_port_of(root, gpu)];
   PcieLayout layout;
+  for (const std::string& gpu : gpus) {
+    ++gpus_below[layout.gpu_switches[gpu] = root_port_of(root, gpu)];
+  }
   std::set<std::string> shared;
   for (const Hca& hca : hcas) {
     const std::string port = root_port_of(root, hca.bus_id);
@@ -94,6 +96,16 @@ GpuLayout read_gpu_layout(const std::string& node, const std::string& root,
   const SlurmConf gres_conf = read_if_present(conf.resolve("gres.conf"));
   return {slurm_gpu_devices(node, read_gpu_devices(root), gres_conf, conf),
           numbers_gpus_by_task(conf)};
+}
+
+void add_gpus(const GpuLayout& layout, bool in_slurm, HintRequest& request) {
+  request.gpu_positions = runtime_positions(layout);
+  for (const GpuDevice& gpu : layout.devices) request.gpu_bus_ids.push_back(gpu.bus_id);
+  const std::size_t unknown = std::ranges::count(request.gpu_bus_ids, "");
+  if (layout.devices.empty() ? in_slurm : unknown != request.pcie.gpu_switches.size()) return;
+  request.gpu_bus_ids.clear();
+  for (const auto& [bus_id, above] : request.pcie.gpu_switches)
+    request.gpu_bus_ids.push_back(bus_id);
 }
 
 TaskGpus task_gpus_here(const GpuLayout& layout, GpuMask named, const Environment& environment) {

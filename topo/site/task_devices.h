@@ -19,6 +19,10 @@ GpuLayout read_gpu_layout(const std::string& node, const std::string& root,
 HintRequest read_hint_request(const std::string& node, const std::string& root,
                               const Environment& environment);
 
+/// Tells the request which GPU each of Slurm's indices is. As in an inventory, they follow the bus
+/// where the driver knows none of Slurm's files, or where there is no Slurm.
+void add_gpus(const GpuLayout& layout, bool in_slurm, HintRequest& request);
+
 /// find_task_gpus for the calling process. It opens no device.
 TaskGpus task_gpus_here(const GpuLayout& layout, GpuMask named, const Environment& environment);
 

@@ -40,11 +40,12 @@ struct HintsOptions {
 };
 
 /// The plan of a job that has `--nodes` whole, in that order.
-std::string plan_from_map(const std::string& path, const std::vector<std::string>& names) {
+std::string plan_from_map(const std::string& path, const std::vector<std::string>& names,
+                          const Config& config) {
   if (names.empty()) throw InputError("--nodes names no node");
-  const RailMap map = MapOption(path).load();
+  const RailMap map = MapOption(path).load_marked().map;
   const NodeIndex index(map);
-  Allocation allocation;
+  Allocation allocation{.pairing_overrides = config.infer.pairing_overrides};
   std::set<std::string_view> seen;
   for (const std::string& name : names) {
     if (!is_plan_name(name))
@@ -68,7 +69,8 @@ std::string chosen_plan(const HintsOptions& options, const Environment& environm
   if (options.plan) return *options.plan;
   if (from_map) {
     return plan_from_map(options.map.value_or(node.config.map_path()),
-                         options.nodes ? expand_hostlist(*options.nodes) : std::vector{node.name});
+                         options.nodes ? expand_hostlist(*options.nodes) : std::vector{node.name},
+                         node.config);
   }
   const auto job = parse_number<std::uint32_t>(
       options.job ? *options.job : environment.get("SLURM_JOB_ID").value_or(""));
@@ -153,7 +155,7 @@ ExitStatus print_variables(const HintsOptions& options, const Environment& envir
   request.plan = plan;
   request.task = chosen_task(options, environment, layout);
   request.environment = environment;
-  request.gpu_positions = runtime_positions(layout);
+  add_gpus(layout, !options.map && !options.nodes, request);
   // mpirun's ranks on the batch host are in no step, and the rest must agree with them.
   if (environment.get("OMPI_COMM_WORLD_LOCAL_SIZE")) request.role = TaskRole::MpiRank;
   const Hints hints = task_hints(request, settings);

@@ -31,7 +31,7 @@ struct Site {
 
   Allocation allocate(const Job& job) const {
     const NodeIndex index(map);
-    Allocation allocation{.job_id = 7};
+    Allocation allocation{.job_id = 7, .pairing_overrides = by_hand};
     for (const auto& [name, gpus] : job) allocation.nodes.push_back({name, index.find(name), gpus});
     return allocation;
   }
@@ -46,6 +46,7 @@ struct Site {
                                     .plan = plan,
                                     .task = task,
                                     .environment = Environment(environment.data()),
+                                    .gpu_bus_ids = gpu_bus_ids,
                                     .pcie = pcie,
                                     .chosen = chosen,
                                     .role = role},
@@ -73,6 +74,8 @@ struct Site {
   /// A host list, or empty for the whole job.
   std::string step;
   PcieLayout pcie;
+  std::vector<std::string> gpu_bus_ids;
+  std::vector<PairingOverride> by_hand;
   LibrarySettings chosen;
   TaskRole role = TaskRole::Rank;
 };
