@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(Railyard VERSION 0.2.0 LANGUAGES C CXX
+project(Railyard VERSION 0.3.0 LANGUAGES C CXX
         DESCRIPTION "Rail-aware job placement for Slurm on GPU clusters")
 
 set(SLURM_SOURCE_DIR "" CACHE PATH

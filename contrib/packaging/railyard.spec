@@ -5,7 +5,7 @@
 %undefine _hardened_build
 
 Name:           railyard
-Version:        0.2.0
+Version:        0.3.0
 Release:        1.slurm%{slurm_version}%{?dist}
 Summary:        Rail-aware job placement for Slurm on GPU clusters
 License:        GPL-2.0-or-later

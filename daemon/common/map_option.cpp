@@ -8,7 +8,10 @@
 #include <filesystem>
 
 #include "topo/base/error.h"
+#include "topo/base/file_stamp.h"
 #include "topo/config/config.h"
+#include "topo/model/expiry.h"
+#include "topo/store/daemon_status.h"
 #include "topo/store/map_json.h"
 
 namespace railyard {
@@ -38,14 +41,18 @@ SiteRecords MapOption::records() const {
   return {.state_dir = *given_ == "-" ? "" : folder, .slurm_uid = site.slurm_uid};
 }
 
-MarkedMap MapOption::load_marked() const {
+RailMap MapOption::load_scanned() const {
   const std::string file = path();
   if (!given_ && access(file.c_str(), F_OK) != 0 && errno == ENOENT) {
     throw InputError(file +
                      ": no map yet; start railyardd, or make one with 'railyard discover -o MAP' "
                      "and give --map MAP");
   }
-  MarkedMap site{.map = load_map(file), .records = records()};
+  return load_map(file);
+}
+
+MarkedMap MapOption::with_marks(RailMap map) const {
+  MarkedMap site{.map = std::move(map), .records = records()};
   try {
     site.marks = load_marks(site.records.mark_folders());
   } catch (const InputError& error) {
@@ -53,6 +60,17 @@ MarkedMap MapOption::load_marked() const {
   }
   apply_marks(site.marks, site.map);
   return site;
+}
+
+RailMap MapOption::load_for_placement() const {
+  RailMap map = load_scanned();
+  const std::string folder = records().state_dir;
+  if (!folder.empty() &&
+      std::time(nullptr) > fresh_until(load_daemon_status(folder), stamp_of(path()).modified_at)) {
+    fmt::print(stderr, "railyard: the map is stale, so its faults do not count\n");
+    forget_faults(map);
+  }
+  return with_marks(std::move(map)).map;
 }
 
 RailMap MapOption::load() const {

@@ -30,11 +30,16 @@ class MapOption {
   SiteRecords records() const;
   /// Throws InputError, which says how to make a map if the site has none. Marks that cannot be
   /// read give a warning.
-  MarkedMap load_marked() const;
+  MarkedMap load_marked() const { return with_marks(load_scanned()); }
+  /// As the controller has it: without its faults, if it is stale.
+  RailMap load_for_placement() const;
   /// The same map without its silenced findings.
   RailMap load() const;
 
  private:
+  RailMap load_scanned() const;
+  MarkedMap with_marks(RailMap map) const;
+
   std::optional<std::string> given_;
 };
 

@@ -75,6 +75,6 @@ void railyard::guard_against_crashes(const std::string& state_save_location) {
   if (std::exchange(guarded_process, getpid()) != 0) return;
   struct sigaction action {};
   action.sa_sigaction = on_fatal_signal;
-  action.sa_flags = SA_SIGINFO | SA_ONSTACK;
+  action.sa_flags = SA_SIGINFO;
   for (FatalSignal& signal : fatal_signals) sigaction(signal.number, &action, &signal.before);
 }

@@ -18,6 +18,7 @@ namespace {
 
 constexpr std::chrono::milliseconds kWritingPause{500};
 constexpr std::chrono::seconds kLongestLastWrite{3};
+constexpr std::chrono::seconds kReviewPause{1};
 
 }  // namespace
 
@@ -32,7 +33,9 @@ struct railyard_engine {
                 .on_change = [this](const auto& files) { publisher.publish(files); }}),
         history([this](bool) { write_history(); }, kWritingPause),
         status([this](bool last) { last ? publisher.withdraw_status() : write_status(); },
-               kWritingPause) {
+               kWritingPause),
+        reviews([&slurm](bool last) { last ? void() : slurm.review(); }, kReviewPause,
+                "railyard-waits") {
     status.await_first_step(kWritingPause);
   }
 
@@ -53,9 +56,10 @@ struct railyard_engine {
 
   /// As Worker::stop.
   bool stop() {
+    const bool reviews_ended = reviews.stop(kLongestLastWrite);
     const bool loader_ended = loader.stop();
     const bool history_ended = history.stop(kLongestLastWrite);
-    return status.stop(kLongestLastWrite) && history_ended && loader_ended;
+    return status.stop(kLongestLastWrite) && history_ended && loader_ended && reviews_ended;
   }
 
   /// Takes the newest snapshot, and says whether there is one.
@@ -112,6 +116,7 @@ struct railyard_engine {
   railyard::Loader loader;
   railyard::Worker history;
   railyard::Worker status;
+  railyard::Worker reviews;
 };
 
 railyard_engine* railyard_open(const railyard_slurm* slurm, const char* slurm_conf,
@@ -171,17 +176,15 @@ void railyard_job_started(railyard_engine* engine, const railyard_job* job,
   });
 }
 
-bool railyard_job_ended(railyard_engine* engine, uint32_t id, int64_t now) noexcept {
-  bool awaited = false;
-  if (engine == nullptr) return awaited;
+void railyard_job_ended(railyard_engine* engine, uint32_t id, int64_t now) noexcept {
+  if (engine == nullptr) return;
   engine->guard([&] {
     railyard::Workspace& work = engine->work;
     work.traffic.remove(id);
-    awaited = work.waiters.nodes_freed(work, work.ledger.nodes_of(id));
+    work.waiters.expire_entries();
     const std::optional<railyard_running_job> job = work.ledger.remove(id, now);
     if (job && job->end != 0) work.guess.learn(now - job->start, job->end - job->start);
   });
-  return awaited;
 }
 
 void railyard_record(railyard_engine* engine, const railyard_ended_job* job) noexcept {

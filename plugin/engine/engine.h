@@ -14,7 +14,7 @@ extern "C" {
 #define RAILYARD_NOEXCEPT
 #endif
 
-/// Every variable that set_environment is given starts with this.
+/// Every variable that add_variable is given starts with this.
 #define RAILYARD_VARIABLE_PREFIX "SLURM_RAILYARD_"
 
 enum railyard_question {
@@ -91,6 +91,9 @@ struct railyard_job {
   bool contiguous;
   bool overcommit;
   bool interactive;
+  /// It has --immediate, and so would fail rather than wait.
+  bool immediate;
+  bool just_submitted;
   /// Its steps will keep Slurm's order: they inherit a --distribution, or this release of Slurm is
   /// too new for the SPANK plugin.
   bool keeps_order;
@@ -259,13 +262,16 @@ struct railyard_answer {
   int64_t start;
 };
 
-/// Called only from inside the engine function that the caller is in, except for `log` and
-/// `in_control`. Each `out` has room for node_count() entries, and each count returned is of the
-/// entries written.
+/// Called only from inside the engine function that the caller is in, except for `log`,
+/// `in_control` and `review`. Each `out` has room for node_count() entries, and each count returned
+/// is of the entries written.
 struct railyard_slurm {
   railyard_log_fn log;
   /// False while this controller is a standby.
   bool (*in_control)(void);
+  /// Called each second by a thread of the engine's, which holds no lock. It is the place to call
+  /// railyard_review.
+  void (*review)(void);
   uint32_t (*node_count)(void);
   /// Null for an unused index.
   const char* (*node_name)(uint32_t index);
@@ -291,8 +297,11 @@ struct railyard_slurm {
   /// As read_running_jobs. It may leave out a job that has run and ended.
   uint32_t (*read_noted_jobs)(struct railyard_noted_job* out, uint32_t room);
   enum railyard_claim (*claim_on)(void* job, uint32_t waiting_job);
-  /// Gives a job that is set aside back to Slurm's schedulers.
-  void (*release)(uint32_t id);
+  /// For a job that is set aside: moves the time, or with 0 gives it back to Slurm's schedulers.
+  void (*set_aside)(uint32_t id, int64_t until);
+  /// Keeps power saving off a kept node. Says whether Slurm withholds it only for the moment, as
+  /// during another job's epilog.
+  bool (*tend_node)(uint32_t index);
   /// An empty text removes the comment.
   void (*set_comment)(uint32_t id, const char* text);
   void (*add_variable)(void* job, const char* assignment);
@@ -349,8 +358,7 @@ struct railyard_decision railyard_select(struct railyard_engine* engine,
 void railyard_job_started(struct railyard_engine* engine, const struct railyard_job* job,
                           const struct railyard_running_job* running) RAILYARD_NOEXCEPT;
 
-/// Says whether a review should follow.
-bool railyard_job_ended(struct railyard_engine* engine, uint32_t id, int64_t now) RAILYARD_NOEXCEPT;
+void railyard_job_ended(struct railyard_engine* engine, uint32_t id, int64_t now) RAILYARD_NOEXCEPT;
 
 /// Queues the job for the history, if its comment has a verdict.
 void railyard_record(struct railyard_engine* engine,
@@ -363,11 +371,7 @@ struct railyard_news {
   /// The waiting jobs to offer a start to, valid until the next review.
   const uint32_t* due;
   uint32_t due_count;
-  /// A job no longer waits, and its GPUs are free.
-  bool gpus_freed;
   bool jobs_wait;
-  /// A job expects its nodes any moment.
-  bool imminent;
 };
 
 /// Brings the verdicts of pending jobs, and what they keep, into line with what has become of those

@@ -64,11 +64,6 @@ class Ledger {
   /// Returns what was known of the job.
   std::optional<railyard_running_job> remove(std::uint32_t job, Seconds now);
 
-  /// By rising index; empty for an unknown job.
-  std::span<const std::uint32_t> nodes_of(std::uint32_t job) const {
-    const auto known = jobs_.find(job);
-    return known == jobs_.end() ? std::span<const std::uint32_t>() : known->second.nodes;
-  }
   bool any_kept() const { return kept_count_ > 0; }
   const Load& load(std::uint32_t node) const { return loads_[node]; }
   /// Of the jobs that outlast `time`.

@@ -1,5 +1,5 @@
-// Follows railyard.conf, map.json and the marks from threads of its own, so that nothing reads a
-// file while Slurm's locks are held. Each controller plugin has one.
+// Follows railyard.conf, map.json and the marks from threads of its own, so that no file can hold
+// up the controller for long. Each controller plugin has one.
 #pragma once
 
 #include <array>

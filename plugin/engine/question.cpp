@@ -14,7 +14,7 @@ RailsMode rails_mode_of(const railyard_job& job, const JobPolicy& policy) {
   const RailsMode mode = rails_option(job).value_or(settings.default_rails);
   if (mode == RailsMode::Off || policy.mode == Mode::Off) return RailsMode::Off;
   // --switches is the user's own rule for waiting.
-  const bool impatient = job.switches != 0 || job.backfill_window == 0 ||
+  const bool impatient = job.switches != 0 || job.immediate || job.backfill_window == 0 ||
                          (job.interactive && !settings.interactive_wait);
   const bool now = job.must_not_wait || job.stock_only || job.switches >= kAnySwitches ||
                    (mode == RailsMode::Auto && impatient);

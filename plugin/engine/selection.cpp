@@ -8,6 +8,7 @@
 #include "plugin/engine/preemption.h"
 #include "plugin/engine/question.h"
 #include "plugin/engine/wait_choice.h"
+#include "topo/base/bisection.h"
 
 namespace railyard {
 namespace {
@@ -42,14 +43,8 @@ std::optional<Seconds> place_on_idle_nodes(Question& q, const Demand& demand, Se
   // Each step is a search. With more ends than they can tell apart, the forecast is late, which
   // matters most where backfill acts on it.
   const int steps = q.job.question == RAILYARD_BACKFILL ? 10 : demand.min_nodes > kLargeJob ? 1 : 6;
-  std::size_t early = 0;
-  std::size_t late = later.size() - 1;
-  for (int step = 0; step < steps && early < late; ++step) {
-    const std::size_t middle = (early + late) / 2;
-    fits_at(later[middle]) ? late = middle : early = middle + 1;
-  }
-  return late + 1 < later.size() || fits_at(later[late]) ? std::optional(later[late])
-                                                         : std::nullopt;
+  const Seconds first = first_that_serves(later, steps, fits_at);
+  return first < later.back() || fits_at(first) ? std::optional(first) : std::nullopt;
 }
 
 /// Slurm knows nothing of what waiting jobs keep, or of what a job's options insist on, so there
@@ -257,8 +252,9 @@ bool has_room(Question& q, bool when_idle) {
 railyard_decision could_run(Question& q) {
   // Slurm checks limits against the node count of the answer, which must not depend on our pick.
   const bool fixed = !q.job.stock_only && q.job.min_nodes == q.job.max_nodes && q.job.switches == 0;
-  const bool has_segments =
-      q.job.segment > 1 && !q.job.stock_only && !q.snapshot.map->domains.empty();
+  // Later on, Slurm would answer a refusal by holding the job, which no repair of the map undoes.
+  const bool has_segments = q.job.segment > 1 && q.job.just_submitted && !q.job.stock_only &&
+                            !q.snapshot.map->domains.empty();
   if (fixed || has_segments) q.read_cluster();
   // This is what refuses a job at its submission.
   if (has_segments && !q.work.demands.empty() && !has_room(q, true) && q.view.unmapped().empty()) {
@@ -283,9 +279,9 @@ railyard_decision shadow(Question& q) {
   for (const Demand& demand : q.work.demands) {
     q.view.look_now(demand);
     if (!q.place(demand, q.job.now, q.placement)) continue;
-    if (plans_to_wait(q, demand)) {
-      q.placement = q.work.wait.awaited;
-      q.work.choice.would_wait = q.work.wait.expected - q.job.now;
+    if (const std::optional<Wait> wait = worthwhile_wait(q, demand)) {
+      q.placement = wait->awaited;
+      q.work.choice.would_wait = wait->expected - q.job.now;
     }
     break;
   }

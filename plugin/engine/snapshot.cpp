@@ -5,7 +5,7 @@
 namespace railyard {
 
 Snapshot::Snapshot(const LoadedFiles& files)
-    : config(files.config), map(files.map), names(*map), placer(*map), planner(placer) {
+    : config(files.config), map(files.map), names(*map), placer(*map) {
   islands = map->fabrics.size();
   healthy.reserve(map->nodes.size());
   for (const Node& node : map->nodes) {

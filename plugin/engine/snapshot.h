@@ -8,7 +8,6 @@
 #include "plugin/engine/loader.h"
 #include "topo/model/node_index.h"
 #include "topo/place/placer.h"
-#include "topo/place/waiting.h"
 
 namespace railyard {
 
@@ -36,7 +35,6 @@ struct Snapshot {
   /// By NodeId: every rail is healthy, and so is its NVLink.
   std::vector<bool> healthy;
   Placer placer;
-  WaitPlanner planner;
 };
 
 }  // namespace railyard

@@ -7,8 +7,8 @@
 
 namespace railyard {
 
-/// Whether `q.placement` is worth passing up, for the plan that it leaves in `q.work.wait`.
-bool plans_to_wait(Question& q, const Demand& demand);
+/// Empty unless `q.placement` is worth passing up.
+std::optional<Wait> worthwhile_wait(Question& q, const Demand& demand);
 
 /// Refuses a start and records the wait, or forecasts its end. Empty if the job should start.
 std::optional<railyard_decision> wait_if_better(Question& q, const Demand& demand);

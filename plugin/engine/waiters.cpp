@@ -15,17 +15,15 @@ namespace {
 
 /// A job's clock is remembered for so long past its deadline.
 constexpr Seconds kClockMemory = 24 * 3600;
-/// A job is looked at so long before its expected start, at which Slurm would see it again.
+/// A job is looked at so long before its expected start, and then set aside for at least so much
+/// longer. That way a review always comes before Slurm sees the job again.
 constexpr Seconds kLookAhead = 2;
+constexpr Seconds kLeastSetAside = 5;
+/// Past its deadline, a job waits no longer for a kept node that is busy with an epilog.
+constexpr Seconds kLongestEpilog = 300;
 /// Besides the jobs that are due, so many are looked at in turn. That is how one learns that an
 /// awaited job was extended, or that it now stands in the way of a job ahead of it.
-constexpr Seconds kLooksPerSecond = 4;
-
-std::int64_t gpus_in(std::span<const railyard_share> shares) {
-  std::int64_t gpus = 0;
-  for (const railyard_share& share : shares) gpus += count_bits(share.gpus);
-  return gpus;
-}
+constexpr std::size_t kLooksPerReview = 4;
 
 /// Takes what the note says that the job keeps. False if the map or Slurm now lacks any of it.
 bool take_up(const Workspace& work, const JobNote& note, Waiter& waiter) try {
@@ -38,7 +36,8 @@ bool take_up(const Workspace& work, const JobNote& note, Waiter& waiter) try {
     waiter.kept.push_back(*node);
     waiter.shares.push_back({work.binding.indices[index_of(*node)], cpus, memory, gpus});
   }
-  return waiter.due = true;
+  waiter.expected = note.expected.value_or(0);
+  return true;
 } catch (const InputError&) {
   return false;
 }
@@ -52,24 +51,33 @@ void give_up(Workspace& work, std::uint32_t job, Waiter& waiter) {
 
 /// An awaited node that falls idle counts as the job's until the review that follows, in which the
 /// job takes it and gives another back. Slurm's scheduler may get there first.
-std::vector<railyard_share> shares_with_claims(const Workspace& work, const Waiter& waiter) {
-  std::map<std::uint32_t, railyard_share> by_index;
-  for (const railyard_share& share : waiter.shares) by_index[share.index] = share;
+std::vector<railyard_share> shares_with_claims(const Workspace& work, std::uint32_t job,
+                                               const Waiter& waiter) {
+  std::vector<railyard_share> shares = waiter.shares;
   for (std::size_t i = 0; i < waiter.awaited.nodes.size(); ++i) {
-    railyard_share claim = waiter.shares.front();
+    railyard_share claim = shares.front();
     claim.index = work.binding.indices[index_of(waiter.awaited.nodes[i])];
     claim.gpus = waiter.awaited.gpus[i];
-    if (work.ledger.load(claim.index).jobs > 0) continue;
-    const auto [share, is_new] = by_index.try_emplace(claim.index, claim);
-    if (waiter.due) share->second.gpus |= claim.gpus;
+    const auto is_own = [job](const Hold& hold) { return hold.job == job; };
+    if (std::ranges::all_of(work.ledger.holds(claim.index), is_own)) shares.push_back(claim);
   }
-  std::vector<railyard_share> shares;
-  shares.reserve(by_index.size());
-  for (const auto& entry : by_index) shares.push_back(entry.second);
+  std::ranges::stable_sort(shares, {}, &railyard_share::index);
+  shares.erase(std::ranges::unique(shares, {}, &railyard_share::index).begin(), shares.end());
   return shares;
 }
 
 }  // namespace
+
+Seconds Waiter::shown_start(Seconds now) const {
+  const Seconds start = std::max(expected, now + kLeastSetAside);
+  return now < clock.deadline ? std::min(start, clock.deadline) : start;
+}
+
+std::int64_t Waiter::idled_until(Seconds now) const {
+  std::int64_t gpus = 0;
+  for (const railyard_share& share : shares) gpus += count_bits(share.gpus);
+  return idled_gpu_seconds + gpus * (now - looked_at);
+}
 
 void Waiters::review_job(Workspace& work, const railyard_noted_job& job, Seconds now) {
   const JobNote note = readable_note(job.comment).value_or(JobNote{.kind = NoteKind::Never});
@@ -84,11 +92,9 @@ void Waiters::review_job(Workspace& work, const railyard_noted_job& job, Seconds
     Waiter& waiter = known->second;
     waiter.time_limit = job.time_limit;
     if (current && job.set_aside && (!waiter.kept.empty() || take_up(work, note, waiter))) return;
-    gpus_freed_ |= !waiter.kept.empty();
     give_up(work, job.id, waiter);
   }
-  if (job.set_aside) work.slurm.release(job.id);
-  gpus_freed_ |= job.set_aside;
+  if (job.set_aside) work.slurm.set_aside(job.id, 0);
   const bool has_run = note.kind == NoteKind::Placed || note.kind == NoteKind::Shadow;
   if (!current && !(has_run && job.standing == RAILYARD_ENDED)) {
     clear_note(work, job.id, job.comment);
@@ -111,24 +117,28 @@ void Waiters::read_comments(Workspace& work, Seconds now) {
 
 railyard_news Waiters::review(Workspace& work, Seconds now, bool plans_known) {
   read_comments(work, now);
-  railyard_news news{.gpus_freed = std::exchange(gpus_freed_, false)};
+  bool jobs_wait = false;
   std::vector<std::pair<Seconds, std::uint32_t>> others;
   due_.clear();
   for (const auto& [id, waiter] : waiters_) {
     if (waiter.kept.empty()) continue;
-    const bool due = waiter.due || waiter.expected <= now + kLookAhead;
-    news.jobs_wait = true;
-    news.imminent |= due;
-    if (!plans_known && now < waiter.clock.deadline) continue;
-    due ? due_.push_back(id) : others.push_back({waiter.looked_at, id});
+    jobs_wait = true;
+    bool away = false;
+    for (const railyard_share& share : waiter.shares) away |= work.slurm.tend_node(share.index);
+    const Seconds overdue = now - waiter.clock.deadline;
+    if ((away && overdue < kLongestEpilog) || (!plans_known && overdue < 0)) {
+      work.slurm.set_aside(id, waiter.shown_start(now));
+    } else if (waiter.awaited.nodes.empty() || waiter.expected <= now + kLookAhead ||
+               shares_with_claims(work, id, waiter).size() > waiter.shares.size()) {
+      due_.push_back(id);
+    } else {
+      others.emplace_back(waiter.looked_at, id);
+    }
   }
   std::ranges::sort(others);
-  const Seconds elapsed = plans_known ? now - std::exchange(reviewed_at_, now) : 0;
-  others.resize(std::clamp<Seconds>(kLooksPerSecond * elapsed, 0, std::ssize(others)));
+  others.resize(std::min(kLooksPerReview, others.size()));
   for (const auto& other : others) due_.push_back(other.second);
-  news.due = due_.data();
-  news.due_count = due_.size();
-  return news;
+  return {due_.data(), static_cast<std::uint32_t>(due_.size()), jobs_wait};
 }
 
 void Waiters::forget_nodes(Workspace& work) {
@@ -148,24 +158,17 @@ bool Waiters::enter_for(Workspace& work, const railyard_job& job, bool preempts)
     if (!binds) continue;
     // As if it started now. Any later end would let backfill put more jobs before those that
     // follow.
-    work.ledger.keep(work.binding, id, shares_with_claims(work, waiter), job.now,
+    work.ledger.keep(work.binding, id, shares_with_claims(work, id, waiter), job.now,
                      job.now + waiter.time_limit);
     waiter.entered_at = job.now;
   }
   return any_preemptable;
 }
 
-bool Waiters::nodes_freed(const Workspace& work, std::span<const std::uint32_t> nodes) {
-  const auto is_freed = [&](NodeId node) {
-    return std::ranges::binary_search(nodes, work.binding.indices[index_of(node)]);
-  };
-  bool any = false;
+void Waiters::expire_entries() {
   for (auto& [id, waiter] : waiters_) {
-    if (std::ranges::none_of(waiter.awaited.nodes, is_freed)) continue;
-    any = waiter.due = true;
     if (waiter.entered_at) waiter.entered_at = 0;
   }
-  return any;
 }
 
 const Waiter* Waiters::find(std::uint32_t job) const {
@@ -173,16 +176,15 @@ const Waiter* Waiters::find(std::uint32_t job) const {
   return found == waiters_.end() ? nullptr : &found->second;
 }
 
-void Waiters::keep(Workspace& work, const railyard_job& job, const Placement& available,
-                   const Wait& wait, std::span<const railyard_share> shares) {
+const Waiter& Waiters::keep(Workspace& work, const railyard_job& job, const Placement& available,
+                            const Wait& wait, std::span<const railyard_share> shares) {
   Waiter& waiter = waiters_[job.id];
   waiter = {.clock = wait.clock,
             .expected = wait.expected,
             .time_limit = job.time_limit,
             .kept = wait.kept.nodes,
             .awaited = wait.awaited,
-            .idled_gpu_seconds =
-                waiter.idled_gpu_seconds + gpus_in(waiter.shares) * (job.now - waiter.looked_at),
+            .idled_gpu_seconds = waiter.idled_until(job.now),
             .looked_at = job.now};
   JobNote note{.kind = NoteKind::Waiting,
                .placement = NotedPlacement{hosts_of(work, wait.awaited.nodes), wait.awaited.cost},
@@ -200,14 +202,14 @@ void Waiters::keep(Workspace& work, const railyard_job& job, const Placement& av
     note.shares.push_back({share.gpus, share.cpus, share.memory});
   }
   write_note(work, job.id, job.comment, note);
+  return waiter;
 }
 
 void Waiters::add_wait_to(JobNote& note, const railyard_job& job) const {
   Seconds since = readable_note(job.comment).value_or(JobNote{}).since.value_or(job.now);
   if (const Waiter* waiter = find(job.id)) {
     since = std::min(since, waiter->clock.since);
-    note.held_gpu_seconds =
-        waiter->idled_gpu_seconds + gpus_in(waiter->shares) * (job.now - waiter->looked_at);
+    note.held_gpu_seconds = waiter->idled_until(job.now);
   }
   note.waited = std::max<Seconds>(job.now - since, 0);
 }

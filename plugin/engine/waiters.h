@@ -1,5 +1,5 @@
 // The jobs that wait for a better placement, and the GPUs that they keep. A job's comment is the
-// record of that, so a wait survives whatever the job survives.
+// record of that, so a wait survives a restart of the controller.
 #pragma once
 
 #include <cstdint>
@@ -17,6 +17,10 @@ namespace railyard {
 struct Workspace;
 
 struct Waiter {
+  /// Until when Slurm's schedulers must not see it.
+  Seconds shown_start(Seconds now) const;
+  std::int64_t idled_until(Seconds now) const;
+
   WaitClock clock;
   Seconds expected = 0;
   Seconds time_limit = 0;
@@ -27,8 +31,6 @@ struct Waiter {
   Placement awaited;
   std::int64_t idled_gpu_seconds = 0;
   Seconds looked_at = 0;
-  /// A job has left one of the awaited nodes since then.
-  bool due = false;
   /// When it was last entered in the ledger; empty if it is not there as it should be.
   std::optional<Seconds> entered_at;
 };
@@ -46,16 +48,16 @@ class Waiters {
   /// Makes the ledger show the waiters that `job` must respect. Says whether it could preempt any;
   /// those are left out if it `preempts`.
   bool enter_for(Workspace& work, const railyard_job& job, bool preempts);
-  /// After a job has left `nodes`. Says whether any is awaited.
-  bool nodes_freed(const Workspace& work, std::span<const std::uint32_t> nodes);
+  /// After a job has ended, since it may have left an awaited node.
+  void expire_entries();
 
   /// Null unless the job has waited.
   const Waiter* find(std::uint32_t job) const;
   const std::map<std::uint32_t, Waiter>& all() const { return waiters_; }
 
   /// Begins or renews the job's wait. `shares` are Slurm's for `wait.kept`, by rising index.
-  void keep(Workspace& work, const railyard_job& job, const Placement& available, const Wait& wait,
-            std::span<const railyard_share> shares);
+  const Waiter& keep(Workspace& work, const railyard_job& job, const Placement& available,
+                     const Wait& wait, std::span<const railyard_share> shares);
   /// For a job that is about to start.
   void add_wait_to(JobNote& note, const railyard_job& job) const;
   void remove(std::uint32_t job) { waiters_.erase(job); }
@@ -66,8 +68,6 @@ class Waiters {
   std::map<std::uint32_t, Waiter> waiters_;
   std::vector<railyard_noted_job> noted_;
   std::vector<std::uint32_t> due_;
-  Seconds reviewed_at_ = 0;
-  bool gpus_freed_ = false;
 };
 
 }  // namespace railyard

@@ -48,11 +48,11 @@ struct Worker::State {
   bool ended = false;
 };
 
-Worker::Worker(std::function<void(bool)> step, std::chrono::milliseconds pause)
+Worker::Worker(std::function<void(bool)> step, std::chrono::milliseconds pause, const char* name)
     : state_(std::make_shared<State>()) {
   const SignalsBlocked blocked;
-  thread_ = std::make_unique<std::thread>([state = state_, step = std::move(step), pause] {
-    pthread_setname_np(pthread_self(), "railyard");
+  thread_ = std::make_unique<std::thread>([state = state_, step = std::move(step), pause, name] {
+    pthread_setname_np(pthread_self(), name);
     railyard_enter(0);
     std::unique_lock lock(state->mutex);
     while (!state->ended) {

@@ -1,4 +1,4 @@
-// A thread that does one kind of I/O over and over. A file system may hang for good, so each kind
+// A thread that does one chore over and over. A file system may hang for good, so each kind of I/O
 // has a thread of its own, and nothing waits for one without a limit.
 #pragma once
 
@@ -13,7 +13,8 @@ class Worker {
  public:
   /// Calls `step` at once and after each `pause`, and with `last` set once more when it is stopped.
   /// `step` must not throw. The thread takes none of slurmctld's signals.
-  Worker(std::function<void(bool last)> step, std::chrono::milliseconds pause);
+  Worker(std::function<void(bool last)> step, std::chrono::milliseconds pause,
+         const char* name = "railyard");
   ~Worker() { stop({}); }
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;

@@ -57,9 +57,6 @@ struct Workspace {
   std::vector<Demand> demands;
   Placement trial;
   Placement best;
-  Wait wait;
-  std::vector<Seconds> planned_starts;
-  std::vector<Seconds> last_starts;
   std::vector<std::uint32_t> proposed;
   std::vector<GpuMask> allowed_gpus;
   std::vector<railyard_share> answered_shares;

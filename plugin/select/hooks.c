@@ -56,6 +56,7 @@ static uint32_t read_answered_shares(void* call, struct railyard_share* out) {
 
 static const struct railyard_slurm slurm = {.log = log_line,
                                             .in_control = controller_is_in_control,
+                                            .review = review_jobs,
                                             .node_count = node_count,
                                             .node_name = node_name,
                                             .read_nodes = read_nodes,
@@ -69,14 +70,15 @@ static const struct railyard_slurm slurm = {.log = log_line,
                                             .read_planned_starts = read_planned_starts,
                                             .read_noted_jobs = read_noted_jobs,
                                             .claim_on = claim_on,
-                                            .release = release_job,
+                                            .set_aside = move_set_aside,
+                                            .tend_node = tend_node,
                                             .set_comment = set_comment,
                                             .add_variable = add_variable,
                                             .set_node_ranks = set_node_ranks};
 
 static void stop_loading(void) {
   if (railyard_note_exit()) return;
-  stop_reviews(false);
+  review_for(NULL);
   railyard_stop_loading(engine);
 }
 
@@ -91,7 +93,7 @@ void on_init(void) {
 }
 
 void on_fini(void) {
-  stop_reviews(true);
+  review_for(NULL);
   railyard_close(engine);
   engine = NULL;
   stop_steering();
@@ -105,7 +107,7 @@ void on_nodes_changed(void) {
 
 void on_state_read(void) {
   follow_private_data();
-  start_reviews(engine);
+  review_for(engine);
   if (railyard_state_of(engine) == RAILYARD_CRASHED) return;
   railyard_enter(0);
   recall_ended_jobs(engine);
@@ -151,7 +153,7 @@ int on_job_test(const struct job_test* test) {
   const bool on = railyard_state_of(engine) == RAILYARD_ON;
   if (test->mode == SELECT_MODE_RUN_NOW) {
     // Its time has come before its review, which sees more nodes than a scheduling pass may offer.
-    if (on && is_set_aside(job) && review_soon()) return SLURM_ERROR;
+    if (on && is_set_aside(job) && reviews_run()) return SLURM_ERROR;
     bring_back(job);
   }
   // Where a node that the job requires is not on offer, Slurm is about to refuse.
@@ -193,13 +195,20 @@ static void announce_start(job_record_t* job) {
   railyard_leave();
 }
 
+static int book_steered(job_record_t* job) {
+  railyard_enter(job->job_id);
+  hide_unwanted_gpus(job);
+  const int status = stock_job_booking(job);
+  reveal_unwanted_gpus();
+  railyard_leave();
+  return status;
+}
+
 int on_job_booking(job_record_t* job) {
   forget_nodes_of(job);
   if (job != beginning) return stock_job_booking(job);
   beginning = NULL;
-  hide_unwanted_gpus(job);
-  const int status = stock_job_booking(job);
-  reveal_unwanted_gpus();
+  const int status = is_steered(job) ? book_steered(job) : stock_job_booking(job);
   stop_steering();
   if (status == SLURM_SUCCESS) announce_start(job);
   return status;
@@ -210,6 +219,6 @@ void on_job_end(job_record_t* job) {
   if (railyard_state_of(engine) == RAILYARD_CRASHED) return;
   railyard_enter(job->job_id);
   record_end(engine, job);
-  if (railyard_job_ended(engine, job->job_id, time(NULL))) review_soon();
+  railyard_job_ended(engine, job->job_id, time(NULL));
   railyard_leave();
 }

@@ -94,6 +94,7 @@ void read_options(struct call* call, struct railyard_job* out) {
   read_comment(call, &options);
   for (uint32_t i = 0; i < job->spank_job_env_size; i++) {
     const char* entry = job->spank_job_env[i];
+    out->immediate |= xstrcmp(entry, SPANK_PREFIX "immediate=1") == 0;
     if (xstrncmp(entry, SPANK_PREFIX, strlen(SPANK_PREFIX)) == 0) {
       read_option(entry + strlen(SPANK_PREFIX), &options);
     }

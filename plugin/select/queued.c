@@ -66,10 +66,14 @@ uint32_t read_noted_jobs(struct railyard_noted_job* out, uint32_t room) {
   return jobs.count;
 }
 
+// Past so many nodes, a plan is taken to cover them all.
+enum { MAX_PLANNED_NODES = 10000 };
+
 struct planned_starts {
   job_queue_rec_t own;
   int64_t* starts;
-  bool any;
+  uint32_t count;
+  int64_t on_all_nodes;
 };
 
 // Backfill leaves its plan for each job in `sched_nodes` and `start_time`.
@@ -83,20 +87,25 @@ static int collect_if_ahead(void* item, void* found) {
   // Of a job with several partitions, the record shows only the rank in the last one that was
   // tried.
   if (!job_has_alternatives(job) && sort_job_queue2(&pair[0], &pair[1]) > 0) return 0;
+  if (plans->count > MAX_PLANNED_NODES) {
+    plans->on_all_nodes = MIN(plans->on_all_nodes, job->start_time);
+    return 0;
+  }
   void* names = hostlist_create(job->sched_nodes);
   for (char* name; names && (name = hostlist_shift(names)); free(name)) {
     const node_record_t* node = find_node_record(name);
     if (node) plans->starts[node->index] = MIN(plans->starts[node->index], job->start_time);
-    plans->any = true;
+    plans->count++;
   }
   if (names) hostlist_destroy(names);
   return 0;
 }
 
 bool read_planned_starts(void* call, int64_t* starts) {
-  struct planned_starts plans = {queue_entry(((struct call*)call)->job), starts, false};
+  struct planned_starts plans = {queue_entry(((struct call*)call)->job), starts, 0, INT64_MAX};
   list_for_each(job_list, collect_if_ahead, &plans);
-  return plans.any;
+  for (int i = 0; i < node_record_count; i++) starts[i] = MIN(starts[i], plans.on_all_nodes);
+  return plans.count > 0;
 }
 
 enum railyard_claim claim_on(void* call, uint32_t waiting_job) {
@@ -112,16 +121,31 @@ enum railyard_claim claim_on(void* call, uint32_t waiting_job) {
   return preempts ? RAILYARD_PREEMPTABLE : RAILYARD_BINDING;
 }
 
+bool tend_node(uint32_t index) {
+  node_record_t* node = node_record_table_ptr[index];
+  node->last_busy = time(NULL);
+  return IS_NODE_COMPLETING(node) || IS_NODE_UNKNOWN(node);
+}
+
+// Backfill skips a cycle in which nothing has changed.
+static void announce_change(const job_record_t* job) {
+  last_job_update = time(NULL);
+  if (!IS_JOB_RUNNING(job)) queue_job_scheduler();
+}
+
 // Accounting may have been told the begin time that stood in for the true one.
 static void release(job_record_t* job) {
   if (!bring_back(job)) return;
   update_accounting(job);
-  last_job_update = time(NULL);
+  announce_change(job);
 }
 
-void release_job(uint32_t id) {
+void move_set_aside(uint32_t id, int64_t until) {
   job_record_t* job = find_job_record(id);
-  if (job) release(job);
+  if (job && until == 0) release(job);
+  if (!job || until == 0 || until == job->details->begin_time) return;
+  set_aside(job, until);
+  last_job_update = time(NULL);
 }
 
 void clear_verdict(job_record_t* job) {
@@ -154,5 +178,5 @@ void set_comment(uint32_t id, const char* text) {
   if (!job) return;
   xfree(job->system_comment);
   if (*text) job->system_comment = xstrdup(text);
-  last_job_update = time(NULL);
+  announce_change(job);
 }

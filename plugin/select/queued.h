@@ -6,7 +6,8 @@
 uint32_t read_noted_jobs(struct railyard_noted_job* out, uint32_t room);
 bool read_planned_starts(void* call, int64_t* starts);
 enum railyard_claim claim_on(void* call, uint32_t waiting_job);
-void release_job(uint32_t id);
+bool tend_node(uint32_t index);
+void move_set_aside(uint32_t id, int64_t until);
 void set_comment(uint32_t id, const char* text);
 
 // These two use nothing of the engine, so they are safe after it has crashed.

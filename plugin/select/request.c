@@ -172,6 +172,9 @@ static void read_test(const struct job_test* test, struct railyard_job* out) {
   out->now_only = test->job->bit_flags & TEST_NOW_ONLY;
 }
 
+// Slurm asks whether a job could run within the call that submits it.
+enum { SUBMISSION_SECONDS = 2 };
+
 struct railyard_job read_job(struct call* call) {
   const job_record_t* job = call->job;
   const job_details_t* details = job->details;
@@ -192,6 +195,8 @@ struct railyard_job read_job(struct call* call) {
       .contiguous = details->contiguous,
       .overcommit = details->overcommit,
       .interactive = is_interactive(call),
+      .just_submitted =
+          time(NULL) - details->submit_time <= SUBMISSION_SECONDS && !job->restart_cnt,
       .stock_only = !plain || (job->bit_flags & SPREAD_JOB) || job_wants_least_loaded(job) ||
                     details->expanding_jobid,
       .other_topology = !has_tree_or_no_topology(job->part_ptr),

@@ -1,31 +1,20 @@
 #include "plugin/select/review.h"
 
-#include <pthread.h>
-#include <semaphore.h>
 #include <stdatomic.h>
-#include <sys/prctl.h>
 
 #include "plugin/compat/controller.h"
 #include "plugin/engine/crash_guard.h"
 #include "plugin/select/queued.h"
 #include "plugin/select/set_aside.h"
 
-// Nothing announces the end of an epilog, so after a call the pauses grow from the first to the
-// last.
-enum { SHORTEST_PAUSE_MS = 10, LONGEST_PAUSE_MS = 1000 };
-
-static pthread_t thread;
-static sem_t call_for_review;
-static atomic_bool started;
-static atomic_bool stopping;
+static struct railyard_engine* _Atomic reviewed;
 // Jobs may have verdicts or be set aside, which must be undone if Railyard is turned off.
 static atomic_bool was_on;
-// Held during a review, inside Slurm's locks.
-static pthread_mutex_t reviewing = PTHREAD_MUTEX_INITIALIZER;
 static const job_record_t* offered_job;
 
 void begin_wait(job_record_t* job, time_t shown_start) {
   set_aside(job, shown_start);
+  was_on = true;
   if (job == offered_job) return;
   last_job_update = time(NULL);
   // The pass that asked has just closed the job's partition.
@@ -52,100 +41,44 @@ static void offer_start(job_record_t* job) {
             job->nodes);
     schedule_job_save();
     schedule_node_save();
+    queue_job_scheduler();
   } else if (is_set_aside(job)) {
     job->state_reason = WAIT_TIME;
   } else {
     update_accounting(job);
-    review_soon();
   }
   if (job->details->begin_time != shown) last_job_update = time(NULL);
 }
 
-static struct railyard_news review_waits(struct railyard_engine* engine) {
+// Says whether any job waits.
+static bool review_waits(void) {
   const struct railyard_news news =
-      railyard_review(engine, time(NULL), !slurmctld_diag_stats.bf_active);
-  bool changed = news.gpus_freed;
+      railyard_review(reviewed, time(NULL), !slurmctld_diag_stats.bf_active);
   for (uint32_t i = 0; i < news.due_count && !slurmctld_config.scheduling_disabled; i++) {
     job_record_t* job = find_job_record(news.due[i]);
-    if (!job || !is_set_aside(job)) continue;
-    char* before = xstrdup(job->system_comment);
-    offer_start(job);
-    changed |= xstrcmp(before, job->system_comment) != 0;
-    xfree(before);
+    if (job && is_set_aside(job)) offer_start(job);
   }
-  if (changed) {
-    // Backfill skips a cycle in which nothing has changed.
-    last_job_update = time(NULL);
-    queue_job_scheduler();
-  }
-  return news;
+  return news.jobs_wait;
 }
 
-static struct railyard_news review_once(struct railyard_engine* engine, bool on) {
+bool reviews_run(void) { return reviewed && controller_is_in_control(); }
+
+void review_jobs(void) {
+  static time_t last;
+  static bool jobs_wait;
+  const bool on = railyard_state_of(reviewed) == RAILYARD_ON;
+  if (!reviews_run() || (on == was_on && !(on && (jobs_wait || last_job_update >= last)))) return;
+  was_on = on;
+  last = time(NULL);
   const slurmctld_lock_t locks = {READ_LOCK, WRITE_LOCK, WRITE_LOCK, READ_LOCK, READ_LOCK};
-  struct railyard_news news = {0};
   lock_slurmctld(locks);
-  pthread_mutex_lock(&reviewing);
-  if (!stopping && job_list && on) news = review_waits(engine);
-  if (!stopping && job_list && !on) {
-    release_all_jobs();
-    queue_job_scheduler();
-  }
-  pthread_mutex_unlock(&reviewing);
+  if (reviews_run() && on) jobs_wait = review_waits();
+  if (reviews_run() && !on) release_all_jobs();
   unlock_slurmctld(locks);
-  return news;
 }
 
-// Returns whether a review was called for.
-static bool pause_for(long milliseconds) {
-  struct timespec until;
-  clock_gettime(CLOCK_REALTIME, &until);
-  until.tv_nsec += milliseconds * 1000000;
-  until.tv_sec += until.tv_nsec / 1000000000;
-  until.tv_nsec %= 1000000000;
-  const bool called = sem_timedwait(&call_for_review, &until) == 0;
-  while (sem_trywait(&call_for_review) == 0) continue;
-  return called;
-}
-
-static void* keep_reviewing(void* engine) {
-  prctl(PR_SET_NAME, "railyard-waits");
-  railyard_enter(0);
-  struct railyard_news news = {.jobs_wait = true};
-  long pause = LONGEST_PAUSE_MS;
-  for (time_t last = 0; !stopping;) {
-    const bool called = pause_for(news.imminent ? pause : LONGEST_PAUSE_MS);
-    pause = called ? SHORTEST_PAUSE_MS : MIN(2 * pause, LONGEST_PAUSE_MS);
-    if (stopping || !controller_is_in_control()) continue;
-    const bool on = railyard_state_of(engine) == RAILYARD_ON;
-    const bool needed = on ? called || news.jobs_wait || last_job_update >= last : was_on;
-    if (!needed) continue;
-    was_on = on;
-    last = time(NULL);
-    news = review_once(engine, on);
-  }
-  return NULL;
-}
-
-void start_reviews(struct railyard_engine* engine) {
+void review_for(struct railyard_engine* engine) {
   was_on = railyard_state_of(engine) == RAILYARD_ON;
-  if (!was_on) release_all_jobs();
-  if (!engine || started) return;
-  stopping = false;
-  sem_init(&call_for_review, 0, 0);
-  started = pthread_create(&thread, NULL, keep_reviewing, engine) == 0;
-}
-
-bool reviews_run(void) { return started && !stopping; }
-
-bool review_soon(void) { return reviews_run() && sem_post(&call_for_review) == 0; }
-
-void stop_reviews(bool join) {
-  pthread_mutex_lock(&reviewing);
-  stopping = true;
-  pthread_mutex_unlock(&reviewing);
-  if (!join || !atomic_exchange(&started, false)) return;
-  sem_post(&call_for_review);
-  pthread_join(thread, NULL);
-  sem_destroy(&call_for_review);
+  if (engine && !was_on) release_all_jobs();
+  reviewed = engine;
 }

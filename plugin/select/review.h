@@ -5,16 +5,13 @@
 
 #include "plugin/select/call.h"
 
-// Starts the thread unless it runs. It looks each second in which jobs have changed or are waiting,
-// and takes no lock while Railyard is off. Call it with all jobs read and Slurm's locks held.
-void start_reviews(struct railyard_engine* engine);
+// Reviews go on from this call to one with NULL. Slurm must have read its jobs, and hold its locks.
+void review_for(struct railyard_engine* engine);
 bool reviews_run(void);
 
-// Has it look as soon as Slurm's locks are free. Returns reviews_run().
-bool review_soon(void);
+// For railyard_slurm::review. Takes Slurm's locks only if jobs have changed or are waiting, and
+// never while Railyard is off.
+void review_jobs(void);
 
 // For the outcome RAILYARD_WAIT.
 void begin_wait(job_record_t* job, time_t shown_start);
-
-// No review runs after it. Only the caller that holds none of Slurm's locks may `join`.
-void stop_reviews(bool join);

@@ -28,6 +28,8 @@ void steer(const job_record_t* job, const struct railyard_proposal* proposal) {
   }
 }
 
+bool is_steered(const job_record_t* job) { return job == steered_job; }
+
 // Slurm counts a GPU in four places. Unsigned arithmetic wraps, so a sign of -1 undoes a sign of 1.
 static void book(gres_node_state_t* gpus, uint64_t mask, int64_t sign) {
   bitmap_words(gpus->gres_bit_alloc)[0] ^= mask;

@@ -9,6 +9,7 @@
 // Replaces the wish. `proposal` must name nodes and GPUs.
 void steer(const job_record_t* job, const struct railyard_proposal* proposal);
 void stop_steering(void);
+bool is_steered(const job_record_t* job);
 
 // Does nothing unless the wish is for this job. Nothing but one stock call may come between the
 // two.

@@ -13,6 +13,8 @@
 namespace railyard {
 namespace {
 
+constexpr std::string_view kInheritedPrefix = "SLURM_SPANK_";
+
 /// An option that is about one part of one job. Slurm hands a job's options down to its steps, to
 /// the jobs that it submits, and to the later parts of a heterogeneous job.
 template <typename Value>
@@ -33,13 +35,14 @@ struct PartOption {
   /// Ends the part, and keeps it from getting an earlier one's value.
   Value take(spank_t spank) {
     if (given && !value) {
-      spank_job_control_unsetenv(spank, inherited + std::string_view("SLURM_SPANK_").size());
+      spank_job_control_unsetenv(spank, inherited + kInheritedPrefix.size());
     }
     return std::exchange(value, {});
   }
 };
 
 constexpr const char* kInheritedOrder = "SLURM_SPANK__SLURM_SPANK_OPTION_railyard_rails_order";
+constexpr const char* kInheritedImmediate = "SLURM_SPANK__SLURM_SPANK_OPTION_railyard_immediate";
 
 bool probe_given = false;
 std::optional<bool> order_given;
@@ -172,7 +175,7 @@ void railyard_register_options(spank_t spank) {
       .arginfo = option_text("auto|now|strict|off"),
       .usage =
           option_text("Placement on the fabric's rails: wait briefly for a better one (auto, the "
-                      "default), never wait (now), wait for an ideal one (strict), or leave "
+                      "default), never wait (now), wait for the best one (strict), or leave "
                       "it to Slurm (off)."),
       .has_arg = 1,
       .cb = check_rails_option};
@@ -218,6 +221,7 @@ void railyard_client_drop_inherited_options(void) {
   using namespace railyard;
   if (spank_context() == S_CTX_LOCAL && std::getenv("SLURM_JOB_ID") != nullptr) return;
   unsetenv(kInheritedOrder);
+  unsetenv(kInheritedImmediate);
   unsetenv(layout_option.inherited);
   unsetenv(segment_option.inherited);
   unsetenv(spares_option.inherited);
@@ -226,6 +230,10 @@ void railyard_client_drop_inherited_options(void) {
 bool railyard_client_check_options(spank_t spank) {
   using namespace railyard;
   ++parts_read;
+  // The job's record does not show this option.
+  if (asks_for_new_job() && has_slurm_option("immediate")) {
+    spank_job_control_setenv(spank, kInheritedImmediate + kInheritedPrefix.size(), "1", 1);
+  }
   const std::optional<ParallelLayout> layout = layout_option.take(spank);
   const std::uint16_t segment = segment_option.take(spank);
   const std::uint16_t spares = spares_option.take(spank);

@@ -68,7 +68,6 @@ void measure(benchmark::State& run, JobShape shape) {
   const RailMap& map = map_of(run.range(0));
   const double heap_before = heap_mebibytes();
   Placer placer(map);
-  WaitPlanner planner(placer);
   run.counters["MiB"] = heap_mebibytes() - heap_before;
 
   std::mt19937 random(1);
@@ -78,7 +77,6 @@ void measure(benchmark::State& run, JobShape shape) {
   const Request request{
       .min_nodes = nodes, .max_nodes = nodes, .gpus_per_node = shape.gpus, .time_limit = kDay};
   Placement placement;
-  Wait wait;
   std::vector<double> times;
   while (run.KeepRunning()) {
     for (std::size_t i = 0; i < states.size() / 50; ++i) {
@@ -86,7 +84,7 @@ void measure(benchmark::State& run, JobShape shape) {
     }
     const double start = thread_microseconds();
     if (!placer.place(request, states, placement)) return run.SkipWithError("no placement");
-    if (shape.waits) planner.plan({.wait_factor = 1}, {}, request, states, placement, wait);
+    if (shape.waits) plan_wait(placer, {.wait_factor = 1}, {}, request, states, placement);
     times.push_back(thread_microseconds() - start);
     run.SetIterationTime(times.back() / 1e6);
   }

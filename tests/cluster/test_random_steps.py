@@ -72,10 +72,11 @@ class Site:
         cluster.append("railyard.conf", "WaitFactor=0.5")
         cluster.boot()
         self.files = {n: (cluster.dir / n).read_text() for n in ("slurm.conf", "topology.conf")}
-        # One busy node in each group, so that there is something to wait for.
+        # One busy node in each group, so that there is something to wait for. These jobs are never
+        # requeued, since their nodes may be taken out of service.
         for first in (0, 4, 8):
             node = self.rng.choice(NODES[first : first + 4])
-            self.sbatch("now", 1, 8, self.rng.choice((10, 30, 120, 900)), f"-w{node}")
+            self.sbatch("now", 1, 8, self.rng.choice((10, 30, 120, 900)), f"-w{node}", "--no-requeue")
         self.state = self.settled()
 
     def do(self, *command, status=0):
@@ -90,7 +91,7 @@ class Site:
     def scontrol(self, verb, jobs, *words):
         """On one of `jobs`, which may have started or ended meanwhile."""
         if jobs:
-            job = self.rng.choice(jobs).id
+            job = self.rng.choice(jobs).name
             self.do("scontrol", verb, f"JobId={job}" if words else job, *words, status=None)
 
     def pending(self):
@@ -129,12 +130,12 @@ class Site:
     @step(4)
     def end_a_running_job(self):
         if self.state.running:
-            self.do("scancel", self.rng.choice(self.state.running).id, status=None)
+            self.do("scancel", self.rng.choice(self.state.running).name, status=None)
 
     @step(1)
     def cancel_a_pending_job(self):
         if self.pending():
-            self.do("scancel", self.rng.choice(self.pending()).id, status=None)
+            self.do("scancel", self.rng.choice(self.pending()).name, status=None)
 
     @step(3, ends_waits=True)
     def update_a_later_job(self):
@@ -287,8 +288,8 @@ class Site:
 
         def left(state):
             if state.running:
-                self.cluster.run("scancel", *(job.id for job in state.running), status=None)
-            if held := [job.id for job in state.pending if job["Priority"] == "0"]:
+                self.cluster.run("scancel", *(job.name for job in state.running), status=None)
+            if held := [job.name for job in state.pending if job["Priority"] == "0"]:
                 self.cluster.run("scontrol", "release", ",".join(held), status=None)
             return [job.id for job in state.pending + state.running]
 

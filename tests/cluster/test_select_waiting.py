@@ -72,6 +72,16 @@ def test_an_exclusive_job_waits_through_the_epilog(cluster):
     assert set(cluster.gpus(job)) == FIRST_GROUP
 
 
+def test_another_jobs_epilog_on_a_kept_node_costs_a_waiting_job_nothing(cluster):
+    fragment(cluster)
+    job = cluster.submit("-N4", "--gpus-per-node=7", "--time=600")
+    kept = noted(cluster, job, "waiting")["keeps"]
+    others = set(cluster.hostnames("n[2-4,6-8,10-12]")) - set(cluster.hostnames(kept))
+    cluster.allocate("-w", ",".join(others), WHOLE, "--time=6000")
+    cluster.cancel([cluster.allocate("-wn2", "--gpus=1", "--comment=slow")])
+    assert cluster.verdict(job)["keeps"] == kept
+
+
 def test_who_does_not_wait(cluster):
     fragment(cluster)
     options = ("--rails=now", "--rails=off", "-t10", "--deadline=now+7days", "-pall,other")
@@ -92,6 +102,37 @@ def test_srun_and_salloc_wait_where_the_site_says_so(cluster):
         cluster.cancel([blocker])
         wait_for(lambda: "Granted" in (cluster.dir / "salloc.log").read_text(), "salloc's answer")
         assert set(cluster.gpus(job)) == FIRST_GROUP
+
+
+def test_a_job_that_would_rather_fail_than_wait_starts_at_once(cluster):
+    fragment(cluster)
+    with settings(cluster, "InteractiveWait=yes"):
+        assert len(cluster.out("srun", "--immediate=1", *PATIENT, "hostname").split()) == 4
+
+
+def test_a_wait_ends_in_shadow_mode(cluster):
+    fragment(cluster)
+    job = cluster.submit(*PATIENT)
+    noted(cluster, job, "waiting")
+    with settings(cluster, "Mode=shadow"):
+        cluster.wait_for_state(job, "RUNNING")
+
+
+def test_explain_blames_no_waiting_job_for_a_hold_or_a_dependency(cluster):
+    blocker = fragment(cluster)
+    kept = noted(cluster, cluster.submit(*PATIENT), "waiting")["keeps"]
+    request = ("-N4", WHOLE, f"-w{kept}")
+    held = cluster.submit("--hold", *request)
+    assert "Slurm's own" in cluster.out("railyard", "explain", held, status=1)
+    dependent = cluster.submit(f"--dependency=afterany:{blocker}", *request)
+    wait_for(lambda: cluster.out("squeue", "-hj", dependent, "-o%r") == "Dependency", "its reason")
+    assert "is the cause" not in cluster.out("railyard", "explain", dependent, status=1)
+
+
+def test_start_leaves_a_jobs_own_switches_alone(cluster):
+    job = cluster.submit("--hold", "--switches=2@5:00", *PATIENT)
+    assert "its own --switches" in cluster.out("railyard", "start", job, status=1)
+    assert "Switches=2@" in cluster.out("scontrol", "show", "job", job)
 
 
 def test_no_wait_when_time_limits_promise_nothing(cluster):

@@ -40,6 +40,9 @@ class Job(Record):
     def __init__(self, text: str) -> None:
         super().__init__(text)
         self.id = self["JobId"]
+        #: For commands, since the number of an array's first record may stand for all its tasks.
+        task = self["ArrayTaskId"]
+        self.name = f"{self['ArrayJobId']}_{task}" if task.isdigit() else self.id
         self.pending = self["JobState"] == "PENDING"
         self.running = self["JobState"] == "RUNNING"
         self.verdict = verdict_in("".join(re.findall(r"SystemComment=(.*)", text)))

@@ -147,4 +147,11 @@ void write_file_atomically(const std::string& path, std::string_view content) {
   if (cause != 0) fail_to_write(path, cause);
 }
 
+void replace_in_shared_folder(const std::string& path, std::string_view content) {
+  struct stat old {};
+  const bool regular = lstat(path.c_str(), &old) == 0 && S_ISREG(old.st_mode);
+  const int cause = replace_file(path, content, regular ? &old : nullptr);
+  if (cause != 0) fail_to_write(path, cause);
+}
+
 }  // namespace railyard

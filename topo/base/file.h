@@ -29,4 +29,8 @@ std::string file_label(const std::string& path);
 /// "-" is standard output, and a device or a pipe is written as it is.
 void write_file_atomically(const std::string& path, std::string_view content);
 
+/// The same for a folder that others may write to: whatever has that name is replaced, so a link
+/// leads the writer nowhere else.
+void replace_in_shared_folder(const std::string& path, std::string_view content);
+
 }  // namespace railyard

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
-#include <vector>
 
 #include "topo/place/placer.h"
 #include "topo/place/settings.h"
@@ -28,7 +28,6 @@ struct WaitBounds {
   std::span<const Seconds> last_starts;
 };
 
-/// Keep one and pass it again, as with a Placement.
 struct Wait {
   Placement awaited;
   /// A placement that is free now, with as many of the awaited nodes as are. The job keeps its GPUs
@@ -38,37 +37,11 @@ struct Wait {
   WaitClock clock;
 };
 
-/// Like the Placer that it uses, it allocates when it is built and serves one thread at a time.
-class WaitPlanner {
- public:
-  /// `placer` must outlive the planner and stay where it is.
-  explicit WaitPlanner(Placer& placer);
-
-  /// `available` is what Placer::place gave for the same request and states, with the job's own
-  /// ideal. False if the job should start on it.
-  bool plan(const PlaceSettings& settings, const WaitBounds& bounds, const Request& request,
-            std::span<const NodeState> states, const Placement& available, Wait& out);
-
- private:
-  Seconds idle_at(std::size_t node) const;
-  bool may_start(std::size_t node, Seconds time) const;
-  void list_times(Seconds horizon);
-  bool place_at(Seconds time, Placement& out);
-  void bring_forward(Wait& out);
-  bool choose_kept(Wait& out);
-
-  Placer* placer_;
-  std::vector<NodeState> future_;
-  std::vector<Seconds> times_;
-  std::vector<NodeId> required_;
-  Placement trial_;
-
-  WaitBounds bounds_;
-  Request request_;
-  std::span<const NodeState> states_;
-  /// Only its ideal is read.
-  Cost ideal_;
-};
+/// `available` is what `placer` gave for the same request and states, with the job's own ideal.
+/// Empty if the job should start on it.
+std::optional<Wait> plan_wait(Placer& placer, const PlaceSettings& settings,
+                              const WaitBounds& bounds, Request request,
+                              std::span<const NodeState> states, const Placement& available);
 
 /// Whether MaxIdlePercent lets waiting jobs keep `kept` of a partition's `total` GPUs.
 inline bool within_idle_cap(const PlaceSettings& settings, std::uint64_t kept,

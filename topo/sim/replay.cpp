@@ -41,7 +41,6 @@ class Simulation {
       : jobs_(jobs),
         options_(options),
         placer_(map),
-        planner_(placer_),
         stock_(map),
         idle_(idle_nodes(map, options.node_gpus)),
         states_(idle_),
@@ -165,17 +164,18 @@ class Simulation {
     const Wait before = known == waiters_.end() ? Wait{} : known->second.wait;
     guess_ends(request.now);
     const WaitBounds bounds{before.clock, before.kept.nodes, options_.window, likely_ends_};
-    if (!planner_.plan(options_.settings, bounds, request, states_, placement_, wait_) ||
-        !within_idle_cap(options_.settings, kept_gpus_ + gpus_in(wait_.kept), total_gpus(idle_))) {
+    const auto wait = plan_wait(placer_, options_.settings, bounds, request, states_, placement_);
+    if (!wait ||
+        !within_idle_cap(options_.settings, kept_gpus_ + gpus_in(wait->kept), total_gpus(idle_))) {
       return false;
     }
-    if (wait_.expected != before.expected) {
-      const Seconds due = std::min(wait_.expected + 1, wait_.clock.deadline);
+    if (wait->expected != before.expected) {
+      const Seconds due = std::min(wait->expected + 1, wait->clock.deadline);
       events_.push({static_cast<double>(due), job, EventKind::Due});
     }
-    waiters_.try_emplace(job, Waiter{.since = now_}).first->second.wait = wait_;
-    kept_gpus_ += gpus_in(wait_.kept);
-    occupy(job, wait_.kept.nodes, wait_.kept.gpus);
+    waiters_.try_emplace(job, Waiter{.since = now_}).first->second.wait = *wait;
+    kept_gpus_ += gpus_in(wait->kept);
+    occupy(job, wait->kept.nodes, wait->kept.gpus);
     return true;
   }
 
@@ -257,7 +257,6 @@ class Simulation {
   std::span<const ReplayJob> jobs_;
   ReplayOptions options_;
   Placer placer_;
-  WaitPlanner planner_;
   StockModel stock_;
   std::vector<NodeState> idle_;
   std::vector<NodeState> states_;
@@ -281,7 +280,6 @@ class Simulation {
   double now_ = 0;
   std::size_t settled_ = 0;
   Placement placement_;
-  Wait wait_;
 };
 
 }  // namespace

@@ -89,10 +89,6 @@ Conclusion check_select_plugin(const Evidence& seen) {
     return {Outcome::Failed, "loaded, but it refused its settings: " + status->config_problem,
             "Correct the file and let SlurmUser read it; the plugin then reads it again."};
   }
-  if (!status->history_problem.empty()) {
-    return {Outcome::Failed, "loaded, but it cannot write the history: " + status->history_problem,
-            "Let SlurmUser write to HistoryDir, or name another folder. Placement goes on."};
-  }
   if (status->mode == Mode::Off) {
     return {Outcome::Warning, "loaded, with Mode=off", "Set Mode=on in railyard.conf."};
   }
@@ -101,6 +97,10 @@ Conclusion check_select_plugin(const Evidence& seen) {
             fmt::format("loaded, but with {} map: {}", status->map_scanned_at ? "an older" : "no",
                         status->map_problem),
             "Run railyardd on this host, and let SlurmUser read " + status->map_path + "."};
+  }
+  if (!status->history_problem.empty()) {
+    return {Outcome::Failed, "loaded, but it cannot write the history: " + status->history_problem,
+            "Let SlurmUser write to HistoryDir, or name another folder. Placement goes on."};
   }
   return {Outcome::Ok, status->mode == Mode::Shadow
                            ? "loaded, in shadow mode: it only records its choices"
@@ -111,8 +111,10 @@ Conclusion check_waiting(const Evidence& seen) {
   if (!seen.config.value) return kNeedsConfig;
   if (!seen.slurm.value) return kNeedsSlurm;
   const std::string& cause = seen.slurm.value->no_backfill;
-  if (cause.empty()) return {Outcome::Ok, "backfill runs, and its plans say who may wait"};
   if (seen.config.value->place.max_wait == 0) return {Outcome::Ok, "it is off, with MaxWait=0"};
+  if (cause.empty()) {
+    return {Outcome::Ok, "backfill runs, so jobs may wait, except those under a shared quota"};
+  }
   return {Outcome::Warning,
           fmt::format("no job waits for a better placement: with {} there is no backfill, whose "
                       "plans say whom a wait would delay",

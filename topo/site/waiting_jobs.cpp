@@ -60,6 +60,12 @@ std::vector<WaitingJob> waiting_jobs(std::span<const SlurmJob> jobs, std::int64_
 
 Blockage blockage_of(const SlurmJob& job, std::span<const WaitingJob> waiting,
                      std::span<const SlurmNode> nodes) {
+  // Free GPUs would not start a job that has another reason, such as a dependency or a limit.
+  const std::string reason = job.fields.get("Reason");
+  const bool lacks_nodes = reason == "Resources" || reason == "Priority" || reason == "None" ||
+                           reason.starts_with("ReqNodeNotAvail") ||
+                           reason.starts_with("Nodes_required");
+  if (!lacks_nodes) return {.waiting = waiting.size()};
   const std::string range = job.fields.get("NumNodes");
   const std::uint32_t count =
       std::max(parse_number<std::uint32_t>(range.substr(0, range.find('-'))).value_or(1), 1U);
@@ -106,7 +112,7 @@ Blockage blockage_of(const SlurmJob& job, std::span<const WaitingJob> waiting,
   }
   if (with_room < count) return {.waiting = waiting.size()};
   found.needs_kept_gpus |= open < count;
-  const bool behind = job.fields.get("Reason") == "Priority";
+  const bool behind = reason == "Priority";
   for (std::size_t i = 0; i < waiting.size(); ++i) {
     // Slurm's schedulers do not see a job that keeps GPUs.
     const bool ahead = behind && waiting[i].kept.empty() &&

@@ -43,7 +43,7 @@ struct NotedShare {
 
 struct JobNote {
   NoteKind kind = NoteKind::Placed;
-  /// What the job has; for Waiting what it waits for; for Never the best that it could have.
+  /// What the job has; for Waiting what it waits for.
   std::optional<NotedPlacement> placement;
   /// For Shadow what Railyard would have chosen; for Waiting what the job could have now.
   std::optional<NotedPlacement> other;

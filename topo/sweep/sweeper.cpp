@@ -321,7 +321,7 @@ void Sweeper::report(SweepResult result, std::chrono::seconds took) {
   attempt("write the status", [this] { save_daemon_status(config_.state_dir, status_); });
   attempt("write the metrics", [this] {
     const RailMap* map = publisher_.current();
-    write_file_atomically(
+    replace_in_shared_folder(
         metrics_path(config_),
         (map != nullptr ? site_metrics(config_, *map, marks_, epoch_seconds()) : "") +
             daemon_metrics_text(metrics_, status_));

@@ -157,9 +157,9 @@ RunningTraffic traffic_beside(const PlaceCommand& command, const PlaceInput& inp
 }
 
 ExitStatus run_place(const PlaceCommand& command) {
-  const RailMap map = command.map.load();
-  const PlaceInput input(
-      map, command.live || command.partition ? live_options(map, command) : command.options);
+  const bool live = command.live || command.partition;
+  const RailMap map = live ? command.map.load_for_placement() : command.map.load();
+  const PlaceInput input(map, live ? live_options(map, command) : command.options);
   Placement placement;
   Placer placer(map);
   const RunningTraffic traffic = traffic_beside(command, input, placer);

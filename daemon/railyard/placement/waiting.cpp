@@ -74,8 +74,14 @@ ExitStatus stop_waiting(const std::string& id) {
     fmt::print("Job {} is {}, so it is not waiting.\n", id, printable(job->state));
     return ExitStatus::Findings;
   }
-  slurm_update({"JobId=" + id, fmt::format("Switches={}", kAnySwitches)});
   const std::optional<WaitingJob> waiting = as_waiting_job(*job, std::time(nullptr));
+  const std::string own = job->fields.get("Switches");
+  if (!waiting && !own.empty() && !own.starts_with(fmt::format("{}@", kAnySwitches))) {
+    fmt::print("This cannot start job {}: it has its own --switches, and pends with reason {}.\n",
+               id, printable(job->fields.get("Reason")));
+    return ExitStatus::Findings;
+  }
+  slurm_update({"JobId=" + id, fmt::format("Switches={}", kAnySwitches)});
   if (waiting && waiting->note.why == "segment") {
     fmt::print(
         "This cannot start job {}: it waits for NVLink domains that hold its segments whole. "

@@ -91,7 +91,8 @@ ExplainedJob find_job_to_explain(const std::string& id, const SiteRecords& site)
                        .note = find_note(job->fields.get("SystemComment")),
                        .run = record_of(*job)};
     if (auto own = as_waiting_job(*job, std::time(nullptr))) found.note = std::move(own->note);
-    const auto waiting = job->state == "PENDING" && !found.note
+    const bool parked = found.reason.starts_with("JobHeld") || found.reason == "BeginTime";
+    const auto waiting = job->state == "PENDING" && !found.note && !parked
                              ? waiting_jobs(slurm_jobs(), std::time(nullptr))
                              : std::vector<WaitingJob>();
     if (!waiting.empty()) found.blockage = blockage_of(*job, waiting, slurm_nodes());

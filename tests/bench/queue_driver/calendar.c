@@ -6,7 +6,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
-#include <semaphore.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -29,6 +28,7 @@ static struct {
 
 static int (*real_wait)(pthread_cond_t*, pthread_mutex_t*);
 static int (*real_timed_wait)(pthread_cond_t*, pthread_mutex_t*, const struct timespec*);
+static int (*real_clock_wait)(pthread_cond_t*, pthread_mutex_t*, clockid_t, const struct timespec*);
 
 __attribute__((constructor)) static void open_calendar(void) {
   const int file = open(getenv("CALENDAR_FILE"), O_RDWR | O_CLOEXEC);
@@ -38,6 +38,7 @@ __attribute__((constructor)) static void open_calendar(void) {
   unsetenv("LD_PRELOAD");
   real_wait = dlsym(RTLD_NEXT, "pthread_cond_wait");
   real_timed_wait = dlsym(RTLD_NEXT, "pthread_cond_timedwait");
+  real_clock_wait = dlsym(RTLD_NEXT, "pthread_cond_clockwait");
 }
 
 static int is_thread(const char* name) {
@@ -75,11 +76,13 @@ int usleep(useconds_t microseconds) {
   return 0;
 }
 
-// Railyard's review of waiting jobs is the only caller.
-int sem_timedwait(sem_t* restrict semaphore, const struct timespec* restrict until) {
-  (void)until;
+int pthread_cond_clockwait(pthread_cond_t* condition, pthread_mutex_t* mutex, clockid_t clock,
+                           const struct timespec* until) {
+  if (!is_thread("railyard-waits")) return real_clock_wait(condition, mutex, clock, until);
+  pthread_mutex_unlock(mutex);
   sleep_at(&calendar->review);
-  return sem_trywait(semaphore);
+  pthread_mutex_lock(mutex);
+  return ETIMEDOUT;
 }
 
 int pthread_cond_wait(pthread_cond_t* condition, pthread_mutex_t* mutex) {

@@ -103,6 +103,16 @@ TEST(AtomicWrite, KeepsTheModeAndTheLink) {
   EXPECT_THAT(files_in(folder), ElementsAre("file", "link"));
 }
 
+TEST(AtomicWrite, InASharedFolderReplacesALinkAndNotItsTarget) {
+  const ScratchDir folder;
+  const std::string victim = folder.write("victim", "mine");
+  const std::string link = folder.path() + "/link";
+  std::filesystem::create_symlink(victim, link);
+  replace_in_shared_folder(link, "metrics");
+  EXPECT_EQ(read_text_file(victim), "mine");
+  EXPECT_EQ(read_text_file(link), "metrics");
+}
+
 TEST(AtomicWrite, WritesIntoAPipeInsteadOfReplacingIt) {
   const ScratchDir folder;
   const std::string path = folder.path() + "/pipe";

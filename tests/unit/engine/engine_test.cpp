@@ -39,7 +39,8 @@ struct FakeSlurm {
   std::vector<std::string> asked;
   /// Of job 99.
   std::string comment;
-  bool set_aside = false;
+  std::int64_t set_aside_until = 0;
+  std::set<std::uint32_t> completing;
   /// By node: when a job that is ahead of all others is planned there.
   std::map<std::uint32_t, std::int64_t> planned;
   std::vector<std::uint32_t> answer;
@@ -80,7 +81,7 @@ std::uint32_t fake_shares(void* job, railyard_share* out) {
 std::uint32_t fake_noted(railyard_noted_job* out, std::uint32_t room) {
   if (room > 0)
     *out = {.id = 99,
-            .set_aside = fake->set_aside,
+            .set_aside = fake->set_aside_until != 0,
             .comment = fake->comment.c_str(),
             .request = 1,
             .time_limit = 10000};
@@ -116,6 +117,7 @@ bool fake_planned(void*, std::int64_t* starts) {
 constexpr railyard_slurm kFakeCalls = {
     .log = [](railyard_log_level, const char*) {},
     .in_control = []() -> bool { return fake->in_control; },
+    .review = [] {},
     .node_count = []() -> std::uint32_t { return fake->names.size(); },
     .node_name = [](std::uint32_t index) { return fake->names[index].c_str(); },
     .read_nodes = fake_nodes,
@@ -128,7 +130,8 @@ constexpr railyard_slurm kFakeCalls = {
     .read_planned_starts = fake_planned,
     .read_noted_jobs = fake_noted,
     .claim_on = [](void*, std::uint32_t) { return RAILYARD_BINDING; },
-    .release = [](std::uint32_t) { fake->set_aside = false; },
+    .set_aside = [](std::uint32_t, std::int64_t until) { fake->set_aside_until = until; },
+    .tend_node = [](std::uint32_t node) { return fake->completing.contains(node); },
     .set_comment = [](std::uint32_t, const char* text) { fake->comment = text; },
     .add_variable = [](void*, const char*) {}};
 
@@ -163,7 +166,7 @@ class EngineTest : public ::testing::Test {
                            .memory_per_node = 1};
     const railyard_decision decision = railyard_select(engine_, &job);
     if (id_ == 99 && question == RAILYARD_RUN_NOW)
-      slurm_.set_aside = decision.outcome == RAILYARD_WAIT;
+      slurm_.set_aside_until = decision.outcome == RAILYARD_WAIT ? decision.start : 0;
     return decision;
   }
 
@@ -245,9 +248,10 @@ TEST_F(EngineTest, OtherJobsFindWhatAWaitingJobKeepsTakenAlsoAfterARestart) {
 
 TEST_F(EngineTest, AnAwaitedNodeIsTheWaitingJobsFromTheMomentThatItFallsIdle) {
   begin_to_wait();
-  slurm_.running.erase(1);
-  EXPECT_TRUE(railyard_job_ended(engine_, 1, now_));
   id_ = 100;
+  EXPECT_EQ(ask(2, 8).outcome, RAILYARD_REFUSE);
+  slurm_.running.erase(1);
+  railyard_job_ended(engine_, 1, now_);
   EXPECT_EQ(ask(2, 8).outcome, RAILYARD_REFUSE);
   id_ = 99;
   EXPECT_EQ(ask(3, 8).outcome, RAILYARD_ACCEPT);
@@ -279,11 +283,24 @@ TEST_F(EngineTest, AJobThatWaitedUnderRelease1b01b17KeepsItsClock) {
 TEST_F(EngineTest, WhileBackfillPlansAWaitingJobIsDueOnlyAtItsDeadline) {
   begin_to_wait();
   EXPECT_THAT(due_at(1001), ElementsAre(99));
-  EXPECT_THAT(due_at(1001), ElementsAre());
-  EXPECT_THAT(due_at(1099), ElementsAre(99));
-  EXPECT_THAT(due_at(1099), ElementsAre(99));
+  EXPECT_THAT(due_at(1001, false), ElementsAre());
+  EXPECT_EQ(slurm_.set_aside_until, 1100);
+  EXPECT_THAT(due_at(1099, false), ElementsAre());
+  EXPECT_EQ(slurm_.set_aside_until, 1104) << "or Slurm would see it, and close its partition";
   EXPECT_THAT(due_at(1000 + 29999, false), ElementsAre());
+  EXPECT_EQ(slurm_.set_aside_until, 1000 + 30000);
   EXPECT_THAT(due_at(1000 + 30000, false), ElementsAre(99));
+}
+
+TEST_F(EngineTest, AWaitingJobSitsOutAnEpilogOnANodeThatItKeepsButNotOneThatHangs) {
+  begin_to_wait();
+  slurm_.completing = {0};
+  EXPECT_THAT(due_at(1001), ElementsAre(99));
+  slurm_.completing = {1};
+  EXPECT_THAT(due_at(1001), ElementsAre());
+  EXPECT_THAT(due_at(1000 + 30000), ElementsAre());
+  EXPECT_EQ(slurm_.set_aside_until, 1000 + 30005);
+  EXPECT_THAT(due_at(1000 + 30300), ElementsAre(99));
 }
 
 TEST_F(EngineTest, AWaitingJobGoesBackToTheQueueWhenSlurmLosesANodeThatItKeeps) {
@@ -291,7 +308,7 @@ TEST_F(EngineTest, AWaitingJobGoesBackToTheQueueWhenSlurmLosesANodeThatItKeeps) 
   slurm_.names = {"n1", "n2", "n4", "n5", "n6"};
   railyard_nodes_changed(engine_);
   EXPECT_THAT(due_at(1001), ElementsAre());
-  EXPECT_FALSE(slurm_.set_aside);
+  EXPECT_EQ(slurm_.set_aside_until, 0);
   EXPECT_THAT(slurm_.comment, HasSubstr("why=lost since=1970-01-01T00:16:40Z"));
 }
 

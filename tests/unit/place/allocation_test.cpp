@@ -41,11 +41,8 @@ TEST(Allocation, NoCallAllocatesOnceTheResultsHaveRoom) {
     const ParallelLayout layout = parse_layout("ep=16,dp=3,pp=4");
     std::vector<NodeState> states = idle_states(map);
     Placer placer(map);
-    WaitPlanner planner(placer);
     Placement placement;
-    Wait wait;
-    for (Placement* result : {&placement, &wait.awaited, &wait.kept})
-      result->reserve(states.size());
+    placement.reserve(states.size());
 
     const std::size_t before = allocations_so_far;
     for (int round = 0; round < 60; ++round) {
@@ -59,8 +56,7 @@ TEST(Allocation, NoCallAllocatesOnceTheResultsHaveRoom) {
       request.max_groups = random() % 3;
       if (round % 2 == 0) request.layout = &layout;
       if (round % 3 == 0) request.spares = request.min_nodes / 8;
-      if (!placer.place(request, states, placement)) continue;
-      planner.plan({}, {}, request, states, placement, wait);
+      placer.place(request, states, placement);
     }
     EXPECT_EQ(allocations_so_far, before);
   }

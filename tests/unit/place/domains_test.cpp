@@ -160,8 +160,7 @@ TEST_F(FourRacks, AJobWaitsForOneDomainEvenWithNoHopsToGain) {
   Placement now;
   ASSERT_TRUE(placer.place(request, states, now));
   EXPECT_EQ(std::pair(now.cost.domains, now.cost.ideal_domains), std::pair(2U, 1U));
-  Wait wait;
-  ASSERT_TRUE(WaitPlanner(placer).plan({}, {}, request, states, now, wait));
+  const Wait wait = plan_wait(placer, {}, {}, request, states, now).value_or(Wait{});
   EXPECT_EQ(wait.awaited.cost.domains, 1);
 }
 

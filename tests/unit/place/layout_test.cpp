@@ -316,8 +316,7 @@ TEST(Layouts, AJobWaitsForWholeGroupsAlthoughTheyHaveMorePairHops) {
   Placement now;
   ASSERT_TRUE(placer.place(request, states, now));
   EXPECT_DOUBLE_EQ(now.cost.pair_hops, 5. / 15);
-  Wait wait;
-  ASSERT_TRUE(WaitPlanner(placer).plan({}, {}, request, states, now, wait));
+  const Wait wait = plan_wait(placer, {}, {}, request, states, now).value_or(Wait{});
   EXPECT_DOUBLE_EQ(wait.awaited.cost.pair_hops, 9. / 15);
   EXPECT_EQ(splits_along(map, wait.awaited.nodes, 3), Splits(0, 0));
 }

@@ -31,7 +31,9 @@ class Waiting : public ::testing::Test {
     Placer placer(map);
     Placement available;
     EXPECT_TRUE(placer.place(request, states, available));
-    return WaitPlanner(placer).plan(settings, bounds, request, states, available, wait);
+    const auto planned = plan_wait(placer, settings, bounds, request, states, available);
+    wait = planned.value_or(Wait{});
+    return planned.has_value();
   }
   bool waits_since(Seconds since) { return waits({.clock = {.since = since}}); }
 
