@@ -129,11 +129,11 @@ def test_the_faults_of_a_stale_map_stop_counting_and_its_groups_stay(cluster):
         return cluster.out("railyard", "place", "--live", "-N4", WHOLE, "-wn1")
 
     assert place() == ("2", True)
-    assert "dead" in advice()
+    assert "Unhealthy" in advice()
     times = dict.fromkeys(("swept_at", "confirmed_at", "fresh_until", "structure_changed_at"), 1)
     (cluster.dir / "status").write_text(json.dumps({"version": 1, **times}))
     os.rename(cluster.dir / "status", cluster.state_dir / "status.json")
     wait_for(lambda: "the map is stale" in cluster.log(), "the map to expire")
     assert place() == ("1", False)
-    assert "dead" not in advice()
+    assert "Unhealthy" not in advice()
     assert "faults no longer count" in doctor(cluster, "freshness")["message"]

@@ -180,7 +180,8 @@ class Site:
     def reserve_or_free(self):
         if self.reserved:
             self.reserved = frozenset()
-            self.do("scontrol", "delete", "ReservationName=work")
+            # Slurm drops a reservation by itself once it has no nodes left.
+            self.do("scontrol", "delete", "ReservationName=work", status=None)
             return
         self.reserved = frozenset((self.some_node(), self.some_node()))
         start = self.rng.choice(("now", "now+20minutes", "now+700minutes"))
