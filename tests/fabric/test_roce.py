@@ -90,6 +90,8 @@ def test_railyardd_maps_it_from_the_nodes_alone(site):
     assert (shown["rails"], shown["islands"], shown["spines_known"]) == (4, 1, False)
     assert site.findings() == []
     site.wait_for_row("Health=")
+    # The select plugin reads the map by itself, and may be the later of the two.
+    wait_for(lambda: f"loaded {site.cluster.map}" in site.cluster.log(), "the select plugin")
     exported = railyard("export", "--map", site.cluster.map, "--format=tree").stdout
     assert exported.endswith(TOPOLOGY)
 
@@ -126,10 +128,11 @@ def test_a_pulled_cable_is_down_and_jobs_avoid_it(site):
     site.wait_for_row("Down=n2")
     metric = 'railyard_port_unhealthy{node="n2",rail="rail1",hca="mlx5_1",health="down"} 1'
     assert metric in site.metrics.read_text().splitlines()
+    both, left = ("--nodelist=n[1-2]", "--gpus-per-node=4"), {"mlx5_0:1,mlx5_2:1,mlx5_3:1"}
+    wait_for(lambda: site.hints(*both) == left, "both nodes to drop the rail")
     job = site.cluster.allocate("-N3", "--gpus-per-node=4")
     assert sorted(site.cluster.gpus(job)) == GROUPS[1]
     site.cluster.cancel()
-    assert site.hints("--nodelist=n[1-2]", "--gpus-per-node=4") == {"mlx5_0:1,mlx5_2:1,mlx5_3:1"}
     site.ethernet.do("plug", "n2", "ens2f0np0")
 
 
