@@ -10,9 +10,10 @@
 namespace railyard::placing {
 namespace {
 
-/// The greedy search starts from so many seats, for as long as its work allows.
+/// The greedy search starts from so many seats, for as long as its work allows. That grows with the
+/// map, as the time of Slurm's own search does.
 constexpr std::size_t kMostSeeds = 8;
-constexpr Work kSeedWork = 1U << 19;
+constexpr Work kSeedWorkPerNode = 64;
 /// Among so few racks, all choices are tried after that, again within a limit.
 constexpr std::size_t kFewRacks = 16;
 constexpr Work kTrialWork = 1U << 17;
@@ -287,7 +288,7 @@ std::optional<Split> DomainSearch::solve(std::uint32_t count, std::uint32_t segm
   std::ranges::partial_sort(seeds_, seeds_.begin() + seeds, {}, [](const auto& seed) {
     return std::tie(seed.first, seed.second.rack, seed.second.order);
   });
-  work_limit_ = work_ + kSeedWork;
+  work_limit_ = work_ + kSeedWorkPerNode * part_of_.size();
   for (std::size_t i = 0; i < seeds && work_ < work_limit_; ++i) grow_from(seeds_[i].second, count);
   if (racks_.size() <= kFewRacks) {
     work_limit_ = work_ + kTrialWork;

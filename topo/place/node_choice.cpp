@@ -123,11 +123,13 @@ bool NodeChooser::choose_by_domain(Level forced, Level allowed) {
   for (std::uint32_t i = 0; i < candidates.size(); ++i) {
     if (levels_[i] <= allowed && domains_->take(part(i)) > 0) chosen_.push_back(i);
   }
-  std::ranges::sort(chosen_, {}, [&](std::uint32_t i) { return std::pair(part(i), fit(i)); });
+  std::ranges::sort(chosen_, {}, part);
   auto kept = chosen_.begin();
   for (auto next = chosen_.begin(); next != chosen_.end();) {
     const std::uint32_t own = part(*next);
     const auto end = std::find_if(next, chosen_.end(), [&](auto i) { return part(i) != own; });
+    std::ranges::nth_element(next, next + domains_->take(own), end, {},
+                             [&](std::uint32_t i) { return fit(i); });
     for (std::uint32_t taken = 0; taken < domains_->take(own); ++taken) *kept++ = next[taken];
     next = end;
   }
