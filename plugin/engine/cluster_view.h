@@ -27,7 +27,7 @@ class ClusterView {
   /// After `read`, takes some nodes off the offer.
   void withdraw(const auto& is_closed) {
     const auto nodes = std::span(nodes_).first(offered_count_);
-    offered_count_ -= std::ranges::remove_if(nodes, is_closed).size();
+    offered_count_ = std::remove_if(nodes.begin(), nodes.end(), is_closed) - nodes.begin();
   }
 
   void look_now(const Demand& demand);

@@ -62,7 +62,8 @@ std::vector<railyard_share> shares_with_claims(const Workspace& work, std::uint3
     if (std::ranges::all_of(work.ledger.holds(claim.index), is_own)) shares.push_back(claim);
   }
   std::ranges::stable_sort(shares, {}, &railyard_share::index);
-  shares.erase(std::ranges::unique(shares, {}, &railyard_share::index).begin(), shares.end());
+  const auto same_node = [](const auto& a, const auto& b) { return a.index == b.index; };
+  shares.erase(std::unique(shares.begin(), shares.end(), same_node), shares.end());
   return shares;
 }
 

@@ -78,7 +78,8 @@ def test_it_says_why_each_list_is_set_or_not_needed(env):
 
 
 def test_a_card_that_has_moved_since_the_map_was_made_goes_to_the_gpu_beside_it(tmp_path):
-    lines = make_nodes(tmp_path, {}, "--groups", 1, "--nodes-per-group", 2, "--rails", 2, "--gpus", 2)
+    shape = ("--groups", 1, "--nodes-per-group", 2, "--rails", 2, "--gpus", 2)
+    lines = make_nodes(tmp_path, {}, *shape)
     (tmp_path / "railyard.conf").write_text(f"StateDir={tmp_path}\n{lines}")
     stored = tmp_path / "inventory/n1.json"
     inventory = json.loads(stored.read_text())

@@ -5,8 +5,9 @@ GPUs on each, and for too few CPUs and too little memory to matter.
 """
 
 from collections import Counter
+from collections.abc import Collection, Iterator
 
-from rig.snapshot import hosts
+from rig.snapshot import Job, Snapshot, hosts
 from rig.waiting import seconds
 
 GPUS = 8
@@ -16,27 +17,27 @@ SLACK = 20
 PLAN_SLACK = 180
 
 
-def gpus_of(job):
+def gpus_of(job: Job) -> int:
     return job.count("TresPerNode")
 
 
-def is_strict(job):
+def is_strict(job: Job) -> bool:
     return job["JobName"] == "strict"
 
 
-def rank(job):
+def rank(job: Job) -> tuple[bool, int, int]:
     return job["Partition"] == "urgent", int(job["Priority"]), -int(job.id)
 
 
-def first_in_line(state):
+def first_in_line(state: Snapshot) -> Job | None:
     """The job that both schedulers try first, unless Slurm itself may hold that one back."""
     parked = ("JobHeld", "BeginTime", "job_requeued_in_held")
-    queued = [job for job in state.pending if not job.waits and not job["Reason"].startswith(parked)]
+    queued = [j for j in state.pending if not j.waits and not j["Reason"].startswith(parked)]
     first = max(queued, key=rank, default=None)
     return first if first and first["Licenses"] == "(null)" and not first["ArrayJobId"] else None
 
 
-def accounting(state):
+def accounting(state: Snapshot) -> Iterator[str]:
     shares = [share for job in state.running for share in job.shares()]
     for kind in ("gpus", "cpus"):
         uses = Counter((share.node, unit) for share in shares for unit in getattr(share, kind))
@@ -48,7 +49,7 @@ def accounting(state):
             yield f"{name} has {booked} GPUs and CPUs booked, but its jobs hold {held}"
 
 
-def free_gpus(state):
+def free_gpus(state: Snapshot) -> dict[str, int]:
     """On each node in service, if every waiting job had started on the nodes that it keeps."""
     free = {name: GPUS - node.gpus_used for name, node in state.nodes.items() if node.in_service}
     for job in state.waiting:
@@ -57,7 +58,7 @@ def free_gpus(state):
     return free
 
 
-def waiting_costs_others_nothing(state):
+def waiting_costs_others_nothing(state: Snapshot) -> Iterator[str]:
     for job in state.waiting:
         if len(job.kept) != job.count("NumNodes"):
             yield f"job {job.id} of {job['NumNodes']} nodes keeps {sorted(job.kept)}"
@@ -65,7 +66,7 @@ def waiting_costs_others_nothing(state):
             yield f"job {job.id} waits, though it may lose its license or hold up its array"
 
 
-def what_fits_starts(state, reserved):
+def what_fits_starts(state: Snapshot, reserved: Collection[str]) -> Iterator[str]:
     """The other half of the first promise, and the fourth."""
     for job in state.pending:
         if job.verdict.get("kind") == "never" or job["Reason"] == "BadConstraints":
@@ -79,7 +80,7 @@ def what_fits_starts(state, reserved):
             yield f"job {job.id} is first in line and pending, though it fits on {room}"
 
 
-def times_are_possible(state):
+def times_are_possible(state: Snapshot) -> Iterator[str]:
     free = free_gpus(state)
     for job in state.waiting:
         expected, deadline = (seconds(job.verdict[key]) for key in ("expected", "deadline"))
@@ -93,14 +94,14 @@ def times_are_possible(state):
             yield f"job {job.id} awaits {sorted(gone)}, which are out of service"
 
 
-def deadlines_stay(before, after):
+def deadlines_stay(before: Snapshot, after: Snapshot) -> Iterator[str]:
     for job in after.waiting:
         earlier = before.jobs.get(job.id)
         if earlier and earlier.waits and job.verdict["deadline"] > earlier.verdict["deadline"]:
             yield f"the deadline of job {job.id} has moved later"
 
 
-def waits_end_in_a_start(before, after):
+def waits_end_in_a_start(before: Snapshot, after: Snapshot) -> Iterator[str]:
     """For a step that takes no node away and changes no waiting job."""
     for earlier in before.waiting:
         job = after.jobs.get(earlier.id)
@@ -108,7 +109,7 @@ def waits_end_in_a_start(before, after):
             yield f"job {job.id} has waited, and is now back in the queue"
 
 
-def nobody_gains_by_waiting(before, after):
+def nobody_gains_by_waiting(before: Snapshot, after: Snapshot) -> Iterator[str]:
     """For a step after which stock Slurm would not plan the first job any later."""
     first, job = first_in_line(before), first_in_line(after)
     if not first or not job or job.id != first.id or not first["SchedNodeList"]:

@@ -92,7 +92,8 @@ def test_a_job_waits_for_whole_segments_and_backfill_plans_them(cluster, option)
     occupy(cluster, "n[9-10]")
     occupy(cluster, "n1")
     blocker = occupy(cluster, "n[5-6]", 10)
-    job = cluster.submit("-N6", WHOLE, "--rails=strict" if "layout" in option else "--rails=now", "-t60", option)
+    rails = "--rails=strict" if "layout" in option else "--rails=now"
+    job = cluster.submit("-N6", WHOLE, rails, "-t60", option)
     planned = wait_for(lambda: re.match(r"n.*", cluster.field(job, "SchedNodeList")), "a plan")
     assert Counter((int(n[1:]) - 1) // 4 for n in cluster.hostnames(planned[0])) == {0: 3, 1: 3}
     if "layout" not in option:

@@ -76,7 +76,8 @@ class Site:
         # requeued, since their nodes may be taken out of service.
         for first in (0, 4, 8):
             node = self.rng.choice(NODES[first : first + 4])
-            self.sbatch("now", 1, 8, self.rng.choice((10, 30, 120, 900)), f"-w{node}", "--no-requeue")
+            minutes = self.rng.choice((10, 30, 120, 900))
+            self.sbatch("now", 1, 8, minutes, f"-w{node}", "--no-requeue")
         self.state = self.settled()
 
     def do(self, *command, status=0):
