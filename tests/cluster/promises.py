@@ -71,13 +71,13 @@ def what_fits_starts(state: Snapshot, reserved: Collection[str]) -> Iterator[str
     for job in state.pending:
         if job.verdict.get("kind") == "never" or job["Reason"] == "BadConstraints":
             yield f"job {job.id} is refused"
-    job = first_in_line(state)
-    if job and not is_strict(job):
+    first = first_in_line(state)
+    if first and not is_strict(first):
         free = free_gpus(state)
-        need = GPUS if job["OverSubscribe"] == "NO" else gpus_of(job)
+        need = GPUS if first["OverSubscribe"] == "NO" else gpus_of(first)
         room = [name for name, gpus in free.items() if gpus >= need and name not in reserved]
-        if len(room) >= job.count("NumNodes"):
-            yield f"job {job.id} is first in line and pending, though it fits on {room}"
+        if len(room) >= first.count("NumNodes"):
+            yield f"job {first.id} is first in line and pending, though it fits on {room}"
 
 
 def times_are_possible(state: Snapshot) -> Iterator[str]:
