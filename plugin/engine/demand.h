@@ -17,6 +17,8 @@ struct Demand {
   std::uint32_t cpus = 1;
   /// 0 stands for all of it.
   std::uint64_t memory = 0;
+
+  std::uint32_t gpu_nodes() const { return gpus > 0 ? min_nodes : 0; }
   bool operator==(const Demand&) const = default;
 };
 

@@ -9,6 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "topo/place/objective.h"
+
 namespace railyard {
 namespace {
 
@@ -32,13 +34,6 @@ struct Home {
   auto operator<=>(const Home&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
-/// Orders placements of one size, but for their hops. Without NVLink each node is a piece.
-auto standing_of(const Placement& placement) {
-  const Cost& cost = placement.cost;
-  return std::tuple(cost.unhealthy_nodes, cost.domains == 0 ? placement.nodes.size() : cost.domains,
-                    cost.spread);
-}
-
 /// A node that has room for the job once some jobs are gone.
 struct Opening {
   NodeId node{};
@@ -60,13 +55,12 @@ struct Eviction {
 
 struct Takeover {
   Placement placement;
+  Objective merit;
   Eviction eviction;
 
   /// A job that has begun to preempt keeps to those victims, or both sets would be lost.
   auto rank() const {
-    const Cost& cost = placement.cost;
-    return std::tuple(eviction.fresh > 0, standing_of(placement), !cost.aligned, cost.pair_hops,
-                      eviction.fresh, eviction.least_preferred());
+    return std::tuple(eviction.fresh > 0, merit, eviction.fresh, eviction.least_preferred());
   }
 };
 
@@ -256,6 +250,7 @@ class VictimSearch {
     Takeover result;
     const Request request = q_.request_for(demand_, q_.job.now);
     if (!q_.snapshot.placer.place(request, states_, result.placement)) return std::nullopt;
+    result.merit = objective_of(result.placement.cost, demand_.gpu_nodes());
     for (const NodeId node : result.placement.nodes) {
       if (const auto found = opened.find(node); found != opened.end()) {
         take(*found->second, result.eviction);
@@ -303,9 +298,10 @@ std::optional<Answer> choose_victims(Question& q, const Answer& stocks) {
   VictimSearch search(q, demand, victims, heaviest);
   const std::optional<Takeover> ours = search.best();
   if (!ours || ours->eviction.victims.empty()) return stocks;
-  const bool better =
-      std::pair(standing_of(ours->placement), ours->placement.cost.pair_hops + kHopTolerance) <
-      std::pair(standing_of(theirs), theirs.cost.pair_hops);
+  // Slurm has not chosen its GPUs yet, so only the nodes are compared.
+  theirs.cost.aligned = ours->placement.cost.aligned;
+  theirs.cost.within_nvlink = ours->placement.cost.within_nvlink;
+  const bool better = ours->merit < objective_of(theirs.cost, demand.gpu_nodes());
   if (!better && ours->eviction.fresh > 0 && !q.breaks_segments(stocks)) return stocks;
   const std::optional<Answer> answer =
       q.stock.preempts_on(ours->placement.nodes, search.sorted_ids(ours->eviction.victims));

@@ -96,7 +96,8 @@ bool Question::is_good_enough(const Demand& demand, Placement& scored) {
   const bool broken = breaks_layout(scored);
   if (judge(demand, scored) && !broken) return true;
   const std::optional<Cost>& best = find_best(demand);
-  return !best || (is_as_good(scored.cost, *best) && (!broken || breaks_layout(work.best)));
+  const auto merit = [&](const Cost& cost) { return objective_of(cost, demand.gpu_nodes()); };
+  return !best || (merit(scored.cost) <= merit(*best) && (!broken || breaks_layout(work.best)));
 }
 
 bool Question::breaks_segments(const Answer& answer) {

@@ -107,6 +107,21 @@ def test_shadow_mode_sets_stock_s_choices_beside_railyard_s(tmp_path):
     assert ["stock", "0.500", "0.500", "50%", "50%", "0%", "-"] in rows
 
 
+@pytest.mark.parametrize(
+    ("stock", "ours"),
+    [
+        # A layout's heaviest groups count before the hops of the whole job.
+        (f"{cost('', 0.5)} spread=1", cost("would_", 0.6)),
+        # One node outside the racks costs the job all NVLink between its nodes.
+        (cost(), f"{cost('would_', 1)} would_domains=1"),
+    ],
+)
+def test_shadow_mode_compares_choices_as_the_search_does(tmp_path, stock, ours):
+    folder = history(tmp_path, [job(1, verdict=f"shadow {stock} {ours}")])
+    shadow = railyard_json("report", "--history", folder)["shadow"]
+    assert (shadow["better"], shadow["worse"]) == (1, 0)
+
+
 def test_damaged_and_newer_records_are_counted_and_the_rest_are_read(tmp_path):
     history(tmp_path, [job(1), job(2, v=2), job(3, later_member={"a": [1]})])
     with (tmp_path / "jobs" / "00000001.jsonl").open("a") as file:

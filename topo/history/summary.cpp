@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <bit>
-#include <tuple>
 #include <utility>
+
+#include "topo/place/objective.h"
 
 namespace railyard {
 namespace {
@@ -18,14 +19,13 @@ std::int64_t step_after(std::int64_t step) {
   return 2 * step;
 }
 
-ShadowSums compare_choices(const JobNote& note, const Cost& stock, const Cost& ours,
-                           double weight) {
-  const auto rank = [](const Cost& cost) {
-    return std::tuple(cost.unhealthy_nodes, cost.domains, !cost.aligned, cost.pair_hops);
-  };
+ShadowSums compare_choices(const JobRecord& job, const JobNote& note, const Cost& stock,
+                           const Cost& ours, double weight) {
+  const std::uint32_t gpu_nodes = job.gpus > 0 ? job.nodes : 0;
+  const auto order = objective_of(ours, gpu_nodes) <=> objective_of(stock, gpu_nodes);
   ShadowSums sums{.jobs = 1,
-                  .better = rank(ours) < rank(stock) ? 1U : 0U,
-                  .worse = rank(stock) < rank(ours) ? 1U : 0U,
+                  .better = std::is_lt(order) ? 1U : 0U,
+                  .worse = std::is_gt(order) ? 1U : 0U,
                   .would_wait = note.waited > 0 ? 1U : 0U,
                   .would_wait_seconds = static_cast<double>(note.waited)};
   sums.stock.add(stock, weight);
@@ -46,7 +46,7 @@ JobSums sums_of(const JobRecord& job, const JobNote& note, double seconds) {
   if (job.nodes > 1 && note.placement) {
     sums.placed.add(note.placement->cost, weight);
     if (note.kind == NoteKind::Shadow && note.other) {
-      sums.shadow = compare_choices(note, note.placement->cost, note.other->cost, weight);
+      sums.shadow = compare_choices(job, note, note.placement->cost, note.other->cost, weight);
     }
   }
   if (note.kind == NoteKind::Shadow) return sums;

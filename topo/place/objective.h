@@ -1,7 +1,8 @@
-// Which of two placements is better, and by how much. The search, waiting and the select plugin
-// all go by this.
+// Which of two placements is better, and by how much. The search, waiting, strict jobs, preemption
+// and the shadow report all go by this.
 #pragma once
 
+#include <cmath>
 #include <compare>
 #include <cstdint>
 
@@ -63,24 +64,28 @@ struct Objective {
   }
 };
 
+/// The members that a Cost tells of, for comparing placements of one job. `gpu_nodes` counts the
+/// nodes on which the job has GPUs: with no NVLink between them, each is a domain of its own.
+inline Objective objective_of(const Cost& cost, std::uint32_t gpu_nodes) {
+  const auto rounded = [](double hops) { return std::round(hops / kHopTolerance) * kHopTolerance; };
+  return {.ill_health = cost.unhealthy_nodes,
+          .domains = cost.domains == 0 ? gpu_nodes : cost.domains,
+          .unaligned = !cost.aligned,
+          .split_nodes = cost.within_nvlink ? 0U : 1U,
+          .spread = rounded(cost.spread),
+          .pair_hops = rounded(cost.pair_hops)};
+}
+
 inline double shortfall(const Cost& cost) {
   // Two NVLink domains in place of one count as the most hops that a fat tree has.
   constexpr double kHopsOfAllNvlink = 6;
   const double kept =
       cost.domains > cost.ideal_domains ? 1.0 * cost.ideal_domains / cost.domains : 1;
-  return Objective{.ill_health = cost.unhealthy_nodes,
-                   .unaligned = !cost.aligned,
-                   .pair_hops = cost.pair_hops}
-             .shortfall(cost.ideal_pair_hops) +
-         kHopsOfAllNvlink * (1 - kept) + excess_hops(cost.spread, cost.ideal_spread);
+  return objective_of(cost, 0).shortfall(cost.ideal_pair_hops) + kHopsOfAllNvlink * (1 - kept) +
+         excess_hops(cost.spread, cost.ideal_spread);
 }
 
 /// What no job waits to improve on.
 inline bool is_ideal(const Cost& cost) { return shortfall(cost) == 0; }
-
-/// What --rails=strict asks for, where `best` is the job's cost on the idle nodes in service.
-inline bool is_as_good(const Cost& cost, const Cost& best) {
-  return shortfall(cost) <= shortfall(best) + kHopTolerance;
-}
 
 }  // namespace railyard

@@ -147,8 +147,9 @@ class Simulation {
     if (with_free_[jobs_[job].gpus_per_node] < jobs_[job].nodes) return false;
     const Request request = request_of(job);
     if (!place(request, states_)) return false;
+    const auto merit = [&](const Cost& cost) { return objective_of(cost, jobs_[job].nodes); };
     if (options_.policy == Policy::Strict &&
-        !is_as_good(placement_.cost, on_idle_.at(shape_of(job)).value_or(Cost{}))) {
+        merit(on_idle_.at(shape_of(job)).value_or(Cost{})) < merit(placement_.cost)) {
       waiters_.try_emplace(job, Waiter{.since = now_});
       return false;
     }
