@@ -56,7 +56,7 @@ void ClusterView::look_at(const Demand& demand, Seconds time) { look(demand, tim
   unmapped_.clear();
   last_links_ = nullptr;
   if (!binding_.covers_map) states_.clear();
-  states_.resize(binding_.indices.size());
+  states_.resize(binding_.map_size());
   // In one pass, since on a large cluster these lists do not fit in the cache.
   const std::span<const railyard_node> nodes = offered();
   auto next = nodes.begin();
@@ -189,7 +189,7 @@ std::span<const Seconds> ClusterView::likely_ends(const EndGuess& guess) {
   for (std::size_t node = 0; node < states_.size(); ++node) {
     if (states_[node].busy_until == 0) continue;
     Seconds& last = likely_ends_[node] = job_->now + 1;
-    for (const Hold& hold : ledger_.holds(binding_.indices[node])) {
+    for (const Hold& hold : ledger_.holds(binding_.index(static_cast<NodeId>(node)))) {
       last = std::max(last, guess.likely_end(hold.start, hold.end, job_->now));
     }
   }

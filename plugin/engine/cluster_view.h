@@ -8,11 +8,11 @@
 #include <span>
 #include <vector>
 
-#include "plugin/engine/binding.h"
 #include "plugin/engine/demand.h"
 #include "plugin/engine/engine.h"
 #include "plugin/engine/ledger.h"
-#include "topo/place/end_guess.h"
+#include "plugin/engine/snapshot.h"
+#include "topo/place/waiting.h"
 
 namespace railyard {
 

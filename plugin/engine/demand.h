@@ -1,13 +1,19 @@
-// Turns any form of request into "so many nodes, each with so much", which is what can be placed.
+// What a job asks for, in the terms of topo/place.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "plugin/engine/engine.h"
+#include "topo/model/parallel_layout.h"
+#include "topo/place/request.h"
 
 namespace railyard {
+
+// Turns any form of request into "so many nodes, each with so much", which is what can be placed.
 
 struct Demand {
   std::uint32_t min_nodes = 1;
@@ -27,5 +33,23 @@ struct Demand {
 /// one.
 void list_demands(const railyard_job& job, std::span<const railyard_node> nodes,
                   std::vector<Demand>& out);
+
+// What a job's options ask for. The SPANK plugin refuses bad values, but a job that bypasses it may
+// have any, and those count as not given.
+
+std::optional<RailsMode> rails_option(const railyard_job& job);
+
+/// Of a job with `count` nodes.
+std::uint32_t spares_of(const railyard_job& job, std::uint32_t count);
+
+/// With its open size filled in for `count` nodes that are like `nodes`, if a size fits.
+std::optional<ParallelLayout> layout_of(const railyard_job& job, std::uint32_t count,
+                                        std::span<const railyard_node> nodes);
+
+/// Whether the job's steps are to number their tasks in rank order.
+bool orders_tasks(const railyard_job& job, const PlaceSettings& settings);
+
+/// One option that counts as not given to a job with `count` nodes, as it was written, or nothing.
+std::string ignored_option(const railyard_job& job, std::uint32_t count);
 
 }  // namespace railyard

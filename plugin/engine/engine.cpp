@@ -75,7 +75,7 @@ struct railyard_engine {
     work.ledger.expire();
     if (!work.snapshot) return false;
 
-    railyard::Binding binding = railyard::bind_nodes(work.slurm, *work.snapshot);
+    railyard::Binding binding(work.slurm, *work.snapshot);
     if (new_nodes || binding.groups != work.binding.groups) work.ledger.reset(binding.ids.size());
     if (binding.unmapped != work.binding.unmapped && binding.unmapped != 0) {
       const std::string line = fmt::format(

@@ -1,5 +1,4 @@
-// What running jobs hold and waiting jobs keep on each node, and until when. For running jobs it
-// only guides the choice: the stock plugin checks every proposal against Slurm's own accounts.
+// What running jobs hold and send, and what waiting jobs keep.
 #pragma once
 
 #include <cstdint>
@@ -8,11 +7,15 @@
 #include <unordered_map>
 #include <vector>
 
-#include "plugin/engine/binding.h"
 #include "plugin/engine/engine.h"
+#include "plugin/engine/snapshot.h"
+#include "topo/place/placer.h"
 #include "topo/place/request.h"
 
 namespace railyard {
+
+// What running jobs hold and waiting jobs keep on each node, and until when. For running jobs it
+// only guides the choice: the stock plugin checks every proposal against Slurm's own accounts.
 
 struct Hold {
   std::uint32_t job = 0;
@@ -92,6 +95,30 @@ class Ledger {
   std::uint64_t round_ = 0;
   std::size_t kept_count_ = 0;
   std::vector<railyard_running_job> running_;
+  std::vector<railyard_share> shares_;
+};
+
+// What the running jobs send.
+
+/// It stays empty, and costs nothing, on a fabric without bottlenecks.
+class TrafficBook {
+ public:
+  /// `tasks` are the job's nodes that are in the map, in the order of its tasks. It has `nodes`.
+  void add(Placer& placer, std::uint32_t job, std::uint32_t nodes, const Placement& tasks,
+           const std::optional<ParallelLayout>& layout);
+  void remove(std::uint32_t job);
+
+  /// Brings it into line with all the running jobs. One that is new to it, as after a restart or a
+  /// new map, has its order and layout in its verdict.
+  void follow(const railyard_slurm& slurm, const Binding& binding, Placer& placer,
+              std::span<const railyard_running_job> running);
+
+  std::span<const std::int64_t> by_link() const { return traffic_.by_link(); }
+
+ private:
+  RunningTraffic traffic_;
+  /// How many nodes each job had when it was entered.
+  std::unordered_map<std::uint32_t, std::uint32_t> sizes_;
   std::vector<railyard_share> shares_;
 };
 

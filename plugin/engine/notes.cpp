@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "plugin/engine/job_options.h"
+#include "plugin/engine/demand.h"
 #include "topo/base/bits.h"
 #include "topo/base/hostlist.h"
 #include "topo/hints/job_plan.h"
@@ -100,8 +100,8 @@ ShareOrder beginning_with(const Workspace& work, std::span<const railyard_share>
     ranks.push_back(nodes.size() + (work.binding.ids[share.index] == kNoNode ? 1 : 0));
   }
   for (std::uint32_t rank = 0; rank < nodes.size(); ++rank) {
-    const auto share = std::ranges::lower_bound(shares, work.binding.indices[index_of(nodes[rank])],
-                                                {}, &railyard_share::index);
+    const auto share = std::ranges::lower_bound(shares, work.binding.index(nodes[rank]), {},
+                                                &railyard_share::index);
     ranks[share - shares.begin()] = rank;
   }
   return slurms_order(shares.size(), ranks.data());
@@ -141,7 +141,7 @@ Placement rank_nodes(Workspace& work, const railyard_job& job, Request request,
     ranks.nodes.resize(ranks.nodes.size() - request.spares);
     if (!ranks.gpus.empty()) ranks.gpus.resize(ranks.nodes.size());
   }
-  const auto index = [&](NodeId node) { return work.binding.indices[index_of(node)]; };
+  const auto index = [&](NodeId node) { return work.binding.index(node); };
   placer.score(work.view.states(), ranks);
   placer.arrange(request, ranks, ordered ? std::ranges::min(ranks.nodes, {}, index) : kNoNode);
   limit_to_own_ideal(work, job, request, ranks);

@@ -7,7 +7,7 @@
 #include "plugin/engine/notes.h"
 #include "plugin/engine/preemption.h"
 #include "plugin/engine/question.h"
-#include "plugin/engine/wait_choice.h"
+#include "plugin/engine/waiting.h"
 #include "topo/base/bisection.h"
 
 namespace railyard {

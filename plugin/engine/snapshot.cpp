@@ -1,5 +1,7 @@
 #include "plugin/engine/snapshot.h"
 
+#include <limits>
+
 #include "topo/model/map_queries.h"
 
 namespace railyard {
@@ -11,6 +13,34 @@ Snapshot::Snapshot(const LoadedFiles& files)
   for (const Node& node : map->nodes) {
     all_in_domains &= node.domain.has_value();
     healthy.push_back(is_healthy(node) && node.nvlink == Health::Ok);
+  }
+}
+
+Binding::Binding(const railyard_slurm& slurm, const Snapshot& snapshot) {
+  constexpr std::uint32_t kUnbound = std::numeric_limits<std::uint32_t>::max();
+  const RailMap& map = *snapshot.map;
+  const std::uint32_t count = slurm.node_count();
+  ids.assign(count, kNoNode);
+  groups.resize(count);
+  indices_.assign(map.nodes.size(), kUnbound);
+  for (std::uint32_t index = 0; index < count; ++index) {
+    const char* name = slurm.node_name(index);
+    if (name == nullptr) continue;
+    ++unmapped;
+    const std::optional<NodeId> id = snapshot.names.find(name);
+    if (!id) continue;
+    std::uint32_t& bound = indices_[index_of(*id)];
+    if (bound == kUnbound || map.at(*id).name == name) bound = index;
+  }
+  for (std::size_t node = 0; node < map.nodes.size(); ++node) {
+    const std::uint32_t index = indices_[node];
+    if (index == kUnbound) {
+      covers_map = false;
+      continue;
+    }
+    ids[index] = static_cast<NodeId>(node);
+    groups[index] = map.nodes[node].group;
+    --unmapped;
   }
 }
 

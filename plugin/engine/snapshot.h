@@ -1,7 +1,10 @@
+// The map as the engine holds it, and which of its nodes each of Slurm's is.
 #pragma once
 
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <stdexcept>
 #include <vector>
 
 #include "plugin/engine/engine.h"
@@ -35,6 +38,36 @@ struct Snapshot {
   /// By NodeId: every rail is healthy, and so is its NVLink.
   std::vector<bool> healthy;
   Placer placer;
+};
+
+// Which of the map's nodes each of Slurm's is. Indices change on reconfigure, so names decide.
+
+class Binding {
+ public:
+  Binding() = default;
+  /// Where two of Slurm's names fit one node, the one that is spelled as in the map gets it.
+  Binding(const railyard_slurm& slurm, const Snapshot& snapshot);
+
+  /// Whether Slurm has this node of the map.
+  bool has(NodeId node) const { return indices_[index_of(node)] < ids.size(); }
+  /// Slurm's index. It throws for a node that Slurm lacks, which leaves the job to stock Slurm.
+  std::uint32_t index(NodeId node) const {
+    if (!has(node)) throw std::logic_error("a node of the map is not one of Slurm's");
+    return indices_[index_of(node)];
+  }
+  std::size_t map_size() const { return indices_.size(); }
+
+  /// By Slurm's index; kNoNode for a node that the map lacks.
+  std::vector<NodeId> ids;
+  /// The same for groups, where empty stands for no node.
+  std::vector<std::optional<GroupId>> groups;
+  /// Slurm's nodes that the map lacks.
+  std::uint32_t unmapped = 0;
+  /// Slurm has every node of the map.
+  bool covers_map = true;
+
+ private:
+  std::vector<std::uint32_t> indices_;
 };
 
 }  // namespace railyard

@@ -6,13 +6,11 @@
 #include <string_view>
 #include <vector>
 
-#include "plugin/engine/binding.h"
 #include "plugin/engine/cluster_view.h"
 #include "plugin/engine/ledger.h"
 #include "plugin/engine/snapshot.h"
-#include "plugin/engine/traffic.h"
-#include "plugin/engine/waiters.h"
-#include "topo/place/end_guess.h"
+#include "plugin/engine/waiting.h"
+#include "topo/place/waiting.h"
 
 namespace railyard {
 
@@ -39,9 +37,7 @@ struct Workspace {
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
 
-  const char* name_of(NodeId node) const {
-    return slurm.node_name(binding.indices[index_of(node)]);
-  }
+  const char* name_of(NodeId node) const { return slurm.node_name(binding.index(node)); }
 
   const railyard_slurm& slurm;
   std::shared_ptr<Snapshot> snapshot;

@@ -2,20 +2,11 @@
 
 #include "plugin/compat/controller.h"
 #include "plugin/engine/crash_guard.h"
-#include "plugin/select/ended.h"
-#include "plugin/select/job_options.h"
-#include "plugin/select/node_facts.h"
+#include "plugin/select/jobs.h"
 #include "plugin/select/nodes.h"
 #include "plugin/select/proposal.h"
-#include "plugin/select/queued.h"
 #include "plugin/select/request.h"
-#include "plugin/select/review.h"
-#include "plugin/select/running.h"
-#include "plugin/select/set_aside.h"
-#include "plugin/select/steering.h"
-#include "plugin/select/variables.h"
-#include "plugin/select/victims.h"
-#include "plugin/select/wait_risks.h"
+#include "plugin/select/waiting.h"
 
 static struct railyard_engine* engine;
 static const job_record_t* beginning;

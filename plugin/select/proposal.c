@@ -1,11 +1,220 @@
 #include "plugin/select/proposal.h"
 
+#include <stdlib.h>
 #include <string.h>
 
-#include "plugin/select/core_rows.h"
-#include "plugin/select/search_skip.h"
-#include "plugin/select/steering.h"
-#include "plugin/select/victims.h"
+#include "plugin/compat/scheduling.h"
+#include "plugin/select/nodes.h"
+#include "plugin/select/stock_select.h"
+
+// Each stock test copies the partition's used cores, with one allocation for each node of the
+// cluster, however few are on offer. At 16,384 nodes that is a fifth of what Railyard leaves of an
+// allocation. So for one run-now test, which only reads them, it is shown just the proposed nodes'.
+
+struct narrowed_row {
+  part_row_data_t* row;  // NULL if nothing was narrowed
+  bitstr_t** whole;
+};
+
+// Nothing but the stock call for `test` may come between the two.
+// With several rows Slurm sorts them by their use, and to preempt it edits a copy for whole jobs.
+static struct narrowed_row narrow_core_row(const struct job_test* test) {
+  const struct narrowed_row nothing = {0};
+  if (test->mode != SELECT_MODE_RUN_NOW || test->preemptee_candidates) return nothing;
+  const part_res_record_t* part = stock_partitions();
+  while (part && part->part_ptr != test->job->part_ptr) part = part->next;
+  if (!part || !part->row || part->num_rows != 1 || !part->row->row_bitmap) return nothing;
+  if (!rows_are_current(part)) return nothing;
+
+  const struct narrowed_row narrowed = {part->row, part->row->row_bitmap};
+  bitstr_t** few = xcalloc(node_record_count, sizeof(bitstr_t*));
+  for (int i = next_bit(test->nodes, 0); i >= 0 && i < node_record_count;
+       i = next_bit(test->nodes, i + 1)) {
+    few[i] = narrowed.whole[i];
+  }
+  narrowed.row->row_bitmap = few;
+  return narrowed;
+}
+
+static void restore_core_row(struct narrowed_row narrowed) {
+  if (!narrowed.row) return;
+  xfree(narrowed.row->row_bitmap);
+  narrowed.row->row_bitmap = narrowed.whole;
+}
+
+// Slurm's tree search costs a pass over the cluster for each switch, even when the nodes on offer
+// leave it no choice. At 16,384 nodes that is a third of an allocation.
+
+// Each node's address costs a pass over the switches.
+enum { MOST_NODES = 64 };
+
+// The names of the node's switches on the highest level, or NULL. The caller frees it.
+static char* top_switches(uint32_t index) {
+  char* address = node_topology_address(node_record_table_ptr[index]);
+  char* dot = address ? strchr(address, '.') : NULL;
+  if (dot && dot > address) {
+    *dot = '\0';
+  } else {
+    xfree(address);
+  }
+  return address;
+}
+
+// The search refuses nodes that no switch of topology.conf joins, and sites rely on that.
+static bool share_a_switch(const struct railyard_proposal* proposal) {
+  char* first = top_switches(proposal->nodes[0]);
+  bool shared = first != NULL;
+  for (uint32_t i = 1; shared && i < proposal->count; i++) {
+    char* other = top_switches(proposal->nodes[i]);
+    shared = xstrcmp(first, other) == 0;
+    xfree(other);
+  }
+  xfree(first);
+  return shared;
+}
+
+// Slurm first tries only the cores beside a node's free GPUs. Where those are too few, the search
+// tries again with all cores, but the shortcut can leave the node out of the job.
+static bool may_lack_near_cores(const struct railyard_proposal* proposal) {
+  for (uint32_t i = 0; i < proposal->count; i++) {
+    const uint32_t node = proposal->nodes[i];
+    if (bit_test(idle_node_bitmap, node)) continue;
+    if (gpus_have_own_cores(gpus_of_node(node_record_table_ptr[node]))) return true;
+  }
+  return false;
+}
+
+// The job flag that makes Slurm take the proposed nodes without that search, or 0 where the search
+// could have another outcome.
+static uint64_t flag_to_skip_search(const struct call* call,
+                                    const struct railyard_proposal* proposal) {
+  const job_record_t* job = call->job;
+  const bool no_choice = proposal->nodes && proposal->count == call->test->min_nodes;
+  // The search also judges --switches, and shares a total of GRES out among the nodes.
+  const bool matters = job->req_switch || job->details->contiguous || call->other_gres ||
+                       (call->gpus && call->gpus->gres_per_job) || !job_has_default_topology(job);
+  const bool skip = no_choice && !matters && proposal->count > 0 && proposal->count <= MOST_NODES &&
+                    !(call->gpus && may_lack_near_cores(proposal)) && share_a_switch(proposal);
+  return skip ? SPREAD_JOB : 0;
+}
+
+struct steered_node {
+  uint32_t index;
+  uint64_t wanted;
+  uint64_t hidden;
+};
+
+static const job_record_t* steered_job;
+static struct steered_node* steered;
+static uint32_t steered_count;
+
+void stop_steering(void) {
+  steered_job = NULL;
+  steered_count = 0;
+  xfree(steered);
+}
+
+// Replaces the wish. `proposal` must name nodes and GPUs.
+static void steer(const job_record_t* job, const struct railyard_proposal* proposal) {
+  stop_steering();
+  steered_job = job;
+  steered_count = proposal->count;
+  steered = xcalloc(steered_count, sizeof(*steered));
+  for (uint32_t i = 0; i < steered_count; i++) {
+    steered[i] = (struct steered_node){.index = proposal->nodes[i], .wanted = proposal->gpus[i]};
+  }
+}
+
+bool is_steered(const job_record_t* job) { return job == steered_job; }
+
+// Slurm counts a GPU in four places. Unsigned arithmetic wraps, so a sign of -1 undoes a sign of 1.
+static void book(gres_node_state_t* gpus, uint64_t mask, int64_t sign) {
+  bitmap_words(gpus->gres_bit_alloc)[0] ^= mask;
+  gpus->gres_cnt_alloc += sign * __builtin_popcountll(mask);
+  for (int i = 0; i < gpus->topo_cnt; i++) {
+    const int64_t change = sign * __builtin_popcountll(mask & mask_of(gpus->topo_gres_bitmap[i]));
+    gpus->topo_gres_cnt_alloc[i] += change;
+    for (int type = 0; gpus->topo_type_name[i] && type < gpus->type_cnt; type++) {
+      if (gpus->type_id[type] == gpus->topo_type_id[i]) gpus->type_cnt_alloc[type] += change;
+    }
+  }
+}
+
+// Without topology records, Slurm overlooks that MPS or shard jobs hold part of a GPU.
+static uint64_t pickable_gpus(const gres_node_state_t* gpus) {
+  if (gpus->topo_cnt > 0) return free_gpus(gpus);
+  return fitting_gpus(gpus, NULL) & ~mask_of(gpus->gres_bit_alloc);
+}
+
+void hide_unwanted_gpus(const job_record_t* job) {
+  for (uint32_t i = 0; job == steered_job && i < steered_count; i++) {
+    gres_node_state_t* gpus = gpus_of_node(node_record_table_ptr[steered[i].index]);
+    if (!gpus || gpus->no_consume || !tracks_each_gpu(gpus)) continue;
+    steered[i].hidden = pickable_gpus(gpus) & ~steered[i].wanted;
+    if (steered[i].hidden) book(gpus, steered[i].hidden, 1);
+  }
+}
+
+void reveal_unwanted_gpus(void) {
+  for (uint32_t i = 0; i < steered_count; i++) {
+    if (!steered[i].hidden) continue;
+    book(gpus_of_node(node_record_table_ptr[steered[i].index]), steered[i].hidden, -1);
+    steered[i].hidden = 0;
+  }
+}
+
+// A suspended job keeps its GPUs and memory, so suspending is left to Slurm.
+static bool leaves_its_nodes(job_record_t* job) {
+  const uint16_t mode = slurm_job_preempt_mode(job);
+  return mode == PREEMPT_MODE_REQUEUE || mode == PREEMPT_MODE_CANCEL;
+}
+
+static uint32_t tier_of(const job_record_t* job) {
+  if (xstrstr(slurm_conf.preempt_type, "qos")) return job->qos_ptr ? job->qos_ptr->priority : 0;
+  return job->part_ptr ? job->part_ptr->priority_tier : 0;
+}
+
+uint32_t read_victims(void* handle, enum railyard_victims which, struct railyard_victim* out,
+                      uint32_t room) {
+  const struct call* call = handle;
+  const bool answered = which == RAILYARD_ANSWERED_VICTIMS;
+  // A forecast need not ask for the list. Slurm would fill it with all that are on the nodes.
+  const bool listed = answered && call->test->preemptees;
+  list_t* jobs = listed ? *call->test->preemptees : call->test->preemptee_candidates;
+  if (!jobs) return 0;
+  uint32_t count = 0;
+  list_itr_t* each = list_iterator_create(jobs);
+  for (job_record_t* job; (job = list_next(each));) {
+    if (!job->node_bitmap || !leaves_its_nodes(job)) continue;
+    if (answered && !listed && !bit_overlap_any(job->node_bitmap, call->answer)) continue;
+    if (count < room) {
+      out[count] = (struct railyard_victim){job->job_id, tier_of(job), job->preempt_time != 0};
+    }
+    count++;
+  }
+  list_iterator_destroy(each);
+  return count;
+}
+
+static int compare_ids(const void* left, const void* right) {
+  const uint32_t a = *(const uint32_t*)left;
+  const uint32_t b = *(const uint32_t*)right;
+  return (a > b) - (a < b);
+}
+
+// A new list of the call's candidates for preemption that the proposal names.
+static list_t* proposed_victims(const struct call* call, const struct railyard_proposal* proposal) {
+  list_t* jobs = list_create(NULL);
+  list_itr_t* each = list_iterator_create(call->test->preemptee_candidates);
+  for (job_record_t* job; (job = list_next(each));) {
+    if (bsearch(&job->job_id, proposal->victims, proposal->victim_count, sizeof job->job_id,
+                compare_ids)) {
+      list_append(jobs, job);
+    }
+  }
+  list_iterator_destroy(each);
+  return jobs;
+}
 
 static void offer_nodes(struct call* call, const struct railyard_proposal* proposal) {
   if (!call->answer) {

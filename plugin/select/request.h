@@ -3,7 +3,16 @@
 
 #include "plugin/select/call.h"
 
-// All but the comment. Fills in `gpus` and `other_gres` of `call` too.
+// Railyard's options of a job, and those of Slurm's that decide the order of its tasks. Railyard's
+// come through SPANK, or as words of the job's Comment from a client that has no SPANK.
+
+// For a job that starts: gives its batch host a --rails-probe that only the Comment has.
+void pass_on_probe_option(job_record_t* job);
+
+// As in railyard_slurm.
+void set_node_ranks(void* call, const uint32_t* ranks);
+
+// The whole request, but for the comment. Fills in `gpus` and `other_gres` of `call` too.
 struct railyard_job read_job(struct call* call);
 
 // As railyard_job's `time_limit` and `request`.

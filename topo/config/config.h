@@ -10,7 +10,7 @@
 #include "topo/health/settings.h"
 #include "topo/hints/settings.h"
 #include "topo/infer/settings.h"
-#include "topo/place/settings.h"
+#include "topo/place/request.h"
 
 namespace railyard {
 

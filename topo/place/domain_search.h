@@ -9,7 +9,6 @@
 
 #include "topo/place/cost.h"
 #include "topo/place/geometry.h"
-#include "topo/place/pool.h"
 
 namespace railyard::placing {
 

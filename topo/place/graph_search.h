@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "topo/place/geometry.h"
-#include "topo/place/pool.h"
 
 namespace railyard::placing {
 

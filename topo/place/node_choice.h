@@ -7,8 +7,8 @@
 
 #include "topo/place/candidates.h"
 #include "topo/place/domain_search.h"
-#include "topo/place/gpu_choice.h"
-#include "topo/place/layout_search.h"
+#include "topo/place/gpus.h"
+#include "topo/place/layout.h"
 #include "topo/place/pool_search.h"
 
 namespace railyard::placing {

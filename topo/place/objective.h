@@ -8,7 +8,7 @@
 
 #include "topo/model/rail_map.h"
 #include "topo/place/cost.h"
-#include "topo/place/pool.h"
+#include "topo/place/geometry.h"
 
 namespace railyard {
 

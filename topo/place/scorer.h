@@ -6,7 +6,7 @@
 
 #include "topo/place/cost.h"
 #include "topo/place/domain_search.h"
-#include "topo/place/node_rails.h"
+#include "topo/place/gpus.h"
 #include "topo/place/pool_search.h"
 #include "topo/place/request.h"
 

@@ -8,7 +8,6 @@
 #include "topo/place/candidates.h"
 #include "topo/place/node_choice.h"
 #include "topo/place/objective.h"
-#include "topo/place/rail_patterns.h"
 
 namespace railyard::placing {
 

@@ -11,7 +11,6 @@
 #include "topo/base/bits.h"
 #include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
-#include "topo/place/end_guess.h"
 #include "topo/place/objective.h"
 #include "topo/place/waiting.h"
 #include "topo/sim/place_input.h"

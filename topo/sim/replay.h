@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "topo/place/cost.h"
-#include "topo/place/settings.h"
+#include "topo/place/request.h"
 #include "topo/sim/workload.h"
 
 namespace railyard {

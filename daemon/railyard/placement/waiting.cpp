@@ -9,7 +9,7 @@
 #include "topo/base/strings.h"
 #include "topo/base/table.h"
 #include "topo/json/json.h"
-#include "topo/place/settings.h"
+#include "topo/place/request.h"
 #include "topo/site/waiting_jobs.h"
 
 namespace railyard {

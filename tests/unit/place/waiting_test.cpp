@@ -3,7 +3,6 @@
 #include <gmock/gmock.h>
 
 #include "tests/support/clusters.h"
-#include "topo/place/end_guess.h"
 
 namespace railyard::testing {
 namespace {
