@@ -168,6 +168,93 @@ def test_mig_instances_take_no_port_from_other_gpus(tmp_path, line, hcas):
     assert variables["RAILYARD_GPU_HCAS"] == ",".join(f"{i}=mlx5_{h}:1" for i, h in enumerate(hcas))
 
 
+def own_ports(machine, count, **files):
+    """For each of Slurm's indices, the numbers of the HCAs that a task on that GPU gets."""
+    lists = (hints(machine, f"--gpus={i}", **files)["UCX_NET_DEVICES"] for i in range(count))
+    return ["".join(re.findall(r"mlx5_(\d)", each)) for each in lists]
+
+
+def instincts(root, *cards):
+    """Each card is a mode and its partitions' minors, and shares a switch with its own HCA."""
+    machine = Machine(root)
+    for i, (mode, minors) in enumerate(cards):
+        slots = machine.switch(0x10 + 0x10 * i, 2)
+        machine.amd(*slots[0], minors, mode)
+        machine.hca(*slots[1], f"mlx5_{i}")
+    return machine
+
+
+@pytest.mark.parametrize("hidden", [False, True], ids=["kfd", "kfd-hidden-by-a-cgroup"])
+@pytest.mark.parametrize(
+    ("gres", "hcas"),
+    [
+        ("AutoDetect=rsmi", "00111222222"),
+        ("Name=gpu File=/dev/dri/renderD[128-130,136-137,144-149]", "11100222222"),
+        ("Name=gpu File=/dev/dri/renderD[149,137,129]", "201"),
+    ],
+)
+def test_a_partition_of_an_amd_gpu_gets_its_own_cards_port(tmp_path, gres, hcas, hidden):
+    cards = ("DPX", [136, 137]), ("TPX", [128, 129, 130]), ("CPX", list(range(144, 150)))
+    machine = instincts(tmp_path, *cards)
+    for node in range(2, 12) if hidden else ():
+        (tmp_path / f"sys/class/kfd/kfd/topology/nodes/{node}/properties").unlink()
+    assert own_ports(machine, len(hcas), gres=gres) == list(hcas)
+
+
+def test_kfd_says_which_card_a_partition_is_of(tmp_path):
+    machine = instincts(tmp_path, ("DPX", [128, 131]), ("DPX", [129, 130]))
+    assert own_ports(machine, 4, gres="Name=gpu File=/dev/dri/renderD[128-131]") == list("0110")
+
+
+def test_more_files_than_the_driver_knows_give_every_port(tmp_path):
+    machine = instincts(tmp_path, ("SPX", [128]), ("SPX", [136]))
+    gres = "Name=gpu File=/dev/dri/renderD[128-129,136-137]"
+    assert own_ports(machine, 4, gres=gres) == ["01"] * 4
+
+
+@pytest.mark.parametrize(
+    ("gres", "counted", "minors"),
+    [
+        ("AutoDetect=nvml", "gpu:h100:3", [3, 2, 1]),
+        ("AutoDetect=nvidia", "gpu:H100:3", [1, 2, 3]),
+        ("AutoDetect=nvml", "shard:8,gpu:h100:2", [2, 1]),
+        ("AutoDetect=nvml", "gpu:h100:no_consume:3,gpu:t400", [0, 3, 2, 1]),
+        # The longer type chooses first.
+        ("AutoDetect=nvml", "gpu:h100:1,gpu:h100_nvl:1", [2, 1]),
+        # Without a type Slurm takes the first files, and so the display card too.
+        ("AutoDetect=nvml", "gpu:3", [0, 2, 1]),
+        ("AutoDetect=nvml\nName=gpu Type=h100 File=/dev/nvidia3", "gpu:h100:2", [3, 1]),
+        # A type that is not part of the model's name keeps Slurm from learning the bus order.
+        ("AutoDetect=nvml\nName=gpu Type=big File=/dev/nvidia[1-3]", "gpu:big:3", [1, 2, 3]),
+        ("Name=gpu File=/dev/nvidia[1-3]", "gpu:2", [1, 2]),
+        (
+            "Name=gpu Type=t400 File=/dev/nvidia0\nName=gpu Type=h100 File=/dev/nvidia[1-3]",
+            "gpu:h100:3",
+            [1, 2, 3],
+        ),
+    ],
+)
+def test_only_the_gpus_that_slurm_counts_have_an_index(tmp_path, gres, counted, minors):
+    machine = Machine(tmp_path)
+    machine.amd(None, "0000:01:00.0", [128])
+    machine.nvidia(None, "0000:02:00.0", minor=0, model="NVIDIA T400 4GB")
+    for minor, model in {3: "H100 PCIe", 2: "H100 PCIe", 1: "H100 NVL"}.items():
+        slots = machine.switch(0x40 - 0x10 * minor, 2)
+        machine.nvidia(*slots[0], minor=minor, model=f"NVIDIA {model}")
+        machine.hca(*slots[1], f"mlx5_{minor}")
+    slurm = f"NodeName=DEFAULT Gres={counted}\nNodeName=n0 Gres=gpu:1\nNodeName=n[1-2]"
+    gpus = ask(machine, "inventory", gres=gres, slurm=slurm)["gpus"]
+    assert [gpu["device_file"] for gpu in gpus] == [f"/dev/nvidia{minor}" for minor in minors]
+
+
+def test_a_display_card_is_not_taken_for_a_mig_instance(tmp_path):
+    machine = paired(tmp_path, (1, 2))
+    machine.nvidia(None, "0000:02:00.0", minor=0, model="NVIDIA T400 4GB")
+    machine.mig(minor=1, instances=2)
+    slurm = "NodeName=n1 Gres=gpu:stand-in:1,gpu:3g.40gb:2"
+    assert own_ports(machine, 3, gres="AutoDetect=nvml", slurm=slurm) == list("001")
+
+
 def test_a_virtual_function_counts_only_without_its_parent_or_by_name(tmp_path):
     machine = Machine(tmp_path)
     slots = machine.switch(0x10, 3)

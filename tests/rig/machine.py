@@ -72,10 +72,24 @@ class Machine:
             slots.append((parent, f"0000:{below:02x}:00.0"))
         return slots
 
-    def nvidia(self, parent: Path | None, bus_id: str, minor: int) -> Path:
-        text = f"Model: \t\t Stand-in\nBus Location: \t {bus_id}\nDevice Minor: \t {minor}"
+    def nvidia(self, parent: Path | None, bus_id: str, minor: int, model: str = "Stand-in") -> Path:
+        text = f"Model: \t\t {model}\nBus Location: \t {bus_id}\nDevice Minor: \t {minor}"
         write_files(self.root / "proc/driver/nvidia/gpus" / bus_id, information=text)
         return self.device(parent, bus_id, GPU, 0x10DE)
+
+    def amd(self, parent: Path | None, bus_id: str, minors: list[int], mode: str = "SPX") -> Path:
+        """An Instinct with the render node of each of its partitions."""
+        device = self.device(parent, bus_id, INSTINCT, 0x1002)
+        (device / f"drm/renderD{minors[0]}").mkdir(parents=True)
+        write_files(device, current_compute_partition=mode)
+        link(self.root / "sys/bus/pci/drivers/amdgpu" / bus_id, device)
+        nodes = self.root / "sys/class/kfd/kfd/topology/nodes"
+        write_files(nodes / "0", properties="location_id 0\ndomain 0\ndrm_render_minor 0")
+        for partition, minor in enumerate(minors):
+            location = int(bus_id[5:7], 16) << 8 | partition
+            text = f"location_id {location}\ndomain 0\ndrm_render_minor {minor}"
+            write_files(nodes / str(len(list(nodes.iterdir()))), properties=text)
+        return device
 
     def port(self, hca: str, number: int = 1) -> Path:
         """The folder of a port. A new one starts as a copy of port 1."""

@@ -36,7 +36,7 @@ struct TaskGpus {
 };
 
 /// For each of Slurm's indices, the position from 0 at which CUDA or ROCm counts that GPU. The MIG
-/// instances of one GPU share a position.
+/// instances or partitions of one GPU share a position.
 std::vector<std::uint8_t> runtime_positions(const GpuLayout& layout);
 
 /// The GPUs of a task for which Slurm names `named`, as in SLURM_STEP_GPUS.

@@ -13,6 +13,7 @@
 namespace railyard {
 namespace {
 
+/// One GPU of Slurm's configuration. It has no files if it is left to AutoDetect.
 struct GresDevice {
   std::vector<std::string> files;
   std::string type;
@@ -55,20 +56,49 @@ std::vector<GresDevice> listed_gpus(const SlurmConf& conf, const std::string& no
   return devices;
 }
 
-/// The Gres= of the node's line in slurm.conf, or of the last NodeName=DEFAULT before it.
-std::string configured_gres(const SlurmConf& conf, const std::string& node) {
-  std::string inherited;
-  for (const SlurmConfLine& line : conf.lines) {
-    const auto nodes = line.value("NodeName");
-    if (!nodes) continue;
-    std::string gres = to_lower(line.value("Gres").value_or(inherited));
-    if (to_lower(*nodes) == "default") {
-      inherited = gres;
-    } else if (applies_to_node(line, node)) {
-      return gres;
+struct GresCount {
+  /// Empty for any type.
+  std::string type;
+  std::size_t count = 0;
+};
+
+/// The GPUs in the Gres= of the node's line in slurm.conf, such as gpu:a100:no_consume:4.
+std::vector<GresCount> configured_counts(const SlurmConf& conf, const std::string& node) {
+  const std::vector<SlurmRecord> records = slurm_records(conf, "NodeName");
+  const auto own = std::ranges::find_if(
+      records, [&](const SlurmRecord& record) { return applies_to_node(*record.line, node); });
+  const std::string gres = own == records.end() ? "" : to_lower(own->value("Gres"));
+  std::vector<GresCount> counts;
+  for (const std::string_view entry : split(gres, ",")) {
+    std::vector<std::string_view> words = split(entry.substr(0, entry.find('(')), ":");
+    std::erase(words, "no_consume");
+    if (words.empty() || words.front() != "gpu") continue;
+    const auto number = parse_number<std::uint16_t>(words.back());
+    const std::string type(words.size() > (number ? 2 : 1) ? words[1] : "");
+    auto same = std::ranges::find(counts, type, &GresCount::type);
+    if (same == counts.end()) same = counts.insert(same, {type});
+    same->count += number.value_or(1);
+  }
+  return counts;
+}
+
+/// Slurm's _merge_config: slurm.conf says how many of each type there are, and in which order.
+/// Each is the next of that type in gres.conf, and what is left there is not used.
+std::vector<GresDevice> configured_gpus(std::span<const GresCount> counts,
+                                        std::vector<GresDevice> listed) {
+  std::vector<GresDevice> gpus;
+  for (const GresCount& wanted : counts) {
+    for (std::size_t i = 0; i < wanted.count && gpus.size() <= kMaxGpusPerNode; ++i) {
+      gpus.push_back({.type = wanted.type});
+      const auto line = wanted.type.empty()
+                            ? listed.begin()
+                            : std::ranges::find(listed, wanted.type, &GresDevice::type);
+      if (line == listed.end()) continue;
+      gpus.back().files = std::move(line->files);
+      listed.erase(line);
     }
   }
-  return {};
+  return gpus;
 }
 
 std::string assumed_device_file(const Gpu& gpu, std::size_t index) {
@@ -84,18 +114,80 @@ GpuDevice identified(std::vector<std::string> files, std::span<const GpuDevice> 
     const auto own = std::ranges::find(files, file_name(gpu.files.front()), file_name);
     if (own == files.end()) continue;
     std::iter_swap(files.begin(), own);
-    return {std::move(files), gpu.bus_id, gpu.vendor};
+    return {std::move(files), gpu.bus_id, gpu.vendor, gpu.model};
   }
   return {.files = std::move(files)};
 }
 
-std::vector<GpuDevice> without_mig(std::span<const GpuDevice> present) {
-  std::vector<GpuDevice> whole;
-  for (const GpuDevice& device : present) {
-    if (!whole.empty() && whole.back().bus_id == device.bus_id) continue;
-    whole.push_back({{device.files.front()}, device.bus_id, device.vendor});
+bool precedes_by_file(const GpuDevice& a, const GpuDevice& b) {
+  return std::ranges::lexicographical_compare(a.files, b.files, natural_less);
+}
+
+/// What an AutoDetect method finds, by device file. Each knows one vendor, and "full" takes the
+/// first that finds a GPU.
+std::vector<GpuDevice> detected_by(const std::string& method, std::span<const GpuDevice> present) {
+  const bool any_nvidia = std::ranges::count(present, GpuVendor::Nvidia, &GpuDevice::vendor) > 0;
+  const bool amd = method == "rsmi" || (method == "full" && !any_nvidia);
+  std::vector<GpuDevice> found;
+  for (GpuDevice device : present) {
+    if ((device.vendor == GpuVendor::Amd) != amd) continue;
+    // That method does not know MIG.
+    if (method == "nvidia") device.files.resize(1);
+    if (found.empty() || found.back() != device) found.push_back(std::move(device));
   }
-  return whole;
+  std::ranges::sort(found, precedes_by_file);
+  return found;
+}
+
+bool is_of_type(const GpuDevice& device, const std::string& type) {
+  return device.model.find(type) != std::string::npos;
+}
+
+/// Slurm's _merge_system_gres_conf: a GPU without files is the first one detected whose model
+/// contains its type, and the longest types choose first. Slurm ignores the GPUs that are left.
+void name_files(std::vector<GresDevice>& gpus, std::vector<GpuDevice> detected) {
+  for (const GresDevice& gpu : gpus) {
+    std::erase_if(detected, [&](const GpuDevice& device) {
+      return std::ranges::is_permutation(device.files, gpu.files);
+    });
+  }
+  std::ranges::stable_sort(gpus, std::greater(),
+                           [](const GresDevice& gpu) { return gpu.type.size(); });
+  const auto take = [&](const auto& fits) {
+    for (GresDevice& gpu : gpus) {
+      const auto device = std::ranges::find_if(
+          detected, [&](const GpuDevice& each) { return fits(each, gpu.type); });
+      if (!gpu.files.empty() || device == detected.end()) continue;
+      // Without a type, it now counts as detected whatever the kernel calls it.
+      gpu = {.files = std::move(device->files)};
+      detected.erase(device);
+    }
+  };
+  take(is_of_type);
+  // Slurm has the models from the vendor's library, which knows more of them than the kernel does.
+  // A node that it runs jobs on has all its GPUs, so the rest are there under other names.
+  std::ranges::stable_partition(detected, [](const GpuDevice& each) { return each.model.empty(); });
+  take([](const GpuDevice&, const std::string&) { return true; });
+}
+
+/// Under AutoDetect, the GPUs whose place on the bus Slurm has learned come first, in that order.
+/// The others follow by device file: those that it did not detect, or not with their line's type.
+std::vector<GpuDevice> in_detected_order(std::vector<GresDevice> gpus, bool knows_the_bus,
+                                         std::span<const GpuDevice> present) {
+  std::vector<GpuDevice> by_bus;
+  std::vector<GpuDevice> by_file;
+  for (GresDevice& gpu : gpus) {
+    if (gpu.files.empty()) continue;
+    GpuDevice device = identified(std::move(gpu.files), present);
+    const bool placed = knows_the_bus && !device.bus_id.empty() &&
+                        (device.model.empty() || is_of_type(device, gpu.type));
+    (placed ? by_bus : by_file).push_back(std::move(device));
+  }
+  std::ranges::sort(by_bus, precedes_by_file);
+  std::ranges::stable_sort(by_bus, {}, &GpuDevice::bus_id);
+  std::ranges::sort(by_file, precedes_by_file);
+  by_bus.insert(by_bus.end(), by_file.begin(), by_file.end());
+  return by_bus;
 }
 
 }  // namespace
@@ -103,27 +195,23 @@ std::vector<GpuDevice> without_mig(std::span<const GpuDevice> present) {
 std::vector<GpuDevice> slurm_gpu_devices(const std::string& node,
                                          std::span<const GpuDevice> present,
                                          const SlurmConf& gres_conf, const SlurmConf& slurm_conf) {
+  const std::string method = autodetect_method(gres_conf, node);
+  const std::vector<GpuDevice> detected =
+      method == "off" ? std::vector<GpuDevice>{} : detected_by(method, present);
   std::vector<GresDevice> listed = listed_gpus(gres_conf, node);
-  if (std::ranges::adjacent_find(listed, std::not_equal_to{}, &GresDevice::type) != listed.end()) {
-    const std::string gres = configured_gres(slurm_conf, node);
-    std::ranges::stable_sort(listed, {}, [&](const GresDevice& device) {
-      return gres.find("gpu:" + device.type + ":");
-    });
+  std::vector<GresCount> counts = configured_counts(slurm_conf, node);
+  // A dynamic node has no line in slurm.conf.
+  if (counts.empty()) counts = {{.count = listed.empty() ? detected.size() : listed.size()}};
+  std::vector<GresDevice> gpus = configured_gpus(counts, std::move(listed));
+  if (gpus.size() > kMaxGpusPerNode) return {};
+  if (method != "off") {
+    name_files(gpus, detected);
+    return in_detected_order(std::move(gpus), method != "nvidia", present);
   }
   std::vector<GpuDevice> devices;
-  devices.reserve(listed.size());
-  for (GresDevice& device : listed) devices.push_back(identified(std::move(device.files), present));
-  const std::string method = autodetect_method(gres_conf, node);
-  if (method == "nvidia") {
-    // That method knows neither MIG nor the bus.
-    if (devices.empty()) devices = without_mig(present);
-    std::ranges::stable_sort(devices, natural_less,
-                             [](const GpuDevice& device) { return device.files.front(); });
-  } else if (method != "off") {
-    if (devices.empty()) devices.assign(present.begin(), present.end());
-    std::ranges::stable_sort(devices, {}, &GpuDevice::bus_id);
+  for (GresDevice& gpu : gpus) {
+    if (!gpu.files.empty()) devices.push_back(identified(std::move(gpu.files), present));
   }
-  if (devices.size() > kMaxGpusPerNode) devices.clear();
   return devices;
 }
 

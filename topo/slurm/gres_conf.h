@@ -11,10 +11,11 @@
 
 namespace railyard {
 
-/// The node's GPUs and MIG instances by Slurm's index. That order is the bus's under
-/// AutoDetect=nvml or rsmi, the device files' under AutoDetect=nvidia, and otherwise that of the
-/// lines, by type as slurm.conf lists the types. `present` are the driver's, in bus order. Empty
-/// where gres.conf names no files and detects nothing. Throws InputError with the file and line.
+/// The node's GPUs, MIG instances and partitions by Slurm's index. Slurm has those that the node's
+/// Gres= counts. Their order is the bus's under AutoDetect=nvml or rsmi, the device files' under
+/// AutoDetect=nvidia, and otherwise that of the lines, by type as slurm.conf lists the types.
+/// `present` are the driver's. Empty where gres.conf names no files and detects nothing. Throws
+/// InputError with the file and line.
 std::vector<GpuDevice> slurm_gpu_devices(const std::string& node,
                                          std::span<const GpuDevice> present,
                                          const SlurmConf& gres_conf, const SlurmConf& slurm_conf);

@@ -147,13 +147,19 @@ std::string hostfile_of(const JobPlan& plan, const Environment& environment,
 ExitStatus print_variables(const HintsOptions& options, const Environment& environment,
                            const ThisNode& node, const std::string& plan) {
   HintSettings settings = node.config.hints;
+  std::optional<Inventory> inventory;
   if (options.local && override_for(settings.local_rails, node.name) == nullptr) {
-    settings.local_rails = {likely_rails(take_inventory(node), node.config.infer)};
+    inventory = take_inventory(node);
+    settings.local_rails = {likely_rails(*inventory, node.config.infer)};
   }
   const GpuLayout layout = readable_gpu_layout(node);
   HintRequest request = read_hint_request(node.name, node.root, environment);
   request.plan = plan;
   request.task = chosen_task(options, environment, layout);
+  // The driver does not know all of Slurm's files, so the inventory's indices are not Slurm's.
+  if (inventory && !layout.devices.empty() && layout.devices.size() != inventory->gpus.size()) {
+    request.task.gpus_certain = false;
+  }
   request.environment = environment;
   add_gpus(layout, !options.map && !options.nodes, request);
   // mpirun's ranks on the batch host are in no step, and the rest must agree with them.
