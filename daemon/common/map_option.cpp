@@ -11,8 +11,8 @@
 #include "topo/base/file_stamp.h"
 #include "topo/config/config.h"
 #include "topo/model/expiry.h"
-#include "topo/store/daemon_status.h"
 #include "topo/store/map_json.h"
+#include "topo/store/status.h"
 
 namespace railyard {
 

@@ -12,7 +12,7 @@
 #include "topo/probe/requeue.h"
 #include "topo/probe/session.h"
 #include "topo/probe/table.h"
-#include "topo/store/probe_json.h"
+#include "topo/store/probe_records.h"
 
 namespace railyard {
 namespace {

@@ -10,7 +10,7 @@
 #include <tuple>
 #include <utility>
 
-#include "topo/store/controller_status.h"
+#include "topo/store/status.h"
 
 namespace {
 

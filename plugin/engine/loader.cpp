@@ -11,9 +11,8 @@
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
 #include "topo/model/expiry.h"
-#include "topo/store/controller_status.h"
-#include "topo/store/daemon_status.h"
 #include "topo/store/map_json.h"
+#include "topo/store/status.h"
 
 namespace railyard {
 namespace {

@@ -13,7 +13,7 @@
 
 #include "plugin/engine/engine.h"
 #include "plugin/engine/snapshot.h"
-#include "topo/store/controller_status.h"
+#include "topo/store/status.h"
 
 namespace railyard {
 

@@ -164,5 +164,5 @@ def test_bad_requests_say_why_and_change_nothing(site):
     assert (site.saved / "railyard_marks.json").read_text() == stored
     (site.saved / "railyard_marks.json").write_text(stored[:40])
     refusal = site.run("mark", "n4", "mlx5_0", "--reason=x", status=2).stderr
-    assert re.search(r"railyard_marks.json: not valid JSON", refusal)
+    assert re.search(r"railyard_marks.json:\d+: the file is incomplete.*correct the file", refusal)
     assert "marks and silences are left out" in site.run("check", status=1).stderr

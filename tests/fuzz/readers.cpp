@@ -27,7 +27,7 @@
 #include "topo/store/inventory_json.h"
 #include "topo/store/job_note.h"
 #include "topo/store/map_json.h"
-#include "topo/store/probe_json.h"
+#include "topo/store/probe_records.h"
 
 namespace railyard {
 namespace {

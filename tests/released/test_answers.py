@@ -1,4 +1,8 @@
-"""What a release stored and answered, this build opens and answers alike. It may say more."""
+"""What a release stored, this build opens, and its answers keep what that release's docs promise.
+
+Facts stay, and objects may gain members. Sentences for people may change. A placement or a replay
+may differ, as long as it is no worse.
+"""
 
 import json
 import re
@@ -8,17 +12,23 @@ import pytest
 
 from rig.programs import BIN, generate_map, railyard, run
 
-RELEASE = Path(__file__).parent / "1b01b17"
-RECORDED = sorted((RELEASE / "generated").glob("*.answers"))
-INTERFACE = json.loads((RELEASE / "interface.json").read_text())
+RELEASES = [Path(__file__).parent / name for name in ("1b01b17", "49c822d")]
+RECORDED = sorted(RELEASES[0].glob("generated/*.answers"))
+FOR_PEOPLE = {"message", "repair"}
+#: One tie that falls the other way changes the rest of a queue, so its sums move by chance.
+REPLAY_NOISE = 0.1
+
+
+def interface(release):
+    return json.loads((release / "interface.json").read_text())
 
 
 def assert_holds(now, released, where):
-    """Objects may gain members; all else stays."""
     if isinstance(released, dict):
         for name, value in released.items():
             assert name in now, f"{where} lacks {name}"
-            assert_holds(now[name], value, f"{where}/{name}")
+            if name not in FOR_PEOPLE:
+                assert_holds(now[name], value, f"{where}/{name}")
     elif isinstance(released, list):
         assert len(now) == len(released), f"{where}: {now} was {released}"
         for position, (one, old) in enumerate(zip(now, released, strict=True)):
@@ -27,16 +37,49 @@ def assert_holds(now, released, where):
         assert now == (pytest.approx(released) if isinstance(released, float) else released), where
 
 
+def assert_placed_no_worse(now, released):
+    assert now.keys() >= released.keys()
+    if not released.get("nodes"):
+        return
+    assert len(set(now["nodes"])) == len(released["nodes"])
+    assert list(map(len, now["gpus"])) == list(map(len, released["gpus"]))
+    assert now["unhealthy_nodes"] <= released["unhealthy_nodes"]
+    assert now["aligned"] >= released["aligned"]
+    assert now["pair_hops"] <= released["pair_hops"] + 1e-9
+
+
+def assert_replayed_no_worse(now, released):
+    assert_holds(now, {name: released[name] for name in released.keys() - {"policies"}}, "replay")
+    for policy, old in zip(now["policies"], released["policies"], strict=True):
+        assert policy.keys() >= old.keys()
+        assert (policy["policy"], policy["model"]) == (old["policy"], old["model"])
+        assert policy["started"] >= old["started"]
+        for name in ("pair_hops", "unhealthy_share", "gpu_weighted_wait_s", "mean_wait_s"):
+            assert policy[name] <= old[name] * (1 + REPLAY_NOISE), (old["policy"], name)
+        for name in ("aligned_share", "utilization"):
+            assert policy[name] >= old[name] * (1 - REPLAY_NOISE), (old["policy"], name)
+
+
 def assert_answer(words, released):
     done = railyard(*words, status=None)
     assert done.returncode in (0, 1), done.stderr
     lines = done.stdout.splitlines()
-    if "--json" in words:
+    if words[0] == "place":
+        assert_placed_no_worse(json.loads(done.stdout), released)
+    elif words[0] == "replay":
+        assert_replayed_no_worse(json.loads(done.stdout), released)
+    elif "--json" in words:
         assert_holds(json.loads(done.stdout), released, " ".join(words))
     elif "prometheus" in words:
         assert set(released) <= set(lines)
     else:
         assert without_comments(lines) == without_comments(released)
+
+
+def answers_about_the_site():
+    for release in RELEASES:
+        for question in sorted(interface(release).keys() - {"options", "keys"}):
+            yield pytest.param(release, question, id=f"{release.name} {question}")
 
 
 def without_comments(lines):
@@ -57,14 +100,15 @@ def test_a_generated_fabric_gets_the_released_answers(answers, source, tmp_path)
         assert_answer([*words, "--map", str(rail_map)], released)
 
 
-@pytest.mark.parametrize("question", [key for key in INTERFACE if "map.json" in key])
-def test_a_site_s_stored_map_gets_the_released_answers(question):
-    words = [word.replace("state/", f"{RELEASE}/state/") for word in question.split()]
-    assert_answer(words, INTERFACE[question])
+@pytest.mark.parametrize(("release", "question"), answers_about_the_site())
+def test_a_site_s_stored_map_gets_the_released_answers(release, question):
+    words = [word.replace("state/", f"{release}/state/") for word in question.split()]
+    assert_answer(words, interface(release)[question])
 
 
-@pytest.mark.parametrize("command", INTERFACE["options"])
-def test_every_released_option_is_still_offered(command):
-    program = [BIN / command] if command.startswith("railyard") else [BIN / "railyard", command]
-    offered = set(re.findall(r"(?<![\w-])--?[A-Za-z][\w-]*", run(*program, "--help").stdout))
-    assert set(INTERFACE["options"][command]) <= offered
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_every_released_option_is_still_offered(release):
+    for command, options in interface(release)["options"].items():
+        program = [BIN / command] if command.startswith("railyard") else [BIN / "railyard", command]
+        offered = re.findall(r"(?<![\w-])--?[A-Za-z][\w-]*", run(*program, "--help").stdout)
+        assert set(options) <= set(offered), command

@@ -1,6 +1,7 @@
 #include "topo/history/fault_log.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
 #include <fstream>
 #include <map>
@@ -10,52 +11,21 @@
 #include "topo/base/file_stamp.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/ranges.h"
-#include "topo/json/json.h"
-#include "topo/json/json_field.h"
 #include "topo/model/map_queries.h"
 #include "topo/model/node_index.h"
-#include "topo/store/finding_json.h"
+#include "topo/store/map_fields.h"
 
 namespace railyard {
 namespace {
 
-constexpr int kFaultLogVersion = 1;
+constexpr JsonFormat kFaultLogFormat{.noun = "log of faults",
+                                     .advice = "it is made again when a finding changes"};
+constexpr std::array<std::string_view, 5> kExposureWords{"none", "node", "port", "uplinks",
+                                                         "spines"};
 constexpr std::int64_t kStillOpen = INT64_MAX;
-
-std::string exposure_word(Exposure exposure) {
-  constexpr const char* kWords[] = {"none", "node", "port", "uplinks", "spines"};
-  return kWords[index_of(exposure)];
-}
 
 std::int64_t end_of(const FaultRecord& fault) {
   return fault.cleared_at == 0 ? kStillOpen : fault.cleared_at;
-}
-
-FaultRecord read_fault(const JsonField& json) {
-  return {.id = json["id"].required().text(),
-          .finding = read_finding(json),
-          .first_seen = json["first_seen"].number<std::int64_t>(),
-          .cleared_at = json["cleared_at"].number<std::int64_t>(),
-          .exposure = json["exposure"].word(Exposure::Spines, exposure_word),
-          .hosts = json["hosts"].text(),
-          .rails = json["rails"].number<RailMask>()};
-}
-
-std::string faults_text(const FaultLog& log) {
-  Json::Value json;
-  json["version"] = kFaultLogVersion;
-  json["faults"] = Json::arrayValue;
-  for (const FaultRecord& fault : log) {
-    Json::Value& entry = json["faults"].append(finding_json(fault.finding));
-    entry.removeMember("repair");
-    entry["id"] = fault.id;
-    entry["first_seen"] = fault.first_seen;
-    entry["cleared_at"] = fault.cleared_at;
-    entry["exposure"] = exposure_word(fault.exposure);
-    entry["hosts"] = fault.hosts;
-    entry["rails"] = fault.rails;
-  }
-  return to_json_text(json);
 }
 
 void drop_oldest_faults(FaultLog& log, std::size_t most = kMostClearedFaults) {
@@ -93,6 +63,21 @@ bool is_exposed(const FaultRecord& fault, const JobRecord& job, const JobNote& n
 }
 
 }  // namespace
+
+inline auto spelling_of(Exposure) { return words_in<Exposure>(kExposureWords); }
+
+void visit_fields(RecordOf<FaultRecord> auto& fault, auto& visitor) {
+  visitor.field("id", fault.id);
+  visit_fields(fault.finding, visitor);
+  visitor.shown("severity", facts_of(fault.finding.kind).severity);
+  visitor.optional("first_seen", fault.first_seen);
+  visitor.optional("cleared_at", fault.cleared_at);
+  visitor.field("exposure", fault.exposure);
+  visitor.optional("hosts", fault.hosts);
+  visitor.optional("rails", fault.rails);
+}
+
+void visit_fields(RecordOf<FaultLog> auto& log, auto& visitor) { visitor.field("faults", log); }
 
 FaultRecord record_of(const RailMap& map, const Finding& finding, const FindingReach& reach,
                       std::int64_t first_seen) {
@@ -153,10 +138,8 @@ std::string faults_path(const std::string& folder) { return folder + "/faults.js
 FaultLog load_faults(const std::string& folder) {
   const std::string path = faults_path(folder);
   if (stamp_of(path).error == ENOENT) return {};
-  const JsonField json(read_text_file(path), path, "it is made again when a finding changes");
-  json.check_version(kFaultLogVersion);
   FaultLog log;
-  for (const JsonField& fault : json["faults"].items()) log.push_back(read_fault(fault));
+  read_stored_json(kFaultLogFormat, read_text_file(path), path, log);
   return log;
 }
 
@@ -176,12 +159,12 @@ void record_faults(const std::string& folder, const RailMap& map, std::int64_t n
   update_faults(after, map, now);
   const FileStamp stored = stamp_of(faults_path(folder));
   if (after == before && stored.exists() && std::cmp_less_equal(stored.size, max_bytes)) return;
-  std::string text = faults_text(after);
+  std::string text = to_stored_json(kFaultLogFormat, after);
   std::size_t cleared = after.size() - std::ranges::count(after, 0, &FaultRecord::cleared_at);
   while (text.size() > max_bytes && cleared > 0) {
     cleared = cleared * 3 / 4;
     drop_oldest_faults(after, cleared);
-    text = faults_text(after);
+    text = to_stored_json(kFaultLogFormat, after);
   }
   write_file_atomically(faults_path(folder), text);
 }

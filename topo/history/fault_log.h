@@ -10,7 +10,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "topo/history/job_record.h"
+#include "topo/history/job_log.h"
 #include "topo/model/finding_reach.h"
 
 namespace railyard {

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 #include <linux/posix_acl.h>
 #include <linux/posix_acl_xattr.h>
+#include <pwd.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/xattr.h>
@@ -15,13 +16,17 @@
 #include <map>
 #include <system_error>
 
+#include "topo/base/lines.h"
 #include "topo/base/open_file.h"
 #include "topo/base/strings.h"
 #include "topo/history/fault_log.h"
+#include "topo/store/codec.h"
 
 namespace railyard {
 namespace {
 
+constexpr JsonFormat kJobFormat{
+    .noun = "job", .version_member = "v", .layout = JsonLayout::OneLine};
 constexpr std::uint64_t kLargestLogFile = 4U << 20;
 constexpr std::uint64_t kLargestUserFile = 256U << 10;
 constexpr std::size_t kRecentJobs = 8192;
@@ -148,6 +153,52 @@ void read_log_file(const std::string& path, const JobQuery& query, const JobVisi
 }
 
 }  // namespace
+
+void visit_fields(RecordOf<JobRecord> auto& job, auto& visitor) {
+  visitor.field("id", job.id);
+  visitor.sparse("alias", job.alias, "");
+  visitor.optional("uid", job.uid);
+  visitor.sparse("partition", job.partition, "");
+  visitor.sparse("state", job.state, "");
+  visitor.optional("eligible", job.eligible);
+  visitor.optional("start", job.start);
+  visitor.optional("end", job.end);
+  visitor.optional("nodes", job.nodes);
+  visitor.optional("gpus", job.gpus);
+  visitor.sparse("hosts", job.hosts, "");
+  visitor.sparse("verdict", job.verdict, "");
+}
+
+std::string to_job_line(const JobRecord& job) { return to_stored_json(kJobFormat, job); }
+
+std::optional<JobRecord> parse_job_line(std::string_view line) try {
+  JobRecord job;
+  read_stored_json(kJobFormat, line, "", job);
+  // Times are held to the range of the counts, so that no sum or difference of them can overflow.
+  const bool in_range = std::max(job.eligible, job.end) <= UINT32_MAX;
+  if (job.id == 0 || job.end < job.start || !in_range) return std::nullopt;
+  return job;
+} catch (const InputError&) {
+  return std::nullopt;
+}
+
+std::string_view verdict_in(std::string_view comment) {
+  while (!comment.empty()) {
+    const std::string_view line = take_line(comment);
+    if (line.starts_with("railyard: placed ") || line.starts_with("railyard: shadow ")) return line;
+  }
+  return {};
+}
+
+std::string user_name(std::uint32_t uid) {
+  const passwd* user = getpwuid(uid);
+  return user != nullptr ? user->pw_name : std::to_string(uid);
+}
+
+std::optional<std::uint32_t> user_id(const std::string& name) {
+  const passwd* user = getpwnam(name.c_str());
+  return user != nullptr ? user->pw_uid : parse_number<std::uint32_t>(name);
+}
 
 std::string history_folder(const HistorySettings& settings,
                            const std::string& state_save_location) {

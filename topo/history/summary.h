@@ -6,7 +6,7 @@
 #include <map>
 #include <string>
 
-#include "topo/history/job_record.h"
+#include "topo/history/job_log.h"
 
 namespace railyard {
 

@@ -1,16 +1,13 @@
 #include "topo/json/json_stream.h"
 
 #include <fmt/core.h>
-#include <unistr.h>
+#include <json/writer.h>
 
 #include <algorithm>
-#include <span>
 #include <utility>
-#include <vector>
 
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
-#include "topo/base/text.h"
 #include "topo/json/json.h"
 
 namespace railyard {
@@ -20,10 +17,24 @@ constexpr std::string_view kEndsEarly = "the file is incomplete";
 
 bool needs_no_escape(char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\' && c != '<'; }
 
-bool is_literal_byte(char c) {
+constexpr auto is_json_space = [](char c) {
+  return c == ' ' || c == '\n' || c == '\t' || c == '\r';
+};
+
+constexpr auto is_plain_string_byte = [](char c) {
+  return c != '"' && c != '\\' && (c & ~0x1f) != 0;
+};
+
+// A loop over the cursor's own pointer would store it at each byte, since a char may alias it.
+const char* skip_while(const char* at, const char* end, auto holds) {
+  while (at != end && holds(*at)) ++at;
+  return at;
+}
+
+constexpr auto is_literal_byte = [](char c) {
   return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || c == '-' || c == '+' || c == '.' ||
          c == 'E';
-}
+};
 
 }  // namespace
 
@@ -32,23 +43,10 @@ void append_json_string(std::string& text, std::string_view value) {
     text.append(1, '"').append(value) += '"';
     return;
   }
-  const std::string utf8 = to_utf8(value);
-  std::vector<std::uint16_t> units(utf8.size());
-  std::size_t count = units.size();
-  if (u8_to_u16(reinterpret_cast<const std::uint8_t*>(utf8.data()), utf8.size(), units.data(),
-                &count) == nullptr) {
-    return append_json_string(text, printable(value));
+  static const Json::StreamWriterBuilder kWriter;
+  for (const char c : Json::writeString(kWriter, std::string(value))) {
+    text += c == '<' ? "\\u003c" : std::string(1, c);
   }
-  text += '"';
-  for (const std::uint16_t unit : std::span(units).first(count)) {
-    const auto c = static_cast<char>(std::min<std::uint16_t>(unit, 0x7f));
-    if (c == '"' || c == '\\') {
-      text.append({'\\', c});
-    } else {
-      text += needs_no_escape(c) ? std::string(1, c) : fmt::format("\\u{:04x}", unit);
-    }
-  }
-  text += '"';
 }
 
 JsonCursor::JsonCursor(std::string_view text, std::string origin)
@@ -59,7 +57,7 @@ void JsonCursor::fail(std::string_view cause) const {
 }
 
 char JsonCursor::peek() {
-  while (at_ != end_ && (*at_ == ' ' || *at_ == '\n' || *at_ == '\t' || *at_ == '\r')) ++at_;
+  at_ = skip_while(at_, end_, is_json_space);
   if (at_ == end_) fail(kEndsEarly);
   return *at_;
 }
@@ -98,6 +96,7 @@ std::string_view JsonCursor::string() {
   expect('"');
   const char* start = at_;
   bool escaped = false;
+  at_ = skip_while(at_, end_, is_plain_string_byte);
   for (; at_ != end_ && *at_ != '"'; ++at_) {
     if ((*at_ & ~0x1f) == 0) fail("a string is not closed");
     if (*at_ != '\\') continue;
@@ -117,7 +116,7 @@ std::string_view JsonCursor::string() {
 std::string_view JsonCursor::literal() {
   peek();
   const char* start = at_;
-  while (at_ != end_ && is_literal_byte(*at_)) ++at_;
+  at_ = skip_while(at_, end_, is_literal_byte);
   if (at_ == end_) fail(kEndsEarly);
   if (at_ == start) fail("expected a number, true or false");
   return {start, static_cast<std::size_t>(at_ - start)};

@@ -1,5 +1,5 @@
-// JSON without a document tree, for files too large for one. jsoncpp needs many times a map's size
-// in memory, which slurmctld cannot spare; everything small uses json.h.
+// JSON without a document tree. jsoncpp's needs many times a file's size in memory, which
+// slurmctld cannot spare, and most of the time that it takes to read a folder of files.
 #pragma once
 
 #include <cstddef>
@@ -8,7 +8,8 @@
 
 namespace railyard {
 
-/// Appends `value` as a JSON string in pure ASCII that is also safe inside an HTML script element.
+/// Appends `value`, which is UTF-8, as a JSON string in pure ASCII that is also safe inside an HTML
+/// script element.
 void append_json_string(std::string& text, std::string_view value);
 
 /// Reads one JSON text from front to back. A call that does not find what it expects throws

@@ -1,20 +1,40 @@
 #include "topo/site/capture.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 
 #include <filesystem>
 #include <map>
+#include <system_error>
 
-#include "topo/base/file.h"
 #include "topo/base/hostlist.h"
-#include "topo/json/json.h"
+#include "topo/base/open_file.h"
 #include "topo/source/ib/dump.h"
+#include "topo/store/codec.h"
 #include "topo/store/inventory_json.h"
 
 namespace railyard {
+
+struct CaptureManifest {
+  bool anonymized = false;
+  std::string replay;
+};
+
+void visit_fields(RecordOf<CaptureManifest> auto& manifest, auto& visitor) {
+  visitor.field("anonymized", manifest.anonymized);
+  visitor.field("replay", manifest.replay);
+}
+
 namespace {
 
-constexpr int kCaptureVersion = 1;
+// Nothing reads the folder yet and no old content is at stake, so its thousands of files need no
+// temporary names and no syncs.
+void write_capture_file(const std::string& path, std::string_view content) {
+  const OpenFile file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644));
+  if (file.fd() < 0 || !write_all(file.fd(), content)) {
+    throw std::system_error(errno, std::generic_category(), "cannot write " + path);
+  }
+}
 
 // Only the keys that change inference; the others may hold a site's paths and variables.
 std::string settings_text(const InferSettings& settings) {
@@ -48,33 +68,37 @@ std::string save_capture(const Capture& capture, const std::string& folder, bool
   std::filesystem::create_directories(folder);
   std::string replay = "SLURM_CONF=./slurm.conf railyard discover";
   if (!capture.fabric.devices.empty()) {
-    write_file_atomically(folder + "/fabric.ibnd", to_dump_text(capture.fabric));
+    write_capture_file(folder + "/fabric.ibnd", to_dump_text(capture.fabric));
     replay += " --from fabric.ibnd";
   }
   if (!capture.tables.empty()) {
-    save_lldp_tables(folder + "/lldp", capture.tables);
+    std::filesystem::create_directory(folder + "/lldp");
+    for (const LldpTable& table : capture.tables) {
+      if (table.entries.empty()) continue;
+      write_capture_file(fmt::format("{}/lldp/{}.json", folder, table.owner), to_lldp_json(table));
+    }
     replay += " --lldp lldp";
   }
-  write_file_atomically(folder + "/railyard.conf", settings_text(capture.settings));
-  for (const Inventory& inventory : capture.inventories) {
-    save_inventory(folder + "/inventory", inventory);
+  write_capture_file(folder + "/railyard.conf", settings_text(capture.settings));
+  if (!capture.inventories.empty()) {
+    std::filesystem::create_directory(folder + "/inventory");
+    for (const Inventory& inventory : capture.inventories) {
+      write_capture_file(fmt::format("{}/inventory/{}.json", folder, inventory.node),
+                         inventory_to_json(inventory));
+    }
+    replay += " --inventory inventory";
   }
-  if (!capture.inventories.empty()) replay += " --inventory inventory";
   if (!capture.names.empty()) {
-    write_file_atomically(folder + "/names.txt", names_text(capture.names));
+    write_capture_file(folder + "/names.txt", names_text(capture.names));
     replay += " --names names.txt";
   }
   if (!capture.nodes.empty()) {
-    write_file_atomically(folder + "/nodes.txt", compress_hostlist(capture.nodes) + "\n");
+    write_capture_file(folder + "/nodes.txt", compress_hostlist(capture.nodes) + "\n");
     replay += " --nodes \"$(cat nodes.txt)\"";
   }
   replay += " -o map.json";
-  Json::Value manifest;
-  manifest["format"] = "railyard-capture";
-  manifest["version"] = kCaptureVersion;
-  manifest["anonymized"] = anonymous;
-  manifest["replay"] = replay;
-  write_file_atomically(folder + "/capture.json", to_json_text(manifest));
+  write_capture_file(folder + "/capture.json", to_stored_json({.name = "railyard-capture"},
+                                                              CaptureManifest{anonymous, replay}));
   return replay;
 }
 

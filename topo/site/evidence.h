@@ -9,9 +9,8 @@
 #include "topo/model/rail_map.h"
 #include "topo/site/site_files.h"
 #include "topo/slurm/prolog.h"
-#include "topo/store/controller_status.h"
-#include "topo/store/daemon_status.h"
 #include "topo/store/marks.h"
+#include "topo/store/status.h"
 
 namespace railyard {
 

@@ -9,7 +9,7 @@
 #include "topo/base/strings.h"
 #include "topo/model/map_queries.h"
 #include "topo/site/todo_list.h"
-#include "topo/store/cost_json.h"
+#include "topo/store/printed_json.h"
 
 namespace railyard {
 namespace {

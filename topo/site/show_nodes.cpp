@@ -8,7 +8,7 @@
 #include "topo/model/map_queries.h"
 #include "topo/model/words.h"
 #include "topo/site/show.h"
-#include "topo/store/finding_json.h"
+#include "topo/store/printed_json.h"
 
 namespace railyard {
 namespace {

@@ -10,7 +10,7 @@
 #include "topo/model/map_queries.h"
 #include "topo/model/node_index.h"
 #include "topo/model/words.h"
-#include "topo/store/finding_json.h"
+#include "topo/store/printed_json.h"
 
 namespace railyard {
 namespace {

@@ -8,7 +8,7 @@
 #include "topo/base/strings.h"
 #include "topo/slurm/client.h"
 #include "topo/slurm/task_output.h"
-#include "topo/store/probe_json.h"
+#include "topo/store/probe_records.h"
 
 namespace railyard {
 

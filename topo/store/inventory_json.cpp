@@ -3,209 +3,197 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-
 #include <filesystem>
 #include <map>
 
-#include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/base/folder.h"
-#include "topo/base/size_limits.h"
-#include "topo/base/strings.h"
-#include "topo/json/json.h"
-#include "topo/json/json_field.h"
 #include "topo/model/inventory_queries.h"
 #include "topo/model/map_check.h"
-#include "topo/store/finding_json.h"
+#include "topo/store/map_fields.h"
 
 namespace railyard {
+
+inline auto spelling_of(PciDistance) {
+  return words_up_to(PciDistance::SYS, [](PciDistance value) { return to_string(value); });
+}
+inline auto spelling_of(GpuVendor) {
+  return words_up_to(GpuVendor::Amd, [](GpuVendor value) { return to_string(value); });
+}
+inline auto spelling_of(LinkLayer) {
+  return words_up_to(LinkLayer::Ethernet, [](LinkLayer value) { return to_string(value); });
+}
+inline auto spelling_of(NvlinkState) {
+  return words_up_to(NvlinkState::Split, [](NvlinkState value) { return to_string(value); });
+}
+inline auto spelling_of(PortState) { return words_up_to(PortState::Active, state_word); }
+
+void visit_fields(RecordOf<PcieLink> auto& link, auto& visitor) {
+  visitor.optional("gigatransfers", link.gigatransfers);
+  visitor.optional("lanes", link.lanes);
+}
+
+void visit_fields(RecordOf<Attachment> auto& attachment, auto& visitor) {
+  visitor.optional("numa_node", attachment.numa_node);
+  visitor.nullable("cores", attachment.cores);
+  visitor.nullable("pcie_link", attachment.link);
+  visitor.nullable("pcie_capability", attachment.capability);
+  visitor.optional("acs_redirects", attachment.acs_redirects);
+}
+
+void visit_fields(RecordOf<LldpNeighbor> auto& neighbor, auto& visitor) {
+  visitor.optional("chassis", neighbor.chassis);
+  visitor.nullable("name", neighbor.name);
+  visitor.optional("port", neighbor.port);
+}
+
+void visit_fields(RecordOf<EthernetLink> auto& link, auto& visitor) {
+  visitor.field("netdev", link.netdev);
+  visitor.optional("up", link.up);
+  visitor.nullable("gbps", link.gbps);
+  visitor.optional("crc_errors", link.crc_errors);
+  visitor.optional("link_downs", link.link_downs);
+  visitor.optional("neighbor", link.neighbor);
+}
+
+void visit_fields(RecordOf<HcaPort> auto& port, auto& visitor) {
+  visitor.field("number", port.number);
+  visitor.nullable("guid", port.guid);
+  visitor.nullable("link_layer", port.link_layer);
+  visitor.nullable("state", port.state);
+  visitor.nullable("gbps", port.gbps);
+  visitor.sparse("netdev", port.netdev, "");
+  visitor.sparse("links", port.links, std::vector<EthernetLink>{});
+}
+
+void visit_fields(RecordOf<Hca> auto& hca, auto& visitor) {
+  visitor.field("name", hca.name);
+  visitor.nullable("bus_id", hca.bus_id);
+  visitor.nullable("guid", hca.guid);
+  visitor.nullable("description", hca.description);
+  visitor.nullable("physical_function", hca.physical_function);
+  visit_fields(hca.attachment, visitor);
+  visitor.nested("data_direct", !hca.data_direct.empty(), [&](auto& inner) {
+    inner.optional("bus_id", hca.data_direct);
+    inner.optional("confirmed", hca.data_direct_confirmed);
+  });
+  visitor.field("ports", hca.ports);
+}
+
+void visit_fields(RecordOf<Gpu> auto& gpu, auto& visitor) {
+  visitor.nullable("bus_id", gpu.bus_id);
+  visitor.optional("vendor", gpu.vendor);
+  visitor.nullable("device_file", gpu.device_file);
+  visit_fields(gpu.attachment, visitor);
+  visitor.field("distances", gpu.distances);
+}
+
+void visit_fields(RecordOf<NumaNode> auto& numa, auto& visitor) {
+  visitor.optional("number", numa.number);
+  visitor.nullable("cores", numa.cores);
+}
+
+void visit_fields(RecordOf<GpuDirect> auto& direct, auto& visitor) {
+  visitor.optional("peer_memory", direct.peer_memory);
+  visitor.optional("dma_buf", direct.dma_buf);
+  visitor.optional("acs_readable", direct.acs_readable);
+}
+
+/// A GPU as it is written, with the port that it is likely to use.
+struct PairedGpu {
+  const Gpu& gpu;
+  std::optional<std::string> hca;
+  std::optional<std::uint16_t> hca_port;
+  std::optional<PciDistance> distance;
+  bool guessed = false;
+};
+
+void visit_fields(const PairedGpu& paired, auto& visitor) {
+  visit_fields(paired.gpu, visitor);
+  visitor.shown("hca", paired.hca);
+  visitor.shown("hca_port", paired.hca_port);
+  visitor.shown("distance", paired.distance);
+  visitor.shown("hca_guessed", paired.guessed);
+}
+
+struct FindingWithRepair {
+  const Finding& finding;
+};
+
+void visit_fields(const FindingWithRepair& shown, auto& visitor) {
+  visit_fields(shown.finding, visitor);
+  visitor.shown("severity", facts_of(shown.finding.kind).severity);
+  visitor.shown("repair", std::string(facts_of(shown.finding.kind).repair));
+}
+
+/// `gpus` are the inventory's own for the reader, and PairedGpus for the writer.
+void visit_fields(RecordOf<Inventory> auto& inventory, auto& gpus,
+                  const std::vector<FindingWithRepair>& findings, auto& visitor) {
+  visitor.nullable("node", inventory.node);
+  visitor.field("gpus", gpus);
+  visitor.field("hcas", inventory.hcas);
+  visitor.optional("numa_nodes", inventory.numa_nodes);
+  visitor.optional("gpu_direct", inventory.gpu_direct);
+  visitor.nullable("nvlink_domain", inventory.nvlink.domain);
+  visitor.nested("nvlink", true, [&](auto& inner) {
+    inner.nullable("state", inventory.nvlink.state);
+    inner.nullable("chassis", inventory.nvlink.chassis);
+    inner.nullable("detail", inventory.nvlink.detail);
+  });
+  visitor.sparse("lldp_problem", inventory.lldp_problem, "");
+  visitor.shown("findings", findings);
+}
+
 namespace {
 
-/// Far more than any machine's virtual functions, and few enough to pair at once.
-constexpr std::size_t kMaxInventoryList = 1024;
+constexpr JsonFormat kInventoryFormat{
+    .noun = "inventory",
+    .advice = "save it again with railyard inventory --json",
+    // Far more than any machine's virtual functions, and few enough to pair at once.
+    .longest_list = 1024};
 constexpr std::size_t kMaxInventoryBytes = 16U << 20;
 
-Json::Value known_text(std::string_view text) {
-  return text.empty() ? Json::Value() : Json::Value(std::string(text));
-}
-
-Json::Value known_guid(Guid guid) { return known_text(guid == Guid{} ? "" : to_string(guid)); }
-
-Json::Value known_flag(std::optional<bool> flag) {
-  return flag ? Json::Value(*flag) : Json::Value();
-}
-
-Json::Value pcie_link_json(PcieLink link) {
-  Json::Value value;
-  if (link == PcieLink{}) return value;
-  value["gigatransfers"] = link.gigatransfers;
-  value["lanes"] = link.lanes;
-  return value;
-}
-
-Json::Value device_json(const std::string& bus_id, const Attachment& attachment) {
-  Json::Value value;
-  value["bus_id"] = known_text(bus_id);
-  value["numa_node"] = attachment.numa_node ? Json::Value(*attachment.numa_node) : Json::Value();
-  value["cores"] = known_text(attachment.cores);
-  value["pcie_link"] = pcie_link_json(attachment.link);
-  value["pcie_capability"] = pcie_link_json(attachment.capability);
-  value["acs_redirects"] = Json::arrayValue;
-  for (const std::string& bridge : attachment.acs_redirects) value["acs_redirects"].append(bridge);
-  return value;
-}
-
-Json::Value ethernet_link_json(const EthernetLink& link) {
-  const auto count = [](std::optional<std::uint64_t> value) {
-    return value ? Json::Value(Json::UInt64{*value}) : Json::Value();
+/// What the types of its members do not rule out.
+void check_inventory(const Inventory& inventory, const std::string& origin) {
+  std::string_view list;
+  std::size_t index = 0;
+  const auto expect = [&](bool holds, std::string_view what) {
+    if (!holds)
+      kInventoryFormat.refuse(origin, fmt::format("{}[{}]: expected {}", list, index, what));
   };
-  Json::Value value;
-  value["netdev"] = link.netdev;
-  value["up"] = link.up;
-  value["gbps"] = link.gbps > 0 ? Json::Value(link.gbps) : Json::Value();
-  value["crc_errors"] = count(link.crc_errors);
-  value["link_downs"] = count(link.link_downs);
-  Json::Value& neighbor = value["neighbor"];
-  if (!link.neighbor) return value;
-  neighbor["chassis"] = link.neighbor->chassis;
-  neighbor["name"] = known_text(link.neighbor->name);
-  neighbor["port"] = link.neighbor->port;
-  return value;
-}
-
-Json::Value hca_json(const Hca& hca) {
-  Json::Value value = device_json(hca.bus_id, hca.attachment);
-  value["name"] = hca.name;
-  value["guid"] = known_guid(hca.guid);
-  value["description"] = known_text(hca.description);
-  value["physical_function"] = known_text(hca.physical_function);
-  if (!hca.data_direct.empty()) {
-    value["data_direct"]["bus_id"] = hca.data_direct;
-    value["data_direct"]["confirmed"] = hca.data_direct_confirmed;
-  }
-  value["ports"] = Json::arrayValue;
-  for (const HcaPort& port : hca.ports) {
-    Json::Value& entry = value["ports"].append(Json::objectValue);
-    entry["number"] = port.number;
-    entry["guid"] = known_guid(port.guid);
-    entry["link_layer"] = known_text(to_string(port.link_layer));
-    entry["state"] = known_text(state_word(port.state));
-    entry["gbps"] = port.gbps > 0 ? Json::Value(port.gbps) : Json::Value();
-    if (!port.netdev.empty()) entry["netdev"] = port.netdev;
-    for (const EthernetLink& link : port.links) entry["links"].append(ethernet_link_json(link));
-  }
-  return value;
-}
-
-Json::Value gpu_json(const Inventory& inventory, const Gpu& gpu, std::optional<PortRef> paired) {
-  Json::Value value = device_json(gpu.bus_id, gpu.attachment);
-  value["vendor"] = known_text(to_string(gpu.vendor));
-  value["device_file"] = known_text(gpu.device_file);
-  value["distances"] = Json::arrayValue;
-  for (const PciDistance each : gpu.distances)
-    value["distances"].append(known_text(to_string(each)));
-  value["hca"] = value["hca_port"] = value["distance"] = Json::Value();
-  if (paired) {
-    value["hca"] = inventory.hcas[paired->hca].name;
-    value["hca_port"] = inventory.hcas[paired->hca].ports[paired->port].number;
-    value["distance"] = known_text(to_string(gpu.distances[paired->hca]));
-  }
-  return value;
-}
-
-Guid read_guid(const JsonField& field) {
-  const auto parsed = field.known() ? parse_guid(field.text()) : Guid{};
-  field.expect(parsed.has_value(), "a GUID");
-  return parsed.value_or(Guid{});
-}
-
-std::optional<bool> read_known_flag(const JsonField& field) {
-  return field.known() ? std::optional(field.flag()) : std::nullopt;
-}
-
-Attachment read_attachment(const JsonField& device) {
-  const auto link = [](const JsonField& field) {
-    return PcieLink{field["gigatransfers"].number<double>(),
-                    field["lanes"].number<std::uint16_t>()};
+  const auto check_bridges = [&](const Attachment& attachment) {
+    expect(std::ranges::all_of(attachment.acs_redirects, is_bus_id), "bus ids in acs_redirects");
   };
-  Attachment attachment{.cores = device["cores"].text(),
-                        .link = link(device["pcie_link"]),
-                        .capability = link(device["pcie_capability"])};
-  if (device["numa_node"].known())
-    attachment.numa_node = device["numa_node"].number<std::uint32_t>();
-  if (!device["acs_redirects"].known()) return attachment;
-  for (const JsonField& bridge : device["acs_redirects"].items(kMaxInventoryList)) {
-    attachment.acs_redirects.push_back(bridge.text());
-    bridge.expect(is_bus_id(attachment.acs_redirects.back()), "a bus id");
-  }
-  return attachment;
-}
-
-std::vector<EthernetLink> read_stored_links(const JsonField& list) {
-  const auto count = [](const JsonField& field) {
-    return field.known() ? std::optional(field.number<std::uint64_t>()) : std::nullopt;
-  };
-  const auto name = [](const JsonField& field) { return field.text().substr(0, kMaxNameLength); };
-  std::vector<EthernetLink> links;
-  if (!list.known()) return links;
-  for (const JsonField& field : list.items(kMaxRails)) {
-    links.push_back({.netdev = name(field["netdev"].required()),
-                     .up = field["up"].flag(),
-                     .gbps = field["gbps"].number<double>(),
-                     .crc_errors = count(field["crc_errors"]),
-                     .link_downs = count(field["link_downs"])});
-    if (const JsonField far = field["neighbor"]; far.known()) {
-      links.back().neighbor = {name(far["chassis"]), name(far["name"]), name(far["port"])};
+  for (list = "hcas"; index < inventory.hcas.size(); ++index) {
+    const Hca& hca = inventory.hcas[index];
+    expect(!hca.name.empty() && hca.name.size() <= kMaxNameLength, "a device name");
+    check_bridges(hca.attachment);
+    for (const HcaPort& port : hca.ports) {
+      expect(port.number > 0 && port.number <= UINT8_MAX, "a port number from 1 to 255");
+      expect(port.links.size() <= kMaxRails, "up to 32 links for a port");
     }
   }
-  return links;
-}
-
-Hca read_stored_hca(const JsonField& field) {
-  Hca hca{.name = field["name"].text(),
-          .bus_id = field["bus_id"].text(),
-          .guid = read_guid(field["guid"]),
-          .description = field["description"].text(),
-          .attachment = read_attachment(field),
-          .physical_function = field["physical_function"].text(),
-          .data_direct = field["data_direct"]["bus_id"].text(),
-          .data_direct_confirmed = field["data_direct"]["confirmed"].flag()};
-  field["name"].expect(!hca.name.empty() && hca.name.size() <= kMaxNameLength, "a device name");
-  for (const JsonField& port : field["ports"].items(kMaxInventoryList)) {
-    hca.ports.push_back({.number = port["number"].number<std::uint8_t>(),
-                         .guid = read_guid(port["guid"]),
-                         .link_layer = port["link_layer"].word(LinkLayer::Ethernet),
-                         .state = port["state"].word(PortState::Active, state_word),
-                         .gbps = port["gbps"].number<double>(),
-                         .netdev = port["netdev"].text(),
-                         .links = read_stored_links(port["links"])});
-    port["number"].expect(hca.ports.back().number > 0, "a port number");
+  for (list = "gpus", index = 0; index < inventory.gpus.size(); ++index) {
+    const Gpu& gpu = inventory.gpus[index];
+    expect(index < kMaxGpusPerNode, "up to 64 GPUs");
+    expect(gpu.distances.size() == inventory.hcas.size(), "distances, one for each HCA");
+    check_bridges(gpu.attachment);
   }
-  return hca;
-}
-
-Gpu read_stored_gpu(const JsonField& field, std::size_t hcas) {
-  Gpu gpu{.bus_id = field["bus_id"].text(),
-          .vendor = field["vendor"].known() ? field["vendor"].word(GpuVendor::Amd) : GpuVendor{},
-          .device_file = field["device_file"].text(),
-          .attachment = read_attachment(field)};
-  for (const JsonField& each : field["distances"].items(kMaxInventoryList)) {
-    gpu.distances.push_back(each.word(PciDistance::SYS));
+  if (!inventory.nvlink.domain.empty() && !is_plain_name(inventory.nvlink.domain)) {
+    kInventoryFormat.refuse(origin, "nvlink_domain: expected a cluster UUID, a dot and a clique");
   }
-  field["distances"].expect(gpu.distances.size() == hcas, "one for each HCA");
-  return gpu;
 }
 
-NvlinkReport read_nvlink_report(const JsonField& root) {
-  const JsonField field = root["nvlink"];
-  NvlinkReport report{.domain = root["nvlink_domain"].text(),
-                      .state = field["state"].word(NvlinkState::Split),
-                      .chassis = field["chassis"].text(),
-                      .detail = field["detail"].text()};
-  if (report.domain.empty()) return report;
-  root["nvlink_domain"].expect(is_plain_name(report.domain), "a cluster UUID, a dot and a clique");
-  report.state = std::max(report.state, NvlinkState::Sound);
-  return report;
+/// These names go into the map.
+void shorten_names(EthernetLink& link) {
+  const auto shorten = [](std::string& name) {
+    name.resize(std::min(name.size(), kMaxNameLength));
+  };
+  shorten(link.netdev);
+  if (!link.neighbor) return;
+  shorten(link.neighbor->chassis);
+  shorten(link.neighbor->name);
+  shorten(link.neighbor->port);
 }
 
 bool is_node_file_name(std::string_view node) {
@@ -230,56 +218,34 @@ std::string inventory_to_json(const Inventory& inventory, const InferSettings& s
   const std::vector<PortRef> compute = likely_compute_ports(inventory, settings);
   Pairing pairing = pair_gpus(inventory, compute, settings.pairing_overrides);
   pairing.findings.insert(pairing.findings.end(), more.begin(), more.end());
-  Json::Value root;
-  root["version"] = kInventoryVersion;
-  root["node"] = known_text(inventory.node);
-  root["gpus"] = root["hcas"] = root["numa_nodes"] = root["findings"] = Json::arrayValue;
+  std::vector<PairedGpu> gpus;
   for (std::size_t i = 0; i < inventory.gpus.size(); ++i) {
-    const std::optional<std::size_t> port = pairing.ports[i];
-    Json::Value& gpu = root["gpus"].append(gpu_json(
-        inventory, inventory.gpus[i], port ? std::optional(compute[*port]) : std::nullopt));
-    gpu["hca_guessed"] = (pairing.guessed >> i & 1) != 0;
+    gpus.push_back({.gpu = inventory.gpus[i], .guessed = (pairing.guessed >> i & 1) != 0});
+    const std::optional<std::size_t> paired = pairing.ports[i];
+    if (!paired) continue;
+    const PortRef port = compute[*paired];
+    gpus[i].hca = inventory.hcas[port.hca].name;
+    gpus[i].hca_port = port_at(inventory, port).number;
+    gpus[i].distance = inventory.gpus[i].distances[port.hca];
   }
-  for (const Hca& hca : inventory.hcas) root["hcas"].append(hca_json(hca));
-  for (const NumaNode& numa : inventory.numa_nodes) {
-    Json::Value& entry = root["numa_nodes"].append(Json::objectValue);
-    entry["number"] = numa.number;
-    entry["cores"] = known_text(numa.cores);
-  }
-  root["gpu_direct"]["peer_memory"] = known_flag(inventory.gpu_direct.peer_memory);
-  root["gpu_direct"]["dma_buf"] = known_flag(inventory.gpu_direct.dma_buf);
-  root["gpu_direct"]["acs_readable"] = known_flag(inventory.gpu_direct.acs_readable);
-  root["nvlink_domain"] = known_text(inventory.nvlink.domain);
-  root["nvlink"]["state"] = known_text(to_string(inventory.nvlink.state));
-  root["nvlink"]["chassis"] = known_text(inventory.nvlink.chassis);
-  root["nvlink"]["detail"] = known_text(inventory.nvlink.detail);
-  if (!inventory.lldp_problem.empty()) root["lldp_problem"] = inventory.lldp_problem;
-  for (const Finding& finding : pairing.findings) root["findings"].append(finding_json(finding));
-  return to_json_text(root);
+  std::vector<FindingWithRepair> findings;
+  findings.reserve(pairing.findings.size());
+  for (const Finding& finding : pairing.findings) findings.push_back({finding});
+  return to_stored_json(kInventoryFormat, inventory, gpus, findings);
 }
 
 Inventory parse_inventory(std::string_view text, const std::string& origin) {
-  const JsonField root(text, origin, "save it again with railyard inventory --json");
-  root.check_version(kInventoryVersion);
-  Inventory inventory{.node = root["node"].text()};
-  for (const JsonField& hca : root["hcas"].items(kMaxInventoryList))
-    inventory.hcas.push_back(read_stored_hca(hca));
-  for (const JsonField& gpu : root["gpus"].items(kMaxInventoryList)) {
-    inventory.gpus.push_back(read_stored_gpu(gpu, inventory.hcas.size()));
-  }
-  root["gpus"].expect(inventory.gpus.size() <= kMaxGpusPerNode, "up to 64 GPUs");
+  Inventory inventory;
+  const std::vector<FindingWithRepair> unread;
+  read_stored_json(kInventoryFormat, text, origin, inventory, inventory.gpus, unread);
+  check_inventory(inventory, origin);
   // Earlier releases listed them.
   drop_smi_devices(inventory);
-  inventory.lldp_problem = root["lldp_problem"].text();
-  const JsonField direct = root["gpu_direct"];
-  inventory.gpu_direct = {read_known_flag(direct["peer_memory"]),
-                          read_known_flag(direct["dma_buf"]),
-                          read_known_flag(direct["acs_readable"])};
-  inventory.nvlink = read_nvlink_report(root);
-  if (!root["numa_nodes"].known()) return inventory;
-  for (const JsonField& numa : root["numa_nodes"].items(kMaxInventoryList)) {
-    inventory.numa_nodes.push_back({numa["number"].number<std::uint32_t>(), numa["cores"].text()});
+  for (Hca& hca : inventory.hcas) {
+    for (HcaPort& port : hca.ports) std::ranges::for_each(port.links, shorten_names);
   }
+  NvlinkReport& nvlink = inventory.nvlink;
+  if (!nvlink.domain.empty()) nvlink.state = std::max(nvlink.state, NvlinkState::Sound);
   return inventory;
 }
 

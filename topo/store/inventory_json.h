@@ -13,8 +13,6 @@
 
 namespace railyard {
 
-inline constexpr int kInventoryVersion = 1;
-
 /// Also shows the pairing over the likely compute ports and its findings, which readers ignore.
 /// `more` are further findings.
 std::string inventory_to_json(const Inventory& inventory, const InferSettings& settings = {},

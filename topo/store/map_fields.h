@@ -4,16 +4,30 @@
 // they hold the given default, so that older files still load.
 #pragma once
 
-#include <concepts>
-#include <type_traits>
-
 #include "topo/model/rail_map.h"
+#include "topo/model/words.h"
+#include "topo/store/codec.h"
 
 namespace railyard {
 
-/// T is Record, const or not.
-template <typename T, typename Record>
-concept RecordOf = std::same_as<std::remove_const_t<T>, Record>;
+inline auto spelling_of(Shape) { return words_in<Shape>(kShapeWords); }
+inline auto spelling_of(Health) { return words_in<Health>(kHealthWords); }
+inline auto spelling_of(Identity) { return words_in<Identity>(kIdentityWords); }
+inline auto spelling_of(FindingSeverity) { return words_in<FindingSeverity>(kSeverityWords); }
+
+inline auto spelling_of(FindingKind) {
+  return Spelling{FindingKind::Unknown, [](FindingKind kind) { return facts_of(kind).name; },
+                  finding_kind_named};
+}
+
+inline auto spelling_of(Guid) {
+  return Spelling{Guid{0x0002c90300000001}, [](Guid guid) { return to_string(guid); }, parse_guid};
+}
+
+inline auto spelling_of(LinkRate) {
+  return Spelling{LinkRate{4, Speed::HDR}, [](LinkRate rate) { return to_string(rate); },
+                  parse_link_rate};
+}
 
 void visit_fields(RecordOf<Rail> auto& rail, auto& visitor) { visitor.field("name", rail.name); }
 

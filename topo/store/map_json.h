@@ -8,11 +8,6 @@
 
 namespace railyard {
 
-inline constexpr std::string_view kMapFormatName = "railyard-map";
-/// Version 2 lets a node lack rails, have planes or be on Ethernet. A map that needs none of that
-/// is written as version 1, so that the plugins of an older release can still read it.
-inline constexpr int kMapFormatVersion = 2;
-
 /// Equal maps give equal text.
 std::string to_map_json(const RailMap& map);
 

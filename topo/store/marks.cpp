@@ -14,45 +14,43 @@
 #include "topo/base/file.h"
 #include "topo/base/file_stamp.h"
 #include "topo/base/open_file.h"
-#include "topo/json/json.h"
-#include "topo/json/json_field.h"
 #include "topo/model/finding_reach.h"
 #include "topo/model/map_queries.h"
 #include "topo/model/node_index.h"
+#include "topo/store/codec.h"
 
 namespace railyard {
+
+void visit_fields(RecordOf<Remark> auto& remark, auto& visitor) {
+  visitor.optional("reason", remark.reason);
+  visitor.optional("by", remark.by);
+  visitor.optional("at", remark.at);
+}
+
+void visit_fields(RecordOf<PortMark> auto& mark, auto& visitor) {
+  visitor.field("node", mark.node);
+  visitor.field("port", mark.port);
+  visit_fields(mark.remark, visitor);
+}
+
+void visit_fields(RecordOf<Silence> auto& silence, auto& visitor) {
+  visitor.field("id", silence.id);
+  visitor.optional("kind", silence.kind);
+  visitor.optional("until", silence.until);
+  visit_fields(silence.remark, visitor);
+}
+
+void visit_fields(RecordOf<Marks> auto& marks, auto& visitor) {
+  visitor.optional("revision", marks.revision);
+  visitor.field("ports", marks.ports);
+  visitor.field("silences", marks.silences);
+}
+
 namespace {
 
-constexpr int kMarksVersion = 1;
+constexpr JsonFormat kMarksFormat{
+    .noun = "file of marks", .advice = "correct the file, or remove it and make its marks again"};
 constexpr std::size_t kMaxMarksBytes = std::size_t{1} << 26;
-
-Json::Value remark_json(const Remark& remark) {
-  Json::Value json;
-  json["reason"] = remark.reason;
-  json["by"] = remark.by;
-  json["at"] = remark.at;
-  return json;
-}
-
-Remark read_remark(const JsonField& json) {
-  return {json["reason"].text(), json["by"].text(), json["at"].number<std::int64_t>()};
-}
-
-Marks read_marks_file(const std::string& path) {
-  const JsonField json(read_text_file(path, kMaxMarksBytes), path,
-                       "correct the file, or remove it and make its marks again");
-  json.check_version(kMarksVersion);
-  Marks marks{.revision = json["revision"].number<std::int64_t>()};
-  for (const JsonField& mark : json["ports"].items()) {
-    marks.ports.push_back(
-        {mark["node"].required().text(), mark["port"].required().text(), read_remark(mark)});
-  }
-  for (const JsonField& silence : json["silences"].items()) {
-    marks.silences.push_back({silence["id"].required().text(), silence["kind"].text(),
-                              silence["until"].number<std::int64_t>(), read_remark(silence)});
-  }
-  return marks;
-}
 
 // Only the folder's owner and root can open it, so no other user can keep them waiting.
 void lock_marks(const std::string& folder, std::deque<OpenFile>& locks) {
@@ -95,32 +93,19 @@ std::string marks_path(const std::string& folder) { return folder + "/railyard_m
 Marks load_marks(std::span<const std::string> folders) {
   Marks newest;
   for (const std::string& folder : folders) {
-    const int error = stamp_of(marks_path(folder)).error;
+    const std::string path = marks_path(folder);
+    const int error = stamp_of(path).error;
     const bool closed = error == EACCES && &folder != folders.data();
     if (error == ENOENT || error == ENOTDIR || closed) continue;
-    Marks marks = read_marks_file(marks_path(folder));
+    Marks marks;
+    read_stored_json(kMarksFormat, read_text_file(path, kMaxMarksBytes), path, marks);
     if (marks.revision >= newest.revision) newest = std::move(marks);
   }
   return newest;
 }
 
 void save_marks(const std::string& folder, const Marks& marks) {
-  Json::Value json;
-  json["version"] = kMarksVersion;
-  json["revision"] = marks.revision;
-  json["ports"] = json["silences"] = Json::arrayValue;
-  for (const PortMark& mark : marks.ports) {
-    Json::Value& entry = json["ports"].append(remark_json(mark.remark));
-    entry["node"] = mark.node;
-    entry["port"] = mark.port;
-  }
-  for (const Silence& silence : marks.silences) {
-    Json::Value& entry = json["silences"].append(remark_json(silence.remark));
-    entry["id"] = silence.id;
-    entry["kind"] = silence.kind;
-    entry["until"] = silence.until;
-  }
-  write_file_atomically(marks_path(folder), to_json_text(json));
+  write_file_atomically(marks_path(folder), to_stored_json(kMarksFormat, marks));
 }
 
 void change_marks(std::span<const std::string> folders, const std::function<void(Marks&)>& change) {

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string>
 
-#include "topo/store/daemon_status.h"
+#include "topo/store/status.h"
 
 namespace railyard {
 

@@ -11,10 +11,10 @@
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
 #include "topo/health/retest_request.h"
-#include "topo/json/json_field.h"
 #include "topo/model/planes.h"
 #include "topo/slurm/probe_step.h"
 #include "topo/slurm/site_records.h"
+#include "topo/store/codec.h"
 #include "topo/sweep/drains.h"
 #include "topo/sweep/retest_policy.h"
 

@@ -10,7 +10,7 @@
 #include "topo/health/probe_report.h"
 #include "topo/health/settings.h"
 #include "topo/slurm/client.h"
-#include "topo/store/retest_records.h"
+#include "topo/store/probe_records.h"
 
 namespace railyard {
 

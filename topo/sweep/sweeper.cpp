@@ -22,7 +22,6 @@
 #include "topo/sweep/drains.h"
 #include "topo/sweep/records.h"
 #include "topo/sweep/retest.h"
-#include "topo/sweep/state_files.h"
 
 namespace railyard {
 namespace {

@@ -19,7 +19,7 @@
 #include "topo/place/placer.h"
 #include "topo/sim/place_input.h"
 #include "topo/site/activity.h"
-#include "topo/store/cost_json.h"
+#include "topo/store/printed_json.h"
 
 namespace railyard {
 namespace {

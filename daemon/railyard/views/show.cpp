@@ -48,7 +48,7 @@ void add_show_command(Command& program) {
   const auto options = std::make_shared<ShowOptions>();
   Command command = program.subcommand("show", "Show groups by rails, or some nodes, or a job");
   options->map.add_to(command);
-  command.option("-n,--nodes,--node", options->nodes, "Show every port of these nodes")
+  command.option("-n,--nodes", options->nodes, "Show every port of these nodes")
       .value_name("HOSTLIST");
   command.option("-j,--job", options->job, "Show this job's groups, GPUs and rails")
       .value_name("JOBID");

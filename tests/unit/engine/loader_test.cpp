@@ -14,9 +14,8 @@
 #include "tests/support/files.h"
 #include "tests/support/maps.h"
 #include "topo/base/file.h"
-#include "topo/store/controller_status.h"
-#include "topo/store/daemon_status.h"
 #include "topo/store/map_json.h"
+#include "topo/store/status.h"
 
 namespace railyard {
 namespace {

@@ -3,8 +3,8 @@
 
 #include "tests/support/files.h"
 #include "topo/base/error.h"
-#include "topo/store/controller_status.h"
 #include "topo/store/job_note.h"
+#include "topo/store/status.h"
 
 namespace railyard {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "tests/support/files.h"
 #include "topo/base/file.h"
-#include "topo/json/json_field.h"
+#include "topo/store/codec.h"
 
 namespace railyard {
 namespace {

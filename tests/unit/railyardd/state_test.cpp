@@ -7,10 +7,10 @@
 #include "tests/support/files.h"
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
-#include "topo/store/daemon_status.h"
 #include "topo/store/inventory_json.h"
+#include "topo/store/status.h"
 #include "topo/sweep/inventories.h"
-#include "topo/sweep/state_files.h"
+#include "topo/sweep/records.h"
 
 namespace railyard {
 namespace {

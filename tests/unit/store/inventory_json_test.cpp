@@ -4,6 +4,7 @@
 
 #include "tests/support/files.h"
 #include "topo/base/error.h"
+#include "topo/base/strings.h"
 
 namespace railyard {
 namespace {
@@ -27,16 +28,34 @@ TEST(InventoryJson, KeepsEveryField) {
   }
 }
 
+// srun labels each kilobyte of a longer line anew, and json_by_task starts afresh at a brace in the
+// margin.
+TEST(InventoryJson, HasShortLinesAndOnlyItsFirstBraceInTheMargin) {
+  Inventory inventory = full_inventory("n1");
+  inventory.hcas.resize(256, inventory.hcas[0]);
+  inventory.gpus[0].distances.resize(256);
+  const std::string text = inventory_to_json(inventory);
+  for (const std::string_view line : split(text, "\n")) EXPECT_LT(line.size(), 1000U);
+  EXPECT_EQ(text.find("\n{"), std::string::npos);
+}
+
 TEST(InventoryJson, NamesTheBadField) {
   const std::pair<const char*, const char*> cases[] = {
-      {R"([])", "f: expected an object"},
+      {R"([])", "f: not a Railyard inventory"},
       {R"({"gpus": [], "hcas": []})", "version"},
       {R"({"version": 2})", "version 2 is newer"},
-      {R"({"version": 1, "gpus": []})", "hcas: expected a list"},
+      {R"({"version": 1, "gpus": []})", R"("hcas" is missing; save it again)"},
       {R"({"version": 1, "hcas": [], "gpus": [{"distances": ["PIX"]}]})", "one for each HCA"},
       {R"({"version": 1, "hcas": [], "gpus": [{"distances": ["X"]}]})", "distances[0]"},
-      {R"({"version": 1, "hcas": [{"name": "a", "guid": 1}]})", "hcas[0]: guid"},
+      {R"({"version": 1, "hcas": [{"name": "a", "guid": 1}]})", ".hcas[0].guid"},
       {R"({"version": 1, "hcas": [{"name": "a", "ports": [{"number": 1e9}]}]})", "number"},
+      {R"({"version": 1, "gpus": [], "hcas": [{"name": "a", "ports": [{"number": 0}]}]})",
+       "hcas[0]: expected a port number"},
+      {R"({"version": 1, "gpus": [], "hcas": [{"name": "", "ports": []}]})", "a device name"},
+      {R"({"version": 1, "hcas": [], "gpus": [{"distances": [], "acs_redirects": ["x"]}]})",
+       "gpus[0]: expected bus ids"},
+      {R"({"version": 1, "hcas": [], "gpus": [], "nvlink_domain": "a b"})", "nvlink_domain"},
+      {R"({"format": "railyard-map", "version": 2})", "not a Railyard inventory"},
   };
   for (const auto& each : cases) {
     EXPECT_THAT([&] { parse_inventory(each.first, "f"); },

@@ -37,7 +37,7 @@ const std::string kVersionOneMap = R"({
 {"name":"n1","group":0,"identity":"inventory","gpu_ports":[0,null],"ports":[{"hca":"mlx5_0","hca_port":2,"guid":"0xffffffffffffffff","leaf":0,"leaf_port":3,"cabled_rail":0,"rate":"1xNDR","health":"slow"}]},
 {"name":"n2","group":0,"identity":"name-file","gpu_ports":[],"ports":[{"hca":"","guid":"0x0000000000000000","leaf":null,"leaf_port":0,"cabled_rail":0,"rate":"0x???","health":"down"}]}],
 "switches":[
-{"name":"\"\\\u000a\u003c\u00e9\ud83d\ude82","guid":"0x00000000000000a1","tier":1,"uplink_gbps":400,"downlink_gbps":12.5},
+{"name":"\"\\\n\u003c\u00e9\ud83d\ude82","guid":"0x00000000000000a1","tier":1,"uplink_gbps":400,"downlink_gbps":12.5},
 {"name":"spine","guid":"0x00000000000000a2","tier":2,"uplink_gbps":0,"downlink_gbps":400}],
 "trunks":[
 {"a":0,"b":1,"cables":2}]
@@ -68,9 +68,10 @@ RailMap version_one_map() {
   };
 }
 
-TEST(MapJson, ReadsAndWritesFormatVersionOne) {
+TEST(MapJson, ReadsVersionOneAndWritesVersionTwo) {
   EXPECT_EQ(parse_map_json(kVersionOneMap, "f"), version_one_map());
-  EXPECT_EQ(to_map_json(version_one_map()), kVersionOneMap);
+  EXPECT_EQ(to_map_json(version_one_map()),
+            replaced(kVersionOneMap, R"("version":1)", R"("version":2)"));
 }
 
 TEST(MapJson, SurvivesAnotherProgramsLayoutAndUnknownMembers) {
@@ -115,9 +116,10 @@ TEST(MapJson, DamageIsRefusedWithItsPlace) {
       {R"("tiers":2,)", R"("tiers":2,"tiers":2,)", R"(f:11: "tiers" stands twice)"},
       {R"("tiers":2)", R"("tiers":-2)", "f:11: expected a number"},
       {R"("tiers":2)", R"("tiers":"2")", "f:11: expected a number"},
+      {R"("version":1,)", "", "not a Railyard map: it has no version"},
       {R"("sharp":true)", R"("sharp":1)", "expected true or false"},
-      {R"("slow")", R"("fine")", "unknown word 'fine'"},
-      {"1xNDR", "fast", "expected a rate"},
+      {R"("slow")", R"("fine")", "such as down, not 'fine', at .nodes[0].ports[0].health"},
+      {"1xNDR", "fast", "expected a value such as 4xHDR"},
       {":0.1", ":nan", "oversubscription"},
       {R"("cabled_rail":0)", R"("cabled_rail":256)", "expected a number"},
       {R"("cabled_rail":0)", R"("cabled_rail":1)", "node 'n1' is on a rail that does not exist"},

@@ -4,7 +4,7 @@
 
 #include "tests/support/files.h"
 #include "topo/base/strings.h"
-#include "topo/json/json_field.h"
+#include "topo/store/codec.h"
 #include "topo/sweep/retest.h"
 #include "topo/sweep/retest_policy.h"
 

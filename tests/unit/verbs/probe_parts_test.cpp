@@ -14,7 +14,7 @@
 #include "topo/probe/roster.h"
 #include "topo/probe/table.h"
 #include "topo/probe/traffic.h"
-#include "topo/store/probe_json.h"
+#include "topo/store/probe_records.h"
 
 namespace railyard {
 namespace {

@@ -13,7 +13,6 @@
 #include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
 #include "topo/json/json.h"
-#include "topo/json/json_field.h"
 #include "topo/model/node_index.h"
 
 namespace railyard {

@@ -1,11 +1,15 @@
-// A placement's cost in the JSON that commands print.
+// Findings and costs in the JSON that several commands print.
 #pragma once
 
 #include <json/value.h>
 
+#include "topo/model/finding.h"
 #include "topo/place/cost.h"
 
 namespace railyard {
+
+/// What map.json holds of a finding, with its severity and repair.
+Json::Value finding_json(const Finding& finding);
 
 inline void add_cost(Json::Value& object, const Cost& cost) {
   object["groups"] = cost.groups;

@@ -1,4 +1,5 @@
-// What railyardd knows from its own retests. It is kept in StateDir/retests.json.
+// What the probe has found: the report of one run, which `railyard-probe --json` prints, and what
+// railyardd knows from its own retests, which it keeps in StateDir/retests.json.
 #pragma once
 
 #include <cstdint>
@@ -6,10 +7,15 @@
 #include <string>
 #include <string_view>
 
-#include "topo/health/probe_verdict.h"
+#include "topo/health/probe_report.h"
 #include "topo/model/rail_map.h"
 
 namespace railyard {
+
+std::string probe_report_json(const ProbeReport& report);
+
+/// Throws InputError that names `origin`, also for a newer version.
+ProbeReport parse_probe_report(std::string_view text, const std::string& origin);
 
 struct BadPort {
   /// Slow, Dead or Down.

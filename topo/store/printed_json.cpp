@@ -1,6 +1,5 @@
-#include "topo/store/finding_json.h"
+#include "topo/store/printed_json.h"
 
-#include "topo/model/words.h"
 #include "topo/store/map_fields.h"
 
 namespace railyard {
@@ -24,35 +23,7 @@ struct FindingMembers {
   Json::Value json;
 };
 
-struct FindingReader {
-  void field(const char* name, FindingKind& kind) const {
-    kind = finding_kind_named(json[name].text());
-  }
-  void field(const char* name, std::string& text) const { text = json[name].text(); }
-  void field(const char* name, std::optional<std::uint16_t>& port) const {
-    port = json[name].number<std::uint16_t>();
-  }
-  void field(const char* name, std::vector<LostCable>& cables) const {
-    for (const JsonField& ends : json[name].items()) {
-      FindingReader reader{ends};
-      visit_fields(cables.emplace_back(), reader);
-    }
-  }
-  void sparse(const char* name, auto& value, const auto& /*usual*/) const {
-    if (json[name].known()) field(name, value);
-  }
-
-  JsonField json;
-};
-
 }  // namespace
-
-Finding read_finding(const JsonField& json) {
-  Finding finding;
-  FindingReader reader{json};
-  visit_fields(finding, reader);
-  return finding;
-}
 
 Json::Value finding_json(const Finding& finding) {
   FindingMembers members;
