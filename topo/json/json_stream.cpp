@@ -56,15 +56,14 @@ void JsonCursor::fail(std::string_view cause) const {
   throw InputError(fmt::format("{}:{}: {}", origin_, 1 + std::count(begin_, at_, '\n'), cause));
 }
 
-char JsonCursor::peek() {
+char JsonCursor::skip_space() {
   at_ = skip_while(at_, end_, is_json_space);
   if (at_ == end_) fail(kEndsEarly);
   return *at_;
 }
 
-void JsonCursor::expect(char c) {
-  if (peek() != c) fail(fmt::format("expected {} in the JSON, not {}", c, printable({at_, 1})));
-  ++at_;
+void JsonCursor::fail_to_find(char c) const {
+  fail(fmt::format("expected {} in the JSON, not {}", c, printable({at_, 1})));
 }
 
 void JsonCursor::enter(char open) {

@@ -35,8 +35,13 @@ class JsonCursor {
   [[noreturn]] void fail(std::string_view cause) const;
 
  private:
-  char peek();
-  void expect(char c);
+  char peek() { return at_ != end_ && *at_ > ' ' ? *at_ : skip_space(); }
+  char skip_space();
+  void expect(char c) {
+    if (peek() != c) fail_to_find(c);
+    ++at_;
+  }
+  [[noreturn]] void fail_to_find(char c) const;
 
   const char* begin_;
   const char* at_;

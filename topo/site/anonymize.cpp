@@ -3,9 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <functional>
 #include <map>
-#include <unordered_map>
 
 #include "topo/base/strings.h"
 #include "topo/infer/description.h"
@@ -16,16 +14,9 @@
 namespace railyard {
 namespace {
 
-/// The table's entries in the order of their keys.
-template <typename Table>
-auto sorted_entries(Table& table, auto precedes) {
-  std::vector<std::pair<typename Table::key_type, typename Table::mapped_type*>> entries;
-  entries.reserve(table.size());
-  for (auto& [key, value] : table) entries.emplace_back(key, &value);
-  std::ranges::sort(
-      entries, precedes, [](const auto& entry) -> auto& { return entry.first; });
-  return entries;
-}
+struct NaturalOrder {
+  bool operator()(const std::string& a, const std::string& b) const { return natural_less(a, b); }
+};
 
 // Inference tells a compute node from a server partly by whether their names differ only in digits,
 // so such names share their letters: node1a, node2a, node3b.
@@ -44,17 +35,17 @@ class NameTable {
   void number() {
     std::map<std::string, std::size_t> families;
     std::size_t next = 0;
-    for (const auto& [name, stand_in] : sorted_entries(stand_ins_, natural_less)) {
+    for (auto& [name, stand_in] : stand_ins_) {
       std::string family = name;
       std::erase_if(family, [](char c) { return c >= '0' && c <= '9'; });
       const std::size_t position = families.try_emplace(family, families.size()).first->second;
-      *stand_in = stem_ + std::to_string(++next) + family_letters(position);
+      stand_in = stem_ + std::to_string(++next) + family_letters(position);
     }
   }
 
  private:
   std::string stem_;
-  std::unordered_map<std::string, std::string> stand_ins_;
+  std::map<std::string, std::string, NaturalOrder> stand_ins_;
 };
 
 // As NameTable. Neighbors keep their distance, since a card's GUIDs are numbered in a row.
@@ -66,15 +57,15 @@ class GuidTable {
     // The 2 marks an address that no vendor owns.
     std::uint64_t next = 0x0200000000000000;
     std::uint64_t last = 0;
-    for (const auto& [guid, stand_in] : sorted_entries(stand_ins_, std::less())) {
+    for (auto& [guid, stand_in] : stand_ins_) {
       next += std::min<std::uint64_t>(index_of(guid) - last, kWidestGap);
       last = index_of(guid);
-      *stand_in = Guid{next};
+      stand_in = Guid{next};
     }
   }
 
  private:
-  std::unordered_map<Guid, Guid> stand_ins_;
+  std::map<Guid, Guid> stand_ins_;
 };
 
 class Anonymizer {

@@ -20,6 +20,7 @@
 #include <cmath>
 #include <concepts>
 #include <cstdint>
+#include <cstring>
 #include <map>
 #include <optional>
 #include <span>
@@ -214,27 +215,35 @@ class RecordReader {
   /// Bit i stands for an object's field i, in the order of its visit.
   using FieldSet = std::uint64_t;
 
-  /// Reads one member into the field of its name, if there is one.
+  /// Reads one member into the field of its name, if there is one. Once these calls are inlined,
+  /// the key is compared with constants, with no call.
   struct MemberVisitor {
-    void field(std::string_view name, auto& value) {
+    [[gnu::always_inline]] void field(std::string_view name, auto& value) {
       if (is_next(name)) take(name, [&] { reader.read(value); });
     }
-    void optional(std::string_view name, auto& value) {
+    [[gnu::always_inline]] void optional(std::string_view name, auto& value) {
       if (is_next(name) && !reader.json_.take_null()) take(name, [&] { reader.read(value); });
     }
-    void nullable(std::string_view name, auto& value) { optional(name, value); }
-    void sparse(std::string_view name, auto& value, const auto&) { optional(name, value); }
-    void nested(std::string_view name, bool /*present*/, const auto& visit) {
+    [[gnu::always_inline]] void nullable(std::string_view name, auto& value) {
+      optional(name, value);
+    }
+    [[gnu::always_inline]] void sparse(std::string_view name, auto& value, const auto&) {
+      optional(name, value);
+    }
+    [[gnu::always_inline]] void nested(std::string_view name, bool /*present*/, const auto& visit) {
       if (is_next(name) && !reader.json_.take_null())
         take(name, [&] { reader.read_object(visit); });
     }
     void shown(std::string_view, const auto&) {}
 
-    bool is_next(std::string_view name) {
-      bit = bit == 0 ? 1 : bit << 1;
-      return !found && (found = name == key);
+    [[gnu::always_inline]] bool is_next(std::string_view name) {
+      ++visited;
+      if (found || key.size() != name.size()) return false;
+      found = std::memcmp(key.data(), name.data(), name.size()) == 0;
+      return found;
     }
-    void take(std::string_view name, const auto& read) {
+    [[gnu::always_inline]] void take(std::string_view name, const auto& read) {
+      const FieldSet bit = FieldSet{1} << (visited - 1);
       if ((seen & bit) != 0) reader.fail_member(name, "stands twice");
       seen |= bit;
       reader.at(name, read);
@@ -243,7 +252,7 @@ class RecordReader {
     RecordReader& reader;
     FieldSet& seen;
     std::string_view key;
-    FieldSet bit = 0;
+    unsigned visited = 0;
     bool found = false;
   };
 
