@@ -166,7 +166,8 @@ void name_files(std::vector<GresDevice>& gpus, std::vector<GpuDevice> detected) 
   take(is_of_type);
   // Slurm has the models from the vendor's library, which knows more of them than the kernel does.
   // A node that it runs jobs on has all its GPUs, so the rest are there under other names.
-  std::ranges::stable_partition(detected, [](const GpuDevice& each) { return each.model.empty(); });
+  std::stable_partition(detected.begin(), detected.end(),
+                        [](const GpuDevice& each) { return each.model.empty(); });
   take([](const GpuDevice&, const std::string&) { return true; });
 }
 

@@ -25,6 +25,9 @@ void JsonHeader::check(const JsonFormat& format, const std::string& origin) cons
 void explain_failure(const JsonFormat& format, std::string_view text, const std::string& origin,
                      const InputError& error, const std::string& path) {
   if (trim(text).empty()) format.refuse(origin, "the file is empty");
+  if (!trim(text).starts_with('{')) {
+    format.refuse(origin, fmt::format("not a Railyard {}: it does not start with {{", format.noun));
+  }
   JsonHeader header;
   bool readable = true;
   try {
@@ -34,8 +37,7 @@ void explain_failure(const JsonFormat& format, std::string_view text, const std:
   } catch (const InputError&) {
     readable = false;
   }
-  const bool is_object = trim(text).starts_with('{');
-  if (readable || !is_object || header.version > format.version) header.check(format, origin);
+  if (readable || header.version > format.version) header.check(format, origin);
   throw InputError(fmt::format("{}{}{}; {}", error.what(), path.empty() ? "" : ", at ",
                                printable(path.substr(0, 200)), format.advice));
 }

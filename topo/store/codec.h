@@ -216,7 +216,7 @@ class RecordReader {
   using FieldSet = std::uint64_t;
 
   /// Reads one member into the field of its name, if there is one. Once these calls are inlined,
-  /// the key is compared with constants, with no call.
+  /// the key is compared with constants, which is what makes a large map quick to load.
   struct MemberVisitor {
     [[gnu::always_inline]] void field(std::string_view name, auto& value) {
       if (is_next(name)) take(name, [&] { reader.read(value); });
@@ -343,10 +343,12 @@ class RecordReader {
       read(number);
       value = T{number};
     } else if constexpr (std::is_arithmetic_v<T>) {
-      const std::string_view text = json_.literal();
+      std::string_view text = json_.literal();
+      // JSON has one kind of number, so other programs may write a whole one with a point.
+      if (text.ends_with(".0")) text.remove_suffix(2);
       const std::optional<T> number = parse_number<T>(text);
-      // A first digit rules out a sign, "nan" and "inf".
-      if (!number || text[0] < '0' || text[0] > '9') fail_value("a number in range", text);
+      if (!number || !std::isfinite(*number) || *number < T{})
+        fail_value("a number in range", text);
       value = *number;
     } else {
       read_object([&](auto& visitor) { visit_fields(value, visitor); });

@@ -74,6 +74,10 @@ TEST(Codec, NullAndUnknownMembersLeaveTheUsualValues) {
             Sample{});
 }
 
+TEST(Codec, AWholeNumberMayHaveAPoint) {
+  EXPECT_EQ(read_sample(R"({"version": 1.0, "name": "", "lanes": 16.0})").lanes, 16);
+}
+
 TEST(Codec, ARefusalNamesTheFileTheLineTheMemberAndTheRepair) {
   const std::pair<const char*, const char*> cases[] = {
       {R"("rate": -1)", "f:2: expected a number in range, not '-1', at .rate; mend it"},
