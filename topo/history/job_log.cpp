@@ -5,7 +5,6 @@
 #include <fmt/core.h>
 #include <linux/posix_acl.h>
 #include <linux/posix_acl_xattr.h>
-#include <pwd.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/xattr.h>
@@ -188,16 +187,6 @@ std::string_view verdict_in(std::string_view comment) {
     if (line.starts_with("railyard: placed ") || line.starts_with("railyard: shadow ")) return line;
   }
   return {};
-}
-
-std::string user_name(std::uint32_t uid) {
-  const passwd* user = getpwuid(uid);
-  return user != nullptr ? user->pw_name : std::to_string(uid);
-}
-
-std::optional<std::uint32_t> user_id(const std::string& name) {
-  const passwd* user = getpwnam(name.c_str());
-  return user != nullptr ? user->pw_uid : parse_number<std::uint32_t>(name);
 }
 
 std::string history_folder(const HistorySettings& settings,

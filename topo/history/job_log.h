@@ -54,13 +54,6 @@ std::optional<JobRecord> parse_job_line(std::string_view line);
 /// Railyard's line in a job's comment, if that is the verdict on a start. Otherwise empty.
 std::string_view verdict_in(std::string_view comment);
 
-/// Records have user ids, since slurmctld must not look up names while it holds its locks. This is
-/// the number itself for a user that this host does not know.
-std::string user_name(std::uint32_t uid);
-
-/// Takes a name or a number.
-std::optional<std::uint32_t> user_id(const std::string& name);
-
 std::string history_folder(const HistorySettings& settings, const std::string& state_save_location);
 
 /// Creates it for all to read, unless it is there. Throws std::system_error.

@@ -8,7 +8,7 @@
 
 #include "report_text.h"
 #include "topo/base/table.h"
-#include "topo/history/job_log.h"
+#include "topo/history/users.h"
 #include "topo/json/json.h"
 #include "topo/model/map_queries.h"
 #include "topo/report/page.h"

@@ -10,7 +10,7 @@
 
 #include "topo/base/bits.h"
 #include "topo/base/error.h"
-#include "topo/history/job_log.h"
+#include "topo/history/users.h"
 #include "topo/slurm/slurm_conf.h"
 
 namespace railyard {

@@ -13,7 +13,7 @@
 #include "topo/base/process.h"
 #include "topo/base/table.h"
 #include "topo/config/config_keys.h"
-#include "topo/history/job_log.h"
+#include "topo/history/users.h"
 #include "topo/json/json.h"
 #include "topo/model/map_queries.h"
 #include "topo/site/activity.h"

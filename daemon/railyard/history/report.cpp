@@ -8,7 +8,7 @@
 #include "daemon/railyard/history/options.h"
 #include "topo/base/error.h"
 #include "topo/base/file.h"
-#include "topo/history/job_log.h"
+#include "topo/history/users.h"
 #include "topo/json/json.h"
 #include "topo/report/job_report.h"
 
