@@ -1,4 +1,4 @@
-#include "topo/site/anonymize.h"
+#include "topo/site/capture.h"
 
 #include <fmt/core.h>
 
