@@ -69,6 +69,9 @@ def test_real_trays_give_their_domains_and_an_h100_none(tmp_path, public_data, t
         ({"route_unhealthy": "True"}, True, "nvlink_unhealthy"),
         ({"summary": "Unhealthy"}, True, "nvlink_unhealthy"),
         ({"incorrect_configuration": "Incorrect SysGUID"}, True, "nvlink_unhealthy"),
+        ({"state": "GPU is lost", "clusterUuid": "GPU is lost"}, True, "nvlink_unhealthy"),
+        ({"state": "Unknown Error"}, True, "nvlink_unhealthy"),
+        ({"cliqueId": "[GPU requires reset]"}, True, "nvlink_unhealthy"),
         ({"state": "In Progress", "cliqueId": "N/A"}, False, "nvlink_unregistered"),
         ({"status": "Insufficient Resources"}, False, "nvlink_unregistered"),
         ({"cliqueId": "8"}, False, "nvlink_gpus_disagree"),
@@ -91,7 +94,7 @@ def test_what_one_gpu_says_decides_for_the_node(tmp_path, values, has_domain, ki
         ("<nvidia_smi_log/>", "no GPU"),
         (smi_log(cliqueId="N/A"), "not a clique id"),
         (smi_log(clusterUuid="$(reboot)"), "not a cluster UUID"),
-        (smi_log(state="Unknown Error"), "unknown error"),
+        (smi_log(state="Dormant"), "dormant"),
     ],
 )
 def test_odd_output_gives_no_domain_and_says_why(tmp_path, text, cause):
@@ -116,6 +119,14 @@ def test_the_program_is_asked_under_a_deadline(tmp_path, script, cause):
     assert found["nvlink_domain"] == (None if cause else f"{UUID}.7")
     assert len(found["gpus"]) == 1
     assert cause in said if cause else said == ""
+
+
+def test_a_program_that_fails_on_a_lost_gpu_gives_a_finding(tmp_path):
+    said = "Unable to determine the device handle for GPU0000:10:00.0: Unknown Error"
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho {said}; exit 255\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    (finding,) = inventory(tmp_path, PATH=f"{tmp_path}:/usr/bin:/bin")[0]["findings"]
+    assert finding["kind"] == "nvlink_unhealthy" and said in finding["message"]
 
 
 def product_data(chip):
@@ -198,6 +209,10 @@ def domains(rail_map):
     [
         "{0} {1} {2}\n",
         "{0}: {1}, {2}\n" * 4,
+        "{0}: 0, {1}, {2}\n{0}: 1, GPU-" + UUID + ", {1}, {2}\n",
+        "{0},0,{1},{2}\n",
+        "3: {0} {1} {2}\n",
+        "{0}: name, fabric.cliqueId, uuid, fabric.clusterUuid\n{0}: GB200, {2}, GPU-0, {1}\n",
         '"{0}","{1}","{2}"\r\n',
         "node\tcluster_uuid\tclique\n{0}.example.org\t{1}\t{2}  # a tray\n",
         "Clique ID;Host name;Cluster UUID;Note\n{2}.0;{0};{1};checked\n;;;\n",
@@ -214,10 +229,31 @@ def test_a_list_may_have_host_lists_and_is_told_of_its_strangers(tmp_path):
     assert domains(tmp_path / "map.json") == {"nvl0": ["n1", "n2", "n5", "n6"]}
 
 
+def test_a_node_that_prints_an_error_is_named_and_costs_no_other_its_domain(tmp_path):
+    said = discover(
+        tmp_path,
+        "Date: 2026-03-01\nn2: NVIDIA-SMI has failed\nn2: \n"
+        + "".join(f"n{n}: {UUID}, 1\n" for n in (1, 3, 4))
+        + "n4: [GPU is lost], [GPU is lost]\npdsh@head: n5: ssh exited with exit code 255\n",
+    )
+    assert re.findall(r"no domain for (\w+), which printed '(\S+)", said) == [
+        ("n2", "NVIDIA-SMI"),
+        ("n5", "ssh"),
+    ]
+    assert "Date" not in said
+    rail_map = tmp_path / "map.json"
+    assert domains(rail_map) == {"nvl0": ["n1", "n3", "n4"]}
+    assert "n4 has an unhealthy NVLink" in railyard("check", "--map", rail_map, status=1).stdout
+    placed = railyard("place", "--map", rail_map, "-N2", "--free=n[1,3,4]", "--json").stdout
+    assert sorted(json.loads(placed)["nodes"]) == ["n1", "n3"]
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("", "no line has"),
+        ("n1: NVIDIA-SMI has failed\n", "no line has"),
+        (f"n1: {UUID}, 0, 7\n", "either number could be the clique"),
         (f"n1 {UUID}\n", ":1: 'n1"),
         (f"n1 {UUID} 1\nn2 {UUID[:-1]} 1\n", "not a cluster UUID"),
         (f"n1 {UUID} one\n", "not a clique id"),

@@ -50,9 +50,9 @@ auto read_back(const Read& read) {
 }
 
 void fuzz_text(std::string_view bytes) {
-  const std::string text = plain_punctuation(decode_text(std::string(bytes)));
+  const std::string text = plain_punctuation(plain_lines(decode_text(std::string(bytes))));
   insist(text.find_first_of(std::string_view("\r\x1b\0", 3)) == std::string::npos, "clean text");
-  insist(to_utf8(text) == text, "the text is UTF-8");
+  insist(!is_utf8(bytes) || is_utf8(plain_punctuation(std::string(bytes))), "UTF-8 stays so");
 }
 
 void fuzz_dump(std::string_view text) {

@@ -43,9 +43,7 @@ std::string read_bytes(int fd, std::size_t max_bytes) {
     if (count < 0 && errno != EINTR) fail_to_read();
     bytes.resize(count > 0 ? size + count : size);
     check_size(bytes.size());
-    // No encoding of text has eight zero bytes in a row, so a disk image need not be read whole.
-    const bool binary = size == 0 && bytes.find(std::string(8, '\0')) != std::string::npos;
-    if (count == 0 || binary) return bytes;
+    if (count == 0) return bytes;
   }
 }
 
@@ -115,9 +113,9 @@ std::string file_label(const std::string& path) { return path == "-" ? "standard
 
 std::string read_text_file(const std::string& path, std::size_t max_bytes) {
   try {
-    if (path == "-") return decode_text(read_bytes(STDIN_FILENO, max_bytes));
-    const OpenFile file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY));
-    return decode_text(read_bytes(file.fd(), max_bytes));
+    const OpenFile file(path == "-" ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
+                                    : open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY));
+    return plain_lines(decode_text(read_bytes(file.fd(), max_bytes)));
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: {}", file_label(path), error.what()));
   }

@@ -5,8 +5,6 @@
 namespace railyard {
 namespace {
 
-bool starts_with_digit(std::string_view text) { return text[0] >= '0' && text[0] <= '9'; }
-
 // Removes the leading digits from `text` and returns them without their leading zeros.
 std::string_view take_digits(std::string_view& text) {
   std::size_t length = 0;

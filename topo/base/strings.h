@@ -13,6 +13,10 @@ std::string_view trim(std::string_view text);
 
 std::string to_lower(std::string_view text);
 
+inline bool starts_with_digit(std::string_view text) {
+  return !text.empty() && text[0] >= '0' && text[0] <= '9';
+}
+
 /// The non-empty pieces between any of the separators.
 std::vector<std::string_view> split(std::string_view text, std::string_view separators);
 

@@ -1,50 +1,15 @@
 #include "topo/base/text.h"
 
 #include <rapidjson/encodedstream.h>
-#include <uniconv.h>
+#include <rapidjson/stringbuffer.h>
 
 #include <algorithm>
-#include <cstdlib>
-#include <memory>
 #include <utility>
 
 #include "topo/base/error.h"
 
 namespace railyard {
 namespace {
-
-/// libunistring's names, by rapidjson::UTFType. The first means UTF-8, or else Latin-1.
-constexpr const char* kEncodings[] = {"autodetect_utf8", "UTF-16LE", "UTF-16BE", "UTF-32LE",
-                                      "UTF-32BE"};
-
-std::string convert(rapidjson::UTFType from, std::string_view bytes) {
-  std::size_t size = 0;
-  const std::unique_ptr<std::uint8_t, void (*)(void*)> text(
-      u8_conv_from_encoding(kEncodings[from], iconveh_error, bytes.data(), bytes.size(), nullptr,
-                            nullptr, &size),
-      std::free);
-  if (!text) throw InputError(std::string("not valid ") + kEncodings[from] + "; save it as UTF-8");
-  return {reinterpret_cast<const char*>(text.get()), size};
-}
-
-void refuse_binary(std::string_view text) {
-  constexpr std::string_view kArchives[] = {"\x1f\x8b", "PK\x03\x04", "\xfd\x37zXZ",
-                                            "\x28\xb5\x2f\xfd", "BZh91AY"};
-  for (const std::string_view magic : kArchives) {
-    if (text.starts_with(magic)) throw InputError("the file is compressed; unpack it first");
-  }
-  std::size_t zero = text.find('\0');
-  // Telnet and serial consoles pad a carriage return with a zero.
-  while (zero != std::string_view::npos && zero > 0 && text[zero - 1] == '\r') {
-    zero = text.find('\0', zero + 1);
-  }
-  if (zero == std::string_view::npos) return;
-  if (zero > 0 && text.find_first_not_of('\0', zero) == std::string_view::npos) {
-    throw InputError("the file is incomplete: it ends in zero bytes; save it again");
-  }
-  const auto line = 1 + std::count(text.begin(), text.begin() + zero, '\n');
-  throw InputError("not a text file: line " + std::to_string(line) + " holds a zero byte");
-}
 
 // Removes a control sequence such as ESC [ 1 m, or a window title, whose ESC is already gone.
 void skip_escape(std::string_view& text) {
@@ -62,10 +27,9 @@ void skip_escape(std::string_view& text) {
   text.remove_prefix(length);
 }
 
-// Carriage return, escape, and DOS's end of file.
-constexpr auto is_mark = [](char c) { return c == '\r' || c == '\x1b' || c == '\x1a'; };
+// Carriage return, escape, DOS's end of file, and zero.
+constexpr auto is_mark = [](char c) { return c == '\r' || c == '\x1b' || c == '\x1a' || c == 0; };
 constexpr auto is_beyond_ascii = [](char c) { return (c & 0x80) != 0; };
-constexpr auto is_unusual = [](char c) { return is_mark(c) || is_beyond_ascii(c); };
 
 // std::find_if, skipping whole blocks in a form that compilers vectorize.
 const char* find_byte(const char* at, const char* end, auto wanted) {
@@ -79,42 +43,49 @@ const char* find_byte(const char* at, const char* end, auto wanted) {
 
 }  // namespace
 
-std::string to_utf8(std::string_view line) {
-  // Without the newline, a last letter of Latin-1 would pass for the start of a UTF-8 character.
-  std::string text = convert(rapidjson::kUTF8, std::string(line) + '\n');
-  text.pop_back();
-  return text;
+std::string decode_text(std::string bytes) {
+  using namespace rapidjson;
+  MemoryStream stream(bytes.data(), bytes.size());
+  AutoUTFInputStream<unsigned, MemoryStream> input(stream);
+  if (input.GetType() == kUTF8) return std::move(bytes.erase(0, input.HasBOM() ? 3 : 0));
+  StringBuffer text;
+  // The input is one character ahead of what it has given.
+  while (input.Peek() != 0 || stream.Tell() < bytes.size()) {
+    if (!Transcoder<AutoUTF<unsigned>, UTF8<>>::Transcode(input, text)) {
+      throw InputError("not valid UTF-16 or UTF-32; save it as UTF-8");
+    }
+  }
+  return {text.GetString(), text.GetSize()};
 }
 
-std::string decode_text(std::string bytes) {
-  const std::string head = bytes.substr(0, 4) + "    ";
-  rapidjson::MemoryStream stream(head.data(), head.size());
-  const rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> start(stream);
-  if (start.GetType() != rapidjson::kUTF8) bytes = convert(start.GetType(), bytes);
-  if (start.HasBOM()) bytes.erase(0, std::string_view("\ufeff").size());
-  refuse_binary(bytes);
+bool is_utf8(std::string_view text) {
+  rapidjson::MemoryStream input(text.data(), text.size());
+  for (unsigned character = 0; input.Tell() < text.size();) {
+    if (!rapidjson::UTF8<>::Decode(input, &character)) return false;
+  }
+  return true;
+}
 
-  std::string clean;
-  for (std::string_view text = bytes;;) {
-    const char* plain = find_byte(text.begin(), text.end(), is_unusual);
-    if (plain == text.end() && text.size() == bytes.size()) return bytes;
-    if (clean.empty()) clean.reserve(bytes.size());
-    clean.append(text.begin(), plain);
-    text = {plain, text.end()};
-    if (text.empty()) return clean;
-    if (!is_mark(text[0])) {
-      // Line by line, since files that were joined may differ in their encoding.
-      const auto end = std::ranges::find_if(text, [](char c) { return is_mark(c) || c == '\n'; });
-      clean += to_utf8({text.begin(), end});
-      text = {end, text.end()};
-    } else if (text[0] == '\r') {
-      // A terminal log may end a line in several carriage returns.
-      while (text.starts_with('\r') || text.starts_with('\0')) text.remove_prefix(1);
-      if (!text.starts_with('\n')) clean += '\n';
-    } else {
-      const bool escape = text[0] == '\x1b';
-      text.remove_prefix(1);
-      if (escape) skip_escape(text);
+std::string plain_lines(std::string text) {
+  std::string plain;
+  for (std::string_view rest = text;;) {
+    const char* mark = find_byte(rest.begin(), rest.end(), is_mark);
+    if (mark == rest.end() && rest.size() == text.size()) return text;
+    if (plain.empty()) plain.reserve(text.size());
+    plain.append(rest.begin(), mark);
+    if (mark == rest.end()) return plain;
+    rest = {mark + 1, rest.end()};
+    if (*mark == '\x1b') {
+      skip_escape(rest);
+    } else if (*mark == '\r') {
+      // A terminal log may repeat a carriage return, and a serial console pads it with a zero.
+      while (rest.starts_with('\r') || rest.starts_with('\0')) rest.remove_prefix(1);
+      if (!rest.starts_with('\n')) plain += '\n';
+    } else if (*mark == '\0') {
+      throw InputError("not a text file: line " +
+                       std::to_string(1 + std::ranges::count(plain, '\n')) +
+                       " holds a zero byte; if the file is compressed, unpack it first, and if it "
+                       "is incomplete, save it again");
     }
   }
 }

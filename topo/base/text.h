@@ -1,4 +1,4 @@
-// Text encodings, and the marks that editors and terminals leave in saved files.
+// From a file's bytes to plain text.
 #pragma once
 
 #include <string>
@@ -6,13 +6,16 @@
 
 namespace railyard {
 
-/// One line or name in UTF-8 or Latin-1, as UTF-8.
-std::string to_utf8(std::string_view line);
-
-/// A file's bytes in UTF-8, UTF-16, UTF-32 or Latin-1, as UTF-8 with "\n" line ends and with no
-/// leading byte order mark or terminal escape sequences. Valid JSON keeps every value. Throws
-/// InputError, which leaves the path to the caller, for bytes that are not text.
+/// UTF-8, UTF-16 or UTF-32 as UTF-8 with no byte order mark. Bytes of a code page such as
+/// Windows-1252 stay as they are, so its ASCII reads. Throws InputError, which leaves the path to
+/// the caller, for broken UTF-16 or UTF-32.
 std::string decode_text(std::string bytes);
+
+bool is_utf8(std::string_view text);
+
+/// With "\n" line ends and no terminal escape sequences. Valid JSON keeps every value. Throws
+/// InputError for a zero byte, which no text has.
+std::string plain_lines(std::string text);
 
 /// Undoes what word processors and mail programs do to spaces, quotes and dashes. Not for JSON.
 std::string plain_punctuation(std::string text);

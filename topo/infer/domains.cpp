@@ -42,7 +42,9 @@ std::vector<Tray> list_trays(const InferInput& input, const RailMap& map) {
     return node ? trays[index_of(*node)] : unmapped;
   };
   for (const Inventory& each : input.inventories) tray(each.node).report = each.nvlink;
-  for (const NamedNvlinkReport& each : input.nvlink) tray(each.node).report = each.report;
+  for (const NamedNvlinkReport& each : input.nvlink) {
+    if (each.report.state != NvlinkState::Unknown) tray(each.node).report = each.report;
+  }
   if (input.previous != nullptr) {
     for (const Node& node : input.previous->nodes) {
       if (const auto domain = node.domain) tray(node.name).before = input.previous->at(*domain).id;
@@ -56,8 +58,9 @@ std::vector<Tray> list_trays(const InferInput& input, const RailMap& map) {
     NvlinkReport& report = trays[i].report;
     // The inventory of a node that is powered down is an old one.
     if (!trays[i].before.empty() && std::ranges::all_of(map.nodes[i].ports, is_down)) report = {};
-    trays[i].silent =
-        report.state == NvlinkState::Unknown || report.state >= NvlinkState::Unregistered;
+    trays[i].silent = report.state == NvlinkState::Unknown ||
+                      (report.state >= NvlinkState::Unhealthy && report.domain.empty()) ||
+                      report.state >= NvlinkState::Unregistered;
   }
   return trays;
 }

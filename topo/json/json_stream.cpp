@@ -10,7 +10,6 @@
 
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
-#include "topo/base/text.h"
 #include "topo/json/json.h"
 
 namespace railyard {
@@ -32,7 +31,7 @@ void append_json_string(std::string& text, std::string_view value) {
     text.append(1, '"').append(value) += '"';
     return;
   }
-  const std::string utf8 = to_utf8(value);
+  const std::string_view utf8 = value;
   std::vector<std::uint16_t> units(utf8.size());
   std::size_t count = units.size();
   if (u8_to_u16(reinterpret_cast<const std::uint8_t*>(utf8.data()), utf8.size(), units.data(),

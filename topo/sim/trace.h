@@ -1,14 +1,23 @@
 // Job traces: CSV with the columns submit, duration and gpus, or the output of `sacct -P`.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "topo/sim/trace_spelling.h"
 #include "topo/sim/workload.h"
+#include "topo/table/values.h"
 
 namespace railyard {
+
+/// What the user has said. Where a value could mean two things, as 3,600 and 01/02/2026 can, and
+/// the user has not, the file's other values decide.
+struct SpellingOptions {
+  std::optional<DateOrder> date_order;
+  /// '.' or ','.
+  std::optional<char> decimal;
+};
 
 struct Trace {
   /// By time of submission. A job with no id of its own has its row's number.

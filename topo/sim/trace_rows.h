@@ -1,5 +1,4 @@
-// Finds a trace's headings among whatever else the file holds, and puts each row's cells under
-// them.
+// The rows of a trace: which columns a replay reads, and which lines are rows at all.
 #pragma once
 
 #include <array>
@@ -8,7 +7,8 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
+
+#include "topo/table/reader.h"
 
 namespace railyard {
 
@@ -28,36 +28,27 @@ enum class TraceColumn : std::uint8_t {
 };
 
 struct TraceHeading {
-  std::size_t position = 0;
+  std::optional<std::size_t> position;
   /// In lower case.
   std::string name;
   /// In seconds, for a plain number under a heading such as "Duration (min)".
   double unit = 1;
 };
 
-struct TraceHeader {
-  char delimiter = ',';
-  std::size_t width = 0;
-  /// By TraceColumn.
-  std::array<std::optional<TraceHeading>, static_cast<std::size_t>(TraceColumn::Hosts) + 1> columns;
-  /// The rising positions of those in which sacct may print a bar or a line break.
-  std::vector<std::size_t> free_text;
-
-  const std::optional<TraceHeading>& operator[](TraceColumn column) const {
-    return columns[static_cast<std::size_t>(column)];
-  }
-};
-
 struct TraceRow {
-  const TraceHeader& header;
-  /// One for each heading.
-  std::vector<std::string> cells;
+  std::string delimiter;
+  /// By TraceColumn.
+  std::array<TraceHeading, static_cast<std::size_t>(TraceColumn::Hosts) + 1> headings;
+  Cells cells;
 
-  bool has(TraceColumn column) const { return header[column].has_value(); }
+  const TraceHeading& heading(TraceColumn column) const {
+    return headings[static_cast<std::size_t>(column)];
+  }
+  bool has(TraceColumn column) const { return heading(column).position.has_value(); }
   /// Empty where there is no such column.
   std::string_view operator[](TraceColumn column) const {
-    const std::optional<TraceHeading>& heading = header[column];
-    return heading ? std::string_view(cells[heading->position]) : std::string_view();
+    const std::optional<std::size_t>& position = heading(column).position;
+    return position ? std::string_view(cells[*position]) : std::string_view();
   }
 };
 

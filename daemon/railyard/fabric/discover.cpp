@@ -59,12 +59,19 @@ void summarize(const RailMap& map, const std::string& path) {
   }
 }
 
-void warn_of_unmapped_trays(const RailMap& map, std::span<const NamedNvlinkReport> trays) {
+void warn_of_listed_trays(const RailMap& map, std::span<const NamedNvlinkReport> trays) {
   if (trays.empty()) return;
   const NodeIndex index(map);
   std::vector<std::string> unmapped;
   for (const NamedNvlinkReport& tray : trays) {
-    if (!index.find(tray.node)) unmapped.push_back(tray.node);
+    const bool answered = tray.report.state != NvlinkState::Unknown;
+    if (!index.find(tray.node)) {
+      // Otherwise it may be a title such as "Date: today".
+      if (answered) unmapped.push_back(tray.node);
+    } else if (!answered) {
+      warn_of({printable(fmt::format("--nvlink gives no domain for {}, which printed '{}'",
+                                     tray.node, tray.report.detail))});
+    }
   }
   if (unmapped.empty()) return;
   std::ranges::sort(unmapped, natural_less);
@@ -117,7 +124,7 @@ ExitStatus discover(const DiscoverOptions& options) {
   map.scanned_at = std::time(nullptr);
   save_map(options.output, map);
   summarize(map, options.output);
-  warn_of_unmapped_trays(map, input.nvlink);
+  warn_of_listed_trays(map, input.nvlink);
   for (const LeftOut& hosts : map.left_out) {
     warn_of({printable(fmt::format("left out, since {}: {}", hosts.reason, hosts.hosts))});
   }

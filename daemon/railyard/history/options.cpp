@@ -4,13 +4,13 @@
 
 #include <ctime>
 
-#include "topo/base/dates.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
 #include "topo/config/config_keys.h"
 #include "topo/model/node_index.h"
 #include "topo/model/words.h"
+#include "topo/table/values.h"
 
 namespace railyard {
 namespace {

@@ -35,9 +35,9 @@ TEST(TextFile, EveryEncodingGivesTheSameText) {
   const std::string saved[] = {
       "ab \xc3\xa9\nc\n",
       "\xef\xbb\xbf"s + "ab \xc3\xa9\r\nc\r\n\x1a",
-      "ab\xa0\xe9\rc\r",
-      "ab \xe9\n\xef\xbb\xbf"s + "c\n",
-      "ab \xe9\r\0\nc\r\0"s,
+      "ab\xc2\xa0\xc3\xa9\rc\r",
+      "ab \xc3\xa9\n\xef\xbb\xbf"s + "c\n",
+      "ab \xc3\xa9\r\0\nc\r\0"s,
       "\x1b[1;32mab\x1b[0m \xc3\xa9\r\r\nc\n\x1b]0;title\x1b\\",
       "\xff\xfe"
       "a\0b\0 \0\xe9\0\r\0\n\0c\0\n\0"s,
@@ -53,8 +53,13 @@ TEST(TextFile, EveryEncodingGivesTheSameText) {
   }
   EXPECT_EQ(plain_punctuation("\u201cn[1\u20134]\u201d \u2018\u00e9\u2019"), "\"n[1-4]\" '\u00e9'");
   EXPECT_EQ(decode_text("\xff\xfe\x3d\xd8\x82\xde"s), "\xf0\x9f\x9a\x82");
-  EXPECT_EQ(decode_text("caf\xe9"), "caf\xc3\xa9");
-  EXPECT_EQ(decode_text("\xff\xfe"), "");
+}
+
+TEST(TextFile, ACodePageKeepsItsAsciiAndIsKnownForNoUtf8) {
+  EXPECT_EQ(decode_text("caf\xe9,1\n"), "caf\xe9,1\n");
+  EXPECT_FALSE(is_utf8("caf\xe9,1"));
+  EXPECT_FALSE(is_utf8("caf\xe9"));
+  EXPECT_TRUE(is_utf8("caf\xc3\xa9"));
 }
 
 TEST(TextFile, JsonKeepsItsPunctuation) {
@@ -68,11 +73,11 @@ TEST(TextFile, WhatCannotBeReadIsRefusedWithTheCause) {
   const std::pair<std::string, std::string> cases[] = {
       {folder.path() + "/absent", "absent: No such file"},
       {folder.path(), "Is a directory"},
-      {folder.write("gz", "\x1f\x8b\x08\0\0"s), "gz: the file is compressed"},
+      {folder.write("gz", "\x1f\x8b\x08\0\0"s), "compressed, unpack it first"},
       {folder.write("elf", "\177ELF\2\1\1\0\0\0\3"s), "elf: not a text file"},
       {folder.write("crashed", "text\n" + std::string(4096, '\0')), "incomplete"},
-      {folder.write("half", "\xff\xfe\x3d\xd8x\0"s), "half: not valid UTF-16LE"},
-      {"/dev/zero", "not a text file"},
+      {folder.write("half", "\xff\xfe\x3d\xd8x\0"s), "half: not valid UTF-16"},
+      {folder.write("zero", "\xff\xfex\0\0\0y\0"s), "zero: not a text file"},
   };
   for (const auto& [path, cause] : cases) {
     EXPECT_THAT([path = path] { read_text_file(path); }, is_refused(cause));
@@ -84,6 +89,7 @@ TEST(TextFile, AFileBeyondTheLimitIsRefusedUnread) {
   const std::string path = folder.write("f", "12345");
   EXPECT_EQ(read_text_file(path, 5), "12345");
   EXPECT_THAT([&] { read_text_file(path, 4); }, is_refused("over the limit of 4 bytes"));
+  EXPECT_THAT([] { read_text_file("/dev/zero", 1 << 20); }, is_refused("over the limit"));
   std::filesystem::resize_file(path, kMaxFileBytes + 1);
   EXPECT_THAT([&] { read_text_file(path); }, is_refused("over the limit"));
 }

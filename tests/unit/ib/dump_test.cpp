@@ -84,7 +84,7 @@ Cabling full_dump_fabric() {
 }
 
 Dump read_saved(const std::string& bytes) {
-  return parse_dump(plain_punctuation(decode_text(bytes)), "f");
+  return parse_dump(plain_punctuation(plain_lines(decode_text(bytes))), "f");
 }
 
 TEST(Dump, ReadsEveryFieldOfTheFullForm) {

@@ -28,6 +28,7 @@ TEST(Names, EverySpellingGivesTheSameEntry) {
            "HCA;Rack;Port GUID;Host name;Switch GUID\nmlx5_0;7;0x0002c90300080e84;c01;0x99",
            "Rack    Node   Device  Node GUID\nrack 7  c01    mlx5_0  0002c90300080e84",
            "host,rack,mlx5_0 GUID,mlx5_1 GUID\nc01,r7,0x0002c90300080e84,",
+           "guid,host,hca,note\n0x0002c90300080e84,c01,mlx5_0,caf\xe9",
            "c01: mlx5_0 0x0002c90300080e84\npdsh@admin: c02: ssh exited with exit code 255",
            "c01: /sys/class/infiniband/mlx5_0/node_guid:0002:c903:0008:0e84",
            "c01:     device   node GUID\nc01:     ------  ----\nc01:     mlx5_0   0002c90300080e84",
@@ -66,6 +67,7 @@ TEST(Names, BadLinesAreNamed) {
       {"guid,host\n0x1,a\n2.5E+15,b\n", "f:3: '2.5E+15,b': expected a GUID"},
       {"guid,rack,host\n0x1,r7,\n", "the GUID has no name"},
       {"0x1 \"a\n", "f:1: '0x1 \"a': the quote is not closed"},
+      {"0x1 caf\xe9\n", "save the file as UTF-8"},
       {"0x1 " + std::string(256, 'a'), "over 255 bytes"},
   };
   for (const auto& [text, cause] : cases) {

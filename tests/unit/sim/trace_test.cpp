@@ -2,7 +2,9 @@
 
 #include <gmock/gmock.h>
 
+#include "tests/support/text.h"
 #include "topo/base/error.h"
+#include "topo/base/strings.h"
 
 namespace railyard {
 namespace {
@@ -120,6 +122,69 @@ TEST(Trace, SacctsFreeTextMayHoldBarsAndLineBreaksInAnyColumn) {
                                       TraceJob{"3", 30, 60, 2}));
 }
 
+TEST(Trace, OneFreeTextMayHoldBothAndMayBeTheLastColumn) {
+  for (const char* text : {
+           "JobID|Submit|SubmitLine|Elapsed|AllocTRES\n1|10|a | tee\nb|60|gres/gpu=2\n"
+           "2|20|a | b | c\n\nd | e\nf|60|gres/gpu=2\n",
+           "JobID|Submit|Elapsed|AllocTRES|SubmitLine\n1|10|60|gres/gpu=2|a | tee\n2 b | c\n"
+           "2|20|60|gres/gpu=2|a\ncat f1 | wc\n",
+       }) {
+    EXPECT_THAT(parse_trace(text, "t").jobs,
+                ElementsAre(TraceJob{"1", 10, 60, 2}, TraceJob{"2", 20, 60, 2}))
+        << text;
+  }
+}
+
+TEST(Trace, SacctMayHaveAnyDelimiter) {
+  for (const std::string delimiter : {"|#", "^", "::", "@@@", ";", " | ", "~|~"}) {
+    const std::string text = testing::replaced(
+        "JobID%JobName%Submit%Elapsed%AllocTRES\n1%a|b%10%1:00%cpu=1,gres/gpu=2\n", "%", delimiter);
+    EXPECT_THAT(parse_trace(text, "t").jobs, ElementsAre(TraceJob{"1", 10, 60, 2})) << text;
+  }
+}
+
+TEST(Trace, ARowIsAStepOnlyByItsNameOrBesideItsJob) {
+  const auto ids = [](const std::string& given) {
+    std::string text = "id,submit,duration,gpus\n";
+    int submit = 0;
+    for (const std::string_view id : split(given, " ")) {
+      text += std::string(id) + "," + std::to_string(++submit) + ",60,8\n";
+    }
+    std::string kept;
+    for (const TraceJob& job : parse_trace(text, "t").jobs) kept += job.id + " ";
+    return kept;
+  };
+  EXPECT_EQ(ids("61 61.batch 61.extern 61.0 62_1 62_1.0 63+0 63+0.1"), "61 62_1 63+0 ");
+  EXPECT_EQ(ids("61.0 61.1 62 61 60.batch"), "62 61 ");
+  EXPECT_EQ(ids("81.0 82.0"), "81 82 ");
+  EXPECT_EQ(ids("7.pbs1 8.pbs1 run run.2"), "7.pbs1 8.pbs1 run run.2 ");
+}
+
+TEST(Trace, AJobMayBeCalledLikeARemark) {
+  const Trace trace = parse_trace(
+      "name,id,submit,duration,gpus\ntotal,1,10,60,2\n#2 sweep,2,20,60,2\nsacct test,3,30,60,2\n"
+      "# a comment, with a comma\nTotal,,,180,6\n",
+      "t");
+  EXPECT_THAT(trace.jobs, ElementsAre(TraceJob{"1", 10, 60, 2}, TraceJob{"2", 20, 60, 2},
+                                      TraceJob{"3", 30, 60, 2}));
+  EXPECT_THAT(
+      parse_trace("id,submit,duration,gpus\n,s,s,\n1,10,60,2\n#2,20,60,2\nSum,10,60,2\n", "t").jobs,
+      ElementsAre(TraceJob{"1", 10, 60, 2}));
+}
+
+TEST(Trace, SlurmdbdsJobTableHasMinutesAndZeroForNever) {
+  const Trace trace = parse_trace(
+      "id_job,time_submit,time_eligible,time_start,time_end,timelimit,nodes_alloc,gpus\n"
+      "1,100,0,110,170,2,2,8\n2,200,210,220,280,4294967295,1,4\n"
+      "3,300,300,0,900,60,0,16\n4,400,400,410,0,60,1,8\n",
+      "t");
+  EXPECT_THAT(trace.jobs, ElementsAre(TraceJob{"1", 100, 60, 8, 2, 120},
+                                      TraceJob{"2", 210, 60, 4, 1, kForever}));
+  EXPECT_EQ(trace.never_ran, 2);
+  EXPECT_THAT(parse_trace("submit,start,end,gpus\n0,0,60,1\n", "t").jobs,
+              ElementsAre(TraceJob{"1", 0, 60, 1}));
+}
+
 TEST(Trace, FaultsAreNamedWithTheirLine) {
   const std::vector<std::pair<std::string, const char*>> cases{
       {"ReqCPUS|ReqNodes|Submit|Timelimit\n",
@@ -143,6 +208,13 @@ TEST(Trace, FaultsAreNamedWithTheirLine) {
       {"submit,duration,gpus\nnan,1,1\n", "t:2: submit is 'nan'"},
       {"submit,duration,gpus\n2023-02-29T00:00:00,1,1\n", "t:2: submit is"},
       {"submit,duration,gpus\n0,1,0.5\n", "t:2: gpus is '0.5'"},
+      {"submit,duration,tres_alloc\n0,1,\"1=8,1001=2\"\n",
+       "t:2: tres_alloc is '1=8,1001=2', not a"},
+      {"submit;duration;gpus\n0;3\xa0"
+       "600;1\n",
+       "save the file as UTF-8"},
+      {"JobID|Submit|JobName|Elapsed|GPUs\n1|0|a\n2|0|b|60|8\n", "t:2: 3 fields"},
+      {"JobID^Submit^Elapsed^GPUs^User\n1^0^60^8^a^b\n", "holds the delimiter '^'"},
       {"Submit|Elapsed|AllocTRES\n0|1|cpu=1\n", "AccountingStorageTRES"},
   };
   for (const auto& each : cases) {

@@ -22,7 +22,9 @@ NvlinkReport load_nvidia_smi(const std::string& path);
 NvlinkReport ask_nvidia_smi(const std::string& root, const Inventory& inventory);
 
 /// Lines of NODE CLUSTER_UUID CLIQUE_ID, or a table with such headings. NODE may be a host list,
-/// and a node may have a line for each GPU. Throws InputError that names `origin` and the line.
+/// and a node may have a line for each GPU. One that printed an error in place of its domain has
+/// the state Unknown, with the error as its detail. Throws InputError that names `origin` and the
+/// line.
 std::vector<NamedNvlinkReport> parse_domain_list(std::string_view text, const std::string& origin);
 
 }  // namespace railyard

@@ -1,4 +1,4 @@
-#include "topo/base/dates.h"
+#include "topo/table/values.h"
 
 #include <gmock/gmock.h>
 

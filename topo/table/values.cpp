@@ -1,0 +1,175 @@
+#include "topo/table/values.h"
+
+#include <cctz/time_zone.h>
+
+#include <algorithm>
+#include <chrono>
+#include <string>
+#include <utility>
+
+#include "topo/base/strings.h"
+
+namespace railyard {
+namespace {
+
+constexpr std::string_view kDigits = "0123456789";
+constexpr std::size_t kLongestDate = 80;
+constexpr double kLargestAmount = 1e13;
+constexpr double kSecondsInDay = 86400;
+
+/// [HH:]MM:SS
+std::optional<double> parse_clock(std::string_view text) {
+  const std::vector<std::string_view> parts = split(text, ":");
+  const auto colons = static_cast<std::size_t>(std::count(text.begin(), text.end(), ':'));
+  if (colons < 1 || colons > 2 || parts.size() != colons + 1) return std::nullopt;
+  double seconds = 0;
+  for (const std::string_view part : parts) {
+    const std::optional<double> value = parse_amount(part, part.find(',') == part.npos ? '.' : ',');
+    if (!value) return std::nullopt;
+    seconds = seconds * 60 + *value;
+  }
+  return seconds;
+}
+
+std::optional<double> seconds_in_unit(std::string_view unit) {
+  constexpr std::pair<std::string_view, double> kUnits[] = {
+      {"seconds", 1},  {"secs", 1},   {"minutes", 60},        {"mins", 60},
+      {"hours", 3600}, {"hrs", 3600}, {"days", kSecondsInDay}};
+  for (const auto& [name, seconds] : kUnits) {
+    if (!unit.empty() && name.starts_with(unit)) return seconds;
+  }
+  return std::nullopt;
+}
+
+std::optional<double> parse_parts_of_span(std::string_view text) {
+  double seconds = 0;
+  while (!text.empty()) {
+    const std::size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
+    if (text.substr(digits).starts_with(':')) {
+      const std::optional<double> clock = parse_clock(text);
+      return clock ? std::optional(seconds + *clock) : std::nullopt;
+    }
+    const std::optional<double> count = parse_amount(text.substr(0, digits), '.');
+    text = trim(text.substr(digits));
+    // sacct's dash follows the days.
+    const bool dash = text.starts_with('-') && text.find(':') != std::string_view::npos;
+    const std::string_view word = text.substr(0, dash ? 1 : text.find_first_of("0123456789, "));
+    const std::optional<double> unit = dash ? kSecondsInDay : seconds_in_unit(word);
+    if (!count || !unit) return std::nullopt;
+    seconds += *count * *unit;
+    text.remove_prefix(std::min(text.find_first_not_of(", ", word.size()), text.size()));
+  }
+  return seconds;
+}
+
+/// The numbers and the month's name in `text`, between slashes: "sun, mar 1st 2026" is mar/1/2026.
+std::string day_in(std::string_view text) {
+  constexpr std::string_view kFillers[] = {"t",   "at",  "of",  "st",  "nd",  "rd",  "th",
+                                           "mon", "tue", "wed", "thu", "fri", "sat", "sun"};
+  std::string day;
+  for (std::string_view word : split(text, " -/.,_")) {
+    while (!word.empty()) {
+      const bool is_number = starts_with_digit(word);
+      const std::string_view run =
+          word.substr(0, is_number ? word.find_first_not_of(kDigits) : word.find_first_of(kDigits));
+      word.remove_prefix(run.size());
+      if (is_number && run.size() > 4) return "";
+      const std::string_view part = is_number ? run : run.substr(0, 3);
+      if (std::ranges::count(kFillers, part) == 0) day.append(day.empty() ? "" : "/").append(part);
+    }
+  }
+  return day;
+}
+
+/// Rewrites a time of day such as "3:05 p.m. gmt+1" as "3:05pm+01", and returns cctz's format of
+/// it.
+std::string tidy_clock(std::string& clock) {
+  if (clock.empty()) return "";
+  std::erase(clock, ' ');
+  std::ranges::replace(clock, ',', '.');
+  std::ranges::replace(clock, 'z', 'Z');
+  const bool has_offset = clock.find_first_of("+-") != std::string::npos;
+  const char* const utc = has_offset ? "" : "Z";
+  for (const auto& [from, to] : {std::pair{".m.", "m"}, {"utc", utc}, {"gmt", utc}}) {
+    if (const std::size_t at = clock.find(from); at != std::string::npos) clock.replace(at, 3, to);
+  }
+  const std::size_t zone = std::min(clock.find_first_of("+-Z"), clock.size());
+  if (zone + 2 == clock.size()) clock.insert(zone + 1, "0");
+  const bool has_seconds = std::count(clock.begin(), clock.begin() + zone, ':') > 1;
+  const bool has_half = clock.find('m') != std::string::npos;
+  return std::string(has_half ? " %I:%M" : " %H:%M") + (has_seconds ? ":%E*S" : "") +
+         (has_half ? "%p" : "") + (zone < clock.size() ? "%Ez" : "");
+}
+
+std::optional<Date> date_as(const std::string& format, const std::string& text) {
+  cctz::time_point<std::chrono::microseconds> moment;
+  if (!cctz::parse(format, text, cctz::utc_time_zone(), &moment)) return std::nullopt;
+  const double seconds = std::chrono::duration<double>(moment.time_since_epoch()).count();
+  // This also turns down a day or a short year that %Y has taken. A zone may reach into 1969.
+  if (seconds <= -kSecondsInDay) return std::nullopt;
+  return Date{seconds, format.ends_with("%Ez")};
+}
+
+}  // namespace
+
+bool is_unset_value(std::string_view text) {
+  if (starts_with_digit(text)) return false;
+  constexpr std::string_view kWords[] = {"", "unknown", "none", "n/a", "na", "null", "nat", "-"};
+  return std::ranges::count(kWords, to_lower(text)) > 0;
+}
+
+std::optional<double> parse_amount(std::string_view text, char decimal) {
+  const char* const separators = decimal == '.' ? ", '" : ". '";
+  const std::string_view whole = text.substr(0, text.find(decimal));
+  const std::size_t first_group = whole.find_first_of(separators);
+  std::string number(whole.substr(0, first_group));
+  if (first_group != std::string_view::npos) {
+    if (first_group == 0 || first_group > 3 || whole[0] == '0') return std::nullopt;
+    for (std::string_view rest = whole.substr(first_group); !rest.empty(); rest.remove_prefix(4)) {
+      const bool is_group = rest.size() >= 4 && rest[0] == whole[first_group] &&
+                            parse_number<unsigned>(rest.substr(1, 3));
+      if (!is_group) return std::nullopt;
+      number += rest.substr(1, 3);
+    }
+  }
+  if (whole.size() < text.size()) number.append(".").append(text.substr(whole.size() + 1));
+  const std::optional<double> value = parse_number<double>(number);
+  return value && *value >= 0 && *value <= kLargestAmount ? value : std::nullopt;
+}
+
+std::optional<double> parse_span(std::string_view text) {
+  const std::optional<double> seconds = parse_parts_of_span(to_lower(text));
+  return !text.empty() && seconds && *seconds <= kLargestAmount ? seconds : std::nullopt;
+}
+
+std::optional<Date> parse_date(std::string_view given, DateOrder order) {
+  if (given.size() > kLongestDate) return std::nullopt;
+  std::string text = to_lower(trim(given));
+  // ISO 8601's basic form, 20260301T100000.
+  if (text.size() >= 15 && text.find_first_not_of(kDigits) == 8 && text[8] == 't') {
+    text.insert(13, ":").insert(11, ":").insert(6, "-").insert(4, "-");
+  }
+  std::string clock;
+  if (const std::size_t colon = text.find(':'); colon != std::string::npos) {
+    const std::size_t start = text.substr(0, colon).find_last_not_of(kDigits) + 1;
+    // date(1) prints the year after the time of day.
+    const bool year_follows = text.size() > colon + 5 && text[text.size() - 5] == ' ' &&
+                              text.find_last_not_of(kDigits) == text.size() - 5;
+    clock = text.substr(start, text.size() - start - (year_follows ? 5 : 0));
+    text.erase(start, clock.size());
+  }
+  const std::string clock_format = tidy_clock(clock);
+  const std::string tidy = day_in(text) + " " + clock;
+  const auto has = [&text](char c) { return text.find(c) != std::string::npos; };
+  const std::string numbers = order == DateOrder::DayFirst || has('.') ? "%d/%m/" : "%m/%d/";
+  // In 26-03-01 the year could be at either end.
+  const std::string short_year = has('-') ? "%Y" : "%y";
+  for (const std::string& day : std::initializer_list<std::string>{
+           "%Y/%m/%d", numbers + "%Y", numbers + short_year, "%d/%b/%Y", "%d/%b/%y", "%b/%d/%Y",
+           "%b/%d/%y", "%Y/%b/%d"}) {
+    if (const std::optional<Date> date = date_as(day + clock_format, tidy)) return date;
+  }
+  return std::nullopt;
+}
+
+}  // namespace railyard
