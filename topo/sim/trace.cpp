@@ -142,23 +142,21 @@ class TraceValues {
       return unit == 1 && *number >= kLeastMilliseconds ? *number / 1000 : *number * unit;
     }
     const std::string_view cell = row[column];
-    std::optional<Date> date = parse_date(cell, options_.date_order.value_or(DateOrder::DayFirst));
+    const std::optional<DateOrder> known =
+        options_.date_order || !spelling_ ? options_.date_order : spelling_->date_order;
+    const bool day_first = known != DateOrder::MonthFirst;
+    const std::optional<Date> date = parse_date(cell, known.value_or(DateOrder::DayFirst));
     const bool year_first = cell.find_first_not_of("0123456789") >= 4;
-    const std::optional<Date> month_first =
-        options_.date_order || year_first ? date : parse_date(cell, DateOrder::MonthFirst);
-    if (date != month_first) {
-      const std::optional<DateOrder> order = spelling().date_order;
-      if (!order) {
-        refuse_cell(row, column,
-                    ", which could have the day or the month first; give --date-order day-first "
-                    "or month-first");
-      }
-      if (order == DateOrder::MonthFirst) date = month_first;
-      if (!date) {
-        refuse_cell(row, column,
-                    ", and the file has both dates with the day first and dates with the month "
-                    "first");
-      }
+    const bool is_settled =
+        options_.date_order || year_first || (date && (known || date->names_month));
+    if (!is_settled &&
+        date != parse_date(cell, day_first ? DateOrder::MonthFirst : DateOrder::DayFirst)) {
+      if (!known && spelling().date_order) return instant(row, column);
+      refuse_cell(row, column,
+                  known ? ", and the file has both dates with the day first and dates with the "
+                          "month first"
+                        : ", which could have the day or the month first; give --date-order "
+                          "day-first or month-first");
     }
     if (!date) {
       refuse_cell(row, column,

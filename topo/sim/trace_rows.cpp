@@ -145,6 +145,8 @@ class TraceRows {
   }
 
  private:
+  using Positions = std::vector<std::size_t>;
+
   /// What a column's cells are like, as far as that tells them from free text.
   enum class Content : std::uint8_t { Unread, FreeText, Any, Number, NumberOrUnset, TresList };
 
@@ -254,16 +256,16 @@ class TraceRows {
     return true;
   }
 
-  /// One cell for each column, if every other column can hold what it should. Free text takes one
+  /// The cell of each column, if every other column can hold what it should. Free text takes one
   /// or more cells, as few as will do, like a star in a file pattern.
-  std::optional<Cells> align(const Cells& cells) const {
-    Cells row(contents_.size());
+  std::optional<Positions> align(const Cells& cells) const {
+    Positions row(contents_.size());
     std::size_t column = 0;
     std::optional<std::pair<std::size_t, std::size_t>> after_text;
     for (std::size_t at = 0; at < cells.size();) {
       if (column < row.size() && fits(column, cells[at])) {
         if (contents_[column] == Content::FreeText) after_text = {column + 1, at + 1};
-        row[column++] = cells[at++];
+        row[column++] = at++;
       } else if (after_text && cells.size() <= kMostCellsToAlign) {
         column = after_text->first;
         at = ++after_text->second;
@@ -277,10 +279,11 @@ class TraceRows {
   /// sacct quotes neither its delimiter nor a line break, as in the script of `sbatch --wrap`. This
   /// adds lines until the row aligns, but none that is a row itself. Failing that it does nothing.
   void take_free_text(Cells& cells) {
-    std::optional<Cells> row = align(cells);
+    std::optional<Positions> row = align(cells);
     if (!row && cells.size() > 1 && starts_a_row(cells)) {
       TableReader ahead = table_;
-      for (Cells joined = cells; !row && joined.size() <= kMostCellsToAlign; ahead.skip_line()) {
+      Cells joined = cells;
+      for (; !row && joined.size() <= kMostCellsToAlign; ahead.skip_line()) {
         const Cells more = ahead.peek_line();
         if (more.empty() || align(more)) return;
         // A row that has all its cells, but a bad one, must not swallow the next.
@@ -289,9 +292,14 @@ class TraceRows {
         joined.insert(joined.end(), more.begin() + 1, more.end());
         if (more.size() > 1) row = align(joined);
       }
-      if (row) table_ = std::move(ahead);
+      if (!row) return;
+      table_ = std::move(ahead);
+      cells = std::move(joined);
     }
-    if (row) cells = std::move(*row);
+    if (!row) return;
+    for (std::size_t column = 0; column < row->size(); ++column)
+      cells[column].swap(cells[(*row)[column]]);
+    cells.resize(row->size());
   }
 
   TableReader table_;

@@ -25,6 +25,7 @@ bool is_letter_or_digit(char c) { return std::isalnum(static_cast<unsigned char>
 
 Cells split_unquoted(std::string_view line, std::string_view delimiter) {
   Cells cells;
+  cells.reserve(std::ranges::count(line, delimiter[0]) + 1);
   for (std::size_t start = 0, end = 0; end != line.npos; start = end + delimiter.size()) {
     end = line.find(delimiter, start);
     cells.emplace_back(trim(line.substr(start, end - start)));
@@ -63,9 +64,12 @@ Cells take_csv_row(std::string_view& text, char delimiter) {
 
 /// Removes the first row from `text`.
 Cells take_cells(std::string_view& text, std::string_view delimiter) {
+  const std::string_view line = text.substr(0, text.find('\n'));
   // A spreadsheet that quotes its cells between bars quotes the first too.
-  const bool quoted = has_quoting(delimiter) || (delimiter == "|" && text.starts_with('"'));
-  return quoted ? take_csv_row(text, delimiter[0]) : split_unquoted(take_line(text), delimiter);
+  const bool quoted = has_quoting(delimiter) ? line.find('"') != line.npos
+                                             : delimiter == "|" && line.starts_with('"');
+  if (quoted || delimiter == " ") return take_csv_row(text, delimiter[0]);
+  return split_unquoted(take_line(text), delimiter);
 }
 
 /// What follows the line's first word, as the "|#" of `sacct --delimiter='|#'` does.

@@ -62,23 +62,38 @@ std::optional<double> parse_parts_of_span(std::string_view text) {
   return seconds;
 }
 
-/// The numbers and the month's name in `text`, between slashes: "sun, mar 1st 2026" is mar/1/2026.
-std::string day_in(std::string_view text) {
+/// Rewrites a day such as "sun, mar 1st 2026" as "mar/1/2026/", and returns cctz's format of it, or
+/// nothing for what is no day.
+std::string tidy_day(std::string& day, DateOrder order) {
   constexpr std::string_view kFillers[] = {"t",   "at",  "of",  "st",  "nd",  "rd",  "th",
                                            "mon", "tue", "wed", "thu", "fri", "sat", "sun"};
-  std::string day;
-  for (std::string_view word : split(text, " -/.,_")) {
+  const std::string given = std::exchange(day, "");
+  // For each part, its number of digits, or b for a name.
+  std::string shape;
+  for (std::string_view word : split(given, " -/.,_")) {
     while (!word.empty()) {
       const bool is_number = starts_with_digit(word);
-      const std::string_view run =
-          word.substr(0, is_number ? word.find_first_not_of(kDigits) : word.find_first_of(kDigits));
-      word.remove_prefix(run.size());
-      if (is_number && run.size() > 4) return "";
-      const std::string_view part = is_number ? run : run.substr(0, 3);
-      if (std::ranges::count(kFillers, part) == 0) day.append(day.empty() ? "" : "/").append(part);
+      const auto* end = std::ranges::find_if(word, [is_number](char c) {
+        return starts_with_digit({&c, 1}) != is_number;
+      });
+      const std::string_view part =
+          std::string_view(word.begin(), end).substr(0, is_number ? 5 : 3);
+      word = {end, word.end()};
+      if (!is_number && std::ranges::count(kFillers, part) > 0) continue;
+      day.append(part) += '/';
+      shape += is_number ? static_cast<char>('0' + part.size()) : 'b';
     }
   }
-  return day;
+  if (shape.size() != 3) return "";
+  if (shape[0] == '4') return shape[1] == 'b' ? "%Y/%b/%d/" : "%Y/%m/%d/";
+  if (shape[2] != '4' && shape[2] != '2') return "";
+  const std::string year = shape[2] == '4' ? "%Y/" : "%y/";
+  if (shape[0] == 'b') return "%b/%d/" + year;
+  if (shape[1] == 'b') return "%d/%b/" + year;
+  // In 26-03-01 the year could be at either end.
+  if (shape[2] == '2' && given.find('-') != given.npos) return "";
+  const bool day_first = order == DateOrder::DayFirst || given.find('.') != given.npos;
+  return (day_first ? "%d/%m/" : "%m/%d/") + year;
 }
 
 /// Rewrites a time of day such as "3:05 p.m. gmt+1" as "3:05pm+01", and returns cctz's format of
@@ -97,17 +112,8 @@ std::string tidy_clock(std::string& clock) {
   if (zone + 2 == clock.size()) clock.insert(zone + 1, "0");
   const bool has_seconds = std::count(clock.begin(), clock.begin() + zone, ':') > 1;
   const bool has_half = clock.find('m') != std::string::npos;
-  return std::string(has_half ? " %I:%M" : " %H:%M") + (has_seconds ? ":%E*S" : "") +
+  return std::string(has_half ? "%I:%M" : "%H:%M") + (has_seconds ? ":%E*S" : "") +
          (has_half ? "%p" : "") + (zone < clock.size() ? "%Ez" : "");
-}
-
-std::optional<Date> date_as(const std::string& format, const std::string& text) {
-  cctz::time_point<std::chrono::microseconds> moment;
-  if (!cctz::parse(format, text, cctz::utc_time_zone(), &moment)) return std::nullopt;
-  const double seconds = std::chrono::duration<double>(moment.time_since_epoch()).count();
-  // This also turns down a day or a short year that %Y has taken. A zone may reach into 1969.
-  if (seconds <= -kSecondsInDay) return std::nullopt;
-  return Date{seconds, format.ends_with("%Ez")};
 }
 
 }  // namespace
@@ -158,18 +164,14 @@ std::optional<Date> parse_date(std::string_view given, DateOrder order) {
     clock = text.substr(start, text.size() - start - (year_follows ? 5 : 0));
     text.erase(start, clock.size());
   }
-  const std::string clock_format = tidy_clock(clock);
-  const std::string tidy = day_in(text) + " " + clock;
-  const auto has = [&text](char c) { return text.find(c) != std::string::npos; };
-  const std::string numbers = order == DateOrder::DayFirst || has('.') ? "%d/%m/" : "%m/%d/";
-  // In 26-03-01 the year could be at either end.
-  const std::string short_year = has('-') ? "%Y" : "%y";
-  for (const std::string& day : std::initializer_list<std::string>{
-           "%Y/%m/%d", numbers + "%Y", numbers + short_year, "%d/%b/%Y", "%d/%b/%y", "%b/%d/%Y",
-           "%b/%d/%y", "%Y/%b/%d"}) {
-    if (const std::optional<Date> date = date_as(day + clock_format, tidy)) return date;
-  }
-  return std::nullopt;
+  std::string format = tidy_day(text, order);
+  if (format.empty()) return std::nullopt;
+  format += tidy_clock(clock);
+  cctz::time_point<std::chrono::microseconds> moment;
+  if (!cctz::parse(format, text + clock, cctz::utc_time_zone(), &moment)) return std::nullopt;
+  const double seconds = std::chrono::duration<double>(moment.time_since_epoch()).count();
+  if (seconds <= -kSecondsInDay) return std::nullopt;
+  return Date{seconds, format.ends_with("%Ez"), format.find("%b") != format.npos};
 }
 
 }  // namespace railyard

@@ -25,6 +25,8 @@ struct Date {
   /// Since the epoch. A time that names no zone is taken for UTC.
   double seconds = 0;
   bool has_zone = false;
+  /// So the order of day and month did not matter.
+  bool names_month = false;
   bool operator==(const Date&) const = default;
 };
 
