@@ -41,9 +41,10 @@ class Simulation {
       : jobs_(jobs),
         options_(options),
         placer_(map),
-        stock_(map),
         idle_(idle_nodes(map, options.node_gpus)),
         states_(idle_),
+        idle_stock_(map, idle_),
+        stock_(idle_stock_),
         tenants_(map.nodes.size()),
         outcomes_(jobs.size()),
         likely_ends_(map.nodes.size()) {
@@ -85,13 +86,13 @@ class Simulation {
             .hops_first = options_.policy == Policy::Strict};
   }
 
-  bool place(const Request& request, std::span<const NodeState> states) {
+  bool place(const Request& request, std::span<const NodeState> states, StockModel& stock) {
     if (options_.policy > Policy::BlockModel) {
       if (!placer_.place(request, states, placement_)) return false;
     } else {
       const bool placed = options_.policy == Policy::TreeModel
-                              ? stock_.place_tree(request, states, placement_)
-                              : stock_.place_block(request, states, placement_);
+                              ? stock.place_tree(request, placement_)
+                              : stock.place_block(request, placement_);
       if (!placed) return false;
       placer_.score(states, placement_);
     }
@@ -102,7 +103,7 @@ class Simulation {
   /// Like Slurm, it refuses a job that could never run, which would otherwise clog the queue.
   void submit(std::size_t job) {
     const auto [best, is_new] = on_idle_.try_emplace(shape_of(job));
-    if (is_new && place(request_of(job), idle_)) best->second = placement_.cost;
+    if (is_new && place(request_of(job), idle_, idle_stock_)) best->second = placement_.cost;
     if (best->second) {
       queue_.push_back(job);
     } else {
@@ -146,7 +147,7 @@ class Simulation {
     if (waiter != waiters_.end()) give_up(job, waiter->second.wait.kept);
     if (with_free_[jobs_[job].gpus_per_node] < jobs_[job].nodes) return false;
     const Request request = request_of(job);
-    if (!place(request, states_)) return false;
+    if (!place(request, states_, stock_)) return false;
     if (options_.policy == Policy::Strict &&
         !is_as_good(placement_.cost, on_idle_.at(shape_of(job)).value_or(Cost{}))) {
       waiters_.try_emplace(job, Waiter{.since = now_});
@@ -252,14 +253,17 @@ class Simulation {
       state.busy_until = std::max(state.busy_until, limit_of(job));
       state.loads_uplinks = state.loads_uplinks || outcomes_[job].cost.groups > 1;
     }
+    stock_.update(node, state);
   }
 
   std::span<const ReplayJob> jobs_;
   ReplayOptions options_;
   Placer placer_;
-  StockModel stock_;
   std::vector<NodeState> idle_;
   std::vector<NodeState> states_;
+  /// They follow `idle_` and `states_`.
+  StockModel idle_stock_;
+  StockModel stock_;
   std::vector<std::vector<std::size_t>> tenants_;
   /// The nodes that have at least so many GPUs.
   std::vector<std::vector<NodeId>> permitted_;

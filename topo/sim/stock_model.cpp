@@ -6,10 +6,25 @@
 #include <set>
 
 #include "topo/base/bits.h"
+#include "topo/base/size_limits.h"
 
 namespace railyard {
+namespace {
 
-StockModel::StockModel(const RailMap& map) : map_(&map), leaves_(map.groups.size()) {
+bool suits(const NodeState& state, std::uint32_t gpus) {
+  return state.usable && count_bits(state.free_gpus) >= gpus;
+}
+
+}  // namespace
+
+StockModel::StockModel(const RailMap& map, std::span<const NodeState> states)
+    : map_(&map),
+      states_(states.size(), {.usable = false}),
+      open_(kMaxGpusPerNode + 1, std::vector<std::uint32_t>(map.groups.size())),
+      leaves_(map.groups.size()) {
+  for (std::size_t node = 0; node < states.size(); ++node) {
+    update(static_cast<NodeId>(node), states[node]);
+  }
   std::set<std::uint32_t> islands;
   std::map<std::size_t, std::size_t> nodes_by_size;
   std::size_t most = 0;
@@ -23,20 +38,24 @@ StockModel::StockModel(const RailMap& map) : map_(&map), leaves_(map.groups.size
   islands_.assign(islands.begin(), islands.end());
 }
 
-bool StockModel::suits(NodeId node) const {
-  const NodeState& state = states_[index_of(node)];
-  return state.usable && count_bits(state.free_gpus) >= request_->gpus_per_node;
+void StockModel::update(NodeId node, const NodeState& state) {
+  const std::size_t group = index_of(map_->at(node).group);
+  NodeState& known = states_[index_of(node)];
+  for (std::uint32_t gpus = 0; suits(known, gpus); ++gpus) --open_[gpus][group];
+  known = state;
+  for (std::uint32_t gpus = 0; suits(known, gpus); ++gpus) ++open_[gpus][group];
 }
 
 /// Counts the island's nodes that suit the job. False if they are too few.
 bool StockModel::survey(std::uint32_t island) {
   std::fill(open_in_pod_.begin(), open_in_pod_.end(), 0);
+  const std::vector<std::uint32_t>& suiting = open_.at(request_->gpus_per_node);
   std::uint32_t open = 0;
   for (std::size_t g = 0; g < leaves_.size(); ++g) {
     const Group& group = map_->groups[g];
     leaves_[g] = {};
     if (group.island != island) continue;
-    for (const NodeId node : group.nodes) leaves_[g].open += suits(node) ? 1 : 0;
+    leaves_[g].open = suiting[g];
     open_in_pod_[group.pod] += leaves_[g].open;
     open += leaves_[g].open;
   }
@@ -45,7 +64,7 @@ bool StockModel::survey(std::uint32_t island) {
 
 void StockModel::take(std::size_t group) {
   for (const NodeId node : map_->groups[group].nodes) {
-    if (missing() == 0 || !suits(node)) continue;
+    if (missing() == 0 || !suits(states_[index_of(node)], request_->gpus_per_node)) continue;
     out_->nodes.push_back(node);
     out_->gpus.push_back(lowest_bits(states_[index_of(node)].free_gpus, request_->gpus_per_node));
   }
@@ -115,18 +134,14 @@ bool StockModel::on_any_island(bool (StockModel::*fill)(std::uint32_t)) {
   });
 }
 
-bool StockModel::place_tree(const Request& request, std::span<const NodeState> states,
-                            Placement& out) {
+bool StockModel::place_tree(const Request& request, Placement& out) {
   request_ = &request;
-  states_ = states;
   out_ = &out;
   return on_any_island(&StockModel::fill_tree);
 }
 
-bool StockModel::place_block(const Request& request, std::span<const NodeState> states,
-                             Placement& out) {
+bool StockModel::place_block(const Request& request, Placement& out) {
   request_ = &request;
-  states_ = states;
   out_ = &out;
   return on_any_island(&StockModel::fill_blocks);
 }
