@@ -6,10 +6,8 @@ find_library(PMI2_LIBRARY pmi2 REQUIRED)
 find_path(RAPIDJSON_INCLUDE_DIR rapidjson/encodedstream.h REQUIRED)
 find_library(CSV_LIBRARY csv REQUIRED)
 find_library(CCTZ_LIBRARY cctz REQUIRED)
-# The archive comes first, for the SPANK plugin's sake; see below.
-find_library(UNISTRING_LIBRARY NAMES libunistring.a unistring REQUIRED)
 
-railyard_library(railyard-base base ${UNISTRING_LIBRARY})
+railyard_library(railyard-base base)
 target_include_directories(railyard-base SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
 railyard_library(railyard-json json railyard-base PkgConfig::jsoncpp)
 railyard_library(railyard-table table railyard-base fmt::fmt ${CSV_LIBRARY} ${CCTZ_LIBRARY})

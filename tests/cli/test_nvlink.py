@@ -234,11 +234,13 @@ def test_a_node_that_prints_an_error_is_named_and_costs_no_other_its_domain(tmp_
         tmp_path,
         "Date: 2026-03-01\nn2: NVIDIA-SMI has failed\nn2: \n"
         + "".join(f"n{n}: {UUID}, 1\n" for n in (1, 3, 4))
-        + "n4: [GPU is lost], [GPU is lost]\npdsh@head: n5: ssh exited with exit code 255\n",
+        + "n4: [GPU is lost], [GPU is lost]\npdsh@head: n5: ssh exited with exit code 255\n"
+        + f"n6: {UUID}, [N/A]\n",
     )
     assert re.findall(r"no domain for (\w+), which printed '(\S+)", said) == [
         ("n2", "NVIDIA-SMI"),
         ("n5", "ssh"),
+        ("n6", f"{UUID},"),
     ]
     assert "Date" not in said
     rail_map = tmp_path / "map.json"

@@ -1,12 +1,10 @@
 #include "topo/json/json_stream.h"
 
 #include <fmt/core.h>
-#include <unistr.h>
+#include <json/writer.h>
 
 #include <algorithm>
-#include <span>
 #include <utility>
-#include <vector>
 
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
@@ -31,23 +29,10 @@ void append_json_string(std::string& text, std::string_view value) {
     text.append(1, '"').append(value) += '"';
     return;
   }
-  const std::string_view utf8 = value;
-  std::vector<std::uint16_t> units(utf8.size());
-  std::size_t count = units.size();
-  if (u8_to_u16(reinterpret_cast<const std::uint8_t*>(utf8.data()), utf8.size(), units.data(),
-                &count) == nullptr) {
-    return append_json_string(text, printable(value));
+  static const Json::StreamWriterBuilder kWriter;
+  for (const char c : Json::writeString(kWriter, std::string(value))) {
+    text += c == '<' ? "\\u003c" : std::string(1, c);
   }
-  text += '"';
-  for (const std::uint16_t unit : std::span(units).first(count)) {
-    const auto c = static_cast<char>(std::min<std::uint16_t>(unit, 0x7f));
-    if (c == '"' || c == '\\') {
-      text.append({'\\', c});
-    } else {
-      text += needs_no_escape(c) ? std::string(1, c) : fmt::format("\\u{:04x}", unit);
-    }
-  }
-  text += '"';
 }
 
 JsonCursor::JsonCursor(std::string_view text, std::string origin)

@@ -287,6 +287,8 @@ class TraceBuilder {
     if (step == "batch" || step == "extern" || step == "interactive") return true;
     const std::string job(id.substr(0, point));
     if (!starts_with_digit(job)) return false;
+    // Where ids are written as 61.0, step 0 is told from its job only by coming second.
+    if (step == "0" && id == last_id_) last_id_ = job;
     if (job == last_id_) return true;
     if (all_ids_.empty()) {
       survey_rows(text_, [this](const TraceRow& row) { all_ids_.emplace(row[Id]); });

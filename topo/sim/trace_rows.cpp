@@ -174,6 +174,9 @@ class TraceRows {
       if (headings) throw InputError(fmt::format("{}; {}", fault, kTraceAdvice));
       most_known_ = most;
       fault_ = fmt::format("{}: {}", table_.line_number(), fault);
+    } else if (most_known_ == 1) {
+      fault_ = fmt::format("{}: no header row, unless this is one with an unknown delimiter",
+                           table_.line_number());
     }
     return taken;
   }
@@ -202,7 +205,9 @@ class TraceRows {
   bool take_row() {
     const std::string_view line = table_.line();
     // A comment's quote need not be closed.
-    if (line.starts_with('#') && std::ranges::count(line, '"') % 2 != 0) return false;
+    const bool has_odd_quote =
+        has_quoting(row_.delimiter) && std::ranges::count(line, '"') % 2 != 0;
+    if (line.starts_with('#') && has_odd_quote) return false;
     Cells& cells = row_.cells = table_.take_row();
     const std::size_t width = contents_.size();
     const bool has_free_text = std::ranges::count(contents_, Content::FreeText) > 0;

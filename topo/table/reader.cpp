@@ -67,7 +67,8 @@ Cells take_cells(std::string_view& text, std::string_view delimiter) {
   const std::string_view line = text.substr(0, text.find('\n'));
   // A spreadsheet that quotes its cells between bars quotes the first too.
   const bool quoted = has_quoting(delimiter) ? line.find('"') != line.npos
-                                             : delimiter == "|" && line.starts_with('"');
+                                             : delimiter == "|" && line.starts_with('"') &&
+                                                   line.find("\"|") != line.npos;
   if (quoted || delimiter == " ") return take_csv_row(text, delimiter[0]);
   return split_unquoted(take_line(text), delimiter);
 }

@@ -157,6 +157,7 @@ TEST(Trace, ARowIsAStepOnlyByItsNameOrBesideItsJob) {
   EXPECT_EQ(ids("61 61.batch 61.extern 61.0 62_1 62_1.0 63+0 63+0.1"), "61 62_1 63+0 ");
   EXPECT_EQ(ids("61.0 61.1 62 61 60.batch"), "62 61 ");
   EXPECT_EQ(ids("81.0 82.0"), "81 82 ");
+  EXPECT_EQ(ids("81.0 81.0 81.1 82.0"), "81 82 ");
   EXPECT_EQ(ids("7.pbs1 8.pbs1 run run.2"), "7.pbs1 8.pbs1 run run.2 ");
 }
 
@@ -170,6 +171,12 @@ TEST(Trace, AJobMayBeCalledLikeARemark) {
   EXPECT_THAT(
       parse_trace("id,submit,duration,gpus\n,s,s,\n1,10,60,2\n#2,20,60,2\nSum,10,60,2\n", "t").jobs,
       ElementsAre(TraceJob{"1", 10, 60, 2}));
+}
+
+TEST(Trace, AQuoteInSacctsFirstColumnIsText) {
+  EXPECT_THAT(
+      parse_trace("JobName|JobID|Submit|Elapsed|GPUs\n\"a|1|10|60|2\n#5\" b|2|20|60|2\n", "t").jobs,
+      ElementsAre(TraceJob{"1", 10, 60, 2}, TraceJob{"2", 20, 60, 2}));
 }
 
 TEST(Trace, SlurmdbdsJobTableHasMinutesAndZeroForNever) {
@@ -197,6 +204,8 @@ TEST(Trace, FaultsAreNamedWithTheirLine) {
       {"submit,duration,gpus,name\n0,1,1,\"a\nb\"\n0,1,1,\"c\n", "t:4: a quote is not closed"},
       {"submit,duration,gpus\n0" + std::string(2 << 20, ','), "t:2: the line is over the limit"},
       {"", "t: no header row"},
+      {"JobID<SEP>Submit<SEP>Elapsed\n",
+       "t:1: no header row, unless this is one with an unknown delimiter"},
       {"0,60,8\n", "t: no header row"},
       {"submit,duration\n0,1\n", "t:1: there is no column gpus"},
       {"JobID|JobName|AllocTRES\n", "t:1: there is no column submit"},

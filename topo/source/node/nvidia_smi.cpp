@@ -277,11 +277,16 @@ class DomainListReader {
   }
 
   void add(const std::vector<std::string>& nodes, std::string_view uuid, std::string_view clique) {
+    budget_.spend(nodes.size());
+    // A GPU that is still registering may have no clique yet.
+    if (reported_value(clique).empty() && !reported_domain(reported_value(uuid), "0").empty()) {
+      for (const std::string& node : nodes) note_trouble(node);
+      return;
+    }
     // A spreadsheet may write a whole number as 32766.0 or 32,766.
     const std::optional<double> number = parse_amount(clique, '.');
     const std::string domain = reported_domain(
         reported_value(uuid), number ? fmt::format("{}", *number) : reported_value(clique));
-    budget_.spend(nodes.size());
     for (const std::string& node : nodes) answers_[node].domains.insert(domain);
     has_entry_ = true;
   }
