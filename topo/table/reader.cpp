@@ -62,13 +62,21 @@ Cells take_csv_row(std::string_view& text, char delimiter) {
   return std::move(row.cells);
 }
 
+/// A program that quotes its cells between bars quotes the first too. sacct quotes nothing, but may
+/// print a job's name that starts with a quote, and then no bar follows the closing one.
+bool starts_with_quoted_cell(std::string_view text) {
+  if (!text.starts_with('"')) return false;
+  text = text.substr(0, kMaxLineBytes);
+  std::size_t end = text.find('"', 1);
+  while (end != text.npos && text.substr(end).starts_with("\"\"")) end = text.find('"', end + 2);
+  return end != text.npos && trim(text.substr(end + 1)).starts_with('|');
+}
+
 /// Removes the first row from `text`.
 Cells take_cells(std::string_view& text, std::string_view delimiter) {
   const std::string_view line = text.substr(0, text.find('\n'));
-  // A spreadsheet that quotes its cells between bars quotes the first too.
   const bool quoted = has_quoting(delimiter) ? line.find('"') != line.npos
-                                             : delimiter == "|" && line.starts_with('"') &&
-                                                   line.find("\"|") != line.npos;
+                                             : delimiter == "|" && starts_with_quoted_cell(text);
   if (quoted || delimiter == " ") return take_csv_row(text, delimiter[0]);
   return split_unquoted(take_line(text), delimiter);
 }

@@ -37,7 +37,7 @@ const std::string kVersionOneMap = R"({
 {"name":"n1","group":0,"identity":"inventory","gpu_ports":[0,null],"ports":[{"hca":"mlx5_0","hca_port":2,"guid":"0xffffffffffffffff","leaf":0,"leaf_port":3,"cabled_rail":0,"rate":"1xNDR","health":"slow"}]},
 {"name":"n2","group":0,"identity":"name-file","gpu_ports":[],"ports":[{"hca":"","guid":"0x0000000000000000","leaf":null,"leaf_port":0,"cabled_rail":0,"rate":"0x???","health":"down"}]}],
 "switches":[
-{"name":"\"\\\u000a\u003c\u00e9\ud83d\ude82","guid":"0x00000000000000a1","tier":1,"uplink_gbps":400,"downlink_gbps":12.5},
+{"name":"\"\\\n\u003c\u00e9\ud83d\ude82","guid":"0x00000000000000a1","tier":1,"uplink_gbps":400,"downlink_gbps":12.5},
 {"name":"spine","guid":"0x00000000000000a2","tier":2,"uplink_gbps":0,"downlink_gbps":400}],
 "trunks":[
 {"a":0,"b":1,"cables":2}]
