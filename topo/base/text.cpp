@@ -1,7 +1,6 @@
 #include "topo/base/text.h"
 
 #include <rapidjson/encodedstream.h>
-#include <rapidjson/stringbuffer.h>
 
 #include <algorithm>
 #include <utility>
@@ -10,6 +9,13 @@
 
 namespace railyard {
 namespace {
+
+/// A stream as RapidJSON writes to it.
+struct TextOutput {
+  using Ch = char;
+  void Put(char c) { text += c; }  // NOLINT(readability-identifier-naming)
+  std::string text;
+};
 
 // Removes a control sequence such as ESC [ 1 m, or a window title, whose ESC is already gone.
 void skip_escape(std::string_view& text) {
@@ -48,14 +54,14 @@ std::string decode_text(std::string bytes) {
   MemoryStream stream(bytes.data(), bytes.size());
   AutoUTFInputStream<unsigned, MemoryStream> input(stream);
   if (input.GetType() == kUTF8) return std::move(bytes.erase(0, input.HasBOM() ? 3 : 0));
-  StringBuffer text;
+  TextOutput output;
   // The input is one character ahead of what it has given.
   while (input.Peek() != 0 || stream.Tell() < bytes.size()) {
-    if (!Transcoder<AutoUTF<unsigned>, UTF8<>>::Transcode(input, text)) {
+    if (!Transcoder<AutoUTF<unsigned>, UTF8<>>::Transcode(input, output)) {
       throw InputError("not valid UTF-16 or UTF-32; save it as UTF-8");
     }
   }
-  return {text.GetString(), text.GetSize()};
+  return std::move(output.text);
 }
 
 bool is_utf8(std::string_view text) {

@@ -8,6 +8,7 @@
 
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
+#include "topo/base/text.h"
 #include "topo/json/json.h"
 
 namespace railyard {
@@ -29,6 +30,8 @@ void append_json_string(std::string& text, std::string_view value) {
     text.append(1, '"').append(value) += '"';
     return;
   }
+  // jsoncpp would take the bytes after a stray one for the rest of a character.
+  if (!is_utf8(value)) return append_json_string(text, printable(value));
   static const Json::StreamWriterBuilder kWriter;
   for (const char c : Json::writeString(kWriter, std::string(value))) {
     text += c == '<' ? "\\u003c" : std::string(1, c);

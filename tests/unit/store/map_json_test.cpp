@@ -107,6 +107,12 @@ TEST(MapJson, EveryTruncationIsCalledIncomplete) {
   }
 }
 
+TEST(MapJson, AByteThatIsNoUtf8SparesTheLettersAfterIt) {
+  RailMap map = version_one_map();
+  map.switches[1].name = "b\xe2timent";
+  EXPECT_EQ(parse_map_json(to_map_json(map), "f").switches[1].name, "b?timent");
+}
+
 TEST(MapJson, DamageIsRefusedWithItsPlace) {
   const std::string_view cases[][3] = {
       {R"("version":1,)", R"("shape":[],"version":3,)", "version 3 is newer"},
