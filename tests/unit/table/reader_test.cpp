@@ -36,7 +36,7 @@ TEST(TableReader, QuotedCellsReadBackWithEveryDelimiter) {
         for (auto size = random() % 6; size > 0; --size) cell += letters[random() % letters.size()];
         // Between blanks, a tab is a space.
         if (delimiter == ' ') std::erase(cell, '\t');
-        cell = "<" + cell + ">";
+        cell.insert(0, "<") += ">";
         text += (std::ostringstream() << std::quoted(cell, '"', '"')).str();
         text += &cell == &row.back() ? '\n' : delimiter;
       }
