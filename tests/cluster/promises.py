@@ -76,7 +76,8 @@ def what_fits_starts(state: Snapshot, reserved: Collection[str]) -> Iterator[str
         free = free_gpus(state)
         need = GPUS if first["OverSubscribe"] == "NO" else gpus_of(first)
         room = [name for name, gpus in free.items() if gpus >= need and name not in reserved]
-        if len(room) >= first.count("NumNodes"):
+        # A job that has shrunk and was then requeued shows its last size, but needs its first.
+        if len(room) >= max(first.count("NumNodes"), len(hosts(first["SchedNodeList"]))):
             yield f"job {first.id} is first in line and pending, though it fits on {room}"
 
 
@@ -103,6 +104,9 @@ def deadlines_stay(before: Snapshot, after: Snapshot) -> Iterator[str]:
 
 def waits_end_in_a_start(before: Snapshot, after: Snapshot) -> Iterator[str]:
     """For a step that takes no node away and changes no waiting job."""
+    # An urgent job may take their GPUs as soon as its pause after a requeue is over.
+    if any(job["Partition"] == "urgent" for job in before.pending):
+        return
     for earlier in before.waiting:
         job = after.jobs.get(earlier.id)
         if job and job.pending and not job.waits and not job.count("Restarts"):
@@ -113,6 +117,9 @@ def nobody_gains_by_waiting(before: Snapshot, after: Snapshot) -> Iterator[str]:
     """For a step after which stock Slurm would not plan the first job any later."""
     first, job = first_in_line(before), first_in_line(after)
     if not first or not job or job.id != first.id or not first["SchedNodeList"]:
+        return
+    # Slurm's own forecast is rough, and may move by hours when any job starts.
+    if not before.waiting and not after.waiting:
         return
     # A requeued job gets its place back after a pause.
     if any(rank(other) > rank(first) and not other.waits for other in before.pending):
