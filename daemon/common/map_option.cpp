@@ -8,9 +8,9 @@
 #include <filesystem>
 
 #include "topo/base/error.h"
-#include "topo/base/file_stamp.h"
+#include "topo/base/file.h"
 #include "topo/config/config.h"
-#include "topo/model/expiry.h"
+#include "topo/model/map_check.h"
 #include "topo/store/map_json.h"
 #include "topo/store/status.h"
 

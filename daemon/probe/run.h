@@ -1,7 +1,7 @@
 #pragma once
 
 #include "daemon/common/command.h"
-#include "topo/probe/options.h"
+#include "topo/probe/job.h"
 
 namespace railyard {
 

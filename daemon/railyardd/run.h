@@ -1,3 +1,4 @@
+// railyardd's loop of sweeps, of which one runs for each StateDir.
 #pragma once
 
 #include <optional>

@@ -5,7 +5,7 @@
 #include <csignal>
 #include <utility>
 
-#include "topo/base/stop.h"
+#include "topo/base/process.h"
 
 namespace railyard {
 namespace {

@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "topo/base/bits.h"
-#include "topo/base/size_limits.h"
+#include "topo/base/error.h"
 
 namespace railyard {
 namespace {

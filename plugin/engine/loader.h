@@ -12,7 +12,7 @@
 
 #include "plugin/engine/log.h"
 #include "plugin/engine/worker.h"
-#include "topo/base/file_stamp.h"
+#include "topo/base/file.h"
 #include "topo/config/config.h"
 #include "topo/model/rail_map.h"
 #include "topo/store/marks.h"

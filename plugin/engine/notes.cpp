@@ -12,7 +12,7 @@
 #include "topo/base/bits.h"
 #include "topo/base/hostlist.h"
 #include "topo/hints/job_plan.h"
-#include "topo/hints/step_order.h"
+#include "topo/hints/plan.h"
 #include "topo/model/map_queries.h"
 #include "topo/store/job_note.h"
 

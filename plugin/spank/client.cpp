@@ -7,7 +7,6 @@
 #include "plugin/spank/contexts.h"
 #include "topo/hints/environment.h"
 #include "topo/hints/plan.h"
-#include "topo/hints/step_order.h"
 
 void railyard_client_drop_hints(bool is_new_job) {
   using namespace railyard;

@@ -8,7 +8,6 @@
 #include <set>
 
 #include "topo/base/hostlist.h"
-#include "topo/base/ranges.h"
 #include "topo/base/strings.h"
 
 namespace railyard {

@@ -8,7 +8,7 @@
 #include "plugin/spank/options.h"
 #include "plugin/spank/probe.h"
 #include "topo/base/error.h"
-#include "topo/base/ranges.h"
+#include "topo/base/hostlist.h"
 #include "topo/config/config.h"
 #include "topo/hints/environment.h"
 #include "topo/hints/hints.h"

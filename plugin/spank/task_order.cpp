@@ -11,9 +11,8 @@
 #include "plugin/spank/options.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
-#include "topo/base/ranges.h"
 #include "topo/base/strings.h"
-#include "topo/hints/step_order.h"
+#include "topo/hints/plan.h"
 
 namespace railyard {
 namespace {

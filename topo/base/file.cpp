@@ -7,14 +7,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 #include <memory>
 #include <system_error>
 
-#include "topo/base/error.h"
-#include "topo/base/open_file.h"
+#include "topo/base/strings.h"
 #include "topo/base/text.h"
 
 namespace railyard {
@@ -150,6 +151,20 @@ void replace_in_shared_folder(const std::string& path, std::string_view content)
   const bool regular = lstat(path.c_str(), &old) == 0 && S_ISREG(old.st_mode);
   const int cause = replace_file(path, content, regular ? &old : nullptr);
   if (cause != 0) fail_to_write(path, cause);
+}
+
+std::vector<std::string> files_in(const std::string& folder, std::string_view extension) {
+  std::error_code failure;
+  std::vector<std::string> paths;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, failure)) {
+    const bool hidden = entry.path().filename().string().starts_with('.');
+    if (!hidden && to_lower(entry.path().extension().string()) == extension) {
+      paths.push_back(entry.path());
+    }
+  }
+  if (failure) throw InputError(fmt::format("{}: {}", folder, failure.message()));
+  std::ranges::sort(paths);
+  return paths;
 }
 
 }  // namespace railyard

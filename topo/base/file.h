@@ -1,11 +1,18 @@
 // The one place where files are read and written.
 #pragma once
 
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
-#include "topo/base/size_limits.h"
+#include "topo/base/error.h"
 
 namespace railyard {
 
@@ -32,5 +39,63 @@ void write_file_atomically(const std::string& path, std::string_view content);
 /// The same for a folder that others may write to: whatever has that name is replaced, so a link
 /// leads the writer nowhere else.
 void replace_in_shared_folder(const std::string& path, std::string_view content);
+
+// File descriptors, for what file.h's whole files cannot do.
+
+/// Owns a descriptor, or the -1 of an open() that failed.
+class OpenFile {
+ public:
+  explicit OpenFile(int fd) : fd_(fd) {}
+  OpenFile(const OpenFile&) = delete;
+  OpenFile& operator=(const OpenFile&) = delete;
+  ~OpenFile() {
+    if (fd_ >= 0) close(fd_);
+  }
+  int fd() const { return fd_; }
+
+ private:
+  int fd_;
+};
+
+/// On failure, errno has the cause.
+inline bool write_all(int fd, std::string_view content) {
+  while (!content.empty()) {
+    const ssize_t count = write(fd, content.data(), content.size());
+    if (count < 0 && errno != EINTR) return false;
+    if (count > 0) content.remove_prefix(count);
+  }
+  return true;
+}
+
+/// Differs whenever a file has been replaced, rewritten, removed or made readable.
+struct FileStamp {
+  std::string path;
+  /// The errno where there is no such file.
+  int error = 0;
+  bool regular = false;
+  std::uint64_t inode = 0;
+  std::int64_t size = 0;
+  std::int64_t modified_at = 0;
+  std::pair<std::int64_t, std::int64_t> changed;
+
+  bool exists() const { return error == 0; }
+  bool operator==(const FileStamp&) const = default;
+};
+
+inline FileStamp stamp_of(const std::string& path) {
+  struct stat file {};
+  const int error = stat(path.c_str(), &file) == 0 ? 0 : errno;
+  return {path,
+          error,
+          S_ISREG(file.st_mode),
+          file.st_ino,
+          file.st_size,
+          file.st_mtime,
+          {file.st_ctim.tv_sec, file.st_ctim.tv_nsec}};
+}
+
+/// The sorted paths of the files in `folder` that have that extension, such as ".json", without
+/// hidden ones. Throws InputError if the folder cannot be read.
+std::vector<std::string> files_in(const std::string& folder, std::string_view extension);
 
 }  // namespace railyard

@@ -13,8 +13,6 @@
 #include <system_error>
 #include <thread>
 
-#include "topo/base/stop.h"
-
 namespace railyard {
 namespace {
 

@@ -1,4 +1,4 @@
-// The kinds of key in railyard.conf. config_table.cpp lists the keys.
+// The keys of railyard.conf, and the kinds of value that they take.
 #pragma once
 
 #include <cstdint>
@@ -11,6 +11,8 @@
 #include "topo/config/config.h"
 
 namespace railyard {
+
+// The kinds of key in railyard.conf. config_table.cpp lists the keys.
 
 /// Thrown once a value has been stored, if it can never match. It goes into Config::errors.
 class UnmatchableValue : public InputError {

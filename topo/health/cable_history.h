@@ -6,9 +6,14 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
 #include <vector>
 
 #include "topo/model/cabling.h"
+#include "topo/model/rail_map.h"
 
 namespace railyard {
 
@@ -86,5 +91,97 @@ using CableHistories = std::map<Cable, CableHistory>;
 
 /// Drops the cables that are down and have nothing left to remember.
 void forget_quiet_cables(CableHistories& histories, std::int64_t now);
+
+// What railyard.conf says about links.
+
+struct FlapSettings {
+  /// A link that is lost this often within the window is damped. 0 turns damping off.
+  std::uint32_t limit = 3;
+  std::int64_t window_seconds = 900;
+};
+
+struct ErrorSettings {
+  /// A counter that grows by this much within the window is rising. 0 ignores the counter.
+  std::array<std::uint32_t, kErrorCounters> limits{100, 10, 3, 100, 100, 1, 1};
+  std::int64_t window_seconds = 1800;
+};
+
+struct HoldBackSettings {
+  /// A scan that has lost more of the map's cables than this is held back.
+  double percent = 10;
+  /// So many scans in a row must show the loss before it is believed.
+  std::uint32_t confirm_scans = 3;
+};
+
+// Finds a cable of the fabric in the map.
+
+struct CablePlace {
+  /// The location fields of a finding: the node's leaf, or the lower switch of a trunk.
+  Finding where;
+  /// Such as "between n1 mlx5_0 and switch leaf1 port 3".
+  std::string text;
+  /// For a node's cable, the node and a position in its ports.
+  std::optional<std::pair<NodeId, std::size_t>> rail_port;
+  /// For a trunk's cable, the upper switch.
+  std::string far_switch;
+};
+
+/// The map must outlive it.
+class CableLocator {
+ public:
+  explicit CableLocator(const RailMap& map);
+
+  /// It serves a node's rail or joins two of the map's switches. Storage, management and SHARP
+  /// cables do not.
+  bool knows(const Cable& cable) const;
+
+  /// Empty unless knows().
+  std::optional<CablePlace> find(const Cable& cable) const;
+
+ private:
+  std::string switch_name(Guid guid) const;
+  std::string seat(const CableEnd& end) const;
+
+  const RailMap* map_;
+  std::unordered_map<Guid, const Switch*> switches_;
+  /// The planes of a rail may share a GUID; this has the first.
+  std::unordered_map<Guid, std::pair<NodeId, std::size_t>> rail_ports_;
+};
+
+// Tells rising error counters from old errors. The counters belong to the site: nobody here resets
+// them, and anybody else may.
+
+/// Where PortCounters' fields stop counting.
+inline constexpr ErrorCounts kSaturatedCounts{0xffff, 0xff, 0xff, 0xffff, 0xffff, 0xf, 0xf};
+
+/// The first reading is only a baseline. A value below the last one means a reset, and counts from
+/// zero. A counter that reaches its limit stays rising for a window after it last did so. One
+/// that rises to its maximum stays so until it is reset.
+void record_reading(CounterTrend& trend, const CounterReading& reading, std::int64_t now,
+                    const ErrorSettings& settings);
+
+/// Forgets the rises that have left the window.
+void expire_rises(CableHistories& histories, std::int64_t now, const ErrorSettings& settings);
+
+/// Gives each working cable with a rising counter, at either end, one link_errors finding, and a
+/// node's healthy port on it Health::Errors. A counter that is saturated but was not seen rising
+/// gives saturated_counter, and rising discards give transmit_discards; both leave the health
+/// alone.
+void report_counters(RailMap& map, const CableHistories& histories, std::int64_t now,
+                     const ErrorSettings& settings);
+
+// A link that comes and goes is held down, so that the map and the jobs do not follow it.
+
+/// Notes which cables are up. One that reaches the limit of losses is damped until a whole window
+/// has passed without another. Cables of the `unseen` switches stay as they were.
+void record_scan(CableHistories& histories, const Cabling& fabric, std::int64_t now,
+                 const FlapSettings& settings, const std::unordered_set<Guid>& unseen = {});
+
+/// Takes the damped cables out, as if they had been pulled.
+void remove_damped_cables(Cabling& fabric, const CableHistories& histories, std::int64_t now);
+
+/// For a map inferred without the damped cables: replaces the findings that call them missing by
+/// flapping_link. Cables of one node or switch that went down together give one finding.
+void report_damped_cables(RailMap& map, const CableHistories& histories, std::int64_t now);
 
 }  // namespace railyard

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <unordered_set>
 
-#include "topo/health/link_settings.h"
+#include "topo/health/cable_history.h"
 #include "topo/model/cabling.h"
 #include "topo/model/rail_map.h"
 

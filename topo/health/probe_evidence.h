@@ -1,8 +1,8 @@
-// What the probe has measured so far, graded. A measurement always involves two ports, so it can
-// clear both but can blame neither by itself.
+// What the probe has measured, and which ports it tests next.
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <span>
 #include <utility>
@@ -11,6 +11,9 @@
 #include "topo/health/settings.h"
 
 namespace railyard {
+
+// What the probe has measured so far, graded. A measurement always involves two ports, so it can
+// clear both but can blame neither by itself.
 
 /// Only ports of one rail are paired. The numbers of rails and groups are the caller's own; groups
 /// with consecutive numbers are taken for neighbors.
@@ -104,5 +107,25 @@ class ProbeEvidence {
   std::vector<std::vector<Trial>> trials_;
   std::vector<bool> sound_;
 };
+
+// Which ports the probe tests against each other. The pairs of one round share no port, so they can
+// all run at once.
+
+inline constexpr std::uint32_t kCoverageRounds = 3;
+inline constexpr std::uint32_t kRetestRounds = 6;
+
+/// Together the rounds cover each testable port that has a partner, inside its own group where that
+/// has two, and each boundary between neighboring groups. A round may be empty.
+std::vector<PortPair> coverage_round(std::span<const ProbePort> ports, std::uint32_t round);
+
+/// Pairs each suspect with a new partner, a sound one of its own group if it can, and sound ports
+/// across each boundary that has not passed. Empty when there is nothing more to learn.
+std::vector<PortPair> retest_round(const ProbeEvidence& evidence);
+
+/// Coverage, then retests: at most kCoverageRounds + kRetestRounds calls of `run`, whatever the
+/// size. It gets Untested measurements to fill in. Deterministic, so that every node of a job can
+/// work out the same rounds from the same results.
+std::vector<Measurement> run_rounds(std::span<const ProbePort> ports, const SlowRule& rule,
+                                    const std::function<void(std::span<Measurement>)>& run);
 
 }  // namespace railyard

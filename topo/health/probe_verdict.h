@@ -1,14 +1,17 @@
-// Who is to blame for the measurements that failed.
+// What one run of the probe concludes, and how a job asks for a retest.
 #pragma once
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
 #include "topo/health/probe_evidence.h"
 
 namespace railyard {
+
+// Who is to blame for the measurements that failed.
 
 enum class Verdict : std::uint8_t { Ok, Slow, Dead, Down, Inconclusive };
 
@@ -61,5 +64,91 @@ std::vector<PortVerdict> judge_ports(const ProbeEvidence& evidence);
 
 /// The paths between groups that fail although the ports at both ends are sound.
 std::vector<UplinkVerdict> judge_uplinks(const ProbeEvidence& evidence);
+
+// What one run of the probe found, by name.
+
+/// Where a port's buffers lie. The last two are the ways to register a GPU's memory.
+enum class Memory : std::uint8_t { Unknown, Host, DmaBuf, PeerMemory };
+
+struct PortReport {
+  std::string node;
+  /// Empty in the one entry of a node that has no device.
+  std::string hca;
+  std::uint16_t hca_port = 1;
+  std::string rail;
+  std::string group;
+  Verdict verdict = Verdict::Inconclusive;
+  Doubt doubt = Doubt::None;
+  /// Each is zero when unknown.
+  double gbps = 0;
+  double latency_us = 0;
+  double link_gbps = 0;
+  /// For people: what was seen, unless the port is ok.
+  std::string note;
+  /// As in ProbePort.
+  double pcie_gbps = 0;
+  /// What the verdict and the figures were got with.
+  Memory memory = Memory::Unknown;
+  /// The bus id of the GPU, or why it was host memory.
+  std::string gpu;
+  std::string why_no_gpu;
+  /// It failed with GPU memory and passed with host memory, so its cable is sound.
+  bool gpu_path = false;
+  bool operator==(const PortReport&) const = default;
+};
+
+struct UplinkReport {
+  std::string rail;
+  /// As in UplinkVerdict.
+  std::vector<std::string> groups;
+  Verdict verdict = Verdict::Dead;
+  bool operator==(const UplinkReport&) const = default;
+};
+
+struct ProbeReport {
+  std::vector<PortReport> ports;
+  std::vector<UplinkReport> uplinks;
+  std::uint32_t rounds = 0;
+  /// Why the run was cut short, if it was.
+  std::string problem;
+  bool operator==(const ProbeReport&) const = default;
+};
+
+/// Nothing failed and nothing got in the way. A port that merely had no partner is no obstacle.
+bool passed(const ProbeReport& report);
+
+/// It carried traffic badly or not at all, whoever is to blame.
+bool failed_a_test(const PortReport& port);
+
+/// The nodes with a port that is slow, dead or down, each once.
+std::vector<std::string> bad_nodes(const ProbeReport& report);
+
+/// The bad nodes, then those with a port that failed without being convicted.
+std::vector<std::string> suspect_nodes(const ProbeReport& report);
+
+// How a job asks for a retest: one word in its own Comment, which its user may write and root may
+// read, so that neither a shared file system nor a port is needed. The text is the user's, and so a
+// request carries no result, only names.
+
+inline constexpr std::string_view kRequestStart = "railyard:retest=";
+
+/// Further names are left out in writing and in reading.
+inline constexpr std::size_t kMaxRequestedNodes = 16;
+
+struct RetestRequest {
+  std::vector<std::string> nodes;
+  /// Seconds since the epoch.
+  std::int64_t asked_at = 0;
+  /// How often the probe has requeued this job.
+  std::uint32_t requeues = 0;
+  bool operator==(const RetestRequest&) const = default;
+};
+
+/// `comment` with its request, if any, replaced by a word such as
+/// "railyard:retest=n3,n5;at=1700000000;requeues=1". The rest of the text stays.
+std::string with_retest_request(std::string_view comment, const RetestRequest& request);
+
+/// Empty when there is no well-formed request. Unknown fields are skipped.
+std::optional<RetestRequest> find_retest_request(std::string_view comment);
 
 }  // namespace railyard

@@ -1,3 +1,4 @@
+// What railyard.conf says about the probe.
 #pragma once
 
 #include <cstdint>
@@ -19,7 +20,6 @@ struct SlowRule {
   double link_share = 0.5;
 };
 
-/// What railyard.conf says about the probe.
 struct ProbeSettings {
   /// Batch jobs with at least this many nodes are probed unasked; 0 means none.
   std::uint32_t min_nodes = 0;

@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "topo/hints/dead_rails.h"
 #include "topo/hints/hints.h"
 #include "topo/hints/node_ports.h"
 

@@ -1,4 +1,4 @@
-// The variables for one task. The SPANK plugin and `railyard hints` both give exactly these.
+// The variables for one task. The SPANK plugin and `railyard hints` both get them here.
 #pragma once
 
 #include <cstdint>
@@ -8,13 +8,14 @@
 #include <vector>
 
 #include "topo/hints/environment.h"
-#include "topo/hints/library_files.h"
 #include "topo/hints/settings.h"
 #include "topo/hints/task_gpus.h"
 #include "topo/model/ids.h"
 #include "topo/model/inventory.h"
 
 namespace railyard {
+
+// The variables for one task. The SPANK plugin and `railyard hints` both give exactly these.
 
 struct Task {
   /// The GPUs that the task can see. Zero when that is not known, or there are none.

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "topo/base/bits.h"
-#include "topo/base/size_limits.h"
+#include "topo/base/error.h"
 #include "topo/model/hops.h"
 #include "topo/model/inventory.h"
 #include "topo/model/map_queries.h"

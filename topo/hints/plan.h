@@ -1,4 +1,4 @@
-// A job's plan, and the text in which it travels from the controller to the job's nodes.
+// A job's plan, and the text in which it travels from the controller to the nodes.
 #pragma once
 
 #include <cstdint>
@@ -11,6 +11,8 @@
 #include "topo/model/ids.h"
 
 namespace railyard {
+
+// A job's plan, and the text in which it travels from the controller to the job's nodes.
 
 inline constexpr int kPlanVersion = 1;
 /// Slurm and Linux both refuse a variable of 128 KiB.
@@ -120,5 +122,21 @@ bool is_plan_name(std::string_view name);
 std::string plan_variable(std::uint32_t job_id);
 
 inline constexpr std::string_view kPlanVariablePrefix = "SLURM_RAILYARD_PLAN_";
+
+// The rank order of a step, which may have only some of its job's nodes.
+
+/// srun sets this in a step whose tasks it has numbered in rank order.
+inline constexpr const char* kOrderedStepVariable = "SLURM_RAILYARD_ORDERED";
+
+/// The positions of `nodes`, which are distinct, in the plan's order. Empty if the plan lacks one.
+/// A spare takes the place of a node that is missing, and the other spares come last.
+/// With `from_first` the order is turned to begin at the first of `nodes`, which adds no hops. A
+/// layout's groups stay as they are, and in a ring that node's NVLink domain stays in one piece.
+std::vector<std::uint32_t> step_order(const JobPlan& plan, std::span<const std::string> nodes,
+                                      bool from_first);
+
+/// Whether Slurm's mpi/pmi2 can tell tasks in this order which of them share a node. It has one
+/// short line for that. `tasks` are those of each node, by position.
+bool fits_pmi_mapping(std::span<const std::uint32_t> order, std::span<const std::uint16_t> tasks);
 
 }  // namespace railyard

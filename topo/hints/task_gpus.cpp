@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "topo/base/bits.h"
-#include "topo/base/ranges.h"
+#include "topo/base/hostlist.h"
 
 namespace railyard {
 namespace {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "topo/hints/environment.h"
-#include "topo/model/gpu_device.h"
 #include "topo/model/ids.h"
+#include "topo/model/inventory_queries.h"
 
 namespace railyard {
 

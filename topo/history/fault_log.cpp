@@ -8,9 +8,7 @@
 #include <unordered_set>
 
 #include "topo/base/file.h"
-#include "topo/base/file_stamp.h"
 #include "topo/base/hostlist.h"
-#include "topo/base/ranges.h"
 #include "topo/model/map_queries.h"
 #include "topo/model/node_index.h"
 #include "topo/store/map_fields.h"

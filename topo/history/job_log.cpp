@@ -15,8 +15,7 @@
 #include <map>
 #include <system_error>
 
-#include "topo/base/lines.h"
-#include "topo/base/open_file.h"
+#include "topo/base/file.h"
 #include "topo/base/strings.h"
 #include "topo/history/fault_log.h"
 #include "topo/store/codec.h"

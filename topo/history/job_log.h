@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "topo/base/file_stamp.h"
+#include "topo/base/file.h"
 #include "topo/config/config.h"
 #include "topo/store/job_note.h"
 

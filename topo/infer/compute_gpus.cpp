@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "topo/infer/compute.h"
-#include "topo/model/hca_name.h"
+#include "topo/model/inventory_queries.h"
 
 namespace railyard::inference {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "topo/infer/compute.h"
 #include "topo/infer/ethernet.h"
-#include "topo/model/hca_name.h"
+#include "topo/model/inventory_queries.h"
 
 namespace railyard::inference {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "topo/base/size_limits.h"
+#include "topo/base/error.h"
 #include "topo/base/strings.h"
 #include "topo/model/node_index.h"
 

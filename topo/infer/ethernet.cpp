@@ -4,12 +4,11 @@
 #include <map>
 #include <set>
 
-#include "topo/base/size_limits.h"
+#include "topo/base/error.h"
 #include "topo/infer/affinity.h"
 #include "topo/infer/compute.h"
 #include "topo/infer/positions.h"
 #include "topo/model/inventory_queries.h"
-#include "topo/model/roce.h"
 
 namespace railyard::inference {
 namespace {

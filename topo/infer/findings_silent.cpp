@@ -5,7 +5,7 @@
 
 #include "topo/base/hostlist.h"
 #include "topo/infer/findings.h"
-#include "topo/model/roce.h"
+#include "topo/model/inventory_queries.h"
 
 namespace railyard::inference {
 namespace {

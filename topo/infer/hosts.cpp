@@ -3,14 +3,13 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "topo/base/size_limits.h"
+#include "topo/base/error.h"
 #include "topo/base/strings.h"
 #include "topo/infer/affinity.h"
 #include "topo/infer/description.h"
 #include "topo/infer/remembered.h"
-#include "topo/model/hca_name.h"
+#include "topo/model/inventory_queries.h"
 #include "topo/model/node_index.h"
-#include "topo/model/roce.h"
 
 namespace railyard::inference {
 namespace {

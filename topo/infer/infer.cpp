@@ -6,7 +6,6 @@
 
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
-#include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
 #include "topo/infer/assemble.h"
 #include "topo/infer/compute.h"

@@ -5,8 +5,7 @@
 #include "topo/base/strings.h"
 #include "topo/infer/compute.h"
 #include "topo/infer/ethernet.h"
-#include "topo/model/hca_name.h"
-#include "topo/model/roce.h"
+#include "topo/model/inventory_queries.h"
 
 namespace railyard::inference {
 namespace {

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <unordered_set>
 
-#include "topo/model/hca_name.h"
+#include "topo/model/inventory_queries.h"
 
 namespace railyard::inference {
 namespace {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <map>
 
-#include "topo/base/size_limits.h"
+#include "topo/base/error.h"
 #include "topo/infer/compute.h"
 
 namespace railyard::inference {

@@ -4,7 +4,7 @@
 #include <iterator>
 #include <unordered_set>
 
-#include "topo/base/size_limits.h"
+#include "topo/base/error.h"
 #include "topo/base/strings.h"
 
 namespace railyard::inference {

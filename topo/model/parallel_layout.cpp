@@ -6,7 +6,6 @@
 #include <numeric>
 
 #include "topo/base/error.h"
-#include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
 
 namespace railyard {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "topo/base/bits.h"
-#include "topo/base/size_limits.h"
+#include "topo/base/error.h"
 #include "topo/model/rail_map.h"
 #include "topo/place/objective.h"
 #include "topo/place/request.h"

@@ -1,4 +1,4 @@
-// One end of a set of reliable connections, with the memory that its partner writes to.
+// Reliable connections between two ports, and the test of their traffic.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -13,9 +13,12 @@
 #include <string_view>
 #include <vector>
 
+#include "topo/health/probe_evidence.h"
 #include "topo/probe/devices.h"
 
 namespace railyard {
+
+// One end of a set of reliable connections, with the memory that its partner writes to.
 
 /// Each queue pair keeps to one member of a bond. With so many, a hash seldom leaves one unused.
 inline constexpr std::size_t kQueuePairs = 16;
@@ -101,5 +104,27 @@ class Endpoint {
   EndpointAddress address_;
   EndpointAddress partner_;
 };
+
+// The test of one direction of one pair of ports.
+
+struct Direction {
+  Delivery delivery = Delivery::Untested;
+  double gbps = 0;
+  /// Half the median time from posting a small write to its acknowledgment.
+  double latency_us = 0;
+  /// As in Measurement.
+  bool uneven = false;
+};
+
+/// The large writes that each queue pair carried.
+using WriteCounts = std::array<std::size_t, kQueuePairs>;
+
+/// A job spreads its traffic evenly over its queue pairs and waits for the slowest. So where one
+/// lags further than a sound bond explains, it sets the rate.
+Direction rate_of(const WriteCounts& writes, double seconds);
+
+/// Tries every queue pair, times small writes, streams large ones for about `seconds`, then reads
+/// back what arrived and compares it. Both ends must be connected.
+Direction send_traffic(Endpoint& endpoint, double seconds);
 
 }  // namespace railyard

@@ -8,7 +8,7 @@
 #include <span>
 #include <string>
 
-#include "topo/hints/library_files.h"
+#include "topo/hints/environment.h"
 #include "topo/model/inventory.h"
 
 namespace railyard {

@@ -1,24 +1,195 @@
 #include "topo/probe/session.h"
 
+#include <fmt/core.h>
+#include <json/value.h>
+#include <json/writer.h>
+#include <slurm/pmi2.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
 #include <map>
 #include <set>
+#include <stdexcept>
+#include <string>
 
 #include "topo/base/error.h"
-#include "topo/base/file_stamp.h"
+#include "topo/base/file.h"
 #include "topo/base/strings.h"
-#include "topo/health/probe_pairing.h"
-#include "topo/probe/exchange.h"
-#include "topo/probe/job.h"
+#include "topo/health/probe_evidence.h"
+#include "topo/json/json.h"
+#include "topo/probe/endpoint.h"
 #include "topo/probe/roster.h"
-#include "topo/probe/traffic.h"
 #include "topo/site/this_node.h"
-#include "topo/source/node/kernel_files.h"
+#include "topo/source/node/sysfs.h"
 
 namespace railyard {
 namespace {
+
+std::chrono::steady_clock::time_point seconds_from_now(double seconds) {
+  return std::chrono::steady_clock::now() + std::chrono::milliseconds(std::lround(seconds * 1000));
+}
+
+}  // namespace
+
+Watchdog::Watchdog(double deadline_seconds, LastWords last_words)
+    : deadline_(seconds_from_now(deadline_seconds)),
+      deadline_problem_(fmt::format(
+          "the deadline of {:g} s passed before the probe had finished; raise --deadline or "
+          "ProbeDeadline",
+          deadline_seconds)),
+      last_words_(std::move(last_words)),
+      alarm_(deadline_),
+      problem_(deadline_problem_),
+      thread_([this] { watch(); }) {}
+
+Watchdog::~Watchdog() {
+  {
+    const std::scoped_lock lock(mutex_);
+    stopping_ = true;
+  }
+  changed_.notify_one();
+  thread_.join();
+}
+
+void Watchdog::remember(ProbeReport report) {
+  const std::scoped_lock lock(mutex_);
+  latest_ = std::move(report);
+}
+
+ProbeReport Watchdog::latest() {
+  const std::scoped_lock lock(mutex_);
+  return latest_;
+}
+
+void Watchdog::await_peers(double seconds, const std::function<void()>& wait) {
+  const Clock::time_point alarm = seconds_from_now(seconds);
+  if (alarm < deadline_) {
+    set_alarm(alarm, fmt::format("a peer is missing: not every task answered within {:.0f} s; "
+                                 "check that railyard-probe starts on every node",
+                                 seconds));
+  }
+  wait();
+  set_alarm(deadline_, deadline_problem_);
+}
+
+void Watchdog::set_alarm(Clock::time_point alarm, std::string problem) {
+  const std::scoped_lock lock(mutex_);
+  alarm_ = alarm;
+  problem_ = std::move(problem);
+  changed_.notify_one();
+}
+
+void Watchdog::watch() {
+  std::unique_lock lock(mutex_);
+  while (!stopping_ && Clock::now() < alarm_) changed_.wait_until(lock, Clock::time_point(alarm_));
+  if (stopping_) return;
+  latest_.problem = problem_;
+  last_words_(latest_);
+  std::fflush(nullptr);
+  std::_Exit(EXIT_FAILURE);
+}
+
+namespace {
+
+// How the probe's tasks tell each other their addresses and results.
+
+/// Slurm's PMI-2, or with `alone` a job of one task that needs no Slurm. Methods throw
+/// std::runtime_error, and block for as long as a task is missing.
+class Exchange {
+ public:
+  explicit Exchange(bool alone);
+  Exchange(const Exchange&) = delete;
+  Exchange& operator=(const Exchange&) = delete;
+  ~Exchange();
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+
+  /// Returns once every task has shared its value. A topic may be used again after a barrier.
+  void share(const std::string& topic, const Json::Value& value);
+  /// What `rank` gave to the latest `share`.
+  Json::Value read(int rank) const;
+  void barrier() const;
+
+ private:
+  bool alone_;
+  int rank_ = 0;
+  int size_ = 1;
+  std::string topic_;
+  Json::Value own_;
+};
+
+// A value travels in pieces, each led by one of these.
+constexpr char kMoreFollows = '+';
+constexpr char kLastPiece = '.';
+constexpr std::size_t kPieceBytes = PMI2_MAX_VALLEN - 24;
+
+void require_pmi(int status, std::string_view call) {
+  if (status == PMI2_SUCCESS) return;
+  throw std::runtime_error(fmt::format("{} failed; another task of the probe may have died", call));
+}
+
+std::string piece_key(const std::string& topic, int rank, std::size_t piece) {
+  return fmt::format("railyard-{}-{}-{}", topic, rank, piece);
+}
+
+// PMI-2's own separators can only stand inside strings, where JSON lets us spell them otherwise.
+std::string wire_text(const Json::Value& value) {
+  Json::StreamWriterBuilder style;
+  style["indentation"] = "";
+  style["precision"] = 6;
+  std::string text;
+  for (const char c : Json::writeString(style, value)) {
+    text += c == ';' || c == '=' ? fmt::format("\\u{:04x}", static_cast<int>(c)) : std::string{c};
+  }
+  return text;
+}
+
+Exchange::Exchange(bool alone) : alone_(alone) {
+  int spawned = 0;
+  int application = 0;
+  if (!alone_) require_pmi(PMI2_Init(&spawned, &size_, &rank_, &application), "PMI2_Init");
+}
+
+Exchange::~Exchange() {
+  if (!alone_) PMI2_Finalize();
+}
+
+void Exchange::share(const std::string& topic, const Json::Value& value) {
+  topic_ = topic;
+  own_ = value;
+  if (alone_) return;
+  const std::string text = wire_text(value);
+  for (std::size_t start = 0; start < text.size(); start += kPieceBytes) {
+    const char mark = start + kPieceBytes < text.size() ? kMoreFollows : kLastPiece;
+    const std::string key = piece_key(topic, rank_, start / kPieceBytes);
+    require_pmi(PMI2_KVS_Put(key.c_str(), (mark + text.substr(start, kPieceBytes)).c_str()),
+                "PMI2_KVS_Put");
+  }
+  barrier();
+}
+
+// A task's own value also takes the round trip, since all must see the same rounded figures.
+Json::Value Exchange::read(int rank) const {
+  if (alone_) return own_;
+  std::string text;
+  char piece[PMI2_MAX_VALLEN + 1] = {kMoreFollows};
+  for (std::size_t count = 0; piece[0] == kMoreFollows; ++count) {
+    int length = 0;
+    require_pmi(PMI2_KVS_Get(nullptr, PMI2_ID_NULL, piece_key(topic_, rank, count).c_str(), piece,
+                             PMI2_MAX_VALLEN, &length),
+                "PMI2_KVS_Get");
+    text += piece + 1;
+  }
+  return parse_json(text, fmt::format("the message of task {}", rank));
+}
+
+void Exchange::barrier() const {
+  if (!alone_) require_pmi(PMI2_KVS_Fence(), "PMI2_KVS_Fence");
+}
 
 PathSettings own_path_settings(const ProbeOptions& options) {
   PathSettings path = path_settings(read_nccl_settings(Environment(environ)));

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "topo/health/probe_report.h"
+#include "topo/health/probe_verdict.h"
 
 namespace railyard {
 

@@ -11,8 +11,8 @@
 #include "topo/history/users.h"
 #include "topo/json/json.h"
 #include "topo/model/map_queries.h"
+#include "topo/report/export.h"
 #include "topo/report/page.h"
-#include "topo/report/prometheus.h"
 
 namespace railyard {
 namespace {

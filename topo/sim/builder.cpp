@@ -4,7 +4,6 @@
 #include <limits>
 
 #include "topo/base/error.h"
-#include "topo/base/size_limits.h"
 
 namespace railyard {
 namespace {

@@ -10,8 +10,6 @@
 #include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/base/hostlist.h"
-#include "topo/base/ranges.h"
-#include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
 #include "topo/model/map_queries.h"
 #include "topo/model/node_index.h"

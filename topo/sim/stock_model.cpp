@@ -6,7 +6,7 @@
 #include <set>
 
 #include "topo/base/bits.h"
-#include "topo/base/size_limits.h"
+#include "topo/base/error.h"
 
 namespace railyard {
 namespace {

@@ -9,7 +9,6 @@
 #include <unordered_set>
 
 #include "topo/base/error.h"
-#include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
 #include "topo/model/map_queries.h"
 #include "topo/sim/trace_rows.h"

@@ -7,7 +7,6 @@
 
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
-#include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
 #include "topo/model/map_queries.h"
 #include "topo/site/waiting_jobs.h"

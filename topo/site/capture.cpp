@@ -7,8 +7,8 @@
 #include <map>
 #include <system_error>
 
+#include "topo/base/file.h"
 #include "topo/base/hostlist.h"
-#include "topo/base/open_file.h"
 #include "topo/source/ib/dump.h"
 #include "topo/store/codec.h"
 #include "topo/store/inventory_json.h"

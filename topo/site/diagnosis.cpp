@@ -8,7 +8,7 @@
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
 #include "topo/model/node_index.h"
-#include "topo/site/edits.h"
+#include "topo/site/setup.h"
 
 namespace railyard {
 namespace {

@@ -7,7 +7,7 @@
 #include <system_error>
 
 #include "topo/base/deadline.h"
-#include "topo/base/file_stamp.h"
+#include "topo/base/file.h"
 #include "topo/base/strings.h"
 #include "topo/slurm/client.h"
 #include "topo/slurm/site_records.h"

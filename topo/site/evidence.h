@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "topo/model/rail_map.h"
-#include "topo/site/site_files.h"
+#include "topo/site/setup.h"
 #include "topo/slurm/prolog.h"
 #include "topo/store/marks.h"
 #include "topo/store/status.h"

@@ -4,7 +4,6 @@
 #include <map>
 
 #include "topo/base/hostlist.h"
-#include "topo/base/ranges.h"
 #include "topo/base/strings.h"
 #include "topo/json/json.h"
 #include "topo/model/map_queries.h"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "topo/base/ranges.h"
+#include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
 #include "topo/json/json.h"
 #include "topo/model/map_queries.h"

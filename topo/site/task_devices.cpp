@@ -10,7 +10,6 @@
 #include "topo/base/strings.h"
 #include "topo/slurm/gres_conf.h"
 #include "topo/source/node/gpu_driver.h"
-#include "topo/source/node/kernel_files.h"
 #include "topo/source/node/sysfs.h"
 
 namespace railyard {

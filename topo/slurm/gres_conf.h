@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "topo/model/gpu_device.h"
 #include "topo/model/inventory.h"
+#include "topo/model/inventory_queries.h"
 #include "topo/slurm/slurm_conf.h"
 
 namespace railyard {

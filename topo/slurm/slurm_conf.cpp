@@ -11,7 +11,6 @@
 #include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/base/hostlist.h"
-#include "topo/base/lines.h"
 #include "topo/base/strings.h"
 
 namespace railyard {

@@ -31,7 +31,6 @@
 #include <vector>
 
 #include "topo/base/error.h"
-#include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
 #include "topo/json/json_stream.h"
 

@@ -6,7 +6,6 @@
 #include <span>
 
 #include "topo/base/error.h"
-#include "topo/base/lines.h"
 #include "topo/base/strings.h"
 
 namespace railyard {

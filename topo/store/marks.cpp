@@ -12,8 +12,6 @@
 #include <system_error>
 
 #include "topo/base/file.h"
-#include "topo/base/file_stamp.h"
-#include "topo/base/open_file.h"
 #include "topo/model/finding_reach.h"
 #include "topo/model/map_queries.h"
 #include "topo/model/node_index.h"

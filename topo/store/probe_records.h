@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "topo/health/probe_report.h"
+#include "topo/health/probe_verdict.h"
 #include "topo/model/rail_map.h"
 
 namespace railyard {

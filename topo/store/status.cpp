@@ -8,7 +8,6 @@
 #include <fstream>
 
 #include "topo/base/file.h"
-#include "topo/base/file_stamp.h"
 #include "topo/store/codec.h"
 #include "topo/store/job_note.h"
 

@@ -6,8 +6,7 @@
 #include <ctime>
 #include <unordered_map>
 
-#include "topo/health/cable_locator.h"
-#include "topo/health/counter_trends.h"
+#include "topo/health/cable_history.h"
 #include "topo/source/ib/counters.h"
 
 namespace railyard {

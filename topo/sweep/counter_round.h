@@ -4,11 +4,11 @@
 #include <chrono>
 #include <cstdint>
 
-#include "topo/config/daemon_settings.h"
+#include "topo/config/config.h"
 #include "topo/model/rail_map.h"
 #include "topo/source/ib/scan.h"
 #include "topo/store/daemon_memory.h"
-#include "topo/sweep/log.h"
+#include "topo/sweep/records.h"
 
 namespace railyard {
 

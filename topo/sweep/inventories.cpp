@@ -13,7 +13,7 @@
 #include "topo/base/hostlist.h"
 #include "topo/base/process.h"
 #include "topo/base/strings.h"
-#include "topo/slurm/task_output.h"
+#include "topo/slurm/probe_step.h"
 #include "topo/store/inventory_json.h"
 
 namespace railyard {

@@ -9,11 +9,11 @@
 #include <unordered_set>
 #include <vector>
 
-#include "topo/base/file_stamp.h"
+#include "topo/base/file.h"
 #include "topo/config/config.h"
 #include "topo/model/inventory.h"
 #include "topo/slurm/client.h"
-#include "topo/sweep/log.h"
+#include "topo/sweep/records.h"
 
 namespace railyard {
 

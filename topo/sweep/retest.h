@@ -1,15 +1,37 @@
-// Closes the probe's loop. A job's probe can only ask for a retest; railyardd runs the retest
-// itself, as root or SlurmUser, and only that result reaches the map.
+// Closes the probe's loop: retests, and the drains that follow from them.
 #pragma once
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "topo/config/config.h"
+#include "topo/health/probe_verdict.h"
 #include "topo/model/rail_map.h"
+#include "topo/slurm/client.h"
 
 namespace railyard {
+
+// The drains that railyardd sets and lifts. Slurm has no conditional update, so each change follows
+// directly on a fresh look at the node. Each function throws when Slurm does not answer.
+
+inline bool may_drain(const Config& config) {
+  return config.mode == Mode::On && config.probe.retest && config.probe.max_drained > 0;
+}
+
+/// Its reason is one that drain_for_port() gave, word for word, and nobody has since failed the
+/// node or asked for a reboot, which would rely on the drain.
+bool has_own_drain(const SlurmNode& node);
+
+/// Does nothing, and gives false, unless the node is in service.
+bool drain_for_port(const std::string& node, std::string_view rail, Verdict verdict);
+
+/// Does nothing, and gives false, unless the node has_own_drain().
+bool lift_own_drain(const std::string& node);
+
+// Closes the probe's loop. A job's probe can only ask for a retest; railyardd runs the retest
+// itself, as root or SlurmUser, and only that result reaches the map.
 
 /// One cycle: reads requests from Slurm's jobs, probes the nodes that are due, drains or resumes
 /// nodes where the site allows it, and stores the results in StateDir. `map` is the scan's own,

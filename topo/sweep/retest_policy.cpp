@@ -6,7 +6,7 @@
 #include <set>
 
 #include "topo/base/strings.h"
-#include "topo/health/retest_request.h"
+#include "topo/health/probe_verdict.h"
 #include "topo/model/map_queries.h"
 #include "topo/model/node_index.h"
 #include "topo/model/planes.h"

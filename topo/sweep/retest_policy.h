@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "topo/health/probe_report.h"
+#include "topo/health/probe_verdict.h"
 #include "topo/health/settings.h"
 #include "topo/slurm/client.h"
 #include "topo/store/probe_records.h"

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "topo/base/folder.h"
-#include "topo/health/counter_trends.h"
+#include "topo/base/file.h"
+#include "topo/health/cable_history.h"
 #include "topo/infer/affinity.h"
+#include "topo/model/inventory_queries.h"
 #include "topo/model/map_queries.h"
-#include "topo/model/roce.h"
 
 namespace railyard {
 

@@ -8,9 +8,8 @@
 #include <unordered_set>
 #include <vector>
 
-#include "topo/base/file_stamp.h"
+#include "topo/base/file.h"
 #include "topo/health/cable_history.h"
-#include "topo/health/link_settings.h"
 #include "topo/infer/settings.h"
 #include "topo/model/rail_map.h"
 #include "topo/source/lldp/table.h"

@@ -7,11 +7,10 @@
 #include <unordered_set>
 #include <utility>
 
+#include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/base/hostlist.h"
-#include "topo/base/size_limits.h"
-#include "topo/health/counter_trends.h"
-#include "topo/health/flap_damping.h"
+#include "topo/health/cable_history.h"
 #include "topo/infer/infer.h"
 #include "topo/infer/unseen.h"
 #include "topo/slurm/prolog.h"
@@ -19,7 +18,6 @@
 #include "topo/source/ib/names.h"
 #include "topo/source/lldp/ethernet.h"
 #include "topo/sweep/counter_round.h"
-#include "topo/sweep/drains.h"
 #include "topo/sweep/records.h"
 #include "topo/sweep/retest.h"
 

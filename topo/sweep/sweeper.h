@@ -13,9 +13,7 @@
 #include "topo/store/marks.h"
 #include "topo/store/status.h"
 #include "topo/sweep/inventories.h"
-#include "topo/sweep/log.h"
-#include "topo/sweep/metrics.h"
-#include "topo/sweep/publisher.h"
+#include "topo/sweep/records.h"
 #include "topo/sweep/roce_round.h"
 
 namespace railyard {

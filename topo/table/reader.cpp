@@ -10,8 +10,6 @@
 #include <utility>
 
 #include "topo/base/error.h"
-#include "topo/base/lines.h"
-#include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
 #include "topo/base/text.h"
 

@@ -9,7 +9,6 @@
 #include "daemon/railyard/commands.h"
 #include "topo/base/error.h"
 #include "topo/base/file.h"
-#include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
 #include "topo/config/config_keys.h"
 #include "topo/infer/infer.h"

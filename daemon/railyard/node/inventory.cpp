@@ -7,7 +7,7 @@
 #include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/infer/domains.h"
-#include "topo/report/inventory_table.h"
+#include "topo/report/node_views.h"
 #include "topo/site/this_node.h"
 #include "topo/slurm/gres_conf.h"
 #include "topo/source/lldp/lldpd.h"

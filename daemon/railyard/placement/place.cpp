@@ -8,8 +8,6 @@
 #include "topo/base/bits.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
-#include "topo/base/ranges.h"
-#include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
 #include "topo/base/table.h"
 #include "topo/config/config.h"

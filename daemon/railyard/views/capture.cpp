@@ -8,8 +8,8 @@
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/config/config.h"
+#include "topo/model/inventory_queries.h"
 #include "topo/model/map_queries.h"
-#include "topo/model/roce.h"
 #include "topo/site/capture.h"
 #include "topo/store/inventory_json.h"
 

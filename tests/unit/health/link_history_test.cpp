@@ -1,7 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "topo/health/counter_trends.h"
-#include "topo/health/flap_damping.h"
+#include "topo/health/cable_history.h"
 #include "topo/health/hold_back.h"
 #include "topo/infer/infer.h"
 #include "topo/model/node_index.h"

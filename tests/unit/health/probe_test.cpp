@@ -5,9 +5,8 @@
 #include <random>
 #include <set>
 
-#include "topo/health/probe_pairing.h"
+#include "topo/health/probe_evidence.h"
 #include "topo/health/probe_verdict.h"
-#include "topo/health/retest_request.h"
 
 namespace railyard {
 namespace {

@@ -1,5 +1,5 @@
 // The expected values follow NCCL's src/misc/param.cc and UCX's src/ucs/config/parser.c.
-#include "topo/hints/library_files.h"
+#include "topo/hints/environment.h"
 
 #include <gtest/gtest.h>
 #include <sys/stat.h>

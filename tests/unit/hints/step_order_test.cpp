@@ -2,7 +2,7 @@
 
 #include "tests/unit/hints/site.h"
 #include "topo/base/hostlist.h"
-#include "topo/hints/step_order.h"
+#include "topo/hints/plan.h"
 
 namespace railyard::testing {
 namespace {

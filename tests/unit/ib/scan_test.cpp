@@ -10,7 +10,7 @@
 #include "topo/base/file.h"
 #include "topo/source/ib/child.h"
 #include "topo/source/ib/dump.h"
-#include "topo/source/ib/netdisc.h"
+#include "topo/source/ib/scan.h"
 
 namespace railyard {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "tests/support/clusters.h"
 #include "topo/base/bits.h"
-#include "topo/sim/replay_price.h"
+#include "topo/sim/replay_report.h"
 
 namespace railyard::testing {
 namespace {

@@ -1,4 +1,4 @@
-#include "topo/slurm/task_output.h"
+#include "topo/slurm/probe_step.h"
 
 #include <gmock/gmock.h>
 

@@ -1,8 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "tests/support/files.h"
-#include "topo/health/counter_trends.h"
-#include "topo/health/flap_damping.h"
+#include "topo/health/cable_history.h"
 #include "topo/model/map_queries.h"
 #include "topo/sim/ethernet.h"
 #include "topo/source/lldp/ethernet.h"

@@ -1,4 +1,4 @@
-#include "topo/probe/host_path.h"
+#include "topo/probe/devices.h"
 
 #include <gmock/gmock.h>
 #include <linux/mempolicy.h>

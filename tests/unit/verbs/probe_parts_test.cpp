@@ -10,10 +10,8 @@
 #include "topo/base/file.h"
 #include "topo/probe/endpoint.h"
 #include "topo/probe/job.h"
-#include "topo/probe/requeue.h"
 #include "topo/probe/roster.h"
 #include "topo/probe/table.h"
-#include "topo/probe/traffic.h"
 #include "topo/store/probe_records.h"
 
 namespace railyard {

@@ -15,7 +15,7 @@
 #include <system_error>
 #include <thread>
 
-#include "topo/base/stop.h"
+#include "topo/base/process.h"
 
 namespace railyard {
 namespace {

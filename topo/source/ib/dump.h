@@ -1,5 +1,4 @@
-// Saved output of ibnetdiscover: the full form, with or without -g, the -p form, and the dialect
-// that ibdiagnet writes. docs/formats.md describes them.
+// Saved output of ibnetdiscover.
 #pragma once
 
 #include <span>
@@ -10,6 +9,9 @@
 #include "topo/model/cabling.h"
 
 namespace railyard {
+
+// Saved output of ibnetdiscover: the full form, with or without -g, the -p form, and the dialect
+// that ibdiagnet writes. docs/formats.md describes them.
 
 struct Dump {
   Cabling fabric;

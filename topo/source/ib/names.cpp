@@ -10,7 +10,6 @@
 
 #include "topo/base/error.h"
 #include "topo/base/file.h"
-#include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
 #include "topo/base/text.h"
 #include "topo/table/reader.h"

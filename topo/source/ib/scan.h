@@ -1,14 +1,17 @@
-// The live fabric, through libibnetdisc. Needs access to /dev/infiniband/umad*, which is root's.
+// The live fabric, through libibnetdisc.
 #pragma once
 
 #include <chrono>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "topo/model/cabling.h"
 
 namespace railyard {
+
+// The live fabric, through libibnetdisc. Needs access to /dev/infiniband/umad*, which is root's.
 
 struct ScanOptions {
   /// For each subnet.
@@ -52,5 +55,19 @@ struct Scan {
 /// std::runtime_error with the cause and what to do when no subnet could be scanned in time.
 /// A switch that does not answer gives a smaller fabric, not an error.
 Scan scan_fabric(const ScanOptions& options = {});
+
+// The calls into libibumad and libibnetdisc. Use them through scan.h, which adds the child process.
+
+/// The 64 bytes of a PortInfo attribute, or of Mellanox's extension to it.
+using PortInfo = std::span<const std::uint8_t, 64>;
+
+/// `capabilities` is the PortInfo of a switch's port 0, or of an adapter's port itself.
+LinkRate active_link_rate(PortInfo port, PortInfo capabilities, PortInfo mellanox);
+
+/// This host's InfiniBand ports, by name in natural order.
+std::vector<LocalPort> local_ports();
+
+/// Devices are in the order of their GUIDs. Throws std::runtime_error.
+Cabling discover_subnet(const LocalPort& via, const ScanOptions& options);
 
 }  // namespace railyard

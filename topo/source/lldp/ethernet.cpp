@@ -7,7 +7,6 @@
 #include <set>
 
 #include "topo/base/error.h"
-#include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
 #include "topo/source/lldp/network.h"
 

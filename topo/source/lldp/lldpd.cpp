@@ -7,7 +7,7 @@
 #include "topo/base/error.h"
 #include "topo/base/process.h"
 #include "topo/base/strings.h"
-#include "topo/model/roce.h"
+#include "topo/model/inventory_queries.h"
 
 namespace railyard {
 namespace {

@@ -9,8 +9,6 @@
 
 #include "topo/base/error.h"
 #include "topo/base/file.h"
-#include "topo/base/folder.h"
-#include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
 #include "topo/json/json.h"
 #include "topo/model/node_index.h"

@@ -8,7 +8,7 @@
 #include <map>
 
 #include "topo/base/strings.h"
-#include "topo/source/node/kernel_files.h"
+#include "topo/source/node/sysfs.h"
 
 namespace railyard {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "topo/model/gpu_device.h"
+#include "topo/model/inventory_queries.h"
 
 namespace railyard {
 

@@ -1,3 +1,4 @@
+// A node's PCIe tree, from hwloc or from its saved XML.
 #pragma once
 
 #include <string>

@@ -13,7 +13,6 @@
 #include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/base/hostlist.h"
-#include "topo/base/lines.h"
 #include "topo/base/process.h"
 #include "topo/base/strings.h"
 #include "topo/source/node/xml.h"

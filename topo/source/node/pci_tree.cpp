@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "topo/base/error.h"
-#include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
 #include "topo/model/inventory_queries.h"
 

@@ -1,12 +1,20 @@
-// The forms in which `railyard hints` prints.
+// What `railyard inventory` and `railyard hints` print.
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "topo/hints/environment.h"
 #include "topo/hints/hints.h"
+#include "topo/infer/affinity.h"
 
 namespace railyard {
+
+/// The matrix of distances with each GPU's pairing, then the ports, then the findings.
+std::string inventory_table(const Inventory& inventory, std::span<const PortRef> compute,
+                            const Pairing& pairing);
+
+// The forms in which `railyard hints` prints.
 
 /// export and unset lines that any POSIX shell can eval, and then the reasons as comments. No value
 /// is ever expanded.
