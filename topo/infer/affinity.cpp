@@ -4,15 +4,164 @@
 
 #include <algorithm>
 #include <array>
+#include <iterator>
+#include <set>
+#include <span>
 #include <tuple>
+#include <vector>
 
 #include "topo/base/strings.h"
-#include "topo/infer/affinity_findings.h"
-#include "topo/infer/affinity_matching.h"
+#include "topo/infer/matching.h"
 #include "topo/model/inventory_queries.h"
 
 namespace railyard {
 namespace {
+
+// Faults in how GPUs and HCAs are attached
+
+/// A saved description of a machine has no name.
+std::string node_in_message(const Inventory& inventory) {
+  return inventory.node.empty() ? "the node" : inventory.node;
+}
+
+/// An uncabled HCA counts too: the missing cable is a finding of its own, and the only cause.
+std::size_t nearest_hca(const Inventory& inventory, const Gpu& gpu, PortRef compute) {
+  const LinkLayer layer = port_at(inventory, compute).link_layer;
+  std::size_t nearest = compute.hca;
+  for (std::size_t i = 0; i < inventory.hcas.size(); ++i) {
+    if (std::ranges::count(inventory.hcas[i].ports, layer, &HcaPort::link_layer) == 0) continue;
+    if (reach(inventory, gpu, i) < reach(inventory, gpu, nearest)) nearest = i;
+  }
+  return nearest;
+}
+
+/// Across sockets is always far. Through the CPU is far where most GPUs have a PCIe switch.
+void find_far_gpus(const Inventory& inventory, PortRef compute, std::vector<Finding>& findings) {
+  const std::vector<std::size_t> gpus = whole_gpus(inventory);
+  const auto nearest = [&](std::size_t gpu) {
+    return nearest_hca(inventory, inventory.gpus[gpu], compute);
+  };
+  const auto within = [&](std::size_t gpu, Reach limit) {
+    return reach(inventory, inventory.gpus[gpu], nearest(gpu)) <= limit;
+  };
+  const std::size_t switched =
+      std::ranges::count_if(gpus, [&](std::size_t gpu) { return within(gpu, Reach::Switches); });
+  const Reach limit = 2 * switched > gpus.size() ? Reach::Switches : Reach::Socket;
+  std::vector<std::string> distant;
+  for (const std::size_t i : gpus) {
+    if (within(i, limit)) continue;
+    const Gpu& gpu = inventory.gpus[i];
+    distant.push_back(
+        fmt::format("GPU {} ({}, {})", i, gpu.bus_id, to_string(gpu.distances[nearest(i)])));
+  }
+  if (distant.empty()) return;
+  findings.push_back({.kind = FindingKind::GpuFarFromHca,
+                      .message = fmt::format(
+                          "{} has no HCA near {}; check that every HCA is seated in a slot beside "
+                          "its GPUs, or on a VM set NcclTopologyFile",
+                          node_in_message(inventory), fmt::join(distant, ", ")),
+                      .node = inventory.node});
+}
+
+bool is_narrow(const Attachment& device) {
+  return device.link.lanes > 0 && device.link.lanes < device.capability.lanes;
+}
+
+bool is_underclocked(const Attachment& device) {
+  return device.link.gigatransfers > 0 &&
+         device.link.gigatransfers < device.capability.gigatransfers;
+}
+
+Finding degraded_link(const Inventory& inventory, const std::string& name,
+                      const Attachment& device) {
+  return {.kind = FindingKind::PcieLinkDegraded,
+          .message = fmt::format(
+              "on {}, {} has a PCIe link of {} GT/s x{} but it and its slot support {} GT/s x{}; "
+              "reseat the card, and check its slot and the BIOS settings",
+              node_in_message(inventory), name, device.link.gigatransfers, device.link.lanes,
+              device.capability.gigatransfers, device.capability.lanes),
+          .node = inventory.node};
+}
+
+void find_degraded_links(const Inventory& inventory, std::span<const PortRef> compute,
+                         std::vector<Finding>& findings) {
+  for (const std::size_t i : whole_gpus(inventory)) {
+    const Gpu& gpu = inventory.gpus[i];
+    // An idle GPU lowers its link speed to save power, so only the width tells of a fault.
+    if (!is_narrow(gpu.attachment)) continue;
+    findings.push_back(
+        degraded_link(inventory, fmt::format("GPU {} ({})", i, gpu.bus_id), gpu.attachment));
+  }
+  std::vector<const Hca*> reported;
+  for (const PortRef port : compute) {
+    const Hca& hca = inventory.hcas[port.hca];
+    if (!is_narrow(hca.attachment) && !is_underclocked(hca.attachment)) continue;
+    if (std::ranges::any_of(reported, [&](const Hca* seen) { return same_card(*seen, hca); })) {
+      continue;
+    }
+    reported.push_back(&hca);
+    findings.push_back(degraded_link(inventory, hca.name, hca.attachment));
+    findings.back().hca = hca.name;
+  }
+}
+
+/// A port above both devices is not on the path between them.
+void find_acs_redirects(const Inventory& inventory, std::span<const PortRef> compute,
+                        std::vector<Finding>& findings) {
+  std::set<std::string> bridges;
+  const auto add_unshared = [&](const Attachment& device, const Attachment& peer) {
+    for (const std::string& bridge : device.acs_redirects) {
+      if (std::ranges::count(peer.acs_redirects, bridge) == 0) bridges.insert(bridge);
+    }
+  };
+  for (const Gpu& gpu : inventory.gpus) {
+    for (const PortRef port : compute) {
+      if (gpu.distances[port.hca] > PciDistance::PXB) continue;
+      // Data Direct needs some redirection; rdma_topo checks that.
+      if (!inventory.hcas[port.hca].data_direct.empty()) continue;
+      add_unshared(gpu.attachment, inventory.hcas[port.hca].attachment);
+      add_unshared(inventory.hcas[port.hca].attachment, gpu.attachment);
+    }
+  }
+  if (bridges.empty()) return;
+  findings.push_back({.kind = FindingKind::AcsRedirect,
+                      .message = fmt::format(
+                          "on {}, ACS sends the traffic between GPUs and their HCAs through the "
+                          "CPU, at the PCIe switch ports {}; turn ACS off there, in the BIOS or "
+                          "with setpci -s PORT ECAP_ACS+0x6.w=0000",
+                          node_in_message(inventory), fmt::join(bridges, ", ")),
+                      .node = inventory.node});
+}
+
+void find_missing_gpu_direct(const Inventory& inventory, std::vector<Finding>& findings) {
+  const GpuDirect& support = inventory.gpu_direct;
+  if (support.peer_memory.value_or(true) || support.dma_buf.value_or(true)) return;
+  findings.push_back({.kind = FindingKind::NoGpuDirect,
+                      .message = fmt::format(
+                          "{} has neither peer memory nor dma-buf support, so GPUDirect RDMA is "
+                          "off; run modprobe nvidia-peermem, or use NVIDIA's open kernel module "
+                          "on Linux 5.12 or later",
+                          node_in_message(inventory)),
+                      .node = inventory.node});
+}
+
+/// GPUs with no near HCA, what disables GPUDirect RDMA, and PCIe links of GPUs and compute HCAs
+/// that are below their capability.
+std::vector<Finding> attachment_findings(const Inventory& inventory,
+                                         std::span<const PortRef> compute) {
+  std::vector<Finding> findings;
+  if (!compute.empty()) {
+    // The trays of an NVLink rack have no slots to choose from, and are far by design.
+    const bool is_tray = !inventory.nvlink.domain.empty() || !inventory.nvlink.chassis.empty();
+    if (!is_tray) find_far_gpus(inventory, compute.front(), findings);
+    find_acs_redirects(inventory, compute, findings);
+    find_missing_gpu_direct(inventory, findings);
+  }
+  find_degraded_links(inventory, compute, findings);
+  return findings;
+}
+
+// Pairing GPUs with ports
 
 bool precedes_on_bus(const Inventory& inventory, PortRef a, PortRef b) {
   const Hca& first = inventory.hcas[a.hca];
@@ -65,14 +214,14 @@ bool is_guess(const Inventory& inventory, std::span<const PortRef> compute, cons
          });
 }
 
-/// Each port offers seats at a rising price, so the cheapest matching spreads the GPUs. `compute`
+/// Each port offers slots at a rising price, so the cheapest matching spreads the GPUs. `compute`
 /// is in bus order.
 void pair_remaining(const Inventory& inventory, std::span<const PortRef> compute,
                     Pairing& pairing) {
   const std::vector<std::size_t> gpus = whole_gpus(inventory);
   const std::vector<std::uint8_t> positions = bus_positions(inventory);
   const bool sharing = gpus.size() > compute.size();
-  const std::int64_t seats = sharing ? std::ssize(gpus) : 1;
+  const std::int64_t slots = sharing ? std::ssize(gpus) : 1;
   std::vector<std::size_t> unpaired;
   std::vector<std::vector<MatchCost>> costs;
   for (const std::size_t gpu : gpus) {
@@ -86,14 +235,14 @@ void pair_remaining(const Inventory& inventory, std::span<const PortRef> compute
           gpus, [&](std::size_t other) { return pairing.ports[other] == port; });
       const std::int64_t skew =
           positions[gpu] * std::ssize(compute) - static_cast<std::int64_t>(port * gpus.size());
-      for (std::int64_t seat = 0; seat < seats; ++seat) {
-        row.push_back({crossing, pinned + seat, path_cost(path), skew * skew});
+      for (std::int64_t slot = 0; slot < slots; ++slot) {
+        row.push_back({crossing, pinned + slot, path_cost(path), skew * skew});
       }
     }
   }
   const std::vector<std::size_t> columns = cheapest_matching(costs);
   for (std::size_t row = 0; row < unpaired.size(); ++row) {
-    const std::size_t port = columns[row] / seats;
+    const std::size_t port = columns[row] / slots;
     pairing.ports[unpaired[row]] = port;
     if (is_guess(inventory, compute, inventory.gpus[unpaired[row]], compute[port].hca)) {
       pairing.guessed |= GpuMask{1} << unpaired[row];
@@ -103,6 +252,155 @@ void pair_remaining(const Inventory& inventory, std::span<const PortRef> compute
   for (std::size_t gpu = 0; gpu < positions.size(); ++gpu) {
     const std::size_t first = std::ranges::find(positions, positions[gpu]) - positions.begin();
     if (!pairing.ports[gpu]) pairing.ports[gpu] = pairing.ports[first];
+  }
+}
+
+// Compute ports, as far as the node alone shows them
+
+/// Removes each port that some other port makes unlikely.
+template <typename Beats>
+void drop_beaten(std::vector<PortRef>& ports, Beats beats) {
+  const std::vector<PortRef> rivals = ports;
+  std::erase_if(ports, [&](PortRef port) {
+    return std::ranges::any_of(rivals, [&](PortRef rival) { return beats(rival, port); });
+  });
+}
+
+Reach nearest_reach(const Inventory& inventory, const Gpu& gpu, std::span<const PortRef> ports) {
+  Reach nearest = Reach::OtherSocket;
+  for (const PortRef port : ports) nearest = std::min(nearest, reach(inventory, gpu, port.hca));
+  return nearest;
+}
+
+/// Drops the ports that are no GPU's nearest. Ports that divide the GPUs evenly all stay, because
+/// a hypervisor's made-up bridges can hide which GPU is beside which.
+void drop_spares(const Inventory& inventory, std::vector<PortRef>& ports) {
+  if (ports.empty() || whole_gpus(inventory).size() % ports.size() == 0) return;
+  const std::vector<PortRef> rivals = ports;
+  std::erase_if(ports, [&](PortRef port) {
+    return std::ranges::all_of(inventory.gpus, [&](const Gpu& gpu) {
+      return nearest_reach(inventory, gpu, rivals) < reach(inventory, gpu, port.hca);
+    });
+  });
+}
+
+/// Drops the ports that are down on a card that has others in use.
+void drop_unused(const Inventory& inventory, std::vector<PortRef>& ports) {
+  std::vector<PortRef> in_use = ports;
+  std::erase_if(in_use, [&](PortRef ref) {
+    const HcaPort& port = port_at(inventory, ref);
+    return !is_working(port) && !is_lost_port(inventory.hcas, inventory.hcas[ref.hca], port);
+  });
+  std::erase_if(ports, [&](PortRef port) {
+    return std::ranges::count(in_use, port) == 0 && std::ranges::any_of(in_use, [&](PortRef used) {
+             return same_card(inventory.hcas[used.hca], inventory.hcas[port.hca]);
+           });
+  });
+}
+
+/// Of the node's ports with one link layer, those that could serve its GPUs.
+std::vector<PortRef> plausible_ports(const Inventory& inventory, std::vector<PortRef> ports,
+                                     bool ethernet) {
+  std::erase_if(ports, [&](PortRef port) {
+    const LinkLayer layer = port_at(inventory, port).link_layer;
+    return layer == (ethernet ? LinkLayer::InfiniBand : LinkLayer::Ethernet) ||
+           shares_parents_port(inventory.hcas, inventory.hcas[port.hca]);
+  });
+  drop_beaten(ports, [&](PortRef rival, PortRef port) {
+    const HcaPort& fast = port_at(inventory, rival);
+    const HcaPort& slow = port_at(inventory, port);
+    return is_working(fast) && is_working(slow) && slow.gbps > 0 && 2 * slow.gbps < fast.gbps;
+  });
+  drop_unused(inventory, ports);
+  drop_spares(inventory, ports);
+  return ports;
+}
+
+/// InfiniBand is for computing unless the RoCE ports clearly serve the GPUs better: they are nearer
+/// to most GPUs and carry more, or they are no farther, one for each GPU, and carry twice as much.
+bool prefers_ethernet(const Inventory& inventory, std::span<const PortRef> ethernet,
+                      std::span<const PortRef> infiniband) {
+  double fastest = 0;
+  double ethernet_gbps = 0;
+  for (const PortRef ref : ethernet) {
+    const HcaPort& port = port_at(inventory, ref);
+    if (!is_working(port)) continue;
+    ethernet_gbps += port.gbps;
+    fastest = std::max(fastest, port.gbps);
+  }
+  double infiniband_gbps = 0;
+  for (const PortRef ref : infiniband) {
+    // A link that is down reports the lowest rate, and an outage must not change the answer.
+    const HcaPort& port = port_at(inventory, ref);
+    infiniband_gbps += is_working(port) && port.gbps > 0 ? port.gbps : std::max(fastest, 200.0);
+  }
+  const std::vector<std::size_t> gpus = whole_gpus(inventory);
+  std::size_t nearer = 0;
+  std::size_t farther = 0;
+  for (const std::size_t gpu : gpus) {
+    const Reach by_ethernet = nearest_reach(inventory, inventory.gpus[gpu], ethernet);
+    const Reach by_infiniband = nearest_reach(inventory, inventory.gpus[gpu], infiniband);
+    nearer += by_ethernet < by_infiniband ? 1 : 0;
+    farther += by_ethernet > by_infiniband ? 1 : 0;
+  }
+  if (2 * nearer > gpus.size()) return ethernet_gbps > infiniband_gbps;
+  return !gpus.empty() && farther == 0 && ethernet.size() >= gpus.size() &&
+         ethernet_gbps > 2 * infiniband_gbps;
+}
+
+bool lists_ref(const std::vector<std::string>& entries, const Inventory& inventory, PortRef port) {
+  return std::ranges::any_of(entries, [&](const std::string& entry) {
+    return names_port(entry, inventory.hcas[port.hca], port_at(inventory, port));
+  });
+}
+
+/// The ports that ComputeHcas and IgnoreHcas leave, in bus order.
+std::vector<PortRef> permitted_ports(const Inventory& inventory, const InferSettings& settings) {
+  std::vector<PortRef> ports;
+  for (std::size_t hca = 0; hca < inventory.hcas.size(); ++hca) {
+    for (std::size_t port = 0; port < inventory.hcas[hca].ports.size(); ++port) {
+      const PortRef ref{hca, port};
+      if (lists_ref(settings.ignore_hcas, inventory, ref)) continue;
+      if (settings.compute_hcas.empty() || lists_ref(settings.compute_hcas, inventory, ref)) {
+        ports.push_back(ref);
+      }
+    }
+  }
+  sort_by_bus(inventory, ports);
+  return ports;
+}
+
+/// A GPU has all the compute ports of its HCA, such as one for each plane. It has other HCAs too
+/// only where there are as many for each GPU: an odd one out is more likely for storage.
+std::vector<std::vector<PortRef>> ports_by_gpu(const Inventory& inventory,
+                                               const std::vector<PortRef>& compute,
+                                               const InferSettings& settings) {
+  const Pairing pairing = pair_gpus(inventory, compute, settings.pairing_overrides);
+  std::vector<std::vector<PortRef>> ports(inventory.gpus.size());
+  const auto give = [&](std::size_t gpu, std::size_t port) {
+    std::ranges::copy_if(compute, std::back_inserter(ports[gpu]), [&](PortRef other) {
+      return other.hca == compute[port].hca && std::ranges::count(ports[gpu], other) == 0;
+    });
+  };
+  for (std::size_t gpu = 0; gpu < ports.size(); ++gpu) {
+    if (const auto own = pairing.ports[gpu]) give(gpu, *own);
+  }
+  if (compute.size() % whole_gpus(inventory).size() == 0 &&
+      override_for(settings.pairing_overrides, inventory.node) == nullptr) {
+    for (const auto& [port, gpu] : extra_ports(inventory, compute, pairing)) give(gpu, port);
+  }
+  return ports;
+}
+
+/// An HCA that GpuHcas names and the node lacks must not just make the node's list shorter.
+void keep_missing_hcas(const Inventory& inventory, const InferSettings& settings,
+                       PairingOverride& line) {
+  const PairingOverride* by_hand = override_for(settings.pairing_overrides, inventory.node);
+  if (by_hand == nullptr) return;
+  const std::vector<PortRef> all = permitted_ports(inventory, {});
+  for (const std::string& entry : by_hand->hcas) {
+    const auto named = [&](PortRef port) { return lists_ref({entry}, inventory, port); };
+    if (entry != kAutomaticHca && std::ranges::none_of(all, named)) line.hcas.push_back(entry);
   }
 }
 
@@ -146,6 +444,58 @@ std::vector<ExtraPort> extra_ports(const Inventory& inventory, std::span<const P
     if (path(best, port) <= std::max(own, Reach::Switches)) extras.push_back({port, best});
   }
   return extras;
+}
+
+std::vector<PortRef> likely_compute_ports(const Inventory& inventory,
+                                          const InferSettings& settings) {
+  std::vector<PortRef> all = permitted_ports(inventory, settings);
+  if (!settings.compute_hcas.empty()) return all;
+  std::vector<PortRef> likely = plausible_ports(inventory, all, false);
+  const std::vector<PortRef> ethernet = plausible_ports(inventory, all, true);
+  const bool has_infiniband = std::ranges::any_of(likely, [&](PortRef port) {
+    return port_at(inventory, port).link_layer == LinkLayer::InfiniBand;
+  });
+  if (!has_infiniband || prefers_ethernet(inventory, ethernet, likely)) likely = ethernet;
+  const PairingOverride* line = override_for(settings.pairing_overrides, inventory.node);
+  std::erase_if(all, [&](PortRef port) {
+    return std::ranges::count(likely, port) == 0 &&
+           (line == nullptr || !lists_ref(line->hcas, inventory, port));
+  });
+  return all;
+}
+
+bool computes_on_ethernet(const Inventory& inventory, const InferSettings& settings) {
+  const auto is_ethernet = [](const HcaPort& port) {
+    return port.link_layer == LinkLayer::Ethernet;
+  };
+  const auto has_ethernet = [&](const Hca& hca) {
+    return std::ranges::any_of(hca.ports, is_ethernet);
+  };
+  if (inventory.gpus.empty() || std::ranges::none_of(inventory.hcas, has_ethernet)) return false;
+  const std::vector<PortRef> likely = likely_compute_ports(inventory, settings);
+  return !likely.empty() && std::ranges::all_of(likely, [&](PortRef port) {
+    return is_ethernet(port_at(inventory, port));
+  });
+}
+
+PairingOverride likely_rails(const Inventory& inventory, const InferSettings& settings) {
+  const std::vector<PortRef> compute = likely_compute_ports(inventory, settings);
+  const auto name = [&](PortRef ref) {
+    return port_name(inventory.hcas[ref.hca], port_at(inventory, ref));
+  };
+  PairingOverride line;
+  if (inventory.gpus.empty()) {
+    for (const PortRef port : compute) line.hcas.push_back(name(port));
+    return line;
+  }
+  const std::vector<std::vector<PortRef>> ports = ports_by_gpu(inventory, compute, settings);
+  for (const std::vector<PortRef>& own : ports) {
+    if (own.empty()) continue;
+    std::string& entry = line.hcas.emplace_back();
+    for (const PortRef port : own) entry += (entry.empty() ? "" : "+") + name(port);
+  }
+  keep_missing_hcas(inventory, settings, line);
+  return line;
 }
 
 }  // namespace railyard

@@ -12,6 +12,9 @@ namespace railyard::inference {
 /// Stands for no position in a vector.
 inline constexpr std::uint32_t kNone = std::numeric_limits<std::uint32_t>::max();
 
+/// More than half.
+constexpr bool is_most(std::size_t part, std::size_t whole) { return 2 * part > whole; }
+
 /// Sorted, without repeats.
 using IdSet = std::vector<std::uint32_t>;
 

@@ -3,8 +3,481 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
+#include <set>
+#include <tuple>
+
+#include "topo/base/hostlist.h"
+#include "topo/model/roce.h"
 
 namespace railyard::inference {
+namespace {
+
+// Links, leaves and nodes that are missing
+
+/// The hosts of the group whose type has that position.
+std::vector<const Host*> hosts_at(const Survey& survey, const HostGroup& group,
+                                  std::uint32_t position) {
+  std::vector<const Host*> hosts;
+  for (const std::uint32_t host : group.hosts) {
+    if (survey.hosts[host].port_at(position) != nullptr) hosts.push_back(&survey.hosts[host]);
+  }
+  return hosts;
+}
+
+/// One node cannot tell a missing leaf from a missing cable, unless the leaf is known.
+bool lacks_leaf(const Survey& survey, const HostGroup& group, std::uint32_t rail) {
+  const std::uint32_t leaf = group.leaves[rail];
+  if (leaf != kNone) return !survey.wiring.is_present(leaf);
+  const std::vector<const Host*> hosts = hosts_at(survey, group, rail);
+  return hosts.size() > 1 &&
+         std::ranges::none_of(hosts, [&](const Host* host) { return host->port_at(rail)->stale; });
+}
+
+Finding missing_leaf(const Survey& survey, const HostGroup& group, std::uint32_t rail) {
+  const std::uint32_t leaf = group.leaves[rail];
+  const std::vector<const Host*> hosts = hosts_at(survey, group, rail);
+  std::vector<std::string> names;
+  names.reserve(hosts.size());
+  for (const Host* host : hosts) names.push_back(host->name);
+  const std::string& hca = hosts.front()->port_at(rail)->hca;
+  const std::string name = leaf == kNone ? "" : survey.wiring[leaf].name;
+  const bool shared = leaf != kNone && std::ranges::count(group.leaves, leaf) > 1;
+  const std::string which = name.empty() ? fmt::format("for rail {}", rail / group.planes) : name;
+  const std::string lost = shared || hca.empty()
+                               ? "its links are"
+                               : (group.planes > 1 ? "a plane of " : "") + hca + " is";
+  return {
+      .kind = FindingKind::MissingLeaf,
+      .message = fmt::format("{} lacks its leaf {}, so {} down on {}; check that switch's power "
+                             "and uplinks",
+                             group.name, which, lost, compress_hostlist(names)),
+      .hca = shared ? "" : hca,
+      .switch_name = name,
+      .group = name.empty() ? group.name : ""};
+}
+
+/// Where the cable of a port that has never been seen would go, by the node's other ports.
+std::optional<std::uint16_t> likely_leaf_port(const Survey& survey, const Host& host,
+                                              std::uint32_t leaf) {
+  Tally<std::uint16_t> numbers;
+  for (const HostPort& port : host.ports) {
+    if (port.on_fabric()) numbers.add(port.leaf_port);
+  }
+  if (numbers.votes().size() != 1 || !survey.wiring.is_present(leaf)) return std::nullopt;
+  const std::uint16_t number = numbers.winner();
+  if (find_port(*survey.wiring[leaf].device, number) != nullptr) return std::nullopt;
+  return number;
+}
+
+Finding missing_rail(const Survey& survey, const HostGroup& group, const Host& host,
+                     const HostPort& port) {
+  Finding finding = finding_at(survey.wiring, host, port, FindingKind::MissingRail, "");
+  const std::uint32_t leaf = group.leaves[port.position];
+  if (port.leaf == kNone && leaf != kNone) {
+    finding.switch_name = survey.wiring[leaf].name;
+    finding.port = likely_leaf_port(survey, host, leaf);
+  }
+  std::string place = finding.switch_name.empty() ? "its leaf" : finding.switch_name;
+  if (finding.port) {
+    // A port that has never been seen has the name of its fellows on the other leaves.
+    const HostPort& named =
+        port.leaf != kNone ? port : *std::ranges::find_if(host.ports, &HostPort::on_fabric);
+    place += " port " + port_word(survey.wiring[named.leaf].port_names, *finding.port);
+  }
+  finding.message = fmt::format("{} has no link to {}; reseat or replace the cable, then the HCA",
+                                port_label(host, port), place);
+  if (host.ethernet && host.inventory == nullptr) {
+    finding.message += ", or if the link is up, see that both ends run LLDP";
+  }
+  return finding;
+}
+
+Finding absent_node(const std::string& name, bool may_be_unnamed) {
+  return {.kind = FindingKind::AbsentNode,
+          .message = fmt::format("{} is not on the fabric; check its power and cables{}", name,
+                                 may_be_unnamed ? ", and whether the unnamed adapters are its own"
+                                                : ", or list it in IgnoreNodes"),
+          .node = name};
+}
+
+void report_host(const Survey& survey, const HostGroup& group, const Host& host,
+                 const IdSet& inactive, Findings& findings) {
+  const auto is_explained = [&](const HostPort& port) {
+    return lacks_leaf(survey, group, port.position);
+  };
+  if (std::ranges::none_of(host.ports, &HostPort::on_fabric)) {
+    if (!std::ranges::all_of(host.ports, is_explained)) {
+      findings.push_back(absent_node(host.name, false));
+    }
+    return;
+  }
+  for (const HostPort& port : host.ports) {
+    if (!port.on_fabric()) {
+      if (!is_explained(port) && !port.stale)
+        findings.push_back(missing_rail(survey, group, host, port));
+    } else if (!is_working(port.state) && !contains(inactive, survey.wiring[port.leaf].subnet)) {
+      findings.push_back(finding_at(
+          survey.wiring, host, port, FindingKind::InactiveRail,
+          fmt::format("{} is linked to {} but is not Active; look in the subnet manager's log, "
+                      "then reset the port",
+                      port_label(host, port), leaf_port_label(survey.wiring, port))));
+    }
+  }
+}
+
+// Links that are up and hear no LLDP neighbor
+
+constexpr const char* kStaysInUse = "the ports stay in use, as last seen";
+
+/// A node that Slurm cannot reach has stale ports too, and that is Slurm's to report.
+std::vector<const HostPort*> silent_ports(const Host& host) {
+  std::vector<const HostPort*> silent;
+  for (const HostPort& port : host.ports) {
+    if (!port.stale) continue;
+    const auto hears = [&](const RoceCable& cable) {
+      return cable.hca->name == port.hca && cable.number == port.hca_port && cable.link->neighbor;
+    };
+    if (host.inventory == nullptr || std::ranges::none_of(roce_cables(*host.inventory), hears)) {
+      silent.push_back(&port);
+    }
+  }
+  return silent;
+}
+
+/// Why none of the host's neighbors can be heard, or empty.
+std::string cause_of_silence(const Host& host, std::size_t silent) {
+  if (host.inventory == nullptr) return "there is no table or inventory; save one";
+  if (!host.inventory->lldp_problem.empty()) return host.inventory->lldp_problem;
+  if (silent < 2 || silent < host.ports.size()) return "";
+  return "lldpd's table is empty; see that it listens on the RoCE interfaces, and that the NICs' "
+         "firmware passes LLDP on";
+}
+
+struct SilentPort {
+  const Host* host;
+  const HostPort* port;
+};
+
+Finding silent_port(const Survey& survey, const Host& host, const HostPort& port) {
+  const std::string place = port.leaf == kNone ? "its leaf" : leaf_port_label(survey.wiring, port);
+  return finding_at(survey.wiring, host, port, FindingKind::SilentNeighbor,
+                    fmt::format("{} is up but hears no LLDP neighbor, and stays in use; turn LLDP "
+                                "on at {}",
+                                port_label(host, port), place));
+}
+
+Finding silent_leaf(const Survey& survey, const HostGroup& group,
+                    const std::vector<SilentPort>& ports) {
+  const HostPort& first = *ports.front().port;
+  const std::string name = first.leaf == kNone ? "" : survey.wiring[first.leaf].name;
+  const std::string leaf = name.empty() ? fmt::format("the leaf of {} for rail {}", group.name,
+                                                      first.position / group.planes)
+                                        : name;
+  return {.kind = FindingKind::SilentNeighbor,
+          .message = fmt::format("{} is silent on {} links that are up, and {}; turn LLDP on at "
+                                 "that switch",
+                                 leaf, ports.size(), kStaysInUse),
+          .hca = first.hca,
+          .switch_name = name,
+          .group = name.empty() ? group.name : ""};
+}
+
+// Slow links
+
+/// The commonest of some links' rates, and the faster of two that tie. Links are judged against
+/// their peers and never against 4x, since XDR runs as planes of 1x and cables may be split.
+class UsualRate {
+ public:
+  void add(LinkRate rate) {
+    if (gbps(rate) > 0) votes_.add({gbps(rate), rate.lanes, rate.speed, rate.tenths});
+  }
+  bool has_peers() const { return votes_.total() > 1; }
+  LinkRate rate() const {
+    const auto [unused, lanes, speed, tenths] = votes_.winner();
+    return {lanes, speed, tenths};
+  }
+
+ private:
+  Tally<std::tuple<double, std::uint8_t, Speed, std::uint16_t>> votes_;
+};
+
+bool falls_short(LinkRate rate, LinkRate usual) {
+  return gbps(rate) > 0 && gbps(rate) < gbps(usual);
+}
+
+/// The device ids at a link's two ends, and the host's width. Old hardware is slow through no
+/// fault, and so may be another type of node.
+using Models = std::tuple<std::uint16_t, std::uint16_t, std::uint32_t>;
+
+Models models_of(const Survey& survey, const Host& host, const HostPort& port) {
+  return {port.adapter->device_id, survey.wiring[port.leaf].model, host.width};
+}
+
+struct SlowLink {
+  Finding finding;
+  LinkRate rate;
+  LinkRate usual;
+};
+
+/// By the switch at the lower end, or at the only end.
+using SlowLinks = std::map<std::uint32_t, std::vector<SlowLink>>;
+
+SlowLink slow_link(Finding finding, const std::string& ends, LinkRate rate, LinkRate usual) {
+  finding.kind = FindingKind::SlowLink;
+  finding.message = fmt::format(
+      "the link from {} runs at {}, and its peers at {}; reseat or replace the cable, then reset "
+      "the port",
+      ends, to_string(rate), to_string(usual));
+  return {std::move(finding), rate, usual};
+}
+
+template <typename Visit>
+void for_each_linked_port(Survey& survey, const HostGroup& group, const Visit& visit) {
+  for (const std::uint32_t host : group.hosts) {
+    for (HostPort& port : survey.hosts[host].ports) {
+      if (port.on_fabric() && is_working(port.state)) visit(survey.hosts[host], port);
+    }
+  }
+}
+
+SlowLinks find_slow_ports(Survey& survey) {
+  std::map<Models, UsualRate> everywhere;
+  std::map<std::uint16_t, Speed> best_of_adapter;
+  for (const HostGroup& group : survey.groups) {
+    for_each_linked_port(survey, group, [&](const Host& host, const HostPort& port) {
+      everywhere[models_of(survey, host, port)].add(port.rate);
+      Speed& best = best_of_adapter[port.adapter->device_id];
+      best = std::max(best, port.rate.speed);
+    });
+  }
+  SlowLinks slow;
+  for (const HostGroup& group : survey.groups) {
+    std::map<Models, UsualRate> alike;
+    std::map<std::uint32_t, UsualRate> neighbors;
+    for_each_linked_port(survey, group, [&](const Host& host, const HostPort& port) {
+      alike[models_of(survey, host, port)].add(port.rate);
+      neighbors[host.width].add(port.rate);
+    });
+    for_each_linked_port(survey, group, [&](const Host& host, HostPort& port) {
+      const UsualRate* peers = &alike[models_of(survey, host, port)];
+      if (!peers->has_peers()) peers = &everywhere[models_of(survey, host, port)];
+      if (!peers->has_peers()) peers = &neighbors[host.width];
+      LinkRate usual = peers->rate();
+      usual.speed = std::min(usual.speed, best_of_adapter[port.adapter->device_id]);
+      port.slow = falls_short(port.rate, usual);
+      if (!port.slow) return;
+      slow[port.leaf].push_back(
+          slow_link(finding_at(survey.wiring, host, port, FindingKind::SlowLink, ""),
+                    port_label(host, port) + " to " + leaf_port_label(survey.wiring, port),
+                    port.rate, usual));
+    });
+  }
+  return slow;
+}
+
+/// Visits each working cable between two mapped switches once, from its lower end.
+template <typename Visit>
+void for_each_trunk_cable(const Survey& survey, const Visit& visit) {
+  for (std::uint32_t own = 0; own < survey.wiring.size(); ++own) {
+    if (survey.tiers.of[own] == 0 || !survey.wiring.is_present(own)) continue;
+    for (const Port& port : survey.wiring[own].device->ports) {
+      const std::uint32_t peer = survey.wiring.of_device[port.peer];
+      if (peer == kNone || !is_working(port.state)) continue;
+      if (std::pair(survey.tiers.of[own], own) < std::pair(survey.tiers.of[peer], peer)) {
+        visit(own, port, peer);
+      }
+    }
+  }
+}
+
+SlowLinks find_slow_trunks(const Survey& survey) {
+  const auto class_of = [&](std::uint32_t own, std::uint32_t peer) {
+    const std::uint16_t a = survey.wiring[own].model;
+    const std::uint16_t b = survey.wiring[peer].model;
+    return std::tuple(survey.wiring[own].subnet, survey.tiers.of[own], survey.tiers.of[peer],
+                      std::min(a, b), std::max(a, b), survey.tiers.width[own]);
+  };
+  std::map<decltype(class_of(0, 0)), UsualRate> classes;
+  for_each_trunk_cable(survey, [&](std::uint32_t own, const Port& port, std::uint32_t peer) {
+    classes[class_of(own, peer)].add(port.rate);
+  });
+  SlowLinks slow;
+  for_each_trunk_cable(survey, [&](std::uint32_t own, const Port& port, std::uint32_t peer) {
+    const LinkRate usual = classes[class_of(own, peer)].rate();
+    if (!falls_short(port.rate, usual)) return;
+    const std::string& name = survey.wiring[own].name;
+    const std::string ends = leaf_port_label(survey.wiring[own], port.number) + " to " +
+                             leaf_port_label(survey.wiring[peer], port.peer_port);
+    slow[own].push_back(
+        slow_link({.switch_name = name, .port = port.number}, ends, port.rate, usual));
+  });
+  return slow;
+}
+
+/// Where all of a switch's links of one sort are slow alike, the cause is the switch.
+void report(const Survey& survey, const SlowLinks& slow, const char* sort,
+            const std::vector<std::size_t>& link_counts, Findings& findings) {
+  for (const auto& [position, links] : slow) {
+    const LinkRate rate = links.front().rate;
+    const std::size_t alike = std::ranges::count(links, rate, &SlowLink::rate);
+    if (alike < 3 || alike < link_counts[position]) {
+      for (const SlowLink& link : links) findings.push_back(link.finding);
+      continue;
+    }
+    const std::string& name = survey.wiring[position].name;
+    findings.push_back(
+        {.kind = FindingKind::SlowLink,
+         .message = fmt::format("all {} {} of {} run at {}, and their peers at {}; "
+                                "check that switch's port settings and cables",
+                                alike, sort, name, to_string(rate), to_string(links.front().usual)),
+         .switch_name = name});
+  }
+}
+
+// Cables on the wrong leaf, and adapters that name no host
+
+constexpr const char* kNamingRepair =
+    "collect the node's inventory, or start rdma-ndd on it after its host name is set";
+
+bool is_on_wrong_leaf(const HostGroup& group, const HostPort& port) {
+  return port.on_fabric() && port.leaf != group.leaves[port.position];
+}
+
+bool is_crossed(const HostGroup& group, const HostPort& port) {
+  return is_on_wrong_leaf(group, port) && std::ranges::count(group.leaves, port.leaf) > 0;
+}
+
+/// The place where the node has its cable on the right leaf, if it has one.
+std::string proper_leaf_port(const Survey& survey, const HostGroup& group, const Host& host,
+                             const HostPort& port) {
+  const std::uint32_t leaf = group.leaves[port.position];
+  if (leaf == kNone)
+    return fmt::format("{}'s leaf for rail {}", group.name, port.position / group.planes);
+  for (const HostPort& other : host.ports) {
+    if (other.leaf == leaf && is_on_wrong_leaf(group, other))
+      return leaf_port_label(survey.wiring, other);
+  }
+  return survey.wiring[leaf].name;
+}
+
+std::string move_of(const Survey& survey, const HostGroup& group, const Host& host,
+                    const HostPort& port) {
+  return fmt::format("{} from {} to {}", device_label(port), leaf_port_label(survey.wiring, port),
+                     proper_leaf_port(survey, group, host, port));
+}
+
+std::optional<Finding> crossing_of(const Survey& survey, const HostGroup& group, const Host& host) {
+  std::vector<std::string> moves;
+  const HostPort* first = nullptr;
+  for (const HostPort& port : host.ports) {
+    if (!is_crossed(group, port)) continue;
+    if (first == nullptr) first = &port;
+    moves.push_back(move_of(survey, group, host, port));
+  }
+  if (first == nullptr) return std::nullopt;
+  return finding_at(survey.wiring, host, *first, FindingKind::CrossedRails,
+                    fmt::format("{} has crossed rails; move {}", host.name, brief_list(moves)));
+}
+
+/// Every node of the group is crossed in the same way, so the fault lies with the leaves.
+std::optional<Finding> crossing_of_all(const Survey& survey, const HostGroup& group) {
+  std::vector<std::string> leaves;
+  Finding finding{.kind = FindingKind::CrossedRails};
+  std::vector<const Host*> widest;
+  for (const std::uint32_t host : group.hosts) {
+    if (survey.hosts[host].width == group.width) widest.push_back(&survey.hosts[host]);
+  }
+  for (const HostPort& port : widest.front()->ports) {
+    const auto is_alike = [&](const Host* host) {
+      const HostPort* other = host->port_at(port.position);
+      return other == nullptr || !other->on_fabric() || other->leaf == port.leaf;
+    };
+    if (!is_crossed(group, port)) continue;
+    if (widest.size() < 2 || !std::ranges::all_of(widest, is_alike)) return std::nullopt;
+    leaves.push_back(survey.wiring[port.leaf].name);
+    if (leaves.size() > 1) continue;
+    finding.hca = port.hca;
+    finding.switch_name = leaves.front();
+  }
+  if (leaves.empty()) return std::nullopt;
+  finding.message = fmt::format(
+      "all nodes of {} have crossed rails: {} lead to other rails' spines; exchange those leaves' "
+      "uplinks",
+      group.name, brief_list(leaves));
+  return finding;
+}
+
+void report_strays(const Survey& survey, const HostGroup& group, const Host& host,
+                   const std::vector<std::uint32_t>& homes, Findings& findings) {
+  std::map<std::uint32_t, std::vector<const HostPort*>> by_owner;
+  for (const HostPort& port : host.ports) {
+    if (!is_on_wrong_leaf(group, port) || is_crossed(group, port)) continue;
+    by_owner[homes[port.leaf]].push_back(&port);
+  }
+  for (const auto& [owner, ports] : by_owner) {
+    std::vector<std::string> moves;
+    for (const HostPort* port : ports) {
+      moves.push_back(move_of(survey, group, host, *port));
+    }
+    const HostGroup& other = survey.groups[owner];
+    const std::string where = &other == &group ? "a switch outside it" : other.name;
+    findings.push_back(finding_at(survey.wiring, host, *ports.front(), FindingKind::SplitNode,
+                                  fmt::format("{} is in {} but is also cabled into {}; move {}",
+                                              host.name, group.name, where, brief_list(moves))));
+  }
+}
+
+void report_adopted(const Survey& survey, const Host& host, Findings& findings) {
+  std::vector<std::string> places;
+  for (const HostPort& port : host.ports) {
+    if (port.adopted) places.push_back(leaf_port_label(survey.wiring, port));
+  }
+  if (places.empty()) return;
+  const HostPort& first = *std::ranges::find_if(host.ports, &HostPort::adopted);
+  findings.push_back(
+      finding_at(survey.wiring, host, first, FindingKind::UnnamedAdapter,
+                 fmt::format("no host is named at {}, which is probably {}; {}", brief_list(places),
+                             port_label(host, first), kNamingRepair)));
+}
+
+/// Adapters on the same port number of a group's leaves are taken for one host's. Elsewhere, each
+/// switch gets one finding.
+void report_unnamed(const Survey& survey, const std::vector<std::uint32_t>& homes,
+                    Findings& findings) {
+  std::set<std::uint32_t> subnets;
+  for (std::uint32_t i = 0; i < survey.wiring.size(); ++i) {
+    if (survey.tiers.of[i] == 1) subnets.insert(survey.wiring[i].subnet);
+  }
+  std::map<std::pair<std::uint32_t, std::uint32_t>, std::vector<const HostPort*>> hosts;
+  for (const HostPort& port : survey.unnamed) {
+    if (!subnets.contains(survey.wiring[port.leaf].subnet) || survey.tiers.of[port.leaf] > 1) {
+      continue;
+    }
+    const std::uint32_t home = homes[port.leaf];
+    const bool by_number =
+        home != kNone && std::ranges::count(survey.groups[home].leaves, port.leaf) == 1;
+    hosts[{by_number ? home : kNone, by_number ? port.leaf_port : port.leaf}].push_back(&port);
+  }
+  for (const auto& entry : hosts) {
+    std::vector<std::string> places;
+    const HostPort& first = *entry.second.front();
+    for (const HostPort* port : entry.second) {
+      const bool same_switch = port != &first && port->leaf == first.leaf;
+      places.push_back(same_switch ? std::to_string(port->leaf_port)
+                                   : leaf_port_label(survey.wiring, *port));
+    }
+    findings.push_back(
+        {.kind = FindingKind::UnnamedAdapter,
+         .message = fmt::format("no host is named at {} ({} says \"{}\"); {}", brief_list(places),
+                                to_string(first.guid), first.adapter->description, kNamingRepair),
+         .hca = first.hca,
+         .switch_name = survey.wiring[first.leaf].name,
+         .port = first.leaf_port});
+  }
+}
+
+}  // namespace
 
 std::string device_label(const HostPort& port) {
   if (port.hca.empty()) return fmt::format("rail {}", port.position);
@@ -15,12 +488,12 @@ std::string port_label(const Host& host, const HostPort& port) {
   return host.name + " " + device_label(port);
 }
 
-std::string seat_label(const WiredSwitch& one, std::uint16_t port) {
+std::string leaf_port_label(const WiredSwitch& one, std::uint16_t port) {
   return fmt::format("{} port {}", one.name, port_word(one.port_names, port));
 }
 
-std::string seat_label(const Wiring& wiring, const HostPort& port) {
-  return seat_label(wiring[port.leaf], port.leaf_port);
+std::string leaf_port_label(const Wiring& wiring, const HostPort& port) {
+  return leaf_port_label(wiring[port.leaf], port.leaf_port);
 }
 
 Finding finding_at(const Wiring& wiring, const Host& host, const HostPort& port, FindingKind kind,
@@ -41,6 +514,119 @@ std::string brief_list(const std::vector<std::string>& items) {
   }
   if (items.size() > kMostShown) list += fmt::format(" and {} more", items.size() - kMostShown);
   return list;
+}
+
+IdSet report_inactive_subnets(const Survey& survey, Findings& findings) {
+  std::map<std::uint32_t, std::ptrdiff_t> inactive_lead;
+  for (std::uint32_t i = 0; i < survey.wiring.size(); ++i) {
+    if (survey.tiers.of[i] == 0 || !survey.wiring.is_present(i)) continue;
+    std::ptrdiff_t& lead = inactive_lead[survey.wiring[i].subnet];
+    for (const Port& port : survey.wiring[i].device->ports) lead += is_working(port.state) ? -1 : 1;
+  }
+  IdSet inactive;
+  for (const auto& [subnet, lead] : inactive_lead) {
+    if (lead <= 1) continue;
+    inactive.push_back(subnet);
+    const std::string& name = survey.wiring[subnet].name;
+    findings.push_back({.kind = FindingKind::InactiveSubnet,
+                        .message = fmt::format("most links in the subnet of {} are not Active; "
+                                               "start its subnet manager",
+                                               name),
+                        .switch_name = name});
+  }
+  return inactive;
+}
+
+void report_missing_links(const Survey& survey, const IdSet& inactive, Findings& findings) {
+  for (std::uint32_t rail = 0; rail < survey.groups.front().leaves.size(); ++rail) {
+    for (const HostGroup& group : survey.groups) {
+      const std::uint32_t leaf = group.leaves[rail];
+      const bool told =
+          leaf != kNone && std::ranges::find(group.leaves, leaf) - group.leaves.begin() < rail;
+      if (lacks_leaf(survey, group, rail) && !told) {
+        findings.push_back(missing_leaf(survey, group, rail));
+      }
+    }
+  }
+  for (const HostGroup& group : survey.groups) {
+    for (const std::uint32_t host : group.hosts) {
+      report_host(survey, group, survey.hosts[host], inactive, findings);
+    }
+  }
+  for (const std::string& name : survey.absent) {
+    findings.push_back(absent_node(name, !survey.unnamed.empty()));
+  }
+}
+
+void report_silent_neighbors(const Survey& survey, Findings& findings) {
+  std::map<std::string, std::vector<std::string>> hosts_by_cause;
+  for (const HostGroup& group : survey.groups) {
+    std::map<std::pair<std::uint32_t, std::uint32_t>, std::vector<SilentPort>> by_leaf;
+    for (const std::uint32_t position : group.hosts) {
+      const Host& host = survey.hosts[position];
+      const std::vector<const HostPort*> silent = silent_ports(host);
+      if (silent.empty()) continue;
+      if (const std::string cause = cause_of_silence(host, silent.size()); !cause.empty()) {
+        hosts_by_cause[cause].push_back(host.name);
+        continue;
+      }
+      for (const HostPort* port : silent) {
+        by_leaf[{port->leaf, port->leaf == kNone ? port->position : 0}].push_back({&host, port});
+      }
+    }
+    for (const auto& [leaf, ports] : by_leaf) {
+      if (ports.size() > 1 && 2 * ports.size() > group.hosts.size()) {
+        findings.push_back(silent_leaf(survey, group, ports));
+        continue;
+      }
+      for (const SilentPort& one : ports) {
+        findings.push_back(silent_port(survey, *one.host, *one.port));
+      }
+    }
+  }
+  for (const auto& [cause, names] : hosts_by_cause) {
+    findings.push_back({.kind = FindingKind::SilentNeighbor,
+                        .message = fmt::format("the LLDP neighbors of {} are unknown, and {}: {}",
+                                               compress_hostlist(names), kStaysInUse, cause),
+                        .node = names.size() == 1 ? names.front() : ""});
+  }
+}
+
+void report_slow_links(Survey& survey, Findings& findings) {
+  std::vector<std::size_t> node_links(survey.wiring.size());
+  for (const HostGroup& group : survey.groups) {
+    for_each_linked_port(survey, group,
+                         [&](const Host&, const HostPort& port) { ++node_links[port.leaf]; });
+  }
+  report(survey, find_slow_ports(survey), "node links", node_links, findings);
+  std::vector<std::size_t> uplinks(survey.wiring.size());
+  for_each_trunk_cable(survey,
+                       [&](std::uint32_t own, const Port&, std::uint32_t) { ++uplinks[own]; });
+  report(survey, find_slow_trunks(survey), "uplinks", uplinks, findings);
+}
+
+void report_miscabling(const Survey& survey, Findings& findings) {
+  const std::vector<std::uint32_t> homes = home_groups(survey);
+  for (const HostGroup& group : survey.groups) {
+    const std::optional<Finding> of_all = crossing_of_all(survey, group);
+    if (of_all) findings.push_back(*of_all);
+    for (const std::uint32_t position : group.hosts) {
+      const Host& host = survey.hosts[position];
+      const std::optional<Finding> own =
+          of_all && host.width == group.width ? std::nullopt : crossing_of(survey, group, host);
+      if (own) findings.push_back(*own);
+      report_strays(survey, group, host, homes, findings);
+      report_adopted(survey, host, findings);
+    }
+  }
+  report_unnamed(survey, homes, findings);
+  const auto by_guid = std::ranges::count(survey.hosts, Identity::Guid, &Host::identity);
+  if (by_guid == 0) return;
+  findings.push_back(
+      {.kind = FindingKind::UnnamedAdapter,
+       .message = fmt::format("{} adapters do not name their hosts and are mapped by "
+                              "GUID; give node inventories or a list of names",
+                              by_guid)});
 }
 
 }  // namespace railyard::inference

@@ -29,9 +29,6 @@ void report_slow_links(Survey& survey, Findings& findings);
 void report_uplinks(const Survey& survey, const IdSet& inactive, const RailMap* previous,
                     Findings& findings);
 
-/// lost_uplinks, where every cable between switches counts as an uplink.
-void report_torus_gaps(const Survey& survey, Findings& findings);
-
 /// Such as "mlx5_0", or "rail 0" where the device has no name.
 std::string device_label(const HostPort& port);
 
@@ -39,8 +36,8 @@ std::string device_label(const HostPort& port);
 std::string port_label(const Host& host, const HostPort& port);
 
 /// Such as "leaf-1 port 7".
-std::string seat_label(const WiredSwitch& one, std::uint16_t port);
-std::string seat_label(const Wiring& wiring, const HostPort& port);
+std::string leaf_port_label(const WiredSwitch& one, std::uint16_t port);
+std::string leaf_port_label(const Wiring& wiring, const HostPort& port);
 
 /// A finding located at this port, and at its leaf if it has one.
 Finding finding_at(const Wiring& wiring, const Host& host, const HostPort& port, FindingKind kind,

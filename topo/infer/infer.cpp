@@ -8,12 +8,11 @@
 #include "topo/base/hostlist.h"
 #include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
-#include "topo/infer/assemble.h"
-#include "topo/infer/compute.h"
+#include "topo/infer/classify.h"
 #include "topo/infer/domains.h"
-#include "topo/infer/ethernet.h"
 #include "topo/infer/findings.h"
-#include "topo/infer/unseen.h"
+#include "topo/infer/previous.h"
+#include "topo/infer/survey.h"
 
 namespace railyard {
 namespace {
@@ -22,12 +21,13 @@ bool is_on_fabric(const inference::Host& host) {
   return std::ranges::any_of(host.ports, &inference::HostPort::on_fabric);
 }
 
-[[noreturn]] void refuse_without_nodes(const inference::Census& census, const InferInput& input) {
-  if (!census.unnamed.empty()) {
+[[noreturn]] void refuse_without_nodes(const inference::FoundHosts& found,
+                                       const InferInput& input) {
+  if (!found.unnamed.empty()) {
     throw InputError(fmt::format(
         "found no compute node: {} adapter ports do not name their hosts; give node inventories "
         "(--inventory) or a list of GUIDs and names (--names)",
-        census.unnamed.size()));
+        found.unnamed.size()));
   }
   if (!input.nodes.empty()) {
     throw InputError(fmt::format(
@@ -73,19 +73,19 @@ void note_left_out(std::vector<inference::Host>& hosts, const char* reason,
 RailMap infer_from(const Cabling& fabric, const InferInput& input) {
   using namespace inference;
   Survey survey{.wiring = trace_wiring(fabric, input)};
-  Census census = take_census(fabric, survey.wiring, input);
-  if (std::ranges::none_of(census.hosts, is_on_fabric)) refuse_without_nodes(census, input);
-  if (census.hosts.size() > kMaxNodes) {
+  FoundHosts found = identify_hosts(fabric, survey.wiring, input);
+  if (std::ranges::none_of(found.hosts, is_on_fabric)) refuse_without_nodes(found, input);
+  if (found.hosts.size() > kMaxNodes) {
     throw InputError(fmt::format("the fabric has more than {} hosts", kMaxNodes));
   }
-  survey.hosts = std::move(census.hosts);
-  survey.unnamed = std::move(census.unnamed);
-  survey.absent = std::move(census.absent);
+  survey.hosts = std::move(found.hosts);
+  survey.unnamed = std::move(found.unnamed);
+  survey.absent = std::move(found.absent);
 
   Findings findings;
   std::vector<LeftOut> left_out;
-  if (!census.unheard.empty()) {
-    left_out.push_back({"LLDP shows no compute port of theirs", compress_hostlist(census.unheard)});
+  if (!found.unheard.empty()) {
+    left_out.push_back({"LLDP shows no compute port of theirs", compress_hostlist(found.unheard)});
   }
   note_left_out(survey.hosts, "they have no port on a compute fabric", left_out,
                 [&] { keep_compute_ports(survey.hosts, survey.wiring, input.settings, findings); });

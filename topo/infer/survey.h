@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "topo/infer/hosts.h"
+#include "topo/infer/identify.h"
 #include "topo/infer/tiers.h"
 
 namespace railyard::inference {
@@ -53,7 +53,7 @@ void renumber(Survey& survey, HostGroup& group, std::span<const std::uint32_t> n
 void merge_cohorts(Survey& survey);
 
 /// What tells a leaf's rail from above: its subnet, or else its block of spines.
-std::uint32_t rail_sign(const Survey& survey, std::uint32_t leaf, bool by_subnet);
+std::uint32_t rail_network(const Survey& survey, std::uint32_t leaf, bool by_subnet);
 
 /// Numbers the islands and pods, sorts the groups by them, and names the groups.
 void arrange_groups(Survey& survey, const RailMap* previous);
@@ -63,5 +63,19 @@ bool is_hierarchical(const Survey& survey, std::span<const HostGroup> groups);
 
 /// For each switch, the group that has the most ports on it, or kNone.
 std::vector<std::uint32_t> home_groups(const Survey& survey);
+
+/// For each GPU of a host with an inventory, the position of its nearest port, or kNone.
+std::vector<std::uint32_t> gpu_positions(const Host& host, const InferSettings& settings);
+
+/// Sets gpu_ports and extra_gpus of each node, and adds the findings of the inventories. `hosts`
+/// gives the host of each of the map's nodes, whose ports are in the same order.
+void pair_nodes(std::span<const Host* const> hosts, const InferSettings& settings, RailMap& map);
+
+/// The map of a finished survey, with its findings and those of pairing GPUs with HCAs.
+RailMap assemble_map(const Survey& survey, const InferInput& input, std::vector<Finding> findings);
+
+/// Switches above the leaves that the previous map has and the fabric lacks, unless new ones have
+/// taken their place. They stay in the map, with no trunks.
+std::vector<Switch> lost_switches(const Survey& survey, const RailMap* previous);
 
 }  // namespace railyard::inference

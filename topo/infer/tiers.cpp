@@ -2,12 +2,214 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
+#include <map>
 #include <utility>
+#include <vector>
 
-#include "topo/infer/shape.h"
+#include "topo/infer/wiring.h"
 
 namespace railyard::inference {
 namespace {
+
+// Shapes. Each test tolerates a few missing cables.
+
+constexpr std::size_t kLeastTorusDegree = 3;
+constexpr std::size_t kMostTorusDegree = 6;
+
+bool are_cabled(const Wiring& wiring, std::uint32_t a, std::uint32_t b) {
+  return std::ranges::binary_search(wiring[a].bundles, b, {}, &Bundle::peer);
+}
+
+/// In a torus, a link is a side of one square for each link that leaves its dimension, and of a
+/// triangle only in a ring of three.
+bool is_grid_link(const Wiring& wiring, std::uint32_t a, std::uint32_t b, std::size_t degree) {
+  std::size_t squares = 0;
+  std::size_t triangles = 0;
+  for (const Bundle& from_a : wiring[a].bundles) {
+    for (const Bundle& from_b : wiring[b].bundles) {
+      if (from_a.peer == b || from_b.peer == a) continue;
+      triangles += from_a.peer == from_b.peer ? 1 : 0;
+      squares += are_cabled(wiring, from_a.peer, from_b.peer) ? 1 : 0;
+    }
+  }
+  return triangles <= 1 && squares + 2 >= degree && squares <= degree;
+}
+
+/// Most switches are leaves, and they form a grid that wraps around.
+bool is_torus(const Wiring& wiring, const Tiers& tiers) {
+  Tally<std::size_t> degrees;
+  std::size_t others = 0;
+  for (std::uint32_t i = 0; i < wiring.size(); ++i) {
+    if (tiers.of[i] == 1 && wiring.is_present(i)) degrees.add(wiring[i].bundles.size());
+    if (tiers.of[i] > 1) ++others;
+  }
+  const std::size_t degree = degrees.winner();
+  if (others > degrees.total() || degree < kLeastTorusDegree || degree > kMostTorusDegree ||
+      degrees.votes().rbegin()->first > degree + 1) {
+    return false;
+  }
+  std::size_t links = 0;
+  std::size_t grid_links = 0;
+  for (std::uint32_t a = 0; a < wiring.size(); ++a) {
+    if (tiers.of[a] != 1) continue;
+    for (const Bundle& bundle : wiring[a].bundles) {
+      ++links;
+      if (tiers.of[bundle.peer] == 1 && is_grid_link(wiring, a, bundle.peer, degree)) ++grid_links;
+    }
+  }
+  return 2 * grid_links > links;
+}
+
+/// Most spines are cabled straight to spines of other blocks.
+bool is_dragonfly(const Wiring& wiring, const Tiers& tiers) {
+  std::size_t spines = 0;
+  std::size_t global = 0;
+  for (std::uint32_t i = 0; i < wiring.size(); ++i) {
+    if (tiers.of[i] != 2) continue;
+    ++spines;
+    const auto is_global = [&](const Bundle& bundle) {
+      return tiers.of[bundle.peer] == 2 && tiers.block[bundle.peer] != tiers.block[i];
+    };
+    if (std::ranges::any_of(wiring[i].bundles, is_global)) ++global;
+  }
+  return 2 * global > spines;
+}
+
+/// As in a fat tree, leaves spread their uplinks over their block's spines, and hardly any are
+/// cabled to each other.
+bool has_even_leaves(const Wiring& wiring, const Tiers& tiers) {
+  std::map<std::uint32_t, std::size_t> spines_in;
+  std::map<std::uint32_t, Tally<std::size_t>> uplinks_in;
+  std::vector<std::size_t> uplinks(wiring.size());
+  std::size_t leaves = 0;
+  std::size_t side_links = 0;
+  for (std::uint32_t i = 0; i < wiring.size(); ++i) {
+    if (tiers.of[i] == 2) ++spines_in[tiers.block[i]];
+    if (tiers.of[i] != 1 || tiers.is_minor(i)) continue;
+    ++leaves;
+    for (const Bundle& bundle : wiring[i].bundles) {
+      if (tiers.of[bundle.peer] == 2) uplinks[i] += bundle.cables;
+      if (tiers.of[bundle.peer] == 1 && bundle.peer > i) ++side_links;
+    }
+    uplinks_in[tiers.block[i]].add(uplinks[i]);
+  }
+  if (side_links > 1 && 4 * side_links > leaves) return false;
+  for (std::uint32_t i = 0; i < wiring.size(); ++i) {
+    const std::uint32_t block = tiers.block[i];
+    if (tiers.of[i] != 1 || block == kNone || tiers.is_minor(i)) continue;
+    // A leaf that is short of cables has a fault, which does not change the design.
+    const bool complete = uplinks[i] >= uplinks_in[block].winner();
+    if (complete && 2 * tiers.above(wiring, i).size() <= spines_in[block]) return false;
+  }
+  return true;
+}
+
+// Spare leaves. A leaf with no node on several blocks of spines is cabled just like a core.
+
+IdSet spines_below(const Wiring& wiring, const Tiers& tiers, std::uint32_t own) {
+  IdSet spines;
+  for (const Bundle& bundle : wiring[own].bundles) {
+    if (tiers.of[bundle.peer] == 2) spines.push_back(bundle.peer);
+  }
+  return spines;
+}
+
+/// The cores, real or not, that hang on one set of spines.
+struct CorePlane {
+  std::vector<std::uint32_t> cores;
+  /// The cores on nearly the same spines, its own included: one of those may have lost a cable.
+  std::size_t support = 0;
+  /// The planes on some of the same spines, and on others.
+  std::vector<const CorePlane*> rivals;
+
+  double doubt() const {
+    std::size_t against = 0;
+    for (const CorePlane* rival : rivals) against += rival->cores.size();
+    return static_cast<double>(against) / static_cast<double>(support);
+  }
+};
+
+using CorePlanes = std::map<IdSet, CorePlane>;
+
+void compare_planes(CorePlanes& planes) {
+  std::map<std::uint32_t, std::vector<const CorePlanes::value_type*>> on_spine;
+  for (const auto& plane : planes) {
+    for (const std::uint32_t spine : plane.first) on_spine[spine].push_back(&plane);
+  }
+  for (auto& [spines, plane] : planes) {
+    std::map<const CorePlanes::value_type*, std::size_t> shared;
+    for (const std::uint32_t spine : spines) {
+      for (const auto* other : on_spine[spine]) ++shared[other];
+    }
+    for (const auto& [other, common] : shared) {
+      const std::size_t difference = spines.size() + other->first.size() - 2 * common;
+      if (difference > 1 && 4 * difference >= std::max(spines.size(), other->first.size())) {
+        plane.rivals.push_back(&other->second);
+      } else {
+        plane.support += other->second.cores.size();
+      }
+    }
+  }
+}
+
+/// Real cores share the spines out among themselves, or all overlap alike.
+bool cuts_across_others(const CorePlane& plane) {
+  const double doubt = plane.doubt();
+  return doubt > 1 && std::ranges::any_of(plane.rivals, [&](const CorePlane* rival) {
+           return 1.25 * rival->doubt() < doubt;
+         });
+}
+
+bool says_leaf(const std::string& stem) { return stem.find("leaf") != std::string::npos; }
+
+/// Sets Tiers::spare for the switches of tier 3. Tiers 1 and 2 must have their blocks.
+void find_spare_leaves(const Wiring& wiring, std::span<const std::uint32_t> switches,
+                       Tiers& tiers) {
+  Tally<std::string> leaf_stems;
+  Tally<std::string> spine_stems;
+  for (const std::uint32_t i : switches) {
+    if (tiers.of[i] <= 2) (tiers.of[i] == 1 ? leaf_stems : spine_stems).add(wiring[i].stem);
+  }
+  const std::string leaf_stem = leaf_stems.winner();
+  const std::string spine_stem = spine_stems.winner();
+  CorePlanes planes;
+  Tally<std::string> core_stems;
+  for (const std::uint32_t i : switches) {
+    if (tiers.of[i] != 3 || wiring[i].chassis != kNone) continue;
+    const std::string& stem = wiring[i].stem;
+    tiers.spare[i] =
+        (stem == leaf_stem && stem != spine_stem) || (says_leaf(stem) && !says_leaf(spine_stem));
+    if (tiers.spare[i]) continue;
+    planes[spines_below(wiring, tiers, i)].cores.push_back(i);
+    core_stems.add(stem);
+  }
+  const std::string core_stem = core_stems.winner();
+  const auto is_named_core = [&](std::uint32_t i) {
+    return wiring[i].stem == core_stem && core_stem != leaf_stem &&
+           core_stems.votes().at(core_stem) > 1;
+  };
+  compare_planes(planes);
+  std::vector<bool> has_named_core(wiring.size());
+  for (const auto& [spines, plane] : planes) {
+    if (std::ranges::none_of(plane.cores, is_named_core)) continue;
+    for (const std::uint32_t spine : spines) has_named_core[spine] = true;
+  }
+  for (const auto& entry : planes) {
+    const bool is_stranger = std::ranges::none_of(entry.second.cores, is_named_core) &&
+                             std::ranges::all_of(entry.first, [&](std::uint32_t spine) {
+                               return has_named_core[spine];
+                             });
+    for (const std::uint32_t i : entry.second.cores) {
+      const bool has_hosts =
+          wiring[i].adapters > 1 && 3U * wiring[i].adapters >= wiring[i].device->ports.size();
+      tiers.spare[i] =
+          !is_named_core(i) && (has_hosts || is_stranger || cuts_across_others(entry.second));
+    }
+  }
+}
+
+// Tiers and blocks
 
 constexpr std::uint8_t kDeepest = 255;
 /// More cables than this between two blocks are a design, not a slip.

@@ -53,7 +53,4 @@ struct Tiers {
 Tiers measure_tiers(const Wiring& wiring, std::span<const IdSet> fabrics,
                     std::span<const std::uint32_t> widths);
 
-/// Sets Tiers::spare for the switches of tier 3. Tiers 1 and 2 must have their blocks.
-void find_spare_leaves(const Wiring& wiring, std::span<const std::uint32_t> switches, Tiers& tiers);
-
 }  // namespace railyard::inference

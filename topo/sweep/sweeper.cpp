@@ -13,7 +13,7 @@
 #include "topo/health/counter_trends.h"
 #include "topo/health/flap_damping.h"
 #include "topo/infer/infer.h"
-#include "topo/infer/unseen.h"
+#include "topo/infer/previous.h"
 #include "topo/slurm/prolog.h"
 #include "topo/slurm/trusted_files.h"
 #include "topo/source/ib/names.h"

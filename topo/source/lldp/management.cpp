@@ -11,7 +11,7 @@
 
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
-#include "topo/infer/compute.h"
+#include "topo/infer/classify.h"
 #include "topo/model/node_index.h"
 #include "topo/source/lldp/network.h"
 

@@ -1,14 +1,17 @@
-#include "topo/infer/unseen.h"
+#include "topo/infer/previous.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <iterator>
 #include <map>
+#include <numeric>
 #include <set>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "topo/infer/findings.h"
+#include "topo/model/hca_name.h"
 #include "topo/model/hops.h"
 #include "topo/model/map_queries.h"
 
@@ -19,7 +22,7 @@ namespace {
 constexpr std::uint16_t kFirstMadeUpPort = 1000;
 
 /// What a scan shows of one subnet of the previous map.
-struct SubnetSight {
+struct SubnetView {
   std::vector<Guid> missing;
   std::size_t seen = 0;
   /// Any of those seen is more than a leaf with no uplink.
@@ -46,7 +49,7 @@ bool is_on_unseen(const RailMap& map, const RailPort& port,
   return port.leaf && unseen.contains(map.at(*port.leaf).guid);
 }
 
-class Recollection {
+class CablingBuilder {
  public:
   /// A GUID names one device, as in any Cabling.
   std::uint32_t device(DeviceKind kind, Guid guid, const std::string& description) {
@@ -133,23 +136,23 @@ std::unordered_set<Guid> unseen_switches(const RailMap& previous, const Cabling&
   const auto is_trunk = [&](const Port& port) {
     return scanned.devices[port.peer].kind == DeviceKind::Switch;
   };
-  std::map<std::uint32_t, SubnetSight> sights;
+  std::map<std::uint32_t, SubnetView> views;
   for (std::size_t i = 0; i < subnets.size(); ++i) {
     const Switch& one = previous.switches[i];
     // Each Ethernet host tells of its own links.
     if (one.ethernet) continue;
-    SubnetSight& sight = sights[subnets[i]];
+    SubnetView& view = views[subnets[i]];
     if (!is_present(one)) {
-      sight.missing.push_back(one.guid);
+      view.missing.push_back(one.guid);
       continue;
     }
-    ++sight.seen;
-    sight.leads_on =
-        sight.leads_on || one.tier > 1 || std::ranges::any_of(present[one.guid]->ports, is_trunk);
+    ++view.seen;
+    view.leads_on =
+        view.leads_on || one.tier > 1 || std::ranges::any_of(present[one.guid]->ports, is_trunk);
   }
   for (const Group& group : previous.groups) {
     for (const std::optional<SwitchId>& leaf : group.leaves) {
-      if (leaf) sights[subnets[index_of(*leaf)]].has_leaves = true;
+      if (leaf) views[subnets[index_of(*leaf)]].has_leaves = true;
     }
   }
   std::set<std::pair<Guid, std::uint16_t>> ports_seen;
@@ -161,29 +164,108 @@ std::unordered_set<Guid> unseen_switches(const RailMap& previous, const Cabling&
   for (const Node& node : previous.nodes) {
     for (const RailPort& port : node.ports) {
       if (!port.leaf || is_present(previous.at(*port.leaf))) continue;
-      sights[subnets[index_of(*port.leaf)]].vanished_lead +=
+      views[subnets[index_of(*port.leaf)]].vanished_lead +=
           ports_seen.contains({port.guid, port.hca_port}) ? -1 : 1;
     }
   }
   std::unordered_set<Guid> unseen;
-  for (const auto& [subnet, sight] : sights) {
-    if (sight.seen > 1 || sight.leads_on || !sight.has_leaves || sight.vanished_lead <= 0) continue;
-    unseen.insert(sight.missing.begin(), sight.missing.end());
+  for (const auto& [subnet, view] : views) {
+    if (view.seen > 1 || view.leads_on || !view.has_leaves || view.vanished_lead <= 0) continue;
+    unseen.insert(view.missing.begin(), view.missing.end());
   }
   return unseen;
 }
 
 namespace inference {
+namespace {
+
+bool replaces(const HostPort& now, const HostPort& lost) {
+  if (now.leaf == lost.leaf && now.leaf_port == lost.leaf_port) return true;
+  return !now.hca.empty() && device_name(now.hca) == device_name(lost.hca) &&
+         now.hca_port == lost.hca_port;
+}
+
+/// A RoCE port has no GUID while its interface is turned off.
+const Hca* inventoried_hca(const Host& host, const RailPort& old) {
+  if (host.inventory == nullptr) return nullptr;
+  for (const Hca& hca : host.inventory->hcas) {
+    if (std::ranges::count(hca.ports, old.guid, &HcaPort::guid) > 0) return &hca;
+    if (is_ethernet(old.rate) && hca.name == old.hca) return &hca;
+  }
+  return nullptr;
+}
+
+HostPort lost_port(const Host& host, const RailPort& old, std::uint32_t leaf) {
+  const Hca* hca = inventoried_hca(host, old);
+  return {.hca = hca == nullptr ? old.hca : hca->name,
+          .guid = old.guid,
+          .inventoried = hca,
+          .leaf = leaf,
+          .hca_port = old.hca_port,
+          .leaf_port = old.leaf_port,
+          .rate = old.rate};
+}
+
+}  // namespace
+
+void remember_lost_ports(std::span<Host> hosts, std::span<const HostPort> unnamed,
+                         const Wiring& wiring, const RailMap& previous) {
+  std::unordered_set<Guid> on_fabric;
+  for (const HostPort& port : unnamed) on_fabric.insert(port.guid);
+  for (const Host& host : hosts) {
+    for (const HostPort& port : host.ports) on_fabric.insert(port.guid);
+  }
+  const auto is_seen = [&](const RailPort& port) { return on_fabric.contains(port.guid); };
+  for (Host& host : hosts) {
+    if (host.before == nullptr) continue;
+    if (host.ports.empty()) {
+      // Its adapters now go by another name.
+      if (std::ranges::any_of(host.before->ports, is_seen)) continue;
+      host.identity = host.before->identity;
+    }
+    std::vector<HostPort> lost;
+    for (const RailPort& old : host.before->ports) {
+      // The cables of a bond share a GUID.
+      const bool bonded =
+          is_ethernet(old.rate) && std::ranges::count(host.ports, old.guid, &HostPort::guid) > 0;
+      if (!old.leaf || (is_seen(old) && !bonded)) continue;
+      HostPort port = lost_port(host, old, wiring.of_guid.at(previous.at(*old.leaf).guid));
+      const auto stands_in = [&](const HostPort& now) { return replaces(now, port); };
+      if (std::ranges::none_of(host.ports, stands_in)) lost.push_back(std::move(port));
+    }
+    host.ports.insert(host.ports.end(), lost.begin(), lost.end());
+  }
+}
+
+std::vector<std::uint32_t> rail_numbers_as_before(std::span<const Host> hosts,
+                                                  std::uint32_t rails) {
+  std::vector<Tally<std::uint32_t>> votes(rails);
+  for (const Host& host : hosts) {
+    if (host.width != rails || host.before == nullptr || host.before->ports.size() != rails)
+      continue;
+    for (const HostPort& port : host.ports) {
+      const auto old = std::ranges::find_if(host.before->ports, [&](const RailPort& one) {
+        return one.guid == port.guid && one.hca_port == port.hca_port;
+      });
+      if (port.guid == Guid{} || old == host.before->ports.end()) continue;
+      votes[port.position].add(static_cast<std::uint32_t>(old - host.before->ports.begin()));
+    }
+  }
+  std::vector<std::uint32_t> numbers(rails);
+  for (std::uint32_t rail = 0; rail < rails; ++rail) numbers[rail] = votes[rail].winner(rail);
+  if (to_id_set(numbers).size() != rails) std::iota(numbers.begin(), numbers.end(), 0);
+  return numbers;
+}
 
 Cabling with_unseen(const Cabling& scanned, const InferInput& input,
                     const std::unordered_set<Guid>& unseen) {
   const RailMap& previous = *input.previous;
-  Recollection recalled;
+  CablingBuilder recalled;
   for (const Node& node : previous.nodes) {
     for (const RailPort& port : node.ports) {
       if (!is_on_unseen(previous, port, unseen) || port.health == Health::Down) continue;
       if (is_unlinked(input, port)) continue;
-      // With no description, the census knows the port by its GUID.
+      // With no description, the port is identified by its GUID.
       const std::uint32_t leaf = recalled.device(previous.at(port.leaf.value_or(SwitchId{})));
       recalled.cable(recalled.device(DeviceKind::Adapter, port.guid, ""),
                      {.number = port.hca_port,

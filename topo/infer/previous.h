@@ -1,9 +1,10 @@
-// Unknown is not down: a subnet that a scan cannot see is taken to be as it was.
+// What the previous map adds to a scan. An outage must not look like a new design, and a subnet
+// that the scan cannot see is taken to be as it was.
 #pragma once
 
 #include <unordered_set>
 
-#include "topo/infer/infer.h"
+#include "topo/infer/survey.h"
 
 namespace railyard {
 
@@ -12,6 +13,14 @@ namespace railyard {
 std::unordered_set<Guid> unseen_switches(const RailMap& previous, const Cabling& scanned);
 
 namespace inference {
+
+/// Gives each host back its ports that have left the fabric and have not been replaced.
+void remember_lost_ports(std::span<Host> hosts, std::span<const HostPort> unnamed,
+                         const Wiring& wiring, const RailMap& previous);
+
+/// For each position of the hosts of that width, the one that most of its ports had before. Where
+/// that does not give every rail a number of its own, each keeps the one that it has.
+std::vector<std::uint32_t> rail_numbers_as_before(std::span<const Host> hosts, std::uint32_t rails);
 
 /// `scanned`, with the unseen switches and their working cables as the previous map has them.
 Cabling with_unseen(const Cabling& scanned, const InferInput& input,

@@ -62,7 +62,7 @@ struct Host {
   bool has_gpus() const { return inventory != nullptr && !inventory->gpus.empty(); }
 };
 
-struct Census {
+struct FoundHosts {
   /// By name in natural order. Without those that Slurm lacks or the settings ignore.
   std::vector<Host> hosts;
   /// Ports whose host is not known.
@@ -74,7 +74,12 @@ struct Census {
 };
 
 /// Ports of the previous map that have left the fabric stay with their hosts, as Down.
-Census take_census(const Cabling& fabric, const Wiring& wiring, const InferInput& input);
+FoundHosts identify_hosts(const Cabling& fabric, const Wiring& wiring, const InferInput& input);
+
+bool has_bus_id(const HostPort& port);
+bool precedes_by_name(const HostPort& a, const HostPort& b);
+/// By bus id where the inventory gives one for every port, otherwise by device name.
+void sort_ports(Host& host);
 
 /// The cables that a host's inventory has room for, of the host's link layer.
 std::size_t count_fabric_cables(const Host& host);

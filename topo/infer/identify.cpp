@@ -1,4 +1,4 @@
-#include "topo/infer/hosts.h"
+#include "topo/infer/identify.h"
 
 #include <algorithm>
 #include <unordered_set>
@@ -7,7 +7,7 @@
 #include "topo/base/strings.h"
 #include "topo/infer/affinity.h"
 #include "topo/infer/description.h"
-#include "topo/infer/remembered.h"
+#include "topo/infer/previous.h"
 #include "topo/model/hca_name.h"
 #include "topo/model/node_index.h"
 #include "topo/model/roce.h"
@@ -19,9 +19,9 @@ namespace {
 constexpr std::size_t kLeastNamedShare = 10;
 
 /// The hosts by name. Names that are known beforehand decide the spelling, the first before later.
-class Roster {
+class HostIndex {
  public:
-  explicit Roster(const InferInput& input) {
+  explicit HostIndex(const InferInput& input) {
     learn(input.nodes);
     listed_ = hosts_.size();
     for (const auto& [hostname, node] : input.hostnames) {
@@ -90,10 +90,10 @@ std::uint32_t count_planes(const Host& host) {
   return planes;
 }
 
-class CensusTaker {
+class HostFinder {
  public:
-  CensusTaker(const Wiring& wiring, const InferInput& input)
-      : wiring_(wiring), input_(input), roster_(input) {
+  HostFinder(const Wiring& wiring, const InferInput& input)
+      : wiring_(wiring), input_(input), index_(input) {
     for (const Inventory& inventory : input.inventories) add_claims(inventory);
     if (input.previous == nullptr) return;
     for (const Node& node : input.previous->nodes) add_claims(node);
@@ -120,55 +120,55 @@ class CensusTaker {
       give(std::move(own), claim->host, Identity::Inventory);
     } else if (const Described given = given_name(own); !given.host.empty()) {
       if (!given.hca.empty()) own.hca = given.hca;
-      give(std::move(own), roster_.position(given.host), Identity::NameFile);
+      give(std::move(own), index_.position(given.host), Identity::NameFile);
     } else if (const Claim* old = previous_claim(own, described.host)) {
       own.hca = old->remembered->hca;
-      give(std::move(own), old->host, roster_.hosts()[old->host].before->identity);
+      give(std::move(own), old->host, index_.hosts()[old->host].before->identity);
     } else if (!described.host.empty()) {
-      give(std::move(own), roster_.position(described.host), Identity::Description);
+      give(std::move(own), index_.position(described.host), Identity::Description);
     } else {
-      census_.unnamed.push_back(std::move(own));
+      found_.unnamed.push_back(std::move(own));
     }
   }
 
-  Census finish() && {
-    for (Host& host : roster_.hosts()) disown_doubles(host);
+  FoundHosts finish() && {
+    for (Host& host : index_.hosts()) disown_doubles(host);
     if (mostly_unnamed()) name_by_guid();
     if (input_.previous != nullptr) {
-      remember_lost_ports(roster_.hosts(), census_.unnamed, wiring_, *input_.previous);
+      remember_lost_ports(index_.hosts(), found_.unnamed, wiring_, *input_.previous);
     }
     const NodeIndex ignored(input_.settings.ignore_nodes);
-    for (std::size_t i = 0; i < roster_.hosts().size(); ++i) {
-      Host& host = roster_.hosts()[i];
-      const bool listed = i < roster_.listed();
-      if ((!listed && roster_.listed() > 0) || ignored.find(host.name)) continue;
+    for (std::size_t i = 0; i < index_.hosts().size(); ++i) {
+      Host& host = index_.hosts()[i];
+      const bool listed = i < index_.listed();
+      if ((!listed && index_.listed() > 0) || ignored.find(host.name)) continue;
       if (!host.ports.empty()) {
         host.listed = listed;
         host.planes = count_planes(host);
         host.ports_seen = host.ports.size();
-        census_.hosts.push_back(std::move(host));
+        found_.hosts.push_back(std::move(host));
       } else if (host.inventory != nullptr && has_ethernet_links(*host.inventory) &&
                  (count_fabric_cables(host) == 0 ||
                   computes_on_ethernet(*host.inventory, input_.settings))) {
-        census_.unheard.push_back(std::move(host.name));
+        found_.unheard.push_back(std::move(host.name));
       } else if (host.inventory != nullptr ? count_fabric_cables(host) > 0 : listed) {
-        census_.absent.push_back(std::move(host.name));
+        found_.absent.push_back(std::move(host.name));
       }
     }
-    std::ranges::sort(census_.hosts, natural_less, &Host::name);
-    std::ranges::sort(census_.absent, natural_less);
-    std::ranges::sort(census_.unheard, natural_less);
-    std::ranges::sort(census_.unnamed, {},
+    std::ranges::sort(found_.hosts, natural_less, &Host::name);
+    std::ranges::sort(found_.absent, natural_less);
+    std::ranges::sort(found_.unheard, natural_less);
+    std::ranges::sort(found_.unnamed, {},
                       [](const HostPort& port) { return std::pair(port.leaf, port.leaf_port); });
-    return std::move(census_);
+    return std::move(found_);
   }
 
  private:
   void add_claims(const Inventory& inventory) {
     if (inventory.node.empty()) return;
-    const std::uint32_t host = roster_.position(inventory.node);
-    if (roster_.hosts()[host].inventory != nullptr) return;
-    roster_.hosts()[host].inventory = &inventory;
+    const std::uint32_t host = index_.position(inventory.node);
+    if (index_.hosts()[host].inventory != nullptr) return;
+    index_.hosts()[host].inventory = &inventory;
     for (const Hca& hca : inventory.hcas) {
       for (const HcaPort& port : hca.ports) {
         const Guid guid = port.guid == Guid{} ? hca.guid : port.guid;
@@ -178,8 +178,8 @@ class CensusTaker {
   }
 
   void add_claims(const Node& node) {
-    const std::uint32_t host = roster_.position(node.name);
-    roster_.hosts()[host].before = &node;
+    const std::uint32_t host = index_.position(node.name);
+    index_.hosts()[host].before = &node;
     for (const RailPort& port : node.ports) {
       if (port.guid == Guid{}) continue;
       old_claims_.emplace(port.guid, Claim{.host = host, .remembered = &port});
@@ -202,7 +202,7 @@ class CensusTaker {
   }
 
   bool is_named(const Claim& claim, std::string_view name) {
-    return short_host_name(roster_.hosts()[claim.host].name) == short_host_name(name);
+    return short_host_name(index_.hosts()[claim.host].name) == short_host_name(name);
   }
 
   Described given_name(const HostPort& port) const {
@@ -215,13 +215,13 @@ class CensusTaker {
   const Claim* previous_claim(const HostPort& port, std::string_view described_host) {
     const auto entry = old_claims_.find(port.guid);
     if (entry == old_claims_.end()) return nullptr;
-    const Identity identity = roster_.hosts()[entry->second.host].before->identity;
+    const Identity identity = index_.hosts()[entry->second.host].before->identity;
     if (identity == Identity::Guid) return nullptr;
     return described_host.empty() ? &entry->second : nullptr;
   }
 
   void give(HostPort port, std::uint32_t position, Identity identity) {
-    Host& host = roster_.hosts()[position];
+    Host& host = index_.hosts()[position];
     host.identity = host.ports.empty() ? identity : std::min(host.identity, identity);
     host.ports.push_back(std::move(port));
   }
@@ -245,48 +245,80 @@ class CensusTaker {
     if (!cloned && !(doubles && host.identity == Identity::Inventory)) return;
     std::erase_if(host.ports, [&](const HostPort& port) {
       const bool doubtful = cloned || (port.inventoried == nullptr && is_double(port));
-      if (doubtful) census_.unnamed.push_back(port);
+      if (doubtful) found_.unnamed.push_back(port);
       return doubtful;
     });
   }
 
   bool mostly_unnamed() const {
     return input_.nodes.empty() && input_.inventories.empty() &&
-           (ports_seen_ - census_.unnamed.size()) * kLeastNamedShare < ports_seen_;
+           (ports_seen_ - found_.unnamed.size()) * kLeastNamedShare < ports_seen_;
   }
 
   /// The fabric's structure is still worth showing, under the names that ibnetdiscover prints.
   void name_by_guid() {
-    for (HostPort& port : census_.unnamed) {
-      const std::uint32_t host = roster_.position("H-" + to_string(port.adapter->guid).substr(2));
+    for (HostPort& port : found_.unnamed) {
+      const std::uint32_t host = index_.position("H-" + to_string(port.adapter->guid).substr(2));
       give(std::move(port), host, Identity::Guid);
     }
-    census_.unnamed.clear();
+    found_.unnamed.clear();
   }
 
   const Wiring& wiring_;
   const InferInput& input_;
-  Roster roster_;
+  HostIndex index_;
   std::unordered_multimap<Guid, Claim> claims_;
   std::unordered_map<Guid, Claim> old_claims_;
   std::size_t ports_seen_ = 0;
-  Census census_;
+  FoundHosts found_;
 };
 
+bool precedes_on_bus(const HostPort& a, const HostPort& b) {
+  const int order = a.inventoried->bus_id.compare(b.inventoried->bus_id);
+  return order == 0 ? precedes_by_name(a, b) : order < 0;
+}
+
+/// Puts the ports of each bond or card together, and otherwise keeps their order.
+void gather_planes(Host& host) {
+  if (!std::ranges::all_of(host.ports, &HostPort::on_fabric)) return;
+  for (auto rest = host.ports.begin(); rest != host.ports.end();) {
+    const Guid card = rest->adapter->system_guid;
+    rest = std::stable_partition(rest, host.ports.end(), [&](const HostPort& port) {
+      return port.adapter->system_guid == card;
+    });
+  }
+}
+
 }  // namespace
+
+bool has_bus_id(const HostPort& port) {
+  return port.inventoried != nullptr && !port.inventoried->bus_id.empty();
+}
+
+bool precedes_by_name(const HostPort& a, const HostPort& b) {
+  if (a.hca != b.hca) return natural_less(device_name(a.hca), device_name(b.hca));
+  return std::pair(a.hca_port, a.guid) < std::pair(b.hca_port, b.guid);
+}
+
+void sort_ports(Host& host) {
+  const auto precedes =
+      std::ranges::all_of(host.ports, has_bus_id) ? precedes_on_bus : precedes_by_name;
+  std::sort(host.ports.begin(), host.ports.end(), precedes);
+  if (host.ethernet && host.planes > 1) gather_planes(host);
+}
 
 const HostPort* Host::port_at(std::uint32_t position) const {
   const auto port = std::ranges::find(ports, position, &HostPort::position);
   return port == ports.end() ? nullptr : &*port;
 }
 
-Census take_census(const Cabling& fabric, const Wiring& wiring, const InferInput& input) {
-  CensusTaker taker(wiring, input);
+FoundHosts identify_hosts(const Cabling& fabric, const Wiring& wiring, const InferInput& input) {
+  HostFinder finder(wiring, input);
   for (const Device& device : fabric.devices) {
     if (device.kind != DeviceKind::Adapter || is_aggregation_node(device)) continue;
-    for (const Port& port : device.ports) taker.add(device, port);
+    for (const Port& port : device.ports) finder.add(device, port);
   }
-  return std::move(taker).finish();
+  return std::move(finder).finish();
 }
 
 std::size_t count_fabric_cables(const Host& host) {

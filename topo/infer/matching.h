@@ -1,4 +1,4 @@
-// The assignment problem, for pairing GPUs with ports.
+// The assignment problem, which pairs GPUs with ports and ports with rails.
 #pragma once
 
 #include <array>

@@ -1,15 +1,188 @@
+// Faults of the switches and of the cables between them.
+
 #include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
+#include <iterator>
+#include <map>
 #include <set>
+#include <span>
+#include <string>
 #include <tuple>
+#include <utility>
+#include <vector>
 
-#include "topo/infer/assemble.h"
 #include "topo/infer/findings.h"
-#include "topo/infer/lost_cables.h"
+#include "topo/infer/survey.h"
+#include "topo/infer/wiring.h"
 
 namespace railyard::inference {
 namespace {
+
+// Where the missing uplinks of a switch should lead, by how its peers are cabled
+
+/// So many peers show a pattern well enough.
+constexpr std::size_t kMostPeersCompared = 16;
+
+/// Where most of the peers' cables on that port lead, among the switches that lack one.
+std::uint32_t usual_far_switch(const Wiring& wiring, std::span<const std::uint32_t> peers,
+                               std::uint16_t number,
+                               const std::map<std::uint32_t, std::size_t>& lacking) {
+  Tally<std::uint32_t> ends;
+  for (const std::uint32_t peer : peers) {
+    const Port* port = find_port(*wiring[peer].device, number);
+    if (port != nullptr) ends.add(wiring.of_device[port->peer]);
+  }
+  const std::uint32_t usual = ends.winner(kNone);
+  return lacking.contains(usual) && 2 * ends.votes().at(usual) > ends.total() ? usual : kNone;
+}
+
+// Cabling plans are regular: if a peer's cable on this port lands so many ports after its cable on
+// another, so did ours. The answer counts only if that port of the far switch is empty.
+std::optional<std::uint16_t> usual_far_port(const Wiring& wiring, std::uint32_t own,
+                                            std::span<const std::uint32_t> peers,
+                                            std::uint16_t number, std::uint32_t far) {
+  Tally<int> guesses;
+  for (const std::uint32_t peer : peers.first(std::min(peers.size(), kMostPeersCompared))) {
+    const Port* theirs = find_port(*wiring[peer].device, number);
+    if (theirs == nullptr || wiring.of_device[theirs->peer] != far) continue;
+    for (const Port& ours : wiring[own].device->ports) {
+      const Port* other = find_port(*wiring[peer].device, ours.number);
+      if (other == nullptr || other->peer != ours.peer || wiring.of_device[ours.peer] == kNone)
+        continue;
+      guesses.add(ours.peer_port + theirs->peer_port - other->peer_port);
+    }
+  }
+  const int guess = guesses.winner(0);
+  const Device& device = *wiring[far].device;
+  const bool likely = guess >= 1 && guess <= device.port_count &&
+                      2 * guesses.votes().at(guess) > guesses.total() &&
+                      find_port(device, guess) == nullptr;
+  return likely ? std::optional<std::uint16_t>(guess) : std::nullopt;
+}
+
+/// `idle` are the ports of switch `own` that should have an uplink, if they are known, and
+/// `lacking` counts its missing cables to each switch above. A port and a switch are paired only
+/// where the fabric shows that they belong together; the others get entries of their own.
+std::vector<LostCable> pair_lost_cables(const Wiring& wiring, std::uint32_t own,
+                                        std::span<const std::uint32_t> peers,
+                                        std::span<const std::uint16_t> idle,
+                                        std::map<std::uint32_t, std::size_t> lacking) {
+  std::vector<LostCable> cables;
+  const auto pair_with = [&](LostCable& cable, std::uint32_t far) {
+    cable.peer = wiring[far].name;
+    cable.peer_port = usual_far_port(wiring, own, peers, cable.port.value_or(0), far);
+    if (const auto entry = lacking.find(far); entry != lacking.end() && --entry->second == 0) {
+      lacking.erase(entry);
+    }
+  };
+  std::size_t unpaired = 0;
+  for (const std::uint16_t number : idle) {
+    LostCable& cable = cables.emplace_back(LostCable{.port = number});
+    // A link that is not active still shows where it leads.
+    const Port* linked = find_port(*wiring[own].device, number);
+    const std::uint32_t far = linked != nullptr ? wiring.of_device[linked->peer]
+                                                : usual_far_switch(wiring, peers, number, lacking);
+    unpaired += far == kNone ? 1 : 0;
+    if (far == kNone) continue;
+    pair_with(cable, far);
+    if (linked != nullptr) cable.peer_port = linked->peer_port;
+  }
+  if (lacking.size() == 1 && lacking.begin()->second == unpaired) {
+    const std::uint32_t only = lacking.begin()->first;
+    for (LostCable& cable : cables) {
+      if (cable.peer.empty()) pair_with(cable, only);
+    }
+  }
+  if (!idle.empty() && unpaired == 0) return cables;
+  for (const auto& [far, count] : lacking) {
+    std::fill_n(std::back_inserter(cables), count, LostCable{.peer = wiring[far].name});
+  }
+  return cables;
+}
+
+/// The end of a sentence about them, such as " on port 4 to spine-1, on port 7 to spine-2".
+/// `port_words` says what each of their ports is called.
+std::string lost_cables_text(std::span<const LostCable> cables,
+                             const std::map<std::uint16_t, std::string>& port_words) {
+  std::vector<std::string> pairs, ports, switches;
+  for (const LostCable& cable : cables) {
+    if (cable.port && !cable.peer.empty()) {
+      pairs.push_back(fmt::format("on port {} to {}", port_words.at(*cable.port), cable.peer));
+    } else if (cable.port) {
+      ports.push_back(port_words.at(*cable.port));
+    } else if (switches.empty() || switches.back() != cable.peer) {
+      switches.push_back(cable.peer);
+    }
+  }
+  if (!ports.empty()) {
+    pairs.push_back((ports.size() == 1 ? "on port " : "on ports ") + brief_list(ports));
+  } else if (!switches.empty()) {
+    pairs.push_back("to " + brief_list(std::exchange(switches, {})));
+  }
+  std::string text = pairs.empty() ? "" : fmt::format(" {}", fmt::join(pairs, ", "));
+  if (switches.empty()) return text;
+  return text +
+         fmt::format(
+             " (the switches that lack a cable are {}, but which port led to which cannot be told)",
+             brief_list(switches));
+}
+
+// Gaps in a torus
+
+/// The two ends of a lost link, and the neighbors of a lost switch, stay within this many links.
+constexpr int kDetour = 3;
+
+std::size_t working_cables(const WiredSwitch& one) {
+  std::size_t cables = 0;
+  for (const Bundle& bundle : one.bundles) cables += bundle.working;
+  return cables;
+}
+
+IdSet switches_near(const Wiring& wiring, std::uint32_t from) {
+  IdSet near{from};
+  for (int step = 0; step < kDetour; ++step) {
+    std::vector<std::uint32_t> wider = near;
+    for (const std::uint32_t here : near) {
+      for (const Bundle& bundle : wiring[here].bundles) wider.push_back(bundle.peer);
+    }
+    near = to_id_set(std::move(wider));
+  }
+  return near;
+}
+
+/// lost_uplinks, where every cable between switches counts as an uplink.
+void report_torus_gaps(const Survey& survey, Findings& findings) {
+  const Wiring& wiring = survey.wiring;
+  std::map<std::uint32_t, Tally<std::size_t>> usual;
+  for (const WiredSwitch& one : wiring.switches) usual[one.subnet].add(working_cables(one));
+  const auto is_short = [&](std::uint32_t i) {
+    return survey.tiers.of[i] != 0 && survey.tiers.form[i].shape == Shape::Torus &&
+           working_cables(wiring[i]) < usual[wiring[i].subnet].winner();
+  };
+  DisjointSets gaps(wiring.size());
+  for (std::uint32_t i = 0; i < wiring.size(); ++i) {
+    if (!is_short(i)) continue;
+    for (const std::uint32_t other : switches_near(wiring, i)) {
+      if (is_short(other)) gaps.join(i, other);
+    }
+  }
+  std::map<std::uint32_t, std::vector<std::string>> names;
+  for (std::uint32_t i = 0; i < wiring.size(); ++i) {
+    if (is_short(i)) names[gaps.find(i)].push_back(wiring[i].name);
+  }
+  for (const auto& [first, around] : names) {
+    findings.push_back(
+        {.kind = FindingKind::LostUplinks,
+         .message = fmt::format("the torus has a gap at {}, which lack some of their {} cables; "
+                                "reseat or replace the cables between them",
+                                brief_list(around), usual[wiring[first].subnet].winner()),
+         .switch_name = around.front()});
+  }
+}
+
+// Uplinks and switches that are missing
 
 bool is_above(const Survey& survey, std::uint32_t own, std::uint32_t peer) {
   return peer != kNone && survey.tiers.of[peer] == survey.tiers.of[own] + 1 &&
@@ -251,8 +424,8 @@ Finding miscabled_uplink(const Survey& survey, const StrayUplink& stray) {
   return {.kind = FindingKind::MiscabledUplink,
           .message = fmt::format("{} goes to {}, a spine of another pod or rail; "
                                  "move it to one of this leaf's own spines",
-                                 seat_label(leaf, port.number),
-                                 seat_label(survey.wiring[stray.spine], port.peer_port)),
+                                 leaf_port_label(leaf, port.number),
+                                 leaf_port_label(survey.wiring[stray.spine], port.peer_port)),
           .switch_name = leaf.name,
           .port = port.number};
 }

@@ -1,19 +1,26 @@
-// How many compute ports each host should have: whether one with fewer than others is of another
-// type, or has lost links.
+// How many compute ports and planes each host should have: whether one with fewer ports than others
+// is of another type, or has lost links.
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "topo/base/size_limits.h"
-#include "topo/infer/compute.h"
+#include "topo/infer/affinity.h"
+#include "topo/infer/classify.h"
+#include "topo/infer/survey.h"
+#include "topo/model/inventory_queries.h"
+#include "topo/model/roce.h"
 
 namespace railyard::inference {
 namespace {
 
+// Widths
+
 /// So many hosts that are alike are a design, and not a fault that each happens to have.
 constexpr std::size_t kLeastAlike = 3;
 
-struct Specimen {
+struct Candidate {
   Host* host = nullptr;
   std::size_t ports = 0;
   /// The hosts with as many ports on the same leaves, itself included.
@@ -23,7 +30,7 @@ struct Specimen {
   std::size_t series = 0;
 };
 
-using Specimens = std::vector<Specimen>;
+using Candidates = std::vector<Candidate>;
 
 std::optional<std::size_t> inventoried_gpus(const Host& host) {
   return host.inventory == nullptr ? std::nullopt : std::optional(host.inventory->gpus.size());
@@ -57,13 +64,13 @@ struct TypeNorm {
   std::map<std::string, std::ptrdiff_t> full_lead;
 };
 
-class WidthJudge {
+class WidthFinder {
  public:
-  explicit WidthJudge(const Wiring& wiring) : wiring_(wiring) {}
+  explicit WidthFinder(const Wiring& wiring) : wiring_(wiring) {}
 
   /// The width of the hosts that carry the most weight.
-  std::size_t usual_width(const Specimens& all) const {
-    const bool gpus_known = std::ranges::any_of(all, &Host::has_gpus, &Specimen::host);
+  std::size_t usual_width(const Candidates& all) const {
+    const bool gpus_known = std::ranges::any_of(all, &Host::has_gpus, &Candidate::host);
     const Tally<std::size_t> hosts_with = count_ports(all, gpus_known);
     // Weighing by the square lets GPU nodes outvote a larger number of nodes with one HCA, but not
     // a few servers with two.
@@ -82,7 +89,7 @@ class WidthJudge {
       const std::size_t ports = entry.first;
       const bool common =
           (entry.second > 1 || gpus_known) && 8 * entry.second >= hosts_with.votes().at(usual);
-      const auto could_have = [&](const Specimen& one) {
+      const auto could_have = [&](const Candidate& one) {
         return one.ports == usual && has_hcas_for(one, ports);
       };
       if (common && ports > usual && 2 * ports <= 3 * usual && std::ranges::any_of(all, could_have))
@@ -92,16 +99,16 @@ class WidthJudge {
   }
 
   /// Gives the widest type among `rest` its width, and removes its hosts.
-  void settle_widest(Specimens& rest) const {
+  void settle_widest(Candidates& rest) const {
     const std::size_t usual = usual_width(rest);
     TypeNorm norm = norm_of(rest, usual);
     for (;;) {
-      Specimens wider = rest;
-      std::erase_if(wider, [&](const Specimen& one) { return !is_wider_type(one, norm); });
+      Candidates wider = rest;
+      std::erase_if(wider, [&](const Candidate& one) { return !is_wider_type(one, norm); });
       if (wider.empty()) break;
       norm = norm_of(rest, usual_width(wider));
     }
-    std::erase_if(rest, [&](const Specimen& one) {
+    std::erase_if(rest, [&](const Candidate& one) {
       // The usual hosts are not the damaged form of a rarer type, unless their inventories say so.
       const bool is_usual = usual < norm.width && one.ports <= usual && !one.host->has_gpus();
       const bool belongs = one.ports >= norm.width || (!is_usual && has_lost_links(one, norm));
@@ -113,15 +120,15 @@ class WidthJudge {
  private:
   /// Where inventories show GPU nodes, only they count, and those of their neighbors that have no
   /// inventory yet and at least as many ports.
-  Tally<std::size_t> count_ports(const Specimens& all, bool gpus_known) const {
+  Tally<std::size_t> count_ports(const Candidates& all, bool gpus_known) const {
     std::vector<std::size_t> gpu_node_ports(wiring_.size(), gpus_known ? SIZE_MAX : 0);
-    for (const Specimen& one : all) {
+    for (const Candidate& one : all) {
       for (const HostPort& port : one.host->ports) {
         if (one.host->has_gpus()) gpu_node_ports[port.leaf] = one.ports;
       }
     }
     Tally<std::size_t> hosts_with;
-    for (const Specimen& one : all) {
+    for (const Candidate& one : all) {
       const auto is_alike = [&](const HostPort& port) {
         return one.ports >= gpu_node_ports[port.leaf];
       };
@@ -134,12 +141,12 @@ class WidthJudge {
     return hosts_with;
   }
 
-  TypeNorm norm_of(const Specimens& all, std::size_t width) const {
+  TypeNorm norm_of(const Candidates& all, std::size_t width) const {
     TypeNorm norm{.width = width,
                   .hosts = all.size(),
                   .most_ports = std::vector<std::size_t>(wiring_.size())};
     Tally<std::optional<std::size_t>> gpus;
-    for (const Specimen& one : all) {
+    for (const Candidate& one : all) {
       const bool full = 2 * one.ports > width;
       norm.full_lead[one.host->stem()] += full ? 1 : -1;
       if (one.ports >= width && one.host->inventory != nullptr)
@@ -152,13 +159,13 @@ class WidthJudge {
   }
 
   /// Its inventory, if it has one, lists enough HCAs that are not cabled for another use.
-  static bool has_hcas_for(const Specimen& one, std::size_t width) {
+  static bool has_hcas_for(const Candidate& one, std::size_t width) {
     const Host& host = *one.host;
     if (host.inventory == nullptr) return true;
     return count_fabric_cables(host) + one.ports >= width + host.ports_seen;
   }
 
-  static bool has_other_gpus(const Specimen& one, const TypeNorm& norm) {
+  static bool has_other_gpus(const Candidate& one, const TypeNorm& norm) {
     const std::optional<std::size_t> gpus = inventoried_gpus(*one.host);
     // A GPU and its HCA may drop off the bus together.
     const bool lost_one =
@@ -167,7 +174,7 @@ class WidthJudge {
   }
 
   /// Otherwise what it has beyond the norm are spare ports.
-  static bool is_wider_type(const Specimen& one, const TypeNorm& norm) {
+  static bool is_wider_type(const Candidate& one, const TypeNorm& norm) {
     if (one.ports <= norm.width) return false;
     if (one.host->inventory != nullptr && count_fabric_cables(*one.host) <= norm.width)
       return false;
@@ -177,7 +184,7 @@ class WidthJudge {
     return one.host->is_known() || one.series >= (one.ports >= 4 ? 2 : kLeastAlike);
   }
 
-  static bool has_lost_links(const Specimen& one, const TypeNorm& norm) {
+  static bool has_lost_links(const Candidate& one, const TypeNorm& norm) {
     const Host& host = *one.host;
     if (has_other_gpus(one, norm)) return false;
     const bool thin = 2 * one.ports <= norm.width;
@@ -206,6 +213,66 @@ class WidthJudge {
   const Wiring& wiring_;
 };
 
+// Planes on Ethernet
+
+/// The source of the cabling has already left out the Ethernet ports of the nodes whose inventories
+/// show that they compute on InfiniBand.
+bool prefers_roce(const Host& host, const Wiring& wiring) {
+  const bool rated =
+      std::ranges::all_of(host.ports, [](const HostPort& port) { return gbps(port.rate) > 0; });
+  double lead = 0;
+  for (const HostPort& port : host.ports) {
+    const bool ethernet = wiring[port.leaf].ethernet;
+    if (ethernet && host.inventory != nullptr) return true;
+    lead += (ethernet ? 1 : -1) * (rated ? gbps(port.rate) : 1);
+  }
+  return lead > 0;
+}
+
+/// Where GPUs need more rails than the node has cards, each port of a card is one.
+std::uint32_t planes_by_cards(const Host& host) {
+  Tally<Guid> cards;
+  Tally<Guid> rdma_ports;
+  for (const HostPort& port : host.ports) {
+    if (!port.on_fabric()) continue;
+    cards.add(port.adapter->system_guid);
+    rdma_ports.add(port.guid);
+  }
+  const auto usual_size = [](const Tally<Guid>& sets) {
+    Tally<std::size_t> sizes;
+    for (const auto& entry : sets.votes()) sizes.add(entry.second);
+    return sizes.winner(1);
+  };
+  const std::size_t gpus = host.has_gpus() ? whole_gpus(*host.inventory).size() : 0;
+  const bool several = cards.votes().size() > 1 || cards.total() == 2 || gpus == 1;
+  return usual_size(several && cards.total() > gpus ? cards : rdma_ports);
+}
+
+/// Interfaces whose names tell nothing may take turns among networks that no cable joins.
+std::uint32_t planes_by_turns(Host host, const Wiring& wiring) {
+  sort_ports(host);
+  std::vector<std::uint32_t> parts;
+  for (const HostPort& port : host.ports) {
+    if (wiring[port.leaf].bundles.empty()) return 1;
+    parts.push_back(wiring[port.leaf].part);
+  }
+  const std::size_t count = to_id_set(parts).size();
+  const bool in_turns = parts.size() > count && parts.size() % count == 0 &&
+                        std::equal(parts.begin() + count, parts.end(), parts.begin());
+  return in_turns ? count : 1;
+}
+
+std::size_t count_silent_rails(const Host& host, const InferSettings& settings) {
+  return std::ranges::count_if(roce_cables(*host.inventory), [&](const RoceCable& cable) {
+    const auto is_it = [&](const HostPort& port) {
+      return port.hca == cable.hca->name && port.hca_port == cable.number;
+    };
+    return cable.link->up && !cable.link->neighbor && std::ranges::none_of(host.ports, is_it) &&
+           may_compute(cable.hca->name, cable.port->number, settings) &&
+           is_missed_by_a_gpu(host, *cable.hca);
+  });
+}
+
 }  // namespace
 
 std::uint32_t measure_widths(std::vector<Host>& hosts, const Wiring& wiring) {
@@ -220,16 +287,113 @@ std::uint32_t measure_widths(std::vector<Host>& hosts, const Wiring& wiring) {
     kinds[i].push_back(hosts[i].ports.size());
     ++twins[kinds[i]];
   }
-  Specimens rest;
+  Candidates rest;
   rest.reserve(hosts.size());
   for (std::size_t i = 0; i < hosts.size(); ++i) {
     rest.push_back(
         {&hosts[i], std::min(hosts[i].ports.size(), kMaxRails), twins[kinds[i]], *series_of[i]});
   }
-  const WidthJudge judge(wiring);
+  const WidthFinder judge(wiring);
   const std::size_t usual = judge.usual_width(rest);
   while (!rest.empty()) judge.settle_widest(rest);
   return static_cast<std::uint32_t>(usual);
+}
+
+void keep_one_link_layer(std::vector<Host>& hosts, const Wiring& wiring,
+                         const InferSettings& settings) {
+  std::set<std::uint32_t> storage;
+  for (Host& host : hosts) {
+    host.ethernet = prefers_roce(host, wiring);
+    std::erase_if(host.ports, [&](const HostPort& port) {
+      if (wiring[port.leaf].ethernet == host.ethernet) return false;
+      if (host.ethernet && host.has_gpus()) storage.insert(wiring[port.leaf].subnet);
+      return true;
+    });
+  }
+  if (storage.empty()) return;
+  // The RoCE nodes' InfiniBand subnets go with their storage servers, unless GPUs compute there.
+  for (const Host& host : hosts) {
+    if (host.ethernet || !host.has_gpus() || computes_on_ethernet(*host.inventory, settings))
+      continue;
+    for (const HostPort& port : host.ports) storage.erase(wiring[port.leaf].subnet);
+  }
+  drop_ports(hosts,
+             [&](const HostPort& port) { return storage.contains(wiring[port.leaf].subnet); });
+}
+
+void find_planes(std::vector<Host>& hosts, const Wiring& wiring) {
+  for (Host& host : hosts) {
+    if (!host.ethernet) continue;
+    host.planes = 1;
+    if (host.before != nullptr && !std::ranges::all_of(host.ports, &HostPort::on_fabric)) {
+      host.planes = std::ranges::max(host.before->ports, {}, &RailPort::plane).plane + 1;
+    } else if (const std::uint32_t planes = planes_by_cards(host); planes > 1) {
+      host.planes = planes;
+    } else if (host.inventory == nullptr) {
+      host.planes = planes_by_turns(host, wiring);
+    }
+  }
+}
+
+void settle_ethernet_widths(std::vector<Host>& hosts, const InferSettings& settings) {
+  std::map<std::pair<std::uint32_t, std::string>, Tally<std::uint32_t>> planes;
+  for (Host& host : hosts) {
+    if (!host.ethernet) continue;
+    if (host.has_gpus()) {
+      const std::size_t cables = host.ports.size() + count_silent_rails(host, settings);
+      if (cables > host.ports.size()) {
+        host.width = std::max<std::size_t>(host.width, std::min(cables, kMaxRails));
+      }
+    }
+    if (host.ports.size() == host.width) planes[{host.width, host.stem()}].add(host.planes);
+  }
+  for (Host& host : hosts) {
+    if (!host.ethernet) continue;
+    if (host.ports.size() != host.width || host.inventory == nullptr) {
+      host.planes = planes[{host.width, host.stem()}].winner(host.planes);
+    }
+    if (host.width % host.planes != 0) host.planes = 1;
+  }
+}
+
+bool is_missed_by_a_gpu(const Host& host, const Hca& hca) {
+  if (std::ranges::count(host.ports, &hca, &HostPort::inventoried) > 0) return true;
+  const Hca* first = host.inventory->hcas.data();
+  return std::ranges::any_of(host.inventory->gpus, [&](const Gpu& gpu) {
+    return std::ranges::none_of(host.ports, [&](const HostPort& port) {
+      return port.inventoried != nullptr &&
+             gpu.distances[port.inventoried - first] <= gpu.distances[&hca - first];
+    });
+  });
+}
+
+double usual_ethernet_gbps(const Survey& survey) {
+  Tally<double> rates;
+  for (const Host& host : survey.hosts) {
+    for (const HostPort& port : host.ports) {
+      if (host.ethernet && gbps(port.rate) > 0) rates.add(gbps(port.rate));
+    }
+  }
+  return rates.winner();
+}
+
+void describe_ethernet(const Survey& survey, const IdSet& leaves, Fabric& fabric) {
+  fabric.ethernet = true;
+  std::size_t uplinks = 0;
+  std::size_t downlinks = 0;
+  for (const std::uint32_t leaf : leaves) {
+    const WiredSwitch& one = survey.wiring[leaf];
+    const bool apart = one.part != survey.wiring[leaves.front()].part;
+    if (one.open && (apart || one.bundles.empty())) fabric.spines_known = false;
+    if (!one.has_known_uplinks()) continue;
+    downlinks += one.adapters;
+    for (const Bundle& bundle : one.bundles) uplinks += bundle.working;
+  }
+  if (!fabric.spines_known) fabric.hierarchical = true;
+  // With no rate at all, the cables are counted.
+  if (fabric.oversubscription == 0 && uplinks > 0) {
+    fabric.oversubscription = static_cast<double>(downlinks) / static_cast<double>(uplinks);
+  }
 }
 
 }  // namespace railyard::inference

@@ -1,4 +1,4 @@
-#include "topo/infer/affinity_matching.h"
+#include "topo/infer/matching.h"
 
 #include <limits>
 
