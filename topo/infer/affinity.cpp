@@ -257,6 +257,11 @@ void pair_remaining(const Inventory& inventory, std::span<const PortRef> compute
 
 // Compute ports, as far as the node alone shows them
 
+/// A node's compute ports may be a generation apart, and so differ by this factor.
+constexpr double kMostRateSpread = 2;
+/// What a card of unknown rate is taken to carry.
+constexpr double kAssumedCardGbps = 200;
+
 /// Removes each port that some other port makes unlikely.
 template <typename Beats>
 void drop_beaten(std::vector<PortRef>& ports, Beats beats) {
@@ -298,6 +303,28 @@ void drop_unused(const Inventory& inventory, std::vector<PortRef>& ports) {
   });
 }
 
+std::size_t ports_on_card(const Inventory& inventory, std::span<const PortRef> ports, PortRef one) {
+  return std::ranges::count_if(ports, [&](PortRef other) {
+    return same_card(inventory.hcas[one.hca], inventory.hcas[other.hca]);
+  });
+}
+
+/// A saved description has no rates. Where each GPU has a card with one port, a card with several
+/// that is no nearer is for storage, or manages the NVSwitches.
+void drop_unrated_shared_cards(const Inventory& inventory, std::vector<PortRef>& ports) {
+  if (std::ranges::any_of(ports, [&](PortRef port) { return port_at(inventory, port).gbps > 0; })) {
+    return;
+  }
+  std::vector<PortRef> single = ports;
+  std::erase_if(single, [&](PortRef port) { return ports_on_card(inventory, ports, port) > 1; });
+  const bool serve_all = std::ranges::all_of(inventory.gpus, [&](const Gpu& gpu) {
+    return nearest_reach(inventory, gpu, single) <=
+           std::max(nearest_reach(inventory, gpu, ports), Reach::Switches);
+  });
+  if (serve_all && !single.empty() && single.size() == whole_gpus(inventory).size())
+    ports = std::move(single);
+}
+
 /// Of the node's ports with one link layer, those that could serve its GPUs.
 std::vector<PortRef> plausible_ports(const Inventory& inventory, std::vector<PortRef> ports,
                                      bool ethernet) {
@@ -309,9 +336,11 @@ std::vector<PortRef> plausible_ports(const Inventory& inventory, std::vector<Por
   drop_beaten(ports, [&](PortRef rival, PortRef port) {
     const HcaPort& fast = port_at(inventory, rival);
     const HcaPort& slow = port_at(inventory, port);
-    return is_working(fast) && is_working(slow) && slow.gbps > 0 && 2 * slow.gbps < fast.gbps;
+    return is_working(fast) && is_working(slow) && slow.gbps > 0 &&
+           kMostRateSpread * slow.gbps < fast.gbps;
   });
   drop_unused(inventory, ports);
+  drop_unrated_shared_cards(inventory, ports);
   drop_spares(inventory, ports);
   return ports;
 }
@@ -325,14 +354,24 @@ bool prefers_ethernet(const Inventory& inventory, std::span<const PortRef> ether
   for (const PortRef ref : ethernet) {
     const HcaPort& port = port_at(inventory, ref);
     if (!is_working(port)) continue;
-    ethernet_gbps += port.gbps;
+    ethernet_gbps +=
+        port.gbps > 0
+            ? port.gbps
+            : kAssumedCardGbps / static_cast<double>(ports_on_card(inventory, ethernet, ref));
     fastest = std::max(fastest, port.gbps);
   }
   double infiniband_gbps = 0;
   for (const PortRef ref : infiniband) {
     // A link that is down reports the lowest rate, and an outage must not change the answer.
     const HcaPort& port = port_at(inventory, ref);
-    infiniband_gbps += is_working(port) && port.gbps > 0 ? port.gbps : std::max(fastest, 200.0);
+    const double assumed = std::max(fastest, kAssumedCardGbps);
+    if (!is_working(port)) {
+      infiniband_gbps += assumed;
+    } else {
+      infiniband_gbps +=
+          port.gbps > 0 ? port.gbps
+                        : assumed / static_cast<double>(ports_on_card(inventory, infiniband, ref));
+    }
   }
   const std::vector<std::size_t> gpus = whole_gpus(inventory);
   std::size_t nearer = 0;
@@ -345,7 +384,7 @@ bool prefers_ethernet(const Inventory& inventory, std::span<const PortRef> ether
   }
   if (2 * nearer > gpus.size()) return ethernet_gbps > infiniband_gbps;
   return !gpus.empty() && farther == 0 && ethernet.size() >= gpus.size() &&
-         ethernet_gbps > 2 * infiniband_gbps;
+         ethernet_gbps > kMostRateSpread * infiniband_gbps;
 }
 
 bool lists_ref(const std::vector<std::string>& entries, const Inventory& inventory, PortRef port) {

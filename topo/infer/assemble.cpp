@@ -9,7 +9,7 @@
 
 #include "topo/base/hostlist.h"
 #include "topo/infer/affinity.h"
-#include "topo/infer/classify.h"
+#include "topo/infer/findings.h"
 #include "topo/infer/survey.h"
 #include "topo/model/map_queries.h"
 
@@ -296,6 +296,56 @@ void add_node_bandwidth(double unrated_gbps, RailMap& map) {
   }
 }
 
+/// The commonest rate of the hosts' Ethernet links, or 0. It stands in for those that are unknown.
+double usual_ethernet_gbps(const Survey& survey) {
+  Tally<double> rates;
+  for (const Host& host : survey.hosts) {
+    for (const HostPort& port : host.ports) {
+      if (host.ethernet && gbps(port.rate) > 0) rates.add(gbps(port.rate));
+    }
+  }
+  return rates.winner();
+}
+
+/// Corrects what the `leaves` of an Ethernet fabric seem to say of it.
+void describe_ethernet(const Survey& survey, const IdSet& leaves, Fabric& fabric) {
+  fabric.ethernet = true;
+  std::size_t uplinks = 0;
+  std::size_t downlinks = 0;
+  for (const std::uint32_t leaf : leaves) {
+    const WiredSwitch& one = survey.wiring[leaf];
+    const bool apart = one.part != survey.wiring[leaves.front()].part;
+    if (one.open && (apart || one.bundles.empty())) fabric.spines_known = false;
+    if (!one.has_known_uplinks()) continue;
+    downlinks += one.adapters;
+    for (const Bundle& bundle : one.bundles) uplinks += bundle.working;
+  }
+  if (!fabric.spines_known) fabric.hierarchical = true;
+  // With no rate at all, the cables are counted.
+  if (fabric.oversubscription == 0 && uplinks > 0) {
+    fabric.oversubscription = static_cast<double>(downlinks) / static_cast<double>(uplinks);
+  }
+}
+
+/// Hosts that share a reason share an entry, which keeps the map small.
+std::vector<Reason> reasons_of(const Survey& survey) {
+  std::map<std::pair<std::string, std::string_view>, std::vector<std::string>> hosts;
+  for (const Host& host : survey.hosts) {
+    hosts[{"", host.reason}].push_back(host.name);
+    for (const auto& [port, reason] : host.rejected) {
+      const bool named = !port.hca.empty();
+      hosts[{named ? device_label(port) : leaf_port_label(survey.wiring, port), reason}].push_back(
+          host.name);
+    }
+  }
+  std::vector<Reason> reasons;
+  reasons.reserve(hosts.size());
+  for (const auto& [key, names] : hosts) {
+    reasons.push_back({std::string(key.second), compress_hostlist(names), key.first});
+  }
+  return reasons;
+}
+
 /// The fabric that the first of these groups' nodes was on, or null.
 const Fabric* fabric_before(const Survey& survey, std::span<const HostGroup> groups,
                             const RailMap* previous) {
@@ -414,6 +464,8 @@ std::vector<Switch> lost_switches(const Survey& survey, const RailMap* previous)
 
 RailMap assemble_map(const Survey& survey, const InferInput& input, std::vector<Finding> findings) {
   RailMap map{.fabrics = {}, .pods = survey.groups.back().pod + 1, .findings = std::move(findings)};
+  map.left_out = survey.left_out;
+  map.reasons = reasons_of(survey);
   add_rails(survey, input.previous, map);
   const SwitchIds ids = add_switches(survey, input.previous, map);
   const double unrated_gbps = usual_ethernet_gbps(survey);

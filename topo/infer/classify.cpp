@@ -3,17 +3,49 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <map>
 #include <set>
+#include <span>
+#include <unordered_map>
 #include <utility>
 
-#include "topo/infer/description.h"
-#include "topo/infer/findings.h"
+#include "topo/base/error.h"
+#include "topo/base/hostlist.h"
+#include "topo/base/strings.h"
+#include "topo/infer/affinity.h"
+#include "topo/infer/ethernet.h"
 #include "topo/model/hca_name.h"
+#include "topo/model/node_index.h"
+#include "topo/model/roce.h"
 
 namespace railyard::inference {
 namespace {
+
+/// What a rule looks at. The hosts have the ports that no earlier rule has rejected.
+struct Evidence {
+  const std::vector<Host>& hosts;
+  const Wiring& wiring;
+  const InferInput& input;
+  Findings& findings;
+};
+
+/// The ports that a rule rejects.
+using Ports = std::vector<const HostPort*>;
+
+template <typename Predicate>
+Ports ports_where(const Evidence& seen, const Predicate& holds) {
+  Ports ports;
+  for (const Host& host : seen.hosts) {
+    for (const HostPort& port : host.ports) {
+      if (holds(host, port)) ports.push_back(&port);
+    }
+  }
+  return ports;
+}
+
+// What the settings and the inventories state
 
 bool lists_port(const std::vector<std::string>& entries, const std::string& hca,
                 std::uint16_t port) {
@@ -24,138 +56,356 @@ bool lists_port(const std::vector<std::string>& entries, const std::string& hca,
   });
 }
 
-/// How a subnet serves its typical host. One subnet for each rail gives several that are alike.
-struct SubnetService {
-  std::size_t ports = 0;
-  double gbps = 0;
-  auto operator<=>(const SubnetService&) const = default;  // NOLINT(modernize-use-nullptr)
+Ports excluded_by_settings(const Evidence& seen) {
+  return ports_where(seen, [&](const Host&, const HostPort& port) {
+    // The cables of a bond count on from the number of their one RDMA port.
+    const bool bonded = seen.wiring[port.leaf].ethernet && port.inventoried != nullptr &&
+                        port.inventoried->ports.size() == 1;
+    const std::uint16_t number = bonded ? port.inventoried->ports[0].number : port.hca_port;
+    return !may_compute(port.hca, number, seen.input.settings);
+  });
+}
+
+Ports on_switches(const Evidence& seen, const std::vector<bool>& switches) {
+  return ports_where(seen, [&](const Host&, const HostPort& port) { return switches[port.leaf]; });
+}
+
+Ports on_ignored_switches(const Evidence& seen) {
+  return on_switches(seen, ignored_switches(seen.wiring, seen.input.settings));
+}
+
+bool is_ethernet_cable(const Evidence& seen, const HostPort& port) {
+  return port.on_fabric() && seen.wiring[port.leaf].ethernet;
+}
+
+Ports ethernet_of_infiniband_nodes(const Evidence& seen) {
+  const std::vector<bool> allowed = may_compute_on_ethernet(seen.input);
+  return ports_where(seen, [&](const Host& host, const HostPort& port) {
+    return is_ethernet_cable(seen, port) && host.inventory != nullptr &&
+           !allowed[host.inventory - seen.input.inventories.data()];
+  });
+}
+
+/// An inventory tells which interfaces can do RDMA, unless it can be tied to none of them.
+Ports without_rdma(const Evidence& seen) {
+  return ports_where(seen, [&](const Host& host, const HostPort& port) {
+    if (!is_ethernet_cable(seen, port) || host.inventory == nullptr) return false;
+    const auto is_tied = [&](const HostPort& other) {
+      return is_ethernet_cable(seen, other) && has_rdma_device(host, other);
+    };
+    return !is_tied(port) &&
+           (has_ethernet_links(*host.inventory) || std::ranges::any_of(host.ports, is_tied));
+  });
+}
+
+// How a host's Ethernet cables compare. LLDP shows every network, so names and rates count too.
+
+/// A link that has fallen back to one lane has a quarter of its rate, so only less is a design.
+constexpr double kFarSlower = 8;
+constexpr double kSlower = 2;
+/// A switch is shared once one in so many of its cables, and more than a stray one, is a
+/// stranger's.
+constexpr std::size_t kCablesForAStranger = 3;
+
+struct EthernetHost {
+  const Host* host = nullptr;
+  Ports cables;
 };
 
-Tally<std::uint32_t> ports_by_subnet(const Host& host, const Wiring& wiring) {
-  Tally<std::uint32_t> ports;
-  for (const HostPort& port : host.ports) {
-    if (wiring.is_present(port.leaf)) ports.add(wiring[port.leaf].subnet);
+/// The hosts that have several Ethernet cables to compare.
+std::vector<EthernetHost> ethernet_hosts(const Evidence& seen) {
+  std::vector<EthernetHost> hosts;
+  for (const Host& host : seen.hosts) {
+    Ports cables;
+    for (const HostPort& port : host.ports) {
+      if (is_ethernet_cable(seen, port)) cables.push_back(&port);
+    }
+    if (cables.size() > 1) hosts.push_back({&host, std::move(cables)});
+  }
+  return hosts;
+}
+
+const std::string& interface_of(const HostPort& port) {
+  return port.adapter->port_names.empty() ? port.hca : port.adapter->port_names.front().name;
+}
+
+/// Hosts with one kind of name vote on each of their devices, so that a fault on a few changes
+/// nothing. `doubts(host)` gives a flag for each cable. A host that doubts all of them has no vote.
+template <typename Doubts>
+Ports voted_out(const std::vector<EthernetHost>& hosts, const Doubts& doubts) {
+  std::map<std::string, std::unordered_map<std::string_view, int>> leads;
+  std::vector<std::pair<const HostPort*, const int*>> ballots;
+  for (const EthernetHost& host : hosts) {
+    const std::vector<bool> doubted = doubts(host);
+    const bool abstains = std::ranges::count(doubted, false) == 0;
+    auto& of_devices = leads[host.host->stem()];
+    for (std::size_t i = 0; i < doubted.size(); ++i) {
+      const HostPort& port = *host.cables[i];
+      int& lead = of_devices[port.hca.empty() ? interface_of(port) : port.hca];
+      if (!abstains) lead += doubted[i] ? 1 : -1;
+      ballots.emplace_back(&port, &lead);
+    }
+  }
+  Ports ports;
+  for (const auto& [port, lead] : ballots) {
+    if (*lead > 0) ports.push_back(port);
   }
   return ports;
 }
 
-std::map<std::uint32_t, SubnetService> subnet_services(const std::vector<Host>& hosts,
-                                                       const Wiring& wiring) {
-  std::map<std::uint32_t, std::pair<Tally<std::size_t>, Tally<double>>> votes;
-  for (const Host& host : hosts) {
-    const Tally<std::uint32_t> ports = ports_by_subnet(host, wiring);
-    if (ports.votes().size() < 2) continue;
-    for (const auto& [subnet, count] : ports.votes()) votes[subnet].first.add(count);
-    for (const HostPort& port : host.ports) {
-      if (wiring.is_present(port.leaf)) votes[wiring[port.leaf].subnet].second.add(gbps(port.rate));
-    }
-  }
-  std::map<std::uint32_t, SubnetService> services;
-  for (const auto& [subnet, vote] : votes) {
-    services[subnet] = {vote.first.winner(), vote.second.winner()};
-  }
-  return services;
+template <typename Test>
+std::vector<bool> test_each(const EthernetHost& host, const Test& test) {
+  std::vector<bool> results;
+  results.reserve(host.cables.size());
+  for (const HostPort* port : host.cables) results.push_back(test(*port));
+  return results;
 }
 
-/// Of the subnets that share hosts, those that give them the most bandwidth are for computing.
-void drop_lesser_subnets(std::vector<Host>& hosts, const Wiring& wiring) {
-  const auto services = subnet_services(hosts, wiring);
-  if (services.empty()) return;
-  std::map<std::uint32_t, int> lesser_votes;
-  for (const Host& host : hosts) {
-    const Tally<std::uint32_t> ports = ports_by_subnet(host, wiring);
-    if (ports.votes().size() < 2) continue;
-    Tally<SubnetService> bandwidth;
-    for (const auto& [subnet, count] : ports.votes()) {
-      const SubnetService& service = services.at(subnet);
-      bandwidth.add(service, count * static_cast<std::size_t>(std::max(service.gbps, 1.0)));
+/// For each cable, whether its rate is known and the host has one that is `factor` times as fast.
+std::vector<bool> slower_by(double factor, const EthernetHost& host) {
+  double best = 0;
+  for (const HostPort* port : host.cables) best = std::max(best, gbps(port->rate));
+  return test_each(host, [&](const HostPort& port) {
+    return gbps(port.rate) > 0 && factor * gbps(port.rate) <= best;
+  });
+}
+
+Ports named_for_management(const Evidence& seen) {
+  std::unordered_map<std::string_view, bool> answers;
+  const auto says_so = [&](const std::string& name) {
+    const auto [answer, is_new] = answers.try_emplace(name);
+    if (is_new) answer->second = says_management(name);
+    return answer->second;
+  };
+  return voted_out(ethernet_hosts(seen), [&](const EthernetHost& host) {
+    return test_each(host, [&](const HostPort& port) {
+      const std::string& interface = interface_of(port);
+      const bool on_board = name_stem(interface) == "eno" && !has_rdma_device(*host.host, port);
+      return on_board || says_so(interface) || says_so(seen.wiring[port.leaf].device->description);
+    });
+  });
+}
+
+Ports far_slower(const Evidence& seen) {
+  return voted_out(ethernet_hosts(seen),
+                   [](const EthernetHost& host) { return slower_by(kFarSlower, host); });
+}
+
+/// For each of the name stems, whether most of those of the fast cables are alike and it differs.
+std::vector<bool> unlike_most(const std::vector<std::string>& stems,
+                              const std::vector<bool>& slow) {
+  Tally<std::string_view> votes;
+  for (std::size_t i = 0; i < stems.size(); ++i) {
+    if (!slow[i]) votes.add(stems[i]);
+  }
+  const std::string_view usual = votes.winner();
+  const bool has_norm = is_most(votes.votes().at(usual), votes.total());
+  std::vector<bool> unlike;
+  unlike.reserve(stems.size());
+  for (const std::string& stem : stems) unlike.push_back(has_norm && stem != usual);
+  return unlike;
+}
+
+Ports different_in_two_ways(const Evidence& seen) {
+  return voted_out(ethernet_hosts(seen), [&](const EthernetHost& host) {
+    std::vector<std::string> interfaces;
+    std::vector<std::string> leaves;
+    for (const HostPort* port : host.cables) {
+      interfaces.push_back(name_stem(interface_of(*port)));
+      leaves.push_back(seen.wiring[port->leaf].stem);
     }
-    const SubnetService best = bandwidth.winner();
-    for (const auto& entry : ports.votes()) {
-      lesser_votes[entry.first] += services.at(entry.first) == best ? -1 : 1;
+    const std::vector<bool> slow = slower_by(kSlower, host);
+    const std::vector<bool> odd_interface = unlike_most(interfaces, slow);
+    const std::vector<bool> odd_leaf = unlike_most(leaves, slow);
+    const std::vector<bool> no_uplink = test_each(
+        host, [&](const HostPort& port) { return seen.wiring[port.leaf].bundles.empty(); });
+    const bool most_have_uplinks = is_most(std::ranges::count(no_uplink, false), no_uplink.size());
+    std::vector<bool> different(host.cables.size());
+    for (std::size_t i = 0; i < different.size(); ++i) {
+      const std::array<bool, 4> ways{slow[i], odd_interface[i], odd_leaf[i],
+                                     most_have_uplinks && no_uplink[i]};
+      different[i] = std::ranges::count(ways, true) > 1;
+    }
+    return different;
+  });
+}
+
+/// Most of a host's leaves serve the same hosts, its group. A management switch serves several
+/// groups, or one rack of a group.
+Ports on_switches_of_other_hosts(const Evidence& seen) {
+  const std::vector<EthernetHost> hosts = ethernet_hosts(seen);
+  std::vector<IdSet> leaves;
+  std::vector<std::uint32_t> sizes;
+  for (const EthernetHost& host : hosts) {
+    std::vector<std::uint32_t> own;
+    own.reserve(host.cables.size());
+    for (const HostPort* port : host.cables) {
+      // Two switches with one name would look like one that serves two groups.
+      refuse_name_clash(seen.wiring[port->leaf]);
+      own.push_back(port->leaf);
+    }
+    leaves.push_back(to_id_set(std::move(own)));
+    sizes.push_back(std::bit_ceil(host.cables.size()));
+  }
+  const std::vector<std::uint32_t> groups = cluster_by_overlap(leaves, sizes).labels;
+  std::vector<Tally<std::uint32_t>> groups_on(seen.wiring.size());
+  std::vector<std::set<std::string_view>> interfaces_on(seen.wiring.size());
+  std::vector<std::map<std::string_view, Tally<std::uint32_t>>> leaves_of(hosts.size());
+  for (std::size_t i = 0; i < hosts.size(); ++i) {
+    for (const HostPort* port : hosts[i].cables) {
+      groups_on[port->leaf].add(groups[i]);
+      interfaces_on[port->leaf].insert(interface_of(*port));
+      leaves_of[groups[i]][interface_of(*port)].add(port->leaf);
     }
   }
-  drop_ports(hosts,
-             [&](const HostPort& port) { return lesser_votes[wiring[port.leaf].subnet] > 0; });
+  const auto are_many = [](std::size_t strangers, std::size_t all) {
+    return strangers > 1 && kCablesForAStranger * strangers >= all;
+  };
+  return voted_out(hosts, [&](const EthernetHost& host) {
+    const std::uint32_t group = groups[&host - hosts.data()];
+    std::vector<bool> doubted = test_each(host, [&](const HostPort& port) {
+      const Tally<std::uint32_t>& users = groups_on[port.leaf];
+      if (are_many(users.total() - users.votes().at(group), users.total())) return true;
+      // A crossed cable leads to a leaf that other interfaces use, and does not count.
+      const Tally<std::uint32_t>& used = leaves_of[group].at(interface_of(port));
+      std::size_t elsewhere = 0;
+      for (const auto& [leaf, count] : used.votes()) {
+        if (leaf != port.leaf && interfaces_on[leaf].size() == 1) elsewhere += count;
+      }
+      return are_many(elsewhere, used.total());
+    });
+    if (doubted.size() > 2 && !is_most(std::ranges::count(doubted, false), doubted.size())) {
+      doubted.assign(doubted.size(), false);
+    }
+    return doubted;
+  });
+}
+
+Ports on_management_switches(const Evidence& seen) {
+  return on_switches(seen, management_switches(seen.hosts, seen.wiring));
+}
+
+// Link layers
+
+bool has_infiniband(const Inventory& inventory) {
+  return std::ranges::any_of(inventory.hcas, [](const Hca& hca) {
+    return std::ranges::count(hca.ports, LinkLayer::InfiniBand, &HcaPort::link_layer) > 0;
+  });
+}
+
+/// A host with an inventory has Ethernet ports left only if it computes on them. Any other goes by
+/// its bandwidth, or where rates are unknown by its number of ports.
+bool prefers_roce(const Host& host, const Wiring& wiring) {
+  const bool rated =
+      std::ranges::all_of(host.ports, [](const HostPort& port) { return gbps(port.rate) > 0; });
+  double lead = 0;
+  for (const HostPort& port : host.ports) {
+    const bool ethernet = wiring[port.leaf].ethernet;
+    if (ethernet && host.inventory != nullptr) return true;
+    lead += (ethernet ? 1 : -1) * (rated ? gbps(port.rate) : 1);
+  }
+  return lead > 0;
+}
+
+/// The RoCE nodes' InfiniBand subnets go with their storage servers, unless GPUs compute there.
+Ports on_other_link_layer(const Evidence& seen) {
+  const Wiring& wiring = seen.wiring;
+  std::set<std::uint32_t> storage;
+  for (const Host& host : seen.hosts) {
+    if (!host.ethernet || !host.has_gpus()) continue;
+    for (const HostPort& port : host.ports) {
+      if (!wiring[port.leaf].ethernet) storage.insert(wiring[port.leaf].subnet);
+    }
+  }
+  for (const Host& host : seen.hosts) {
+    if (storage.empty() || host.ethernet || !host.has_gpus()) continue;
+    if (computes_on_ethernet(*host.inventory, seen.input.settings)) continue;
+    for (const HostPort& port : host.ports) storage.erase(wiring[port.leaf].subnet);
+  }
+  return ports_where(seen, [&](const Host& host, const HostPort& port) {
+    return wiring[port.leaf].ethernet != host.ethernet ||
+           storage.contains(wiring[port.leaf].subnet);
+  });
 }
 
 /// While a node's rails are down, its storage ports must not take their place.
-void drop_newcomers_during_outage(std::vector<Host>& hosts) {
-  for (Host& host : hosts) {
-    if (host.before == nullptr || std::ranges::all_of(host.ports, &HostPort::on_fabric)) continue;
-    const auto& before = host.before->ports;
-    const auto is_new = [&](const HostPort& port) {
-      return std::ranges::find(before, port.guid, &RailPort::guid) == before.end() &&
-             std::ranges::find(before, port.hca, &RailPort::hca) == before.end();
-    };
-    if (host.ports.size() > before.size()) std::erase_if(host.ports, is_new);
-  }
+Ports new_during_outage(const Evidence& seen) {
+  return ports_where(seen, [](const Host& host, const HostPort& port) {
+    if (host.before == nullptr) return false;
+    const std::vector<RailPort>& before = host.before->ports;
+    return host.ports.size() > before.size() &&
+           !std::ranges::all_of(host.ports, &HostPort::on_fabric) &&
+           std::ranges::count(before, port.guid, &RailPort::guid) == 0 &&
+           std::ranges::count(before, port.hca, &RailPort::hca) == 0;
+  });
 }
 
-/// How the ports of one device name are cabled, over all hosts.
-struct DeviceCabling {
-  std::size_t across_groups = 0;
-  Tally<std::pair<Speed, std::uint16_t>> speed_and_model;
-};
+// Subnets that lead nowhere
 
-std::map<std::string, DeviceCabling> device_habits(const std::vector<Host>& hosts,
-                                                   const Wiring& wiring) {
-  std::vector<std::uint32_t> sizes;
-  sizes.reserve(hosts.size());
-  for (const Host& host : hosts) sizes.push_back(std::bit_ceil(host.ports.size()));
-  const Clusters groups = cluster_by_overlap(leaf_sets(hosts), sizes);
-  std::vector<Tally<std::uint32_t>> users(wiring.size());
-  // Hosts with fewer ports have no odd one, and would only cloud the view of the others' leaves.
-  const auto counts = [&](std::size_t i) { return hosts[i].ports.size() > 2; };
-  for (std::size_t i = 0; i < hosts.size(); ++i) {
-    if (!counts(i)) continue;
-    for (const HostPort& port : hosts[i].ports) users[port.leaf].add(groups.labels[i]);
-  }
-  std::map<std::string, DeviceCabling> habits;
-  for (std::size_t i = 0; i < hosts.size(); ++i) {
-    for (const HostPort& port : hosts[i].ports) {
-      if (!counts(i) || port.hca.empty() || !port.on_fabric()) continue;
-      DeviceCabling& own = habits[device_name(port.hca)];
-      own.speed_and_model.add({port.rate.speed, port.adapter->device_id});
-      // A stray cable or two do not make a leaf a shared one.
-      const std::size_t others =
-          users[port.leaf].total() - users[port.leaf].votes().at(groups.labels[i]);
-      if (others > 2) ++own.across_groups;
+/// The subnets in which only this host has adapters.
+IdSet own_subnets(const Host& host, const Wiring& wiring,
+                  const std::vector<std::size_t>& adapters) {
+  IdSet own;
+  for (const HostPort& port : host.ports) {
+    if (!port.on_fabric() || wiring[port.leaf].open) continue;
+    const std::uint32_t subnet = wiring[port.leaf].subnet;
+    const auto is_in_it = [&](const HostPort& other) {
+      return wiring[other.leaf].subnet == subnet;
+    };
+    if (std::cmp_equal(std::ranges::count_if(host.ports, is_in_it), adapters[subnet])) {
+      own.push_back(subnet);
     }
   }
-  return habits;
+  return to_id_set(std::move(own));
 }
 
-/// Storage ports that share the subnet give themselves away: their leaves cut across the groups
-/// that most ports form, or they are a slower model on every node.
-void drop_odd_devices(std::vector<Host>& hosts, const Wiring& wiring) {
-  const auto habits = device_habits(hosts, wiring);
-  Tally<std::pair<Speed, std::uint16_t>> all;
-  for (const auto& entry : habits) {
-    all.add(entry.second.speed_and_model.winner(), entry.second.speed_and_model.total());
-  }
-  const auto [usual_speed, usual_model] = all.winner();
-  std::set<std::string> shared;
-  std::set<std::string> slower;
-  for (const auto& [name, own] : habits) {
-    const auto [speed, model] = own.speed_and_model.winner();
-    const std::size_t ports = own.speed_and_model.total();
-    if (2 * own.across_groups > ports) shared.insert(name);
-    if (speed < usual_speed && model != usual_model) slower.insert(name);
-  }
-  if (shared.empty() && slower.empty()) return;
-  for (Host& host : hosts) {
-    // Nodes of another type may use the same names for their compute ports.
-    Speed best = Speed::Unknown;
-    for (const HostPort& port : host.ports) best = std::max(best, port.rate.speed);
-    const auto is_odd = [&](const HostPort& port) {
-      const std::string name = device_name(port.hca);
-      return shared.contains(name) || (port.rate.speed < best && slower.contains(name));
-    };
-    const std::size_t count = std::ranges::count_if(host.ports, is_odd);
-    if (2 * count < host.ports.size()) std::erase_if(host.ports, is_odd);
-  }
+/// Of two nodes with a subnet for each rail, one is left alone in a subnet by the other's cable.
+bool may_be_peers_fault(const Host& host, const Host& peer, const Wiring& wiring,
+                        std::size_t dead_ends) {
+  std::vector<std::uint32_t> subnets;
+  subnets.reserve(host.ports.size());
+  for (const HostPort& port : host.ports) subnets.push_back(wiring[port.leaf].subnet);
+  if (to_id_set(subnets).size() != subnets.size() || 2 * dead_ends > subnets.size()) return false;
+  return peer.inventory == nullptr || std::ranges::any_of(peer.inventory->hcas, [](const Hca& hca) {
+           return std::ranges::count(hca.ports, PortState::Down, &HcaPort::state) > 0;
+         });
 }
+
+Ports in_dead_ends(const Evidence& seen) {
+  const auto& [hosts, wiring, input, findings] = seen;
+  std::vector<std::size_t> adapters(wiring.size());
+  for (const WiredSwitch& one : wiring.switches) adapters[one.subnet] += one.adapters;
+  for (const Host& host : hosts) {
+    for (const HostPort& port : host.ports) {
+      adapters[wiring[port.leaf].subnet] += port.on_fabric() ? 0 : 1;
+    }
+  }
+  Ports rejected;
+  for (const Host& host : hosts) {
+    const IdSet own = own_subnets(host, wiring, adapters);
+    Ports ports;
+    std::vector<std::string> cables;
+    for (const HostPort& port : host.ports) {
+      if (!contains(own, wiring[port.leaf].subnet)) continue;
+      ports.push_back(&port);
+      cables.push_back(device_label(port) + " on " + leaf_port_label(wiring, port));
+    }
+    if (ports.empty() || ports.size() == host.ports.size()) continue;
+    if (hosts.size() == 2 &&
+        may_be_peers_fault(host, hosts[&host == hosts.data() ? 1 : 0], wiring, own.size())) {
+      continue;
+    }
+    findings.push_back(finding_at(
+        wiring, host, *ports.front(), FindingKind::DeadEndSubnet,
+        fmt::format("{} has ports that reach no other node, and so are not rails: {}; cable their "
+                    "switches to the rest of the fabric, or list the ports in IgnoreHcas",
+                    host.name, brief_list(cables))));
+    rejected.insert(rejected.end(), ports.begin(), ports.end());
+  }
+  return rejected;
+}
+
+// Distance from the GPUs
 
 std::size_t position_in(const Inventory& inventory, const Hca& hca) {
   return &hca - inventory.hcas.data();
@@ -199,77 +449,368 @@ bool is_paired_by_hand(const PairingOverride* pairing, const HostPort& port) {
          });
 }
 
-/// A leaf and a device name.
-using DeviceSeat = std::pair<std::uint32_t, std::string>;
-
-DeviceSeat device_seat(const HostPort& port) { return {port.leaf, device_name(port.hca)}; }
-
-/// For each seat, the nodes on which it is far from the GPUs, less those on which it is near.
-std::map<DeviceSeat, int> vote_on_seats(const std::vector<Host>& hosts, const Wiring& wiring,
-                                        const InferSettings& settings) {
-  std::map<DeviceSeat, int> far_lead;
-  for (const Host& host : hosts) {
+/// The nodes on a leaf vote on each device name, so that one HCA in the wrong slot is still a rail.
+/// A subnet in which every vote goes against is rejected whole, with its storage servers.
+Ports far_from_gpus(const Evidence& seen) {
+  const Wiring& wiring = seen.wiring;
+  std::vector<std::map<std::string, int>> far_lead(wiring.size());
+  for (const Host& host : seen.hosts) {
     if (!host.has_gpus()) continue;
     const bool all_serve = shares_ports_among_gpus(host, wiring);
-    const PairingOverride* pairing = override_for(settings.pairing_overrides, host.name);
+    const PairingOverride* pairing = override_for(seen.input.settings.pairing_overrides, host.name);
     const auto is_far = [&](const HostPort& port) {
       return !all_serve && port.inventoried != nullptr && !is_paired_by_hand(pairing, port) &&
              serves_no_gpu(*host.inventory, *port.inventoried, host.ethernet);
     };
-    // Then the HCAs beside its GPUs are not the cabled ones.
+    // If all are far, the HCAs beside its GPUs are not the cabled ones.
     if (std::ranges::all_of(host.ports, is_far)) continue;
-    for (const HostPort& port : host.ports) far_lead[device_seat(port)] += is_far(port) ? 1 : -1;
-  }
-  return far_lead;
-}
-
-/// The subnets in which only this host has adapters.
-IdSet own_subnets(const Host& host, const Wiring& wiring,
-                  const std::vector<std::size_t>& adapters) {
-  IdSet own;
-  for (const HostPort& port : host.ports) {
-    if (!port.on_fabric() || wiring[port.leaf].open) continue;
-    const std::uint32_t subnet = wiring[port.leaf].subnet;
-    const auto is_in_it = [&](const HostPort& other) {
-      return wiring[other.leaf].subnet == subnet;
-    };
-    if (std::cmp_equal(std::ranges::count_if(host.ports, is_in_it), adapters[subnet])) {
-      own.push_back(subnet);
+    for (const HostPort& port : host.ports) {
+      far_lead[port.leaf][device_name(port.hca)] += is_far(port) ? 1 : -1;
     }
   }
-  return to_id_set(std::move(own));
+  std::vector<bool> has_far(wiring.size());
+  std::vector<bool> has_near(wiring.size());
+  for (std::uint32_t leaf = 0; leaf < wiring.size(); ++leaf) {
+    for (const auto& [device, lead] : far_lead[leaf]) {
+      (lead > 0 ? has_far : has_near)[wiring[leaf].subnet] = true;
+    }
+  }
+  return ports_where(seen, [&](const Host&, const HostPort& port) {
+    const std::uint32_t subnet = wiring[port.leaf].subnet;
+    return has_far[subnet] && (!has_near[subnet] || far_lead[port.leaf][device_name(port.hca)] > 0);
+  });
 }
 
-/// Of two nodes with a subnet for each rail, one is left alone in a subnet by the other's cable.
-bool may_be_peers_fault(const Host& host, const Host& peer, const Wiring& wiring,
-                        std::size_t dead_ends) {
-  std::vector<std::uint32_t> subnets;
-  subnets.reserve(host.ports.size());
-  for (const HostPort& port : host.ports) subnets.push_back(wiring[port.leaf].subnet);
-  if (to_id_set(subnets).size() != subnets.size() || 2 * dead_ends > subnets.size()) return false;
-  return peer.inventory == nullptr || std::ranges::any_of(peer.inventory->hcas, [](const Hca& hca) {
-           return std::ranges::count(hca.ports, PortState::Down, &HcaPort::state) > 0;
-         });
-}
+// Bandwidth of subnets
 
-/// The port that is least like the others of those that share a leaf, or null.
-const HostPort* doubled_port(const Host& host) {
-  const auto merit = [&](const HostPort& port) {
-    return std::pair(gbps(port.rate),
-                     std::ranges::count(host.ports, port.leaf_port, &HostPort::leaf_port));
-  };
-  const HostPort* worst = nullptr;
+/// How a subnet serves its typical host. One subnet for each rail gives several that are alike.
+struct SubnetService {
+  std::size_t ports = 0;
+  double gbps = 0;
+  auto operator<=>(const SubnetService&) const = default;  // NOLINT(modernize-use-nullptr)
+};
+
+Tally<std::uint32_t> ports_by_subnet(const Host& host, const Wiring& wiring) {
+  Tally<std::uint32_t> ports;
   for (const HostPort& port : host.ports) {
-    if (std::ranges::count(host.ports, port.leaf, &HostPort::leaf) < 2) continue;
-    if (worst == nullptr || merit(port) <= merit(*worst)) worst = &port;
+    if (wiring.is_present(port.leaf)) ports.add(wiring[port.leaf].subnet);
+  }
+  return ports;
+}
+
+std::map<std::uint32_t, SubnetService> subnet_services(const std::vector<Host>& hosts,
+                                                       const Wiring& wiring) {
+  std::map<std::uint32_t, std::pair<Tally<std::size_t>, Tally<double>>> votes;
+  for (const Host& host : hosts) {
+    const Tally<std::uint32_t> ports = ports_by_subnet(host, wiring);
+    if (ports.votes().size() < 2) continue;
+    for (const auto& [subnet, count] : ports.votes()) votes[subnet].first.add(count);
+    for (const HostPort& port : host.ports) {
+      if (wiring.is_present(port.leaf)) votes[wiring[port.leaf].subnet].second.add(gbps(port.rate));
+    }
+  }
+  std::map<std::uint32_t, SubnetService> services;
+  for (const auto& [subnet, vote] : votes) {
+    services[subnet] = {vote.first.winner(), vote.second.winner()};
+  }
+  return services;
+}
+
+/// Of the subnets that share hosts, those that give them the most bandwidth are for computing.
+Ports in_lesser_subnets(const Evidence& seen) {
+  const auto services = subnet_services(seen.hosts, seen.wiring);
+  if (services.empty()) return {};
+  std::vector<int> lesser_lead(seen.wiring.size());
+  for (const Host& host : seen.hosts) {
+    const Tally<std::uint32_t> ports = ports_by_subnet(host, seen.wiring);
+    if (ports.votes().size() < 2) continue;
+    Tally<SubnetService> bandwidth;
+    for (const auto& [subnet, count] : ports.votes()) {
+      const SubnetService& service = services.at(subnet);
+      bandwidth.add(service, count * static_cast<std::size_t>(std::max(service.gbps, 1.0)));
+    }
+    const SubnetService best = bandwidth.winner();
+    for (const auto& entry : ports.votes()) {
+      lesser_lead[entry.first] += services.at(entry.first) == best ? -1 : 1;
+    }
+  }
+  return ports_where(seen, [&](const Host&, const HostPort& port) {
+    return lesser_lead[seen.wiring[port.leaf].subnet] > 0;
+  });
+}
+
+// Storage ports in the compute subnet
+
+/// With fewer ports, a host has no minority of them that could be the odd ones.
+constexpr std::size_t kLeastPortsToCompare = 3;
+/// So many cables from other groups are slips, and do not make a leaf a shared one.
+constexpr std::size_t kMostStrayHosts = 2;
+
+/// How the ports of one device name are cabled, over all hosts.
+struct DeviceCabling {
+  std::size_t across_groups = 0;
+  Tally<std::pair<Speed, std::uint16_t>> speed_and_model;
+};
+
+std::map<std::string, DeviceCabling> cabling_by_device(const Evidence& seen) {
+  const std::vector<Host>& hosts = seen.hosts;
+  std::vector<std::uint32_t> sizes;
+  sizes.reserve(hosts.size());
+  for (const Host& host : hosts) sizes.push_back(std::bit_ceil(host.ports.size()));
+  const Clusters groups = cluster_by_overlap(leaf_sets(hosts), sizes);
+  std::vector<Tally<std::uint32_t>> users(seen.wiring.size());
+  for (std::size_t i = 0; i < hosts.size(); ++i) {
+    if (hosts[i].ports.size() < kLeastPortsToCompare) continue;
+    for (const HostPort& port : hosts[i].ports) users[port.leaf].add(groups.labels[i]);
+  }
+  std::map<std::string, DeviceCabling> devices;
+  for (std::size_t i = 0; i < hosts.size(); ++i) {
+    if (hosts[i].ports.size() < kLeastPortsToCompare) continue;
+    for (const HostPort& port : hosts[i].ports) {
+      if (port.hca.empty() || !port.on_fabric()) continue;
+      DeviceCabling& own = devices[device_name(port.hca)];
+      own.speed_and_model.add({port.rate.speed, port.adapter->device_id});
+      const std::size_t others =
+          users[port.leaf].total() - users[port.leaf].votes().at(groups.labels[i]);
+      if (others > kMostStrayHosts) ++own.across_groups;
+    }
+  }
+  return devices;
+}
+
+/// A minority of a host's ports give themselves away: their leaves cut across the groups that most
+/// ports form, or they are a slower model on every node.
+Ports unlike_the_rails(const Evidence& seen) {
+  const auto devices = cabling_by_device(seen);
+  Tally<std::pair<Speed, std::uint16_t>> all;
+  for (const auto& entry : devices) {
+    all.add(entry.second.speed_and_model.winner(), entry.second.speed_and_model.total());
+  }
+  const auto [usual_speed, usual_model] = all.winner();
+  std::set<std::string> shared;
+  std::set<std::string> slower;
+  for (const auto& [name, own] : devices) {
+    const auto [speed, model] = own.speed_and_model.winner();
+    if (is_most(own.across_groups, own.speed_and_model.total())) shared.insert(name);
+    if (speed < usual_speed && model != usual_model) slower.insert(name);
+  }
+  if (shared.empty() && slower.empty()) return {};
+  Ports rejected;
+  for (const Host& host : seen.hosts) {
+    // Nodes of another type may use the same names for their compute ports.
+    Speed best = Speed::Unknown;
+    for (const HostPort& port : host.ports) best = std::max(best, port.rate.speed);
+    Ports odd;
+    for (const HostPort& port : host.ports) {
+      const std::string name = device_name(port.hca);
+      if (shared.contains(name) || (port.rate.speed < best && slower.contains(name))) {
+        odd.push_back(&port);
+      }
+    }
+    if (!is_most(host.ports.size() - odd.size(), host.ports.size())) continue;
+    rejected.insert(rejected.end(), odd.begin(), odd.end());
+  }
+  return rejected;
+}
+
+// Second ports on a leaf
+
+/// A host may double one leaf in so many by accident. More are a design.
+constexpr std::size_t kLeavesForADouble = 4;
+
+/// Of the `ports` that share a leaf, the one that is least like the others.
+Ports::const_iterator doubled_port(const Ports& ports) {
+  const auto merit = [&](const HostPort* port) {
+    return std::pair(gbps(port->rate),
+                     std::ranges::count(ports, port->leaf_port, &HostPort::leaf_port));
+  };
+  auto worst = ports.end();
+  for (auto port = ports.begin(); port != ports.end(); ++port) {
+    if (std::ranges::count(ports, (*port)->leaf, &HostPort::leaf) < 2) continue;
+    if (worst == ports.end() || merit(*port) <= merit(*worst)) worst = port;
   }
   return worst;
 }
 
-/// A host that is narrower than the usual nodes, and that nothing knows, is a node only as one of a
-/// series. With few HCAs, that takes more than a handful on the wider nodes' leaves, or two for
-/// each leaf of its own.
-void drop_servers(std::vector<Host>& hosts, const Wiring& wiring, std::uint32_t usual_width) {
+Ports second_on_a_leaf(const Evidence& seen) {
+  const auto& [hosts, wiring, input, findings] = seen;
+  const std::vector<IdSet> leaves = leaf_sets(hosts);
+  std::vector<Tally<std::size_t>> leaf_counts(wiring.size());
+  std::vector<std::size_t> undoubled(wiring.size());
+  for (std::size_t i = 0; i < hosts.size(); ++i) {
+    for (const std::uint32_t leaf : leaves[i]) {
+      leaf_counts[leaf].add(leaves[i].size());
+      if (leaves[i].size() == hosts[i].ports.size()) ++undoubled[leaf];
+    }
+  }
+  Ports rejected;
+  for (std::size_t i = 0; i < hosts.size(); ++i) {
+    const Host& host = hosts[i];
+    const std::size_t distinct = leaves[i].size();
+    const std::size_t doubles = host.ports.size() - distinct;
+    if (doubles == 0 || distinct < 2) continue;
+    if (doubles > std::max<std::size_t>(1, distinct / kLeavesForADouble)) continue;
+    Ports ports;
+    for (const HostPort& port : host.ports) ports.push_back(&port);
+    while (ports.size() > distinct) {
+      const auto doubled = doubled_port(ports);
+      const HostPort& port = **doubled;
+      const auto is_faster = [&](const HostPort* other) {
+        return other->leaf == port.leaf && gbps(other->rate) > gbps(port.rate);
+      };
+      // With fewer leaves than its neighbors, the host has a rail's cable on the wrong one.
+      if (!port.on_fabric() || distinct < leaf_counts[port.leaf].winner()) break;
+      const std::size_t neighbors = leaf_counts[port.leaf].total();
+      const bool is_usual = is_most(neighbors - undoubled[port.leaf], neighbors);
+      if (is_usual && std::ranges::none_of(ports, is_faster)) break;
+      findings.push_back(finding_at(
+          wiring, host, port, FindingKind::ExtraPort,
+          fmt::format("{} is a second port of that node on {}, and is not used as a rail; if that "
+                      "is meant, list it in IgnoreHcas",
+                      port_label(host, port), leaf_port_label(wiring, port))));
+      rejected.push_back(&port);
+      ports.erase(doubled);
+    }
+  }
+  return rejected;
+}
+
+// The table. A port is a compute port unless a rule rejects it, and the first that does gives the
+// reason.
+
+/// What a rule goes by. Subnets are known only when the other networks' cables are gone, so the
+/// rules that need them come last.
+enum class Basis : std::uint8_t { Cables, EthernetCables, Subnets };
+
+struct PortRule {
+  Basis basis;
+  /// ComputeHcas overrules it.
+  bool is_guess;
+  Ports (*rejects)(const Evidence&);
+  std::string_view reason;
+};
+
+constexpr std::array<PortRule, 16> kPortRules{{
+    {Basis::Cables, false, excluded_by_settings, "ComputeHcas or IgnoreHcas leaves it out"},
+    {Basis::EthernetCables, false, on_ignored_switches, "IgnoreSwitches lists its switch"},
+    {Basis::EthernetCables, false, ethernet_of_infiniband_nodes,
+     "the inventories show that the node does not compute on Ethernet"},
+    {Basis::EthernetCables, false, without_rdma, "it has no RDMA device"},
+    {Basis::EthernetCables, true, named_for_management,
+     "its name or its switch's is one for management or storage"},
+    {Basis::EthernetCables, true, far_slower, "it is far slower than the node's other ports"},
+    {Basis::EthernetCables, true, different_in_two_ways,
+     "it differs from the node's other ports in two of rate, name, switch and uplinks"},
+    {Basis::EthernetCables, true, on_switches_of_other_hosts,
+     "its switch serves other hosts than the node's leaves do"},
+    {Basis::EthernetCables, false, on_management_switches,
+     "its switch is for management or storage"},
+    {Basis::Subnets, false, on_other_link_layer, "the node computes on the other link layer"},
+    {Basis::Subnets, true, new_during_outage, "it has appeared while the node's rails are down"},
+    {Basis::Subnets, true, in_dead_ends, "its subnet reaches no other node"},
+    {Basis::Subnets, true, far_from_gpus, "it is not among the nearest to any GPU"},
+    {Basis::Subnets, true, in_lesser_subnets, "another subnet gives the nodes more bandwidth"},
+    {Basis::Subnets, true, unlike_the_rails,
+     "its leaves cut across the groups, or it is a slower model"},
+    {Basis::Subnets, true, second_on_a_leaf, "it is a second port of the node on one leaf"},
+}};
+
+void apply_rule(const PortRule& rule, Survey& survey, const InferInput& input, Findings& findings) {
+  if (rule.is_guess && !input.settings.compute_hcas.empty()) return;
+  Ports ports = rule.rejects({survey.hosts, survey.wiring, input, findings});
+  if (ports.empty()) return;
+  std::ranges::sort(ports);
+  for (Host& host : survey.hosts) {
+    host.reject(rule.reason,
+                [&](const HostPort& port) { return std::ranges::binary_search(ports, &port); });
+  }
+}
+
+/// Removes those hosts, and adds their names to `names`.
+template <typename Predicate>
+void remove_hosts(std::vector<Host>& hosts, std::vector<std::string>& names,
+                  const Predicate& unwanted) {
+  std::erase_if(hosts, [&](const Host& host) {
+    if (!unwanted(host)) return false;
+    names.push_back(host.name);
+    return true;
+  });
+}
+
+void note_left_out(Survey& survey, const char* reason, std::vector<std::string> names) {
+  std::ranges::sort(names, natural_less);
+  if (!names.empty()) survey.left_out.push_back({reason, compress_hostlist(names)});
+}
+
+/// Removes the hosts that have no cable but to other Ethernet networks. A node among them is
+/// absent, unless it has RoCE ports, which may well be up.
+void remove_uncabled_hosts(Survey& survey, const InferSettings& settings) {
+  const auto is_infiniband = [&](const RejectedPort& one) {
+    return !survey.wiring[one.port.leaf].ethernet;
+  };
+  std::vector<std::string> unheard;
+  for (Host& host : survey.hosts) {
+    host.ports_seen = host.ports.size() + std::ranges::count_if(host.rejected, is_infiniband);
+    if (host.before != nullptr && std::ranges::none_of(host.ports, &HostPort::on_fabric)) {
+      host.identity = host.before->identity;
+    }
+    if (host.ports_seen > 0) continue;
+    if (host.inventory != nullptr && has_ethernet_links(*host.inventory) &&
+        (count_fabric_cables(host) == 0 || computes_on_ethernet(*host.inventory, settings))) {
+      unheard.push_back(host.name);
+    } else if (host.inventory != nullptr ? count_fabric_cables(host) > 0 : host.listed) {
+      survey.absent.push_back(host.name);
+    }
+  }
+  std::erase_if(survey.hosts, [](const Host& host) { return host.ports_seen == 0; });
+  note_left_out(survey, "LLDP shows no compute port of theirs", std::move(unheard));
+}
+
+void require_a_port(const Survey& survey, const InferInput& input) {
+  const auto is_cabled = [](const Host& host) {
+    return std::ranges::any_of(host.ports, &HostPort::on_fabric);
+  };
+  if (std::ranges::any_of(survey.hosts, is_cabled)) return;
+  for (const Host& host : survey.hosts) {
+    if (host.rejected.empty()) continue;
+    throw InputError(printable(fmt::format(
+        "found no compute node, as no port is a compute port: {} is none, since {}; check "
+        "ComputeHcas and IgnoreHcas in railyard.conf",
+        port_label(host, host.rejected.back().port), host.rejected.back().reason)));
+  }
+  if (!survey.unnamed.empty()) {
+    throw InputError(fmt::format(
+        "found no compute node: {} adapter ports do not name their hosts; give node inventories "
+        "(--inventory) or a list of GUIDs and names (--names)",
+        survey.unnamed.size()));
+  }
+  if (!input.nodes.empty()) {
+    throw InputError(fmt::format(
+        "found no compute node: none of the {} given nodes is on this fabric; check their names, "
+        "or give node inventories (--inventory)",
+        input.nodes.size()));
+  }
+  throw InputError(
+      "found no compute node: no host is cabled to a switch, or IgnoreNodes in railyard.conf "
+      "leaves none; scan from a host on the compute fabric");
+}
+
+// Hosts
+
+/// Servers seldom have so many ports.
+constexpr std::uint32_t kWidthOfAGpuNode = 4;
+/// Small hosts on the nodes' leaves are a handful of servers until there are so many of a kind, and
+/// one for every kHostsForAServer hosts.
+constexpr std::size_t kLeastSmallNodes = 3;
+constexpr std::size_t kHostsForAServer = 50;
+/// A spine may have so many cables to management hosts.
+constexpr std::size_t kMostPortsOnASpine = 2;
+
+/// For each host, whether it is as wide as the usual nodes, or is one of a series of narrower ones.
+/// With few HCAs that takes more than a handful on the wider nodes' leaves, or two for each leaf of
+/// their own.
+std::vector<bool> cabled_as_nodes(const std::vector<Host>& hosts, const Wiring& wiring,
+                                  std::uint32_t usual_width) {
   std::vector<std::uint32_t> widest(wiring.size());
   std::map<std::pair<std::uint32_t, std::string>, Tally<std::uint32_t>> first_leaves;
   for (const Host& host : hosts) {
@@ -277,48 +818,112 @@ void drop_servers(std::vector<Host>& hosts, const Wiring& wiring, std::uint32_t 
       first_leaves[{host.width, host.stem()}].add(
           std::ranges::min(host.ports, {}, &HostPort::leaf).leaf);
     }
-    for (const HostPort& port : host.ports)
+    for (const HostPort& port : host.ports) {
       widest[port.leaf] = std::max(widest[port.leaf], host.width);
+    }
   }
-  const std::size_t many = std::max<std::size_t>(3, hosts.size() / 50);
-  std::erase_if(hosts, [&](const Host& host) {
-    if (host.width >= usual_width || host.is_known()) return false;
+  const std::size_t many = std::max(kLeastSmallNodes, hosts.size() / kHostsForAServer);
+  const auto is_in_series = [&](const Host& host) {
     const Tally<std::uint32_t>& series = first_leaves.at({host.width, host.stem()});
-    if (!server_word_in(host.stem()).empty() || series.total() < 2) return true;
-    if (host.width >= 4) return false;
-    return widest[host.ports.front().leaf] > host.width
-               ? series.total() < many
-               : series.total() < 2 * series.votes().size();
-  });
+    if (!server_word_in(host.stem()).empty() || series.total() < 2) return false;
+    if (host.width >= kWidthOfAGpuNode) return true;
+    const bool among_wider = widest[host.ports.front().leaf] > host.width;
+    return series.total() >= (among_wider ? many : 2 * series.votes().size());
+  };
+  std::vector<bool> cabled;
+  cabled.reserve(hosts.size());
+  for (const Host& host : hosts) cabled.push_back(host.width >= usual_width || is_in_series(host));
+  return cabled;
 }
 
-/// The switches that are leaves beyond doubt: they have a fair number of hosts, or a node with GPUs
-/// or the commonest kind of name. With `cautious`, a node or two say too little, except in a mesh
-/// of leaves.
-std::vector<bool> sure_leaves(const std::vector<Host>& hosts, const Wiring& wiring, bool cautious) {
+/// The hosts' ports on one switch.
+struct SwitchLoad {
+  std::size_t ports = 0;
+  /// Those of nodes with GPUs or with the commonest kind of name.
+  std::size_t usual = 0;
+  /// How much they speak for a leaf: usual ports count double, and those of named servers not at
+  /// all.
+  std::size_t weight = 0;
+};
+
+std::vector<SwitchLoad> switch_loads(const std::vector<Host>& hosts, const Wiring& wiring) {
   Tally<std::string> stems;
-  std::vector<std::size_t> load(wiring.size());
-  for (const Host& host : hosts) {
-    stems.add(host.stem());
-    for (const HostPort& port : host.ports) ++load[port.leaf];
-  }
+  for (const Host& host : hosts) stems.add(host.stem());
   const std::string usual_stem = stems.winner();
-  const std::size_t fullest = std::ranges::max(load);
-  const auto is_loaded = [&](const Bundle& bundle) {
-    return load[bundle.peer] > 2 || 2 * load[bundle.peer] > fullest;
+  const bool are_servers = !server_word_in(usual_stem).empty();
+  std::vector<SwitchLoad> loads(wiring.size());
+  for (const Host& host : hosts) {
+    const std::string stem = host.stem();
+    const bool named_alike = !stem.empty() && stem == usual_stem;
+    const bool usual = host.has_gpus() || named_alike;
+    const bool server =
+        !host.has_gpus() && (named_alike ? are_servers : !server_word_in(stem).empty());
+    for (const HostPort& port : host.ports) {
+      SwitchLoad& load = loads[port.leaf];
+      ++load.ports;
+      load.usual += usual ? 1 : 0;
+      load.weight += server ? 0 : usual ? 2 : 1;
+    }
+  }
+  return loads;
+}
+
+/// The other switches that have most of this one's neighbors, and few besides. In a tree they are
+/// in its tier.
+IdSet switches_cabled_alike(const Wiring& wiring, std::uint32_t own) {
+  Tally<std::uint32_t> shared;
+  for (const Bundle& bundle : wiring[own].bundles) {
+    for (const Bundle& back : wiring[bundle.peer].bundles) shared.add(back.peer);
+  }
+  IdSet alike;
+  for (const auto& [other, count] : shared.votes()) {
+    const std::size_t either = wiring[own].bundles.size() + wiring[other].bundles.size() - count;
+    if (other != own && is_most(count, either)) alike.push_back(other);
+  }
+  return alike;
+}
+
+/// In a young fabric a spine may have as many hosts as a leaf. Then the tiers are weighed against
+/// each other: the leaves are the one whose hosts look more like nodes.
+bool is_in_lighter_tier(const Wiring& wiring, const std::vector<SwitchLoad>& loads,
+                        std::uint32_t own) {
+  const SwitchLoad& load = loads[own];
+  if (load.ports == 0 || (load.ports > kMostPortsOnASpine && load.usual > 0)) return false;
+  std::size_t neighbors = 0;
+  for (const Bundle& bundle : wiring[own].bundles) neighbors += loads[bundle.peer].weight;
+  if (neighbors <= load.weight || wiring[own].bundles.size() < 2) return false;
+  const IdSet alike = switches_cabled_alike(wiring, own);
+  std::size_t tier = load.weight;
+  bool any_empty = false;
+  for (const std::uint32_t other : alike) {
+    tier += loads[other].weight;
+    any_empty = any_empty || loads[other].ports == 0;
+  }
+  const bool has_nodes = load.usual > 0 && load.weight > 0;
+  return !alike.empty() && neighbors > tier && (any_empty || !has_nodes);
+}
+
+/// The switches that are leaves beyond doubt: they have a fair number of hosts, or a usual node.
+/// With `cautious`, a node or two say too little, except in a mesh of leaves.
+std::vector<bool> sure_leaves(const std::vector<Host>& hosts, const Wiring& wiring,
+                              const std::vector<SwitchLoad>& loads, bool cautious) {
+  const std::size_t fullest = std::ranges::max(loads, {}, &SwitchLoad::ports).ports;
+  const auto is_loaded = [&](std::uint32_t i) {
+    return loads[i].ports > kMostPortsOnASpine || is_most(loads[i].ports, fullest);
   };
   std::vector<bool> is_mesh(wiring.size());
   for (std::uint32_t i = 0; i < wiring.size(); ++i) {
-    if (is_loaded({.peer = i}) && std::ranges::any_of(wiring[i].bundles, is_loaded))
+    if (is_loaded(i) && std::ranges::any_of(wiring[i].bundles, is_loaded, &Bundle::peer)) {
       is_mesh[wiring[i].subnet] = true;
+    }
   }
   std::vector<bool> sure(wiring.size());
   for (const Host& host : hosts) {
-    const bool usual = host.has_gpus() || (!usual_stem.empty() && host.stem() == usual_stem);
     for (const HostPort& port : host.ports) {
-      const bool tells = (!cautious && !host.above_leaves) || load[port.leaf] > 2 ||
+      const SwitchLoad& load = loads[port.leaf];
+      const bool tells = (!cautious && !host.above_leaves) || load.ports > kMostPortsOnASpine ||
                          is_mesh[wiring[port.leaf].subnet];
-      if ((usual && tells) || 2 * load[port.leaf] > fullest) sure[port.leaf] = true;
+      if ((load.usual > 0 && tells) || is_most(load.ports, fullest)) sure[port.leaf] = true;
     }
   }
   return sure;
@@ -326,29 +931,58 @@ std::vector<bool> sure_leaves(const std::vector<Host>& hosts, const Wiring& wiri
 
 /// Spines and cores are told by the leaves that they join and by having most of their cables to
 /// switches.
-void mark_hosts_above_leaves(std::vector<Host>& hosts, const Wiring& wiring, bool cautious) {
-  const std::vector<bool> sure = sure_leaves(hosts, wiring, cautious);
+std::vector<bool> switches_above(const Wiring& wiring, const std::vector<bool>& leaves) {
   DisjointSets pods(wiring.size());
   std::vector<bool> is_spine(wiring.size());
   for (std::uint32_t leaf = 0; leaf < wiring.size(); ++leaf) {
-    if (!sure[leaf]) continue;
+    if (!leaves[leaf]) continue;
     for (const Bundle& bundle : wiring[leaf].bundles) {
       pods.join(leaf, bundle.peer);
-      is_spine[bundle.peer] = !sure[bundle.peer];
+      is_spine[bundle.peer] = !leaves[bundle.peer];
     }
   }
-  const auto is_above = [&](const HostPort& port) {
-    if (sure[port.leaf]) return false;
-    std::set<std::uint32_t> joined;
+  std::vector<bool> above(wiring.size());
+  for (std::uint32_t own = 0; own < wiring.size(); ++own) {
+    if (leaves[own] || !wiring.is_present(own)) continue;
+    std::vector<std::uint32_t> joined;
     std::size_t cables = 0;
-    for (const Bundle& bundle : wiring[port.leaf].bundles) {
+    for (const Bundle& bundle : wiring[own].bundles) {
       cables += bundle.cables;
-      if (sure[bundle.peer]) joined.insert(bundle.peer);
-      if (is_spine[bundle.peer] && !is_spine[port.leaf]) joined.insert(pods.find(bundle.peer));
+      if (leaves[bundle.peer]) joined.push_back(bundle.peer);
+      if (is_spine[bundle.peer] && !is_spine[own]) joined.push_back(pods.find(bundle.peer));
     }
-    return joined.size() > 1 && 2 * cables >= wiring[port.leaf].device->ports.size();
-  };
-  for (Host& host : hosts) host.above_leaves = std::ranges::all_of(host.ports, is_above);
+    const std::size_t ports = wiring[own].device->ports.size();
+    above[own] = to_id_set(std::move(joined)).size() > 1 && !is_most(ports - cables, ports);
+  }
+  return above;
+}
+
+void mark_hosts_above_leaves(std::vector<Host>& hosts, const Wiring& wiring) {
+  std::vector<SwitchLoad> loads = switch_loads(hosts, wiring);
+  std::vector<bool> outweighed(wiring.size());
+  for (std::uint32_t i = 0; i < wiring.size(); ++i)
+    outweighed[i] = is_in_lighter_tier(wiring, loads, i);
+  for (std::uint32_t i = 0; i < wiring.size(); ++i) {
+    if (outweighed[i]) loads[i] = {};
+  }
+  // The leaves with few nodes that pass the first test help to find the cores in the second.
+  for (const bool cautious : {true, false}) {
+    const std::vector<bool> above =
+        switches_above(wiring, sure_leaves(hosts, wiring, loads, cautious));
+    for (Host& host : hosts) {
+      host.above_leaves = std::ranges::all_of(host.ports, [&](const HostPort& port) {
+        return above[port.leaf] || outweighed[port.leaf];
+      });
+    }
+  }
+}
+
+/// Why the host is a node, or nothing for a server.
+std::string_view reason_for_node(const Host& host, bool cabled_as_node) {
+  if (host.listed) return "Slurm lists it";
+  if (host.inventory != nullptr) return "it has an inventory";
+  if (cabled_as_node) return "it is cabled like other nodes";
+  return host.before != nullptr ? "the previous map has it" : "";
 }
 
 }  // namespace
@@ -371,109 +1005,74 @@ std::vector<IdSet> leaf_sets(const std::vector<Host>& hosts) {
   return sets;
 }
 
-void keep_compute_ports(std::vector<Host>& hosts, const Wiring& wiring,
-                        const InferSettings& settings, std::vector<Finding>& findings) {
-  drop_ports(hosts,
-             [&](const HostPort& port) { return !may_compute(port.hca, port.hca_port, settings); });
-  keep_one_link_layer(hosts, wiring, settings);
-  if (!settings.compute_hcas.empty()) return;
-  drop_newcomers_during_outage(hosts);
-  drop_dead_ends(hosts, wiring, findings);
-  drop_far_from_gpus(hosts, wiring, settings);
-  drop_lesser_subnets(hosts, wiring);
-  drop_odd_devices(hosts, wiring);
-  drop_extra_ports(hosts, wiring, findings);
+std::vector<bool> may_compute_on_ethernet(const InferInput& input) {
+  std::vector<std::string> mapped;
+  for (const Node& node :
+       input.previous != nullptr ? input.previous->nodes : std::span<const Node>()) {
+    if (std::ranges::any_of(node.ports, is_ethernet, &RailPort::rate)) mapped.push_back(node.name);
+  }
+  const NodeIndex was_on_roce(mapped);
+  const std::span<const Inventory> inventories = input.inventories;
+  std::vector<bool> allowed(inventories.size(), true);
+  bool gpus_on_roce = false;
+  bool gpus_on_infiniband = false;
+  for (std::size_t i = 0; i < inventories.size(); ++i) {
+    const Inventory& inventory = inventories[i];
+    if (inventory.gpus.empty()) continue;
+    allowed[i] = !has_infiniband(inventory) || was_on_roce.find(inventory.node) ||
+                 computes_on_ethernet(inventory, input.settings);
+    gpus_on_roce = gpus_on_roce || (allowed[i] && !inventory.hcas.empty());
+    gpus_on_infiniband = gpus_on_infiniband || !allowed[i];
+  }
+  for (std::size_t i = 0; i < inventories.size() && input.settings.compute_hcas.empty(); ++i) {
+    if (!inventories[i].gpus.empty()) continue;
+    allowed[i] = has_infiniband(inventories[i]) ? gpus_on_roce && !gpus_on_infiniband
+                                                : gpus_on_roce || !gpus_on_infiniband;
+  }
+  return allowed;
 }
 
-// The nodes on a leaf vote, so that one HCA in the wrong slot is still a rail. A subnet in which
-// every vote goes against is dropped whole, with its storage servers.
-void drop_far_from_gpus(std::vector<Host>& hosts, const Wiring& wiring,
-                        const InferSettings& settings) {
-  std::map<DeviceSeat, int> far_seats = vote_on_seats(hosts, wiring, settings);
-  std::map<std::uint32_t, bool> all_far;
-  for (const auto& [seat, lead] : far_seats) {
-    bool& so_far = all_far.try_emplace(wiring[seat.first].subnet, true).first->second;
-    so_far = so_far && lead > 0;
+void classify_ports(Survey& survey, const InferInput& input, Findings& findings) {
+  const bool has_ethernet = std::ranges::any_of(survey.wiring.switches, &WiredSwitch::ethernet);
+  for (const PortRule& rule : kPortRules) {
+    if (rule.basis == Basis::Cables || (rule.basis == Basis::EthernetCables && has_ethernet)) {
+      apply_rule(rule, survey, input, findings);
+    }
   }
-  std::erase_if(far_seats, [](const auto& entry) { return entry.second <= 0; });
-  if (far_seats.empty()) return;
-  drop_ports(hosts, [&](const HostPort& port) {
-    return all_far[wiring[port.leaf].subnet] || far_seats.contains(device_seat(port));
-  });
+  if (has_ethernet) remove_other_networks(survey, input.settings);
+  require_a_port(survey, input);
+  remove_uncabled_hosts(survey, input.settings);
+  for (Host& host : survey.hosts) host.ethernet = prefers_roce(host, survey.wiring);
+
+  std::vector<std::string> left_out;
+  const auto has_no_port = [](const Host& host) { return host.ports.empty(); };
+  remove_hosts(survey.hosts, left_out, has_no_port);
+  for (const PortRule& rule : kPortRules) {
+    if (rule.basis != Basis::Subnets) continue;
+    apply_rule(rule, survey, input, findings);
+    if (std::ranges::all_of(survey.hosts, has_no_port)) require_a_port(survey, input);
+    remove_hosts(survey.hosts, left_out, has_no_port);
+  }
+  note_left_out(survey, "they have no port on a compute fabric", std::move(left_out));
 }
 
-void drop_dead_ends(std::vector<Host>& hosts, const Wiring& wiring, Findings& findings) {
-  std::vector<std::size_t> adapters(wiring.size());
-  for (const WiredSwitch& one : wiring.switches) adapters[one.subnet] += one.adapters;
-  for (const Host& host : hosts) {
-    for (const HostPort& port : host.ports)
-      adapters[wiring[port.leaf].subnet] += port.on_fabric() ? 0 : 1;
-  }
+void classify_hosts(Survey& survey, std::uint32_t usual_width) {
+  std::vector<Host>& hosts = survey.hosts;
+  std::vector<std::string> servers;
+  const auto has_no_reason = [](const Host& host) { return host.reason.empty(); };
+  const std::vector<bool> cabled = cabled_as_nodes(hosts, survey.wiring, usual_width);
+  for (std::size_t i = 0; i < hosts.size(); ++i)
+    hosts[i].reason = reason_for_node(hosts[i], cabled[i]);
+  remove_hosts(hosts, servers, has_no_reason);
+  // The leaves show more clearly once those servers are gone.
+  mark_hosts_above_leaves(hosts, survey.wiring);
   for (Host& host : hosts) {
-    const IdSet own = own_subnets(host, wiring, adapters);
-    if (own.empty()) continue;
-    const auto is_dead_end = [&](const HostPort& port) {
-      return contains(own, wiring[port.leaf].subnet);
-    };
-    if (std::ranges::all_of(host.ports, is_dead_end)) continue;
-    if (hosts.size() == 2 &&
-        may_be_peers_fault(host, hosts[&host == hosts.data()], wiring, own.size()))
-      continue;
-    std::vector<std::string> cables;
-    for (const HostPort& port : host.ports) {
-      if (is_dead_end(port))
-        cables.push_back(device_label(port) + " on " + leaf_port_label(wiring, port));
-    }
-    findings.push_back(finding_at(
-        wiring, host, *std::ranges::find_if(host.ports, is_dead_end), FindingKind::DeadEndSubnet,
-        fmt::format("{} has ports that reach no other node, and so are not rails: {}; cable their "
-                    "switches to the rest of the fabric, or list the ports in IgnoreHcas",
-                    host.name, brief_list(cables))));
-    std::erase_if(host.ports, is_dead_end);
+    if (host.above_leaves) host.reason = reason_for_node(host, false);
   }
-}
-
-void drop_extra_ports(std::vector<Host>& hosts, const Wiring& wiring, Findings& findings) {
-  const std::vector<IdSet> leaves = leaf_sets(hosts);
-  std::vector<Tally<std::size_t>> spread(wiring.size());
-  std::vector<std::size_t> plain_hosts(wiring.size());
-  for (std::size_t i = 0; i < hosts.size(); ++i) {
-    for (const std::uint32_t leaf : leaves[i]) {
-      spread[leaf].add(leaves[i].size());
-      if (leaves[i].size() == hosts[i].ports.size()) ++plain_hosts[leaf];
-    }
-  }
-  for (std::size_t i = 0; i < hosts.size(); ++i) {
-    Host& host = hosts[i];
-    const std::size_t distinct = leaves[i].size();
-    // More doubled leaves than that are a design.
-    if (distinct < 2 || host.ports.size() - distinct > std::max<std::size_t>(1, distinct / 4))
-      continue;
-    while (host.ports.size() > distinct) {
-      const HostPort& port = *doubled_port(host);
-      const auto is_faster = [&](const HostPort& other) {
-        return other.leaf == port.leaf && gbps(other.rate) > gbps(port.rate);
-      };
-      // With fewer leaves than its neighbors, the host has a rail's cable on the wrong one.
-      if (!port.on_fabric() || distinct < spread[port.leaf].winner()) break;
-      if (2 * plain_hosts[port.leaf] < spread[port.leaf].total() &&
-          std::ranges::none_of(host.ports, is_faster))
-        break;
-      findings.push_back(finding_at(
-          wiring, host, port, FindingKind::ExtraPort,
-          fmt::format("{} is a second port of that node on {}, and is not used as a rail; if that "
-                      "is meant, list it in IgnoreHcas",
-                      port_label(host, port), leaf_port_label(wiring, port))));
-      host.ports.erase(host.ports.begin() + (&port - host.ports.data()));
-    }
-  }
-}
-
-void keep_compute_nodes(std::vector<Host>& hosts, const Wiring& wiring, std::uint32_t usual_width) {
-  drop_servers(hosts, wiring, usual_width);
-  // The leaves with few nodes that pass the first test help to find the cores in the second.
-  for (const bool cautious : {true, false}) mark_hosts_above_leaves(hosts, wiring, cautious);
-  std::erase_if(hosts, [](const Host& host) { return host.above_leaves && !host.is_known(); });
+  remove_hosts(hosts, servers, has_no_reason);
+  note_left_out(
+      survey, "they look like servers, and neither Slurm nor an inventory says that they are nodes",
+      std::move(servers));
 }
 
 }  // namespace railyard::inference

@@ -65,4 +65,27 @@ std::string_view server_word_in(std::string_view name) {
   return {};
 }
 
+std::string name_stem(std::string_view name) {
+  std::string stem = to_lower(name);
+  std::erase_if(stem, [](char c) { return c >= '0' && c <= '9'; });
+  return stem;
+}
+
+std::vector<std::string> words_in(std::string_view name) {
+  std::string lower = to_lower(name);
+  std::ranges::replace_if(
+      lower, [](char c) { return c < 'a' || c > 'z'; }, ' ');
+  const std::vector<std::string_view> words = split(lower, " ");
+  return {words.begin(), words.end()};
+}
+
+bool says_management(std::string_view name) {
+  constexpr std::array<std::string_view, 8> kWords{"mgt",  "management", "oob",     "bmc",
+                                                   "ipmi", "stor",       "storage", "frontend"};
+  return std::ranges::any_of(
+      words_in(name.substr(0, name.find('.'))), [&](const std::string& word) {
+        return word.starts_with("mgmt") || std::ranges::count(kWords, word) > 0;
+      });
+}
+
 }  // namespace railyard::inference

@@ -5,7 +5,6 @@
 
 #include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
-#include "topo/infer/affinity.h"
 #include "topo/infer/description.h"
 #include "topo/infer/previous.h"
 #include "topo/model/hca_name.h"
@@ -80,16 +79,6 @@ struct Claim {
   const RailPort* remembered = nullptr;
 };
 
-/// A planarized port shows one GUID on the cable of each plane.
-std::uint32_t count_planes(const Host& host) {
-  std::ptrdiff_t planes = 1;
-  for (const HostPort& port : host.ports) {
-    if (port.guid == Guid{} || port.hca_port == 1) continue;
-    planes = std::max(planes, std::ranges::count(host.ports, port.guid, &HostPort::guid));
-  }
-  return planes;
-}
-
 class HostFinder {
  public:
   HostFinder(const Wiring& wiring, const InferInput& input)
@@ -101,6 +90,7 @@ class HostFinder {
 
   void add(const Device& adapter, const Port& port) {
     HostPort own{.guid = port.guid,
+                 .card = adapter.system_guid,
                  .adapter = &adapter,
                  .leaf = wiring_.of_device[port.peer],
                  .hca_port = port.number,
@@ -142,22 +132,10 @@ class HostFinder {
       Host& host = index_.hosts()[i];
       const bool listed = i < index_.listed();
       if ((!listed && index_.listed() > 0) || ignored.find(host.name)) continue;
-      if (!host.ports.empty()) {
-        host.listed = listed;
-        host.planes = count_planes(host);
-        host.ports_seen = host.ports.size();
-        found_.hosts.push_back(std::move(host));
-      } else if (host.inventory != nullptr && has_ethernet_links(*host.inventory) &&
-                 (count_fabric_cables(host) == 0 ||
-                  computes_on_ethernet(*host.inventory, input_.settings))) {
-        found_.unheard.push_back(std::move(host.name));
-      } else if (host.inventory != nullptr ? count_fabric_cables(host) > 0 : listed) {
-        found_.absent.push_back(std::move(host.name));
-      }
+      host.listed = listed;
+      found_.hosts.push_back(std::move(host));
     }
     std::ranges::sort(found_.hosts, natural_less, &Host::name);
-    std::ranges::sort(found_.absent, natural_less);
-    std::ranges::sort(found_.unheard, natural_less);
     std::ranges::sort(found_.unnamed, {},
                       [](const HostPort& port) { return std::pair(port.leaf, port.leaf_port); });
     return std::move(found_);
@@ -282,10 +260,9 @@ bool precedes_on_bus(const HostPort& a, const HostPort& b) {
 void gather_planes(Host& host) {
   if (!std::ranges::all_of(host.ports, &HostPort::on_fabric)) return;
   for (auto rest = host.ports.begin(); rest != host.ports.end();) {
-    const Guid card = rest->adapter->system_guid;
-    rest = std::stable_partition(rest, host.ports.end(), [&](const HostPort& port) {
-      return port.adapter->system_guid == card;
-    });
+    const Guid card = rest->card;
+    rest = std::stable_partition(rest, host.ports.end(),
+                                 [&](const HostPort& port) { return port.card == card; });
   }
 }
 

@@ -13,6 +13,8 @@ struct HostPort {
   /// Empty when nothing names the device.
   std::string hca;
   Guid guid{};
+  /// The same for the Ethernet ports of one card or bond.
+  Guid card{};
   /// Null for a port that is not on the fabric now.
   const Device* adapter = nullptr;
   /// The device in the host's inventory, if it has one.
@@ -34,6 +36,12 @@ struct HostPort {
   bool on_fabric() const { return adapter != nullptr; }
 };
 
+/// A port that is not a compute port.
+struct RejectedPort {
+  HostPort port;
+  std::string_view reason;
+};
+
 struct Host {
   std::string name;
   Identity identity = Identity::Description;
@@ -41,6 +49,9 @@ struct Host {
   /// The same node in the previous map.
   const Node* before = nullptr;
   std::vector<HostPort> ports;
+  std::vector<RejectedPort> rejected;
+  /// Why it is a node, once that is known.
+  std::string_view reason;
   /// Slurm has it as a node.
   bool listed = false;
   /// All of its cables go to spines or cores.
@@ -51,7 +62,7 @@ struct Host {
   std::uint32_t width = 0;
   /// The cables that one of its ports has.
   std::uint32_t planes = 1;
-  /// How many of its ports are on the fabric, compute or not.
+  /// Its ports on fabrics that may be for computing, whether they turn out to be or not.
   std::uint32_t ports_seen = 0;
 
   /// Something besides its cables says that it is a node.
@@ -60,17 +71,24 @@ struct Host {
   /// The port that is meant for that position, or null.
   const HostPort* port_at(std::uint32_t position) const;
   bool has_gpus() const { return inventory != nullptr && !inventory->gpus.empty(); }
+
+  /// Moves the ports for which `unwanted` is true to `rejected`.
+  template <typename Predicate>
+  void reject(std::string_view why, const Predicate& unwanted) {
+    std::erase_if(ports, [&](const HostPort& port) {
+      if (!unwanted(port)) return false;
+      rejected.push_back({port, why});
+      return true;
+    });
+  }
 };
 
 struct FoundHosts {
-  /// By name in natural order. Without those that Slurm lacks or the settings ignore.
+  /// By name in natural order, also those with no port. Without those that Slurm lacks or the
+  /// settings ignore.
   std::vector<Host> hosts;
   /// Ports whose host is not known.
   std::vector<HostPort> unnamed;
-  /// Nodes that Slurm or an inventory names, but that neither the fabric nor the previous map has.
-  std::vector<std::string> absent;
-  /// Likewise, but their inventories show RoCE ports, which may well be up.
-  std::vector<std::string> unheard;
 };
 
 /// Ports of the previous map that have left the fabric stay with their hosts, as Down.

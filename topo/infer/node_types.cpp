@@ -213,20 +213,16 @@ class WidthFinder {
   const Wiring& wiring_;
 };
 
-// Planes on Ethernet
+// Planes
 
-/// The source of the cabling has already left out the Ethernet ports of the nodes whose inventories
-/// show that they compute on InfiniBand.
-bool prefers_roce(const Host& host, const Wiring& wiring) {
-  const bool rated =
-      std::ranges::all_of(host.ports, [](const HostPort& port) { return gbps(port.rate) > 0; });
-  double lead = 0;
+/// A planarized port shows one GUID on the cable of each plane.
+std::uint32_t count_planes(const Host& host) {
+  std::ptrdiff_t planes = 1;
   for (const HostPort& port : host.ports) {
-    const bool ethernet = wiring[port.leaf].ethernet;
-    if (ethernet && host.inventory != nullptr) return true;
-    lead += (ethernet ? 1 : -1) * (rated ? gbps(port.rate) : 1);
+    if (port.guid == Guid{} || port.hca_port == 1) continue;
+    planes = std::max(planes, std::ranges::count(host.ports, port.guid, &HostPort::guid));
   }
-  return lead > 0;
+  return planes;
 }
 
 /// Where GPUs need more rails than the node has cards, each port of a card is one.
@@ -235,7 +231,7 @@ std::uint32_t planes_by_cards(const Host& host) {
   Tally<Guid> rdma_ports;
   for (const HostPort& port : host.ports) {
     if (!port.on_fabric()) continue;
-    cards.add(port.adapter->system_guid);
+    cards.add(port.card);
     rdma_ports.add(port.guid);
   }
   const auto usual_size = [](const Tally<Guid>& sets) {
@@ -299,33 +295,11 @@ std::uint32_t measure_widths(std::vector<Host>& hosts, const Wiring& wiring) {
   return static_cast<std::uint32_t>(usual);
 }
 
-void keep_one_link_layer(std::vector<Host>& hosts, const Wiring& wiring,
-                         const InferSettings& settings) {
-  std::set<std::uint32_t> storage;
-  for (Host& host : hosts) {
-    host.ethernet = prefers_roce(host, wiring);
-    std::erase_if(host.ports, [&](const HostPort& port) {
-      if (wiring[port.leaf].ethernet == host.ethernet) return false;
-      if (host.ethernet && host.has_gpus()) storage.insert(wiring[port.leaf].subnet);
-      return true;
-    });
-  }
-  if (storage.empty()) return;
-  // The RoCE nodes' InfiniBand subnets go with their storage servers, unless GPUs compute there.
-  for (const Host& host : hosts) {
-    if (host.ethernet || !host.has_gpus() || computes_on_ethernet(*host.inventory, settings))
-      continue;
-    for (const HostPort& port : host.ports) storage.erase(wiring[port.leaf].subnet);
-  }
-  drop_ports(hosts,
-             [&](const HostPort& port) { return storage.contains(wiring[port.leaf].subnet); });
-}
-
 void find_planes(std::vector<Host>& hosts, const Wiring& wiring) {
   for (Host& host : hosts) {
-    if (!host.ethernet) continue;
-    host.planes = 1;
-    if (host.before != nullptr && !std::ranges::all_of(host.ports, &HostPort::on_fabric)) {
+    if (!host.ethernet) {
+      host.planes = count_planes(host);
+    } else if (host.before != nullptr && !std::ranges::all_of(host.ports, &HostPort::on_fabric)) {
       host.planes = std::ranges::max(host.before->ports, {}, &RailPort::plane).plane + 1;
     } else if (const std::uint32_t planes = planes_by_cards(host); planes > 1) {
       host.planes = planes;
@@ -365,35 +339,6 @@ bool is_missed_by_a_gpu(const Host& host, const Hca& hca) {
              gpu.distances[port.inventoried - first] <= gpu.distances[&hca - first];
     });
   });
-}
-
-double usual_ethernet_gbps(const Survey& survey) {
-  Tally<double> rates;
-  for (const Host& host : survey.hosts) {
-    for (const HostPort& port : host.ports) {
-      if (host.ethernet && gbps(port.rate) > 0) rates.add(gbps(port.rate));
-    }
-  }
-  return rates.winner();
-}
-
-void describe_ethernet(const Survey& survey, const IdSet& leaves, Fabric& fabric) {
-  fabric.ethernet = true;
-  std::size_t uplinks = 0;
-  std::size_t downlinks = 0;
-  for (const std::uint32_t leaf : leaves) {
-    const WiredSwitch& one = survey.wiring[leaf];
-    const bool apart = one.part != survey.wiring[leaves.front()].part;
-    if (one.open && (apart || one.bundles.empty())) fabric.spines_known = false;
-    if (!one.has_known_uplinks()) continue;
-    downlinks += one.adapters;
-    for (const Bundle& bundle : one.bundles) uplinks += bundle.working;
-  }
-  if (!fabric.spines_known) fabric.hierarchical = true;
-  // With no rate at all, the cables are counted.
-  if (fabric.oversubscription == 0 && uplinks > 0) {
-    fabric.oversubscription = static_cast<double>(downlinks) / static_cast<double>(uplinks);
-  }
 }
 
 }  // namespace railyard::inference

@@ -23,6 +23,8 @@
 namespace railyard::inference {
 namespace {
 
+constexpr std::string_view kSurplusPort = "the node has more ports than its group has rails";
+
 // The positions of one host's ports
 
 /// Where the hosts that have been numbered have each bus id and each device name.
@@ -172,7 +174,7 @@ void match_positions(Host& host, const Peers& peers, const InferSettings& settin
   }
   const std::vector<std::size_t> positions = cheapest_matching(costs);
   for (std::size_t i = 0; i < count; ++i) host.ports[i].position = positions[i];
-  std::erase_if(host.ports, [&](const HostPort& port) { return port.position >= leaves.size(); });
+  host.reject(kSurplusPort, [&](const HostPort& port) { return port.position >= leaves.size(); });
 }
 
 /// One that is up is stale if its neighbor is silent, and cannot be a rail if it has another.
@@ -255,7 +257,7 @@ bool is_placed(const Host& host) { return host.ports.front().position != kNone; 
 void drop_spare_ports(Host& host, const HostGroup& group, std::uint32_t rails) {
   const auto is_spare = [&](const HostPort& port) { return !contains(group.pattern, port.leaf); };
   if (host.ports.size() - std::ranges::count_if(host.ports, is_spare) >= rails) {
-    std::erase_if(host.ports, is_spare);
+    host.reject(kSurplusPort, is_spare);
   }
 }
 

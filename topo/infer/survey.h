@@ -33,10 +33,27 @@ struct Survey {
   /// The compute nodes. After assign_rails, each has all the ports of its type, by position.
   std::vector<Host> hosts;
   std::vector<HostPort> unnamed;
+  /// Nodes that Slurm or an inventory names, but that neither the fabric nor the previous map has.
   std::vector<std::string> absent;
+  std::vector<LeftOut> left_out;
+  /// The Ethernet switches of other networks than the compute fabric.
+  std::vector<std::string> other_switches;
   std::vector<HostGroup> groups;
   Tiers tiers;
 };
+
+/// Sets Host::planes. On Ethernet, the cables of one bond or card are the planes of one rail.
+void find_planes(std::vector<Host>& hosts, const Wiring& wiring);
+
+/// Sets each host's width, and returns that of the nodes that make up most of the fabric.
+std::uint32_t measure_widths(std::vector<Host>& hosts, const Wiring& wiring);
+
+/// After measure_widths, makes room for the rails whose neighbors are silent, and gives the hosts
+/// that lack cables the planes of their peers.
+void settle_ethernet_widths(std::vector<Host>& hosts, const InferSettings& settings);
+
+/// Some GPU is nearer to this HCA than to those whose cables are known, or its bond has such a one.
+bool is_missed_by_a_gpu(const Host& host, const Hca& hca);
 
 /// Fills in the cohorts' hosts and patterns, and the tiers.
 void find_groups(Survey& survey);

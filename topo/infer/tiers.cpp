@@ -16,6 +16,8 @@ namespace {
 
 constexpr std::size_t kLeastTorusDegree = 3;
 constexpr std::size_t kMostTorusDegree = 6;
+/// A tree may have a cable between two leaves for every so many of them. More make a mesh.
+constexpr std::size_t kLeavesForASideLink = 4;
 
 bool are_cabled(const Wiring& wiring, std::uint32_t a, std::uint32_t b) {
   return std::ranges::binary_search(wiring[a].bundles, b, {}, &Bundle::peer);
@@ -58,7 +60,7 @@ bool is_torus(const Wiring& wiring, const Tiers& tiers) {
       if (tiers.of[bundle.peer] == 1 && is_grid_link(wiring, a, bundle.peer, degree)) ++grid_links;
     }
   }
-  return 2 * grid_links > links;
+  return is_most(grid_links, links);
 }
 
 /// Most spines are cabled straight to spines of other blocks.
@@ -73,19 +75,27 @@ bool is_dragonfly(const Wiring& wiring, const Tiers& tiers) {
     };
     if (std::ranges::any_of(wiring[i].bundles, is_global)) ++global;
   }
-  return 2 * global > spines;
+  return is_most(global, spines);
+}
+
+/// How many switches these are, where a director counts as one: it joins its line chips itself.
+std::size_t count_chassis(const Wiring& wiring, IdSet switches) {
+  for (std::uint32_t& one : switches) {
+    if (wiring[one].chassis != kNone) one = wiring[one].chassis;
+  }
+  return to_id_set(std::move(switches)).size();
 }
 
 /// As in a fat tree, leaves spread their uplinks over their block's spines, and hardly any are
 /// cabled to each other.
 bool has_even_leaves(const Wiring& wiring, const Tiers& tiers) {
-  std::map<std::uint32_t, std::size_t> spines_in;
+  std::map<std::uint32_t, IdSet> spines_in;
   std::map<std::uint32_t, Tally<std::size_t>> uplinks_in;
   std::vector<std::size_t> uplinks(wiring.size());
   std::size_t leaves = 0;
   std::size_t side_links = 0;
   for (std::uint32_t i = 0; i < wiring.size(); ++i) {
-    if (tiers.of[i] == 2) ++spines_in[tiers.block[i]];
+    if (tiers.of[i] == 2) spines_in[tiers.block[i]].push_back(i);
     if (tiers.of[i] != 1 || tiers.is_minor(i)) continue;
     ++leaves;
     for (const Bundle& bundle : wiring[i].bundles) {
@@ -94,18 +104,29 @@ bool has_even_leaves(const Wiring& wiring, const Tiers& tiers) {
     }
     uplinks_in[tiers.block[i]].add(uplinks[i]);
   }
-  if (side_links > 1 && 4 * side_links > leaves) return false;
+  if (side_links > 1 && kLeavesForASideLink * side_links > leaves) return false;
+  std::map<std::uint32_t, std::size_t> chassis_in;
+  for (const auto& [block, spines] : spines_in) chassis_in[block] = count_chassis(wiring, spines);
   for (std::uint32_t i = 0; i < wiring.size(); ++i) {
     const std::uint32_t block = tiers.block[i];
     if (tiers.of[i] != 1 || block == kNone || tiers.is_minor(i)) continue;
     // A leaf that is short of cables has a fault, which does not change the design.
     const bool complete = uplinks[i] >= uplinks_in[block].winner();
-    if (complete && 2 * tiers.above(wiring, i).size() <= spines_in[block]) return false;
+    if (complete && !is_most(count_chassis(wiring, tiers.above(wiring, i)), chassis_in[block])) {
+      return false;
+    }
   }
   return true;
 }
 
 // Spare leaves. A leaf with no node on several blocks of spines is cabled just like a core.
+
+/// Two cores do the same job while they differ in fewer than one of this many spines.
+constexpr std::size_t kSpinesForALostCable = 4;
+/// Cores that all overlap alike have about the same doubt, so only this much more stands out.
+constexpr double kClearlyMoreDoubt = 1.25;
+/// A core has a few hosts at most. A switch with one on every so many ports is a leaf.
+constexpr std::size_t kPortsForAHost = 3;
 
 IdSet spines_below(const Wiring& wiring, const Tiers& tiers, std::uint32_t own) {
   IdSet spines;
@@ -144,7 +165,8 @@ void compare_planes(CorePlanes& planes) {
     }
     for (const auto& [other, common] : shared) {
       const std::size_t difference = spines.size() + other->first.size() - 2 * common;
-      if (difference > 1 && 4 * difference >= std::max(spines.size(), other->first.size())) {
+      if (difference > 1 &&
+          kSpinesForALostCable * difference >= std::max(spines.size(), other->first.size())) {
         plane.rivals.push_back(&other->second);
       } else {
         plane.support += other->second.cores.size();
@@ -157,7 +179,7 @@ void compare_planes(CorePlanes& planes) {
 bool cuts_across_others(const CorePlane& plane) {
   const double doubt = plane.doubt();
   return doubt > 1 && std::ranges::any_of(plane.rivals, [&](const CorePlane* rival) {
-           return 1.25 * rival->doubt() < doubt;
+           return kClearlyMoreDoubt * rival->doubt() < doubt;
          });
 }
 
@@ -201,8 +223,8 @@ void find_spare_leaves(const Wiring& wiring, std::span<const std::uint32_t> swit
                                return has_named_core[spine];
                              });
     for (const std::uint32_t i : entry.second.cores) {
-      const bool has_hosts =
-          wiring[i].adapters > 1 && 3U * wiring[i].adapters >= wiring[i].device->ports.size();
+      const bool has_hosts = wiring[i].adapters > 1 &&
+                             kPortsForAHost * wiring[i].adapters >= wiring[i].device->ports.size();
       tiers.spare[i] =
           !is_named_core(i) && (has_hosts || is_stranger || cuts_across_others(entry.second));
     }
@@ -214,6 +236,8 @@ void find_spare_leaves(const Wiring& wiring, std::span<const std::uint32_t> swit
 constexpr std::uint8_t kDeepest = 255;
 /// More cables than this between two blocks are a design, not a slip.
 constexpr std::size_t kMostStrayCables = 2;
+/// So are more than one in this many of a leaf's uplinks.
+constexpr std::size_t kUplinksForAStray = 4;
 
 /// Sets each switch's distance from the leaves as its tier, and returns them nearest first.
 std::vector<std::uint32_t> measure_depths(const Wiring& wiring, const IdSet& leaves, Tiers& tiers) {
@@ -245,7 +269,7 @@ void merge_overlapping_blocks(const Wiring& wiring, const IdSet& leaves, Tiers& 
     for (const auto& [block, count] : cables.votes()) {
       if (block == tiers.block[leaf]) continue;
       const std::size_t so_far = crossing[{tiers.block[leaf], block}] += count;
-      if (so_far > kMostStrayCables || 4 * count > cables.total() ||
+      if (so_far > kMostStrayCables || kUplinksForAStray * count > cables.total() ||
           wiring[leaf].chassis != kNone) {
         merged.join(tiers.block[leaf], block);
       }
@@ -255,7 +279,11 @@ void merge_overlapping_blocks(const Wiring& wiring, const IdSet& leaves, Tiers& 
     if (block != kNone) block = merged.find(block);
   }
   for (const StrayUplink& suspect : suspects) {
-    if (tiers.block[suspect.leaf] != tiers.block[suspect.spine]) tiers.strays.push_back(suspect);
+    // A director's line chips may divide its leaves in any way.
+    if (tiers.block[suspect.leaf] == tiers.block[suspect.spine] ||
+        wiring[suspect.spine].chassis != kNone)
+      continue;
+    tiers.strays.push_back(suspect);
   }
 }
 
@@ -336,6 +364,24 @@ class JoinFinder {
     }
   }
 
+  /// A director's spine chip is in use when none of its line chips has all of the director's
+  /// leaves.
+  bool joins_line_chips(std::uint32_t chip) const {
+    const std::uint32_t chassis = wiring_[chip].chassis;
+    if (chassis == kNone || tiers_.of[chip] != 3) return false;
+    std::vector<std::uint32_t> leaves;
+    std::size_t most = 0;
+    for (const Bundle& line : wiring_[chip].bundles) {
+      if (wiring_[line.peer].chassis != chassis || tiers_.of[line.peer] != 2) continue;
+      const std::size_t before = leaves.size();
+      for (const Bundle& bundle : wiring_[line.peer].bundles) {
+        if (tiers_.of[bundle.peer] == 1) leaves.push_back(bundle.peer);
+      }
+      most = std::max(most, leaves.size() - before);
+    }
+    return most < to_id_set(std::move(leaves)).size();
+  }
+
   /// Marks the chosen members whose neighbors are in several parts, and then joins those parts.
   template <typename Chosen, typename Counts>
   void join_through(std::span<const std::uint32_t> members, const Chosen& chosen,
@@ -348,7 +394,7 @@ class JoinFinder {
         if (counts(bundle.peer, here)) parts.push_back(joined_.find(bundle.peer));
       }
       parts = to_id_set(std::move(parts));
-      if (parts.size() > 1) needed_[here] = true;
+      if (parts.size() > 1 || joins_line_chips(here)) needed_[here] = true;
       if (parts.size() < 2 && wiring_[here].chassis == kNone) continue;
       for (const std::uint32_t part : parts) links.emplace_back(here, part);
     }

@@ -2,11 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
+#include <functional>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
 #include "topo/infer/clusters.h"
+#include "topo/infer/description.h"
 #include "topo/infer/infer.h"
 
 namespace railyard::inference {
@@ -26,7 +29,7 @@ struct WiredSwitch {
   Guid guid{};
   /// Unique.
   std::string name;
-  /// Null for a switch that only the previous map has.
+  /// Null for a switch that only the previous map has, or whose cables have all been removed.
   const Device* device = nullptr;
   /// The same for all switches that known cables join. Routers do not join them.
   std::uint32_t part = 0;
@@ -54,11 +57,14 @@ struct WiredSwitch {
 };
 
 struct Wiring {
+  const Cabling* fabric = nullptr;
   /// By rising GUID, so that the order of a dump does not matter; then those that are gone.
   std::vector<WiredSwitch> switches;
   /// By position in Cabling::devices; kNone for all but switches.
   std::vector<std::uint32_t> of_device;
   std::unordered_map<Guid, std::uint32_t> of_guid;
+  /// Copies of the switches that remove_cables has changed.
+  std::deque<Device> edited;
 
   const WiredSwitch& operator[](std::uint32_t position) const { return switches[position]; }
   std::uint32_t size() const { return static_cast<std::uint32_t>(switches.size()); }
@@ -67,10 +73,12 @@ struct Wiring {
   }
 };
 
+/// Without the links that join the planes of one switch, which carry no job's traffic.
 Wiring trace_wiring(const Cabling& fabric, const InferInput& input);
 
-/// The same for gpu001 and GPU17.
-std::string name_stem(std::string_view name);
+/// Removes each cable for which `unwanted` is true at one of its ends, given as a switch and a
+/// port.
+void remove_cables(Wiring& wiring, const std::function<bool(std::uint32_t, const Port&)>& unwanted);
 
 /// Active, or from a dump, which does not say.
 bool is_working(PortState state);

@@ -27,6 +27,8 @@ class JsonCursor {
   std::string_view string();
   /// A number, true, false or null, as it is spelled.
   std::string_view literal();
+  /// The first character of what comes next.
+  char peek();
   /// Takes a null if that is what comes next.
   bool take_null();
   void skip_value();
@@ -34,7 +36,6 @@ class JsonCursor {
   [[noreturn]] void fail(std::string_view cause) const;
 
  private:
-  char peek();
   void expect(char c);
 
   const char* begin_;

@@ -46,8 +46,10 @@ struct Device {
   bool ethernet = false;
   /// An Ethernet switch whose own table is not at hand, so that it may have more cables.
   bool partly_known = false;
-  /// By rising number.
+  /// On Ethernet, by rising number. An adapter's are its network interfaces.
   std::vector<PortName> port_names;
+  /// What shows that two Ethernet switches have this one's name, or empty.
+  std::string name_clash;
   bool operator==(const Device&) const = default;
 };
 

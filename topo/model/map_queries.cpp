@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "topo/base/hostlist.h"
+#include "topo/base/strings.h"
 #include "topo/model/words.h"
 
 namespace railyard {
@@ -158,6 +160,14 @@ std::string summary_of(const RailMap& map) {
   if (!all.spines_known) text += all.tiers > 1 ? "; spines partly unknown" : "; spines unknown";
   if (!map.domains.empty()) text += ", " + count_of(map.domains.size(), "NVLink domain");
   return text;
+}
+
+std::string why_left_out(const RailMap& map, const std::string& host) {
+  for (const LeftOut& entry : map.left_out) {
+    if (std::ranges::count(expand_hostlist(entry.hosts), host) == 0) continue;
+    return printable(" (" + host + " is among the hosts left out, since " + entry.reason + ")");
+  }
+  return {};
 }
 
 }  // namespace railyard

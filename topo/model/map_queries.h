@@ -76,4 +76,7 @@ std::string summary_of(const RailMap& map);
 /// Such as "1 pod" and "4 pods".
 std::string count_of(std::size_t count, std::string_view noun);
 
+/// Such as " (login1 is among the hosts left out, since ...)", or empty.
+std::string why_left_out(const RailMap& map, const std::string& host);
+
 }  // namespace railyard

@@ -137,6 +137,17 @@ struct LeftOut {
   bool operator==(const LeftOut&) const = default;
 };
 
+/// Why these hosts are nodes of the map or, with `hca`, why that port of theirs is not a rail.
+struct Reason {
+  /// For people, such as "Slurm lists it".
+  std::string reason;
+  /// A host list.
+  std::string hosts;
+  std::string hca;
+
+  bool operator==(const Reason&) const = default;
+};
+
 /// Groups are ordered by fabric, then pod; nodes by group, then by name in natural order.
 /// map_queries.h answers the questions that are asked of it.
 struct RailMap {
@@ -155,6 +166,7 @@ struct RailMap {
   std::vector<LeftOut> left_out;
   /// In the order of their first nodes. None is empty.
   std::vector<NvlinkDomain> domains;
+  std::vector<Reason> reasons;
 
   const Node& at(NodeId id) const { return nodes[index_of(id)]; }
   const Group& at(GroupId id) const { return groups[index_of(id)]; }

@@ -55,7 +55,8 @@ void FabricBuilder::add_aggregation_nodes() {
   }
 }
 
-void FabricBuilder::add_planes(std::uint32_t planes, std::uint32_t devices) {
+void FabricBuilder::add_planes(std::uint32_t planes, std::uint32_t devices, bool chip_links) {
+  std::vector<std::vector<std::uint32_t>> all_copies;
   for (std::uint32_t plane = 1; plane < planes; ++plane) {
     std::vector<std::uint32_t> copies(devices);
     for (std::uint32_t i = 0; i < devices; ++i) {
@@ -71,6 +72,17 @@ void FabricBuilder::add_planes(std::uint32_t planes, std::uint32_t devices) {
         if (to_adapter) at(port.peer).ports.back().guid = at(port.peer).ports.front().guid;
       }
     }
+    all_copies.push_back(std::move(copies));
+  }
+  for (std::uint32_t first = 0; first < devices && chip_links && planes > 1; ++first) {
+    if (at(first).kind != DeviceKind::Switch) continue;
+    std::uint32_t last = first;
+    for (const std::vector<std::uint32_t>& copies : all_copies) {
+      cable(last, copies[first]);
+      last = copies[first];
+      at(last).system_guid = at(first).system_guid;
+    }
+    cable(last, first);
   }
 }
 

@@ -19,8 +19,9 @@ class FabricBuilder {
   /// Gives every switch so far its SHARP Aggregation Node.
   void add_aggregation_nodes();
   /// Copies the switches among the first so many devices until there are `planes` of each, and
-  /// gives each adapter on them a port with the same GUID on every copy.
-  void add_planes(std::uint32_t planes, std::uint32_t devices);
+  /// gives each adapter on them a port with the same GUID on every copy. With `chip_links`, the
+  /// copies of a switch share its system GUID and are cabled in a ring.
+  void add_planes(std::uint32_t planes, std::uint32_t devices, bool chip_links);
 
   std::uint32_t size() const { return fabric_.devices.size(); }
 

@@ -96,7 +96,7 @@ class Generator {
     const std::uint32_t first_storage_device = builder_.size();
     if (spec_.storage_hcas > 0) add_storage_fabric();
     if (spec_.sharp) builder_.add_aggregation_nodes();
-    builder_.add_planes(spec_.planes, first_storage_device);
+    builder_.add_planes(spec_.planes, first_storage_device, spec_.chip_links);
     for (const Fault& fault : spec_.faults) inject(fault);
     result_.inventories.resize(numbers_.size());
     for (std::size_t seat = 0; seat < numbers_.size(); ++seat) {

@@ -122,6 +122,8 @@ struct FabricSpec {
   std::uint32_t spare_leaves = 0;
   /// So many nodes that follow one another in the cabling share an NVLink domain; 0 for none.
   std::uint32_t domain_size = 0;
+  /// The planes of a switch are chips that management links join in a ring, as on XDR.
+  bool chip_links = false;
 };
 
 struct ExpectedGroup {

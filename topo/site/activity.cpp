@@ -151,7 +151,7 @@ std::vector<NodeId> require_nodes(const RailMap& map, const std::string& hostlis
   }
   if (!unknown.empty()) {
     throw InputError("not in the map: " + compress_hostlist(unknown).substr(0, 200) +
-                     "; 'railyard show' lists its nodes");
+                     why_left_out(map, unknown.front()) + "; 'railyard show' lists its nodes");
   }
   if (nodes.empty()) throw InputError("the host list names no node");
   return nodes;

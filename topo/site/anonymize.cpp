@@ -122,7 +122,7 @@ class Anonymizer {
     if (!is_switch || name.empty()) return host(name);
     const std::string short_name = short_host_name(name);
     const std::string domain = to_lower(name.substr(short_name.size()));
-    return (says_management(name) ? "mgmt-" : "") + switches_.stand_in(short_name) +
+    return (inference::says_management(name) ? "mgmt-" : "") + switches_.stand_in(short_name) +
            (domain.empty() ? "" : "." + domains_.stand_in(domain));
   }
 

@@ -31,7 +31,9 @@ std::string list_of_hosts(std::vector<std::string> names) {
 
 std::string age_in_words(std::int64_t seconds) {
   if (seconds < 120) return fmt::format("{} s", std::max<std::int64_t>(seconds, 0));
-  return seconds < 7200 ? fmt::format("{} min", seconds / 60) : fmt::format("{} h", seconds / 3600);
+  if (seconds < 7200) return fmt::format("{} min", seconds / 60);
+  const std::int64_t hours = seconds / 3600;
+  return hours < 72 ? fmt::format("{} h", hours) : fmt::format("{} days", hours / 24);
 }
 
 Conclusion check_config(const Evidence& seen) {
@@ -302,6 +304,32 @@ Conclusion check_inventories(const Evidence& seen) {
           "Install railyard on those nodes; railyardd then collects their inventories."};
 }
 
+Conclusion check_lldp_tables(const Evidence& seen) {
+  // Cables between switches fail seldom, but a table this old is no longer being saved.
+  constexpr std::int64_t kOldTableSeconds = 7L * 24 * 3600;
+  if (!seen.config.value) return kNeedsConfig;
+  if (seen.config.value->daemon.lldp_dir.empty()) return {Outcome::Ok, "LldpDir is not set"};
+  if (!seen.lldp_tables.value) {
+    return {Outcome::Warning, seen.lldp_tables.problem, "Create that folder, or correct LldpDir."};
+  }
+  const std::vector<SavedTable>& tables = *seen.lldp_tables.value;
+  if (tables.empty()) return {Outcome::Ok, "LldpDir has no table, so the spines are unknown"};
+  const auto age = [&](const SavedTable& table) { return age_in_words(seen.now - table.saved_at); };
+  const SavedTable& oldest = *std::ranges::min_element(tables, {}, &SavedTable::saved_at);
+  const std::string of_oldest =
+      fmt::format("the oldest table, {}, is {} old", printable(oldest.path), age(oldest));
+  for (const SavedTable& table : tables) {
+    if (table.problem.empty()) continue;
+    return {Outcome::Warning,
+            fmt::format("railyardd passes over a table that is {} old: {}{}", age(table),
+                        table.problem, &table == &oldest ? "" : "; " + of_oldest),
+            "Save it again. Until then, the links between switches are as last seen."};
+  }
+  if (seen.now - oldest.saved_at <= kOldTableSeconds) return {Outcome::Ok, of_oldest};
+  return {Outcome::Warning, of_oldest + ", and so is what the map says of that switch's uplinks",
+          "Save the switches' tables again, for example from a daily timer."};
+}
+
 Conclusion check_fabric(const Evidence& seen) {
   if (!seen.map.value) return kNeedsMap;
   const std::size_t count = seen.map.value->findings.size();
@@ -356,6 +384,7 @@ std::vector<Diagnosis> diagnose(const Evidence& evidence) {
       {"islands", check_islands},
       {"nodes", check_nodes},
       {"inventories", check_inventories},
+      {"lldp_tables", check_lldp_tables},
       {"fabric", check_fabric},
       {"prolog", check_prolog},
       {"permissions", check_permissions},

@@ -8,10 +8,12 @@
 
 #include "topo/base/deadline.h"
 #include "topo/base/file_stamp.h"
+#include "topo/base/folder.h"
 #include "topo/base/strings.h"
 #include "topo/slurm/client.h"
 #include "topo/slurm/site_records.h"
 #include "topo/slurm/trusted_files.h"
+#include "topo/source/lldp/table.h"
 #include "topo/store/map_json.h"
 
 namespace railyard {
@@ -51,6 +53,16 @@ std::optional<ControllerStatus> read_controller_status(const std::string& folder
     throw std::system_error(errno, std::generic_category(), "the controller's state in " + folder);
   }
   return load_controller_status(controller_status_path(folder));
+}
+
+std::vector<SavedTable> read_saved_tables(const std::string& folder) {
+  std::vector<SavedTable> tables;
+  for (const std::string& path : files_in(folder, ".json")) {
+    Observed<LldpTable> table;
+    observe(table, [&] { return load_lldp_table(path); });
+    tables.push_back({path, stamp_of(path).modified_at, table.problem});
+  }
+  return tables;
 }
 
 }  // namespace
@@ -96,6 +108,9 @@ Evidence gather_evidence(SiteFiles site) {
            return map;
          });
     read(evidence.daemon, folder, [folder] { return load_daemon_status(folder); });
+    if (const std::string& tables = config->daemon.lldp_dir; !tables.empty()) {
+      read(evidence.lldp_tables, tables, [tables] { return read_saved_tables(tables); });
+    }
   }
   std::string& state = evidence.state_save_location =
       evidence.site.slurm.value("StateSaveLocation");

@@ -36,6 +36,14 @@ struct RunningSlurm {
   std::string no_backfill;
 };
 
+/// A file in LldpDir.
+struct SavedTable {
+  std::string path;
+  std::int64_t saved_at = 0;
+  /// Why it cannot be used, or empty.
+  std::string problem;
+};
+
 struct Evidence {
   std::int64_t now = 0;
   SiteFiles site;
@@ -53,6 +61,7 @@ struct Evidence {
   /// It has a problem where railyardd would refuse a file or a folder.
   Observed<bool> trusted;
   Observed<Marks> marks;
+  Observed<std::vector<SavedTable>> lldp_tables;
 };
 
 /// Reads files and asks Slurm; changes nothing.

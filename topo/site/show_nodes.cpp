@@ -1,7 +1,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <unordered_map>
 
+#include "topo/base/hostlist.h"
 #include "topo/base/ranges.h"
 #include "topo/base/strings.h"
 #include "topo/json/json.h"
@@ -25,6 +27,33 @@ std::vector<const Finding*> findings_about(const RailMap& map, const Node& node)
     if (shared || finding.node == node.name) findings.push_back(&finding);
   }
   return findings;
+}
+
+/// The map's reasons, by the names of their hosts.
+using ReasonsByHost = std::unordered_map<std::string, std::vector<const Reason*>>;
+
+ReasonsByHost reasons_by_host(const RailMap& map) {
+  ReasonsByHost reasons;
+  for (const Reason& reason : map.reasons) {
+    for (std::string& host : expand_hostlist(reason.hosts))
+      reasons[std::move(host)].push_back(&reason);
+  }
+  return reasons;
+}
+
+std::string reason_line(const Node& node, const Reason& reason) {
+  return printable(reason.hca.empty()
+                       ? fmt::format("{} is a node, since {}", node.name, reason.reason)
+                       : fmt::format("{} is not a rail, since {}", reason.hca, reason.reason)) +
+         "\n";
+}
+
+void add_reasons(const std::vector<const Reason*>& reasons, Json::Value& node) {
+  for (const Reason* reason : reasons) {
+    Json::Value& place = reason->hca.empty() ? node : node["other_ports"].append(Json::objectValue);
+    place["reason"] = reason->reason;
+    if (!reason->hca.empty()) place["hca"] = reason->hca;
+  }
 }
 
 TableCell health_cell(const RailMap& map, const Node& node, const RailPort& port) {
@@ -109,6 +138,7 @@ Json::Value node_json(const RailMap& map, const Node& node) {
 
 std::string nodes_text(const RailMap& map, std::span<const NodeId> nodes,
                        const std::optional<Activity>& activity, TableStyle style) {
+  ReasonsByHost reasons = reasons_by_host(map);
   std::string text;
   for (const NodeId id : nodes) {
     const Node& node = map.at(id);
@@ -121,6 +151,7 @@ std::string nodes_text(const RailMap& map, std::span<const NodeId> nodes,
     text += render_table({"NODE", "RAIL", "HCA", "GPUS", "RATE", "HEALTH", "LEAF", "PORT"},
                          std::move(rows), style);
     if (!style.header) continue;
+    for (const Reason* reason : reasons[node.name]) text += reason_line(node, *reason);
     for (const Finding* finding : findings_about(map, node)) {
       text += fmt::format("{}: {}\n", to_string(finding->kind), printable(finding->message));
     }
@@ -130,9 +161,11 @@ std::string nodes_text(const RailMap& map, std::span<const NodeId> nodes,
 
 Json::Value nodes_json(const RailMap& map, std::span<const NodeId> nodes,
                        const std::optional<Activity>& activity) {
+  ReasonsByHost reasons = reasons_by_host(map);
   Json::Value view;
   for (const NodeId id : nodes) {
     Json::Value& entry = view["nodes"].append(node_json(map, map.at(id)));
+    add_reasons(reasons[map.at(id).name], entry);
     if (!activity || (*activity)[index_of(id)].state.empty()) continue;
     entry["state"] = (*activity)[index_of(id)].state;
     entry["jobs"] = json_list((*activity)[index_of(id)].jobs);

@@ -98,6 +98,12 @@ void visit_fields(RecordOf<LeftOut> auto& left_out, auto& visitor) {
   visitor.field("hosts", left_out.hosts);
 }
 
+void visit_fields(RecordOf<Reason> auto& reason, auto& visitor) {
+  visitor.field("reason", reason.reason);
+  visitor.field("hosts", reason.hosts);
+  visitor.sparse("hca", reason.hca, "");
+}
+
 void visit_fields(RecordOf<Fabric> auto& fabric, auto& visitor) {
   visitor.field("shape", fabric.shape);
   visitor.field("rail_optimized", fabric.rail_optimized);
@@ -116,6 +122,7 @@ void visit_fields(RecordOf<RailMap> auto& map, RecordOf<Fabric> auto& overall, a
   visit_fields(overall, visitor);
   visitor.sparse("fabrics", map.fabrics, std::vector<Fabric>{overall});
   visitor.sparse("left_out", map.left_out, std::vector<LeftOut>{});
+  visitor.sparse("reasons", map.reasons, std::vector<Reason>{});
   visitor.field("pods", map.pods);
   visitor.field("rails", map.rails);
   visitor.field("findings", map.findings);

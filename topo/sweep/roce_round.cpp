@@ -1,8 +1,13 @@
 #include "topo/sweep/roce_round.h"
 
-#include <algorithm>
+#include <fmt/core.h>
 
+#include <algorithm>
+#include <utility>
+
+#include "topo/base/error.h"
 #include "topo/base/folder.h"
+#include "topo/base/strings.h"
 #include "topo/health/counter_trends.h"
 #include "topo/infer/affinity.h"
 #include "topo/model/map_queries.h"
@@ -10,14 +15,41 @@
 
 namespace railyard {
 
-const std::vector<LldpTable>& LldpTableStore::refresh(const std::string& folder) {
-  decltype(stamps_) stamps;
-  if (!folder.empty()) {
-    for (const std::string& path : files_in(folder, ".json")) stamps.emplace(path, stamp_of(path));
+void LldpTableStore::read_again(const std::string& path, File& file) {
+  file.problem.clear();
+  try {
+    LldpTable table = load_lldp_table(path);
+    const auto old = std::ranges::find(tables_, path, &LldpTable::origin);
+    if (old != tables_.end()) {
+      *old = std::move(table);
+      return;
+    }
+    const auto place =
+        std::ranges::upper_bound(tables_, table.owner, natural_less, &LldpTable::owner);
+    tables_.insert(place, std::move(table));
+  } catch (const InputError& error) {
+    file.problem = error.what();
   }
-  if (stamps != stamps_) {
-    tables_ = stamps.empty() ? std::vector<LldpTable>{} : load_lldp_tables(folder);
-    stamps_ = std::move(stamps);
+}
+
+const std::vector<LldpTable>& LldpTableStore::refresh(const std::string& folder, TroubleLog& log) {
+  std::vector<std::string> paths;
+  try {
+    if (!folder.empty()) paths = files_in(folder, ".json");
+  } catch (const InputError& error) {
+    log.report(Severity::Warning, fmt::format("{}; the last LLDP tables stay", error.what()));
+    return tables_;
+  }
+  const auto is_gone = [&](const std::string& path) {
+    return !std::ranges::binary_search(paths, path);
+  };
+  std::erase_if(files_, [&](const auto& entry) { return is_gone(entry.first); });
+  std::erase_if(tables_, [&](const LldpTable& table) { return is_gone(table.origin); });
+  for (const std::string& path : paths) {
+    File& file = files_[path];
+    const FileStamp stamp = stamp_of(path);
+    if (std::exchange(file.stamp, stamp) != stamp) read_again(path, file);
+    if (!file.problem.empty()) log.report(Severity::Warning, "passing over " + file.problem);
   }
   return tables_;
 }

@@ -14,17 +14,28 @@
 #include "topo/infer/settings.h"
 #include "topo/model/rail_map.h"
 #include "topo/source/lldp/table.h"
+#include "topo/sweep/log.h"
 
 namespace railyard {
 
-/// The switches' saved tables, read again only when the folder has changed.
+/// The switches' saved tables. A file is read again only when it has changed.
 class LldpTableStore {
  public:
-  /// None for an empty `folder`. Throws InputError for a bad folder or file.
-  const std::vector<LldpTable>& refresh(const std::string& folder);
+  /// None for an empty `folder`. A file or folder that cannot be used is logged, and its last good
+  /// content stays, so that it never holds up the news from the nodes.
+  const std::vector<LldpTable>& refresh(const std::string& folder, TroubleLog& log);
 
  private:
-  std::map<std::string, FileStamp> stamps_;
+  struct File {
+    FileStamp stamp;
+    std::string problem;
+  };
+
+  void read_again(const std::string& path, File& file);
+
+  /// By path.
+  std::map<std::string, File> files_;
+  /// By owner in natural order.
   std::vector<LldpTable> tables_;
 };
 

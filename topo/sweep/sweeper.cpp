@@ -157,19 +157,13 @@ InferInput Sweeper::known_besides_the_fabric() {
 
 Scan Sweeper::scan(const InferInput& input) {
   EthernetScan ethernet =
-      scan_ethernet(lldp_tables_.refresh(config_.daemon.lldp_dir), input, unreachable_);
+      scan_ethernet(lldp_tables_.refresh(config_.daemon.lldp_dir, log_), input, unreachable_);
   for (const std::string& warning : ethernet.warnings) log_.report(Severity::Warning, warning);
-  if (!ethernet.left_out.empty()) {
-    log_.report(
-        Severity::Info,
-        fmt::format("left out, since they look like switches for management or storage: {:.300}",
-                    compress_hostlist(ethernet.left_out)));
-  }
   Scan scan;
   try {
     scan = scan_infiniband();
   } catch (const std::runtime_error& error) {
-    if (ethernet.fabric.devices.empty()) {
+    if (!has_compute_ports(ethernet.fabric, input)) {
       if (ethernet.warnings.empty()) throw;
       throw std::runtime_error(
           fmt::format("{:.300}; and {}", ethernet.warnings.front(), error.what()));
@@ -232,7 +226,14 @@ RailMap Sweeper::infer(Scan& scan, InferInput input) {
 
   input.idle_ports = idle_ports_of(scan, memory_.cables);
   if (!config_.daemon.names_file.empty()) input.names = load_names(config_.daemon.names_file);
-  RailMap map = infer_map(scan.fabric, input);
+  std::vector<std::string> other_switches;
+  RailMap map = infer_map(scan.fabric, input, &other_switches);
+  if (!other_switches.empty()) {
+    log_.report(
+        Severity::Info,
+        fmt::format("left out, since they look like switches for management or storage: {:.300}",
+                    compress_hostlist(other_switches)));
+  }
   map.scanned_at = now;
   report_damped_cables(map, memory_.cables, now);
   return map;

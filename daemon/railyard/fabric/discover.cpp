@@ -76,16 +76,13 @@ Cabling read_both_link_layers(const DiscoverOptions& options, const InferInput& 
   if (options.lldp) tables = read_lldp_tables(*options.lldp);
   EthernetScan ethernet = scan_ethernet(tables, input);
   warn_of(ethernet.warnings);
-  if (!ethernet.left_out.empty()) {
-    warn_of({printable("left out, since they look like switches for management or storage: " +
-                       compress_hostlist(ethernet.left_out))});
-  }
-  const bool has_roce = !ethernet.fabric.devices.empty();
-  if (options.lldp && options.dumps.empty() && !has_roce) {
+  if (options.lldp && options.dumps.empty() && ethernet.fabric.devices.empty()) {
     throw InputError(*options.lldp +
-                     ": found no compute node, since the tables show no host on a compute switch; "
+                     ": found no compute node, since the tables show no host on a switch; "
                      "add the hosts' tables, or name the hosts with --nodes");
   }
+  const bool is_live = !options.lldp && options.dumps.empty();
+  const bool has_roce = is_live && has_compute_ports(ethernet.fabric, input);
   std::vector<Cabling> parts;
   parts.push_back(read_infiniband(options.dumps, options.lldp.has_value(), has_roce));
   parts.push_back(std::move(ethernet.fabric));
@@ -113,7 +110,12 @@ ExitStatus discover(const DiscoverOptions& options) {
   std::optional<RailMap> previous;
   if (options.previous) input.previous = &previous.emplace(load_map(*options.previous));
 
-  RailMap map = infer_map(read_both_link_layers(options, input), input);
+  std::vector<std::string> other_switches;
+  RailMap map = infer_map(read_both_link_layers(options, input), input, &other_switches);
+  if (!other_switches.empty()) {
+    warn_of({printable("left out, since they look like switches for management or storage: " +
+                       compress_hostlist(other_switches))});
+  }
   map.scanned_at = std::time(nullptr);
   save_map(options.output, map);
   summarize(map, options.output);

@@ -207,6 +207,8 @@ void add_size_options(Command& command, GenerateOptions& options) {
   command.option("--management-hosts", spec.management_hosts, "Hosts on the top tier (0)");
   command.option("--planes", spec.planes,
                  "Copies of the switches, with a cable to each from each HCA (1)");
+  command.flag("--chip-links", spec.chip_links,
+               "With --planes: management links join the copies of a switch, as on XDR");
   command.option("--spare-leaves", spec.spare_leaves, "Leaves with no node (0)");
   command.option("--domain-size", options.domain_size, "Nodes in an NVLink domain (0, for none)");
   command.flag("--nvl72", options.nvl72,

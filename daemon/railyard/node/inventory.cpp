@@ -64,7 +64,7 @@ std::pair<Inventory, bool> chosen_inventory(const InventoryOptions& options, con
   }
   if (options.lldp) {
     add_neighbors(inventory, parse_lldp_table(read_text_file(*options.lldp, kMaxLldpTableBytes),
-                                              file_label(*options.lldp)));
+                                              file_label(*options.lldp), inventory.node));
   } else {
     add_lldp_neighbors(node, inventory);
   }

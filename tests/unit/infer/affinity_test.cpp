@@ -71,6 +71,20 @@ std::array<std::size_t, 3> best_pairing_score(const Inventory& inventory) {
   return best;
 }
 
+TEST(Affinity, NvswitchManagementPortsOfASavedNodeServeNoGpu) {
+  for (const LinkLayer layer : {LinkLayer::Ethernet, LinkLayer::InfiniBand}) {
+    Inventory inventory = machine_with({{PXB, NODE, SYS, SYS, SYS, SYS, SYS, SYS},
+                                        {NODE, PXB, SYS, SYS, SYS, SYS, SYS, SYS},
+                                        {SYS, SYS, PXB, NODE, PXB, PXB, PXB, PXB},
+                                        {SYS, SYS, NODE, PXB, NODE, NODE, NODE, NODE}});
+    for (std::size_t i = 0; i < 8; ++i) {
+      inventory.hcas[i].ports[0] = {.link_layer = i < 4 ? layer : LinkLayer::InfiniBand};
+      if (i >= 4) inventory.hcas[i].bus_id = "0000:05:00." + std::to_string(i - 4);
+    }
+    EXPECT_THAT(likely_pairing(inventory), ElementsAre(0, 1, 2, 3));
+  }
+}
+
 TEST(Affinity, EqualsBruteForceWhateverTheOrderOfThePorts) {
   std::mt19937 random(5);
   for (int round = 0; round < 300; ++round) {

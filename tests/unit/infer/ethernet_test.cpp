@@ -250,6 +250,79 @@ TEST(Ethernet, TwoSwitchesWithOneNameAreRefused) {
                                              "two switches have the same name, leaf-g1-r0")));
 }
 
+/// As NX-OS does, each switch sends another chassis id on each port.
+Tables with_a_chassis_for_each_port(Tables tables) {
+  for (LldpTable& table : tables) {
+    for (LldpEntry& entry : table.entries) {
+      if (entry.claim == LldpClaim::Forwarder) entry.neighbor.chassis += entry.neighbor.port;
+    }
+  }
+  return tables;
+}
+
+TEST(Ethernet, ASwitchMaySendAnotherChassisIdOnEachPort) {
+  std::mt19937 random(5);
+  for (int round = 0; round < 15; ++round) {
+    const FabricSpec spec = random_roce_spec(random);
+    SCOPED_TRACE(describe(spec));
+    const GeneratedEthernet made = to_ethernet(generate(spec));
+    for (const Tables& tables : {made.host_tables, made.switch_tables, all_tables(made)}) {
+      EXPECT_EQ(roce_map(with_a_chassis_for_each_port(tables)), roce_map(tables));
+    }
+  }
+}
+
+TEST(Ethernet, NamesakesAreToldByOnePortWithTwoIdsOrByAnIdOnSeveralPorts) {
+  const auto with_namesakes = [](Tables tables, const std::string& port_suffix) {
+    for (LldpTable& table : tables) {
+      for (LldpEntry& entry : table.entries) {
+        if (entry.neighbor.name != "leaf-g2-r0") continue;
+        entry.neighbor.name = "leaf-g1-r0";
+        entry.neighbor.port += port_suffix;
+      }
+    }
+    return tables;
+  };
+  const Tables plain = to_ethernet(generate({})).host_tables;
+  EXPECT_THROW(roce_map(with_namesakes(with_a_chassis_for_each_port(plain), "")), InputError);
+  EXPECT_THROW(roce_map(with_namesakes(plain, "00")), InputError);
+}
+
+TEST(Ethernet, ATableFromBeforeASwitchWasReplacedHidesNoFault) {
+  const GeneratedEthernet now = to_ethernet(generate({.faults = {{FaultKind::Dead, "n3", 1}}}));
+  for (const std::string replaced : {"leaf-g1-r0", "spine"}) {
+    Tables tables = now.switch_tables;
+    int changed = 0;
+    for (LldpTable& table : tables) {
+      for (LldpEntry& entry : table.entries) {
+        if (!entry.neighbor.name.starts_with(replaced) || changed++ > 0) continue;
+        entry.neighbor.chassis = "the old one";
+      }
+    }
+    ASSERT_GT(changed, 1);
+    EXPECT_THAT(brief_findings(roce_map(tables, {.inventories = now.inventories})),
+                ElementsAre("missing_rail n3 mlx5_1"));
+  }
+}
+
+TEST(Ethernet, ARateMayBeInThePortsNameAlone) {
+  const std::map<std::string, double> rates{
+      {"FourHundredGigE1/0/", 400}, {"400GE1/0/", 400},   {"HundredGigE0/0/0/", 100},
+      {"Hu0/0/", 100},              {"fortyGigE0/", 40},  {"Twenty-FiveGigE1/0/", 25},
+      {"TenGigabitEthernet1/", 10}, {"xe-0/0/", 10},      {"GigabitEthernet1/0/", 1},
+      {"Ethernet1/", 0},            {"et-0/0/", 0},       {"400GE1/0/1:", 0}, {"1/1/", 0}};
+  for (const auto& [prefix, rate] : rates) {
+    Tables tables = to_ethernet(generate({.rails = 2})).host_tables;
+    for (LldpTable& table : tables) {
+      for (LldpEntry& entry : table.entries) {
+        entry.gbps = 0;
+        entry.neighbor.port.replace(0, 3, prefix);
+      }
+    }
+    EXPECT_EQ(gbps(roce_map(tables).nodes[0].ports[0].rate), rate) << prefix;
+  }
+}
+
 TEST(Ethernet, ANameThatSeveralHostsShareNamesNone) {
   Tables tables = to_ethernet(generate({})).switch_tables;
   for (LldpTable& table : tables) {
@@ -284,7 +357,9 @@ TEST(EthernetManagement, IsToldByStructureWhereNamesAndRatesSayNothing) {
   const RailMap expected = roce_map(plain);
   for (const std::uint32_t nodes_per_switch : {32, 16, 13, 4}) {
     SCOPED_TRACE(nodes_per_switch);
-    EXPECT_EQ(roce_map(with_management(plain, nodes_per_switch)), expected);
+    const RailMap map = roce_map(with_management(plain, nodes_per_switch));
+    EXPECT_EQ(without_reasons(map), without_reasons(expected));
+    EXPECT_THAT(reason_for(map, "n1", "eth0"), HasSubstr("its switch serves other hosts"));
   }
 }
 
@@ -322,13 +397,31 @@ TEST(EthernetManagement, OneSwitchForEachGroupNeedsANameARateOrAnOverride) {
   EXPECT_EQ(rails_with("eth0", "oob", 1, {.compute_hcas = {"eth0", "ens1f0np0"}}), 2U);
 }
 
+TEST(EthernetManagement, AsManySlowPortsAsRailsAreStillAFrontEnd) {
+  for (const double front_end : {25, 100}) {
+    Tables tables = to_ethernet(generate({.rails = 2})).host_tables;
+    for (LldpTable& table : tables) {
+      for (const LldpEntry& rail : std::vector(table.entries)) {
+        table.entries.push_back({"eth" + rail.local_port.substr(3, 1),
+                                 {"", rail.neighbor.name + "0", rail.neighbor.port},
+                                 "", LldpClaim::Forwarder, front_end});
+      }
+    }
+    const RailMap map = roce_map(tables);
+    EXPECT_EQ(map.rails.size(), 2U);
+    EXPECT_EQ(map.nodes[0].ports[0].hca, "ens1f0np0");
+  }
+}
+
 TEST(EthernetManagement, OneGroupsSwitchIsToldByItsNameAndItsLackOfUplinks) {
   const GeneratedEthernet made = to_ethernet(generate({.groups = 1, .rails = 4}));
   Tables tables = all_tables(made);
   for (const LldpTable& host : made.host_tables)
     add_cable(tables, host.owner, "ens9f0np0", "sw1", "swp" + host.owner.substr(1));
   std::erase_if(tables, [](const LldpTable& table) { return table.owner[0] == 's'; });
-  EXPECT_THAT(scan_ethernet(tables, {}).left_out, ElementsAre("sw1"));
+  std::vector<std::string> left_out;
+  infer_map(scan_ethernet(tables, {}).fabric, {}, &left_out);
+  EXPECT_THAT(left_out, ElementsAre("sw1"));
 }
 
 TEST(EthernetManagement, NoFaultMakesARailLookLikeManagement) {
@@ -523,7 +616,10 @@ TEST(EthernetAndInfiniBand, InfiniBandForComputeAndRoceForStorage) {
   for (const char* leaf : {"storage-1", "storage-2", "storage-3"})
     power_off(generated.fabric, leaf);
   const InferInput input{.inventories = generated.inventories};
-  EXPECT_EQ(roce_map({}, input, generated.fabric), infer_map(generated.fabric, input));
+  const RailMap map = roce_map({}, input, generated.fabric);
+  EXPECT_EQ(without_reasons(map), without_reasons(infer_map(generated.fabric, input)));
+  EXPECT_THAT(reason_for(map, "n1", "mlx5_8"), HasSubstr("does not compute on Ethernet"));
+  EXPECT_FALSE(has_compute_ports(scan_ethernet({}, input).fabric, input));
 }
 
 TEST(EthernetAndInfiniBand, OnePartitionOfEachAndALostScan) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "topo/base/hostlist.h"
 #include "topo/model/map_check.h"
 
 namespace railyard::testing {
@@ -75,6 +76,18 @@ RailMap checked_map(const Cabling& fabric, const InferInput& input) {
   RailMap map = infer_map(fabric, input);
   EXPECT_EQ(find_map_fault(map).value_or(""), "");
   return map;
+}
+
+RailMap without_reasons(RailMap map) {
+  map.reasons.clear();
+  return map;
+}
+
+std::string reason_for(const RailMap& map, const std::string& node, const std::string& hca) {
+  for (const Reason& one : map.reasons) {
+    if (one.hca == hca && std::ranges::count(expand_hostlist(one.hosts), node) > 0) return one.reason;
+  }
+  return {};
 }
 
 std::vector<std::string> brief_findings(const RailMap& map) {

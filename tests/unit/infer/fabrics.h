@@ -23,6 +23,12 @@ std::string describe(const FabricSpec& spec);
 /// Also checks that the map is one that can be stored.
 RailMap checked_map(const Cabling& fabric, const InferInput& input = {});
 
+/// The map without the reasons for its other ports, so that only what jobs use is compared.
+RailMap without_reasons(RailMap map);
+
+/// Why that port of the node is not a rail or, without `hca`, why it is a node.
+std::string reason_for(const RailMap& map, const std::string& node, const std::string& hca = "");
+
 /// Each finding as "kind node hca", without the parts that it lacks.
 std::vector<std::string> brief_findings(const RailMap& map);
 

@@ -111,7 +111,7 @@ TEST(PublicDumps, SelenesStorageFabricChangesNothing) {
   // The storage servers are named among those left out.
   EXPECT_NE(alone.left_out, map.left_out);
   alone.left_out = map.left_out;
-  EXPECT_TRUE(map == alone);
+  EXPECT_TRUE(without_reasons(map) == without_reasons(alone));
 }
 
 TEST(PublicDumps, TheNdrFabricsCrossedNodeAndMissingLeafAreNamed) {

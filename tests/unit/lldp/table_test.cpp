@@ -60,6 +60,45 @@ TEST(LldpTable, APortBelievesTheOneNeighborThatStandsOut) {
   EXPECT_THAT(crowded.crowded_ports, ElementsAre("eth0"));
 }
 
+/// One neighbor in the form `json0`, as lldpd on a host describes itself.
+std::string host_on(const std::string& port, const std::string& name, const std::string& chassis,
+                    const std::string& port_id, const std::string& port_description = "ens1") {
+  return R"({"name":")" + port + R"(","chassis":[{"id":[{"value":")" + chassis +
+         R"("}],"name":[{"value":")" + name +
+         R"("}],"capability":[{"type":"Bridge","enabled":true}]}],"port":[{"id":[{"value":")" +
+         port_id + R"("}],"descr":[{"value":")" + port_description + R"("}]}]})";
+}
+
+TEST(LldpTable, AHostComesBeforeItsNicsFirmware) {
+  const std::string mac = "aa:00:00:00:00:05";
+  const std::string host = host_on("swp1", "gpu1", "aa:00:00:00:00:01", mac);
+  for (const char* product : {"Broadcom P1400GD fw_version:1", "BCM57608"}) {
+    const std::string firmware = host_on("swp1", product, mac, mac);
+    for (const std::string& both : {host + "," + firmware, firmware + "," + host}) {
+      EXPECT_EQ(table_of("[" + both + "]").entries.at(0).neighbor.name, "gpu1") << product;
+    }
+  }
+}
+
+TEST(LldpTable, AHostsOwnEchoIsNoNeighbor) {
+  const std::string echo = host_on("eth0", "GPU1.example.org", "aa:00:00:00:00:01", "aa:00:00:00:00:05");
+  const auto heard = [&](const std::string& leaf, const std::string& owner) {
+    const std::string text = R"({"lldp":{"interface":[)" + echo + "," + leaf + "]}}";
+    return parse_lldp_table(text, "t.json", owner).entries.at(0).neighbor.name;
+  };
+  EXPECT_EQ(heard(heard_on("eth0", "leaf1", "aa:00:00:00:00:02"), "gpu1"), "leaf1");
+  EXPECT_EQ(heard(host_on("eth0", "leaf1", "aa:00:00:00:00:02", "swp1"), "another-name"), "leaf1");
+}
+
+TEST(LldpTable, APortsIndexGivesWayToItsNameButNotToFreeText) {
+  const auto port = [](const std::string& description) {
+    return table_of(host_on("eth0", "qfx", "c", "563", description)).entries.at(0).neighbor.port;
+  };
+  EXPECT_EQ(port("et-0/0/12"), "et-0/0/12");
+  EXPECT_EQ(port("et-0/0/12:1 to gpu3"), "et-0/0/12:1");
+  for (const char* text : {"", "uplink", "gpu3/eth0", "to gpu3"}) EXPECT_EQ(port(text), "563");
+}
+
 TEST(LldpTable, ANeighborsLongNameIsCutAndSpoilsNothing) {
   const LldpTable table = table_of(heard_on("eth0", std::string(600, 'x'), "aa:00:00:00:00:01"));
   EXPECT_EQ(table.entries.at(0).neighbor.name, std::string(255, 'x'));
@@ -129,7 +168,7 @@ TEST(PublicLldpTable, SonicWithOneNeighbor) {
   PUBLIC_DATA_OR_SKIP(path, "lldp/lldpctl-sonic-one-neighbor.json");
   const LldpTable table = parse_lldp_table(read_text_file(path), path);
   ASSERT_EQ(table.entries.size(), 1U);
-  EXPECT_EQ(table.entries[0].neighbor, (LldpNeighbor{"00:11:22:33:44:55", "switchad11", "535"}));
+  EXPECT_EQ(table.entries[0].neighbor, (LldpNeighbor{"00:11:22:33:44:55", "switchad11", "ge-0/0/15.0"}));
 }
 
 TEST(PublicLldpTable, Arista) {

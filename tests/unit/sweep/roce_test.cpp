@@ -51,6 +51,30 @@ TEST(RoceInventories, ASiteOnInfiniBandIsNotAskedAgainForAnLldpdThatItLacks) {
   EXPECT_TRUE(nodes_on_roce(generate({}).inventories, nullptr, {}).empty());
 }
 
+TEST(RoceTables, ABadFileKeepsItsLastGoodTableAndHoldsUpNoOther) {
+  const testing::ScratchDir folder;
+  std::vector<LldpTable> tables = to_ethernet(generate({.groups = 2, .rails = 1})).switch_tables;
+  tables.resize(2);
+  save_lldp_tables(folder.path(), tables);
+  folder.write("new.json", R"({"lldp":{}})");
+  LldpTableStore store;
+  TroubleLog log;
+  EXPECT_EQ(store.refresh(folder.path(), log).size(), 2U);
+
+  tables[1].entries.pop_back();
+  save_lldp_tables(folder.path(), tables);
+  folder.write(tables[0].owner + ".json", R"({"lldp":{}})");
+  const std::vector<LldpTable> read = store.refresh(folder.path(), log);
+  ASSERT_EQ(read.size(), 2U);
+  for (const LldpTable& table : tables) {
+    const auto found = std::ranges::find(read, table.owner, &LldpTable::owner);
+    ASSERT_NE(found, read.end());
+    EXPECT_EQ(found->entries, table.entries);
+  }
+  EXPECT_EQ(store.refresh(folder.path() + "/none", log).size(), 2U);
+  EXPECT_TRUE(store.refresh("", log).empty());
+}
+
 TEST(RoceInventories, TheStoreFollowsOneChangedFile) {
   const testing::ScratchDir folder;
   std::vector<Inventory> inventories = roce_inventories();

@@ -3,17 +3,339 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
+#include <functional>
 #include <map>
 #include <set>
+#include <unordered_map>
+#include <utility>
 
 #include "topo/base/error.h"
+#include "topo/base/hostlist.h"
 #include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
+#include "topo/infer/classify.h"
 #include "topo/source/lldp/network.h"
 
 namespace railyard {
 namespace lldp {
 namespace {
+
+// Links. Both ends may tell of a cable, and need not call its ports alike: SONiC sends its ports'
+// aliases, and Juniper their numbers.
+
+/// A cable from a host or a switch to a switch.
+struct Link {
+  std::uint32_t near = 0;
+  std::uint32_t far = 0;
+  std::string near_port;
+  std::string far_port;
+  double gbps = 0;
+  bool stale = false;
+  /// The rest is for a host's cable. This is its RDMA port, where the inventory tells.
+  std::optional<RoceCable> roce;
+  /// For a stale cable of a port that no inventory has, that port in the previous map.
+  const RailPort* recalled = nullptr;
+  /// The same for cables that are known to be bonded, and otherwise empty.
+  std::string bond;
+
+  const std::string& device() const { return roce ? roce->hca->name : near_port; }
+};
+
+/// The port GUID that RoCE makes of a MAC address, or zero.
+Guid guid_of_mac(const std::string& mac) {
+  if (mac.empty()) return {};
+  const Guid guid = parse_guid(mac.substr(0, 9) + "ff:fe:" + mac.substr(9)).value_or(Guid{});
+  return Guid{static_cast<std::uint64_t>(guid) ^ std::uint64_t{2} << 56};
+}
+
+std::optional<RoceCable> rdma_port_of(const Box& host, const std::string& netdev,
+                                      const std::string& mac) {
+  for (const RoceCable& cable : host.roce) {
+    if (cable.link->netdev == netdev) return cable;
+  }
+  for (const Hca& hca : host.inventory->hcas) {
+    for (const HcaPort& port : hca.ports) {
+      const bool by_mac = port.guid != Guid{} && port.guid == guid_of_mac(mac);
+      if (port.link_layer != LinkLayer::Ethernet || port.links.size() > 1) continue;
+      if (!by_mac && (hca.name != netdev || !port.links.empty())) continue;
+      return RoceCable{&hca, &port, port.links.empty() ? nullptr : port.links.data(), port.number};
+    }
+  }
+  return std::nullopt;
+}
+
+class Joiner {
+ public:
+  explicit Joiner(Network& network) : network_(network), of_box_(network.boxes.size()) {}
+
+  /// A host's word comes first, since it is likely to be the newer.
+  void run() {
+    for (const Sighting& one : network_.sightings) {
+      if (network_.is_host(one.from) && !network_.is_host(one.to)) add_from_host(one);
+    }
+    std::vector<const Sighting*> unmatched;
+    for (std::size_t i = 0; i < network_.sightings.size(); ++i) {
+      const Sighting& one = network_.sightings[i];
+      if (!network_.is_host(one.from) && !confirm(one, true)) unmatched.push_back(&one);
+      if (i + 1 < network_.sightings.size() && network_.sightings[i + 1].from == one.from) continue;
+      for (const Sighting* rest : std::exchange(unmatched, {})) {
+        if (!confirm(*rest, false)) add_from_switch(*rest);
+      }
+    }
+  }
+
+  /// Adds the cables of the previous map that nothing speaks for or against.
+  void recall(const RailMap& previous) {
+    for (std::uint32_t i = 0; i < network_.boxes.size(); ++i) {
+      if (network_.boxes[i].role != Role::Switch) continue;
+      switches_.emplace(network_.boxes[i].switch_guid(), i);
+    }
+    for (std::uint32_t host = 0; host < of_box_.size(); ++host) {
+      const Node* before = network_.boxes[host].before;
+      if (before == nullptr) continue;
+      for (const RailPort& port : before->ports) {
+        if (port.leaf && is_ethernet(port.rate)) recall(host, port, previous.at(*port.leaf));
+      }
+    }
+  }
+
+  std::vector<Link> links() && { return std::move(links_); }
+
+ private:
+  void add(Link link) {
+    if (link.roce && link.roce->link != nullptr) {
+      link.near_port = link.roce->link->netdev;
+      if (link.roce->link->gbps > 0) link.gbps = link.roce->link->gbps;
+    }
+    if (link.roce && link.gbps == 0 && link.roce->port->links.size() < 2) {
+      link.gbps = link.roce->port->gbps;
+    }
+    of_box_[link.near].push_back(links_.size());
+    links_.push_back(std::move(link));
+  }
+
+  Link host_link(std::uint32_t host, const std::string& netdev, const std::string& mac) const {
+    const Box& box = network_.boxes[host];
+    Link link{.near = host, .near_port = netdev, .stale = box.unreachable};
+    if (box.inventory != nullptr) link.roce = rdma_port_of(box, netdev, mac);
+    return link;
+  }
+
+  bool has_link(std::uint32_t host, const std::function<bool(const Link&)>& matches) const {
+    return std::ranges::any_of(of_box_[host], [&](auto i) { return matches(links_[i]); });
+  }
+
+  void add_from_host(const Sighting& one) {
+    const LldpEntry& entry = *one.entry;
+    // A VLAN's interface hears the same neighbor as the one below it.
+    const auto is_below = [&](const Link& link) {
+      return link.far == one.to && link.far_port == entry.neighbor.port &&
+             entry.local_port.starts_with(link.near_port + ".");
+    };
+    if (has_link(one.from, is_below)) return;
+    Link link = host_link(one.from, entry.local_port, "");
+    link.far = one.to;
+    link.far_port = entry.neighbor.port;
+    link.gbps = entry.gbps;
+    taken_.emplace(one.to, link.far_port);
+    awaited_[{one.to, one.from}].push_back(links_.size());
+    add(std::move(link));
+  }
+
+  /// Matches a switch's sighting with a link that the other end has told of.
+  bool confirm(const Sighting& one, bool by_name) {
+    const auto awaited = awaited_.find({one.from, one.to});
+    if (awaited == awaited_.end()) return false;
+    const LldpEntry& entry = *one.entry;
+    const auto match = std::ranges::find_if(awaited->second, [&](std::size_t i) {
+      const Link& link = links_[i];
+      return !by_name || link.far_port == entry.local_port || link.near_port == entry.neighbor.port;
+    });
+    if (match == awaited->second.end()) return false;
+    Link& link = links_[*match];
+    awaited->second.erase(match);
+    if (link.gbps == 0) link.gbps = entry.gbps;
+    if (entry.bond != 0) link.bond = std::to_string(entry.bond);
+    const Box& near = network_.boxes[link.near];
+    if (near.role == Role::Switch) link.far_port = entry.local_port;
+    if (near.inventory != nullptr && near.roce.empty() && !link.roce) {
+      link.roce = rdma_port_of(near, link.near_port, entry.port_mac);
+    }
+    return true;
+  }
+
+  /// A name that several hosts share, such as localhost, names none of them.
+  std::uint32_t host_heard_in(const Sighting& one) {
+    const Box& box = network_.boxes[one.to];
+    if (box.name_clash.empty() || box.table != nullptr || box.inventory != nullptr) return one.to;
+    const auto [entry, added] = unnamed_.try_emplace(one.entry->neighbor.chassis, of_box_.size());
+    if (added) {
+      network_.boxes.push_back({.name = "(" + box.name + ")" + entry->first, .role = Role::Host});
+      of_box_.emplace_back();
+    }
+    return entry->second;
+  }
+
+  void add_from_switch(const Sighting& one) {
+    const LldpEntry& entry = *one.entry;
+    if (taken_.contains({one.from, entry.local_port})) return;
+    if (!network_.is_host(one.to)) {
+      awaited_[{one.to, one.from}].push_back(links_.size());
+      return add({one.from, one.to, entry.local_port, entry.neighbor.port, entry.gbps});
+    }
+    const std::uint32_t host = host_heard_in(one);
+    if (of_box_[host].size() >= kMaxLldpNeighbors) return;
+    Link link = host_link(host, entry.neighbor.port, entry.port_mac);
+    const EthernetLink* own = link.roce ? link.roce->link : nullptr;
+    const auto is_same = [&](const Link& other) {
+      return other.near_port == (own != nullptr ? own->netdev : link.near_port);
+    };
+    if ((own != nullptr && !own->up) || has_link(host, is_same)) return;
+    link.far = one.from;
+    link.far_port = entry.local_port;
+    link.gbps = entry.gbps;
+    if (entry.bond != 0) link.bond = std::to_string(entry.bond);
+    add(std::move(link));
+  }
+
+  void recall(std::uint32_t host, const RailPort& port, const Switch& leaf) {
+    const auto is_same = [&](const Link& link) {
+      return link.device() == port.hca && (!link.roce || link.roce->number == port.hca_port);
+    };
+    if (has_link(host, is_same)) return;
+    const Box& box = network_.boxes[host];
+    const auto cable = std::ranges::find_if(box.roce, [&](const RoceCable& one) {
+      return one.hca->name == port.hca && one.number == port.hca_port;
+    });
+    const auto known = switches_.find(leaf.guid);
+    Link link{.near = host, .near_port = port.hca, .gbps = gbps(port.rate), .stale = true};
+    if (cable != box.roce.end()) {
+      if (!cable->link->up) return;
+      link.roce = *cable;
+    } else if (!box.roce.empty() || box.table != nullptr || port.health == Health::Down ||
+               (known != switches_.end() && network_.boxes[known->second].table != nullptr)) {
+      return;
+    } else {
+      link.recalled = &port;
+    }
+    if (known == switches_.end()) {
+      switches_.emplace(leaf.guid, network_.boxes.size());
+      network_.boxes.push_back({.name = leaf.name, .role = Role::Switch, .guid = leaf.guid});
+    }
+    link.far = switches_.at(leaf.guid);
+    link.far_port = port_word(leaf.port_names, port.leaf_port);
+    add(std::move(link));
+  }
+
+  Network& network_;
+  std::vector<Link> links_;
+  /// Positions in links_, by their near ends.
+  std::vector<std::vector<std::size_t>> of_box_;
+  /// By far and near box, the links of which the far one has not told yet.
+  std::map<std::pair<std::uint32_t, std::uint32_t>, std::vector<std::size_t>> awaited_;
+  /// The switches' ports that hosts claim.
+  std::set<std::pair<std::uint32_t, std::string>> taken_;
+  std::unordered_map<Guid, std::uint32_t> switches_;
+  /// By chassis id.
+  std::unordered_map<std::string, std::uint32_t> unnamed_;
+};
+
+/// The rate in a name such as 400GE1/0/1, HundredGigE0/0/1 or Te1/1, or 0. A breakout such as
+/// 400GE1/0/1:2 has an unknown share of it.
+double gbps_in_port_name(std::string_view name) {
+  constexpr std::array<std::pair<std::string_view, double>, 24> kRates{{{"eighthundred", 800},
+                                                                        {"fourhundred", 400},
+                                                                        {"twohundred", 200},
+                                                                        {"hundred", 100},
+                                                                        {"fifty", 50},
+                                                                        {"forty", 40},
+                                                                        {"twentyfive", 25},
+                                                                        {"ten", 10},
+                                                                        {"x", 10},
+                                                                        {"", 1},
+                                                                        {"eh", 800},
+                                                                        {"fh", 400},
+                                                                        {"fou", 400},
+                                                                        {"fhge", 400},
+                                                                        {"th", 200},
+                                                                        {"hu", 100},
+                                                                        {"hge", 100},
+                                                                        {"fo", 40},
+                                                                        {"fge", 40},
+                                                                        {"twe", 25},
+                                                                        {"wge", 25},
+                                                                        {"te", 10},
+                                                                        {"xe", 10},
+                                                                        {"gi", 1}}};
+  const std::size_t letters = name.find_first_not_of("0123456789");
+  if (name.find('/') == name.npos || name.find(':') != name.npos) return 0;
+  std::string word =
+      to_lower(name.substr(letters, name.find_first_of("0123456789", letters) - letters));
+  std::erase(word, '-');
+  const std::size_t unit = word == "ge" || word == "xge" ? word.size() - 2 : word.find("gig");
+  if (letters > 0) {
+    return unit == 0 || word == "g" ? parse_number<double>(name.substr(0, letters)).value_or(0) : 0;
+  }
+  const auto* known =
+      std::ranges::find(kRates, word.substr(0, unit), [](auto rate) { return rate.first; });
+  return word.empty() || known == kRates.end() ? 0 : known->second;
+}
+
+/// A port's name gives its best rate, so where other such ports state theirs, the usual one counts.
+void take_rates_from_port_names(std::vector<Link>& links) {
+  if (std::ranges::count(links, 0, &Link::gbps) == 0) return;
+  std::map<double, inference::Tally<double>> stated;
+  std::vector<std::pair<Link*, double>> unrated;
+  for (Link& link : links) {
+    const double named = gbps_in_port_name(link.far_port);
+    if (named == 0) continue;
+    if (link.gbps == 0) unrated.emplace_back(&link, named);
+    if (link.gbps > 0) stated[named].add(link.gbps);
+  }
+  for (const auto& [link, named] : unrated) {
+    // One stated rate may be that of a slow link.
+    link->gbps = stated[named].total() > 1 ? stated[named].winner() : named;
+  }
+}
+
+/// No finding tells of a node that is not in the map, or whose leaves' tables speak for it.
+void warn_of_inventories(Network& network, const std::vector<Link>& links,
+                         const InferInput& input) {
+  std::vector<bool> cabled(network.boxes.size());
+  std::vector<bool> tied(network.boxes.size());
+  for (const Link& link : links) {
+    cabled[link.near] = true;
+    if (link.roce || link.recalled != nullptr) tied[link.near] = true;
+  }
+  const std::vector<bool> on_roce = inference::may_compute_on_ethernet(input);
+  std::map<std::string, std::vector<std::string>> unheard;
+  std::vector<std::string> untied;
+  for (std::size_t i = 0; i < network.boxes.size(); ++i) {
+    const Box& box = network.boxes[i];
+    if (box.inventory == nullptr || !on_roce[box.inventory - input.inventories.data()]) continue;
+    if (box.roce.empty()) {
+      if (cabled[i] && !tied[i]) untied.push_back(box.name);
+    } else if (!box.inventory->lldp_problem.empty()) {
+      unheard[box.inventory->lldp_problem].push_back(box.name);
+    } else if (!cabled[i] && box.before == nullptr) {
+      unheard["the table is empty; see that the links are up and that the switches run LLDP"]
+          .push_back(box.name);
+    }
+  }
+  for (const auto& [cause, names] : unheard) {
+    network.warnings.push_back(printable(fmt::format(
+        "the RoCE ports of {} have no LLDP neighbor: {}", compress_hostlist(names), cause)));
+  }
+  if (untied.empty()) return;
+  std::ranges::sort(untied, natural_less);
+  network.warnings.push_back(printable(
+      fmt::format("the inventories of {} name no network interface, so their GPUs are not paired "
+                  "with rails; save them again",
+                  compress_hostlist(untied))));
+}
+
+// Devices and port numbers
 
 /// The numbers that ports get from their names are below this, which leaves room for clashes.
 constexpr std::uint32_t kPortNumbers = 50'000;
@@ -61,8 +383,9 @@ class CablingWriter {
   explicit CablingWriter(const Network& network)
       : network_(network), devices_(network.boxes.size(), kNone) {}
 
-  Cabling write() && {
-    for (const Link& link : network_.links) {
+  Cabling write(const std::vector<Link>& links) && {
+    fabric_.devices.reserve(std::min(links.size() + 1, kMaxDevices));
+    for (const Link& link : links) {
       const std::uint32_t far = switch_for(link.far);
       Port near{.rate = ethernet_rate(link.gbps), .state = PortState::Active, .stale = link.stale};
       Port back = near;
@@ -99,7 +422,8 @@ class CablingWriter {
     const Box& box = network_.boxes[position];
     return devices_[position] = add({.guid = box.switch_guid(),
                                      .description = box.switch_name(),
-                                     .partly_known = box.table == nullptr});
+                                     .partly_known = box.table == nullptr,
+                                     .name_clash = box.name_clash});
   }
 
   std::uint16_t name_port(std::uint32_t position, const std::string& name) {
@@ -130,7 +454,8 @@ class CablingWriter {
     return add({.kind = DeviceKind::Adapter,
                 .guid = guid_for_name(fmt::format("{}:{}", description, port.number)),
                 .system_guid = guid_for_name(card_of(link)),
-                .description = std::move(description)});
+                .description = std::move(description),
+                .port_names = {{port.number, link.near_port}}});
   }
 
   const Network& network_;
@@ -149,13 +474,15 @@ EthernetScan scan_ethernet(std::span<const LldpTable> tables, const InferInput& 
   if (tables.empty() && !was_mapped && std::ranges::none_of(input.inventories, has_ethernet_links))
     return {};
   lldp::Network network = lldp::gather_sightings(tables, input, unreachable);
-  assign_roles(network);
-  join_sightings(network, input);
-  drop_management(network, input.settings);
+  lldp::Joiner joiner(network);
+  joiner.run();
+  if (input.previous != nullptr) joiner.recall(*input.previous);
+  std::vector<lldp::Link> links = std::move(joiner).links();
+  lldp::take_rates_from_port_names(links);
+  lldp::warn_of_inventories(network, links, input);
   const auto is_of_host = [&](const lldp::Link& link) { return network.is_host(link.near); };
-  if (std::ranges::none_of(network.links, is_of_host)) network.links.clear();
-  return {lldp::CablingWriter(network).write(), std::move(network.warnings),
-          std::move(network.left_out)};
+  if (std::ranges::none_of(links, is_of_host)) links.clear();
+  return {lldp::CablingWriter(network).write(links), std::move(network.warnings)};
 }
 
 bool is_usual_port_name(std::string_view name) {
@@ -163,15 +490,19 @@ bool is_usual_port_name(std::string_view name) {
       "a",     "b",        "bond", "d",    "em",   "en", "eno",        "enp",  "ens", "et",
       "eth",   "ethernet", "etp",  "f",    "ge",   "ma", "management", "mgmt", "np",  "p",
       "plane", "r",        "rail", "rdma", "roce", "s",  "swp",        "v",    "xe"};
+  if (lldp::gbps_in_port_name(name) > 0) {
+    return name.find_first_not_of("0123456789/", name.find('/')) == name.npos &&
+           name.find_last_not_of("0123456789/") <
+               name.find_first_of("0123456789", name.find_first_not_of("0123456789"));
+  }
   return name.find(':') == name.npos && std::ranges::count(name, '.') < 2 &&
-         std::ranges::all_of(lldp::words_in(name),
+         std::ranges::all_of(inference::words_in(name),
                              [](const std::string& word) { return usual.contains(word); });
 }
 
 std::unordered_set<std::string> lldp_switch_names(std::span<const LldpTable> tables,
                                                   const InferInput& input) {
-  lldp::Network network = lldp::gather_sightings(tables, input, {});
-  assign_roles(network);
+  const lldp::Network network = lldp::gather_sightings(tables, input, {});
   std::unordered_set<std::string> names;
   for (const lldp::Sighting& one : network.sightings) {
     if (!network.is_host(one.to)) names.insert(one.entry->neighbor.name);

@@ -12,27 +12,22 @@
 namespace railyard {
 
 struct EthernetScan {
-  /// Without management networks. It is empty if no host has a compute port on Ethernet.
+  /// With management networks, which inference tells apart. It is empty if no host is cabled.
   Cabling fabric;
   /// What casts doubt on the fabric without making it unusable, as printable lines.
   std::vector<std::string> warnings;
-  /// The switches that were taken for those of other networks, in natural order.
-  std::vector<std::string> left_out;
 };
 
 /// Joins `tables` with the neighbors in the input's inventories. One end's word is enough for a
 /// cable. A cable of the previous map that nothing confirms or denies stays, and is stale; so are
 /// those of the `unreachable` nodes. Takes time about linear in the number of cables. Throws
-/// InputError if two switches have one name, or one has two tables.
+/// InputError if a host or a switch has two tables.
 EthernetScan scan_ethernet(std::span<const LldpTable> tables, const InferInput& input,
                            const std::unordered_set<std::string>& unreachable = {});
 
 /// The names of the switches among the tables' owners and neighbors, as each of them spells it.
 std::unordered_set<std::string> lldp_switch_names(std::span<const LldpTable> tables,
                                                   const InferInput& input);
-
-/// Whether a switch's or a port's name says that it is for management or storage.
-bool says_management(std::string_view name);
 
 /// Whether a port's or an interface's name is one that systems give, and says nothing of a site.
 bool is_usual_port_name(std::string_view name);

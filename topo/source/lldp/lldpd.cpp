@@ -1,8 +1,11 @@
 #include "topo/source/lldp/lldpd.h"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <climits>
 
 #include "topo/base/error.h"
 #include "topo/base/process.h"
@@ -25,7 +28,9 @@ LldpTable table_from_lldpd(const std::string& socket) {
         fmt::format("lldpcli cannot be run ({}); install lldpd, and ask as root", answer.errors));
   }
   if (answer.timed_out || answer.status != 0) throw InputError("lldpd does not answer; start it");
-  return parse_lldp_table(answer.output, "lldpcli's answer");
+  std::array<char, HOST_NAME_MAX + 1> host{};
+  gethostname(host.data(), host.size() - 1);
+  return parse_lldp_table(answer.output, "lldpcli's answer", host.data());
 }
 
 }  // namespace

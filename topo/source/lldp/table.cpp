@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <map>
 #include <tuple>
+#include <utility>
 
 #include "topo/base/error.h"
 #include "topo/base/file.h"
@@ -13,7 +15,7 @@
 #include "topo/base/size_limits.h"
 #include "topo/base/strings.h"
 #include "topo/json/json.h"
-#include "topo/json/json_field.h"
+#include "topo/json/json_stream.h"
 #include "topo/model/node_index.h"
 
 namespace railyard {
@@ -23,31 +25,42 @@ constexpr const char* kTableAdvice =
     "save it again with 'lldpcli -f json0 show neighbors', or on Arista with 'show lldp neighbors "
     "detail | json'";
 
-/// lldpd also listens to CDP and others, whose entries repeat LLDP's.
-struct Heard {
-  LldpEntry entry;
-  bool by_lldp = true;
+/// The text is JSON, but not what a table has at that place.
+struct NotATable {
+  std::string expected;
 };
 
-std::string short_text(const JsonField& field) {
-  std::string text(trim(field.text()));
-  // Arista quotes what is not an address.
-  if (text.size() > 1 && text.front() == '"' && text.back() == '"') {
-    text = text.substr(1, text.size() - 2);
-  }
-  // A neighbor must not be able to spoil the table.
-  return text.substr(0, kMaxNameLength);
-}
+/// What one neighbor says, as it says it.
+struct Announcement {
+  std::string local_port;
+  std::string chassis;
+  std::string name;
+  std::string port;
+  std::string port_description;
+  bool has_chassis = false;
+  bool has_port = false;
+  /// lldpd also listens to CDP and others, whose entries repeat LLDP's.
+  bool by_lldp = true;
+  LldpClaim claim = LldpClaim::Nothing;
+  double gbps = 0;
+  std::uint32_t bond = 0;
+
+  void raise_claim(LldpClaim least) { claim = std::max(claim, least); }
+};
 
 /// In lldpd's spelling, or empty if `text` is no MAC address.
 std::string as_mac(std::string_view text) {
-  std::string digits = to_lower(text);
-  std::erase_if(digits, [](char c) { return c == ':' || c == '.' || c == '-'; });
-  if (digits.size() != 12 || digits.find_first_not_of("0123456789abcdef") != std::string::npos) {
-    return {};
+  constexpr std::size_t kLength = 17;
+  std::array<char, kLength + 1> mac{};
+  std::size_t length = 0;
+  for (char c : text) {
+    if (c == ':' || c == '.' || c == '-') continue;
+    if (c >= 'A' && c <= 'F') c += 'a' - 'A';
+    if (length == kLength || !((c >= '0' && c <= '9') || (c >= 'a' && c <= 'f'))) return {};
+    if (length % 3 == 2) mac[length++] = ':';
+    mac[length++] = c;
   }
-  for (std::size_t at = 10; at > 0; at -= 2) digits.insert(at, ":");
-  return digits;
+  return {mac.data(), length == kLength ? length : 0};
 }
 
 /// From a MAU type, such as "100GbaseSR4 - ...", "10GigBaseCX4" or "1000BASE-T".
@@ -60,155 +73,379 @@ double gbps_of_mau(std::string_view type) {
   return unit.starts_with('g') ? value : unit == "base" ? value / 1000 : 0;
 }
 
-LldpClaim claim_of(std::string_view system, bool forwards, bool says_anything) {
+bool names_a_switch_system(std::string_view description) {
   constexpr std::array<std::string_view, 9> kSwitchSystems{
       "arista", "cumulus", "sonic", "juniper", "nx-os", "onyx", "os10", "srlinux", "comware"};
-  const std::string lower = to_lower(system);
-  for (const std::string_view word : split(lower, " ,.:(")) {
-    if (std::ranges::count(kSwitchSystems, word) > 0) return LldpClaim::SwitchSystem;
+  const std::string lower = to_lower(description);
+  return std::ranges::any_of(split(lower, " ,.:()"), [&](std::string_view word) {
+    return std::ranges::count(kSwitchSystems, word) > 0;
+  });
+}
+
+/// Reads the forms of lldpd and of Arista in one pass, since a large site's tables are many times
+/// the size of a dump. A value of an unexpected type reads as empty.
+class TableReader {
+ public:
+  explicit TableReader(std::string_view text) : json_(text, "line") {}
+
+  std::vector<Announcement> read(LldpTable& table) && {
+    read_answer(table);
+    json_.expect_end();
+    if (!found_) throw NotATable{"an LLDP neighbor table"};
+    return std::move(heard_);
   }
-  return forwards ? LldpClaim::Forwarder : says_anything ? LldpClaim::Station : LldpClaim::Nothing;
+
+ private:
+  /// Calls `read` with each member's name. It returns false for a member that it has not read.
+  template <typename Read>
+  void members(const Read& read) {
+    if (json_.peek() != '{') return json_.skip_value();
+    for (json_.enter('{'); json_.next('}');) {
+      if (!read(json_.key())) json_.skip_value();
+    }
+  }
+
+  /// json0 puts every value in a list, which json leaves out around a single one.
+  template <typename Read>
+  void items(const Read& read) {
+    if (json_.take_null()) return;
+    if (json_.peek() != '[') return read();
+    std::size_t count = 0;
+    for (json_.enter('['); json_.next(']'); read()) {
+      if (++count > kMaxLldpNeighbors) throw NotATable{"a list of up to 4096 entries"};
+    }
+  }
+
+  /// Calls `read` for that member of the object, or of each in a list.
+  template <typename Read>
+  void member(std::string_view name, const Read& read) {
+    items([&] {
+      members([&](std::string_view key) {
+        if (key != name) return false;
+        read();
+        return true;
+      });
+    });
+  }
+
+  /// A string or a literal, bare or as json0's [{"value": ...}]. It is cut short, so that a
+  /// neighbor cannot spoil the table.
+  std::string text() {
+    const char first = json_.peek();
+    if (first == '[' || first == '{') {
+      std::string value;
+      items([&] {
+        if (!value.empty()) return json_.skip_value();
+        json_.peek() == '{' ? member("value", [&] { value = text(); }) : void(value = text());
+      });
+      return value;
+    }
+    if (json_.take_null()) return {};
+    std::string_view value = trim(first == '"' ? json_.string() : json_.literal());
+    // Arista quotes what is not an address.
+    if (value.size() > 1 && value.front() == '"' && value.back() == '"') {
+      value = value.substr(1, value.size() - 2);
+    }
+    return std::string(value.substr(0, kMaxNameLength));
+  }
+
+  /// Whether the next value is {NAME: BODY}, into which json turns a body's "name". Every body has
+  /// `own_member`.
+  bool is_keyed_by_name(std::string_view own_member) const {
+    JsonCursor ahead = json_;
+    ahead.enter('{');
+    if (!ahead.next('}')) return true;
+    ahead.key();
+    if (ahead.peek() != '{') return false;
+    for (ahead.enter('{'); ahead.next('}'); ahead.skip_value()) {
+      if (ahead.key() == own_member) return true;
+    }
+    return false;
+  }
+
+  /// Calls `read_body` for each element, with the name that its key gives it, if any.
+  template <typename Read>
+  void named_items(std::string_view own_member, const Read& read_body) {
+    items([&] {
+      if (json_.peek() != '{' || !is_keyed_by_name(own_member)) return read_body("");
+      members([&](std::string_view name) {
+        read_body(std::string(name.substr(0, kMaxNameLength)));
+        return true;
+      });
+    });
+  }
+
+  Announcement& add_neighbor(std::string local_port) {
+    if (heard_.size() == kMaxLldpNeighbors) throw NotATable{"at most 4096 neighbors"};
+    return heard_.emplace_back(Announcement{std::move(local_port)});
+  }
+
+  static void require_complete(const Announcement& one) {
+    if (one.local_port.empty() || !one.has_chassis || !one.has_port) {
+      throw NotATable{"a name, one chassis and a port for each neighbor"};
+    }
+  }
+
+  void read_system_description(Announcement& one) {
+    // Most neighbors run the same system as the one before.
+    if (std::string system = text(); system != last_system_) {
+      last_is_switch_ = names_a_switch_system(system);
+      last_system_ = std::move(system);
+    }
+    if (last_is_switch_) one.raise_claim(LldpClaim::SwitchSystem);
+  }
+
+  void read_answer(LldpTable& table) {
+    members([&](std::string_view key) {
+      if (key == "result") {
+        // Arista's API wraps the answer.
+        items([&] { found_ ? json_.skip_value() : read_answer(table); });
+      } else if (key == "lldp") {
+        found_ = true;
+        member("interface", [&] {
+          named_items("chassis", [&](std::string name) { read_interface(std::move(name)); });
+        });
+      } else if (key == "lldpNeighbors") {
+        found_ = table.of_switch = true;
+        read_arista();
+      } else {
+        return false;
+      }
+      return true;
+    });
+  }
+
+  // lldpd
+
+  void read_interface(std::string name) {
+    Announcement& one = add_neighbor(std::move(name));
+    members([&](std::string_view key) {
+      if (key == "name") {
+        one.local_port = text();
+      } else if (key == "via") {
+        one.by_lldp = text() == "LLDP";
+      } else if (key == "chassis") {
+        named_items("id", [&](std::string system) { read_chassis(std::move(system), one); });
+      } else if (key == "port") {
+        items([&] { read_port(one); });
+      } else {
+        return false;
+      }
+      return true;
+    });
+    require_complete(one);
+  }
+
+  void read_chassis(std::string name, Announcement& one) {
+    if (one.has_chassis) throw NotATable{"one chassis for each neighbor"};
+    one.name = std::move(name);
+    members([&](std::string_view key) {
+      if (key == "id") {
+        one.chassis = text();
+        one.has_chassis = true;
+      } else if (key == "name") {
+        one.name = text();
+      } else if (key == "descr") {
+        read_system_description(one);
+      } else if (key == "capability") {
+        items([&] { read_capability(one); });
+      } else {
+        return false;
+      }
+      return true;
+    });
+  }
+
+  void read_capability(Announcement& one) {
+    std::string type;
+    std::string enabled;
+    members([&](std::string_view key) {
+      if (key != "type" && key != "enabled") return false;
+      std::string& value = key == "type" ? type : enabled;
+      value = text();
+      return true;
+    });
+    const bool forwards = (type == "Bridge" || type == "Router") && enabled == "true";
+    one.raise_claim(forwards ? LldpClaim::Forwarder : LldpClaim::Station);
+  }
+
+  void read_port(Announcement& one) {
+    members([&](std::string_view key) {
+      if (key == "id") {
+        one.port = text();
+        one.has_port = true;
+      } else if (key == "descr") {
+        one.port_description = text();
+      } else if (key == "aggregation") {
+        one.bond = parse_number<std::uint32_t>(text()).value_or(0);
+      } else if (key == "auto-negotiation") {
+        member("current", [&] { one.gbps = gbps_of_mau(text()); });
+      } else {
+        return false;
+      }
+      return true;
+    });
+  }
+
+  // Arista
+
+  void read_arista() {
+    // Without "detail" it is a list, which has names but no chassis ids.
+    if (json_.peek() == '[') return items([&] { read_arista_neighbor(""); });
+    members([&](std::string_view key) {
+      const std::string port(key.substr(0, kMaxNameLength));
+      member("lldpNeighborInfo", [&] { items([&] { read_arista_neighbor(port); }); });
+      return true;
+    });
+  }
+
+  void read_arista_neighbor(const std::string& local_port) {
+    Announcement& one = add_neighbor(local_port);
+    members([&](std::string_view key) {
+      if (key == "port") {
+        one.local_port = text();
+      } else if (key == "neighborDevice" || key == "systemName") {
+        one.has_chassis = one.has_chassis || key == "neighborDevice";
+        one.name = text();
+      } else if (key == "chassisId") {
+        one.chassis = text();
+        one.has_chassis = true;
+      } else if (key == "systemDescription") {
+        read_system_description(one);
+      } else if (key == "systemCapabilities") {
+        members([&](std::string_view type) {
+          const bool forwards = type == "bridge" || type == "router";
+          one.raise_claim(text() == "true" && forwards ? LldpClaim::Forwarder : LldpClaim::Station);
+          return true;
+        });
+      } else if (key == "neighborInterfaceInfo") {
+        members([&](std::string_view fact) { return read_arista_port(fact, one); });
+      } else {
+        return read_arista_port(key, one);
+      }
+      return true;
+    });
+    require_complete(one);
+  }
+
+  bool read_arista_port(std::string_view key, Announcement& one) {
+    if (key == "interfaceId" || key == "neighborPort") {
+      one.port = text();
+      one.has_port = true;
+    } else if (key == "interfaceDescription") {
+      one.port_description = text();
+    } else if (key == "operMauType") {
+      one.gbps = gbps_of_mau(text());
+    } else if (key == "linkAggregationInterfaceId") {
+      one.bond = parse_number<std::uint32_t>(text()).value_or(0);
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  JsonCursor json_;
+  std::vector<Announcement> heard_;
+  bool found_ = false;
+  std::string last_system_;
+  bool last_is_switch_ = false;
+};
+
+/// Whether `word` is a port's name by slots, such as et-0/0/12 or 1/1/c3/1, and no free text.
+bool is_slot_name(std::string_view word) {
+  const std::size_t slots = word.find_first_of("0123456789");
+  return slots != word.npos && word.find('/', slots) != word.npos &&
+         word.find_first_not_of("0123456789/:.c", slots) == word.npos;
 }
 
-/// By default lldpd sends a MAC address as the port's id, and its name as the description.
-void identify(LldpEntry& entry, const std::string& chassis, const std::string& port,
-              const std::string& port_description) {
-  const std::string chassis_mac = as_mac(chassis);
-  entry.neighbor.chassis = chassis_mac.empty() ? chassis : chassis_mac;
-  entry.port_mac = as_mac(port);
-  const bool described = !port_description.empty() && port_description.find(' ') == port.npos;
-  entry.neighbor.port = entry.port_mac.empty() ? port
-                        : described            ? port_description
-                                               : entry.port_mac;
+/// A port's id may be a MAC address, as lldpd's is, or an SNMP index, as Junos's is. Both then send
+/// the port's name as its description, unless an admin has written another.
+LldpEntry entry_of(Announcement one) {
+  std::string chassis_mac = as_mac(one.chassis);
+  std::string port_mac = as_mac(one.port);
+  const std::string& description = one.port_description;
+  const std::string_view word =
+      std::string_view(description).substr(0, description.find_first_of(" ,"));
+  if (!port_mac.empty()) {
+    const bool is_name = !description.empty() && description.find(' ') == std::string::npos;
+    one.port = is_name ? description : port_mac;
+  } else if (parse_number<std::uint64_t>(one.port) && is_slot_name(word)) {
+    one.port = word;
+  }
+  return {.local_port = std::move(one.local_port),
+          .neighbor = {std::move(chassis_mac.empty() ? one.chassis : chassis_mac),
+                       std::move(one.name), std::move(one.port)},
+          .port_mac = std::move(port_mac),
+          .claim = one.claim,
+          .gbps = one.gbps,
+          .bond = one.bond};
 }
 
-// json0 puts every value in a list and an object, which json leaves out wherever it can. That one
-// also turns a member called "name" into the key of an outer object.
-
-std::vector<JsonField> each_of(const JsonField& field) {
-  if (field.is_list()) return field.items(kMaxLldpNeighbors);
-  return field.known() ? std::vector{field} : std::vector<JsonField>{};
+/// Besides the far end of its cable, a port may hear that NIC's firmware, a BMC, a guest, or its
+/// own host under another name. `ports_hearing` counts the entries of each name.
+auto likeness_to_far_end(const Announcement& one,
+                         const std::map<std::string_view, int>& ports_hearing) {
+  const bool has_host_name = !one.name.empty() && one.name.find(' ') == std::string::npos;
+  // Firmware has no chassis but its port. It and a host's own echo answer on many ports, and know
+  // them by MAC addresses.
+  const bool by_mac = !as_mac(one.port).empty();
+  return std::tuple(one.by_lldp, !one.name.empty(), one.claim > LldpClaim::Forwarder, has_host_name,
+                    one.claim, one.chassis != one.port, !by_mac,
+                    by_mac ? -ports_hearing.at(one.name) : 0);
 }
 
-JsonField first_of(const JsonField& field) {
-  const std::vector<JsonField> all = each_of(field);
-  return all.empty() ? field.absent() : all.front();
+/// The one of a port's neighbors that stands out, or null.
+Announcement* far_end(std::span<Announcement* const> heard,
+                      const std::map<std::string_view, int>& ports_hearing) {
+  const auto likeness = [&](const Announcement* one) {
+    return likeness_to_far_end(*one, ports_hearing);
+  };
+  Announcement* best = std::ranges::max(heard, {}, likeness);
+  const bool has_rival = std::ranges::any_of(heard, [&](const Announcement* other) {
+    return likeness(other) == likeness(best) &&
+           (short_host_name(other->name) != short_host_name(best->name) ||
+            (best->name.empty() && other->chassis != best->chassis));
+  });
+  return has_rival ? nullptr : best;
 }
 
-JsonField value_of(const JsonField& field) {
-  const JsonField first = first_of(field);
-  return first.is_object() ? first["value"] : first;
-}
-
-/// The name and the body of each element. `own_member` is one that every body has.
-std::vector<std::pair<std::string, JsonField>> named_bodies(const JsonField& field,
-                                                            const std::string& own_member) {
-  std::vector<std::pair<std::string, JsonField>> bodies;
-  for (const JsonField& item : each_of(field)) {
-    const JsonField own = item[own_member];
-    if (own.known() && !(own.is_object() && own[own_member].known())) {
-      bodies.emplace_back(short_text(value_of(item["name"])), item);
+void keep_one_for_each_port(std::vector<Announcement> all, LldpTable& table) {
+  const std::string own_name = short_host_name(table.owner);
+  // A host hears itself through its virtual functions.
+  std::erase_if(all, [&](const Announcement& one) {
+    return !one.name.empty() && short_host_name(one.name) == own_name &&
+           (one.name.find('.') == std::string::npos || table.owner.find('.') == std::string::npos ||
+            to_lower(one.name) == to_lower(table.owner));
+  });
+  std::vector<Announcement*> order;
+  order.reserve(all.size());
+  for (Announcement& one : all) order.push_back(&one);
+  std::ranges::stable_sort(order, [](const Announcement* a, const Announcement* b) {
+    if (natural_less(a->local_port, b->local_port)) return true;
+    return a->local_port < b->local_port && !natural_less(b->local_port, a->local_port);
+  });
+  std::map<std::string_view, int> ports_hearing;
+  std::vector<Announcement*> believed;
+  for (auto first = order.begin(); first != order.end();) {
+    const auto end = std::find_if(first, order.end(), [&](const Announcement* other) {
+      return other->local_port != (*first)->local_port;
+    });
+    const std::span heard(std::exchange(first, end), end);
+    if (heard.size() == 1) {
+      believed.push_back(heard.front());
       continue;
     }
-    for (const std::string& name : item.keys()) {
-      bodies.emplace_back(name.substr(0, kMaxNameLength), item[name]);
+    if (ports_hearing.empty()) {
+      for (const Announcement& one : all) ++ports_hearing[one.name];
     }
-  }
-  return bodies;
-}
-
-Heard read_lldpd_neighbor(const std::string& local_port, const JsonField& interface) {
-  const auto chassis = named_bodies(interface["chassis"], "id");
-  interface.expect(chassis.size() == 1 && !local_port.empty(), "a name and one chassis");
-  const JsonField& system = chassis.front().second;
-  const JsonField port = first_of(interface["port"]);
-  Heard heard{{.local_port = local_port, .neighbor = {.name = chassis.front().first}},
-              !interface["via"].known() || interface["via"].text() == "LLDP"};
-  identify(heard.entry, short_text(value_of(system["id"]).required()),
-           short_text(value_of(port["id"]).required()), short_text(value_of(port["descr"])));
-  bool forwards = false;
-  for (const JsonField& capability : each_of(system["capability"])) {
-    const std::string type = capability["type"].text();
-    forwards = forwards || ((type == "Bridge" || type == "Router") && capability["enabled"].flag());
-  }
-  heard.entry.claim =
-      claim_of(value_of(system["descr"]).text(), forwards, system["capability"].known());
-  heard.entry.gbps = gbps_of_mau(value_of(first_of(port["auto-negotiation"])["current"]).text());
-  heard.entry.bond = parse_number<std::uint32_t>(value_of(port["aggregation"]).text()).value_or(0);
-  return heard;
-}
-
-std::vector<Heard> read_lldpd(const JsonField& lldp) {
-  std::vector<Heard> all;
-  for (const auto& [name, interface] : named_bodies(first_of(lldp)["interface"], "chassis")) {
-    all.push_back(read_lldpd_neighbor(name, interface));
-  }
-  return all;
-}
-
-Heard read_arista_neighbor(const std::string& local_port, const JsonField& neighbor) {
-  const JsonField port = neighbor["neighborInterfaceInfo"].required();
-  LldpEntry entry{.local_port = local_port,
-                  .neighbor = {.name = short_text(neighbor["systemName"])},
-                  .gbps = gbps_of_mau(port["operMauType"].text()),
-                  .bond = port["linkAggregationInterfaceId"].number<std::uint32_t>()};
-  identify(entry, short_text(neighbor["chassisId"].required()),
-           short_text(port["interfaceId"].required()), short_text(port["interfaceDescription"]));
-  const JsonField can = neighbor["systemCapabilities"];
-  entry.claim = claim_of(neighbor["systemDescription"].text(),
-                         can["bridge"].flag() || can["router"].flag(), can.known());
-  return {std::move(entry)};
-}
-
-std::vector<Heard> read_arista(const JsonField& neighbors) {
-  std::vector<Heard> all;
-  // Without "detail" it is a list, which has names but no chassis ids.
-  if (neighbors.is_list()) {
-    for (const JsonField& row : neighbors.items(kMaxLldpNeighbors)) {
-      LldpEntry entry{.local_port = short_text(row["port"].required()),
-                      .neighbor = {.name = short_text(row["neighborDevice"].required())}};
-      identify(entry, "", short_text(row["neighborPort"].required()), "");
-      all.push_back({std::move(entry)});
-    }
-    return all;
-  }
-  for (const std::string& port : neighbors.keys()) {
-    neighbors.expect(!port.empty() && port.size() <= kMaxNameLength, "ports with short names");
-    for (const JsonField& one : neighbors[port]["lldpNeighborInfo"].items(kMaxLldpNeighbors)) {
-      all.push_back(read_arista_neighbor(port, one));
-    }
-  }
-  return all;
-}
-
-/// A port may also hear a NIC's firmware, which gives no name, a BMC or a guest.
-void keep_one_for_each_port(std::vector<Heard> all, LldpTable& table) {
-  const auto merit = [](const Heard& heard) {
-    return std::tuple(heard.by_lldp, !heard.entry.neighbor.name.empty(), heard.entry.claim);
-  };
-  std::ranges::stable_sort(all, [&](const Heard& a, const Heard& b) {
-    if (a.entry.local_port == b.entry.local_port) return merit(b) < merit(a);
-    if (natural_less(a.entry.local_port, b.entry.local_port)) return true;
-    return !natural_less(b.entry.local_port, a.entry.local_port) &&
-           a.entry.local_port < b.entry.local_port;
-  });
-  for (auto best = all.begin(); best != all.end();) {
-    const auto end = std::find_if(best, all.end(), [&](const Heard& other) {
-      return other.entry.local_port != best->entry.local_port;
-    });
-    const bool crowded = std::any_of(best, end, [&](const Heard& other) {
-      const LldpNeighbor& own = best->entry.neighbor;
-      return merit(other) == merit(*best) &&
-             (short_host_name(other.entry.neighbor.name) != short_host_name(own.name) ||
-              (own.name.empty() && other.entry.neighbor.chassis != own.chassis));
-    });
-    if (crowded) {
-      table.crowded_ports.push_back(best->entry.local_port);
+    if (Announcement* best = far_end(heard, ports_hearing)) {
+      believed.push_back(best);
     } else {
-      table.entries.push_back(std::move(best->entry));
+      table.crowded_ports.push_back(heard.front()->local_port);
     }
-    best = end;
   }
+  table.entries.reserve(believed.size());
+  for (Announcement* one : believed) table.entries.push_back(entry_of(std::move(*one)));
 }
 
 Json::Value& only_item(Json::Value& list) { return list.append(Json::objectValue); }
@@ -245,32 +482,35 @@ Json::Value interface_json(const LldpEntry& entry) {
 
 }  // namespace
 
-LldpTable parse_lldp_table(std::string_view text, const std::string& origin) {
-  JsonField root(text, origin, kTableAdvice);
-  // Arista's API wraps the answer.
-  if (root.is_object() && root["result"].is_list()) root = first_of(root["result"]);
-  root.expect(root.is_object() && (root["lldp"].known() || root["lldpNeighbors"].known()),
-              "an LLDP neighbor table");
-  LldpTable table{.origin = origin, .of_switch = !root["lldp"].known()};
-  std::vector<Heard> all =
-      table.of_switch ? read_arista(root["lldpNeighbors"]) : read_lldpd(root["lldp"]);
-  root.expect(all.size() <= kMaxLldpNeighbors, "at most 4096 neighbors");
-  keep_one_for_each_port(std::move(all), table);
+LldpTable parse_lldp_table(std::string_view text, const std::string& origin, std::string owner) {
+  const auto refusal = [&](const std::string& cause) {
+    return InputError(fmt::format("{}: {}; {}", origin, cause, kTableAdvice));
+  };
+  if (trim(text).empty()) throw refusal("the file is empty");
+  LldpTable table{.owner = std::move(owner), .origin = origin};
+  try {
+    keep_one_for_each_port(TableReader(text).read(table), table);
+  } catch (const NotATable& fault) {
+    throw refusal("expected " + fault.expected);
+  } catch (const InputError& error) {
+    throw refusal(fmt::format("not valid JSON, at {}", error.what()));
+  }
   return table;
+}
+
+LldpTable load_lldp_table(const std::string& path) {
+  LldpTable table = parse_lldp_table(read_text_file(path, kMaxLldpTableBytes), path,
+                                     std::filesystem::path(path).stem());
+  if (!table.entries.empty() || !table.crowded_ports.empty()) return table;
+  throw InputError(
+      fmt::format("{}: the table is empty; see that the links of {} are up and that both ends "
+                  "run LLDP, and save it again, or remove the file",
+                  path, printable(table.owner)));
 }
 
 std::vector<LldpTable> load_lldp_tables(const std::string& folder) {
   std::vector<LldpTable> tables;
-  for (const std::string& path : files_in(folder, ".json")) {
-    LldpTable& table =
-        tables.emplace_back(parse_lldp_table(read_text_file(path, kMaxLldpTableBytes), path));
-    table.owner = std::filesystem::path(path).stem();
-    if (!table.entries.empty() || !table.crowded_ports.empty()) continue;
-    throw InputError(
-        fmt::format("{}: the table is empty; see that the links of {} are up and that both ends "
-                    "run LLDP, and save it again, or remove the file",
-                    path, printable(table.owner)));
-  }
+  for (const std::string& path : files_in(folder, ".json")) tables.push_back(load_lldp_table(path));
   std::ranges::stable_sort(tables, natural_less, &LldpTable::owner);
   return tables;
 }

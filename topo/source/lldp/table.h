@@ -46,12 +46,16 @@ struct LldpTable {
   std::vector<std::string> crowded_ports;
 };
 
-/// Leaves the owner empty. Throws InputError that names `origin` if the text is cut short, foreign
-/// or beyond the limits.
-LldpTable parse_lldp_table(std::string_view text, const std::string& origin);
+/// Leaves out what `owner` hears of itself. Throws InputError that names `origin` if the text is
+/// cut short, foreign or beyond the limits.
+LldpTable parse_lldp_table(std::string_view text, const std::string& origin,
+                           std::string owner = "");
 
-/// Every NAME.json of `folder`, by name in natural order. Throws InputError as above, and also for
-/// a table with no neighbor, which cannot tell dead cables from a silent lldpd.
+/// The table of NAME from NAME.json. Throws InputError as above, and also for a table with no
+/// neighbor, which cannot tell dead cables from a silent lldpd.
+LldpTable load_lldp_table(const std::string& path);
+
+/// Every table of `folder`, by name in natural order.
 std::vector<LldpTable> load_lldp_tables(const std::string& folder);
 
 /// As `lldpcli -f json0 show neighbors details` prints it.
