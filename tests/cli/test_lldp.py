@@ -82,6 +82,19 @@ def test_two_switches_with_one_name_are_refused(tables):
     assert "two switches have the same name, leaf-g1-r1" in discover(tables, status=2).stderr
 
 
+def test_show_says_why_a_port_is_no_rail_and_a_host_no_node(tmp_path):
+    size = ("--rails=4", "--storage-hcas=1", "--management-hosts=1")
+    railyard("generate", *size, "--lldp", tmp_path / "tables")
+    discover(tmp_path / "tables")
+    show = ("show", "--map", tmp_path / "map.json", "-n")
+    shown = railyard(*show, "n2").stdout
+    assert "n2 is a node, since it is cabled like other nodes" in shown
+    assert "ens5f0np0 is not a rail, since its name or its switch's is one for" in shown
+    node = railyard_json(*show, "n2")["nodes"][0]
+    assert [port["hca"] for port in node["other_ports"]] == ["ens5f0np0"]
+    assert "since they look like servers" in railyard(*show, "mgmt1", status=2).stderr
+
+
 def test_a_neighbors_name_stays_text(tables):
     keep_hosts_only(tables)
     replace_in_all(tables, "leaf-g1-r0", "</script>\x1b[2J\n$(x)")

@@ -180,6 +180,15 @@ def test_crossed_cables_are_found_live_and_from_saved_tables(site, tmp_path):
     site.ethernet.do("cross", "n4", "ens1f0np0", "ens3f0np0")
 
 
+def test_an_empty_table_is_passed_over_and_doctor_names_it(site):
+    empty = site.tables / "spine9.json"
+    empty.write_text('{"lldp":[{}]}')
+    assert re.search("passing over .*spine9.json: the table is empty", site.sweep())
+    said = site.cluster.run("railyard", "doctor", status=None).stdout
+    assert re.search(r"lldp_tables.* s old: .*spine9.json", said), said
+    empty.unlink()
+
+
 def test_a_node_whose_lldpd_has_stopped_keeps_its_place(site):
     site.ethernet.do("stop", "n3")
     assert "n3 have no LLDP neighbor: lldpd does not answer" in site.sweep()

@@ -38,11 +38,11 @@ std::size_t nearest_hca(const Inventory& inventory, const Gpu& gpu, PortRef comp
 /// Across sockets is always far. Through the CPU is far where most GPUs have a PCIe switch.
 void find_far_gpus(const Inventory& inventory, PortRef compute, std::vector<Finding>& findings) {
   const std::vector<std::size_t> gpus = whole_gpus(inventory);
-  const auto nearest = [&](std::size_t gpu) {
-    return nearest_hca(inventory, inventory.gpus[gpu], compute);
-  };
+  std::vector<std::size_t> nearest(inventory.gpus.size());
+  for (const std::size_t gpu : gpus)
+    nearest[gpu] = nearest_hca(inventory, inventory.gpus[gpu], compute);
   const auto within = [&](std::size_t gpu, Reach limit) {
-    return reach(inventory, inventory.gpus[gpu], nearest(gpu)) <= limit;
+    return reach(inventory, inventory.gpus[gpu], nearest[gpu]) <= limit;
   };
   const std::size_t switched =
       std::ranges::count_if(gpus, [&](std::size_t gpu) { return within(gpu, Reach::Switches); });
@@ -52,7 +52,7 @@ void find_far_gpus(const Inventory& inventory, PortRef compute, std::vector<Find
     if (within(i, limit)) continue;
     const Gpu& gpu = inventory.gpus[i];
     distant.push_back(
-        fmt::format("GPU {} ({}, {})", i, gpu.bus_id, to_string(gpu.distances[nearest(i)])));
+        fmt::format("GPU {} ({}, {})", i, gpu.bus_id, to_string(gpu.distances[nearest[i]])));
   }
   if (distant.empty()) return;
   findings.push_back({.kind = FindingKind::GpuFarFromHca,
@@ -214,8 +214,8 @@ bool is_guess(const Inventory& inventory, std::span<const PortRef> compute, cons
          });
 }
 
-/// Each port offers slots at a rising price, so the cheapest matching spreads the GPUs. `compute`
-/// is in bus order.
+/// A port's second GPU costs more than its first, so the cheapest matching spreads the GPUs.
+/// `compute` is in bus order.
 void pair_remaining(const Inventory& inventory, std::span<const PortRef> compute,
                     Pairing& pairing) {
   const std::vector<std::size_t> gpus = whole_gpus(inventory);

@@ -18,6 +18,9 @@ namespace {
 
 // Which rails serve each GPU, and how that compares with the node's peers
 
+/// So many nodes with the same PCI layout are a model of their own, and not a fault on each.
+constexpr std::size_t kLeastBuiltAlike = 3;
+
 /// A host's ports as its inventory has them.
 struct InventoriedPorts {
   std::vector<PortRef> refs;
@@ -104,7 +107,7 @@ void fold_far_gpus(std::span<const Host* const> hosts, RailMap& map) {
   std::vector<Finding> for_all;
   for (const auto& [build, names] : builds) {
     const std::size_t of_type = types.votes().at({build.first, build.second.size()});
-    if (names.size() < (of_type < 4 ? 2 : 3)) continue;
+    if (names.size() < std::min(kLeastBuiltAlike, std::max<std::size_t>(2, of_type - 1))) continue;
     reported.insert(names.begin(), names.end());
     if (std::ranges::min(build.second) < PciDistance::SYS) continue;
     for_all.push_back(
@@ -146,7 +149,7 @@ void report_odd_pairings(const InferSettings& settings, RailMap& map) {
       if (votes.votes().size() == 1) continue;
       const Rails usual = votes.winner();
       const std::size_t alike = votes.votes().at(node->gpu_ports);
-      if (alike > 2 || votes.votes().at(usual) < 2 * alike) continue;
+      if (alike >= kLeastBuiltAlike || votes.votes().at(usual) < 2 * alike) continue;
       map.findings.push_back(
           {.kind = FindingKind::OddPairing,
            .message = fmt::format(
@@ -159,6 +162,9 @@ void report_odd_pairings(const InferSettings& settings, RailMap& map) {
 }
 
 // Switches, groups and fabrics
+
+/// A fabric stays rail-optimized when a few of its nodes are cabled in another way.
+constexpr std::size_t kRailOptimizedPercent = 90;
 
 /// The map's id for each position in Wiring::switches.
 using SwitchIds = std::vector<std::optional<SwitchId>>;
@@ -383,7 +389,7 @@ Fabric describe_fabric(const Survey& survey, std::span<const HostGroup> groups,
     if (distinct > 1) fabric.rails_joined = false;
     if (distinct == 1 && leaves.size() > 1) any_joined = true;
   }
-  fabric.rail_optimized = railed > 0 && 10 * on_own_leaves >= 9 * railed;
+  fabric.rail_optimized = railed > 0 && 100 * on_own_leaves >= kRailOptimizedPercent * railed;
   // With one rail in reach, nothing shows whether a path would lead to the others.
   if (fabric.rail_optimized && !any_joined && before != nullptr && !before->rails_joined)
     fabric.rails_joined = false;

@@ -1,4 +1,5 @@
-// Tells compute ports and nodes from storage and management. classify.cpp has the table of rules.
+// Tells compute ports and nodes from storage and management. classify.cpp has the table of rules
+// for ports, and classify_hosts.cpp those for hosts.
 #pragma once
 
 #include <cstdint>
@@ -25,6 +26,20 @@ std::vector<bool> may_compute_on_ethernet(const InferInput& input);
 
 /// The settings allow this port to be a compute port.
 bool may_compute(const std::string& hca, std::uint16_t port, const InferSettings& settings);
+
+/// Removes those hosts, and adds their names to `names`.
+template <typename Predicate>
+void remove_hosts(std::vector<Host>& hosts, std::vector<std::string>& names,
+                  const Predicate& unwanted) {
+  std::erase_if(hosts, [&](const Host& host) {
+    if (!unwanted(host)) return false;
+    names.push_back(host.name);
+    return true;
+  });
+}
+
+/// Adds them to Survey::left_out, if there are any.
+void note_left_out(Survey& survey, const char* reason, std::vector<std::string> names);
 
 /// The leaves of each host.
 std::vector<IdSet> leaf_sets(const std::vector<Host>& hosts);

@@ -11,6 +11,9 @@ namespace {
 
 /// Keeps the work linear where one member is in very many patterns.
 constexpr std::size_t kMostPatternsPerMember = 8;
+/// A set that is so many times rarer than a pattern is more likely a damaged form of it than a
+/// design.
+constexpr std::size_t kRareFactor = 4;
 
 struct DistinctSet {
   const IdSet* members;
@@ -41,7 +44,8 @@ std::vector<DistinctSet> distinct_sets(std::span<const IdSet> sets,
 
 bool belongs_with(const DistinctSet& set, const DistinctSet& pattern, std::size_t shared) {
   if (2 * shared != set.members->size()) return 2 * shared > set.members->size();
-  const bool rare = set.holders.size() == 1 || 4 * set.holders.size() <= pattern.holders.size();
+  const bool rare =
+      set.holders.size() == 1 || kRareFactor * set.holders.size() <= pattern.holders.size();
   return rare || shared == pattern.members->size();
 }
 

@@ -315,13 +315,16 @@ SlowLinks find_slow_trunks(const Survey& survey) {
   return slow;
 }
 
+/// Fewer slow links than this could all be bad cables.
+constexpr std::size_t kLeastSlowAlike = 3;
+
 /// Where all of a switch's links of one sort are slow alike, the cause is the switch.
 void report(const Survey& survey, const SlowLinks& slow, const char* sort,
             const std::vector<std::size_t>& link_counts, Findings& findings) {
   for (const auto& [position, links] : slow) {
     const LinkRate rate = links.front().rate;
     const std::size_t alike = std::ranges::count(links, rate, &SlowLink::rate);
-    if (alike < 3 || alike < link_counts[position]) {
+    if (alike < kLeastSlowAlike || alike < link_counts[position]) {
       for (const SlowLink& link : links) findings.push_back(link.finding);
       continue;
     }
@@ -575,7 +578,7 @@ void report_silent_neighbors(const Survey& survey, Findings& findings) {
       }
     }
     for (const auto& [leaf, ports] : by_leaf) {
-      if (ports.size() > 1 && 2 * ports.size() > group.hosts.size()) {
+      if (ports.size() > 1 && is_most(ports.size(), group.hosts.size())) {
         findings.push_back(silent_leaf(survey, group, ports));
         continue;
       }

@@ -19,6 +19,13 @@ namespace {
 
 /// So many hosts that are alike are a design, and not a fault that each happens to have.
 constexpr std::size_t kLeastAlike = 3;
+/// In a large fabric, up to one host in so many may have lost the same link by chance.
+constexpr std::size_t kHostsForALostLink = 20;
+/// Missing leaves may leave most nodes short. The full width counts while one node in so many has
+/// it, and it is at most half as much again.
+constexpr std::size_t kNodesForAWholeOne = 8;
+/// A node may have one spare port for so many rails, and still be of the same type.
+constexpr std::size_t kRailsForASpare = 4;
 
 struct Candidate {
   Host* host = nullptr;
@@ -68,7 +75,7 @@ class WidthFinder {
  public:
   explicit WidthFinder(const Wiring& wiring) : wiring_(wiring) {}
 
-  /// The width of the hosts that carry the most weight.
+  /// The width of the nodes that make up most of the fabric.
   std::size_t usual_width(const Candidates& all) const {
     const bool gpus_known = std::ranges::any_of(all, &Host::has_gpus, &Candidate::host);
     const Tally<std::size_t> hosts_with = count_ports(all, gpus_known);
@@ -87,12 +94,13 @@ class WidthFinder {
     std::size_t width = usual;
     for (const auto& entry : hosts_with.votes()) {
       const std::size_t ports = entry.first;
-      const bool common =
-          (entry.second > 1 || gpus_known) && 8 * entry.second >= hosts_with.votes().at(usual);
+      const bool common = (entry.second > 1 || gpus_known) &&
+                          kNodesForAWholeOne * entry.second >= hosts_with.votes().at(usual);
       const auto could_have = [&](const Candidate& one) {
         return one.ports == usual && has_hcas_for(one, ports);
       };
-      if (common && ports > usual && 2 * ports <= 3 * usual && std::ranges::any_of(all, could_have))
+      if (common && ports > usual && ports <= usual + usual / 2 &&
+          std::ranges::any_of(all, could_have))
         width = ports;
     }
     return width;
@@ -147,7 +155,7 @@ class WidthFinder {
                   .most_ports = std::vector<std::size_t>(wiring_.size())};
     Tally<std::optional<std::size_t>> gpus;
     for (const Candidate& one : all) {
-      const bool full = 2 * one.ports > width;
+      const bool full = is_most(one.ports, width);
       norm.full_lead[one.host->stem()] += full ? 1 : -1;
       if (one.ports >= width && one.host->inventory != nullptr)
         gpus.add(inventoried_gpus(*one.host));
@@ -169,45 +177,50 @@ class WidthFinder {
     const std::optional<std::size_t> gpus = inventoried_gpus(*one.host);
     // A GPU and its HCA may drop off the bus together.
     const bool lost_one =
-        gpus && *gpus + 1 == norm.gpus && 2 * one.ports > norm.width && one.twins == 1;
+        gpus && *gpus + 1 == norm.gpus && is_most(one.ports, norm.width) && one.twins == 1;
     return gpus && norm.gpus && gpus != norm.gpus && !lost_one;
   }
 
-  /// Otherwise what it has beyond the norm are spare ports.
+  /// Whether the ports that it has beyond the norm make another type, and are not just spare ones.
   static bool is_wider_type(const Candidate& one, const TypeNorm& norm) {
     if (one.ports <= norm.width) return false;
     if (one.host->inventory != nullptr && count_fabric_cables(*one.host) <= norm.width)
       return false;
     if (has_other_gpus(one, norm)) return true;
-    const std::size_t spares = norm.width == 1 ? 0 : std::max<std::size_t>(1, norm.width / 4);
+    const std::size_t spares =
+        norm.width == 1 ? 0 : std::max<std::size_t>(1, norm.width / kRailsForASpare);
     if (one.ports <= norm.width + spares) return false;
-    return one.host->is_known() || one.series >= (one.ports >= 4 ? 2 : kLeastAlike);
+    return one.host->is_known() || one.series >= (one.ports >= kWidthOfAGpuNode ? 2 : kLeastAlike);
   }
 
+  /// Whether a host with too few ports is a damaged one of the norm's type, and not of another.
   static bool has_lost_links(const Candidate& one, const TypeNorm& norm) {
     const Host& host = *one.host;
     if (has_other_gpus(one, norm)) return false;
-    const bool thin = 2 * one.ports <= norm.width;
+    const bool half_or_less = !is_most(one.ports, norm.width);
     const bool short_of_one = one.ports + host.planes >= norm.width;
     const bool named_alike = norm.full_lead.at(host.stem()) >= 0;
-    const bool among = std::ranges::any_of(host.ports, [&](const HostPort& port) {
-      return norm.most_ports[port.leaf] >= (thin ? norm.width / 2 + 1 : norm.width);
+    const bool on_full_nodes_leaves = std::ranges::any_of(host.ports, [&](const HostPort& port) {
+      return norm.most_ports[port.leaf] >= (half_or_less ? norm.width / 2 + 1 : norm.width);
     });
     // Hosts seldom lose the same half of their links, unless that is one link and they are few.
     const bool in_series =
-        thin && one.series >= (short_of_one ? std::max(kLeastAlike, norm.hosts / 20) : 2);
+        half_or_less &&
+        one.series >= (short_of_one ? std::max(kLeastAlike, norm.hosts / kHostsForALostLink) : 2);
     const bool rare = one.twins < kLeastAlike && !in_series;
-    const bool stands_out = among && rare;
+    const bool stands_out = on_full_nodes_leaves && rare;
     if (!has_hcas_for(one, norm.width)) {
-      return stands_out && (!thin || (short_of_one && named_alike)) &&
+      return stands_out && (!half_or_less || (short_of_one && named_alike)) &&
              (short_of_one || one.twins == 1);
     }
     if (host.before != nullptr && host.before->ports.size() == norm.width) return true;
-    if (!thin) return host.inventory != nullptr || short_of_one || among || named_alike;
-    // With two rails, a missing leaf leaves a whole group thin.
+    if (!half_or_less)
+      return host.inventory != nullptr || short_of_one || on_full_nodes_leaves || named_alike;
+    // With two rails, a missing leaf leaves a whole group with half of its ports.
     if (host.has_gpus()) return short_of_one || rare;
-    const bool one_group = short_of_one && !among && (one.series == one.twins || !in_series);
-    return (one_group || (among && !in_series)) && named_alike;
+    const bool one_group =
+        short_of_one && !on_full_nodes_leaves && (one.series == one.twins || !in_series);
+    return (one_group || (on_full_nodes_leaves && !in_series)) && named_alike;
   }
 
   const Wiring& wiring_;

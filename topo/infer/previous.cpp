@@ -25,7 +25,7 @@ constexpr std::uint16_t kFirstMadeUpPort = 1000;
 struct SubnetView {
   std::vector<Guid> missing;
   std::size_t seen = 0;
-  /// Any of those seen is more than a leaf with no uplink.
+  /// A switch that is seen has an uplink, or is above the leaves.
   bool leads_on = false;
   bool has_leaves = false;
   /// The nodes' ports on the missing switches that have vanished, less those that are now seen

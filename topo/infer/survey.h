@@ -10,6 +10,9 @@
 
 namespace railyard::inference {
 
+/// Servers seldom have so many ports.
+constexpr std::uint32_t kWidthOfAGpuNode = 4;
+
 /// Until merge_cohorts, a cohort: the hosts of one width that share their leaves. A position is the
 /// place of a port among those of the group's widest hosts: by rail, and then by plane.
 struct HostGroup {

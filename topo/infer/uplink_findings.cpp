@@ -22,7 +22,7 @@ namespace {
 
 // Where the missing uplinks of a switch should lead, by how its peers are cabled
 
-/// So many peers show a pattern well enough.
+/// More peers would cost time, and seldom change which port most of them point to.
 constexpr std::size_t kMostPeersCompared = 16;
 
 /// Where most of the peers' cables on that port lead, among the switches that lack one.
@@ -35,7 +35,7 @@ std::uint32_t usual_far_switch(const Wiring& wiring, std::span<const std::uint32
     if (port != nullptr) ends.add(wiring.of_device[port->peer]);
   }
   const std::uint32_t usual = ends.winner(kNone);
-  return lacking.contains(usual) && 2 * ends.votes().at(usual) > ends.total() ? usual : kNone;
+  return lacking.contains(usual) && is_most(ends.votes().at(usual), ends.total()) ? usual : kNone;
 }
 
 // Cabling plans are regular: if a peer's cable on this port lands so many ports after its cable on
@@ -57,7 +57,7 @@ std::optional<std::uint16_t> usual_far_port(const Wiring& wiring, std::uint32_t 
   const int guess = guesses.winner(0);
   const Device& device = *wiring[far].device;
   const bool likely = guess >= 1 && guess <= device.port_count &&
-                      2 * guesses.votes().at(guess) > guesses.total() &&
+                      is_most(guesses.votes().at(guess), guesses.total()) &&
                       find_port(device, guess) == nullptr;
   return likely ? std::optional<std::uint16_t>(guess) : std::nullopt;
 }
@@ -184,6 +184,9 @@ void report_torus_gaps(const Survey& survey, Findings& findings) {
 
 // Uplinks and switches that are missing
 
+/// A quarter or more, which is too many switches or cables to be chance.
+bool is_fair_share(std::size_t part, std::size_t whole) { return 4 * part >= whole; }
+
 bool is_above(const Survey& survey, std::uint32_t own, std::uint32_t peer) {
   return peer != kNone && survey.tiers.of[peer] == survey.tiers.of[own] + 1 &&
          !survey.tiers.spare[peer];
@@ -259,7 +262,8 @@ UplinkNorm norm_of(const Survey& survey, const std::vector<std::uint32_t>& peers
   // Cables get lost far more often than added, so a fair minority with more sets the norm.
   norm.uplinks = counts.winner();
   for (const auto& [count, holders] : counts.votes()) {
-    if (holders > 1 && 4 * holders >= peers.size()) norm.uplinks = std::max(norm.uplinks, count);
+    if (holders > 1 && is_fair_share(holders, peers.size()))
+      norm.uplinks = std::max(norm.uplinks, count);
   }
   norm.others = others[norm.uplinks].winner();
   return norm;
@@ -267,7 +271,8 @@ UplinkNorm norm_of(const Survey& survey, const std::vector<std::uint32_t>& peers
 
 /// A switch with far fewer uplinks, evenly spread, and as much less below it was built that way.
 bool is_smaller_by_design(const Uplinks& own, const UplinkNorm& norm) {
-  return own.even && own.working + 2 <= norm.uplinks && 4 * own.working <= 3 * norm.uplinks &&
+  return own.even && own.working + 2 <= norm.uplinks &&
+         is_fair_share(norm.uplinks - own.working, norm.uplinks) &&
          own.others * norm.uplinks <= norm.others * own.working;
 }
 
@@ -405,7 +410,8 @@ void report_directors(const Survey& survey, const std::vector<std::uint32_t>& ch
   Tally<std::size_t> counts;
   for (const auto& entry : cables) counts.add(entry.second);
   for (const auto& [chassis, count] : cables) {
-    if (count >= counts.winner() || 4 * count <= 3 * counts.winner()) continue;
+    if (count >= counts.winner() || is_fair_share(counts.winner() - count, counts.winner()))
+      continue;
     const std::string& name = survey.wiring[chassis].name;
     findings.push_back(
         {.kind = FindingKind::LostUplinks,

@@ -34,6 +34,25 @@ TEST(Diagnosis, AMapIsFreshUntilTheDaemonsOwnDeadline) {
             "stale: a scan confirmed the map 3 min ago; its faults no longer count");
 }
 
+TEST(Diagnosis, AnOldOrEmptyLldpTableIsNamedWithItsAge) {
+  Evidence seen = running_site();
+  seen.config.value = Config{};
+  seen.config.value->daemon.lldp_dir = "tables";
+  const auto diagnosis_with = [&](const SavedTable& table) {
+    seen.lldp_tables.value = {{"leaf1.json", seen.now - 60}, table};
+    return diagnosis_of(seen, "lldp_tables");
+  };
+  const Diagnosis fresh = diagnosis_with({"spine1.json", seen.now - 3L * 3600});
+  EXPECT_EQ(fresh.outcome, Outcome::Ok);
+  EXPECT_THAT(fresh.message, ::testing::HasSubstr("spine1.json, is 3 h old"));
+  const Diagnosis old = diagnosis_with({"spine1.json", seen.now - 30L * 86400});
+  EXPECT_EQ(old.outcome, Outcome::Warning);
+  EXPECT_THAT(old.message, ::testing::HasSubstr("spine1.json, is 30 days old"));
+  const Diagnosis empty = diagnosis_with({"spine1.json", seen.now - 600, "spine1.json: empty"});
+  EXPECT_EQ(empty.outcome, Outcome::Warning);
+  EXPECT_THAT(empty.message, ::testing::HasSubstr("10 min old: spine1.json: empty"));
+}
+
 TEST(Diagnosis, APluginThatIsConfiguredButNotLoadedPointsAtTheSlurmVersion) {
   const Diagnosis found = diagnosis_of(running_site(), "select_plugin");
   EXPECT_EQ(found.outcome, Outcome::Failed);

@@ -26,7 +26,9 @@ using Sightings = std::vector<const Sighting*>;
 /// replacement.
 Sightings clashing_sightings(const Network& network, const Sightings& heard) {
   std::map<std::string_view, const Sighting*> on_port;
-  // The hosts' words are taken to be of one time, and so are the entries of one switch's table.
+  // The inventories are taken to be of one time. So are the hosts' tables, and each switch's.
+  constexpr std::uint32_t kInventories = kNone;
+  constexpr std::uint32_t kHostTables = kNone - 1;
   std::map<std::uint32_t, Sightings> of_one_time;
   for (const Sighting* one : heard) {
     const LldpEntry& entry = *one->entry;
@@ -37,7 +39,11 @@ Sightings clashing_sightings(const Network& network, const Sightings& heard) {
     if (first->entry->neighbor.chassis != entry.neighbor.chassis) return {first, one};
     const bool between_switches = network.boxes[one->from].role == Role::Switch &&
                                   network.boxes[one->to].role == Role::Switch;
-    of_one_time[between_switches ? one->from : kNone].push_back(one);
+    const bool inventoried = network.boxes[one->from].inventory != nullptr;
+    of_one_time[between_switches ? one->from
+                : inventoried    ? kInventories
+                                 : kHostTables]
+        .push_back(one);
   }
   // An id that several ports send is the whole box's.
   for (const auto& entry : of_one_time) {
