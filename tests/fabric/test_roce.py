@@ -156,13 +156,22 @@ def test_the_switches_tables_add_the_spines_and_a_lost_uplink(site):
     site.ethernet.save(site.tables, "[ls]*")
 
 
-def test_a_truncated_table_leaves_the_last_good_map(site):
-    good = site.cluster.map.read_bytes()
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [('{"lldp":[{}]}', "the table is empty"), ('{"lldp":[{"interface":', "not valid JSON")],
+)
+def test_a_bad_table_hides_no_fault_and_doctor_gives_its_age(site, bad, cause):
     table = site.tables / "leaf-g1-r0.json"
     text = table.read_text()
-    table.write_text(text[: len(text) // 2])
-    assert re.search("leaf-g1-r0.json: not valid JSON.*the last good map stays", site.sweep(2))
-    assert site.cluster.map.read_bytes() == good
+    table.write_text(bad)
+    site.ethernet.do("cross", "n4", "ens1f0np0", "ens3f0np0")
+    assert re.search(f"passing over .*leaf-g1-r0.json: {cause}", site.sweep())
+    assert site.findings() == [("crossed_rails", "n4")]
+    assert site.show()["tiers"] == 2
+    checks = json.loads(site.cluster.run("railyard", "doctor", "--json", status=None).stdout)
+    row = next(row for row in checks["checks"] if row["check"] == "lldp_tables")
+    assert re.search(f"[0-9]+ s old: .*leaf-g1-r0.json: {cause}", row["message"])
+    site.ethernet.do("cross", "n4", "ens1f0np0", "ens3f0np0")
     table.write_text(text)
 
 
@@ -178,15 +187,6 @@ def test_crossed_cables_are_found_live_and_from_saved_tables(site, tmp_path):
         assert (shown["rails"], shown["tiers"]) == (4, tiers)
         assert brief_findings(tmp_path / "map.json") == [("crossed_rails", "n4")]
     site.ethernet.do("cross", "n4", "ens1f0np0", "ens3f0np0")
-
-
-def test_an_empty_table_is_passed_over_and_doctor_names_it(site):
-    empty = site.tables / "spine9.json"
-    empty.write_text('{"lldp":[{}]}')
-    assert re.search("passing over .*spine9.json: the table is empty", site.sweep())
-    said = site.cluster.run("railyard", "doctor", status=None).stdout
-    assert re.search(r"lldp_tables.* s old: .*spine9.json", said), said
-    empty.unlink()
 
 
 def test_a_node_whose_lldpd_has_stopped_keeps_its_place(site):

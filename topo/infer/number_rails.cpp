@@ -110,20 +110,6 @@ std::optional<Host> numbered_by_leaves(Host host, const std::vector<std::uint32_
   return host;
 }
 
-/// Whether the host is in order when it is numbered by its leaves. A node of another model may
-/// have another order on the bus, and when an HCA drops off the bus, the later names shift.
-bool follows_its_leaves(const Host& host, const Peers& peers, const InferSettings& settings) {
-  std::optional<Host> trial = numbered_by_leaves(host, peers.group.leaves);
-  if (!trial) return false;
-  if (host.has_gpus() && gpu_positions(*trial, settings) == peers.gpu_positions &&
-      gpu_positions(host, settings) != peers.gpu_positions) {
-    return true;
-  }
-  if (std::ranges::is_sorted(trial->ports, {}, &HostPort::position)) return true;
-  std::ranges::sort(trial->ports, precedes_by_name);
-  return std::ranges::is_sorted(trial->ports, {}, &HostPort::position);
-}
-
 /// For each port, whether its name says nothing of its position: it has none, or it is one of a few
 /// on its host whose names most of the group lacks.
 std::vector<bool> uninformative_names(const Host& host, const Peers& peers) {
@@ -137,6 +123,30 @@ std::vector<bool> uninformative_names(const Host& host, const Peers& peers) {
     rare.assign(rare.size(), !has_device_order(host));
   }
   return rare;
+}
+
+/// Whether the host is in order when it is numbered by its leaves. A node of another model may
+/// have another order on the bus, and when an HCA drops off the bus or is renamed, the later names
+/// shift.
+bool follows_its_leaves(const Host& host, const std::vector<bool>& uninformative,
+                        const Peers& peers, const InferSettings& settings) {
+  std::optional<Host> trial = numbered_by_leaves(host, peers.group.leaves);
+  if (!trial) return false;
+  if (host.has_gpus() && gpu_positions(*trial, settings) == peers.gpu_positions &&
+      gpu_positions(host, settings) != peers.gpu_positions) {
+    return true;
+  }
+  // The usual names with no gap, in the order of the leaves.
+  std::map<std::uint32_t, std::uint32_t> named;
+  for (std::size_t i = 0; i < host.ports.size(); ++i) {
+    if (!uninformative[i]) named[trial->ports[i].position] = peers.in_group.by_name(host.ports[i]);
+  }
+  std::uint32_t next = 0;
+  if (std::ranges::all_of(named, [&](const auto& entry) { return entry.second == next++; }))
+    return true;
+  if (std::ranges::is_sorted(trial->ports, {}, &HostPort::position)) return true;
+  std::ranges::sort(trial->ports, precedes_by_name);
+  return std::ranges::is_sorted(trial->ports, {}, &HostPort::position);
 }
 
 /// The positions that the host itself suggests for a port, the most trusted first.
@@ -156,8 +166,8 @@ std::array<std::uint32_t, 3> suggested_positions(const HostPort& port, const Pee
 /// position's leaf. So a cable is called crossed only if nothing on the host explains it.
 void match_positions(Host& host, const Peers& peers, const InferSettings& settings) {
   const std::vector<std::uint32_t>& leaves = peers.group.leaves;
-  const bool in_order = follows_its_leaves(host, peers, settings);
   const std::vector<bool> uninformative = uninformative_names(host, peers);
+  const bool in_order = follows_its_leaves(host, uninformative, peers, settings);
   const std::size_t count = host.ports.size();
   std::vector<std::vector<MatchCost>> costs(count);
   for (std::size_t i = 0; i < count; ++i) {
@@ -356,6 +366,7 @@ constexpr std::size_t kPrevailingLead = 2;
 
 /// Servers with a cable to each of their leaves are often cabled either way round. Where no
 /// position has a prevailing leaf, none of those orders is a fault, so the leaves number the ports.
+/// Nodes with GPUs must agree all the same, or their GPUs are on different rails.
 void accept_any_order(Survey& survey) {
   struct Cables {
     std::size_t usual = 0;
@@ -391,6 +402,7 @@ void accept_any_order(Survey& survey) {
     if (std::ranges::any_of(votes.at(voters_of(group)), prevails)) continue;
     for (const std::uint32_t position : group.hosts) {
       Host& host = survey.hosts[position];
+      if (host.has_gpus()) continue;
       if (auto numbered = numbered_by_leaves(host, group.leaves)) host = std::move(*numbered);
     }
   }

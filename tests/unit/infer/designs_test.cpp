@@ -115,6 +115,26 @@ TEST(Designs, NoCableIsCrossedWhereNoOrderPrevails) {
   EXPECT_EQ(crossed_of(8, 4, 8), 4U);
 }
 
+TEST(Designs, GpuNodesMustAgreeOnAnOrder) {
+  const GeneratedFabric made =
+      generate({.nodes_per_group = 4,
+                .rails = 2,
+                .faults = {{FaultKind::Swap, "n3", 0}, {FaultKind::Swap, "n4", 0}}});
+  EXPECT_THAT(brief_findings(checked_map(made.fabric, {.inventories = made.inventories})),
+              ::testing::ElementsAre("crossed_rails n3 mlx5_0", "crossed_rails n4 mlx5_0"));
+}
+
+TEST(Designs, NamesThatShiftAfterARenamedHcaCrossNoCable) {
+  for (int renamed = 0; renamed < 8; ++renamed) {
+    Cabling fabric = generate({}).fabric;
+    for (int rail = renamed; rail < 8; ++rail) {
+      device_called(fabric, fmt::format("n2 mlx5_{}", rail)).description =
+          rail == renamed ? "n2 ibp9s0" : fmt::format("n2 mlx5_{}", rail - 1);
+    }
+    EXPECT_THAT(brief_findings(checked_map(fabric)), IsEmpty()) << renamed;
+  }
+}
+
 TEST(Reasons, SayWhyAHostIsANodeAndWhyAPortIsNoRail) {
   const GeneratedFabric made =
       generate({.storage_hcas = 1, .faults = {{FaultKind::ExtraPort, "n2", 0}}});

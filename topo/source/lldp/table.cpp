@@ -86,7 +86,7 @@ bool names_a_switch_system(std::string_view description) {
 /// the size of a dump. A value of an unexpected type reads as empty.
 class TableReader {
  public:
-  explicit TableReader(std::string_view text) : json_(text, "line") {}
+  explicit TableReader(std::string_view text) : json_(text, "") {}
 
   std::vector<Announcement> read(LldpTable& table) && {
     read_answer(table);
@@ -493,7 +493,8 @@ LldpTable parse_lldp_table(std::string_view text, const std::string& origin, std
   } catch (const NotATable& fault) {
     throw refusal("expected " + fault.expected);
   } catch (const InputError& error) {
-    throw refusal(fmt::format("not valid JSON, at {}", error.what()));
+    // The cursor has no origin, so that it is cheap to copy. Its message starts with ":LINE:".
+    throw refusal(fmt::format("not valid JSON, at line {}", error.what() + 1));
   }
   return table;
 }
