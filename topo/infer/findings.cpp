@@ -315,6 +315,18 @@ SlowLinks find_slow_trunks(const Survey& survey) {
   return slow;
 }
 
+/// No link is slow then, which spares most fabrics the comparisons.
+bool has_one_rate(const Cabling& fabric) {
+  std::optional<LinkRate> first;
+  for (const Device& device : fabric.devices) {
+    for (const Port& port : device.ports) {
+      if (!first) first = port.rate;
+      if (first != port.rate) return false;
+    }
+  }
+  return true;
+}
+
 /// Fewer slow links than this could all be bad cables.
 constexpr std::size_t kLeastSlowAlike = 3;
 
@@ -596,6 +608,7 @@ void report_silent_neighbors(const Survey& survey, Findings& findings) {
 }
 
 void report_slow_links(Survey& survey, Findings& findings) {
+  if (has_one_rate(*survey.wiring.fabric)) return;
   std::vector<std::size_t> node_links(survey.wiring.size());
   for (const HostGroup& group : survey.groups) {
     for_each_linked_port(survey, group,
