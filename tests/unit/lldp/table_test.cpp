@@ -1,5 +1,6 @@
 #include "topo/source/lldp/table.h"
 
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include "tests/support/files.h"
@@ -74,14 +75,16 @@ TEST(LldpTable, AHostComesBeforeItsNicsFirmware) {
   const std::string host = host_on("swp1", "gpu1", "aa:00:00:00:00:01", mac);
   for (const char* product : {"Broadcom P1400GD fw_version:1", "BCM57608"}) {
     const std::string firmware = host_on("swp1", product, mac, mac);
-    for (const std::string& both : {host + "," + firmware, firmware + "," + host}) {
-      EXPECT_EQ(table_of("[" + both + "]").entries.at(0).neighbor.name, "gpu1") << product;
+    for (const std::string& both :
+         {fmt::format("[{},{}]", host, firmware), fmt::format("[{},{}]", firmware, host)}) {
+      EXPECT_EQ(table_of(both).entries.at(0).neighbor.name, "gpu1") << product;
     }
   }
 }
 
 TEST(LldpTable, AHostsOwnEchoIsNoNeighbor) {
-  const std::string echo = host_on("eth0", "GPU1.example.org", "aa:00:00:00:00:01", "aa:00:00:00:00:05");
+  const std::string echo =
+      host_on("eth0", "GPU1.example.org", "aa:00:00:00:00:01", "aa:00:00:00:00:05");
   const auto heard = [&](const std::string& leaf, const std::string& owner) {
     const std::string text = R"({"lldp":{"interface":[)" + echo + "," + leaf + "]}}";
     return parse_lldp_table(text, "t.json", owner).entries.at(0).neighbor.name;
@@ -168,7 +171,8 @@ TEST(PublicLldpTable, SonicWithOneNeighbor) {
   PUBLIC_DATA_OR_SKIP(path, "lldp/lldpctl-sonic-one-neighbor.json");
   const LldpTable table = parse_lldp_table(read_text_file(path), path);
   ASSERT_EQ(table.entries.size(), 1U);
-  EXPECT_EQ(table.entries[0].neighbor, (LldpNeighbor{"00:11:22:33:44:55", "switchad11", "ge-0/0/15.0"}));
+  EXPECT_EQ(table.entries[0].neighbor,
+            (LldpNeighbor{"00:11:22:33:44:55", "switchad11", "ge-0/0/15.0"}));
 }
 
 TEST(PublicLldpTable, Arista) {
