@@ -156,13 +156,21 @@ def test_the_switches_tables_add_the_spines_and_a_lost_uplink(site):
     site.ethernet.save(site.tables, "[ls]*")
 
 
-def test_a_truncated_table_leaves_the_last_good_map(site):
-    good = site.cluster.map.read_bytes()
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [('{"lldp":[{}]}', "the table is empty"), ('{"lldp":[{"interface":', "not valid JSON")],
+)
+def test_a_bad_table_holds_up_no_sweep_and_doctor_gives_its_age(site, bad, cause):
     table = site.tables / "leaf-g1-r0.json"
     text = table.read_text()
-    table.write_text(text[: len(text) // 2])
-    assert re.search("leaf-g1-r0.json: not valid JSON.*the last good map stays", site.sweep(2))
-    assert site.cluster.map.read_bytes() == good
+    table.write_text(bad)
+    assert re.search(f"passing over .*leaf-g1-r0.json: {cause}", site.sweep())
+    # The uplink that the last test pulled is seen to be back.
+    assert site.findings() == []
+    assert site.show()["tiers"] == 2
+    checks = json.loads(site.cluster.run("railyard", "doctor", "--json", status=None).stdout)
+    row = next(row for row in checks["checks"] if row["check"] == "lldp_tables")
+    assert re.search(f"[0-9]+ s old: .*leaf-g1-r0.json: {cause}", row["message"])
     table.write_text(text)
 
 

@@ -1,4 +1,5 @@
-// The steps of inference that only Ethernet needs. On InfiniBand they change nothing.
+// LLDP is heard on every network of a switch. The management network reaches all switches, and
+// would pass for a spine.
 #pragma once
 
 #include <vector>
@@ -7,27 +8,21 @@
 
 namespace railyard::inference {
 
-/// A host with ports on both link layers keeps those that it computes on. Sets Host::ethernet.
-void keep_one_link_layer(std::vector<Host>& hosts, const Wiring& wiring,
-                         const InferSettings& settings);
+/// For each switch, whether it is an Ethernet switch that mostly serves rejected ports, or that is
+/// named for management and serves no host with several cables.
+std::vector<bool> management_switches(const std::vector<Host>& hosts, const Wiring& wiring);
 
-/// Sets Host::planes: the cables of one bond or card are the planes of one rail.
-void find_planes(std::vector<Host>& hosts, const Wiring& wiring);
+/// For each switch, whether IgnoreSwitches lists it.
+std::vector<bool> ignored_switches(const Wiring& wiring, const InferSettings& settings);
 
-/// After measure_widths, makes room for the rails whose neighbors are silent, and gives the hosts
-/// that lack cables the planes of their peers.
-void settle_ethernet_widths(std::vector<Host>& hosts, const InferSettings& settings);
+/// Removes those switches from the wiring, and the cables that carry no traffic between leaves:
+/// those of rejected ports, of the switches' own management ports, and between a pair of leaves.
+void remove_other_networks(Survey& survey, const InferSettings& settings);
 
-/// Puts the ports of each bond or card together, and otherwise keeps their order.
-void gather_planes(Host& host);
+/// Throws InputError if two switches have this one's name.
+void refuse_name_clash(const WiredSwitch& one);
 
-/// Some GPU is nearer to this HCA than to those whose cables are known, or its bond has such a one.
-bool is_missed_by_a_gpu(const Host& host, const Hca& hca);
-
-/// The commonest rate of the hosts' Ethernet links, or 0. It stands in for those that are unknown.
-double usual_ethernet_gbps(const Survey& survey);
-
-/// Corrects what the `leaves` of an Ethernet fabric seem to say of it.
-void describe_ethernet(const Survey& survey, const IdSet& leaves, Fabric& fabric);
+/// The host's inventory has an RDMA device for the port.
+bool has_rdma_device(const Host& host, const HostPort& port);
 
 }  // namespace railyard::inference

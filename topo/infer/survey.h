@@ -5,10 +5,13 @@
 #include <string>
 #include <vector>
 
-#include "topo/infer/hosts.h"
+#include "topo/infer/identify.h"
 #include "topo/infer/tiers.h"
 
 namespace railyard::inference {
+
+/// Servers seldom have so many ports.
+constexpr std::uint32_t kWidthOfAGpuNode = 4;
 
 /// Until merge_cohorts, a cohort: the hosts of one width that share their leaves. A position is the
 /// place of a port among those of the group's widest hosts: by rail, and then by plane.
@@ -33,10 +36,27 @@ struct Survey {
   /// The compute nodes. After assign_rails, each has all the ports of its type, by position.
   std::vector<Host> hosts;
   std::vector<HostPort> unnamed;
+  /// Nodes that Slurm or an inventory names, but that neither the fabric nor the previous map has.
   std::vector<std::string> absent;
+  std::vector<LeftOut> left_out;
+  /// The Ethernet switches of other networks than the compute fabric.
+  std::vector<std::string> other_switches;
   std::vector<HostGroup> groups;
   Tiers tiers;
 };
+
+/// Sets Host::planes. On Ethernet, the cables of one bond or card are the planes of one rail.
+void find_planes(std::vector<Host>& hosts, const Wiring& wiring);
+
+/// Sets each host's width, and returns that of the nodes that make up most of the fabric.
+std::uint32_t measure_widths(std::vector<Host>& hosts, const Wiring& wiring);
+
+/// After measure_widths, makes room for the rails whose neighbors are silent, and gives the hosts
+/// that lack cables the planes of their peers.
+void settle_ethernet_widths(std::vector<Host>& hosts, const InferSettings& settings);
+
+/// Some GPU is nearer to this HCA than to those whose cables are known, or its bond has such a one.
+bool is_missed_by_a_gpu(const Host& host, const Hca& hca);
 
 /// Fills in the cohorts' hosts and patterns, and the tiers.
 void find_groups(Survey& survey);
@@ -53,7 +73,7 @@ void renumber(Survey& survey, HostGroup& group, std::span<const std::uint32_t> n
 void merge_cohorts(Survey& survey);
 
 /// What tells a leaf's rail from above: its subnet, or else its block of spines.
-std::uint32_t rail_sign(const Survey& survey, std::uint32_t leaf, bool by_subnet);
+std::uint32_t rail_network(const Survey& survey, std::uint32_t leaf, bool by_subnet);
 
 /// Numbers the islands and pods, sorts the groups by them, and names the groups.
 void arrange_groups(Survey& survey, const RailMap* previous);
@@ -63,5 +83,19 @@ bool is_hierarchical(const Survey& survey, std::span<const HostGroup> groups);
 
 /// For each switch, the group that has the most ports on it, or kNone.
 std::vector<std::uint32_t> home_groups(const Survey& survey);
+
+/// For each GPU of a host with an inventory, the position of its nearest port, or kNone.
+std::vector<std::uint32_t> gpu_positions(const Host& host, const InferSettings& settings);
+
+/// Sets gpu_ports and extra_gpus of each node, and adds the findings of the inventories. `hosts`
+/// gives the host of each of the map's nodes, whose ports are in the same order.
+void pair_nodes(std::span<const Host* const> hosts, const InferSettings& settings, RailMap& map);
+
+/// The map of a finished survey, with its findings and those of pairing GPUs with HCAs.
+RailMap assemble_map(const Survey& survey, const InferInput& input, std::vector<Finding> findings);
+
+/// Switches above the leaves that the previous map has and the fabric lacks, unless new ones have
+/// taken their place. They stay in the map, with no trunks.
+std::vector<Switch> lost_switches(const Survey& survey, const RailMap* previous);
 
 }  // namespace railyard::inference

@@ -28,6 +28,8 @@ class JsonCursor {
   std::string_view string();
   /// A number, true, false or null, as it is spelled.
   std::string_view literal();
+  /// The first character of what comes next.
+  char peek() { return at_ != end_ && *at_ > ' ' ? *at_ : skip_space(); }
   /// Takes a null if that is what comes next.
   bool take_null();
   void skip_value();
@@ -35,7 +37,6 @@ class JsonCursor {
   [[noreturn]] void fail(std::string_view cause) const;
 
  private:
-  char peek() { return at_ != end_ && *at_ > ' ' ? *at_ : skip_space(); }
   char skip_space();
   void expect(char c) {
     if (peek() != c) fail_to_find(c);

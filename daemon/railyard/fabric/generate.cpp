@@ -4,7 +4,11 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
+#include <filesystem>
+#include <fstream>
 #include <memory>
+#include <system_error>
 
 #include "daemon/railyard/commands.h"
 #include "topo/base/error.h"
@@ -152,8 +156,19 @@ FabricSpec spec_of(const GenerateOptions& options) {
   return spec;
 }
 
+/// Made-up files can be made again, so they are not synced to disk, which would take most of the
+/// time.
 void save_inventories(const std::string& folder, const std::vector<Inventory>& inventories) {
-  for (const Inventory& inventory : inventories) save_inventory(folder, inventory);
+  std::filesystem::create_directories(folder);
+  for (const Inventory& inventory : inventories) {
+    if (inventory.node.starts_with('.') || inventory.node.find('/') != std::string::npos) {
+      throw InputError(fmt::format("'{}' is not a node name", printable(inventory.node)));
+    }
+    const std::string path = fmt::format("{}/{}.json", folder, inventory.node);
+    if (std::ofstream file(path); !(file << inventory_to_json(inventory) << std::flush)) {
+      throw std::system_error(errno, std::generic_category(), "cannot write " + path);
+    }
+  }
 }
 
 void write_stand_ins(const GenerateOptions& options) {
@@ -206,6 +221,8 @@ void add_size_options(Command& command, GenerateOptions& options) {
   command.option("--management-hosts", spec.management_hosts, "Hosts on the top tier (0)");
   command.option("--planes", spec.planes,
                  "Copies of the switches, with a cable to each from each HCA (1)");
+  command.flag("--chip-links", spec.chip_links,
+               "With --planes: management links join the copies of a switch, as on XDR");
   command.option("--spare-leaves", spec.spare_leaves, "Leaves with no node (0)");
   command.option("--domain-size", options.domain_size, "Nodes in an NVLink domain (0, for none)");
   command.flag("--nvl72", options.nvl72,
