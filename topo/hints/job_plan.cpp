@@ -7,7 +7,6 @@
 #include "topo/model/hops.h"
 #include "topo/model/inventory.h"
 #include "topo/model/map_queries.h"
-#include "topo/model/planes.h"
 
 namespace railyard {
 namespace {

@@ -11,7 +11,6 @@
 
 #include "topo/base/strings.h"
 #include "topo/model/map_queries.h"
-#include "topo/model/words.h"
 
 namespace railyard {
 namespace {

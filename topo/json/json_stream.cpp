@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "topo/base/text.h"
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
+#include "topo/base/text.h"
 #include "topo/json/json.h"
 
 namespace railyard {

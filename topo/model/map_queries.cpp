@@ -1,10 +1,12 @@
 #include "topo/model/map_queries.h"
 
 #include <algorithm>
+#include <functional>
+#include <map>
 
+#include "topo/base/bits.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
-#include "topo/model/words.h"
 
 namespace railyard {
 
@@ -168,6 +170,46 @@ std::string why_left_out(const RailMap& map, const std::string& host) {
     return printable(" (" + host + " is among the hosts left out, since " + entry.reason + ")");
   }
   return {};
+}
+
+std::vector<NodeType> node_types_of(const RailMap& map) {
+  using Key = std::pair<std::uint32_t, std::optional<std::uint32_t>>;
+  std::vector<Key> keys;
+  keys.reserve(map.nodes.size());
+  std::map<Key, std::size_t> sizes;
+  std::map<std::uint32_t, Key> commonest;
+  for (const Node& node : map.nodes) {
+    const Key& key = keys.emplace_back(count_bits(rails_of(node)), gpu_count_of(node));
+    if (!key.second) continue;
+    Key& leader = commonest.try_emplace(key.first, key).first->second;
+    if (++sizes[key] > sizes[leader]) leader = key;
+  }
+  std::map<Key, std::vector<NodeId>, std::greater<>> members;
+  for (std::uint32_t node = 0; node < keys.size(); ++node) {
+    const auto guess = commonest.find(keys[node].first);
+    members[keys[node].second || guess == commonest.end() ? keys[node] : guess->second].push_back(
+        NodeId{node});
+  }
+  std::vector<NodeType> types;
+  for (auto& [key, nodes] : members) {
+    const auto [rails, gpus] = key;
+    std::string name = gpus ? std::to_string(*gpus) + "gpu-" : "";
+    types.push_back(
+        {name.append(std::to_string(rails)).append("rail"), gpus, rails, std::move(nodes)});
+  }
+  return types;
+}
+
+bool has_own_rdma_port(const Node& node, const RailPort& port) {
+  if (port.plane == 0) return true;
+  return is_ethernet(port.rate) && port.guid != Guid{} &&
+         port.guid != ports_on(node, port.rail).front().guid;
+}
+
+std::string plane_name(const RailMap& map, const Node& node, const RailPort& port) {
+  const std::string& rail = map.at(port.rail).name;
+  return port.plane > 0 && has_own_rdma_port(node, port) ? rail + "." + std::to_string(port.plane)
+                                                         : rail;
 }
 
 }  // namespace railyard

@@ -1,6 +1,7 @@
-// The questions that are asked of a map. Those about distances are in hops.h.
+// The questions that are asked of a map.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <span>
 #include <string>
@@ -10,6 +11,33 @@
 #include "topo/model/rail_map.h"
 
 namespace railyard {
+
+// The stable words for a map's enumerations, as JSON, metrics and tables show them.
+
+/// Each is in the order of its enumeration.
+inline constexpr std::array<std::string_view, 5> kShapeWords{"fat-tree", "rail-only", "dragonfly+",
+                                                             "torus", "irregular"};
+inline constexpr std::array<std::string_view, 5> kHealthWords{"ok", "errors", "slow", "dead",
+                                                              "down"};
+inline constexpr std::array<std::string_view, 4> kIdentityWords{"inventory", "name-file",
+                                                                "description", "guid"};
+
+inline constexpr std::array<std::string_view, 3> kSeverityWords{"note", "fault", "critical"};
+
+inline std::string to_string(FindingSeverity severity) {
+  return std::string(kSeverityWords.at(index_of(severity)));
+}
+inline std::string to_string(Shape shape) { return std::string(kShapeWords.at(index_of(shape))); }
+
+inline std::string to_string(Health health) {
+  return std::string(kHealthWords.at(index_of(health)));
+}
+
+inline std::string to_string(Identity identity) {
+  return std::string(kIdentityWords.at(index_of(identity)));
+}
+
+// The questions that are asked of a map. Those about distances are in hops.h.
 
 // Rails and ports
 
@@ -78,5 +106,30 @@ std::string count_of(std::size_t count, std::string_view noun);
 
 /// Such as " (login1 is among the hosts left out, since ...)", or empty.
 std::string why_left_out(const RailMap& map, const std::string& host);
+
+// The kinds of node in a map.
+
+/// Nodes with the same numbers of GPUs and of rails.
+struct NodeType {
+  /// Such as "8gpu-8rail", "0gpu-1rail", or "8rail" where no inventory gives the GPUs.
+  std::string name;
+  /// Empty where no inventory gives them.
+  std::optional<std::uint32_t> gpus;
+  std::uint32_t rails = 0;
+  std::vector<NodeId> nodes;
+};
+
+/// Every node is in one. Those with the most rails come first, then those with the most GPUs. A
+/// node without an inventory counts with the commonest type that has as many rails.
+std::vector<NodeType> node_types_of(const RailMap& map);
+
+// A NIC may spread one RDMA port over its planes, or show a port for each. Jobs and the probe must
+// use each such port, and pair it only with those of its plane.
+
+/// The first plane of a rail has one, and so has any other that is a port apart from that.
+bool has_own_rdma_port(const Node& node, const RailPort& port);
+
+/// Its rail's name, but such as "rail0.1" for a further plane with its own port.
+std::string plane_name(const RailMap& map, const Node& node, const RailPort& port);
 
 }  // namespace railyard

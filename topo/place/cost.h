@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "topo/model/ids.h"
+#include "topo/model/map_queries.h"
 #include "topo/model/rail_map.h"
-#include "topo/model/words.h"
 
 namespace railyard {
 

@@ -10,7 +10,6 @@
 #include "topo/base/strings.h"
 #include "topo/json/json_stream.h"
 #include "topo/model/map_queries.h"
-#include "topo/model/words.h"
 
 namespace railyard {
 namespace {

@@ -1,4 +1,4 @@
-// The switches above the leaves, for each Layout.
+// The devices and cables of a generated fabric.
 #pragma once
 
 #include <cstdint>
@@ -6,10 +6,50 @@
 #include <string>
 #include <vector>
 
-#include "topo/sim/builder.h"
+#include "topo/model/cabling.h"
 #include "topo/sim/generate.h"
 
 namespace railyard {
+
+// Adds devices and cables to a fabric, and deals out GUIDs, LIDs and port numbers.
+
+/// Devices are named by their position in the fabric. A cable that is left out still takes its
+/// ports, so that a fault changes no other port's number.
+class FabricBuilder {
+ public:
+  explicit FabricBuilder(Speed speed) : rate_{4, speed} {}
+
+  std::uint32_t add_switch(std::string description);
+  std::uint32_t add_adapter(std::string description);
+  /// Gives every switch so far its SHARP Aggregation Node.
+  void add_aggregation_nodes();
+  /// Copies the switches among the first so many devices until there are `planes` of each, and
+  /// gives each adapter on them a port with the same GUID on every copy. With `chip_links`, the
+  /// copies of a switch share its system GUID and are cabled in a ring.
+  void add_planes(std::uint32_t planes, std::uint32_t devices, bool chip_links);
+
+  std::uint32_t size() const { return fabric_.devices.size(); }
+
+  /// Uses the next free port of each.
+  void cable(std::uint32_t a, std::uint32_t b, std::uint32_t count = 1);
+
+  Device& at(std::uint32_t device) { return fabric_.devices[device]; }
+  /// The other end of a cable.
+  Port& far_end(const Port& port);
+  /// Removes the cable, at both ends, when the fabric is finished.
+  void unplug(Port& port);
+  /// Without unplugged cables, and without the devices that they leave with none.
+  Cabling finish() &&;
+
+ private:
+  std::uint32_t add(DeviceKind kind, std::string description);
+  void add_port(std::uint32_t device, std::uint32_t peer, std::uint16_t peer_port);
+
+  LinkRate rate_;
+  Cabling fabric_;
+};
+
+// The switches above the leaves, for each Layout.
 
 /// Stands for the leaf of a rail that a group's type lacks.
 inline constexpr std::uint32_t kNoLeaf = UINT32_MAX;

@@ -1,4 +1,4 @@
-// What `railyard capture` saves, how it is made anonymous, and the folder that it is written to.
+// What `railyard capture` saves, how it is made anonymous, and the folder that it writes.
 #pragma once
 
 #include <string>
@@ -11,6 +11,8 @@
 #include "topo/source/lldp/table.h"
 
 namespace railyard {
+
+// What `railyard capture` saves, how it is made anonymous, and the folder that it is written to.
 
 /// Everything that inference reads.
 struct Capture {

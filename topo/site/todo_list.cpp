@@ -9,7 +9,6 @@
 #include "topo/json/json.h"
 #include "topo/model/map_queries.h"
 #include "topo/model/node_index.h"
-#include "topo/model/words.h"
 #include "topo/store/printed_json.h"
 
 namespace railyard {

@@ -4,8 +4,8 @@
 // they hold the given default, so that older files still load.
 #pragma once
 
+#include "topo/model/map_queries.h"
 #include "topo/model/rail_map.h"
-#include "topo/model/words.h"
 #include "topo/store/codec.h"
 
 namespace railyard {

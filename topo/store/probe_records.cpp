@@ -5,7 +5,6 @@
 #include <array>
 
 #include "topo/model/map_queries.h"
-#include "topo/model/planes.h"
 #include "topo/store/codec.h"
 
 namespace railyard {

@@ -10,7 +10,7 @@
 #include "topo/base/file.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
-#include "topo/model/planes.h"
+#include "topo/model/map_queries.h"
 #include "topo/slurm/probe_step.h"
 #include "topo/slurm/site_records.h"
 #include "topo/store/codec.h"

@@ -9,7 +9,6 @@
 #include "topo/health/probe_verdict.h"
 #include "topo/model/map_queries.h"
 #include "topo/model/node_index.h"
-#include "topo/model/planes.h"
 
 namespace railyard {
 namespace {

@@ -13,7 +13,6 @@
 #include "topo/config/config.h"
 #include "topo/json/json.h"
 #include "topo/model/map_queries.h"
-#include "topo/model/words.h"
 #include "topo/place/placer.h"
 #include "topo/sim/place_input.h"
 #include "topo/site/activity.h"

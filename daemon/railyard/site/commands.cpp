@@ -8,7 +8,7 @@
 
 #include "topo/base/strings.h"
 #include "topo/json/json.h"
-#include "topo/site/diagnosis.h"
+#include "topo/site/doctor.h"
 #include "topo/site/setup.h"
 
 namespace railyard {

@@ -306,11 +306,19 @@ TEST(Ethernet, ATableFromBeforeASwitchWasReplacedHidesNoFault) {
 }
 
 TEST(Ethernet, ARateMayBeInThePortsNameAlone) {
-  const std::map<std::string, double> rates{
-      {"FourHundredGigE1/0/", 400}, {"400GE1/0/", 400},   {"HundredGigE0/0/0/", 100},
-      {"Hu0/0/", 100},              {"fortyGigE0/", 40},  {"Twenty-FiveGigE1/0/", 25},
-      {"TenGigabitEthernet1/", 10}, {"xe-0/0/", 10},      {"GigabitEthernet1/0/", 1},
-      {"Ethernet1/", 0},            {"et-0/0/", 0},       {"400GE1/0/1:", 0}, {"1/1/", 0}};
+  const std::map<std::string, double> rates{{"FourHundredGigE1/0/", 400},
+                                            {"400GE1/0/", 400},
+                                            {"HundredGigE0/0/0/", 100},
+                                            {"Hu0/0/", 100},
+                                            {"fortyGigE0/", 40},
+                                            {"Twenty-FiveGigE1/0/", 25},
+                                            {"TenGigabitEthernet1/", 10},
+                                            {"xe-0/0/", 10},
+                                            {"GigabitEthernet1/0/", 1},
+                                            {"Ethernet1/", 0},
+                                            {"et-0/0/", 0},
+                                            {"400GE1/0/1:", 0},
+                                            {"1/1/", 0}};
   for (const auto& [prefix, rate] : rates) {
     Tables tables = to_ethernet(generate({.rails = 2})).host_tables;
     for (LldpTable& table : tables) {
@@ -404,7 +412,9 @@ TEST(EthernetManagement, AsManySlowPortsAsRailsAreStillAFrontEnd) {
       for (const LldpEntry& rail : std::vector(table.entries)) {
         table.entries.push_back({"eth" + rail.local_port.substr(3, 1),
                                  {"", rail.neighbor.name + "0", rail.neighbor.port},
-                                 "", LldpClaim::Forwarder, front_end});
+                                 "",
+                                 LldpClaim::Forwarder,
+                                 front_end});
       }
     }
     const RailMap map = roce_map(tables);

@@ -85,7 +85,8 @@ RailMap without_reasons(RailMap map) {
 
 std::string reason_for(const RailMap& map, const std::string& node, const std::string& hca) {
   for (const Reason& one : map.reasons) {
-    if (one.hca == hca && std::ranges::count(expand_hostlist(one.hosts), node) > 0) return one.reason;
+    if (one.hca == hca && std::ranges::count(expand_hostlist(one.hosts), node) > 0)
+      return one.reason;
   }
   return {};
 }

@@ -1,13 +1,12 @@
 // Nodes of several types, several fabrics, and planes, against the generator's ground truth.
 
-#include "topo/model/node_types.h"
+#include "topo/model/map_queries.h"
 
 #include <fmt/core.h>
 
 #include "tests/unit/infer/fabrics.h"
 #include "topo/base/bits.h"
 #include "topo/base/hostlist.h"
-#include "topo/model/map_queries.h"
 
 namespace railyard::testing {
 namespace {

@@ -1,4 +1,4 @@
-#include "topo/site/diagnosis.h"
+#include "topo/site/doctor.h"
 
 #include <gmock/gmock.h>
 

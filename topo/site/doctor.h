@@ -1,4 +1,4 @@
-// What `railyard doctor` observes, kept apart from what it concludes.
+// `railyard doctor`: what it observes, and what it concludes.
 #pragma once
 
 #include <cstdint>
@@ -13,6 +13,8 @@
 #include "topo/store/status.h"
 
 namespace railyard {
+
+// What `railyard doctor` observes, kept apart from what it concludes.
 
 /// A value, or why it could not be had. With neither, there is no such thing.
 template <typename Value>
@@ -65,5 +67,27 @@ struct Evidence {
 
 /// Reads files and asks Slurm; changes nothing.
 Evidence gather_evidence(SiteFiles site);
+
+// The conclusions of `railyard doctor`. Pure.
+
+enum class Outcome : std::uint8_t {
+  Ok,
+  /// Railyard works, but less well than it could.
+  Warning,
+  Failed,
+  /// It cannot be told from here, or before another failure is mended.
+  Unknown,
+};
+
+struct Diagnosis {
+  /// A stable name.
+  std::string check;
+  Outcome outcome = Outcome::Ok;
+  std::string message;
+  std::string fix;
+};
+
+/// The same checks in the same order, whatever the evidence.
+std::vector<Diagnosis> diagnose(const Evidence& evidence);
 
 }  // namespace railyard
