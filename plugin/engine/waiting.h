@@ -1,4 +1,5 @@
-// Which jobs wait for a better placement, and what they keep meanwhile.
+// The jobs that wait for a better placement, and the GPUs that they keep. A job's comment is the
+// record of that, so a wait survives a restart of the controller.
 #pragma once
 
 #include <cstdint>
@@ -12,9 +13,6 @@
 #include "topo/store/job_note.h"
 
 namespace railyard {
-
-// The jobs that wait for a better placement, and the GPUs that they keep. A job's comment is the
-// record of that, so a wait survives a restart of the controller.
 
 struct Demand;
 struct Question;

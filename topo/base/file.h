@@ -40,7 +40,7 @@ void write_file_atomically(const std::string& path, std::string_view content);
 /// leads the writer nowhere else.
 void replace_in_shared_folder(const std::string& path, std::string_view content);
 
-// File descriptors, for what file.h's whole files cannot do.
+// File descriptors, for what whole files cannot do.
 
 /// Owns a descriptor, or the -1 of an open() that failed.
 class OpenFile {

@@ -178,7 +178,7 @@ std::vector<ConfigKey> config_keys(PlaceSettings& settings) {
   };
 }
 
-// The keys of railyard.conf. Those that a partition or a QOS may also set are in config_place.cpp.
+// The keys that only the site may set. Those of a partition or a QOS are above.
 
 namespace {
 

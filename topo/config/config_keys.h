@@ -12,8 +12,6 @@
 
 namespace railyard {
 
-// The kinds of key in railyard.conf. config_table.cpp lists the keys.
-
 /// Thrown once a value has been stored, if it can never match. It goes into Config::errors.
 class UnmatchableValue : public InputError {
  public:

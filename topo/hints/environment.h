@@ -1,4 +1,4 @@
-// How hints meet the settings that a job already has.
+// How hints meet a job's environment: a user's value wins, and one of ours never outlives its node.
 #pragma once
 
 #include <cstdint>
@@ -11,8 +11,6 @@
 #include "topo/hints/settings.h"
 
 namespace railyard {
-
-// How hints meet a job's environment: a user's value wins, and one of ours never outlives its node.
 
 /// Lists the variables that Railyard set, each with a hash of its value. Slurm hands a batch host's
 /// environment to the other nodes, where nothing else tells our values from the user's.

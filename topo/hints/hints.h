@@ -1,4 +1,4 @@
-// The variables for one task. The SPANK plugin and `railyard hints` both get them here.
+// The variables for one task. The SPANK plugin and `railyard hints` both give exactly these.
 #pragma once
 
 #include <cstdint>
@@ -14,8 +14,6 @@
 #include "topo/model/inventory.h"
 
 namespace railyard {
-
-// The variables for one task. The SPANK plugin and `railyard hints` both give exactly these.
 
 struct Task {
   /// The GPUs that the task can see. Zero when that is not known, or there are none.

@@ -14,8 +14,6 @@
 
 namespace railyard {
 
-// A job's ports on one node, checked against what that node has now.
-
 struct NodePorts {
   /// Such as "mlx5_0:1", working or not. Empty when the ports could not be found.
   std::vector<std::string> names;

@@ -1,4 +1,4 @@
-// A job's plan, and the text in which it travels from the controller to the nodes.
+// A job's plan, and the text in which it travels from the controller to the job's nodes.
 #pragma once
 
 #include <cstdint>
@@ -11,8 +11,6 @@
 #include "topo/model/ids.h"
 
 namespace railyard {
-
-// A job's plan, and the text in which it travels from the controller to the job's nodes.
 
 inline constexpr int kPlanVersion = 1;
 /// Slurm and Linux both refuse a variable of 128 KiB.

@@ -1,4 +1,4 @@
-// The questions that are asked of a map.
+// The questions that are asked of a map. Those about distances are in hops.h.
 #pragma once
 
 #include <array>
@@ -36,8 +36,6 @@ inline std::string to_string(Health health) {
 inline std::string to_string(Identity identity) {
   return std::string(kIdentityWords.at(index_of(identity)));
 }
-
-// The questions that are asked of a map. Those about distances are in hops.h.
 
 // Rails and ports
 

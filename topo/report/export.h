@@ -1,4 +1,4 @@
-// A map in other programs' formats.
+// A map in other programs' formats. Text from the fabric is escaped or replaced as each needs.
 #pragma once
 
 #include <string>
@@ -26,8 +26,6 @@ class Metric {
 
 /// Untrusted text as the value of a label, quotes included.
 std::string prometheus_label(std::string_view text);
-
-// A map in other programs' formats. Text from the fabric is escaped or replaced as each needs.
 
 /// A Graphviz graph of the groups and the switches.
 std::string to_dot(const RailMap& map);

@@ -1,4 +1,4 @@
-// Runs a workload through the placement engine, or a model of stock Slurm.
+// Runs a workload through the placement engine, or a model of stock Slurm, on a simulated clock.
 #pragma once
 
 #include <array>
@@ -14,8 +14,6 @@
 #include "topo/sim/workload.h"
 
 namespace railyard {
-
-// Runs a workload through the placement engine, or a model of stock Slurm, on a simulated clock.
 
 /// Two models of stock Slurm, and Railyard with each value of --rails that places jobs.
 enum class Policy : std::uint8_t { TreeModel, BlockModel, Now, Auto, Strict };

@@ -1,4 +1,4 @@
-// Made-up nodes, so that a fabric known only from a dump can run as a cluster.
+// Made-up inventories, so that a fabric known only from a dump can run as a cluster.
 #pragma once
 
 #include <cstdint>
@@ -8,8 +8,6 @@
 #include "topo/model/rail_map.h"
 
 namespace railyard {
-
-// Made-up inventories, so that a fabric known only from a dump can run as a cluster.
 
 /// A node of two sockets with `gpus` GPUs on PCIe 5. The first `rails` of `hcas` serve them in
 /// order: GPU g is nearest to HCA g * rails / gpus. Any others are far from every GPU. Fills in the

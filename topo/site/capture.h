@@ -1,4 +1,4 @@
-// What `railyard capture` saves, how it is made anonymous, and the folder that it writes.
+// What `railyard capture` saves, how it is made anonymous, and the folder that it is written to.
 #pragma once
 
 #include <string>
@@ -11,8 +11,6 @@
 #include "topo/source/lldp/table.h"
 
 namespace railyard {
-
-// What `railyard capture` saves, how it is made anonymous, and the folder that it is written to.
 
 /// Everything that inference reads.
 struct Capture {

@@ -1,4 +1,7 @@
-// The one client of Slurm's commands.
+// The one client of Slurm's commands, through which one build works with 22.05 to 26.05. They run
+// without the variables by which a user changes what they print or which cluster they ask.
+// Each query throws std::runtime_error with the cause when Slurm does not answer. Where Slurm is
+// optional, ask slurm_is_up() first: the queries wait for a busy controller, and it does not.
 #pragma once
 
 #include <cstdint>
@@ -14,11 +17,6 @@
 #include "topo/model/ids.h"
 
 namespace railyard {
-
-// The one client of Slurm's commands, through which one build works with 22.05 to 26.05. They run
-// without the variables by which a user changes what they print or which cluster they ask.
-// Each query throws std::runtime_error with the cause when Slurm does not answer. Where Slurm is
-// optional, ask slurm_is_up() first: the queries wait for a busy controller, and it does not.
 
 /// Values by the names that scontrol prints. They are untrusted text; "(null)" becomes empty.
 class SlurmFields {

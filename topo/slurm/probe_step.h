@@ -11,13 +11,9 @@
 
 namespace railyard {
 
-// Reads what the tasks of a step print.
-
 /// The JSON object that each task printed last, by task id, given the output of `srun --label`.
 /// What a site's TaskProlog or SrunProlog prints is left out.
 std::map<std::uint32_t, std::string> json_by_task(std::string_view labeled_output);
-
-// Runs railyard-probe through srun, for a job and for railyardd alike.
 
 /// `srun` is srun with the options that choose the nodes; `probe` is railyard-probe with any
 /// options of its own. Ends soon after the deadline. A failed launch becomes the report's

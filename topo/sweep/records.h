@@ -82,7 +82,7 @@ struct DaemonMetrics {
 
 std::string daemon_metrics_text(const DaemonMetrics& metrics, const DaemonStatus& status);
 
-// What railyardd keeps besides the map: its memory, its metrics, and its part in the marks and the
+// Its memory, its metrics, and its part in the marks and the
 // history.
 
 std::string metrics_path(const Config& config);

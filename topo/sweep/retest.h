@@ -1,4 +1,5 @@
-// Closes the probe's loop: retests, and the drains that follow from them.
+// Closes the probe's loop. A job's probe can only ask for a retest; railyardd runs the retest
+// itself, as root or SlurmUser, and only that result reaches the map.
 #pragma once
 
 #include <cstdint>
@@ -29,9 +30,6 @@ bool drain_for_port(const std::string& node, std::string_view rail, Verdict verd
 
 /// Does nothing, and gives false, unless the node has_own_drain().
 bool lift_own_drain(const std::string& node);
-
-// Closes the probe's loop. A job's probe can only ask for a retest; railyardd runs the retest
-// itself, as root or SlurmUser, and only that result reaches the map.
 
 /// One cycle: reads requests from Slurm's jobs, probes the nodes that are due, drains or resumes
 /// nodes where the site allows it, and stores the results in StateDir. `map` is the scan's own,

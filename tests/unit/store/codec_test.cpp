@@ -65,7 +65,7 @@ TEST(Codec, EveryLayoutReadsBackAndIsTheSameDocumentToJsoncpp) {
 
 TEST(Codec, WhatJsonCannotHoldStillGivesAFileThatOpens) {
   const Sample odd{"caf\xe9", std::numeric_limits<double>::infinity()};
-  EXPECT_EQ(read_sample(to_stored_json({}, odd)), Sample{"caf\ufffd"});
+  EXPECT_EQ(read_sample(to_stored_json({}, odd)), Sample{"caf?"});
 }
 
 TEST(Codec, NullAndUnknownMembersLeaveTheUsualValues) {

@@ -1,4 +1,5 @@
-// Saved output of ibnetdiscover.
+// Saved output of ibnetdiscover: the full form, with or without -g, the -p form, and the dialect
+// that ibdiagnet writes. docs/formats.md describes them.
 #pragma once
 
 #include <span>
@@ -9,9 +10,6 @@
 #include "topo/model/cabling.h"
 
 namespace railyard {
-
-// Saved output of ibnetdiscover: the full form, with or without -g, the -p form, and the dialect
-// that ibdiagnet writes. docs/formats.md describes them.
 
 struct Dump {
   Cabling fabric;

@@ -1,4 +1,4 @@
-// The live fabric, through libibnetdisc.
+// The live fabric, through libibnetdisc. Needs access to /dev/infiniband/umad*, which is root's.
 #pragma once
 
 #include <chrono>
@@ -10,8 +10,6 @@
 #include "topo/model/cabling.h"
 
 namespace railyard {
-
-// The live fabric, through libibnetdisc. Needs access to /dev/infiniband/umad*, which is root's.
 
 struct ScanOptions {
   /// For each subnet.
@@ -56,7 +54,8 @@ struct Scan {
 /// A switch that does not answer gives a smaller fabric, not an error.
 Scan scan_fabric(const ScanOptions& options = {});
 
-// The calls into libibumad and libibnetdisc. Use them through scan.h, which adds the child process.
+// The calls into libibumad and libibnetdisc. Use them through the functions above, which add the
+// child process.
 
 /// The 64 bytes of a PortInfo attribute, or of Mellanox's extension to it.
 using PortInfo = std::span<const std::uint8_t, 64>;

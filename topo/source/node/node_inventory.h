@@ -1,4 +1,4 @@
-// One node's inventory, from the machine or from a saved description.
+// One node's inventory, from the machine or from a saved description. GPUs come in bus order.
 #pragma once
 
 #include <optional>
@@ -8,8 +8,6 @@
 #include "topo/source/node/pci_tree.h"
 
 namespace railyard {
-
-// One node's inventory, from the machine or from a saved description. GPUs come in bus order.
 
 /// hwloc XML or an NCCL topology file, told apart by content. Throws InputError that names
 /// `origin`.

@@ -1,4 +1,5 @@
-// What the kernel says of a node's devices.
+// What the kernel says of a node's devices. `root` is the folder that holds sys/ and proc/. Nothing
+// here fails: what cannot be read stays unknown.
 #pragma once
 
 #include <string>
@@ -27,9 +28,6 @@ std::string link_target(const std::string& link);
 std::vector<std::string> bus_ids_in(std::string_view path);
 
 std::string pci_folder(const std::string& root, const std::string& bus_id);
-
-// What the kernel says of a node's devices. `root` is the folder that holds sys/ and proc/. Nothing
-// here fails: what cannot be read stays unknown.
 
 /// The verbs devices in natural order, without smi devices. They have their descriptions and bus
 /// ids, and their ports' GUIDs, states, link layers and interfaces. That is all that hints need,
