@@ -77,7 +77,8 @@ def what_fits_starts(state: Snapshot, reserved: Collection[str]) -> Iterator[str
         need = GPUS if first["OverSubscribe"] == "NO" else gpus_of(first)
         room = [name for name, gpus in free.items() if gpus >= need and name not in reserved]
         # A job that has shrunk and was then requeued shows its last size, but needs its first.
-        if len(room) >= max(first.count("NumNodes"), len(hosts(first["SchedNodeList"]))):
+        size = first.count("NumTasks" if first["ResizeTime"] else "NumNodes")
+        if len(room) >= size:
             yield f"job {first.id} is first in line and pending, though it fits on {room}"
 
 
