@@ -70,8 +70,6 @@ FABRICS = {"groups": Fabric(7, 20, 8, racks=False), "racks": Fabric(8, 18, 4, ra
 
 def workload(options: argparse.Namespace, skip: int, contender: str) -> list[Job]:
     """The jobs that `railyard replay` makes of the window."""
-    if options.keep:
-        options.keep.mkdir(parents=True, exist_ok=True)
     fabric = FABRICS[options.fabric]
     window = f"--shortest=600 --spread=0.25 --skip={skip}"
     size = f"--jobs={options.jobs} --load={options.load} --policy=tree-model"
@@ -195,6 +193,8 @@ def main() -> None:
         "--keep", type=Path, help="a folder for each run's jobs; found ones are used"
     )
     options = parser.parse_args()
+    if options.keep:
+        options.keep.mkdir(parents=True, exist_ok=True)
     fabric = FABRICS[options.fabric]
     contenders = options.contenders or fabric.contenders
     results: dict[str, list[dict[str, float]]] = {name: [] for name in contenders}

@@ -77,8 +77,9 @@ inline Objective objective_of(const Cost& cost, std::uint32_t gpu_nodes) {
 }
 
 inline double shortfall(const Cost& cost) {
-  // Two NVLink domains in place of one count as the most hops that a fat tree has.
-  constexpr double kHopsOfAllNvlink = 6;
+  // Two NVLink domains in place of one count as one hop. At three, replays on racks had a few more
+  // jobs in one rack, but a fifth more waiting than stock Slurm.
+  constexpr double kHopsOfAllNvlink = 2;
   const double kept =
       cost.domains > cost.ideal_domains ? 1.0 * cost.ideal_domains / cost.domains : 1;
   return objective_of(cost, 0).shortfall(cost.ideal_pair_hops) + kHopsOfAllNvlink * (1 - kept) +
