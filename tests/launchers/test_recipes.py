@@ -18,9 +18,11 @@ JOB = ("-N5", "-w", ",".join(NODES), "--gpus-per-node=2")
 ONE_EACH = (*JOB, "--ntasks-per-node=1", "--rails-order")
 
 TRAIN = """
-import os, torch, torch.distributed as job
+import atexit, os, torch, torch.distributed as job
 if not job.is_initialized():
     job.init_process_group("gloo")
+    # Or Gloo's threads may abort the process as it exits.
+    atexit.register(job.destroy_process_group)
 total = torch.tensor([job.get_rank()])
 job.all_reduce(total)
 said = (job.get_rank(), os.environ["SLURMD_NODENAME"], int(total), os.environ["RAILYARD_HCAS"])

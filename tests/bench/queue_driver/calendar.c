@@ -12,6 +12,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -76,11 +77,21 @@ int usleep(useconds_t microseconds) {
   return 0;
 }
 
+// The C++ library takes a wake-up for a timeout only if its steady clock agrees.
+static __thread time_t seconds_slept;
+
+int clock_gettime(clockid_t clock, struct timespec* out) {
+  const int status = (int)syscall(SYS_clock_gettime, clock, out);
+  if (clock == CLOCK_MONOTONIC) out->tv_sec += seconds_slept;
+  return status;
+}
+
 int pthread_cond_clockwait(pthread_cond_t* condition, pthread_mutex_t* mutex, clockid_t clock,
                            const struct timespec* until) {
   if (!is_thread("railyard-waits")) return real_clock_wait(condition, mutex, clock, until);
   pthread_mutex_unlock(mutex);
   sleep_at(&calendar->review);
+  seconds_slept += 2;
   pthread_mutex_lock(mutex);
   return ETIMEDOUT;
 }
