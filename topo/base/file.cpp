@@ -146,6 +146,11 @@ void write_file_atomically(const std::string& path, std::string_view content) {
   if (cause != 0) fail_to_write(path, cause);
 }
 
+void write_file_unsynced(const std::string& path, std::string_view content) {
+  const OpenFile file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644));
+  if (file.fd() < 0 || !write_all(file.fd(), content)) fail_to_write(path);
+}
+
 void replace_in_shared_folder(const std::string& path, std::string_view content) {
   struct stat old {};
   const bool regular = lstat(path.c_str(), &old) == 0 && S_ISREG(old.st_mode);

@@ -40,6 +40,10 @@ void write_file_atomically(const std::string& path, std::string_view content);
 /// leads the writer nowhere else.
 void replace_in_shared_folder(const std::string& path, std::string_view content);
 
+/// With no temp file and no sync, which take most of the time where there are thousands of files.
+/// Only for files that can be made again and that nothing reads yet. Throws std::system_error.
+void write_file_unsynced(const std::string& path, std::string_view content);
+
 // File descriptors, for what whole files cannot do.
 
 /// Owns a descriptor, or the -1 of an open() that failed.

@@ -1,13 +1,11 @@
 #include "topo/site/capture.h"
 
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <filesystem>
 #include <map>
-#include <system_error>
 
 #include "topo/base/file.h"
 #include "topo/base/hostlist.h"
@@ -33,15 +31,6 @@ void visit_fields(RecordOf<CaptureManifest> auto& manifest, auto& visitor) {
 }
 
 namespace {
-
-// Nothing reads the folder yet and no old content is at stake, so its thousands of files need no
-// temporary names and no syncs.
-void write_capture_file(const std::string& path, std::string_view content) {
-  const OpenFile file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644));
-  if (file.fd() < 0 || !write_all(file.fd(), content)) {
-    throw std::system_error(errno, std::generic_category(), "cannot write " + path);
-  }
-}
 
 // Only the keys that change inference; the others may hold a site's paths and variables.
 std::string settings_text(const InferSettings& settings) {
@@ -75,37 +64,37 @@ std::string save_capture(const Capture& capture, const std::string& folder, bool
   std::filesystem::create_directories(folder);
   std::string replay = "SLURM_CONF=./slurm.conf railyard discover";
   if (!capture.fabric.devices.empty()) {
-    write_capture_file(folder + "/fabric.ibnd", to_dump_text(capture.fabric));
+    write_file_unsynced(folder + "/fabric.ibnd", to_dump_text(capture.fabric));
     replay += " --from fabric.ibnd";
   }
   if (!capture.tables.empty()) {
     std::filesystem::create_directory(folder + "/lldp");
     for (const LldpTable& table : capture.tables) {
       if (table.entries.empty()) continue;
-      write_capture_file(fmt::format("{}/lldp/{}.json", folder, table.owner), to_lldp_json(table));
+      write_file_unsynced(fmt::format("{}/lldp/{}.json", folder, table.owner), to_lldp_json(table));
     }
     replay += " --lldp lldp";
   }
-  write_capture_file(folder + "/railyard.conf", settings_text(capture.settings));
+  write_file_unsynced(folder + "/railyard.conf", settings_text(capture.settings));
   if (!capture.inventories.empty()) {
     std::filesystem::create_directory(folder + "/inventory");
     for (const Inventory& inventory : capture.inventories) {
-      write_capture_file(fmt::format("{}/inventory/{}.json", folder, inventory.node),
-                         inventory_to_json(inventory));
+      write_file_unsynced(fmt::format("{}/inventory/{}.json", folder, inventory.node),
+                          inventory_to_json(inventory));
     }
     replay += " --inventory inventory";
   }
   if (!capture.names.empty()) {
-    write_capture_file(folder + "/names.txt", names_text(capture.names));
+    write_file_unsynced(folder + "/names.txt", names_text(capture.names));
     replay += " --names names.txt";
   }
   if (!capture.nodes.empty()) {
-    write_capture_file(folder + "/nodes.txt", compress_hostlist(capture.nodes) + "\n");
+    write_file_unsynced(folder + "/nodes.txt", compress_hostlist(capture.nodes) + "\n");
     replay += " --nodes \"$(cat nodes.txt)\"";
   }
   replay += " -o map.json";
-  write_capture_file(folder + "/capture.json", to_stored_json({.name = "railyard-capture"},
-                                                              CaptureManifest{anonymous, replay}));
+  write_file_unsynced(folder + "/capture.json", to_stored_json({.name = "railyard-capture"},
+                                                               CaptureManifest{anonymous, replay}));
   return replay;
 }
 

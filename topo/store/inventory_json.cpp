@@ -248,12 +248,17 @@ Inventory parse_inventory(std::string_view text, const std::string& origin) {
   return inventory;
 }
 
-void save_inventory(const std::string& folder, const Inventory& inventory) {
+std::string inventory_path(const std::string& folder, const Inventory& inventory) {
   if (!is_node_file_name(inventory.node)) {
     throw InputError(fmt::format("'{}' is not a node name", printable(inventory.node)));
   }
+  return folder + "/" + inventory.node + ".json";
+}
+
+void save_inventory(const std::string& folder, const Inventory& inventory) {
+  const std::string path = inventory_path(folder, inventory);
   std::filesystem::create_directories(folder);
-  write_file_atomically(folder + "/" + inventory.node + ".json", inventory_to_json(inventory));
+  write_file_atomically(path, inventory_to_json(inventory));
 }
 
 std::vector<Inventory> load_inventories(

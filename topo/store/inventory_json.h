@@ -21,8 +21,11 @@ std::string inventory_to_json(const Inventory& inventory, const InferSettings& s
 /// Throws InputError that names `origin` and the bad field, or says that the version is newer.
 Inventory parse_inventory(std::string_view text, const std::string& origin);
 
-/// Replaces FOLDER/NODE.json atomically, and creates the folder. Throws InputError when the node's
-/// name is not fit for a file name, and std::system_error when the write fails.
+/// FOLDER/NODE.json. Throws InputError when the node's name is not fit for a file name.
+std::string inventory_path(const std::string& folder, const Inventory& inventory);
+
+/// Replaces that file atomically, and creates the folder. Throws std::system_error when the write
+/// fails.
 void save_inventory(const std::string& folder, const Inventory& inventory);
 
 /// Every *.json of `folder`, by node name in natural order. One with no node name takes its file's.

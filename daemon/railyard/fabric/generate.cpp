@@ -4,11 +4,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <filesystem>
-#include <fstream>
 #include <memory>
-#include <system_error>
 
 #include "daemon/railyard/commands.h"
 #include "topo/base/error.h"
@@ -156,18 +153,10 @@ FabricSpec spec_of(const GenerateOptions& options) {
   return spec;
 }
 
-/// Made-up files can be made again, so they are not synced to disk, which would take most of the
-/// time.
 void save_inventories(const std::string& folder, const std::vector<Inventory>& inventories) {
   std::filesystem::create_directories(folder);
   for (const Inventory& inventory : inventories) {
-    if (inventory.node.starts_with('.') || inventory.node.find('/') != std::string::npos) {
-      throw InputError(fmt::format("'{}' is not a node name", printable(inventory.node)));
-    }
-    const std::string path = fmt::format("{}/{}.json", folder, inventory.node);
-    if (std::ofstream file(path); !(file << inventory_to_json(inventory) << std::flush)) {
-      throw std::system_error(errno, std::generic_category(), "cannot write " + path);
-    }
+    write_file_unsynced(inventory_path(folder, inventory), inventory_to_json(inventory));
   }
 }
 
