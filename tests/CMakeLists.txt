@@ -1,7 +1,7 @@
 find_package(GTest REQUIRED)
 
 railyard_library(railyard-test-support support railyard-slurm railyard-sim railyard-ib
-                 railyard-report GTest::gmock)
+                 GTest::gmock)
 
 # One GoogleTest program for each folder of unit/. It links the library of the same name.
 file(GLOB unit_folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/unit unit/*)

@@ -2,7 +2,6 @@ pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
 pkg_check_modules(expat REQUIRED IMPORTED_TARGET expat)
 pkg_check_modules(ibnetdisc REQUIRED IMPORTED_TARGET libibnetdisc libibmad libibumad)
 pkg_check_modules(ibverbs REQUIRED IMPORTED_TARGET libibverbs)
-find_library(PMI2_LIBRARY pmi2 REQUIRED)
 find_path(RAPIDJSON_INCLUDE_DIR rapidjson/encodedstream.h REQUIRED)
 find_library(CSV_LIBRARY csv REQUIRED)
 find_library(CCTZ_LIBRARY cctz REQUIRED)
@@ -23,15 +22,8 @@ railyard_library(railyard-ib source/ib railyard-health railyard-table PkgConfig:
 railyard_library(railyard-node source/node railyard-infer railyard-table PkgConfig::hwloc
                  PkgConfig::expat PkgConfig::ibverbs ${CMAKE_DL_LIBS})
 railyard_library(railyard-lldp source/lldp railyard-infer railyard-json)
-railyard_library(railyard-slurm slurm railyard-history)
-railyard_library(railyard-report report railyard-history)
-include(report/page.cmake)
+railyard_library(railyard-slurm slurm railyard-history railyard-node)
 railyard_library(railyard-sim sim railyard-place railyard-lldp railyard-table)
-railyard_library(railyard-site site railyard-slurm railyard-place railyard-ib railyard-node
-                 railyard-lldp)
-railyard_library(railyard-sweep sweep railyard-slurm railyard-ib railyard-lldp railyard-report)
-railyard_library(railyard-verbs probe railyard-site PkgConfig::ibverbs ${PMI2_LIBRARY}
-                 Threads::Threads)
 
 # The SPANK plugin links these, and must load no shared library of its own.
 foreach(part base model hints config)

@@ -4,13 +4,13 @@
 
 #include <algorithm>
 
+#include "daemon/probe/job.h"
+#include "daemon/probe/roster.h"
+#include "daemon/probe/session.h"
+#include "daemon/probe/table.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
-#include "topo/probe/job.h"
-#include "topo/probe/roster.h"
-#include "topo/probe/session.h"
-#include "topo/probe/table.h"
 #include "topo/store/probe_records.h"
 
 namespace railyard {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "daemon/common/command.h"
-#include "topo/probe/job.h"
+#include "daemon/probe/job.h"
 
 namespace railyard {
 

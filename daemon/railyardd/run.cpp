@@ -10,12 +10,12 @@
 #include <string>
 
 #include "daemon/railyardd/service.h"
+#include "daemon/railyardd/sweeper.h"
 #include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/base/process.h"
 #include "topo/base/strings.h"
 #include "topo/slurm/trusted_files.h"
-#include "topo/sweep/sweeper.h"
 
 namespace railyard {
 namespace {

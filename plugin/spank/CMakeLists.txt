@@ -7,7 +7,7 @@ check_linker_flag(CXX "-static-libstdc++;-static-libgcc" RAILYARD_HAS_STATIC_RUN
 set(topo ${PROJECT_SOURCE_DIR}/topo)
 add_library(railyard-spank-base STATIC
             ${topo}/source/node/gpu_driver.cpp
-            ${topo}/source/node/sysfs.cpp ${topo}/site/task_devices.cpp
+            ${topo}/source/node/sysfs.cpp ${topo}/slurm/task_devices.cpp
             ${topo}/slurm/gres_conf.cpp ${topo}/slurm/slurm_conf.cpp
             ${topo}/slurm/trusted_files.cpp)
 target_compile_options(railyard-spank-base PUBLIC -ffunction-sections -fdata-sections)

@@ -12,7 +12,7 @@
 #include "topo/config/config.h"
 #include "topo/hints/environment.h"
 #include "topo/hints/hints.h"
-#include "topo/site/task_devices.h"
+#include "topo/slurm/task_devices.h"
 #include "topo/slurm/trusted_files.h"
 
 namespace railyard {

@@ -4,6 +4,9 @@
 #include <cstdlib>
 #include <string>
 
+#include "daemon/common/export.h"
+#include "daemon/common/job_report.h"
+#include "daemon/railyard/pages/page.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
@@ -13,9 +16,6 @@
 #include "topo/json/json.h"
 #include "topo/model/map_check.h"
 #include "topo/place/placer.h"
-#include "topo/report/export.h"
-#include "topo/report/job_report.h"
-#include "topo/report/page.h"
 #include "topo/sim/trace.h"
 #include "topo/slurm/client.h"
 #include "topo/slurm/topology_export.h"

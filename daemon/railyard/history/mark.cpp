@@ -9,6 +9,7 @@
 #include "daemon/common/map_option.h"
 #include "daemon/railyard/commands.h"
 #include "daemon/railyard/history/options.h"
+#include "daemon/railyard/views/activity.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/process.h"
 #include "topo/base/table.h"
@@ -16,7 +17,6 @@
 #include "topo/history/users.h"
 #include "topo/json/json.h"
 #include "topo/model/map_queries.h"
-#include "topo/site/activity.h"
 
 namespace railyard {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "daemon/common/command.h"
-#include "topo/site/todo_list.h"
+#include "daemon/railyard/history/todo_list.h"
 
 namespace railyard {
 

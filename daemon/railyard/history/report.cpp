@@ -4,16 +4,27 @@
 #include <ctime>
 #include <memory>
 
+#include "daemon/common/job_report.h"
 #include "daemon/railyard/commands.h"
 #include "daemon/railyard/history/options.h"
+#include "daemon/railyard/pages/page.h"
+#include "report_text.h"
 #include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/history/users.h"
 #include "topo/json/json.h"
-#include "topo/report/job_report.h"
 
 namespace railyard {
 namespace {
+
+/// One web page with plots, which needs no other file and no network.
+std::string report_page(const Summary& summary) {
+  std::string data;
+  // In JSON a '<' stands only inside a string, where this keeps it from ending the script element.
+  for (const char c : to_json_text(report_json(summary)))
+    data += c == '<' ? "\\u003c" : std::string(1, c);
+  return with_page_data(kReportText, data);
+}
 
 struct ReportOptions {
   std::optional<std::string> since;

@@ -8,7 +8,9 @@
 #include <set>
 
 #include "daemon/common/map_option.h"
+#include "daemon/common/this_node.h"
 #include "daemon/railyard/commands.h"
+#include "daemon/railyard/node/node_views.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
@@ -16,9 +18,7 @@
 #include "topo/hints/plan.h"
 #include "topo/infer/affinity.h"
 #include "topo/model/node_index.h"
-#include "topo/report/node_views.h"
-#include "topo/site/task_devices.h"
-#include "topo/site/this_node.h"
+#include "topo/slurm/task_devices.h"
 
 namespace railyard {
 namespace {

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <memory>
 
+#include "daemon/common/this_node.h"
 #include "daemon/railyard/commands.h"
+#include "daemon/railyard/node/node_views.h"
 #include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/infer/domains.h"
-#include "topo/report/node_views.h"
-#include "topo/site/this_node.h"
 #include "topo/slurm/gres_conf.h"
 #include "topo/source/lldp/lldpd.h"
 #include "topo/source/node/nccl_topology.h"

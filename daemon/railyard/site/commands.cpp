@@ -6,10 +6,10 @@
 #include <cstdlib>
 #include <memory>
 
+#include "daemon/railyard/site/doctor.h"
+#include "daemon/railyard/site/setup.h"
 #include "topo/base/strings.h"
 #include "topo/json/json.h"
-#include "topo/site/doctor.h"
-#include "topo/site/setup.h"
 
 namespace railyard {
 namespace {

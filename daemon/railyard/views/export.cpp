@@ -1,4 +1,4 @@
-#include "topo/report/export.h"
+#include "daemon/common/export.h"
 #include "topo/slurm/topology_export.h"
 
 #include <fmt/core.h>
@@ -10,11 +10,11 @@
 #include "daemon/common/map_option.h"
 #include "daemon/railyard/commands.h"
 #include "daemon/railyard/history/options.h"
+#include "daemon/railyard/pages/page.h"
+#include "daemon/railyard/views/activity.h"
 #include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/base/hostlist.h"
-#include "topo/report/page.h"
-#include "topo/site/activity.h"
 
 namespace railyard {
 namespace {

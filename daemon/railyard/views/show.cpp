@@ -4,9 +4,9 @@
 
 #include "daemon/common/map_option.h"
 #include "daemon/railyard/commands.h"
+#include "daemon/railyard/views/show_views.h"
 #include "topo/base/error.h"
 #include "topo/json/json.h"
-#include "topo/site/show.h"
 
 namespace railyard {
 namespace {

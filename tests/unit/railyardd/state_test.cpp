@@ -3,14 +3,14 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "daemon/railyardd/inventories.h"
+#include "daemon/railyardd/records.h"
 #include "daemon/railyardd/service.h"
 #include "tests/support/files.h"
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
 #include "topo/store/inventory_json.h"
 #include "topo/store/status.h"
-#include "topo/sweep/inventories.h"
-#include "topo/sweep/records.h"
 
 namespace railyard {
 namespace {

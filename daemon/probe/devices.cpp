@@ -1,0 +1,295 @@
+#include "daemon/probe/devices.h"
+
+#include <arpa/inet.h>
+#include <dlfcn.h>
+#include <endian.h>
+#include <fmt/core.h>
+#include <ifaddrs.h>
+#include <linux/mempolicy.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+#include <filesystem>
+#include <span>
+#include <stdexcept>
+
+#include "topo/base/error.h"
+#include "topo/base/file.h"
+#include "topo/base/strings.h"
+
+namespace railyard {
+namespace {
+
+// From the driver's interface, whose header the build does not need.
+constexpr int kUsesHostPageTables = 100;
+constexpr int kDmaBufHandle = 1;
+
+// Never closed, since the driver has threads of its own.
+void* cuda_library() {
+  static void* const library = dlopen("libcuda.so.1", RTLD_NOW);
+  if (library == nullptr) throw std::runtime_error("libcuda.so.1 cannot be loaded");
+  return library;
+}
+
+// The arguments must have the very types that the function takes. Zero is success.
+template <typename... Arguments>
+int try_cuda(const char* name, Arguments... arguments) {
+  const auto function = reinterpret_cast<int (*)(Arguments...)>(dlsym(cuda_library(), name));
+  return function == nullptr ? -1 : function(arguments...);
+}
+
+template <typename... Arguments>
+void call_cuda(const char* name, Arguments... arguments) {
+  const int error = try_cuda(name, arguments...);
+  if (error < 0) throw std::runtime_error(fmt::format("libcuda.so.1 has no {}", name));
+  if (error > 0) throw std::runtime_error(fmt::format("{} failed with CUDA error {}", name, error));
+}
+
+}  // namespace
+
+std::vector<CudaDevice> cuda_devices() {
+  int count = 0;
+  call_cuda("cuInit", 0U);
+  call_cuda("cuDeviceGetCount", &count);
+  std::vector<CudaDevice> devices(count);
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    CudaDevice& device = devices[ordinal];
+    char bus_id[32] = {};
+    int coherent = 0;
+    call_cuda("cuDeviceGet", &device.handle, ordinal);
+    call_cuda("cuDeviceGetPCIBusId", &bus_id[0], int{sizeof bus_id - 1}, device.handle);
+    try_cuda("cuDeviceGetAttribute", &coherent, kUsesHostPageTables, device.handle);
+    device.bus_id = to_lower(bus_id);
+    device.coherent = coherent != 0;
+  }
+  return devices;
+}
+
+// The context is never released, since making it again for each round would take long.
+GpuBuffer::GpuBuffer(const CudaDevice& device) {
+  call_cuda("cuDevicePrimaryCtxRetain", &context_, device.handle);
+  call_cuda("cuCtxSetCurrent", context_);
+  call_cuda("cuMemAlloc_v2", &address_, kBytes);
+}
+
+GpuBuffer::~GpuBuffer() {
+  try_cuda("cuCtxSetCurrent", context_);
+  try_cuda("cuMemFree_v2", address_);
+}
+
+int GpuBuffer::export_dma_buf(bool over_pcie) const {
+  int fd = -1;
+  call_cuda("cuCtxSetCurrent", context_);
+  const int error = try_cuda("cuMemGetHandleForAddressRange", static_cast<void*>(&fd), address_,
+                             kBytes, kDmaBufHandle, over_pcie ? 1ULL : 0ULL);
+  return error == 0 ? fd : -1;
+}
+
+void GpuBuffer::write(std::size_t offset, std::span<const std::byte> bytes) const {
+  call_cuda("cuCtxSetCurrent", context_);
+  call_cuda("cuMemcpyHtoD_v2", address_ + offset, static_cast<const void*>(bytes.data()),
+            bytes.size());
+  // The copy may return before the bytes have arrived.
+  call_cuda("cuCtxSynchronize");
+}
+
+void GpuBuffer::read(std::size_t offset, std::span<std::byte> bytes) const {
+  call_cuda("cuCtxSetCurrent", context_);
+  call_cuda("cuMemcpyDtoH_v2", static_cast<void*>(bytes.data()), address_ + offset, bytes.size());
+}
+
+namespace {
+
+constexpr unsigned kMaxNumaNodes = 1024;
+
+// The first word, or nothing where there is no such file.
+std::string pci_attribute(const std::filesystem::path& device, const char* name) try {
+  const std::string text = read_text_file(device / name);
+  return text.substr(0, text.find_first_of(" \n"));
+} catch (const InputError&) {
+  return "";
+}
+
+// Zero when either end does not say.
+double pcie_link_gbps(const std::filesystem::path& below) {
+  const auto lesser = [&below](const char* name) {
+    return std::min(parse_number<double>(pci_attribute(below, name)).value_or(0),
+                    parse_number<double>(pci_attribute(below.parent_path(), name)).value_or(0));
+  };
+  const double transfers = lesser("max_link_speed");
+  const double coding = transfers < 8 ? 8.0 / 10 : transfers < 64 ? 128.0 / 130 : 242.0 / 256;
+  return transfers * coding * lesser("max_link_width");
+}
+
+// A link joins a device to the port above it. That port and its parent are one switch.
+double narrowest_pcie_link(std::filesystem::path below) {
+  double narrowest = 0;
+  for (; below.has_relative_path(); below = below.parent_path().parent_path()) {
+    const double gbps = pcie_link_gbps(below);
+    if (gbps > 0 && (narrowest == 0 || gbps < narrowest)) narrowest = gbps;
+  }
+  return narrowest;
+}
+
+// From words of 32 bits in hexadecimal, the highest first, such as "ff,0000000f".
+cpu_set_t cpus_in_mask(std::string mask) {
+  std::erase(mask, ',');
+  cpu_set_t cpus{};
+  for (std::size_t cpu = 0; cpu < 4 * mask.size(); ++cpu) {
+    const auto digit = std::string_view("0123456789abcdef").find(mask[mask.size() - 1 - cpu / 4]);
+    if (digit < 16 && (digit >> cpu % 4 & 1) != 0) CPU_SET(cpu, &cpus);
+  }
+  return cpus;
+}
+
+bool prefer_memory_of(unsigned node) {
+  constexpr unsigned kWordBits = 8 * sizeof(unsigned long);
+  std::array<unsigned long, kMaxNumaNodes / kWordBits> nodes{};
+  nodes[node / kWordBits] = 1UL << node % kWordBits;
+  return syscall(SYS_set_mempolicy, MPOL_PREFERRED, nodes.data(), kMaxNumaNodes + 1) == 0;
+}
+
+}  // namespace
+
+HostPath read_host_path(const std::string& pci_device) {
+  std::error_code error;
+  const std::filesystem::path device = std::filesystem::canonical(pci_device, error);
+  if (error) return {};
+  HostPath path{.pcie_gbps = narrowest_pcie_link(device)};
+  const auto node = parse_number<unsigned>(pci_attribute(device, "numa_node"));
+  if (node && *node < kMaxNumaNodes) {
+    path.numa_node = node;
+    path.cpus = cpus_in_mask(pci_attribute(device, "local_cpus"));
+  }
+  return path;
+}
+
+NumaBinding::NumaBinding(const HostPath& path) {
+  if (!path.numa_node) return;
+  cpu_set_t usual{};
+  // The kernel keeps those that the cpuset allows, and refuses if there are none.
+  if (sched_getaffinity(0, sizeof usual, &usual) == 0 &&
+      sched_setaffinity(0, sizeof path.cpus, &path.cpus) == 0) {
+    usual_cpus_ = usual;
+  }
+  moved_memory_ = prefer_memory_of(*path.numa_node);
+  // A container may forbid the call, and new pages then come from the node that the thread runs on.
+  refused_ = !usual_cpus_ || (!moved_memory_ && errno == EINVAL);
+}
+
+NumaBinding::~NumaBinding() {
+  if (usual_cpus_) sched_setaffinity(0, sizeof *usual_cpus_, &*usual_cpus_);
+  if (moved_memory_) syscall(SYS_set_mempolicy, MPOL_DEFAULT, nullptr, 0);
+}
+
+namespace {
+
+std::vector<ibv_gid_entry> gid_table(const VerbsPort& port) {
+  std::vector<ibv_gid_entry> table;
+  for (int index = 0; index < std::min(port.attributes.gid_tbl_len, 256); ++index) {
+    ibv_gid_entry entry{};
+    if (ibv_query_gid_ex(port.context.get(), port.number, index, &entry, 0) != 0) continue;
+    table.push_back(entry);
+  }
+  return table;
+}
+
+// In network order; all ones for an address that no interface has.
+std::uint32_t netmask_of(std::uint32_t address) {
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) return UINT32_MAX;
+  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, freeifaddrs);
+  const auto ipv4 = [](sockaddr* any) { return reinterpret_cast<sockaddr_in*>(any)->sin_addr; };
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != AF_INET) continue;
+    if (ipv4(entry->ifa_addr).s_addr == address) return ipv4(entry->ifa_netmask).s_addr;
+  }
+  return UINT32_MAX;
+}
+
+std::string network_of(ibv_gid gid) {
+  char text[INET6_ADDRSTRLEN] = {};
+  if (!holds_ipv4(gid)) {
+    gid.global.interface_id = 0;
+    return fmt::format("{}/64", inet_ntop(AF_INET6, gid.raw, text, sizeof text));
+  }
+  std::uint32_t address = 0;
+  std::memcpy(&address, gid.raw + 12, sizeof address);
+  const std::uint32_t mask = netmask_of(address);
+  address &= mask;
+  return fmt::format("{}/{}", inet_ntop(AF_INET, &address, text, sizeof text), std::popcount(mask));
+}
+
+void find_address(VerbsPort& port) {
+  if (port.path.pkey_index >= std::max<int>(port.attributes.pkey_tbl_len, 1)) {
+    port.obstacle = fmt::format("NCCL_IB_PKEY is an index, and its table has only {} entries",
+                                port.attributes.pkey_tbl_len);
+  }
+  if (port.infiniband()) {
+    ibv_query_gid(port.context.get(), port.number, 0, &port.gid);
+    port.guid = Guid{be64toh(port.gid.global.interface_id)};
+  } else if (const auto entry = choose_gid(gid_table(port), port.path)) {
+    port.gid = entry->gid;
+    port.gid_index = entry->gid_index;
+  } else {
+    port.obstacle =
+        "it has no such GID; give its interface an address, or check --gid-index, "
+        "NCCL_IB_GID_INDEX, NCCL_IB_ADDR_FAMILY and NCCL_IB_ADDR_RANGE";
+    return;
+  }
+  port.network = network_of(port.gid);
+}
+
+// From sysfs, because ibv_port_attr cannot express the newest speeds.
+double hardware_gbps(const ibv_device& device, int number) try {
+  const std::string folder = device.ibdev_path;
+  if (access((folder + "/device").c_str(), F_OK) != 0) return 0;
+  const std::string rate = read_text_file(fmt::format("{}/ports/{}/rate", folder, number));
+  return parse_number<double>(std::string_view(rate).substr(0, rate.find(' '))).value_or(0);
+} catch (const InputError&) {
+  return 0;
+}
+
+void add_ports_of(ibv_device& device, const PathSettings& path, std::vector<VerbsPort>& ports) {
+  ibv_context* opened = ibv_open_device(&device);
+  if (opened == nullptr) {
+    const std::string cause = fmt::format("cannot open the device: {}", std::strerror(errno));
+    ports.push_back({.hca = device.name, .obstacle = cause});
+    return;
+  }
+  const std::shared_ptr<ibv_context> context(opened, ibv_close_device);
+  ibv_device_attr attributes{};
+  ibv_query_device(opened, &attributes);
+  const HostPath host = read_host_path(std::string(device.ibdev_path) + "/device");
+  for (int number = 1; number <= attributes.phys_port_cnt; ++number) {
+    VerbsPort port{device.name, static_cast<std::uint8_t>(number), context};
+    if (ibv_query_port(opened, port.number, &port.attributes) != 0) continue;
+    port.link_gbps = hardware_gbps(device, number);
+    port.host = host;
+    port.path = path;
+    find_address(port);
+    ports.push_back(std::move(port));
+  }
+}
+
+}  // namespace
+
+std::vector<VerbsPort> verbs_ports(const PathSettings& path) {
+  int count = 0;
+  const std::unique_ptr<ibv_device*, decltype(&ibv_free_device_list)> devices(
+      ibv_get_device_list(&count), ibv_free_device_list);
+  std::vector<VerbsPort> ports;
+  if (!devices) return ports;
+  for (ibv_device* device : std::span(devices.get(), count)) {
+    // iWARP and EFA cannot connect queue pairs by hand.
+    if (device->transport_type == IBV_TRANSPORT_IB) add_ports_of(*device, path, ports);
+  }
+  std::ranges::stable_sort(ports, natural_less, &VerbsPort::hca);
+  return ports;
+}
+
+}  // namespace railyard

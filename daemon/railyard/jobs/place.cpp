@@ -1,0 +1,235 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "daemon/common/map_option.h"
+#include "daemon/railyard/commands.h"
+#include "daemon/railyard/views/activity.h"
+#include "topo/base/bits.h"
+#include "topo/base/error.h"
+#include "topo/base/hostlist.h"
+#include "topo/base/strings.h"
+#include "topo/base/table.h"
+#include "topo/config/config.h"
+#include "topo/json/json.h"
+#include "topo/model/map_queries.h"
+#include "topo/place/placer.h"
+#include "topo/sim/place_input.h"
+#include "topo/store/printed_json.h"
+
+namespace railyard {
+namespace {
+
+struct PlaceCommand {
+  MapOption map;
+  PlaceOptions options;
+  bool live = false;
+  std::optional<std::string> partition;
+  bool json = false;
+};
+
+std::vector<std::string> rail_names(const RailMap& map, RailMask rails) {
+  std::vector<std::string> names;
+  for_each_bit(rails & first_bits(map.rails.size()),
+               [&](std::uint32_t rail) { names.push_back(map.rails[rail].name); });
+  return names;
+}
+
+std::vector<std::string> spare_names(const RailMap& map, const Placement& placement) {
+  return names_of(map, std::span(placement.nodes).last(placement.spares));
+}
+
+Json::Value placement_json(const RailMap& map, const Placement& placement) {
+  Json::Value json;
+  json["gpus"] = json["avoided"] = Json::arrayValue;
+  json["nodes"] = json_list(names_of(map, placement.nodes));
+  if (placement.spares > 0) json["spares"] = json_list(spare_names(map, placement));
+  for (const GpuMask gpus : placement.gpus) json["gpus"].append(json_bits(gpus));
+  json["rails"] = json_list(rail_names(map, placement.rails));
+  for (const Avoided& avoided : placement.avoided) {
+    Json::Value& entry = json["avoided"].append(Json::objectValue);
+    entry["node"] = map.at(avoided.node).name;
+    entry["rail"] = avoided.nvlink ? Json::Value() : Json::Value(map.at(avoided.rail).name);
+    entry["reason"] = fault_word(avoided);
+  }
+  json["avoided_count"] = placement.avoided_count;
+  if (placement.cost.domains > 0)
+    json["nvlink_domains"] = json_list(domain_names(map, placement.nodes));
+  add_cost(json, placement.cost);
+  return json;
+}
+
+/// One row for each run of ranks that share their group and GPUs.
+void print_ranks(const RailMap& map, const Placement& placement) {
+  const auto group = [&](std::size_t rank) { return map.at(placement.nodes[rank]).group; };
+  TextRows rows{{"RANKS", "GROUP", "GPUS", "NODES"}};
+  const std::size_t working = placement.nodes.size() - placement.spares;
+  for (std::size_t first = 0, end = 0; first < working; first = end) {
+    while (end < working && group(end) == group(first) &&
+           placement.gpus[end] == placement.gpus[first]) {
+      ++end;
+    }
+    const auto nodes = std::span(placement.nodes).subspan(first, end - first);
+    rows.push_back(
+        {nodes.size() == 1 ? fmt::to_string(first) : fmt::format("{}-{}", first, end - 1),
+         map.at(group(first)).name,
+         placement.gpus[first] == 0 ? "none" : bit_ranges(placement.gpus[first]),
+         compress_hostlist(names_of(map, nodes))});
+  }
+  fmt::print("\n{}", render_table(rows));
+}
+
+void print_placement(const RailMap& map, const Request& request, const Placement& placement) {
+  const auto line = [](std::string_view label, const std::string& text) {
+    fmt::print("{:<10} {}\n", label, printable(text));
+  };
+  const Cost& cost = placement.cost;
+  line("Nodes", compress_hostlist(names_of(map, placement.nodes)));
+  if (placement.spares > 0) line("Spares", compress_hostlist(spare_names(map, placement)));
+  line("Groups", fmt::format("{} in {} pod{}", cost.groups, cost.pods, cost.pods == 1 ? "" : "s"));
+  if (cost.domains > 0) {
+    line("NVLink", fmt::format("{} (ideal {})", fmt::join(domain_names(map, placement.nodes), ","),
+                               count_of(cost.ideal_domains, "domain")));
+  }
+  line("Pair hops", fmt::format("{:.3f} (ideal {:.3f})", cost.pair_hops, cost.ideal_pair_hops));
+  line("Ring hops", fmt::format("{:.3f}", cost.ring_hops));
+  if (request.layout != nullptr) {
+    line("Spread", fmt::format("{:.3f} (ideal {:.3f}) for {}", cost.spread, cost.ideal_spread,
+                               to_string(*request.layout)));
+  }
+  line("Slowdown", fmt::format("{:.3f} (a model)", cost.slowdown));
+  line("Rails", fmt::format("{} ({})", compress_hostlist(rail_names(map, placement.rails)),
+                            cost.aligned ? "aligned" : "not aligned"));
+  if (cost.unhealthy_nodes > 0) {
+    line("Unhealthy", fmt::format("{} of the nodes; see `railyard check`", cost.unhealthy_nodes));
+  }
+  for (const Avoided& avoided : placement.avoided) {
+    line("Avoided", fmt::format("{} ({}: {})", map.at(avoided.node).name,
+                                avoided.nvlink ? "NVLink" : map.at(avoided.rail).name,
+                                avoided.nvlink ? to_string(avoided.health) : fault_word(avoided)));
+  }
+  if (placement.avoided_count > placement.avoided.size()) {
+    line("Avoided", fmt::format("{} more", placement.avoided_count - placement.avoided.size()));
+  }
+  print_ranks(map, placement);
+}
+
+/// The options that would describe the cluster as Slurm has it now.
+PlaceOptions live_options(const RailMap& map, const PlaceCommand& command) {
+  PlaceOptions options = command.options;
+  if (options.free || !options.used_gpus.empty()) {
+    throw InputError("--live and --partition go with neither --free nor --used-gpus");
+  }
+  const std::optional<Activity> activity = ask_activity(map);
+  if (!activity) throw InputError("--live needs a controller that has the map's nodes");
+  std::vector<std::string> free;
+  for (std::uint32_t node = 0; node < map.nodes.size(); ++node) {
+    const NodeActivity& now = (*activity)[node];
+    const std::string& name = map.nodes[node].name;
+    const bool outside = command.partition &&
+                         std::ranges::count(split(now.partitions, ","), *command.partition) == 0;
+    if (now.state.empty() || outside) options.foreign.push_back(NodeId{node});
+    if (now.schedulable && !now.state.starts_with("alloc")) free.push_back(name);
+    if (const GpuMask taken = now.used_gpus | now.kept_gpus) {
+      options.used_gpus.push_back(name + ":" + bit_ranges(taken));
+    }
+  }
+  if (options.foreign.size() == map.nodes.size()) {
+    throw InputError("--partition: it has none of the map's nodes; `sinfo` lists the partitions");
+  }
+  options.free = compress_hostlist(free);
+  return options;
+}
+
+RunningTraffic traffic_beside(const PlaceCommand& command, const PlaceInput& input,
+                              Placer& placer) {
+  RunningTraffic traffic =
+      command.live || command.partition ? ask_traffic(placer) : RunningTraffic();
+  // Beyond Slurm's job ids.
+  std::uint64_t id = UINT32_MAX;
+  for (const RunningJob& job : input.running())
+    traffic.set(++id, placer.traffic_of(job.tasks, job.layout));
+  return traffic;
+}
+
+ExitStatus run_place(const PlaceCommand& command) {
+  const bool live = command.live || command.partition;
+  const RailMap map = live ? command.map.load_for_placement() : command.map.load();
+  const PlaceInput input(map, live ? live_options(map, command) : command.options);
+  Placement placement;
+  Placer placer(map);
+  const RunningTraffic traffic = traffic_beside(command, input, placer);
+  Request request = input.request();
+  request.others = traffic.by_link();
+  placer.add_layout_segments(request, input.states());
+  if (!command.map.is_given()) {
+    const Config site = load_config(config_path_beside(default_slurm_conf()));
+    request.communication_share =
+        site.policy_for(command.partition.value_or(""), "").place.communication_share;
+  }
+  if (!placer.place(request, input.states(), placement)) {
+    Json::Value json;
+    json["nodes"] = Json::arrayValue;
+    json["pair_hops"] = json["ring_hops"] = Json::nullValue;
+    json["reason"] = input.obstacle();
+    if (command.json) fmt::print("{}", to_json_text(json));
+    fmt::print(stderr, "railyard: no placement: {}\n", json["reason"].asString());
+    return ExitStatus::Findings;
+  }
+  placer.limit_ideal(request, permitted_nodes(input.states(), command.options.gpus_per_node),
+                     placement);
+  if (command.json) {
+    fmt::print("{}", to_json_text(placement_json(map, placement)));
+  } else {
+    print_placement(map, request, placement);
+  }
+  return ExitStatus::Fine;
+}
+
+}  // namespace
+
+void add_node_gpus_option(Command& command, std::uint32_t& target) {
+  command.option("--node-gpus", target, "GPUs in each node (default: as the inventories say, or 8)")
+      .range(1, kMaxGpusPerNode);
+}
+
+void add_place_command(Command& program) {
+  const auto given = std::make_shared<PlaceCommand>();
+  PlaceOptions& options = given->options;
+  Command place = program.subcommand("place", "Show where a job would be placed");
+  given->map.add_to(place);
+  place.option("-N,--nodes", options.count, "Nodes that the job needs, or a range MIN-MAX")
+      .required()
+      .value_name("COUNT");
+  place.option("--free", options.free, "Nodes that are free (default: all); a path reads a file")
+      .value_name("HOSTLIST");
+  place.flag("--live", given->live, "Ask Slurm which nodes and GPUs are free");
+  place.option("-p,--partition", given->partition, "Keep to this partition; implies --live")
+      .value_name("NAME");
+  place.option("-w,--nodelist", options.required, "Nodes that the job must get")
+      .value_name("HOSTLIST");
+  place.option("-x,--exclude", options.excluded, "Nodes that it must not get")
+      .value_name("HOSTLIST");
+  place.option("--gpus-per-node", options.gpus_per_node, "GPUs on each node (default: all)")
+      .range(0, kMaxGpusPerNode);
+  place.option("--used-gpus", options.used_gpus, "GPUs that other jobs hold, such as n[1-4]:0-3")
+      .value_name("HOSTLIST:GPUS");
+  add_node_gpus_option(place, options.node_gpus);
+  place.option("--switches", options.switches, "Keep to so many groups if that is possible")
+      .range(1, kMaxNodes);
+  place
+      .option("--segment", options.segment,
+              "Take a multiple of so many nodes from each NVLink domain or group")
+      .range(1, kMaxNodes);
+  place.option("--spares", options.spares, "So many of the nodes stand by").range(0, kMaxNodes);
+  place.flag("--contiguous", options.contiguous, "Take nodes that are consecutive by name");
+  place.option("--layout", options.layout, "The job's parallel layout, such as tp=8,dp=16,pp=4")
+      .value_name("SPEC");
+  place.option("--running", options.running, "A running job's nodes, in the order of its tasks")
+      .value_name("HOSTLIST[:SPEC]");
+  place.flag("--json", given->json, "Print JSON");
+  place.action([given] { return run_place(*given); });
+}
+
+}  // namespace railyard

@@ -1,0 +1,157 @@
+#include "daemon/railyard/pages/page.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "page_text.h"
+#include "topo/base/bits.h"
+#include "topo/base/strings.h"
+#include "topo/json/json_stream.h"
+#include "topo/model/map_queries.h"
+
+namespace railyard {
+namespace {
+
+// Text from the fabric enters the page only through here, as a JSON string that cannot end its
+// script element, and the script only ever sets it as text.
+std::string page_string(std::string_view text) {
+  std::string json;
+  append_json_string(json, printable(text));
+  return json;
+}
+
+template <typename Items, typename Write>
+std::string page_list(const Items& items, const Write& write) {
+  std::string json = "[";
+  for (const auto& item : items) json.append(json.size() > 1 ? "," : "").append(write(item));
+  return json + "]";
+}
+
+template <typename Id>
+std::string position_or_null(const std::optional<Id>& id) {
+  return id ? std::to_string(index_of(*id)) : "null";
+}
+
+// The few HCA names, rates and health words stand once, and ports refer to them by position.
+class PageWords {
+ public:
+  std::size_t position(const std::string& word) {
+    const auto [entry, added] = positions_.try_emplace(word, words_.size());
+    if (added) words_.push_back(word);
+    return entry->second;
+  }
+  std::string json() const { return page_list(words_, page_string); }
+
+ private:
+  std::map<std::string, std::size_t> positions_;
+  std::vector<std::string> words_;
+};
+
+// The script's readNode() names these columns.
+std::string page_node(const RailMap& map, const Node& node, PageWords& words) {
+  const std::string ports = page_list(node.ports, [&](const RailPort& port) {
+    const bool miscabled = is_miscabled(map, node, port);
+    const std::string state =
+        miscabled && port.health == Health::Ok ? "miscabled" : to_string(port.health);
+    std::string gpus;
+    for_each_bit(gpus_of(node, port), [&](std::uint32_t gpu) {
+      gpus += (gpus.empty() ? "" : ",") + std::to_string(gpu);
+    });
+    const std::size_t hca = words.position(port.hca);
+    const std::size_t rate = words.position(
+        port.rate.lanes != 0 ? to_string(port.rate) + (port.stale ? " (stale)" : "") : "");
+    const std::string leaf_port =
+        port.leaf && map.at(*port.leaf).ethernet
+            ? page_string(port_word(map.at(*port.leaf).port_names, port.leaf_port))
+            : std::to_string(port.leaf_port);
+    return fmt::format("[{},{},{},{},{},{},{},{}]", hca, rate, words.position(state),
+                       position_or_null(port.leaf), leaf_port, index_of(port.cabled_rail),
+                       index_of(port.rail), words.position(gpus));
+  });
+  return fmt::format("[{},{},{},{},{}]\n", page_string(node.name), index_of(node.group), ports,
+                     position_or_null(node.domain), words.position(to_string(node.nvlink)));
+}
+
+std::string page_group(const RailMap& map, const Group& group) {
+  std::vector<std::string> entries;
+  for_each_bit(rails_of(map, group), [&](std::uint32_t number) {
+    const auto rail = static_cast<RailId>(number);
+    std::size_t planes = 1;
+    for (const NodeId id : group.nodes)
+      planes = std::max(planes, ports_on(map.at(id), rail).size());
+    for (std::size_t plane = 0; plane < planes; ++plane) {
+      entries.push_back(fmt::format("[{},{},{},{}]",
+                                    position_or_null(leaf_of(map, group, rail, plane)), number,
+                                    plane, planes));
+    }
+  });
+  const std::string leaves = page_list(entries, std::identity());
+  return fmt::format(R"({{"name":{},"pod":{},"island":{},"leaves":{}}})", page_string(group.name),
+                     group.pod, group.island, leaves);
+}
+
+std::string page_finding(const RailMap& map, const Todo& todo) {
+  const Finding& finding = todo.fault.finding;
+  std::optional<GroupId> group;
+  for (std::size_t i = 0; i < map.groups.size() && !finding.group.empty(); ++i) {
+    if (map.groups[i].name == finding.group) group = static_cast<GroupId>(i);
+  }
+  const auto peer = [](const LostCable& cable) { return page_string(cable.peer); };
+  const auto ends = [&](const LostCable& cable) {
+    return page_string(cable_text(map, finding, cable));
+  };
+  return fmt::format(
+      R"({{"id":"{}","kind":"{}","severity":"{}","message":{},"node":{},"switch":{},"group":{},)"
+      R"("peers":{},"cables":{},"cause":{},"nodeCount":{},"firstSeen":{},"silenced":{}}})",
+      todo.fault.id, to_string(finding.kind), to_string(facts_of(finding.kind).severity),
+      page_string(finding.message), page_string(finding.node), page_string(finding.switch_name),
+      position_or_null(group), page_list(finding.cables, peer), page_list(finding.cables, ends),
+      page_string(todo.cause), todo.nodes.size(), todo.fault.first_seen,
+      page_string(todo.silence ? todo.silence->remark.reason : ""));
+}
+
+std::string page_job(const DrawnJob& job) {
+  const auto number = [](NodeId id) { return std::to_string(index_of(id)); };
+  return fmt::format(R"({{"title":{},"summary":{},"nodes":{},"rails":[{}]}})",
+                     page_string(job.title), page_string(job.summary), page_list(job.nodes, number),
+                     fmt::join(job.rails, ","));
+}
+
+std::string page_data(const RailMap& map, std::span<const Todo> todos,
+                      std::span<const DrawnJob> jobs) {
+  const auto name = [](const auto& item) { return page_string(item.name); };
+  const auto finding = [&map](const Todo& item) { return page_finding(map, item); };
+  const auto device = [](const Switch& item) {
+    return fmt::format("[{},{}]", page_string(item.name), item.tier);
+  };
+  const auto cause = [](const CommonCause& item) {
+    return fmt::format("[{},{}]", page_string(item.switch_name), page_string(item.sentence()));
+  };
+  PageWords words;
+  const std::string nodes =
+      page_list(map.nodes, [&](const Node& node) { return page_node(map, node, words); });
+  return fmt::format(
+      R"({{"summary":{},"scannedAt":{},"rails":{},"switches":{},"groups":{},"domains":{},)"
+      R"("findings":{},"causes":{},"jobs":{},"words":{},"nodes":{}}})",
+      page_string(summary_of(map)), map.scanned_at, page_list(map.rails, name),
+      page_list(map.switches, device),
+      page_list(map.groups, [&](const Group& group) { return page_group(map, group); }),
+      page_list(map.domains, name), page_list(todos, finding), page_list(causes_of(todos), cause),
+      page_list(jobs, page_job), words.json(), nodes);
+}
+
+}  // namespace
+
+std::string to_html(const RailMap& map, std::span<const Todo> todos,
+                    std::span<const DrawnJob> jobs) {
+  return with_page_data(kPageText, page_data(map, todos, jobs));
+}
+
+std::string with_page_data(std::string page, std::string_view json) {
+  constexpr std::string_view kDataTag = R"(<script id="data" type="application/json">)";
+  return page.insert(page.find(kDataTag) + kDataTag.size(), json);
+}
+
+}  // namespace railyard

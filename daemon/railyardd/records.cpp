@@ -1,0 +1,250 @@
+#include "daemon/railyardd/records.h"
+
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <ctime>
+#include <unordered_set>
+#include <utility>
+
+#include "daemon/common/export.h"
+#include "daemon/common/job_report.h"
+#include "topo/base/error.h"
+#include "topo/base/strings.h"
+#include "topo/infer/diff.h"
+#include "topo/slurm/site_records.h"
+#include "topo/store/map_json.h"
+
+namespace railyard {
+namespace {
+
+// The variable is inherited, so it counts only if it names our own standard error.
+bool logs_to_journal() {
+  const char* stream = std::getenv("JOURNAL_STREAM");
+  struct stat file {};
+  return stream != nullptr && fstat(STDERR_FILENO, &file) == 0 &&
+         fmt::format("{}:{}", file.st_dev, file.st_ino) == stream;
+}
+
+std::string line_prefix(Severity severity) {
+  if (logs_to_journal()) return fmt::format("<{}>", static_cast<int>(severity));
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  char stamp[32];
+  std::strftime(stamp, sizeof stamp, "%FT%T", localtime_r(&now, &local));
+  if (severity == Severity::Info) return fmt::format("[{}] ", stamp);
+  return fmt::format("[{}] {}: ", stamp, severity == Severity::Error ? "error" : "warning");
+}
+
+}  // namespace
+
+void log_line(Severity severity, std::string_view text) {
+  // Not fmt::print, which throws when the log's disk is full.
+  std::fputs((line_prefix(severity) + printable(text) + '\n').c_str(), stderr);
+}
+
+void TroubleLog::report(Severity severity, const std::string& text) {
+  if (this_sweep_.insert(text).second && !last_sweep_.contains(text)) log_line(severity, text);
+}
+
+void TroubleLog::next_sweep() { last_sweep_ = std::exchange(this_sweep_, {}); }
+
+namespace {
+
+// A hall that loses power must not flood the log.
+void log_some(Severity severity, const std::vector<std::string>& lines) {
+  constexpr std::size_t kMostLines = 20;
+  for (std::size_t i = 0; i < std::min(lines.size(), kMostLines); ++i) log_line(severity, lines[i]);
+  if (lines.size() > kMostLines) {
+    log_line(severity, fmt::format("and {} more", lines.size() - kMostLines));
+  }
+}
+
+// Those of `map` that `other` lacks.
+std::vector<std::string> findings_only_in(const RailMap& map, const RailMap& other,
+                                          std::string_view prefix) {
+  std::unordered_set<std::string_view> known;
+  for (const Finding& finding : other.findings) known.insert(finding.message);
+  std::vector<std::string> lines;
+  for (const Finding& finding : map.findings) {
+    if (known.contains(finding.message)) continue;
+    lines.push_back(fmt::format("{}{}: {}", prefix, to_string(finding.kind), finding.message));
+  }
+  return lines;
+}
+
+bool log_structural_changes(const RailMap& before, const RailMap& after) {
+  std::vector<std::string> lines;
+  for (const Change& change : diff_maps(before, after)) {
+    if (change.structural) lines.push_back(fmt::format("{}: {}", change.kind, change.message));
+  }
+  if (lines.empty()) return false;
+  log_line(Severity::Warning,
+           "the structure has changed, and Slurm's topology.conf is left as it is; "
+           "'railyard doctor' says whether it needs a new one");
+  log_some(Severity::Warning, lines);
+  return true;
+}
+
+}  // namespace
+
+Publisher::Publisher(std::string path) : path_(std::move(path)) {
+  const FileStamp found = stamp_of(path_);
+  if (!found.exists()) return;
+  try {
+    current_ = load_map(path_);
+    written_ = found;
+    return;
+  } catch (const std::exception& error) {
+    log_line(Severity::Warning, error.what());
+  }
+  try {
+    current_ = load_map(spare_path());
+    log_line(Severity::Info, fmt::format("starting from {}", spare_path()));
+  } catch (const std::exception&) {
+    log_line(Severity::Warning, "there is no usable earlier map, so groups may get new names");
+  }
+}
+
+void Publisher::write(const RailMap& map) {
+  save_map(path_, map);
+  written_ = stamp_of(path_);
+  try {
+    write_file_atomically(spare_path(), read_text_file(path_));
+  } catch (const std::exception& error) {
+    log_line(Severity::Warning, fmt::format("cannot keep a spare map: {}", error.what()));
+  }
+}
+
+MapChange Publisher::publish(RailMap map) {
+  if (current_) {
+    const std::int64_t scanned_at = std::exchange(map.scanned_at, current_->scanned_at);
+    if (map == *current_) {
+      repair();
+      return MapChange::None;
+    }
+    map.scanned_at = scanned_at;
+  }
+  write(map);
+  log_line(Severity::Info,
+           fmt::format("published {}: {} nodes, {} rails, {} groups, {} findings", path_,
+                       map.nodes.size(), map.rails.size(), map.groups.size(), map.findings.size()));
+  const RailMap none;
+  const RailMap& before = current_ ? *current_ : none;
+  log_some(Severity::Warning, findings_only_in(map, before, ""));
+  log_some(Severity::Info, findings_only_in(before, map, "cleared "));
+  const bool structural = current_ && log_structural_changes(before, map);
+  current_ = std::move(map);
+  return structural ? MapChange::Structure : MapChange::Health;
+}
+
+void Publisher::repair() {
+  if (!current_ || (written_ && stamp_of(path_) == written_)) return;
+  write(*current_);
+  log_line(Severity::Warning, fmt::format("{} was removed or altered, and is now restored", path_));
+}
+
+std::string daemon_metrics_text(const DaemonMetrics& metrics, const DaemonStatus& status) {
+  std::string text;
+  const auto add = [&text](const char* name, double value, std::string_view help) {
+    Metric(text, std::string("railyardd_") + name, help).set(value);
+  };
+  Metric sweeps(text, "railyardd_sweeps_total", "Sweeps, by what came of them.");
+  constexpr std::string_view kResults[] = {"ok", "held_back", "failed"};
+  for (std::size_t i = 0; i < metrics.sweeps.size(); ++i) {
+    sweeps.set("result=" + prometheus_label(kResults[i]), metrics.sweeps[i]);
+  }
+  add("last_sweep_timestamp_seconds", status.swept_at, "When the last sweep ended.");
+  add("map_confirmed_timestamp_seconds", status.confirmed_at,
+      "When a scan last agreed with the published map.");
+  add("map_fresh_until_timestamp_seconds", status.fresh_until,
+      "When the map becomes stale unless a scan confirms it.");
+  add("structure_changed_timestamp_seconds", status.structure_changed_at,
+      "When groups, rails or nodes last changed.");
+  add("scan_duration_seconds", metrics.scan_seconds, "How long the last good scan took.");
+  add("held_back_scans", metrics.held_back_scans,
+      "Scans in a row that have lost much of the fabric and are not yet believed.");
+  add("damped_links", metrics.damped_links, "Flapping links that count as down.");
+  add("counter_reads_total", metrics.counter_reads, "Readings of a port's error counters.");
+  add("inventories", metrics.inventories, "Node inventories in use.");
+  add("inventory_failures_total", metrics.inventory_failures,
+      "Attempts to collect a node's inventory that failed.");
+  return text;
+}
+
+namespace {
+
+constexpr std::int64_t kMetricsPeriod = 86400;
+
+std::string memory_path(const Config& config) { return config.state_dir + "/railyardd.memory"; }
+
+}  // namespace
+
+std::string metrics_path(const Config& config) {
+  const std::string& chosen = config.daemon.metrics_file;
+  return chosen.empty() ? config.state_dir + "/railyard.prom" : chosen;
+}
+
+SweepHistory recall_memory(const Config& config, std::int64_t now) {
+  const std::string path = memory_path(config);
+  SweepHistory memory;
+  try {
+    if (stamp_of(path).exists()) memory = parse_memory(read_text_file(path), path);
+  } catch (const InputError& error) {
+    log_line(Severity::Warning, fmt::format("{}; the links' history starts afresh", error.what()));
+  }
+  if (memory.saved_at <= now - config.daemon.errors.window_seconds) {
+    for (auto& [cable, history] : memory.cables) {
+      for (CounterTrend& trend : history.trends) trend.last.reset();
+    }
+  }
+  return memory;
+}
+
+void store_memory(const Config& config, const SweepHistory& memory) {
+  write_file_atomically(memory_path(config), to_memory_text(memory));
+}
+
+std::uint64_t load_m_key(const Config& config) {
+  const std::string& path = config.daemon.m_key_file;
+  if (path.empty()) return 0;
+  const std::optional<Guid> key = parse_guid(trim(read_typed_file(path)));
+  if (!key) throw InputError(path + ": expected the M_Key alone, as up to 16 hex digits");
+  return index_of(*key);
+}
+
+void follow_marks(const Config& config, Marks& marks) {
+  const Marks shared = load_marks({&config.state_dir, 1});
+  if (shared.revision > marks.revision) marks = shared;
+  marks = load_marks(site_records(config).mark_folders());
+  if (marks.revision > shared.revision) save_marks(config.state_dir, marks);
+}
+
+void keep_records(const Config& config, const RailMap& map, const Marks& marks, std::int64_t now) {
+  if (marks.ports.empty()) return record_faults(config.state_dir, map, now);
+  RailMap marked = map;
+  apply_marks(marks, marked);
+  record_faults(config.state_dir, marked, now);
+}
+
+std::string site_metrics(const Config& config, const RailMap& map, const Marks& marks,
+                         std::int64_t now) {
+  const SiteRecords site = site_records(config);
+  RailMap marked = map;
+  apply_marks(marks, marked);
+  const std::size_t findings = marked.findings.size();
+  drop_silenced(marks, now, marked);
+  std::string text = to_prometheus(marked);
+  Metric(text, "railyard_findings_silenced", "Findings that an admin has set aside for a time.")
+      .set(static_cast<double>(findings - marked.findings.size()));
+  Summary summary{.since = now - kMetricsPeriod};
+  read_site_jobs(site, {.since = summary.since}, {},
+                 [&](const JobRecord& job) { summary.add(job, now); });
+  return text + report_metrics(summary);
+}
+
+}  // namespace railyard
