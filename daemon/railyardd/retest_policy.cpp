@@ -8,7 +8,6 @@
 #include "topo/base/strings.h"
 #include "topo/health/probe_verdict.h"
 #include "topo/model/map_queries.h"
-#include "topo/model/node_index.h"
 
 namespace railyard {
 namespace {

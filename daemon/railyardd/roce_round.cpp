@@ -10,7 +10,7 @@
 #include "topo/base/strings.h"
 #include "topo/health/cable_history.h"
 #include "topo/infer/affinity.h"
-#include "topo/model/inventory_queries.h"
+#include "topo/model/inventory.h"
 #include "topo/model/map_queries.h"
 
 namespace railyard {

@@ -8,7 +8,7 @@
 #include "plugin/engine/preemption.h"
 #include "plugin/engine/question.h"
 #include "plugin/engine/waiting.h"
-#include "topo/base/bisection.h"
+#include "topo/place/bisection.h"
 
 namespace railyard {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "plugin/engine/engine.h"
 #include "plugin/engine/loader.h"
-#include "topo/model/node_index.h"
+#include "topo/model/map_queries.h"
 #include "topo/place/placer.h"
 
 namespace railyard {

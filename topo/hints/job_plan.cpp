@@ -4,7 +4,6 @@
 
 #include "topo/base/bits.h"
 #include "topo/base/error.h"
-#include "topo/model/hops.h"
 #include "topo/model/inventory.h"
 #include "topo/model/map_queries.h"
 

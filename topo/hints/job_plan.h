@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "topo/hints/plan.h"
-#include "topo/model/pairing_override.h"
+#include "topo/model/inventory.h"
 #include "topo/model/rail_map.h"
 
 namespace railyard {

@@ -10,7 +10,6 @@
 
 #include "topo/hints/plan.h"
 #include "topo/model/inventory.h"
-#include "topo/model/pairing_override.h"
 
 namespace railyard {
 

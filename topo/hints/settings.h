@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "topo/model/pairing_override.h"
+#include "topo/model/inventory.h"
 
 namespace railyard {
 

@@ -7,7 +7,7 @@
 
 #include "topo/hints/environment.h"
 #include "topo/model/ids.h"
-#include "topo/model/inventory_queries.h"
+#include "topo/model/inventory.h"
 
 namespace railyard {
 

@@ -10,7 +10,6 @@
 #include "topo/base/file.h"
 #include "topo/base/hostlist.h"
 #include "topo/model/map_queries.h"
-#include "topo/model/node_index.h"
 #include "topo/store/map_fields.h"
 
 namespace railyard {

@@ -12,7 +12,7 @@
 
 #include "topo/base/strings.h"
 #include "topo/infer/matching.h"
-#include "topo/model/inventory_queries.h"
+#include "topo/model/inventory.h"
 
 namespace railyard {
 namespace {

@@ -9,7 +9,6 @@
 #include "topo/infer/settings.h"
 #include "topo/model/finding.h"
 #include "topo/model/inventory.h"
-#include "topo/model/pairing_override.h"
 
 namespace railyard {
 

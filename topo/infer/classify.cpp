@@ -16,8 +16,8 @@
 #include "topo/base/strings.h"
 #include "topo/infer/affinity.h"
 #include "topo/infer/ethernet.h"
-#include "topo/model/inventory_queries.h"
-#include "topo/model/node_index.h"
+#include "topo/model/inventory.h"
+#include "topo/model/map_queries.h"
 
 namespace railyard::inference {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
-#include "topo/model/node_index.h"
+#include "topo/model/map_queries.h"
 
 namespace railyard::inference {
 namespace {

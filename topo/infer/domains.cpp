@@ -9,7 +9,7 @@
 #include <set>
 
 #include "topo/infer/clusters.h"
-#include "topo/model/node_index.h"
+#include "topo/model/map_queries.h"
 
 namespace railyard::inference {
 namespace {

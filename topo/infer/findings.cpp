@@ -8,7 +8,7 @@
 #include <tuple>
 
 #include "topo/base/hostlist.h"
-#include "topo/model/inventory_queries.h"
+#include "topo/model/inventory.h"
 
 namespace railyard::inference {
 namespace {

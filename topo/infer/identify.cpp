@@ -7,8 +7,8 @@
 #include "topo/base/strings.h"
 #include "topo/infer/description.h"
 #include "topo/infer/previous.h"
-#include "topo/model/inventory_queries.h"
-#include "topo/model/node_index.h"
+#include "topo/model/inventory.h"
+#include "topo/model/map_queries.h"
 
 namespace railyard::inference {
 namespace {

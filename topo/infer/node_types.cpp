@@ -9,7 +9,7 @@
 #include "topo/infer/affinity.h"
 #include "topo/infer/classify.h"
 #include "topo/infer/survey.h"
-#include "topo/model/inventory_queries.h"
+#include "topo/model/inventory.h"
 
 namespace railyard::inference {
 namespace {

@@ -17,7 +17,7 @@
 #include "topo/infer/matching.h"
 #include "topo/infer/previous.h"
 #include "topo/infer/survey.h"
-#include "topo/model/inventory_queries.h"
+#include "topo/model/inventory.h"
 
 namespace railyard::inference {
 namespace {

@@ -11,8 +11,7 @@
 #include <unordered_set>
 
 #include "topo/infer/findings.h"
-#include "topo/model/hops.h"
-#include "topo/model/inventory_queries.h"
+#include "topo/model/inventory.h"
 #include "topo/model/map_queries.h"
 
 namespace railyard {

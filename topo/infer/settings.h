@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "topo/model/pairing_override.h"
+#include "topo/model/inventory.h"
 
 namespace railyard {
 

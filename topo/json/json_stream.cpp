@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "topo/base/error.h"
+#include "topo/base/file.h"
 #include "topo/base/strings.h"
-#include "topo/base/text.h"
 #include "topo/json/json.h"
 
 namespace railyard {

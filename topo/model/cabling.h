@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "topo/model/ids.h"
-#include "topo/model/link.h"
 
 namespace railyard {
 

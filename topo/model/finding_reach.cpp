@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "topo/model/hops.h"
 #include "topo/model/map_queries.h"
 
 namespace railyard {

@@ -3,12 +3,103 @@
 #include <algorithm>
 #include <functional>
 #include <map>
+#include <numeric>
 
 #include "topo/base/bits.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
 
 namespace railyard {
+
+SwitchGraph::SwitchGraph(const RailMap& map)
+    : starts_(map.switches.size() + 1), neighbors_(2 * map.trunks.size()) {
+  for (const Trunk& trunk : map.trunks) {
+    ++starts_[index_of(trunk.a)];
+    ++starts_[index_of(trunk.b)];
+  }
+  std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
+  for (const Trunk& trunk : map.trunks) {
+    neighbors_[--starts_[index_of(trunk.a)]] = static_cast<std::uint32_t>(trunk.b);
+    neighbors_[--starts_[index_of(trunk.b)]] = static_cast<std::uint32_t>(trunk.a);
+  }
+}
+
+std::vector<std::uint8_t> SwitchGraph::hops_from(SwitchId from) const {
+  std::vector<std::uint8_t> links(starts_.size() - 1, kNoPath);
+  std::vector<std::uint32_t> queue{static_cast<std::uint32_t>(from)};
+  links[index_of(from)] = 0;
+  for (std::size_t next = 0; next < queue.size(); ++next) {
+    const std::uint32_t here = queue[next];
+    for (std::uint32_t i = starts_[here]; i < starts_[here + 1]; ++i) {
+      if (links[neighbors_[i]] != kNoPath) continue;
+      links[neighbors_[i]] = static_cast<std::uint8_t>(std::min(links[here] + 1, kNoPath - 1));
+      queue.push_back(neighbors_[i]);
+    }
+  }
+  for (const std::uint32_t reached : queue) {
+    if (links[reached] > 1) --links[reached];
+  }
+  return links;
+}
+
+std::vector<std::uint32_t> SwitchGraph::subnets() const {
+  const auto count = static_cast<std::uint32_t>(starts_.size() - 1);
+  std::vector<std::uint32_t> labels(count, count);
+  std::vector<std::uint32_t> open;
+  for (std::uint32_t first = 0; first < count; ++first) {
+    for (open.push_back(first); !open.empty();) {
+      const std::uint32_t here = open.back();
+      open.pop_back();
+      if (labels[here] != count) continue;
+      labels[here] = first;
+      open.insert(open.end(), neighbors_.begin() + starts_[here],
+                  neighbors_.begin() + starts_[here + 1]);
+    }
+  }
+  return labels;
+}
+
+namespace {
+
+using SharedKeys = std::unordered_map<std::string, std::optional<NodeId>>;
+
+void add_shared_key(SharedKeys& keys, std::string key, NodeId id) {
+  const auto [entry, added] = keys.try_emplace(std::move(key), id);
+  if (!added) entry->second.reset();
+}
+
+}  // namespace
+
+std::string short_host_name(std::string_view name) {
+  const bool address = name.find_first_not_of("0123456789.") == std::string_view::npos;
+  return to_lower(address ? name : name.substr(0, name.find('.')));
+}
+
+NodeIndex::NodeIndex(const RailMap& map) {
+  for (std::uint32_t i = 0; i < map.nodes.size(); ++i) add(map.nodes[i].name, NodeId{i});
+}
+
+NodeIndex::NodeIndex(std::span<const std::string> names) {
+  for (std::uint32_t i = 0; i < names.size(); ++i) add(names[i], NodeId{i});
+}
+
+void NodeIndex::add(const std::string& name, NodeId id) {
+  if (!exact_.try_emplace(name, id).second) return;
+  add_shared_key(by_lower_case_, to_lower(name), id);
+  std::string host = short_host_name(name);
+  if (host.size() != name.size()) add_shared_key(without_domain_, std::move(host), id);
+}
+
+std::optional<NodeId> NodeIndex::find(std::string_view name) const {
+  if (const auto it = exact_.find(std::string(name)); it != exact_.end()) return it->second;
+  if (const auto it = by_lower_case_.find(to_lower(name)); it != by_lower_case_.end()) {
+    return it->second;
+  }
+  const std::string host = short_host_name(name);
+  const SharedKeys& keys = host.size() == name.size() ? without_domain_ : by_lower_case_;
+  const auto it = keys.find(host);
+  return it == keys.end() ? std::nullopt : it->second;
+}
 
 RailMask rails_of(const Node& node) {
   RailMask rails = 0;

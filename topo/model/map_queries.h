@@ -1,16 +1,78 @@
-// The questions that are asked of a map. Those about distances are in hops.h.
+// The questions asked of a map: names, hops, health, and whether it can be trusted.
 #pragma once
 
 #include <array>
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "topo/model/rail_map.h"
 
 namespace railyard {
+
+// How far apart a map's groups and switches are, and which can reach each other.
+
+inline constexpr std::uint8_t kNoPath = 255;
+
+/// Between two groups of a hierarchical fabric.
+inline constexpr std::uint32_t kHopsInPod = 1;
+inline constexpr std::uint32_t kHopsBetweenPods = 3;
+
+/// The hops from one node to `nodes` others of a hierarchical fabric, of which so many are in its
+/// pod, and of those so many in its group.
+constexpr std::int64_t hops_to(std::int64_t nodes, std::int64_t in_pod, std::int64_t in_group) {
+  return kHopsBetweenPods * (nodes - in_pod) + kHopsInPod * (in_pod - in_group);
+}
+
+/// The switches of a map and the trunks between them. It does not refer to the map afterwards.
+class SwitchGraph {
+ public:
+  explicit SwitchGraph(const RailMap& map);
+
+  /// For each SwitchId, the switches that lie between it and `from` on a shortest path, or kNoPath.
+  /// That is 1 through a spine and 3 through the core. Two leaves cabled to each other count as 1,
+  /// so that only `from` itself is at 0. Takes time linear in the number of trunks.
+  std::vector<std::uint8_t> hops_from(SwitchId from) const;
+
+  /// For each SwitchId, a number that it shares with just those that it can reach.
+  std::vector<std::uint32_t> subnets() const;
+
+ private:
+  /// The neighbors of switch s are neighbors_[starts_[s]] up to neighbors_[starts_[s + 1]].
+  std::vector<std::uint32_t> starts_;
+  std::vector<std::uint32_t> neighbors_;
+};
+
+// Finds nodes by host name.
+
+/// Lower case, without the domain: "GPU1.example.org" gives "gpu1". An IPv4 address stays whole.
+std::string short_host_name(std::string_view name);
+
+/// It owns its copies of the names.
+class NodeIndex {
+ public:
+  explicit NodeIndex(const RailMap& map);
+  /// The NodeId of a name is its position in `names`.
+  explicit NodeIndex(std::span<const std::string> names);
+
+  /// The node of exactly this name; else the only one that differs from it just in case, or in
+  /// that one of the two names has a domain.
+  std::optional<NodeId> find(std::string_view name) const;
+
+ private:
+  void add(const std::string& name, NodeId id);
+
+  std::unordered_map<std::string, NodeId> exact_;
+  /// In these two, a key that several nodes share has no value.
+  std::unordered_map<std::string, std::optional<NodeId>> by_lower_case_;
+  std::unordered_map<std::string, std::optional<NodeId>> without_domain_;
+};
+
+// The questions that are asked of a map. Those about distances are in hops.h.
 
 // The stable words for a map's enumerations, as JSON, metrics and tables show them.
 

@@ -8,7 +8,6 @@
 
 #include "topo/model/finding.h"
 #include "topo/model/ids.h"
-#include "topo/model/link.h"
 
 namespace railyard {
 

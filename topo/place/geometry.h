@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "topo/model/hops.h"
+#include "topo/model/map_queries.h"
 
 namespace railyard::placing {
 

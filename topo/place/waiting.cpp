@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <iterator>
 
-#include "topo/base/bisection.h"
 #include "topo/base/bits.h"
+#include "topo/place/bisection.h"
 #include "topo/place/objective.h"
 
 namespace railyard {

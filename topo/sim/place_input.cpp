@@ -12,7 +12,6 @@
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
 #include "topo/model/map_queries.h"
-#include "topo/model/node_index.h"
 
 namespace railyard {
 namespace {

@@ -13,7 +13,6 @@
 #include "topo/base/table.h"
 #include "topo/json/json.h"
 #include "topo/model/map_queries.h"
-#include "topo/model/node_index.h"
 #include "topo/place/placer.h"
 #include "topo/sim/place_input.h"
 

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "topo/model/inventory.h"
-#include "topo/model/inventory_queries.h"
 #include "topo/slurm/slurm_conf.h"
 
 namespace railyard {

@@ -10,7 +10,6 @@
 #include "topo/base/strings.h"
 #include "topo/model/map_check.h"
 #include "topo/model/map_queries.h"
-#include "topo/model/node_index.h"
 #include "topo/slurm/topology_export.h"
 
 namespace railyard {

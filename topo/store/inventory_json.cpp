@@ -7,7 +7,7 @@
 #include <map>
 
 #include "topo/base/file.h"
-#include "topo/model/inventory_queries.h"
+#include "topo/model/inventory.h"
 #include "topo/model/map_check.h"
 #include "topo/store/map_fields.h"
 

@@ -14,7 +14,6 @@
 #include "topo/base/file.h"
 #include "topo/model/finding_reach.h"
 #include "topo/model/map_queries.h"
-#include "topo/model/node_index.h"
 #include "topo/store/codec.h"
 
 namespace railyard {

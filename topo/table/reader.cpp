@@ -10,8 +10,8 @@
 #include <utility>
 
 #include "topo/base/error.h"
+#include "topo/base/file.h"
 #include "topo/base/strings.h"
-#include "topo/base/text.h"
 
 namespace railyard {
 namespace {

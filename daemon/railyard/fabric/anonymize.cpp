@@ -12,7 +12,7 @@
 #include "topo/base/strings.h"
 #include "topo/infer/description.h"
 #include "topo/infer/wiring.h"
-#include "topo/model/node_index.h"
+#include "topo/model/map_queries.h"
 #include "topo/source/ib/dump.h"
 #include "topo/source/lldp/ethernet.h"
 #include "topo/store/codec.h"

@@ -9,7 +9,7 @@
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/config/config.h"
-#include "topo/model/inventory_queries.h"
+#include "topo/model/inventory.h"
 #include "topo/model/map_queries.h"
 #include "topo/store/inventory_json.h"
 

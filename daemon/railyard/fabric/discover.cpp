@@ -12,7 +12,6 @@
 #include "topo/config/config.h"
 #include "topo/infer/infer.h"
 #include "topo/model/map_queries.h"
-#include "topo/model/node_index.h"
 #include "topo/source/ib/dump.h"
 #include "topo/source/ib/names.h"
 #include "topo/source/ib/scan.h"

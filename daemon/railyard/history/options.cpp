@@ -9,7 +9,6 @@
 #include "topo/base/strings.h"
 #include "topo/config/config_keys.h"
 #include "topo/model/map_queries.h"
-#include "topo/model/node_index.h"
 #include "topo/table/values.h"
 
 namespace railyard {

@@ -8,7 +8,6 @@
 #include "topo/base/table.h"
 #include "topo/json/json.h"
 #include "topo/model/map_queries.h"
-#include "topo/model/node_index.h"
 #include "topo/store/printed_json.h"
 
 namespace railyard {

@@ -17,7 +17,7 @@
 #include "topo/hints/job_plan.h"
 #include "topo/hints/plan.h"
 #include "topo/infer/affinity.h"
-#include "topo/model/node_index.h"
+#include "topo/model/map_queries.h"
 #include "topo/slurm/task_devices.h"
 
 namespace railyard {

@@ -7,7 +7,7 @@
 #include "topo/base/strings.h"
 #include "topo/base/table.h"
 #include "topo/json/json.h"
-#include "topo/model/inventory_queries.h"
+#include "topo/model/inventory.h"
 
 namespace railyard {
 namespace {

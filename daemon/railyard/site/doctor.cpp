@@ -8,11 +8,11 @@
 #include <set>
 #include <system_error>
 
-#include "topo/base/deadline.h"
+#include "daemon/railyard/site/deadline.h"
 #include "topo/base/file.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
-#include "topo/model/node_index.h"
+#include "topo/model/map_queries.h"
 #include "topo/slurm/client.h"
 #include "topo/slurm/site_records.h"
 #include "topo/slurm/trusted_files.h"

@@ -8,7 +8,7 @@
 #include <filesystem>
 #include <set>
 
-#include "topo/base/deadline.h"
+#include "daemon/railyard/site/deadline.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"

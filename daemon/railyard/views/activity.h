@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "topo/model/node_index.h"
+#include "topo/model/map_queries.h"
 #include "topo/place/cost.h"
 #include "topo/place/placer.h"
 #include "topo/slurm/client.h"

@@ -13,7 +13,6 @@
 
 #include "tests/support/files.h"
 #include "tests/support/text.h"
-#include "topo/base/text.h"
 
 namespace railyard {
 namespace {

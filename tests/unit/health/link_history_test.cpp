@@ -3,7 +3,7 @@
 #include "topo/health/cable_history.h"
 #include "topo/health/hold_back.h"
 #include "topo/infer/infer.h"
-#include "topo/model/node_index.h"
+#include "topo/model/map_queries.h"
 #include "topo/sim/generate.h"
 
 namespace railyard {

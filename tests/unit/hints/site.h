@@ -8,7 +8,7 @@
 #include "topo/hints/hints.h"
 #include "topo/hints/job_plan.h"
 #include "topo/infer/infer.h"
-#include "topo/model/node_index.h"
+#include "topo/model/map_queries.h"
 #include "topo/sim/generate.h"
 
 namespace railyard::testing {

@@ -9,7 +9,6 @@
 #include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/base/strings.h"
-#include "topo/base/text.h"
 
 namespace railyard {
 namespace {

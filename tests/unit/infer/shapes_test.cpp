@@ -2,7 +2,6 @@
 #include <numeric>
 
 #include "tests/unit/infer/fabrics.h"
-#include "topo/model/hops.h"
 #include "topo/model/map_queries.h"
 
 namespace railyard::testing {

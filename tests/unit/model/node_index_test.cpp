@@ -1,4 +1,4 @@
-#include "topo/model/node_index.h"
+#include "topo/model/map_queries.h"
 
 #include <gtest/gtest.h>
 

@@ -11,7 +11,6 @@
 #include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/base/strings.h"
-#include "topo/base/text.h"
 #include "topo/table/reader.h"
 
 namespace railyard {

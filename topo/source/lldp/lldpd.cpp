@@ -10,7 +10,7 @@
 #include "topo/base/error.h"
 #include "topo/base/process.h"
 #include "topo/base/strings.h"
-#include "topo/model/inventory_queries.h"
+#include "topo/model/inventory.h"
 
 namespace railyard {
 namespace {

@@ -12,7 +12,7 @@
 #include "topo/infer/description.h"
 #include "topo/infer/findings.h"
 #include "topo/infer/wiring.h"
-#include "topo/model/node_index.h"
+#include "topo/model/map_queries.h"
 
 namespace railyard::lldp {
 namespace {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "topo/infer/clusters.h"
-#include "topo/model/inventory_queries.h"
+#include "topo/model/inventory.h"
 #include "topo/source/lldp/ethernet.h"
 
 namespace railyard::lldp {

@@ -14,7 +14,7 @@
 #include "topo/base/strings.h"
 #include "topo/json/json.h"
 #include "topo/json/json_stream.h"
-#include "topo/model/node_index.h"
+#include "topo/model/map_queries.h"
 
 namespace railyard {
 namespace {

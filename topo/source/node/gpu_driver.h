@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "topo/model/inventory_queries.h"
+#include "topo/model/inventory.h"
 
 namespace railyard {
 

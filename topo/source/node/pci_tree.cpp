@@ -6,7 +6,7 @@
 
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
-#include "topo/model/inventory_queries.h"
+#include "topo/model/inventory.h"
 
 namespace railyard {
 namespace {

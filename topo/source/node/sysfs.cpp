@@ -16,7 +16,7 @@
 #include <vector>
 
 #include "topo/base/strings.h"
-#include "topo/model/inventory_queries.h"
+#include "topo/model/inventory.h"
 #include "topo/source/node/gpu_driver.h"
 
 namespace railyard {
