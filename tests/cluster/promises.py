@@ -1,4 +1,4 @@
-"""The promises of docs/waiting.md and Slurm's own accounting, judged from snapshots alone.
+"""The promises of docs/placement.md and Slurm's own accounting, judged from snapshots alone.
 
 Each function yields a sentence for whatever is broken. Jobs ask for a fixed number of nodes and of
 GPUs on each, and for too few CPUs and too little memory to matter.
