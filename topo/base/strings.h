@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -37,7 +38,14 @@ std::optional<Number> parse_number(std::string_view text) {
   return value;
 }
 
-// Text, line by line.
+/// FNV-1a of 32 or 64 bits. Use it for what is stored, since std::hash may change between builds.
+template <typename Word>
+Word stable_hash(std::string_view text) {
+  constexpr bool kWide = sizeof(Word) == sizeof(std::uint64_t);
+  Word hash = kWide ? 0xcbf29ce484222325 : 0x811c9dc5;
+  for (const unsigned char c : text) hash = (hash ^ c) * (kWide ? 0x100000001b3U : 0x1000193U);
+  return hash;
+}
 
 /// Removes the first line from `text`, and returns it without its end.
 inline std::string_view take_line(std::string_view& text) {

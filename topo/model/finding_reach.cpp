@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "topo/base/strings.h"
 #include "topo/model/map_queries.h"
 
 namespace railyard {
@@ -32,15 +33,12 @@ std::string id_of(const Finding& finding) {
       fmt::format("{}\n{}\n{}\n{}\n{}\n{}\n{}", to_string(finding.kind), finding.node, finding.hca,
                   finding.switch_name, finding.port.value_or(0), finding.group,
                   located && finding.kind != FindingKind::LostUplinks ? "" : finding.message);
-  // FNV-1a, since the digits are stored and std::hash may change.
-  std::uint32_t digest = 2166136261U;
-  for (const unsigned char c : key) digest = (digest ^ c) * 16777619U;
-  return fmt::format("{:08x}", digest);
+  return fmt::format("{:08x}", stable_hash<std::uint32_t>(key));
 }
 
 ReachFinder::ReachFinder(const RailMap& map)
     : map_(map),
-      seats_(map.switches.size()),
+      node_ports_(map.switches.size()),
       below_(map.switches.size()),
       uplinks_(map.switches.size()) {
   for (std::size_t i = 0; i < map.switches.size(); ++i) {
@@ -49,7 +47,7 @@ ReachFinder::ReachFinder(const RailMap& map)
   for (std::size_t i = 0; i < map.nodes.size(); ++i) {
     nodes_.emplace(map.nodes[i].name, static_cast<NodeId>(i));
     for (const RailPort& port : map.nodes[i].ports) {
-      if (port.leaf) seats_[index_of(*port.leaf)].push_back({static_cast<NodeId>(i), &port});
+      if (port.leaf) node_ports_[index_of(*port.leaf)].push_back({static_cast<NodeId>(i), &port});
     }
   }
   for (const Trunk& trunk : map.trunks) {
@@ -63,11 +61,11 @@ ReachFinder::ReachFinder(const RailMap& map)
   }
 }
 
-FindingReach ReachFinder::over(const std::vector<Seat>& seats, Exposure exposure, double harm) {
+FindingReach ReachFinder::over(const std::vector<NodePort>& ports, Exposure exposure, double harm) {
   FindingReach reach{.exposure = exposure, .harm = harm};
-  for (const Seat& seat : seats) {
-    reach.nodes.push_back(seat.node);
-    reach.rails |= rail_bit(seat.port->rail) | rail_bit(seat.port->cabled_rail);
+  for (const NodePort& each : ports) {
+    reach.nodes.push_back(each.node);
+    reach.rails |= rail_bit(each.port->rail) | rail_bit(each.port->cabled_rail);
   }
   std::ranges::sort(reach.nodes);
   reach.nodes.erase(std::unique(reach.nodes.begin(), reach.nodes.end()), reach.nodes.end());
@@ -76,11 +74,11 @@ FindingReach ReachFinder::over(const std::vector<Seat>& seats, Exposure exposure
 
 FindingReach ReachFinder::at_node(const Finding& finding, NodeId id) const {
   const Node& node = map_.at(id);
-  std::vector<Seat> seats;
+  std::vector<NodePort> ports;
   const auto take = [&](const auto& wanted) {
-    if (!seats.empty()) return;
+    if (!ports.empty()) return;
     for (const RailPort& port : node.ports) {
-      if (wanted(port)) seats.push_back({id, &port});
+      if (wanted(port)) ports.push_back({id, &port});
     }
   };
   if (is_miscabling(finding.kind)) {
@@ -99,48 +97,49 @@ FindingReach ReachFinder::at_node(const Finding& finding, NodeId id) const {
   const bool of_a_gpu = finding.kind == FindingKind::PcieLinkDegraded && finding.hca.empty();
   const double harm = is_miscabling(finding.kind)
                           ? kHarmOfMiscabling
-                          : share_lost(finding) * static_cast<double>(of_a_gpu ? 1 : seats.size());
-  return over(seats, of_a_gpu ? Exposure::Node : Exposure::Port, harm);
+                          : share_lost(finding) * static_cast<double>(of_a_gpu ? 1 : ports.size());
+  return over(ports, of_a_gpu ? Exposure::Node : Exposure::Port, harm);
 }
 
-std::vector<ReachFinder::Seat> ReachFinder::seats_below(SwitchId top) const {
-  std::vector<Seat> seats;
-  std::vector<bool> seen(seats_.size());
+std::vector<ReachFinder::NodePort> ReachFinder::ports_below(SwitchId top) const {
+  std::vector<NodePort> ports;
+  std::vector<bool> seen(node_ports_.size());
   for (std::vector<SwitchId> next{top}; !next.empty();) {
     const std::size_t own = index_of(next.back());
     next.pop_back();
     if (seen[own]) continue;
     seen[own] = true;
-    seats.insert(seats.end(), seats_[own].begin(), seats_[own].end());
+    ports.insert(ports.end(), node_ports_[own].begin(), node_ports_[own].end());
     next.insert(next.end(), below_[own].begin(), below_[own].end());
   }
-  return seats;
+  return ports;
 }
 
-std::vector<ReachFinder::Seat> ReachFinder::seats_in_subnet_of(SwitchId id) const {
+std::vector<ReachFinder::NodePort> ReachFinder::ports_in_subnet_of(SwitchId id) const {
   const std::vector<std::uint32_t> subnets = SwitchGraph(map_).subnets();
-  std::vector<Seat> seats;
+  std::vector<NodePort> ports;
   for (std::size_t i = 0; i < subnets.size(); ++i) {
     if (subnets[i] != subnets[index_of(id)]) continue;
-    seats.insert(seats.end(), seats_[i].begin(), seats_[i].end());
+    ports.insert(ports.end(), node_ports_[i].begin(), node_ports_[i].end());
   }
-  return seats;
+  return ports;
 }
 
 FindingReach ReachFinder::at_switch(const Finding& finding, SwitchId id) const {
   const FindingKind kind = finding.kind;
   const bool of_subnet = kind == FindingKind::InactiveSubnet || kind == FindingKind::MissingSubnet;
-  const std::vector<Seat> seats = of_subnet ? seats_in_subnet_of(id) : seats_below(id);
-  const auto ports = static_cast<double>(seats.size());
+  const std::vector<NodePort> ports = of_subnet ? ports_in_subnet_of(id) : ports_below(id);
+  const auto count = static_cast<double>(ports.size());
   if (kind == FindingKind::MissingSwitch) {
-    return seats.empty() ? at_group(finding) : over(seats, Exposure::Spines, ports * kShareLost[0]);
+    return ports.empty() ? at_group(finding) : over(ports, Exposure::Spines, count * kShareLost[0]);
   }
   const Health mark = facts_of(kind).health;
-  const bool marks_its_ports =
-      !finding.port && mark != Health::Ok &&
-      std::ranges::all_of(seats, [mark](const Seat& seat) { return seat.port->health >= mark; });
+  const bool marks_its_ports = !finding.port && mark != Health::Ok &&
+                               std::ranges::all_of(ports, [mark](const NodePort& each) {
+                                 return each.port->health >= mark;
+                               });
   if (of_subnet || kind == FindingKind::MissingLeaf || marks_its_ports) {
-    return over(seats, Exposure::Port, ports * share_lost(finding));
+    return over(ports, Exposure::Port, count * share_lost(finding));
   }
   const double working = uplinks_[index_of(id)];
   double lost = share_lost(finding) * (finding.port ? 1 : std::max(working, 1.0));
@@ -148,14 +147,14 @@ FindingReach ReachFinder::at_switch(const Finding& finding, SwitchId id) const {
   const double designed =
       std::max(kind == FindingKind::LostUplinks ? working + lost : working, 1.0);
   // Above the leaves, many switches share the ports below them.
-  const double ports_per_cable = map_.at(id).tier == 1 ? ports / designed : 1;
-  return over(seats, Exposure::Uplinks, lost * ports_per_cable * kShareOnUplinks);
+  const double ports_per_cable = map_.at(id).tier == 1 ? count / designed : 1;
+  return over(ports, Exposure::Uplinks, lost * ports_per_cable * kShareOnUplinks);
 }
 
 // Where a missing spine was is not known, so it may matter to any job that leaves its group.
 FindingReach ReachFinder::at_group(const Finding& finding) const {
   const bool of_a_spine = finding.kind == FindingKind::MissingSwitch;
-  std::vector<Seat> seats;
+  std::vector<NodePort> ports;
   for (const Group& group : map_.groups) {
     if (!of_a_spine && group.name != finding.group) continue;
     for (const NodeId id : group.nodes) {
@@ -163,12 +162,12 @@ FindingReach ReachFinder::at_group(const Finding& finding) const {
         const bool lacks_leaf =
             !leaf_of(map_, group, port.rail, port.plane) &&
             (finding.hca.empty() || port.hca.empty() || port.hca == finding.hca);
-        if (lacks_leaf || finding.kind != FindingKind::MissingLeaf) seats.push_back({id, &port});
+        if (lacks_leaf || finding.kind != FindingKind::MissingLeaf) ports.push_back({id, &port});
       }
     }
   }
-  if (of_a_spine) return over(seats, Exposure::Spines, kShareOnUplinks);
-  return over(seats, Exposure::Port, static_cast<double>(seats.size()) * share_lost(finding));
+  if (of_a_spine) return over(ports, Exposure::Spines, kShareOnUplinks);
+  return over(ports, Exposure::Port, static_cast<double>(ports.size()) * share_lost(finding));
 }
 
 FindingReach ReachFinder::reach_of(const Finding& finding) const {

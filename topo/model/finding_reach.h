@@ -44,7 +44,7 @@ class ReachFinder {
   FindingReach reach_of(const Finding& finding) const;
 
  private:
-  struct Seat {
+  struct NodePort {
     NodeId node{};
     const RailPort* port = nullptr;
   };
@@ -52,15 +52,15 @@ class ReachFinder {
   FindingReach at_node(const Finding& finding, NodeId id) const;
   FindingReach at_switch(const Finding& finding, SwitchId id) const;
   FindingReach at_group(const Finding& finding) const;
-  std::vector<Seat> seats_below(SwitchId top) const;
-  std::vector<Seat> seats_in_subnet_of(SwitchId id) const;
-  static FindingReach over(const std::vector<Seat>& seats, Exposure exposure, double harm);
+  std::vector<NodePort> ports_below(SwitchId top) const;
+  std::vector<NodePort> ports_in_subnet_of(SwitchId id) const;
+  static FindingReach over(const std::vector<NodePort>& ports, Exposure exposure, double harm);
 
   const RailMap& map_;
   std::unordered_map<std::string_view, NodeId> nodes_;
   std::unordered_map<std::string_view, SwitchId> switches_;
   /// These three are by SwitchId.
-  std::vector<std::vector<Seat>> seats_;
+  std::vector<std::vector<NodePort>> node_ports_;
   std::vector<std::vector<SwitchId>> below_;
   std::vector<std::uint32_t> uplinks_;
 };

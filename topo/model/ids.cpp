@@ -35,11 +35,8 @@ std::optional<Guid> parse_guid(std::string_view text) {
   return Guid{bits};
 }
 
-// FNV-1a, since maps store the result and std::hash may change.
 Guid guid_for_name(std::string_view name) {
-  std::uint64_t bits = 0xcbf29ce484222325U;
-  for (const char c : name) bits = (bits ^ static_cast<unsigned char>(c)) * 0x100000001b3U;
-  return Guid{bits | std::uint64_t{3} << 56};
+  return Guid{stable_hash<std::uint64_t>(name) | std::uint64_t{3} << 56};
 }
 
 namespace {

@@ -98,6 +98,13 @@ bool share_a_port_guid(const Hca& a, const Hca& b) {
   });
 }
 
+bool is_smi_device(std::span<const Hca> hcas, const Hca& hca) {
+  return looks_like_smi(hca) && std::ranges::any_of(hcas, [&](const Hca& other) {
+           const bool same_function = !hca.bus_id.empty() && hca.bus_id == other.bus_id;
+           return !looks_like_smi(other) && (same_function || share_a_port_guid(hca, other));
+         });
+}
+
 /// A PCI function's digit and a port number.
 using CardPosition = std::pair<char, std::uint16_t>;
 
@@ -156,13 +163,6 @@ std::vector<std::uint8_t> bus_positions(const Inventory& inventory) {
         whole, [&](std::size_t other) { return inventory.gpus[other].bus_id < gpu.bus_id; }));
   }
   return positions;
-}
-
-bool is_smi_device(std::span<const Hca> hcas, const Hca& hca) {
-  return looks_like_smi(hca) && std::ranges::any_of(hcas, [&](const Hca& other) {
-           const bool same_function = !hca.bus_id.empty() && hca.bus_id == other.bus_id;
-           return !looks_like_smi(other) && (same_function || share_a_port_guid(hca, other));
-         });
 }
 
 void drop_smi_devices(std::vector<Hca>& hcas) {

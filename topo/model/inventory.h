@@ -14,8 +14,6 @@
 
 namespace railyard {
 
-// What one node reports about its own GPUs and HCAs.
-
 /// Nearest first, in nvidia-smi's words.
 enum class PciDistance : std::uint8_t { PIX, PXB, PHB, NODE, SYS };
 
@@ -196,11 +194,9 @@ std::vector<std::size_t> whole_gpus(const Inventory& inventory);
 /// For each of the GPUs, the position of its whole GPU in bus order.
 std::vector<std::uint8_t> bus_positions(const Inventory& inventory);
 
-/// Whether `hca` is the management-only twin of another of `hcas`. A ConnectX-8 shows each port a
-/// second time under the same GUID, as an "smi" device with a port for each plane.
-bool is_smi_device(std::span<const Hca> hcas, const Hca& hca);
-
-/// Removes those from `hcas`, or from an inventory and its distances.
+/// Removes the management-only twins of other HCAs, and in an inventory their distances too. A
+/// ConnectX-8 shows each port a second time under the same GUID, as an "smi" device with a port for
+/// each plane.
 void drop_smi_devices(std::vector<Hca>& hcas);
 void drop_smi_devices(Inventory& inventory);
 

@@ -1,4 +1,4 @@
-// The questions asked of a map: names, hops, health, and whether it can be trusted.
+// The questions asked of a map: hops, names, rails, health and kinds of node.
 #pragma once
 
 #include <array>
@@ -71,8 +71,6 @@ class NodeIndex {
   std::unordered_map<std::string, std::optional<NodeId>> by_lower_case_;
   std::unordered_map<std::string, std::optional<NodeId>> without_domain_;
 };
-
-// The questions that are asked of a map. Those about distances are in hops.h.
 
 // The stable words for a map's enumerations, as JSON, metrics and tables show them.
 
