@@ -1,46 +1,46 @@
 #include "topo/base/process.h"
 
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <spawn.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <optional>
 #include <system_error>
 #include <thread>
 
+#include "topo/base/file.h"
+
 namespace railyard {
 namespace {
 
+/// How long a process gets to end after a signal. One that is stuck in a driver outlives SIGKILL.
+constexpr std::chrono::seconds kTimeToEnd{2};
+
 // A file in memory for one of the child's streams. Unlike a pipe, it never blocks the child, and a
 // grandchild that keeps it open cannot hold us up.
-class CapturedStream {
+class CapturedStream : public OpenFile {
  public:
-  CapturedStream() : fd_(memfd_create("railyard", MFD_CLOEXEC)) {
-    if (fd_ < 0) throw std::system_error(errno, std::generic_category(), "memfd_create");
-    fcntl(fd_, F_SETFL, O_APPEND);
+  CapturedStream() : OpenFile(memfd_create("railyard", MFD_CLOEXEC)) {
+    if (fd() < 0) throw std::system_error(errno, std::generic_category(), "memfd_create");
+    fcntl(fd(), F_SETFL, O_APPEND);
   }
-  CapturedStream(const CapturedStream&) = delete;
-  CapturedStream& operator=(const CapturedStream&) = delete;
-  ~CapturedStream() { close(fd_); }
-
-  int fd() const { return fd_; }
 
   std::string text() const {
     std::string content;
     char buffer[16384];
-    for (ssize_t count = 0; (count = pread(fd_, buffer, sizeof buffer, content.size())) > 0;) {
+    for (ssize_t count = 0; (count = pread(fd(), buffer, sizeof buffer, content.size())) > 0;) {
       content.append(buffer, count);
     }
     return content;
   }
-
- private:
-  int fd_;
 };
 
 // Returns an errno value.
@@ -80,6 +80,28 @@ std::optional<int> wait_for_exit(pid_t pid, std::chrono::milliseconds limit, boo
   }
 }
 
+// Once `answer` has the whole result, `outcome` gets a '+'. For an error it gets a '-' and the
+// message. The exit status would not do, since a sanitizer changes it where a library leaks.
+[[noreturn]] void be_child(const std::function<std::string()>& work, pid_t parent, int answer,
+                           int outcome) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != parent) _exit(1);
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+  // The InfiniBand libraries print a line for each packet that is lost.
+  const int null = open("/dev/null", O_WRONLY);
+  dup2(null, STDOUT_FILENO);
+  dup2(null, STDERR_FILENO);
+  try {
+    if (write_all(answer, work())) write_all(outcome, "+");
+  } catch (const std::exception& error) {
+    write_all(outcome, std::string("-") + error.what());
+  }
+  // Not _exit: ibsim's preloaded library gives up its client slot in a destructor.
+  std::exit(0);
+}
+
 }  // namespace
 
 std::vector<char*> c_strings(std::vector<std::string>& strings) {
@@ -113,10 +135,39 @@ ProcessResult run_process(Launch launch, std::chrono::milliseconds deadline, int
   for (const int signal : {first_signal, SIGKILL}) {
     if (status) break;
     kill(-pid, signal);
-    status = wait_for_exit(pid, std::chrono::seconds(2), false);
+    status = wait_for_exit(pid, kTimeToEnd, false);
   }
   if (timed_out) throw_if_stopped();
   return {status.value_or(128 + SIGKILL), timed_out, output.text(), errors.text()};
+}
+
+std::string run_in_child(const std::function<std::string()>& work,
+                         std::chrono::milliseconds deadline) {
+  throw_if_stopped();
+  const CapturedStream answer;
+  const CapturedStream outcome;
+  // A caller that ignores SIGCHLD passes that on, and the child's status would be lost.
+  std::signal(SIGCHLD, SIG_DFL);
+  std::fflush(nullptr);
+  const pid_t parent = getpid();
+  const pid_t pid = fork();
+  if (pid < 0) throw std::system_error(errno, std::generic_category(), "fork");
+  if (pid == 0) be_child(work, parent, answer.fd(), outcome.fd());
+  const std::optional<int> status = wait_for_exit(pid, deadline, true);
+  if (!status) {
+    kill(pid, SIGKILL);
+    wait_for_exit(pid, kTimeToEnd, false);
+    throw_if_stopped();
+  }
+  const std::string said = outcome.text();
+  if (said == "+") return answer.text();
+  if (!said.empty()) throw std::runtime_error(said.substr(1));
+  if (!status) {
+    throw std::runtime_error(fmt::format("no answer within {:g} s", deadline.count() / 1000.0));
+  }
+  if (*status <= 128) throw std::runtime_error("the child process ended without an answer");
+  throw std::runtime_error(fmt::format("the child process died of signal {} ({})", *status - 128,
+                                       strsignal(*status - 128)));
 }
 
 }  // namespace railyard

@@ -1,9 +1,10 @@
-// This process's environment, and other programs, run with no shell and under a deadline.
+// This process's environment, and child processes, run with no shell and under a deadline.
 #pragma once
 
 #include <atomic>
 #include <chrono>
 #include <csignal>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -53,5 +54,11 @@ std::vector<char*> c_strings(std::vector<std::string>& strings);
 /// written so far is returned. After request_stop() the group is ended in the same way, and this
 /// throws Stopped.
 ProcessResult run_process(Launch launch, std::chrono::milliseconds deadline, int first_signal);
+
+/// Runs `work` in a forked child and returns its result. What the child prints is discarded, and it
+/// dies with the caller. Throws std::runtime_error if `work` throws, crashes or misses the
+/// deadline, and Stopped after request_stop().
+std::string run_in_child(const std::function<std::string()>& work,
+                         std::chrono::milliseconds deadline);
 
 }  // namespace railyard

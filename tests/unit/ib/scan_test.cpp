@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "topo/base/file.h"
-#include "topo/source/ib/child.h"
+#include "topo/base/process.h"
 #include "topo/source/ib/dump.h"
 #include "topo/source/ib/scan.h"
 

@@ -2,47 +2,48 @@
 #pragma once
 
 #include <chrono>
-#include <cstring>
-#include <functional>
-#include <stdexcept>
 #include <string>
-#include <string_view>
+#include <tuple>
 #include <type_traits>
+
+#include "topo/base/process.h"
 
 namespace railyard {
 
-/// Runs `work` in a forked child and returns its result. What the child prints is discarded, and it
-/// dies with the caller. Throws std::runtime_error if `work` throws, crashes or misses the
-/// deadline, and Stopped after request_stop().
-std::string run_in_child(const std::function<std::string()>& work,
-                         std::chrono::milliseconds deadline);
-
-/// Appends a value's bytes. Both ends are the same program, so the layout needs no care.
+/// Calls copy(address, size) on the bytes of a value, to write or to read them. Both ends are the
+/// same program, so the layout needs no care. A record with strings or vectors needs a members_of
+/// that ties its members.
 template <typename Value>
-requires std::is_trivially_copyable_v<Value>
-void pack(std::string& bytes, const Value& value) {
-  bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
+void copy_value(Value& value, const auto& copy) {
+  if constexpr (std::is_trivially_copyable_v<Value>) {
+    copy(&value, sizeof value);
+  } else if constexpr (requires { value.resize(0); }) {
+    std::size_t size = value.size();
+    copy_value(size, copy);
+    value.resize(size);
+    for (auto& element : value) copy_value(element, copy);
+  } else {
+    std::apply([&](auto&... member) { (copy_value(member, copy), ...); }, members_of(value));
+  }
 }
 
-inline void pack(std::string& bytes, const std::string& text) {
-  pack(bytes, text.size());
-  bytes += text;
-}
-
-/// Takes what pack() appended off the front of `bytes`.
-template <typename Value>
-requires std::is_trivially_copyable_v<Value>
-void unpack(std::string_view& bytes, Value& value) {
-  if (bytes.size() < sizeof value) throw std::runtime_error("the child's answer is cut short");
-  std::memcpy(&value, bytes.data(), sizeof value);
-  bytes.remove_prefix(sizeof value);
-}
-
-inline void unpack(std::string_view& bytes, std::string& text) {
-  std::size_t size = 0;
-  unpack(bytes, size);
-  text = bytes.substr(0, size);
-  bytes.remove_prefix(text.size());
+/// run_in_child for work that returns any value that copy_value takes.
+auto compute_in_child(const auto& work, std::chrono::milliseconds deadline) {
+  const auto work_to_bytes = [&] {
+    auto result = work();
+    std::string bytes;
+    copy_value(result, [&](const void* from, std::size_t size) {
+      bytes.append(static_cast<const char*>(from), size);
+    });
+    return bytes;
+  };
+  const std::string bytes = run_in_child(work_to_bytes, deadline);
+  decltype(work()) result;
+  std::size_t taken = 0;
+  copy_value(result, [&](void* to, std::size_t size) {
+    taken += bytes.copy(static_cast<char*>(to), size, taken);
+  });
+  return result;
 }
 
 }  // namespace railyard

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <memory>
+#include <stdexcept>
 #include <thread>
 #include <unordered_map>
 
@@ -94,29 +95,23 @@ class CounterReader {
   std::uint8_t reply_[1024] = {};
 };
 
-std::string pack_readings(const LocalPort& via, std::span<const PortAddress> ports,
-                          std::uint32_t per_second, std::chrono::milliseconds budget) {
-  CounterReader reader(via, per_second);
-  const auto end = CounterReader::Clock::now() + budget;
-  std::string bytes;
-  for (const PortAddress& address : ports) {
-    if (reader.next_query() >= end) break;
-    pack(bytes, reader.read(address));
-  }
-  return bytes;
-}
-
 }  // namespace
 
 std::vector<std::optional<CounterReading>> read_error_counters(const LocalPort& via,
                                                                std::span<const PortAddress> ports,
                                                                std::uint32_t per_second,
                                                                std::chrono::milliseconds budget) {
-  const std::string answer = run_in_child(
-      [&] { return pack_readings(via, ports, per_second, budget); }, budget + kCounterGrace);
-  std::vector<std::optional<CounterReading>> readings;
-  for (std::string_view bytes = answer; !bytes.empty();) unpack(bytes, readings.emplace_back());
-  return readings;
+  const auto read_all = [&] {
+    CounterReader reader(via, per_second);
+    const auto end = CounterReader::Clock::now() + budget;
+    std::vector<std::optional<CounterReading>> readings;
+    for (const PortAddress& address : ports) {
+      if (reader.next_query() >= end) break;
+      readings.push_back(reader.read(address));
+    }
+    return readings;
+  };
+  return compute_in_child(read_all, budget + kCounterGrace);
 }
 
 }  // namespace railyard

@@ -6,6 +6,7 @@
 #include <infiniband/umad.h>
 
 #include <algorithm>
+#include <bit>
 #include <memory>
 #include <stdexcept>
 #include <unordered_map>
@@ -15,127 +16,15 @@
 #include "topo/source/ib/child.h"
 
 namespace railyard {
-namespace {
 
-std::vector<LocalPort> list_ports_in_child(const ScanOptions& options) {
-  const auto list = [] {
-    std::string bytes;
-    for (const LocalPort& port : local_ports()) {
-      pack(bytes, port.hca);
-      pack(bytes, port.number);
-      pack(bytes, port.guid);
-      pack(bytes, port.sm_disabled);
-      pack(bytes, port.linked);
-    }
-    return bytes;
-  };
-  std::string answer;
-  try {
-    answer = run_in_child(list, options.deadline);
-  } catch (const std::runtime_error& error) {
-    throw std::runtime_error(fmt::format("cannot list the InfiniBand ports: {}", error.what()));
-  }
-  std::vector<LocalPort> ports;
-  for (std::string_view bytes = answer; !bytes.empty();) {
-    LocalPort& port = ports.emplace_back();
-    unpack(bytes, port.hca);
-    unpack(bytes, port.number);
-    unpack(bytes, port.guid);
-    unpack(bytes, port.sm_disabled);
-    unpack(bytes, port.linked);
-  }
-  return ports;
+auto members_of(LocalPort& port) {
+  return std::tie(port.hca, port.number, port.guid, port.sm_disabled, port.linked);
 }
 
-std::string pack_fabric(const Cabling& fabric) {
-  std::string bytes;
-  for (const Device& device : fabric.devices) {
-    pack(bytes, device.kind);
-    pack(bytes, device.guid);
-    pack(bytes, device.system_guid);
-    pack(bytes, device.vendor_id);
-    pack(bytes, device.device_id);
-    pack(bytes, device.description);
-    pack(bytes, device.port_count);
-    pack(bytes, device.ports.size());
-    for (const Port& port : device.ports) pack(bytes, port);
-  }
-  return bytes;
-}
-
-Cabling unpack_fabric(std::string_view bytes) {
-  Cabling fabric;
-  while (!bytes.empty()) {
-    Device& device = fabric.devices.emplace_back();
-    unpack(bytes, device.kind);
-    unpack(bytes, device.guid);
-    unpack(bytes, device.system_guid);
-    unpack(bytes, device.vendor_id);
-    unpack(bytes, device.device_id);
-    unpack(bytes, device.description);
-    unpack(bytes, device.port_count);
-    std::size_t ports = 0;
-    unpack(bytes, ports);
-    device.ports.resize(ports);
-    for (Port& port : device.ports) unpack(bytes, port);
-  }
-  return fabric;
-}
-
-// The port itself where it has no such twin.
-const LocalPort& twin_of(const LocalPort& port, bool sm_disabled,
-                         const std::vector<LocalPort>& ports) {
-  const auto twin = std::ranges::find_if(ports, [&](const LocalPort& other) {
-    return other.guid == port.guid && other.sm_disabled == sm_disabled;
-  });
-  return port.sm_disabled == sm_disabled || twin == ports.end() ? port : *twin;
-}
-
-Subnet subnet_of(const Cabling& fabric, const LocalPort& via) {
-  Subnet subnet{.via = via};
-  for (const Device& device : fabric.devices) {
-    if (device.kind == DeviceKind::Switch) subnet.switches.push_back(device.guid);
-  }
-  return subnet;
-}
-
-}  // namespace
-
-Scan scan_fabric(const ScanOptions& options) {
-  const std::vector<LocalPort> ports = list_ports_in_child(options);
-  if (std::ranges::none_of(ports, &LocalPort::linked)) {
-    throw std::runtime_error(
-        "this host has no InfiniBand port with a link; check ibstat, or run on a host that has "
-        "one");
-  }
-  Scan scan;
-  std::vector<Cabling> parts;
-  std::unordered_set<Guid> reached;
-  for (const LocalPort& via : ports) {
-    if (!via.linked || reached.contains(via.guid) || &twin_of(via, false, ports) != &via) continue;
-    try {
-      parts.push_back(unpack_fabric(run_in_child(
-          [&] { return pack_fabric(discover_subnet(via, options)); }, options.deadline)));
-    } catch (const std::runtime_error& error) {
-      scan.warnings.push_back(
-          fmt::format("cannot scan through {} port {}: {}", via.hca, via.number, error.what()));
-      continue;
-    }
-    scan.subnets.push_back(subnet_of(parts.back(), twin_of(via, true, ports)));
-    for (const Device& device : parts.back().devices) {
-      for (const Port& port : device.ports) reached.insert(port.guid);
-    }
-  }
-  if (parts.empty()) {
-    throw std::runtime_error(fmt::format(
-        "{}; a scan needs root and the module ib_umad, so see whether ibnetdiscover works",
-        fmt::join(scan.warnings, "; ")));
-  }
-  for (const LocalPort& port : ports) {
-    if (!reached.contains(port.guid)) scan.idle_ports.push_back(port);
-  }
-  scan.fabric = merge_cablings(std::move(parts));
-  return scan;
+// The others are Ethernet's.
+auto members_of(Device& device) {
+  return std::tie(device.kind, device.guid, device.system_guid, device.vendor_id, device.device_id,
+                  device.description, device.port_count, device.ports);
 }
 
 namespace {
@@ -149,21 +38,11 @@ std::uint32_t mad_field(std::span<const std::uint8_t> attribute, MAD_FIELDS fiel
   return mad_get_field(const_cast<std::uint8_t*>(attribute.data()), 0, field);
 }
 
-std::uint8_t lanes_of(PortInfo port) {
-  switch (mad_field(port, IB_PORT_LINK_WIDTH_ACTIVE_F)) {
-    case 1:
-      return 1;
-    case 2:
-      return 4;
-    case 4:
-      return 8;
-    case 8:
-      return 12;
-    case 16:
-      return 2;
-    default:
-      return 0;
-  }
+// PortInfo gives a width or a speed as one bit. `values` are in the order of those bits.
+template <typename Value>
+Value value_of_bit(std::uint32_t bit, std::initializer_list<Value> values) {
+  const std::size_t position = std::countr_zero(bit);
+  return std::has_single_bit(bit) && position < values.size() ? values.begin()[position] : Value{};
 }
 
 // LinkSpeedExtActive2 is bits 449 and 450, read here by hand because older releases of libibmad
@@ -175,34 +54,15 @@ bool runs_at_xdr(PortInfo port, PortInfo capabilities) {
 }
 
 Speed speed_of(PortInfo port, PortInfo capabilities, PortInfo mellanox) {
+  using enum Speed;
   if ((mad_field(capabilities, IB_PORT_CAPMASK_F) & kHasExtendedSpeeds) != 0) {
-    if (runs_at_xdr(port, capabilities)) return Speed::XDR;
-    switch (mad_field(port, IB_PORT_LINK_SPEED_EXT_ACTIVE_F)) {
-      case 0:
-        break;
-      case 1:
-        return Speed::FDR;
-      case 2:
-        return Speed::EDR;
-      case 4:
-        return Speed::HDR;
-      case 8:
-        return Speed::NDR;
-      default:
-        return Speed::Unknown;
-    }
+    if (runs_at_xdr(port, capabilities)) return XDR;
+    const std::uint32_t extended = mad_field(port, IB_PORT_LINK_SPEED_EXT_ACTIVE_F);
+    if (extended != 0) return value_of_bit(extended, {FDR, EDR, HDR, NDR});
   }
   const bool fdr10 = (mad_field(mellanox, IB_MLNX_EXT_PORT_LINK_SPEED_ACTIVE_F) & 1) != 0;
-  switch (mad_field(port, IB_PORT_LINK_SPEED_ACTIVE_F)) {
-    case 1:
-      return Speed::SDR;
-    case 2:
-      return Speed::DDR;
-    case 4:
-      return fdr10 ? Speed::FDR10 : Speed::QDR;
-    default:
-      return Speed::Unknown;
-  }
+  return value_of_bit(mad_field(port, IB_PORT_LINK_SPEED_ACTIVE_F),
+                      {SDR, DDR, fdr10 ? FDR10 : QDR});
 }
 
 // Unknown for a port whose PortInfo was lost on the way, and which is all zeros therefore.
@@ -279,12 +139,7 @@ void add_ports(const char* hca, std::vector<LocalPort>& ports) {
   }
 }
 
-}  // namespace
-
-LinkRate active_link_rate(PortInfo port, PortInfo capabilities, PortInfo mellanox) {
-  return {lanes_of(port), speed_of(port, capabilities, mellanox)};
-}
-
+// This host's InfiniBand ports, by name in natural order.
 std::vector<LocalPort> local_ports() {
   const std::unique_ptr<umad_device_node, void (*)(umad_device_node*)> devices(
       umad_get_ca_device_list(), umad_free_ca_device_list);
@@ -298,7 +153,8 @@ std::vector<LocalPort> local_ports() {
   return ports;
 }
 
-Cabling discover_subnet(const LocalPort& via, const ScanOptions& options) {
+// In the order of their GUIDs.
+std::vector<Device> discover_subnet(const LocalPort& via, const ScanOptions& options) {
   ibnd_config_t config{
       .max_smps = options.packets_in_flight, .flags = IBND_CONFIG_MLX_EPI, .mkey = options.m_key};
   std::string hca = via.hca;
@@ -313,10 +169,78 @@ Cabling discover_subnet(const LocalPort& via, const ScanOptions& options) {
             [](const ibnd_node_t* a, const ibnd_node_t* b) { return a->guid < b->guid; });
   NodePositions positions;
   for (const ibnd_node_t* node : nodes) positions.emplace(node, positions.size());
-  Cabling fabric;
-  fabric.devices.reserve(nodes.size());
-  for (ibnd_node_t* node : nodes) fabric.devices.push_back(to_device(*node, positions));
-  return fabric;
+  std::vector<Device> devices;
+  devices.reserve(nodes.size());
+  for (ibnd_node_t* node : nodes) devices.push_back(to_device(*node, positions));
+  return devices;
+}
+
+// Of the two devices that show one port of a planarized HCA, that with this flag. On any other HCA,
+// the port itself.
+const LocalPort& twin_of(const LocalPort& port, bool sm_disabled,
+                         const std::vector<LocalPort>& ports) {
+  const auto twin = std::ranges::find_if(ports, [&](const LocalPort& other) {
+    return other.guid == port.guid && other.sm_disabled == sm_disabled;
+  });
+  return port.sm_disabled == sm_disabled || twin == ports.end() ? port : *twin;
+}
+
+Subnet subnet_of(const Cabling& fabric, const LocalPort& via) {
+  Subnet subnet{.via = via};
+  for (const Device& device : fabric.devices) {
+    if (device.kind == DeviceKind::Switch) subnet.switches.push_back(device.guid);
+  }
+  return subnet;
+}
+
+}  // namespace
+
+LinkRate active_link_rate(PortInfo port, PortInfo capabilities, PortInfo mellanox) {
+  const std::uint32_t width = mad_field(port, IB_PORT_LINK_WIDTH_ACTIVE_F);
+  return {value_of_bit<std::uint8_t>(width, {1, 4, 8, 12, 2}),
+          speed_of(port, capabilities, mellanox)};
+}
+
+Scan scan_fabric(const ScanOptions& options) {
+  std::vector<LocalPort> ports;
+  try {
+    ports = compute_in_child(local_ports, options.deadline);
+  } catch (const std::runtime_error& error) {
+    throw std::runtime_error(fmt::format("cannot list the InfiniBand ports: {}", error.what()));
+  }
+  if (std::ranges::none_of(ports, &LocalPort::linked)) {
+    throw std::runtime_error(
+        "this host has no InfiniBand port with a link; check ibstat, or run on a host that has "
+        "one");
+  }
+  Scan scan;
+  std::vector<Cabling> parts;
+  std::unordered_set<Guid> reached;
+  for (const LocalPort& via : ports) {
+    if (!via.linked || reached.contains(via.guid) || &twin_of(via, false, ports) != &via) continue;
+    try {
+      parts.push_back(
+          {compute_in_child([&] { return discover_subnet(via, options); }, options.deadline)});
+    } catch (const std::runtime_error& error) {
+      scan.warnings.push_back(
+          fmt::format("cannot scan through {} port {}: {}", via.hca, via.number, error.what()));
+      continue;
+    }
+    scan.subnets.push_back(subnet_of(parts.back(), twin_of(via, true, ports)));
+    for (const Device& device : parts.back().devices) {
+      for (const Port& port : device.ports) reached.insert(port.guid);
+    }
+  }
+  if (parts.empty()) {
+    throw std::runtime_error(fmt::format(
+        "{}; a scan needs root and the module ib_umad, so see whether ibnetdiscover works",
+        fmt::join(scan.warnings, "; ")));
+  }
+  for (const LocalPort& port : ports) {
+    if (!reached.contains(port.guid)) scan.idle_ports.push_back(port);
+  }
+  scan.fabric = merge_cablings(std::move(parts));
+  return scan;
 }
 
 }  // namespace railyard
