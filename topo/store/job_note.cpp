@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <concepts>
 #include <ctime>
 #include <map>
 
@@ -16,59 +17,175 @@ namespace {
 
 constexpr std::string_view kNoteStart = "railyard: ";
 constexpr int kNoteVersion = 1;
+constexpr const char* kUnfitLayoutKey = "unfit_layout";
 constexpr const char* kUtcFormat = "%Y-%m-%dT%H:%M:%SZ";
 
 /// By NoteKind. A reader goes by the first word alone.
 constexpr std::array<std::string_view, 4> kNoteHeadings = {
     "placed", "shadow", "waiting for a better placement:", "never starts on the cluster as it is:"};
 
-std::string_view other_prefix(NoteKind kind) {
-  return kind == NoteKind::Shadow ? "would_" : "now_";
+// Each kind of value has a to_word, and a from_word that is false for a word that it cannot read.
+
+std::string to_word(std::string_view text) {
+  std::string word = printable(text);
+  std::ranges::replace(word, ' ', '_');
+  return word;
 }
 
-class NoteWriter {
- public:
-  explicit NoteWriter(NoteKind kind)
-      : line_(fmt::format("{}{}", kNoteStart, kNoteHeadings[index_of(kind)])) {}
+bool from_word(std::string_view word, std::string& text) {
+  text = word;
+  return true;
+}
 
-  void text(std::string_view key, std::string_view value) {
-    if (value.empty()) return;
-    std::string word = printable(value);
-    std::replace(word.begin(), word.end(), ' ', '_');
-    line_ += fmt::format(" {}={}", key, word);
+std::string to_word(std::integral auto number) { return std::to_string(number); }
+std::string to_word(double number) { return fmt::format("{:.3f}", number); }
+
+template <typename Number>
+bool from_word(std::string_view word, Number& number) {
+  const std::optional<Number> parsed = parse_number<Number>(word);
+  number = parsed.value_or(0);
+  return parsed.has_value();
+}
+
+using Time = std::optional<std::int64_t>;
+
+std::string to_word(const Time& time) { return time ? to_utc_text(*time) : ""; }
+
+bool from_word(std::string_view word, Time& time) {
+  const std::string text(word);
+  std::tm parts{};
+  const char* rest = strptime(text.c_str(), kUtcFormat, &parts);
+  time = timegm(&parts);
+  return rest != nullptr && *rest == '\0';
+}
+
+std::string to_word(const std::optional<ParallelLayout>& layout) {
+  return layout ? to_string(*layout) : "";
+}
+
+bool from_word(std::string_view word, std::optional<ParallelLayout>& layout) try {
+  layout = parse_layout(word);
+  return true;
+} catch (const InputError&) {
+  // A later release may know more dimensions.
+  return true;
+}
+
+/// HOST/RAIL/FAULT for each.
+std::string to_word(const std::vector<NotedAvoidance>& avoided) {
+  std::string text;
+  for (const NotedAvoidance& one : avoided) {
+    text += fmt::format("{}{}/{}/{}", text.empty() ? "" : ",", one.host, one.rail, one.fault);
   }
+  return to_word(text);
+}
 
-  void count(std::string_view key, std::int64_t value) {
-    if (value != 0) text(key, std::to_string(value));
+bool from_word(std::string_view word, std::vector<NotedAvoidance>& avoided) {
+  for (const std::string_view item : split(word, ",")) {
+    const std::vector<std::string_view> parts = split(item, "/");
+    std::uint32_t rail = 0;
+    if (parts.size() != 3 || !from_word(parts[1], rail)) return false;
+    avoided.push_back({std::string(parts[0]), rail, std::string(parts[2])});
   }
+  return true;
+}
 
-  void time(std::string_view key, std::optional<std::int64_t> value) {
-    if (value) text(key, to_utc_text(*value));
+/// GPUS/CPUS/MEGABYTES*NODES for each run of equal shares, with the GPUs as a decimal mask.
+std::string to_word(const std::vector<NotedShare>& shares) {
+  std::string text;
+  for (auto run = shares.begin(); run != shares.end();) {
+    const auto end =
+        std::find_if(run, shares.end(), [&](const auto& each) { return each != *run; });
+    text += fmt::format("{}{}/{}/{}*{}", text.empty() ? "" : ",", run->gpus, run->cpus, run->memory,
+                        end - run);
+    run = end;
   }
+  return text;
+}
 
-  void placement(std::string_view prefix, const std::optional<NotedPlacement>& noted) {
-    if (!noted) return;
-    const auto key = [prefix](const char* name) { return std::string(prefix) + name; };
-    const Cost& cost = noted->cost;
-    text(key("groups"), std::to_string(cost.groups));
-    text(key("pair_hops"), fmt::format("{:.3f}", cost.pair_hops));
-    text(key("ring_hops"), fmt::format("{:.3f}", cost.ring_hops));
-    text(key("aligned"), cost.aligned ? "yes" : "no");
-    text(key("ideal_hops"), fmt::format("{:.3f}", cost.ideal_pair_hops));
-    count(key("domains"), cost.domains);
-    count(key("ideal_domains"), cost.ideal_domains);
-    if (cost.spread > 0) text(key("spread"), fmt::format("{:.3f}", cost.spread));
-    if (cost.ideal_spread > 0) text(key("ideal_spread"), fmt::format("{:.3f}", cost.ideal_spread));
-    if (cost.slowdown > 0) text(key("slowdown"), fmt::format("{:.3f}", cost.slowdown));
-    count(key("unhealthy"), cost.unhealthy_nodes);
-    text(key("nvlink"), cost.within_nvlink ? "" : "split");
-    text(key("hosts"), noted->hosts);
+bool from_word(std::string_view word, std::vector<NotedShare>& shares) {
+  for (const std::string_view run : split(word, ",")) {
+    const std::vector<std::string_view> parts = split(run, "/*");
+    NotedShare share;
+    std::size_t nodes = 0;
+    if (parts.size() != 4 || !from_word(parts[0], share.gpus) || !from_word(parts[1], share.cpus) ||
+        !from_word(parts[2], share.memory) || !from_word(parts[3], nodes) ||
+        nodes > kMaxNodes - shares.size()) {
+      return false;
+    }
+    shares.insert(shares.end(), nodes, share);
   }
+  return true;
+}
 
-  const std::string& line() const { return line_; }
+// The line's keys, stated once for NoteWriter and NoteReader. An empty word is never written.
+//
+//   field(key, value)               key=value
+//   sparse(key, number)             the same, unless the number is 0
+//   flag(key, value, yes, no)       key=yes or key=no
+//   has(key, part)                  whether the note has the optional part that `key` stands for
 
- private:
-  std::string line_;
+void visit_placement(const std::string& prefix, auto& noted, auto& words) {
+  if (!words.has(prefix + "groups", noted)) return;
+  auto& cost = noted->cost;
+  words.field(prefix + "groups", cost.groups);
+  words.field(prefix + "pair_hops", cost.pair_hops);
+  words.field(prefix + "ring_hops", cost.ring_hops);
+  words.flag(prefix + "aligned", cost.aligned, "yes", "no");
+  words.field(prefix + "ideal_hops", cost.ideal_pair_hops);
+  words.sparse(prefix + "domains", cost.domains);
+  words.sparse(prefix + "ideal_domains", cost.ideal_domains);
+  words.sparse(prefix + "spread", cost.spread);
+  words.sparse(prefix + "ideal_spread", cost.ideal_spread);
+  words.sparse(prefix + "slowdown", cost.slowdown);
+  words.sparse(prefix + "unhealthy", cost.unhealthy_nodes);
+  words.flag(prefix + "nvlink", cost.within_nvlink, "", "split");
+  words.field(prefix + "hosts", noted->hosts);
+}
+
+void visit_note(auto& note, auto& words) {
+  const bool placed = note.kind == NoteKind::Placed;
+  const bool shadow = note.kind == NoteKind::Shadow;
+  if (!placed) words.field("why", note.why);
+  visit_placement("", note.placement, words);
+  words.field("in", note.group_names);
+  words.field("racks", note.domain_names);
+  words.field("rails", note.rails);
+  words.flag("order", note.ordered, "rank", "");
+  if (!note.ordered) words.flag("order", note.by_host_file, "hostfile", "");
+  if (!note.ordered && !note.by_host_file) words.flag("order", note.by_topology, "topology", "");
+  words.field("spares", note.spares);
+  words.field("ignored", note.ignored);
+  words.field(note.layout_unfit ? kUnfitLayoutKey : "layout", note.layout);
+  words.sparse("unmapped", note.unmapped);
+  if (placed) words.field("stock", note.why);
+  words.field("expected", note.expected);
+  words.field("deadline", note.deadline);
+  words.field("since", note.since);
+  words.field("keeps", note.kept);
+  words.field("shares", note.shares);
+  visit_placement(shadow ? "would_" : "now_", note.other, words);
+  words.sparse(shadow ? "would_wait" : "waited", note.waited);
+  words.sparse("held_gpu_s", note.held_gpu_seconds);
+  words.field("avoided", note.avoided);
+  words.sparse("avoided_count", note.avoided_count);
+  words.sparse("request", note.request);
+}
+
+struct NoteWriter {
+  void field(std::string_view key, const auto& value) {
+    const std::string word = to_word(value);
+    if (!word.empty()) line.append(" ").append(key).append("=").append(word);
+  }
+  void sparse(std::string_view key, auto number) {
+    if (number != 0) field(key, number);
+  }
+  void flag(std::string_view key, bool value, std::string_view yes, std::string_view no) {
+    field(key, value ? yes : no);
+  }
+  bool has(std::string_view /*key*/, const auto& part) { return part.has_value(); }
+
+  std::string line;
 };
 
 [[noreturn]] void refuse_note(std::string_view what) {
@@ -87,109 +204,26 @@ class NoteReader {
     }
   }
 
-  std::string text(std::string_view key) const {
+  std::string_view word(std::string_view key) const {
     const auto found = values_.find(key);
-    return found == values_.end() ? "" : std::string(found->second);
+    return found == values_.end() ? "" : found->second;
   }
-
-  template <typename Number>
-  Number number(std::string_view key) const {
-    const std::string value = text(key);
-    const auto parsed = value.empty() ? Number{} : parse_number<Number>(value);
-    if (!parsed) refuse_note(key);
-    return *parsed;
+  void field(std::string_view key, auto& value) const {
+    const std::string_view given = word(key);
+    if (!given.empty() && !from_word(given, value)) refuse_note(key);
   }
-
-  std::optional<std::int64_t> time(std::string_view key) const {
-    const std::string value = text(key);
-    if (value.empty()) return std::nullopt;
-    std::tm parts{};
-    const char* rest = strptime(value.c_str(), kUtcFormat, &parts);
-    if (rest == nullptr || *rest != '\0') refuse_note(key);
-    return timegm(&parts);
+  void sparse(std::string_view key, auto& number) const { field(key, number); }
+  void flag(std::string_view key, bool& value, std::string_view yes, std::string_view no) const {
+    value = yes.empty() ? word(key) != no : word(key) == yes;
   }
-
-  std::optional<NotedPlacement> placement(std::string_view prefix) const {
-    const auto key = [prefix](const char* name) { return std::string(prefix) + name; };
-    if (text(key("groups")).empty()) return std::nullopt;
-    return NotedPlacement{.hosts = text(key("hosts")),
-                          .cost = {.pair_hops = number<double>(key("pair_hops")),
-                                   .ring_hops = number<double>(key("ring_hops")),
-                                   .ideal_pair_hops = number<double>(key("ideal_hops")),
-                                   .groups = number<std::uint32_t>(key("groups")),
-                                   .unhealthy_nodes = number<std::uint32_t>(key("unhealthy")),
-                                   .aligned = text(key("aligned")) == "yes",
-                                   .within_nvlink = text(key("nvlink")) != "split",
-                                   .domains = number<std::uint32_t>(key("domains")),
-                                   .ideal_domains = number<std::uint32_t>(key("ideal_domains")),
-                                   .spread = number<double>(key("spread")),
-                                   .ideal_spread = number<double>(key("ideal_spread")),
-                                   .slowdown = number<double>(key("slowdown"))}};
-  }
-
-  std::optional<ParallelLayout> layout() const try {
-    const std::string value = text("layout") + text("unfit_layout");
-    return value.empty() ? std::nullopt : std::optional(parse_layout(value));
-  } catch (const InputError&) {
-    // A later release may know more dimensions.
-    return std::nullopt;
+  bool has(std::string_view key, auto& part) const {
+    if (!word(key).empty()) part.emplace();
+    return part.has_value();
   }
 
  private:
   std::map<std::string_view, std::string_view> values_;
 };
-
-std::string avoidances_text(const std::vector<NotedAvoidance>& avoided) {
-  std::string text;
-  for (const NotedAvoidance& one : avoided) {
-    text += fmt::format("{}{}/{}/{}", text.empty() ? "" : ",", one.host, one.rail, one.fault);
-  }
-  return text;
-}
-
-std::vector<NotedAvoidance> parse_avoidances(const std::string& text) {
-  std::vector<NotedAvoidance> avoided;
-  for (const std::string_view item : split(text, ",")) {
-    const auto parts = split(item, "/");
-    const auto rail = parts.size() == 3 ? parse_number<std::uint32_t>(parts[1]) : std::nullopt;
-    if (!rail) refuse_note("avoided");
-    avoided.push_back({std::string(parts[0]), *rail, std::string(parts[2])});
-  }
-  return avoided;
-}
-
-std::string_view order_word(const JobNote& note) {
-  if (note.ordered) return "rank";
-  if (note.by_host_file) return "hostfile";
-  return note.by_topology ? "topology" : "";
-}
-
-/// GPUS/CPUS/MEGABYTES*NODES for each run of equal shares, with the GPUs as a decimal mask.
-std::string shares_text(const std::vector<NotedShare>& shares) {
-  std::string text;
-  for (auto run = shares.begin(); run != shares.end();) {
-    const auto end =
-        std::find_if(run, shares.end(), [&](const auto& each) { return each != *run; });
-    text += fmt::format("{}{}/{}/{}*{}", text.empty() ? "" : ",", run->gpus, run->cpus, run->memory,
-                        end - run);
-    run = end;
-  }
-  return text;
-}
-
-std::vector<NotedShare> parse_shares(const std::string& text) {
-  std::vector<NotedShare> shares;
-  for (const std::string_view run : split(text, ",")) {
-    std::vector<std::uint64_t> numbers;
-    for (const std::string_view word : split(run, "/*")) {
-      if (const auto number = parse_number<std::uint64_t>(word)) numbers.push_back(*number);
-    }
-    if (numbers.size() != 4 || numbers[3] > kMaxNodes - shares.size()) refuse_note("shares");
-    shares.insert(shares.end(), numbers[3],
-                  {numbers[0], static_cast<std::uint32_t>(numbers[1]), numbers[2]});
-  }
-  return shares;
-}
 
 NoteKind parse_note_kind(std::string_view line) {
   const auto first_word = [](std::string_view text) { return text.substr(0, text.find(' ')); };
@@ -201,39 +235,18 @@ NoteKind parse_note_kind(std::string_view line) {
 
 JobNote parse_note(std::string_view line) {
   const NoteReader reader(line);
-  const int version = reader.number<int>("v");
+  int version = 0;
+  reader.field("v", version);
   if (version < 1) refuse_note("version, or was cut short");
   if (version > kNoteVersion) {
     throw InputError(fmt::format(
         "the job's record has format version {}, newer than this program; upgrade Railyard",
         version));
   }
-  const NoteKind kind = parse_note_kind(line);
-  return {.kind = kind,
-          .placement = reader.placement(""),
-          .other = reader.placement(other_prefix(kind)),
-          .group_names = reader.text("in"),
-          .domain_names = reader.text("racks"),
-          .rails = reader.text("rails"),
-          .why = reader.text(kind == NoteKind::Placed ? "stock" : "why"),
-          .unmapped = reader.number<std::uint32_t>("unmapped"),
-          .avoided = parse_avoidances(reader.text("avoided")),
-          .avoided_count = reader.number<std::uint32_t>("avoided_count"),
-          .waited = reader.number<std::int64_t>(kind == NoteKind::Shadow ? "would_wait" : "waited"),
-          .held_gpu_seconds = reader.number<std::int64_t>("held_gpu_s"),
-          .since = reader.time("since"),
-          .expected = reader.time("expected"),
-          .deadline = reader.time("deadline"),
-          .kept = reader.text("keeps"),
-          .shares = parse_shares(reader.text("shares")),
-          .request = reader.number<std::uint32_t>("request"),
-          .ordered = reader.text("order") == "rank",
-          .by_topology = reader.text("order") == "topology",
-          .by_host_file = reader.text("order") == "hostfile",
-          .spares = reader.text("spares"),
-          .ignored = reader.text("ignored"),
-          .layout = reader.layout(),
-          .layout_unfit = !reader.text("unfit_layout").empty()};
+  JobNote note{.kind = parse_note_kind(line),
+               .layout_unfit = !reader.word(kUnfitLayoutKey).empty()};
+  visit_note(note, reader);
+  return note;
 }
 
 }  // namespace
@@ -246,32 +259,10 @@ std::set<std::string> spare_nodes(const JobNote& note) try {
 }
 
 std::string to_note_line(const JobNote& note) {
-  NoteWriter writer(note.kind);
-  if (note.kind != NoteKind::Placed) writer.text("why", note.why);
-  writer.placement("", note.placement);
-  writer.text("in", note.group_names);
-  writer.text("racks", note.domain_names);
-  writer.text("rails", note.rails);
-  writer.text("order", order_word(note));
-  writer.text("spares", note.spares);
-  writer.text("ignored", note.ignored);
-  if (note.layout)
-    writer.text(note.layout_unfit ? "unfit_layout" : "layout", to_string(*note.layout));
-  writer.count("unmapped", note.unmapped);
-  if (note.kind == NoteKind::Placed) writer.text("stock", note.why);
-  writer.time("expected", note.expected);
-  writer.time("deadline", note.deadline);
-  writer.time("since", note.since);
-  writer.text("keeps", note.kept);
-  writer.text("shares", shares_text(note.shares));
-  writer.placement(other_prefix(note.kind), note.other);
-  writer.count(note.kind == NoteKind::Shadow ? "would_wait" : "waited", note.waited);
-  writer.count("held_gpu_s", note.held_gpu_seconds);
-  writer.text("avoided", avoidances_text(note.avoided));
-  writer.count("avoided_count", note.avoided_count);
-  writer.count("request", note.request);
-  writer.count("v", kNoteVersion);
-  return writer.line();
+  NoteWriter writer{fmt::format("{}{}", kNoteStart, kNoteHeadings[index_of(note.kind)])};
+  visit_note(note, writer);
+  writer.field("v", kNoteVersion);
+  return std::move(writer.line);
 }
 
 std::optional<JobNote> find_note(std::string_view comment) {
