@@ -3,11 +3,11 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <fstream>
 
 #include "topo/base/file.h"
+#include "topo/config/config_keys.h"
 #include "topo/store/codec.h"
 #include "topo/store/job_note.h"
 
@@ -18,7 +18,6 @@ constexpr JsonFormat kControllerStatusFormat{
     .noun = "status file", .advice = "slurmctld writes it again when it restarts"};
 constexpr JsonFormat kDaemonStatusFormat{.noun = "status file",
                                          .advice = "railyardd's next sweep replaces the file"};
-constexpr std::array<std::string_view, 3> kModeWords{"on", "shadow", "off"};
 
 template <typename Status>
 std::optional<Status> load_status(const JsonFormat& format, const std::string& path) {

@@ -4,7 +4,7 @@
 
 #include "tests/support/files.h"
 #include "tests/support/text.h"
-#include "topo/config/config_keys.h"
+#include "topo/base/error.h"
 
 namespace railyard {
 namespace {
@@ -102,17 +102,15 @@ TEST(Config, LiesBesideSlurmConf) {
 }
 
 TEST(ConfigKeys, TimesTakeUnits) {
-  std::int64_t seconds = 0;
-  const ConfigKey key = seconds_key("Wait", seconds, 5);
+  const auto interval = [](const std::string& text) {
+    return parse_config("InventoryInterval=" + text, "f").daemon.inventory_interval_seconds;
+  };
   const std::pair<const char*, std::int64_t> cases[] = {
       {"90", 90},   {"90s", 90},     {"10 m", 600},
       {"2h", 7200}, {"2w", 1209600}, {"4000000000d", 345600000000000}};
-  for (const auto& [text, value] : cases) {
-    key.set(text);
-    EXPECT_EQ(seconds, value);
-  }
-  for (const char* text : {"", "m", "-5", "1.5h", "10:00", "4"}) {
-    EXPECT_THROW(key.set(text), InputError) << text;
+  for (const auto& [text, value] : cases) EXPECT_EQ(interval(text), value);
+  for (const char* text : {"", "m", "-5", "1.5h", "10:00", "59"}) {
+    EXPECT_THROW(interval(text), InputError) << text;
   }
 }
 
@@ -138,28 +136,24 @@ TEST(Config, TheLimitOnNamesHoldsForAllItsListsTogether) {
 }
 
 TEST(ConfigKeys, NumbersKeepToTheirRange) {
-  std::uint32_t count = 0;
-  double share = 0;
-  count_key("Count", count, 1, 10).set("010");
-  number_key("Share", share, 0, 1).set("0.25");
-  EXPECT_EQ(count, 10);
-  EXPECT_EQ(share, 0.25);
-  for (const char* text : {"", "11", "-1", "0,5", "nan", "inf", "1x"}) {
-    EXPECT_THROW(count_key("Count", count, 1, 10).set(text), InputError) << text;
-    EXPECT_THROW(number_key("Share", share, 0, 1).set(text), InputError) << text;
+  EXPECT_EQ(parse_config("ScanPackets=010", "f").daemon.scan_packets, 10);
+  EXPECT_EQ(parse_config("ProbePeerShare=0.25", "f").probe.slow.peer_share, 0.25);
+  for (const std::string text : {"", "65", "-1", "0,5", "nan", "inf", "1x"}) {
+    EXPECT_THROW(parse_config("ScanPackets=" + text, "f"), InputError) << text;
+    EXPECT_THROW(parse_config("ProbePeerShare=" + text, "f"), InputError) << text;
   }
 }
 
 TEST(ConfigKeys, FlagsTakeTheUsualWords) {
-  bool flag = false;
+  const auto flag = [](const std::string& text) {
+    return parse_config("Hints=" + text, "f").hints.enabled;
+  };
   for (const auto& [yes, no] :
        {std::pair("Yes", "NO"), {"on", "off"}, {"true", "false"}, {"1", "0"}}) {
-    flag_key("Flag", flag).set(yes);
-    EXPECT_TRUE(flag);
-    flag_key("Flag", flag).set(no);
-    EXPECT_FALSE(flag);
+    EXPECT_TRUE(flag(yes));
+    EXPECT_FALSE(flag(no));
   }
-  EXPECT_THROW(flag_key("Flag", flag).set("2"), InputError);
+  EXPECT_THROW(flag("2"), InputError);
 }
 
 }  // namespace
