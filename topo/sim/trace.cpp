@@ -22,6 +22,7 @@ constexpr double kFirstLikelySerial = 40179;
 constexpr double kLastLikelySerial = 58441;
 /// As seconds since the epoch this is over 30,000 years away.
 constexpr double kLeastMilliseconds = 1e12;
+constexpr double kLongestSpan = 1e12;
 constexpr double kLargestCount = 1e9;
 /// Slurm stores no limit as one of the two largest numbers of minutes in 32 bits.
 constexpr double kLeastEndlessLimit = 60.0 * (UINT32_MAX - 1);
@@ -30,15 +31,17 @@ bool is_likely_serial(double number) {
   return number >= kFirstLikelySerial && number < kLastLikelySerial;
 }
 
+std::optional<std::uint32_t> as_count(double number) {
+  if (number > kLargestCount || number != std::floor(number)) return std::nullopt;
+  return static_cast<std::uint32_t>(number);
+}
+
 /// Takes sacct's K for 1,024.
 std::optional<std::uint32_t> parse_count(std::string_view text) {
   const bool in_k = text.ends_with('K');
   const std::optional<double> value =
       parse_amount(text.substr(0, text.size() - (in_k ? 1 : 0)), '.');
-  if (!value) return std::nullopt;
-  const double count = in_k ? std::round(*value * 1024) : *value;
-  if (count > kLargestCount || count != std::floor(count)) return std::nullopt;
-  return static_cast<std::uint32_t>(count);
+  return value ? as_count(in_k ? std::round(*value * 1024) : *value) : std::nullopt;
 }
 
 [[noreturn]] void refuse_cell(const TraceRow& row, TraceColumn column, std::string_view why) {
@@ -129,54 +132,33 @@ Spelling survey_spelling(std::string_view text) {
 /// Reads a row's numbers and dates. Throws InputError that names the heading and the value.
 class TraceValues {
  public:
-  TraceValues(std::string_view text, SpellingOptions options) : text_(text), options_(options) {}
+  TraceValues(std::string_view text, SpellingOptions options)
+      : text_(text), options_(options), date_order_(options.date_order) {}
 
   double instant(const TraceRow& row, TraceColumn column) {
-    if (const std::optional<double> number = amount(row, column, false)) {
-      const double unit = row.heading(column).unit;
-      if (unit == 1 && is_likely_serial(*number) && spelling().like_serials &&
-          spelling().fine_fractions) {
-        return std::round((*number - kSerialOfEpoch) * 86400);
-      }
-      return unit == 1 && *number >= kLeastMilliseconds ? *number / 1000 : *number * unit;
+    const std::optional<double> number = amount(row, column, false);
+    if (!number) return date(row, column).seconds;
+    if (const double unit = row.heading(column).unit; unit != 1) return *number * unit;
+    if (is_likely_serial(*number) && spelling().like_serials && spelling().fine_fractions) {
+      return std::round((*number - kSerialOfEpoch) * 86400);
     }
-    const std::string_view cell = row[column];
-    const std::optional<DateOrder> known =
-        options_.date_order || !spelling_ ? options_.date_order : spelling_->date_order;
-    const bool day_first = known != DateOrder::MonthFirst;
-    const std::optional<Date> date = parse_date(cell, known.value_or(DateOrder::DayFirst));
-    const bool year_first = cell.find_first_not_of("0123456789") >= 4;
-    const bool is_settled =
-        options_.date_order || year_first || (date && (known || date->names_month));
-    if (!is_settled &&
-        date != parse_date(cell, day_first ? DateOrder::MonthFirst : DateOrder::DayFirst)) {
-      if (!known && spelling().date_order) return instant(row, column);
-      refuse_cell(row, column,
-                  known ? ", and the file has both dates with the day first and dates with the "
-                          "month first"
-                        : ", which could have the day or the month first; give --date-order "
-                          "day-first or month-first");
-    }
-    if (!date) {
-      refuse_cell(row, column,
-                  "; expected seconds, or a date and time such as 2026-03-01 10:00:00+01:00");
-    }
-    return date->seconds;
+    return *number >= kLeastMilliseconds ? *number / 1000 : *number;
   }
 
   double span(const TraceRow& row, TraceColumn column) {
     const std::optional<double> number = amount(row, column, false);
     const std::optional<double> seconds =
         number ? *number * row.heading(column).unit : parse_span(row[column]);
-    if (!seconds || *seconds > 1e12)
+    if (!seconds || *seconds > kLongestSpan) {
       refuse_cell(row, column, "; expected seconds or [DD-]HH:MM:SS");
+    }
     return *seconds;
   }
 
   std::uint32_t count(const TraceRow& row, TraceColumn column) {
     const std::optional<double> number = amount(row, column, true);
     const std::optional<std::uint32_t> whole =
-        parse_count(number ? fmt::format("{}", *number) : row[column]);
+        number ? as_count(*number) : parse_count(row[column]);
     if (!whole) refuse_cell(row, column, "; expected a whole number");
     return *whole;
   }
@@ -195,6 +177,28 @@ class TraceValues {
   const Spelling& spelling() {
     if (!spelling_) spelling_ = survey_spelling(text_);
     return *spelling_;
+  }
+
+  Date date(const TraceRow& row, TraceColumn column) {
+    const std::string_view cell = row[column];
+    if (const std::optional<Date> date = parse_date(cell, date_order_)) return *date;
+    const std::optional<Date> day_first = parse_date(cell, DateOrder::DayFirst);
+    const std::optional<Date> month_first = parse_date(cell, DateOrder::MonthFirst);
+    if (options_.date_order || (!day_first && !month_first)) {
+      refuse_cell(row, column,
+                  "; expected seconds, or a date and time such as 2026-03-01 10:00:00+01:00");
+    }
+    if (day_first && day_first == month_first) return *day_first;
+    if (date_order_) {
+      refuse_cell(
+          row, column,
+          ", and the file has both dates with the day first and dates with the month first");
+    }
+    date_order_ = spelling().date_order;
+    if (date_order_) return date(row, column);
+    refuse_cell(row, column,
+                ", which could have the day or the month first; give --date-order day-first or "
+                "month-first");
   }
 
   std::optional<double> amount(const TraceRow& row, TraceColumn column, bool whole) {
@@ -221,6 +225,8 @@ class TraceValues {
 
   std::string_view text_;
   SpellingOptions options_;
+  /// The user's, or the file's once a date has needed it.
+  std::optional<DateOrder> date_order_;
   std::optional<Spelling> spelling_;
 };
 
@@ -256,7 +262,13 @@ class TraceBuilder {
     if (!id.empty()) {
       const auto [known, is_new] =
           positions_.try_emplace(fmt::format("{} {}", job.submit, id), trace_.jobs.size());
-      if (!is_new) return merge(trace_.jobs[known->second], std::move(job));
+      if (!is_new) {
+        ++repeated_;
+        // The job may still have been running when the earlier export was made.
+        TraceJob& earlier = trace_.jobs[known->second];
+        if (job.duration > earlier.duration) earlier = std::move(job);
+        return;
+      }
     }
     trace_.jobs.push_back(std::move(job));
   }
@@ -293,12 +305,6 @@ class TraceBuilder {
       survey_rows(text_, [this](const TraceRow& row) { all_ids_.emplace(row[Id]); });
     }
     return all_ids_.contains(job);
-  }
-
-  // The job was still running when the earlier export was made.
-  void merge(TraceJob& known, TraceJob again) {
-    ++repeated_;
-    if (again.duration > known.duration) known = std::move(again);
   }
 
   /// Slurm stores what has not happened as 0, which no job that was submitted later can have.

@@ -288,8 +288,8 @@ class TraceRows {
     if (!row && cells.size() > 1 && starts_a_row(cells)) {
       TableReader ahead = table_;
       Cells joined = cells;
-      for (; !row && joined.size() <= kMostCellsToAlign; ahead.skip_line()) {
-        const Cells more = ahead.peek_line();
+      while (!row && joined.size() <= kMostCellsToAlign) {
+        const Cells more = ahead.take_next_line();
         if (more.empty() || align(more)) return;
         // A row that has all its cells, but a bad one, must not swallow the next.
         const bool is_next = more.size() == cells.size() || (more.size() > 1 && starts_a_row(more));

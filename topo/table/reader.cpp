@@ -172,13 +172,10 @@ Cells TableReader::take_row() {
   return take_cells(rest_, headings_->between_blanks() ? " " : headings_->delimiter);
 }
 
-Cells TableReader::peek_line() const {
-  std::string_view text = rest_.substr(0, kMaxLineBytes);
-  return headings_ && !text.empty() ? split_unquoted(take_line(text), headings_->delimiter)
-                                    : Cells();
+Cells TableReader::take_next_line() {
+  if (!headings_ || rest_.empty()) return {};
+  return split_unquoted(take_line(rest_).substr(0, kMaxLineBytes), headings_->delimiter);
 }
-
-void TableReader::skip_line() { take_line(rest_); }
 
 void TableReader::refuse(std::string_view why) const {
   throw InputError(fmt::format("'{}': {}", printable(line().substr(0, 80)), why));

@@ -53,9 +53,8 @@ class TableReader {
   /// in the next lines. Without headings there are no cells.
   Cells take_row();
 
-  /// For a row that goes on unquoted: the cells of the next line, and then the step over that line.
-  Cells peek_line() const;
-  void skip_line();
+  /// For a row that goes on unquoted: takes the next line too, and gives its cells.
+  Cells take_next_line();
 
   /// Throws InputError that quotes the line.
   [[noreturn]] void refuse(std::string_view why) const;

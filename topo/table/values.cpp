@@ -6,6 +6,7 @@
 #include <chrono>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "topo/base/strings.h"
 
@@ -62,38 +63,55 @@ std::optional<double> parse_parts_of_span(std::string_view text) {
   return seconds;
 }
 
-/// Rewrites a day such as "sun, mar 1st 2026" as "mar/1/2026/", and returns cctz's format of it, or
-/// nothing for what is no day.
-std::string tidy_day(std::string& day, DateOrder order) {
+/// From 1, by the first three letters. Zero for any other word.
+int month_named(std::string_view word) {
+  constexpr std::string_view kMonths[] = {"jan", "feb", "mar", "apr", "may", "jun",
+                                          "jul", "aug", "sep", "oct", "nov", "dec"};
+  const auto* month = std::ranges::find(kMonths, word.substr(0, 3));
+  return month == std::end(kMonths) ? 0 : month - kMonths + 1;
+}
+
+/// The numbers and names in a day such as "sun, mar 1st 2026": here mar, 1 and 2026.
+std::vector<std::string_view> parts_of_day(std::string_view text) {
   constexpr std::string_view kFillers[] = {"t",   "at",  "of",  "st",  "nd",  "rd",  "th",
                                            "mon", "tue", "wed", "thu", "fri", "sat", "sun"};
-  const std::string given = std::exchange(day, "");
-  // For each part, its number of digits, or b for a name.
-  std::string shape;
-  for (std::string_view word : split(given, " -/.,_")) {
+  std::vector<std::string_view> parts;
+  for (std::string_view word : split(text, " -/.,_")) {
     while (!word.empty()) {
       const bool is_number = starts_with_digit(word);
-      const auto* end = std::ranges::find_if(word, [is_number](char c) {
-        return starts_with_digit({&c, 1}) != is_number;
-      });
       const std::string_view part =
-          std::string_view(word.begin(), end).substr(0, is_number ? 5 : 3);
-      word = {end, word.end()};
-      if (!is_number && std::ranges::count(kFillers, part) > 0) continue;
-      day.append(part) += '/';
-      shape += is_number ? static_cast<char>('0' + part.size()) : 'b';
+          word.substr(0, is_number ? word.find_first_not_of(kDigits) : word.find_first_of(kDigits));
+      word.remove_prefix(part.size());
+      if (is_number || std::ranges::count(kFillers, part.substr(0, 3)) == 0) parts.push_back(part);
     }
   }
-  if (shape.size() != 3) return "";
-  if (shape[0] == '4') return shape[1] == 'b' ? "%Y/%b/%d/" : "%Y/%m/%d/";
-  if (shape[2] != '4' && shape[2] != '2') return "";
-  const std::string year = shape[2] == '4' ? "%Y/" : "%y/";
-  if (shape[0] == 'b') return "%b/%d/" + year;
-  if (shape[1] == 'b') return "%d/%b/" + year;
-  // In 26-03-01 the year could be at either end.
-  if (shape[2] == '2' && given.find('-') != given.npos) return "";
-  const bool day_first = order == DateOrder::DayFirst || given.find('.') != given.npos;
-  return (day_first ? "%d/%m/" : "%m/%d/") + year;
+  return parts;
+}
+
+std::optional<cctz::civil_day> parse_day(std::string_view text, std::optional<DateOrder> order) {
+  const std::vector<std::string_view> parts = parts_of_day(text);
+  if (parts.size() != 3) return std::nullopt;
+  const bool year_first = starts_with_digit(parts[0]) && parts[0].size() == 4;
+  const std::string_view year = parts[year_first ? 0 : 2];
+  std::string_view month = parts[1];
+  std::string_view day = parts[year_first ? 2 : 0];
+  if (!year_first && starts_with_digit(month)) {
+    const bool in_numbers = starts_with_digit(day);
+    if (text.find('.') != text.npos) order = DateOrder::DayFirst;
+    // In 26-03-01 the year could be at either end.
+    const bool unclear = !order || (year.size() == 2 && text.find('-') != text.npos);
+    if (in_numbers && unclear) return std::nullopt;
+    if (!in_numbers || order == DateOrder::MonthFirst) std::swap(day, month);
+  }
+  std::optional<int> y = parse_number<int>(year);
+  if (!y || (year.size() != 2 && year.size() != 4) || day.size() > 2) return std::nullopt;
+  // As strptime takes a year of two digits.
+  if (year.size() == 2) *y += *y < 69 ? 2000 : 1900;
+  const int m = month.size() > 2 ? month_named(month) : parse_number<int>(month).value_or(0);
+  const int d = parse_number<int>(day).value_or(0);
+  // cctz would take the 30th of February for a day in March.
+  const cctz::civil_day civil(*y, m, d);
+  return civil.month() == m && civil.day() == d ? std::optional(civil) : std::nullopt;
 }
 
 /// Rewrites a time of day such as "3:05 p.m. gmt+1" as "3:05pm+01", and returns cctz's format of
@@ -148,7 +166,7 @@ std::optional<double> parse_span(std::string_view text) {
   return !text.empty() && seconds && *seconds <= kLargestAmount ? seconds : std::nullopt;
 }
 
-std::optional<Date> parse_date(std::string_view given, DateOrder order) {
+std::optional<Date> parse_date(std::string_view given, std::optional<DateOrder> order) {
   if (given.size() > kLongestDate) return std::nullopt;
   std::string text = to_lower(trim(given));
   // ISO 8601's basic form, 20260301T100000.
@@ -164,14 +182,15 @@ std::optional<Date> parse_date(std::string_view given, DateOrder order) {
     clock = text.substr(start, text.size() - start - (year_follows ? 5 : 0));
     text.erase(start, clock.size());
   }
-  std::string format = tidy_day(text, order);
-  if (format.empty()) return std::nullopt;
-  format += tidy_clock(clock);
-  cctz::time_point<std::chrono::microseconds> moment;
-  if (!cctz::parse(format, text + clock, cctz::utc_time_zone(), &moment)) return std::nullopt;
-  const double seconds = std::chrono::duration<double>(moment.time_since_epoch()).count();
+  const std::optional<cctz::civil_day> day = parse_day(text, order);
+  if (!day) return std::nullopt;
+  const std::string format = tidy_clock(clock);
+  cctz::time_point<std::chrono::microseconds> time;
+  if (!cctz::parse(format, clock, cctz::utc_time_zone(), &time)) return std::nullopt;
+  time += std::chrono::days(*day - cctz::civil_day());
+  const double seconds = std::chrono::duration<double>(time.time_since_epoch()).count();
   if (seconds <= -kSecondsInDay) return std::nullopt;
-  return Date{seconds, format.ends_with("%Ez"), format.find("%b") != format.npos};
+  return Date{seconds, format.ends_with("%Ez")};
 }
 
 }  // namespace railyard

@@ -25,13 +25,12 @@ struct Date {
   /// Since the epoch. A time that names no zone is taken for UTC.
   double seconds = 0;
   bool has_zone = false;
-  /// So the order of day and month did not matter.
-  bool names_month = false;
   bool operator==(const Date&) const = default;
 };
 
 /// A date from 1970 on, in numbers or with an English month, and maybe a time of day with AM or PM
-/// and an offset from UTC. A zone such as CET is not understood.
-std::optional<Date> parse_date(std::string_view text, DateOrder order);
+/// and an offset from UTC. A zone such as CET is not understood, nor is such as 01/02/2026
+/// without an `order`.
+std::optional<Date> parse_date(std::string_view text, std::optional<DateOrder> order);
 
 }  // namespace railyard

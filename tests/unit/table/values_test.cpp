@@ -20,11 +20,18 @@ TEST(Dates, EverySpellingGivesTheSameMoment) {
   EXPECT_EQ(parse_date("1.3.2026", DateOrder::MonthFirst), parse_date("2026-03-01", {}));
 }
 
+TEST(Dates, OnlyADayInNumbersThatEndsWithItsYearNeedsAnOrder) {
+  EXPECT_EQ(parse_date("01/03/2026", std::nullopt), std::nullopt);
+  for (const char* text : {"2026/03/01", "1.3.2026", "1 Mar 2026", "Mar. 1, 2026", "2026-Mar-01"}) {
+    EXPECT_EQ(parse_date(text, std::nullopt), Date{1772323200}) << text;
+  }
+}
+
 TEST(Dates, WhatIsNoDateIsRefused) {
   for (const char* text :
        {"", ":", "10:00", "2026-02-29", "2026-13-01", "1969-12-31", "26-03-01", "2026-03-01 25:00",
         "2026-03-01 13:00 pm", "2026-03-01 10:00 CET", "2026-03-01 10:00+99", "2026-03-257",
-        "12.500.000", "46082.41", "May May 2026"}) {
+        "2026-003-01", "12.500.000", "46082.41", "May May 2026"}) {
     EXPECT_EQ(parse_date(text, DateOrder::DayFirst), std::nullopt) << text;
   }
 }
