@@ -55,6 +55,14 @@ std::optional<Guid> guid_in_field(std::string_view field) {
   return parse_guid(field);
 }
 
+/// Such as 7, "rack", "Rack7" or "rack-A01".
+bool is_rack_or_number(std::string_view field) {
+  const std::string lower = to_lower(field);
+  const std::string_view stem =
+      std::string_view(lower).substr(0, lower.find_last_not_of("0123456789-_") + 1);
+  return stem.empty() || (stem.starts_with("rack") && stem.size() <= std::size("rack-a") - 1);
+}
+
 /// Where a table's headings put the parts of an entry.
 struct NameColumns {
   std::optional<std::size_t> host;
@@ -93,6 +101,7 @@ class NameReader {
 
   GuidNames read(const std::string& origin) && {
     table_.for_each_line(origin, [this] { read_line(); });
+    if (!doubt_.empty() && !later_column_repeats_) throw InputError(origin + ":" + doubt_);
     return std::move(names_);
   }
 
@@ -228,17 +237,36 @@ class NameReader {
     return true;
   }
 
-  // One HCA of one host cannot stand in two racks, so then the first column is the rack.
+  // Without headings the first column is taken for the host, but it may be a rack. Its words may
+  // show that. So may the columns that follow: a host has one of each HCA, and hosts share their
+  // racks and the names of their ports, but each rack holds hosts that no other has.
   void check_first_column(const std::vector<NameField>& fields) {
     const auto hca = std::ranges::find_if(fields, is_usual_hca_name, &NameField::text);
-    if (hca == fields.end() || hca - fields.begin() < 2) return;
-    const auto first_between =
-        between_.try_emplace(fmt::format("{} {}", fields[0].text, hca->text), fields[1].text).first;
-    if (first_between->second == fields[1].text || parse_number<int>(fields[1].text)) return;
-    table_.refuse(
-        fmt::format("{} has a second {}, so the first column may not be the host's; add a line of "
-                    "headings such as guid,rack,host,hca",
-                    printable(fields[0].text), printable(hca->text)));
+    std::string later;
+    for (auto field = fields.begin() + 1; field < hca; ++field) {
+      if (!parse_number<int>(field->text)) later.append(field->text) += ' ';
+    }
+    if (later.empty()) return;
+    const std::string first(fields[0].text);
+    const auto because = [&](std::string_view sign) {
+      return fmt::format(
+          "{} {}, so the first column may not be the host's; add a line of headings such as "
+          "guid,rack,host,hca, or put a name with spaces in quotes",
+          printable(first), sign);
+    };
+    if (is_rack_or_number(first)) table_.refuse(because("is not like a host's name"));
+    const std::string_view hca_name = hca == fields.end() ? "" : hca->text;
+    const std::string& earlier =
+        later_by_first_.try_emplace(fmt::format("{} {}", first, hca_name), later).first->second;
+    later_column_repeats_ |= first_by_later_.try_emplace(later, first).first->second != first;
+    if (earlier == later) return;
+    if (!hca_name.empty()) table_.refuse(because("has a second " + printable(hca_name)));
+    // Such as "leaf A" and "leaf B" are whole names.
+    const bool is_one_name = fields[1].continues && first.find_first_of("0123456789") == first.npos;
+    if (!doubt_.empty() || is_one_name) return;
+    doubt_ = fmt::format("{}: {}", table_.line_number(),
+                         because(fmt::format("comes with both '{}' and '{}'",
+                                             printable(trim(earlier)), printable(trim(later)))));
   }
 
   TableReader table_;
@@ -246,8 +274,11 @@ class NameReader {
   GuidNames names_;
   /// The HCA that each host's output last spoke of.
   std::map<std::string, std::string> last_hca_;
-  /// By the first column and the HCA, the column that followed the first.
-  std::map<std::string, std::string> between_;
+  /// These four are check_first_column's. The doubt stands unless a later column repeats.
+  std::unordered_map<std::string, std::string> later_by_first_;
+  std::unordered_map<std::string, std::string> first_by_later_;
+  bool later_column_repeats_ = false;
+  std::string doubt_;
 };
 
 }  // namespace
