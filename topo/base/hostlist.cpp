@@ -48,6 +48,7 @@ namespace {
 constexpr std::string_view kDigits = "0123456789";
 constexpr std::string_view kSeparators = ", \t\r\n";
 constexpr std::size_t kMaxDigits = 18;
+constexpr std::uint64_t kTooMany = kMaxNodes + 1;
 
 struct NumberRange {
   std::uint64_t first;
@@ -61,7 +62,11 @@ struct NamePart {
   std::vector<NumberRange> ranges;
 };
 
-using NamePattern = std::vector<NamePart>;
+struct NamePattern {
+  std::vector<NamePart> parts;
+  /// Of the names that it stands for. It stops at kTooMany.
+  std::uint64_t count = 1;
+};
 
 [[noreturn]] void reject_hostlist(std::string_view near, const std::string& cause) {
   throw InputError("bad host list at '" + printable(near.substr(0, 60)) + "': " + cause);
@@ -89,52 +94,35 @@ NumberRange parse_padded_range(std::string_view text) {
 NamePattern take_pattern(std::string_view& text) {
   const std::string_view start = text;
   NamePattern pattern;
+  std::size_t longest = 0;
   while (!text.empty() && kSeparators.find(text[0]) == std::string_view::npos) {
-    NamePart part{text.substr(0, text.find_first_of(", \t\r\n[]")), {}};
+    NamePart& part = pattern.parts.emplace_back();
+    part.text = text.substr(0, text.find_first_of(", \t\r\n[]"));
     if (printable(part.text) != part.text) reject_hostlist(start, "names must be plain ASCII");
     text.remove_prefix(part.text.size());
     if (text.starts_with(']')) reject_hostlist(start, "']' has no '['");
+    std::size_t digits = 0;
     if (text.starts_with('[')) {
       const std::size_t close = text.find(']');
       if (close == std::string_view::npos) reject_hostlist(start, "'[' has no ']'");
       const std::string_view ranges = text.substr(1, close - 1);
       if (std::ranges::count(ranges, ',') >= std::int64_t{kMaxNodes}) reject_as_too_many(start);
-      for (const auto range : split(ranges, ",")) {
-        part.ranges.push_back(parse_padded_range(range));
+      std::uint64_t choices = 0;
+      for (const std::string_view piece : split(ranges, ",")) {
+        const NumberRange& range = part.ranges.emplace_back(parse_padded_range(piece));
+        choices = std::min(kTooMany, choices + range.last - range.first + 1);
+        digits = std::max(digits, padded(range.last, range.width).size());
       }
-      if (part.ranges.empty()) reject_hostlist(start, "the brackets are empty");
+      if (choices == 0) reject_hostlist(start, "the brackets are empty");
+      pattern.count = std::min(kTooMany, pattern.count * choices);
       text.remove_prefix(close + 1);
     }
-    if (pattern.size() == kMaxNameLength) reject_hostlist(start, "a name has too many ranges");
-    pattern.push_back(std::move(part));
+    longest += part.text.size() + digits;
+    if (longest > kMaxNameLength) {
+      reject_hostlist(start, fmt::format("a name is over {} bytes long", kMaxNameLength));
+    }
   }
   return pattern;
-}
-
-// Saturates just above kMaxNodes.
-std::uint64_t count_names(const NamePattern& pattern) {
-  constexpr std::uint64_t kTooMany = kMaxNodes + 1;
-  std::uint64_t count = 1;
-  for (const NamePart& part : pattern) {
-    std::uint64_t choices = part.ranges.empty() ? 1 : 0;
-    for (const NumberRange& range : part.ranges) {
-      choices = std::min(kTooMany, choices + range.last - range.first + 1);
-    }
-    count = std::min(kTooMany, count * choices);
-  }
-  return count;
-}
-
-std::size_t longest_name(const NamePattern& pattern) {
-  std::size_t length = 0;
-  for (const NamePart& part : pattern) {
-    std::size_t digits = 0;
-    for (const NumberRange& range : part.ranges) {
-      digits = std::max(digits, padded(range.last, range.width).size());
-    }
-    length += part.text.size() + digits;
-  }
-  return length;
 }
 
 void append_names(std::span<const NamePart> parts, std::string prefix,
@@ -187,15 +175,12 @@ std::vector<std::string> expand_hostlist(std::string_view text) {
     if (text.empty()) break;
     const std::string_view start = text;
     patterns.push_back(take_pattern(text));
-    total += count_names(patterns.back());
+    total += patterns.back().count;
     if (total > kMaxNodes) reject_as_too_many(start);
-    if (longest_name(patterns.back()) > kMaxNameLength) {
-      reject_hostlist(start, "a name is over " + std::to_string(kMaxNameLength) + " bytes long");
-    }
   }
   std::vector<std::string> names;
   names.reserve(total);
-  for (const NamePattern& pattern : patterns) append_names(pattern, "", names);
+  for (const NamePattern& pattern : patterns) append_names(pattern.parts, "", names);
   return names;
 }
 
