@@ -82,6 +82,8 @@ TEST(Names, AFirstColumnThatMayBeTheRackIsRefused) {
            "r7;u1;n1;0x1\nr7;u2;n2;0x2\nr8;u1;n3;0x3",
            "0x1,rack1,n1,mlx5_0\n0x2,rack2,n2,mlx5_0",
            "Rack 7\tn1\t0x1",
+           "rack 7,mlx5_0,n1,0x1",
+           "0x1,r7,mlx5_0,n1\n0x2,r7,mlx5_0,n2",
            "1,n1,0x1\n2,n2,0x2",
        }) {
     EXPECT_THAT([text] { parse_names(text, "f"); }, is_refused("add a line of headings")) << text;
@@ -92,6 +94,7 @@ TEST(Names, OtherColumnsMayFollowTheHost) {
   for (const char* text : {
            "0x1,n1,rack7\n0x2,n1,rack7\n0x3,n2,rack7",
            "0x1,n1,leaf1,7\n0x2,n1,leaf2,7\n0x3,n2,leaf1,8",
+           "0x1,n1,0xa\n0x2,n1,0xb",
            "0x1,n1,1\n0x2,n1,2\n0x4 leaf A\n0x5 leaf B\n0x6,rack1-n3,spare",
        }) {
     EXPECT_EQ(parse_names(text, "f").at(Guid{2}), "n1") << text;

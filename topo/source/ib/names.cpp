@@ -6,6 +6,7 @@
 #include <array>
 #include <map>
 #include <optional>
+#include <span>
 #include <utility>
 
 #include "topo/base/error.h"
@@ -243,8 +244,9 @@ class NameReader {
   void check_first_column(const std::vector<NameField>& fields) {
     const auto hca = std::ranges::find_if(fields, is_usual_hca_name, &NameField::text);
     std::string later;
-    for (auto field = fields.begin() + 1; field < hca; ++field) {
-      if (!parse_number<int>(field->text)) later.append(field->text) += ' ';
+    for (const NameField& field : std::span(fields).subspan(1)) {
+      if (is_usual_hca_name(field.text) || guid_in_field(field.text)) continue;
+      if (!parse_number<int>(field.text)) later.append(field.text) += ' ';
     }
     if (later.empty()) return;
     const std::string first(fields[0].text);
@@ -260,7 +262,10 @@ class NameReader {
         later_by_first_.try_emplace(fmt::format("{} {}", first, hca_name), later).first->second;
     later_column_repeats_ |= first_by_later_.try_emplace(later, first).first->second != first;
     if (earlier == later) return;
-    if (!hca_name.empty()) table_.refuse(because("has a second " + printable(hca_name)));
+    // What follows an HCA may be one of its ports.
+    if (hca != fields.end() && hca + 1 == fields.end()) {
+      table_.refuse(because("has a second " + printable(hca_name)));
+    }
     // Such as "leaf A" and "leaf B" are whole names.
     const bool is_one_name = fields[1].continues && first.find_first_of("0123456789") == first.npos;
     if (!doubt_.empty() || is_one_name) return;
