@@ -1,5 +1,7 @@
 // A libFuzzer target for each reader, chosen by --reader=NAME. A reader may refuse its input with
 // InputError. Any other exception, a crash, or a broken property is a failure.
+#include <sys/mman.h>
+
 #include <cstdio>
 #include <cstdlib>
 #include <string>
@@ -12,18 +14,22 @@
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
 #include "topo/config/config.h"
+#include "topo/hints/plan.h"
 #include "topo/infer/infer.h"
 #include "topo/json/json.h"
 #include "topo/model/map_check.h"
 #include "topo/place/placer.h"
 #include "topo/sim/trace.h"
 #include "topo/slurm/client.h"
+#include "topo/slurm/gres_conf.h"
+#include "topo/slurm/slurm_conf.h"
 #include "topo/slurm/topology_export.h"
 #include "topo/source/ib/dump.h"
 #include "topo/source/ib/names.h"
 #include "topo/source/lldp/ethernet.h"
 #include "topo/source/node/node_inventory.h"
 #include "topo/source/node/nvidia_smi.h"
+#include "topo/store/daemon_memory.h"
 #include "topo/store/inventory_json.h"
 #include "topo/store/job_note.h"
 #include "topo/store/map_json.h"
@@ -142,6 +148,20 @@ void fuzz_scontrol(std::string_view text) {
   parse_slurm_jobs(text);
 }
 
+// The same text serves as slurm.conf, gres.conf and topology.conf.
+void fuzz_slurm_conf(std::string_view text) {
+  const OpenFile file(memfd_create("slurm.conf", MFD_CLOEXEC));
+  insist(write_all(file.fd(), text), "a file in memory can be written");
+  const std::string path = "/proc/self/fd/" + std::to_string(file.fd());
+  // An include would read this machine's files.
+  if (to_lower(read_text_file(path)).find("include") != std::string::npos) return;
+  const SlurmConf conf = read_slurm_conf(path);
+  configured_nodes(conf);
+  topology_leaves(conf);
+  topology_trees(conf);
+  slurm_gpu_devices("n1", {}, conf, conf);
+}
+
 void fuzz_history(std::string_view line) {
   const std::optional<JobRecord> job = parse_job_line(line);
   if (!job) return;
@@ -167,10 +187,14 @@ constexpr Reader kReaders[] = {
     {"layout", fuzz_layout},
     {"lldp", fuzz_lldp},
     {"map", fuzz_map},
+    {"memory", [](std::string_view text) { to_memory_text(parse_memory(text, "fuzz")); }},
     {"names", [](std::string_view text) { parse_names(text, "fuzz"); }},
     {"note", fuzz_note},
+    {"plan", [](std::string_view text) { decode_plan(trim(text)); }},
     {"probe", [](std::string_view text) { probe_report_json(parse_probe_report(text, "fuzz")); }},
+    {"retests", [](std::string_view text) { parse_retest_records(text, "fuzz"); }},
     {"scontrol", fuzz_scontrol},
+    {"slurmconf", fuzz_slurm_conf},
     {"smi", [](std::string_view text) { parse_nvidia_smi(text, "fuzz"); }},
     {"text", fuzz_text},
     {"trace", [](std::string_view text) { parse_trace(text, "fuzz"); }},
