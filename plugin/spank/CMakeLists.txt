@@ -16,7 +16,7 @@ target_link_libraries(railyard-spank-base PUBLIC railyard-config PRIVATE fmt::fm
 # spank_railyard.so in OUTPUT_DIR, for the Slurm whose sources are given or else the installed one.
 function(spank_plugin target output_dir slurm_source_dir)
   set(folder ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c ${folder}/*.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_library(${target} MODULE ${sources})
   if(slurm_source_dir)
     target_include_directories(${target} SYSTEM PRIVATE ${slurm_source_dir})
@@ -27,7 +27,9 @@ function(spank_plugin target output_dir slurm_source_dir)
   if(RAILYARD_HAS_STATIC_RUNTIME AND NOT RAILYARD_SANITIZE)
     target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc)
   endif()
+  # exports.map hides all but the entry points.
   set_target_properties(${target} PROPERTIES PREFIX "" OUTPUT_NAME spank_railyard
+                        CXX_VISIBILITY_PRESET default
                         LIBRARY_OUTPUT_DIRECTORY ${output_dir} LINK_DEPENDS ${folder}/exports.map)
 endfunction()
 

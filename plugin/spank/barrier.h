@@ -6,14 +6,14 @@
 
 namespace railyard {
 
-/// Runs `body`, and turns an exception into a line in the log.
+/// Runs `body`, and turns an exception into a line in the log. Returns whether there was none.
 template <typename Body>
-void without_exceptions(Body body) noexcept {
-  try {
-    body();
-  } catch (const std::exception& error) {
-    slurm_error("railyard: %s", error.what());
-  }
+bool without_exceptions(Body body) noexcept try {
+  body();
+  return true;
+} catch (const std::exception& error) {
+  slurm_error("railyard: %s", error.what());
+  return false;
 }
 
 }  // namespace railyard

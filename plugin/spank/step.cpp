@@ -1,34 +1,25 @@
+// Sets the hints of a step's tasks, in slurmstepd.
 #include <array>
-#include <cstdlib>
-#include <span>
 
 #include "plugin/compat/task_environment.h"
-#include "plugin/spank/barrier.h"
-#include "plugin/spank/contexts.h"
-#include "plugin/spank/options.h"
+#include "plugin/spank/plugin.h"
 #include "plugin/spank/probe.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
+#include "topo/base/process.h"
 #include "topo/config/config.h"
-#include "topo/hints/environment.h"
-#include "topo/hints/hints.h"
-#include "topo/slurm/task_devices.h"
+#include "topo/slurm/node_devices.h"
 #include "topo/slurm/trusted_files.h"
 
 namespace railyard {
 namespace {
 
-/// One slurmstepd serves one step, and its tasks inherit this.
-struct StepState {
-  /// Empty where railyard.conf is bad. Later also where Mode is not on for the job.
-  std::optional<Config> config;
-  std::string slurm_conf;
-  /// Without the views of an environment, which do not last.
-  HintRequest request;
-  GpuLayout gpus;
-};
+// One slurmstepd serves one step, and its tasks inherit these.
 
-StepState step_state;
+/// Empty where railyard.conf is bad. Later also where Mode is not on for the job.
+std::optional<Config> step_config;
+std::string slurmds_conf;
+HintRequest step_request;
 
 template <typename Value>
 Value step_item(spank_t spank, spank_item_t item) {
@@ -65,40 +56,76 @@ TaskRole role_of_tasks(spank_t spank) {
   return lone ? TaskRole::Lone : TaskRole::Rank;
 }
 
-/// For a task of which nothing is known.
-HintRequest step_request(spank_t spank, const Environment& environment) {
-  HintRequest request = step_state.request;
-  request.plan = find_plan(environment, step_item<std::uint32_t>(spank, S_JOB_ID)).value_or("");
-  request.environment = environment;
-  return request;
+/// Brings the job's environment in line with the hints for `task`, and returns them.
+Hints set_hints(spank_t spank, const Task& task, const Environment& environment) {
+  step_request.task = task;
+  step_request.environment = environment;
+  step_request.plan =
+      find_plan(environment, step_item<std::uint32_t>(spank, S_JOB_ID)).value_or("");
+  Hints hints = step_config ? task_hints(step_request, step_config->hints) : Hints{};
+  const EnvironmentChanges changes = merge_hints(environment, hints.variables);
+  std::vector<Variable> added;
+  std::vector<Variable> changed;
+  for (const Variable& variable : changes.set) {
+    const auto present = environment.get(variable.name);
+    if (present != variable.value) (present ? changed : added).push_back(variable);
+  }
+  // From here on, the views into the environment are stale.
+  for (const std::string& name : changes.unset) spank_unsetenv(spank, name.c_str());
+  for (const auto& [name, value] : changed) change_variable(spank, name.c_str(), value.c_str());
+  for (const auto& [name, value] : added) spank_setenv(spank, name.c_str(), value.c_str(), 1);
+  return hints;
 }
 
-Hints hints_for_task(spank_t spank, const Environment& environment, const HintSettings& settings) {
-  const auto job_id = step_item<std::uint32_t>(spank, S_JOB_ID);
-  HintRequest request = step_request(spank, environment);
-  const TaskGpus gpus = task_gpus_here(step_state.gpus, named_gpus(spank), environment);
-  request.task = {.gpus = gpus.mask,
-                  .local_id = static_cast<std::uint32_t>(step_item<int>(spank, S_TASK_ID)),
-                  .local_count = step_item<std::uint32_t>(spank, S_JOB_LOCAL_TASK_COUNT),
-                  .gpus_certain = gpus.certain};
-  Hints hints = task_hints(request, settings);
-  if (!hints.fault.empty() && request.task.local_id == 0) {
-    slurm_info("railyard: no hints for job %u on %s: %s", job_id, request.node.c_str(),
-               hints.fault.c_str());
+/// Reads the node once for all of the step's tasks, and sets the variables that they start from. It
+/// reads nccl.conf and ucx.conf as the user; the job's environment chooses no other file that the
+/// plugin reads.
+void prepare_step(spank_t spank) {
+  if (!step_config) return;
+  const Environment environment(step_item<char**>(spank, S_JOB_ENV));
+  const JobPolicy policy = step_config->policy_for(environment.text("SLURM_JOB_PARTITION"),
+                                                   environment.text("SLURM_JOB_QOS"));
+  if (policy.mode != Mode::On) return step_config.reset();
+  const std::string node = own_node_name();
+  const std::string root = for_node(step_config->hints.node_root, node);
+  step_request = read_hint_request(node, root, environment);
+  step_request.role = role_of_tasks(spank);
+  step_request.in_step = in_step(spank);
+  try {
+    if (named_gpus(spank) != 0) step_request.gpus = read_gpu_layout(node, root, slurmds_conf);
+  } catch (const InputError& error) {
+    slurm_info("railyard: cannot tell the tasks' GPUs apart: %s", error.what());
   }
-  if (!hints.warning.empty() && request.task.local_id == 0) {
+  set_hints(spank, {}, environment);
+}
+
+/// A task changes only the few variables that differ from its step's.
+void prepare_task(spank_t spank) {
+  const Environment environment(step_item<char**>(spank, S_JOB_ENV));
+  const GpuLayout& gpus = step_request.gpus;
+  Task task = task_with_gpus(gpus, try_gpu_access(gpus), named_gpus(spank), environment);
+  task.local_id = step_item<int>(spank, S_TASK_ID);
+  task.local_count = step_item<std::uint32_t>(spank, S_JOB_LOCAL_TASK_COUNT);
+  const Hints hints = set_hints(spank, task, environment);
+  if (!hints.fault.empty() && task.local_id == 0) {
+    slurm_info("railyard: no hints for job %u on %s: %s", step_item<std::uint32_t>(spank, S_JOB_ID),
+               step_request.node.c_str(), hints.fault.c_str());
+  }
+  if (!hints.warning.empty() && task.local_id == 0) {
     slurm_spank_log("railyard: %s", hints.warning.c_str());
   }
   if (!hints.notice.empty() && step_item<std::uint32_t>(spank, S_TASK_GLOBAL_ID) == 0) {
     slurm_spank_log("railyard: %s", hints.notice.c_str());
   }
-  return hints;
+  probe_before_script(spank);
 }
+
+}  // namespace
 
 void load_step_config(std::span<char*> arguments) {
   // This is slurmd's environment, not the job's.
-  step_state.slurm_conf = default_slurm_conf();
-  std::string path = config_path_beside(step_state.slurm_conf);
+  slurmds_conf = default_slurm_conf();
+  std::string path = config_path_beside(slurmds_conf);
   for (const std::string_view argument : arguments) {
     if (argument.starts_with("conf=/")) {
       path = argument.substr(argument.find('/'));
@@ -108,92 +135,33 @@ void load_step_config(std::span<char*> arguments) {
   }
   try {
     require_as_trusted_as_slurm(path);
-    step_state.config = load_config(path);
+    step_config = load_config(path);
   } catch (const InputError& error) {
     slurm_info("railyard: no hints: %s", error.what());
   }
 }
 
-void read_step_node(spank_t spank) {
-  std::optional<Config>& config = step_state.config;
-  if (!config) return;
-  const Environment environment(step_item<char**>(spank, S_JOB_ENV));
-  const JobPolicy policy = config->policy_for(environment.get("SLURM_JOB_PARTITION").value_or(""),
-                                              environment.get("SLURM_JOB_QOS").value_or(""));
-  if (policy.mode != Mode::On) return config.reset();
-  const char* node = std::getenv("SLURMD_NODENAME");
-  if (node == nullptr) return;
-  const std::string root = for_node(config->hints.node_root, node);
-  HintRequest& request = step_state.request;
-  request = read_hint_request(node, root, environment);
-  request.role = role_of_tasks(spank);
-  request.in_step = in_step(spank);
-  if (named_gpus(spank) == 0) return;
-  try {
-    step_state.gpus = read_gpu_layout(node, root, step_state.slurm_conf);
-    add_gpus(step_state.gpus, true, request);
-  } catch (const InputError& error) {
-    slurm_info("railyard: cannot tell the tasks' GPUs apart: %s", error.what());
-  }
+extern "C" int slurm_spank_user_init(spank_t spank, int, char*[]) {
+  without_exceptions([&] { prepare_step(spank); });
+  if (step_config)
+    without_exceptions([&] { plan_probe(spank, step_config->probe, probe_option_given()); });
+  return 0;
 }
 
-/// Leaves `environment` stale.
-void set_hints(spank_t spank, const Environment& environment, const Hints& hints) {
-  const EnvironmentChanges changes = merge_hints(environment, hints.variables);
-  std::vector<Variable> added;
-  std::vector<Variable> changed;
-  for (const Variable& variable : changes.set) {
-    const auto present = environment.get(variable.name);
-    if (present != variable.value) (present ? changed : added).push_back(variable);
-  }
-  for (const std::string& name : changes.unset) spank_unsetenv(spank, name.c_str());
-  for (const auto& [name, value] : changed) change_variable(spank, name.c_str(), value.c_str());
-  for (const auto& [name, value] : added) spank_setenv(spank, name.c_str(), value.c_str(), 1);
+extern "C" int slurm_spank_task_post_fork(spank_t, int, char*[]) {
+  note_task_is_confined();
+  return 0;
 }
 
-/// A node's tasks inherit these variables, and change only the few that differ.
-void prepare_step(spank_t spank) {
-  if (!step_state.config) return;
-  const Environment environment(step_item<char**>(spank, S_JOB_ENV));
-  set_hints(spank, environment,
-            task_hints(step_request(spank, environment), step_state.config->hints));
+extern "C" int slurm_spank_task_init_privileged(spank_t spank, int, char*[]) {
+  fork_probe(spank);
+  return 0;
 }
 
-void prepare_task(spank_t spank) {
-  const std::optional<Config>& config = step_state.config;
-  const Environment environment(step_item<char**>(spank, S_JOB_ENV));
-  set_hints(spank, environment,
-            config ? hints_for_task(spank, environment, config->hints) : Hints{});
-  probe_before_script(spank);
+/// In the task, which has no privilege left.
+extern "C" int slurm_spank_task_init(spank_t spank, int, char*[]) {
+  without_exceptions([&] { prepare_task(spank); });
+  return 0;
 }
 
-}  // namespace
 }  // namespace railyard
-
-void railyard_step_load_config(int count, char* arguments[]) {
-  railyard::without_exceptions([&] { railyard::load_step_config(std::span(arguments, count)); });
-}
-
-void railyard_step_read_node(spank_t spank) {
-  railyard::without_exceptions([&] { railyard::read_step_node(spank); });
-}
-
-void railyard_step_prepare(spank_t spank) {
-  railyard::without_exceptions([&] { railyard::prepare_step(spank); });
-}
-
-void railyard_step_plan_probe(spank_t spank) {
-  using namespace railyard;
-  without_exceptions([&] {
-    const std::optional<Config>& config = step_state.config;
-    if (config) plan_probe(spank, config->probe, probe_option_given());
-  });
-}
-
-void railyard_step_task_is_confined() { railyard::note_task_is_confined(); }
-
-void railyard_step_fork_probe(spank_t spank) { railyard::fork_probe(spank); }
-
-void railyard_step_prepare_task(spank_t spank) {
-  railyard::without_exceptions([&] { railyard::prepare_task(spank); });
-}

@@ -5,12 +5,10 @@
 #include <set>
 
 #include "plugin/compat/launched_step.h"
-#include "plugin/spank/barrier.h"
-#include "plugin/spank/command_line.h"
-#include "plugin/spank/contexts.h"
-#include "plugin/spank/options.h"
+#include "plugin/spank/plugin.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
+#include "topo/base/process.h"
 #include "topo/base/strings.h"
 #include "topo/hints/plan.h"
 
@@ -18,11 +16,6 @@ namespace railyard {
 namespace {
 
 constexpr const char* kOwnDistribution = "the step has a distribution of its own";
-
-std::string_view variable_or_nothing(const std::string& name) {
-  const char* value = std::getenv(name.c_str());
-  return value == nullptr ? "" : value;
-}
 
 void say_order_is_kept(const char* reason) {
   slurm_spank_log("railyard: the tasks keep Slurm's order: %s", reason);
@@ -50,7 +43,7 @@ bool order_tasks(slurm_step_layout_t* layout, std::string_view plan) {
   const std::vector<std::uint32_t> order =
       step_order(decode_plan(plan), expand_hostlist(layout->node_list), true);
   if (order.size() != layout->node_cnt) throw InputError("the job's plan lacks one of the nodes");
-  if (variable_or_nothing("SLURM_MPI_TYPE") == "pmi2" &&
+  if (variable("SLURM_MPI_TYPE") == "pmi2" &&
       !fits_pmi_mapping(order, {layout->tasks, layout->node_cnt})) {
     throw InputError("PMI-2 has no room for the list of nodes in rank order; use --mpi=pmix");
   }
@@ -102,37 +95,39 @@ void exclude_spares(const JobPlan& plan) {
   set_slurm_option("exclude", compress_hostlist(std::vector(excluded.begin(), excluded.end())));
 }
 
-}  // namespace
-}  // namespace railyard
-
-void railyard_client_prepare_step(void) {
-  using namespace railyard;
-  without_exceptions([] {
-    if (asks_for_new_job()) return;
-    const std::uint32_t job = parse_number<std::uint32_t>(slurm_option("jobid")).value_or(0);
-    const std::string_view plan = variable_or_nothing(plan_variable(job));
-    if (has_slurm_option("async")) order_async_step(plan);
-    if (has_spares(plan) && !is_heterogeneous()) exclude_spares(decode_plan(plan));
-  });
-}
-
-void railyard_client_order_tasks(spank_t spank) {
-  using namespace railyard;
-  without_exceptions([&] {
-    std::uint32_t job = 0;
-    std::uint32_t nodes = 0;
-    spank_get_item(spank, S_JOB_ID, &job);
-    spank_get_item(spank, S_JOB_NNODES, &nodes);
-    if (nodes < 2 && !is_heterogeneous()) return;
-    const std::string_view plan = variable_or_nothing(plan_variable(job));
-    try {
-      if (order_option().value_or(asks_for_order(plan)) &&
-          order_tasks(launched_step_layout(spank), plan)) {
-        return;
-      }
-    } catch (const InputError& reason) {
-      say_order_is_kept(reason.what());
+/// Numbers the tasks in rank order if the job, the step or the site asks for that, or says in one
+/// line why it cannot.
+void order_launched_step(spank_t spank) {
+  std::uint32_t job = 0;
+  std::uint32_t nodes = 0;
+  spank_get_item(spank, S_JOB_ID, &job);
+  spank_get_item(spank, S_JOB_NNODES, &nodes);
+  if (nodes < 2 && !is_heterogeneous()) return;
+  const std::string plan = variable(plan_variable(job).c_str());
+  try {
+    if (order_option().value_or(asks_for_order(plan)) &&
+        order_tasks(launched_step_layout(spank), plan)) {
+      return;
     }
-    if (asks_for_order(plan)) restore_order_of_names(launched_step_layout(spank));
-  });
+  } catch (const InputError& reason) {
+    say_order_is_kept(reason.what());
+  }
+  if (asks_for_order(plan)) restore_order_of_names(launched_step_layout(spank));
 }
+
+}  // namespace
+
+void prepare_step_request() {
+  const std::uint32_t job = parse_number<std::uint32_t>(slurm_option("jobid")).value_or(0);
+  const std::string plan = variable(plan_variable(job).c_str());
+  if (has_slurm_option("async")) order_async_step(plan);
+  if (has_spares(plan) && !is_heterogeneous()) exclude_spares(decode_plan(plan));
+}
+
+/// In srun, between the step's creation and its launch.
+extern "C" int slurm_spank_local_user_init(spank_t spank, int, char*[]) {
+  without_exceptions([&] { order_launched_step(spank); });
+  return 0;
+}
+
+}  // namespace railyard

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <array>
 
-#include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/base/strings.h"
 #include "topo/hints/plan.h"
@@ -27,7 +26,7 @@ constexpr std::string_view kAnyValue = ":*";
 /// The variables that still hold the value that Railyard gave them.
 std::vector<std::string> marked_names(const Environment& environment) {
   std::vector<std::string> names;
-  for (const std::string_view entry : split(environment.get(kMarkerVariable).value_or(""), ",")) {
+  for (const std::string_view entry : split(environment.text(kMarkerVariable), ",")) {
     const std::string_view name = entry.substr(0, entry.find(':'));
     const auto value = environment.get(name);
     if (!value || !is_variable_name(name)) continue;
@@ -42,13 +41,6 @@ std::vector<std::string> marked_names(const Environment& environment) {
 /// from ours. They are the same on every node of a job, so they need never be taken out again.
 bool is_job_wide(std::string_view name) {
   return name == "CUDA_DEVICE_ORDER" || name == "NCCL_CROSS_NIC";
-}
-
-bool plan_has_node(std::string_view text, std::string_view node) try {
-  const JobPlan plan = decode_plan(text);
-  return std::ranges::find(plan.nodes, node, &PlannedNode::name) != plan.nodes.end();
-} catch (const InputError&) {
-  return false;
 }
 
 }  // namespace
@@ -76,19 +68,13 @@ std::vector<std::string> Environment::names_starting_with(std::string_view prefi
   return names;
 }
 
-Environment Environment::without_hints() const {
-  Environment own = *this;
-  for (const std::string& name : marked_names(*this)) own.values_.erase(name);
-  return own;
-}
-
 std::string marker_for_exports(const Environment& environment, std::string_view exports) {
   std::string bare(exports);
   std::erase_if(bare, [](char c) { return c == '"' || c == '\''; });
   bare = "," + bare + ",";
   std::string marker;
   for (const std::string& name : marked_names(environment)) {
-    const std::string assignment = name + "=" + std::string(environment.get(name).value_or(""));
+    const std::string assignment = name + "=" + std::string(environment.text(name));
     if (bare.find("," + assignment + ",") == bare.npos) continue;
     marker.append(marker.empty() ? "" : ",").append(name).append(kAnyValue);
   }
@@ -126,26 +112,9 @@ std::optional<std::string_view> find_plan(const Environment& environment, std::u
   return suffixed.empty() ? std::nullopt : environment.get(suffixed.front());
 }
 
-std::optional<std::string_view> find_plan_of_node(const Environment& environment,
-                                                  std::uint32_t job_id, std::string_view node) {
-  const auto own = find_plan(environment, job_id);
-  if (!own || plan_has_node(*own, node)) return own;
-  for (const std::string& name : environment.names_starting_with(kPlanVariablePrefix)) {
-    const auto other = environment.get(name);
-    if (other && plan_has_node(*other, node)) return other;
-  }
-  return own;
-}
-
-bool user_wants_hints(const Environment& environment) {
-  const std::string word = to_lower(trim(environment.get("RAILYARD_HINTS").value_or("")));
-  return word != "off" && word != "no" && word != "false" && word != "0";
-}
-
 bool is_variable_name(std::string_view name) {
-  const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
-  return !name.empty() && !is_digit(name.front()) && std::ranges::all_of(name, [&](char c) {
-    return is_digit(c) || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_';
+  return !name.empty() && !starts_with_digit(name) && std::ranges::all_of(name, [](char c) {
+    return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_';
   });
 }
 
@@ -165,18 +134,17 @@ std::string library_file(const std::string& path) {
   return bytes;
 }
 
-LibrarySettings settings_in(const Environment& environment, std::string_view prefix) {
-  LibrarySettings settings;
+void add_variables(const Environment& environment, const char* prefix, LibrarySettings& settings) {
   for (const std::string& name : environment.names_starting_with(prefix)) {
-    settings[name].value = environment.get(name).value_or("");
+    settings[name].value = environment.text(name);
   }
-  return settings;
 }
 
-/// NCCL trims nothing and knows no quotes.
+/// NCCL trims nothing and knows no quotes. Only a line feed ends a line.
 void add_nccl_file(const std::string& path, LibrarySettings& settings) {
   const std::string text = library_file(path);
-  for (const std::string_view line : split(text, "\r\n")) {
+  for (std::string_view line : split(text, "\n")) {
+    if (line.ends_with('\r')) line.remove_suffix(1);
     const std::size_t equals = line.find('=');
     if (!line.starts_with("NCCL_") || equals == line.npos) continue;
     settings.emplace(line.substr(0, equals),
@@ -184,19 +152,27 @@ void add_nccl_file(const std::string& path, LibrarySettings& settings) {
   }
 }
 
-/// UCX reads INI files with inih. Call this for the strongest file first.
+/// UCX reads INI files with inih. To that, an indented line is a further value of the section's
+/// last key, and UCX keeps a key's last value. Call this for the strongest file first.
 void add_ucx_file(const std::string& folder, LibrarySettings& settings) {
   const std::string path = folder + "/ucx.conf";
   const std::string text = library_file(path);
   const std::string_view mark = "\xef\xbb\xbf";
   LibrarySettings found;
-  for (std::string_view line :
+  std::string key;
+  for (const std::string_view whole :
        split(std::string_view(text).substr(text.starts_with(mark) ? mark.size() : 0), "\n")) {
-    line = trim(line.substr(0, std::min(line.find(" ;"), line.find("\t;"))));
-    const std::size_t equals = line.find_first_of("=:");
-    if (!line.starts_with("UCX_") || equals == line.npos) continue;
-    found[std::string(trim(line.substr(0, equals)))] = {std::string(trim(line.substr(equals + 1))),
-                                                        path};
+    std::string_view line = trim(whole);
+    if (line.empty() || line.starts_with('#') || line.starts_with(';')) continue;
+    if (key.empty() || line.data() == whole.data()) {
+      if (line.starts_with('[')) key.clear();
+      line = line.substr(0, std::min(line.find(" ;"), line.find("\t;")));
+      const std::size_t equals = line.find_first_of("=:");
+      if (line.starts_with('[') || equals == line.npos) continue;
+      key = trim(line.substr(0, equals));
+      line = trim(line.substr(equals + 1));
+    }
+    if (key.starts_with("UCX_")) found[key] = {std::string(line), path};
   }
   settings.merge(found);
 }
@@ -204,12 +180,13 @@ void add_ucx_file(const std::string& folder, LibrarySettings& settings) {
 }  // namespace
 
 LibrarySettings read_nccl_settings(const Environment& environment, const std::string& root) {
-  LibrarySettings settings = settings_in(environment, "NCCL_");
-  if (const std::string named(environment.get("NCCL_CONF_FILE").value_or("")); !named.empty()) {
+  LibrarySettings settings;
+  add_variables(environment, "NCCL_", settings);
+  if (const std::string named(environment.text("NCCL_CONF_FILE")); !named.empty()) {
     add_nccl_file(named, settings);
   } else {
     // Newer versions go by $HOME, and older ones by the user's entry.
-    const std::string home(environment.get("HOME").value_or(""));
+    const std::string home(environment.text("HOME"));
     if (!home.empty()) add_nccl_file(home + "/.nccl.conf", settings);
     passwd entry{};
     passwd* user = nullptr;
@@ -224,8 +201,11 @@ LibrarySettings read_nccl_settings(const Environment& environment, const std::st
   return settings;
 }
 
-LibrarySettings read_ucx_settings(const Environment& environment, const std::string& root) {
-  LibrarySettings settings = settings_in(environment, "UCX_");
+LibrarySettings read_chosen_settings(Environment environment, const std::string& root) {
+  for (const std::string& name : marked_names(environment)) environment.erase(name);
+  LibrarySettings settings = read_nccl_settings(environment, root);
+  for (const char* prefix : {"NVSHMEM_", "EP_", "UCX_"})
+    add_variables(environment, prefix, settings);
   add_ucx_file(".", settings);
   for (const std::string_view name : {"UCX_CONFIG_DIR", "HOME"}) {
     if (const auto folder = environment.get(name)) add_ucx_file(std::string(*folder), settings);

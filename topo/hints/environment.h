@@ -23,9 +23,10 @@ class Environment {
   explicit Environment(const char* const* entries);
 
   std::optional<std::string_view> get(std::string_view name) const;
+  /// Empty too for a variable that is not set.
+  std::string_view text(std::string_view name) const { return get(name).value_or(""); }
   std::vector<std::string> names_starting_with(std::string_view prefix) const;
-  /// Less the values that Railyard set.
-  Environment without_hints() const;
+  void erase(std::string_view name) { values_.erase(name); }
 
  private:
   std::map<std::string_view, std::string_view> values_;
@@ -51,14 +52,6 @@ std::string marker_for_exports(const Environment& environment, std::string_view 
 /// The encoded plan of this job, if the controller gave it one.
 std::optional<std::string_view> find_plan(const Environment& environment, std::uint32_t job_id);
 
-/// As find_plan, but where that plan lacks `node`, the plan of another part of the job that has it.
-/// Every task of a heterogeneous step finds the first part's id in SLURM_JOB_ID.
-std::optional<std::string_view> find_plan_of_node(const Environment& environment,
-                                                  std::uint32_t job_id, std::string_view node);
-
-/// False when RAILYARD_HINTS is off, no, false or 0.
-bool user_wants_hints(const Environment& environment);
-
 /// Whether a shell takes `name` as the name of a variable.
 bool is_variable_name(std::string_view name);
 
@@ -81,9 +74,10 @@ using LibrarySettings = std::map<std::string, LibrarySetting, std::less<>>;
 /// ~/.nccl.conf, and in /etc/nccl.conf. A stand-in node may have an etc/ of its own under `root`.
 LibrarySettings read_nccl_settings(const Environment& environment, const std::string& root = "/");
 
-/// The value of each UCX_* variable in the environment, or else its last in the ucx.conf files of
-/// /etc/ucx, $HOME, $UCX_CONFIG_DIR and the working folder. Sections for some hardware count too.
-LibrarySettings read_ucx_settings(const Environment& environment, const std::string& root = "/");
+/// Those, NVSHMEM's and DeepEP's variables, and each UCX_* variable: from the environment, or else
+/// its last value in the ucx.conf files of /etc/ucx, $HOME, $UCX_CONFIG_DIR and the working folder.
+/// Sections for some hardware count too. A value that Railyard itself has set does not count.
+LibrarySettings read_chosen_settings(Environment environment, const std::string& root);
 
 /// Whether a value of NCCL_IB_HCA, or of UCX_NET_DEVICES, lets through a port such as "mlx5_0:1".
 bool nccl_admits(std::string_view list, std::string_view port);

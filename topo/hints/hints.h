@@ -8,21 +8,46 @@
 #include <vector>
 
 #include "topo/hints/environment.h"
-#include "topo/hints/settings.h"
-#include "topo/hints/task_gpus.h"
-#include "topo/model/ids.h"
 #include "topo/model/inventory.h"
 
 namespace railyard {
 
+/// A node's GPUs as Slurm sees them.
+struct GpuLayout {
+  /// By Slurm's index. Empty where unknown.
+  std::vector<GpuDevice> devices;
+  /// Whether Slurm numbers each task's GPUs from 0, as with ConstrainDevices=yes. It may, for all
+  /// that is known, until Slurm's files have been read.
+  bool constrained = true;
+};
+
+/// For each of Slurm's indices, the position from 0 at which CUDA or ROCm counts that GPU. The MIG
+/// instances or partitions of one GPU share a position.
+std::vector<std::uint8_t> runtime_positions(const GpuLayout& layout);
+
+/// The indices in `gpus`, in the order of their runtime_positions.
+std::vector<std::size_t> in_runtime_order(GpuMask gpus, const GpuLayout& layout);
+
+/// How a node's HCAs sit beside its GPUs. A PCIe switch goes by the root port above it. Empty where
+/// sysfs does not show them, as on most VMs.
+struct PcieLayout {
+  /// By bus id, the switch of every GPU.
+  std::map<std::string, std::string> gpu_switches;
+  /// By name, the switch of each HCA that shares one with a GPU.
+  std::map<std::string, std::string> hca_switches;
+  /// What a GPU's link can carry, or 0 if that is unknown.
+  double gpu_gbps = 0;
+};
+
 struct Task {
-  /// The GPUs that the task can see. Zero when that is not known, or there are none.
+  /// The GPUs that the task can see, by Slurm's indices. Zero if there are none, or none is known.
   GpuMask gpus = 0;
   /// Its position among its step's tasks on this node, and their number.
   std::uint32_t local_id = 0;
   std::uint32_t local_count = 1;
-  /// See TaskGpus::certain.
+  /// Otherwise the task has that many GPUs, but perhaps not those.
   bool gpus_certain = true;
+  bool operator==(const Task&) const = default;
 };
 
 /// Which nodes a task works with, and whether it may hand its variables to them.
@@ -37,22 +62,6 @@ enum class TaskRole : std::uint8_t {
   Launcher,
 };
 
-/// For each of some devices, the root port above it.
-using SwitchesAbove = std::map<std::string, std::string, std::less<>>;
-
-/// How a node's HCAs sit beside its GPUs. Empty where sysfs does not show it, as on most VMs.
-struct PcieLayout {
-  /// The HCAs that share a switch with a GPU, by name.
-  SwitchesAbove switches;
-  /// All GPUs, by bus id.
-  SwitchesAbove gpu_switches;
-  bool every_gpu_has_hca = false;
-  /// Every GPU shares its switch with another.
-  bool gpus_in_pairs = false;
-  /// What a GPU's link can carry, or 0 if that is unknown.
-  double gpu_gbps = 0;
-};
-
 struct HintRequest {
   /// Slurm's name for this node, and the HCAs that it has now.
   std::string node;
@@ -62,18 +71,17 @@ struct HintRequest {
   Task task;
   /// What the task has before it gets hints.
   Environment environment{nullptr};
-  /// The runtime_positions of the node's GPUs, or empty.
-  std::vector<std::uint8_t> gpu_positions;
-  /// By Slurm's index, or empty.
-  std::vector<std::string> gpu_bus_ids;
+  GpuLayout gpus;
   /// The network interfaces that have an address.
   std::vector<std::string> interfaces;
   PcieLayout pcie;
-  /// What the user or the site has set for NCCL and UCX.
+  /// What the user or the site has set for the libraries.
   LibrarySettings chosen;
   TaskRole role = TaskRole::Rank;
   /// Otherwise, as in a batch script, Slurm's variables of a step are those of another job.
   bool in_step = true;
+  /// Otherwise no Slurm has numbered the GPUs, and their indices follow the bus.
+  bool in_slurm = true;
 };
 
 struct Hints {

@@ -2,214 +2,59 @@
 
 #include <algorithm>
 #include <bit>
+#include <iterator>
 #include <set>
 #include <tuple>
 
 #include "topo/base/bits.h"
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
-#include "topo/model/inventory.h"
 
 namespace railyard {
 namespace {
 
-struct LocalPort {
-  const Hca* hca = nullptr;
-  const HcaPort* port = nullptr;
-  bool operator==(const LocalPort&) const = default;
-};
-
-template <typename Matches>
-std::optional<LocalPort> find_local_port(const std::vector<Hca>& hcas, Matches matches) {
-  for (const Hca& hca : hcas) {
-    // A comma or a colon in a name would change the meaning of a list.
-    if (!is_device_name(hca.name)) continue;
-    for (const HcaPort& port : hca.ports) {
-      if (matches(hca, port)) return LocalPort{&hca, &port};
-    }
-  }
-  return std::nullopt;
+std::size_t position_in(const Ports& ports, const NodePort& port) {
+  return std::ranges::find(ports, port) - ports.begin();
 }
 
-/// How a map knows a port. One made without inventories goes by the description, such as
-/// "gpu01 HCA-1". One made from LLDP tables alone goes by the interface, and makes up the GUID.
-enum class Naming : std::uint8_t { Device, Description, Interface };
-
-std::optional<LocalPort> find_named_port(const std::vector<Hca>& hcas, const PlannedPort& wanted,
-                                         Naming naming) {
-  return find_local_port(hcas, [&](const Hca& hca, const HcaPort& port) {
-    if (naming == Naming::Interface) return port.netdev == wanted.hca;
-    return port.number == wanted.number &&
-           (naming == Naming::Device ? hca.name == wanted.hca
-                                     : hca.description.ends_with(" " + wanted.hca));
+/// The one of `choices` that best stands in for `port`. All are among `in_bus_order`.
+const NodePort& closest_port(const Ports& choices, const NodePort& port,
+                             const Ports& in_bus_order) {
+  return *std::ranges::min_element(choices, {}, [&](const NodePort& other) {
+    return rails_apart(position_in(in_bus_order, other), position_in(in_bus_order, port));
   });
 }
 
-/// Empty unless all are found and have the right GUIDs.
-std::vector<LocalPort> resolve_ports(const PlannedNode& planned, const std::vector<Hca>& hcas,
-                                     Naming naming) {
-  std::vector<LocalPort> found;
-  std::vector<Guid> guids;
-  for (const PlannedPort& wanted : planned.ports) {
-    const auto local = find_named_port(hcas, wanted, naming);
-    if (!local) return {};
-    found.push_back(*local);
-    guids.push_back(naming == Naming::Interface ? interface_guid(planned.name, wanted.hca)
-                                                : local->port->guid);
-  }
-  if (guid_digest(guids) != planned.digest) return {};
-  return found;
-}
-
-bool all_ethernet(const std::vector<LocalPort>& found) {
-  return !found.empty() && std::ranges::all_of(found, [](const LocalPort& local) {
-    return local.port->link_layer == LinkLayer::Ethernet;
+bool all_ethernet(const Ports& ports) {
+  return !ports.empty() && std::ranges::all_of(ports, [](const NodePort& each) {
+    return each.port->link_layer == LinkLayer::Ethernet;
   });
 }
 
-void require_an_active_port(NodePorts& ports) {
-  if (ports.inactive.size() < ports.names.size()) return;
-  ports.fault = ports.names.back() + " is not active";
+void require_an_active_port(StepPorts& ports) {
+  if (std::ranges::any_of(ports.own, &NodePort::works)) return;
+  ports.fault = ports.own.back().name + " is not active";
   ports.changed = true;
 }
 
-void name_ports(const std::vector<LocalPort>& found, NodePorts& ports) {
-  for (const LocalPort& local : found) {
-    ports.names.push_back(port_name(*local.hca, *local.port));
-    if (!is_working(*local.port)) ports.inactive.push_back(ports.names.back());
-  }
-  ports.ethernet = all_ethernet(found);
-  require_an_active_port(ports);
-}
-
-/// The first of an HCA's ports that works decides the link layer, since NCCL cannot mix them.
-std::vector<LocalPort> ports_of_entry(std::string_view entry, const std::vector<Hca>& hcas) {
-  const auto first = find_local_port(
-      hcas, [&](const Hca& hca, const HcaPort& port) { return names_port(entry, hca, port); });
-  if (!first) return {};
-  const Hca& hca = *first->hca;
-  const auto working = std::ranges::find_if(hca.ports, is_working);
-  std::vector<LocalPort> found;
-  for (const HcaPort& port : hca.ports) {
-    if (!names_port(entry, hca, port)) continue;
-    if (working != hca.ports.end() && port.link_layer != working->link_layer) continue;
-    if (is_working(port) || is_lost_port(hcas, hca, port)) found.push_back({&hca, &port});
-  }
-  return found.empty() ? std::vector{*first} : found;
-}
-
-}  // namespace
-
-NodePorts find_planned_ports(const PlannedNode& planned, const std::vector<Hca>& hcas) {
-  if (planned.group.empty()) return {.fault = "the node is not in the map"};
-  if (planned.ports.empty()) return {.fault = "the map has no names for the node's HCAs"};
-  NodePorts ports;
-  std::vector<LocalPort> found;
-  for (const Naming naming : {Naming::Device, Naming::Description, Naming::Interface}) {
-    found = resolve_ports(planned, hcas, naming);
-    if (found.empty()) continue;
-    ports.by_name = naming == Naming::Device;
-    for (const PlannedPort& other : planned.others) {
-      const auto local = find_named_port(hcas, other, naming);
-      if (local) ports.others.push_back(port_name(*local->hca, *local->port));
-    }
-    auto unlinked = planned.unlinked_ports.begin();
-    for_each_bit(planned.unlinked, [&](std::uint32_t rail) {
-      const auto local = find_named_port(hcas, *unlinked++, naming);
-      if (local && is_working(*local->port) && std::ranges::count(found, *local) == 0) {
-        ports.relinked[rail] = port_name(*local->hca, *local->port);
-      }
-    });
-    break;
-  }
-  if (found.empty()) {
-    return {.fault = "the node's HCAs are not those in the map", .changed = !hcas.empty()};
-  }
-  for (std::size_t gpu = 0; gpu < planned.gpu_ports.size(); ++gpu) {
-    std::vector<std::size_t>& own = ports.gpu_ports.emplace_back();
-    const std::optional<std::uint8_t> nearest = planned.gpu_ports[gpu];
-    if (!nearest) continue;
-    own.push_back(*nearest);
-    for (std::size_t port = 0; port < planned.extra_gpus.size(); ++port) {
-      if (planned.extra_gpus[port] == gpu) own.push_back(port);
-    }
-  }
-  name_ports(found, ports);
-  return ports;
-}
-
-GpuMask gpus_with_ports(const NodePorts& ports) {
-  GpuMask gpus = 0;
-  for (std::uint32_t gpu = 0; gpu < ports.gpu_ports.size(); ++gpu) {
-    if (!ports.gpu_ports[gpu].empty()) gpus |= bit_at(gpu);
-  }
-  return gpus;
-}
-
-const std::string& working_port_of(const NodePorts& ports, std::size_t gpu) {
-  const std::vector<std::size_t>& own = ports.gpu_ports[gpu];
-  const auto unfit = [&](std::size_t port) {
-    return std::tuple(std::ranges::count(ports.inactive, ports.names[port]),
-                      std::ranges::find(own, port), rails_apart(port, own.front()));
-  };
-  std::size_t best = own.front();
-  for (std::size_t port = 0; port < ports.names.size(); ++port) {
-    if (unfit(port) < unfit(best)) best = port;
-  }
-  return ports.names[best];
-}
-
-void leave_out(NodePorts& ports, RailMask positions) {
-  std::vector<std::size_t> left;
-  std::vector<std::string> names;
-  for (std::size_t port = 0; port < ports.names.size(); ++port) {
-    if (has_all(positions, bit_at(port))) {
-      std::erase(ports.inactive, ports.names[port]);
-    } else {
-      left.push_back(port);
-      names.push_back(ports.names[port]);
-    }
-  }
-  if (left.empty()) return;
-  ports.names = std::move(names);
-  for (std::vector<std::size_t>& own : ports.gpu_ports) {
+/// A GPU that loses all of its ports gets the closest one that is left.
+void leave_out(const Ports& unwanted, StepPorts& ports) {
+  const auto is_unwanted = [&](const NodePort& port) { return has_port(unwanted, port.name); };
+  if (std::ranges::all_of(ports.own, is_unwanted)) return;
+  const Ports before = ports.own;
+  std::erase_if(ports.own, is_unwanted);
+  for (Ports& own : ports.of_gpu) {
     if (own.empty()) continue;
-    const auto apart = [&](std::size_t port) { return rails_apart(port, own.front()); };
-    const std::size_t closest = *std::ranges::min_element(left, {}, apart);
-    std::erase_if(own, [&](std::size_t port) { return has_all(positions, bit_at(port)); });
-    if (own.empty()) own.push_back(closest);
-    for (std::size_t& port : own) port = std::ranges::find(left, port) - left.begin();
+    const NodePort nearest = own.front();
+    std::erase_if(own, is_unwanted);
+    if (own.empty()) own.push_back(closest_port(ports.own, nearest, before));
   }
   require_an_active_port(ports);
 }
 
-NodePorts find_listed_ports(const PairingOverride& line, const std::vector<Hca>& hcas,
-                            const std::vector<std::uint8_t>& positions) {
-  NodePorts ports{.by_name = true};
-  std::vector<LocalPort> found;
-  for (const std::string& entries : entries_by_index(line, positions)) {
-    std::vector<std::size_t>& own = ports.gpu_ports.emplace_back();
-    for (const std::string_view entry : split(entries, "+")) {
-      const std::vector<LocalPort> named = ports_of_entry(entry, hcas);
-      if (is_bus_id(entry.substr(0, entry.find(':', entry.find('.'))))) ports.by_name = false;
-      if (named.empty() && ports.fault.empty())
-        ports.fault = "the node has no " + std::string(entry);
-      for (const LocalPort& local : named) {
-        own.push_back(std::ranges::find(found, local) - found.begin());
-        if (own.back() == found.size()) found.push_back(local);
-      }
-    }
-  }
-  if (!ports.fault.empty()) {
-    return {.ethernet = all_ethernet(found), .fault = ports.fault, .changed = true};
-  }
-  if (found.empty()) return {.fault = "the node has no HCA"};
-  if (found.size() > kMaxRails) return {.fault = "NCCL takes no more than 32 ports"};
-  name_ports(found, ports);
-  return ports;
-}
-
-namespace {
+// What a step does about rails that do not work on some of its nodes. NCCL skips a dead port and
+// gives each later one to an earlier channel, so those channels change rails at that node. Dropping
+// the rail on all nodes mends that, and costs every node a port.
 
 /// What traffic over the spines is worth beside traffic that stays on its leaf, as if they were
 /// oversubscribed 2:1 or shared with other jobs. It is a choice, not a measurement.
@@ -254,64 +99,317 @@ bool dropping_pays(const JobPlan& plan, const Ring& ring, RailMask dead) {
          ring_worth(plan, ring, dead) > kLeastGain * ring_worth(plan, ring, 0);
 }
 
-}  // namespace
-
-DeadRails find_dead_rails(const JobPlan& plan, std::span<const std::string> step) {
-  DeadRails found{.none_left = plan.rails.empty(),
-                  .whole_job = step.empty() || step.size() >= plan.nodes.size()};
-  for (const DroppedRail& rail : plan.dropped) found.rails.push_back({rail.rail, rail.node});
-  if (std::ranges::none_of(plan.nodes, &PlannedNode::dead)) return found;
-
-  const std::set<std::string_view> in_step(step.begin(), step.end());
+/// Every node of a step comes to the same answer.
+struct StepRails {
+  /// The step's nodes that are in the map. Empty where no node of the job has a dead rail.
   Ring nodes;
   RailMask dead = 0;
+  /// All of `dead`, or none.
+  RailMask dropped = 0;
+};
+
+StepRails rails_of_step(const JobPlan& plan, std::span<const std::string> step) {
+  StepRails rails;
+  if (std::ranges::none_of(plan.nodes, &PlannedNode::dead)) return rails;
+  const std::set<std::string_view> in_step(step.begin(), step.end());
   for (const PlannedNode& node : plan.nodes) {
     if (node.group.empty() || (!step.empty() && !in_step.contains(node.name))) continue;
-    nodes.push_back(&node);
-    dead |= node.dead;
+    rails.nodes.push_back(&node);
+    rails.dead |= node.dead;
   }
-  if (dead == 0) return found;
-  const bool drop = dropping_pays(plan, nodes, dead);
-  found.dropped = drop ? dead : 0;
-  found.none_left = channels_of(plan, nodes, found.dropped) == 0;
-  for_each_bit(dead, [&](std::uint32_t rail) {
-    const RailMask bit = bit_at(rail);
-    const auto sick = std::ranges::find_if(
-        nodes, [&](const PlannedNode* node) { return has_all(node->dead, bit); });
-    found.rails.push_back({plan.rails[rail], (*sick)->name, drop, "", bit});
-    for (const PlannedNode& node : plan.nodes) {
-      const PlannedPort* port = port_on_rail(node, rail);
-      if (port == nullptr) continue;
-      found.rails.back().port = port->hca + ":" + std::to_string(port->number);
-      break;
+  if (rails.dead != 0 && dropping_pays(plan, rails.nodes, rails.dead)) rails.dropped = rails.dead;
+  return rails;
+}
+
+/// What some node of the job calls its port on that rail, or nothing.
+std::string planned_name(const JobPlan& plan, std::uint32_t rail) {
+  for (const PlannedNode& node : plan.nodes) {
+    const PlannedPort* port = port_on_rail(node, rail);
+    if (port != nullptr) return port->hca + ":" + std::to_string(port->number);
+  }
+  return {};
+}
+
+/// Notes the dead rails, and takes the ports of the dropped ones out of `ports`. So far it has a
+/// port for each of its rails, or none at all.
+void drop_rails(const JobPlan& plan, const StepRails& rails, StepPorts& ports) {
+  for (const DroppedRail& rail : plan.dropped) ports.dead.push_back({rail.rail, rail.node});
+  Ports dropped;
+  for_each_bit(rails.dead, [&](std::uint32_t rail) {
+    const auto is_sick = [&](const PlannedNode* node) { return has_all(node->dead, bit_at(rail)); };
+    DeadRail dead{plan.rails[rail], (*std::ranges::find_if(rails.nodes, is_sick))->name,
+                  rails.dropped != 0, planned_name(plan, rail)};
+    if (!ports.own.empty() && has_all(ports.rails, bit_at(rail))) {
+      const NodePort& own = ports.own[count_bits(ports.rails & first_bits(rail))];
+      dead.port = own.name;
+      if (dead.dropped) dropped.push_back(own);
+    } else if (has_port(ports.own, dead.port) || has_port(ports.others, dead.port)) {
+      // That name means another port here.
+      dead.port.clear();
     }
+    ports.dead.push_back(std::move(dead));
   });
+  ports.rails &= ~rails.dropped;
+  leave_out(dropped, ports);
+}
+
+// From the plan's names to the node's ports.
+
+/// How a map knows a port. One made without inventories goes by the description, such as
+/// "gpu01 HCA-1". One made from LLDP tables alone goes by the interface, and makes up the GUID.
+enum class Naming : std::uint8_t { Device, Description, Interface };
+
+/// Those of `wanted` that the node has.
+Ports find_ports(std::span<const PlannedPort> wanted, Naming naming, const Ports& all) {
+  Ports found;
+  for (const PlannedPort& planned : wanted) {
+    const auto match = std::ranges::find_if(all, [&](const NodePort& each) {
+      if (naming == Naming::Interface) return each.port->netdev == planned.hca;
+      return each.port->number == planned.number &&
+             (naming == Naming::Device ? each.hca->name == planned.hca
+                                       : each.hca->description.ends_with(" " + planned.hca));
+    });
+    if (match != all.end()) found.push_back(*match);
+  }
   return found;
 }
 
-void drop_rails(RailMask lacking, const std::vector<Hca>& hcas, DeadRails& dead, NodePorts& ports) {
-  RailMask positions = 0;
-  for (DeadRail& rail : dead.rails) {
-    if (rail.bit == 0) continue;
-    if (!has_all(lacking, rail.bit)) {
-      const std::uint32_t position = count_bits((rail.bit - 1) & ~lacking);
-      rail.port = ports.names[position];
-      if (rail.dropped) positions |= bit_at(position);
-      continue;
+/// The naming under which the node has all of its planned ports, with the right GUIDs.
+std::optional<Naming> naming_of(const PlannedNode& node, const Ports& all) {
+  for (const Naming naming : {Naming::Device, Naming::Description, Naming::Interface}) {
+    std::vector<Guid> guids;
+    for (const NodePort& each : find_ports(node.ports, naming, all)) {
+      guids.push_back(naming == Naming::Interface ? interface_guid(node.name, each.port->netdev)
+                                                  : each.port->guid);
     }
-    // Another node's name for it may mean something else here.
-    if (std::ranges::count(ports.names, rail.port) + std::ranges::count(ports.others, rail.port) >
-        0) {
-      rail.port.clear();
+    if (guids.size() == node.ports.size() && guid_digest(guids) == node.digest) return naming;
+  }
+  return std::nullopt;
+}
+
+/// Puts among the job's ports those that had no link when it started, and work now. A rail that the
+/// step's other nodes drop stays out, since they cannot be told. `alone` says that there are none.
+void take_back_ports(const PlannedNode& node, Naming naming, const Ports& all, bool alone,
+                     StepRails& rails, StepPorts& ports) {
+  const PlannedPort* unlinked = node.unlinked_ports.data();
+  for_each_bit(node.unlinked, [&](std::uint32_t rail) {
+    const Ports found = find_ports({unlinked++, 1}, naming, all);
+    if (found.empty() || !found[0].works() || has_port(ports.own, found[0].name)) return;
+    if (alone) {
+      rails.dead &= ~bit_at(rail);
+      rails.dropped &= ~bit_at(rail);
     }
-    for (const Hca& hca : hcas) {
-      for (const HcaPort& port : hca.ports) {
-        if (rail.dropped || is_working(port) || port_name(hca, port) != rail.port) continue;
-        dead.down_here.push_back(rail.port);
+    if (has_all(rails.dropped, bit_at(rail))) return;
+    ports.own.insert(ports.own.begin() + count_bits(ports.rails & first_bits(rail)), found[0]);
+    ports.rails |= bit_at(rail);
+  });
+}
+
+// A GPU and a port may not be where the map had them.
+
+/// By Slurm's index. As in an inventory, the indices follow the bus where the driver knows none of
+/// Slurm's files, or where there is no Slurm.
+std::vector<std::string> gpu_bus_ids(const HintRequest& request) {
+  std::vector<std::string> bus_ids;
+  for (const GpuDevice& gpu : request.gpus.devices) bus_ids.push_back(gpu.bus_id);
+  const auto& on_bus = request.pcie.gpu_switches;
+  if (bus_ids.empty() ? !request.in_slurm : std::ranges::count(bus_ids, "") == std::ssize(on_bus)) {
+    bus_ids.clear();
+    for (const auto& [bus_id, above] : on_bus) bus_ids.push_back(bus_id);
+  }
+  return bus_ids;
+}
+
+/// The GPU's share of the working `compute` ports on its switch, in bus order. Empty if they are so
+/// few that the map may have sent it elsewhere to load the ports evenly.
+Ports ports_beside(const std::string& gpu, const PcieLayout& pcie, const Ports& compute) {
+  const std::string& own = pcie.gpu_switches.at(gpu);
+  Ports near = compute;
+  std::erase_if(near,
+                [&](const NodePort& port) { return port.gpu_switch != own || !port.works(); });
+  std::ranges::sort(near, {},
+                    [](const auto& port) { return std::tie(port.hca->bus_id, port.name); });
+  std::size_t gpus = 0;
+  std::size_t before = 0;
+  for (const auto& [other, above] : pcie.gpu_switches) {
+    if (other == gpu) before = gpus;
+    if (above == own) ++gpus;
+  }
+  const std::size_t even_load = (pcie.gpu_switches.size() + compute.size() - 1) / compute.size();
+  if (gpus > near.size() * even_load) return {};
+  const std::size_t first = before * near.size() / gpus;
+  const std::size_t end = std::max(first + 1, (before + 1) * near.size() / gpus);
+  return {near.begin() + first, near.begin() + end};
+}
+
+/// Gives each GPU that is planned on a port elsewhere the ports of its own PCIe switch, if that has
+/// enough of them. With `any_rail` they may replace some of the job's ports.
+void pair_by_switches(const HintRequest& request, bool any_rail, StepPorts& ports) {
+  const StepPorts planned = ports;
+  Ports compute = ports.own;
+  if (any_rail && compute.size() + ports.others.size() <= kMaxRails) {
+    compute.insert(compute.end(), ports.others.begin(), ports.others.end());
+  }
+  const std::vector<std::string> bus_ids = gpu_bus_ids(request);
+  for (std::size_t gpu = 0; gpu < std::min(ports.of_gpu.size(), bus_ids.size()); ++gpu) {
+    Ports& own = ports.of_gpu[gpu];
+    const auto at = request.pcie.gpu_switches.find(bus_ids[gpu]);
+    if (own.empty() || at == request.pcie.gpu_switches.end() || at->second.empty()) continue;
+    if (own.front().gpu_switch == at->second) continue;
+    const Ports share = ports_beside(at->first, request.pcie, compute);
+    if (!share.empty()) own = share;
+    for (const NodePort& port : share) {
+      if (std::erase(ports.others, port) > 0) ports.own.push_back(port);
+    }
+  }
+  if (ports.own.size() == planned.own.size()) return;
+  Ports replaced;
+  for (const NodePort& port : planned.own) {
+    const auto has_it = [&](const Ports& of_gpu) { return has_port(of_gpu, port.name); };
+    if (std::ranges::any_of(planned.of_gpu, has_it) && std::ranges::none_of(ports.of_gpu, has_it)) {
+      replaced.push_back(port);
+    }
+  }
+  ports.others.insert(ports.others.end(), replaced.begin(), replaced.end());
+  leave_out(replaced, ports);
+  // The plan has no names for the rails of the ports that came in.
+  ports.rails = 0;
+}
+
+/// The first of an HCA's ports that works decides the link layer, since NCCL cannot mix them.
+Ports ports_of_entry(std::string_view entry, const HintRequest& request, Ports all) {
+  std::erase_if(all, [&](const auto& each) { return !names_port(entry, *each.hca, *each.port); });
+  if (all.empty()) return {};
+  const Hca& hca = *all.front().hca;
+  const auto working = std::ranges::find_if(hca.ports, is_working);
+  Ports found;
+  std::ranges::copy_if(all, std::back_inserter(found), [&](const NodePort& each) {
+    return each.hca == &hca &&
+           (working == hca.ports.end() || each.port->link_layer == working->link_layer) &&
+           (each.works() || is_lost_port(request.hcas, hca, *each.port));
+  });
+  return found.empty() ? Ports{all.front()} : found;
+}
+
+}  // namespace
+
+Ports ports_of_node(const HintRequest& request) {
+  Ports all;
+  for (const Hca& hca : request.hcas) {
+    // A comma or a colon in a name would change the meaning of a list.
+    if (!is_device_name(hca.name)) continue;
+    const auto at = request.pcie.hca_switches.find(hca.name);
+    for (const HcaPort& port : hca.ports) {
+      all.push_back({port_name(hca, port), &hca, &port});
+      if (at != request.pcie.hca_switches.end()) all.back().gpu_switch = at->second;
+    }
+  }
+  return all;
+}
+
+bool has_port(const Ports& ports, std::string_view name) {
+  return std::ranges::find(ports, name, &NodePort::name) != ports.end();
+}
+
+std::vector<std::string> names_of(const Ports& ports) {
+  std::vector<std::string> names(ports.size());
+  std::ranges::transform(ports, names.begin(), &NodePort::name);
+  return names;
+}
+
+GpuMask StepPorts::gpus() const {
+  GpuMask mask = 0;
+  for (std::uint32_t gpu = 0; gpu < of_gpu.size(); ++gpu) {
+    if (!of_gpu[gpu].empty()) mask |= bit_at(gpu);
+  }
+  return mask;
+}
+
+Ports StepPorts::inactive() const {
+  Ports down = own;
+  std::erase_if(down, [](const NodePort& port) { return port.works(); });
+  return down;
+}
+
+const NodePort& StepPorts::working_port_of(std::size_t gpu) const {
+  return *std::ranges::min_element(own, {}, [&](const NodePort& port) {
+    return std::tuple(!port.works(), position_in(of_gpu[gpu], port),
+                      rails_apart(position_in(own, port), position_in(own, of_gpu[gpu].front())));
+  });
+}
+
+bool StepPorts::binds(const Task& task) const {
+  return task.gpus != 0 && (task.local_count > 1 || !has_all(task.gpus, gpus()));
+}
+
+StepPorts find_planned_ports(const JobPlan& plan, std::span<const std::string> step,
+                             const HintRequest& request) {
+  const PlannedNode* node = plan.find(request.node);
+  const Ports all = ports_of_node(request);
+  const std::optional<Naming> naming = node ? naming_of(*node, all) : std::nullopt;
+  StepRails rails = rails_of_step(plan, step);
+  StepPorts ports{.rails = static_cast<RailMask>(first_bits(plan.rails.size())),
+                  .whole_job = step.empty() || step.size() >= plan.nodes.size(),
+                  .by_name = naming == Naming::Device,
+                  .ethernet = naming && all_ethernet(find_ports(node->ports, *naming, all))};
+  if (node != nullptr) ports.rails &= ~node->lacking;
+  if (node == nullptr) {
+    ports.fault = "the node is not one of the job's";
+  } else if (node->group.empty()) {
+    ports.fault = "the node is not in the map";
+  } else if (channels_of(plan, rails.dead == 0 ? Ring{} : rails.nodes, rails.dropped) == 0) {
+    ports.fault = "no rail works on all of the job's nodes";
+  } else if (node->ports.empty()) {
+    ports.fault = "the map has no names for the node's HCAs";
+  } else if (!naming) {
+    ports.fault = "the node's HCAs are not those in the map";
+    ports.changed = !request.hcas.empty();
+  } else {
+    ports.own = find_ports(node->ports, *naming, all);
+    ports.others = find_ports(node->others, *naming, all);
+    for (const std::optional<std::uint8_t>& nearest : node->gpu_ports) {
+      const std::size_t gpu = ports.of_gpu.size();
+      Ports& own = ports.of_gpu.emplace_back();
+      if (!nearest) continue;
+      own.push_back(ports.own[*nearest]);
+      for (std::size_t port = 0; port < node->extra_gpus.size(); ++port) {
+        if (node->extra_gpus[port] == gpu) own.push_back(ports.own[port]);
+      }
+    }
+    require_an_active_port(ports);
+    const bool alone = (ports.whole_job ? plan.nodes.size() : step.size()) == 1;
+    take_back_ports(*node, *naming, all, alone, rails, ports);
+  }
+  drop_rails(plan, rails, ports);
+  if (!ports.own.empty() && !node->paired_by_hand) {
+    pair_by_switches(request, plan.wiring == RailWiring::Joined && ports.dead.empty(), ports);
+  }
+  return ports;
+}
+
+StepPorts find_listed_ports(const PairingOverride& line, const HintRequest& request) {
+  const Ports all = ports_of_node(request);
+  StepPorts ports{.by_name = true};
+  for (const std::string& entries : entries_by_index(line, runtime_positions(request.gpus))) {
+    Ports& of_gpu = ports.of_gpu.emplace_back();
+    for (const std::string_view entry : split(entries, "+")) {
+      const Ports named = ports_of_entry(entry, request, all);
+      if (is_bus_id(entry.substr(0, entry.find(':', entry.find('.'))))) ports.by_name = false;
+      if (named.empty() && ports.fault.empty())
+        ports.fault = "the node has no " + std::string(entry);
+      for (const NodePort& port : named) {
+        of_gpu.push_back(port);
+        if (!has_port(ports.own, port.name)) ports.own.push_back(port);
       }
     }
   }
-  leave_out(ports, positions);
+  ports.ethernet = all_ethernet(ports.own);
+  if (!ports.fault.empty())
+    return {.ethernet = ports.ethernet, .fault = ports.fault, .changed = true};
+  if (ports.own.empty()) return {.fault = "the node has no HCA"};
+  if (ports.own.size() > kMaxRails) return {.fault = "NCCL takes no more than 32 ports"};
+  require_an_active_port(ports);
+  return ports;
 }
 
 }  // namespace railyard

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <array>
-#include <functional>
+#include <concepts>
 #include <map>
 #include <unordered_map>
 
@@ -28,59 +28,44 @@ constexpr std::array<std::string_view, 3> kWiringWords = {"joined", "separate", 
 /// Stands for an empty text in a column, and for a GPU that is not the job's.
 constexpr char kAbsent = '~';
 
+using Digits = std::vector<std::optional<std::uint8_t>>;
+
+/// Whether a field is written even when it has its default value.
+enum class Written : std::uint8_t { Always, IfSet };
+
+/// The fields between the version and the digests, in their order. A member of JobPlan is one
+/// value, and a member of PlannedNode is a column.
+void visit_plan_fields(auto visit) {
+  visit("job", &JobPlan::job_id, Written::Always);
+  visit("ordered", &JobPlan::ordered, Written::IfSet);
+  visit("spares", &JobPlan::spares, Written::IfSet);
+  visit("grid", &JobPlan::grid, Written::IfSet);
+  visit("gpu", &JobPlan::has_gpus, Written::Always);
+  visit("wiring", &JobPlan::wiring, Written::Always);
+  visit("rails", &JobPlan::rails, Written::Always);
+  visit("dropped", &JobPlan::dropped, Written::Always);
+  visit("nodes", &JobPlan::nodes, Written::Always);
+  visit("leaves", &JobPlan::leaves, Written::IfSet);
+  visit("groups", &PlannedNode::group, Written::Always);
+  visit("ports", &PlannedNode::ports, Written::Always);
+  visit("gpus", &PlannedNode::gpu_ports, Written::Always);
+  visit("extra_gpus", &PlannedNode::extra_gpus, Written::IfSet);
+  visit("lacking", &PlannedNode::lacking, Written::IfSet);
+  visit("dead", &PlannedNode::dead, Written::IfSet);
+  visit("unlinked", &PlannedNode::unlinked, Written::IfSet);
+  visit("unlinked_ports", &PlannedNode::unlinked_ports, Written::IfSet);
+  visit("by_hand", &PlannedNode::paired_by_hand, Written::IfSet);
+  visit("others", &PlannedNode::others, Written::IfSet);
+  visit("domains", &PlannedNode::domain, Written::IfSet);
+}
+
 void append_item(std::string& list, char separator, std::string_view item) {
   if (!list.empty()) list += separator;
   list += item;
 }
 
-template <typename Text>
-std::string encode_column(const std::vector<PlannedNode>& nodes, Text text_of) {
-  std::map<std::string, std::size_t> numbers;
-  std::string texts;
-  std::vector<std::pair<std::size_t, std::size_t>> runs;
-  for (const PlannedNode& node : nodes) {
-    const auto [entry, is_new] = numbers.try_emplace(text_of(node), numbers.size());
-    if (is_new) append_item(texts, '|', entry->first.empty() ? std::string{kAbsent} : entry->first);
-    if (runs.empty() || runs.back().first != entry->second) runs.emplace_back(entry->second, 0);
-    ++runs.back().second;
-  }
-  std::string order;
-  for (const auto& [number, count] : runs) {
-    append_item(order, ',', std::to_string(number));
-    if (count > 1) order += "*" + std::to_string(count);
-  }
-  return texts + "@" + order;
-}
-
-std::string encode_ports(const std::vector<PlannedPort>& ports) {
-  std::string text;
-  for (const PlannedPort& port : ports) {
-    append_item(text, ',', port.hca);
-    if (port.number != 1) text += ":" + std::to_string(port.number);
-  }
-  return text;
-}
-
-std::string encode_digits(const std::vector<std::optional<std::uint8_t>>& numbers) {
-  std::string text;
-  for (const auto& number : numbers) text += number ? kPlanDigits[*number] : kAbsent;
-  return text;
-}
-
 void require_sound(bool sound) {
   if (!sound) throw InputError("the job's plan is damaged");
-}
-
-template <typename Number>
-Number plan_number(std::string_view text) {
-  const auto number = parse_number<Number>(text);
-  require_sound(number.has_value());
-  return number.value_or(0);
-}
-
-std::string plan_name(std::string_view text) {
-  require_sound(is_plan_name(text));
-  return std::string(text);
 }
 
 /// The parts around the first `separator`. The second is `otherwise` when there is none.
@@ -90,69 +75,178 @@ std::pair<std::string_view, std::string_view> cut_at(std::string_view text, char
   return {text.substr(0, at), at == text.npos ? otherwise : text.substr(at + 1)};
 }
 
-/// Sets `member` of every node, and decodes each distinct text once.
-template <typename Value, typename Decode>
-void decode_column(std::string_view column, std::vector<PlannedNode>& nodes,
-                   Value PlannedNode::*member, Decode decode) {
+template <typename Number>
+Number plan_number(std::string_view text) {
+  const auto number = parse_number<Number>(text);
+  require_sound(number.has_value());
+  return number.value_or(0);
+}
+
+std::size_t plan_digit(char digit) {
+  const std::size_t value = kPlanDigits.find(digit);
+  require_sound(value != kPlanDigits.npos);
+  return value;
+}
+
+// Each type of value as text, and back.
+
+std::string encode(std::uint64_t number) { return std::to_string(number); }
+void decode(std::string_view text, bool& flag) { flag = text == "1"; }
+template <std::integral Number>
+void decode(std::string_view text, Number& number) {
+  number = plan_number<Number>(text);
+}
+
+std::string encode(const std::string& name) { return name; }
+void decode(std::string_view text, std::string& name) {
+  require_sound(is_plan_name(text));
+  name = text;
+}
+
+std::string encode(RailWiring wiring) { return std::string(kWiringWords.at(index_of(wiring))); }
+void decode(std::string_view text, RailWiring& wiring) {
+  // Earlier plans had a word of their own for rails on one leaf.
+  const auto word = std::ranges::find(kWiringWords, text == "shared" ? "joined" : text);
+  require_sound(word != kWiringWords.end());
+  wiring = static_cast<RailWiring>(word - kWiringWords.begin());
+}
+
+std::string encode(const PlannedPort& port) {
+  return port.number == 1 ? port.hca : port.hca + ":" + encode(port.number);
+}
+void decode(std::string_view text, PlannedPort& port) {
+  const auto [hca, number] = cut_at(text, ':', "1");
+  decode(hca, port.hca);
+  decode(number, port.number);
+}
+
+std::string encode(const DroppedRail& dropped) { return dropped.rail + ":" + dropped.node; }
+void decode(std::string_view text, DroppedRail& dropped) {
+  const auto [rail, node] = cut_at(text, ':');
+  decode(rail, dropped.rail);
+  decode(node, dropped.node);
+}
+
+template <typename Item>
+std::string encode(const std::vector<Item>& items) {
+  std::string text;
+  for (const Item& item : items) append_item(text, ',', encode(item));
+  return text;
+}
+template <typename Item>
+void decode(std::string_view text, std::vector<Item>& items) {
+  for (const std::string_view item : split(text, ",")) decode(item, items.emplace_back());
+  require_sound(items.size() <= kMaxRails);
+}
+
+std::string encode(const Digits& numbers) {
+  std::string text;
+  for (const auto& number : numbers) text += number ? kPlanDigits[*number] : kAbsent;
+  return text;
+}
+void decode(std::string_view text, Digits& numbers) {
+  require_sound(text.size() <= kMaxGpusPerNode);
+  for (const char digit : text) {
+    numbers.emplace_back();
+    if (digit != kAbsent) numbers.back() = plan_digit(digit);
+  }
+}
+
+std::string encode(const std::vector<PlannedNode>& nodes) { return hostlist_of(nodes); }
+void decode(std::string_view text, std::vector<PlannedNode>& nodes) try {
+  const std::vector<std::string> names = expand_hostlist(text);
+  // Each has a digest in the plan's text.
+  require_sound(!names.empty() && names.size() <= kMaxPlanBytes / kDigestDigits);
+  nodes.resize(names.size());
+  for (std::size_t i = 0; i < names.size(); ++i) decode(names[i], nodes[i].name);
+} catch (const InputError&) {
+  require_sound(false);
+}
+
+// A field of the plan, and then a column.
+
+template <typename Value>
+bool is_set(const JobPlan& plan, Value JobPlan::*member) {
+  return plan.*member != Value{};
+}
+template <typename Value>
+std::string encode(const JobPlan& plan, Value JobPlan::*member) {
+  return encode(plan.*member);
+}
+template <typename Value>
+void decode(std::string_view text, JobPlan& plan, Value JobPlan::*member) {
+  decode(text, plan.*member);
+}
+
+template <typename Value>
+bool is_set(const JobPlan& plan, Value PlannedNode::*member) {
+  return std::ranges::count(plan.nodes, Value{}, member) < std::ssize(plan.nodes);
+}
+template <typename Value>
+std::string encode(const JobPlan& plan, Value PlannedNode::*member) {
+  std::map<std::string, std::size_t> numbers;
+  std::string texts;
+  std::string runs;
+  for (auto node = plan.nodes.begin(); node != plan.nodes.end();) {
+    const auto differs = [&](const PlannedNode& other) { return other.*member != *node.*member; };
+    const auto end = std::find_if(node + 1, plan.nodes.end(), differs);
+    const auto [entry, is_new] = numbers.try_emplace(encode(*node.*member), numbers.size());
+    if (is_new) append_item(texts, '|', entry->first.empty() ? std::string{kAbsent} : entry->first);
+    append_item(runs, ',', encode(entry->second));
+    if (end - node > 1) runs += "*" + encode(end - node);
+    node = end;
+  }
+  return texts + "@" + runs;
+}
+template <typename Value>
+void decode(std::string_view column, JobPlan& plan, Value PlannedNode::*member) {
   const auto [texts, runs] = cut_at(column, '@');
-  std::vector<Value> values;
+  std::vector<PlannedNode> distinct;
   for (const std::string_view text : split(texts, "|")) {
-    values.push_back(text == std::string{kAbsent} ? Value{} : decode(text));
+    Value& value = distinct.emplace_back().*member;
+    if (text != std::string{kAbsent}) decode(text, value);
   }
   std::size_t next = 0;
   for (const std::string_view run : split(runs, ",")) {
     const auto [number_text, count_text] = cut_at(run, '*', "1");
     const auto number = plan_number<std::size_t>(number_text);
     auto count = plan_number<std::size_t>(count_text);
-    require_sound(number < values.size() && count <= nodes.size() - next);
-    for (; count > 0; --count) nodes[next++].*member = values[number];
+    require_sound(number < distinct.size() && count <= plan.nodes.size() - next);
+    for (; count > 0; --count) plan.nodes[next++].*member = distinct[number].*member;
   }
-  require_sound(next == nodes.size());
+  require_sound(next == plan.nodes.size());
 }
 
-std::vector<PlannedPort> decode_ports(std::string_view text) {
-  std::vector<PlannedPort> ports;
-  for (const std::string_view port : split(text, ",")) {
-    const auto [hca, number] = cut_at(port, ':', "1");
-    ports.push_back({plan_name(hca), plan_number<std::uint16_t>(number)});
+/// What the users of a plan rely on, beyond each field's own form.
+void require_consistent(const JobPlan& plan) {
+  const std::size_t rails = plan.rails.size();
+  std::uint64_t in_grid = 1;
+  for (const std::uint32_t size : plan.grid) require_sound((in_grid *= size) <= plan.nodes.size());
+  require_sound(plan.spares < plan.nodes.size() &&
+                (plan.grid.empty() || in_grid == plan.nodes.size() - plan.spares));
+  require_sound(plan.leaves.empty() || plan.leaves.size() == rails);
+  for (const PlannedNode& node : plan.nodes) {
+    require_sound(has_all(first_bits(rails), node.lacking) && has_all(node.lacking, node.dead));
+    require_sound(node.ports.empty() || node.ports.size() + count_bits(node.lacking) == rails);
+    require_sound(has_all(node.dead, node.unlinked) &&
+                  node.unlinked_ports.size() == count_bits(node.unlinked));
+    require_sound(node.extra_gpus.size() <= node.ports.size());
+    for (const auto& port : node.gpu_ports) require_sound(!port || *port < node.ports.size());
   }
-  require_sound(ports.size() <= kMaxRails);
-  return ports;
-}
-
-std::vector<std::optional<std::uint8_t>> decode_digits(std::string_view text) {
-  require_sound(text.size() <= kMaxGpusPerNode);
-  std::vector<std::optional<std::uint8_t>> numbers(text.size());
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == kAbsent) continue;
-    const std::size_t digit = kPlanDigits.find(text[i]);
-    require_sound(digit != kPlanDigits.npos);
-    numbers[i] = digit;
-  }
-  return numbers;
-}
-
-std::vector<PlannedNode> decode_nodes(std::string_view hostlist, std::string_view digests) {
-  std::vector<std::string> names;
-  try {
-    names = expand_hostlist(hostlist);
-  } catch (const InputError&) {
-    require_sound(false);
-  }
-  require_sound(!names.empty() && digests.size() == names.size() * kDigestDigits);
-  std::vector<PlannedNode> nodes(names.size());
-  for (std::size_t i = 0; i < nodes.size(); ++i) {
-    nodes[i].name = plan_name(names[i]);
-    for (std::size_t place = 0; place < kDigestDigits; ++place) {
-      const std::size_t digit = kPlanDigits.find(digests[i * kDigestDigits + place]);
-      require_sound(digit != kPlanDigits.npos);
-      nodes[i].digest |= digit << (kDigitBits * place);
-    }
-  }
-  return nodes;
 }
 
 }  // namespace
+
+const PlannedNode* JobPlan::find(std::string_view name) const {
+  const auto node = std::ranges::find(nodes, name, &PlannedNode::name);
+  return node == nodes.end() ? nullptr : &*node;
+}
+
+std::string hostlist_of(std::span<const PlannedNode> nodes) {
+  std::vector<std::string> names(nodes.size());
+  std::ranges::transform(nodes, names.begin(), &PlannedNode::name);
+  return compress_hostlist(names);
+}
 
 const PlannedPort* port_on_rail(const PlannedNode& node, std::uint32_t rail) {
   if (node.ports.empty() || has_all(node.lacking, bit_at(rail))) return nullptr;
@@ -183,58 +277,17 @@ std::string plan_variable(std::uint32_t job_id) {
 }
 
 std::string encode_plan(const JobPlan& plan) {
-  std::string rails;
-  for (const std::string& rail : plan.rails) append_item(rails, ',', rail);
-  std::string dropped;
-  for (const DroppedRail& rail : plan.dropped)
-    append_item(dropped, ',', rail.rail + ":" + rail.node);
-  std::vector<std::string> names;
-  std::string digests;
+  std::string text = "version=" + encode(kPlanVersion);
+  visit_plan_fields([&](const char* key, auto member, Written written) {
+    if (written == Written::IfSet && !is_set(plan, member)) return;
+    text.append(";").append(key).append("=").append(encode(plan, member));
+  });
+  text += ";digests=";
   for (const PlannedNode& node : plan.nodes) {
-    names.push_back(node.name);
     for (std::size_t place = 0; place < kDigestDigits; ++place) {
-      digests += kPlanDigits[(node.digest >> (kDigitBits * place)) % kPlanDigits.size()];
+      text += kPlanDigits[(node.digest >> (kDigitBits * place)) % kPlanDigits.size()];
     }
   }
-  std::string text;
-  const auto add = [&](std::string_view key, std::string_view value) {
-    append_item(text, ';', key);
-    text.append("=").append(value);
-  };
-  add("version", std::to_string(kPlanVersion));
-  add("job", std::to_string(plan.job_id));
-  if (plan.ordered) add("ordered", "1");
-  if (plan.spares > 0) add("spares", std::to_string(plan.spares));
-  std::string grid;
-  for (const std::uint32_t size : plan.grid) append_item(grid, ',', std::to_string(size));
-  if (!grid.empty()) add("grid", grid);
-  add("gpu", plan.has_gpus ? "1" : "0");
-  add("wiring", kWiringWords.at(index_of(plan.wiring)));
-  add("rails", rails);
-  add("dropped", dropped);
-  add("nodes", compress_hostlist(names));
-  if (!plan.leaves.empty()) add("leaves", encode_digits(plan.leaves));
-  const auto column = [&](std::string_view key, auto member, auto encode) {
-    add(key, encode_column(plan.nodes, [&](const auto& node) { return encode(node.*member); }));
-  };
-  const auto rare_column = [&](std::string_view key, auto member, auto encode) {
-    const PlannedNode blank;
-    const auto is_set = [&](const auto& value) { return value != blank.*member; };
-    if (std::ranges::any_of(plan.nodes, is_set, member)) column(key, member, encode);
-  };
-  const auto encode_mask = [](RailMask mask) { return std::to_string(mask); };
-  column("groups", &PlannedNode::group, std::identity{});
-  column("ports", &PlannedNode::ports, encode_ports);
-  column("gpus", &PlannedNode::gpu_ports, encode_digits);
-  rare_column("extra_gpus", &PlannedNode::extra_gpus, encode_digits);
-  rare_column("lacking", &PlannedNode::lacking, encode_mask);
-  rare_column("dead", &PlannedNode::dead, encode_mask);
-  rare_column("unlinked", &PlannedNode::unlinked, encode_mask);
-  rare_column("unlinked_ports", &PlannedNode::unlinked_ports, encode_ports);
-  rare_column("by_hand", &PlannedNode::paired_by_hand, encode_mask);
-  rare_column("others", &PlannedNode::others, encode_ports);
-  rare_column("domains", &PlannedNode::domain, std::identity{});
-  add("digests", digests);
   return text;
 }
 
@@ -245,55 +298,17 @@ JobPlan decode_plan(std::string_view text) {
   if (plan_number<std::uint32_t>(fields["version"]) > kPlanVersion) {
     throw InputError("the job's plan is from a newer Railyard; upgrade Railyard on this node");
   }
-  JobPlan plan{.job_id = plan_number<std::uint32_t>(fields["job"]),
-               .has_gpus = fields["gpu"] == "1",
-               .ordered = asks_for_order(text)};
-  // Earlier plans had a word of their own for rails on one leaf.
-  if (fields["wiring"] == "shared") fields["wiring"] = "joined";
-  const std::size_t wiring =
-      std::ranges::find(kWiringWords, fields["wiring"]) - kWiringWords.begin();
-  require_sound(wiring < kWiringWords.size());
-  plan.wiring = static_cast<RailWiring>(wiring);
-  for (const auto rail : split(fields["rails"], ",")) plan.rails.push_back(plan_name(rail));
-  for (const auto entry : split(fields["dropped"], ",")) {
-    const auto [rail, node] = cut_at(entry, ':');
-    plan.dropped.push_back({plan_name(rail), plan_name(node)});
+  JobPlan plan;
+  visit_plan_fields([&](const char* key, auto member, Written written) {
+    if (written == Written::Always || fields.contains(key)) decode(fields[key], plan, member);
+  });
+  const std::string_view digests = fields["digests"];
+  require_sound(digests.size() == plan.nodes.size() * kDigestDigits);
+  for (std::size_t i = 0; i < digests.size(); ++i) {
+    plan.nodes[i / kDigestDigits].digest |= plan_digit(digests[i])
+                                            << (i % kDigestDigits * kDigitBits);
   }
-  const std::size_t rails = plan.rails.size();
-  require_sound(rails <= kMaxRails && plan.dropped.size() <= kMaxRails);
-  plan.nodes = decode_nodes(fields["nodes"], fields["digests"]);
-  if (has_spares(text)) plan.spares = plan_number<std::uint32_t>(fields["spares"]);
-  std::uint64_t in_grid = 1;
-  for (const auto size : split(fields["grid"], ",")) {
-    in_grid *= plan.grid.emplace_back(plan_number<std::uint32_t>(size));
-    require_sound(in_grid <= plan.nodes.size());
-  }
-  require_sound(plan.spares < plan.nodes.size() &&
-                (plan.grid.empty() || in_grid == plan.nodes.size() - plan.spares));
-  decode_column(fields["groups"], plan.nodes, &PlannedNode::group, plan_name);
-  decode_column(fields["ports"], plan.nodes, &PlannedNode::ports, decode_ports);
-  decode_column(fields["gpus"], plan.nodes, &PlannedNode::gpu_ports, decode_digits);
-  const auto rare_column = [&](std::string_view key, auto member, auto decode) {
-    if (fields.contains(key)) decode_column(fields[key], plan.nodes, member, decode);
-  };
-  rare_column("extra_gpus", &PlannedNode::extra_gpus, decode_digits);
-  rare_column("lacking", &PlannedNode::lacking, plan_number<RailMask>);
-  rare_column("dead", &PlannedNode::dead, plan_number<RailMask>);
-  rare_column("unlinked", &PlannedNode::unlinked, plan_number<RailMask>);
-  rare_column("unlinked_ports", &PlannedNode::unlinked_ports, decode_ports);
-  rare_column("by_hand", &PlannedNode::paired_by_hand, [](auto flag) { return flag == "1"; });
-  rare_column("others", &PlannedNode::others, decode_ports);
-  rare_column("domains", &PlannedNode::domain, plan_name);
-  plan.leaves = decode_digits(fields["leaves"]);
-  require_sound(plan.leaves.empty() || plan.leaves.size() == rails);
-  for (const PlannedNode& node : plan.nodes) {
-    require_sound(has_all(first_bits(rails), node.lacking) && has_all(node.lacking, node.dead));
-    require_sound(node.ports.empty() || node.ports.size() + count_bits(node.lacking) == rails);
-    require_sound(has_all(node.dead, node.unlinked) &&
-                  node.unlinked_ports.size() == count_bits(node.unlinked));
-    require_sound(node.extra_gpus.size() <= node.ports.size());
-    for (const auto& port : node.gpu_ports) require_sound(!port || *port < node.ports.size());
-  }
+  require_consistent(plan);
   return plan;
 }
 

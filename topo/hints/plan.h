@@ -87,8 +87,13 @@ struct JobPlan {
   /// The other nodes as a layout has them: the sizes of its axes, the fastest-varying first. Empty
   /// for one ring.
   std::vector<std::uint32_t> grid;
+
+  /// Null for a node that is not the job's.
+  const PlannedNode* find(std::string_view name) const;
   bool operator==(const JobPlan&) const = default;
 };
+
+std::string hostlist_of(std::span<const PlannedNode> nodes);
 
 /// Rails are in bus order, so those with the most leading bits in common tend to share a PCIe
 /// switch or a socket.

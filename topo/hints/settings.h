@@ -31,6 +31,11 @@ struct HintSettings {
 };
 
 /// `path` with the node's name for each "%n".
-std::string for_node(std::string path, std::string_view node);
+inline std::string for_node(std::string path, std::string_view node) {
+  for (std::size_t at = path.find("%n"); at != path.npos; at = path.find("%n", at + node.size())) {
+    path.replace(at, 2, node);
+  }
+  return path;
+}
 
 }  // namespace railyard

@@ -4,12 +4,11 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <fstream>
 #include <numeric>
 
 #include "topo/base/error.h"
+#include "topo/base/file.h"
 #include "topo/base/strings.h"
-#include "topo/model/inventory.h"
 
 namespace railyard {
 namespace {
@@ -49,6 +48,191 @@ std::vector<Hca> stand_in_hcas(const Node& node) {
                                .gbps = down ? 0 : gbps(port.rate)}}});
   }
   return hcas;
+}
+
+// The files of a stand-in node.
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kStandInTopology = "nccl-topology.xml";
+
+void write_line(const fs::path& path, std::string_view text) {
+  write_file_unsynced(path, std::string(text) + "\n");
+}
+
+std::string sysfs_guid(Guid guid) {
+  const std::string hex = to_string(guid);
+  return fmt::format("{}:{}:{}:{}", hex.substr(2, 4), hex.substr(6, 4), hex.substr(10, 4),
+                     hex.substr(14));
+}
+
+/// Several cables make a bond.
+void write_stand_in_netdevs(const fs::path& net, const fs::path& at, const HcaPort& port) {
+  const auto write = [&](const std::string& netdev, const std::string& file,
+                         const std::string& text) {
+    if (!is_device_name(netdev))
+      throw InputError("'" + printable(netdev) + "' is not an interface");
+    fs::create_directories((net / netdev / file).parent_path());
+    write_line(net / netdev / file, text);
+  };
+  const std::string& top = port.netdev.empty() ? port.links.front().netdev : port.netdev;
+  fs::create_directories(at / "gid_attrs/ndevs");
+  write_line(at / "gid_attrs/ndevs/0", top);
+  for (const EthernetLink& link : port.links) {
+    write(link.netdev, "carrier", link.up ? "1" : "0");
+    write(link.netdev, "speed", fmt::format("{:.0f}", link.gbps * 1000));
+    if (link.netdev != top) write(top, "lower_" + link.netdev, "");
+  }
+}
+
+void write_stand_in_hca(const fs::path& folder, const Hca& hca) {
+  for (const HcaPort& port : hca.ports) {
+    const fs::path at = folder / "ports" / std::to_string(port.number);
+    fs::create_directories(at / "gids");
+    const PortState state = is_working(port) ? PortState::Active : port.state;
+    write_line(at / "gids/0", "fe80:0000:0000:0000:" + sysfs_guid(port.guid));
+    write_line(at / "state", fmt::format("{}: {}", index_of(state), state_word(state)));
+    write_line(at / "link_layer", to_string(port.link_layer));
+    write_line(at / "rate", fmt::format("{} Gb/sec", port.gbps));
+    if (!port.links.empty()) write_stand_in_netdevs(folder / "../../net", at, port);
+  }
+  write_line(folder / "node_guid", sysfs_guid(hca.guid));
+  if (!hca.description.empty()) write_line(folder / "node_desc", hca.description);
+  if (is_bus_id(hca.bus_id)) fs::create_symlink("../../../" + hca.bus_id, folder / "device");
+}
+
+/// Some of a node's devices. GPUs are numbered first, then HCAs.
+using DeviceSet = std::vector<std::size_t>;
+
+const std::string& bus_id_of(const Inventory& inventory, std::size_t device) {
+  const std::size_t gpus = inventory.gpus.size();
+  return device < gpus ? inventory.gpus[device].bus_id : inventory.hcas[device - gpus].bus_id;
+}
+
+/// Splits `devices` into sets that are joined by distances up to `limit`.
+std::vector<DeviceSet> nearby_sets(const Inventory& inventory, DeviceSet devices, Reach limit) {
+  const std::size_t gpus = inventory.gpus.size();
+  const auto near = [&](std::size_t a, std::size_t b) {
+    const auto [gpu, hca] = std::minmax(a, b);
+    return gpu < gpus && hca >= gpus && reach(inventory, inventory.gpus[gpu], hca - gpus) <= limit;
+  };
+  std::vector<DeviceSet> sets;
+  while (!devices.empty()) {
+    auto& set = sets.emplace_back(1, devices.front());
+    devices.erase(devices.begin());
+    for (std::size_t next = 0; next < set.size(); ++next) {
+      const auto joining =
+          std::stable_partition(devices.begin(), devices.end(),
+                                [&](std::size_t other) { return !near(set[next], other); });
+      set.insert(set.end(), joining, devices.end());
+      devices.erase(joining, devices.end());
+    }
+  }
+  return sets;
+}
+
+std::string device_element(const Inventory& inventory, std::size_t device) {
+  const std::string& bus_id = bus_id_of(inventory, device);
+  if (!is_bus_id(bus_id)) return {};
+  // MIG instances and subfunctions share a PCI device.
+  for (std::size_t earlier = 0; earlier < device; ++earlier) {
+    if (bus_id_of(inventory, earlier) == bus_id) return {};
+  }
+  const char* pci_class = "0x020700";
+  if (device < inventory.gpus.size()) {
+    pci_class = inventory.gpus[device].vendor == GpuVendor::Amd ? "0x038000" : "0x030200";
+  }
+  return fmt::format("<pci busid=\"{}\" class=\"{}\"/>\n", bus_id, pci_class);
+}
+
+std::string switch_element(const std::string& inside) {
+  return inside.empty() ? "" : "<pci class=\"0x060400\">\n" + inside + "</pci>\n";
+}
+
+/// Two levels of switches give the devices of each socket their distances.
+std::string stand_in_topology(const Inventory& inventory, const DeviceSet& devices) {
+  std::vector<DeviceSet> sockets = nearby_sets(inventory, devices, Reach::Socket);
+  if (sockets.empty()) sockets.emplace_back();
+  std::string text = "<system version=\"1\">\n";
+  for (std::size_t socket = 0; socket < sockets.size(); ++socket) {
+    text += fmt::format("<cpu numaid=\"{}\">\n", socket);
+    for (const DeviceSet& upper : nearby_sets(inventory, sockets[socket], Reach::Switches)) {
+      std::string switches;
+      for (const DeviceSet& lower : nearby_sets(inventory, upper, Reach::Switch)) {
+        std::string elements;
+        for (const std::size_t device : lower) elements += device_element(inventory, device);
+        switches += switch_element(elements);
+      }
+      text += switch_element(switches);
+    }
+    text += "</cpu>\n";
+  }
+  return text + "</system>";
+}
+
+/// Hints read no topology file, so sysfs too shows which devices share a switch.
+void write_stand_in_pci(const fs::path& sys, const Inventory& inventory, const DeviceSet& devices) {
+  const auto link = [&](const fs::path& name, const std::string& target) {
+    fs::create_directories((sys / name).parent_path());
+    if (!fs::is_symlink(sys / name)) fs::create_symlink(target, sys / name);
+  };
+  for (const DeviceSet& set : nearby_sets(inventory, devices, Reach::Switches)) {
+    for (const std::size_t device : set) {
+      const std::string& bus_id = bus_id_of(inventory, device);
+      if (!is_bus_id(bus_id)) continue;
+      const std::string folder = fmt::format("devices/ffff:{:02x}:00.0/{}", set.front(), bus_id);
+      link("bus/pci/devices/" + bus_id, "../../../" + folder);
+      if (device >= inventory.gpus.size() || inventory.gpus[device].vendor != GpuVendor::Nvidia)
+        continue;
+      link("bus/pci/drivers/nvidia/" + bus_id, "../../../../" + folder);
+      const PcieLink best = inventory.gpus[device].attachment.capability;
+      if (best == PcieLink{}) continue;
+      fs::create_directories(sys / folder);
+      write_line(sys / folder / "max_link_speed", fmt::format("{} GT/s", best.gigatransfers));
+      write_line(sys / folder / "max_link_width", std::to_string(best.lanes));
+    }
+  }
+}
+
+/// As much of the output of nvidia-smi -q -x as the inventory reads.
+std::string stand_in_smi_log(const NvlinkReport& report) {
+  const std::size_t dot = report.domain.find('.');
+  const bool is_serial = report.chassis.find_first_of("<&") == std::string::npos;
+  return fmt::format(
+      "<nvidia_smi_log><gpu>\n<fabric><state>Completed</state><status>Success</status>\n"
+      "<clusterUuid>{}</clusterUuid><cliqueId>{}</cliqueId>\n"
+      "<health><summary>{}</summary></health></fabric>\n"
+      "<platformInfo><chassis_serial_number>{}</chassis_serial_number></platformInfo>\n"
+      "</gpu></nvidia_smi_log>",
+      report.domain.substr(0, dot), report.domain.substr(dot + 1),
+      report.state == NvlinkState::Sound      ? "Healthy"
+      : report.state == NvlinkState::Degraded ? "Limited Capacity"
+                                              : "Unhealthy",
+      is_serial ? report.chassis : "");
+}
+
+void write_stand_in(const fs::path& root, const Inventory& inventory) {
+  const fs::path hcas = root / "sys/class/infiniband";
+  if (fs::exists(root) && !fs::exists(root / kStandInTopology)) {
+    throw InputError(root.string() + " exists and is not a stand-in; choose another folder");
+  }
+  fs::remove_all(root / "sys");
+  fs::create_directories(hcas);
+  DeviceSet devices(inventory.gpus.size() + inventory.hcas.size());
+  std::iota(devices.begin(), devices.end(), 0);
+  write_stand_in_pci(root / "sys", inventory, devices);
+  write_line(root / kStandInTopology, stand_in_topology(inventory, devices));
+  fs::remove(root / "nvidia-smi.xml");
+  if (!inventory.nvlink.domain.empty()) {
+    write_line(root / "nvidia-smi.xml", stand_in_smi_log(inventory.nvlink));
+  }
+  for (const Hca& hca : inventory.hcas) {
+    if (!is_device_name(hca.name) || hca.ports.empty()) {
+      throw InputError(
+          fmt::format("{}: '{}' is not a verbs device", inventory.node, printable(hca.name)));
+    }
+    write_stand_in_hca(hcas / hca.name, hca);
+  }
 }
 
 }  // namespace
@@ -96,204 +280,8 @@ std::vector<Inventory> stand_in_inventories(const RailMap& map, std::uint32_t gp
   return inventories;
 }
 
-namespace {
-
-constexpr std::string_view kStandInTopology = "nccl-topology.xml";
-
-/// A cluster needs many thousands of these, so they are not synced one by one.
-void write_stand_in_file(const std::filesystem::path& path, std::string_view text) {
-  std::ofstream file(path);
-  if (!(file << text << '\n' << std::flush)) throw InputError("cannot write " + path.string());
-}
-
-std::string sysfs_guid(Guid guid) {
-  const std::string hex = to_string(guid);
-  return fmt::format("{}:{}:{}:{}", hex.substr(2, 4), hex.substr(6, 4), hex.substr(10, 4),
-                     hex.substr(14));
-}
-
-/// Several cables make a bond.
-void write_stand_in_netdevs(const std::filesystem::path& net, const std::filesystem::path& at,
-                            const HcaPort& port) {
-  const auto write = [&](const std::string& netdev, const std::string& file,
-                         const std::string& text) {
-    if (!is_device_name(netdev))
-      throw InputError("'" + printable(netdev) + "' is not an interface");
-    std::filesystem::create_directories((net / netdev / file).parent_path());
-    write_stand_in_file(net / netdev / file, text);
-  };
-  const std::string& top = port.netdev.empty() ? port.links.front().netdev : port.netdev;
-  std::filesystem::create_directories(at / "gid_attrs/ndevs");
-  write_stand_in_file(at / "gid_attrs/ndevs/0", top);
-  for (const EthernetLink& link : port.links) {
-    write(link.netdev, "carrier", link.up ? "1" : "0");
-    write(link.netdev, "speed", fmt::format("{:.0f}", link.gbps * 1000));
-    if (link.netdev != top) write(top, "lower_" + link.netdev, "");
-  }
-}
-
-void write_stand_in_hca(const std::filesystem::path& folder, const Hca& hca) {
-  for (const HcaPort& port : hca.ports) {
-    const std::filesystem::path at = folder / "ports" / std::to_string(port.number);
-    std::filesystem::create_directories(at / "gids");
-    const PortState state = is_working(port) ? PortState::Active : port.state;
-    write_stand_in_file(at / "gids/0", "fe80:0000:0000:0000:" + sysfs_guid(port.guid));
-    write_stand_in_file(at / "state", fmt::format("{}: {}", index_of(state), state_word(state)));
-    write_stand_in_file(at / "link_layer", to_string(port.link_layer));
-    write_stand_in_file(at / "rate", fmt::format("{} Gb/sec", port.gbps));
-    if (!port.links.empty()) write_stand_in_netdevs(folder / "../../net", at, port);
-  }
-  write_stand_in_file(folder / "node_guid", sysfs_guid(hca.guid));
-  if (!hca.description.empty()) write_stand_in_file(folder / "node_desc", hca.description);
-  if (is_bus_id(hca.bus_id))
-    std::filesystem::create_symlink("../../../" + hca.bus_id, folder / "device");
-}
-
-/// GPUs are numbered first, then HCAs. Splits `devices` into sets that are joined by distances up
-/// to `limit`.
-std::vector<std::vector<std::size_t>> nearby_sets(const Inventory& inventory,
-                                                  std::vector<std::size_t> devices, Reach limit) {
-  const std::size_t gpus = inventory.gpus.size();
-  const auto near = [&](std::size_t a, std::size_t b) {
-    const auto [gpu, hca] = std::minmax(a, b);
-    return gpu < gpus && hca >= gpus && reach(inventory, inventory.gpus[gpu], hca - gpus) <= limit;
-  };
-  std::vector<std::vector<std::size_t>> sets;
-  while (!devices.empty()) {
-    auto& set = sets.emplace_back(1, devices.front());
-    devices.erase(devices.begin());
-    for (std::size_t next = 0; next < set.size(); ++next) {
-      const auto joining =
-          std::stable_partition(devices.begin(), devices.end(),
-                                [&](std::size_t other) { return !near(set[next], other); });
-      set.insert(set.end(), joining, devices.end());
-      devices.erase(joining, devices.end());
-    }
-  }
-  return sets;
-}
-
-std::string device_element(const Inventory& inventory, std::size_t device) {
-  const std::size_t gpus = inventory.gpus.size();
-  const bool is_gpu = device < gpus;
-  const auto bus_id_of = [&](std::size_t each) -> const std::string& {
-    return each < gpus ? inventory.gpus[each].bus_id : inventory.hcas[each - gpus].bus_id;
-  };
-  const std::string& bus_id = bus_id_of(device);
-  if (!is_bus_id(bus_id)) return {};
-  // MIG instances and subfunctions share a PCI device.
-  for (std::size_t earlier = 0; earlier < device; ++earlier) {
-    if (bus_id_of(earlier) == bus_id) return {};
-  }
-  const bool is_amd = is_gpu && inventory.gpus[device].vendor == GpuVendor::Amd;
-  return fmt::format("<pci busid=\"{}\" class=\"{}\"/>\n", bus_id,
-                     is_amd   ? "0x038000"
-                     : is_gpu ? "0x030200"
-                              : "0x020700");
-}
-
-/// `devices` below switches that give them their distances up to `level`, which is Switches or
-/// Switch.
-std::string switch_elements(const Inventory& inventory, const std::vector<std::size_t>& devices,
-                            Reach level) {
-  std::string text;
-  for (const auto& set : nearby_sets(inventory, devices, level)) {
-    std::string inside;
-    if (level == Reach::Switches) {
-      inside = switch_elements(inventory, set, Reach::Switch);
-    } else {
-      for (const std::size_t device : set) inside += device_element(inventory, device);
-    }
-    if (!inside.empty()) text += "<pci class=\"0x060400\">\n" + inside + "</pci>\n";
-  }
-  return text;
-}
-
-std::string stand_in_topology(const Inventory& inventory) {
-  std::vector<std::size_t> devices(inventory.gpus.size() + inventory.hcas.size());
-  for (std::size_t i = 0; i < devices.size(); ++i) devices[i] = i;
-  auto sockets = nearby_sets(inventory, devices, Reach::Socket);
-  if (sockets.empty()) sockets.emplace_back();
-  std::string text = "<system version=\"1\">\n";
-  for (std::size_t i = 0; i < sockets.size(); ++i) {
-    text += fmt::format("<cpu numaid=\"{}\">\n{}</cpu>\n", i,
-                        switch_elements(inventory, sockets[i], Reach::Switches));
-  }
-  return text + "</system>";
-}
-
-/// Hints read no topology file, so sysfs too shows which devices share a switch.
-void write_stand_in_pci(const std::filesystem::path& sys, const Inventory& inventory) {
-  const std::size_t gpus = inventory.gpus.size();
-  std::vector<std::size_t> devices(gpus + inventory.hcas.size());
-  std::iota(devices.begin(), devices.end(), 0);
-  const auto link = [&](const std::filesystem::path& name, const std::string& target) {
-    std::filesystem::create_directories((sys / name).parent_path());
-    if (!std::filesystem::is_symlink(sys / name))
-      std::filesystem::create_symlink(target, sys / name);
-  };
-  for (const auto& set : nearby_sets(inventory, devices, Reach::Switches)) {
-    for (const std::size_t device : set) {
-      const std::string& bus_id =
-          device < gpus ? inventory.gpus[device].bus_id : inventory.hcas[device - gpus].bus_id;
-      if (!is_bus_id(bus_id)) continue;
-      const std::string folder = fmt::format("devices/ffff:{:02x}:00.0/{}", set.front(), bus_id);
-      link("bus/pci/devices/" + bus_id, "../../../" + folder);
-      if (device >= gpus || inventory.gpus[device].vendor != GpuVendor::Nvidia) continue;
-      link("bus/pci/drivers/nvidia/" + bus_id, "../../../../" + folder);
-      const PcieLink best = inventory.gpus[device].attachment.capability;
-      if (best == PcieLink{}) continue;
-      std::filesystem::create_directories(sys / folder);
-      write_stand_in_file(sys / folder / "max_link_speed",
-                          fmt::format("{} GT/s", best.gigatransfers));
-      write_stand_in_file(sys / folder / "max_link_width", std::to_string(best.lanes));
-    }
-  }
-}
-
-/// As much of the output of nvidia-smi -q -x as the inventory reads.
-std::string stand_in_smi_log(const NvlinkReport& report) {
-  const std::size_t dot = report.domain.find('.');
-  const bool is_serial = report.chassis.find_first_of("<&") == std::string::npos;
-  return fmt::format(
-      "<nvidia_smi_log><gpu>\n<fabric><state>Completed</state><status>Success</status>\n"
-      "<clusterUuid>{}</clusterUuid><cliqueId>{}</cliqueId>\n"
-      "<health><summary>{}</summary></health></fabric>\n"
-      "<platformInfo><chassis_serial_number>{}</chassis_serial_number></platformInfo>\n"
-      "</gpu></nvidia_smi_log>",
-      report.domain.substr(0, dot), report.domain.substr(dot + 1),
-      report.state == NvlinkState::Sound      ? "Healthy"
-      : report.state == NvlinkState::Degraded ? "Limited Capacity"
-                                              : "Unhealthy",
-      is_serial ? report.chassis : "");
-}
-
-void write_stand_in(const std::filesystem::path& root, const Inventory& inventory) {
-  const std::filesystem::path hcas = root / "sys/class/infiniband";
-  if (std::filesystem::exists(root) && !std::filesystem::exists(root / kStandInTopology)) {
-    throw InputError(root.string() + " exists and is not a stand-in; choose another folder");
-  }
-  std::filesystem::remove_all(root / "sys");
-  std::filesystem::create_directories(hcas);
-  write_stand_in_pci(root / "sys", inventory);
-  write_stand_in_file(root / kStandInTopology, stand_in_topology(inventory));
-  std::filesystem::remove(root / "nvidia-smi.xml");
-  if (!inventory.nvlink.domain.empty()) {
-    write_stand_in_file(root / "nvidia-smi.xml", stand_in_smi_log(inventory.nvlink));
-  }
-  for (const Hca& hca : inventory.hcas) {
-    if (!is_device_name(hca.name) || hca.ports.empty()) {
-      throw InputError(
-          fmt::format("{}: '{}' is not a verbs device", inventory.node, printable(hca.name)));
-    }
-    write_stand_in_hca(hcas / hca.name, hca);
-  }
-}
-
-}  // namespace
-
 std::string write_stand_ins(const std::string& folder, const std::vector<Inventory>& inventories) {
-  const std::filesystem::path output = std::filesystem::absolute(folder);
+  const fs::path output = fs::absolute(folder);
   for (const Inventory& inventory : inventories) write_stand_in(output / inventory.node, inventory);
   const std::string root = (output / "%n").lexically_normal();
   return fmt::format("NodeRoot=\"{0}\"\nNcclTopologyFile=\"{0}/{1}\"\n", root, kStandInTopology);

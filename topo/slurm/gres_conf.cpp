@@ -1,6 +1,6 @@
-#include "topo/slurm/gres_conf.h"
-
+// Slurm's gres.conf, which decides the index of each GPU.
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <functional>
@@ -8,6 +8,9 @@
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
+#include "topo/slurm/node_devices.h"
+#include "topo/slurm/slurm_conf.h"
+#include "topo/source/node/sysfs.h"
 
 namespace railyard {
 namespace {
@@ -170,49 +173,51 @@ void name_files(std::vector<GresDevice>& gpus, std::vector<GpuDevice> detected) 
   take([](const GpuDevice&, const std::string&) { return true; });
 }
 
-/// Under AutoDetect, the GPUs whose place on the bus Slurm has learned come first, in that order.
-/// The others follow by device file: those that it did not detect, or not with their line's type.
-std::vector<GpuDevice> in_detected_order(std::vector<GresDevice> gpus, bool knows_the_bus,
-                                         std::span<const GpuDevice> present) {
-  std::vector<GpuDevice> by_bus;
-  std::vector<GpuDevice> by_file;
-  for (GresDevice& gpu : gpus) {
-    if (gpu.files.empty()) continue;
-    GpuDevice device = identified(std::move(gpu.files), present);
-    const bool placed = knows_the_bus && !device.bus_id.empty() &&
-                        (device.model.empty() || is_of_type(device, gpu.type));
-    (placed ? by_bus : by_file).push_back(std::move(device));
-  }
-  std::ranges::sort(by_bus, precedes_by_file);
-  std::ranges::stable_sort(by_bus, {}, &GpuDevice::bus_id);
-  std::ranges::sort(by_file, precedes_by_file);
-  by_bus.insert(by_bus.end(), by_file.begin(), by_file.end());
-  return by_bus;
+SlurmConf read_if_present(const std::string& path) {
+  return access(path.c_str(), F_OK) == 0 ? read_slurm_conf(path) : SlurmConf{path};
+}
+
+/// Slurm's own test, from gres_use_local_device_index.
+bool numbers_gpus_by_task(const SlurmConf& slurm_conf) {
+  if (slurm_conf.value("TaskPlugin").find("cgroup") == std::string::npos) return false;
+  const std::string word =
+      to_lower(read_if_present(slurm_conf.resolve("cgroup.conf")).value("ConstrainDevices"));
+  return word == "yes" || word == "true" || word == "up" || word == "1";
 }
 
 }  // namespace
 
-std::vector<GpuDevice> slurm_gpu_devices(const std::string& node,
-                                         std::span<const GpuDevice> present,
-                                         const SlurmConf& gres_conf, const SlurmConf& slurm_conf) {
+GpuLayout read_gpu_layout(const std::string& node, const std::string& root,
+                          const std::string& slurm_conf) {
+  const SlurmConf conf = read_if_present(slurm_conf);
+  const SlurmConf gres_conf = read_if_present(conf.resolve("gres.conf"));
+  GpuLayout layout{.constrained = numbers_gpus_by_task(conf)};
+  const std::vector<GpuDevice> present = read_gpu_devices(root);
   const std::string method = autodetect_method(gres_conf, node);
   const std::vector<GpuDevice> detected =
       method == "off" ? std::vector<GpuDevice>{} : detected_by(method, present);
   std::vector<GresDevice> listed = listed_gpus(gres_conf, node);
-  std::vector<GresCount> counts = configured_counts(slurm_conf, node);
+  std::vector<GresCount> counts = configured_counts(conf, node);
   // A dynamic node has no line in slurm.conf.
   if (counts.empty()) counts = {{.count = listed.empty() ? detected.size() : listed.size()}};
   std::vector<GresDevice> gpus = configured_gpus(counts, std::move(listed));
-  if (gpus.size() > kMaxGpusPerNode) return {};
-  if (method != "off") {
-    name_files(gpus, detected);
-    return in_detected_order(std::move(gpus), method != "nvidia", present);
-  }
-  std::vector<GpuDevice> devices;
+  if (gpus.size() > kMaxGpusPerNode) return layout;
+  if (method != "off") name_files(gpus, detected);
+  // Under AutoDetect, the GPUs whose place on the bus Slurm has learned come first, in that order.
+  // The others follow by device file: those that it did not detect, or not with their line's type.
+  std::vector<GpuDevice> unplaced;
   for (GresDevice& gpu : gpus) {
-    if (!gpu.files.empty()) devices.push_back(identified(std::move(gpu.files), present));
+    if (gpu.files.empty()) continue;
+    GpuDevice device = identified(std::move(gpu.files), present);
+    const bool placed = method != "off" && method != "nvidia" && !device.bus_id.empty() &&
+                        (device.model.empty() || is_of_type(device, gpu.type));
+    (placed ? layout.devices : unplaced).push_back(std::move(device));
   }
-  return devices;
+  std::ranges::sort(layout.devices, precedes_by_file);
+  std::ranges::stable_sort(layout.devices, {}, &GpuDevice::bus_id);
+  if (method != "off") std::ranges::sort(unplaced, precedes_by_file);
+  layout.devices.insert(layout.devices.end(), unplaced.begin(), unplaced.end());
+  return layout;
 }
 
 void order_as_slurm(Inventory& inventory, std::span<const GpuDevice> devices) {

@@ -10,15 +10,15 @@
 #include "daemon/common/map_option.h"
 #include "daemon/common/this_node.h"
 #include "daemon/railyard/commands.h"
-#include "daemon/railyard/node/node_views.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
 #include "topo/hints/job_plan.h"
 #include "topo/hints/plan.h"
 #include "topo/infer/affinity.h"
+#include "topo/json/json.h"
 #include "topo/model/map_queries.h"
-#include "topo/slurm/task_devices.h"
+#include "topo/slurm/node_devices.h"
 
 namespace railyard {
 namespace {
@@ -55,6 +55,12 @@ std::string plan_from_map(const std::string& path, const std::vector<std::string
   return encode_plan(plan_job(map, allocation));
 }
 
+bool plan_has_node(std::string_view text, const std::string& node) try {
+  return decode_plan(text).find(node) != nullptr;
+} catch (const InputError&) {
+  return false;
+}
+
 /// Empty when there is none.
 std::string chosen_plan(const HintsOptions& options, const Environment& environment,
                         const ThisNode& node) {
@@ -71,13 +77,17 @@ std::string chosen_plan(const HintsOptions& options, const Environment& environm
                          options.nodes ? expand_hostlist(*options.nodes) : std::vector{node.name},
                          node.config);
   }
-  const auto job = parse_number<std::uint32_t>(
-      options.job ? *options.job : environment.get("SLURM_JOB_ID").value_or(""));
+  const auto job =
+      parse_number<std::uint32_t>(options.job ? *options.job : environment.text("SLURM_JOB_ID"));
   if (options.job && !job) throw InputError("--job takes a job id");
-  if (!job) return {};
-  const auto plan =
-      options.job ? find_plan(environment, *job) : find_plan_of_node(environment, *job, node.name);
-  return std::string(plan.value_or(""));
+  const std::string_view own = job ? find_plan(environment, *job).value_or("") : "";
+  if (options.job || own.empty() || plan_has_node(own, node.name)) return std::string(own);
+  // Every task of a heterogeneous step finds the first part's id in SLURM_JOB_ID.
+  for (const std::string& name : environment.names_starting_with(kPlanVariablePrefix)) {
+    if (plan_has_node(environment.text(name), node.name))
+      return std::string(environment.text(name));
+  }
+  return std::string(own);
 }
 
 /// The count at `position` in a list such as "2(x3),1".
@@ -92,33 +102,25 @@ std::uint32_t tasks_at(std::string_view counts, std::uint32_t position) {
   return 1;
 }
 
-Task chosen_task(const HintsOptions& options, const Environment& environment,
-                 const GpuLayout& layout) {
+Task chosen_task(const HintsOptions& options, const HintRequest& request) {
+  const Environment& environment = request.environment;
   if (options.gpus) {
     const GpuMask gpus = parse_bit_ranges(*options.gpus);
     if (gpus == 0) throw InputError("--gpus takes Slurm's GPU indices, such as 0,1 or 4-7");
     return {.gpus = gpus};
   }
-  const auto text = [&](std::string_view name) { return environment.get(name).value_or(""); };
   const auto number = [&](std::string_view name) {
-    return parse_number<std::uint32_t>(text(name)).value_or(0);
+    return parse_number<std::uint32_t>(environment.text(name)).value_or(0);
   };
-  const auto [gpus, certain] =
-      task_gpus_here(layout, parse_bit_ranges(text("SLURM_STEP_GPUS")), environment);
+  const GpuMask named = parse_bit_ranges(environment.text("SLURM_STEP_GPUS"));
+  Task task = task_with_gpus(request.gpus, try_gpu_access(request.gpus), named, environment);
   // Open MPI starts one daemon on each node with srun, and then the ranks by itself.
-  if (environment.get("OMPI_COMM_WORLD_LOCAL_SIZE")) {
-    return {gpus, number("OMPI_COMM_WORLD_LOCAL_RANK"), number("OMPI_COMM_WORLD_LOCAL_SIZE"),
-            certain};
-  }
-  return {gpus, number("SLURM_LOCALID"),
-          tasks_at(text("SLURM_STEP_TASKS_PER_NODE"), number("SLURM_NODEID")), certain};
-}
-
-GpuLayout readable_gpu_layout(const ThisNode& node) try {
-  return read_gpu_layout(node.name, node.root, node.slurm_conf);
-} catch (const InputError& error) {
-  fmt::print(stderr, "railyard: cannot tell the tasks' GPUs apart: {}\n", error.what());
-  return {};
+  const bool by_mpirun = request.role == TaskRole::MpiRank;
+  task.local_id = number(by_mpirun ? "OMPI_COMM_WORLD_LOCAL_RANK" : "SLURM_LOCALID");
+  task.local_count =
+      by_mpirun ? number("OMPI_COMM_WORLD_LOCAL_SIZE")
+                : tasks_at(environment.text("SLURM_STEP_TASKS_PER_NODE"), number("SLURM_NODEID"));
+  return task;
 }
 
 /// A job that has shrunk or lost a node has fewer nodes than its plan, and the script says which by
@@ -127,7 +129,7 @@ std::string hostfile_of(const JobPlan& plan, const Environment& environment,
                         std::uint32_t tasks_per_node) {
   std::vector<std::string> left;
   if (environment.get("SLURM_JOB_ID") == std::to_string(plan.job_id)) {
-    left = expand_hostlist(environment.get("SLURM_JOB_NODELIST").value_or(""));
+    left = expand_hostlist(environment.text("SLURM_JOB_NODELIST"));
   }
   std::vector<std::string> names;
   for (const std::uint32_t position : step_order(plan, left, false))
@@ -143,26 +145,65 @@ std::string hostfile_of(const JobPlan& plan, const Environment& environment,
   return text;
 }
 
+/// export and unset lines that any POSIX shell can eval, and then the reasons as comments. No value
+/// is ever expanded.
+std::string hints_as_shell(const Hints& hints, const EnvironmentChanges& changes) {
+  std::string text;
+  for (const std::string& name : changes.unset) text += fmt::format("unset {}\n", name);
+  for (const Variable& variable : changes.set) {
+    text += fmt::format("export {}={}\n", variable.name, single_quoted(variable.value));
+  }
+  for (const auto& [name, reason] : hints.reasons)
+    text += fmt::format("# {} is {}\n", name, reason);
+  for (const std::string& name : changes.kept) {
+    if (std::ranges::count(hints.reasons, name, &Variable::name) > 0) continue;
+    text += fmt::format("# {} keeps your own value\n", name);
+  }
+  return text;
+}
+
+std::string hints_as_json(const std::string& node, const Hints& hints,
+                          const EnvironmentChanges& changes) {
+  Json::Value root;
+  root["version"] = 1;
+  root["node"] = node;
+  root["variables"] = Json::objectValue;
+  for (const Variable& variable : changes.set) root["variables"][variable.name] = variable.value;
+  root["unset"] = json_list(changes.unset);
+  root["kept"] = json_list(changes.kept);
+  root["reasons"] = Json::objectValue;
+  for (const auto& [name, reason] : hints.reasons) root["reasons"][name] = reason;
+  root["notice"] = hints.notice.empty() ? Json::Value() : hints.notice;
+  root["fault"] = hints.fault.empty() ? Json::Value() : hints.fault;
+  root["warning"] = hints.warning.empty() ? Json::Value() : hints.warning;
+  return to_json_text(root);
+}
+
 ExitStatus print_variables(const HintsOptions& options, const Environment& environment,
                            const ThisNode& node, const std::string& plan) {
+  HintRequest request = read_hint_request(node.name, node.root, environment);
+  request.plan = plan;
+  request.environment = environment;
+  request.in_slurm = !options.map && !options.nodes;
+  // mpirun's ranks on the batch host are in no step, and the rest must agree with them.
+  if (environment.get("OMPI_COMM_WORLD_LOCAL_SIZE")) request.role = TaskRole::MpiRank;
   HintSettings settings = node.config.hints;
   std::optional<Inventory> inventory;
   if (options.local && override_for(settings.local_rails, node.name) == nullptr) {
     inventory = take_inventory(node);
     settings.local_rails = {likely_rails(*inventory, node.config.infer)};
   }
-  const GpuLayout layout = readable_gpu_layout(node);
-  HintRequest request = read_hint_request(node.name, node.root, environment);
-  request.plan = plan;
-  request.task = chosen_task(options, environment, layout);
+  try {
+    request.gpus = read_gpu_layout(node.name, node.root, node.slurm_conf);
+  } catch (const InputError& error) {
+    fmt::print(stderr, "railyard: cannot tell the tasks' GPUs apart: {}\n", error.what());
+  }
+  request.task = chosen_task(options, request);
   // The driver does not know all of Slurm's files, so the inventory's indices are not Slurm's.
-  if (inventory && !layout.devices.empty() && layout.devices.size() != inventory->gpus.size()) {
+  if (const std::size_t gpus = request.gpus.devices.size();
+      inventory && gpus != 0 && gpus != inventory->gpus.size()) {
     request.task.gpus_certain = false;
   }
-  request.environment = environment;
-  add_gpus(layout, !options.map && !options.nodes, request);
-  // mpirun's ranks on the batch host are in no step, and the rest must agree with them.
-  if (environment.get("OMPI_COMM_WORLD_LOCAL_SIZE")) request.role = TaskRole::MpiRank;
   const Hints hints = task_hints(request, settings);
   EnvironmentChanges changes = merge_hints(environment, hints.variables);
   changes.kept.insert(changes.kept.end(), hints.kept.begin(), hints.kept.end());

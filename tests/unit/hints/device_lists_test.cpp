@@ -25,8 +25,8 @@ Site paired_site(std::uint32_t storage, std::vector<Fault> faults = {},
              .gpus = 4,
              .storage_hcas = storage,
              .faults = std::move(faults)});
-  site.pcie.switches = {{"mlx5_0", "a"}, {"mlx5_1", "b"}, {"mlx5_2", "c"}, {"mlx5_3", "d"}};
-  site.pcie.every_gpu_has_hca = true;
+  site.pcie.hca_switches = {{"mlx5_0", "a"}, {"mlx5_1", "b"}, {"mlx5_2", "c"}, {"mlx5_3", "d"}};
+  site.pcie.gpu_switches = {{"gpu0", "a"}, {"gpu1", "b"}, {"gpu2", "c"}, {"gpu3", "d"}};
   site.pcie.gpu_gbps = 384;
   return site;
 }
@@ -46,7 +46,7 @@ TEST(DeviceLists, NcclIsKeptOffStorageOnlyIfItMayGoThere) {
   site.hcas("n1")[4].ports[0].gbps = 25;
   EXPECT_EQ(site.nccl(kPair, "n1"), "unset");
   EXPECT_EQ(site.variables(kPair, "n1")["UCX_NET_DEVICES"], kFourRails.substr(1) + ",lo");
-  site.pcie.switches["mlx5_4"] = "a";
+  site.pcie.hca_switches["mlx5_4"] = "a";
   EXPECT_EQ(site.nccl(kPair, "n1"), kFourRails) << "it is beside a GPU";
   EXPECT_EQ(site.variables(kPair, "n1")["NVSHMEM_HCA_LIST"], kFourRails.substr(1));
   EXPECT_EQ(site.nccl({{"n1", 1}, {"n2", 1}}, "n1"), kFourRails) << "the far rails stay";
@@ -61,13 +61,13 @@ TEST(DeviceLists, OlderGpusKeepOneFarPortForNcclsTreeSearch) {
   EXPECT_EQ(site.nccl(kPair, "n1"), "=mlx5_0:1,mlx5_1:1,mlx5_3:1");
   site.pcie.gpu_gbps = 192;
   EXPECT_EQ(site.nccl(kPair, "n1"), "=mlx5_0:1,mlx5_1:1,mlx5_3:1,mlx5_4:1");
-  site.pcie.switches["mlx5_4"] = "a";
+  site.pcie.hca_switches["mlx5_4"] = "a";
   EXPECT_EQ(site.nccl(kPair, "n1"), "=mlx5_0:1,mlx5_1:1,mlx5_3:1") << "it is as good as a rail";
 }
 
 TEST(DeviceLists, ANeighborsPortIsLeftToItWhereTheGpuCannotFillBoth) {
   Site site = paired_site(0);
-  site.pcie.switches["mlx5_1"] = "a";
+  site.pcie.hca_switches["mlx5_1"] = site.pcie.gpu_switches["gpu1"] = "a";
   const Job job = {{"n1", 1}, {"n2", 1}};
   site.pcie.gpu_gbps = site.hcas("n1")[0].ports[0].gbps;
   EXPECT_EQ(site.nccl(job, "n1"), "=mlx5_0:1,mlx5_2:1,mlx5_3:1");

@@ -97,6 +97,24 @@ TEST(Hints, ListedRocePortsWinOverAMapOfTheStorageNetwork) {
   EXPECT_EQ(site.ports(kWholeJob, "n1"), "none: the node is not in the map");
 }
 
+TEST(Hints, AJobThatGoesByItsListedPortsKeepsItsSpares) {
+  Site site({.groups = 1, .nodes_per_group = 2, .rails = 1, .gpus = 4});
+  site.hcas("n1").push_back({.name = "roce0", .ports = {{.link_layer = LinkLayer::Ethernet}}});
+  Allocation allocation = site.allocate(kWholeJob);
+  allocation.spares = 1;
+  const std::string plan = encode_plan(plan_job(site.map, allocation));
+  EXPECT_THAT(task_hints({"n1", site.hcas("n1"), plan}, parse_config("LocalRails=roce0", "f").hints)
+                  .variables,
+              ::testing::IsSupersetOf(
+                  {Variable{"RAILYARD_HCAS", "roce0:1"}, Variable{"RAILYARD_SPARE_NODES", "n2"}}));
+}
+
+TEST(Hints, ANodeOutsideTheJobMayAloneHaveLocalRails) {
+  Site site = four_rails();
+  site.settings = parse_config("LocalRails=n3/mlx5_1", "f").hints;
+  EXPECT_EQ(site.ports(kWholeJob, "n3"), "mlx5_1:1");
+}
+
 TEST(Hints, RailsThatAreNotJoinedAreNeverCrossed) {
   Site site = four_rails({}, Layout::RailOnly);
   Variables variables = site.variables(kWholeJob, "n1", {.gpus = 0b0100});

@@ -13,11 +13,11 @@ namespace {
 
 class LibraryFiles : public ::testing::Test {
  protected:
-  LibrarySettings read(decltype(read_nccl_settings) reader, std::vector<std::string> entries = {}) {
+  LibrarySettings read(std::vector<std::string> entries = {}) {
     entries.push_back("HOME=" + dir.path() + "/home");
     std::vector<const char*> pointers(entries.size() + 1);
     std::ranges::transform(entries, pointers.begin(), &std::string::c_str);
-    return reader(Environment(pointers.data()), dir.path());
+    return read_chosen_settings(Environment(pointers.data()), dir.path());
   }
 
   testing::ScratchDir dir;
@@ -26,7 +26,7 @@ class LibraryFiles : public ::testing::Test {
 TEST_F(LibraryFiles, NcclTakesTheEnvironmentThenTheUsersFileThenTheSites) {
   const std::string site = dir.write("etc/nccl.conf", "NCCL_A=site\nNCCL_B=site\nNCCL_C=site");
   const std::string user = dir.write("home/.nccl.conf", "NCCL_A=user\nNCCL_B=user\nNCCL_B=late\n");
-  LibrarySettings found = read(read_nccl_settings, {"NCCL_A="});
+  LibrarySettings found = read({"NCCL_A="});
   EXPECT_EQ(found.at("NCCL_A"), LibrarySetting{});
   EXPECT_EQ(found.at("NCCL_B"), (LibrarySetting{"user", user}));
   EXPECT_EQ(found.at("NCCL_C"), (LibrarySetting{"site", site}));
@@ -35,24 +35,30 @@ TEST_F(LibraryFiles, NcclTakesTheEnvironmentThenTheUsersFileThenTheSites) {
 TEST_F(LibraryFiles, ANamedFileReplacesTheUsersEvenIfItIsMissing) {
   dir.write("home/.nccl.conf", "NCCL_A=user\n");
   const std::string named = dir.write("job.conf", "NCCL_B==mlx5_0:1\r\n");
-  const LibrarySettings found = read(read_nccl_settings, {"NCCL_CONF_FILE=" + named});
+  const LibrarySettings found = read({"NCCL_CONF_FILE=" + named});
   EXPECT_FALSE(found.contains("NCCL_A"));
   EXPECT_EQ(found.at("NCCL_B").value, "=mlx5_0:1");
-  EXPECT_FALSE(read(read_nccl_settings, {"NCCL_CONF_FILE=" + named + "x"}).contains("NCCL_A"));
-  EXPECT_TRUE(read(read_nccl_settings, {"NCCL_CONF_FILE="}).contains("NCCL_A"));
+  EXPECT_FALSE(read({"NCCL_CONF_FILE=" + named + "x"}).contains("NCCL_A"));
+  EXPECT_TRUE(read({"NCCL_CONF_FILE="}).contains("NCCL_A"));
 }
 
 TEST_F(LibraryFiles, LinesThatNcclIgnoresSetNothing) {
   dir.write("home/.nccl.conf", "#NCCL_A=1\n NCCL_A=1\nexport NCCL_A=1\nNCCL_A = 1\nNCCL_A\n");
-  EXPECT_FALSE(read(read_nccl_settings).contains("NCCL_A"));
+  EXPECT_FALSE(read().contains("NCCL_A"));
+}
+
+TEST_F(LibraryFiles, ALoneCarriageReturnEndsNoLineOfNccls) {
+  dir.write("home/.nccl.conf", "# old\rNCCL_A=1\nNCCL_B=1\rNCCL_C=1\n");
+  const LibrarySettings found = read();
+  EXPECT_FALSE(found.contains("NCCL_A") || found.contains("NCCL_C"));
+  EXPECT_EQ(found.at("NCCL_B").value, "1\rNCCL_C=1");
 }
 
 TEST_F(LibraryFiles, APipeOrADeviceHoldsNothingUp) {
   const std::string pipe = dir.path() + "/pipe";
   ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);
   for (const std::string& path : {pipe, std::string("/dev/zero"), dir.path()}) {
-    EXPECT_EQ(read(read_nccl_settings, {"NCCL_CONF_FILE=" + path}).at("NCCL_CONF_FILE").value,
-              path);
+    EXPECT_EQ(read({"NCCL_CONF_FILE=" + path}).at("NCCL_CONF_FILE").value, path);
   }
 }
 
@@ -61,13 +67,23 @@ TEST_F(LibraryFiles, UcxTakesTheEnvironmentThenTheLastValueOfItsFiles) {
   dir.write("home/ucx.conf",
             "\xef\xbb\xbfUCX_B=user\n[Grace]\nUCX_C=1\nUCX_C = user\r\n;UCX_D=1\n");
   dir.write("named/ucx.conf", "UCX_A=named\nUCX_E=named\n");
-  const LibrarySettings found =
-      read(read_ucx_settings, {"UCX_E=own", "UCX_CONFIG_DIR=" + dir.path() + "/named"});
+  const LibrarySettings found = read({"UCX_E=own", "UCX_CONFIG_DIR=" + dir.path() + "/named"});
   EXPECT_EQ(found.at("UCX_A").value, "named");
   EXPECT_EQ(found.at("UCX_B").value, "user");
   EXPECT_EQ(found.at("UCX_C").value, "user");
   EXPECT_EQ(found.at("UCX_D").value, "site");
   EXPECT_EQ(found.at("UCX_E"), (LibrarySetting{"own", ""}));
+}
+
+// As ucx_info -c shows it.
+TEST_F(LibraryFiles, ToUcxAnIndentedLineIsAValueOfTheSectionsLastKey) {
+  dir.write("home/ucx.conf",
+            " UCX_A=1\nUCX_B=1\n\n#\n\tUCX_C=1\n[x]\n UCX_D=1\n # no\nE=1\n UCX_F=1");
+  const LibrarySettings found = read();
+  EXPECT_EQ(found.at("UCX_A").value, "1");
+  EXPECT_EQ(found.at("UCX_B").value, "UCX_C=1");
+  EXPECT_EQ(found.at("UCX_D").value, "1");
+  EXPECT_FALSE(found.contains("UCX_C") || found.contains("UCX_F"));
 }
 
 TEST(DeviceFilter, NcclMatchesByPrefixUnlessToldOtherwise) {

@@ -22,9 +22,10 @@ Site site_with(std::string_view gpus, std::string_view hcas, std::vector<Fault> 
              .gpus = 4,
              .faults = std::move(faults)});
   for (std::size_t i = 0; i < 4; ++i) {
-    site.gpu_bus_ids.push_back("0000:0" + std::to_string(i) + ":00.0");
-    site.pcie.gpu_switches[site.gpu_bus_ids[i]] = gpus[i];
-    if (hcas[i] != '-') site.pcie.switches["mlx5_" + std::to_string(i)] = hcas[i];
+    const std::string bus_id = "0000:0" + std::to_string(i) + ":00.0";
+    site.gpu_layout.devices.push_back({{"/dev/nvidia" + std::to_string(i)}, bus_id});
+    site.pcie.gpu_switches[bus_id] = gpus[i];
+    if (hcas[i] != '-') site.pcie.hca_switches["mlx5_" + std::to_string(i)] = hcas[i];
   }
   return site;
 }

@@ -46,7 +46,7 @@ struct Site {
                                     .plan = plan,
                                     .task = task,
                                     .environment = Environment(environment.data()),
-                                    .gpu_bus_ids = gpu_bus_ids,
+                                    .gpus = gpu_layout,
                                     .pcie = pcie,
                                     .chosen = chosen,
                                     .role = role},
@@ -74,7 +74,7 @@ struct Site {
   /// A host list, or empty for the whole job.
   std::string step;
   PcieLayout pcie;
-  std::vector<std::string> gpu_bus_ids;
+  GpuLayout gpu_layout;
   std::vector<PairingOverride> by_hand;
   LibrarySettings chosen;
   TaskRole role = TaskRole::Rank;

@@ -1,5 +1,4 @@
-#include "topo/source/node/gpu_driver.h"
-
+// The device files of NVIDIA's and AMD's GPUs.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -15,6 +14,14 @@ namespace {
 
 constexpr std::string_view kNvidiaFile = "/dev/nvidia";
 constexpr std::string_view kRenderFile = "/dev/dri/renderD";
+
+/// The rest of the line that starts with `label`, trimmed.
+std::string_view labeled_value(std::string_view text, std::string_view label) {
+  for (const std::string_view line : split(text, "\n")) {
+    if (line.starts_with(label)) return trim(line.substr(label.size()));
+  }
+  return {};
+}
 
 std::optional<std::uint32_t> labeled_number(std::string_view text, std::string_view label) {
   return parse_number<std::uint32_t>(labeled_value(text, label));

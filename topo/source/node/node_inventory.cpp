@@ -4,31 +4,103 @@
 #include <endian.h>
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <hwloc.h>
 #include <infiniband/verbs.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <climits>
-#include <cstdint>
 #include <cstring>
-#include <map>
 #include <memory>
-#include <optional>
-#include <string>
 #include <utility>
-#include <vector>
 
 #include "topo/base/error.h"
+#include "topo/base/file.h"
 #include "topo/base/strings.h"
-#include "topo/model/inventory.h"
-#include "topo/source/node/hwloc_tree.h"
-#include "topo/source/node/nccl_topology.h"
 #include "topo/source/node/sysfs.h"
 
 namespace railyard {
 namespace {
+
+/// hwloc finds the machine, and hands it over in the form in which it saves one.
+PciTree read_hwloc_machine(const std::string& root) {
+  // A launcher may point these at a topology that has no devices in it.
+  unsetenv("HWLOC_XMLFILE");
+  unsetenv("HWLOC_SYNTHETIC");
+  if (root == "/") {
+    unsetenv("HWLOC_FSROOT");
+  } else {
+    setenv("HWLOC_FSROOT", root.c_str(), 1);
+  }
+  hwloc_topology_t topology = nullptr;
+  if (hwloc_topology_init(&topology) != 0) throw std::bad_alloc();
+  const std::unique_ptr<hwloc_topology, void (*)(hwloc_topology_t)> owner(topology,
+                                                                          hwloc_topology_destroy);
+  hwloc_topology_set_io_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
+  // To hwloc, a Data Direct function is not important.
+  hwloc_topology_set_type_filter(topology, HWLOC_OBJ_PCI_DEVICE, HWLOC_TYPE_FILTER_KEEP_ALL);
+  // Inside a job's cgroup, the cores must still have the numbers that slurmd gives them.
+  hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
+  // The GPU libraries' backends would wake the GPUs, and add nothing that is used here.
+  for (const char* backend : {"nvml", "cuda", "opencl", "rsmi", "levelzero", "gl"}) {
+    hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, backend);
+  }
+  char* xml = nullptr;
+  int length = 0;
+  if (hwloc_topology_load(topology) != 0 ||
+      hwloc_topology_export_xmlbuffer(topology, &xml, &length, 0) != 0) {
+    throw InputError("hwloc cannot read the machine under " + root);
+  }
+  const std::string text = xml;
+  hwloc_free_xmlbuffer(topology, xml);
+  return parse_topology_xml(text, "hwloc");
+}
+
+PciDistance pci_distance(const PciPosition& a, const PciPosition& b) {
+  const auto [below_a, below_b] = std::ranges::mismatch(a.bridges, b.bridges);
+  if (below_a != a.bridges.begin()) {
+    const bool one_switch = a.bridges.end() - below_a <= 1 && b.bridges.end() - below_b <= 1;
+    return one_switch ? PciDistance::PIX : PciDistance::PXB;
+  }
+  if (!a.host_bridge.empty() && a.host_bridge == b.host_bridge) return PciDistance::PHB;
+  const bool shared = std::ranges::find_first_of(a.numa_nodes, b.numa_nodes) != a.numa_nodes.end();
+  return shared ? PciDistance::NODE : PciDistance::SYS;
+}
+
+/// A vendor's file that lists only one of the two cannot part them from a switch that they share.
+PciDistance device_distance(const PciDevice& a, const PciDevice& b) {
+  if (a.shown_at.has_value() != b.shown_at.has_value()) {
+    const PciDistance shown =
+        pci_distance(a.shown_at.value_or(a.position), b.shown_at.value_or(b.position));
+    if (shown <= PciDistance::PXB) return shown;
+  }
+  return pci_distance(a.position, b.position);
+}
+
+/// The tree's GPUs, and `hcas` at the places of their bus ids.
+Inventory build_inventory(const PciTree& tree, std::vector<Hca> hcas) {
+  Inventory inventory{.hcas = std::move(hcas), .numa_nodes = tree.numa_nodes};
+  std::vector<const PciDevice*> adapters;
+  for (Hca& hca : inventory.hcas) {
+    const PciDevice* own = tree.find(hca.bus_id);
+    if (own != nullptr) hca.attachment = own->attachment;
+    adapters.push_back(own && !hca.data_direct.empty() ? tree.find(hca.data_direct) : own);
+  }
+  for (const PciDevice& device : tree.devices) {
+    const auto vendor = gpu_vendor(device);
+    if (!vendor) continue;
+    if (inventory.gpus.size() == kMaxGpusPerNode) {
+      throw InputError(fmt::format("the node has more than {} GPUs", kMaxGpusPerNode));
+    }
+    Gpu gpu{.bus_id = device.bus_id, .vendor = *vendor, .attachment = device.attachment};
+    for (const PciDevice* adapter : adapters) {
+      gpu.distances.push_back(adapter ? device_distance(device, *adapter) : PciDistance::SYS);
+    }
+    inventory.gpus.push_back(std::move(gpu));
+  }
+  std::ranges::sort(inventory.gpus, {}, &Gpu::bus_id);
+  return inventory;
+}
 
 // A ConnectX-8 on a GB300 tray reaches GPU memory through a second PCI function, which sits on the
 // GPU's own PCIe switch and is no RDMA device. NCCL pairs GPUs and HCAs by that function.
@@ -110,11 +182,9 @@ void find_data_direct(const std::string& root, const PciTree& tree, std::vector<
 
 /// Empty past the end, which for all but root comes after 64 bytes.
 std::optional<std::uint32_t> config_word(const std::string& path, std::uint32_t offset) {
-  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (file < 0) return std::nullopt;
+  const OpenFile file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   std::uint32_t word = 0;
-  const bool whole = pread(file, &word, sizeof word, offset) == sizeof word;
-  close(file);
+  const bool whole = pread(file.fd(), &word, sizeof word, offset) == sizeof word;
   return whole ? std::optional(le32toh(word)) : std::nullopt;
 }
 
@@ -139,18 +209,20 @@ std::optional<bool> redirects_peers(const std::string& config) {
   return false;
 }
 
-/// False if a bridge could not be read.
-bool read_acs(const std::string& root, const std::string& bus_id, Attachment& attachment) {
-  if (bus_id.empty()) return true;
-  const std::vector<std::string> path = bus_ids_in(link_target(pci_folder(root, bus_id)));
-  bool readable = true;
+/// Adds what the kernel says of a GPU's or an HCA's link, and of the switches above it.
+void read_attachment(const std::string& root, const std::string& bus_id, Attachment& attachment,
+                     GpuDirect& support) {
+  if (bus_id.empty()) return;
+  const PcieLink current = read_pcie_link(pci_folder(root, bus_id) + "/current");
+  if (current != PcieLink{}) attachment.link = current;
+  attachment.capability = read_pcie_capability(root, bus_id);
+  const std::vector<std::string> path = linked_bus_ids(pci_folder(root, bus_id));
   // The first is a root port, whose traffic passes the CPU anyway. The last is the device.
   for (std::size_t i = 1; i + 1 < path.size(); ++i) {
     const std::optional<bool> redirects = redirects_peers(pci_folder(root, path[i]) + "/config");
-    readable = readable && redirects.has_value();
+    if (!redirects) support.acs_readable = false;
     if (redirects.value_or(false)) attachment.acs_redirects.push_back(path[i]);
   }
-  return readable;
 }
 
 /// The files that NCCL looks for. Amazon's EFA driver reaches GPU memory by a way of its own.
@@ -181,32 +253,37 @@ std::optional<bool> has_dma_buf(const std::string& root) {
   return driver.empty() && kernel.value_or(true) ? std::nullopt : kernel;
 }
 
-/// Fills in Inventory::gpu_direct and each device's acs_redirects. `root` is the folder that holds
-/// sys/ and proc/. What cannot be read stays unknown.
-void read_gpu_direct(const std::string& root, Inventory& inventory) {
-  GpuDirect& support = inventory.gpu_direct;
-  bool readable = true;
-  for (Gpu& gpu : inventory.gpus) readable = read_acs(root, gpu.bus_id, gpu.attachment) && readable;
-  for (Hca& hca : inventory.hcas) readable = read_acs(root, hca.bus_id, hca.attachment) && readable;
-  support.acs_readable = readable;
-  // AMD's driver registers its memory without a trace in sysfs.
-  if (std::ranges::count(inventory.gpus, GpuVendor::Nvidia, &Gpu::vendor) == 0) return;
-  support.peer_memory = has_peer_memory(root);
-  support.dma_buf = has_dma_buf(root);
-}
-
 }  // namespace
 
-PciTree parse_topology_xml(std::string_view text, const std::string& origin) {
-  const XmlElement root = parse_xml(text, origin);
-  if (root.name == "topology") return read_hwloc_xml(root);
-  if (root.name == "system") return read_nccl_topology(root);
-  throw InputError(fmt::format("{}: <{}> starts neither hwloc XML nor an NCCL topology file",
-                               root.place, printable(root.name)));
+const PciDevice* PciTree::find(std::string_view bus_id) const {
+  const auto device = std::ranges::find(devices, bus_id, &PciDevice::bus_id);
+  return device == devices.end() ? nullptr : &*device;
+}
+
+void overlay_positions(PciTree& machine, const PciTree& described) {
+  const auto is_listed_gpu = [&](const PciDevice& device) {
+    return gpu_vendor(device) && described.find(device.bus_id) != nullptr;
+  };
+  if (std::ranges::none_of(machine.devices, is_listed_gpu)) return;
+  for (PciDevice& device : machine.devices) {
+    const PciDevice* listed = described.find(device.bus_id);
+    if (listed == nullptr) continue;
+    device.shown_at = std::exchange(device.position, listed->position);
+    device.attachment.numa_node = listed->attachment.numa_node;
+    if (listed->position.numa_nodes.empty()) continue;
+    const auto cores = machine.socket_cores.find(listed->position.numa_nodes.front());
+    if (cores != machine.socket_cores.end()) device.attachment.cores = cores->second;
+  }
 }
 
 Inventory described_inventory(const PciTree& tree) {
-  return build_inventory(tree, listed_hcas(tree));
+  std::vector<Hca> hcas;
+  for (const PciDevice& device : tree.devices) {
+    hcas.insert(hcas.end(), device.hcas.begin(), device.hcas.end());
+  }
+  std::ranges::sort(hcas, natural_less, &Hca::name);
+  drop_smi_devices(hcas);
+  return build_inventory(tree, std::move(hcas));
 }
 
 Inventory read_inventory(const std::string& root, const std::optional<PciTree>& vendor) {
@@ -222,9 +299,21 @@ Inventory read_inventory(const std::string& root, const std::optional<PciTree>& 
   std::vector<Hca> hcas = read_hcas(root);
   find_data_direct(root, tree, hcas);
   Inventory inventory = build_inventory(tree, std::move(hcas));
-  for (Gpu& gpu : inventory.gpus) read_gpu_details(root, gpu);
-  for (Hca& hca : inventory.hcas) read_hca_details(root, hca);
-  read_gpu_direct(root, inventory);
+  GpuDirect& support = inventory.gpu_direct;
+  support.acs_readable = true;
+  for (Gpu& gpu : inventory.gpus) {
+    read_attachment(root, gpu.bus_id, gpu.attachment, support);
+    gpu.device_file = gpu_device_file(root, gpu.vendor, gpu.bus_id);
+  }
+  for (Hca& hca : inventory.hcas) {
+    read_attachment(root, hca.bus_id, hca.attachment, support);
+    read_hca_details(root, hca);
+  }
+  // AMD's driver registers its memory without a trace in sysfs.
+  if (std::ranges::count(inventory.gpus, GpuVendor::Nvidia, &Gpu::vendor) > 0) {
+    support.peer_memory = has_peer_memory(root);
+    support.dma_buf = has_dma_buf(root);
+  }
   return inventory;
 }
 

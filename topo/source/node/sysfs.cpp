@@ -5,53 +5,20 @@
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netinet/in.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <memory>
 #include <set>
-#include <string>
-#include <vector>
 
+#include "topo/base/file.h"
 #include "topo/base/strings.h"
-#include "topo/model/inventory.h"
-#include "topo/source/node/gpu_driver.h"
 
 namespace railyard {
 namespace {
 
 constexpr std::size_t kSysfsPageBytes = 4096;
-
-}  // namespace
-
-std::string read_attribute(const std::string& path) {
-  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (file < 0) return {};
-  std::array<char, kSysfsPageBytes> buffer;
-  const ssize_t length = read(file, buffer.data(), buffer.size());
-  close(file);
-  return length <= 0 ? "" : std::string(trim({buffer.data(), static_cast<std::size_t>(length)}));
-}
-
-std::string_view labeled_value(std::string_view text, std::string_view label) {
-  for (const std::string_view line : split(text, "\n")) {
-    if (line.starts_with(label)) return trim(line.substr(label.size()));
-  }
-  return {};
-}
-
-std::vector<std::string> folder_entries(const std::string& path) {
-  std::vector<std::string> names;
-  const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir(path.c_str()), closedir);
-  if (!folder) return names;
-  while (const dirent* entry = readdir(folder.get())) {
-    if (entry->d_name[0] != '.') names.emplace_back(entry->d_name);
-  }
-  std::sort(names.begin(), names.end(), natural_less);
-  return names;
-}
 
 std::string link_target(const std::string& link) {
   std::array<char, kSysfsPageBytes> buffer;
@@ -59,22 +26,7 @@ std::string link_target(const std::string& link) {
   return length <= 0 ? "" : std::string(buffer.data(), length);
 }
 
-std::vector<std::string> bus_ids_in(std::string_view path) {
-  std::vector<std::string> bus_ids;
-  for (const std::string_view part : split(path, "/")) {
-    if (is_bus_id(part)) bus_ids.emplace_back(part);
-  }
-  return bus_ids;
-}
-
-std::string pci_folder(const std::string& root, const std::string& bus_id) {
-  return root + "/sys/bus/pci/devices/" + bus_id;
-}
-
-namespace {
-
-// The network interfaces below a RoCE port, from sysfs. What cannot be read stays unknown.
-
+/// Finds the physical interfaces below a RoCE port's.
 class NetdevWalk {
  public:
   explicit NetdevWalk(std::string root) : root_(std::move(root)) {}
@@ -199,7 +151,7 @@ std::vector<EthernetLink> read_ethernet_links(const std::string& root, const Hca
 
 /// The last PCI address in the target of a symbolic link, or empty.
 std::string linked_bus_id(const std::string& link) {
-  const std::vector<std::string> bus_ids = bus_ids_in(link_target(link));
+  const std::vector<std::string> bus_ids = linked_bus_ids(link);
   return bus_ids.empty() ? "" : bus_ids.back();
 }
 
@@ -214,17 +166,6 @@ std::string hca_folder(const std::string& root, const std::string& name) {
 
 std::string port_folder(const std::string& root, const Hca& hca, const HcaPort& port) {
   return hca_folder(root, hca.name) + "/ports/" + std::to_string(port.number);
-}
-
-PcieLink read_pcie_link(const std::string& prefix) {
-  return parse_pcie_link(read_attribute(prefix + "_link_speed"),
-                         read_attribute(prefix + "_link_width"));
-}
-
-void read_pcie_links(const std::string& root, const std::string& bus_id, Attachment& attachment) {
-  const PcieLink current = read_pcie_link(pci_folder(root, bus_id) + "/current");
-  if (current != PcieLink{}) attachment.link = current;
-  attachment.capability = read_pcie_capability(root, bus_id);
 }
 
 /// UCX does not use an interface for a link-local address.
@@ -279,28 +220,48 @@ bool manages_for_twin(const std::string& root, const std::vector<Hca>& hcas, con
   });
 }
 
-std::string physical_function_of(const std::string& root, const Hca& hca) {
-  const std::string folder = hca_folder(root, hca.name);
-  const bool subfunction = link_target(folder).find(".sf.") != std::string::npos;
-  return subfunction ? hca.bus_id : linked_bus_id(folder + "/device/physfn");
-}
-
 }  // namespace
 
-PortState parse_sysfs_port_state(std::string_view text) {
-  switch (parse_number<int>(text.substr(0, text.find(':'))).value_or(0)) {
-    case 1:
-      return PortState::Down;
-    case 2:
-      return PortState::Init;
-    case 3:
-      return PortState::Armed;
-    case 4:
-    case 5:  // ACTIVE_DEFER
-      return PortState::Active;
-    default:
-      return PortState::Unknown;
+std::string read_attribute(const std::string& path) {
+  const OpenFile file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  std::array<char, kSysfsPageBytes> buffer;
+  const ssize_t length = file.fd() < 0 ? 0 : read(file.fd(), buffer.data(), buffer.size());
+  return length <= 0 ? "" : std::string(trim({buffer.data(), static_cast<std::size_t>(length)}));
+}
+
+std::vector<std::string> folder_entries(const std::string& path) {
+  std::vector<std::string> names;
+  const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir(path.c_str()), closedir);
+  if (!folder) return names;
+  while (const dirent* entry = readdir(folder.get())) {
+    if (entry->d_name[0] != '.') names.emplace_back(entry->d_name);
   }
+  std::sort(names.begin(), names.end(), natural_less);
+  return names;
+}
+
+std::vector<std::string> bus_ids_in(std::string_view path) {
+  std::vector<std::string> bus_ids;
+  for (const std::string_view part : split(path, "/")) {
+    if (is_bus_id(part)) bus_ids.emplace_back(part);
+  }
+  return bus_ids;
+}
+
+std::vector<std::string> linked_bus_ids(const std::string& link) {
+  return bus_ids_in(link_target(link));
+}
+
+std::string pci_folder(const std::string& root, const std::string& bus_id) {
+  return root + "/sys/bus/pci/devices/" + bus_id;
+}
+
+PortState parse_sysfs_port_state(std::string_view text) {
+  // The last is ACTIVE_DEFER.
+  constexpr std::array kStates = {PortState::Unknown, PortState::Down,   PortState::Init,
+                                  PortState::Armed,   PortState::Active, PortState::Active};
+  const auto number = parse_number<std::size_t>(text.substr(0, text.find(':'))).value_or(0);
+  return number < kStates.size() ? kStates[number] : PortState::Unknown;
 }
 
 Guid guid_in_gid(std::string_view gid) {
@@ -362,6 +323,11 @@ void read_port_rates(const std::string& root, Hca& hca) {
   }
 }
 
+PcieLink read_pcie_link(const std::string& prefix) {
+  return parse_pcie_link(read_attribute(prefix + "_link_speed"),
+                         read_attribute(prefix + "_link_width"));
+}
+
 PcieLink read_pcie_capability(const std::string& root, const std::string& bus_id) {
   PcieLink best = read_pcie_link(pci_folder(root, bus_id) + "/max");
   // The folder is a link, so its parent is the port that the device is plugged into.
@@ -374,17 +340,12 @@ PcieLink read_pcie_capability(const std::string& root, const std::string& bus_id
 void read_hca_details(const std::string& root, Hca& hca) {
   const std::string folder = hca_folder(root, hca.name);
   hca.guid = parse_guid(read_attribute(folder + "/node_guid")).value_or(Guid{});
-  hca.physical_function = physical_function_of(root, hca);
+  const bool subfunction = link_target(folder).find(".sf.") != std::string::npos;
+  hca.physical_function = subfunction ? hca.bus_id : linked_bus_id(folder + "/device/physfn");
   read_port_rates(root, hca);
   for (HcaPort& port : hca.ports) {
     if (port.link_layer == LinkLayer::Ethernet) port.links = read_ethernet_links(root, hca, port);
   }
-  if (!hca.bus_id.empty()) read_pcie_links(root, hca.bus_id, hca.attachment);
-}
-
-void read_gpu_details(const std::string& root, Gpu& gpu) {
-  read_pcie_links(root, gpu.bus_id, gpu.attachment);
-  gpu.device_file = gpu_device_file(root, gpu.vendor, gpu.bus_id);
 }
 
 }  // namespace railyard

@@ -15,17 +15,13 @@ namespace railyard {
 /// The file's first page, trimmed.
 std::string read_attribute(const std::string& path);
 
-/// The rest of the line that starts with `label`, trimmed.
-std::string_view labeled_value(std::string_view text, std::string_view label);
-
 /// The names in a folder, in natural order.
 std::vector<std::string> folder_entries(const std::string& path);
 
-/// The target of a symbolic link.
-std::string link_target(const std::string& link);
-
 /// The PCI addresses among the parts of a path, in order.
 std::vector<std::string> bus_ids_in(std::string_view path);
+/// Those in the target of a symbolic link.
+std::vector<std::string> linked_bus_ids(const std::string& link);
 
 std::string pci_folder(const std::string& root, const std::string& bus_id);
 
@@ -40,15 +36,25 @@ std::vector<std::string> read_interfaces(const std::string& root);
 
 void read_port_rates(const std::string& root, Hca& hca);
 
+/// From the files whose names start with `prefix`, such as DEVICE/current.
+PcieLink read_pcie_link(const std::string& prefix);
+
 /// The best link that both the device and its slot support.
 PcieLink read_pcie_capability(const std::string& root, const std::string& bus_id);
 
-/// Adds the node GUID, the physical function, the PCIe link, and the ports' rates and Ethernet
-/// links.
+/// Adds the node GUID, the physical function, and the ports' rates and Ethernet links.
 void read_hca_details(const std::string& root, Hca& hca);
 
-/// Adds the device file and the PCIe link.
-void read_gpu_details(const std::string& root, Gpu& gpu);
+// What the GPU drivers say of their device files. No GPU is opened, since that can take seconds.
+
+/// Such as /dev/nvidia3 or /dev/dri/renderD128. Empty where the driver does not say.
+std::string gpu_device_file(const std::string& root, GpuVendor vendor, const std::string& bus_id);
+
+/// The GPUs that a driver has, in bus order. One that is split appears as its MIG instances
+/// or its partitions.
+std::vector<GpuDevice> read_gpu_devices(const std::string& root);
+
+// The kernel's texts, which hwloc and NCCL copy into their files.
 
 /// From sysfs's number for it, as in "4: ACTIVE".
 PortState parse_sysfs_port_state(std::string_view text);
