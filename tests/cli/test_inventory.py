@@ -89,6 +89,26 @@ def test_xml_that_lstopo_saves_gives_the_same_pairing(machine):
 
 
 @pytest.mark.parametrize(
+    ("shape", "flags", "cores"),
+    [
+        ("core:4 pu:2", "0", ["0-3"]),
+        ("core:4 pu:2", "v1", ["0-3"]),
+        ("pack:2 [numa] [numa] core:2 pu:2", "0", ["0-1", "0-1", "2-3", "2-3"]),
+        # hwloc 1 gives a core to only one NUMA node.
+        ("pack:2 [numa] [numa] core:2 pu:2", "v1", ["0-1", None, "2-3", None]),
+        ("pack:2 group:2 [numa] core:1 pu:2", "0", ["0", "1", "2", "3"]),
+        ("pack:2 group:2 [numa] core:1 pu:2", "v1", ["0", "1", "2", "3"]),
+        ("group:2 [numa] pack:2 core:2 pu:1", "0", ["0-3", "4-7"]),
+        ("group:2 [numa] pack:2 core:2 pu:1", "v1", ["0-3", "4-7"]),
+    ],
+)
+def test_a_saved_machines_numa_nodes_have_their_cores(shape, cores, flags):
+    xml = run("lstopo-no-graphics", "-i", shape, "--of", "xml", "--export-xml-flags", flags).stdout
+    found = railyard_json("inventory", "--hwloc-xml", "-", stdin=xml)["numa_nodes"]
+    assert [node["cores"] for node in found] == cores
+
+
+@pytest.mark.parametrize(
     ("gres", "order"),
     [
         ("Name=gpu File=/dev/nvidia[0-3]", [3, 2, 0, 1]),

@@ -247,6 +247,25 @@ def test_only_the_gpus_that_slurm_counts_have_an_index(tmp_path, gres, counted, 
     assert [gpu["device_file"] for gpu in gpus] == [f"/dev/nvidia{minor}" for minor in minors]
 
 
+def test_cuda_is_told_the_bus_order_in_which_a_display_card_has_no_place(tmp_path):
+    """The card is first on the bus, and the device cgroup keeps it from CUDA."""
+    machine = paired(tmp_path, (3, 1, 2))
+    machine.nvidia(None, "0000:02:00.0", minor=0, model="NVIDIA T400 4GB")
+    write_files(tmp_path / "dev", nvidia1="", nvidia2="", nvidia3="")
+    files = {
+        "gres": f"Name=gpu File={tmp_path}/dev/nvidia[1-3]",
+        "slurm": "TaskPlugin=task/cgroup\nNodeName=n1 Gres=gpu:3",
+        "cgroup": "ConstrainDevices=yes",
+    }
+    step = {"SLURM_STEP_GPUS": "0,1,2", "SLURM_STEP_TASKS_PER_NODE": "3"}
+    for rank in range(3):
+        variables = hints(machine, env=step | {"SLURM_LOCALID": str(rank)}, **files)
+        assert variables["CUDA_DEVICE_ORDER"] == "PCI_BUS_ID"
+        assert variables["UCX_NET_DEVICES"] == f"mlx5_{rank}:1,lo"
+    own = ask(machine, "hints", "--local", env=step | {"CUDA_DEVICE_ORDER": "FASTEST_FIRST"})
+    assert ("CUDA_DEVICE_ORDER" in own["variables"], own["kept"]) == (False, ["CUDA_DEVICE_ORDER"])
+
+
 def test_a_display_card_is_not_taken_for_a_mig_instance(tmp_path):
     machine = paired(tmp_path, (1, 2))
     machine.nvidia(None, "0000:02:00.0", minor=0, model="NVIDIA T400 4GB")

@@ -4,7 +4,6 @@
 
 #include "topo/base/bits.h"
 #include "topo/base/error.h"
-#include "topo/model/inventory.h"
 #include "topo/model/map_queries.h"
 
 namespace railyard {
@@ -14,8 +13,9 @@ namespace {
 struct JobMember {
   const AllocatedNode* allocated = nullptr;
   const Node* node = nullptr;
-  /// The rails that it has.
+  /// The rails that it has, and those of them that do not work.
   RailMask rails = 0;
+  RailMask dead = 0;
   /// Each port is on a rail of its own, so that a rail is best told by where its cable goes.
   bool by_cable = false;
   /// The job's GPUs, if the map knows them by those indices.
@@ -23,7 +23,8 @@ struct JobMember {
   /// As under power saving, where Slurm allocates a node first and then boots it.
   bool powered_off = false;
 
-  bool has(RailId rail) const { return (rails & rail_bit(rail)) != 0; }
+  bool has(RailId rail) const { return has_all(rails, rail_bit(rail)); }
+  bool works_on(RailId rail) const { return has_all(rails & ~dead, rail_bit(rail)); }
   RailId rail_of(const RailPort& port) const { return by_cable ? port.cabled_rail : port.rail; }
   /// The first plane's, of a rail that it has.
   const RailPort& port_on(RailId rail) const {
@@ -45,18 +46,22 @@ bool serves_its_gpus(const Node& node) {
          std::ranges::any_of(node.gpu_ports, [](const auto& rail) { return rail.has_value(); });
 }
 
-JobMember member_of(const AllocatedNode& allocated, const Node& node) {
+JobMember member_of(const AllocatedNode& allocated, const Node& node, bool rails_joined) {
+  JobMember member{&allocated, &node, rails_of(node)};
   RailMask cabled = 0;
   for (const RailPort& port : node.ports) cabled |= rail_bit(port.cabled_rail);
-  const bool same_indices =
-      allocated.gpu_count == 0 || allocated.gpu_count == node.gpu_ports.size();
-  return {
-      &allocated,
-      &node,
-      rails_of(node),
-      cabled == rails_of(node),
-      same_indices ? allocated.gpus : 0,
-      std::ranges::count(node.ports, Health::Down, &RailPort::health) == std::ssize(node.ports)};
+  member.by_cable = cabled == member.rails;
+  if (allocated.gpu_count == 0 || allocated.gpu_count == node.gpu_ports.size()) {
+    member.gpus = allocated.gpus;
+  }
+  member.powered_off =
+      std::ranges::count(node.ports, Health::Down, &RailPort::health) == std::ssize(node.ports);
+  for_each_bit(member.powered_off ? 0 : member.rails, [&](std::uint32_t number) {
+    const RailPort& port = member.port_on(static_cast<RailId>(number));
+    const bool astray = !rails_joined && index_of(port.cabled_rail) != number;
+    if (astray || health_of(node, port.rail) >= Health::Dead) member.dead |= bit_at(number);
+  });
+  return member;
 }
 
 RailMask rails_of_gpus(const JobMember& member) {
@@ -70,35 +75,14 @@ RailMask rails_of_gpus(const JobMember& member) {
   return whole_node || rails == 0 ? member.rails : rails;
 }
 
-/// Where rails are not joined, two nodes talk only on a rail that both choose.
-RailMask wanted_rails(const Fabric& fabric, const std::vector<JobMember>& members,
-                      RailMask usable) {
-  RailMask on_any = 0;
-  RailMask on_all = usable;
-  for (const JobMember& member : members) {
-    const RailMask rails = rails_of_gpus(member);
-    on_any |= rails & usable;
-    on_all &= rails;
-  }
-  if (fabric.rails_joined) return on_any;
-  return on_all != 0 ? on_all : lowest_bits(on_any != 0 ? on_any : usable, 1);
-}
-
-bool is_dead_on(const Fabric& fabric, const JobMember& member, RailId rail) {
-  if (!member.has(rail) || member.powered_off) return false;
-  const RailPort& port = member.port_on(rail);
-  return health_of(*member.node, port.rail) >= Health::Dead ||
-         (!fabric.rails_joined && port.cabled_rail != rail);
-}
-
 /// The first member that `rail` does not join to those before it, or null. `subnets` are those of
 /// SwitchGraph, or empty where every rail joins all groups.
-const JobMember* first_cut_off(const Fabric& fabric, const std::vector<JobMember>& members,
-                               RailId rail, const std::vector<std::uint32_t>& subnets) {
+const JobMember* first_cut_off(const std::vector<JobMember>& members, RailId rail,
+                               const std::vector<std::uint32_t>& subnets) {
   if (subnets.empty()) return nullptr;
   std::optional<std::uint32_t> subnet;
   for (const JobMember& member : members) {
-    if (!member.has(rail) || is_dead_on(fabric, member, rail)) continue;
+    if (!member.works_on(rail)) continue;
     const RailPort& port = member.port_on(rail);
     if (!port.leaf || port.health == Health::Down) continue;
     if (!subnet) subnet = subnets[index_of(*port.leaf)];
@@ -114,12 +98,7 @@ std::size_t closest_rail(const std::vector<RailId>& rails, RailId rail) {
 }
 
 std::string name_for_plan(std::string name) {
-  std::ranges::replace_if(
-      name,
-      [](char c) {
-        return !is_plan_name({&c, 1});
-      },
-      '_');
+  for (char& c : name) c = is_plan_name({&c, 1}) ? c : '_';
   return name.empty() ? "_" : name;
 }
 
@@ -129,29 +108,38 @@ struct ChosenRails {
   RailMask others = 0;
 };
 
-ChosenRails choose_rails(const RailMap& map, const std::vector<JobMember>& members,
-                         std::vector<DroppedRail>& dropped) {
-  const Fabric& fabric = fabric_of(map, *members.front().node);
-  RailMask usable = fabric.rails_joined ? 0 : ~RailMask{0};
+ChosenRails choose_rails(const RailMap& map, const Fabric& fabric,
+                         const std::vector<JobMember>& members, std::vector<DroppedRail>& dropped) {
+  RailMask on_any = 0;
+  RailMask on_all = ~RailMask{0};
+  RailMask of_any_gpus = 0;
+  RailMask of_all_gpus = ~RailMask{0};
+  RailMask dead = 0;
   for (const JobMember& member : members) {
-    usable = fabric.rails_joined ? usable | member.rails : usable & member.rails;
+    const RailMask of_gpus = rails_of_gpus(member);
+    on_any |= member.rails;
+    on_all &= member.rails;
+    of_any_gpus |= of_gpus;
+    of_all_gpus &= of_gpus;
+    dead |= member.dead;
   }
-  const RailMask wanted = wanted_rails(fabric, members, usable);
+  // Where rails are not joined, two nodes talk only on a rail that both have and choose.
+  const RailMask usable = fabric.rails_joined ? on_any : on_all;
+  RailMask wanted = usable & (fabric.rails_joined ? of_any_gpus : of_all_gpus);
+  if (wanted == 0)
+    wanted = lowest_bits((usable & of_any_gpus) != 0 ? usable & of_any_gpus : usable, 1);
   std::vector<std::uint32_t> subnets;
   if (!fabric.hierarchical && map.rails.size() > 1) subnets = SwitchGraph(map).subnets();
   RailMask joining = 0;
-  RailMask working = 0;
   for (const RailId rail : rails_in(usable)) {
-    if (const JobMember* cut_off = first_cut_off(fabric, members, rail, subnets)) {
-      if (has_all(wanted, rail_bit(rail))) {
-        dropped.push_back({name_for_plan(map.at(rail).name), cut_off->allocated->name});
-      }
-      continue;
+    const JobMember* cut_off = first_cut_off(members, rail, subnets);
+    if (cut_off == nullptr) {
+      joining |= rail_bit(rail);
+    } else if (has_all(wanted, rail_bit(rail))) {
+      dropped.push_back({name_for_plan(map.at(rail).name), cut_off->allocated->name});
     }
-    joining |= rail_bit(rail);
-    const auto dead = [&](const JobMember& member) { return is_dead_on(fabric, member, rail); };
-    if (std::ranges::none_of(members, dead)) working |= rail_bit(rail);
   }
+  const RailMask working = joining & ~dead;
   RailMask own = wanted & joining;
   for (const JobMember& member : members) {
     if ((own & working & member.rails) != 0) continue;
@@ -163,14 +151,12 @@ ChosenRails choose_rails(const RailMap& map, const std::vector<JobMember>& membe
   }
   if (fabric.rails_joined) return {own, joining & ~own};
   // Here a library's own choice is safe only if it is the same on every node.
-  const bool alike = std::ranges::all_of(
-      members, [&](const JobMember& member) { return rails_of_gpus(member) == own; });
+  const bool alike = of_any_gpus == own && of_all_gpus == own;
   return {own, alike ? working & ~own : 0};
 }
 
-RailWiring wiring_of(const RailMap& map, const std::vector<JobMember>& members) {
+RailWiring wiring_of(const RailMap& map, const Fabric& fabric) {
   if (map.rails.size() < 2) return RailWiring::Joined;
-  const Fabric& fabric = fabric_of(map, *members.front().node);
   if (!fabric.rails_joined) return RailWiring::Separate;
   return fabric.spines_known || !fabric.rail_optimized ? RailWiring::Joined : RailWiring::Unknown;
 }
@@ -189,11 +175,6 @@ const RailPort* port_of(const JobMember& member, JobRail used) {
   return has_it ? &planes[used.plane] : nullptr;
 }
 
-std::string name_for_plan(const RailMap& map, JobRail used) {
-  return name_for_plan(map.at(used.rail).name) +
-         (used.plane == 0 ? "" : "." + std::to_string(used.plane));
-}
-
 /// Each of `rails`, once for each plane for which all of its nodes have an RDMA port.
 std::vector<JobRail> with_planes(const std::vector<JobMember>& members, RailMask rails) {
   std::vector<JobRail> all;
@@ -209,12 +190,12 @@ std::vector<JobRail> with_planes(const std::vector<JobMember>& members, RailMask
   return all;
 }
 
-/// A bond is one port for all of its planes, and works while any of them does.
-bool is_dead_on(const Fabric& fabric, const JobMember& member, JobRail one) {
-  if (!member.has(one.rail) || member.powered_off) return false;
-  const bool has_planes = port_of(member, {one.rail, 1}) != nullptr;
-  return is_dead_on(fabric, member, one.rail) ||
-         (has_planes && port_of(member, one)->health >= Health::Dead);
+/// Null if it is dead or lacking. A bond is one port for all of its planes, and works while any of
+/// them does.
+const RailPort* working_port_of(const JobMember& member, JobRail one) {
+  const RailPort* port = member.works_on(one.rail) ? port_of(member, one) : nullptr;
+  if (port == nullptr || port->health < Health::Dead || member.powered_off) return port;
+  return port_of(member, {one.rail, 1}) == nullptr ? port : nullptr;
 }
 
 /// See JobPlan::leaves. No path joins two planes.
@@ -230,37 +211,18 @@ std::vector<std::optional<std::uint8_t>> leaves_of(const RailMap& map, const Gro
   return leaves;
 }
 
-void plan_ports(const Fabric& fabric, const JobMember& member, const std::vector<JobRail>& of_job,
-                const std::vector<JobRail>& others, PlannedNode& planned) {
-  const auto works = [&](JobRail one) {
-    return member.has(one.rail) && !is_dead_on(fabric, member, one);
-  };
-  std::vector<JobRail> used;
-  for (std::size_t i = 0; i < of_job.size(); ++i) {
-    if (works(of_job[i])) {
-      used.push_back(of_job[i]);
-      continue;
-    }
-    planned.lacking |= bit_at(i);
-    if (member.has(of_job[i].rail)) planned.dead |= bit_at(i);
-  }
-  if (used.empty()) return;
-  for (const JobRail one : others) {
-    const RailPort* port = works(one) ? port_of(member, one) : nullptr;
-    if (port && is_device_name(port->hca)) planned.others.push_back({port->hca, port->hca_port});
-  }
-  std::vector<RailId> rails;
-  std::vector<PlannedPort> ports;
-  std::vector<Guid> guids;
-  for (const JobRail one : used) {
-    const RailPort& port = *port_of(member, one);
-    rails.push_back(one.rail);
-    if (!is_device_name(port.hca) || port.guid == Guid{}) return;
-    ports.push_back({port.hca, port.hca_port});
-    guids.push_back(port.guid);
-  }
-  planned.ports = std::move(ports);
-  planned.digest = guid_digest(guids);
+/// Whether a port of the node is kept out of use for a reason that its link does not show.
+bool has_barred_port(const RailMap& map, const Node& node) {
+  return std::ranges::any_of(map.findings, [&](const Finding& finding) {
+    const FindingKind kind = finding.kind;
+    return (kind == FindingKind::MarkedPort || kind == FindingKind::FlappingLink ||
+            kind == FindingKind::ProbeDead || kind == FindingKind::ProbeDown) &&
+           finding.node == node.name;
+  });
+}
+
+/// `rails` are those of the node's planned ports.
+void plan_gpus(const JobMember& member, const std::vector<RailId>& rails, PlannedNode& planned) {
   const Node& node = *member.node;
   for_each_bit(member.gpus & first_bits(node.gpu_ports.size()), [&](std::uint32_t gpu) {
     const std::optional<RailId> nearest = node.gpu_ports[gpu];
@@ -278,25 +240,39 @@ void plan_ports(const Fabric& fabric, const JobMember& member, const std::vector
   });
 }
 
-/// Whether a port of the node is kept out of use for a reason that its link does not show.
-bool has_barred_port(const RailMap& map, const Node& node) {
-  return std::ranges::any_of(map.findings, [&](const Finding& finding) {
-    const FindingKind kind = finding.kind;
-    return (kind == FindingKind::MarkedPort || kind == FindingKind::FlappingLink ||
-            kind == FindingKind::ProbeDead || kind == FindingKind::ProbeDown) &&
-           finding.node == node.name;
-  });
-}
-
-void plan_unlinked_ports(const RailMap& map, const JobMember& member,
-                         const std::vector<JobRail>& of_job, PlannedNode& planned) {
-  if (planned.dead == 0 || has_barred_port(map, *member.node)) return;
-  for_each_bit(planned.dead, [&](std::uint32_t rail) {
-    const RailPort& port = *port_of(member, of_job[rail]);
-    if (port.health != Health::Down || !is_device_name(port.hca)) return;
-    planned.unlinked |= bit_at(rail);
+void plan_ports(const RailMap& map, const JobMember& member, const std::vector<JobRail>& of_job,
+                const std::vector<JobRail>& others, PlannedNode& planned) {
+  std::vector<RailId> rails;
+  std::vector<Guid> guids;
+  for (std::size_t i = 0; i < of_job.size(); ++i) {
+    if (const RailPort* port = working_port_of(member, of_job[i])) {
+      rails.push_back(of_job[i].rail);
+      if (!is_device_name(port->hca) || port->guid == Guid{}) continue;
+      planned.ports.push_back({port->hca, port->hca_port});
+      guids.push_back(port->guid);
+      continue;
+    }
+    planned.lacking |= bit_at(i);
+    if (!member.has(of_job[i].rail)) continue;
+    planned.dead |= bit_at(i);
+    const RailPort& port = *port_of(member, of_job[i]);
+    if (port.health != Health::Down || !is_device_name(port.hca)) continue;
+    planned.unlinked |= bit_at(i);
     planned.unlinked_ports.push_back({port.hca, port.hca_port});
-  });
+  }
+  if (planned.unlinked != 0 && has_barred_port(map, *member.node)) {
+    planned.unlinked = 0;
+    planned.unlinked_ports.clear();
+  }
+  if (rails.empty()) return;
+  for (const JobRail one : others) {
+    const RailPort* port = working_port_of(member, one);
+    if (port && is_device_name(port->hca)) planned.others.push_back({port->hca, port->hca_port});
+  }
+  // The map cannot name them all.
+  if (guids.size() < rails.size()) return planned.ports.clear();
+  planned.digest = guid_digest(guids);
+  plan_gpus(member, rails, planned);
 }
 
 }  // namespace
@@ -307,31 +283,34 @@ JobPlan plan_job(const RailMap& map, const Allocation& allocation) {
                .spares = allocation.spares,
                .grid = allocation.grid};
   std::vector<JobMember> members;
-  for (const AllocatedNode& node : allocation.nodes) {
-    plan.nodes.push_back({.name = node.name});
-    if (const auto domain = node.id ? map.at(*node.id).domain : std::nullopt) {
-      plan.nodes.back().domain = map.at(*domain).name;
-    }
-    plan.has_gpus = plan.has_gpus || node.gpus != 0;
-    if (node.id && serves_its_gpus(map.at(*node.id)))
-      members.push_back(member_of(node, map.at(*node.id)));
+  const Fabric* fabric = nullptr;
+  for (const AllocatedNode& allocated : allocation.nodes) {
+    plan.nodes.push_back({.name = allocated.name});
+    plan.has_gpus = plan.has_gpus || allocated.gpus != 0;
+    if (!allocated.id) continue;
+    const Node& node = map.at(*allocated.id);
+    if (node.domain) plan.nodes.back().domain = map.at(*node.domain).name;
+    if (!serves_its_gpus(node)) continue;
+    if (fabric == nullptr) fabric = &fabric_of(map, node);
+    members.push_back(member_of(allocated, node, fabric->rails_joined));
   }
-  if (members.empty()) return plan;
-  const Node& first = *members.front().node;
-  plan.wiring = wiring_of(map, members);
-  const ChosenRails chosen = choose_rails(map, members, plan.dropped);
+  if (fabric == nullptr) return plan;
+  plan.wiring = wiring_of(map, *fabric);
+  const ChosenRails chosen = choose_rails(map, *fabric, members, plan.dropped);
   const std::vector<JobRail> rails = with_planes(members, chosen.own);
   const std::vector<JobRail> others = with_planes(members, chosen.others);
-  for (const JobRail one : rails) plan.rails.push_back(name_for_plan(map, one));
+  for (const auto [rail, plane] : rails) {
+    plan.rails.push_back(name_for_plan(map.at(rail).name));
+    if (plane > 0) plan.rails.back() += "." + std::to_string(plane);
+  }
   for (const JobMember& member : members) {
     PlannedNode& planned = plan.nodes[member.allocated - allocation.nodes.data()];
     planned.group = name_for_plan(map.at(member.node->group).name);
-    plan_ports(fabric_of(map, first), member, rails, others, planned);
-    plan_unlinked_ports(map, member, rails, planned);
+    plan_ports(map, member, rails, others, planned);
     planned.paired_by_hand = override_for(allocation.pairing_overrides, planned.name) != nullptr;
   }
   if (plan.wiring == RailWiring::Joined && std::ranges::any_of(plan.nodes, &PlannedNode::dead)) {
-    plan.leaves = leaves_of(map, map.at(first.group), rails);
+    plan.leaves = leaves_of(map, map.at(members.front().node->group), rails);
   }
   return plan;
 }

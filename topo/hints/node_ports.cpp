@@ -39,7 +39,9 @@ void require_an_active_port(StepPorts& ports) {
 
 /// A GPU that loses all of its ports gets the closest one that is left.
 void leave_out(const Ports& unwanted, StepPorts& ports) {
-  const auto is_unwanted = [&](const NodePort& port) { return has_port(unwanted, port.name); };
+  const auto is_unwanted = [&](const NodePort& port) {
+    return std::ranges::count(unwanted, port) > 0;
+  };
   if (std::ranges::all_of(ports.own, is_unwanted)) return;
   const Ports before = ports.own;
   std::erase_if(ports.own, is_unwanted);
@@ -130,8 +132,7 @@ std::string planned_name(const JobPlan& plan, std::uint32_t rail) {
   return {};
 }
 
-/// Notes the dead rails, and takes the ports of the dropped ones out of `ports`. So far it has a
-/// port for each of its rails, or none at all.
+/// Notes the dead rails, and takes the ports of the dropped ones out of `ports`.
 void drop_rails(const JobPlan& plan, const StepRails& rails, StepPorts& ports) {
   for (const DroppedRail& rail : plan.dropped) ports.dead.push_back({rail.rail, rail.node});
   Ports dropped;
@@ -139,10 +140,10 @@ void drop_rails(const JobPlan& plan, const StepRails& rails, StepPorts& ports) {
     const auto is_sick = [&](const PlannedNode* node) { return has_all(node->dead, bit_at(rail)); };
     DeadRail dead{plan.rails[rail], (*std::ranges::find_if(rails.nodes, is_sick))->name,
                   rails.dropped != 0, planned_name(plan, rail)};
-    if (!ports.own.empty() && has_all(ports.rails, bit_at(rail))) {
-      const NodePort& own = ports.own[count_bits(ports.rails & first_bits(rail))];
-      dead.port = own.name;
-      if (dead.dropped) dropped.push_back(own);
+    const auto own = std::ranges::find(ports.own, bit_at(rail), &NodePort::rail);
+    if (own != ports.own.end()) {
+      dead.port = own->name;
+      if (dead.dropped) dropped.push_back(*own);
     } else if (has_port(ports.own, dead.port) || has_port(ports.others, dead.port)) {
       // That name means another port here.
       dead.port.clear();
@@ -187,6 +188,24 @@ std::optional<Naming> naming_of(const PlannedNode& node, const Ports& all) {
   return std::nullopt;
 }
 
+void take_planned_ports(const PlannedNode& node, Naming naming, const Ports& all,
+                        StepPorts& ports) {
+  ports.own = find_ports(node.ports, naming, all);
+  auto next = ports.own.begin();
+  for_each_bit(ports.rails, [&](std::uint32_t rail) { (next++)->rail = bit_at(rail); });
+  ports.others = find_ports(node.others, naming, all);
+  for (const std::optional<std::uint8_t>& nearest : node.gpu_ports) {
+    const std::size_t gpu = ports.of_gpu.size();
+    Ports& own = ports.of_gpu.emplace_back();
+    if (!nearest) continue;
+    own.push_back(ports.own[*nearest]);
+    for (std::size_t port = 0; port < node.extra_gpus.size(); ++port) {
+      if (node.extra_gpus[port] == gpu) own.push_back(ports.own[port]);
+    }
+  }
+  require_an_active_port(ports);
+}
+
 /// Puts among the job's ports those that had no link when it started, and work now. A rail that the
 /// step's other nodes drop stays out, since they cannot be told. `alone` says that there are none.
 void take_back_ports(const PlannedNode& node, Naming naming, const Ports& all, bool alone,
@@ -200,9 +219,10 @@ void take_back_ports(const PlannedNode& node, Naming naming, const Ports& all, b
       rails.dropped &= ~bit_at(rail);
     }
     if (has_all(rails.dropped, bit_at(rail))) return;
-    ports.own.insert(ports.own.begin() + count_bits(ports.rails & first_bits(rail)), found[0]);
     ports.rails |= bit_at(rail);
+    ports.own.emplace_back(found[0]).rail = bit_at(rail);
   });
+  std::ranges::sort(ports.own, {}, &NodePort::rail);
 }
 
 // A GPU and a port may not be where the map had them.
@@ -365,18 +385,7 @@ StepPorts find_planned_ports(const JobPlan& plan, std::span<const std::string> s
     ports.fault = "the node's HCAs are not those in the map";
     ports.changed = !request.hcas.empty();
   } else {
-    ports.own = find_ports(node->ports, *naming, all);
-    ports.others = find_ports(node->others, *naming, all);
-    for (const std::optional<std::uint8_t>& nearest : node->gpu_ports) {
-      const std::size_t gpu = ports.of_gpu.size();
-      Ports& own = ports.of_gpu.emplace_back();
-      if (!nearest) continue;
-      own.push_back(ports.own[*nearest]);
-      for (std::size_t port = 0; port < node->extra_gpus.size(); ++port) {
-        if (node->extra_gpus[port] == gpu) own.push_back(ports.own[port]);
-      }
-    }
-    require_an_active_port(ports);
+    take_planned_ports(*node, *naming, all, ports);
     const bool alone = (ports.whole_job ? plan.nodes.size() : step.size()) == 1;
     take_back_ports(*node, *naming, all, alone, rails, ports);
   }

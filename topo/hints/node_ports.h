@@ -18,9 +18,11 @@ struct NodePort {
   const HcaPort* port = nullptr;
   /// The PCIe switch that it shares with a GPU, or empty.
   std::string_view gpu_switch;
+  /// For one of the job's ports, its bit among JobPlan::rails.
+  RailMask rail = 0;
 
   bool works() const { return is_working(*port); }
-  bool operator==(const NodePort& other) const { return port == other.port; }
+  bool operator==(const NodePort& other) const { return port == other.port && rail == other.rail; }
 };
 
 using Ports = std::vector<NodePort>;

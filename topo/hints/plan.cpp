@@ -33,30 +33,29 @@ using Digits = std::vector<std::optional<std::uint8_t>>;
 /// Whether a field is written even when it has its default value.
 enum class Written : std::uint8_t { Always, IfSet };
 
-/// The fields between the version and the digests, in their order. A member of JobPlan is one
-/// value, and a member of PlannedNode is a column.
-void visit_plan_fields(auto visit) {
-  visit("job", &JobPlan::job_id, Written::Always);
-  visit("ordered", &JobPlan::ordered, Written::IfSet);
-  visit("spares", &JobPlan::spares, Written::IfSet);
-  visit("grid", &JobPlan::grid, Written::IfSet);
-  visit("gpu", &JobPlan::has_gpus, Written::Always);
-  visit("wiring", &JobPlan::wiring, Written::Always);
-  visit("rails", &JobPlan::rails, Written::Always);
-  visit("dropped", &JobPlan::dropped, Written::Always);
-  visit("nodes", &JobPlan::nodes, Written::Always);
-  visit("leaves", &JobPlan::leaves, Written::IfSet);
-  visit("groups", &PlannedNode::group, Written::Always);
-  visit("ports", &PlannedNode::ports, Written::Always);
-  visit("gpus", &PlannedNode::gpu_ports, Written::Always);
-  visit("extra_gpus", &PlannedNode::extra_gpus, Written::IfSet);
-  visit("lacking", &PlannedNode::lacking, Written::IfSet);
-  visit("dead", &PlannedNode::dead, Written::IfSet);
-  visit("unlinked", &PlannedNode::unlinked, Written::IfSet);
-  visit("unlinked_ports", &PlannedNode::unlinked_ports, Written::IfSet);
-  visit("by_hand", &PlannedNode::paired_by_hand, Written::IfSet);
-  visit("others", &PlannedNode::others, Written::IfSet);
-  visit("domains", &PlannedNode::domain, Written::IfSet);
+/// All between the version and the digests, in their order.
+void visit_plan(auto& plan, auto field, auto column) {
+  field("job", plan.job_id, Written::Always);
+  field("ordered", plan.ordered, Written::IfSet);
+  field("spares", plan.spares, Written::IfSet);
+  field("grid", plan.grid, Written::IfSet);
+  field("gpu", plan.has_gpus, Written::Always);
+  field("wiring", plan.wiring, Written::Always);
+  field("rails", plan.rails, Written::Always);
+  field("dropped", plan.dropped, Written::Always);
+  field("nodes", plan.nodes, Written::Always);
+  field("leaves", plan.leaves, Written::IfSet);
+  column("groups", &PlannedNode::group, Written::Always);
+  column("ports", &PlannedNode::ports, Written::Always);
+  column("gpus", &PlannedNode::gpu_ports, Written::Always);
+  column("extra_gpus", &PlannedNode::extra_gpus, Written::IfSet);
+  column("lacking", &PlannedNode::lacking, Written::IfSet);
+  column("dead", &PlannedNode::dead, Written::IfSet);
+  column("unlinked", &PlannedNode::unlinked, Written::IfSet);
+  column("unlinked_ports", &PlannedNode::unlinked_ports, Written::IfSet);
+  column("by_hand", &PlannedNode::paired_by_hand, Written::IfSet);
+  column("others", &PlannedNode::others, Written::IfSet);
+  column("domains", &PlannedNode::domain, Written::IfSet);
 }
 
 void append_item(std::string& list, char separator, std::string_view item) {
@@ -163,33 +162,14 @@ void decode(std::string_view text, std::vector<PlannedNode>& nodes) try {
   require_sound(false);
 }
 
-// A field of the plan, and then a column.
-
 template <typename Value>
-bool is_set(const JobPlan& plan, Value JobPlan::*member) {
-  return plan.*member != Value{};
-}
-template <typename Value>
-std::string encode(const JobPlan& plan, Value JobPlan::*member) {
-  return encode(plan.*member);
-}
-template <typename Value>
-void decode(std::string_view text, JobPlan& plan, Value JobPlan::*member) {
-  decode(text, plan.*member);
-}
-
-template <typename Value>
-bool is_set(const JobPlan& plan, Value PlannedNode::*member) {
-  return std::ranges::count(plan.nodes, Value{}, member) < std::ssize(plan.nodes);
-}
-template <typename Value>
-std::string encode(const JobPlan& plan, Value PlannedNode::*member) {
+std::string encode_column(const std::vector<PlannedNode>& nodes, Value PlannedNode::*member) {
   std::map<std::string, std::size_t> numbers;
   std::string texts;
   std::string runs;
-  for (auto node = plan.nodes.begin(); node != plan.nodes.end();) {
+  for (auto node = nodes.begin(); node != nodes.end();) {
     const auto differs = [&](const PlannedNode& other) { return other.*member != *node.*member; };
-    const auto end = std::find_if(node + 1, plan.nodes.end(), differs);
+    const auto end = std::find_if(node + 1, nodes.end(), differs);
     const auto [entry, is_new] = numbers.try_emplace(encode(*node.*member), numbers.size());
     if (is_new) append_item(texts, '|', entry->first.empty() ? std::string{kAbsent} : entry->first);
     append_item(runs, ',', encode(entry->second));
@@ -198,8 +178,10 @@ std::string encode(const JobPlan& plan, Value PlannedNode::*member) {
   }
   return texts + "@" + runs;
 }
+
 template <typename Value>
-void decode(std::string_view column, JobPlan& plan, Value PlannedNode::*member) {
+void decode_column(std::string_view column, std::vector<PlannedNode>& nodes,
+                   Value PlannedNode::*member) {
   const auto [texts, runs] = cut_at(column, '@');
   std::vector<PlannedNode> distinct;
   for (const std::string_view text : split(texts, "|")) {
@@ -211,10 +193,10 @@ void decode(std::string_view column, JobPlan& plan, Value PlannedNode::*member) 
     const auto [number_text, count_text] = cut_at(run, '*', "1");
     const auto number = plan_number<std::size_t>(number_text);
     auto count = plan_number<std::size_t>(count_text);
-    require_sound(number < distinct.size() && count <= plan.nodes.size() - next);
-    for (; count > 0; --count) plan.nodes[next++].*member = distinct[number].*member;
+    require_sound(number < distinct.size() && count <= nodes.size() - next);
+    for (; count > 0; --count) nodes[next++].*member = distinct[number].*member;
   }
-  require_sound(next == plan.nodes.size());
+  require_sound(next == nodes.size());
 }
 
 /// What the users of a plan rely on, beyond each field's own form.
@@ -278,9 +260,15 @@ std::string plan_variable(std::uint32_t job_id) {
 
 std::string encode_plan(const JobPlan& plan) {
   std::string text = "version=" + encode(kPlanVersion);
-  visit_plan_fields([&](const char* key, auto member, Written written) {
-    if (written == Written::IfSet && !is_set(plan, member)) return;
-    text.append(";").append(key).append("=").append(encode(plan, member));
+  const auto field = [&]<typename Value>(const char* key, const Value& value, Written written) {
+    if (written == Written::IfSet && value == Value{}) return;
+    text.append(";").append(key).append("=").append(encode(value));
+  };
+  const PlannedNode blank;
+  visit_plan(plan, field, [&](const char* key, auto member, Written written) {
+    const auto is_set = [&](const PlannedNode& node) { return node.*member != blank.*member; };
+    if (written == Written::IfSet && std::ranges::none_of(plan.nodes, is_set)) return;
+    field(key, encode_column(plan.nodes, member), written);
   });
   text += ";digests=";
   for (const PlannedNode& node : plan.nodes) {
@@ -299,8 +287,12 @@ JobPlan decode_plan(std::string_view text) {
     throw InputError("the job's plan is from a newer Railyard; upgrade Railyard on this node");
   }
   JobPlan plan;
-  visit_plan_fields([&](const char* key, auto member, Written written) {
-    if (written == Written::Always || fields.contains(key)) decode(fields[key], plan, member);
+  const auto field = [&](const char* key, auto& value, Written written) {
+    if (written == Written::Always || fields.contains(key)) decode(fields[key], value);
+  };
+  visit_plan(plan, field, [&](const char* key, auto member, Written written) {
+    if (written == Written::IfSet && !fields.contains(key)) return;
+    decode_column(fields[key], plan.nodes, member);
   });
   const std::string_view digests = fields["digests"];
   require_sound(digests.size() == plan.nodes.size() * kDigestDigits);

@@ -145,11 +145,15 @@ std::optional<NvlinkReport> lost_gpu_report(std::string_view output) {
   return std::nullopt;
 }
 
-/// Also one with a slip in it, which is then refused by name. A GPU's own UUID is not.
+/// Whether `word` is a cluster's UUID, and not a GPU's own. One that has lost a few of its 32
+/// digits or one of its 4 dashes counts too, so that the error can name it.
 bool is_like_cluster_uuid(std::string_view word) {
+  constexpr int kLeastDigits = 28;
+  constexpr int kLeastDashes = 3;
   const auto is_hex = [](unsigned char c) { return std::isxdigit(c) != 0; };
-  return std::ranges::count_if(word, is_hex) > 27 && std::ranges::count(word, '-') > 2 &&
-         !word.starts_with("GPU-") && !word.starts_with("MIG-");
+  return std::ranges::count_if(word, is_hex) >= kLeastDigits &&
+         std::ranges::count(word, '-') >= kLeastDashes && !word.starts_with("GPU-") &&
+         !word.starts_with("MIG-");
 }
 
 class DomainListReader {
@@ -213,13 +217,14 @@ class DomainListReader {
         has_uuid_word || !columns_ || !columns_->node ? table_.take_host() : "";
     if (has_uuid_word && take_headings(!label.empty())) return;
     if (read_row(label) || read_words(label)) return;
-    // Below a label is whatever the node printed. A title or a command comes before the entries.
+    // After a label comes whatever the node printed, such as an error.
     if (!label.empty()) return note_trouble(label);
     const std::string_view line = table_.line();
     if (tells_of_lost_gpu(line) || line.find("NVIDIA-SMI") != line.npos ||
         line.find("NVML") != line.npos) {
       return note_trouble(line.substr(0, line.find_first_of(" \t,;|")));
     }
+    // Before the first entry, the line may be a title or the command that made the list.
     if (!line.empty() && !has_uuid_word && (has_entry_ || columns_)) refuse_line();
   }
 
@@ -266,7 +271,7 @@ class DomainListReader {
     }
     std::vector<std::string> nodes =
         expand_hostlist(label.empty() ? std::string_view(words[0].begin(), uuid[-1].end()) : label);
-    // A bare number beside a name is such as the GPU's index.
+    // A bare number beside a name is no node. It may be the GPU's index.
     const auto is_number = [](const std::string& name) {
       return parse_number<unsigned>(name).has_value();
     };

@@ -182,8 +182,10 @@ class HwlocReader {
     return first + 1 == end ? std::to_string(first) : fmt::format("{}-{}", first, end - 1);
   }
 
-  /// Those of the socket that the holder is in, or of the sockets in it.
+  /// Those of the socket that the holder is in, or of the sockets in it. A holder without
+  /// cores was saved inside a cgroup that hid them.
   std::string socket_cores(std::size_t holder) const {
+    if (core_list(holder).empty()) return {};
     for (std::size_t socket = 0; socket < holders_.size(); ++socket) {
       if (!holders_[socket].is_socket) continue;
       if (holds(socket, holder) || holds(holder, socket))
