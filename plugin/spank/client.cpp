@@ -17,12 +17,10 @@
 #include "topo/hints/plan.h"
 #include "topo/model/parallel_layout.h"
 
-extern "C" {
 // In C++, a constant is seen from outside only if it is declared so.
 extern const char plugin_name[], plugin_type[];
 extern const unsigned int plugin_version, spank_plugin_version;
 SPANK_PLUGIN(railyard, 1)
-}
 
 namespace railyard {
 namespace {

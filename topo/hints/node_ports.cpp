@@ -158,7 +158,7 @@ void drop_rails(const JobPlan& plan, const StepRails& rails, StepPorts& ports) {
 
 /// How a map knows a port. One made without inventories goes by the description, such as
 /// "gpu01 HCA-1". One made from LLDP tables alone goes by the interface, and makes up the GUID.
-enum class Naming : std::uint8_t { Device, Description, Interface };
+enum class Naming : std::uint8_t { Device, Description, Interface, None };
 
 /// Those of `wanted` that the node has.
 Ports find_ports(std::span<const PlannedPort> wanted, Naming naming, const Ports& all) {
@@ -176,7 +176,7 @@ Ports find_ports(std::span<const PlannedPort> wanted, Naming naming, const Ports
 }
 
 /// The naming under which the node has all of its planned ports, with the right GUIDs.
-std::optional<Naming> naming_of(const PlannedNode& node, const Ports& all) {
+Naming naming_of(const PlannedNode& node, const Ports& all) {
   for (const Naming naming : {Naming::Device, Naming::Description, Naming::Interface}) {
     std::vector<Guid> guids;
     for (const NodePort& each : find_ports(node.ports, naming, all)) {
@@ -185,7 +185,7 @@ std::optional<Naming> naming_of(const PlannedNode& node, const Ports& all) {
     }
     if (guids.size() == node.ports.size() && guid_digest(guids) == node.digest) return naming;
   }
-  return std::nullopt;
+  return Naming::None;
 }
 
 void take_planned_ports(const PlannedNode& node, Naming naming, const Ports& all,
@@ -366,12 +366,12 @@ StepPorts find_planned_ports(const JobPlan& plan, std::span<const std::string> s
                              const HintRequest& request) {
   const PlannedNode* node = plan.find(request.node);
   const Ports all = ports_of_node(request);
-  const std::optional<Naming> naming = node ? naming_of(*node, all) : std::nullopt;
+  const Naming naming = node ? naming_of(*node, all) : Naming::None;
   StepRails rails = rails_of_step(plan, step);
   StepPorts ports{.rails = static_cast<RailMask>(first_bits(plan.rails.size())),
                   .whole_job = step.empty() || step.size() >= plan.nodes.size(),
-                  .by_name = naming == Naming::Device,
-                  .ethernet = naming && all_ethernet(find_ports(node->ports, *naming, all))};
+                  .by_name = naming == Naming::Device};
+  if (naming != Naming::None) ports.ethernet = all_ethernet(find_ports(node->ports, naming, all));
   if (node != nullptr) ports.rails &= ~node->lacking;
   if (node == nullptr) {
     ports.fault = "the node is not one of the job's";
@@ -381,13 +381,13 @@ StepPorts find_planned_ports(const JobPlan& plan, std::span<const std::string> s
     ports.fault = "no rail works on all of the job's nodes";
   } else if (node->ports.empty()) {
     ports.fault = "the map has no names for the node's HCAs";
-  } else if (!naming) {
+  } else if (naming == Naming::None) {
     ports.fault = "the node's HCAs are not those in the map";
     ports.changed = !request.hcas.empty();
   } else {
-    take_planned_ports(*node, *naming, all, ports);
+    take_planned_ports(*node, naming, all, ports);
     const bool alone = (ports.whole_job ? plan.nodes.size() : step.size()) == 1;
-    take_back_ports(*node, *naming, all, alone, rails, ports);
+    take_back_ports(*node, naming, all, alone, rails, ports);
   }
   drop_rails(plan, rails, ports);
   if (!ports.own.empty() && !node->paired_by_hand) {

@@ -10,7 +10,6 @@
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
-#include "topo/slurm/slurm_conf.h"
 #include "topo/source/node/sysfs.h"
 
 namespace railyard {
@@ -222,37 +221,43 @@ GpuMask picked_by_runtime(const GpuLayout& layout, GpuMask open, GpuMask numbers
 
 }  // namespace
 
-GpuLayout read_gpu_layout(const std::string& node, const std::string& root,
-                          const std::string& slurm_conf) {
-  const SlurmConf conf = read_if_present(slurm_conf);
-  const SlurmConf gres_conf = read_if_present(conf.resolve("gres.conf"));
-  GpuLayout layout{.constrained = numbers_gpus_by_task(conf)};
-  const std::vector<GpuDevice> present = read_gpu_devices(root);
+std::vector<GpuDevice> slurm_gpu_devices(const std::string& node,
+                                         std::span<const GpuDevice> present,
+                                         const SlurmConf& gres_conf, const SlurmConf& slurm_conf) {
   const std::string method = autodetect_method(gres_conf, node);
   const std::vector<GpuDevice> detected =
       method == "off" ? std::vector<GpuDevice>{} : detected_by(method, present);
   std::vector<GresDevice> listed = listed_gpus(gres_conf, node);
-  std::vector<GresCount> counts = configured_counts(conf, node);
+  std::vector<GresCount> counts = configured_counts(slurm_conf, node);
   // A dynamic node has no line in slurm.conf.
   if (counts.empty()) counts = {{.count = listed.empty() ? detected.size() : listed.size()}};
   std::vector<GresDevice> gpus = configured_gpus(counts, std::move(listed));
-  if (gpus.size() > kMaxGpusPerNode) return layout;
+  if (gpus.size() > kMaxGpusPerNode) return {};
   if (method != "off") name_files(gpus, detected);
   // Under AutoDetect, the GPUs whose place on the bus Slurm has learned come first, in that order.
   // The others follow by device file: those that it did not detect, or not with their line's type.
+  std::vector<GpuDevice> devices;
   std::vector<GpuDevice> unplaced;
   for (GresDevice& gpu : gpus) {
     if (gpu.files.empty()) continue;
     GpuDevice device = identified(std::move(gpu.files), present);
     const bool placed = method != "off" && method != "nvidia" && !device.bus_id.empty() &&
                         (device.model.empty() || is_of_type(device, gpu.type));
-    (placed ? layout.devices : unplaced).push_back(std::move(device));
+    (placed ? devices : unplaced).push_back(std::move(device));
   }
-  std::ranges::sort(layout.devices, precedes_by_file);
-  std::ranges::stable_sort(layout.devices, {}, &GpuDevice::bus_id);
+  std::ranges::sort(devices, precedes_by_file);
+  std::ranges::stable_sort(devices, {}, &GpuDevice::bus_id);
   if (method != "off") std::ranges::sort(unplaced, precedes_by_file);
-  layout.devices.insert(layout.devices.end(), unplaced.begin(), unplaced.end());
-  return layout;
+  devices.insert(devices.end(), unplaced.begin(), unplaced.end());
+  return devices;
+}
+
+GpuLayout read_gpu_layout(const std::string& node, const std::string& root,
+                          const std::string& slurm_conf) {
+  const SlurmConf conf = read_if_present(slurm_conf);
+  const SlurmConf gres_conf = read_if_present(conf.resolve("gres.conf"));
+  return {slurm_gpu_devices(node, read_gpu_devices(root), gres_conf, conf),
+          numbers_gpus_by_task(conf)};
 }
 
 void order_as_slurm(Inventory& inventory, std::span<const GpuDevice> devices) {

@@ -6,15 +6,21 @@
 #include <string>
 
 #include "topo/hints/hints.h"
+#include "topo/slurm/slurm_conf.h"
 
 namespace railyard {
 
-/// The node's GPUs, MIG instances and partitions, from slurm.conf, the gres.conf and cgroup.conf
-/// beside it, and the drivers. Slurm has those that the node's Gres= counts. Their order is the
-/// bus's under AutoDetect=nvml or rsmi, the device files' under AutoDetect=nvidia, and otherwise
-/// that of the lines, by type as slurm.conf lists the types. There are none where gres.conf names
-/// no files and detects nothing. A file that is absent counts as empty. Throws InputError for one
-/// that cannot be read.
+/// The node's GPUs, MIG instances and partitions by Slurm's index. Slurm has those that the node's
+/// Gres= counts. Their order is the bus's under AutoDetect=nvml or rsmi, the device files' under
+/// AutoDetect=nvidia, and otherwise that of the lines, by type as slurm.conf lists the types.
+/// `present` are the driver's. Empty where gres.conf names no files and detects nothing. Throws
+/// InputError with the file and line.
+std::vector<GpuDevice> slurm_gpu_devices(const std::string& node,
+                                         std::span<const GpuDevice> present,
+                                         const SlurmConf& gres_conf, const SlurmConf& slurm_conf);
+
+/// From slurm.conf, the gres.conf and cgroup.conf beside it, and the drivers. A file that is absent
+/// counts as empty. Throws InputError for one that cannot be read.
 GpuLayout read_gpu_layout(const std::string& node, const std::string& root,
                           const std::string& slurm_conf);
 
