@@ -5,18 +5,16 @@ include(CheckLinkerFlag)
 check_linker_flag(CXX "-static-libstdc++;-static-libgcc" RAILYARD_HAS_STATIC_RUNTIME)
 
 set(topo ${PROJECT_SOURCE_DIR}/topo)
-add_library(railyard-spank-base STATIC
-            ${topo}/source/node/gpu_driver.cpp
-            ${topo}/source/node/sysfs.cpp ${topo}/slurm/task_devices.cpp
-            ${topo}/slurm/gres_conf.cpp ${topo}/slurm/slurm_conf.cpp
-            ${topo}/slurm/trusted_files.cpp)
+add_library(railyard-spank-base STATIC ${topo}/source/node/gpu_driver.cpp
+            ${topo}/source/node/sysfs.cpp ${topo}/slurm/node_devices.cpp
+            ${topo}/slurm/slurm_conf.cpp ${topo}/slurm/trusted_files.cpp)
 target_compile_options(railyard-spank-base PUBLIC -ffunction-sections -fdata-sections)
 target_link_libraries(railyard-spank-base PUBLIC railyard-config PRIVATE fmt::fmt-header-only)
 
 # spank_railyard.so in OUTPUT_DIR, for the Slurm whose sources are given or else the installed one.
 function(spank_plugin target output_dir slurm_source_dir)
   set(folder ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c ${folder}/*.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_library(${target} MODULE ${sources})
   if(slurm_source_dir)
     target_include_directories(${target} SYSTEM PRIVATE ${slurm_source_dir})
@@ -27,7 +25,9 @@ function(spank_plugin target output_dir slurm_source_dir)
   if(RAILYARD_HAS_STATIC_RUNTIME AND NOT RAILYARD_SANITIZE)
     target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc)
   endif()
+  # exports.map hides all but the entry points.
   set_target_properties(${target} PROPERTIES PREFIX "" OUTPUT_NAME spank_railyard
+                        CXX_VISIBILITY_PRESET default
                         LIBRARY_OUTPUT_DIRECTORY ${output_dir} LINK_DEPENDS ${folder}/exports.map)
 endfunction()
 

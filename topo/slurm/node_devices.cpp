@@ -1,13 +1,16 @@
-#include "topo/slurm/gres_conf.h"
+#include "topo/slurm/node_devices.h"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <functional>
 
+#include "topo/base/bits.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
+#include "topo/source/node/sysfs.h"
 
 namespace railyard {
 namespace {
@@ -170,24 +173,50 @@ void name_files(std::vector<GresDevice>& gpus, std::vector<GpuDevice> detected) 
   take([](const GpuDevice&, const std::string&) { return true; });
 }
 
-/// Under AutoDetect, the GPUs whose place on the bus Slurm has learned come first, in that order.
-/// The others follow by device file: those that it did not detect, or not with their line's type.
-std::vector<GpuDevice> in_detected_order(std::vector<GresDevice> gpus, bool knows_the_bus,
-                                         std::span<const GpuDevice> present) {
-  std::vector<GpuDevice> by_bus;
-  std::vector<GpuDevice> by_file;
-  for (GresDevice& gpu : gpus) {
-    if (gpu.files.empty()) continue;
-    GpuDevice device = identified(std::move(gpu.files), present);
-    const bool placed = knows_the_bus && !device.bus_id.empty() &&
-                        (device.model.empty() || is_of_type(device, gpu.type));
-    (placed ? by_bus : by_file).push_back(std::move(device));
+SlurmConf read_if_present(const std::string& path) {
+  return access(path.c_str(), F_OK) == 0 ? read_slurm_conf(path) : SlurmConf{path};
+}
+
+/// Slurm's own test, from gres_use_local_device_index.
+bool numbers_gpus_by_task(const SlurmConf& slurm_conf) {
+  if (slurm_conf.value("TaskPlugin").find("cgroup") == std::string::npos) return false;
+  const std::string word =
+      to_lower(read_if_present(slurm_conf.resolve("cgroup.conf")).value("ConstrainDevices"));
+  return word == "yes" || word == "true" || word == "up" || word == "1";
+}
+
+std::string root_port_of(const std::string& root, const std::string& bus_id) {
+  const std::vector<std::string> path = linked_bus_ids(pci_folder(root, bus_id));
+  return path.empty() ? "" : path.front();
+}
+
+/// Only NVIDIA's GPUs count, since the rules that use it are NCCL's.
+PcieLayout read_pcie_layout(const std::string& root, const std::vector<Hca>& hcas) {
+  std::vector<std::string> gpus = folder_entries(root + "/sys/bus/pci/drivers/nvidia");
+  std::erase_if(gpus, [](const std::string& name) { return !is_bus_id(name); });
+  if (gpus.empty()) gpus = folder_entries(root + "/proc/driver/nvidia/gpus");
+  if (gpus.empty()) return {};
+  PcieLayout layout;
+  for (const std::string& gpu : gpus) layout.gpu_switches[gpu] = root_port_of(root, gpu);
+  for (const Hca& hca : hcas) {
+    const std::string port = root_port_of(root, hca.bus_id);
+    for (const auto& [gpu, above] : layout.gpu_switches) {
+      if (!port.empty() && port == above) layout.hca_switches[hca.name] = port;
+    }
   }
-  std::ranges::sort(by_bus, precedes_by_file);
-  std::ranges::stable_sort(by_bus, {}, &GpuDevice::bus_id);
-  std::ranges::sort(by_file, precedes_by_file);
-  by_bus.insert(by_bus.end(), by_file.begin(), by_file.end());
-  return by_bus;
+  // NCCL counts three quarters of the raw rate.
+  const PcieLink link = read_pcie_capability(root, gpus.front());
+  layout.gpu_gbps = 0.75 * link.gigatransfers * link.lanes;
+  return layout;
+}
+
+/// The GPUs that the runtime finds at `numbers` among `open`. Zero if it would not find them all.
+GpuMask picked_by_runtime(const GpuLayout& layout, GpuMask open, GpuMask numbers) {
+  const std::vector<std::size_t> counted = in_runtime_order(open, layout);
+  if (!has_all(first_bits(counted.size()), numbers)) return 0;
+  GpuMask picked = 0;
+  for_each_bit(numbers, [&](std::uint32_t number) { picked |= bit_at(counted[number]); });
+  return picked;
 }
 
 }  // namespace
@@ -204,15 +233,31 @@ std::vector<GpuDevice> slurm_gpu_devices(const std::string& node,
   if (counts.empty()) counts = {{.count = listed.empty() ? detected.size() : listed.size()}};
   std::vector<GresDevice> gpus = configured_gpus(counts, std::move(listed));
   if (gpus.size() > kMaxGpusPerNode) return {};
-  if (method != "off") {
-    name_files(gpus, detected);
-    return in_detected_order(std::move(gpus), method != "nvidia", present);
-  }
+  if (method != "off") name_files(gpus, detected);
+  // Under AutoDetect, the GPUs whose place on the bus Slurm has learned come first, in that order.
+  // The others follow by device file: those that it did not detect, or not with their line's type.
   std::vector<GpuDevice> devices;
+  std::vector<GpuDevice> unplaced;
   for (GresDevice& gpu : gpus) {
-    if (!gpu.files.empty()) devices.push_back(identified(std::move(gpu.files), present));
+    if (gpu.files.empty()) continue;
+    GpuDevice device = identified(std::move(gpu.files), present);
+    const bool placed = method != "off" && method != "nvidia" && !device.bus_id.empty() &&
+                        (device.model.empty() || is_of_type(device, gpu.type));
+    (placed ? devices : unplaced).push_back(std::move(device));
   }
+  std::ranges::sort(devices, precedes_by_file);
+  std::ranges::stable_sort(devices, {}, &GpuDevice::bus_id);
+  if (method != "off") std::ranges::sort(unplaced, precedes_by_file);
+  devices.insert(devices.end(), unplaced.begin(), unplaced.end());
   return devices;
+}
+
+GpuLayout read_gpu_layout(const std::string& node, const std::string& root,
+                          const std::string& slurm_conf) {
+  const SlurmConf conf = read_if_present(slurm_conf);
+  const SlurmConf gres_conf = read_if_present(conf.resolve("gres.conf"));
+  return {slurm_gpu_devices(node, read_gpu_devices(root), gres_conf, conf),
+          numbers_gpus_by_task(conf)};
 }
 
 void order_as_slurm(Inventory& inventory, std::span<const GpuDevice> devices) {
@@ -246,6 +291,56 @@ std::string to_gres_conf(const Inventory& inventory, bool assume_bus_order) {
     text += '\n';
   }
   return text;
+}
+
+HintRequest read_hint_request(const std::string& node, const std::string& root,
+                              const Environment& environment) {
+  HintRequest request{.node = node, .hcas = read_hcas(root), .interfaces = read_interfaces(root)};
+  request.pcie = read_pcie_layout(root, request.hcas);
+  if (!request.pcie.hca_switches.empty()) {
+    for (Hca& hca : request.hcas) read_port_rates(root, hca);
+  }
+  request.chosen = read_chosen_settings(environment, root);
+  return request;
+}
+
+GpuAccess try_gpu_access(const GpuLayout& layout) {
+  GpuAccess found;
+  if (!layout.constrained || layout.devices.empty()) return found;
+  // access() asks the device cgroup too. The files of a MIG instance are only readable.
+  const auto allowed = [](const std::string& file) { return access(file.c_str(), R_OK) == 0; };
+  for (std::uint32_t gpu = 0; gpu < layout.devices.size(); ++gpu) {
+    if (std::ranges::all_of(layout.devices[gpu].files, allowed)) found.open |= bit_at(gpu);
+  }
+  const std::string cgroups = read_attribute("/proc/self/cgroup");
+  found.in_task_cgroup = cgroups.find("/task_", cgroups.find("/step_")) != std::string::npos;
+  return found;
+}
+
+Task task_with_gpus(const GpuLayout& layout, const GpuAccess& access, GpuMask named,
+                    const Environment& environment) {
+  if (named == 0) return {};
+  // The numbers by which ROCm or CUDA picks among the GPUs that it can open. Zero for UUIDs.
+  const GpuMask numbers = parse_bit_ranges(
+      environment.get("ROCR_VISIBLE_DEVICES").value_or(environment.text("CUDA_VISIBLE_DEVICES")));
+  const auto is_mig = [](const GpuDevice& device) {
+    return device.vendor == GpuVendor::Nvidia && device.files.size() > 1;
+  };
+  if (!layout.constrained) {
+    // Slurm hands its own indices to the runtime, which counts in its own order.
+    if (numbers != named || std::ranges::any_of(layout.devices, is_mig)) return {named};
+    const GpuMask picked = picked_by_runtime(layout, first_bits(layout.devices.size()), numbers);
+    return {picked != 0 ? picked : named};
+  }
+  const std::uint32_t count = count_bits(named);
+  if (count_bits(access.open) == count) return {access.open};
+  // With --gres-flags=allow-task-sharing a task may open all of its step's GPUs, and the numbers
+  // pick among them. Without a cgroup in force, numbers from 0 are those that every task gets.
+  const bool picks = access.in_task_cgroup || numbers != first_bits(count);
+  if (picks && count_bits(numbers) == count) {
+    if (const GpuMask picked = picked_by_runtime(layout, access.open, numbers)) return {picked};
+  }
+  return {.gpus = named, .gpus_certain = false};
 }
 
 }  // namespace railyard
