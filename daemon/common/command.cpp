@@ -9,6 +9,13 @@
 namespace railyard {
 namespace {
 
+CLI::Option* add_option(CLI::App& app, const std::string& names, const std::string& help,
+                        const std::function<void(const std::string&)>& set) {
+  const std::size_t blank = names.find(' ');
+  CLI::Option* option = app.add_option_function<std::string>(names.substr(0, blank), set, help);
+  return blank == std::string::npos ? option : option->type_name(names.substr(blank + 1));
+}
+
 // CLI11 reads "010" as octal and takes "nan" for a number; a count of nodes means neither.
 template <typename Number>
 Option add_number(CLI::App& app, const std::string& names, Number& target, const std::string& help,
@@ -20,7 +27,7 @@ Option add_number(CLI::App& app, const std::string& names, Number& target, const
     }
     target = *number;
   };
-  return Option(app.add_option_function<std::string>(names, set, help)->type_name("N"));
+  return Option(add_option(app, names, help, set)->type_name("N"));
 }
 
 std::string usage_fault(const CLI::App& app, const CLI::ParseError& error) {
@@ -75,20 +82,18 @@ Command Command::subcommand(const std::string& name, const std::string& summary)
 }
 
 Option Command::option(const std::string& names, std::string& target, const std::string& help) {
-  return Option(app_->add_option(names, target, help));
+  return Option(add_option(*app_, names, help, [&target](const auto& text) { target = text; }));
 }
 
 Option Command::option(const std::string& names, std::optional<std::string>& target,
                        const std::string& help) {
-  return Option(app_->add_option_function<std::string>(
-      names, [&target](const std::string& text) { target = text; }, help));
+  return Option(add_option(*app_, names, help, [&target](const auto& text) { target = text; }));
 }
 
 Option Command::option(const std::string& names, std::vector<std::string>& target,
                        const std::string& help) {
   // Taken one by one: CLI11 would split a bracketed value, which a host list may be.
-  CLI::Option* added = app_->add_option_function<std::string>(
-      names, [](const std::string&) {}, help);
+  CLI::Option* added = add_option(*app_, names, help, [](const std::string&) {});
   added->take_all()->each([&target](const std::string& text) { target.push_back(text); });
   if (added->get_positional()) added->expected(0, -1)->allow_extra_args();
   return Option(added);
@@ -112,6 +117,8 @@ void Command::action(Action run) {
     if (!*chosen) *chosen = run;
   });
 }
+
+void print_warning(const std::string& text) { std::cerr << "railyard: " + text + "\n"; }
 
 int run_program(const std::string& name, const std::string& summary, int argc, char** argv,
                 const std::function<void(Command&)>& define) {

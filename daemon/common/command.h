@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -38,8 +39,9 @@ class Option {
   CLI::Option* option_;
 };
 
-/// A program or one of its subcommands. Targets must outlive parsing: keep them in a shared_ptr
-/// that the action captures. `names` is such as "-o,--output", or a bare word for a positional.
+/// A program or one of its subcommands. Targets must outlive parsing, as those of runs() do.
+/// `names` is such as "-o,--output FILE", with the word that --help shows for the value, or a bare
+/// word for a positional.
 class Command {
  public:
   Command(CLI::App& app, Action& chosen) : app_(&app), chosen_(&chosen) {}
@@ -56,11 +58,21 @@ class Command {
   void flag(const std::string& names, bool& target, const std::string& help);
   /// What to run when the command line selects this command.
   void action(Action run);
+  /// The same for a function of its options. It gives those, to serve as targets.
+  template <typename Options>
+  Options& runs(ExitStatus (*run)(const Options&)) {
+    const auto options = std::make_shared<Options>();
+    action([options, run] { return run(*options); });
+    return *options;
+  }
 
  private:
   CLI::App* app_;
   Action* chosen_;
 };
+
+/// One line on standard error, after the name railyard.
+void print_warning(const std::string& text);
 
 /// Parses the command line that `define` describes and runs the selected action. Bad usage, an
 /// exception and a failed write to standard output each give one line and status 2.

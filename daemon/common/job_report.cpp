@@ -1,50 +1,152 @@
 #include "daemon/common/job_report.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <utility>
-#include <vector>
 
 #include "daemon/common/export.h"
-#include "topo/base/table.h"
 #include "topo/history/users.h"
-#include "topo/json/json.h"
+#include "topo/json/view.h"
 #include "topo/model/map_queries.h"
+#include "topo/place/objective.h"
 
 namespace railyard {
 namespace {
 
-constexpr double kSecondsInHour = 3600;
-constexpr std::size_t kMostRowsOfATable = 20;
+/// A plot has a bar for each.
+constexpr std::int64_t kMostSteps = 100;
 
-struct Breakdown {
-  const char* heading;
-  const char* member;
-  std::vector<std::pair<std::string, const JobSums*>> rows;
+// Each step is a multiple of the one before, so that the sums so far can be merged.
+std::int64_t step_after(std::int64_t step) {
+  for (const std::int64_t next : {600, 3600, 6 * 3600, 86400, 7 * 86400}) {
+    if (next > step) return next;
+  }
+  return 2 * step;
+}
+
+ShadowSums compare_choices(const JobRecord& job, const JobNote& note, const Cost& stock,
+                           const Cost& ours, double weight) {
+  const std::uint32_t gpu_nodes = job.gpus > 0 ? job.nodes : 0;
+  const auto order = objective_of(ours, gpu_nodes) <=> objective_of(stock, gpu_nodes);
+  ShadowSums sums{.jobs = 1,
+                  .better = std::is_lt(order) ? 1U : 0U,
+                  .worse = std::is_gt(order) ? 1U : 0U,
+                  .would_wait = note.waited > 0 ? 1U : 0U,
+                  .would_wait_seconds = static_cast<double>(note.waited)};
+  sums.stock.add(stock, weight);
+  sums.railyard.add(ours, weight);
+  return sums;
+}
+
+JobSums sums_of(const JobRecord& job, const JobNote& note, double seconds) {
+  JobSums sums{.jobs = 1,
+               .running = job.end == 0 ? 1U : 0U,
+               .multi_node = job.nodes > 1 ? 1U : 0U,
+               .gpu_seconds = seconds * job.gpus};
+  if (job.eligible != 0 && job.eligible < job.start) {
+    sums.queue_seconds = static_cast<double>(job.start - job.eligible);
+  }
+  // A node stands in for a GPU where a job has none, and the shortest job still has some weight.
+  const double weight = std::max(seconds, 1.0) * std::max(job.gpus, job.nodes);
+  if (job.nodes > 1 && note.placement) {
+    sums.placed.add(note.placement->cost, weight);
+    if (note.kind == NoteKind::Shadow && note.other) {
+      sums.shadow = compare_choices(job, note, note.placement->cost, note.other->cost, weight);
+    }
+  }
+  if (note.kind == NoteKind::Shadow) return sums;
+  sums.avoiding = note.avoided_count > 0 ? 1 : 0;
+  sums.avoided_nodes = note.avoided_count;
+  sums.waited = note.waited > 0 ? 1 : 0;
+  sums.wait_seconds = sums.longest_wait = static_cast<double>(note.waited);
+  sums.held_gpu_seconds = static_cast<double>(note.held_gpu_seconds);
+  return sums;
+}
+
+}  // namespace
+
+void PlacementSums::add(const Cost& cost, double gpu_time) {
+  const auto if_so = [gpu_time](bool holds) { return holds ? gpu_time : 0; };
+  add({gpu_time, gpu_time * cost.pair_hops, gpu_time * cost.excess(), if_so(!cost.exceeds_ideal()),
+       if_so(cost.aligned), if_so(cost.unhealthy_nodes > 0), gpu_time * cost.slowdown,
+       if_so(cost.slowdown > 0)});
+}
+
+void PlacementSums::add(const PlacementSums& other) {
+  weight += other.weight;
+  pair_hops += other.pair_hops;
+  excess += other.excess;
+  ideal += other.ideal;
+  aligned += other.aligned;
+  sick += other.sick;
+  slowdown += other.slowdown;
+  slowdown_weight += other.slowdown_weight;
+}
+
+void JobSums::add(const JobSums& other) {
+  jobs += other.jobs;
+  running += other.running;
+  multi_node += other.multi_node;
+  gpu_seconds += other.gpu_seconds;
+  placed.add(other.placed);
+  avoiding += other.avoiding;
+  avoided_nodes += other.avoided_nodes;
+  queue_seconds += other.queue_seconds;
+  waited += other.waited;
+  wait_seconds += other.wait_seconds;
+  longest_wait = std::max(longest_wait, other.longest_wait);
+  held_gpu_seconds += other.held_gpu_seconds;
+  shadow.jobs += other.shadow.jobs;
+  shadow.stock.add(other.shadow.stock);
+  shadow.railyard.add(other.shadow.railyard);
+  shadow.better += other.shadow.better;
+  shadow.worse += other.shadow.worse;
+  shadow.would_wait += other.shadow.would_wait;
+  shadow.would_wait_seconds += other.shadow.would_wait_seconds;
+}
+
+void Summary::add(const JobRecord& job, std::int64_t now) {
+  const std::int64_t from = std::max(job.start, since);
+  const std::int64_t to = std::min(job.end == 0 ? std::max(now, job.start) : job.end, until);
+  if (to < from || job.start >= until) return;
+  const std::optional<JobNote> note = readable_note(job.verdict.c_str());
+  if (!note) {
+    ++unreadable;
+    return;
+  }
+  first = all.jobs == 0 ? from : std::min(first, from);
+  last = std::max(last, to);
+  while ((last - first) / step >= kMostSteps) {
+    step = step_after(step);
+    for (const auto& [time, sums] : std::exchange(by_time, {}))
+      by_time[time / step * step].add(sums);
+  }
+  const JobSums sums = sums_of(job, *note, static_cast<double>(to - from));
+  const char* chooser = note->why.empty() ? "railyard" : "stock";
+  for (JobSums* total : {&all, &by_partition[job.partition], &by_uid[job.uid],
+                         &by_size[std::bit_ceil<std::uint64_t>(job.nodes)],
+                         &by_chooser[note->kind == NoteKind::Shadow ? "shadow" : chooser],
+                         &by_time[from / step * step]}) {
+    total->add(sums);
+  }
+}
+
+namespace {
+
+constexpr double kSecondsInHour = 3600;
+
+/// A number that a table rounds.
+struct Figure {
+  double value;
+  std::string (*rounded)(double);
+  std::string text() const { return rounded(value); }
+  Json::Value json() const { return value; }
 };
 
-std::vector<Breakdown> breakdowns_of(const Summary& summary) {
-  const auto named = [](const auto& groups, const auto& name_of) {
-    decltype(Breakdown::rows) rows;
-    for (const auto& [key, sums] : groups) rows.emplace_back(name_of(key), &sums);
-    return rows;
-  };
-  const auto largest_first = [](auto rows) {
-    std::ranges::stable_sort(rows, std::greater(), [](const auto& row) {
-      return std::pair(row.second->gpu_seconds, row.second->jobs);
-    });
-    return rows;
-  };
-  const auto size_name = [](std::uint64_t most) {
-    return most <= 2 ? std::to_string(most) : fmt::format("{}-{}", most / 2 + 1, most);
-  };
-  return {
-      {"CHOSEN_BY", "by_chooser", named(summary.by_chooser, std::identity())},
-      {"PARTITION", "by_partition", largest_first(named(summary.by_partition, std::identity()))},
-      {"NODES", "by_size", named(summary.by_size, size_name)},
-      {"USER", "by_user", largest_first(named(summary.by_uid, user_name))}};
-}
+std::string one_place(double value) { return fmt::format("{:.1f}", value); }
+std::string three_places(double value) { return fmt::format("{:.3f}", value); }
+std::string percent_text(double share) { return fmt::format("{:.0f}%", 100 * share); }
 
 std::string span_text(double seconds) {
   if (seconds < 120) return fmt::format("{:.0f}s", seconds);
@@ -56,119 +158,130 @@ double mean_of(double sum, std::uint64_t count) {
   return count == 0 ? 0 : sum / static_cast<double>(count);
 }
 
-std::vector<std::string> placement_cells(std::vector<std::string> cells,
-                                         const PlacementSums& sums) {
-  for (const double hops : {sums.pair_hops, sums.excess}) {
-    cells.push_back(sums.weight > 0 ? fmt::format("{:.3f}", hops / sums.weight) : "");
-  }
-  for (const double part : {sums.ideal, sums.aligned, sums.sick}) {
-    cells.push_back(sums.weight > 0 ? fmt::format("{:.0f}%", 100 * part / sums.weight) : "");
-  }
-  cells.push_back(
-      sums.slowdown_weight > 0 ? fmt::format("{:.3f}", sums.slowdown / sums.slowdown_weight) : "");
-  return cells;
-}
+}  // namespace
 
-std::vector<std::string> sums_cells(const std::string& name, const JobSums& sums) {
-  std::vector<std::string> cells = placement_cells(
-      {name, std::to_string(sums.jobs), fmt::format("{:.1f}", sums.gpu_seconds / kSecondsInHour)},
-      sums.placed);
-  cells.insert(cells.end(),
-               {std::to_string(sums.avoiding), span_text(mean_of(sums.queue_seconds, sums.jobs)),
-                std::to_string(sums.waited), span_text(mean_of(sums.wait_seconds, sums.waited)),
-                span_text(sums.longest_wait),
-                fmt::format("{:.1f}", sums.held_gpu_seconds / kSecondsInHour)});
-  return cells;
-}
-
-std::string breakdown_table(const Breakdown& breakdown) {
-  TextRows rows{{breakdown.heading, "JOBS", "GPU_H", "HOPS", "EXCESS", "IDEAL", "ALIGNED", "SICK",
-                 "SLOWDOWN", "AVOIDED", "QUEUE", "WAITED", "WAIT", "LONGEST", "HELD_GPU_H"}};
-  JobSums others;
-  for (const auto& [name, sums] : breakdown.rows) {
-    if (rows.size() > kMostRowsOfATable) {
-      others.add(*sums);
-    } else {
-      rows.push_back(sums_cells(name, *sums));
-    }
-  }
-  if (others.jobs > 0) rows.push_back(sums_cells("(others)", others));
-  return "\n" + render_table(rows);
-}
-
-std::string shadow_table(const ShadowSums& shadow) {
-  if (shadow.jobs == 0) return "";
-  return fmt::format(
-      "\nIn shadow mode, for {}:\n\n{}\nRailyard's choice was better for {} and worse for {}, and "
-      "{} would have waited for it{}.\n",
-      count_of(shadow.jobs, "multi-node job"),
-      render_table({{"CHOICE", "HOPS", "EXCESS", "IDEAL", "ALIGNED", "SICK", "SLOWDOWN"},
-                    placement_cells({"stock"}, shadow.stock),
-                    placement_cells({"railyard"}, shadow.railyard)}),
-      shadow.better, shadow.worse, shadow.would_wait,
-      shadow.would_wait == 0
-          ? ""
-          : ", on average for " + span_text(mean_of(shadow.would_wait_seconds, shadow.would_wait)));
-}
-
-Json::Value placement_json(const PlacementSums& sums) {
-  const auto mean = [&sums](double sum) {
-    return sums.weight > 0 ? Json::Value(sum / sums.weight) : Json::Value();
+static void visit_fields(const PlacementSums& sums, View& row) {
+  const auto mean = [](double sum, double weight, auto rounded) {
+    return weight > 0 ? std::optional(Figure{sum / weight, rounded}) : std::nullopt;
   };
-  Json::Value json;
-  json["pair_hops"] = mean(sums.pair_hops);
-  json["excess_pair_hops"] = mean(sums.excess);
-  json["ideal_share"] = mean(sums.ideal);
-  json["aligned_share"] = mean(sums.aligned);
-  json["sick_share"] = mean(sums.sick);
-  json["slowdown"] =
-      sums.slowdown_weight > 0 ? Json::Value(sums.slowdown / sums.slowdown_weight) : Json::Value();
-  return json;
+  row.column("HOPS", "pair_hops", mean(sums.pair_hops, sums.weight, three_places));
+  row.column("EXCESS", "excess_pair_hops", mean(sums.excess, sums.weight, three_places));
+  row.column("IDEAL", "ideal_share", mean(sums.ideal, sums.weight, percent_text));
+  row.column("ALIGNED", "aligned_share", mean(sums.aligned, sums.weight, percent_text));
+  row.column("SICK", "sick_share", mean(sums.sick, sums.weight, percent_text));
+  row.column("SLOWDOWN", "slowdown", mean(sums.slowdown, sums.slowdown_weight, three_places));
 }
 
-Json::Value sums_json(const JobSums& sums) {
-  Json::Value json = placement_json(sums.placed);
-  json["jobs"] = sums.jobs;
-  json["running_jobs"] = sums.running;
-  json["multi_node_jobs"] = sums.multi_node;
-  json["gpu_hours"] = sums.gpu_seconds / kSecondsInHour;
-  json["jobs_that_avoided"] = sums.avoiding;
-  json["avoided_nodes"] = sums.avoided_nodes;
-  json["mean_queue_s"] = mean_of(sums.queue_seconds, sums.jobs);
-  json["jobs_that_waited"] = sums.waited;
-  json["waited_s"] = sums.wait_seconds;
-  json["longest_wait_s"] = sums.longest_wait;
-  json["held_gpu_hours"] = sums.held_gpu_seconds / kSecondsInHour;
-  Json::Value& shadow = json["shadow"];
-  if (sums.shadow.jobs == 0) return json;
-  shadow["jobs"] = sums.shadow.jobs;
-  shadow["stock"] = placement_json(sums.shadow.stock);
-  shadow["railyard"] = placement_json(sums.shadow.railyard);
-  shadow["better"] = sums.shadow.better;
-  shadow["worse"] = sums.shadow.worse;
-  shadow["jobs_that_would_wait"] = sums.shadow.would_wait;
-  shadow["would_wait_s"] = sums.shadow.would_wait_seconds;
-  return json;
+static void visit_fields(const ShadowSums& shadow, View& view) {
+  view.field("jobs", shadow.jobs);
+  view.field("stock", shadow.stock);
+  view.field("railyard", shadow.railyard);
+  view.field("better", shadow.better);
+  view.field("worse", shadow.worse);
+  view.field("jobs_that_would_wait", shadow.would_wait);
+  view.field("would_wait_s", shadow.would_wait_seconds);
+}
+
+namespace {
+
+void add_sums(View& row, const JobSums& sums) {
+  const auto hours = [](double seconds) { return Figure{seconds / kSecondsInHour, one_place}; };
+  row.column("JOBS", "jobs", sums.jobs);
+  row.field("running_jobs", sums.running);
+  row.field("multi_node_jobs", sums.multi_node);
+  row.column("GPU_H", "gpu_hours", hours(sums.gpu_seconds));
+  visit_fields(sums.placed, row);
+  row.column("AVOIDED", "jobs_that_avoided", sums.avoiding);
+  row.field("avoided_nodes", sums.avoided_nodes);
+  row.column("QUEUE", "mean_queue_s", Figure{mean_of(sums.queue_seconds, sums.jobs), span_text});
+  row.column("WAITED", "jobs_that_waited", sums.waited);
+  row.cell("WAIT", span_text(mean_of(sums.wait_seconds, sums.waited)));
+  row.field("waited_s", sums.wait_seconds);
+  row.column("LONGEST", "longest_wait_s", Figure{sums.longest_wait, span_text});
+  row.column("HELD_GPU_H", "held_gpu_hours", hours(sums.held_gpu_seconds));
+  row.field("shadow", only_if(sums.shadow.jobs > 0, sums.shadow));
+}
+
+using NamedSums = std::vector<std::pair<std::string, JobSums>>;
+
+NamedSums named_sums(const auto& groups, const auto& name_of) {
+  NamedSums rows;
+  for (const auto& [key, sums] : groups) rows.emplace_back(name_of(key), sums);
+  return rows;
+}
+
+NamedSums largest_first(NamedSums rows) {
+  std::ranges::stable_sort(rows, std::greater(), [](const auto& row) {
+    return std::pair(row.second.gpu_seconds, row.second.jobs);
+  });
+  return rows;
+}
+
+void add_breakdown(View& view, const char* heading, const char* member, NamedSums rows) {
+  constexpr std::size_t kMostRowsOfATable = 20;
+  if (!view.style().json && rows.size() > kMostRowsOfATable) {
+    JobSums others;
+    for (const auto& row : std::span(rows).subspan(kMostRowsOfATable)) others.add(row.second);
+    rows.resize(kMostRowsOfATable);
+    rows.emplace_back("(others)", others);
+  }
+  view.say("");
+  view.list(member, rows, [heading](View& row, const auto& named) {
+    row.column(heading, "name", named.first);
+    add_sums(row, named.second);
+  });
+}
+
+void add_breakdowns(View& view, const Summary& summary) {
+  const auto size_name = [](std::uint64_t most) {
+    return most <= 2 ? std::to_string(most) : fmt::format("{}-{}", most / 2 + 1, most);
+  };
+  NamedSums choosers = named_sums(summary.by_chooser, std::identity());
+  if (!view.style().json && choosers.size() > 1) choosers.emplace_back("(all)", summary.all);
+  add_breakdown(view, "CHOSEN_BY", "by_chooser", std::move(choosers));
+  add_breakdown(view, "PARTITION", "by_partition",
+                largest_first(named_sums(summary.by_partition, std::identity())));
+  add_breakdown(view, "NODES", "by_size", named_sums(summary.by_size, size_name));
+  add_breakdown(view, "USER", "by_user", largest_first(named_sums(summary.by_uid, user_name)));
+}
+
+void say_shadow(View& view, const ShadowSums& shadow) {
+  view.say("");
+  view.say("In shadow mode, for {}:", count_of(shadow.jobs, "multi-node job"));
+  view.say("");
+  const std::array choices{std::pair("stock", shadow.stock),
+                           std::pair("railyard", shadow.railyard)};
+  view.table(choices, [](View& row, const auto& choice) {
+    row.cell("CHOICE", choice.first);
+    visit_fields(choice.second, row);
+  });
+  view.say("");
+  const std::string wait = span_text(mean_of(shadow.would_wait_seconds, shadow.would_wait));
+  view.say(
+      "Railyard's choice was better for {} and worse for {}, and {} would have waited for it{}.",
+      shadow.better, shadow.worse, shadow.would_wait,
+      shadow.would_wait == 0 ? "" : ", on average for " + wait);
 }
 
 }  // namespace
 
 std::string report_table(const Summary& summary) {
-  const std::string left_out =
-      summary.unreadable == 0 ? ""
-                              : fmt::format("Left out: {}, damaged or from a newer Railyard.\n",
-                                            count_of(summary.unreadable, "record"));
-  if (summary.all.jobs == 0) return "No job with a verdict matches.\n" + left_out;
-  std::string text =
-      fmt::format("{} from {} to {}; {} on several nodes, {} still running\n",
-                  count_of(summary.all.jobs, "job"), to_utc_text(summary.first),
-                  to_utc_text(summary.last), summary.all.multi_node, summary.all.running) +
-      left_out;
-  std::vector<Breakdown> breakdowns = breakdowns_of(summary);
-  if (breakdowns[0].rows.size() > 1) breakdowns[0].rows.emplace_back("(all)", &summary.all);
-  for (const Breakdown& breakdown : breakdowns) text += breakdown_table(breakdown);
-  return text + shadow_table(summary.all.shadow) +
-         R"(
+  View view({});
+  if (summary.all.jobs == 0) {
+    view.say("No job with a verdict matches.");
+  } else {
+    view.say("{} from {} to {}; {} on several nodes, {} still running",
+             count_of(summary.all.jobs, "job"), to_utc_text(summary.first),
+             to_utc_text(summary.last), summary.all.multi_node, summary.all.running);
+  }
+  if (summary.unreadable > 0) {
+    view.say("Left out: {}, damaged or from a newer Railyard.",
+             count_of(summary.unreadable, "record"));
+  }
+  if (summary.all.jobs == 0) return view.output();
+  add_breakdowns(view, summary);
+  if (summary.all.shadow.jobs > 0) say_shadow(view, summary.all.shadow);
+  return view.output() + R"(
 HOPS to SLOWDOWN are weighted by the GPU time of multi-node jobs; SLOWDOWN is a model.
 AVOIDED counts the jobs that were kept off a sick rail. QUEUE is the mean time in the queue.
 WAITED counts the jobs that chose to wait, WAIT is their mean wait, and HELD_GPU_H has the
@@ -176,24 +289,21 @@ GPU-hours that they kept idle meanwhile.
 )";
 }
 
-Json::Value report_json(const Summary& summary) {
-  const auto when = [](bool known, std::int64_t time) {
-    return known ? Json::Value(time) : Json::Value();
-  };
-  Json::Value json = sums_json(summary.all);
-  json["since"] = when(summary.since != 0, summary.since);
-  json["until"] = when(summary.until != kNoEnd, summary.until);
-  json["first"] = when(summary.all.jobs > 0, summary.first);
-  json["last"] = when(summary.all.jobs > 0, summary.last);
-  json["unreadable_records"] = summary.unreadable;
-  for (const Breakdown& breakdown : breakdowns_of(summary)) {
-    Json::Value& list = json[breakdown.member] = Json::arrayValue;
-    for (const auto& [name, sums] : breakdown.rows) list.append(sums_json(*sums))["name"] = name;
-  }
-  json["step_s"] = summary.step;
-  Json::Value& steps = json["by_time"] = Json::arrayValue;
-  for (const auto& [time, sums] : summary.by_time) steps.append(sums_json(sums))["start"] = time;
-  return json;
+std::string report_json(const Summary& summary) {
+  View view({.json = true});
+  add_sums(view, summary.all);
+  view.nullable("since", summary.since);
+  view.field("until", only_if(summary.until != kNoEnd, summary.until));
+  view.field("first", only_if(summary.all.jobs > 0, summary.first));
+  view.field("last", only_if(summary.all.jobs > 0, summary.last));
+  view.field("unreadable_records", summary.unreadable);
+  add_breakdowns(view, summary);
+  view.field("step_s", summary.step);
+  view.list("by_time", summary.by_time, [](View& row, const auto& step) {
+    row.field("start", step.first);
+    add_sums(row, step.second);
+  });
+  return view.output();
 }
 
 std::string report_metrics(const Summary& summary) {
@@ -213,7 +323,9 @@ std::string report_metrics(const Summary& summary) {
   std::vector<std::pair<std::string, Json::Value>> partitions;
   partitions.reserve(summary.by_partition.size());
   for (const auto& [name, sums] : summary.by_partition) {
-    partitions.emplace_back("partition=" + prometheus_label(name), sums_json(sums));
+    View row({.json = true});
+    add_sums(row, sums);
+    partitions.emplace_back("partition=" + prometheus_label(name), row.json());
   }
   std::string text;
   for (const auto& [member, suffix, help] : kGauges) {

@@ -1,17 +1,96 @@
-// A summary of jobs for people, for scripts and for Prometheus.
+// The sums behind `railyard report` and the metrics of jobs, and how they are printed. They take
+// memory for each partition and user, not for each job.
 #pragma once
 
-#include <json/value.h>
-
+#include <cstdint>
+#include <map>
 #include <string>
 
-#include "topo/history/summary.h"
+#include "topo/history/job_log.h"
 
 namespace railyard {
 
+/// Placements of multi-node jobs. Each sum is weighted by the job's GPU time.
+struct PlacementSums {
+  double weight = 0;
+  double pair_hops = 0;
+  double excess = 0;
+  double ideal = 0;
+  double aligned = 0;
+  /// With an unhealthy rail in use.
+  double sick = 0;
+  /// Only some verdicts predict one, so it has a weight of its own.
+  double slowdown = 0;
+  double slowdown_weight = 0;
+
+  void add(const Cost& cost, double gpu_time);
+  void add(const PlacementSums& other);
+};
+
+/// The multi-node jobs that stock Slurm placed while Railyard only watched.
+struct ShadowSums {
+  std::uint64_t jobs = 0;
+  PlacementSums stock;
+  PlacementSums railyard;
+  /// Railyard's choice: by healthy rails, then NVLink domains, alignment and pair hops.
+  std::uint64_t better = 0;
+  std::uint64_t worse = 0;
+  std::uint64_t would_wait = 0;
+  double would_wait_seconds = 0;
+};
+
+struct JobSums {
+  std::uint64_t jobs = 0;
+  std::uint64_t running = 0;
+  std::uint64_t multi_node = 0;
+  double gpu_seconds = 0;
+  PlacementSums placed;
+  /// Jobs that Railyard kept off at least one sick rail, and the nodes that they passed over.
+  std::uint64_t avoiding = 0;
+  std::uint64_t avoided_nodes = 0;
+  /// From being eligible to starting, for whatever reason.
+  double queue_seconds = 0;
+  /// Jobs that chose to wait for a better placement.
+  std::uint64_t waited = 0;
+  double wait_seconds = 0;
+  double longest_wait = 0;
+  double held_gpu_seconds = 0;
+  ShadowSums shadow;
+
+  void add(const JobSums& other);
+};
+
+inline constexpr std::int64_t kNoEnd = INT64_MAX;
+
+/// It covers the jobs that ran at some time from `since` up to `until`, and only their GPU time
+/// within that.
+struct Summary {
+  std::int64_t since = 0;
+  std::int64_t until = kNoEnd;
+  /// The first and the last moment of the period at which one of them ran.
+  std::int64_t first = 0;
+  std::int64_t last = 0;
+  /// Records that are damaged or of a newer version.
+  std::uint64_t unreadable = 0;
+
+  JobSums all;
+  std::map<std::string, JobSums> by_partition;
+  std::map<std::uint32_t, JobSums> by_uid;
+  /// By the power of two that the job's node count does not pass.
+  std::map<std::uint64_t, JobSums> by_size;
+  /// "railyard", "stock" or "shadow".
+  std::map<std::string, JobSums> by_chooser;
+  /// By the step of `step` seconds in which the job started. Steps grow so that they stay few.
+  std::map<std::int64_t, JobSums> by_time;
+  std::int64_t step = 60;
+
+  /// A job that still runs counts up to `now`.
+  void add(const JobRecord& job, std::int64_t now);
+};
+
 std::string report_table(const Summary& summary);
 
-Json::Value report_json(const Summary& summary);
+std::string report_json(const Summary& summary);
 
 /// Gauges for each partition, all named railyard_jobs*. They name no user.
 std::string report_metrics(const Summary& summary);

@@ -1,6 +1,5 @@
 #include "daemon/common/map_option.h"
 
-#include <fmt/core.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -17,8 +16,7 @@
 namespace railyard {
 
 void MapOption::add_to(Command& command) {
-  command.option("--map", given_, "The map to read (default: map.json in StateDir)")
-      .value_name("MAP");
+  command.option("--map MAP", given_, "The map to read (default: map.json in StateDir)");
 }
 
 std::string MapOption::path() const {
@@ -56,7 +54,7 @@ MarkedMap MapOption::with_marks(RailMap map) const {
   try {
     site.marks = load_marks(site.records.mark_folders());
   } catch (const InputError& error) {
-    fmt::print(stderr, "railyard: marks and silences are left out: {}\n", error.what());
+    print_warning(std::string("marks and silences are left out: ") + error.what());
   }
   apply_marks(site.marks, site.map);
   return site;
@@ -67,7 +65,7 @@ RailMap MapOption::load_for_placement() const {
   const std::string folder = records().state_dir;
   if (!folder.empty() &&
       std::time(nullptr) > fresh_until(load_daemon_status(folder), stamp_of(path()).modified_at)) {
-    fmt::print(stderr, "railyard: the map is stale, so its faults do not count\n");
+    print_warning("the map is stale, so its faults do not count");
     forget_faults(map);
   }
   return with_marks(std::move(map)).map;

@@ -1,4 +1,4 @@
-// The subcommands of railyard. Each is in the file of its name.
+// The subcommands of railyard, each in the file of its name, and the options that several read.
 #pragma once
 
 #include "daemon/common/command.h"
@@ -25,8 +25,8 @@ void add_explain_command(Command& program);
 void add_report_command(Command& program);
 /// `mark` and `silence`.
 void add_mark_commands(Command& program);
-/// `setup` and `doctor`.
-void add_site_commands(Command& program);
+void add_setup_command(Command& program);
+void add_doctor_command(Command& program);
 
 /// The fabric in these dumps, or the live one if there are none. Warnings go to standard error.
 Cabling read_fabric(const std::vector<std::string>& dumps);
@@ -37,6 +37,10 @@ std::vector<LldpTable> read_lldp_tables(const std::string& folder);
 /// As read_fabric, but a site that has RoCE need not have InfiniBand: with saved tables nothing is
 /// scanned, and with `has_roce` a scan may fail.
 Cabling read_infiniband(const std::vector<std::string>& dumps, bool has_tables, bool has_roce);
+
+/// A date in local time, "now", "today", "yesterday", or a time ago such as 7d. Throws InputError
+/// that names `option`.
+std::int64_t parse_moment(const std::string& option, const std::string& text, std::int64_t now);
 
 /// Adds --node-gpus, which leaves `target` at 0 unless it is given.
 void add_node_gpus_option(Command& command, std::uint32_t& target);

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from rig.history import cost, history, job
-from rig.programs import generate_map, railyard, railyard_json, wait_for
+from rig.programs import SOURCE, generate_map, railyard, railyard_json, wait_for
 
 SIZE = ("--groups=4", "--nodes-per-group=4", "--rails=2")
 
@@ -100,6 +100,16 @@ def test_a_fault_names_the_jobs_that_ran_on_it_while_it_lasted(site):
     explained = site.json("explain", "6_1")
     assert [fault["kind"] for fault in explained["faults"]] == ["lost_uplinks"]
     assert "Faults met     lost_uplinks from its start" in site.run("explain", "6").stdout
+
+
+def test_the_first_release_s_verdict_gets_the_same_explanation(site):
+    release = SOURCE / "tests" / "released" / "1b01b17"
+    record = job(1, state="RUNNING", hosts="n[1,3-4]", nodes=3)
+    record["verdict"] = (release / "comment.txt").read_text().strip()
+    history(site.saved / "railyard_history", [record])
+    released = json.loads((release / "explain.json").read_text())
+    explained = site.json("explain", "1")
+    assert {name: explained[name] for name in released} == released
 
 
 def test_a_marked_port_is_down_for_every_command_until_it_is_cleared(tmp_path):

@@ -86,7 +86,7 @@ void fuzz_map(std::string_view text) {
     placer.place({.min_nodes = 2, .max_nodes = 3, .gpus_per_node = gpus}, states, placement);
   }
   to_dot(map);
-  to_html(map, todos_of(map, {}, {}, 0));
+  to_html(map, list_findings(map, {}, {}, 0));
   to_prometheus(map);
   to_topology_yaml(map);
 }

@@ -1,15 +1,11 @@
 #include "topo/base/table.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <cstdlib>
 #include <span>
 
 #include "topo/base/strings.h"
 
 namespace railyard {
-namespace {
 
 std::string align_cells(std::vector<std::vector<TableCell>> rows, bool color) {
   constexpr std::string_view kToneCodes[] = {"", "\x1b[32m", "\x1b[1;33m", "\x1b[1;31m"};
@@ -30,28 +26,6 @@ std::string align_cells(std::vector<std::vector<TableCell>> rows, bool color) {
     table += '\n';
   }
   return table;
-}
-
-}  // namespace
-
-bool wants_color(const std::string& when) {
-  if (when != "auto") return when == "always";
-  const char* no_color = std::getenv("NO_COLOR");
-  const char* terminal = std::getenv("TERM");
-  return isatty(STDOUT_FILENO) != 0 && (no_color == nullptr || *no_color == '\0') &&
-         terminal != nullptr && std::string_view(terminal) != "dumb";
-}
-
-std::string render_table(const std::vector<std::string>& headings,
-                         std::vector<std::vector<TableCell>> rows, TableStyle style) {
-  if (style.header) {
-    std::vector<TableCell>& first = *rows.emplace(rows.begin());
-    for (const std::string& heading : headings) first.push_back({heading});
-  }
-  for (auto& row : rows) {
-    for (auto& cell : row) std::ranges::replace(cell.text, ' ', '_');
-  }
-  return align_cells(std::move(rows), style.color);
 }
 
 std::string render_table(const TextRows& rows, bool header) {

@@ -1,4 +1,5 @@
-// Aligned columns for a terminal or a pipe.
+// Aligned columns for a terminal or a pipe. For a table that also has a JSON form, see
+// topo/json/view.h.
 #pragma once
 
 #include <cstdint>
@@ -10,28 +11,17 @@ namespace railyard {
 enum class Tone : std::uint8_t { Plain, Good, Warning, Bad };
 
 struct TableCell {
-  /// Untrusted text is made printable. So that columns can be split at blanks, an empty cell
-  /// prints as "-" and a blank as "_".
+  /// Untrusted text is made printable, and an empty cell prints as "-".
   std::string text;
   Tone tone = Tone::Plain;
 };
 
-struct TableStyle {
-  /// Also the summary above a table and the notes below it.
-  bool header = true;
-  bool color = false;
-};
-
-/// `when` is always, never or auto. Auto needs a terminal, and obeys NO_COLOR and TERM=dumb.
-bool wants_color(const std::string& when);
-
-/// Every row has a cell for each heading.
-std::string render_table(const std::vector<std::string>& headings,
-                         std::vector<std::vector<TableCell>> rows, TableStyle style);
+/// Every row has as many cells as the first.
+std::string align_cells(std::vector<std::vector<TableCell>> rows, bool color);
 
 using TextRows = std::vector<std::vector<std::string>>;
 
-/// For a table that only people read: the first row is the header, and cells keep their blanks.
+/// The same for plain text. The first row is the header.
 std::string render_table(const TextRows& rows, bool header = true);
 
 }  // namespace railyard

@@ -1,15 +1,31 @@
-// Findings and costs in the JSON that several commands print.
+// Times, findings and costs as several commands print them.
 #pragma once
 
 #include <json/value.h>
 
-#include "topo/model/finding.h"
 #include "topo/place/cost.h"
+#include "topo/store/job_note.h"
+#include "topo/store/map_fields.h"
 
 namespace railyard {
 
+/// A value for a View: UTC in a table, and seconds since the epoch in JSON.
+struct Time {
+  std::optional<std::int64_t> seconds;
+  std::string text() const { return seconds ? to_utc_text(*seconds) : ""; }
+  Json::Value json() const { return seconds ? Json::Value(*seconds) : Json::Value(); }
+};
+
 /// What map.json holds of a finding, with its severity and repair.
-Json::Value finding_json(const Finding& finding);
+struct PrintedFinding {
+  const Finding& finding;
+};
+
+void visit_fields(const PrintedFinding& printed, auto& visitor) {
+  visit_fields(printed.finding, visitor);
+  visitor.field("severity", facts_of(printed.finding.kind).severity);
+  visitor.field("repair", std::string(facts_of(printed.finding.kind).repair));
+}
 
 inline void add_cost(Json::Value& object, const Cost& cost) {
   object["groups"] = cost.groups;

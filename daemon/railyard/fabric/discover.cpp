@@ -1,8 +1,8 @@
+// `railyard discover`, and the reading of a fabric that other commands share.
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <ctime>
-#include <memory>
 
 #include "daemon/railyard/commands.h"
 #include "topo/base/error.h"
@@ -34,10 +34,6 @@ struct DiscoverOptions {
   std::string output;
 };
 
-void warn_of(const std::vector<std::string>& warnings) {
-  for (const std::string& warning : warnings) fmt::print(stderr, "railyard: {}\n", warning);
-}
-
 void summarize(const RailMap& map, const std::string& path) {
   // Standard output may be taken by the map itself.
   std::FILE* stream = path == "-" ? stderr : stdout;
@@ -47,14 +43,14 @@ void summarize(const RailMap& map, const std::string& path) {
                count_of(map.findings.size(), "finding"), path);
   }
   if (!overall_fabric(map).spines_known) {
-    warn_of(
-        {"the spines are unknown where switches have no table, so jobs may span all groups; add "
-         "the switches' tables with --lldp"});
+    print_warning(
+        "the spines are unknown where switches have no table, so jobs may span all groups; add "
+        "the switches' tables with --lldp");
   }
   if (std::ranges::count(map.nodes, Identity::Guid, &Node::identity) > 0) {
-    warn_of(
-        {"the adapters do not name their hosts, so nodes are called H-GUID and Slurm cannot "
-         "use this map; give --names or --inventory"});
+    print_warning(
+        "the adapters do not name their hosts, so nodes are called H-GUID and Slurm cannot "
+        "use this map; give --names or --inventory");
   }
 }
 
@@ -68,20 +64,21 @@ void warn_of_listed_trays(const RailMap& map, std::span<const NamedNvlinkReport>
       // Otherwise it may be a title such as "Date: today".
       if (answered) unmapped.push_back(tray.node);
     } else if (!answered) {
-      warn_of({printable(fmt::format("--nvlink gives no domain for {}, which printed '{}'",
-                                     tray.node, tray.report.detail))});
+      print_warning(printable(fmt::format("--nvlink gives no domain for {}, which printed '{}'",
+                                          tray.node, tray.report.detail)));
     }
   }
   if (unmapped.empty()) return;
   std::ranges::sort(unmapped, natural_less);
-  warn_of({printable("--nvlink lists nodes that the map lacks: " + compress_hostlist(unmapped))});
+  print_warning(
+      printable("--nvlink lists nodes that the map lacks: " + compress_hostlist(unmapped)));
 }
 
 Cabling read_both_link_layers(const DiscoverOptions& options, const InferInput& input) {
   std::vector<LldpTable> tables;
   if (options.lldp) tables = read_lldp_tables(*options.lldp);
   EthernetScan ethernet = scan_ethernet(tables, input);
-  warn_of(ethernet.warnings);
+  std::ranges::for_each(ethernet.warnings, print_warning);
   if (options.lldp && options.dumps.empty() && ethernet.fabric.devices.empty()) {
     throw InputError(*options.lldp +
                      ": found no compute node, since the tables show no host on a switch; "
@@ -98,7 +95,7 @@ Cabling read_both_link_layers(const DiscoverOptions& options, const InferInput& 
 ExitStatus discover(const DiscoverOptions& options) {
   const Config config = load_config(config_path_beside(default_slurm_conf()));
   InferInput input{.settings = config.infer};
-  for (const std::string& error : config.errors) fmt::print(stderr, "railyard: {}\n", error);
+  std::ranges::for_each(config.errors, print_warning);
   if (options.nodes) {
     input.nodes = expand_hostlist(*options.nodes);
     if (input.nodes.empty()) throw InputError("--nodes names no node; leave it out to map all");
@@ -107,7 +104,7 @@ ExitStatus discover(const DiscoverOptions& options) {
   std::vector<Inventory> inventories;
   if (options.inventory) {
     inventories = load_inventories(*options.inventory);
-    if (inventories.empty()) warn_of({*options.inventory + " holds no NODE.json inventories"});
+    if (inventories.empty()) print_warning(*options.inventory + " holds no NODE.json inventories");
   }
   input.inventories = inventories;
   if (options.nvlink) {
@@ -119,15 +116,15 @@ ExitStatus discover(const DiscoverOptions& options) {
   std::vector<std::string> other_switches;
   RailMap map = infer_map(read_both_link_layers(options, input), input, &other_switches);
   if (!other_switches.empty()) {
-    warn_of({printable("left out, since they look like switches for management or storage: " +
-                       compress_hostlist(other_switches))});
+    print_warning(printable("left out, since they look like switches for management or storage: " +
+                            compress_hostlist(other_switches)));
   }
   map.scanned_at = std::time(nullptr);
   save_map(options.output, map);
   summarize(map, options.output);
   warn_of_listed_trays(map, input.nvlink);
   for (const LeftOut& hosts : map.left_out) {
-    warn_of({printable(fmt::format("left out, since {}: {}", hosts.reason, hosts.hosts))});
+    print_warning(printable(fmt::format("left out, since {}: {}", hosts.reason, hosts.hosts)));
   }
   return config.errors.empty() ? ExitStatus::Fine : ExitStatus::BadInput;
 }
@@ -135,14 +132,11 @@ ExitStatus discover(const DiscoverOptions& options) {
 }  // namespace
 
 Cabling read_fabric(const std::vector<std::string>& dumps) {
-  if (dumps.empty()) {
-    Scan scan = scan_fabric();
-    warn_of(scan.warnings);
-    return std::move(scan.fabric);
-  }
-  Dump dump = load_dumps(dumps);
-  warn_of(dump.warnings);
-  return std::move(dump.fabric);
+  const auto take = [](auto read) {
+    std::ranges::for_each(read.warnings, print_warning);
+    return std::move(read.fabric);
+  };
+  return dumps.empty() ? take(scan_fabric()) : take(load_dumps(dumps));
 }
 
 std::vector<LldpTable> read_lldp_tables(const std::string& folder) {
@@ -157,41 +151,32 @@ Cabling read_infiniband(const std::vector<std::string>& dumps, bool has_tables, 
   try {
     return read_fabric(dumps);
   } catch (const std::runtime_error& error) {
-    warn_of({fmt::format("only RoCE is read, since {}", error.what())});
+    print_warning(fmt::format("only RoCE is read, since {}", error.what()));
     return {};
   }
 }
 
 void add_discover_command(Command& program) {
-  auto options = std::make_shared<DiscoverOptions>();
   Command command = program.subcommand(
       "discover", "Make a rail map of the live fabric, of dumps or of LLDP tables");
+  DiscoverOptions& options = command.runs(discover);
   command
-      .option("--from", options->dumps,
+      .option("--from", options.dumps,
               "Saved ibnetdiscover output, or - for standard input; repeat it for each subnet")
       .value_name("DUMP");
-  command
-      .option("--lldp", options->lldp,
-              "A folder with the LLDP table of each host or switch, as NAME.json")
-      .value_name("DIR");
-  command.option("--nodes", options->nodes, "Slurm's nodes: map only these, under these names")
-      .value_name("HOSTLIST");
-  command.option("--names", options->names, "A node-name-map file, or a list of GUIDs and names")
-      .value_name("FILE");
-  command.option("--inventory", options->inventory, "A folder of NODE.json inventories")
-      .value_name("DIR");
-  command
-      .option("--nvlink", options->nvlink,
-              "Lines of NODE CLUSTER_UUID CLIQUE_ID, for the NVLink domains")
-      .value_name("FILE");
-  command
-      .option("--previous", options->previous,
-              "An earlier map, whose names are kept and whose nodes stay while they are down")
-      .value_name("MAP");
-  command.option("-o,--output", options->output, "The map to write, or - for standard output")
-      .value_name("MAP")
+  command.option("--lldp DIR", options.lldp,
+                 "A folder with the LLDP table of each host or switch, as NAME.json");
+  command.option("--nodes HOSTLIST", options.nodes,
+                 "Slurm's nodes: map only these, under these names");
+  command.option("--names FILE", options.names,
+                 "A node-name-map file, or a list of GUIDs and names");
+  command.option("--inventory DIR", options.inventory, "A folder of NODE.json inventories");
+  command.option("--nvlink FILE", options.nvlink,
+                 "Lines of NODE CLUSTER_UUID CLIQUE_ID, for the NVLink domains");
+  command.option("--previous MAP", options.previous,
+                 "An earlier map, whose names are kept and whose nodes stay while they are down");
+  command.option("-o,--output MAP", options.output, "The map to write, or - for standard output")
       .required();
-  command.action([options] { return discover(*options); });
 }
 
 }  // namespace railyard

@@ -1,30 +1,41 @@
 // `railyard explain JOBID`. A job's verdict is in its SystemComment, so for a job that the
 // controller knows this works wherever scontrol does. Older jobs and the faults need the site's
 // records.
-#include <fmt/core.h>
-
-#include <algorithm>
+#include <array>
 #include <ctime>
-#include <memory>
+#include <map>
 
 #include "daemon/common/map_option.h"
 #include "daemon/railyard/commands.h"
-#include "daemon/railyard/history/options.h"
-#include "daemon/railyard/jobs/explanation.h"
-#include "topo/base/error.h"
-#include "topo/json/json.h"
-#include "topo/slurm/client.h"
+#include "daemon/railyard/faults/findings.h"
+#include "daemon/railyard/jobs/waiting.h"
+#include "topo/store/printed_json.h"
 
 namespace railyard {
 namespace {
 
-struct ExplainOptions {
-  std::string job;
-  bool json = false;
+struct ExplainedJob {
+  std::string id;
+  /// The controller has forgotten it, and all this is from the history or from accounting.
+  bool forgotten = false;
+  /// These three are as Slurm prints them.
+  std::string state;
+  std::string reason;
+  std::string hosts;
+  std::optional<JobNote> note;
+  /// For a pending job with no note: how many jobs wait, and those that are seen to be in its way.
+  std::size_t waiting = 0;
+  std::vector<WaitingJob> blockers;
+  /// For a job that has started.
+  std::optional<JobRecord> run;
+  /// Those that lay on its paths while it ran. Empty where this host has no record of faults.
+  std::optional<FaultLog> faults;
 };
 
+// Finding the job.
+
 SiteRecords records_if_any() try { return MapOption().records(); } catch (const InputError& error) {
-  fmt::print(stderr, "railyard: the history is left out: {}\n", error.what());
+  print_warning(fmt::format("the history is left out: {}", error.what()));
   return {};
 }
 
@@ -90,12 +101,12 @@ ExplainedJob find_job_to_explain(const std::string& id, const SiteRecords& site)
                        .hosts = job->fields.get("NodeList"),
                        .note = find_note(job->fields.get("SystemComment")),
                        .run = record_of(*job)};
-    if (auto own = as_waiting_job(*job, std::time(nullptr))) found.note = std::move(own->note);
+    for (WaitingJob& own : waiting_jobs({&*job, 1})) found.note = std::move(own.note);
     const bool parked = found.reason.starts_with("JobHeld") || found.reason == "BeginTime";
-    const auto waiting = job->state == "PENDING" && !found.note && !parked
-                             ? waiting_jobs(slurm_jobs(), std::time(nullptr))
-                             : std::vector<WaitingJob>();
-    if (!waiting.empty()) found.blockage = blockage_of(*job, waiting, slurm_nodes());
+    if (job->state != "PENDING" || found.note || parked) return found;
+    const std::vector<WaitingJob> waiting = waiting_jobs(slurm_jobs());
+    found.waiting = waiting.size();
+    found.blockers = blockers_of(*job, waiting);
     return found;
   }
   if (auto job = job_from_history(id, site, problem)) return std::move(*job);
@@ -109,12 +120,284 @@ ExplainedJob find_job_to_explain(const std::string& id, const SiteRecords& site)
       fmt::format("Slurm knows no job {}, and {}; `squeue` lists the current ones", id, history));
 }
 
+// Sentences for people.
+
+using Meanings = std::map<std::string, std::string>;
+
+/// A later release may write a word that this one lacks.
+std::string meaning_of(const std::string& word, const Meanings& meanings,
+                       const std::string& otherwise) {
+  return meanings.contains(word) ? meanings.at(word) : otherwise;
+}
+
+std::string chooser_of(const JobNote& note) {
+  const Meanings reasons = {
+      {"off", "the job has --rails=off"},
+      {"request", "Railyard leaves this form of request alone"},
+      {"topology", "the partition's block, ring or torus topology has rules of its own"},
+      {"unmapped", "nodes that are not in the map had to be considered"},
+      {"uneven", "no nodes had room for equal shares of the job"},
+      {"segment", "no free groups or NVLink domains could hold its segments whole"},
+      {"preemption", "the job could start only by preempting"},
+      {"rejected", "Slurm turned down Railyard's proposals"},
+      {"islands", "no one part of the fabric, as the map has it, had enough free nodes"}};
+  if (note.kind == NoteKind::Shadow) return "stock Slurm: Railyard is in shadow mode";
+  return note.why.empty() ? "Railyard" : "stock Slurm: " + meaning_of(note.why, reasons, note.why);
+}
+
+std::string cost_sentence(const Cost& cost) {
+  std::string text = fmt::format("{}, {:.3f} pair hops, {:.3f} ring hops, {}",
+                                 count_of(cost.groups, "group"), cost.pair_hops, cost.ring_hops,
+                                 cost.aligned ? "rails aligned" : "rails not aligned");
+  if (cost.spread > 0) {
+    text += fmt::format(", spread {:.3f} (ideal {:.3f})", cost.spread, cost.ideal_spread);
+  }
+  if (cost.domains != 0) {
+    text +=
+        fmt::format(", {} (ideal {})", count_of(cost.domains, "NVLink domain"), cost.ideal_domains);
+  }
+  if (cost.unhealthy_nodes != 0) {
+    text += fmt::format(", an unhealthy rail on {} of its nodes", cost.unhealthy_nodes);
+  }
+  return cost.within_nvlink ? text : text + ", GPUs split between NVLink islands";
+}
+
+void say_slowdown(View& view, const Cost& cost) {
+  if (cost.slowdown == 0) return;
+  view.labeled(
+      "Slowdown",
+      fmt::format("{:.3f} times the run time of an ideal placement, by a model", cost.slowdown));
+}
+
+void say_ideal(View& view, const Cost& cost) {
+  view.labeled("Ideal", fmt::format("{:.3f} pair hops on the nodes that it may use; excess {:.3f}",
+                                    cost.ideal_pair_hops, cost.excess()));
+}
+
+void say_placement(View& view, const char* label, const std::optional<NotedPlacement>& noted) {
+  if (!noted) return;
+  view.labeled(label, noted->hosts);
+  view.labeled(noted->hosts.empty() ? label : "", cost_sentence(noted->cost));
+  say_slowdown(view, noted->cost);
+}
+
+std::string task_order_of(const JobNote& note) {
+  if (note.ordered) return "in rank order";
+  if (note.by_host_file)
+    return "as the job's host file says; the figures assume the order of names";
+  return fmt::format("in Slurm's order{}; see --rails-order",
+                     note.by_topology ? ", by its topology" : "");
+}
+
+void say_own_placement(View& view, const JobNote& note) {
+  const Cost& cost = note.placement->cost;
+  view.labeled("Rank order", note.placement->hosts);
+  view.labeled("Spares", note.spares);
+  // A verdict that has no slowdown is too old to say anything of the tasks.
+  if (cost.slowdown != 0 && cost.groups > 1) view.labeled("Tasks", task_order_of(note));
+  const char* unfit = ", ignored: its ranks do not divide among the job's nodes in the map";
+  if (note.layout)
+    view.labeled("Layout", to_string(*note.layout) + (note.layout_unfit ? unfit : ""));
+  view.labeled("Groups", note.group_names);
+  view.labeled("NVLink", note.domain_names);
+  view.labeled("Rails", note.rails.empty() ? "all" : note.rails);
+  view.labeled("Cost", cost_sentence(cost));
+  say_ideal(view, cost);
+  say_slowdown(view, cost);
+}
+
+void say_avoided(View& view, const JobNote& note) {
+  const Meanings faults = {{"errors", "has rising error counters"},
+                           {"miscabled", "is cabled to another rail's or group's leaf"}};
+  const char* label = "Avoided";
+  for (const auto& [host, rail, fault] : note.avoided) {
+    view.labeled(std::exchange(label, ""),
+                 fault == "nvlink" ? host + ": its NVLink is not healthy"
+                                   : fmt::format("{}: rail {} {}", host, rail,
+                                                 meaning_of(fault, faults, "is " + fault)));
+  }
+  if (note.avoided_count <= note.avoided.size()) return;
+  view.labeled("", fmt::format("and {} more; `railyard check` lists them",
+                               note.avoided_count - note.avoided.size()));
+}
+
+void say_faults(View& view, const FaultLog& faults, const JobRecord& run, const std::string& id) {
+  const std::size_t shown = std::min<std::size_t>(faults.size(), 10);
+  const char* label = "Faults met";
+  if (faults.empty()) view.labeled(label, "none");
+  for (const FaultRecord& fault : std::span(faults).first(shown)) {
+    const std::string from =
+        fault.first_seen <= run.start ? "its start" : to_utc_text(fault.first_seen);
+    const bool outlasted = fault.cleared_at != 0 && (run.end == 0 || fault.cleared_at < run.end);
+    view.labeled(std::exchange(label, ""),
+                 fmt::format("{} from {}{}: {}", to_string(fault.finding.kind), from,
+                             outlasted ? " to " + to_utc_text(fault.cleared_at) : "",
+                             fault.finding.message));
+  }
+  if (shown == faults.size()) return;
+  view.labeled("", fmt::format("and {} more; `railyard check --job {}` lists them",
+                               faults.size() - shown, id));
+}
+
+void say_started(View& view, const ExplainedJob& job, const JobNote& note) {
+  view.labeled("Chosen by", chooser_of(note));
+  if (job.run) {
+    const std::string start = to_utc_text(job.run->start);
+    view.labeled("Ran", job.run->end == 0 ? "since " + start
+                                          : "from " + start + " to " + to_utc_text(job.run->end));
+  }
+  view.labeled("Nodes", job.hosts);
+  if (note.placement) say_own_placement(view, note);
+  if (!note.ignored.empty()) {
+    view.labeled("Ignored", note.ignored + ": no such option, or a bad value for this job");
+  }
+  if (note.unmapped != 0) {
+    view.labeled("Unmapped", fmt::format("{} of the nodes, left out of the cost", note.unmapped));
+  }
+  say_placement(view, "Would choose", note.other);
+  const char* waited = note.kind == NoteKind::Shadow ? "Would wait" : "Waited";
+  if (note.waited != 0) view.labeled(waited, fmt::format("{} s", note.waited));
+  const double held = static_cast<double>(note.held_gpu_seconds) / 3600;
+  if (held != 0) view.labeled("Held idle", fmt::format("{:.2f} GPU-hours while it waited", held));
+  say_avoided(view, note);
+  if (job.faults) say_faults(view, *job.faults, *job.run, job.id);
+}
+
+void say_waiting(View& view, const ExplainedJob& job, const JobNote& note) {
+  const Meanings reasons = {
+      {"strict", "the best placement on the nodes in service, as --rails=strict asks"},
+      {"segment", "NVLink domains with room for its segments whole"},
+      {"lost",
+       "its turn in the queue: it waited for a better placement, and lost the GPUs that it kept"}};
+  // Only a job that keeps GPUs has a deadline.
+  if (note.deadline) {
+    say_placement(view, "Waiting for", note.placement);
+    if (note.placement) say_ideal(view, note.placement->cost);
+    say_placement(view, "Instead of", note.other);
+    view.labeled("Keeps", note.kept);
+  } else {
+    view.labeled("Waiting for",
+                 meaning_of(note.why.empty() ? "strict" : note.why, reasons, note.why));
+  }
+  view.labeled("Since", Time{note.since}.text());
+  if (note.deadline && *note.deadline <= std::time(nullptr))
+    return view.labeled("Expected", "now; its wait is over");
+  view.labeled("Expected", note.expected ? to_utc_text(*note.expected) : "unknown");
+  view.labeled("At most until", Time{note.deadline}.text());
+  if (note.why != "segment" && note.why != "lost")
+    view.labeled("To start now", "railyard start " + job.id);
+}
+
+void say_blockers(View& view, const std::vector<WaitingJob>& blockers) {
+  view.say("  Railyard is the cause: {}.",
+           blockers.front().kept.empty()
+               ? "it is behind a waiting job, so only backfill can start it"
+               : "it needs GPUs that waiting jobs keep");
+  for (const WaitingJob& waiting : blockers) {
+    const std::optional<std::int64_t> deadline = waiting.note.deadline;
+    view.labeled(fmt::format("Job {}", waiting.job.id),
+                 deadline ? fmt::format("keeps {} of {}, and starts by {}",
+                                        count_of(waiting.kept_gpus, "GPU"), waiting.note.kept,
+                                        to_utc_text(*deadline))
+                          : "keeps nothing, and waits with no bound");
+  }
+  view.say("  `railyard start JOBID` ends a job's wait.");
+}
+
+void say_job(View& view, const ExplainedJob& job) {
+  const bool pending = job.state == "PENDING";
+  view.say("Job {} is {}{}", job.id, job.state, job.reason.empty() ? "" : " (" + job.reason + ")");
+  if (job.note && (job.note->kind == NoteKind::Placed || job.note->kind == NoteKind::Shadow)) {
+    say_started(view, job, *job.note);
+  } else if (job.note && pending) {
+    say_waiting(view, job, *job.note);
+  } else if (job.note) {
+    view.say("  It ended while it waited for a better placement.");
+  } else if (!job.blockers.empty()) {
+    say_blockers(view, job.blockers);
+  } else if (job.waiting > 0) {
+    view.say(
+        "  Railyard may be part of the cause: {} {} for a better placement, and could be in the "
+        "way of a job",
+        count_of(job.waiting, "job"), job.waiting == 1 ? "waits" : "wait");
+    view.say("  that this one follows. `railyard waiting` has the list.");
+  } else if (job.forgotten) {
+    view.say(
+        "  The controller has forgotten it, and neither the history nor accounting has its "
+        "verdict.");
+  } else if (pending) {
+    view.say("  It is not waiting on Railyard's account; the reason is Slurm's own.");
+  } else {
+    view.say("  Railyard has no record of it: the plugin was off or had no map when it started.");
+    view.say("  `railyard doctor` on the controller says which.");
+  }
+}
+
+// Members for scripts.
+
+Json::Value noted_json(const std::optional<NotedPlacement>& noted) {
+  if (!noted) return {};
+  Json::Value value;
+  for (const std::string& name : expand_hostlist(noted->hosts)) value["nodes"].append(name);
+  add_cost(value, noted->cost);
+  return value;
+}
+
+void add_note_fields(View& view, const JobNote& note) {
+  constexpr std::array<const char*, 4> kVerdicts = {"placed", "shadow", "waiting", "never"};
+  const bool shadow = note.kind == NoteKind::Shadow;
+  view.field("verdict", kVerdicts.at(index_of(note.kind)));
+  view.field("placement", noted_json(note.placement));
+  if (note.other) view.field(shadow ? "would_choose" : "available", noted_json(note.other));
+  view.sparse("why", note.why, "");
+  view.field("ordered", note.ordered);
+  view.sparse("spares", note.spares, "");
+  view.sparse("ignored", note.ignored, "");
+  if (note.layout) view.field(note.layout_unfit ? "unfit_layout" : "layout", note.layout);
+  for (const std::string_view name : split(note.domain_names, ",")) {
+    view.json()["nvlink_domains"].append(std::string(name));
+  }
+  view.field("unmapped_nodes", note.unmapped);
+  view.field(shadow ? "would_wait_s" : "waited_s", note.waited);
+  view.field("held_gpu_s", note.held_gpu_seconds);
+  view.sparse("since", note.since, std::nullopt);
+  view.sparse("expected", note.expected, std::nullopt);
+  view.sparse("deadline", note.deadline, std::nullopt);
+  if (!note.kept.empty()) view.field("keeps", expand_hostlist(note.kept));
+  view.field("avoided_count", note.avoided_count);
+  view.list("avoided", note.avoided, [](View& row, const NotedAvoidance& avoided) {
+    row.field("node", avoided.host);
+    row.field("rail", avoided.rail);
+    row.field("fault", avoided.fault);
+  });
+}
+
+void add_job_fields(View& view, const ExplainedJob& job) {
+  view.field("job", job.id);
+  view.field("state", job.state);
+  view.field("node_list", job.hosts);
+  Json::Value& blocked_by = view.json()["blocked_by"] = Json::arrayValue;
+  for (const WaitingJob& waiting : job.blockers) blocked_by.append(waiting.job.id);
+  job.note ? add_note_fields(view, *job.note) : view.field("verdict", Json::Value());
+  if (job.run) {
+    view.field("start", job.run->start);
+    view.nullable("end", job.run->end);
+  }
+  if (job.faults) view.list("faults", *job.faults, add_fault);
+}
+
+struct ExplainOptions {
+  std::string job;
+  ViewStyle style;
+};
+
 ExitStatus explain(const ExplainOptions& options) {
   const SiteRecords site = records_if_any();
   ExplainedJob job = find_job_to_explain(options.job, site);
   if (job.run && !site.state_dir.empty()) job.faults = faults_met(*job.run, site);
-  job.now = std::time(nullptr);
-  fmt::print("{}", options.json ? to_json_text(explanation_json(job)) : explanation_text(job));
+  View view(options.style);
+  options.style.json ? add_job_fields(view, job) : say_job(view, job);
+  view.print();
   return job.note ? ExitStatus::Fine : ExitStatus::Findings;
 }
 
@@ -123,10 +406,9 @@ ExitStatus explain(const ExplainOptions& options) {
 void add_explain_command(Command& program) {
   Command command =
       program.subcommand("explain", "Show a job's placement, its cost, and the faults that it met");
-  const auto options = std::make_shared<ExplainOptions>();
-  command.option("JOBID", options->job, "Such as 12, 12_3 or 12+1").required();
-  command.flag("--json", options->json, "Print JSON");
-  command.action([options] { return explain(*options); });
+  ExplainOptions& options = command.runs(explain);
+  command.option("JOBID", options.job, "Such as 12, 12_3 or 12+1").required();
+  command.flag("--json", options.style.json, "Print JSON");
 }
 
 }  // namespace railyard

@@ -1,118 +1,182 @@
-#include <fmt/core.h>
+// `railyard waiting` and `railyard start`.
+#include "daemon/railyard/jobs/waiting.h"
 
 #include <ctime>
-#include <memory>
+#include <set>
 
 #include "daemon/railyard/commands.h"
-#include "daemon/railyard/jobs/waiting_jobs.h"
-#include "topo/base/error.h"
-#include "topo/base/hostlist.h"
-#include "topo/base/strings.h"
-#include "topo/base/table.h"
-#include "topo/json/json.h"
+#include "topo/base/bits.h"
+#include "topo/json/view.h"
 #include "topo/place/request.h"
+#include "topo/store/printed_json.h"
 
 namespace railyard {
 namespace {
 
-struct WaitingOptions {
-  bool json = false;
-  bool no_header = false;
+/// Of such as gres:gpu:a100:4,gres:nvme:1 or gres/gpu=4.
+std::uint32_t gpus_in_request(const std::string& tres) {
+  for (const std::string_view item : split(tres, ",")) {
+    const std::vector<std::string_view> words = split(item, ":/=");
+    if (std::ranges::count(words, "gpu") == 0) continue;
+    return parse_number<std::uint32_t>(words.back()).value_or(1);
+  }
+  return 0;
+}
+
+std::set<std::string> names_in_field(const SlurmFields& fields, const char* field) {
+  const std::vector<std::string> names = expand_hostlist(fields.get(field));
+  return {names.begin(), names.end()};
+}
+
+/// What a pending job asks for, as far as scontrol shows it.
+struct PendingRequest {
+  const SlurmFields& job;
+  std::string range = job.get("NumNodes");
+  std::uint32_t count =
+      std::max(parse_number<std::uint32_t>(range.substr(0, range.find('-'))).value_or(1), 1U);
+  std::uint32_t gpus = std::max(gpus_in_request(job.get("TresPerNode")),
+                                gpus_in_request(job.get("TresPerJob")) / count);
+  bool whole_nodes = job.get("OverSubscribe") == "NO";
+  std::set<std::string> required = names_in_field(job, "ReqNodeList");
+  std::set<std::string> excluded = names_in_field(job, "ExcNodeList");
+  std::set<std::string> partitions = names_in_field(job, "Partition");
+
+  bool fits_on(const SlurmNode& node) const {
+    const auto is_ours = [this](auto name) { return partitions.contains(std::string(name)); };
+    return (required.size() >= count ? required.contains(node.name)
+                                     : !excluded.contains(node.name)) &&
+           node.schedulable && node.free_gpus >= gpus && !node.state.starts_with("alloc") &&
+           std::ranges::any_of(split(node.fields.get("Partitions"), ","), is_ours);
+  }
+
+  bool is_met_by(const std::vector<SlurmNode>& nodes) const {
+    const auto is_required = [this](const SlurmNode& node) { return required.contains(node.name); };
+    return nodes.size() >= count &&
+           std::ranges::count_if(nodes, is_required) == std::ssize(required);
+  }
 };
 
-std::string waiting_table(std::span<const WaitingJob> waiting, TableStyle style) {
-  if (waiting.empty()) return style.header ? "No job is waiting for a better placement.\n" : "";
-  const auto when = [](std::optional<std::int64_t> time) { return time ? to_utc_text(*time) : ""; };
-  std::vector<std::vector<TableCell>> rows;
-  for (const WaitingJob& each : waiting) {
-    rows.push_back({{std::to_string(each.job.id)},
-                    {each.job.user},
-                    {each.job.fields.get("Partition")},
-                    {each.awaited},
-                    {when(each.note.expected)},
-                    {each.note.kept},
-                    {std::to_string(each.kept_gpus())},
-                    {when(each.note.deadline)}});
+std::optional<WaitingJob> as_waiting_job(const SlurmJob& job) try {
+  const std::optional<JobNote> note = find_note(job.fields.get("SystemComment"));
+  if (job.state != "PENDING" || !note || note->kind != NoteKind::Waiting) return std::nullopt;
+  WaitingJob waiting{job, *note, note->placement ? note->placement->hosts : ""};
+  const std::vector<std::string> names = expand_hostlist(note->kept);
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    waiting.kept[names[i]] = i < note->shares.size() ? note->shares[i].gpus : 0;
+    waiting.kept_gpus += count_bits(waiting.kept[names[i]]);
   }
-  return render_table(
-      {"JOB", "USER", "PARTITION", "WAITS_FOR", "EXPECTED", "HOLDS", "IDLE_GPUS", "DEADLINE"},
-      std::move(rows), style);
+  std::optional<std::int64_t>& expected = waiting.note.expected;
+  if (!note->placement && job.fields.time("StartTime") != 0) {
+    expected = job.fields.time("StartTime");
+    waiting.awaited = job.fields.get("SchedNodeList");
+  }
+  if (expected) expected = std::max<std::int64_t>(*expected, std::time(nullptr));
+  return waiting;
+} catch (const InputError&) {
+  // The plugin keeps nothing for a line that cannot be read. `explain` reports it.
+  return std::nullopt;
 }
 
-Json::Value waiting_json(std::span<const WaitingJob> waiting) {
-  const auto when = [](std::optional<std::int64_t> time) {
-    return time ? Json::Value(*time) : Json::Value();
-  };
-  Json::Value root;
-  Json::Value& jobs = root["jobs"] = Json::arrayValue;
-  for (const WaitingJob& each : waiting) {
-    Json::Value& entry = jobs.append(Json::objectValue);
-    entry["job"] = each.job.id;
-    entry["user"] = each.job.user;
-    entry["partition"] = each.job.fields.get("Partition");
-    entry["waits_for"] = json_list(expand_hostlist(each.awaited));
-    entry["holds"] = json_list(expand_hostlist(each.note.kept));
-    entry["idle_gpus"] = each.kept_gpus();
-    entry["since"] = when(each.note.since);
-    entry["expected"] = when(each.note.expected);
-    entry["deadline"] = when(each.note.deadline);
-  }
-  return root;
-}
-
-ExitStatus list_waiting(const WaitingOptions& options) {
-  const std::vector<WaitingJob> waiting = waiting_jobs(slurm_jobs(), std::time(nullptr));
-  fmt::print("{}", options.json ? to_json_text(waiting_json(waiting))
-                                : waiting_table(waiting, {.header = !options.no_header}));
+ExitStatus list_waiting(const ViewStyle& style) {
+  const std::vector<WaitingJob> waiting = waiting_jobs(slurm_jobs());
+  View view(style);
+  view.list("jobs", waiting, [](View& row, const WaitingJob& each) {
+    row.column("JOB", "job", each.job.id);
+    row.column("USER", "user", each.job.user);
+    row.column("PARTITION", "partition", each.job.fields.get("Partition"));
+    row.column("WAITS_FOR", "waits_for", Hosts{expand_hostlist(each.awaited)});
+    row.column("EXPECTED", "expected", Time{each.note.expected});
+    row.column("HOLDS", "holds", Hosts{expand_hostlist(each.note.kept)});
+    row.column("IDLE_GPUS", "idle_gpus", each.kept_gpus);
+    row.column("DEADLINE", "deadline", Time{each.note.deadline});
+    row.field("since", each.note.since);
+  });
+  if (waiting.empty()) view.say("No job is waiting for a better placement.");
+  view.print();
   return ExitStatus::Fine;
 }
 
 ExitStatus stop_waiting(const std::string& id) {
   const std::optional<SlurmJob> job = slurm_job(id);
   if (!job) throw InputError(fmt::format("Slurm knows no job {}; `squeue` lists them", id));
-  if (job->state != "PENDING") {
-    fmt::print("Job {} is {}, so it is not waiting.\n", id, printable(job->state));
+  const auto cannot = [&id](const std::string& cause) {
+    fmt::print("This cannot start job {}: {}.\n", id, printable(cause));
     return ExitStatus::Findings;
-  }
-  const std::optional<WaitingJob> waiting = as_waiting_job(*job, std::time(nullptr));
+  };
+  if (job->state != "PENDING") return cannot("it is " + job->state + ", so it is not waiting");
+  const std::optional<WaitingJob> waiting = as_waiting_job(*job);
+  const std::string pends = "pends with reason " + job->fields.get("Reason");
   const std::string own = job->fields.get("Switches");
   if (!waiting && !own.empty() && !own.starts_with(fmt::format("{}@", kAnySwitches))) {
-    fmt::print("This cannot start job {}: it has its own --switches, and pends with reason {}.\n",
-               id, printable(job->fields.get("Reason")));
-    return ExitStatus::Findings;
+    return cannot("it has its own --switches, and " + pends);
   }
   slurm_update({"JobId=" + id, fmt::format("Switches={}", kAnySwitches)});
-  if (waiting && waiting->note.why == "segment") {
-    fmt::print(
-        "This cannot start job {}: it waits for NVLink domains that hold its segments whole. "
-        "Submit "
-        "it again without segments.\n",
-        id);
-  } else if (!waiting || waiting->note.why == "lost") {
-    fmt::print(
-        "This cannot start job {}: it is not waiting for a better placement, but pends with reason "
-        "{}. When its turn comes, it takes the first placement that is free.\n",
-        id, printable(job->fields.get("Reason")));
-  } else {
-    fmt::print("Job {} now takes the first placement that is free.\n", id);
-    return ExitStatus::Fine;
+  if (!waiting || waiting->note.why == "lost") {
+    return cannot("it is not waiting for a better placement, but " + pends +
+                  ". When its turn comes, it takes the first placement that is free");
   }
-  return ExitStatus::Findings;
+  if (waiting->note.why == "segment") {
+    return cannot(
+        "it waits for NVLink domains that hold its segments whole. Submit it again without "
+        "segments");
+  }
+  fmt::print("Job {} now takes the first placement that is free.\n", id);
+  return ExitStatus::Fine;
 }
 
 }  // namespace
 
-void add_waiting_commands(Command& program) {
-  const auto options = std::make_shared<WaitingOptions>();
-  Command list = program.subcommand("waiting", "List the waiting jobs and the GPUs that they keep");
-  list.flag("--json", options->json, "Print JSON");
-  list.flag("-h,--noheader", options->no_header, "Print only the table's rows");
-  list.action([options] { return list_waiting(*options); });
+std::vector<WaitingJob> waiting_jobs(std::span<const SlurmJob> jobs) {
+  std::vector<WaitingJob> waiting;
+  for (const SlurmJob& job : jobs) {
+    if (auto each = as_waiting_job(job)) waiting.push_back(std::move(*each));
+  }
+  std::ranges::sort(waiting, {}, [](const WaitingJob& each) { return each.job.id; });
+  return waiting;
+}
 
-  const auto id = std::make_shared<std::string>();
+std::vector<WaitingJob> blockers_of(const SlurmJob& job, std::vector<WaitingJob> waiting) {
+  // Free GPUs would not start a job that has another reason, such as a dependency or a limit.
+  const std::string reason = job.fields.get("Reason");
+  const bool lacks_nodes = reason == "Resources" || reason == "Priority" || reason == "None" ||
+                           reason.starts_with("ReqNodeNotAvail") ||
+                           reason.starts_with("Nodes_required");
+  if (!lacks_nodes || waiting.empty()) return {};
+  const PendingRequest request{job.fields};
+  std::vector<SlurmNode> nodes = slurm_nodes();
+  std::erase_if(nodes, [&](const SlurmNode& node) { return !request.fits_on(node); });
+  if (!request.is_met_by(nodes)) return {};
+
+  std::map<std::string, std::uint32_t> kept;
+  for (const WaitingJob& each : waiting) {
+    for (const auto& [name, gpus] : each.kept) kept[name] += count_bits(gpus);
+  }
+  std::set<std::string> closed;
+  for (const SlurmNode& node : nodes) {
+    if (!kept.contains(node.name)) continue;
+    if (request.whole_nodes || node.free_gpus < request.gpus + kept[node.name])
+      closed.insert(node.name);
+  }
+  std::erase_if(nodes, [&](const SlurmNode& node) { return closed.contains(node.name); });
+  const bool needs_kept_gpus = !request.is_met_by(nodes);
+  std::erase_if(waiting, [&](const WaitingJob& each) {
+    const auto is_closed = [&](const auto& node) { return closed.contains(node.first); };
+    if (needs_kept_gpus) return std::ranges::none_of(each.kept, is_closed);
+    // Slurm's schedulers do not see a job that keeps GPUs, so no job is behind one.
+    return reason != "Priority" || !each.kept.empty() ||
+           !request.partitions.contains(each.job.fields.get("Partition"));
+  });
+  return waiting;
+}
+
+void add_waiting_commands(Command& program) {
+  Command list = program.subcommand("waiting", "List the waiting jobs and the GPUs that they keep");
+  ViewStyle& style = list.runs(list_waiting);
+  list.flag("--json", style.json, "Print JSON");
+  list.flag("-h,--noheader", style.no_header, "Print only the table's rows");
+
   Command start = program.subcommand("start", "Let a waiting job start on what is free now");
-  start.option("JOBID", *id, "Such as 12 or 12_3").required();
-  start.action([id] { return stop_waiting(*id); });
+  start.option("JOBID", start.runs(stop_waiting), "Such as 12 or 12_3").required();
 }
 
 }  // namespace railyard

@@ -6,10 +6,10 @@
 #include <map>
 
 #include "page_text.h"
+#include "report_text.h"
 #include "topo/base/bits.h"
 #include "topo/base/strings.h"
 #include "topo/json/json_stream.h"
-#include "topo/model/map_queries.h"
 
 namespace railyard {
 namespace {
@@ -92,8 +92,8 @@ std::string page_group(const RailMap& map, const Group& group) {
                      group.pod, group.island, leaves);
 }
 
-std::string page_finding(const RailMap& map, const Todo& todo) {
-  const Finding& finding = todo.fault.finding;
+std::string page_finding(const RailMap& map, const ListedFinding& listed) {
+  const Finding& finding = listed.finding;
   std::optional<GroupId> group;
   for (std::size_t i = 0; i < map.groups.size() && !finding.group.empty(); ++i) {
     if (map.groups[i].name == finding.group) group = static_cast<GroupId>(i);
@@ -105,24 +105,28 @@ std::string page_finding(const RailMap& map, const Todo& todo) {
   return fmt::format(
       R"({{"id":"{}","kind":"{}","severity":"{}","message":{},"node":{},"switch":{},"group":{},)"
       R"("peers":{},"cables":{},"cause":{},"nodeCount":{},"firstSeen":{},"silenced":{}}})",
-      todo.fault.id, to_string(finding.kind), to_string(facts_of(finding.kind).severity),
+      listed.id, to_string(finding.kind), to_string(facts_of(finding.kind).severity),
       page_string(finding.message), page_string(finding.node), page_string(finding.switch_name),
       position_or_null(group), page_list(finding.cables, peer), page_list(finding.cables, ends),
-      page_string(todo.cause), todo.nodes.size(), todo.fault.first_seen,
-      page_string(todo.silence ? todo.silence->remark.reason : ""));
+      page_string(listed.cause), listed.nodes.size(), listed.first_seen,
+      page_string(listed.silence ? listed.silence->remark.reason : ""));
 }
 
-std::string page_job(const DrawnJob& job) {
+std::string page_job(const MappedJob& mapped) {
+  const SlurmJob& job = mapped.job;
+  const std::vector<NodeId>& nodes = mapped.placement.nodes;
   const auto number = [](NodeId id) { return std::to_string(index_of(id)); };
-  return fmt::format(R"({{"title":{},"summary":{},"nodes":{},"rails":[{}]}})",
-                     page_string(job.title), page_string(job.summary), page_list(job.nodes, number),
-                     fmt::join(job.rails, ","));
+  return fmt::format(
+      R"({{"title":{},"summary":{},"nodes":{},"rails":[{}]}})",
+      page_string(job.id == 0 ? job.name : fmt::format("Job {}: {}", job.id, job.name)),
+      page_string(nodes.empty() ? "It has no node in this map." : cost_summary(mapped)),
+      page_list(nodes, number), fmt::join(mapped.rails, ","));
 }
 
-std::string page_data(const RailMap& map, std::span<const Todo> todos,
-                      std::span<const DrawnJob> jobs) {
+std::string page_data(const RailMap& map, std::span<const ListedFinding> findings,
+                      std::span<const MappedJob> jobs) {
   const auto name = [](const auto& item) { return page_string(item.name); };
-  const auto finding = [&map](const Todo& item) { return page_finding(map, item); };
+  const auto finding = [&map](const ListedFinding& item) { return page_finding(map, item); };
   const auto device = [](const Switch& item) {
     return fmt::format("[{},{}]", page_string(item.name), item.tier);
   };
@@ -138,20 +142,27 @@ std::string page_data(const RailMap& map, std::span<const Todo> todos,
       page_string(summary_of(map)), map.scanned_at, page_list(map.rails, name),
       page_list(map.switches, device),
       page_list(map.groups, [&](const Group& group) { return page_group(map, group); }),
-      page_list(map.domains, name), page_list(todos, finding), page_list(causes_of(todos), cause),
-      page_list(jobs, page_job), words.json(), nodes);
-}
-
-}  // namespace
-
-std::string to_html(const RailMap& map, std::span<const Todo> todos,
-                    std::span<const DrawnJob> jobs) {
-  return with_page_data(kPageText, page_data(map, todos, jobs));
+      page_list(map.domains, name), page_list(findings, finding),
+      page_list(causes_of(findings), cause), page_list(jobs, page_job), words.json(), nodes);
 }
 
 std::string with_page_data(std::string page, std::string_view json) {
   constexpr std::string_view kDataTag = R"(<script id="data" type="application/json">)";
   return page.insert(page.find(kDataTag) + kDataTag.size(), json);
+}
+
+}  // namespace
+
+std::string to_html(const RailMap& map, std::span<const ListedFinding> findings,
+                    std::span<const MappedJob> jobs) {
+  return with_page_data(kPageText, page_data(map, findings, jobs));
+}
+
+std::string report_page(std::string_view json) {
+  std::string data;
+  // In JSON a '<' stands only inside a string, where this keeps it from ending the script element.
+  for (const char c : json) data += c == '<' ? "\\u003c" : std::string(1, c);
+  return with_page_data(kReportText, data);
 }
 
 }  // namespace railyard

@@ -1,30 +1,19 @@
-// The rail map as one web page that needs no other file and no network.
+// Web pages that need no other file and no network.
 #pragma once
 
 #include <span>
 #include <string>
-#include <vector>
 
-#include "topo/history/todo.h"
-#include "topo/model/rail_map.h"
+#include "daemon/railyard/faults/findings.h"
+#include "daemon/railyard/views/activity.h"
 
 namespace railyard {
 
-/// A placement that the page can draw over the map.
-struct DrawnJob {
-  std::string title;
-  /// One line about its cost.
-  std::string summary;
-  std::vector<NodeId> nodes;
-  /// The rails in use on each of `nodes`.
-  std::vector<RailMask> rails;
-};
+/// `findings` are the map's. The first of `jobs` is drawn over the map when the page opens.
+std::string to_html(const RailMap& map, std::span<const ListedFinding> findings,
+                    std::span<const MappedJob> jobs = {});
 
-/// `todos` are the map's findings. The first of `jobs` is drawn when the page opens.
-std::string to_html(const RailMap& map, std::span<const Todo> todos,
-                    std::span<const DrawnJob> jobs = {});
-
-/// A page with its data, which must be JSON without a '<'.
-std::string with_page_data(std::string page, std::string_view json);
+/// Plots of what `railyard report --json` prints.
+std::string report_page(std::string_view json);
 
 }  // namespace railyard

@@ -1,22 +1,14 @@
-#include "daemon/railyard/site/doctor.h"
-
-#include <fmt/core.h>
-#include <unistd.h>
-
-#include <algorithm>
+// `railyard doctor`: it gathers the evidence, and then each check concludes from that alone.
 #include <ctime>
-#include <set>
 #include <system_error>
 
-#include "daemon/railyard/site/deadline.h"
-#include "topo/base/file.h"
-#include "topo/base/hostlist.h"
+#include "daemon/railyard/commands.h"
+#include "daemon/railyard/site/site.h"
 #include "topo/base/strings.h"
+#include "topo/json/view.h"
 #include "topo/model/map_queries.h"
-#include "topo/slurm/client.h"
 #include "topo/slurm/site_records.h"
 #include "topo/slurm/trusted_files.h"
-#include "topo/source/lldp/table.h"
 #include "topo/store/map_json.h"
 
 namespace railyard {
@@ -33,21 +25,10 @@ void observe(Observed<Value>& observed, Look look) {
 
 RunningSlurm ask_slurm() {
   if (!slurm_is_up()) throw std::runtime_error("no controller answers `scontrol ping`");
-  const SlurmFields config = slurm_config();
-  RunningSlurm slurm{config.get("SLURM_VERSION"), config.get("PluginDir"),
-                     config.get("TopologyPlugin"), config.time("BOOT_TIME")};
-  for (const SlurmNode& node : slurm_nodes()) {
-    slurm.nodes.push_back(node.name);
-    if (node.gpus > 0) slurm.gpu_nodes.push_back(node.name);
-  }
-  slurm.shows_rail_rows = slurm_prints({"scontrol", "show", "topology"}, " Health=");
-  slurm.offers_rails_option = slurm_prints({"sbatch", "--help"}, "--rails=");
-  if (const std::string type = config.get("SchedulerType"); type != "sched/backfill") {
-    slurm.no_backfill = "SchedulerType=" + type;
-  } else if (config.get("SchedulerParameters").find("bf_interval=-1") != std::string::npos) {
-    slurm.no_backfill = "bf_interval=-1";
-  }
-  return slurm;
+  return {.config = slurm_config(),
+          .nodes = slurm_nodes(),
+          .shows_rail_rows = slurm_prints({"scontrol", "show", "topology"}, " Health="),
+          .offers_rails_option = slurm_prints({"sbatch", "--help"}, "--rails=")};
 }
 
 std::optional<ControllerStatus> read_controller_status(const std::string& folder) {
@@ -68,31 +49,19 @@ std::vector<SavedTable> read_saved_tables(const std::string& folder) {
   return tables;
 }
 
-}  // namespace
-
 Evidence gather_evidence(SiteFiles site) {
   Evidence evidence{std::time(nullptr), std::move(site)};
-  // Each look may go on in a thread of its own, so it captures by value. A place that hangs is
-  // tried only once.
-  std::set<std::string> hanging;
-  const auto read = [&hanging](auto& observed, const std::string& place, auto look) {
-    observe(observed, [&] {
-      try {
-        if (hanging.contains(place)) throw Hang(place);
-        return unless_it_hangs(place, look);
-      } catch (const Hang&) {
-        hanging.insert(place);
-        throw;
-      }
-    });
+  // Each look may go on in a thread of its own, so it captures by value.
+  const auto read = [&evidence](auto& observed, const std::string& place, auto look) {
+    observe(observed, [&] { return unless_it_hangs(place, evidence.site.hanging, look); });
   };
   observe(evidence.slurm, ask_slurm);
   const std::string& path = evidence.site.railyard.path;
   read(evidence.config, path, [path] { return load_config(path); });
   if (const auto& config = evidence.config.value) {
     observe(evidence.prologs, [&] {
-      const SlurmFields running = evidence.slurm.value ? slurm_config() : SlurmFields{};
-      return doubt_prologs(evidence.site.slurm, *config, running);
+      return doubt_prologs(evidence.site.slurm, *config,
+                           evidence.slurm.value ? evidence.slurm.value->config : SlurmFields{});
     });
     const std::string& folder = config->state_dir;
     read(evidence.map_written_at, folder,
@@ -124,17 +93,9 @@ Evidence gather_evidence(SiteFiles site) {
   return evidence;
 }
 
-namespace {
-
-struct Conclusion {
-  Outcome outcome;
-  std::string message;
-  std::string fix;
-};
-
-const Conclusion kNeedsConfig{Outcome::Unknown, "needs a readable railyard.conf"};
-const Conclusion kNeedsMap{Outcome::Unknown, "needs a map"};
-const Conclusion kNeedsSlurm{Outcome::Unknown, "needs a running controller"};
+const Diagnosis kNeedsConfig{Outcome::Unknown, "needs a readable railyard.conf"};
+const Diagnosis kNeedsMap{Outcome::Unknown, "needs a map"};
+const Diagnosis kNeedsSlurm{Outcome::Unknown, "needs a running controller"};
 
 std::string list_of_hosts(std::vector<std::string> names) {
   std::sort(names.begin(), names.end(), natural_less);
@@ -149,7 +110,11 @@ std::string age_in_words(std::int64_t seconds) {
   return hours < 72 ? fmt::format("{} h", hours) : fmt::format("{} days", hours / 24);
 }
 
-Conclusion check_config(const Evidence& seen) {
+std::string slurm_version(const Evidence& seen) {
+  return seen.slurm.value->config.get("SLURM_VERSION");
+}
+
+Diagnosis check_config(const Evidence& seen) {
   if (!seen.config.value) return {Outcome::Failed, seen.config.problem, "Correct that line."};
   if (const std::vector<std::string>& errors = seen.config.value->errors; !errors.empty()) {
     return {Outcome::Failed, errors.front(), "Correct that line. The rest of the file is in use."};
@@ -159,31 +124,31 @@ Conclusion check_config(const Evidence& seen) {
                            : "there is no " + seen.site.railyard.path + ", so the defaults hold"};
 }
 
-Conclusion check_slurm_files(const Evidence& seen) {
+Diagnosis check_slurm_files(const Evidence& seen) {
   const std::vector<Edit> edits = needed_edits(seen.site);
   if (edits.empty()) return {Outcome::Ok, "slurm.conf and plugstack.conf have Railyard's lines"};
   return {Outcome::Failed, fmt::format("{} lacks '{}'", edits[0].file, edits[0].text),
           "Run `railyard setup` for every line to change."};
 }
 
-Conclusion check_controller(const Evidence& seen) {
-  if (seen.slurm.value) return {Outcome::Ok, "Slurm " + seen.slurm.value->version + " answers"};
+Diagnosis check_controller(const Evidence& seen) {
+  if (seen.slurm.value) return {Outcome::Ok, "Slurm " + slurm_version(seen) + " answers"};
   return {Outcome::Failed, seen.slurm.problem, "Start slurmctld, or read its log."};
 }
 
-std::string how_to_load_plugins(const Evidence& seen, const RunningSlurm& slurm) {
-  const std::string first(slurm.plugin_dir.substr(0, slurm.plugin_dir.find(':')));
-  if (!same_path(first, seen.site.controller_plugin_dir())) {
+std::string how_to_load_plugins(const Evidence& seen) {
+  const std::string folders = seen.slurm.value->config.get("PluginDir");
+  if (!same_path(folders.substr(0, folders.find(':')), seen.site.controller_plugin_dir())) {
     return "The running controller's PluginDir does not start with Railyard's folder. Follow "
            "`railyard setup`, then restart slurmctld.";
   }
   return fmt::format(
       "Install railyard-slurmctld built for Slurm {} exactly, then restart slurmctld. Slurm skips "
       "a plugin that was built for another version.",
-      slurm.version);
+      slurm_version(seen));
 }
 
-Conclusion check_select_plugin(const Evidence& seen) {
+Diagnosis check_select_plugin(const Evidence& seen) {
   if (!seen.crash.empty()) {
     return {Outcome::Failed, seen.crash + ", so placement is stock",
             fmt::format("Report it with slurmctld's log and core file. To turn Railyard on again, "
@@ -196,9 +161,9 @@ Conclusion check_select_plugin(const Evidence& seen) {
             "Run this on the controller, as root or SlurmUser."};
   }
   const auto& status = seen.controller.value;
-  if (!status || status->loaded_at < seen.slurm.value->boot_time) {
+  if (!status || status->loaded_at < seen.slurm.value->config.time("BOOT_TIME")) {
     return {Outcome::Failed, "slurmctld runs without it, so placement is stock",
-            how_to_load_plugins(seen, *seen.slurm.value)};
+            how_to_load_plugins(seen)};
   }
   if (!status->config_problem.empty()) {
     return {Outcome::Failed, "loaded, but it refused its settings: " + status->config_problem,
@@ -222,12 +187,15 @@ Conclusion check_select_plugin(const Evidence& seen) {
                            : "loaded, and placing jobs"};
 }
 
-Conclusion check_waiting(const Evidence& seen) {
+Diagnosis check_waiting(const Evidence& seen) {
   if (!seen.config.value) return kNeedsConfig;
   if (!seen.slurm.value) return kNeedsSlurm;
-  const std::string& cause = seen.slurm.value->no_backfill;
   if (seen.config.value->place.max_wait == 0) return {Outcome::Ok, "it is off, with MaxWait=0"};
-  if (cause.empty()) {
+  const SlurmFields& slurm = seen.slurm.value->config;
+  const std::string type = slurm.get("SchedulerType");
+  const std::string cause = type == "sched/backfill" ? "bf_interval=-1" : "SchedulerType=" + type;
+  if (type == "sched/backfill" &&
+      slurm.get("SchedulerParameters").find(cause) == std::string::npos) {
     return {Outcome::Ok, "backfill runs, so jobs may wait, except those under a shared quota"};
   }
   return {Outcome::Warning,
@@ -237,7 +205,7 @@ Conclusion check_waiting(const Evidence& seen) {
           "Use sched/backfill, or set MaxWait=0 to say that this is intended."};
 }
 
-Conclusion check_topology_plugin(const Evidence& seen) {
+Diagnosis check_topology_plugin(const Evidence& seen) {
   if (!seen.slurm.value) return kNeedsSlurm;
   if (seen.slurm.value->shows_rail_rows) return {Outcome::Ok, "scontrol shows the rails"};
   if (!seen.map.value) return kNeedsMap;
@@ -247,25 +215,24 @@ Conclusion check_topology_plugin(const Evidence& seen) {
   if (seen.site.has_topology_yaml) {
     return {Outcome::Unknown, "scontrol shows no rails, which it does only for a tree"};
   }
-  if (seen.slurm.value->topology_plugin != "topology/tree") {
+  if (seen.slurm.value->config.get("TopologyPlugin") != "topology/tree") {
     return {Outcome::Warning, "scontrol shows rails only under topology/tree",
             uses_tree(seen.site) ? "Use `railyard show`, or follow `railyard setup`."
                                  : "Use `railyard show`."};
   }
-  return {Outcome::Failed, "`scontrol show topology` has no rail rows",
-          how_to_load_plugins(seen, *seen.slurm.value)};
+  return {Outcome::Failed, "`scontrol show topology` has no rail rows", how_to_load_plugins(seen)};
 }
 
-Conclusion check_spank_plugin(const Evidence& seen) {
+Diagnosis check_spank_plugin(const Evidence& seen) {
   if (!seen.slurm.value) return kNeedsSlurm;
   if (seen.slurm.value->offers_rails_option) return {Outcome::Ok, "sbatch here has --rails"};
   return {Outcome::Warning, "sbatch on this host lacks --rails, and tasks here get no hints",
           fmt::format("On compute and login nodes, install railyard-node built for Slurm {} and "
                       "name it in {}.",
-                      seen.slurm.value->version, seen.site.plugstack.path)};
+                      slurm_version(seen), seen.site.plugstack.path)};
 }
 
-Conclusion check_map(const Evidence& seen) {
+Diagnosis check_map(const Evidence& seen) {
   if (!seen.config.value) return kNeedsConfig;
   if (!seen.map.value) {
     return {Outcome::Failed, seen.map.problem,
@@ -276,7 +243,7 @@ Conclusion check_map(const Evidence& seen) {
                                    map.groups.size(), map.rails.size())};
 }
 
-Conclusion check_freshness(const Evidence& seen) {
+Diagnosis check_freshness(const Evidence& seen) {
   if (!seen.map.value) return kNeedsMap;
   const std::string fix = "See `systemctl status railyardd` and its log.";
   if (!seen.daemon.problem.empty()) return {Outcome::Failed, seen.daemon.problem, fix};
@@ -324,7 +291,7 @@ std::vector<std::string> misfiled_nodes(const RailMap& map,
   return misfiled;
 }
 
-Conclusion check_topology_conf(const Evidence& seen) {
+Diagnosis check_topology_conf(const Evidence& seen) {
   if (!seen.map.value || !seen.config.value) return kNeedsMap;
   if (seen.site.has_topology_yaml) {
     return {Outcome::Unknown, "Slurm obeys topology.yaml, which is not compared with the map"};
@@ -360,7 +327,7 @@ std::vector<std::vector<std::string>> slurm_islands(const SiteFiles& site) {
   return topology_trees(site.topology);
 }
 
-Conclusion check_islands(const Evidence& seen) {
+Diagnosis check_islands(const Evidence& seen) {
   if (!seen.map.value || !seen.config.value) return kNeedsMap;
   const RailMap& map = *seen.map.value;
   if (map.fabrics.size() == 1) return {Outcome::Ok, "the map has one fabric"};
@@ -384,19 +351,23 @@ Conclusion check_islands(const Evidence& seen) {
   return {Outcome::Ok, "Slurm's topology keeps the map's fabrics apart"};
 }
 
-Conclusion check_nodes(const Evidence& seen) {
+Diagnosis check_nodes(const Evidence& seen) {
   if (!seen.map.value) return kNeedsMap;
   if (!seen.slurm.value) return kNeedsSlurm;
   const NodeIndex mapped(*seen.map.value);
-  std::vector<std::string> unmapped = seen.slurm.value->gpu_nodes;
-  std::erase_if(unmapped, [&](const std::string& name) { return mapped.find(name).has_value(); });
+  std::vector<std::string> names;
+  std::vector<std::string> unmapped;
+  for (const SlurmNode& node : seen.slurm.value->nodes) {
+    names.push_back(node.name);
+    if (node.gpus > 0 && !mapped.find(node.name)) unmapped.push_back(node.name);
+  }
   if (!unmapped.empty()) {
     return {
         Outcome::Failed, "the map lacks the GPU nodes " + list_of_hosts(unmapped),
         "`railyard check` says whether they are uncabled or unnamed. Until then they are placed "
         "as stock Slurm would."};
   }
-  const NodeIndex known(seen.slurm.value->nodes);
+  const NodeIndex known(names);
   std::vector<std::string> foreign;
   for (const Node& node : seen.map.value->nodes) {
     if (!known.find(node.name)) foreign.push_back(node.name);
@@ -406,7 +377,7 @@ Conclusion check_nodes(const Evidence& seen) {
           "Add them to slurm.conf, or let railyardd scan while Slurm is up."};
 }
 
-Conclusion check_inventories(const Evidence& seen) {
+Diagnosis check_inventories(const Evidence& seen) {
   if (!seen.map.value) return kNeedsMap;
   std::vector<std::string> lacking;
   for (const Node& node : seen.map.value->nodes) {
@@ -417,7 +388,7 @@ Conclusion check_inventories(const Evidence& seen) {
           "Install railyard on those nodes; railyardd then collects their inventories."};
 }
 
-Conclusion check_lldp_tables(const Evidence& seen) {
+Diagnosis check_lldp_tables(const Evidence& seen) {
   // Cables between switches fail seldom, but a table this old is no longer being saved.
   constexpr std::int64_t kOldTableSeconds = 7L * 24 * 3600;
   if (!seen.config.value) return kNeedsConfig;
@@ -443,15 +414,14 @@ Conclusion check_lldp_tables(const Evidence& seen) {
           "Save the switches' tables again, for example from a daily timer."};
 }
 
-Conclusion check_fabric(const Evidence& seen) {
+Diagnosis check_fabric(const Evidence& seen) {
   if (!seen.map.value) return kNeedsMap;
   const std::size_t count = seen.map.value->findings.size();
   if (count == 0) return {Outcome::Ok, "no findings"};
-  return {Outcome::Warning, fmt::format("{} finding{}", count, count == 1 ? "" : "s"),
-          "`railyard check` gives each repair."};
+  return {Outcome::Warning, count_of(count, "finding"), "`railyard check` gives each repair."};
 }
 
-Conclusion check_prolog(const Evidence& seen) {
+Diagnosis check_prolog(const Evidence& seen) {
   if (!seen.config.value) return kNeedsConfig;
   if (!seen.prologs.value) return {Outcome::Unknown, seen.prologs.problem};
   const PrologDoubts& doubts = *seen.prologs.value;
@@ -464,7 +434,7 @@ Conclusion check_prolog(const Evidence& seen) {
                       kPrologGuard)};
 }
 
-Conclusion check_permissions(const Evidence& seen) {
+Diagnosis check_permissions(const Evidence& seen) {
   if (!seen.config.value) return kNeedsConfig;
   if (seen.trusted.value) {
     return {Outcome::Ok, "no other user can write railyard.conf, its programs or StateDir"};
@@ -472,7 +442,7 @@ Conclusion check_permissions(const Evidence& seen) {
   return {Outcome::Failed, seen.trusted.problem, "Do that, then restart railyardd."};
 }
 
-Conclusion check_marks(const Evidence& seen) {
+Diagnosis check_marks(const Evidence& seen) {
   if (!seen.config.value) return kNeedsConfig;
   if (seen.marks.value) return {Outcome::Ok, "every copy in sight can be read"};
   return {Outcome::Failed, seen.marks.problem,
@@ -480,10 +450,32 @@ Conclusion check_marks(const Evidence& seen) {
           "that they read."};
 }
 
+struct DoctorOptions : SiteOptions {
+  ViewStyle style;
+};
+
+ExitStatus run_doctor(const DoctorOptions& options) {
+  const std::vector<Diagnosis> diagnoses = diagnose(gather_evidence(read_site_files(options)));
+  View view(options.style);
+  view.list("checks", diagnoses, [](View& row, const Diagnosis& found) {
+    constexpr const char* kOutcomeWords[] = {"ok", "warning", "failed", "unknown"};
+    const char* outcome = kOutcomeWords[index_of(found.outcome)];
+    row.say("{:8} {:16} {}", outcome, found.check, found.message);
+    if (!found.fix.empty()) row.say("{:25} {}", "", found.fix);
+    row.field("outcome", outcome);
+    row.field("check", found.check);
+    row.field("message", found.message);
+    row.sparse("fix", found.fix, "");
+  });
+  view.print();
+  const bool failed = std::ranges::count(diagnoses, Outcome::Failed, &Diagnosis::outcome) > 0;
+  return failed ? ExitStatus::Findings : ExitStatus::Fine;
+}
+
 }  // namespace
 
 std::vector<Diagnosis> diagnose(const Evidence& evidence) {
-  const std::pair<const char*, Conclusion (*)(const Evidence&)> checks[] = {
+  const std::pair<const char*, Diagnosis (*)(const Evidence&)> checks[] = {
       {"config", check_config},
       {"slurm_files", check_slurm_files},
       {"controller", check_controller},
@@ -504,11 +496,15 @@ std::vector<Diagnosis> diagnose(const Evidence& evidence) {
       {"marks", check_marks},
   };
   std::vector<Diagnosis> diagnoses;
-  for (const auto& [name, check] : checks) {
-    Conclusion found = check(evidence);
-    diagnoses.push_back({name, found.outcome, std::move(found.message), std::move(found.fix)});
-  }
+  for (const auto& [name, check] : checks) diagnoses.emplace_back(check(evidence)).check = name;
   return diagnoses;
+}
+
+void add_doctor_command(Command& program) {
+  Command command = program.subcommand("doctor", "Check the installation and say what fixes it");
+  DoctorOptions& options = command.runs(run_doctor);
+  options.add_to(command);
+  command.flag("--json", options.style.json, "Print JSON");
 }
 
 }  // namespace railyard

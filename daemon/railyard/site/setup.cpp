@@ -1,20 +1,13 @@
-#include "daemon/railyard/site/setup.h"
-
-#include <fmt/core.h>
+// `railyard setup`: reading a site's files, and the steps that remain before Railyard runs there.
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <filesystem>
-#include <set>
 
-#include "daemon/railyard/site/deadline.h"
-#include "topo/base/error.h"
-#include "topo/base/hostlist.h"
+#include "daemon/railyard/commands.h"
+#include "daemon/railyard/site/site.h"
 #include "topo/base/strings.h"
-#include "topo/config/config.h"
-#include "topo/slurm/client.h"
-#include "topo/slurm/prolog.h"
 
 namespace railyard {
 namespace {
@@ -45,7 +38,13 @@ std::string default_plugin_dir() {
 
 }  // namespace
 
-SiteFiles read_site_files(const std::string& slurm_conf) {
+void SiteOptions::add_to(Command& command) {
+  command.option("--slurm-conf FILE", slurm_conf, "By default $SLURM_CONF, or /etc/slurm's");
+}
+
+SiteFiles read_site_files(const SiteOptions& options) {
+  const std::string& slurm_conf = options.slurm_conf;
+  setenv("SLURM_CONF", slurm_conf.c_str(), 1);
   SiteFiles site;
   site.slurm = read_slurm_conf(std::filesystem::absolute(slurm_conf));
   if (site.slurm.find("SlurmctldHost") == nullptr && site.slurm.find("ControlMachine") == nullptr) {
@@ -66,18 +65,15 @@ SiteFiles read_site_files(const std::string& slurm_conf) {
   site.railyard.path = config_path_beside(site.slurm.path);
   try {
     const std::string path = site.railyard.path;
-    site.has_railyard_conf = unless_it_hangs(path, [path] { return file_is_there(path); });
-    site.railyard = unless_it_hangs(path, [path] { return read_if_there(path); });
+    site.has_railyard_conf =
+        unless_it_hangs(path, site.hanging, [path] { return file_is_there(path); });
+    site.railyard = unless_it_hangs(path, site.hanging, [path] { return read_if_there(path); });
   } catch (const InputError&) {
     // load_config reports it.
   }
   const auto program = std::filesystem::read_symlink("/proc/self/exe");
   site.library_dir = program.parent_path().parent_path() / "lib/railyard";
   return site;
-}
-
-bool has_our_plugin_dir(const SiteFiles& site) {
-  return !site.plugin_dirs.empty() && same_path(site.plugin_dirs[0], site.controller_plugin_dir());
 }
 
 bool same_path(const std::string& a, const std::string& b) {
@@ -127,6 +123,26 @@ bool names_a_consumable_unit(const std::string& parameters) {
         word.starts_with("cr_cpu") || word.starts_with("cr_core") || word.starts_with("cr_socket");
     return unit && word != "cr_core_default_dist_block";
   });
+}
+
+/// Such as "linear" or "cons_tres". Empty where slurm.conf names none and Slurm's default cannot be
+/// told.
+std::string select_type(const SiteFiles& site) {
+  if (std::string named = plugin_named(site.slurm, "SelectType"); !named.empty()) return named;
+  const std::string parameters = to_lower(site.slurm.value("SelectTypeParameters"));
+  if (names_a_consumable_unit(parameters)) return "cons_tres";
+  // Slurm 23.11 dropped cons_res, and made cons_tres the default in the place of linear.
+  const auto has = [&site](const char* plugin) {
+    return std::ranges::any_of(site.plugin_dirs, [&](const std::string& folder) {
+      return file_is_there(fmt::format("{}/select_{}.so", folder, plugin));
+    });
+  };
+  if (has("cons_res") || parameters == "cr_memory") return "linear";
+  return has("linear") ? "cons_tres" : "";
+}
+
+bool has_our_plugin_dir(const SiteFiles& site) {
+  return !site.plugin_dirs.empty() && same_path(site.plugin_dirs[0], site.controller_plugin_dir());
 }
 
 void edit_plugin_dir(const SiteFiles& site, ConfEditor& editor) {
@@ -235,42 +251,15 @@ std::optional<Edit> plugstack_edit(const SiteFiles& site) {
       "On every compute and login node. Under 'required', a missing plugin would stop slurmd.";
   const SlurmConfLine* line = our_plugstack_line(site);
   if (line == nullptr) {
-    return Edit{site.plugstack.path, std::nullopt, "optional " + site.spank_plugin(), reason};
+    return Edit{site.plugstack.path, std::nullopt,
+                "optional " + site.library_dir + "/spank_railyard.so", reason};
   }
   if (line->text.starts_with("optional")) return std::nullopt;
   return Edit{line->file, *line, "optional" + line->text.substr(line->text.find_first_of(" \t")),
               reason};
 }
 
-// Those that are below no other.
-std::size_t count_top_switches(const SlurmConf& topology) {
-  std::set<std::string> tops;
-  NameBudget budget;
-  const auto names = [&budget](const SlurmConfLine& line, std::string_view key) {
-    return hosts_on_line(line, line.value(key).value_or(""), &budget);
-  };
-  for (const SlurmConfLine& line : topology.lines) {
-    for (const std::string& name : names(line, "SwitchName")) tops.insert(name);
-  }
-  for (const SlurmConfLine& line : topology.lines) {
-    for (const std::string& name : names(line, "Switches")) tops.erase(name);
-  }
-  return tops.size();
-}
-
-}  // namespace
-
-std::vector<Edit> needed_edits(const SiteFiles& site) {
-  ConfEditor editor(site.slurm);
-  edit_plugin_dir(site, editor);
-  edit_select_type(site, editor);
-  edit_topology_plugin(site, editor);
-  std::vector<Edit> edits = std::move(editor).edits();
-  if (const std::optional<Edit> edit = plugstack_edit(site)) edits.push_back(*edit);
-  for (Edit& edit : edits) edit.text = as_slurm_conf_text(edit.text);
-  return edits;
-}
-
+/// It keeps an installation from starting in any mode but shadow.
 std::optional<Edit> shadow_mode_edit(const SiteFiles& site) {
   const SlurmConfLine* line = site.railyard.find("Mode");
   const bool is_installed = has_our_plugin_dir(site) && select_type(site) == "cons_tres" &&
@@ -285,18 +274,17 @@ std::optional<Edit> shadow_mode_edit(const SiteFiles& site) {
               "you like them; that needs no restart."};
 }
 
-std::string select_type(const SiteFiles& site) {
-  if (std::string named = plugin_named(site.slurm, "SelectType"); !named.empty()) return named;
-  const std::string parameters = to_lower(site.slurm.value("SelectTypeParameters"));
-  if (names_a_consumable_unit(parameters)) return "cons_tres";
-  // Slurm 23.11 dropped cons_res, and made cons_tres the default in the place of linear.
-  const auto has = [&site](const char* plugin) {
-    return std::ranges::any_of(site.plugin_dirs, [&](const std::string& folder) {
-      return access(fmt::format("{}/select_{}.so", folder, plugin).c_str(), F_OK) == 0;
-    });
-  };
-  if (has("cons_res") || parameters == "cr_memory") return "linear";
-  return has("linear") ? "cons_tres" : "";
+}  // namespace
+
+std::vector<Edit> needed_edits(const SiteFiles& site) {
+  ConfEditor editor(site.slurm);
+  edit_plugin_dir(site, editor);
+  edit_select_type(site, editor);
+  edit_topology_plugin(site, editor);
+  std::vector<Edit> edits = std::move(editor).edits();
+  if (const std::optional<Edit> edit = plugstack_edit(site)) edits.push_back(*edit);
+  for (Edit& edit : edits) edit.text = as_slurm_conf_text(edit.text);
+  return edits;
 }
 
 std::string topology_type(const SiteFiles& site) {
@@ -314,7 +302,7 @@ bool uses_tree(const SiteFiles& site) {
 }
 
 std::string topology_command(const SiteFiles& site, const std::string& map_path) {
-  const bool is_split = topology_type(site) == "tree" && count_top_switches(site.topology) > 1;
+  const bool is_split = topology_type(site) == "tree" && topology_trees(site.topology).size() > 1;
   const std::string nodes =
       site.nodes.empty() ? "" : " --nodes " + single_quoted(compress_hostlist(site.nodes));
   const std::string file = site.topology.path;
@@ -362,14 +350,6 @@ void add_prolog_step(const SiteFiles& site, const Config& config, std::vector<st
       "railyard.conf has PrologIsSafe=yes."));
 }
 
-std::string numbered_steps(const std::vector<std::string>& steps) {
-  std::string text;
-  for (std::size_t step = 0; step < steps.size(); ++step) {
-    text += fmt::format("{}{}. {}\n", step > 0 ? "\n" : "", step + 1, steps[step]);
-  }
-  return text;
-}
-
 void require_supported_select_type(const SiteFiles& site) {
   const std::string type = select_type(site);
   if (type.empty() || type == "cons_tres" || type == "cons_res" || type == "linear") return;
@@ -378,9 +358,7 @@ void require_supported_select_type(const SiteFiles& site) {
       site.slurm.find("SelectType")->place(), printable(type)));
 }
 
-}  // namespace
-
-std::string setup_instructions(const SiteFiles& site) {
+std::vector<std::string> setup_steps(const SiteFiles& site) {
   require_supported_select_type(site);
   const Config config = load_config(site.railyard.path);
   const std::vector<Edit> edits = needed_edits(site);
@@ -389,10 +367,7 @@ std::string setup_instructions(const SiteFiles& site) {
   add_prolog_step(site, config, steps);
   const bool needs_tree =
       uses_tree(site) && (topology_type(site) != "tree" || site.topology.lines.empty());
-  if (edits.empty() && !needs_tree) {
-    if (!steps.empty()) return numbered_steps(steps);
-    return "Slurm's files need no change. `railyard doctor` checks the rest.\n";
-  }
+  if (edits.empty() && !needs_tree) return steps;
   if (needs_tree) {
     steps.push_back(setup_step(
         "Start railyardd. Once it has published a map, run",
@@ -423,7 +398,24 @@ std::string setup_instructions(const SiteFiles& site) {
                              : ""));
   steps.push_back(fmt::format("Restart slurmctld, then each slurmd{}. Then run `railyard doctor`.",
                               loses_jobs ? "" : "; running jobs go on"));
-  return numbered_steps(steps);
+  return steps;
+}
+
+ExitStatus run_setup(const SiteOptions& options) {
+  const std::vector<std::string> steps = setup_steps(read_site_files(options));
+  if (steps.empty())
+    fmt::print("Slurm's files need no change. `railyard doctor` checks the rest.\n");
+  for (std::size_t step = 0; step < steps.size(); ++step) {
+    fmt::print("{}{}. {}\n", step > 0 ? "\n" : "", step + 1, steps[step]);
+  }
+  return ExitStatus::Fine;
+}
+
+}  // namespace
+
+void add_setup_command(Command& program) {
+  Command command = program.subcommand("setup", "Print the lines that Slurm's files still need");
+  command.runs(run_setup).add_to(command);
 }
 
 }  // namespace railyard

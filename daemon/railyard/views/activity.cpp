@@ -3,27 +3,26 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <ctime>
 
-#include "daemon/railyard/jobs/waiting_jobs.h"
+#include "daemon/common/command.h"
+#include "daemon/railyard/jobs/waiting.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
-#include "topo/model/map_queries.h"
 
 namespace railyard {
-namespace {
 
-std::optional<Activity> join_activity(const RailMap& map) {
+std::optional<Activity> ask_activity(const RailMap& map) try {
+  if (!slurm_is_up()) return std::nullopt;
   const NodeIndex index(map);
   Activity activity(map.nodes.size());
   bool any = false;
   for (const SlurmNode& node : slurm_nodes()) {
     const std::optional<NodeId> id = index.find(node.name);
-    if (id)
-      activity[index_of(*id)] = {node.state, node.idle, node.schedulable,
-                                 node.fields.get("Partitions")};
-    any = any || id;
+    if (!id) continue;
+    activity[index_of(*id)] = {node.state, node.idle, node.schedulable,
+                               node.fields.get("Partitions")};
+    any = true;
   }
   if (!any) return std::nullopt;
   std::vector<SlurmJob> jobs = slurm_jobs();
@@ -36,7 +35,7 @@ std::optional<Activity> join_activity(const RailMap& map) {
       if (id && job.state == "RUNNING") activity[index_of(*id)].jobs.push_back(job.id);
     }
   }
-  for (const WaitingJob& waiting : waiting_jobs(jobs, std::time(nullptr))) {
+  for (const WaitingJob& waiting : waiting_jobs(jobs)) {
     for (const auto& [name, gpus] : waiting.kept) {
       const std::optional<NodeId> id = index.find(name);
       if (!id) continue;
@@ -46,18 +45,16 @@ std::optional<Activity> join_activity(const RailMap& map) {
     }
   }
   return activity;
+} catch (const std::runtime_error& error) {
+  print_warning(fmt::format("free nodes and jobs are left out: {}", error.what()));
+  return std::nullopt;
 }
 
-}  // namespace
-
-std::optional<Activity> ask_activity(const RailMap& map) {
-  if (!slurm_is_up()) return std::nullopt;
-  try {
-    return join_activity(map);
-  } catch (const std::runtime_error& error) {
-    fmt::print(stderr, "railyard: free nodes and jobs are left out: {}\n", error.what());
-    return std::nullopt;
-  }
+std::vector<SlurmJob> jobs_in_controller() try {
+  return slurm_is_up() ? slurm_jobs() : std::vector<SlurmJob>();
+} catch (const std::runtime_error& error) {
+  print_warning(fmt::format("running jobs are left out: {}", error.what()));
+  return {};
 }
 
 RunningTraffic ask_traffic(Placer& placer) {
@@ -80,38 +77,42 @@ RunningTraffic ask_traffic(Placer& placer) {
   return traffic;
 }
 
-JobMapper::JobMapper(const RailMap& map, const std::vector<SlurmNode>& nodes)
-    : index_(map), placer_(map), states_(map.nodes.size()) {
-  for (const SlurmNode& node : nodes) {
-    if (const auto id = index_.find(node.name)) {
-      states_[index_of(*id)].gpu_count = std::min<std::size_t>(node.gpus, kMaxGpusPerNode);
+std::vector<MappedJob> map_jobs(const RailMap& map, std::vector<SlurmJob> jobs) {
+  if (jobs.empty()) return {};
+  const NodeIndex index(map);
+  std::vector<NodeState> states(map.nodes.size());
+  if (std::ranges::any_of(jobs, [](const SlurmJob& job) { return job.id != 0; })) {
+    for (const SlurmNode& node : slurm_nodes()) {
+      const std::optional<NodeId> id = index.find(node.name);
+      if (id) states[index_of(*id)].gpu_count = std::min<std::size_t>(node.gpus, kMaxGpusPerNode);
     }
   }
-}
-
-MappedJob JobMapper::map_job(SlurmJob job) {
-  MappedJob mapped{std::move(job)};
-  Placement& placement = mapped.placement;
-  std::vector<bool> taken(states_.size());
-  for (const SlurmJobNode& node : mapped.job.nodes) {
-    const std::optional<NodeId> id = index_.find(node.name);
-    if (!id || taken[index_of(*id)]) {
-      mapped.unmapped.push_back(node.name);
-      continue;
+  Placer placer(map);
+  std::vector<MappedJob> all;
+  for (SlurmJob& job : jobs) {
+    MappedJob& mapped = all.emplace_back(MappedJob{std::move(job)});
+    Placement& placement = mapped.placement;
+    std::vector<bool> taken(states.size());
+    for (const SlurmJobNode& node : mapped.job.nodes) {
+      const std::optional<NodeId> id = index.find(node.name);
+      if (!id || taken[index_of(*id)]) {
+        mapped.unmapped.push_back(node.name);
+        continue;
+      }
+      taken[index_of(*id)] = true;
+      placement.nodes.push_back(*id);
+      placement.gpus.push_back(node.gpus);
     }
-    taken[index_of(*id)] = true;
-    placement.nodes.push_back(*id);
-    placement.gpus.push_back(node.gpus);
+    if (placement.nodes.empty()) continue;
+    placer.score(states, placement);
+    for (std::size_t i = 0; i < placement.nodes.size(); ++i) {
+      const NodeId id = placement.nodes[i];
+      const GpuMask gpus = placement.gpus[i];
+      mapped.rails.push_back(gpus == 0 ? placement.rails
+                                       : placer.rails_of(id, states[index_of(id)].gpu_count, gpus));
+    }
   }
-  if (placement.nodes.empty()) return mapped;
-  placer_.score(states_, placement);
-  for (std::size_t i = 0; i < placement.nodes.size(); ++i) {
-    const NodeId id = placement.nodes[i];
-    const GpuMask gpus = placement.gpus[i];
-    mapped.rails.push_back(gpus == 0 ? placement.rails
-                                     : placer_.rails_of(id, states_[index_of(id)].gpu_count, gpus));
-  }
-  return mapped;
+  return all;
 }
 
 std::string cost_summary(const MappedJob& mapped) {

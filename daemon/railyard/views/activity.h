@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "topo/model/map_queries.h"
-#include "topo/place/cost.h"
 #include "topo/place/placer.h"
 #include "topo/slurm/client.h"
 
@@ -35,6 +34,9 @@ using Activity = std::vector<NodeActivity>;
 /// Empty where no controller answers, or where it has none of the map's nodes.
 std::optional<Activity> ask_activity(const RailMap& map);
 
+/// None where no controller answers.
+std::vector<SlurmJob> jobs_in_controller();
+
 /// What Slurm's running jobs send, by the order and the layout in their verdicts.
 RunningTraffic ask_traffic(Placer& placer);
 
@@ -48,17 +50,8 @@ struct MappedJob {
   std::vector<std::string> unmapped;
 };
 
-class JobMapper {
- public:
-  /// `nodes` are Slurm's, for their GPU counts; `map` must outlive the mapper.
-  JobMapper(const RailMap& map, const std::vector<SlurmNode>& nodes);
-  MappedJob map_job(SlurmJob job);
-
- private:
-  NodeIndex index_;
-  Placer placer_;
-  std::vector<NodeState> states_;
-};
+/// A job with id 0 is only a list of nodes, and needs no Slurm.
+std::vector<MappedJob> map_jobs(const RailMap& map, std::vector<SlurmJob> jobs);
 
 /// Such as "16 nodes in 1 group, 1 pod; pair hops 0.00 (ideal 0.00), ring hops 0.00; aligned".
 std::string cost_summary(const MappedJob& mapped);

@@ -1,6 +1,6 @@
-#include "daemon/railyard/site/doctor.h"
-
 #include <gmock/gmock.h>
+
+#include "daemon/railyard/site/site.h"
 
 namespace railyard {
 namespace {
@@ -14,7 +14,9 @@ Evidence running_site() {
   seen.config.value.emplace();
   seen.map.value.emplace();
   seen.daemon.value = DaemonStatus{.confirmed_at = 9'970, .fresh_until = 10'150};
-  seen.slurm.value = RunningSlurm{"24.11.6", "/usr/lib/railyard/slurm:/usr/lib/slurm"};
+  SlurmFields& running = seen.slurm.value.emplace().config;
+  running.add("SLURM_VERSION", "24.11.6");
+  running.add("PluginDir", "/usr/lib/railyard/slurm:/usr/lib/slurm");
   return seen;
 }
 
@@ -73,7 +75,7 @@ TEST(Diagnosis, ASitesBlocksAreNeverToBeOverwritten) {
     seen.site.nodes = {"n1", "n2", "n3"};
     seen.site.slurm.lines = {{.text = "TopologyPlugin=" + plugin}};
     seen.site.topology.lines = {{.text = "BlockName=a Nodes=n1"}, {.text = "BlockName=b Nodes=n2"}};
-    seen.slurm.value->topology_plugin = plugin;
+    seen.slurm.value->config.add("TopologyPlugin", plugin);
     EXPECT_EQ(diagnosis_of(seen, "topology_conf").outcome, Outcome::Unknown);
     EXPECT_EQ(diagnosis_of(seen, "topology_conf").fix, "");
     EXPECT_EQ(diagnosis_of(seen, "topology_plugin").fix, "Use `railyard show`.");

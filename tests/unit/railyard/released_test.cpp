@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
-#include "daemon/railyard/jobs/explanation.h"
 #include "tests/support/files.h"
 #include "topo/base/file.h"
 #include "topo/base/strings.h"
@@ -126,15 +125,6 @@ TEST(Released, TheDaemonsMemoryKeepsEveryLine) {
     }
     EXPECT_EQ(to_memory_text(parse_memory(text, "f")), expected);
   }
-}
-
-// The explanation of the second release's job needs its history, and is tested with the programs.
-TEST(Released, AJobsCommentGetsTheSameExplanation) {
-  const ExplainedJob job{.id = "1",
-                         .state = "RUNNING",
-                         .hosts = "n[1,3-4]",
-                         .note = find_note(read_text_file(kFirst + "comment.txt"))};
-  expect_as_released(to_json_text(explanation_json(job)), kFirst + "explain.json");
 }
 
 }  // namespace

@@ -1,0 +1,230 @@
+// `railyard mark` and `railyard silence`.
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <ctime>
+
+#include "daemon/common/map_option.h"
+#include "daemon/railyard/commands.h"
+#include "daemon/railyard/faults/findings.h"
+#include "daemon/railyard/views/activity.h"
+#include "topo/config/config_keys.h"
+#include "topo/history/users.h"
+#include "topo/store/printed_json.h"
+
+namespace railyard {
+namespace {
+
+constexpr std::size_t kLongestReason = 500;
+
+struct RemarkOptions {
+  MapOption map;
+  std::optional<std::string> reason;
+  bool clear = false;
+  ViewStyle style;
+};
+
+struct MarkOptions : RemarkOptions {
+  std::string nodes;
+  std::string hca;
+};
+
+struct SilenceOptions : RemarkOptions {
+  FindingFilter filter;
+  std::optional<std::string> length;
+  std::optional<std::string> until;
+};
+
+void add_remark_options(Command& command, RemarkOptions& options, const std::string& clearing) {
+  options.map.add_to(command);
+  command.option("--reason TEXT", options.reason, "Why, for whoever sees it next");
+  command.flag("--clear", options.clear, clearing);
+  command.flag("--json", options.style.json, "List as JSON");
+}
+
+void require_admin(const SiteRecords& site) {
+  if (site.is_admin()) return;
+  throw InputError("only root and SlurmUser may mark a port or silence a finding");
+}
+
+Remark remark_of(const RemarkOptions& options) {
+  const std::string reason(trim(options.reason.value_or("")));
+  if (reason.empty()) throw InputError("say why with --reason TEXT, or give --clear");
+  if (reason.size() > kLongestReason) {
+    throw InputError(fmt::format("--reason is over the limit of {} bytes", kLongestReason));
+  }
+  const std::string caller = variable("SUDO_USER");
+  return {reason, caller.empty() ? user_name(geteuid()) : caller, std::time(nullptr)};
+}
+
+/// `add_subject` says what each of `items` is about.
+ExitStatus list_remarks(const ViewStyle& style, const char* member, const auto& items,
+                        const auto& add_subject) {
+  View view(style);
+  view.list(member, items, [&](View& row, const auto& item) {
+    add_subject(row, item);
+    row.column("SINCE", "since", Time{item.remark.at});
+    row.column("BY", "by", item.remark.by);
+    row.column("REASON", "reason", Sentence{item.remark.reason});
+  });
+  if (items.empty()) view.say("There are no {}.", member);
+  view.print();
+  return ExitStatus::Fine;
+}
+
+std::vector<PortMark> ports_named(const RailMap& map, const MarkOptions& options) {
+  std::vector<PortMark> ports;
+  for (const NodeId id : require_nodes(map, options.nodes)) {
+    const Node& node = map.at(id);
+    const std::size_t before = ports.size();
+    std::vector<std::string> words;
+    for (const RailPort& port : node.ports) {
+      const std::string& word = words.emplace_back(port_word(map, port));
+      const bool named = options.hca == port.hca || options.hca == map.at(port.rail).name ||
+                         options.hca == fmt::format("{}:{}", port.hca, port.hca_port);
+      if (named) ports.push_back({node.name, word});
+    }
+    if (ports.size() > before) continue;
+    throw InputError(printable(fmt::format("{} has no rail port {}; it has {}", node.name,
+                                           options.hca, fmt::join(words, ", "))));
+  }
+  return ports;
+}
+
+// A node or an HCA that has left the map can still be cleared, by the names that it was marked by.
+std::vector<PortMark> ports_to_clear(const MarkOptions& options, const Marks& marks) {
+  std::vector<PortMark> ports;
+  for (const std::string& node : expand_hostlist(options.nodes))
+    ports.push_back({node, options.hca});
+  try {
+    std::ranges::move(ports_named(options.map.load(), options), std::back_inserter(ports));
+  } catch (const InputError&) {
+    const auto is_marked = [&](const PortMark& mark) {
+      return mark.port == options.hca && std::ranges::count(ports, mark.node, &PortMark::node) > 0;
+    };
+    if (std::ranges::none_of(marks.ports, is_marked)) throw;
+  }
+  return ports;
+}
+
+ExitStatus run_mark(const MarkOptions& options) {
+  const SiteRecords site = options.map.records();
+  if (options.nodes.empty() && !options.clear && !options.reason) {
+    const Marks marks = load_marks(site.mark_folders());
+    return list_remarks(options.style, "marks", marks.ports, [](View& row, const PortMark& mark) {
+      row.column("NODE", "node", mark.node);
+      row.column("HCA", "hca", mark.port);
+    });
+  }
+  if (options.hca.empty()) throw InputError("name a node and an HCA, such as gpu01 mlx5_3");
+  require_admin(site);
+  const Remark remark = options.clear ? Remark{} : remark_of(options);
+  const std::vector<PortMark> ports = options.clear
+                                          ? ports_to_clear(options, load_marks(site.mark_folders()))
+                                          : ports_named(options.map.load(), options);
+  View view({});
+  change_marks(site.mark_folders(), [&](Marks& marks) {
+    for (const PortMark& port : ports) {
+      const std::size_t removed = std::erase_if(marks.ports, [&](const PortMark& mark) {
+        return mark.node == port.node && mark.port == port.port;
+      });
+      if (!options.clear) {
+        marks.ports.push_back({port.node, port.port, remark});
+        view.say("{} {} is out of use for new jobs.", port.node, port.port);
+      } else if (removed > 0) {
+        view.say("{} {} is no longer marked.", port.node, port.port);
+      }
+    }
+  });
+  if (view.output().empty()) view.say("No such port was marked; 'railyard mark' lists them.");
+  view.print();
+  return ExitStatus::Fine;
+}
+
+std::int64_t expiry_of(const SilenceOptions& options, std::int64_t now) {
+  if (options.length.has_value() == options.until.has_value()) {
+    throw InputError("say how long with either --for, such as --for 7d, or --until DATE");
+  }
+  std::int64_t until = options.until ? parse_moment("--until", *options.until, now) : now;
+  try {
+    if (options.length) until += parse_seconds(*options.length);
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("--for: {}", error.what()));
+  }
+  if (until <= now) throw InputError("the silence must end in the future");
+  return until;
+}
+
+ExitStatus run_silence(const SilenceOptions& options) {
+  const std::int64_t now = std::time(nullptr);
+  const SiteRecords site = options.map.records();
+  if (!options.filter.is_given()) {
+    if (options.clear || options.reason)
+      throw InputError("name findings by their ID, or with --kind or the like");
+    std::vector<Silence> silences = load_marks(site.mark_folders()).silences;
+    std::erase_if(silences, [now](const Silence& silence) { return silence.until <= now; });
+    return list_remarks(options.style, "silences", silences, [](View& row, const Silence& silence) {
+      row.column("ID", "id", silence.id);
+      row.column("KIND", "kind", silence.kind);
+      row.column("UNTIL", "until", Time{silence.until});
+    });
+  }
+  require_admin(site);
+  const std::vector<std::string> ids = options.filter.ids();
+  std::vector<ListedFinding> findings = list_findings(options.map.load_marked().map, {}, {}, now);
+  options.filter.apply(findings);
+  const auto is_listed = [&](const std::string& id) {
+    return std::ranges::count(findings, id, &ListedFinding::id) > 0;
+  };
+  const auto end_silences = [&](Marks& marks) {
+    return std::erase_if(marks.silences, [&](const Silence& silence) {
+      return is_listed(silence.id) || std::ranges::count(ids, silence.id) > 0;
+    });
+  };
+  if (options.clear) {
+    std::size_t ended = 0;
+    change_marks(site.mark_folders(), [&](Marks& marks) { ended = end_silences(marks); });
+    fmt::print("Ended {}.\n", count_of(ended, "silence"));
+    return ExitStatus::Fine;
+  }
+  const std::int64_t until = expiry_of(options, now);
+  const Remark remark = remark_of(options);
+  if (const auto id = std::ranges::find_if_not(ids, is_listed); id != ids.end()) {
+    throw InputError(fmt::format("there is no finding {}; 'railyard check' lists them", *id));
+  }
+  if (findings.empty()) throw InputError("no finding matches; see 'railyard check'");
+  change_marks(site.mark_folders(), [&](Marks& marks) {
+    end_silences(marks);
+    for (const ListedFinding& each : findings) {
+      marks.silences.push_back({each.id, to_string(each.finding.kind), until, remark});
+    }
+  });
+  fmt::print("Silenced {} until {}:\n", count_of(findings.size(), "finding"), to_utc_text(until));
+  View view({.no_header = true});
+  view.table(findings, [](View& row, const ListedFinding& each) {
+    row.cell("KIND", each.finding.kind);
+    row.cell("FAULT", Sentence{each.finding.message});
+  });
+  view.print();
+  return ExitStatus::Fine;
+}
+
+}  // namespace
+
+void add_mark_commands(Command& program) {
+  Command mark = program.subcommand("mark", "Take a port out of use by hand, or list the marks");
+  MarkOptions& marking = mark.runs(run_mark);
+  mark.option("NODE", marking.nodes, "A node, or a host list");
+  mark.option("HCA", marking.hca, "Such as mlx5_3, mlx5_3:2 or rail3");
+  add_remark_options(mark, marking, "Put the port back");
+
+  Command silence =
+      program.subcommand("silence", "Set known findings aside for a time, or list the silences");
+  SilenceOptions& silencing = silence.runs(run_silence);
+  silencing.filter.add_to(silence);
+  silence.option("--for TIME", silencing.length, "For so long, such as 12h or 7d");
+  silence.option("--until DATE", silencing.until, "Until this date and time");
+  add_remark_options(silence, silencing, "End the silence now");
+}
+
+}  // namespace railyard

@@ -1,0 +1,132 @@
+// `railyard report`: the period and the jobs that it sums up.
+#include <ctime>
+
+#include "daemon/common/job_report.h"
+#include "daemon/railyard/commands.h"
+#include "daemon/railyard/pages/page.h"
+#include "daemon/railyard/views/activity.h"
+#include "topo/config/config_keys.h"
+#include "topo/history/users.h"
+#include "topo/table/values.h"
+
+namespace railyard {
+namespace {
+
+std::int64_t from_local(std::tm parts) {
+  parts.tm_isdst = -1;
+  return std::mktime(&parts);
+}
+
+struct ReportOptions {
+  std::optional<std::string> since;
+  std::optional<std::string> until;
+  std::string partitions;
+  std::optional<std::string> user;
+  std::optional<std::string> history;
+  std::string format = "table";
+  std::string output = "-";
+  bool json = false;
+};
+
+SiteRecords site_to_report(const ReportOptions& options) {
+  if (options.history) {
+    if (stamp_of(*options.history + "/jobs").error != ENOENT) return {.history = *options.history};
+    throw InputError(*options.history + " is not a history: it has no folder 'jobs'");
+  }
+  SiteRecords site = site_records(load_config(config_path_beside(default_slurm_conf())));
+  if (site.history.empty()) {
+    throw InputError(fmt::format(
+        "cannot read {}, which says where the history is; set SLURM_CONF, or give --history DIR",
+        default_slurm_conf()));
+  }
+  return site;
+}
+
+std::string report_as(const std::string& format, const Summary& summary) {
+  if (format == "json") return report_json(summary);
+  if (format == "html") return report_page(report_json(summary));
+  return format == "prometheus" ? report_metrics(summary) : report_table(summary);
+}
+
+ExitStatus run_report(const ReportOptions& options) {
+  if (options.json && options.format != "table" && options.format != "json") {
+    throw InputError("--json does not go with --format " + options.format);
+  }
+  const std::int64_t now = std::time(nullptr);
+  Summary summary{.since = options.since ? parse_moment("--since", *options.since, now) : 0,
+                  .until = options.until ? parse_moment("--until", *options.until, now) : kNoEnd};
+  if (summary.until <= summary.since) throw InputError("--until must be later than --since");
+  const SiteRecords site = site_to_report(options);
+  const JobQuery query{.since = summary.since,
+                       .uid = options.user ? user_id(*options.user) : std::nullopt};
+  if (options.user && !query.uid) throw InputError("--user: no user " + printable(*options.user));
+  const std::vector<std::string_view> partitions = split(options.partitions, ",");
+  const JobLogTrouble trouble = read_site_jobs(
+      site, query, options.history ? std::vector<SlurmJob>() : jobs_in_controller(),
+      [&](const JobRecord& job) {
+        if (partitions.empty() || std::ranges::count(partitions, job.partition) > 0) {
+          summary.add(job, now);
+        }
+      });
+  if (!trouble.problem.empty()) {
+    throw InputError(
+        fmt::format("cannot read the history: {}; run this as root or SlurmUser", trouble.problem));
+  }
+  summary.unreadable += trouble.bad_lines;
+  if (site.shows_only_own_jobs()) {
+    print_warning("under Slurm's PrivateData, this covers only your own jobs");
+  } else if (!stamp_of(site.history + "/jobs").exists()) {
+    print_warning(site.history + " has no jobs here; the controller adds each as it ends");
+  }
+  write_file_atomically(options.output, report_as(options.json ? "json" : options.format, summary));
+  return ExitStatus::Fine;
+}
+
+}  // namespace
+
+std::int64_t parse_moment(const std::string& option, const std::string& text, std::int64_t now) {
+  const std::string word = to_lower(trim(text));
+  if (word == "now") return now;
+  std::tm parts{};
+  if (word == "today" || word == "yesterday") {
+    localtime_r(&now, &parts);
+    parts.tm_hour = parts.tm_min = parts.tm_sec = 0;
+    parts.tm_mday -= word == "today" ? 0 : 1;
+    return from_local(parts);
+  }
+  if (word.size() > 1 && word.find_first_not_of("0123456789") == word.size() - 1 &&
+      kTimeUnits.find(word.back()) != std::string_view::npos) {
+    return std::max<std::int64_t>(now - parse_seconds(word), 0);
+  }
+  const std::optional<Date> day_first = parse_date(word, DateOrder::DayFirst);
+  const std::optional<Date> month_first = parse_date(word, DateOrder::MonthFirst);
+  const std::optional<Date> date = day_first ? day_first : month_first;
+  if (!date || (month_first && month_first != date)) {
+    throw InputError(fmt::format(
+        "{}: '{}' {}; give such as 2026-03-01, 2026-03-01T08:00, yesterday, or 12h for 12 hours "
+        "ago",
+        option, printable(text), date ? "could have the day or the month first" : "is not a time"));
+  }
+  const auto seconds = static_cast<std::time_t>(date->seconds);
+  return date->has_zone ? seconds : from_local(*gmtime_r(&seconds, &parts));
+}
+
+void add_report_command(Command& program) {
+  Command command =
+      program.subcommand("report", "Sum up how jobs were placed, and what that cost them");
+  ReportOptions& options = command.runs(run_report);
+  command.option("-S,--since TIME", options.since,
+                 "Such as 2026-03-01, yesterday or 7d (default: all)");
+  command.option("-E,--until TIME", options.until, "The end of the period (default: now)");
+  command.option("-p,--partition LIST", options.partitions, "Only the jobs of these partitions");
+  command.option("-u,--user USER", options.user, "Only this user's jobs");
+  command.option("--history DIR", options.history,
+                 "Read this copy of a history, and do not ask Slurm");
+  command.option("--format", options.format, "The form to write (table)")
+      .one_of({"table", "json", "html", "prometheus"});
+  command.flag("--json", options.json, "Print JSON");
+  command.option("-o,--output FILE", options.output,
+                 "Replace this file atomically instead of printing");
+}
+
+}  // namespace railyard

@@ -1,0 +1,159 @@
+// A site's Slurm files, the lines that they still need, and what `railyard doctor` makes of the
+// site.
+#pragma once
+
+#include <future>
+#include <optional>
+#include <set>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "daemon/common/command.h"
+#include "topo/base/error.h"
+#include "topo/slurm/client.h"
+#include "topo/slurm/prolog.h"
+#include "topo/slurm/slurm_conf.h"
+#include "topo/store/marks.h"
+#include "topo/store/status.h"
+
+namespace railyard {
+
+struct SiteFiles {
+  SlurmConf slurm;
+  /// It has a path but no lines where the file does not exist. So has `topology`.
+  SlurmConf plugstack;
+  SlurmConf topology;
+  /// Slurm 25.05 and later obey this file and ignore TopologyPlugin.
+  bool has_topology_yaml = false;
+  std::vector<std::string> nodes;
+  /// The folders of PluginDir, or Slurm's default where slurm.conf has none.
+  std::vector<std::string> plugin_dirs;
+  /// railyard.conf, read only to find its lines.
+  SlurmConf railyard;
+  bool has_railyard_conf = false;
+  /// This installation's lib/railyard, which holds slurm/ and spank_railyard.so.
+  std::string library_dir;
+  /// The files and folders that have not answered in time.
+  std::set<std::string> hanging;
+
+  std::string controller_plugin_dir() const { return library_dir + "/slurm"; }
+};
+
+struct SiteOptions {
+  std::string slurm_conf = default_slurm_conf();
+  void add_to(Command& command);
+};
+
+/// It also points Slurm's commands at that cluster. Throws InputError when slurm.conf, or a file
+/// that it includes, cannot be read.
+SiteFiles read_site_files(const SiteOptions& options);
+
+/// Returns or throws what `read` does, or throws InputError if `place` takes too long or has done
+/// so before. `read` then goes on in a thread of its own, and so must own all that it uses.
+template <typename Read>
+auto unless_it_hangs(const std::string& place, std::set<std::string>& hanging, Read read) {
+  constexpr std::chrono::seconds kLongest{8};
+  if (!hanging.contains(place)) {
+    std::packaged_task<decltype(read())()> task(std::move(read));
+    auto result = task.get_future();
+    std::thread(std::move(task)).detach();
+    if (result.wait_for(kLongest) == std::future_status::ready) return result.get();
+    hanging.insert(place);
+  }
+  throw InputError(place + " does not answer; its file system may hang");
+}
+
+/// Whether two paths name one file, or are spelled alike.
+bool same_path(const std::string& a, const std::string& b);
+
+struct Edit {
+  std::string file;
+  /// The line that `text` replaces. Empty when `text` is added.
+  std::optional<SlurmConfLine> replaces;
+  /// As it is to be typed.
+  std::string text;
+  /// Empty where an earlier edit gives it.
+  std::string reason;
+};
+
+/// For slurm.conf and plugstack.conf, with at most one edit of a line. Empty once the site is set
+/// up. With them Slurm still starts, and takes every job that it took before.
+std::vector<Edit> needed_edits(const SiteFiles& site);
+
+/// Such as "tree" or "block", and "flat" for none.
+std::string topology_type(const SiteFiles& site);
+
+/// Whether Slurm is, or after needed_edits will be, scheduling on topology/tree from topology.conf.
+bool uses_tree(const SiteFiles& site);
+
+/// Where uses_tree(), the command that writes the map as topology.conf, with all of Slurm's nodes
+/// in it. Nodes that one job may span now stay under one switch.
+std::string topology_command(const SiteFiles& site, const std::string& map_path);
+
+// What `railyard doctor` observes, kept apart from what it concludes.
+
+/// A value, or why it could not be had. With neither, there is no such thing.
+template <typename Value>
+struct Observed {
+  std::optional<Value> value;
+  std::string problem;
+};
+
+struct RunningSlurm {
+  SlurmFields config;
+  std::vector<SlurmNode> nodes;
+  bool shows_rail_rows = false;
+  /// sbatch on this host knows --rails.
+  bool offers_rails_option = false;
+};
+
+/// A file in LldpDir.
+struct SavedTable {
+  std::string path;
+  std::int64_t saved_at = 0;
+  /// Why it cannot be used, or empty.
+  std::string problem;
+};
+
+struct Evidence {
+  std::int64_t now = 0;
+  SiteFiles site;
+  Observed<Config> config;
+  Observed<RailMap> map;
+  Observed<std::int64_t> map_written_at;
+  Observed<DaemonStatus> daemon;
+  Observed<RunningSlurm> slurm;
+  /// It has a problem where this host or user cannot see the controller's files.
+  Observed<ControllerStatus> controller;
+  std::string state_save_location;
+  /// See describe_crash.
+  std::string crash;
+  Observed<PrologDoubts> prologs;
+  /// It has a problem where railyardd would refuse a file or a folder.
+  Observed<bool> trusted;
+  Observed<Marks> marks;
+  Observed<std::vector<SavedTable>> lldp_tables;
+};
+
+enum class Outcome : std::uint8_t {
+  Ok,
+  /// Railyard works, but less well than it could.
+  Warning,
+  Failed,
+  /// It cannot be told from here, or before another failure is mended.
+  Unknown,
+};
+
+struct Diagnosis {
+  Outcome outcome = Outcome::Ok;
+  std::string message;
+  std::string fix;
+  /// A stable name.
+  std::string check;
+};
+
+/// The same checks in the same order, whatever the evidence. It does not ask Slurm.
+std::vector<Diagnosis> diagnose(const Evidence& evidence);
+
+}  // namespace railyard
