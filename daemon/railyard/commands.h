@@ -1,4 +1,4 @@
-// The subcommands of railyard, each in the file of its name, and the options that several read.
+// The subcommands of railyard, and the reading of the options that several have.
 #pragma once
 
 #include "daemon/common/command.h"

@@ -124,7 +124,8 @@ FaultLog merge_faults(FaultLog log, const FaultLog& other) {
     FaultRecord& known = log[same->second];
     known.first_seen = std::min(known.first_seen, fault.first_seen);
     if (end_of(fault) < end_of(known)) known.cleared_at = fault.cleared_at;
-    // A writer that was stopped for a while has one spell where the other has several.
+    // A writer that was stopped for a while has one record where the other has several, so each
+    // record is matched only once.
     positions.erase(same);
   }
   return log;
@@ -148,7 +149,8 @@ void record_faults(const std::string& folder, const RailMap& map, std::int64_t n
   } catch (const NewerFormat&) {
     throw;
   } catch (const InputError&) {
-    // A passing failure to read, such as a lack of descriptors, must not cost the log.
+    // Only a file that can be read is damaged. Any other failure, such as a lack of descriptors,
+    // may pass.
     if (std::ifstream(faults_path(folder)).ignore(INT32_MAX).fail()) throw;
     std::rename(faults_path(folder).c_str(), (faults_path(folder) + ".bad").c_str());
   }

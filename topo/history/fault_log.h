@@ -5,7 +5,6 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -15,7 +14,7 @@
 
 namespace railyard {
 
-/// One spell of one finding. Times are seconds since the epoch.
+/// One finding, from when it appeared until it cleared. Times are seconds since the epoch.
 struct FaultRecord {
   std::string id;
   Finding finding;
@@ -40,7 +39,7 @@ FaultRecord record_of(const RailMap& map, const Finding& finding, const FindingR
 /// Opens a record for each finding that is new in `map`, and clears those that it lacks.
 void update_faults(FaultLog& log, const RailMap& map, std::int64_t now);
 
-/// A spell that both logs have keeps the earlier of each time.
+/// Two records of a finding that overlap in time become one, with the earlier start and end.
 FaultLog merge_faults(FaultLog log, const FaultLog& other);
 
 std::string faults_path(const std::string& folder);

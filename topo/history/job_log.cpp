@@ -27,8 +27,9 @@ constexpr JsonFormat kJobFormat{
     .noun = "job", .version_member = "v", .layout = JsonLayout::OneLine};
 constexpr std::uint64_t kLargestLogFile = 4U << 20;
 constexpr std::uint64_t kLargestUserFile = 256U << 10;
+/// So many of the last jobs are recognized when the controller reports them again.
 constexpr std::size_t kRecentJobs = 8192;
-/// Jobs are told of in about the order of their ends.
+/// Jobs reach the log in the order of their ends, to within so many seconds.
 constexpr std::int64_t kEndsOutOfOrder = 60;
 constexpr std::string_view kLogEnding = ".jsonl";
 
@@ -67,7 +68,8 @@ void make_folder(const std::string& path, mode_t mode) {
   }
 }
 
-// slurmctld stops when it cannot save its state, which by default is on the same disk.
+// slurmctld stops when it cannot save its state, which by default is on the same disk. So the last
+// 2% of the disk, up to kMostSpared, stay free.
 void require_room(const std::string& folder, std::uint64_t bytes) {
   constexpr std::uint64_t kMostSpared = 64U << 20;
   struct statvfs disk {};
@@ -90,7 +92,7 @@ int open_to_append(const std::string& path) {
   return open(path.c_str(), O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
 }
 
-// SlurmUser cannot give a file away, but it can name one more reader.
+// SlurmUser cannot change a file's owner, but it can add a reader to the file's ACL.
 bool let_read(const OpenFile& file, std::uint32_t uid) {
   const auto entry = [](int tag, int rights, std::uint32_t id = ACL_UNDEFINED_ID) {
     return posix_acl_xattr_entry{htole16(tag), htole16(rights), htole32(id)};
@@ -262,7 +264,7 @@ void JobLog::drop_oldest() const {
   const std::int64_t for_copies = growth + keep_what_fits(copies, all / 2 - growth);
   keep_what_fits(std::span(logs).subspan(1),
                  all - for_faults - for_copies - std::max(newest, logs.front().size));
-  // A copy goes when the log has lost all of its jobs.
+  // A user's copy is deleted once the log no longer has any of the jobs in it.
   const auto dropped = std::ranges::find_if(
       logs, [](const FileStamp& file) { return !stamp_of(file.path).exists(); });
   for (const FileStamp& copy : copies) {

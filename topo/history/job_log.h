@@ -80,12 +80,12 @@ class JobLog {
   /// Creates the folders, and gives them the modes that the options ask for.
   void prepare() const;
 
-  /// Appends and syncs `jobs`, other than those that it already has: a controller that has crashed
-  /// tells of some twice. Throws std::system_error, as prepare does, and can then be called again
-  /// with the same jobs. It leaves the last of a nearly full disk to Slurm.
+  /// Appends and syncs `jobs`, other than those that it already has, since a controller reports
+  /// some again after a crash. Throws std::system_error, also on a disk that is nearly full, and
+  /// can then be called again with the same jobs.
   void append(std::span<const JobRecord> jobs);
 
-  /// Jobs that ended before this may be in the log without append knowing it.
+  /// append() cannot tell whether the log already has a job that ended before this time.
   std::int64_t horizon();
 
   /// A line for each user whose copy has begun to fail since the last call.
@@ -111,7 +111,7 @@ class JobLog {
 };
 
 struct JobQuery {
-  /// Files that were last written before this are passed over. Their neighbors are read whole.
+  /// Files that were last written before this are skipped. The others may still give older jobs.
   std::int64_t since = 0;
   /// Only the job with this id or alias.
   std::string job;

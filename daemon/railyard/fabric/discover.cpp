@@ -1,4 +1,4 @@
-// `railyard discover`, and the reading of a fabric that other commands share.
+// `railyard discover` and `railyard diff`, and the reading of a fabric that other commands share.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -10,7 +10,9 @@
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
 #include "topo/config/config.h"
+#include "topo/infer/diff.h"
 #include "topo/infer/infer.h"
+#include "topo/json/view.h"
 #include "topo/model/map_queries.h"
 #include "topo/source/ib/dump.h"
 #include "topo/source/ib/names.h"
@@ -129,6 +131,27 @@ ExitStatus discover(const DiscoverOptions& options) {
   return config.errors.empty() ? ExitStatus::Fine : ExitStatus::BadInput;
 }
 
+struct DiffOptions {
+  std::string before;
+  std::string after;
+  ViewStyle style;
+};
+
+ExitStatus compare_maps(const DiffOptions& options) {
+  const RailMap before = load_map(options.before);
+  const std::vector<Change> changes = diff_maps(before, load_map(options.after));
+  View view(options.style);
+  view.list("changes", changes, [](View& row, const Change& change) {
+    row.column("KIND", "kind", change.kind);
+    row.column("STRUCTURAL", "structural", change.structural);
+    row.column("CHANGE", "message", Sentence{change.message});
+    row.sparse("node", change.node, "");
+  });
+  if (changes.empty()) view.say("No changes.");
+  view.print();
+  return changes.empty() ? ExitStatus::Fine : ExitStatus::Findings;
+}
+
 }  // namespace
 
 Cabling read_fabric(const std::vector<std::string>& dumps) {
@@ -177,6 +200,15 @@ void add_discover_command(Command& program) {
                  "An earlier map, whose names are kept and whose nodes stay while they are down");
   command.option("-o,--output MAP", options.output, "The map to write, or - for standard output")
       .required();
+}
+
+void add_diff_command(Command& program) {
+  Command command = program.subcommand("diff", "Compare two maps; exit 1 if they differ");
+  DiffOptions& options = command.runs(compare_maps);
+  command.option("before MAP", options.before, "The older map").required();
+  command.option("after MAP", options.after, "The newer map").required();
+  command.flag("--json", options.style.json, "Print JSON");
+  command.flag("--noheader", options.style.no_header, "Print no header line");
 }
 
 }  // namespace railyard

@@ -1,6 +1,7 @@
 // `railyard waiting` and `railyard start`.
 #include "daemon/railyard/jobs/waiting.h"
 
+#include <cstdlib>
 #include <ctime>
 #include <set>
 
@@ -31,11 +32,10 @@ std::set<std::string> names_in_field(const SlurmFields& fields, const char* fiel
 /// What a pending job asks for, as far as scontrol shows it.
 struct PendingRequest {
   const SlurmFields& job;
-  std::string range = job.get("NumNodes");
-  std::uint32_t count =
-      std::max(parse_number<std::uint32_t>(range.substr(0, range.find('-'))).value_or(1), 1U);
-  std::uint32_t gpus = std::max(gpus_in_request(job.get("TresPerNode")),
-                                gpus_in_request(job.get("TresPerJob")) / count);
+  /// The least of a range such as 2-4.
+  std::size_t count = std::max(std::strtoul(job.get("NumNodes").c_str(), nullptr, 10), 1UL);
+  std::size_t gpus = std::max<std::size_t>(gpus_in_request(job.get("TresPerNode")),
+                                           gpus_in_request(job.get("TresPerJob")) / count);
   bool whole_nodes = job.get("OverSubscribe") == "NO";
   std::set<std::string> required = names_in_field(job, "ReqNodeList");
   std::set<std::string> excluded = names_in_field(job, "ExcNodeList");
@@ -43,13 +43,13 @@ struct PendingRequest {
 
   bool fits_on(const SlurmNode& node) const {
     const auto is_ours = [this](auto name) { return partitions.contains(std::string(name)); };
-    return (required.size() >= count ? required.contains(node.name)
-                                     : !excluded.contains(node.name)) &&
-           node.schedulable && node.free_gpus >= gpus && !node.state.starts_with("alloc") &&
+    if (required.size() >= count && !required.contains(node.name)) return false;
+    return !excluded.contains(node.name) && node.schedulable && node.free_gpus >= gpus &&
+           !node.state.starts_with("alloc") &&
            std::ranges::any_of(split(node.fields.get("Partitions"), ","), is_ours);
   }
 
-  bool is_met_by(const std::vector<SlurmNode>& nodes) const {
+  bool is_met_by(std::span<const SlurmNode> nodes) const {
     const auto is_required = [this](const SlurmNode& node) { return required.contains(node.name); };
     return nodes.size() >= count &&
            std::ranges::count_if(nodes, is_required) == std::ssize(required);
@@ -116,9 +116,7 @@ ExitStatus stop_waiting(const std::string& id) {
                   ". When its turn comes, it takes the first placement that is free");
   }
   if (waiting->note.why == "segment") {
-    return cannot(
-        "it waits for NVLink domains that hold its segments whole. Submit it again without "
-        "segments");
+    return cannot("it waits for NVLink domains with room for its segments; submit it without any");
   }
   fmt::print("Job {} now takes the first placement that is free.\n", id);
   return ExitStatus::Fine;
@@ -151,17 +149,14 @@ std::vector<WaitingJob> blockers_of(const SlurmJob& job, std::vector<WaitingJob>
   for (const WaitingJob& each : waiting) {
     for (const auto& [name, gpus] : each.kept) kept[name] += count_bits(gpus);
   }
-  std::set<std::string> closed;
-  for (const SlurmNode& node : nodes) {
-    if (!kept.contains(node.name)) continue;
-    if (request.whole_nodes || node.free_gpus < request.gpus + kept[node.name])
-      closed.insert(node.name);
-  }
-  std::erase_if(nodes, [&](const SlurmNode& node) { return closed.contains(node.name); });
-  const bool needs_kept_gpus = !request.is_met_by(nodes);
+  const auto closed = std::partition(nodes.begin(), nodes.end(), [&](const SlurmNode& node) {
+    if (!kept.contains(node.name)) return true;
+    return !request.whole_nodes && node.free_gpus >= request.gpus + kept[node.name];
+  });
+  const bool needs_kept_gpus = !request.is_met_by({nodes.begin(), closed});
   std::erase_if(waiting, [&](const WaitingJob& each) {
-    const auto is_closed = [&](const auto& node) { return closed.contains(node.first); };
-    if (needs_kept_gpus) return std::ranges::none_of(each.kept, is_closed);
+    const auto keeps = [&](const SlurmNode& node) { return each.kept.contains(node.name); };
+    if (needs_kept_gpus) return std::none_of(closed, nodes.end(), keeps);
     // Slurm's schedulers do not see a job that keeps GPUs, so no job is behind one.
     return reason != "Priority" || !each.kept.empty() ||
            !request.partitions.contains(each.job.fields.get("Partition"));
