@@ -2,7 +2,7 @@
 
 import pytest
 
-from rig.programs import BUILD, generate_map, railyard, railyard_json
+from rig.programs import BUILD, railyard
 
 OURS = BUILD / "lib" / "railyard"
 HEAD = "ClusterName=Alpha\nSlurmctldHost=head\n"
@@ -24,21 +24,6 @@ def test_a_plain_site_gets_every_line(tmp_path):
     assert f"plugstack.conf:\n    optional {OURS}/spank_railyard.so\n" in text
     assert "railyard.conf:\n    Mode=shadow\n" in text
     assert "railyard export --format tree --nodes 'g[1-4],cpu1'" in text
-
-
-@pytest.mark.parametrize(("below", "joined"), [(("l[1-2]", "l[1-2]"), True), (("l1", "l2"), False)])
-def test_the_advised_tree_joins_the_nodes_that_the_site_s_tree_joins(tmp_path, below, joined):
-    conf = HEAD + "PluginDir=/opt/slurm\nTopologyPlugin=topology/tree\nNodeName=n[1-2]\n"
-    (tmp_path / "slurm.conf").write_text(conf)
-    (tmp_path / "railyard.conf").write_text(f"StateDir={tmp_path}\n")
-    (tmp_path / "topology.conf").write_text(
-        "SwitchName=l1 Nodes=n1\nSwitchName=l2 Nodes=n2\n"
-        f"SwitchName=s1 Switches={below[0]}\nSwitchName=s2 Switches={below[1]}\n"
-    )
-    generate_map(tmp_path, "--groups=1", "--nodes-per-group=2")
-    checks = railyard_json("doctor", "--slurm-conf", tmp_path / "slurm.conf", status=1)["checks"]
-    (fix,) = (check["fix"] for check in checks if check["check"] == "topology_conf")
-    assert ("--one-root" in fix) == joined
 
 
 def test_includes_continuations_comments_and_case_are_read_as_slurm_reads_them(tmp_path):

@@ -7,8 +7,10 @@
 #include <map>
 
 #include "daemon/railyard/commands.h"
+#include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/base/hostlist.h"
+#include "topo/base/strings.h"
 #include "topo/config/config.h"
 #include "topo/infer/description.h"
 #include "topo/infer/wiring.h"

@@ -1,6 +1,7 @@
 // `railyard check`: the findings, each with the jobs that met it.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <ctime>
 #include <list>
 
@@ -8,6 +9,8 @@
 #include "daemon/railyard/commands.h"
 #include "daemon/railyard/faults/findings.h"
 #include "daemon/railyard/views/activity.h"
+#include "topo/base/error.h"
+#include "topo/model/map_queries.h"
 
 namespace railyard {
 namespace {

@@ -1,10 +1,15 @@
 #include "daemon/railyard/faults/findings.h"
 
+#include <algorithm>
 #include <map>
 #include <set>
 #include <tuple>
 
+#include "topo/base/error.h"
+#include "topo/base/hostlist.h"
+#include "topo/base/strings.h"
 #include "topo/config/config_keys.h"
+#include "topo/model/map_queries.h"
 #include "topo/store/printed_json.h"
 
 namespace railyard {

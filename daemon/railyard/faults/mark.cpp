@@ -2,14 +2,19 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <ctime>
 
 #include "daemon/common/map_option.h"
 #include "daemon/railyard/commands.h"
 #include "daemon/railyard/faults/findings.h"
 #include "daemon/railyard/views/activity.h"
+#include "topo/base/error.h"
+#include "topo/base/hostlist.h"
+#include "topo/base/strings.h"
 #include "topo/config/config_keys.h"
 #include "topo/history/users.h"
+#include "topo/model/map_queries.h"
 #include "topo/store/printed_json.h"
 
 namespace railyard {

@@ -1,6 +1,7 @@
 // `railyard explain JOBID`. A job's verdict is in its SystemComment, so for a job that the
 // controller knows this works wherever scontrol does. Older jobs and the faults need the site's
 // records.
+#include <algorithm>
 #include <array>
 #include <ctime>
 #include <map>
@@ -9,6 +10,11 @@
 #include "daemon/railyard/commands.h"
 #include "daemon/railyard/faults/findings.h"
 #include "daemon/railyard/jobs/waiting.h"
+#include "topo/base/error.h"
+#include "topo/base/file.h"
+#include "topo/base/hostlist.h"
+#include "topo/base/strings.h"
+#include "topo/model/map_queries.h"
 #include "topo/store/printed_json.h"
 
 namespace railyard {

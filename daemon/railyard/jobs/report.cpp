@@ -1,10 +1,14 @@
 // `railyard report`: the period and the jobs that it sums up.
+#include <algorithm>
 #include <ctime>
 
 #include "daemon/common/job_report.h"
 #include "daemon/railyard/commands.h"
 #include "daemon/railyard/pages/page.h"
 #include "daemon/railyard/views/activity.h"
+#include "topo/base/error.h"
+#include "topo/base/file.h"
+#include "topo/base/strings.h"
 #include "topo/config/config_keys.h"
 #include "topo/history/users.h"
 #include "topo/table/values.h"

@@ -1,12 +1,16 @@
 // `railyard waiting` and `railyard start`.
 #include "daemon/railyard/jobs/waiting.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <ctime>
 #include <set>
 
 #include "daemon/railyard/commands.h"
 #include "topo/base/bits.h"
+#include "topo/base/error.h"
+#include "topo/base/hostlist.h"
+#include "topo/base/strings.h"
 #include "topo/json/view.h"
 #include "topo/place/request.h"
 #include "topo/store/printed_json.h"

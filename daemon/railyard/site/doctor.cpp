@@ -1,101 +1,61 @@
-// `railyard doctor`: it gathers the evidence, and then each check concludes from that alone.
+// `railyard doctor`: one function for each check. It reads files and asks Slurm, and changes
+// nothing.
+#include <algorithm>
 #include <ctime>
 #include <system_error>
 
 #include "daemon/railyard/commands.h"
 #include "daemon/railyard/site/site.h"
+#include "topo/base/file.h"
+#include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
 #include "topo/json/view.h"
 #include "topo/model/map_queries.h"
+#include "topo/slurm/prolog.h"
 #include "topo/slurm/site_records.h"
 #include "topo/slurm/trusted_files.h"
 #include "topo/store/map_json.h"
+#include "topo/store/status.h"
 
 namespace railyard {
 namespace {
 
-template <typename Value, typename Look>
-void observe(Observed<Value>& observed, Look look) {
-  try {
-    observed.value = look();
-  } catch (const std::exception& error) {
-    observed.problem = error.what();
-  }
-}
+enum class Outcome : std::uint8_t {
+  Ok,
+  /// Railyard works, but less well than it could.
+  Warning,
+  Failed,
+  /// It cannot be told from here, or before another failure is mended.
+  Unknown,
+};
 
-RunningSlurm ask_slurm() {
-  if (!slurm_is_up()) throw std::runtime_error("no controller answers `scontrol ping`");
-  return {.config = slurm_config(),
-          .nodes = slurm_nodes(),
-          .shows_rail_rows = slurm_prints({"scontrol", "show", "topology"}, " Health="),
-          .offers_rails_option = slurm_prints({"sbatch", "--help"}, "--rails=")};
-}
-
-std::optional<ControllerStatus> read_controller_status(const std::string& folder) {
-  // Packages create the folder on other hosts too, but only a controller writes this file.
-  if (access((folder + "/clustername").c_str(), F_OK) != 0) {
-    throw std::system_error(errno, std::generic_category(), "the controller's state in " + folder);
-  }
-  return load_controller_status(controller_status_path(folder));
-}
-
-std::vector<SavedTable> read_saved_tables(const std::string& folder) {
-  std::vector<SavedTable> tables;
-  for (const std::string& path : files_in(folder, ".json")) {
-    Observed<LldpTable> table;
-    observe(table, [&] { return load_lldp_table(path); });
-    tables.push_back({path, stamp_of(path).modified_at, table.problem});
-  }
-  return tables;
-}
-
-Evidence gather_evidence(SiteFiles site) {
-  Evidence evidence{std::time(nullptr), std::move(site)};
-  // Each look may go on in a thread of its own, so it captures by value.
-  const auto read = [&evidence](auto& observed, const std::string& place, auto look) {
-    observe(observed, [&] { return unless_it_hangs(place, evidence.site.hanging, look); });
-  };
-  observe(evidence.slurm, ask_slurm);
-  const std::string& path = evidence.site.railyard.path;
-  read(evidence.config, path, [path] { return load_config(path); });
-  if (const auto& config = evidence.config.value) {
-    observe(evidence.prologs, [&] {
-      return doubt_prologs(evidence.site.slurm, *config,
-                           evidence.slurm.value ? evidence.slurm.value->config : SlurmFields{});
-    });
-    const std::string& folder = config->state_dir;
-    read(evidence.map_written_at, folder,
-         [config] { return stamp_of(config->map_path()).modified_at; });
-    read(evidence.trusted, folder, [path] {
-      require_trusted_paths(load_trusted_config(path));
-      return true;
-    });
-    read(evidence.marks, folder,
-         [config] { return load_marks(site_records(*config).mark_folders()); });
-    read(evidence.map, folder,
-         [config, marks = evidence.marks.value.value_or(Marks{}), now = evidence.now] {
-           RailMap map = load_map(config->map_path());
-           apply_marks(marks, map);
-           drop_silenced(marks, now, map);
-           return map;
-         });
-    read(evidence.daemon, folder, [folder] { return load_daemon_status(folder); });
-    if (const std::string& tables = config->daemon.lldp_dir; !tables.empty()) {
-      read(evidence.lldp_tables, tables, [tables] { return read_saved_tables(tables); });
-    }
-  }
-  std::string& state = evidence.state_save_location =
-      evidence.site.slurm.value("StateSaveLocation");
-  if (state.empty()) state = "/var/spool";
-  read(evidence.controller, controller_status_path(state),
-       [state] { return read_controller_status(state); });
-  if (evidence.controller.problem.empty()) evidence.crash = describe_crash(state);
-  return evidence;
-}
+struct Diagnosis {
+  Outcome outcome = Outcome::Ok;
+  std::string message;
+  std::string fix;
+};
 
 const Diagnosis kNeedsConfig{Outcome::Unknown, "needs a readable railyard.conf"};
 const Diagnosis kNeedsMap{Outcome::Unknown, "needs a map"};
 const Diagnosis kNeedsSlurm{Outcome::Unknown, "needs a running controller"};
+
+/// A value, or why it could not be had.
+template <typename Value>
+struct Observed {
+  std::optional<Value> value;
+  std::string problem;
+};
+
+auto observe(const auto& look) -> Observed<decltype(look())> try {
+  return {look()};
+} catch (const std::exception& error) {
+  return {.problem = error.what()};
+}
+
+/// `look` may go on in a thread of its own, so it must capture by value.
+auto observe_files(SiteFiles& site, const std::string& place, const auto& look) {
+  return observe([&] { return unless_it_hangs(place, site.hanging, look); });
+}
 
 std::string list_of_hosts(std::vector<std::string> names) {
   std::sort(names.begin(), names.end(), natural_less);
@@ -103,95 +63,101 @@ std::string list_of_hosts(std::vector<std::string> names) {
   return list.size() <= 200 ? list : fmt::format("{:.200}... ({} nodes)", list, names.size());
 }
 
-std::string age_in_words(std::int64_t seconds) {
+std::string age_in_words(std::int64_t time) {
+  const std::int64_t seconds = std::time(nullptr) - time;
   if (seconds < 120) return fmt::format("{} s", std::max<std::int64_t>(seconds, 0));
   if (seconds < 7200) return fmt::format("{} min", seconds / 60);
   const std::int64_t hours = seconds / 3600;
   return hours < 72 ? fmt::format("{} h", hours) : fmt::format("{} days", hours / 24);
 }
 
-std::string slurm_version(const Evidence& seen) {
-  return seen.slurm.value->config.get("SLURM_VERSION");
-}
-
-Diagnosis check_config(const Evidence& seen) {
-  if (!seen.config.value) return {Outcome::Failed, seen.config.problem, "Correct that line."};
-  if (const std::vector<std::string>& errors = seen.config.value->errors; !errors.empty()) {
+Diagnosis check_config(const SiteFiles& site, const Observed<Config>& config) {
+  if (!config.value) return {Outcome::Failed, config.problem, "Correct that line."};
+  if (const std::vector<std::string>& errors = config.value->errors; !errors.empty()) {
     return {Outcome::Failed, errors.front(), "Correct that line. The rest of the file is in use."};
   }
-  return {Outcome::Ok, seen.site.has_railyard_conf
-                           ? seen.site.railyard.path + " is valid"
-                           : "there is no " + seen.site.railyard.path + ", so the defaults hold"};
+  return {Outcome::Ok, site.has_railyard_conf
+                           ? site.railyard.path + " is valid"
+                           : "there is no " + site.railyard.path + ", so the defaults hold"};
 }
 
-Diagnosis check_slurm_files(const Evidence& seen) {
-  const std::vector<Edit> edits = needed_edits(seen.site);
+Diagnosis check_slurm_files(const SiteFiles& site) {
+  const std::vector<Edit> edits = needed_edits(site);
   if (edits.empty()) return {Outcome::Ok, "slurm.conf and plugstack.conf have Railyard's lines"};
   return {Outcome::Failed, fmt::format("{} lacks '{}'", edits[0].file, edits[0].text),
           "Run `railyard setup` for every line to change."};
 }
 
-Diagnosis check_controller(const Evidence& seen) {
-  if (seen.slurm.value) return {Outcome::Ok, "Slurm " + slurm_version(seen) + " answers"};
-  return {Outcome::Failed, seen.slurm.problem, "Start slurmctld, or read its log."};
+Diagnosis check_controller(const Observed<SlurmFields>& slurm) {
+  if (!slurm.value) return {Outcome::Failed, slurm.problem, "Start slurmctld, or read its log."};
+  return {Outcome::Ok, "Slurm " + slurm.value->get("SLURM_VERSION") + " answers"};
 }
 
-std::string how_to_load_plugins(const Evidence& seen) {
-  const std::string folders = seen.slurm.value->config.get("PluginDir");
-  if (!same_path(folders.substr(0, folders.find(':')), seen.site.controller_plugin_dir())) {
+std::string how_to_load_plugins(const SiteFiles& site, const SlurmFields& slurm) {
+  const std::string folders = slurm.get("PluginDir");
+  if (!same_path(folders.substr(0, folders.find(':')), site.controller_plugin_dir())) {
     return "The running controller's PluginDir does not start with Railyard's folder. Follow "
            "`railyard setup`, then restart slurmctld.";
   }
   return fmt::format(
       "Install railyard-slurmctld built for Slurm {} exactly, then restart slurmctld. Slurm skips "
       "a plugin that was built for another version.",
-      slurm_version(seen));
+      slurm.get("SLURM_VERSION"));
 }
 
-Diagnosis check_select_plugin(const Evidence& seen) {
-  if (!seen.crash.empty()) {
-    return {Outcome::Failed, seen.crash + ", so placement is stock",
-            fmt::format("Report it with slurmctld's log and core file. To turn Railyard on again, "
-                        "delete {}; that needs no restart.",
-                        crash_path(seen.state_save_location))};
-  }
-  if (!seen.slurm.value) return kNeedsSlurm;
-  if (!seen.controller.problem.empty()) {
-    return {Outcome::Unknown, "cannot read " + seen.controller.problem,
-            "Run this on the controller, as root or SlurmUser."};
-  }
-  const auto& status = seen.controller.value;
-  if (!status || status->loaded_at < seen.slurm.value->config.time("BOOT_TIME")) {
-    return {Outcome::Failed, "slurmctld runs without it, so placement is stock",
-            how_to_load_plugins(seen)};
-  }
-  if (!status->config_problem.empty()) {
-    return {Outcome::Failed, "loaded, but it refused its settings: " + status->config_problem,
+Diagnosis check_loaded_plugin(const ControllerStatus& status) {
+  if (!status.config_problem.empty()) {
+    return {Outcome::Failed, "loaded, but it refused its settings: " + status.config_problem,
             "Correct the file and let SlurmUser read it; the plugin then reads it again."};
   }
-  if (status->mode == Mode::Off) {
+  if (status.mode == Mode::Off) {
     return {Outcome::Warning, "loaded, with Mode=off", "Set Mode=on in railyard.conf."};
   }
-  if (!status->map_problem.empty() || !status->map_scanned_at) {
+  if (!status.map_problem.empty() || !status.map_scanned_at) {
     return {Outcome::Failed,
-            fmt::format("loaded, but with {} map: {}", status->map_scanned_at ? "an older" : "no",
-                        status->map_problem),
-            "Run railyardd on this host, and let SlurmUser read " + status->map_path + "."};
+            fmt::format("loaded, but with {} map: {}", status.map_scanned_at ? "an older" : "no",
+                        status.map_problem),
+            "Run railyardd on this host, and let SlurmUser read " + status.map_path + "."};
   }
-  if (!status->history_problem.empty()) {
-    return {Outcome::Failed, "loaded, but it cannot write the history: " + status->history_problem,
+  if (!status.history_problem.empty()) {
+    return {Outcome::Failed, "loaded, but it cannot write the history: " + status.history_problem,
             "Let SlurmUser write to HistoryDir, or name another folder. Placement goes on."};
   }
-  return {Outcome::Ok, status->mode == Mode::Shadow
+  return {Outcome::Ok, status.mode == Mode::Shadow
                            ? "loaded, in shadow mode: it only records its choices"
                            : "loaded, and placing jobs"};
 }
 
-Diagnosis check_waiting(const Evidence& seen) {
-  if (!seen.config.value) return kNeedsConfig;
-  if (!seen.slurm.value) return kNeedsSlurm;
-  if (seen.config.value->place.max_wait == 0) return {Outcome::Ok, "it is off, with MaxWait=0"};
-  const SlurmFields& slurm = seen.slurm.value->config;
+Diagnosis check_select_plugin(SiteFiles& site, const std::optional<SlurmFields>& slurm) {
+  std::string folder = site.slurm.value("StateSaveLocation");
+  if (folder.empty()) folder = "/var/spool";
+  const auto [status, problem] = observe_files(site, controller_status_path(folder), [folder] {
+    // Packages create the folder on other hosts too, but only a controller writes this file.
+    if (access((folder + "/clustername").c_str(), F_OK) != 0) {
+      throw std::system_error(errno, std::generic_category(),
+                              "the controller's state in " + folder);
+    }
+    return load_controller_status(controller_status_path(folder));
+  });
+  if (const std::string crash = status ? describe_crash(folder) : ""; !crash.empty()) {
+    return {Outcome::Failed, crash + ", so placement is stock",
+            fmt::format("Report it with slurmctld's log and core file. To turn Railyard on again, "
+                        "delete {}; that needs no restart.",
+                        crash_path(folder))};
+  }
+  if (!slurm) return kNeedsSlurm;
+  if (!status) {
+    return {Outcome::Unknown, "cannot read " + problem,
+            "Run this on the controller, as root or SlurmUser."};
+  }
+  if (*status && (*status)->loaded_at >= slurm->time("BOOT_TIME"))
+    return check_loaded_plugin(**status);
+  return {Outcome::Failed, "slurmctld runs without it, so placement is stock",
+          how_to_load_plugins(site, *slurm)};
+}
+
+Diagnosis check_waiting(const Config& config, const SlurmFields& slurm) {
+  if (config.place.max_wait == 0) return {Outcome::Ok, "it is off, with MaxWait=0"};
   const std::string type = slurm.get("SchedulerType");
   const std::string cause = type == "sched/backfill" ? "bf_interval=-1" : "SchedulerType=" + type;
   if (type == "sched/backfill" &&
@@ -205,63 +171,64 @@ Diagnosis check_waiting(const Evidence& seen) {
           "Use sched/backfill, or set MaxWait=0 to say that this is intended."};
 }
 
-Diagnosis check_topology_plugin(const Evidence& seen) {
-  if (!seen.slurm.value) return kNeedsSlurm;
-  if (seen.slurm.value->shows_rail_rows) return {Outcome::Ok, "scontrol shows the rails"};
-  if (!seen.map.value) return kNeedsMap;
-  if (seen.config.value && seen.config.value->mode == Mode::Off) {
-    return {Outcome::Unknown, "it shows nothing with Mode=off"};
-  }
-  if (seen.site.has_topology_yaml) {
+/// `config` is null where there is no map.
+Diagnosis check_topology_plugin(const SiteFiles& site, const SlurmFields& slurm,
+                                const Config* config) {
+  if (slurm_prints({"scontrol", "show", "topology"}, " Health="))
+    return {Outcome::Ok, "scontrol shows the rails"};
+  if (config == nullptr) return kNeedsMap;
+  if (config->mode == Mode::Off) return {Outcome::Unknown, "it shows nothing with Mode=off"};
+  if (site.has_topology_yaml) {
     return {Outcome::Unknown, "scontrol shows no rails, which it does only for a tree"};
   }
-  if (seen.slurm.value->config.get("TopologyPlugin") != "topology/tree") {
+  if (slurm.get("TopologyPlugin") != "topology/tree") {
     return {Outcome::Warning, "scontrol shows rails only under topology/tree",
-            uses_tree(seen.site) ? "Use `railyard show`, or follow `railyard setup`."
-                                 : "Use `railyard show`."};
+            uses_tree(site) ? "Use `railyard show`, or follow `railyard setup`."
+                            : "Use `railyard show`."};
   }
-  return {Outcome::Failed, "`scontrol show topology` has no rail rows", how_to_load_plugins(seen)};
+  return {Outcome::Failed, "`scontrol show topology` has no rail rows",
+          how_to_load_plugins(site, slurm)};
 }
 
-Diagnosis check_spank_plugin(const Evidence& seen) {
-  if (!seen.slurm.value) return kNeedsSlurm;
-  if (seen.slurm.value->offers_rails_option) return {Outcome::Ok, "sbatch here has --rails"};
+Diagnosis check_spank_plugin(const SiteFiles& site, const SlurmFields& slurm) {
+  if (slurm_prints({"sbatch", "--help"}, "--rails="))
+    return {Outcome::Ok, "sbatch here has --rails"};
   return {Outcome::Warning, "sbatch on this host lacks --rails, and tasks here get no hints",
           fmt::format("On compute and login nodes, install railyard-node built for Slurm {} and "
                       "name it in {}.",
-                      slurm_version(seen), seen.site.plugstack.path)};
+                      slurm.get("SLURM_VERSION"), site.plugstack.path)};
 }
 
-Diagnosis check_map(const Evidence& seen) {
-  if (!seen.config.value) return kNeedsConfig;
-  if (!seen.map.value) {
-    return {Outcome::Failed, seen.map.problem,
+Diagnosis check_map(const Observed<RailMap>& read) {
+  if (!read.value) {
+    return {Outcome::Failed, read.problem,
             "Start railyardd on the controller's host, or copy a map from `railyard discover`."};
   }
-  const RailMap& map = *seen.map.value;
+  const RailMap& map = *read.value;
   return {Outcome::Ok, fmt::format("{} nodes in {} groups on {} rails", map.nodes.size(),
                                    map.groups.size(), map.rails.size())};
 }
 
-Diagnosis check_freshness(const Evidence& seen) {
-  if (!seen.map.value) return kNeedsMap;
+Diagnosis check_freshness(SiteFiles& site, const Config& config, const RailMap& map) {
   const std::string fix = "See `systemctl status railyardd` and its log.";
-  if (!seen.daemon.problem.empty()) return {Outcome::Failed, seen.daemon.problem, fix};
-  const bool stale =
-      seen.now > fresh_until(seen.daemon.value, seen.map_written_at.value.value_or(seen.now));
+  const auto [read, problem] = observe_files(site, config.state_dir, [config] {
+    return std::pair(load_daemon_status(config.state_dir), stamp_of(config.map_path()).modified_at);
+  });
+  if (!read) return {Outcome::Failed, problem, fix};
+  const auto& [daemon, written_at] = *read;
+  const bool stale = std::time(nullptr) > fresh_until(daemon, written_at);
   const std::string effect = stale ? "; its faults no longer count" : "";
-  if (!seen.daemon.value) {
+  if (!daemon) {
     return {Outcome::Warning,
             fmt::format("railyardd has never run here, and the map is {} old{}",
-                        age_in_words(seen.now - seen.map.value->scanned_at), effect),
+                        age_in_words(map.scanned_at), effect),
             "Run `systemctl enable --now railyardd`, so that placement follows link health."};
   }
-  const DaemonStatus& daemon = *seen.daemon.value;
   const std::string confirmed =
-      daemon.confirmed_at == 0
+      daemon->confirmed_at == 0
           ? "no scan has confirmed the map"
-          : "a scan confirmed the map " + age_in_words(seen.now - daemon.confirmed_at) + " ago";
-  const std::string since = daemon.problem.empty() ? "" : "; the last sweep: " + daemon.problem;
+          : "a scan confirmed the map " + age_in_words(daemon->confirmed_at) + " ago";
+  const std::string since = daemon->problem.empty() ? "" : "; the last sweep: " + daemon->problem;
   if (stale) return {Outcome::Failed, "stale: " + confirmed + effect + since, fix};
   if (!since.empty()) return {Outcome::Warning, confirmed + since, fix};
   return {Outcome::Ok, confirmed};
@@ -291,49 +258,43 @@ std::vector<std::string> misfiled_nodes(const RailMap& map,
   return misfiled;
 }
 
-Diagnosis check_topology_conf(const Evidence& seen) {
-  if (!seen.map.value || !seen.config.value) return kNeedsMap;
-  if (seen.site.has_topology_yaml) {
+Diagnosis check_topology_conf(const SiteFiles& site, const Config& config, const RailMap& map) {
+  if (site.has_topology_yaml) {
     return {Outcome::Unknown, "Slurm obeys topology.yaml, which is not compared with the map"};
   }
   // Blocks and the like stand for NVLink domains, which need not follow the fabric's groups.
-  if (!uses_tree(seen.site)) {
+  if (!uses_tree(site)) {
     return {Outcome::Unknown,
             fmt::format("Slurm's topology is {}, and only a tree is compared with the map",
-                        topology_type(seen.site))};
+                        topology_type(site))};
   }
   const std::string fix = fmt::format("Run `{}`, copy the file out and restart slurmctld.",
-                                      topology_command(seen.site, seen.config.value->map_path()));
-  const auto leaves = topology_leaves(seen.site.topology);
-  if (leaves.empty()) return {Outcome::Failed, seen.site.topology.path + " lists no node", fix};
+                                      topology_command(site, config.map_path()));
+  const auto leaves = topology_leaves(site.topology);
+  if (leaves.empty()) return {Outcome::Failed, site.topology.path + " lists no node", fix};
 
-  std::set<std::string> unlisted(seen.site.nodes.begin(), seen.site.nodes.end());
+  std::set<std::string> unlisted(site.nodes.begin(), site.nodes.end());
   for (const auto& leaf : leaves) {
     for (const std::string& name : leaf) unlisted.erase(name);
   }
   if (!unlisted.empty()) {
     return {Outcome::Failed, "it lacks " + list_of_hosts({unlisted.begin(), unlisted.end()}), fix};
   }
-  if (const auto misfiled = misfiled_nodes(*seen.map.value, leaves); !misfiled.empty()) {
+  if (const auto misfiled = misfiled_nodes(map, leaves); !misfiled.empty()) {
     return {Outcome::Failed, "its leaves differ from the groups of " + list_of_hosts(misfiled),
             fix};
   }
   return {Outcome::Ok, "its leaves are the map's groups"};
 }
 
-/// The parts of Slurm's tree that no switch joins, as lists of nodes. Without a tree there is one.
-std::vector<std::vector<std::string>> slurm_islands(const SiteFiles& site) {
-  if (topology_type(site) != "tree") return {site.nodes};
-  return topology_trees(site.topology);
-}
-
-Diagnosis check_islands(const Evidence& seen) {
-  if (!seen.map.value || !seen.config.value) return kNeedsMap;
-  const RailMap& map = *seen.map.value;
+Diagnosis check_islands(const SiteFiles& site, const Config& config, const RailMap& map) {
   if (map.fabrics.size() == 1) return {Outcome::Ok, "the map has one fabric"};
-  if (seen.site.has_topology_yaml) return {Outcome::Unknown, "topology.yaml is not compared"};
+  if (site.has_topology_yaml) return {Outcome::Unknown, "topology.yaml is not compared"};
   const NodeIndex index(map);
-  for (const std::vector<std::string>& joined : slurm_islands(seen.site)) {
+  // Without a tree, any nodes may share a job.
+  for (const auto& joined : topology_type(site) == "tree"
+                                ? topology_trees(site.topology)
+                                : std::vector<std::vector<std::string>>{site.nodes}) {
     const Node* first = nullptr;
     for (const std::string& name : joined) {
       const std::optional<NodeId> id = index.find(name);
@@ -345,19 +306,17 @@ Diagnosis check_islands(const Evidence& seen) {
                           "the map. A job that fits in no one fabric spans them.",
                           first->name, name),
               fmt::format("If the map is right, run `{}`, copy the file out and restart slurmctld.",
-                          topology_command(seen.site, seen.config.value->map_path()))};
+                          topology_command(site, config.map_path()))};
     }
   }
   return {Outcome::Ok, "Slurm's topology keeps the map's fabrics apart"};
 }
 
-Diagnosis check_nodes(const Evidence& seen) {
-  if (!seen.map.value) return kNeedsMap;
-  if (!seen.slurm.value) return kNeedsSlurm;
-  const NodeIndex mapped(*seen.map.value);
+Diagnosis check_nodes(const RailMap& map, const std::vector<SlurmNode>& nodes) {
+  const NodeIndex mapped(map);
   std::vector<std::string> names;
   std::vector<std::string> unmapped;
-  for (const SlurmNode& node : seen.slurm.value->nodes) {
+  for (const SlurmNode& node : nodes) {
     names.push_back(node.name);
     if (node.gpus > 0 && !mapped.find(node.name)) unmapped.push_back(node.name);
   }
@@ -369,7 +328,7 @@ Diagnosis check_nodes(const Evidence& seen) {
   }
   const NodeIndex known(names);
   std::vector<std::string> foreign;
-  for (const Node& node : seen.map.value->nodes) {
+  for (const Node& node : map.nodes) {
     if (!known.find(node.name)) foreign.push_back(node.name);
   }
   if (foreign.empty()) return {Outcome::Ok, "the map has all of Slurm's GPU nodes, and no others"};
@@ -377,10 +336,9 @@ Diagnosis check_nodes(const Evidence& seen) {
           "Add them to slurm.conf, or let railyardd scan while Slurm is up."};
 }
 
-Diagnosis check_inventories(const Evidence& seen) {
-  if (!seen.map.value) return kNeedsMap;
+Diagnosis check_inventories(const RailMap& map) {
   std::vector<std::string> lacking;
-  for (const Node& node : seen.map.value->nodes) {
+  for (const Node& node : map.nodes) {
     if (node.identity != Identity::Inventory) lacking.push_back(node.name);
   }
   if (lacking.empty()) return {Outcome::Ok, "every node has reported its GPUs and HCAs"};
@@ -388,66 +346,124 @@ Diagnosis check_inventories(const Evidence& seen) {
           "Install railyard on those nodes; railyardd then collects their inventories."};
 }
 
-Diagnosis check_lldp_tables(const Evidence& seen) {
+Diagnosis diagnose_tables(const std::string& folder) {
   // Cables between switches fail seldom, but a table this old is no longer being saved.
   constexpr std::int64_t kOldTableSeconds = 7L * 24 * 3600;
-  if (!seen.config.value) return kNeedsConfig;
-  if (seen.config.value->daemon.lldp_dir.empty()) return {Outcome::Ok, "LldpDir is not set"};
-  if (!seen.lldp_tables.value) {
-    return {Outcome::Warning, seen.lldp_tables.problem, "Create that folder, or correct LldpDir."};
-  }
-  const std::vector<SavedTable>& tables = *seen.lldp_tables.value;
+  std::vector<FileStamp> tables;
+  for (const std::string& path : files_in(folder, ".json")) tables.push_back(stamp_of(path));
   if (tables.empty()) return {Outcome::Ok, "LldpDir has no table, so the spines are unknown"};
-  const auto age = [&](const SavedTable& table) { return age_in_words(seen.now - table.saved_at); };
-  const SavedTable& oldest = *std::ranges::min_element(tables, {}, &SavedTable::saved_at);
-  const std::string of_oldest =
-      fmt::format("the oldest table, {}, is {} old", printable(oldest.path), age(oldest));
-  for (const SavedTable& table : tables) {
-    if (table.problem.empty()) continue;
+  const FileStamp& oldest = *std::ranges::min_element(tables, {}, &FileStamp::modified_at);
+  const std::string of_oldest = fmt::format(
+      "the oldest table, {}, is {} old", printable(oldest.path), age_in_words(oldest.modified_at));
+  for (const FileStamp& table : tables) {
+    const std::string problem = observe([&] { return load_lldp_table(table.path); }).problem;
+    if (problem.empty()) continue;
     return {Outcome::Warning,
-            fmt::format("railyardd passes over a table that is {} old: {}{}", age(table),
-                        table.problem, &table == &oldest ? "" : "; " + of_oldest),
+            fmt::format("railyardd passes over a table that is {} old: {}{}",
+                        age_in_words(table.modified_at), problem,
+                        &table == &oldest ? "" : "; " + of_oldest),
             "Save it again. Until then, the links between switches are as last seen."};
   }
-  if (seen.now - oldest.saved_at <= kOldTableSeconds) return {Outcome::Ok, of_oldest};
+  if (std::time(nullptr) - oldest.modified_at <= kOldTableSeconds) return {Outcome::Ok, of_oldest};
   return {Outcome::Warning, of_oldest + ", and so is what the map says of that switch's uplinks",
           "Save the switches' tables again, for example from a daily timer."};
 }
 
-Diagnosis check_fabric(const Evidence& seen) {
-  if (!seen.map.value) return kNeedsMap;
-  const std::size_t count = seen.map.value->findings.size();
-  if (count == 0) return {Outcome::Ok, "no findings"};
-  return {Outcome::Warning, count_of(count, "finding"), "`railyard check` gives each repair."};
+Diagnosis check_lldp_tables(SiteFiles& site, const std::string& folder) {
+  if (folder.empty()) return {Outcome::Ok, "LldpDir is not set"};
+  const auto [found, problem] =
+      observe_files(site, folder, [folder] { return diagnose_tables(folder); });
+  return found.value_or(
+      Diagnosis{Outcome::Warning, problem, "Create that folder, or correct LldpDir."});
 }
 
-Diagnosis check_prolog(const Evidence& seen) {
-  if (!seen.config.value) return kNeedsConfig;
-  if (!seen.prologs.value) return {Outcome::Unknown, seen.prologs.problem};
-  const PrologDoubts& doubts = *seen.prologs.value;
-  if (doubts.empty()) return {Outcome::Ok, "no Prolog is in the way of railyardd's steps"};
-  const bool certain = seen.config.value->mode == Mode::On && !doubts.unguarded.empty();
+Diagnosis check_fabric(const RailMap& map) {
+  if (map.findings.empty()) return {Outcome::Ok, "no findings"};
+  return {Outcome::Warning, count_of(map.findings.size(), "finding"),
+          "`railyard check` gives each repair."};
+}
+
+Diagnosis check_prolog(const SiteFiles& site, const Config& config, const SlurmFields& slurm) {
+  const auto [doubts, problem] = observe([&] { return doubt_prologs(site.slurm, config, slurm); });
+  if (!doubts) return {Outcome::Unknown, problem};
+  if (doubts->empty()) return {Outcome::Ok, "no Prolog is in the way of railyardd's steps"};
+  const bool certain = config.mode == Mode::On && !doubts->unguarded.empty();
   return {certain ? Outcome::Failed : Outcome::Warning,
-          doubts.describe() + ", so railyardd collects no inventory and runs no retest",
+          doubts->describe() + ", so railyardd collects no inventory and runs no retest",
           fmt::format("Begin each script with `{}`. If a prolog needs no such guard, or has one "
                       "that cannot be seen from here, set PrologIsSafe=yes.",
                       kPrologGuard)};
 }
 
-Diagnosis check_permissions(const Evidence& seen) {
-  if (!seen.config.value) return kNeedsConfig;
-  if (seen.trusted.value) {
-    return {Outcome::Ok, "no other user can write railyard.conf, its programs or StateDir"};
-  }
-  return {Outcome::Failed, seen.trusted.problem, "Do that, then restart railyardd."};
+Diagnosis check_permissions(SiteFiles& site, const Config& config) {
+  const auto [found, problem] = observe_files(site, config.state_dir, [path = site.railyard.path] {
+    require_trusted_paths(load_trusted_config(path));
+    return Diagnosis{Outcome::Ok,
+                     "no other user can write railyard.conf, its programs or StateDir"};
+  });
+  return found.value_or(Diagnosis{Outcome::Failed, problem, "Do that, then restart railyardd."});
 }
 
-Diagnosis check_marks(const Evidence& seen) {
-  if (!seen.config.value) return kNeedsConfig;
-  if (seen.marks.value) return {Outcome::Ok, "every copy in sight can be read"};
-  return {Outcome::Failed, seen.marks.problem,
+Diagnosis check_marks(const Observed<Marks>& marks) {
+  if (marks.value) return {Outcome::Ok, "every copy in sight can be read"};
+  return {Outcome::Failed, marks.problem,
           "Mend the file, and let every user read it. Until then the daemons keep the last marks "
           "that they read."};
+}
+
+/// The same checks in the same order, whatever the site. Their names are stable.
+std::vector<std::pair<const char*, Diagnosis>> diagnose(SiteFiles site) {
+  std::vector<SlurmNode> nodes;
+  const Observed<SlurmFields> running = observe([&nodes] {
+    if (!slurm_is_up()) throw std::runtime_error("no controller answers `scontrol ping`");
+    SlurmFields fields = slurm_config();
+    nodes = slurm_nodes();
+    return fields;
+  });
+  const std::string path = site.railyard.path;
+  const Observed<Config> settings = observe_files(site, path, [path] { return load_config(path); });
+  const std::optional<SlurmFields>& slurm = running.value;
+  const std::optional<Config>& config = settings.value;
+  Observed<Marks> marks;
+  Observed<RailMap> marked;
+  if (config) {
+    marks = observe_files(site, config->state_dir,
+                          [config] { return load_marks(site_records(*config).mark_folders()); });
+    marked =
+        observe_files(site, config->state_dir, [config, known = marks.value.value_or(Marks{})] {
+          RailMap map = load_map(config->map_path());
+          apply_marks(known, map);
+          drop_silenced(known, std::time(nullptr), map);
+          return map;
+        });
+  }
+  const std::optional<RailMap>& map = marked.value;
+  return {
+      {"config", check_config(site, settings)},
+      {"slurm_files", check_slurm_files(site)},
+      {"controller", check_controller(running)},
+      {"select_plugin", check_select_plugin(site, slurm)},
+      {"waiting", !config ? kNeedsConfig
+                  : slurm ? check_waiting(*config, *slurm)
+                          : kNeedsSlurm},
+      {"topology_plugin",
+       slurm ? check_topology_plugin(site, *slurm, map ? &*config : nullptr) : kNeedsSlurm},
+      {"spank_plugin", slurm ? check_spank_plugin(site, *slurm) : kNeedsSlurm},
+      {"map", config ? check_map(marked) : kNeedsConfig},
+      {"freshness", map ? check_freshness(site, *config, *map) : kNeedsMap},
+      {"topology_conf", map ? check_topology_conf(site, *config, *map) : kNeedsMap},
+      {"islands", map ? check_islands(site, *config, *map) : kNeedsMap},
+      {"nodes", !map    ? kNeedsMap
+                : slurm ? check_nodes(*map, nodes)
+                        : kNeedsSlurm},
+      {"inventories", map ? check_inventories(*map) : kNeedsMap},
+      {"lldp_tables", config ? check_lldp_tables(site, config->daemon.lldp_dir) : kNeedsConfig},
+      {"fabric", map ? check_fabric(*map) : kNeedsMap},
+      {"prolog",
+       config ? check_prolog(site, *config, slurm.value_or(SlurmFields{})) : kNeedsConfig},
+      {"permissions", config ? check_permissions(site, *config) : kNeedsConfig},
+      {"marks", config ? check_marks(marks) : kNeedsConfig},
+  };
 }
 
 struct DoctorOptions : SiteOptions {
@@ -455,50 +471,25 @@ struct DoctorOptions : SiteOptions {
 };
 
 ExitStatus run_doctor(const DoctorOptions& options) {
-  const std::vector<Diagnosis> diagnoses = diagnose(gather_evidence(read_site_files(options)));
+  bool failed = false;
   View view(options.style);
-  view.list("checks", diagnoses, [](View& row, const Diagnosis& found) {
+  view.list("checks", diagnose(read_site_files(options)), [&failed](View& row, const auto& named) {
+    const auto& [check, found] = named;
+    failed |= found.outcome == Outcome::Failed;
     constexpr const char* kOutcomeWords[] = {"ok", "warning", "failed", "unknown"};
     const char* outcome = kOutcomeWords[index_of(found.outcome)];
-    row.say("{:8} {:16} {}", outcome, found.check, found.message);
+    row.say("{:8} {:16} {}", outcome, check, found.message);
     if (!found.fix.empty()) row.say("{:25} {}", "", found.fix);
     row.field("outcome", outcome);
-    row.field("check", found.check);
+    row.field("check", check);
     row.field("message", found.message);
     row.sparse("fix", found.fix, "");
   });
   view.print();
-  const bool failed = std::ranges::count(diagnoses, Outcome::Failed, &Diagnosis::outcome) > 0;
   return failed ? ExitStatus::Findings : ExitStatus::Fine;
 }
 
 }  // namespace
-
-std::vector<Diagnosis> diagnose(const Evidence& evidence) {
-  const std::pair<const char*, Diagnosis (*)(const Evidence&)> checks[] = {
-      {"config", check_config},
-      {"slurm_files", check_slurm_files},
-      {"controller", check_controller},
-      {"select_plugin", check_select_plugin},
-      {"waiting", check_waiting},
-      {"topology_plugin", check_topology_plugin},
-      {"spank_plugin", check_spank_plugin},
-      {"map", check_map},
-      {"freshness", check_freshness},
-      {"topology_conf", check_topology_conf},
-      {"islands", check_islands},
-      {"nodes", check_nodes},
-      {"inventories", check_inventories},
-      {"lldp_tables", check_lldp_tables},
-      {"fabric", check_fabric},
-      {"prolog", check_prolog},
-      {"permissions", check_permissions},
-      {"marks", check_marks},
-  };
-  std::vector<Diagnosis> diagnoses;
-  for (const auto& [name, check] : checks) diagnoses.emplace_back(check(evidence)).check = name;
-  return diagnoses;
-}
 
 void add_doctor_command(Command& program) {
   Command command = program.subcommand("doctor", "Check the installation and say what fixes it");

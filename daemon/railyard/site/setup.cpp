@@ -7,7 +7,11 @@
 
 #include "daemon/railyard/commands.h"
 #include "daemon/railyard/site/site.h"
+#include "topo/base/error.h"
+#include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
+#include "topo/slurm/client.h"
+#include "topo/slurm/prolog.h"
 
 namespace railyard {
 namespace {

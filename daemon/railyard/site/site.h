@@ -1,5 +1,5 @@
-// A site's Slurm files, the lines that they still need, and what `railyard doctor` makes of the
-// site.
+// What `railyard setup` and `railyard doctor` share: a site's Slurm files, and the lines that they
+// still need.
 #pragma once
 
 #include <future>
@@ -11,11 +11,8 @@
 
 #include "daemon/common/command.h"
 #include "topo/base/error.h"
-#include "topo/slurm/client.h"
-#include "topo/slurm/prolog.h"
+#include "topo/config/config.h"
 #include "topo/slurm/slurm_conf.h"
-#include "topo/store/marks.h"
-#include "topo/store/status.h"
 
 namespace railyard {
 
@@ -90,70 +87,5 @@ bool uses_tree(const SiteFiles& site);
 /// Where uses_tree(), the command that writes the map as topology.conf, with all of Slurm's nodes
 /// in it. Nodes that one job may span now stay under one switch.
 std::string topology_command(const SiteFiles& site, const std::string& map_path);
-
-// What `railyard doctor` observes, kept apart from what it concludes.
-
-/// A value, or why it could not be had. With neither, there is no such thing.
-template <typename Value>
-struct Observed {
-  std::optional<Value> value;
-  std::string problem;
-};
-
-struct RunningSlurm {
-  SlurmFields config;
-  std::vector<SlurmNode> nodes;
-  bool shows_rail_rows = false;
-  /// sbatch on this host knows --rails.
-  bool offers_rails_option = false;
-};
-
-/// A file in LldpDir.
-struct SavedTable {
-  std::string path;
-  std::int64_t saved_at = 0;
-  /// Why it cannot be used, or empty.
-  std::string problem;
-};
-
-struct Evidence {
-  std::int64_t now = 0;
-  SiteFiles site;
-  Observed<Config> config;
-  Observed<RailMap> map;
-  Observed<std::int64_t> map_written_at;
-  Observed<DaemonStatus> daemon;
-  Observed<RunningSlurm> slurm;
-  /// It has a problem where this host or user cannot see the controller's files.
-  Observed<ControllerStatus> controller;
-  std::string state_save_location;
-  /// See describe_crash.
-  std::string crash;
-  Observed<PrologDoubts> prologs;
-  /// It has a problem where railyardd would refuse a file or a folder.
-  Observed<bool> trusted;
-  Observed<Marks> marks;
-  Observed<std::vector<SavedTable>> lldp_tables;
-};
-
-enum class Outcome : std::uint8_t {
-  Ok,
-  /// Railyard works, but less well than it could.
-  Warning,
-  Failed,
-  /// It cannot be told from here, or before another failure is mended.
-  Unknown,
-};
-
-struct Diagnosis {
-  Outcome outcome = Outcome::Ok;
-  std::string message;
-  std::string fix;
-  /// A stable name.
-  std::string check;
-};
-
-/// The same checks in the same order, whatever the evidence. It does not ask Slurm.
-std::vector<Diagnosis> diagnose(const Evidence& evidence);
 
 }  // namespace railyard

@@ -1,11 +1,15 @@
 #include "daemon/common/export.h"
 #include "topo/slurm/topology_export.h"
 
+#include <algorithm>
 #include <ctime>
 
 #include "daemon/common/map_option.h"
 #include "daemon/railyard/commands.h"
 #include "daemon/railyard/pages/page.h"
+#include "topo/base/error.h"
+#include "topo/base/file.h"
+#include "topo/base/hostlist.h"
 
 namespace railyard {
 namespace {

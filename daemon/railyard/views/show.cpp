@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <map>
 #include <set>
@@ -11,7 +12,11 @@
 #include "daemon/railyard/commands.h"
 #include "daemon/railyard/views/activity.h"
 #include "topo/base/bits.h"
+#include "topo/base/error.h"
+#include "topo/base/hostlist.h"
+#include "topo/base/strings.h"
 #include "topo/json/view.h"
+#include "topo/model/map_queries.h"
 #include "topo/store/printed_json.h"
 
 namespace railyard {

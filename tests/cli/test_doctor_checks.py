@@ -1,0 +1,106 @@
+"""`railyard doctor` on a site's files, beside a script that answers for the controller."""
+
+import json
+import os
+import time
+
+import pytest
+
+from rig.programs import BUILD, generate_map, railyard, railyard_json
+
+DAY = 86400
+
+
+class Site:
+    def __init__(self, folder):
+        self.folder = folder
+        generate_map(folder, "--groups=1", "--nodes-per-group=2")
+        (folder / "bin").mkdir()
+        scontrol = folder / "bin" / "scontrol"
+        scontrol.write_text(f'#!/bin/sh\ncase "$*" in *config) /bin/cat {folder}/running;; esac\n')
+        scontrol.chmod(0o755)
+        (folder / "railyard.conf").write_text(f"StateDir={folder}\nLldpDir={folder}/tables\n")
+        self.configure("topology/tree")
+
+    def configure(self, topology):
+        plugins = (
+            f"PluginDir={BUILD}/lib/railyard/slurm:/usr/lib/slurm\nTopologyPlugin={topology}\n"
+        )
+        (self.folder / "slurm.conf").write_text(
+            f"SlurmctldHost=head\nStateSaveLocation={self.folder}\nNodeName=n[1-3]\n{plugins}"
+        )
+        (self.folder / "running").write_text(
+            f"SLURM_VERSION=24.11.6\n{plugins}".replace("=", " = ")
+        )
+
+    def check(self, name):
+        env = {"SLURM_CONF": str(self.folder / "slurm.conf"), "PATH": str(self.folder / "bin")}
+        checks = railyard_json("doctor", env=env, status=1)["checks"]
+        return next(check for check in checks if check["check"] == name)
+
+
+@pytest.fixture
+def site(tmp_path):
+    return Site(tmp_path)
+
+
+def test_a_map_is_fresh_until_the_daemon_s_own_deadline(site):
+    usual = {"version": 1, "problem": "", "structure_changed_at": 0}
+
+    def freshness(seconds_left):
+        now = int(time.time())
+        times = {"swept_at": now, "confirmed_at": now - 180, "fresh_until": now + seconds_left}
+        (site.folder / "status.json").write_text(json.dumps(usual | times))
+        return site.check("freshness")
+
+    assert freshness(60)["outcome"] == "ok"
+    stale = freshness(-1)
+    assert stale["outcome"] == "failed"
+    assert (
+        stale["message"] == "stale: a scan confirmed the map 3 min ago; its faults no longer count"
+    )
+
+
+def test_an_old_or_empty_lldp_table_is_named_with_its_age(site):
+    railyard("generate", "--groups=1", "--nodes-per-group=2", "--lldp", site.folder / "tables")
+    table = site.folder / "tables" / "leaf-g1-r0.json"
+
+    def at_age(seconds):
+        os.utime(table, (time.time() - seconds,) * 2)
+        return site.check("lldp_tables")
+
+    fresh, old = at_age(3 * 3600), at_age(30 * DAY)
+    assert fresh["outcome"] == "ok" and f"{table}, is 3 h old" in fresh["message"]
+    assert old["outcome"] == "warning" and f"{table}, is 30 days old" in old["message"]
+    table.write_text("")
+    empty = at_age(600)
+    assert empty["outcome"] == "warning" and f"10 min old: {table}" in empty["message"]
+
+
+def test_a_plugin_that_is_configured_but_not_loaded_points_at_the_slurm_version(site):
+    (site.folder / "clustername").touch()
+    found = site.check("select_plugin")
+    assert found["outcome"] == "failed" and "built for Slurm 24.11.6" in found["fix"]
+
+
+def test_away_from_the_controller_the_plugin_is_unknown_rather_than_failed(site):
+    found = site.check("select_plugin")
+    assert found["outcome"] == "unknown" and "on the controller" in found["fix"]
+
+
+@pytest.mark.parametrize("plugin", ["topology/block", "topology/ring", "topology/torus3d"])
+def test_a_site_s_blocks_are_never_to_be_overwritten(site, plugin):
+    site.configure(plugin)
+    (site.folder / "topology.conf").write_text("BlockName=a Nodes=n1\nBlockName=b Nodes=n2\n")
+    found = site.check("topology_conf")
+    assert found["outcome"] == "unknown" and "fix" not in found
+    assert site.check("topology_plugin")["fix"] == "Use `railyard show`."
+
+
+@pytest.mark.parametrize(("below", "joined"), [(["l[1-2]", "l[1-2]"], True), (["l1", "l2"], False)])
+def test_the_advised_tree_joins_the_nodes_that_the_site_s_tree_joins(site, below, joined):
+    (site.folder / "topology.conf").write_text(
+        "SwitchName=l1 Nodes=n1\nSwitchName=l2 Nodes=n2\n"
+        f"SwitchName=s1 Switches={below[0]}\nSwitchName=s2 Switches={below[1]}\n"
+    )
+    assert ("--one-root" in site.check("topology_conf")["fix"]) == joined
