@@ -13,14 +13,10 @@ void View::add_rows(const char* member, std::vector<View> rows) {
     return;
   }
   std::vector<std::vector<TableCell>> lines;
+  lines.reserve(rows.size() + 1);
   for (View& row : rows) {
-    if (row.cells_.empty()) continue;
-    if (lines.empty() && !style_.no_header) {
-      std::vector<TableCell>& headings = lines.emplace_back();
-      for (const auto& [heading, value] : row.cells_) headings.push_back({heading});
-    }
-    lines.emplace_back().reserve(row.cells_.size());
-    for (auto& [heading, value] : row.cells_) lines.back().push_back(std::move(value));
+    if (!row.headings_.empty()) lines.push_back(std::move(row.headings_));
+    if (!row.cells_.empty()) lines.push_back(std::move(row.cells_));
   }
   text_ += align_cells(std::move(lines), style_.color);
   for (const View& row : rows) text_ += row.text_;

@@ -81,7 +81,12 @@ class View {
   void list(const char* member, const auto& items, const auto& fill) {
     std::vector<View> rows;
     rows.reserve(std::size(items));
-    for (const auto& item : items) fill(rows.emplace_back(style_), item);
+    for (const auto& item : items) {
+      View& row = rows.emplace_back(style_);
+      row.keeps_headings_ = rows.size() == 1 && !style_.no_header;
+      row.cells_.reserve(rows.front().cells_.size());
+      fill(row, item);
+    }
     add_rows(member, std::move(rows));
   }
 
@@ -95,7 +100,8 @@ class View {
     if (style_.json) return;
     std::string text = text_of(value);
     if (!std::is_same_v<T, Sentence>) std::ranges::replace(text, ' ', '_');
-    cells_.push_back({std::string(heading), {std::move(text), tone}});
+    cells_.push_back({std::move(text), tone});
+    if (keeps_headings_) headings_.push_back({std::string(heading)});
   }
 
   void table(const auto& items, const auto& fill) {
@@ -176,8 +182,9 @@ class View {
 
   ViewStyle style_;
   Json::Value json_{style_.json ? Json::objectValue : Json::nullValue};
-  /// Each with its heading.
-  std::vector<std::pair<std::string, TableCell>> cells_;
+  bool keeps_headings_ = false;
+  std::vector<TableCell> headings_;
+  std::vector<TableCell> cells_;
   std::string text_;
 };
 

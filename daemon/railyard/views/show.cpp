@@ -246,9 +246,9 @@ void add_overview(View& view, const RailMap& map, const std::optional<Activity>&
     row.field("name", type.name);
     row.field("gpus", type.gpus);
     row.field("rails", type.rails);
-    const Hosts nodes{names_of(map, type.nodes)};
-    row.field("nodes", nodes);
-    if (types.size() > 1) row.say("Type {}: {}", type.name, nodes.text());
+    if (row.style().json) row.field("nodes", names_of(map, type.nodes));
+    if (types.size() > 1)
+      row.say("Type {}: {}", type.name, compress_hostlist(names_of(map, type.nodes)));
   });
   view.list("left_out", map.left_out, [](View& row, const LeftOut& hosts) {
     row.say("Left out, since {}: {}", hosts.reason, hosts.hosts);
@@ -266,17 +266,23 @@ void add_overview(View& view, const RailMap& map, const std::optional<Activity>&
 
 // The ports of some nodes.
 
+/// A map's findings, by the node that they name. Those that name none are at "".
+using FindingsByNode = std::unordered_map<std::string_view, std::vector<const Finding*>>;
+
 // Those that name the node, and those of its leaves and group that name no node.
-std::vector<const Finding*> findings_about(const RailMap& map, const Node& node) {
-  std::vector<const Finding*> findings;
-  for (const Finding& finding : map.findings) {
+std::vector<const Finding*> findings_about(const RailMap& map, const Node& node,
+                                           FindingsByNode& by_node) {
+  std::vector<const Finding*> findings = by_node[node.name];
+  for (const Finding* finding : by_node[""]) {
     const auto at_leaf = [&](const RailPort& port) {
-      return port.leaf && map.at(*port.leaf).name == finding.switch_name;
+      return port.leaf && map.at(*port.leaf).name == finding->switch_name;
     };
-    const bool shared = finding.node.empty() && (std::ranges::any_of(node.ports, at_leaf) ||
-                                                 finding.group == map.at(node.group).name);
-    if (shared || finding.node == node.name) findings.push_back(&finding);
+    if (std::ranges::any_of(node.ports, at_leaf) || finding->group == map.at(node.group).name) {
+      findings.push_back(finding);
+    }
   }
+  // In the map's order.
+  std::ranges::sort(findings);
   return findings;
 }
 
@@ -360,6 +366,8 @@ void add_nodes(View& view, const RailMap& map, const std::vector<NodeId>& nodes,
     for (std::string& host : expand_hostlist(reason.hosts))
       reasons[std::move(host)].push_back(&reason);
   }
+  FindingsByNode findings;
+  for (const Finding& finding : map.findings) findings[finding.node].push_back(&finding);
   view.list("nodes", nodes, [&](View& part, NodeId id) {
     const Node& node = map.at(id);
     if (id != nodes.front()) part.say("");
@@ -368,10 +376,11 @@ void add_nodes(View& view, const RailMap& map, const std::vector<NodeId>& nodes,
               [&](View& row, const RailPort& port) { add_port(row, map, node, port); });
     if (part.style().rows_only()) return;
     for (const Reason* reason : reasons[node.name]) add_reason(part, node, *reason);
-    part.list("findings", findings_about(map, node), [](View& row, const Finding* finding) {
-      row.say("{}: {}", to_string(finding->kind), finding->message);
-      visit_fields(PrintedFinding{*finding}, row);
-    });
+    part.list("findings", findings_about(map, node, findings),
+              [](View& row, const Finding* finding) {
+                row.say("{}: {}", to_string(finding->kind), finding->message);
+                visit_fields(PrintedFinding{*finding}, row);
+              });
   });
 }
 
