@@ -1,15 +1,20 @@
-// What a site's Slurm files say, and the lines that they still need.
+// What `railyard setup` and `railyard doctor` share: a site's Slurm files, and the lines that they
+// still need.
 #pragma once
 
+#include <future>
 #include <optional>
+#include <set>
 #include <string>
+#include <thread>
 #include <vector>
 
+#include "daemon/common/command.h"
+#include "topo/base/error.h"
+#include "topo/config/config.h"
 #include "topo/slurm/slurm_conf.h"
 
 namespace railyard {
-
-// What a site's Slurm configuration says, as far as Railyard is concerned.
 
 struct SiteFiles {
   SlurmConf slurm;
@@ -26,21 +31,38 @@ struct SiteFiles {
   bool has_railyard_conf = false;
   /// This installation's lib/railyard, which holds slurm/ and spank_railyard.so.
   std::string library_dir;
+  /// The files and folders that have not answered in time.
+  std::set<std::string> hanging;
 
   std::string controller_plugin_dir() const { return library_dir + "/slurm"; }
-  std::string spank_plugin() const { return library_dir + "/spank_railyard.so"; }
 };
 
-/// Throws InputError when slurm.conf, or a file that it includes, cannot be read.
-SiteFiles read_site_files(const std::string& slurm_conf);
+struct SiteOptions {
+  std::string slurm_conf = default_slurm_conf();
+  void add_to(Command& command);
+};
 
-/// PluginDir starts with controller_plugin_dir().
-bool has_our_plugin_dir(const SiteFiles& site);
+/// It also points Slurm's commands at that cluster. Throws InputError when slurm.conf, or a file
+/// that it includes, cannot be read.
+SiteFiles read_site_files(const SiteOptions& options);
+
+/// Returns or throws what `read` does, or throws InputError if `place` takes too long or has done
+/// so before. `read` then goes on in a thread of its own, and so must own all that it uses.
+template <typename Read>
+auto unless_it_hangs(const std::string& place, std::set<std::string>& hanging, Read read) {
+  constexpr std::chrono::seconds kLongest{8};
+  if (!hanging.contains(place)) {
+    std::packaged_task<decltype(read())()> task(std::move(read));
+    auto result = task.get_future();
+    std::thread(std::move(task)).detach();
+    if (result.wait_for(kLongest) == std::future_status::ready) return result.get();
+    hanging.insert(place);
+  }
+  throw InputError(place + " does not answer; its file system may hang");
+}
 
 /// Whether two paths name one file, or are spelled alike.
 bool same_path(const std::string& a, const std::string& b);
-
-// The lines that a site's files still need for Railyard to run.
 
 struct Edit {
   std::string file;
@@ -56,13 +78,6 @@ struct Edit {
 /// up. With them Slurm still starts, and takes every job that it took before.
 std::vector<Edit> needed_edits(const SiteFiles& site);
 
-/// The edit of railyard.conf that keeps an installation from starting in any mode but shadow.
-std::optional<Edit> shadow_mode_edit(const SiteFiles& site);
-
-/// Such as "linear" or "cons_tres". Empty where slurm.conf names none and Slurm's default cannot be
-/// told.
-std::string select_type(const SiteFiles& site);
-
 /// Such as "tree" or "block", and "flat" for none.
 std::string topology_type(const SiteFiles& site);
 
@@ -72,9 +87,5 @@ bool uses_tree(const SiteFiles& site);
 /// Where uses_tree(), the command that writes the map as topology.conf, with all of Slurm's nodes
 /// in it. Nodes that one job may span now stay under one switch.
 std::string topology_command(const SiteFiles& site, const std::string& map_path);
-
-/// The steps that remain before Railyard runs at this site, for an admin to read. Throws
-/// InputError for a bad railyard.conf, and for a SelectType that has no safe way to cons_tres.
-std::string setup_instructions(const SiteFiles& site);
 
 }  // namespace railyard
