@@ -89,32 +89,29 @@ bool same_share(const Demand& a, const Demand& b) {
 
 }  // namespace
 
-void list_demands(const railyard_job& job, std::span<const railyard_node> nodes,
-                  std::vector<Demand>& out) {
-  out.clear();
+std::vector<Demand> list_demands(const railyard_job& job, std::span<const railyard_node> nodes) {
   const Capacity capacity = capacity_of(nodes);
   auto [least, most] = node_bounds(job);
   least = std::max(least, capacity.required_nodes);
   // Slurm withholds busy nodes from some questions, so too few of them still make a demand.
   most = std::min<std::uint64_t>(most, std::max<std::uint64_t>(nodes.size(), least));
-  if (least > most || !capacity.holds(spread_over(job, most))) return;
+  if (least > most || !capacity.holds(spread_over(job, most))) return {};
   while (!capacity.holds(spread_over(job, least))) ++least;
 
   Demand fewest = spread_over(job, least);
   if (job.gpus != 0) {
-    out.push_back(fewest);
+    std::vector<Demand> out{fewest};
     for (std::uint32_t gpus = fewest.gpus; gpus > 1 && out.size() < kMaxDemands; --gpus) {
       const std::uint32_t count = divide_up(job.gpus, gpus - 1);
       if (count > most) break;
       const Demand thinner = spread_over(job, count);
       if (thinner.gpus < out.back().gpus) out.push_back(thinner);
     }
-    return;
+    return out;
   }
   fewest.max_nodes = std::clamp(job.wanted_nodes, least, most);
   const Demand widest = spread_over(job, fewest.max_nodes);
-  if (!same_share(widest, fewest)) out.push_back(widest);
-  out.push_back(fewest);
+  return same_share(widest, fewest) ? std::vector{fewest} : std::vector{widest, fewest};
 }
 
 namespace {

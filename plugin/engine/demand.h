@@ -31,8 +31,7 @@ struct Demand {
 /// The even ways to spread the job over such nodes, best first: a total of GPUs on the fewest
 /// nodes, a range of nodes on the most. Empty when there is none, although Slurm may know an uneven
 /// one.
-void list_demands(const railyard_job& job, std::span<const railyard_node> nodes,
-                  std::vector<Demand>& out);
+std::vector<Demand> list_demands(const railyard_job& job, std::span<const railyard_node> nodes);
 
 // What a job's options ask for. The SPANK plugin refuses bad values, but a job that bypasses it may
 // have any, and those count as not given.

@@ -8,10 +8,9 @@
 #include <utility>
 
 #include "plugin/engine/loader.h"
-#include "plugin/engine/notes.h"
 #include "plugin/engine/publisher.h"
 #include "plugin/engine/recorder.h"
-#include "plugin/engine/selection.h"
+#include "plugin/engine/question.h"
 #include "plugin/engine/workspace.h"
 
 namespace {
@@ -24,7 +23,7 @@ constexpr std::chrono::seconds kReviewPause{1};
 
 struct railyard_engine {
   railyard_engine(const railyard_slurm& slurm, const char* slurm_conf, const char* state_folder)
-      : work(slurm),
+      : work{slurm},
         publisher(slurm, state_folder),
         recorder(slurm, state_folder),
         loader({.config_path = railyard::config_path_beside(slurm_conf),
@@ -69,7 +68,7 @@ struct railyard_engine {
                            work.slurm.node_count() != work.binding.ids.size();
     if (newest == work.snapshot && !new_nodes) return true;
     work.snapshot = std::move(newest);
-    work.choice.placement.nodes.clear();
+    last_choice = {};
     work.waiters.forget_nodes(work);
     work.traffic = {};
     work.ledger.expire();
@@ -111,6 +110,8 @@ struct railyard_engine {
   std::mutex mutex;
   std::atomic<bool> stale = true;
   railyard::Workspace work;
+  /// Of the last question. Slurm starts a job straight after its last one.
+  railyard::Choice last_choice;
   railyard::Publisher publisher;
   railyard::Recorder recorder;
   railyard::Loader loader;
@@ -156,7 +157,9 @@ railyard_decision railyard_select(railyard_engine* engine, const railyard_job* j
     if (const auto running = work.ledger.reconcile(work.slurm, work.binding, job->now)) {
       work.traffic.follow(work.slurm, work.binding, work.snapshot->placer, *running);
     }
-    decision = railyard::select_nodes_for(work, *job);
+    railyard::Decision made = railyard::select_nodes_for(work, *job);
+    engine->last_choice = std::move(made.choice);
+    decision = made.reply;
   });
   return decision;
 }
@@ -168,7 +171,7 @@ void railyard_job_started(railyard_engine* engine, const railyard_job* job,
     // The verdict must use the map that the choice was made on, even if a newer one has come.
     railyard::Workspace& work = engine->work;
     if (work.snapshot && !engine->stale) {
-      railyard::note_start(work, *job, work.ledger.add(work.slurm, work.binding, *running));
+      railyard::note_start(work, *job, work.ledger.add(work.slurm, work.binding, *running), std::exchange(engine->last_choice, {}));
     } else {
       railyard::clear_note(work, job->id, job->comment);
     }

@@ -5,7 +5,6 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "plugin/engine/log.h"
 
 #ifdef __cplusplus
 #define RAILYARD_NOEXCEPT noexcept
@@ -16,6 +15,11 @@ extern "C" {
 
 /// Every variable that add_variable is given starts with this.
 #define RAILYARD_VARIABLE_PREFIX "SLURM_RAILYARD_"
+
+enum railyard_log_level { RAILYARD_LOG_ERROR, RAILYARD_LOG_INFO, RAILYARD_LOG_DEBUG };
+
+/// Called from any thread, with one printable line that has no prefix.
+typedef void (*railyard_log_fn)(enum railyard_log_level level, const char* line);
 
 enum railyard_question {
   /// Could the job run on an empty cluster?

@@ -43,16 +43,13 @@ void Ledger::reset(std::size_t node_count) {
   reconciled_at_.reset();
 }
 
-std::optional<std::span<const railyard_running_job>> Ledger::reconcile(const railyard_slurm& slurm,
+std::optional<std::vector<railyard_running_job>> Ledger::reconcile(const railyard_slurm& slurm,
                                                                        const Binding& binding,
                                                                        Seconds now) {
   if (reconciled_at_ == now) return std::nullopt;
-  std::uint32_t count = 0;
-  while ((count = slurm.read_running_jobs(running_.data(), running_.size())) > running_.size()) {
-    running_.resize(2 * std::size_t{count});
-  }
+  std::vector<railyard_running_job> running = read_all(slurm.read_running_jobs, jobs_.size() + 1);
   ++round_;
-  for (const railyard_running_job& job : std::span(running_).first(count)) {
+  for (const railyard_running_job& job : running) {
     const auto known = jobs_.find(job.id);
     if (known != jobs_.end() && same_run(known->second.job, job)) {
       known->second.seen = round_;
@@ -65,7 +62,7 @@ std::optional<std::span<const railyard_running_job>> Ledger::reconcile(const rai
     if (entry->second.seen != round_ && !entry->second.kept) drop(entry->first);
   }
   reconciled_at_ = now;
-  return std::span(running_).first(count);
+  return running;
 }
 
 std::span<const railyard_share> Ledger::add(const railyard_slurm& slurm, const Binding& binding,
@@ -132,7 +129,7 @@ Load Ledger::load_after(std::uint32_t node, Seconds time) const {
   return load;
 }
 
-void TrafficBook::add(Placer& placer, std::uint32_t job, std::uint32_t nodes,
+void TrafficBook::add(const Placer& placer, std::uint32_t job, std::uint32_t nodes,
                       const Placement& tasks, const std::optional<ParallelLayout>& layout) {
   if (!placer.has_bottlenecks() || nodes < 2) return;
   traffic_.set(job, placer.traffic_of(tasks, layout));
@@ -143,7 +140,7 @@ void TrafficBook::remove(std::uint32_t job) {
   if (sizes_.erase(job) > 0) traffic_.erase(job);
 }
 
-void TrafficBook::follow(const railyard_slurm& slurm, const Binding& binding, Placer& placer,
+void TrafficBook::follow(const railyard_slurm& slurm, const Binding& binding, const Placer& placer,
                          std::span<const railyard_running_job> running) {
   if (!placer.has_bottlenecks()) return;
   shares_.resize(binding.ids.size());

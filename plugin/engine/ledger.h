@@ -14,6 +14,16 @@
 
 namespace railyard {
 
+/// Calls one of railyard_slurm's functions that count what they have no room for.
+template <typename Item>
+std::vector<Item> read_all(std::uint32_t (*read)(Item*, std::uint32_t), std::size_t expected = 1024) {
+  std::vector<Item> items(expected);
+  std::uint32_t count = 0;
+  while ((count = read(items.data(), items.size())) > items.size()) items.resize(count);
+  items.resize(count);
+  return items;
+}
+
 // What running jobs hold and waiting jobs keep on each node, and until when. For running jobs it
 // only guides the choice: the stock plugin checks every proposal against Slurm's own accounts.
 
@@ -51,7 +61,7 @@ class Ledger {
 
   /// Catches up with what Slurm does not announce, such as a new time limit or a shrunken job. It
   /// walks all jobs, and so does that at most once in a second. Gives the running jobs if it has.
-  std::optional<std::span<const railyard_running_job>> reconcile(const railyard_slurm& slurm,
+  std::optional<std::vector<railyard_running_job>> reconcile(const railyard_slurm& slurm,
                                                                  const Binding& binding,
                                                                  Seconds now);
   /// Makes the next call of that walk them in any case.
@@ -94,7 +104,6 @@ class Ledger {
   std::optional<Seconds> reconciled_at_;
   std::uint64_t round_ = 0;
   std::size_t kept_count_ = 0;
-  std::vector<railyard_running_job> running_;
   std::vector<railyard_share> shares_;
 };
 
@@ -104,13 +113,13 @@ class Ledger {
 class TrafficBook {
  public:
   /// `tasks` are the job's nodes that are in the map, in the order of its tasks. It has `nodes`.
-  void add(Placer& placer, std::uint32_t job, std::uint32_t nodes, const Placement& tasks,
+  void add(const Placer& placer, std::uint32_t job, std::uint32_t nodes, const Placement& tasks,
            const std::optional<ParallelLayout>& layout);
   void remove(std::uint32_t job);
 
   /// Brings it into line with all the running jobs. One that is new to it, as after a restart or a
   /// new map, has its order and layout in its verdict.
-  void follow(const railyard_slurm& slurm, const Binding& binding, Placer& placer,
+  void follow(const railyard_slurm& slurm, const Binding& binding, const Placer& placer,
               std::span<const railyard_running_job> running);
 
   std::span<const std::int64_t> by_link() const { return traffic_.by_link(); }

@@ -10,7 +10,7 @@
 #include <optional>
 #include <string>
 
-#include "plugin/engine/log.h"
+#include "plugin/engine/engine.h"
 #include "plugin/engine/worker.h"
 #include "topo/base/file.h"
 #include "topo/config/config.h"

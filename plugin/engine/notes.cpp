@@ -1,4 +1,4 @@
-#include "plugin/engine/notes.h"
+// What the engine tells a job: its line in the SystemComment, and its variables.
 
 #include <fmt/format.h>
 
@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "plugin/engine/demand.h"
+#include "plugin/engine/question.h"
 #include "topo/base/bits.h"
 #include "topo/base/hostlist.h"
 #include "topo/hints/job_plan.h"
@@ -87,7 +87,6 @@ Placement mapped_shares(const Workspace& work, std::span<const railyard_share> s
     placement.nodes.push_back(work.binding.ids[shares[at].index]);
     placement.gpus.push_back(shares[at].gpus);
   }
-  if (std::ranges::count(placement.gpus, 0U) == std::ssize(placement.gpus)) placement.gpus.clear();
   return placement;
 }
 
@@ -108,44 +107,28 @@ ShareOrder beginning_with(const Workspace& work, std::span<const railyard_share>
 }
 
 std::uint32_t fewest_gpus(const Placement& placement) {
-  return placement.gpus.empty() ? 0 : count_bits(std::ranges::min(placement.gpus, {}, count_bits));
-}
-
-void limit_to_own_ideal(Workspace& work, const railyard_job& job, const Request& request,
-                        Placement& placement) {
-  if (!placement.cost.exceeds_ideal()) return;
-  // Reading all the other nodes takes as long as the choice did, so its ideal is used again.
-  const Placement& choice = work.choice.placement;
-  if (choice.nodes.size() - choice.spares == placement.nodes.size() && !choice.nodes.empty()) {
-    return placement.cost.hold_to(choice.cost);
-  }
-  const Demand demand{.gpus = job.exclusive ? job.gpus_per_node : fewest_gpus(placement)};
-  work.snapshot->placer.limit_ideal(request, work.view.permitted(demand), placement);
+  return count_bits(std::ranges::min(placement.gpus, {}, count_bits));
 }
 
 /// The job's nodes that are in the map and not spare, in rank order. If the tasks are to follow it,
 /// it begins with the one that Slurm lists first.
-Placement rank_nodes(Workspace& work, const railyard_job& job, Request request,
+Placement rank_nodes(const Workspace& work, const railyard_job& job, Problem problem,
                      std::span<const railyard_share> shares, bool ordered) {
-  Placer& placer = work.snapshot->placer;
+  const Placer& placer = work.snapshot->placer;
   Placement ranks = mapped_shares(work, shares, slurms_order(shares.size(), nullptr));
-  if (request.spares > 0) {
-    Request among = request;
-    among.gpus_per_node = job.exclusive ? kAllGpus : fewest_gpus(ranks);
+  if (problem.request.spares > 0) {
+    Problem among = problem;
+    among.request.gpus_per_node = job.exclusive ? kAllGpus : fewest_gpus(ranks);
     // Scripts often take the batch host for their master, so it works if it fits as well.
-    const NodeId first = ranks.nodes.front();
-    if (!placer.set_spares_apart(among, work.view.states(), ranks, first)) {
-      among.segment = 1;
-      placer.set_spares_apart(among, work.view.states(), ranks, first);
-    }
-    ranks.nodes.resize(ranks.nodes.size() - request.spares);
-    if (!ranks.gpus.empty()) ranks.gpus.resize(ranks.nodes.size());
+    std::optional<Placement> apart = placer.set_spares_apart(among, ranks, ranks.nodes.front());
+    among.request.segment = 1;
+    if (!apart) apart = placer.set_spares_apart(among, ranks, ranks.nodes.front());
+    if (apart) ranks = std::move(*apart);
+    ranks.nodes.resize(ranks.nodes.size() - problem.request.spares);
   }
   const auto index = [&](NodeId node) { return work.binding.index(node); };
-  placer.score(work.view.states(), ranks);
-  placer.arrange(request, ranks, ordered ? std::ranges::min(ranks.nodes, {}, index) : kNoNode);
-  limit_to_own_ideal(work, job, request, ranks);
-  return ranks;
+  const NodeId first = ordered ? std::ranges::min(ranks.nodes, {}, index) : kNoNode;
+  return placer.score(problem, std::move(ranks), first);
 }
 
 bool can_tell_pmi(const railyard_job& job, const ShareOrder& order) {
@@ -157,24 +140,31 @@ bool can_tell_pmi(const railyard_job& job, const ShareOrder& order) {
 /// Gives all of the job's nodes in rank order, and sets the note's placement and order. The ring
 /// hops and the slowdown are those of the order that the tasks of a plain srun will have. Its
 /// traffic counts from now on.
-ShareOrder score_allocation(Workspace& work, const railyard_job& job,
-                            std::span<const railyard_share> shares, const PlaceSettings& settings,
-                            JobNote& note) {
+ShareOrder score_allocation(Workspace& work, const railyard_job& job, const Cluster& cluster,
+                            const View& view, std::span<const railyard_share> shares,
+                            const Placement& chosen, JobNote& note) {
   const std::uint32_t count = shares.size() - note.unmapped;
   if (count == 0) return slurms_order(shares.size(), nullptr);
-  Placer& placer = work.snapshot->placer;
+  const Placer& placer = work.snapshot->placer;
   // Nodes that the map lacks fit worst of all.
   const std::uint32_t spares = spares_of(job, shares.size());
-  Request request{.min_nodes = count,
+  const Request request{.min_nodes = count,
                   .max_nodes = count,
-                  .required = work.view.required(),
+                  .required = view.required,
                   .segment = std::max(job.segment, 1U),
                   .spares = spares - std::min(spares, note.unmapped),
                   .layout = note.layout && !note.layout_unfit ? &*note.layout : nullptr,
                   .others = work.traffic.by_link(),
-                  .communication_share = settings.communication_share};
-  placer.add_layout_segments(request, work.view.states());
-  Placement ranks = rank_nodes(work, job, request, shares, note.ordered);
+                  .communication_share = work.snapshot->policy_for(job).place.communication_share};
+  const Problem problem{request, view.states};
+  Placement ranks = rank_nodes(work, job, problem, shares, note.ordered);
+  if (ranks.cost.exceeds_ideal() && chosen.working() == ranks.nodes.size()) {
+    // Reading all the other nodes takes as long as the choice did, so its ideal is used again.
+    ranks.cost.hold_to(chosen.cost);
+  } else if (ranks.cost.exceeds_ideal()) {
+    const Demand demand{.gpus = job.exclusive ? job.gpus_per_node : fewest_gpus(ranks)};
+    ranks.cost = placer.cost_among(problem, cluster.permitted(demand), ranks);
+  }
   ShareOrder order = beginning_with(work, shares, ranks.nodes);
 
   // A step that cannot have the order which its job asks for goes by names.
@@ -190,9 +180,8 @@ ShareOrder score_allocation(Workspace& work, const railyard_job& job,
     tasks = mapped_shares(work, shares, slurms);
     tasks.rails = ranks.rails;
     tasks.cost = ranks.cost;
+    ranks.cost = placer.cost_in_order(problem, tasks);
   }
-  placer.predict(request, work.view.states(), tasks);
-  ranks.cost = tasks.cost;
   work.traffic.add(placer, job.id, shares.size(), tasks,
                    note.layout_unfit ? std::nullopt : note.layout);
 
@@ -217,7 +206,7 @@ std::vector<std::uint32_t> grid_sizes(const JobNote& note, std::uint32_t nodes) 
 }
 
 /// Hands the order to the job's steps, and to Slurm for those that it launches by itself.
-void pass_on_order(const Workspace& work, const railyard_job& job,
+void pass_on_order(const Workspace& work, const railyard_job& job, const View& view,
                    std::span<const railyard_share> shares, const ShareOrder& order,
                    Allocation allocation) {
   std::vector<std::uint32_t> ranks(shares.size());
@@ -227,7 +216,7 @@ void pass_on_order(const Workspace& work, const railyard_job& job,
         AllocatedNode{.name = work.slurm.node_name(shares[at].index), .gpus = shares[at].gpus});
     if (const NodeId id = work.binding.ids[shares[at].index]; id != kNoNode) {
       node.id = id;
-      node.gpu_count = work.view.states()[index_of(id)].gpu_count;
+      node.gpu_count = view.states[index_of(id)].gpu_count;
     }
   }
   if (allocation.ordered) work.slurm.set_node_ranks(job.handle, ranks.data());
@@ -263,11 +252,13 @@ void clear_note(const Workspace& work, std::uint32_t job, const char* comment) {
   if (rest != comment) work.slurm.set_comment(job, rest.c_str());
 }
 
-void note_start(Workspace& work, const railyard_job& job, std::span<const railyard_share> shares) {
-  const auto [mode, settings] = work.snapshot->policy_for(job);
+void note_start(Workspace& work, const railyard_job& job, std::span<const railyard_share> shares, Choice choice) {
+  const JobPolicy policy = work.snapshot->policy_for(job);
+ const auto& [mode, settings] = policy;
   if (shares.empty() || mode == Mode::Off) return clear_note(work, job.id, job.comment);
-  work.view.read(job, RAILYARD_ALLOCATED);
-  work.view.look_now({});
+  if (!std::ranges::equal(shares, choice.accepted, {}, &railyard_share::index)) choice = {};
+  const Cluster cluster(work, job, read_nodes(work, job, RAILYARD_ALLOCATED));
+  const View view = cluster.view({});
   const std::uint32_t spares = spares_of(job, shares.size());
   const bool wants_order = mode == Mode::On && orders_tasks(job, settings);
   const auto is_unmapped = [&](const auto& share) {
@@ -277,17 +268,16 @@ void note_start(Workspace& work, const railyard_job& job, std::span<const railya
                .ordered = wants_order,
                .by_host_file = job.host_file,
                .ignored = ignored_option(job, shares.size()).substr(0, kLongestOption),
-               .layout = layout_of(job, shares.size(), work.view.offered())};
+               .layout = layout_of(job, shares.size(), cluster.offered())};
   note.layout_unfit =
       note.layout && (note.unmapped > spares || !note.layout->fits(shares.size() - spares));
-  const ShareOrder order = score_allocation(work, job, shares, settings, note);
+  const ShareOrder order = score_allocation(work, job, cluster, view, shares, choice.placement, note);
   std::vector<std::string> spare_names;
   for (const std::uint32_t at : std::span(order).last(spares)) {
     spare_names.emplace_back(work.slurm.node_name(shares[at].index));
   }
   note.spares = compress_hostlist(spare_names);
-  const Choice& choice = work.choice;
-  if (!choice.placement.nodes.empty()) add_avoided(work, choice.placement, note);
+  add_avoided(work, choice.placement, note);
   if (mode == Mode::Shadow) {
     note.kind = NoteKind::Shadow;
     if (!choice.placement.nodes.empty()) note.other = noted(work, choice.placement);
@@ -295,10 +285,10 @@ void note_start(Workspace& work, const railyard_job& job, std::span<const railya
     write_note(work, job.id, job.comment, note);
     return;
   }
-  note.why = choice.left_to_stock;
+  note.why = choice.left_to_stock.empty() ? why_left_alone(job, policy) : choice.left_to_stock;
   work.waiters.add_wait_to(note, job);
   write_note(work, job.id, job.comment, note);
-  pass_on_order(work, job, shares, order,
+  pass_on_order(work, job, view, shares, order,
                 {.job_id = job.id,
                  .ordered = wants_order,
                  .spares = spares,

@@ -1,4 +1,5 @@
-#include "plugin/engine/preemption.h"
+// choose_victims: Slurm's own choice of victims sets the limits: how many jobs, and up to which
+// tier and node weight. Within those, the engine looks for victims that leave a better placement.
 
 #include <algorithm>
 #include <functional>
@@ -9,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "plugin/engine/question.h"
 #include "topo/place/objective.h"
 
 namespace railyard {
@@ -17,7 +19,7 @@ namespace {
 /// Each costs a search.
 constexpr std::size_t kMostStartingHomes = 8;
 
-std::vector<railyard_victim> victims_of(Question& q, railyard_victims which) {
+std::vector<railyard_victim> victims_of(const Question& q, railyard_victims which) {
   std::vector<railyard_victim> victims(q.work.slurm.read_victims(q.job.handle, which, nullptr, 0));
   q.work.slurm.read_victims(q.job.handle, which, victims.data(), victims.size());
   return victims;
@@ -66,16 +68,16 @@ struct Takeover {
 
 class VictimSearch {
  public:
-  /// The view must have looked at `demand`, which is for a fixed number of nodes.
-  VictimSearch(Question& q, const Demand& demand, std::span<const railyard_victim> stocks,
+  /// The view's demand is for a fixed number of nodes.
+  VictimSearch(const Question& q, const View& view, std::span<const railyard_victim> stocks,
                std::uint32_t heaviest)
-      : q_(q), demand_(demand), segment_(q.segment()), budget_(stocks.size()) {
+      : q_(q), view_(view), segment_(q.placer.segment_of(q.problem(view))), budget_(stocks.size()) {
     const std::uint32_t tier = std::ranges::max(stocks, {}, &railyard_victim::tier).tier;
     allowed_ = victims_of(q, RAILYARD_POSSIBLE_VICTIMS);
     std::erase_if(allowed_, [&](const auto& job) { return job.tier > tier && !job.signaled; });
     std::stable_partition(allowed_.begin(), allowed_.end(), [](auto& job) { return job.signaled; });
     for (std::uint32_t i = 0; i < allowed_.size(); ++i) position_[allowed_[i].id] = i;
-    for (const railyard_node& node : q.view.offered()) {
+    for (const railyard_node& node : q.cluster.offered()) {
       if (node.weight <= heaviest) add_opening(node);
     }
     for (auto& home : openings_) sort_by_price(home.second);
@@ -88,7 +90,7 @@ class VictimSearch {
       under_way.victims.insert(i);
     }
     std::optional<Takeover> found = under_way.victims.empty() ? std::nullopt : place(under_way);
-    const std::vector<Home> homes = homes_by_promise();
+    const std::vector<Home> homes = best_homes_first();
     for (std::size_t i = 0; i < std::min(homes.size(), kMostStartingHomes); ++i) {
       std::optional<Takeover> next = place(evict_around(homes[i], homes));
       if (next && (!found || next->rank() < found->rank())) found = std::move(next);
@@ -112,7 +114,7 @@ class VictimSearch {
   }
 
   bool fits_beside(const railyard_node& node, const Load& load) const {
-    return q_.view.has_room(node, load, q_.view.free_gpus_after(node, load));
+    return q_.cluster.has_room(view_.demand, node, load);
   }
 
   /// Of the node's jobs it spares all that it can, those that Slurm would evict last first.
@@ -142,7 +144,7 @@ class VictimSearch {
       }
     }
     std::ranges::reverse(victims);
-    Opening opening{id, std::move(victims), q_.view.free_gpus_after(node, load), load.until};
+    Opening opening{id, std::move(victims), q_.cluster.free_gpus(node, load), load.until};
     if (node.required) {
       required_.push_back(std::move(opening));
     } else {
@@ -181,7 +183,7 @@ class VictimSearch {
     const std::vector<Opening>& openings = openings_.at(home);
     const std::size_t whole = openings.size() - openings.size() % segment_;
     for (const Opening& opening : std::span(openings).first(whole)) {
-      if (eviction.nodes >= demand_.min_nodes) return;
+      if (eviction.nodes >= view_.demand.min_nodes) return;
       if (q_.snapshot.healthy[index_of(opening.node)] == healthy) take(opening, eviction);
     }
   }
@@ -192,7 +194,7 @@ class VictimSearch {
     return eviction;
   }
 
-  std::vector<Home> homes_by_promise() {
+  std::vector<Home> best_homes_first() {
     std::set<Home> required;
     for (const Opening& opening : required_) required.insert(home_of(opening.node));
     const Eviction start = evict_required();
@@ -201,7 +203,7 @@ class VictimSearch {
     for (const auto& entry : openings_) {
       Eviction alone = start;
       take_from(entry.first, true, alone);
-      ranked.emplace_back(!required.contains(entry.first), demand_.min_nodes - alone.nodes,
+      ranked.emplace_back(!required.contains(entry.first), view_.demand.min_nodes - alone.nodes,
                           alone.fresh, alone.least_preferred(), entry.first);
     }
     std::ranges::sort(ranked);
@@ -212,7 +214,7 @@ class VictimSearch {
   }
 
   /// From `first`, then its pod, then the rest of its island; and from healthy nodes
-  /// before any. The fewest domains count for more, so those go by their promise alone.
+  /// before any. The fewest domains count for more, so those keep their order.
   Eviction evict_around(const Home& first, std::vector<Home> homes) const {
     const RailMap& map = *q_.snapshot.map;
     const Group& start = map.at(first.group);
@@ -232,13 +234,13 @@ class VictimSearch {
   }
 
   /// The best placement with those jobs gone, and those of them that it needs gone.
-  std::optional<Takeover> place(const Eviction& eviction) {
-    states_.assign(q_.view.states().begin(), q_.view.states().end());
+  std::optional<Takeover> place(const Eviction& eviction) const {
+    View view = view_;
     std::unordered_map<NodeId, const Opening*> opened;
     const auto open = [&](const Opening& opening) {
       const auto is_gone = [&](std::uint32_t victim) { return eviction.victims.contains(victim); };
       if (opening.victims.empty() || !std::ranges::all_of(opening.victims, is_gone)) return;
-      NodeState& state = states_[index_of(opening.node)];
+      NodeState& state = view.states[index_of(opening.node)];
       state.usable = true;
       state.free_gpus = opening.free_gpus;
       state.busy_until = opening.busy_until;
@@ -247,10 +249,9 @@ class VictimSearch {
     std::ranges::for_each(required_, open);
     for (const auto& home : openings_) std::ranges::for_each(home.second, open);
 
-    Takeover result;
-    const Request request = q_.request_for(demand_, q_.job.now);
-    if (!q_.snapshot.placer.place(request, states_, result.placement)) return std::nullopt;
-    result.merit = objective_of(result.placement.cost, demand_.gpu_nodes());
+    const std::optional<Placement> placement = q_.place(view);
+    if (!placement) return std::nullopt;
+    Takeover result{*placement, objective_of(placement->cost, view.demand.gpu_nodes())};
     for (const NodeId node : result.placement.nodes) {
       if (const auto found = opened.find(node); found != opened.end()) {
         take(*found->second, result.eviction);
@@ -259,8 +260,8 @@ class VictimSearch {
     return result;
   }
 
-  Question& q_;
-  const Demand demand_;
+  const Question& q_;
+  const View& view_;
   const std::uint32_t segment_;
   const std::size_t budget_;
   std::vector<railyard_victim> allowed_;
@@ -268,40 +269,30 @@ class VictimSearch {
   std::vector<Opening> required_;
   std::map<DomainId, GroupId> domain_groups_;
   std::map<Home, std::vector<Opening>> openings_;
-  std::vector<NodeState> states_;
 };
 
 }  // namespace
 
 std::optional<Answer> choose_victims(Question& q, const Answer& stocks) {
   const std::uint32_t count = stocks.nodes.size();
-  const auto even = std::ranges::find_if(q.work.demands, [&](const Demand& each) {
+  const auto even = std::ranges::find_if(q.demands, [&](const Demand& each) {
     return each.min_nodes <= count && count <= each.max_nodes;
   });
   const std::vector<railyard_victim> victims = victims_of(q, RAILYARD_ANSWERED_VICTIMS);
-  if (count < 2 || even == q.work.demands.end() || victims.empty()) return stocks;
+  if (count < 2 || even == q.demands.end() || victims.empty()) return stocks;
   Demand demand = *even;
   demand.min_nodes = demand.max_nodes = count;
-  q.view.look_now(demand);
+  const View view = q.cluster.view(demand);
+  std::optional<Placement> theirs = q.score(view, stocks);
+  if (!theirs) return stocks;
 
-  Placement theirs;
-  std::uint32_t heaviest = 0;
-  for (const std::uint32_t index : stocks.nodes) {
-    const NodeId node = q.work.binding.ids[index];
-    if (node == kNoNode) return stocks;
-    theirs.nodes.push_back(node);
-    heaviest = std::max(heaviest, q.view.states()[index_of(node)].weight);
-  }
-  q.snapshot.placer.score(q.view.states(), theirs);
-  q.snapshot.placer.arrange(q.request_for(demand, q.job.now), theirs);
-
-  VictimSearch search(q, demand, victims, heaviest);
+  VictimSearch search(q, view, victims, view.heaviest(theirs->nodes));
   const std::optional<Takeover> ours = search.best();
   if (!ours || ours->eviction.victims.empty()) return stocks;
   // Slurm has not chosen its GPUs yet, so only the nodes are compared.
-  theirs.cost.aligned = ours->placement.cost.aligned;
-  theirs.cost.within_nvlink = ours->placement.cost.within_nvlink;
-  const bool better = ours->merit < objective_of(theirs.cost, demand.gpu_nodes());
+  theirs->cost.aligned = ours->placement.cost.aligned;
+  theirs->cost.within_nvlink = ours->placement.cost.within_nvlink;
+  const bool better = ours->merit < objective_of(theirs->cost, demand.gpu_nodes());
   if (!better && ours->eviction.fresh > 0 && !q.breaks_segments(stocks)) return stocks;
   const std::optional<Answer> answer =
       q.stock.preempts_on(ours->placement.nodes, search.sorted_ids(ours->eviction.victims));

@@ -34,14 +34,25 @@ Binding::Binding(const railyard_slurm& slurm, const Snapshot& snapshot) {
   }
   for (std::size_t node = 0; node < map.nodes.size(); ++node) {
     const std::uint32_t index = indices_[node];
-    if (index == kUnbound) {
-      covers_map = false;
-      continue;
-    }
+    if (index == kUnbound) continue;
     ids[index] = static_cast<NodeId>(node);
     groups[index] = map.nodes[node].group;
     --unmapped;
   }
+}
+
+std::vector<std::uint32_t> Binding::indices(std::span<const NodeId> nodes) const {
+  std::vector<std::uint32_t> found;
+  found.reserve(nodes.size());
+  for (const NodeId node : nodes) found.push_back(index(node));
+  return found;
+}
+
+std::vector<NodeId> Binding::nodes(std::span<const std::uint32_t> indices) const {
+  std::vector<NodeId> found;
+  found.reserve(indices.size());
+  for (const std::uint32_t each : indices) found.push_back(ids[each]);
+  return std::ranges::count(found, kNoNode) == 0 ? found : std::vector<NodeId>();
 }
 
 }  // namespace railyard

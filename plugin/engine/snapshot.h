@@ -37,7 +37,7 @@ struct Snapshot {
   bool all_in_domains = true;
   /// By NodeId: every rail is healthy, and so is its NVLink.
   std::vector<bool> healthy;
-  Placer placer;
+  const Placer placer;
 };
 
 // Which of the map's nodes each of Slurm's is. Indices change on reconfigure, so names decide.
@@ -55,6 +55,9 @@ class Binding {
     if (!has(node)) throw std::logic_error("a node of the map is not one of Slurm's");
     return indices_[index_of(node)];
   }
+  std::vector<std::uint32_t> indices(std::span<const NodeId> nodes) const;
+  /// The other way. Empty if the map lacks any of them.
+  std::vector<NodeId> nodes(std::span<const std::uint32_t> indices) const;
   std::size_t map_size() const { return indices_.size(); }
 
   /// By Slurm's index; kNoNode for a node that the map lacks.
@@ -63,8 +66,6 @@ class Binding {
   std::vector<std::optional<GroupId>> groups;
   /// Slurm's nodes that the map lacks.
   std::uint32_t unmapped = 0;
-  /// Slurm has every node of the map.
-  bool covers_map = true;
 
  private:
   std::vector<std::uint32_t> indices_;

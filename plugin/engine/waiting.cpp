@@ -4,11 +4,11 @@
 #include <string>
 #include <utility>
 
-#include "plugin/engine/notes.h"
 #include "plugin/engine/question.h"
 #include "topo/base/bits.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
+#include "topo/place/objective.h"
 
 namespace railyard {
 namespace {
@@ -106,11 +106,7 @@ void Waiters::review_job(Workspace& work, const railyard_noted_job& job, Seconds
 }
 
 void Waiters::read_comments(Workspace& work, Seconds now) {
-  std::uint32_t count = 0;
-  while ((count = work.slurm.read_noted_jobs(noted_.data(), noted_.size())) > noted_.size()) {
-    noted_.resize(2 * std::size_t{count});
-  }
-  for (const railyard_noted_job& job : std::span(noted_).first(count)) review_job(work, job, now);
+  for (const railyard_noted_job& job : read_all(work.slurm.read_noted_jobs)) review_job(work, job, now);
   std::erase_if(waiters_, [now](const auto& entry) {
     return entry.second.kept.empty() && entry.second.clock.deadline + kClockMemory < now;
   });
@@ -219,27 +215,37 @@ namespace {
 
 /// By NodeId, the latest start that lets the job end before one that is ahead of it is planned
 /// there. Empty where none is.
-std::vector<Seconds> last_starts(const Question& q) {
-  const Binding& binding = q.work.binding;
-  std::vector<Seconds> planned(binding.ids.size(), kForever);
-  if (!q.work.slurm.read_planned_starts(q.job.handle, planned.data())) return {};
-  std::vector<Seconds> last(binding.map_size(), kForever);
+std::vector<Seconds> last_starts(const Workspace& work, const railyard_job& job) {
+  std::vector<Seconds> planned(work.binding.ids.size(), kForever);
+  if (!work.slurm.read_planned_starts(job.handle, planned.data())) return {};
+  std::vector<Seconds> last(work.binding.map_size(), kForever);
   for (std::size_t index = 0; index < planned.size(); ++index) {
-    const NodeId node = binding.ids[index];
-    if (node != kNoNode) last[index_of(node)] = planned[index] - q.job.time_limit;
+    const NodeId node = work.binding.ids[index];
+    if (node != kNoNode) last[index_of(node)] = planned[index] - job.time_limit;
   }
   return last;
 }
 
-bool is_within_cap(Question& q, const Placement& kept) {
+/// As WaitBounds::likely_ends.
+std::vector<Seconds> likely_ends(const Workspace& work, const View& view, Seconds now) {
+  std::vector<Seconds> ends(view.states.size());
+  for (std::uint32_t node = 0; node < ends.size(); ++node) {
+    if (view.states[node].busy_until == 0) continue;
+    ends[node] = now + 1;
+    for (const Hold& hold : work.ledger.holds(work.binding.index(NodeId{node}))) {
+      ends[node] = std::max(ends[node], work.guess.likely_end(hold.start, hold.end, now));
+    }
+  }
+  return ends;
+}
+
+bool is_within_cap(const Question& q, const Placement& kept) {
   if (!q.policy.place.max_idle_percent) return true;
-  std::vector<railyard_node> nodes(q.work.binding.ids.size());
-  nodes.resize(q.work.slurm.read_nodes(q.job.handle, RAILYARD_PARTITION, nodes.data()));
+  const std::vector<railyard_node> nodes = read_nodes(q.work, q.job, RAILYARD_PARTITION);
   // Where there are no GPUs, nodes stand in for them.
   const bool by_nodes = std::ranges::none_of(nodes, &railyard_node::gpu_count);
-  std::uint64_t idle = 0;
+  std::uint64_t idle = by_nodes ? kept.nodes.size() : kept.gpu_count();
   std::uint64_t total = 0;
-  for (const GpuMask gpus : kept.gpus) idle += by_nodes ? 1 : count_bits(gpus);
   for (const railyard_node& node : nodes) {
     const Load& load = q.work.ledger.load(node.index);
     total += by_nodes ? 1 : node.gpu_count;
@@ -248,42 +254,42 @@ bool is_within_cap(Question& q, const Placement& kept) {
   return within_idle_cap(q.policy.place, idle, total);
 }
 
+bool can_keep(const Question& q, const Placement& placement, Seconds start) {
+  const std::vector<std::uint32_t> nodes = q.work.binding.indices(placement.nodes);
+  return q.work.slurm.can_keep(q.job.handle, nodes.data(), nodes.size(), start);
+}
+
 }  // namespace
 
-std::optional<Wait> worthwhile_wait(Question& q, const Demand& demand) {
-  Workspace& work = q.work;
+std::optional<Wait> worthwhile_wait(const Question& q, const View& view, const Placement& available) {
+  const Workspace& work = q.work;
   // A job that may preempt is too urgent to sit out the jobs that it could evict.
-  if (q.rails != RailsMode::Auto || q.judge(demand, q.placement) || q.job.time_limit == 0 ||
+  if (q.rails != RailsMode::Auto || is_ideal(available.cost) || q.job.time_limit == 0 ||
       q.policy.place.max_wait == 0 || q.job.can_preempt || !work.slurm.may_wait(q.job.handle)) {
     return std::nullopt;
   }
-  if (q.runs_now()) q.view.add_withheld();
-  const std::vector<Seconds> last = last_starts(q);
-  WaitBounds bounds{.window = q.job.backfill_window,
-                    .likely_ends = q.view.likely_ends(work.guess),
-                    .last_starts = last};
+  View all = q.runs_now() ? q.cluster.with_withheld(view) : view;
+  const std::vector<Seconds> ends = likely_ends(work, all, q.job.now);
+  const std::vector<Seconds> last = last_starts(work, q.job);
+  WaitBounds bounds{.window = q.job.backfill_window, .likely_ends = ends, .last_starts = last};
   for (const auto& [id, waiter] : work.waiters.all()) {
     if (id == q.job.id) {
       bounds.clock = waiter.clock;
       bounds.kept = waiter.kept;
     } else if (waiter.entered_at) {
-      for (const NodeId node : waiter.awaited.nodes) q.view.rule_out_waiting(node);
+      for (const NodeId node : waiter.awaited.nodes) all.states[index_of(node)].eligible = false;
     }
   }
-  auto wait = plan_wait(q.snapshot.placer, q.policy.place, bounds, q.request_for(demand, q.job.now),
-                        q.view.states(), q.placement);
+  auto wait = plan_wait(q.placer, q.policy.place, bounds, q.problem(all), available);
   // A job that fits before a maintenance window must not wait itself out of it.
-  const bool safe = wait && is_within_cap(q, wait->kept) &&
-                    q.stock.can_keep(wait->awaited.nodes, wait->expected) &&
-                    q.stock.can_keep(wait->kept.nodes, wait->clock.deadline);
+  const bool safe = wait && is_within_cap(q, wait->kept) && can_keep(q, wait->awaited, wait->expected) &&
+                    can_keep(q, wait->kept, wait->clock.deadline);
   return safe ? std::move(wait) : std::nullopt;
 }
 
-std::optional<railyard_decision> wait_if_better(Question& q, const Demand& demand) {
-  // Backfill also asks about later times, and does not say which. Its answer "now" brings about a
-  // real attempt to start.
-  if (q.job.question == RAILYARD_BACKFILL || q.policy.mode == Mode::Shadow) return std::nullopt;
-  const std::optional<Wait> wait = worthwhile_wait(q, demand);
+std::optional<Decision> wait_if_better(Question& q, const View& view, const Placement& available) {
+  const std::optional<Wait> wait =
+      q.policy.mode == Mode::Shadow ? std::nullopt : worthwhile_wait(q, view, available);
   if (!wait) return std::nullopt;
   if (!q.runs_now()) {
     const std::optional<Answer> answer = q.stock.plans_on(wait->awaited.nodes);
@@ -291,25 +297,23 @@ std::optional<railyard_decision> wait_if_better(Question& q, const Demand& deman
     return q.stock.accept({answer->nodes, wait->expected, answer->serial});
   }
   // Only Slurm can say that the job could start on them, and with which CPUs and memory.
-  if (!q.stock.starts_on(wait->kept, q.steers(demand))) return std::nullopt;
-  const std::span<const railyard_share> shares = q.stock.shares();
+  if (!q.stock.starts_on(wait->kept, q.steers(view.demand))) return std::nullopt;
+  const std::vector<railyard_share> shares = q.stock.shares();
   if (shares.size() != wait->kept.nodes.size()) return std::nullopt;
-  const Waiter& waiter = q.work.waiters.keep(q.work, q.job, q.placement, *wait, shares);
-  return railyard_decision{RAILYARD_WAIT, waiter.shown_start(q.job.now)};
+  const Waiter& waiter = q.work.waiters.keep(q.work, q.job, available, *wait, shares);
+  return Decision{{RAILYARD_WAIT, waiter.shown_start(q.job.now)}};
 }
 
-void limit_offer_to_waiter(Question& q, const Waiter& waiter) {
-  if (std::vector<Seconds> last = last_starts(q); !last.empty()) {
-    for (const NodeId node : waiter.kept) last[index_of(node)] = kForever;
-    q.view.withdraw([&](const railyard_node& node) {
-      const NodeId id = q.work.binding.ids[node.index];
-      return id == kNoNode || last[index_of(id)] < q.job.now;
-    });
-  }
-  const auto count = static_cast<std::uint32_t>(waiter.kept.size());
-  for (Demand& demand : q.work.demands) {
-    demand.max_nodes = std::max(demand.min_nodes, std::min(demand.max_nodes, count));
-  }
+std::vector<railyard_node> offer_to_waiter(const Workspace& work, const railyard_job& job, const Waiter& waiter) {
+  std::vector<railyard_node> nodes = read_nodes(work, job, RAILYARD_OFFERED);
+  std::vector<Seconds> last = last_starts(work, job);
+  if (last.empty()) return nodes;
+  for (const NodeId node : waiter.kept) last[index_of(node)] = kForever;
+  std::erase_if(nodes, [&](const railyard_node& node) {
+    const NodeId id = work.binding.ids[node.index];
+    return id == kNoNode || last[index_of(id)] < job.now;
+  });
+  return nodes;
 }
 
 }  // namespace railyard

@@ -14,8 +14,6 @@
 
 namespace railyard {
 
-struct Demand;
-struct Question;
 struct Workspace;
 
 struct Waiter {
@@ -68,20 +66,7 @@ class Waiters {
   void review_job(Workspace& work, const railyard_noted_job& job, Seconds now);
 
   std::map<std::uint32_t, Waiter> waiters_;
-  std::vector<railyard_noted_job> noted_;
   std::vector<std::uint32_t> due_;
 };
-
-// Whether a job under --rails=auto passes up the placement that it could have now.
-
-/// Empty unless `q.placement` is worth passing up.
-std::optional<Wait> worthwhile_wait(Question& q, const Demand& demand);
-
-/// Refuses a start and records the wait, or forecasts its end. Empty if the job should start.
-std::optional<railyard_decision> wait_if_better(Question& q, const Demand& demand);
-
-/// Slurm offers a waiting job every free node. This leaves it those that it keeps and those that no
-/// job ahead of it is planned on, and no more of them than it had.
-void limit_offer_to_waiter(Question& q, const Waiter& waiter);
 
 }  // namespace railyard

@@ -1,21 +1,21 @@
+// All that the engine keeps between Slurm's calls, and what it tells a job: its line in the
+// SystemComment, and its variables.
 #pragma once
 
 #include <cstdint>
 #include <memory>
-#include <optional>
+#include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
-#include "plugin/engine/cluster_view.h"
 #include "plugin/engine/ledger.h"
 #include "plugin/engine/snapshot.h"
 #include "plugin/engine/waiting.h"
-#include "topo/place/waiting.h"
 
 namespace railyard {
 
-/// How the last run-now question was answered. Slurm starts a job straight after its last one, and
-/// may renumber it in between, so this goes by position and not by job id.
+/// How a job came by its nodes, for its verdict.
 struct Choice {
   /// Why stock Slurm chose; empty when the engine did.
   std::string_view left_to_stock;
@@ -23,40 +23,39 @@ struct Choice {
   Placement placement;
   /// In shadow mode, how long the job would have waited for `placement`.
   Seconds would_wait = 0;
-
-  void leave_to_stock(std::string_view why) {
-    left_to_stock = why;
-    placement.nodes.clear();
-    would_wait = 0;
-  }
+  /// The indices of the nodes that Slurm gave. Slurm may renumber a job as it starts it, so it is by
+  /// these that a job is known again.
+  std::vector<std::uint32_t> accepted;
 };
 
-/// All that the engine keeps between calls. One thread uses it at a time.
-struct Workspace {
-  explicit Workspace(const railyard_slurm& calls) : slurm(calls), view(calls, binding, ledger) {}
-  Workspace(const Workspace&) = delete;
-  Workspace& operator=(const Workspace&) = delete;
+struct Decision {
+  railyard_decision reply;
+  Choice choice;
+};
 
+/// One thread uses it at a time.
+struct Workspace {
   const char* name_of(NodeId node) const { return slurm.node_name(binding.index(node)); }
 
   const railyard_slurm& slurm;
-  std::shared_ptr<Snapshot> snapshot;
+  std::shared_ptr<const Snapshot> snapshot;
   Binding binding;
   Ledger ledger;
   TrafficBook traffic;
-  ClusterView view;
   Waiters waiters;
   EndGuess guess;
-  Choice choice;
-
-  // Scratch space, kept so that a job allocates nothing.
-  std::vector<Demand> demands;
-  Placement trial;
-  Placement best;
-  std::vector<std::uint32_t> proposed;
-  std::vector<GpuMask> allowed_gpus;
-  std::vector<railyard_share> answered_shares;
-  std::vector<std::uint32_t> answered;
 };
+
+/// The host list of `nodes`, in their order.
+std::string hosts_of(const Workspace& work, std::span<const NodeId> nodes);
+
+/// Makes `note` the job's verdict. `comment` is the job's. In both of these it may be null.
+void write_note(const Workspace& work, std::uint32_t job, const char* comment, const JobNote& note);
+void clear_note(const Workspace& work, std::uint32_t job, const char* comment);
+
+/// Judges what the job really got, whoever chose it. Outside shadow mode, also sets its variables.
+/// `choice` counts only if it led to these shares.
+void note_start(Workspace& work, const railyard_job& job, std::span<const railyard_share> shares,
+                Choice choice);
 
 }  // namespace railyard

@@ -76,15 +76,15 @@ void measure(benchmark::State& run, JobShape shape) {
   const std::uint32_t nodes = shape.nodes != 0 ? shape.nodes : states.size() / 8;
   const Request request{
       .min_nodes = nodes, .max_nodes = nodes, .gpus_per_node = shape.gpus, .time_limit = kDay};
-  Placement placement;
   std::vector<double> times;
   while (run.KeepRunning()) {
     for (std::size_t i = 0; i < states.size() / 50; ++i) {
       states[random() % states.size()] = random_state(random);
     }
     const double start = thread_microseconds();
-    if (!placer.place(request, states, placement)) return run.SkipWithError("no placement");
-    if (shape.waits) plan_wait(placer, {.wait_factor = 1}, {}, request, states, placement);
+    const std::optional<Placement> placement = placer.place({request, states});
+ if (!placement) return run.SkipWithError("no placement");
+    if (shape.waits) plan_wait(placer, {.wait_factor = 1}, {}, {request, states}, *placement);
     times.push_back(thread_microseconds() - start);
     run.SetIterationTime(times.back() / 1e6);
   }

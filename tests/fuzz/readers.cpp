@@ -81,9 +81,8 @@ void fuzz_map(std::string_view text) {
   const std::vector<NodeState> states(map.nodes.size(),
                                       {.free_gpus = 0xff, .gpu_count = 8, .usable = true});
   Placer placer(map);
-  Placement placement;
   for (const std::uint32_t gpus : {kAllGpus, 2U}) {
-    placer.place({.min_nodes = 2, .max_nodes = 3, .gpus_per_node = gpus}, states, placement);
+    placer.place({{.min_nodes = 2, .max_nodes = 3, .gpus_per_node = gpus}, states});
   }
   to_dot(map);
   to_html(map, todos_of(map, {}, {}, 0));

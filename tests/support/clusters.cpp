@@ -67,9 +67,7 @@ Request job(std::uint32_t nodes, std::uint32_t gpus) {
 }
 
 Placement placed(const RailMap& map, const Request& request, std::span<const NodeState> states) {
-  Placement placement;
-  Placer(map).place(request, states, placement);
-  return placement;
+  return placed(Placer(map), request, states);
 }
 
 std::vector<std::uint32_t> numbers(const Placement& placement) {

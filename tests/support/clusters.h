@@ -28,6 +28,9 @@ Request job(std::uint32_t nodes, std::uint32_t gpus = kAllGpus);
 
 /// The placement, which is empty if there is none.
 Placement placed(const RailMap& map, const Request& request, std::span<const NodeState> states);
+inline Placement placed(const Placer& placer, const Request& request, std::span<const NodeState> states) {
+  return placer.place({request, states}).value_or(Placement{});
+}
 
 /// In rising order.
 std::vector<std::uint32_t> numbers(const Placement& placement);

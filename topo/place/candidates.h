@@ -1,20 +1,55 @@
-// The nodes that a job could take, and the rails that they have in common.
+// The nodes that a job could take, and what speaks for each apart from hops.
 #pragma once
 
-#include <algorithm>
-#include <array>
+#include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
-#include "topo/place/geometry.h"
-#include "topo/place/gpus.h"
-#include "topo/place/request.h"
+#include "topo/place/search.h"
 
 namespace railyard::placing {
 
-// One pass over the cluster's state, which keeps what the searches need.
+/// Whether two nodes that no job is on have the same to give.
+inline bool has_same_room(const NodeState& a, const NodeState& b) {
+  return a.free_gpus == b.free_gpus && a.eligible_gpus == b.eligible_gpus && a.weight == b.weight &&
+         a.gpu_count == b.gpu_count && a.usable == b.usable;
+}
 
-/// A node that the job could take.
+/// How well a job fills the gaps that running jobs leave. It works a group or a domain out only
+/// when asked, since most of a large cluster's never come into question.
+class Packing {
+ public:
+  Packing(const Geometry& geometry, const Problem& problem);
+
+  /// The job could have all of the node to itself.
+  static bool is_idle(const NodeState& state) {
+    if (state.busy_until != 0) return false;
+    return state.eligible_gpus == 0 ? count_bits(state.free_gpus) >= state.gpu_count
+                                    : state.free_gpus == state.eligible_gpus;
+  }
+
+  /// The share of the job's time limit by which it would outlast the node's other jobs.
+  float overhang(const NodeState& state) const { return std::max(0.0F, 1 - ratio(state)); }
+  /// From 0, when the job would end with them, to 1.
+  float mismatch(const NodeState& state) const;
+  /// As Objective::waste, of taking `gpus` of the node.
+  float waste(NodeId node, GpuMask gpus) const;
+
+  const Preference& of_group(GroupId group) const;
+  /// That of the cell's NVLink domain or, if it has none, of its group.
+  const Preference& of(const Cell& cell) const;
+
+ private:
+  float ratio(const NodeState& state) const;
+  Preference weigh(std::span<const NodeId> nodes, const Uplinks& uplinks) const;
+
+  const Geometry& geometry_;
+  const Problem& problem_;
+  mutable std::vector<std::optional<Preference>> groups_;
+  mutable std::vector<std::optional<Preference>> domains_;
+};
+
 struct Candidate {
   NodeId node{};
   std::uint32_t cell = 0;
@@ -27,123 +62,41 @@ struct Candidate {
   bool forced = false;
   /// Every rail is healthy and so is its NVLink, and no NVLink islands divide it.
   bool plain = false;
-  /// It is in an NVLink domain.
-  bool in_domain = false;
 };
 
-/// How the time limits on a busy node compare with a job's own. Times are rounded up to minutes,
-/// and from half an hour on to half hours, so that jobs which end about together tie.
-class EndTimes {
- public:
-  explicit EndTimes(const Request& request)
-      : now_(request.now), mine_(rounded(request.time_limit)) {}
+/// The nodes of one island that a job could take.
+struct Offer {
+  /// `cells` are those of the island. Nothing is offered where a required node is not.
+  Offer(const Geometry& all, const Problem& asked, const Packing& gaps,
+        std::span<const Cell> cells);
 
-  /// The share of the job's time limit by which it would outlast the node's other jobs.
-  float overhang(const NodeState& state) const { return std::max(0.0F, 1 - ratio(state)); }
-  /// From 0, when they end together, to 1.
-  float mismatch(const NodeState& state) const {
-    const float share = ratio(state);
-    return 1 - (share > 1 ? 1 / share : share);
+  /// Null for a node that is not offered.
+  const Candidate* find(NodeId node) const;
+  GpuChooser gpus_of(NodeId node) const {
+    return {geometry.rail_table(), node, problem.state(node)};
   }
 
- private:
-  static float rounded(Seconds time) {
-    const Seconds whole =
-        time > 1800 ? (time + 1799) / 1800 * 1800 : (std::max<Seconds>(time, 1) + 59) / 60 * 60;
-    return static_cast<float>(whole);
-  }
-  float ratio(const NodeState& state) const { return rounded(state.busy_until - now_) / mine_; }
-
-  Seconds now_;
-  float mine_;
-};
-
-class CandidateList {
- public:
-  CandidateList(const RailMap& map, const Geometry& geometry, const RailTable& rail_table);
-
-  /// Lists the candidates of cells `begin` up to `end`. False if a required node is not one.
-  bool take(const Request& request, std::span<const NodeState> states, std::uint32_t begin,
-            std::uint32_t end);
+  /// The most nodes that it has within the request's range, segments and contiguity, or 0 when that
+  /// is below its minimum.
+  std::uint32_t most_nodes() const;
 
   /// Drops the candidates that are heavier than a job of `count` nodes needs, and returns the
   /// greatest weight that it does need. With `force`, all lighter nodes must be taken.
   std::uint32_t keep_lightest(std::uint32_t count, bool force);
 
-  /// In cell order.
-  std::span<const Candidate> candidates() const { return candidates_; }
-  /// Of the cell's group.
-  const Preference& preference(std::uint32_t cell) const {
-    return preferences_[index_of(geometry_->cells()[cell].group)];
-  }
-  /// Of the node's NVLink domain or, if it has none, of its group.
-  const Preference& preference(const Candidate& candidate) const {
-    return candidate.in_domain ? domain_preferences_[domain_of_[index_of(candidate.node)]]
-                               : preference(candidate.cell);
-  }
-  /// By DomainId.
-  std::span<const Preference> domain_preferences() const { return domain_preferences_; }
-  bool any_in_domain() const { return any_in_domain_; }
-  /// Whether the job takes every GPU of any candidate that it gets, or none.
-  bool whole_nodes() const { return whole_nodes_; }
+  /// Patterns of the request's GPUs that at least `nodes` candidates have free, those of a node's
+  /// halves, quarters and pairs first. With up to 8 GPUs in a node these are all that there are;
+  /// with more, the list and the search for it are cut short.
+  std::vector<RailPattern> common_patterns(std::uint32_t nodes) const;
 
- private:
-  struct Uplinks {
-    float capacity = 0;
-    float per_node = 0;
-  };
-
-  void take_cell(const Request& request, std::span<const NodeState> states, std::uint32_t cell);
-  void weigh_domains(const Request& request, std::span<const NodeState> states);
-  bool force_required(std::span<const NodeId> required);
-
-  const Geometry* geometry_;
-  const RailTable* rail_table_;
-  std::vector<Uplinks> uplinks_;
-  std::vector<Preference> preferences_;
-  std::vector<Preference> domain_preferences_;
-  /// By NodeId; one past the last domain for a node in none. Empty on a map without domains.
-  std::vector<std::uint32_t> domain_of_;
-  std::vector<Candidate> candidates_;
-  std::vector<std::uint32_t> weights_;
-  bool whole_nodes_ = true;
-  bool any_in_domain_ = false;
-};
-
-// The sets of rails on which a part-node job could be aligned.
-
-class PatternFinder {
- public:
-  explicit PatternFinder(const RailTable& rail_table);
-
-  /// Patterns of `gpus` GPUs that at least `nodes` candidates have free, those of a node's halves,
-  /// quarters and pairs first. With up to 8 GPUs in a node these are all that there are; with more,
-  /// the list and the search for it are cut short. Valid until the next call.
-  std::span<const RailPattern> find(std::span<const Candidate> candidates,
-                                    std::span<const NodeState> states, std::uint32_t gpus,
-                                    std::uint32_t nodes);
-
-  /// Whether all candidates of the last call had the same GPUs free.
-  bool all_alike() const { return distinct_ == 1; }
-
- private:
-  struct Tally {
-    RailPattern pattern = 0;
-    std::uint32_t nodes = 0;
-  };
-
-  void count(std::span<const Candidate> candidates);
-  bool is_common(RailPattern pattern);
-  void keep(RailPattern pattern);
-  void extend(RailPattern pattern, RailPattern open, std::uint32_t missing);
-
-  const RailTable* rail_table_;
-  /// A hash table while counting; then its first `distinct_` entries hold the counts.
-  std::array<Tally, 1024> tallies_;
-  std::size_t distinct_ = 0;
-  std::uint32_t needed_ = 0;
-  std::uint32_t tries_ = 0;
-  std::vector<RailPattern> found_;
+  const Geometry& geometry;
+  const Problem& problem;
+  const Packing& packing;
+  /// In the order of Geometry::order().
+  std::vector<Candidate> candidates;
+  /// The job takes every GPU of any candidate that it gets, or none.
+  bool whole_nodes = true;
+  bool any_in_domain = false;
 };
 
 }  // namespace railyard::placing

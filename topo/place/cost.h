@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "topo/base/bits.h"
 #include "topo/model/ids.h"
 #include "topo/model/map_queries.h"
 #include "topo/model/rail_map.h"
@@ -77,11 +78,10 @@ inline std::string fault_word(const Avoided& avoided) {
 
 inline constexpr std::size_t kMaxAvoided = 16;
 
-/// Keep one and pass it again: its vectors hold their capacity, so nothing is allocated.
 struct Placement {
   /// In rank order.
   std::vector<NodeId> nodes;
-  /// The GPUs of each of `nodes`.
+  /// The GPUs of each of `nodes`. Where a caller leaves this empty, the job has whole nodes.
   std::vector<GpuMask> gpus;
   /// So many of `nodes`, the last, are spare. `rails` and `cost` are those of the others.
   std::uint32_t spares = 0;
@@ -93,11 +93,11 @@ struct Placement {
   /// How many there are in all.
   std::uint32_t avoided_count = 0;
 
-  /// Makes room at once, in place of growing with the first large jobs.
-  void reserve(std::size_t most_nodes) {
-    nodes.reserve(most_nodes);
-    gpus.reserve(most_nodes);
-    avoided.reserve(kMaxAvoided);
+  std::uint32_t working() const { return nodes.size() - spares; }
+  std::uint64_t gpu_count() const {
+    std::uint64_t count = 0;
+    for (const GpuMask mask : gpus) count += count_bits(mask);
+    return count;
   }
 };
 

@@ -47,12 +47,26 @@ std::vector<std::uint8_t> hops_between(const SwitchGraph& graph,
   return table;
 }
 
+Uplinks sum_uplinks(const RailMap& map, const Group& group) {
+  Uplinks uplinks;
+  for (const std::optional<SwitchId>& leaf : group.leaves) {
+    if (!leaf) continue;
+    const auto rails_on_it = std::ranges::count(group.leaves, leaf);
+    uplinks.capacity += map.at(*leaf).uplink_gbps / rails_on_it;
+    uplinks.per_node += map.at(*leaf).downlink_gbps / rails_on_it;
+  }
+  uplinks.per_node /= std::max<std::size_t>(group.nodes.size(), 1);
+  return uplinks;
+}
+
 }  // namespace
 
 Geometry::Geometry(const RailMap& map)
     : map_(&map),
+      rail_table_(map),
       all_rails_(first_bits(std::max<std::size_t>(map.rails.size(), 1))),
-      cell_of_(map.nodes.size()) {
+      cell_of_(map.nodes.size()),
+      domains_(nodes_by_domain(map)) {
   std::vector<std::vector<NodeId>> members(map.groups.size());
   for (std::uint32_t node = 0; node < map.nodes.size(); ++node) {
     members[index_of(map.nodes[node].group)].push_back(NodeId{node});
@@ -69,13 +83,19 @@ Geometry::Geometry(const RailMap& map)
     if (i > 0 && place_of(groups[i]) != place_of(groups[i - 1])) ++pod;
     add_cells(GroupId{groups[i]}, pod, members[groups[i]]);
   }
+  for (const Group& group : map.groups) uplinks_.push_back(sum_uplinks(map, group));
+  for (const NodeId node : order_) {
+    const bool healthy = rail_table_.of(node).is_sound();
+    cells_[cell_number(node)].healthy &= healthy;
+    if (!healthy || cell_of(node).miscabled != 0) faulty_.push_back(node);
+  }
   measure();
 }
 
 void Geometry::add_cells(GroupId group, std::uint32_t pod, std::span<const NodeId> nodes) {
   // The sound nodes have the empty key, and so come first.
   using Cables = std::pair<RailMask, std::vector<std::optional<SwitchId>>>;
-  std::map<Cables, std::vector<NodeId>> alike;
+  std::map<Cables, std::map<std::optional<DomainId>, std::vector<NodeId>>> alike;
   for (const NodeId id : nodes) {
     const Node& node = map_->at(id);
     Cables cabling{miscabled_rails(*map_, node), {}};
@@ -84,14 +104,16 @@ void Geometry::add_cells(GroupId group, std::uint32_t pod, std::span<const NodeI
     if (cabling.first != 0 && !alike.contains(cabling) && !admit_miscabled(node, cabling.first)) {
       cabling = {};
     }
-    alike[cabling].push_back(id);
+    alike[cabling][node.domain].push_back(id);
   }
-  for (const auto& [cabling, members] : alike) {
-    const auto begin = static_cast<std::uint32_t>(order_.size());
-    for (const NodeId id : members) cell_of_[index_of(id)] = cells_.size();
-    order_.insert(order_.end(), members.begin(), members.end());
-    cells_.push_back({group, pod, map_->at(group).island, begin,
-                      static_cast<std::uint32_t>(order_.size()), cabling.first});
+  for (const auto& [cabling, by_domain] : alike) {
+    for (const auto& [domain, members] : by_domain) {
+      const auto begin = static_cast<std::uint32_t>(order_.size());
+      for (const NodeId id : members) cell_of_[index_of(id)] = cells_.size();
+      order_.insert(order_.end(), members.begin(), members.end());
+      cells_.push_back({group, pod, map_->at(group).island, domain, begin,
+                        static_cast<std::uint32_t>(order_.size()), cabling.first});
+    }
   }
 }
 

@@ -1,43 +1,66 @@
-// The distances of a map, arranged for search.
+// A map, arranged for search: which nodes are interchangeable, and how far apart they are.
 #pragma once
 
 #include <compare>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <unordered_map>
 #include <vector>
 
 #include "topo/model/map_queries.h"
+#include "topo/place/gpus.h"
 
 namespace railyard::placing {
 
 /// What a rail counts for when a misplaced cable leaves it no path at all.
 inline constexpr std::uint32_t kHopsWithoutPath = 9;
 
-/// Nodes that are cabled alike: a group's sound nodes, or those of its nodes that share a fault.
+/// The nodes of one group that are cabled alike, and are in the same NVLink domain or in none.
 struct Cell {
   GroupId group{};
   /// Numbered over all islands.
   std::uint32_t pod = 0;
   std::uint32_t island = 0;
+  std::optional<DomainId> domain;
   /// Its nodes, as positions in Geometry::order().
   std::uint32_t begin = 0;
   std::uint32_t end = 0;
   /// The ports that do not lead to the group's own leaf for their rail.
   RailMask miscabled = 0;
+  /// Every rail of every node is healthy, and so is its NVLink.
+  bool healthy = true;
+};
+
+/// Of a group's leaves, in Gb/s.
+struct Uplinks {
+  float capacity = 0;
+  /// What one of its nodes can send.
+  float per_node = 0;
 };
 
 /// Hop counts here are sums over a set of rails, so that they are exact integers.
 class Geometry {
  public:
+  /// `map` must outlive it.
   explicit Geometry(const RailMap& map);
 
+  const RailMap& map() const { return *map_; }
+  const RailTable& rail_table() const { return rail_table_; }
   /// All nodes by island, pod, group and cell.
   std::span<const NodeId> order() const { return order_; }
   /// In the same order, with a group's sound nodes first. None is empty.
   std::span<const Cell> cells() const { return cells_; }
-  std::uint32_t cell_of(NodeId node) const { return cell_of_[index_of(node)]; }
+  std::uint32_t cell_number(NodeId node) const { return cell_of_[index_of(node)]; }
+  const Cell& cell_of(NodeId node) const { return cells_[cell_number(node)]; }
+  std::span<const NodeId> nodes_of(const Cell& cell) const {
+    return order().subspan(cell.begin, cell.end - cell.begin);
+  }
+  std::span<const NodeId> nodes_of(DomainId domain) const { return domains_[index_of(domain)]; }
+  /// The nodes with an unhealthy or misplaced port, or unhealthy NVLink, in order.
+  std::span<const NodeId> faulty_nodes() const { return faulty_; }
+  const Uplinks& uplinks_of(GroupId group) const { return uplinks_[index_of(group)]; }
   RailMask all_rails() const { return all_rails_; }
   /// Whether hops between groups follow from their pods alone.
   bool is_tree() const { return planes_.empty(); }
@@ -62,46 +85,27 @@ class Geometry {
                                          RailMask rails) const;
 
   const RailMap* map_;
+  RailTable rail_table_;
   RailMask all_rails_;
   std::vector<NodeId> order_;
   std::vector<Cell> cells_;
   std::vector<std::uint32_t> cell_of_;
+  std::vector<std::vector<NodeId>> domains_;
+  std::vector<NodeId> faulty_;
+  std::vector<Uplinks> uplinks_;
   std::vector<Plane> planes_;
   std::uint32_t miscabled_cells_ = 0;
   /// The hops to every switch from each leaf that a misplaced cable leads to.
   std::unordered_map<SwitchId, std::vector<std::uint8_t>> hops_from_;
 };
 
-// The unit that searches work on: interchangeable nodes, of which they decide how many to take.
-
-/// Orders pools that give equal hops. The smaller goes first.
-struct Preference {
-  /// Idle nodes that a part-node job would have to break into.
-  std::uint32_t broken = 0;
-  /// The group's idle nodes, and a part of each one that falls idle before this job ends. Taking
-  /// from the smallest block that will do keeps large ones whole.
-  float room = 0;
-  /// How differently from this job the group's running jobs end.
-  float mismatch = 0;
-  /// Less the spare uplink capacity, in Gb/s.
-  float crowding = 0;
-  auto operator<=>(const Preference&) const = default;  // NOLINT(modernize-use-nullptr)
-};
-
-struct Pool {
-  /// A position in Geometry::cells().
-  std::uint32_t cell = 0;
-  std::uint32_t pod = 0;
-  std::uint32_t least = 0;
-  std::uint32_t most = 0;
-  /// The search's answer, from `least` to `most`.
-  std::uint32_t take = 0;
-  Preference preference;
-
-  std::uint32_t spare() const { return most - least; }
-};
-
-/// Steps of search, each about a nanosecond, by which every search bounds itself.
-using Work = std::uint64_t;
+/// Calls `action` with each run of neighbors in `items` that have the same `key`.
+template <typename Item, typename Key, typename Action>
+void for_each_run(std::span<Item> items, Key key, Action action) {
+  for (auto first = items.begin(), end = first; first != items.end(); first = end) {
+    while (end != items.end() && std::invoke(key, *end) == std::invoke(key, *first)) ++end;
+    action(std::span(first, end));
+  }
+}
 
 }  // namespace railyard::placing

@@ -8,7 +8,6 @@
 
 #include "topo/model/rail_map.h"
 #include "topo/place/cost.h"
-#include "topo/place/geometry.h"
 
 namespace railyard {
 
@@ -21,6 +20,20 @@ struct Grade {
   /// The same order as a number below kRanks.
   constexpr std::uint8_t rank() const { return 2 * static_cast<int>(health) + (split ? 1 : 0); }
   static constexpr std::uint8_t kRanks = 2 * (static_cast<int>(Health::Down) + 1);
+};
+
+/// Orders the groups or NVLink domains that give equal hops. The smaller goes first.
+struct Preference {
+  /// Idle nodes that a part-node job would have to break into.
+  std::uint32_t broken = 0;
+  /// The group's idle nodes, and a part of each one that falls idle before this job ends. Taking
+  /// from the smallest block that will do keeps large ones whole.
+  float room = 0;
+  /// How differently from this job the group's running jobs end.
+  float mismatch = 0;
+  /// Less the spare uplink capacity, in Gb/s.
+  float crowding = 0;
+  auto operator<=>(const Preference&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 /// The order of preference, member by member. The smallest wins.
@@ -39,7 +52,7 @@ struct Objective {
   double pair_hops = 0;
   std::uint32_t idle_nodes_taken = 0;
   float waste = 0;
-  placing::Preference groups;
+  Preference groups;
   auto operator<=>(const Objective&) const = default;  // NOLINT(modernize-use-nullptr)
 
   void add(Grade node) {

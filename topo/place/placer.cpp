@@ -1,248 +1,301 @@
 #include "topo/place/placer.h"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 #include <stdexcept>
 #include <utility>
 
-#include "topo/place/scorer.h"
-#include "topo/place/selector.h"
-#include "topo/place/slowdown.h"
-#include "topo/place/spares.h"
+#include "topo/place/rank_order.h"
+#include "topo/place/selection.h"
 
 namespace railyard {
 namespace {
+
+using placing::Geometry;
 
 /// How many placements compete with the one that has the fewest hops. Each costs a search.
 constexpr int kRivals = 3;
 /// A rival must gain more than this, which is about what the hops inside a pod can cost.
 constexpr double kSlowdownWorthHops = 0.003;
 
-void check_states(const RailMap& map, std::span<const NodeState> states) {
-  if (states.size() != map.nodes.size()) {
-    throw std::invalid_argument("the node states do not match the map");
+/// Sets the placement's rails, and what its cost says of them. Without `states`, the job is taken
+/// to have whole nodes.
+void judge_gpus(const Geometry& geometry, std::span<const NodeState> states, Placement& placement) {
+  const auto state_of = [&](std::size_t i) {
+    return states.empty() ? NodeState{} : states[index_of(placement.nodes[i])];
+  };
+  bool whole = true;
+  for (std::size_t i = 0; i < placement.nodes.size(); ++i) {
+    whole &=
+        placement.gpus[i] == 0 || has_all(placement.gpus[i], first_bits(state_of(i).gpu_count));
   }
+  Cost& cost = placement.cost;
+  RailMask in_any = 0;
+  RailMask in_all = geometry.all_rails();
+  RailMask fitted = 0;
+  GpuMask any_gpus = 0;
+  for (std::size_t i = 0; i < placement.nodes.size(); ++i) {
+    const NodeState state = state_of(i);
+    const placing::NodeRails& own = geometry.rail_table().of(placement.nodes[i]);
+    const RailMask rails = whole ? own.all() : own.rails_of(state.gpu_count, placement.gpus[i]);
+    in_any |= rails;
+    in_all &= rails;
+    fitted |= own.all();
+    any_gpus |= placement.gpus[i];
+    cost.within_nvlink &= !placing::splits_nvlink(state, placement.gpus[i]);
+    const bool sick = (own.unhealthy() & rails) != 0 || own.nvlink() != Health::Ok;
+    if (placement.nodes.size() > 1 && sick) ++cost.unhealthy_nodes;
+  }
+  cost.aligned = any_gpus == 0 || in_any == in_all;
+  placement.rails = in_any == 0 ? fitted : in_any;
+}
+
+/// Puts the nodes in rank order, and sets the rails and all of the cost but its ideals and its
+/// slowdown.
+void measure(const Geometry& geometry, const Problem& problem, NodeId first, Placement& placement) {
+  placement.gpus.resize(placement.nodes.size());
+  placement.spares = 0;
+  Cost& cost = placement.cost = {};
+  judge_gpus(geometry, problem.states, placement);
+  const std::vector<placing::Pool> pools = pools_of(geometry, placement.nodes);
+  const placing::Search search{geometry, placement.rails};
+  const auto pod_of = [&](const placing::Pool& pool) { return search.cell_of(pool).pod; };
+  placing::for_each_run(std::span(pools), pod_of, [&](auto) { ++cost.pods; });
+  cost.groups = by_group(geometry, pools).size();
+  cost.pair_hops = pair_hops(search, pools);
+  cost.domains = split_over_domains(geometry, pools).value_or(placing::Split{}).domains;
+  order_as_ring(geometry, placement);
+  const Request& request = problem.request;
+  order_for_layout(geometry, request.layout_on(placement.nodes.size()), request.segment, first,
+                   placement);
+  cost.ring_hops = ring_hops(geometry, placement.nodes, placement.rails);
+}
+
+/// A search by domains does not aim at the spread, so there no job may wait for a better one.
+void hold_to(const std::optional<placing::Ideal>& ideal, Cost& cost) {
+  if (!ideal) return;
+  cost.hold_to({.ideal_pair_hops = ideal->split.pair_hops,
+                .ideal_domains = ideal->split.domains,
+                .ideal_spread = cost.domains > 0 ? cost.spread : ideal->split.spread});
+}
+
+placing::Shape shape_of(const Request& request, const Placement& placement) {
+  const bool in_domains = placement.cost.domains > 0;
+  return {placement.working(), std::max(request.segment, 1U),
+          in_domains ? nullptr : request.layout_on(placement.working()), in_domains};
+}
+
+/// Sets `avoided` and `avoided_count`.
+void list_avoided(const Geometry& geometry, const Problem& problem, Placement& placement) {
+  if (placement.nodes.size() < 2 || geometry.faulty_nodes().empty()) return;
+  std::vector<bool> taken(geometry.order().size());
+  std::vector<bool> in_use(geometry.map().groups.size());
+  for (const NodeId node : placement.nodes) {
+    taken[index_of(node)] = in_use[index_of(geometry.cell_of(node).group)] = true;
+  }
+  std::vector<Avoided>& list = placement.avoided;
+  for (const NodeId node : geometry.faulty_nodes()) {
+    if (taken[index_of(node)] || !problem.state(node).can_serve(problem.request)) continue;
+    const placing::NodeRails& own = geometry.rail_table().of(node);
+    RailMask faulty = own.unhealthy() & placement.rails;
+    if (faulty == 0) faulty = geometry.cell_of(node).miscabled & placement.rails;
+    if (own.nvlink() != Health::Ok) {
+      list.push_back({.node = node, .health = own.nvlink(), .nvlink = true});
+    } else if (faulty != 0) {
+      const std::uint32_t rail = own.worst_rail(faulty);
+      list.push_back({node, static_cast<RailId>(rail), own.health(rail)});
+    }
+  }
+  std::stable_partition(list.begin(), list.end(), [&](const Avoided& each) {
+    return in_use[index_of(geometry.cell_of(each.node).group)];
+  });
+  placement.avoided_count = list.size();
+  list.resize(std::min(list.size(), kMaxAvoided));
+}
+
+Problem for_exactly(Problem problem, std::uint32_t nodes, std::span<const NodeId> required) {
+  problem.request.min_nodes = problem.request.max_nodes = nodes;
+  problem.request.required = required;
+  problem.request.spares = 0;
+  return problem;
 }
 
 }  // namespace
 
-struct Placer::Parts {
-  explicit Parts(const RailMap& rail_map)
-      : map(rail_map),
-        geometry(map),
-        rail_table(map),
-        search(geometry),
-        domains(map, geometry),
-        selector(map, geometry, rail_table, search, domains),
-        scorer(geometry, rail_table, search, domains),
-        layout_search(geometry, search),
-        layout_order(map, geometry),
-        model(map, geometry, rail_table, layout_search, layout_order),
-        spares(map.nodes.size()),
-        prices_rivals(model.has_bottlenecks() && geometry.is_tree()) {
-    if (!prices_rivals) return;
-    rival_states.reserve(map.nodes.size());
-    rival.reserve(map.nodes.size());
-  }
+Placer::Placer(const RailMap& map) : geometry_(map), ideals_(geometry_), bottlenecks_(map) {}
 
-  void hold_to_layout(const Request& request, std::span<const NodeId> permitted,
-                      std::span<const NodeId> required, Placement& placement) {
-    const std::uint32_t count = placement.nodes.size() - placement.spares;
-    const auto ideal = layout_search.ideal(permitted, required, count, request.segment,
-                                           NodeGrid(request.layout, count));
-    if (ideal.groups.empty()) return;
-    Cost& cost = placement.cost;
-    cost.ideal_spread = std::min(ideal.spread, cost.spread);
-    cost.ideal_pair_hops = std::min(ideal.pair_hops, cost.pair_hops);
-  }
-
-  const RailMap& map;
-  placing::Geometry geometry;
-  placing::RailTable rail_table;
-  placing::PoolSearch search;
-  placing::DomainSearch domains;
-  placing::Selector selector;
-  placing::Scorer scorer;
-  placing::LayoutSearch layout_search;
-  placing::LayoutOrder layout_order;
-  placing::SlowdownModel model;
-  placing::SpareChooser spares;
-  /// Off a tree, traffic also loads switches that it only passes, which the model does not see.
-  bool prices_rivals;
-  std::vector<NodeState> rival_states;
-  Placement rival;
-};
-
-Placer::Placer(const RailMap& map) : parts_(std::make_unique<Parts>(map)) {}
-Placer::Placer(Placer&&) noexcept = default;
-Placer& Placer::operator=(Placer&&) noexcept = default;
-Placer::~Placer() = default;
-
-const RailMap& Placer::map() const { return parts_->map; }
-
-bool Placer::place(const Request& request, std::span<const NodeState> states, Placement& out) {
-  check_states(map(), states);
-  if (request.spares > 0) return parts_->spares.place(*this, request, states, out);
-  out.nodes.clear();
-  out.gpus.clear();
-  out.avoided.clear();
-  out.avoided_count = 0;
-  out.spares = 0;
-  out.rails = 0;
-  out.cost = {};
-  if (!parts_->selector.select(request, states, out)) {
-    if (request.own_segment == 0) return false;
-    Request plain = request;
-    plain.segment = std::exchange(plain.own_segment, 0);
-    return place(plain, states, out);
-  }
-  price(request, states, out);
-  parts_->scorer.list_avoided(request, states, out);
-  if (parts_->prices_rivals) prefer_less_slowdown(request, states, out);
-  return true;
-}
-
-void Placer::price(const Request& request, std::span<const NodeState> states, Placement& chosen) {
-  parts_->scorer.score(states, chosen);
-  arrange(request, chosen);
-  chosen.cost.slowdown = parts_->model.predict(request, states, chosen);
-}
-
-// Each rival does without the groups at which the last one was held up.
-void Placer::prefer_less_slowdown(const Request& request, std::span<const NodeState> states,
-                                  Placement& best) {
-  Parts& parts = *parts_;
-  if (!parts.model.is_congested()) return;
-  const Objective merit = parts.selector.merit();
-  parts.rival_states.assign(states.begin(), states.end());
-  for (int round = 0; round < kRivals && parts.model.is_congested(); ++round) {
-    if (!parts.model.rule_out_busiest(request, parts.rival_states) ||
-        !parts.selector.select(request, parts.rival_states, parts.rival)) {
-      return;
-    }
-    const Objective rivals = parts.selector.merit();
-    if (merit.above_hops() < rivals.above_hops()) return;
-    if (request.hops_first && excess_hops(rivals.pair_hops, merit.pair_hops) > 0) return;
-    price(request, states, parts.rival);
-    if (parts.rival.cost.slowdown + kSlowdownWorthHops >= best.cost.slowdown) continue;
-    parts.rival.avoided.clear();
-    parts.rival.avoided_count = 0;
-    parts.scorer.list_avoided(request, states, parts.rival);
-    best = parts.rival;
-  }
-}
-
-void Placer::order(const Request& request, Placement& placement, NodeId first) {
-  const ParallelLayout* layout = request.layout_on(placement.nodes.size());
-  const std::size_t at = std::ranges::find(placement.nodes, first) - placement.nodes.begin();
-  parts_->layout_order.arrange(NodeGrid(layout, placement.nodes.size()), request.segment,
-                               at < placement.nodes.size() ? at : 0, placement);
-  if (layout == nullptr) placement.cost.spread = 0;
-}
-
-void Placer::arrange(const Request& request, Placement& placement, NodeId first) {
-  const bool has_layout = request.layout_on(placement.nodes.size()) != nullptr;
-  if (!has_layout && first == kNoNode) return;
-  order(request, placement, first);
-  placement.cost.ring_hops = ring_hops(placement.nodes, placement.rails);
-  if (placement.cost.domains > 0) {
-    // The search by domains does not aim at it, so no job may wait for a better one.
-    placement.cost.ideal_spread = placement.cost.spread;
-  } else if (has_layout && placement.cost.groups > 1) {
-    parts_->hold_to_layout(request, parts_->geometry.order(), {}, placement);
-  }
-}
-
-void Placer::predict(const Request& request, std::span<const NodeState> states,
-                     Placement& placement) {
-  check_states(map(), states);
-  placement.cost.ring_hops = ring_hops(placement.nodes, placement.rails);
-  placement.cost.slowdown = parts_->model.predict(request, states, placement);
-}
-
-bool Placer::has_bottlenecks() const { return parts_->model.has_bottlenecks(); }
-
-std::vector<LinkLoad> Placer::traffic_of(Placement job, const std::optional<ParallelLayout>& layout,
-                                         bool ordered) {
-  if (!has_bottlenecks() || job.nodes.size() < 2) return {};
-  const Request request{.layout = layout ? &*layout : nullptr};
-  if (ordered) {
-    const NodeId first = job.nodes.front();
-    // Their GPU counts and islands have no part in the order.
-    parts_->rival_states.resize(map().nodes.size());
-    for (const NodeId node : job.nodes) parts_->rival_states[index_of(node)] = {};
-    parts_->scorer.score(parts_->rival_states, job);
-    order(request, job, first);
-  }
-  return parts_->model.traffic_of(request.layout, job);
-}
-
-void Placer::score(std::span<const NodeState> states, Placement& placement) {
-  check_states(map(), states);
-  placement.spares = 0;
-  parts_->scorer.score(states, placement);
-}
-
-bool Placer::set_spares_apart(const Request& request, std::span<const NodeState> states,
-                              Placement& placement, NodeId keep) {
-  check_states(map(), states);
-  return parts_->spares.set_apart(*this, request, states, placement, keep);
-}
-
-void Placer::limit_ideal(const Request& request, std::span<const NodeId> permitted,
-                         Placement& placement) {
+placing::Slowdown Placer::assess(const Problem& problem, Placement& placement, NodeId first) const {
+  measure(geometry_, problem, first, placement);
   Cost& cost = placement.cost;
-  if (!cost.exceeds_ideal()) return;
-  const std::uint32_t count = placement.nodes.size() - placement.spares;
-  std::span<const NodeId> required = request.required;
-  if (required.size() > count) permitted = std::exchange(required, {});
-  if (cost.domains > 0) {
-    for (const std::uint32_t segment : {request.segment, 1U}) {
-      const auto best = parts_->domains.ideal_among(permitted, required, count, segment);
-      if (best) return cost.hold_to(placing::cost_of(*best));
-    }
-    return;
+  cost.ideal_domains = cost.domains;
+  if (cost.pair_hops > 0 || cost.domains > 1 || cost.spread > 0) {
+    placing::Shape shape = shape_of(problem.request, placement);
+    if (shape.layout == nullptr) shape.segment = 1;
+    hold_to(ideals_.anywhere(shape), cost);
   }
-  if (request.layout_on(count) != nullptr) {
-    return parts_->hold_to_layout(request, permitted, required, placement);
-  }
-  const double ideal = parts_->search.ideal_among(permitted, required, count, request.segment);
-  // Infinite where the job has nodes that it may no longer use.
-  if (std::isfinite(ideal)) cost.ideal_pair_hops = std::min(ideal, cost.pair_hops);
+  placing::Slowdown slowdown = predict_slowdown(bottlenecks_, ideals_, problem, placement);
+  cost.slowdown = slowdown.factor;
+  return slowdown;
 }
 
-void Placer::add_layout_segments(Request& request, std::span<const NodeState> states) const {
+std::optional<Placement> Placer::place(const Problem& problem) const {
+  if (problem.states.size() != map().nodes.size()) {
+    throw std::invalid_argument("the node states do not match the map");
+  }
+  if (problem.request.spares > 0) return place_with_spares(problem);
+  const std::uint32_t segment = segment_of(problem);
+  std::optional<Placement> placement = place_in_segments(problem, segment);
+  if (placement || segment == problem.request.segment) return placement;
+  return place_in_segments(problem, problem.request.segment);
+}
+
+std::optional<Placement> Placer::place_in_segments(Problem problem, std::uint32_t segment) const {
+  problem.request.segment = segment;
+  std::optional<placing::Selection> first = select(ideals_, problem);
+  if (!first) return std::nullopt;
+  Placement best = std::move(first->placement);
+  std::vector<GroupId> held_up = assess(problem, best, kNoNode).held_up;
+  // Each rival does without the groups at which the last one was held up. Off a tree, traffic also
+  // loads switches that it only passes, which the model does not see.
+  std::vector<NodeState> fewer;
+  for (int round = 0; round < kRivals && !held_up.empty() && geometry_.is_tree(); ++round) {
+    if (round == 0) fewer.assign(problem.states.begin(), problem.states.end());
+    for (const GroupId group : held_up) {
+      for (const NodeId node : map().at(group).nodes) fewer[index_of(node)].usable = false;
+    }
+    std::optional<placing::Selection> rival = select(ideals_, {problem.request, fewer});
+    if (!rival || first->merit.above_hops() < rival->merit.above_hops()) break;
+    if (problem.request.hops_first &&
+        excess_hops(rival->merit.pair_hops, first->merit.pair_hops) > 0)
+      break;
+    held_up = assess(problem, rival->placement, kNoNode).held_up;
+    if (rival->placement.cost.slowdown + kSlowdownWorthHops < best.cost.slowdown) {
+      best = std::move(rival->placement);
+    }
+  }
+  list_avoided(geometry_, problem, best);
+  return best;
+}
+
+// The best working nodes that leave room for spares, and spares near them.
+std::optional<Placement> Placer::place_with_spares(const Problem& problem) const {
+  const Request& request = problem.request;
+  Problem ring = problem;
+  ring.request.spares = 0;
+  ring.request.segment = 1;
+  ring.request.layout = nullptr;
+  // This tells how many nodes the job can have, and stands if the best working nodes have too few
+  // others on their island.
+  std::optional<Placement> all = place(ring);
+  if (!all) return std::nullopt;
+  std::uint32_t working = all->nodes.size() - request.spares;
+  working -= working % std::max(request.segment, 1U);
+  if (working + request.spares >= request.min_nodes && working >= request.required.size()) {
+    const std::optional<Placement> core = place(for_exactly(problem, working, request.required));
+    const std::optional<Placement> around =
+        core ? place(for_exactly(ring, working + request.spares, core->nodes)) : std::nullopt;
+    if (around) all = around;
+  }
+  return set_spares_apart(problem, *all, kNoNode);
+}
+
+std::optional<Placement> Placer::set_spares_apart(const Problem& problem, const Placement& given,
+                                                  NodeId keep) const {
+  // The job has these nodes either way, so only their place in the fabric and their health count.
+  std::vector<NodeState> own(problem.states.size());
+  for (std::size_t i = 0; i < given.nodes.size(); ++i) {
+    const NodeState& state = problem.state(given.nodes[i]);
+    own[index_of(given.nodes[i])] = {.free_gpus = given.gpus.empty() ? 0 : given.gpus[i],
+                                     .nvlink_islands = state.nvlink_islands,
+                                     .gpu_count = state.gpu_count,
+                                     .usable = true};
+  }
+  const std::uint32_t count = given.nodes.size() - problem.request.spares;
+  Problem among = for_exactly({problem.request, own}, count, {});
+  among.request.consecutive = {};
+  std::optional<Placement> working = place(among);
+  if (!working) return std::nullopt;
+  if (keep != kNoNode && std::ranges::count(working->nodes, keep) == 0) {
+    among.request.required = {&keep, 1};
+    const std::optional<Placement> with = place(among);
+    if (with && objective_of(with->cost, count) <= objective_of(working->cost, count) &&
+        with->cost.slowdown <= working->cost.slowdown) {
+      working = with;
+    }
+  }
+  for (const NodeId node : working->nodes) own[index_of(node)].usable = false;
+  std::ranges::copy_if(given.nodes, std::back_inserter(working->nodes),
+                       [&](NodeId node) { return own[index_of(node)].usable; });
+  working->gpus.clear();
+  for (const NodeId node : working->nodes) working->gpus.push_back(own[index_of(node)].free_gpus);
+  working->spares = problem.request.spares;
+  working->avoided = given.avoided;
+  working->avoided_count = given.avoided_count;
+  return working;
+}
+
+Placement Placer::score(const Problem& problem, Placement given, NodeId first) const {
+  Problem in_segments = problem;
+  in_segments.request.segment = segment_of(problem);
+  assess(in_segments, given, first);
+  return given;
+}
+
+Cost Placer::cost_in_order(const Problem& problem, const Placement& tasks) const {
+  Cost cost = tasks.cost;
+  cost.ring_hops = ring_hops(geometry_, tasks.nodes, tasks.rails);
+  cost.slowdown = predict_slowdown(bottlenecks_, ideals_, problem, tasks).factor;
+  return cost;
+}
+
+Cost Placer::cost_among(const Problem& problem, std::span<const NodeId> permitted,
+                        const Placement& placement) const {
+  Cost cost = placement.cost;
+  if (!cost.exceeds_ideal()) return cost;
+  placing::Shape shape = shape_of(problem.request, placement);
+  shape.segment = std::max(segment_of(problem), 1U);
+  std::span<const NodeId> required = problem.request.required;
+  if (required.size() > shape.nodes) permitted = std::exchange(required, {});
+  // There is none where the job has nodes that it may no longer use.
+  hold_to(ideals_.among(permitted, required, shape), cost);
+  return cost;
+}
+
+std::uint32_t Placer::segment_of(const Problem& problem) const {
+  const Request& request = problem.request;
   const std::uint32_t count = request.min_nodes - request.spares;
   const ParallelLayout* layout =
       request.min_nodes == request.max_nodes ? request.layout_on(count) : nullptr;
-  if (layout == nullptr || map().domains.empty()) return;
+  if (layout == nullptr) return request.segment;
   const std::uint32_t segment = std::lcm(request.segment, tp_ep_span(*layout, count));
-  if (segment == request.segment) return;
-  for (std::uint32_t node = 0; node < states.size(); ++node) {
-    if ((states[node].usable || states[node].eligible) &&
-        parts_->domains.size_of_domain(NodeId{node}) >= segment) {
-      request.own_segment = std::exchange(request.segment, segment);
-      return;
-    }
+  const auto may_use = [&](NodeId node) {
+    return problem.state(node).usable || problem.state(node).eligible;
+  };
+  for (std::uint32_t domain = 0; domain < map().domains.size(); ++domain) {
+    const std::span<const NodeId> nodes = geometry_.nodes_of(DomainId{domain});
+    if (nodes.size() >= segment && std::ranges::any_of(nodes, may_use)) return segment;
   }
+  return request.segment;
 }
 
 bool Placer::splits_segments(std::span<const NodeId> nodes, std::uint32_t segment,
-                             std::uint32_t spares) {
-  placing::DomainSearch& domains = parts_->domains;
-  if (std::ranges::none_of(nodes, [&](NodeId node) { return domains.is_in_domain(node); }))
-    return false;
-  return !(spares == 0 ? domains.split_of(nodes, segment)
-                       : domains.ideal_among(nodes, {}, nodes.size() - spares, segment));
+                             std::uint32_t spares) const {
+  std::map<DomainId, std::uint32_t> pieces;
+  for (const NodeId node : nodes) {
+    if (const std::optional<DomainId> domain = map().at(node).domain) ++pieces[*domain];
+  }
+  std::uint32_t in_segments = 0;
+  for (const auto& [domain, size] : pieces) in_segments += size - size % segment;
+  const std::uint32_t working = nodes.size() - spares;
+  return !pieces.empty() && (in_segments < working || working % segment != 0);
 }
 
-double Placer::ring_hops(std::span<const NodeId> nodes, RailMask rails) const {
-  return parts_->scorer.ring_hops(nodes, rails);
-}
-
-RailMask Placer::rails_of(NodeId node, std::uint32_t gpu_count, GpuMask gpus) const {
-  return parts_->rail_table.of(node).rails_of(gpu_count, gpus);
+std::vector<LinkLoad> Placer::traffic_of(Placement job, const std::optional<ParallelLayout>& layout,
+                                         bool ordered) const {
+  if (!has_bottlenecks() || job.nodes.size() < 2) return {};
+  const Request request{.layout = layout ? &*layout : nullptr};
+  if (ordered) measure(geometry_, {request}, job.nodes.front(), job);
+  return link_loads(bottlenecks_, geometry_, request.layout, job);
 }
 
 }  // namespace railyard

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 
+#include "topo/base/bits.h"
 #include "topo/model/ids.h"
 #include "topo/model/parallel_layout.h"
 
@@ -67,8 +68,6 @@ struct Request {
   std::uint32_t max_groups = 0;
   /// --segment: each NVLink domain gives a multiple of so many nodes, or else each group does.
   std::uint32_t segment = 1;
-  /// Where a layout has raised `segment`, the job's own. It serves if the larger does not fit.
-  std::uint32_t own_segment = 0;
   /// --rails-spares: so many of the nodes stand by, and have no part in the segments, the layout or
   /// the cost. Fewer than `min_nodes`.
   std::uint32_t spares = 0;
@@ -85,6 +84,8 @@ struct Request {
   /// The placement is only a guess at the future, so a short search that ignores packing will do.
   bool rough = false;
 
+  /// The free GPUs that a node must have.
+  std::uint32_t least_gpus() const { return gpus_per_node == kAllGpus ? 0 : gpus_per_node; }
   /// Null unless it fits.
   const ParallelLayout* layout_on(std::size_t nodes) const {
     return layout != nullptr && nodes > 1 && layout->fits(nodes) ? layout : nullptr;
@@ -111,6 +112,18 @@ struct NodeState {
   bool eligible = false;
   /// A job on the node reaches into another group, and so loads this group's uplinks.
   bool loads_uplinks = false;
+
+  bool can_serve(const Request& request) const {
+    return usable && count_bits(free_gpus) >= request.least_gpus();
+  }
+};
+
+/// One job on one state of the cluster.
+struct Problem {
+  Request request;
+  std::span<const NodeState> states;
+
+  const NodeState& state(NodeId node) const { return states[index_of(node)]; }
 };
 
 }  // namespace railyard

@@ -1,69 +1,82 @@
-#include "topo/place/tree_search.h"
+// search_tree: each pod gives a curve of what any number of its nodes would gain, bounds strike out
+// the shares that cannot be part of the optimum, and a knapsack over the pods finds it.
 
 #include <algorithm>
+#include <limits>
 #include <tuple>
 
+#include "topo/place/search.h"
+
 namespace railyard::placing {
-
-Knapsack::Knapsack(std::size_t cells, std::size_t stages) : table_(cells) {
-  curves_.reserve(stages);
-}
-
-void Knapsack::reset(std::uint32_t total) {
-  width_ = total + std::size_t{1};
-  reach_ = 0;
-  curves_.clear();
-  std::fill_n(table_.begin(), width_, kBarred);
-  table_[0] = 0;
-}
-
-void Knapsack::push(std::span<const Gain> curve) {
-  const Gain* before = best().data();
-  curves_.push_back(curve);
-  Gain* after = &table_[curves_.size() * width_];
-  std::fill_n(after, width_, kBarred);
-  const std::size_t options = std::min(curve.size(), width_);
-  for (std::size_t take = 0; take < options; ++take) {
-    const Gain gain = curve[take];
-    if (gain == kBarred) continue;
-    const std::size_t totals = std::min(reach_ + 1, width_ - take);
-    for (std::size_t total = 0; total < totals; ++total) {
-      after[total + take] = std::max(after[total + take], before[total] + gain);
-    }
-  }
-  reach_ = std::min(reach_ + options - 1, width_ - 1);
-  std::replace_if(
-      after, after + width_, [](Gain gain) { return gain < kBarred / 2; }, kBarred);
-}
-
-std::uint32_t Knapsack::pop(std::uint32_t total) {
-  const Gain wanted = best()[total];
-  const std::span<const Gain> curve = curves_.back();
-  curves_.pop_back();
-  std::uint32_t take = 0;
-  while (take < total && take + 1 < curve.size() && best()[total - take] + curve[take] != wanted) {
-    ++take;
-  }
-  return take;
-}
-
 namespace {
 
+using Gain = std::int64_t;
+constexpr Gain kBarred = std::numeric_limits<Gain>::min() / 4;
+/// The gain of taking 0, 1, 2, ... items, or kBarred.
+using Curve = std::vector<Gain>;
+
+/// The limits of the knapsack in one pod, and of the one over all pods.
 constexpr std::size_t kPodCells = 1U << 17;
 constexpr Work kPodWork = 1U << 20;
+constexpr std::size_t kTreeCells = 1U << 19;
+constexpr Work kTreeWork = 1U << 24;
+/// Gains are multiplied by this, so that the room in the pods in use can settle ties.
+constexpr Gain kTieScale = 1U << 17;
 
-bool is_pinned(const Pool& pool) { return pool.least > 0 && pool.spare() > 0; }
+/// The best way to reach an exact total by taking one option from each of several stages.
+class Knapsack {
+ public:
+  /// For totals up to `total`.
+  Knapsack(Curve first, std::uint32_t total) : total_(total) { best_.push_back(std::move(first)); }
 
-/// The gains of filling the pools one after another, as far as they and `curve` reach.
-std::span<const Gain> fill_in_order(std::span<Pool* const> pools, std::span<Gain> curve) {
-  std::size_t count = 0;
-  curve[0] = 0;
+  void push(Curve curve) {
+    const Curve& before = best();
+    Curve after(std::min(before.size() + curve.size() - 1, total_ + 1), kBarred);
+    for (std::size_t take = 0; take < std::min(curve.size(), after.size()); ++take) {
+      const Gain gain = curve[take];
+      if (gain == kBarred) continue;
+      const std::size_t totals = std::min(before.size(), after.size() - take);
+      for (std::size_t total = 0; total < totals; ++total) {
+        after[total + take] = std::max(after[total + take], before[total] + gain);
+      }
+    }
+    for (Gain& gain : after) gain = gain < kBarred / 2 ? kBarred : gain;
+    best_.push_back(std::move(after));
+    curves_.push_back(std::move(curve));
+  }
+
+  /// The best gain of each total over the stages so far.
+  const Curve& best() const { return best_.back(); }
+
+  /// Removes the last stage that was pushed, and says how much it gives to the best way of reaching
+  /// `total`. Earlier stages win ties.
+  std::uint32_t pop(std::uint32_t total) {
+    const Gain wanted = best()[total];
+    best_.pop_back();
+    std::uint32_t take = total - std::min<std::size_t>(total, best().size() - 1);
+    while (best()[total - take] + curves_.back()[take] != wanted) ++take;
+    curves_.pop_back();
+    return take;
+  }
+
+ private:
+  std::size_t total_;
+  std::vector<Curve> best_;
+  std::vector<Curve> curves_;
+};
+
+bool is_pinned(const Pool* pool) { return pool->least > 0 && pool->spare() > 0; }
+
+/// What filling the pools one after another adds to the sum of their squares, for up to `count`.
+Curve fill_in_order(std::span<Pool* const> pools, std::uint32_t count) {
+  Curve curve{0};
+  curve.reserve(count + 1);
   for (const Pool* pool : pools) {
-    for (Gain held = pool->least; held < pool->most && count + 1 < curve.size(); ++held, ++count) {
-      curve[count + 1] = curve[count] + 2 * held + 1;
+    for (Gain held = pool->least; held < pool->most && curve.size() <= count; ++held) {
+      curve.push_back(curve.back() + 2 * held + 1);
     }
   }
-  return curve.first(count + 1);
+  return curve;
 }
 
 /// Whole pools in order, and what remains from the most preferred pool that serves as well.
@@ -84,155 +97,64 @@ void take_in_order(std::span<Pool* const> pools, std::uint32_t count) {
   last->take += count;
 }
 
-}  // namespace
-
-PodFill::PodFill(std::size_t nodes, std::size_t pools)
-    : knapsack_(std::min(kPodCells, (nodes + 1) * (pools + 2)), pools + 1),
-      curves_(nodes + pools + 1) {}
-
-void PodFill::arrange(std::span<Pool*> pools) {
-  std::sort(pools.begin(), pools.end(), [](const Pool* a, const Pool* b) {
-    if (is_pinned(*a) != is_pinned(*b)) return is_pinned(*a);
-    if (a->least + a->most != b->least + b->most) return a->least + a->most > b->least + b->most;
-    return std::tie(a->preference, a->cell) < std::tie(b->preference, b->cell);
-  });
-}
-
-Work PodFill::load(std::span<Pool* const> pools, std::uint32_t count) {
-  pinned_ = 0;
-  Work work = 0;
-  for (; pinned_ < pools.size() && is_pinned(*pools[pinned_]); ++pinned_) {
-    work += Work{count} * std::min(count, pools[pinned_]->spare());
-  }
-  if (work > kPodWork || !knapsack_.fits(pinned_ + 1, count)) pinned_ = 0;
-  if (pinned_ == 0) return count;
-
-  knapsack_.reset(count);
-  std::span<Gain> room = curves_;
-  const auto push = [&](std::span<Pool* const> stage) {
-    const auto curve = fill_in_order(stage, room.first(std::min(room.size(), count + 1UL)));
-    knapsack_.push(curve);
-    room = room.subspan(curve.size());
-  };
-  push(pools.subspan(pinned_));
-  for (std::size_t i = 0; i < pinned_; ++i) push(pools.subspan(i, 1));
-  return work;
-}
-
-Work PodFill::gains(std::span<Pool* const> pools, std::span<Gain> curve) {
-  const Work work = load(pools, curve.size() - 1);
-  if (pinned_ == 0) {
-    fill_in_order(pools, curve);
-  } else {
-    std::copy_n(knapsack_.best().begin(), curve.size(), curve.begin());
-  }
-  return work;
-}
-
-Work PodFill::assign(std::span<Pool* const> pools, std::uint32_t count) {
-  for (Pool* pool : pools) pool->take = pool->least;
-  const Work work = load(pools, count);
-  for (std::size_t i = pinned_; i-- > 0;) {
-    const std::uint32_t more = knapsack_.pop(count);
-    pools[i]->take += more;
-    count -= more;
-  }
-  take_in_order(pools.subspan(pinned_), count);
-  return work;
-}
-
-namespace {
-
-constexpr std::size_t kTreeCells = 1U << 19;
-constexpr Work kTreeWork = 1U << 24;
-/// Gains are multiplied by this, so that the room in the pods in use can settle ties.
-constexpr Gain kTieScale = 1U << 17;
-
-}  // namespace
-
-TreeSearch::TreeSearch(std::size_t nodes, std::size_t pools, std::size_t pods)
-    : fill_(nodes, pools),
-      knapsack_(pods > 1 ? std::min(kTreeCells, (nodes + 1) * (pods + 1)) : 0, pods),
-      curves_(nodes + pods),
-      options_(nodes + pods),
-      bound_(nodes + 1) {
-  pools_.reserve(pools);
-  pods_.reserve(pods);
-}
-
-Work TreeSearch::solve(std::span<Pool> pools, std::uint32_t count) {
-  std::uint32_t forced = 0;
-  for (Pool& pool : pools) {
-    pool.take = pool.least;
-    forced += pool.least;
-  }
-  Work work = pools.size();
-  if (forced == count || (forced == 0 && take_one_group(pools, count))) return work;
-  count -= forced;
-  list_pods(pools);
-  if (pods_.size() == 1) {
-    pods_.front().share = count;
-  } else {
-    work += draw_curves(count);
-    work += share(count);
-  }
-  for (const Pod& pod : pods_) {
-    if (pod.share > 0) work += fill_.assign(pod.pools, pod.share);
-  }
-  return work;
-}
-
-bool TreeSearch::take_one_group(std::span<Pool> pools, std::uint32_t count) {
-  Pool* best = nullptr;
-  for (Pool& pool : pools) {
-    if (pool.most >= count && (best == nullptr || pool.preference < best->preference)) best = &pool;
-  }
-  if (best != nullptr) best->take = count;
-  return best != nullptr;
-}
-
-void TreeSearch::list_pods(std::span<Pool> pools) {
-  pools_.clear();
-  pods_.clear();
-  for (Pool& pool : pools) pools_.push_back(&pool);
-  for (auto begin = pools_.begin(); begin != pools_.end();) {
-    const std::uint32_t id = (*begin)->pod;
-    const auto end = std::find_if(begin, pools_.end(), [&](Pool* pool) { return pool->pod != id; });
-    Pod& pod = pods_.emplace_back(Pod{.pools = {begin, end}});
-    PodFill::arrange(pod.pools);
-    pod.preference = pod.pools.front()->preference;
-    for (const Pool* pool : pod.pools) pod.room += pool->preference.room;
-    begin = end;
-  }
-}
-
-Work TreeSearch::draw_curves(std::uint32_t count) {
-  Work work = 0;
-  std::span<Gain> room = curves_;
-  for (Pod& pod : pods_) {
+/// Within a pod, the fewest hops come with the largest sum of squares of the nodes in each group.
+/// Taking the largest groups whole gives that, except among groups that hold forced nodes; those
+/// go through a knapsack. Counts here are of nodes beyond the pools' `least`.
+struct Pod {
+  Pod(std::span<Pool*> own, std::uint32_t count, Work& work) : pools(own), groups({}, 0) {
+    std::ranges::sort(pools, [](const Pool* a, const Pool* b) {
+      if (is_pinned(a) != is_pinned(b)) return is_pinned(a);
+      if (a->least + a->most != b->least + b->most) return a->least + a->most > b->least + b->most;
+      return std::tie(a->preference, a->cell) < std::tie(b->preference, b->cell);
+    });
     Gain forced = 0;
-    std::uint32_t spare = 0;
-    for (const Pool* pool : pod.pools) {
+    std::uint32_t free = 0;
+    for (const Pool* pool : pools) {
       forced += pool->least;
-      spare += pool->spare();
+      free += pool->spare();
+      room += pool->preference.room;
     }
-    pod.curve = room.first(std::min(spare, count) + 1);
-    room = room.subspan(pod.curve.size());
-    work += fill_.gains(pod.pools, pod.curve);
-    for (Gain share = 1; share <= pod.spare(); ++share) {
-      pod.curve[share] += 2 * share * (2 * forced + share);
-      pod.density = std::max(pod.density, static_cast<double>(pod.curve[share]) / share);
+    count = std::min(count, free);
+    Work needed = 0;
+    for (; pinned < pools.size() && is_pinned(pools[pinned]); ++pinned) {
+      needed += Work{count} * std::min(count, pools[pinned]->spare());
+    }
+    if (needed > kPodWork || (pinned + 2) * (count + 1) > kPodCells) pinned = 0;
+    work += pinned == 0 ? count : needed;
+    groups = Knapsack(fill_in_order(pools.subspan(pinned), count), count);
+    for (std::size_t i = 0; i < pinned; ++i) groups.push(fill_in_order(pools.subspan(i, 1), count));
+    curve = groups.best();
+    for (Gain nodes = 1; nodes <= spare(); ++nodes) {
+      curve[nodes] += 2 * nodes * (2 * forced + nodes);
+      density = std::max(density, static_cast<double>(curve[nodes]) / nodes);
     }
   }
-  std::sort(pods_.begin(), pods_.end(), [](const Pod& a, const Pod& b) {
-    return std::tie(b.density, a.preference, a.pools.front()->cell) <
-           std::tie(a.density, b.preference, b.pools.front()->cell);
-  });
-  return work;
-}
+
+  std::uint32_t spare() const { return curve.size() - 1; }
+
+  /// Draws `share` from the pools.
+  void take() {
+    for (std::size_t i = pinned; i-- > 0;) {
+      const std::uint32_t more = groups.pop(share);
+      pools[i]->take += more;
+      share -= more;
+    }
+    take_in_order(pools.subspan(pinned), share);
+  }
+
+  /// The first `pinned` are stages of `groups`, after one stage for all the others.
+  std::span<Pool*> pools;
+  std::size_t pinned = 0;
+  Knapsack groups;
+  Curve curve;
+  /// The best gain for each node at any share.
+  double density = 0;
+  float room = 0;
+  std::uint32_t share = 0;
+};
 
 /// The densest pods whole, and the rest from the pod that makes the most of it.
-Gain TreeSearch::share_greedily(std::span<Pod> pods, std::uint32_t count) {
+Gain share_greedily(std::span<Pod> pods, std::uint32_t count) {
   for (Pod& pod : pods) pod.share = 0;
   Gain gain = 0;
   auto next = pods.begin();
@@ -249,13 +171,13 @@ Gain TreeSearch::share_greedily(std::span<Pod> pods, std::uint32_t count) {
   return gain + last->curve[count];
 }
 
-// Two bounds hold: n nodes gain no more each than any share of up to n does, and no more in all
-// than if every pod gave its best density at any share.
-void TreeSearch::bound_gains(std::span<const Pod> pods, std::uint32_t count) {
-  std::fill_n(bound_.begin(), count + 1, 0);
+/// No choice of so many nodes gains more. Two bounds hold: n nodes gain no more each than any share
+/// of up to n does, and no more in all than if every pod gave its best density at any share.
+std::vector<double> upper_bounds(std::span<const Pod> pods, std::uint32_t count) {
+  std::vector<double> bound(count + 1);
   for (const Pod& pod : pods) {
     for (std::uint32_t share = 1; share <= std::min(pod.spare(), count); ++share) {
-      bound_[share] = std::max(bound_[share], static_cast<double>(pod.curve[share]));
+      bound[share] = std::max(bound[share], static_cast<double>(pod.curve[share]));
     }
   }
   double density = 0;
@@ -265,60 +187,86 @@ void TreeSearch::bound_gains(std::span<const Pod> pods, std::uint32_t count) {
     for (std::uint32_t share = 0; share < pod.spare() && total < count; ++share) {
       ++total;
       fluid += pod.density;
-      density = std::max(density, bound_[total] / total);
-      bound_[total] = std::min(fluid, density * total);
+      density = std::max(density, bound[total] / total);
+      bound[total] = std::min(fluid, density * total);
     }
   }
+  return bound;
 }
 
-/// Fills `options_`, and returns the work that the knapsack would take.
-Work TreeSearch::strike_out(std::span<const Pod> pods, std::uint32_t count, Gain reached) {
-  bound_gains(pods, count);
-  const double needed = static_cast<double>(reached) * (1 - 1e-9);
+/// Sets the pods' shares to the best. Where that would take too long, it leaves the greedy ones and
+/// returns false.
+bool share_exactly(std::span<Pod> pods, std::uint32_t count, Work& work) {
+  const double reached = static_cast<double>(share_greedily(pods, count)) * (1 - 1e-9);
+  const std::vector<double> bound = upper_bounds(pods, count);
   const Gain tie_limit = kTieScale / static_cast<Gain>(pods.size());
-  Work options = 0;
+  std::vector<Curve> options;
+  Work needed = 0;
   for (const Pod& pod : pods) {
-    Gain* option = &options_[pod.curve.data() - curves_.data()];
-    option[0] = 0;
-    for (std::uint32_t share = 1; share <= std::min(pod.spare(), count); ++share) {
-      const bool hopeful = static_cast<double>(pod.curve[share]) + bound_[count - share] >= needed;
-      option[share] =
-          hopeful ? pod.curve[share] * kTieScale - std::min(static_cast<Gain>(pod.room), tie_limit)
-                  : kBarred;
-      options += hopeful ? 1 : 0;
+    Curve& own = options.emplace_back(std::min(pod.spare(), count) + 1, kBarred);
+    own[0] = 0;
+    for (std::uint32_t share = 1; share < own.size(); ++share) {
+      if (static_cast<double>(pod.curve[share]) + bound[count - share] < reached) continue;
+      own[share] = pod.curve[share] * kTieScale - std::min(static_cast<Gain>(pod.room), tie_limit);
+      needed += count;
     }
+    work += own.size();
   }
-  return options * count;
-}
-
-void TreeSearch::share_exactly(std::span<Pod> pods, std::uint32_t count) {
-  knapsack_.reset(count);
-  for (const Pod& pod : pods) {
-    knapsack_.push({&options_[pod.curve.data() - curves_.data()], pod.curve.size()});
-  }
+  if (needed > kTreeWork || (pods.size() + 1) * (count + 1) > kTreeCells) return false;
+  work += needed;
+  Knapsack knapsack({0}, count);
+  for (Curve& own : options) knapsack.push(std::move(own));
   for (auto pod = pods.rbegin(); pod != pods.rend(); ++pod) {
-    pod->share = knapsack_.pop(count);
+    pod->share = knapsack.pop(count);
     count -= pod->share;
   }
+  return true;
 }
 
-Work TreeSearch::share(std::uint32_t count) {
-  Work work = 0;
-  for (std::span<Pod> open = pods_;;) {
-    const Work needed = strike_out(open, count, share_greedily(open, count));
-    work += curves_.size();
-    if (needed <= kTreeWork && knapsack_.fits(open.size(), count)) {
-      share_exactly(open, count);
-      return work + needed;
-    }
+void share_among(std::span<Pod> pods, std::uint32_t count, Work& work) {
+  while (!share_exactly(pods, count, work)) {
     // Keep the greedy shares of about half the job, and try again with the rest.
     const std::uint32_t before = count;
-    while (count > before / 2 && open.front().spare() < count) {
-      count -= open.front().spare();
-      open = open.subspan(1);
+    for (; count > before / 2 && pods.front().spare() < count; pods = pods.subspan(1)) {
+      count -= pods.front().spare();
     }
-    if (count == before) return work;
+    if (count == before) return;
   }
+}
+
+bool take_one_group(std::span<Pool> pools, std::uint32_t count) {
+  Pool* best = nullptr;
+  for (Pool& pool : pools) {
+    if (pool.most >= count && (best == nullptr || pool.preference < best->preference)) best = &pool;
+  }
+  if (best != nullptr) best->take = count;
+  return best != nullptr;
+}
+
+}  // namespace
+
+void search_tree(Search& search, std::span<Pool> pools, std::uint32_t count) {
+  std::uint32_t forced = 0;
+  for (Pool& pool : pools) forced += pool.take = pool.least;
+  search.work += pools.size();
+  if (forced == count || (forced == 0 && take_one_group(pools, count))) return;
+  count -= forced;
+  std::vector<Pool*> sorted;
+  sorted.reserve(pools.size());
+  for (Pool& pool : pools) sorted.push_back(&pool);
+  std::vector<Pod> pods;
+  const auto pod_of = [&](const Pool* pool) { return search.cell_of(*pool).pod; };
+  for_each_run(std::span(sorted), pod_of,
+               [&](std::span<Pool*> own) { pods.emplace_back(own, count, search.work); });
+  std::ranges::sort(pods, {}, [](const Pod& pod) {
+    return std::tuple(-pod.density, pod.pools.front()->preference, pod.pools.front()->cell);
+  });
+  if (pods.size() == 1) {
+    pods.front().share = count;
+  } else {
+    share_among(pods, count, search.work);
+  }
+  for (Pod& pod : pods) pod.take();
 }
 
 }  // namespace railyard::placing

@@ -4,7 +4,6 @@
 #include <iterator>
 
 #include "topo/base/bits.h"
-#include "topo/place/bisection.h"
 #include "topo/place/objective.h"
 
 namespace railyard {
@@ -93,35 +92,37 @@ struct Outlook {
     }
     Request rough = request;
     rough.rough = true;
-    if (!placer.place(rough, future, out)) return 0;
+    std::optional<Placement> later = placer.place({rough, future});
+    if (!later) return 0;
+    out = std::move(*later);
     out.cost.hold_to(available);
     return shortfall(available) - shortfall(out.cost);
   }
 
   /// Takes the awaited nodes that have room now, and makes up the rest from those that the job kept
   /// before. Failing that, any nodes will do.
-  bool choose_kept(Wait& wait) const {
+  std::optional<Placement> choose_kept(const Wait& wait) const {
     std::vector<NodeState> offer(states.begin(), states.end());
     for (NodeState& state : offer) state.usable = false;
     const auto open = [&](NodeId node) {
       const std::size_t i = index_of(node);
-      const bool has_room = request.gpus_per_node == kAllGpus ||
-                            count_bits(states[i].free_gpus) >= request.gpus_per_node;
-      return offer[i].usable = states[i].usable && has_room && may_start(i, wait.expected);
+      return offer[i].usable = states[i].can_serve(request) && may_start(i, wait.expected);
     };
     std::vector<NodeId> awaited;
     std::ranges::copy_if(wait.awaited.nodes, std::back_inserter(awaited), open);
-    if (!std::ranges::all_of(request.required, open)) return false;
-    Request beside_awaited = request;
-    beside_awaited.required = awaited;
+    if (!std::ranges::all_of(request.required, open)) return std::nullopt;
+    Problem beside_awaited{request, offer};
+    beside_awaited.request.required = awaited;
     std::ranges::for_each(bounds.kept, open);
-    if (!bounds.kept.empty() && placer.place(beside_awaited, offer, wait.kept)) return true;
+    std::optional<Placement> kept =
+        bounds.kept.empty() ? std::nullopt : placer.place(beside_awaited);
+    if (kept) return kept;
     for (std::size_t i = 0; i < offer.size(); ++i) open(static_cast<NodeId>(i));
-    return placer.place(beside_awaited, offer, wait.kept) ||
-           placer.place(request, offer, wait.kept);
+    kept = placer.place(beside_awaited);
+    return kept ? kept : placer.place({request, offer});
   }
 
-  Placer& placer;
+  const Placer& placer;
   const WaitBounds& bounds;
   const Request& request;
   std::span<const NodeState> states;
@@ -133,9 +134,10 @@ struct Outlook {
 // How long a job may wait depends on the gain, and the gain on how long it waits. So this starts
 // from the longest conceivable wait and shortens it until the two agree. Time already spent counts
 // only toward the deadline, or a job would give up as the placement that it waits for draws near.
-std::optional<Wait> plan_wait(Placer& placer, const PlaceSettings& settings,
-                              const WaitBounds& bounds, Request request,
-                              std::span<const NodeState> states, const Placement& available) {
+std::optional<Wait> plan_wait(const Placer& placer, const PlaceSettings& settings,
+                              const WaitBounds& bounds, Problem problem,
+                              const Placement& available) {
+  Request& request = problem.request;
   // What a wait may cost is a share of the job's run time, which only a time limit tells.
   if (is_ideal(available.cost) || request.time_limit >= kForever) return std::nullopt;
   // Otherwise a range would grow with the free nodes, and its cost with it.
@@ -149,7 +151,7 @@ std::optional<Wait> plan_wait(Placer& placer, const PlaceSettings& settings,
     return std::min(deadline,
                     request.now + std::min(allowance(settings, request, gain), bounds.window));
   };
-  const Outlook outlook{placer, bounds, request, states, available.cost};
+  const Outlook outlook{placer, bounds, request, problem.states, available.cost};
   std::vector<Seconds> times = outlook.times_until(horizon(shortfall(available.cost)));
   Wait wait{.clock = {since, deadline}};
   for (int round = 0; round < kMaxRounds && !times.empty(); ++round) {
@@ -168,7 +170,10 @@ std::optional<Wait> plan_wait(Placer& placer, const PlaceSettings& settings,
         return true;
       });
       wait.expected = std::max(first, request.now);
-      return outlook.choose_kept(wait) ? std::optional(std::move(wait)) : std::nullopt;
+      std::optional<Placement> kept = outlook.choose_kept(wait);
+      if (!kept) break;
+      wait.kept = std::move(*kept);
+      return wait;
     }
   }
   return std::nullopt;

@@ -12,9 +12,21 @@
 
 namespace railyard {
 
-// When running jobs will end. Most end long before their time limits, so this learns from the jobs
-// that have ended what share of its limit a job uses.
+/// Bisects `values`, which must not be empty, for the first that `serves`. It calls that at most
+/// `steps` times, and so may give a later one. The last value is taken to serve without a call.
+template <typename Values, typename Serves>
+auto first_that_serves(const Values& values, int steps, Serves serves) {
+  auto early = values.begin();
+  auto late = std::prev(values.end());
+  for (; steps > 0 && early < late; --steps) {
+    const auto middle = early + (late - early) / 2;
+    serves(*middle) ? late = middle : early = middle + 1;
+  }
+  return *late;
+}
 
+/// When running jobs will end. Most end long before their time limits, so this learns from the jobs
+/// that have ended what share of its limit a job uses.
 class EndGuess {
  public:
   void learn(Seconds ran, Seconds limit);
@@ -57,11 +69,11 @@ struct Wait {
   WaitClock clock;
 };
 
-/// `available` is what `placer` gave for the same request and states, with the job's own ideal.
-/// Empty if the job should start on it.
-std::optional<Wait> plan_wait(Placer& placer, const PlaceSettings& settings,
-                              const WaitBounds& bounds, Request request,
-                              std::span<const NodeState> states, const Placement& available);
+/// `available` is what `placer` gave for the problem, with the job's own ideal. Empty if the job
+/// should start on it.
+std::optional<Wait> plan_wait(const Placer& placer, const PlaceSettings& settings,
+                              const WaitBounds& bounds, Problem problem,
+                              const Placement& available);
 
 /// Whether MaxIdlePercent lets waiting jobs keep `kept` of a partition's `total` GPUs.
 inline bool within_idle_cap(const PlaceSettings& settings, std::uint64_t kept,

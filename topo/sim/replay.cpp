@@ -86,24 +86,23 @@ class Simulation {
             .hops_first = options_.policy == Policy::Strict};
   }
 
-  bool place(const Request& request, std::span<const NodeState> states, StockModel& stock) {
-    if (options_.policy > Policy::BlockModel) {
-      if (!placer_.place(request, states, placement_)) return false;
-    } else {
-      const bool placed = options_.policy == Policy::TreeModel
-                              ? stock.place_tree(request, placement_)
-                              : stock.place_block(request, placement_);
-      if (!placed) return false;
-      placer_.score(states, placement_);
-    }
-    placer_.limit_ideal(request, permitted_.at(request.gpus_per_node), placement_);
-    return true;
+  std::optional<Placement> place(const Problem& problem, const StockModel& stock) const {
+    const Request& request = problem.request;
+    std::optional<Placement> placement = options_.policy == Policy::TreeModel    ? stock.place_tree(request)
+                                         : options_.policy == Policy::BlockModel ? stock.place_block(request)
+                                                                                 : placer_.place(problem);
+    if (!placement) return placement;
+    if (options_.policy <= Policy::BlockModel) placement = placer_.score(problem, std::move(*placement));
+    placement->cost = placer_.cost_among(problem, permitted_.at(request.gpus_per_node), *placement);
+    return placement;
   }
 
   /// Like Slurm, it refuses a job that could never run, which would otherwise clog the queue.
   void submit(std::size_t job) {
     const auto [best, is_new] = on_idle_.try_emplace(shape_of(job));
-    if (is_new && place(request_of(job), idle_, idle_stock_)) best->second = placement_.cost;
+    if (const auto placement = is_new ? place({request_of(job), idle_}, idle_stock_) : std::nullopt) {
+      best->second = placement->cost;
+    }
     if (best->second) {
       queue_.push_back(job);
     } else {
@@ -146,29 +145,30 @@ class Simulation {
     const auto waiter = waiters_.find(job);
     if (waiter != waiters_.end()) give_up(job, waiter->second.wait.kept);
     if (with_free_[jobs_[job].gpus_per_node] < jobs_[job].nodes) return false;
-    const Request request = request_of(job);
-    if (!place(request, states_, stock_)) return false;
+    const Problem problem{request_of(job), states_};
+    std::optional<Placement> placement = place(problem, stock_);
+    if (!placement) return false;
     const auto merit = [&](const Cost& cost) { return objective_of(cost, jobs_[job].nodes); };
     if (options_.policy == Policy::Strict &&
-        merit(on_idle_.at(shape_of(job)).value_or(Cost{})) < merit(placement_.cost)) {
+        merit(on_idle_.at(shape_of(job)).value_or(Cost{})) < merit(placement->cost)) {
       waiters_.try_emplace(job, Waiter{.since = now_});
       return false;
     }
-    if (options_.policy == Policy::Auto && !is_ideal(placement_.cost) && waits(job, request)) {
+    if (options_.policy == Policy::Auto && !is_ideal(placement->cost) && waits(job, problem, *placement)) {
       return false;
     }
-    start(job);
+    start(job, std::move(*placement));
     return true;
   }
 
-  bool waits(std::size_t job, const Request& request) {
+  bool waits(std::size_t job, const Problem& problem, const Placement& available) {
     const auto known = waiters_.find(job);
     const Wait before = known == waiters_.end() ? Wait{} : known->second.wait;
-    guess_ends(request.now);
+    guess_ends(problem.request.now);
     const WaitBounds bounds{before.clock, before.kept.nodes, options_.window, likely_ends_};
-    const auto wait = plan_wait(placer_, options_.settings, bounds, request, states_, placement_);
+    const auto wait = plan_wait(placer_, options_.settings, bounds, problem, available);
     if (!wait ||
-        !within_idle_cap(options_.settings, kept_gpus_ + gpus_in(wait->kept), total_gpus(idle_))) {
+        !within_idle_cap(options_.settings, kept_gpus_ + wait->kept.gpu_count(), total_gpus(idle_))) {
       return false;
     }
     if (wait->expected != before.expected) {
@@ -176,25 +176,18 @@ class Simulation {
       events_.push({static_cast<double>(due), job, EventKind::Due});
     }
     waiters_.try_emplace(job, Waiter{.since = now_}).first->second.wait = *wait;
-    kept_gpus_ += gpus_in(wait->kept);
+    kept_gpus_ += wait->kept.gpu_count();
     occupy(job, wait->kept.nodes, wait->kept.gpus);
     return true;
   }
 
-  static std::uint64_t gpus_in(const Placement& placement) {
-    std::uint64_t gpus = 0;
-    for (const GpuMask mask : placement.gpus) gpus += count_bits(mask);
-    return gpus;
-  }
-
   void give_up(std::size_t job, const Placement& kept) {
-    kept_gpus_ -= gpus_in(kept);
+    kept_gpus_ -= kept.gpu_count();
     vacate(job, kept.nodes, kept.gpus);
   }
 
   /// Slurm numbers tasks by node name, unless Railyard orders them.
-  void predict_slowdown(std::size_t job) {
-    Placement tasks = placement_;
+  Placement tasks_of(Placement tasks) const {
     if (options_.policy <= Policy::BlockModel || !options_.settings.rank_order) {
       std::vector<std::pair<NodeId, GpuMask>> shares;
       for (std::size_t i = 0; i < tasks.nodes.size(); ++i)
@@ -205,20 +198,22 @@ class Simulation {
       for (std::size_t i = 0; i < shares.size(); ++i)
         std::tie(tasks.nodes[i], tasks.gpus[i]) = shares[i];
     }
-    placer_.predict(request_of(job), states_, tasks);
-    placement_.cost.slowdown = tasks.cost.slowdown;
-    traffic_.set(job, placer_.traffic_of(std::move(tasks)));
+    return tasks;
   }
 
-  void start(std::size_t job) {
-    predict_slowdown(job);
+  void start(std::size_t job, Placement placement) {
+    if (placement.nodes.size() > 1) {
+      const Placement tasks = tasks_of(placement);
+      placement.cost.slowdown = placer_.cost_in_order({request_of(job), states_}, tasks).slowdown;
+      traffic_.set(job, placer_.traffic_of(tasks));
+    }
     const auto waiter = waiters_.extract(job);
     nodes_returned_ |= waiter && !waiter.mapped().wait.kept.nodes.empty();
-    outcomes_[job] = {now_, waiter ? now_ - waiter.mapped().since : 0, placement_.nodes,
-                      placement_.gpus, placement_.cost};
+    outcomes_[job] = {now_, waiter ? now_ - waiter.mapped().since : 0, placement.nodes,
+                      placement.gpus, placement.cost};
     ++settled_;
     events_.push({now_ + jobs_[job].duration, job, EventKind::End});
-    occupy(job, placement_.nodes, placement_.gpus);
+    occupy(job, placement.nodes, placement.gpus);
   }
 
   void release(std::size_t job) {
@@ -284,7 +279,6 @@ class Simulation {
   std::map<std::pair<std::uint32_t, std::uint32_t>, std::optional<Cost>> on_idle_;
   double now_ = 0;
   std::size_t settled_ = 0;
-  Placement placement_;
 };
 
 }  // namespace

@@ -96,9 +96,9 @@ RealPlacements score_real_placements(const RailMap& map, std::span<const ReplayJ
       real.unscored += job.nodes > 1 && placement.nodes.empty() ? 1 : 0;
       continue;
     }
-    placer.score(idle, placement);
+    placement = placer.score({{}, idle}, placement);
     if (placement.cost.excess() > 0) {
-      placer.limit_ideal({}, permitted_nodes(idle, job.gpus_per_node), placement);
+      placement.cost = placer.cost_among({{}, idle}, permitted_nodes(idle, job.gpus_per_node), placement);
     }
     const double weight = job.gpus() * job.duration;
     ++real.scored;

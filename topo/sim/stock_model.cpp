@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <optional>
 #include <set>
 
@@ -20,8 +21,7 @@ bool suits(const NodeState& state, std::uint32_t gpus) {
 StockModel::StockModel(const RailMap& map, std::span<const NodeState> states)
     : map_(&map),
       states_(states.size(), {.usable = false}),
-      open_(kMaxGpusPerNode + 1, std::vector<std::uint32_t>(map.groups.size())),
-      leaves_(map.groups.size()) {
+      open_(kMaxGpusPerNode + 1, std::vector<std::uint32_t>(map.groups.size())) {
   for (std::size_t node = 0; node < states.size(); ++node) {
     update(static_cast<NodeId>(node), states[node]);
   }
@@ -30,7 +30,7 @@ StockModel::StockModel(const RailMap& map, std::span<const NodeState> states)
   std::size_t most = 0;
   for (const Group& group : map.groups) {
     islands.insert(group.island);
-    open_in_pod_.resize(std::max<std::size_t>(open_in_pod_.size(), group.pod + 1));
+    pods_ = std::max(pods_, group.pod + 1);
     const std::size_t nodes = nodes_by_size[group.nodes.size()] += group.nodes.size();
     if (nodes > most) block_size_ = group.nodes.size();
     most = std::max(most, nodes);
@@ -46,104 +46,111 @@ void StockModel::update(NodeId node, const NodeState& state) {
   for (std::uint32_t gpus = 0; suits(known, gpus); ++gpus) ++open_[gpus][group];
 }
 
-/// Counts the island's nodes that suit the job. False if they are too few.
-bool StockModel::survey(std::uint32_t island) {
-  std::fill(open_in_pod_.begin(), open_in_pod_.end(), 0);
-  const std::vector<std::uint32_t>& suiting = open_.at(request_->gpus_per_node);
-  std::uint32_t open = 0;
-  for (std::size_t g = 0; g < leaves_.size(); ++g) {
-    const Group& group = map_->groups[g];
-    leaves_[g] = {};
-    if (group.island != island) continue;
-    leaves_[g].open = suiting[g];
-    open_in_pod_[group.pod] += leaves_[g].open;
-    open += leaves_[g].open;
+/// One job's choice on one island, as it grows group by group.
+class StockModel::Filling {
+ public:
+  Filling(const StockModel& model, const Request& request, std::uint32_t island)
+      : model_(model),
+        groups_(model.map_->groups),
+        request_(request),
+        open_(model.open_.at(request.gpus_per_node)),
+        open_in_pod_(model.pods_),
+        taken_in_pod_(model.pods_) {
+    for (std::size_t g = 0; g < groups_.size(); ++g) {
+      if (groups_[g].island != island) open_[g] = 0;
+      open_in_pod_[groups_[g].pod] += open_[g];
+    }
   }
-  return open >= request_->min_nodes;
-}
 
-void StockModel::take(std::size_t group) {
-  for (const NodeId node : map_->groups[group].nodes) {
-    if (missing() == 0 || !suits(states_[index_of(node)], request_->gpus_per_node)) continue;
-    out_->nodes.push_back(node);
-    out_->gpus.push_back(lowest_bits(states_[index_of(node)].free_gpus, request_->gpus_per_node));
-  }
-  const std::uint32_t pod = map_->groups[group].pod;
-  leaves_[group].used = true;
-  for (std::size_t other = 0; other < leaves_.size(); ++other) {
-    leaves_[other].distance += map_->groups[other].pod == pod ? 2 : 4;
-  }
-}
+  bool has_room() const { return std::reduce(open_in_pod_.begin(), open_in_pod_.end()) >= missing(); }
 
-/// Positive when `a` is the better: the tighter fit, else the larger, judged on the leaves and
-/// then, if neither fits, on their pods.
-int StockModel::compare_leaves(std::size_t a, std::size_t b) const {
-  std::int64_t first = leaves_[a].open;
-  std::int64_t second = leaves_[b].open;
-  const std::uint32_t pod_a = map_->groups[a].pod;
-  const std::uint32_t pod_b = map_->groups[b].pod;
-  if (first < missing() && second < missing() && pod_a != pod_b) {
-    first = open_in_pod_[pod_a];
-    second = open_in_pod_[pod_b];
-  }
-  if (first == second) return 0;
-  const bool both_fit = first >= missing() && second >= missing();
-  return (first < second) == both_fit ? 1 : -1;
-}
-
-bool StockModel::fill_tree(std::uint32_t island) {
-  if (!survey(island)) return false;
-  while (missing() > 0) {
-    std::optional<std::size_t> best;
-    for (std::size_t g = 0; g < leaves_.size(); ++g) {
-      if (leaves_[g].used || leaves_[g].open == 0) continue;
-      const int order = best ? compare_leaves(g, *best) : 1;
-      if (!best || (leaves_[g].distance < leaves_[*best].distance && order >= 0) ||
-          (leaves_[g].distance == leaves_[*best].distance && order > 0)) {
-        best = g;
+  // A leaf is the nearer, the more of the job's leaves its pod has.
+  bool fill_tree() {
+    while (missing() > 0) {
+      std::optional<std::size_t> best;
+      for (std::size_t g = 0; g < groups_.size(); ++g) {
+        if (open_[g] == 0) continue;
+        const auto near = [&](std::size_t each) { return taken_in_pod_[groups_[each].pod]; };
+        const int order = best ? compare_leaves(g, *best) : 1;
+        if (!best || (near(g) > near(*best) && order >= 0) || (near(g) == near(*best) && order > 0)) {
+          best = g;
+        }
       }
+      if (!best) return false;
+      take(*best);
     }
-    if (!best) return false;
-    take(*best);
+    return true;
   }
-  return true;
-}
 
-bool StockModel::fill_blocks(std::uint32_t island) {
-  if (!survey(island)) return false;
-  for (std::uint32_t blocks = (missing() + block_size_ - 1) / block_size_;
-       blocks > 0 && missing() > 0; --blocks) {
-    std::optional<std::size_t> best;
-    for (std::size_t g = 0; g < leaves_.size(); ++g) {
-      const std::uint32_t open = leaves_[g].open;
-      if (leaves_[g].used || open == 0) continue;
-      const std::uint32_t rival = best ? leaves_[*best].open : 0;
-      if (rival >= missing() ? open >= missing() && open <= rival : open >= rival) best = g;
+  bool fill_blocks() {
+    for (std::uint32_t blocks = (missing() + model_.block_size_ - 1) / model_.block_size_;
+         blocks > 0 && missing() > 0; --blocks) {
+      std::optional<std::size_t> best;
+      for (std::size_t g = 0; g < groups_.size(); ++g) {
+        const std::uint32_t open = open_[g];
+        const std::uint32_t rival = best ? open_[*best] : 1;
+        if (best && rival >= missing() ? open >= missing() && open <= rival : open >= rival) best = g;
+      }
+      if (!best) return false;
+      take(*best);
     }
-    if (!best) return false;
-    take(*best);
+    return missing() == 0;
   }
-  return missing() == 0;
+
+  Placement placement;
+
+ private:
+  std::uint32_t missing() const { return request_.min_nodes - placement.nodes.size(); }
+
+  void take(std::size_t group) {
+    for (const NodeId node : groups_[group].nodes) {
+      const NodeState& state = model_.states_[index_of(node)];
+      if (missing() == 0) break;
+      if (!suits(state, request_.gpus_per_node)) continue;
+      placement.nodes.push_back(node);
+      placement.gpus.push_back(lowest_bits(state.free_gpus, request_.gpus_per_node));
+    }
+    open_[group] = 0;
+    ++taken_in_pod_[groups_[group].pod];
+  }
+
+  /// Positive when `a` is the better: the tighter fit, else the larger, judged on the leaves and
+  /// then, if neither fits, on their pods.
+  int compare_leaves(std::size_t a, std::size_t b) const {
+    std::uint32_t first = open_[a];
+    std::uint32_t second = open_[b];
+    if (first < missing() && second < missing() && groups_[a].pod != groups_[b].pod) {
+      first = open_in_pod_[groups_[a].pod];
+      second = open_in_pod_[groups_[b].pod];
+    }
+    if (first == second) return 0;
+    const bool both_fit = first >= missing() && second >= missing();
+    return (first < second) == both_fit ? 1 : -1;
+  }
+
+  const StockModel& model_;
+  const std::vector<Group>& groups_;
+  const Request& request_;
+  /// By group, the nodes that the job may still take; by pod, those that it could at first.
+  std::vector<std::uint32_t> open_;
+  std::vector<std::uint32_t> open_in_pod_;
+  std::vector<std::uint32_t> taken_in_pod_;
+};
+
+std::optional<Placement> StockModel::on_any_island(const Request& request, bool (Filling::*fill)()) const {
+  for (const std::uint32_t island : islands_) {
+    Filling filling(*this, request, island);
+    if (filling.has_room() && (filling.*fill)()) return std::move(filling.placement);
+  }
+  return std::nullopt;
 }
 
-bool StockModel::on_any_island(bool (StockModel::*fill)(std::uint32_t)) {
-  return std::any_of(islands_.begin(), islands_.end(), [&](std::uint32_t island) {
-    out_->nodes.clear();
-    out_->gpus.clear();
-    return (this->*fill)(island);
-  });
+std::optional<Placement> StockModel::place_tree(const Request& request) const {
+  return on_any_island(request, &Filling::fill_tree);
 }
 
-bool StockModel::place_tree(const Request& request, Placement& out) {
-  request_ = &request;
-  out_ = &out;
-  return on_any_island(&StockModel::fill_tree);
-}
-
-bool StockModel::place_block(const Request& request, Placement& out) {
-  request_ = &request;
-  out_ = &out;
-  return on_any_island(&StockModel::fill_blocks);
+std::optional<Placement> StockModel::place_block(const Request& request) const {
+  return on_any_island(request, &Filling::fill_blocks);
 }
 
 }  // namespace railyard

@@ -157,18 +157,18 @@ ExitStatus run_place(const PlaceCommand& command) {
   const bool live = command.live || command.partition;
   const RailMap map = live ? command.map.load_for_placement() : command.map.load();
   const PlaceInput input(map, live ? live_options(map, command) : command.options);
-  Placement placement;
   Placer placer(map);
   const RunningTraffic traffic = traffic_beside(command, input, placer);
   Request request = input.request();
   request.others = traffic.by_link();
-  placer.add_layout_segments(request, input.states());
   if (!command.map.is_given()) {
     const Config site = load_config(config_path_beside(default_slurm_conf()));
     request.communication_share =
         site.policy_for(command.partition.value_or(""), "").place.communication_share;
   }
-  if (!placer.place(request, input.states(), placement)) {
+  const Problem problem{request, input.states()};
+ std::optional<Placement> placement = placer.place(problem);
+  if (!placement) {
     Json::Value json;
     json["nodes"] = Json::arrayValue;
     json["pair_hops"] = json["ring_hops"] = Json::nullValue;
@@ -177,12 +177,11 @@ ExitStatus run_place(const PlaceCommand& command) {
     fmt::print(stderr, "railyard: no placement: {}\n", json["reason"].asString());
     return ExitStatus::Findings;
   }
-  placer.limit_ideal(request, permitted_nodes(input.states(), command.options.gpus_per_node),
-                     placement);
+  placement->cost = placer.cost_among(problem, permitted_nodes(input.states(), command.options.gpus_per_node), *placement);
   if (command.json) {
-    fmt::print("{}", to_json_text(placement_json(map, placement)));
+    fmt::print("{}", to_json_text(placement_json(map, *placement)));
   } else {
-    print_placement(map, request, placement);
+    print_placement(map, request, *placement);
   }
   return ExitStatus::Fine;
 }

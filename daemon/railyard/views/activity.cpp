@@ -104,7 +104,7 @@ MappedJob JobMapper::map_job(SlurmJob job) {
     placement.gpus.push_back(node.gpus);
   }
   if (placement.nodes.empty()) return mapped;
-  placer_.score(states_, placement);
+  placement = placer_.score({{}, states_}, placement);
   for (std::size_t i = 0; i < placement.nodes.size(); ++i) {
     const NodeId id = placement.nodes[i];
     const GpuMask gpus = placement.gpus[i];

@@ -67,7 +67,7 @@ TEST(Demand, SpreadsEachFormOfRequestOverNodesOf8GpusAnd32Cpus) {
   };
   std::vector<Demand> demands;
   for (const DemandCase& each : cases) {
-    list_demands(each.job, nodes, demands);
+    demands = list_demands(each.job, nodes);
     EXPECT_EQ(demands, each.expected) << each.options;
   }
 }
@@ -75,7 +75,7 @@ TEST(Demand, SpreadsEachFormOfRequestOverNodesOf8GpusAnd32Cpus) {
 TEST(Demand, CountsCoresForAJobThatUsesOneThreadOfEach) {
   const std::vector<railyard_node> nodes(4, {.cpus = 64, .idled_threads = 1});
   std::vector<Demand> demands;
-  list_demands({.min_nodes = 1, .max_nodes = kAnyCount, .tasks = 60}, nodes, demands);
+  demands = list_demands({.min_nodes = 1, .max_nodes = kAnyCount, .tasks = 60}, nodes);
   EXPECT_EQ(demands, (std::vector<Demand>{{2, 2, 0, 30, 0}}));
 }
 

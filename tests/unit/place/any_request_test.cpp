@@ -122,8 +122,8 @@ TEST(AnyRequest, IsCloseToTheOptimumWhereDistancesAreMeasured) {
       for (std::size_t node = 16; node < states.size(); ++node) states[node].usable = false;
       std::shuffle(states.begin(), states.end(), random);
       const std::uint32_t count = 2 + random() % 9;
-      Placement placement;
-      ASSERT_TRUE(placer.place(job(count), states, placement));
+      Placement placement = placed(placer, job(count), states);
+ASSERT_FALSE(placement.nodes.empty());
       ASSERT_NEAR(placement.cost.pair_hops, oracle.pair_hops(placement.nodes), 1e-9) << name;
       ASSERT_NEAR(placement.cost.ring_hops, oracle.ring_hops(placement.nodes), 1e-9) << name;
       const double gap = placement.cost.pair_hops - oracle.least_pair_hops(states, count);
@@ -137,4 +137,42 @@ TEST(AnyRequest, IsCloseToTheOptimumWhereDistancesAreMeasured) {
 }
 
 }  // namespace
+TEST(AnyRequest, APlacementDoesNotDependOnEarlierCalls) {
+  for (const auto& [hierarchical, racks] : {std::pair(true, 0), {false, 0}, {true, 5}}) {
+    std::mt19937 random(1);
+    RailMap map = tree_map(random_pods(random, 100));
+    map.fabrics[0].hierarchical = hierarchical;
+    map.domains.resize(racks);
+    for (int i = 0; i < 9 * racks; ++i) map.nodes.at(i).domain = static_cast<DomainId>(i / 9);
+    cross(map, 7, 0, 1);
+    map.nodes[20].ports[3].health = Health::Slow;
+    // Thin uplinks, so that rivals are priced too.
+    for (Node& node : map.nodes) {
+      for (RailPort& port : node.ports) port.rate = {4, Speed::EDR};
+    }
+    for (Switch& leaf : map.switches) leaf = {.tier = 1, .uplink_gbps = 50. + random() % 100};
+    const ParallelLayout layout = parse_layout("ep=16,dp=3,pp=4");
+    std::vector<NodeState> states = idle_states(map);
+    const Placer used(map);
+    for (int round = 0; round < 60; ++round) {
+      for (NodeState& state : states) {
+        state.busy_until = random() % 2 * (random() % 9000);
+        state.free_gpus = state.busy_until == 0 ? 0xff : random() % 0xff;
+        state.weight = random() % 20 == 0;
+      }
+      Request request = job(1 + random() % 30, 1 << random() % 4);
+      request.time_limit = 90'000;
+      request.max_groups = random() % 3;
+      if (round % 2 == 0) request.layout = &layout;
+      if (round % 3 == 0) request.spares = request.min_nodes / 8;
+      const Placement first = placed(map, request, states);
+      const Placement later = placed(used, request, states);
+      EXPECT_EQ(later.nodes, first.nodes);
+      EXPECT_EQ(later.gpus, first.gpus);
+      EXPECT_EQ(later.cost.ideal_pair_hops, first.cost.ideal_pair_hops);
+      EXPECT_EQ(later.cost.slowdown, first.cost.slowdown);
+    }
+  }
+}
+
 }  // namespace railyard::testing

@@ -106,8 +106,7 @@ TEST_F(FourRacks, ALayoutsExpertGroupsAreSegmentsWhereARackCanHoldThem) {
     const ParallelLayout layout = parse_layout(text);
     Request request = job(32);
     request.layout = &layout;
-    placer.add_layout_segments(request, states);
-    EXPECT_EQ(request.segment, segment);
+    EXPECT_EQ(placer.segment_of({request, states}), segment);
   }
 }
 
@@ -116,8 +115,7 @@ TEST_F(FourRacks, ALayoutsSegmentsGiveWayWhereNoFreeRackHoldsThem) {
   const ParallelLayout layout = parse_layout("tp=72");
   Request request = job(18);
   request.layout = &layout;
-  Placer(map).add_layout_segments(request, states);
-  ASSERT_EQ(request.segment, 18);
+  ASSERT_EQ(Placer(map).segment_of({request, states}), 18);
   EXPECT_EQ(pieces(request), (Pieces{{0, 9}, {1, 9}}));
 }
 
@@ -157,20 +155,20 @@ TEST_F(FourRacks, AJobWaitsForOneDomainEvenWithNoHopsToGain) {
   Request request = job(8);
   request.time_limit = 36'000;
   Placer placer(map);
-  Placement now;
-  ASSERT_TRUE(placer.place(request, states, now));
+  Placement now = placed(placer, request, states);
+ASSERT_FALSE(now.nodes.empty());
   EXPECT_EQ(std::pair(now.cost.domains, now.cost.ideal_domains), std::pair(2U, 1U));
-  const Wait wait = plan_wait(placer, {}, {}, request, states, now).value_or(Wait{});
+  const Wait wait = plan_wait(placer, {}, {}, {request, states}, now).value_or(Wait{});
   EXPECT_EQ(wait.awaited.cost.domains, 1);
 }
 
 TEST_F(FourRacks, TheIdealIsThatOfTheNodesThatTheJobMayUse) {
   leave_idle({6, 6, 0, 0});
   Placer placer(map);
-  Placement placement;
-  ASSERT_TRUE(placer.place(job(12), states, placement));
+  Placement placement = placed(placer, job(12), states);
+ASSERT_FALSE(placement.nodes.empty());
   EXPECT_FALSE(is_ideal(placement.cost));
-  placer.limit_ideal(job(12), std::vector(placement.nodes), placement);
+  placement.cost = placer.cost_among({job(12), states}, std::vector(placement.nodes), placement);
   EXPECT_TRUE(is_ideal(placement.cost));
 }
 
@@ -259,7 +257,8 @@ TEST(Domains, OnAnIdleClusterEveryJobIsIdeal) {
   Placer placer(map);
   Placement placement;
   for (std::uint32_t nodes = 1; nodes <= states.size(); nodes += 5) {
-    ASSERT_TRUE(placer.place(job(nodes), states, placement));
+    placement = placed(placer, job(nodes), states);
+ASSERT_FALSE(placement.nodes.empty());
     EXPECT_EQ(placement.cost.domains, (nodes + 17) / 18);
     EXPECT_TRUE(is_ideal(placement.cost)) << nodes;
   }

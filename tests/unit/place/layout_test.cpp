@@ -144,7 +144,7 @@ TEST(Spares, AreTheNodesWithoutWhichTheRestHaveTheFewestHops) {
     request.spares = 1 + random() % 3;
     Placement placement{.nodes = site.free, .gpus = std::vector<GpuMask>(9, 0xff)};
     const NodeId keep = site.free.front();
-    ASSERT_TRUE(Placer(site.map).set_spares_apart(request, site.states, placement, keep));
+    placement = Placer(site.map).set_spares_apart({request, site.states}, placement, keep).value_or(Placement{});
     EXPECT_THAT(placement.nodes, ::testing::UnorderedElementsAreArray(site.free));
     const auto working = std::span(placement.nodes).first(9 - request.spares);
     const auto keeps = [&](std::span<const NodeId> nodes) {
@@ -196,8 +196,7 @@ TEST(Layouts, AnyNodesAreOrderedAsWellAsTheyCanBeFromAnyFirstNodeAndKeepTheirGpu
     Placement placement{.nodes = site.free};
     for (const NodeId node : site.free) placement.gpus.push_back(1 + index_of(node));
     Placer placer(site.map);
-    placer.score(site.states, placement);
-    placer.arrange(layout_job(layout), placement, site.free.front());
+    placement = placer.score({layout_job(layout), site.states}, placement, site.free.front());
     EXPECT_EQ(placement.nodes.front(), site.free.front());
     EXPECT_THAT(placement.nodes, ::testing::UnorderedElementsAreArray(site.free));
     EXPECT_EQ(splits_along(site.map, placement.nodes, dp),
@@ -240,7 +239,7 @@ TEST(Layouts, ExpertGroupsStayInsideNvlinkDomainsWhateverTheWeightsAndLeaves) {
     request.segment = tp_ep_span(layout, 18);
     Placement placement = placed(map, request, idle_states(map));
     EXPECT_TRUE(is_ideal(placement.cost));
-    Placer(map).arrange(request, placement, NodeId{10});
+    placement = Placer(map).score({request, idle_states(map)}, placement, NodeId{10});
     ASSERT_EQ(placement.nodes.at(0), NodeId{10});
     for (std::size_t rank = 0; rank < 18; ++rank) {
       EXPECT_EQ(map.at(placement.nodes[rank]).domain,
@@ -255,9 +254,8 @@ TEST(Layouts, TurningARingToItsFirstNodeAddsNoHops) {
     const Fragmented site(random, 30, 12);
     Placement placement{.nodes = site.free};
     Placer placer(site.map);
-    placer.score(site.states, placement);
-    const double hops = placement.cost.ring_hops;
-    placer.arrange(job(12), placement, site.free.front());
+    const double hops = placer.score({job(12), site.states}, placement).cost.ring_hops;
+    placement = placer.score({job(12), site.states}, placement, site.free.front());
     EXPECT_EQ(placement.nodes.front(), site.free.front());
     EXPECT_NEAR(Oracle(site.map).ring_hops(placement.nodes), hops, 1e-9);
   }
@@ -313,10 +311,10 @@ TEST(Layouts, AJobWaitsForWholeGroupsAlthoughTheyHaveMorePairHops) {
   Request request = layout_job(layout);
   request.time_limit = 36'000;
   Placer placer(map);
-  Placement now;
-  ASSERT_TRUE(placer.place(request, states, now));
+  Placement now = placed(placer, request, states);
+ASSERT_FALSE(now.nodes.empty());
   EXPECT_DOUBLE_EQ(now.cost.pair_hops, 5. / 15);
-  const Wait wait = plan_wait(placer, {}, {}, request, states, now).value_or(Wait{});
+  const Wait wait = plan_wait(placer, {}, {}, {request, states}, now).value_or(Wait{});
   EXPECT_DOUBLE_EQ(wait.awaited.cost.pair_hops, 9. / 15);
   EXPECT_EQ(splits_along(map, wait.awaited.nodes, 3), Splits(0, 0));
 }

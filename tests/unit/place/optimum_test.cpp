@@ -106,7 +106,7 @@ TEST(Optimum, AJobsOwnIdealIsTheLeastOnTheNodesThatItMayUse) {
     }
     Placement placement = placed(c.map, c.request, c.states);
     if (placement.nodes.empty()) return;
-    Placer(c.map).limit_ideal(c.request, permitted, placement);
+    placement.cost = Placer(c.map).cost_among({c.request, c.states}, permitted, placement);
     const auto allowed = [&](Nodes nodes) {
       std::map<GroupId, std::uint32_t> in_group;
       for (const NodeId node : nodes) ++in_group[c.map.at(node).group];
@@ -185,7 +185,7 @@ TEST(Optimum, NoOrderOfTheNodesHasFewerRingHops) {
     std::shuffle(placement.nodes.begin(), placement.nodes.end(), c.random);
     placement.nodes.resize(6);
     std::vector<NodeId> order = placement.nodes;
-    Placer(c.map).score(c.states, placement);
+    placement = Placer(c.map).score({{}, c.states}, placement);
     ASSERT_THAT(placement.nodes, ::testing::UnorderedElementsAreArray(order));
 
     const Oracle oracle(c.map);
@@ -259,7 +259,8 @@ TEST(Optimum, BoundsNeverStrikeOutTheBestOnLargerFabrics) {
     Placer placer(map);
     Placement placement;
     for (std::uint32_t count = 2; count <= 240; count += 1 + random() % 9) {
-      ASSERT_TRUE(placer.place(job(count), states, placement));
+      placement = placed(placer, job(count), states);
+ASSERT_FALSE(placement.nodes.empty());
       ASSERT_NEAR(placement.cost.pair_hops, 2.0 * least[count] / (count * (count - 1)), 1e-9)
           << "seed " << seed << ", " << count << " nodes";
     }

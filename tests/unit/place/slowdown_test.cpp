@@ -41,10 +41,9 @@ double slowdown_in_order(const RailMap& map, const Request& request, Placement t
   Placer placer(map);
   const std::vector<NodeState> states = idle_states(map);
   const std::vector<NodeId> order = tasks.nodes;
-  placer.score(states, tasks);
+  tasks = placer.score({request, states}, tasks);
   tasks.nodes = order;
-  placer.predict(request, states, tasks);
-  return tasks.cost.slowdown;
+  return placer.cost_in_order({request, states}, tasks).slowdown;
 }
 
 }  // namespace
