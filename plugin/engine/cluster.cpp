@@ -30,14 +30,16 @@ GpuMask linked_to(const railyard_node& node, int first) {
 
 bool View::rule_out_if_shared(NodeId node) {
   NodeState& state = states[index_of(node)];
-  if (!state.usable || state.busy_until == 0 || std::ranges::count(required, node) > 0) return false;
+  if (!state.usable || state.busy_until == 0 || std::ranges::count(required, node) > 0)
+    return false;
   state.usable = false;
   return true;
 }
 
 bool View::rule_out_all_shared() {
   bool any = false;
-  for (std::uint32_t node = 0; node < states.size(); ++node) any |= rule_out_if_shared(NodeId{node});
+  for (std::uint32_t node = 0; node < states.size(); ++node)
+    any |= rule_out_if_shared(NodeId{node});
   return any;
 }
 
@@ -47,7 +49,8 @@ std::uint32_t View::heaviest(std::span<const NodeId> nodes) const {
   return weight;
 }
 
-std::vector<railyard_node> read_nodes(const Workspace& work, const railyard_job& job, railyard_scope scope) {
+std::vector<railyard_node> read_nodes(const Workspace& work, const railyard_job& job,
+                                      railyard_scope scope) {
   std::vector<railyard_node> nodes(work.binding.ids.size());
   nodes.resize(work.slurm.read_nodes(job.handle, scope, nodes.data()));
   if (!work.ledger.any_kept()) return nodes;
@@ -125,18 +128,21 @@ std::vector<NodeId> Cluster::permitted(const Demand& demand) const {
   return permitted;
 }
 
-bool Cluster::fits(const Demand& demand, const railyard_node& node, const Load& load, GpuMask free) const {
+bool Cluster::fits(const Demand& demand, const railyard_node& node, const Load& load,
+                   GpuMask free) const {
   // The ledger does not know who holds other GRES, so they count as free only with the whole node.
   const bool vacated = load.jobs == 0 && work_.ledger.load(node.index).jobs > 0;
   if (node.lacks_gres && !vacated) return false;
   if (job_.exclusive && load.jobs > 0) return false;
   if (job_.shuns_others && load.kept_until != 0) return false;
   if (load.cpus + std::uint64_t{demand.cpus} * (1 + node.idled_threads) > node.cpus) return false;
-  if (demand.memory == 0 ? load.memory > 0 : load.memory + demand.memory > node.memory) return false;
+  if (demand.memory == 0 ? load.memory > 0 : load.memory + demand.memory > node.memory)
+    return false;
   return count_bits(free) >= demand.gpus;
 }
 
-bool Cluster::has_room(const Demand& demand, const railyard_node& node, const Load& remaining) const {
+bool Cluster::has_room(const Demand& demand, const railyard_node& node,
+                       const Load& remaining) const {
   return fits(demand, node, remaining, free_gpus(node, remaining));
 }
 
@@ -202,7 +208,8 @@ bool Cluster::too_few_gpus() const {
   return nodes < job_.min_nodes || gpus < job_.gpus;
 }
 
-[[gnu::noinline]] std::span<const GpuMask> Cluster::nvlink_islands(const railyard_node& node) const {
+[[gnu::noinline]] std::span<const GpuMask> Cluster::nvlink_islands(
+    const railyard_node& node) const {
   if (node.links == last_links_) return last_islands_;
   last_links_ = node.links;
   std::vector<GpuMask> layout;

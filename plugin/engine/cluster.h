@@ -77,7 +77,8 @@ class Cluster {
 
   // What is slow to find, and so is kept once it has been needed.
   mutable std::optional<std::vector<railyard_node>> withheld_;
-  /// A cluster has few layouts. Nodes that are alike share their links, and mostly follow one another.
+  /// A cluster has few layouts. Nodes that are alike share their links, and mostly follow one
+  /// another.
   mutable std::set<std::vector<GpuMask>> nvlink_layouts_;
   mutable const int* const* last_links_ = nullptr;
   mutable std::span<const GpuMask> last_islands_;

@@ -9,8 +9,8 @@
 
 #include "plugin/engine/loader.h"
 #include "plugin/engine/publisher.h"
-#include "plugin/engine/recorder.h"
 #include "plugin/engine/question.h"
+#include "plugin/engine/recorder.h"
 #include "plugin/engine/workspace.h"
 
 namespace {
@@ -171,7 +171,8 @@ void railyard_job_started(railyard_engine* engine, const railyard_job* job,
     // The verdict must use the map that the choice was made on, even if a newer one has come.
     railyard::Workspace& work = engine->work;
     if (work.snapshot && !engine->stale) {
-      railyard::note_start(work, *job, work.ledger.add(work.slurm, work.binding, *running), std::exchange(engine->last_choice, {}));
+      railyard::note_start(work, *job, work.ledger.add(work.slurm, work.binding, *running),
+                           std::exchange(engine->last_choice, {}));
     } else {
       railyard::clear_note(work, job->id, job->comment);
     }

@@ -5,7 +5,6 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-
 #ifdef __cplusplus
 #define RAILYARD_NOEXCEPT noexcept
 extern "C" {

@@ -44,8 +44,8 @@ void Ledger::reset(std::size_t node_count) {
 }
 
 std::optional<std::vector<railyard_running_job>> Ledger::reconcile(const railyard_slurm& slurm,
-                                                                       const Binding& binding,
-                                                                       Seconds now) {
+                                                                   const Binding& binding,
+                                                                   Seconds now) {
   if (reconciled_at_ == now) return std::nullopt;
   std::vector<railyard_running_job> running = read_all(slurm.read_running_jobs, jobs_.size() + 1);
   ++round_;

@@ -16,7 +16,8 @@ namespace railyard {
 
 /// Calls one of railyard_slurm's functions that count what they have no room for.
 template <typename Item>
-std::vector<Item> read_all(std::uint32_t (*read)(Item*, std::uint32_t), std::size_t expected = 1024) {
+std::vector<Item> read_all(std::uint32_t (*read)(Item*, std::uint32_t),
+                           std::size_t expected = 1024) {
   std::vector<Item> items(expected);
   std::uint32_t count = 0;
   while ((count = read(items.data(), items.size())) > items.size()) items.resize(count);
@@ -62,8 +63,7 @@ class Ledger {
   /// Catches up with what Slurm does not announce, such as a new time limit or a shrunken job. It
   /// walks all jobs, and so does that at most once in a second. Gives the running jobs if it has.
   std::optional<std::vector<railyard_running_job>> reconcile(const railyard_slurm& slurm,
-                                                                 const Binding& binding,
-                                                                 Seconds now);
+                                                             const Binding& binding, Seconds now);
   /// Makes the next call of that walk them in any case.
   void expire() { reconciled_at_.reset(); }
 

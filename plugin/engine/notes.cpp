@@ -148,14 +148,15 @@ ShareOrder score_allocation(Workspace& work, const railyard_job& job, const Clus
   const Placer& placer = work.snapshot->placer;
   // Nodes that the map lacks fit worst of all.
   const std::uint32_t spares = spares_of(job, shares.size());
-  const Request request{.min_nodes = count,
-                  .max_nodes = count,
-                  .required = view.required,
-                  .segment = std::max(job.segment, 1U),
-                  .spares = spares - std::min(spares, note.unmapped),
-                  .layout = note.layout && !note.layout_unfit ? &*note.layout : nullptr,
-                  .others = work.traffic.by_link(),
-                  .communication_share = work.snapshot->policy_for(job).place.communication_share};
+  const Request request{
+      .min_nodes = count,
+      .max_nodes = count,
+      .required = view.required,
+      .segment = std::max(job.segment, 1U),
+      .spares = spares - std::min(spares, note.unmapped),
+      .layout = note.layout && !note.layout_unfit ? &*note.layout : nullptr,
+      .others = work.traffic.by_link(),
+      .communication_share = work.snapshot->policy_for(job).place.communication_share};
   const Problem problem{request, view.states};
   Placement ranks = rank_nodes(work, job, problem, shares, note.ordered);
   if (ranks.cost.exceeds_ideal() && chosen.working() == ranks.nodes.size()) {
@@ -252,9 +253,10 @@ void clear_note(const Workspace& work, std::uint32_t job, const char* comment) {
   if (rest != comment) work.slurm.set_comment(job, rest.c_str());
 }
 
-void note_start(Workspace& work, const railyard_job& job, std::span<const railyard_share> shares, Choice choice) {
+void note_start(Workspace& work, const railyard_job& job, std::span<const railyard_share> shares,
+                Choice choice) {
   const JobPolicy policy = work.snapshot->policy_for(job);
- const auto& [mode, settings] = policy;
+  const auto& [mode, settings] = policy;
   if (shares.empty() || mode == Mode::Off) return clear_note(work, job.id, job.comment);
   if (!std::ranges::equal(shares, choice.accepted, {}, &railyard_share::index)) choice = {};
   const Cluster cluster(work, job, read_nodes(work, job, RAILYARD_ALLOCATED));
@@ -271,7 +273,8 @@ void note_start(Workspace& work, const railyard_job& job, std::span<const railya
                .layout = layout_of(job, shares.size(), cluster.offered())};
   note.layout_unfit =
       note.layout && (note.unmapped > spares || !note.layout->fits(shares.size() - spares));
-  const ShareOrder order = score_allocation(work, job, cluster, view, shares, choice.placement, note);
+  const ShareOrder order =
+      score_allocation(work, job, cluster, view, shares, choice.placement, note);
   std::vector<std::string> spare_names;
   for (const std::uint32_t at : std::span(order).last(spares)) {
     spare_names.emplace_back(work.slurm.node_name(shares[at].index));

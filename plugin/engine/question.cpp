@@ -27,7 +27,8 @@ std::string_view why_left_alone(const railyard_job& job, const JobPolicy& policy
   return job.other_topology ? "topology" : "";
 }
 
-Question::Question(Workspace& workspace, const railyard_job& asked, std::vector<railyard_node> offered)
+Question::Question(Workspace& workspace, const railyard_job& asked,
+                   std::vector<railyard_node> offered)
     : work(workspace),
       job(asked),
       snapshot(*work.snapshot),
@@ -36,7 +37,8 @@ Question::Question(Workspace& workspace, const railyard_job& asked, std::vector<
       rails(rails_mode_of(job, policy)),
       cluster(work, job, std::move(offered)),
       demands(list_demands(job, cluster.offered())),
-      layout(demands.empty() ? std::nullopt : layout_of(job, demands.front().min_nodes, cluster.offered())),
+      layout(demands.empty() ? std::nullopt
+                             : layout_of(job, demands.front().min_nodes, cluster.offered())),
       stock(work, job, cluster) {}
 
 Problem Question::problem(const View& view) const {
@@ -89,7 +91,9 @@ bool Question::is_good_enough(const View& view, const Placement& placement) cons
   const bool broken = breaks_layout(placement);
   if (is_ideal(placement.cost) && !broken) return true;
   const std::optional<Placement>& wanted = best(view.demand);
-  const auto merit = [&](const Placement& each) { return objective_of(each.cost, view.demand.gpu_nodes()); };
+  const auto merit = [&](const Placement& each) {
+    return objective_of(each.cost, view.demand.gpu_nodes());
+  };
   return !wanted || (merit(placement) <= merit(*wanted) && (!broken || breaks_layout(*wanted)));
 }
 

@@ -30,7 +30,8 @@ struct Question {
 
   Problem problem(const View& view) const;
   std::optional<Placement> place(const View& view) const { return placer.place(problem(view)); }
-  /// Slurm's nodes, as whole ones, since it has not chosen their GPUs yet. Empty if the map lacks any.
+  /// Slurm's nodes, as whole ones, since it has not chosen their GPUs yet. Empty if the map lacks
+  /// any.
   std::optional<Placement> score(const View& view, const Answer& answer) const;
   /// The same placement, held to the ideal of the nodes that the job may use.
   Placement judged(const View& view, Placement placement) const;
@@ -60,17 +61,19 @@ struct Question {
   mutable std::optional<std::pair<Demand, std::optional<Placement>>> best_;
 };
 
-/// Proposes a placement, lets the stock plugin confirm it, and leaves the choice to the stock plugin
-/// where that fails. `work` must be up to date, and have a snapshot.
+/// Proposes a placement, lets the stock plugin confirm it, and leaves the choice to the stock
+/// plugin where that fails. `work` must be up to date, and have a snapshot.
 Decision select_nodes_for(Workspace& work, const railyard_job& job);
 
-/// Takes Slurm's last answer, which starts the job now by preemption, and returns that or a better one.
+/// Takes Slurm's last answer, which starts the job now by preemption, and returns that or a better
+/// one.
 std::optional<Answer> choose_victims(Question& q, const Answer& stocks);
 
 // Whether a job under --rails=auto passes up `available`, which is judged and free now.
 
 /// Empty unless that is worth it.
-std::optional<Wait> worthwhile_wait(const Question& q, const View& view, const Placement& available);
+std::optional<Wait> worthwhile_wait(const Question& q, const View& view,
+                                    const Placement& available);
 /// Refuses a start and records the wait, or forecasts its end. Empty if the job should start.
 std::optional<Decision> wait_if_better(Question& q, const View& view, const Placement& available);
 /// Slurm offers a waiting job every free node. These are those that it keeps, and those that no job

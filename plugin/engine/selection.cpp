@@ -117,13 +117,14 @@ Decision fall_back(Question& q, std::string_view why) {
   const std::optional<Answer> answer = let_stock_choose(q, false);
   if (!answer) return kRefusal;
   const bool binds = !q.job.stock_only && !q.demands.empty();
-  return binds && q.breaks_segments(*answer) ? hold_back(q, "segment") : q.stock.accept(*answer, {why});
+  return binds && q.breaks_segments(*answer) ? hold_back(q, "segment")
+                                             : q.stock.accept(*answer, {why});
 }
 
 // Can it start now? Every forecast begins with this too.
 
-/// The components of a heterogeneous job go to one island. The first to start takes the one with the
-/// most usable nodes, which leaves the most room for the others.
+/// The components of a heterogeneous job go to one island. The first to start takes the one with
+/// the most usable nodes, which leaves the most room for the others.
 std::optional<std::uint32_t> island_for_component(const Question& q) {
   if (!q.job.heterogeneous || q.snapshot.islands == 1) return std::nullopt;
   const NodeId node = q.job.has_companion ? q.work.binding.ids.at(q.job.companion) : kNoNode;
@@ -246,12 +247,14 @@ Decision could_run(Workspace& work, const railyard_job& job) {
   // Slurm checks limits against the node count of the answer, which must not depend on our pick.
   const bool fixed = job.min_nodes == job.max_nodes && job.switches == 0;
   // Later on, Slurm would answer a refusal by holding the job, which no repair of the map undoes.
-  const bool has_segments = job.segment > 1 && job.just_submitted && !work.snapshot->map->domains.empty();
+  const bool has_segments =
+      job.segment > 1 && job.just_submitted && !work.snapshot->map->domains.empty();
   if (job.stock_only || (!fixed && !has_segments)) return kPass;
   Question q(work, job);
   if (q.demands.empty()) return kPass;
   // This is what refuses a job at its submission.
-  if (has_segments && !has_room(q, kForever) && q.cluster.view(q.demands.back(), kForever).unmapped.empty()) {
+  if (has_segments && !has_room(q, kForever) &&
+      q.cluster.view(q.demands.back(), kForever).unmapped.empty()) {
     const std::optional<Answer> answer = q.stock.could_run_anywhere();
     return answer && !q.breaks_segments(*answer) ? q.stock.accept(*answer) : kRefusal;
   }
@@ -267,7 +270,8 @@ Choice shadow_choice(const Question& q) {
     if (!placement) continue;
     Choice choice{.placement = q.judged(view, std::move(*placement))};
     const std::optional<Wait> wait = worthwhile_wait(q, view, choice.placement);
-    return wait ? Choice{.placement = wait->awaited, .would_wait = wait->expected - q.job.now} : choice;
+    return wait ? Choice{.placement = wait->awaited, .would_wait = wait->expected - q.job.now}
+                : choice;
   }
   return {};
 }
@@ -278,14 +282,16 @@ Decision select_nodes_for(Workspace& work, const railyard_job& job) {
   const JobPolicy policy = work.snapshot->policy_for(job);
   const bool runs_now = job.question == RAILYARD_RUN_NOW;
   const bool in_shadow = policy.mode == Mode::Shadow;
-  const bool aside = !why_left_alone(job, policy).empty() || (in_shadow && (!runs_now || job.stock_only));
+  const bool aside =
+      !why_left_alone(job, policy).empty() || (in_shadow && (!runs_now || job.stock_only));
   if (job.question == RAILYARD_COULD_RUN) return aside ? kPass : could_run(work, job);
   const bool could_preempt_waiters = work.waiters.enter_for(work, job, false);
   const Waiter* waiter = work.waiters.find(job.id);
   if (waiter != nullptr && !waiter->kept.empty() && runs_now) return look_again(work, job, *waiter);
   if (aside && !work.ledger.any_kept()) return kPass;
   // A waiting job loses less by being preempted than a running one.
-  if (could_preempt_waiters && !has_room(Question(work, job), {})) work.waiters.enter_for(work, job, true);
+  if (could_preempt_waiters && !has_room(Question(work, job), {}))
+    work.waiters.enter_for(work, job, true);
   Question q(work, job);
   if (aside || in_shadow) {
     // Slurm places the job by itself, but not on the GPUs that waiting jobs keep.

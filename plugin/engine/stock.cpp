@@ -63,7 +63,9 @@ std::optional<Answer> Stock::ask_beside_waiters(Nodes nodes, railyard_proposal p
     std::optional<Answer> answer = ask_among(nodes, beside);
     if (!answer || !crowds_waiters()) return answer;
   }
-  const auto is_kept = [&](std::uint32_t index) { return work_.ledger.load(index).kept_until != 0; };
+  const auto is_kept = [&](std::uint32_t index) {
+    return work_.ledger.load(index).kept_until != 0;
+  };
   if (std::erase_if(nodes, is_kept) > 0 && proposal.gpus != nullptr) return std::nullopt;
   return ask_among(nodes, proposal);
 }

@@ -33,8 +33,8 @@ class Stock {
   /// Would it start on these nodes by preempting some of `victims`, which are rising ids?
   std::optional<Answer> preempts_on(std::span<const NodeId> nodes,
                                     std::span<const std::uint32_t> victims);
-  /// For a will-run question: would it start on these nodes at some time? With `when_idle` it is far
-  /// quicker to tell, but the answer has no start.
+  /// For a will-run question: would it start on these nodes at some time? With `when_idle` it is
+  /// far quicker to tell, but the answer has no start.
   std::optional<Answer> plans_on(std::span<const NodeId> nodes, bool when_idle = false);
 
   /// Slurm's own choice from the offered nodes.

@@ -106,7 +106,8 @@ void Waiters::review_job(Workspace& work, const railyard_noted_job& job, Seconds
 }
 
 void Waiters::read_comments(Workspace& work, Seconds now) {
-  for (const railyard_noted_job& job : read_all(work.slurm.read_noted_jobs)) review_job(work, job, now);
+  for (const railyard_noted_job& job : read_all(work.slurm.read_noted_jobs))
+    review_job(work, job, now);
   std::erase_if(waiters_, [now](const auto& entry) {
     return entry.second.kept.empty() && entry.second.clock.deadline + kClockMemory < now;
   });
@@ -261,7 +262,8 @@ bool can_keep(const Question& q, const Placement& placement, Seconds start) {
 
 }  // namespace
 
-std::optional<Wait> worthwhile_wait(const Question& q, const View& view, const Placement& available) {
+std::optional<Wait> worthwhile_wait(const Question& q, const View& view,
+                                    const Placement& available) {
   const Workspace& work = q.work;
   // A job that may preempt is too urgent to sit out the jobs that it could evict.
   if (q.rails != RailsMode::Auto || is_ideal(available.cost) || q.job.time_limit == 0 ||
@@ -282,7 +284,8 @@ std::optional<Wait> worthwhile_wait(const Question& q, const View& view, const P
   }
   auto wait = plan_wait(q.placer, q.policy.place, bounds, q.problem(all), available);
   // A job that fits before a maintenance window must not wait itself out of it.
-  const bool safe = wait && is_within_cap(q, wait->kept) && can_keep(q, wait->awaited, wait->expected) &&
+  const bool safe = wait && is_within_cap(q, wait->kept) &&
+                    can_keep(q, wait->awaited, wait->expected) &&
                     can_keep(q, wait->kept, wait->clock.deadline);
   return safe ? std::move(wait) : std::nullopt;
 }
@@ -304,7 +307,8 @@ std::optional<Decision> wait_if_better(Question& q, const View& view, const Plac
   return Decision{{RAILYARD_WAIT, waiter.shown_start(q.job.now)}};
 }
 
-std::vector<railyard_node> offer_to_waiter(const Workspace& work, const railyard_job& job, const Waiter& waiter) {
+std::vector<railyard_node> offer_to_waiter(const Workspace& work, const railyard_job& job,
+                                           const Waiter& waiter) {
   std::vector<railyard_node> nodes = read_nodes(work, job, RAILYARD_OFFERED);
   std::vector<Seconds> last = last_starts(work, job);
   if (last.empty()) return nodes;

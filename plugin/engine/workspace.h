@@ -23,8 +23,8 @@ struct Choice {
   Placement placement;
   /// In shadow mode, how long the job would have waited for `placement`.
   Seconds would_wait = 0;
-  /// The indices of the nodes that Slurm gave. Slurm may renumber a job as it starts it, so it is by
-  /// these that a job is known again.
+  /// The indices of the nodes that Slurm gave. Slurm may renumber a job as it starts it, so it is
+  /// by these that a job is known again.
   std::vector<std::uint32_t> accepted;
 };
 

@@ -83,7 +83,7 @@ void measure(benchmark::State& run, JobShape shape) {
     }
     const double start = thread_microseconds();
     const std::optional<Placement> placement = placer.place({request, states});
- if (!placement) return run.SkipWithError("no placement");
+    if (!placement) return run.SkipWithError("no placement");
     if (shape.waits) plan_wait(placer, {.wait_factor = 1}, {}, {request, states}, *placement);
     times.push_back(thread_microseconds() - start);
     run.SetIterationTime(times.back() / 1e6);

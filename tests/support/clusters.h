@@ -28,7 +28,8 @@ Request job(std::uint32_t nodes, std::uint32_t gpus = kAllGpus);
 
 /// The placement, which is empty if there is none.
 Placement placed(const RailMap& map, const Request& request, std::span<const NodeState> states);
-inline Placement placed(const Placer& placer, const Request& request, std::span<const NodeState> states) {
+inline Placement placed(const Placer& placer, const Request& request,
+                        std::span<const NodeState> states) {
   return placer.place({request, states}).value_or(Placement{});
 }
 

@@ -142,6 +142,12 @@ float Packing::waste(NodeId node, GpuMask gpus) const {
 
 Preference Packing::weigh(std::span<const NodeId> nodes, const Uplinks& uplinks) const {
   Preference preference{.crowding = -uplinks.capacity};
+  const GroupId group = geometry_.cell_of(nodes.front()).group;
+  if (problem_.state(group).is_empty &&
+      std::ranges::equal(nodes, geometry_.map().at(group).nodes)) {
+    preference.room = problem_.state(nodes.front()).can_serve(problem_.request) ? nodes.size() : 0;
+    return preference;
+  }
   // Neighbors are often alike, so what takes long is worked out only where they differ.
   NodeState last;
   float room = 0;
@@ -181,6 +187,7 @@ Offer::Offer(const Geometry& all, const Problem& asked, const Packing& gaps,
   const std::uint32_t needed = problem.request.least_gpus();
   candidates.reserve(cells.back().end - cells.front().begin);
   for (const Cell& cell : cells) {
+    if (problem.state(cell.group).most_free_gpus < needed) continue;
     const std::size_t before = candidates.size();
     for (const NodeId node : geometry.nodes_of(cell)) {
       const NodeState& state = problem.state(node);

@@ -118,11 +118,25 @@ struct NodeState {
   }
 };
 
+/// What the states of a group's nodes come to.
+struct GroupState {
+  /// On any one usable node.
+  std::uint8_t most_free_gpus = UINT8_MAX;
+  /// No job is on it, and its nodes' states are all the same.
+  bool is_empty = false;
+};
+
 /// One job on one state of the cluster.
 struct Problem {
   Request request;
   std::span<const NodeState> states;
+  /// By GroupId, or empty. A caller that keeps them up to date spares the search a look at each
+  /// node. They change no placement.
+  std::span<const GroupState> groups;
 
+  GroupState state(GroupId group) const {
+    return groups.empty() ? GroupState{} : groups[index_of(group)];
+  }
   const NodeState& state(NodeId node) const { return states[index_of(node)]; }
 };
 

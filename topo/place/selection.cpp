@@ -42,8 +42,11 @@ std::vector<NodeId> distinct_nodes(const Geometry& geometry, const Problem& prob
                                    std::span<const Cell> cells) {
   std::vector<NodeId> nodes;
   for (const Cell& cell : cells) {
+    const GroupState group = problem.state(cell.group);
+    if (group.most_free_gpus < problem.request.least_gpus()) continue;
+    const std::span<const NodeId> own = geometry.nodes_of(cell);
     NodeState last;
-    for (const NodeId node : geometry.nodes_of(cell)) {
+    for (const NodeId node : group.is_empty&& cell.healthy ? own.first(1) : own) {
       const NodeState& state = problem.state(node);
       if (!state.usable) continue;
       if (state.busy_until == 0 && state.nvlink_islands.empty() &&

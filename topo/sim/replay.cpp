@@ -43,6 +43,7 @@ class Simulation {
         placer_(map),
         idle_(idle_nodes(map, options.node_gpus)),
         states_(idle_),
+        groups_(map.groups.size()),
         idle_stock_(map, idle_),
         stock_(idle_stock_),
         tenants_(map.nodes.size()),
@@ -52,6 +53,7 @@ class Simulation {
       permitted_.push_back(permitted_nodes(idle_, gpus));
       with_free_.push_back(permitted_.back().size());
     }
+    for (std::uint32_t group = 0; group < groups_.size(); ++group) sum_up(GroupId{group});
   }
 
   std::vector<JobOutcome> run(const std::function<void(std::size_t)>& progress) && {
@@ -88,11 +90,13 @@ class Simulation {
 
   std::optional<Placement> place(const Problem& problem, const StockModel& stock) const {
     const Request& request = problem.request;
-    std::optional<Placement> placement = options_.policy == Policy::TreeModel    ? stock.place_tree(request)
-                                         : options_.policy == Policy::BlockModel ? stock.place_block(request)
-                                                                                 : placer_.place(problem);
+    std::optional<Placement> placement =
+        options_.policy == Policy::TreeModel    ? stock.place_tree(request)
+        : options_.policy == Policy::BlockModel ? stock.place_block(request)
+                                                : placer_.place(problem);
     if (!placement) return placement;
-    if (options_.policy <= Policy::BlockModel) placement = placer_.score(problem, std::move(*placement));
+    if (options_.policy <= Policy::BlockModel)
+      placement = placer_.score(problem, std::move(*placement));
     placement->cost = placer_.cost_among(problem, permitted_.at(request.gpus_per_node), *placement);
     return placement;
   }
@@ -100,7 +104,8 @@ class Simulation {
   /// Like Slurm, it refuses a job that could never run, which would otherwise clog the queue.
   void submit(std::size_t job) {
     const auto [best, is_new] = on_idle_.try_emplace(shape_of(job));
-    if (const auto placement = is_new ? place({request_of(job), idle_}, idle_stock_) : std::nullopt) {
+    if (const auto placement =
+            is_new ? place({request_of(job), idle_}, idle_stock_) : std::nullopt) {
       best->second = placement->cost;
     }
     if (best->second) {
@@ -145,7 +150,7 @@ class Simulation {
     const auto waiter = waiters_.find(job);
     if (waiter != waiters_.end()) give_up(job, waiter->second.wait.kept);
     if (with_free_[jobs_[job].gpus_per_node] < jobs_[job].nodes) return false;
-    const Problem problem{request_of(job), states_};
+    const Problem problem{request_of(job), states_, groups_};
     std::optional<Placement> placement = place(problem, stock_);
     if (!placement) return false;
     const auto merit = [&](const Cost& cost) { return objective_of(cost, jobs_[job].nodes); };
@@ -154,7 +159,8 @@ class Simulation {
       waiters_.try_emplace(job, Waiter{.since = now_});
       return false;
     }
-    if (options_.policy == Policy::Auto && !is_ideal(placement->cost) && waits(job, problem, *placement)) {
+    if (options_.policy == Policy::Auto && !is_ideal(placement->cost) &&
+        waits(job, problem, *placement)) {
       return false;
     }
     start(job, std::move(*placement));
@@ -167,8 +173,8 @@ class Simulation {
     guess_ends(problem.request.now);
     const WaitBounds bounds{before.clock, before.kept.nodes, options_.window, likely_ends_};
     const auto wait = plan_wait(placer_, options_.settings, bounds, problem, available);
-    if (!wait ||
-        !within_idle_cap(options_.settings, kept_gpus_ + wait->kept.gpu_count(), total_gpus(idle_))) {
+    if (!wait || !within_idle_cap(options_.settings, kept_gpus_ + wait->kept.gpu_count(),
+                                  total_gpus(idle_))) {
       return false;
     }
     if (wait->expected != before.expected) {
@@ -250,6 +256,18 @@ class Simulation {
       state.loads_uplinks = state.loads_uplinks || outcomes_[job].cost.groups > 1;
     }
     stock_.update(node, state);
+    sum_up(placer_.map().at(node).group);
+  }
+
+  void sum_up(GroupId group) {
+    const std::vector<NodeId>& nodes = placer_.map().at(group).nodes;
+    GroupState& sum = groups_[index_of(group)] = {0, true};
+    for (const NodeId node : nodes) {
+      const NodeState& state = states_[index_of(node)];
+      sum.most_free_gpus = std::max<std::uint8_t>(sum.most_free_gpus, count_bits(state.free_gpus));
+      sum.is_empty &=
+          state.busy_until == 0 && state.gpu_count == states_[index_of(nodes[0])].gpu_count;
+    }
   }
 
   std::span<const ReplayJob> jobs_;
@@ -257,6 +275,7 @@ class Simulation {
   Placer placer_;
   std::vector<NodeState> idle_;
   std::vector<NodeState> states_;
+  std::vector<GroupState> groups_;
   /// They follow `idle_` and `states_`.
   StockModel idle_stock_;
   StockModel stock_;

@@ -98,7 +98,8 @@ RealPlacements score_real_placements(const RailMap& map, std::span<const ReplayJ
     }
     placement = placer.score({{}, idle}, placement);
     if (placement.cost.excess() > 0) {
-      placement.cost = placer.cost_among({{}, idle}, permitted_nodes(idle, job.gpus_per_node), placement);
+      placement.cost =
+          placer.cost_among({{}, idle}, permitted_nodes(idle, job.gpus_per_node), placement);
     }
     const double weight = job.gpus() * job.duration;
     ++real.scored;

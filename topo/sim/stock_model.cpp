@@ -62,7 +62,9 @@ class StockModel::Filling {
     }
   }
 
-  bool has_room() const { return std::reduce(open_in_pod_.begin(), open_in_pod_.end()) >= missing(); }
+  bool has_room() const {
+    return std::reduce(open_in_pod_.begin(), open_in_pod_.end()) >= missing();
+  }
 
   // A leaf is the nearer, the more of the job's leaves its pod has.
   bool fill_tree() {
@@ -72,7 +74,8 @@ class StockModel::Filling {
         if (open_[g] == 0) continue;
         const auto near = [&](std::size_t each) { return taken_in_pod_[groups_[each].pod]; };
         const int order = best ? compare_leaves(g, *best) : 1;
-        if (!best || (near(g) > near(*best) && order >= 0) || (near(g) == near(*best) && order > 0)) {
+        if (!best || (near(g) > near(*best) && order >= 0) ||
+            (near(g) == near(*best) && order > 0)) {
           best = g;
         }
       }
@@ -89,7 +92,8 @@ class StockModel::Filling {
       for (std::size_t g = 0; g < groups_.size(); ++g) {
         const std::uint32_t open = open_[g];
         const std::uint32_t rival = best ? open_[*best] : 1;
-        if (best && rival >= missing() ? open >= missing() && open <= rival : open >= rival) best = g;
+        if (best && rival >= missing() ? open >= missing() && open <= rival : open >= rival)
+          best = g;
       }
       if (!best) return false;
       take(*best);
@@ -137,7 +141,8 @@ class StockModel::Filling {
   std::vector<std::uint32_t> taken_in_pod_;
 };
 
-std::optional<Placement> StockModel::on_any_island(const Request& request, bool (Filling::*fill)()) const {
+std::optional<Placement> StockModel::on_any_island(const Request& request,
+                                                   bool (Filling::*fill)()) const {
   for (const std::uint32_t island : islands_) {
     Filling filling(*this, request, island);
     if (filling.has_room() && (filling.*fill)()) return std::move(filling.placement);

@@ -10,7 +10,8 @@
 namespace railyard {
 
 /// Both know nothing of rails or health, and take each node's lowest free GPUs. They read a
-/// request's `min_nodes` and `gpus_per_node`, and give nodes and GPUs, or nothing when the job cannot start.
+/// request's `min_nodes` and `gpus_per_node`, and give nodes and GPUs, or nothing when the job
+/// cannot start.
 class StockModel {
  public:
   /// `map` must outlive the model. `states` are by NodeId.

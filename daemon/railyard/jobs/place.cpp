@@ -167,7 +167,7 @@ ExitStatus run_place(const PlaceCommand& command) {
         site.policy_for(command.partition.value_or(""), "").place.communication_share;
   }
   const Problem problem{request, input.states()};
- std::optional<Placement> placement = placer.place(problem);
+  std::optional<Placement> placement = placer.place(problem);
   if (!placement) {
     Json::Value json;
     json["nodes"] = Json::arrayValue;
@@ -177,7 +177,8 @@ ExitStatus run_place(const PlaceCommand& command) {
     fmt::print(stderr, "railyard: no placement: {}\n", json["reason"].asString());
     return ExitStatus::Findings;
   }
-  placement->cost = placer.cost_among(problem, permitted_nodes(input.states(), command.options.gpus_per_node), *placement);
+  placement->cost = placer.cost_among(
+      problem, permitted_nodes(input.states(), command.options.gpus_per_node), *placement);
   if (command.json) {
     fmt::print("{}", to_json_text(placement_json(map, *placement)));
   } else {

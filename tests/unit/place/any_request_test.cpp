@@ -123,7 +123,7 @@ TEST(AnyRequest, IsCloseToTheOptimumWhereDistancesAreMeasured) {
       std::shuffle(states.begin(), states.end(), random);
       const std::uint32_t count = 2 + random() % 9;
       Placement placement = placed(placer, job(count), states);
-ASSERT_FALSE(placement.nodes.empty());
+      ASSERT_FALSE(placement.nodes.empty());
       ASSERT_NEAR(placement.cost.pair_hops, oracle.pair_hops(placement.nodes), 1e-9) << name;
       ASSERT_NEAR(placement.cost.ring_hops, oracle.ring_hops(placement.nodes), 1e-9) << name;
       const double gap = placement.cost.pair_hops - oracle.least_pair_hops(states, count);

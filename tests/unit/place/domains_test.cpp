@@ -156,7 +156,7 @@ TEST_F(FourRacks, AJobWaitsForOneDomainEvenWithNoHopsToGain) {
   request.time_limit = 36'000;
   Placer placer(map);
   Placement now = placed(placer, request, states);
-ASSERT_FALSE(now.nodes.empty());
+  ASSERT_FALSE(now.nodes.empty());
   EXPECT_EQ(std::pair(now.cost.domains, now.cost.ideal_domains), std::pair(2U, 1U));
   const Wait wait = plan_wait(placer, {}, {}, {request, states}, now).value_or(Wait{});
   EXPECT_EQ(wait.awaited.cost.domains, 1);
@@ -166,7 +166,7 @@ TEST_F(FourRacks, TheIdealIsThatOfTheNodesThatTheJobMayUse) {
   leave_idle({6, 6, 0, 0});
   Placer placer(map);
   Placement placement = placed(placer, job(12), states);
-ASSERT_FALSE(placement.nodes.empty());
+  ASSERT_FALSE(placement.nodes.empty());
   EXPECT_FALSE(is_ideal(placement.cost));
   placement.cost = placer.cost_among({job(12), states}, std::vector(placement.nodes), placement);
   EXPECT_TRUE(is_ideal(placement.cost));
@@ -258,7 +258,7 @@ TEST(Domains, OnAnIdleClusterEveryJobIsIdeal) {
   Placement placement;
   for (std::uint32_t nodes = 1; nodes <= states.size(); nodes += 5) {
     placement = placed(placer, job(nodes), states);
-ASSERT_FALSE(placement.nodes.empty());
+    ASSERT_FALSE(placement.nodes.empty());
     EXPECT_EQ(placement.cost.domains, (nodes + 17) / 18);
     EXPECT_TRUE(is_ideal(placement.cost)) << nodes;
   }

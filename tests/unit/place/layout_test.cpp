@@ -144,7 +144,9 @@ TEST(Spares, AreTheNodesWithoutWhichTheRestHaveTheFewestHops) {
     request.spares = 1 + random() % 3;
     Placement placement{.nodes = site.free, .gpus = std::vector<GpuMask>(9, 0xff)};
     const NodeId keep = site.free.front();
-    placement = Placer(site.map).set_spares_apart({request, site.states}, placement, keep).value_or(Placement{});
+    placement = Placer(site.map)
+                    .set_spares_apart({request, site.states}, placement, keep)
+                    .value_or(Placement{});
     EXPECT_THAT(placement.nodes, ::testing::UnorderedElementsAreArray(site.free));
     const auto working = std::span(placement.nodes).first(9 - request.spares);
     const auto keeps = [&](std::span<const NodeId> nodes) {
@@ -312,7 +314,7 @@ TEST(Layouts, AJobWaitsForWholeGroupsAlthoughTheyHaveMorePairHops) {
   request.time_limit = 36'000;
   Placer placer(map);
   Placement now = placed(placer, request, states);
-ASSERT_FALSE(now.nodes.empty());
+  ASSERT_FALSE(now.nodes.empty());
   EXPECT_DOUBLE_EQ(now.cost.pair_hops, 5. / 15);
   const Wait wait = plan_wait(placer, {}, {}, {request, states}, now).value_or(Wait{});
   EXPECT_DOUBLE_EQ(wait.awaited.cost.pair_hops, 9. / 15);

@@ -260,7 +260,7 @@ TEST(Optimum, BoundsNeverStrikeOutTheBestOnLargerFabrics) {
     Placement placement;
     for (std::uint32_t count = 2; count <= 240; count += 1 + random() % 9) {
       placement = placed(placer, job(count), states);
-ASSERT_FALSE(placement.nodes.empty());
+      ASSERT_FALSE(placement.nodes.empty());
       ASSERT_NEAR(placement.cost.pair_hops, 2.0 * least[count] / (count * (count - 1)), 1e-9)
           << "seed " << seed << ", " << count << " nodes";
     }

@@ -211,7 +211,8 @@ TEST_F(Preference, AJobWithoutGpusGetsNoneAndCountsEveryRail) {
 TEST_F(Preference, ScoringKeepsEachNodesGpusThroughRanking) {
   Placement placement{.nodes = {NodeId{4}, NodeId{0}, NodeId{5}, NodeId{1}}, .gpus = {1, 2, 4, 8}};
   Placer placer(map);
-  EXPECT_EQ(placer.cost_in_order({{}, states}, {.nodes = placement.nodes, .rails = 0xff}).ring_hops, 1);
+  EXPECT_EQ(placer.cost_in_order({{}, states}, {.nodes = placement.nodes, .rails = 0xff}).ring_hops,
+            1);
   placement = placer.score({{}, states}, placement);
   EXPECT_THAT(placement.nodes, ElementsAre(NodeId{0}, NodeId{1}, NodeId{4}, NodeId{5}));
   EXPECT_THAT(placement.gpus, ElementsAre(2, 8, 1, 4));

@@ -29,7 +29,7 @@ class Waiting : public ::testing::Test {
   bool waits(const WaitBounds& bounds = {}) {
     Placer placer(map);
     Placement available = placed(placer, request, states);
-EXPECT_FALSE(available.nodes.empty());
+    EXPECT_FALSE(available.nodes.empty());
     const auto planned = plan_wait(placer, settings, bounds, {request, states}, available);
     wait = planned.value_or(Wait{});
     return planned.has_value();
