@@ -104,7 +104,7 @@ std::vector<MappedJob> map_jobs(const RailMap& map, std::vector<SlurmJob> jobs) 
       placement.gpus.push_back(node.gpus);
     }
     if (placement.nodes.empty()) continue;
-    placer.score(states, placement);
+    placement = placer.score({{}, states}, placement);
     for (std::size_t i = 0; i < placement.nodes.size(); ++i) {
       const NodeId id = placement.nodes[i];
       const GpuMask gpus = placement.gpus[i];
