@@ -21,7 +21,7 @@
 #include "topo/place/placer.h"
 #include "topo/sim/trace.h"
 #include "topo/slurm/client.h"
-#include "topo/slurm/gres_conf.h"
+#include "topo/slurm/node_devices.h"
 #include "topo/slurm/slurm_conf.h"
 #include "topo/slurm/topology_export.h"
 #include "topo/source/ib/dump.h"
