@@ -77,9 +77,23 @@ def test_a_lost_uplink_is_given_by_the_names_of_its_ports(tmp_path):
     assert ports and all(port.startswith("swp") for port in ports), listed
 
 
-def test_two_switches_with_one_name_are_refused(tables):
+def test_two_switches_with_one_name_are_named_and_stay_apart(tables):
+    discover(tables)
+    groups = json.loads((tables / "../map.json").read_text())["groups"]
     replace_in_all(tables, "leaf-g2-r1", "leaf-g1-r1")
-    assert "two switches have the same name, leaf-g1-r1" in discover(tables, status=2).stderr
+    assert "have the same name, leaf-g1-r1" in discover(tables).stderr
+    found = json.loads((tables / "../map.json").read_text())
+    assert [group["nodes"] for group in found["groups"]] == [group["nodes"] for group in groups]
+    assert not found["findings"]
+
+
+def test_generate_makes_nexus_leaves_beside_infiniband_storage(tmp_path):
+    kind = ("--chassis-per-port", "--infiniband-storage", "--storage-hcas=1")
+    tables, inventory, dump = tmp_path / "tables", tmp_path / "inventory", tmp_path / "ib"
+    railyard("generate", *kind, "--lldp", tables, "--inventory", inventory, "-o", dump)
+    assert '"n1 mlx5_8"' in dump.read_text() and "mlx5_7" not in dump.read_text()
+    summary = discover(tables, "--inventory", inventory, "--from", dump).stdout
+    assert summary.endswith("32 nodes, 8 rails, 4 groups, 1 pod, 2 tiers; RoCE\n")
 
 
 def test_show_says_why_a_port_is_no_rail_and_a_host_no_node(tmp_path):

@@ -6,16 +6,16 @@
 #include <array>
 #include <iterator>
 #include <set>
-#include <span>
 #include <tuple>
-#include <vector>
 
 #include "topo/base/strings.h"
-#include "topo/infer/matching.h"
-#include "topo/model/inventory.h"
+#include "topo/infer/algorithms.h"
 
 namespace railyard {
 namespace {
+
+using inference::collect;
+using inference::is_most;
 
 // Faults in how GPUs and HCAs are attached
 
@@ -46,7 +46,7 @@ void find_far_gpus(const Inventory& inventory, PortRef compute, std::vector<Find
   };
   const std::size_t switched =
       std::ranges::count_if(gpus, [&](std::size_t gpu) { return within(gpu, Reach::Switches); });
-  const Reach limit = 2 * switched > gpus.size() ? Reach::Switches : Reach::Socket;
+  const Reach limit = is_most(switched, gpus.size()) ? Reach::Switches : Reach::Socket;
   std::vector<std::string> distant;
   for (const std::size_t i : gpus) {
     if (within(i, limit)) continue;
@@ -65,11 +65,6 @@ void find_far_gpus(const Inventory& inventory, PortRef compute, std::vector<Find
 
 bool is_narrow(const Attachment& device) {
   return device.link.lanes > 0 && device.link.lanes < device.capability.lanes;
-}
-
-bool is_underclocked(const Attachment& device) {
-  return device.link.gigatransfers > 0 &&
-         device.link.gigatransfers < device.capability.gigatransfers;
 }
 
 Finding degraded_link(const Inventory& inventory, const std::string& name,
@@ -95,7 +90,9 @@ void find_degraded_links(const Inventory& inventory, std::span<const PortRef> co
   std::vector<const Hca*> reported;
   for (const PortRef port : compute) {
     const Hca& hca = inventory.hcas[port.hca];
-    if (!is_narrow(hca.attachment) && !is_underclocked(hca.attachment)) continue;
+    const double clock = hca.attachment.link.gigatransfers;
+    const bool underclocked = clock > 0 && clock < hca.attachment.capability.gigatransfers;
+    if (!is_narrow(hca.attachment) && !underclocked) continue;
     if (std::ranges::any_of(reported, [&](const Hca* seen) { return same_card(*seen, hca); })) {
       continue;
     }
@@ -163,12 +160,14 @@ std::vector<Finding> attachment_findings(const Inventory& inventory,
 
 // Pairing GPUs with ports
 
-bool precedes_on_bus(const Inventory& inventory, PortRef a, PortRef b) {
-  const Hca& first = inventory.hcas[a.hca];
-  const Hca& second = inventory.hcas[b.hca];
-  if (first.bus_id != second.bus_id) return first.bus_id < second.bus_id;
-  if (first.name != second.name) return natural_less(first.name, second.name);
-  return port_at(inventory, a).number < port_at(inventory, b).number;
+void sort_by_bus(const Inventory& inventory, std::vector<PortRef>& ports) {
+  std::ranges::sort(ports, [&](PortRef a, PortRef b) {
+    const Hca& first = inventory.hcas[a.hca];
+    const Hca& second = inventory.hcas[b.hca];
+    if (first.bus_id != second.bus_id) return first.bus_id < second.bus_id;
+    if (first.name != second.name) return natural_less(first.name, second.name);
+    return port_at(inventory, a).number < port_at(inventory, b).number;
+  });
 }
 
 void apply_override(const Inventory& inventory, std::span<const PortRef> compute,
@@ -223,7 +222,7 @@ void pair_remaining(const Inventory& inventory, std::span<const PortRef> compute
   const bool sharing = gpus.size() > compute.size();
   const std::int64_t slots = sharing ? std::ssize(gpus) : 1;
   std::vector<std::size_t> unpaired;
-  std::vector<std::vector<MatchCost>> costs;
+  std::vector<std::vector<inference::MatchCost>> costs;
   for (const std::size_t gpu : gpus) {
     if (pairing.ports[gpu]) continue;
     unpaired.push_back(gpu);
@@ -240,7 +239,7 @@ void pair_remaining(const Inventory& inventory, std::span<const PortRef> compute
       }
     }
   }
-  const std::vector<std::size_t> columns = cheapest_matching(costs);
+  const std::vector<std::uint32_t> columns = inference::cheapest_matching(costs);
   for (std::size_t row = 0; row < unpaired.size(); ++row) {
     const std::size_t port = columns[row] / slots;
     pairing.ports[unpaired[row]] = port;
@@ -255,21 +254,13 @@ void pair_remaining(const Inventory& inventory, std::span<const PortRef> compute
   }
 }
 
-// Compute ports, as far as the node alone shows them
+// Compute ports, as far as the node alone shows them. With no peers to compare it with, a slow or
+// idle port must be taken for one of another use; on a fabric it is a rail with a fault.
 
 /// A node's compute ports may be a generation apart, and so differ by this factor.
 constexpr double kMostRateSpread = 2;
 /// What a card of unknown rate is taken to carry.
 constexpr double kAssumedCardGbps = 200;
-
-/// Removes each port that some other port makes unlikely.
-template <typename Beats>
-void drop_beaten(std::vector<PortRef>& ports, Beats beats) {
-  const std::vector<PortRef> rivals = ports;
-  std::erase_if(ports, [&](PortRef port) {
-    return std::ranges::any_of(rivals, [&](PortRef rival) { return beats(rival, port); });
-  });
-}
 
 Reach nearest_reach(const Inventory& inventory, const Gpu& gpu, std::span<const PortRef> ports) {
   Reach nearest = Reach::OtherSocket;
@@ -333,11 +324,12 @@ std::vector<PortRef> plausible_ports(const Inventory& inventory, std::vector<Por
     return layer == (ethernet ? LinkLayer::InfiniBand : LinkLayer::Ethernet) ||
            shares_parents_port(inventory.hcas, inventory.hcas[port.hca]);
   });
-  drop_beaten(ports, [&](PortRef rival, PortRef port) {
-    const HcaPort& fast = port_at(inventory, rival);
-    const HcaPort& slow = port_at(inventory, port);
-    return is_working(fast) && is_working(slow) && slow.gbps > 0 &&
-           kMostRateSpread * slow.gbps < fast.gbps;
+  const auto rate_of = [&](PortRef ref) {
+    return is_working(port_at(inventory, ref)) ? port_at(inventory, ref).gbps : 0;
+  };
+  const double best = ports.empty() ? 0 : std::ranges::max(collect(ports, rate_of));
+  std::erase_if(ports, [&](PortRef ref) {
+    return rate_of(ref) > 0 && kMostRateSpread * rate_of(ref) < best;
   });
   drop_unused(inventory, ports);
   drop_unrated_shared_cards(inventory, ports);
@@ -349,29 +341,23 @@ std::vector<PortRef> plausible_ports(const Inventory& inventory, std::vector<Por
 /// to most GPUs and carry more, or they are no farther, one for each GPU, and carry twice as much.
 bool prefers_ethernet(const Inventory& inventory, std::span<const PortRef> ethernet,
                       std::span<const PortRef> infiniband) {
-  double fastest = 0;
+  const auto gbps_of = [&](PortRef ref, std::span<const PortRef> all, double card_gbps) {
+    const double stated = port_at(inventory, ref).gbps;
+    return stated > 0 ? stated
+                      : card_gbps / static_cast<double>(ports_on_card(inventory, all, ref));
+  };
+  double assumed = kAssumedCardGbps;
   double ethernet_gbps = 0;
   for (const PortRef ref : ethernet) {
-    const HcaPort& port = port_at(inventory, ref);
-    if (!is_working(port)) continue;
-    ethernet_gbps +=
-        port.gbps > 0
-            ? port.gbps
-            : kAssumedCardGbps / static_cast<double>(ports_on_card(inventory, ethernet, ref));
-    fastest = std::max(fastest, port.gbps);
+    if (!is_working(port_at(inventory, ref))) continue;
+    ethernet_gbps += gbps_of(ref, ethernet, kAssumedCardGbps);
+    assumed = std::max(assumed, port_at(inventory, ref).gbps);
   }
   double infiniband_gbps = 0;
   for (const PortRef ref : infiniband) {
     // A link that is down reports the lowest rate, and an outage must not change the answer.
-    const HcaPort& port = port_at(inventory, ref);
-    const double assumed = std::max(fastest, kAssumedCardGbps);
-    if (!is_working(port)) {
-      infiniband_gbps += assumed;
-    } else {
-      infiniband_gbps +=
-          port.gbps > 0 ? port.gbps
-                        : assumed / static_cast<double>(ports_on_card(inventory, infiniband, ref));
-    }
+    infiniband_gbps +=
+        is_working(port_at(inventory, ref)) ? gbps_of(ref, infiniband, assumed) : assumed;
   }
   const std::vector<std::size_t> gpus = whole_gpus(inventory);
   std::size_t nearer = 0;
@@ -382,7 +368,7 @@ bool prefers_ethernet(const Inventory& inventory, std::span<const PortRef> ether
     nearer += by_ethernet < by_infiniband ? 1 : 0;
     farther += by_ethernet > by_infiniband ? 1 : 0;
   }
-  if (2 * nearer > gpus.size()) return ethernet_gbps > infiniband_gbps;
+  if (is_most(nearer, gpus.size())) return ethernet_gbps > infiniband_gbps;
   return !gpus.empty() && farther == 0 && ethernet.size() >= gpus.size() &&
          ethernet_gbps > kMostRateSpread * infiniband_gbps;
 }
@@ -398,11 +384,8 @@ std::vector<PortRef> permitted_ports(const Inventory& inventory, const InferSett
   std::vector<PortRef> ports;
   for (std::size_t hca = 0; hca < inventory.hcas.size(); ++hca) {
     for (std::size_t port = 0; port < inventory.hcas[hca].ports.size(); ++port) {
-      const PortRef ref{hca, port};
-      if (lists_ref(settings.ignore_hcas, inventory, ref)) continue;
-      if (settings.compute_hcas.empty() || lists_ref(settings.compute_hcas, inventory, ref)) {
-        ports.push_back(ref);
-      }
+      const Hca& own = inventory.hcas[hca];
+      if (may_compute(own, own.ports[port].number, settings)) ports.push_back({hca, port});
     }
   }
   sort_by_bus(inventory, ports);
@@ -445,10 +428,6 @@ void keep_missing_hcas(const Inventory& inventory, const InferSettings& settings
 
 }  // namespace
 
-void sort_by_bus(const Inventory& inventory, std::vector<PortRef>& ports) {
-  std::ranges::sort(ports, [&](PortRef a, PortRef b) { return precedes_on_bus(inventory, a, b); });
-}
-
 Pairing pair_gpus(const Inventory& inventory, std::span<const PortRef> compute,
                   std::span<const PairingOverride> overrides) {
   std::vector<PortRef> ordered(compute.begin(), compute.end());
@@ -483,6 +462,17 @@ std::vector<ExtraPort> extra_ports(const Inventory& inventory, std::span<const P
     if (path(best, port) <= std::max(own, Reach::Switches)) extras.push_back({port, best});
   }
   return extras;
+}
+
+bool may_compute(const Hca& hca, std::uint16_t port, const InferSettings& settings) {
+  const auto is_it = [&](std::string_view entry) {
+    const std::string_view name = entry.substr(0, entry.find(':'));
+    const bool same_port = name == entry || entry.substr(name.size() + 1) == std::to_string(port);
+    return (same_port && device_name(name) == device_name(hca.name)) ||
+           names_port(entry, hca, {.number = port});
+  };
+  return std::ranges::none_of(settings.ignore_hcas, is_it) &&
+         (settings.compute_hcas.empty() || std::ranges::any_of(settings.compute_hcas, is_it));
 }
 
 std::vector<PortRef> likely_compute_ports(const Inventory& inventory,
@@ -522,16 +512,10 @@ PairingOverride likely_rails(const Inventory& inventory, const InferSettings& se
   const auto name = [&](PortRef ref) {
     return port_name(inventory.hcas[ref.hca], port_at(inventory, ref));
   };
+  if (inventory.gpus.empty()) return {.hcas = collect(compute, name)};
   PairingOverride line;
-  if (inventory.gpus.empty()) {
-    for (const PortRef port : compute) line.hcas.push_back(name(port));
-    return line;
-  }
-  const std::vector<std::vector<PortRef>> ports = ports_by_gpu(inventory, compute, settings);
-  for (const std::vector<PortRef>& own : ports) {
-    if (own.empty()) continue;
-    std::string& entry = line.hcas.emplace_back();
-    for (const PortRef port : own) entry += (entry.empty() ? "" : "+") + name(port);
+  for (const std::vector<PortRef>& own : ports_by_gpu(inventory, compute, settings)) {
+    if (!own.empty()) line.hcas.push_back(fmt::format("{}", fmt::join(collect(own, name), "+")));
   }
   keep_missing_hcas(inventory, settings, line);
   return line;

@@ -23,12 +23,10 @@ inline const HcaPort& port_at(const Inventory& inventory, PortRef ref) {
   return inventory.hcas[ref.hca].ports[ref.port];
 }
 
-void sort_by_bus(const Inventory& inventory, std::vector<PortRef>& ports);
-
 struct Pairing {
   /// For each GPU, a position in the given compute ports. Empty only when there are none.
   std::vector<std::optional<std::size_t>> ports;
-  /// The attachment_findings, and bad_pairing_override.
+  /// Faults in how GPUs and HCAs are attached, and bad_pairing_override.
   std::vector<Finding> findings;
   /// The GPUs whose port is a guess: no PCIe switch joins the two and another card is as near, or
   /// the driver has not confirmed the Data Direct function that does.
@@ -52,6 +50,9 @@ struct ExtraPort {
 /// Ties go to the GPU with the fewest ports, and then to that whose own port comes just before.
 std::vector<ExtraPort> extra_ports(const Inventory& inventory, std::span<const PortRef> compute,
                                    const Pairing& pairing);
+
+/// Whether ComputeHcas and IgnoreHcas allow that port of the HCA to be a compute port.
+bool may_compute(const Hca& hca, std::uint16_t port, const InferSettings& settings);
 
 /// The ports that look like compute ports from the node alone, in bus order, for use where the
 /// fabric is not known: those of one link layer, without virtual functions, slow ports, unused

@@ -1,40 +1,22 @@
-#include "topo/infer/classify.h"
+// Which ports carry traffic between GPUs. The table of rules is at the end.
 
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <array>
 #include <bit>
-#include <map>
-#include <set>
-#include <span>
-#include <unordered_map>
-#include <utility>
 
 #include "topo/base/error.h"
-#include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
 #include "topo/infer/affinity.h"
-#include "topo/infer/ethernet.h"
-#include "topo/model/inventory.h"
-#include "topo/model/map_queries.h"
+#include "topo/infer/survey.h"
 
 namespace railyard::inference {
 namespace {
 
-/// What a rule looks at. The hosts have the ports that no earlier rule has rejected.
-struct Evidence {
-  const std::vector<Host>& hosts;
-  const Wiring& wiring;
-  const InferInput& input;
-  Findings& findings;
-};
-
-/// The ports that a rule rejects.
+/// The ports that a rule rejects, among those that the rules before it have left.
 using Ports = std::vector<const HostPort*>;
 
 template <typename Predicate>
-Ports ports_where(const Evidence& seen, const Predicate& holds) {
+Ports ports_where(const HostSurvey& seen, const Predicate& holds) {
   Ports ports;
   for (const Host& host : seen.hosts) {
     for (const HostPort& port : host.ports) {
@@ -46,38 +28,31 @@ Ports ports_where(const Evidence& seen, const Predicate& holds) {
 
 // What the settings and the inventories state
 
-bool lists_port(const std::vector<std::string>& entries, const std::string& hca,
-                std::uint16_t port) {
-  return std::ranges::any_of(entries, [&](std::string_view entry) {
-    const std::size_t colon = entry.find(':');
-    return device_name(entry.substr(0, colon)) == device_name(hca) &&
-           (colon == std::string_view::npos || entry.substr(colon + 1) == std::to_string(port));
-  });
-}
-
-Ports excluded_by_settings(const Evidence& seen) {
+Ports excluded_by_settings(const HostSurvey& seen, Findings& /*findings*/) {
   return ports_where(seen, [&](const Host&, const HostPort& port) {
     // The cables of a bond count on from the number of their one RDMA port.
     const bool bonded = seen.wiring[port.leaf].ethernet && port.inventoried != nullptr &&
                         port.inventoried->ports.size() == 1;
     const std::uint16_t number = bonded ? port.inventoried->ports[0].number : port.hca_port;
-    return !may_compute(port.hca, number, seen.input.settings);
+    if (port.inventoried != nullptr)
+      return !may_compute(*port.inventoried, number, seen.input.settings);
+    return !port.hca.empty() && !may_compute({.name = port.hca}, number, seen.input.settings);
   });
 }
 
-Ports on_switches(const Evidence& seen, const std::vector<bool>& switches) {
+Ports on_switches(const HostSurvey& seen, const std::vector<bool>& switches) {
   return ports_where(seen, [&](const Host&, const HostPort& port) { return switches[port.leaf]; });
 }
 
-Ports on_ignored_switches(const Evidence& seen) {
-  return on_switches(seen, ignored_switches(seen.wiring, seen.input.settings));
+Ports on_ignored_switches(const HostSurvey& seen, Findings& /*findings*/) {
+  return on_switches(seen, ignored_switches(seen));
 }
 
-bool is_ethernet_cable(const Evidence& seen, const HostPort& port) {
+bool is_ethernet_cable(const HostSurvey& seen, const HostPort& port) {
   return port.on_fabric() && seen.wiring[port.leaf].ethernet;
 }
 
-Ports ethernet_of_infiniband_nodes(const Evidence& seen) {
+Ports ethernet_of_infiniband_nodes(const HostSurvey& seen, Findings& /*findings*/) {
   const std::vector<bool> allowed = may_compute_on_ethernet(seen.input);
   return ports_where(seen, [&](const Host& host, const HostPort& port) {
     return is_ethernet_cable(seen, port) && host.inventory != nullptr &&
@@ -86,11 +61,11 @@ Ports ethernet_of_infiniband_nodes(const Evidence& seen) {
 }
 
 /// An inventory tells which interfaces can do RDMA, unless it can be tied to none of them.
-Ports without_rdma(const Evidence& seen) {
+Ports without_rdma(const HostSurvey& seen, Findings& /*findings*/) {
   return ports_where(seen, [&](const Host& host, const HostPort& port) {
     if (!is_ethernet_cable(seen, port) || host.inventory == nullptr) return false;
     const auto is_tied = [&](const HostPort& other) {
-      return is_ethernet_cable(seen, other) && has_rdma_device(host, other);
+      return is_ethernet_cable(seen, other) && host.has_rdma_device(other);
     };
     return !is_tied(port) &&
            (has_ethernet_links(*host.inventory) || std::ranges::any_of(host.ports, is_tied));
@@ -101,6 +76,7 @@ Ports without_rdma(const Evidence& seen) {
 
 /// A link that has fallen back to one lane has a quarter of its rate, so only less is a design.
 constexpr double kFarSlower = 8;
+/// At half the rate a port is only suspect.
 constexpr double kSlower = 2;
 /// A switch is shared once one in so many of its cables, and more than a stray one, is a
 /// stranger's.
@@ -109,10 +85,16 @@ constexpr std::size_t kCablesForAStranger = 3;
 struct EthernetHost {
   const Host* host = nullptr;
   Ports cables;
+
+  /// What `make` gives for each of the cables.
+  template <typename Make>
+  auto each(const Make& make) const {
+    return collect(cables, [&](const HostPort* port) { return std::invoke(make, *port); });
+  }
 };
 
 /// The hosts that have several Ethernet cables to compare.
-std::vector<EthernetHost> ethernet_hosts(const Evidence& seen) {
+std::vector<EthernetHost> ethernet_hosts(const HostSurvey& seen) {
   std::vector<EthernetHost> hosts;
   for (const Host& host : seen.hosts) {
     Ports cables;
@@ -152,24 +134,16 @@ Ports voted_out(const std::vector<EthernetHost>& hosts, const Doubts& doubts) {
   return ports;
 }
 
-template <typename Test>
-std::vector<bool> test_each(const EthernetHost& host, const Test& test) {
-  std::vector<bool> results;
-  results.reserve(host.cables.size());
-  for (const HostPort* port : host.cables) results.push_back(test(*port));
-  return results;
-}
-
 /// For each cable, whether its rate is known and the host has one that is `factor` times as fast.
 std::vector<bool> slower_by(double factor, const EthernetHost& host) {
-  double best = 0;
-  for (const HostPort* port : host.cables) best = std::max(best, gbps(port->rate));
-  return test_each(host, [&](const HostPort& port) {
+  const double best =
+      std::ranges::max(host.each([](const HostPort& port) { return gbps(port.rate); }));
+  return host.each([&](const HostPort& port) {
     return gbps(port.rate) > 0 && factor * gbps(port.rate) <= best;
   });
 }
 
-Ports named_for_management(const Evidence& seen) {
+Ports named_for_management(const HostSurvey& seen, Findings& /*findings*/) {
   std::unordered_map<std::string_view, bool> answers;
   const auto says_so = [&](const std::string& name) {
     const auto [answer, is_new] = answers.try_emplace(name);
@@ -177,15 +151,15 @@ Ports named_for_management(const Evidence& seen) {
     return answer->second;
   };
   return voted_out(ethernet_hosts(seen), [&](const EthernetHost& host) {
-    return test_each(host, [&](const HostPort& port) {
+    return host.each([&](const HostPort& port) {
       const std::string& interface = interface_of(port);
-      const bool on_board = name_stem(interface) == "eno" && !has_rdma_device(*host.host, port);
+      const bool on_board = name_stem(interface) == "eno" && !host.host->has_rdma_device(port);
       return on_board || says_so(interface) || says_so(seen.wiring[port.leaf].device->description);
     });
   });
 }
 
-Ports far_slower(const Evidence& seen) {
+Ports far_slower(const HostSurvey& seen, Findings& /*findings*/) {
   return voted_out(ethernet_hosts(seen),
                    [](const EthernetHost& host) { return slower_by(kFarSlower, host); });
 }
@@ -198,26 +172,21 @@ std::vector<bool> unlike_most(const std::vector<std::string>& stems,
     if (!slow[i]) votes.add(stems[i]);
   }
   const std::string_view usual = votes.winner();
-  const bool has_norm = is_most(votes.votes().at(usual), votes.total());
-  std::vector<bool> unlike;
-  unlike.reserve(stems.size());
-  for (const std::string& stem : stems) unlike.push_back(has_norm && stem != usual);
-  return unlike;
+  const bool has_norm = is_most(votes.count(usual), votes.total());
+  return collect(stems, [&](const std::string& stem) { return has_norm && stem != usual; });
 }
 
-Ports different_in_two_ways(const Evidence& seen) {
+Ports different_in_two_ways(const HostSurvey& seen, Findings& /*findings*/) {
   return voted_out(ethernet_hosts(seen), [&](const EthernetHost& host) {
-    std::vector<std::string> interfaces;
-    std::vector<std::string> leaves;
-    for (const HostPort* port : host.cables) {
-      interfaces.push_back(name_stem(interface_of(*port)));
-      leaves.push_back(seen.wiring[port->leaf].stem);
-    }
+    const auto interfaces =
+        host.each([](const HostPort& port) { return name_stem(interface_of(port)); });
+    const auto leaves =
+        host.each([&](const HostPort& port) { return seen.wiring[port.leaf].stem; });
     const std::vector<bool> slow = slower_by(kSlower, host);
     const std::vector<bool> odd_interface = unlike_most(interfaces, slow);
     const std::vector<bool> odd_leaf = unlike_most(leaves, slow);
-    const std::vector<bool> no_uplink = test_each(
-        host, [&](const HostPort& port) { return seen.wiring[port.leaf].bundles.empty(); });
+    const std::vector<bool> no_uplink =
+        host.each([&](const HostPort& port) { return seen.wiring[port.leaf].bundles.empty(); });
     const bool most_have_uplinks = is_most(std::ranges::count(no_uplink, false), no_uplink.size());
     std::vector<bool> different(host.cables.size());
     for (std::size_t i = 0; i < different.size(); ++i) {
@@ -229,32 +198,31 @@ Ports different_in_two_ways(const Evidence& seen) {
   });
 }
 
+/// Sorts hosts into groups by the `leaves` of their cables, one entry for each cable. Those with
+/// far more cables set the patterns.
+std::vector<std::uint32_t> rough_groups(const std::vector<std::vector<std::uint32_t>>& leaves) {
+  const auto size_class = [](const auto& own) -> std::uint32_t {
+    return std::bit_ceil(own.size());
+  };
+  return cluster_by_overlap(collect(leaves, to_id_set), collect(leaves, size_class)).labels;
+}
+
 /// Most of a host's leaves serve the same hosts, its group. A management switch serves several
 /// groups, or one rack of a group.
-Ports on_switches_of_other_hosts(const Evidence& seen) {
+Ports on_switches_of_other_hosts(const HostSurvey& seen, Findings& /*findings*/) {
   const std::vector<EthernetHost> hosts = ethernet_hosts(seen);
-  std::vector<IdSet> leaves;
-  std::vector<std::uint32_t> sizes;
-  for (const EthernetHost& host : hosts) {
-    std::vector<std::uint32_t> own;
-    own.reserve(host.cables.size());
-    for (const HostPort* port : host.cables) {
-      // Two switches with one name would look like one that serves two groups.
-      refuse_name_clash(seen.wiring[port->leaf]);
-      own.push_back(port->leaf);
-    }
-    leaves.push_back(to_id_set(std::move(own)));
-    sizes.push_back(std::bit_ceil(host.cables.size()));
-  }
-  const std::vector<std::uint32_t> groups = cluster_by_overlap(leaves, sizes).labels;
+  const std::vector<std::uint32_t> groups = rough_groups(
+      collect(hosts, [](const EthernetHost& host) { return host.each(&HostPort::leaf); }));
   std::vector<Tally<std::uint32_t>> groups_on(seen.wiring.size());
   std::vector<std::set<std::string_view>> interfaces_on(seen.wiring.size());
-  std::vector<std::map<std::string_view, Tally<std::uint32_t>>> leaves_of(hosts.size());
+  // By group, number of cables and interface: a narrower type has its names on other rails.
+  std::map<std::tuple<std::uint32_t, std::size_t, std::string_view>, Tally<std::uint32_t>>
+      leaves_of;
   for (std::size_t i = 0; i < hosts.size(); ++i) {
     for (const HostPort* port : hosts[i].cables) {
       groups_on[port->leaf].add(groups[i]);
       interfaces_on[port->leaf].insert(interface_of(*port));
-      leaves_of[groups[i]][interface_of(*port)].add(port->leaf);
+      leaves_of[{groups[i], hosts[i].cables.size(), interface_of(*port)}].add(port->leaf);
     }
   }
   const auto are_many = [](std::size_t strangers, std::size_t all) {
@@ -262,17 +230,19 @@ Ports on_switches_of_other_hosts(const Evidence& seen) {
   };
   return voted_out(hosts, [&](const EthernetHost& host) {
     const std::uint32_t group = groups[&host - hosts.data()];
-    std::vector<bool> doubted = test_each(host, [&](const HostPort& port) {
+    std::vector<bool> doubted = host.each([&](const HostPort& port) {
       const Tally<std::uint32_t>& users = groups_on[port.leaf];
-      if (are_many(users.total() - users.votes().at(group), users.total())) return true;
+      if (are_many(users.total() - users.count(group), users.total())) return true;
       // A crossed cable leads to a leaf that other interfaces use, and does not count.
-      const Tally<std::uint32_t>& used = leaves_of[group].at(interface_of(port));
+      const Tally<std::uint32_t>& used =
+          leaves_of.at({group, host.cables.size(), interface_of(port)});
       std::size_t elsewhere = 0;
       for (const auto& [leaf, count] : used.votes()) {
         if (leaf != port.leaf && interfaces_on[leaf].size() == 1) elsewhere += count;
       }
       return are_many(elsewhere, used.total());
     });
+    // Where half of its cables are in doubt, the host is the odd one.
     if (doubted.size() > 2 && !is_most(std::ranges::count(doubted, false), doubted.size())) {
       doubted.assign(doubted.size(), false);
     }
@@ -280,8 +250,8 @@ Ports on_switches_of_other_hosts(const Evidence& seen) {
   });
 }
 
-Ports on_management_switches(const Evidence& seen) {
-  return on_switches(seen, management_switches(seen.hosts, seen.wiring));
+Ports on_management_switches(const HostSurvey& seen, Findings& /*findings*/) {
+  return on_switches(seen, management_switches(seen));
 }
 
 // Link layers
@@ -307,7 +277,7 @@ bool prefers_roce(const Host& host, const Wiring& wiring) {
 }
 
 /// The RoCE nodes' InfiniBand subnets go with their storage servers, unless GPUs compute there.
-Ports on_other_link_layer(const Evidence& seen) {
+Ports on_other_link_layer(const HostSurvey& seen, Findings& /*findings*/) {
   const Wiring& wiring = seen.wiring;
   std::set<std::uint32_t> storage;
   for (const Host& host : seen.hosts) {
@@ -328,7 +298,7 @@ Ports on_other_link_layer(const Evidence& seen) {
 }
 
 /// While a node's rails are down, its storage ports must not take their place.
-Ports new_during_outage(const Evidence& seen) {
+Ports new_during_outage(const HostSurvey& seen, Findings& /*findings*/) {
   return ports_where(seen, [](const Host& host, const HostPort& port) {
     if (host.before == nullptr) return false;
     const std::vector<RailPort>& before = host.before->ports;
@@ -361,17 +331,17 @@ IdSet own_subnets(const Host& host, const Wiring& wiring,
 /// Of two nodes with a subnet for each rail, one is left alone in a subnet by the other's cable.
 bool may_be_peers_fault(const Host& host, const Host& peer, const Wiring& wiring,
                         std::size_t dead_ends) {
-  std::vector<std::uint32_t> subnets;
-  subnets.reserve(host.ports.size());
-  for (const HostPort& port : host.ports) subnets.push_back(wiring[port.leaf].subnet);
-  if (to_id_set(subnets).size() != subnets.size() || 2 * dead_ends > subnets.size()) return false;
+  const auto subnets =
+      collect(host.ports, [&](const HostPort& port) { return wiring[port.leaf].subnet; });
+  if (!are_distinct(subnets) || is_most(dead_ends, subnets.size())) return false;
   return peer.inventory == nullptr || std::ranges::any_of(peer.inventory->hcas, [](const Hca& hca) {
            return std::ranges::count(hca.ports, PortState::Down, &HcaPort::state) > 0;
          });
 }
 
-Ports in_dead_ends(const Evidence& seen) {
-  const auto& [hosts, wiring, input, findings] = seen;
+Ports in_dead_ends(const HostSurvey& seen, Findings& findings) {
+  const std::vector<Host>& hosts = seen.hosts;
+  const Wiring& wiring = seen.wiring;
   std::vector<std::size_t> adapters(wiring.size());
   for (const WiredSwitch& one : wiring.switches) adapters[one.subnet] += one.adapters;
   for (const Host& host : hosts) {
@@ -406,10 +376,6 @@ Ports in_dead_ends(const Evidence& seen) {
 
 // Distance from the GPUs
 
-std::size_t position_in(const Inventory& inventory, const Hca& hca) {
-  return &hca - inventory.hcas.data();
-}
-
 /// No GPU has this HCA among its nearest. One PCIe switch or several make no difference.
 bool serves_no_gpu(const Inventory& inventory, const Hca& hca, bool ethernet) {
   const auto usable = [&](const Hca& other) {
@@ -417,7 +383,7 @@ bool serves_no_gpu(const Inventory& inventory, const Hca& hca, bool ethernet) {
       return (port.link_layer == LinkLayer::Ethernet) == ethernet;
     });
   };
-  const std::size_t own = position_in(inventory, hca);
+  const std::size_t own = &hca - inventory.hcas.data();
   return std::ranges::all_of(inventory.gpus, [&](const Gpu& gpu) {
     if (gpu.distances[own] <= PciDistance::PXB) return false;
     for (std::size_t other = 0; other < inventory.hcas.size(); ++other) {
@@ -436,7 +402,7 @@ bool shares_ports_among_gpus(const Host& host, const Wiring& wiring) {
     if (wiring[port.leaf].subnet != wiring[host.ports.front().leaf].subnet) return false;
     if (one_each || port.inventoried == nullptr) return true;
     return std::ranges::any_of(inventory.gpus, [&](const Gpu& gpu) {
-      return gpu.distances[position_in(inventory, *port.inventoried)] <= PciDistance::PHB;
+      return gpu.distances[port.inventoried - inventory.hcas.data()] <= PciDistance::PHB;
     });
   };
   return inventory.gpus.size() % host.ports.size() == 0 && std::ranges::all_of(host.ports, fits);
@@ -450,7 +416,7 @@ bool is_paired_by_hand(const PairingOverride* pairing, const HostPort& port) {
 
 /// The nodes on a leaf vote on each device name, so that one HCA in the wrong slot is still a rail.
 /// A subnet in which every vote goes against is rejected whole, with its storage servers.
-Ports far_from_gpus(const Evidence& seen) {
+Ports far_from_gpus(const HostSurvey& seen, Findings& /*findings*/) {
   const Wiring& wiring = seen.wiring;
   std::vector<std::map<std::string, int>> far_lead(wiring.size());
   for (const Host& host : seen.hosts) {
@@ -482,59 +448,39 @@ Ports far_from_gpus(const Evidence& seen) {
 
 // Bandwidth of subnets
 
-/// How a subnet serves its typical host. One subnet for each rail gives several that are alike.
-struct SubnetService {
-  std::size_t ports = 0;
-  double gbps = 0;
-  auto operator<=>(const SubnetService&) const = default;  // NOLINT(modernize-use-nullptr)
-};
-
-Tally<std::uint32_t> ports_by_subnet(const Host& host, const Wiring& wiring) {
-  Tally<std::uint32_t> ports;
-  for (const HostPort& port : host.ports) {
-    if (wiring.is_present(port.leaf)) ports.add(wiring[port.leaf].subnet);
-  }
-  return ports;
-}
-
-std::map<std::uint32_t, SubnetService> subnet_services(const std::vector<Host>& hosts,
-                                                       const Wiring& wiring) {
-  std::map<std::uint32_t, std::pair<Tally<std::size_t>, Tally<double>>> votes;
-  for (const Host& host : hosts) {
-    const Tally<std::uint32_t> ports = ports_by_subnet(host, wiring);
-    if (ports.votes().size() < 2) continue;
-    for (const auto& [subnet, count] : ports.votes()) votes[subnet].first.add(count);
-    for (const HostPort& port : host.ports) {
-      if (wiring.is_present(port.leaf)) votes[wiring[port.leaf].subnet].second.add(gbps(port.rate));
-    }
-  }
-  std::map<std::uint32_t, SubnetService> services;
-  for (const auto& [subnet, vote] : votes) {
-    services[subnet] = {vote.first.winner(), vote.second.winner()};
-  }
-  return services;
-}
-
 /// Of the subnets that share hosts, those that give them the most bandwidth are for computing.
-Ports in_lesser_subnets(const Evidence& seen) {
-  const auto services = subnet_services(seen.hosts, seen.wiring);
-  if (services.empty()) return {};
-  std::vector<int> lesser_lead(seen.wiring.size());
+/// Subnets that serve their typical host alike count together, as where each rail has its own.
+Ports in_lesser_subnets(const HostSurvey& seen, Findings& /*findings*/) {
+  const Wiring& wiring = seen.wiring;
+  // For each host that is in several subnets, its number of ports in each.
+  std::vector<std::map<std::uint32_t, std::size_t>> hosts;
+  std::vector<Tally<std::size_t>> port_counts(wiring.size());
+  std::vector<Tally<double>> rates(wiring.size());
   for (const Host& host : seen.hosts) {
-    const Tally<std::uint32_t> ports = ports_by_subnet(host, seen.wiring);
-    if (ports.votes().size() < 2) continue;
-    Tally<SubnetService> bandwidth;
-    for (const auto& [subnet, count] : ports.votes()) {
-      const SubnetService& service = services.at(subnet);
-      bandwidth.add(service, count * static_cast<std::size_t>(std::max(service.gbps, 1.0)));
+    std::map<std::uint32_t, std::size_t> ports;
+    for (const HostPort& port : host.ports) {
+      if (wiring.is_present(port.leaf)) ++ports[wiring[port.leaf].subnet];
     }
-    const SubnetService best = bandwidth.winner();
-    for (const auto& entry : ports.votes()) {
-      lesser_lead[entry.first] += services.at(entry.first) == best ? -1 : 1;
+    if (ports.size() < 2) continue;
+    for (const auto& [subnet, count] : ports) port_counts[subnet].add(count);
+    for (const HostPort& port : host.ports) rates[wiring[port.leaf].subnet].add(gbps(port.rate));
+    hosts.push_back(std::move(ports));
+  }
+  const auto service = [&](std::uint32_t subnet) {
+    return std::pair(port_counts[subnet].winner(), rates[subnet].winner());
+  };
+  std::vector<int> lesser_lead(wiring.size());
+  for (const auto& ports : hosts) {
+    Tally<std::pair<std::size_t, double>> bandwidth;
+    for (const auto& [subnet, count] : ports) {
+      bandwidth.add(service(subnet),
+                    count * static_cast<std::size_t>(std::max(rates[subnet].winner(), 1.0)));
     }
+    for (const auto& entry : ports)
+      lesser_lead[entry.first] += service(entry.first) == bandwidth.winner() ? -1 : 1;
   }
   return ports_where(seen, [&](const Host&, const HostPort& port) {
-    return lesser_lead[seen.wiring[port.leaf].subnet] > 0;
+    return lesser_lead[wiring[port.leaf].subnet] > 0;
   });
 }
 
@@ -551,16 +497,14 @@ struct DeviceCabling {
   Tally<std::pair<Speed, std::uint16_t>> speed_and_model;
 };
 
-std::map<std::string, DeviceCabling> cabling_by_device(const Evidence& seen) {
+std::map<std::string, DeviceCabling> cabling_by_device(const HostSurvey& seen) {
   const std::vector<Host>& hosts = seen.hosts;
-  std::vector<std::uint32_t> sizes;
-  sizes.reserve(hosts.size());
-  for (const Host& host : hosts) sizes.push_back(std::bit_ceil(host.ports.size()));
-  const Clusters groups = cluster_by_overlap(leaf_sets(hosts), sizes);
+  const std::vector<std::uint32_t> groups = rough_groups(
+      collect(hosts, [](const Host& host) { return collect(host.ports, &HostPort::leaf); }));
   std::vector<Tally<std::uint32_t>> users(seen.wiring.size());
   for (std::size_t i = 0; i < hosts.size(); ++i) {
     if (hosts[i].ports.size() < kLeastPortsToCompare) continue;
-    for (const HostPort& port : hosts[i].ports) users[port.leaf].add(groups.labels[i]);
+    for (const HostPort& port : hosts[i].ports) users[port.leaf].add(groups[i]);
   }
   std::map<std::string, DeviceCabling> devices;
   for (std::size_t i = 0; i < hosts.size(); ++i) {
@@ -568,9 +512,8 @@ std::map<std::string, DeviceCabling> cabling_by_device(const Evidence& seen) {
     for (const HostPort& port : hosts[i].ports) {
       if (port.hca.empty() || !port.on_fabric()) continue;
       DeviceCabling& own = devices[device_name(port.hca)];
-      own.speed_and_model.add({port.rate.speed, port.adapter->device_id});
-      const std::size_t others =
-          users[port.leaf].total() - users[port.leaf].votes().at(groups.labels[i]);
+      own.speed_and_model.add({port.rate.speed, port.model()});
+      const std::size_t others = users[port.leaf].total() - users[port.leaf].count(groups[i]);
       if (others > kMostStrayHosts) ++own.across_groups;
     }
   }
@@ -579,7 +522,7 @@ std::map<std::string, DeviceCabling> cabling_by_device(const Evidence& seen) {
 
 /// A minority of a host's ports give themselves away: their leaves cut across the groups that most
 /// ports form, or they are a slower model on every node.
-Ports unlike_the_rails(const Evidence& seen) {
+Ports unlike_the_rails(const HostSurvey& seen, Findings& /*findings*/) {
   const auto devices = cabling_by_device(seen);
   Tally<std::pair<Speed, std::uint16_t>> all;
   for (const auto& entry : devices) {
@@ -631,9 +574,10 @@ Ports::const_iterator doubled_port(const Ports& ports) {
   return worst;
 }
 
-Ports second_on_a_leaf(const Evidence& seen) {
-  const auto& [hosts, wiring, input, findings] = seen;
-  const std::vector<IdSet> leaves = leaf_sets(hosts);
+Ports second_on_a_leaf(const HostSurvey& seen, Findings& findings) {
+  const std::vector<Host>& hosts = seen.hosts;
+  const Wiring& wiring = seen.wiring;
+  const std::vector<IdSet> leaves = collect(hosts, &Host::leaves);
   std::vector<Tally<std::size_t>> leaf_counts(wiring.size());
   std::vector<std::size_t> undoubled(wiring.size());
   for (std::size_t i = 0; i < hosts.size(); ++i) {
@@ -685,7 +629,7 @@ struct PortRule {
   Basis basis;
   /// ComputeHcas overrules it.
   bool is_guess;
-  Ports (*rejects)(const Evidence&);
+  Ports (*rejects)(const HostSurvey&, Findings&);
   std::string_view reason;
 };
 
@@ -714,9 +658,9 @@ constexpr std::array<PortRule, 16> kPortRules{{
     {Basis::Subnets, true, second_on_a_leaf, "it is a second port of the node on one leaf"},
 }};
 
-void apply_rule(const PortRule& rule, Survey& survey, const InferInput& input, Findings& findings) {
-  if (rule.is_guess && !input.settings.compute_hcas.empty()) return;
-  Ports ports = rule.rejects({survey.hosts, survey.wiring, input, findings});
+void apply_rule(const PortRule& rule, HostSurvey& survey) {
+  if (rule.is_guess && !survey.input.settings.compute_hcas.empty()) return;
+  Ports ports = rule.rejects(survey, survey.findings);
   if (ports.empty()) return;
   std::ranges::sort(ports);
   for (Host& host : survey.hosts) {
@@ -727,29 +671,31 @@ void apply_rule(const PortRule& rule, Survey& survey, const InferInput& input, F
 
 /// Removes the hosts that have no cable but to other Ethernet networks. A node among them is
 /// absent, unless it has RoCE ports, which may well be up.
-void remove_uncabled_hosts(Survey& survey, const InferSettings& settings) {
-  const auto is_infiniband = [&](const RejectedPort& one) {
-    return !survey.wiring[one.port.leaf].ethernet;
+void remove_uncabled_hosts(HostSurvey& survey) {
+  const auto is_uncabled = [&](const Host& host) {
+    return host.ports.empty() && std::ranges::all_of(host.rejected, [&](const RejectedPort& one) {
+             return survey.wiring[one.port.leaf].ethernet;
+           });
   };
   std::vector<std::string> unheard;
   for (Host& host : survey.hosts) {
-    host.ports_seen = host.ports.size() + std::ranges::count_if(host.rejected, is_infiniband);
     if (host.before != nullptr && std::ranges::none_of(host.ports, &HostPort::on_fabric)) {
       host.identity = host.before->identity;
     }
-    if (host.ports_seen > 0) continue;
+    if (!is_uncabled(host)) continue;
     if (host.inventory != nullptr && has_ethernet_links(*host.inventory) &&
-        (count_fabric_cables(host) == 0 || computes_on_ethernet(*host.inventory, settings))) {
+        (count_fabric_cables(host) == 0 ||
+         computes_on_ethernet(*host.inventory, survey.input.settings))) {
       unheard.push_back(host.name);
     } else if (host.inventory != nullptr ? count_fabric_cables(host) > 0 : host.listed) {
       survey.absent.push_back(host.name);
     }
   }
-  std::erase_if(survey.hosts, [](const Host& host) { return host.ports_seen == 0; });
-  note_left_out(survey, "LLDP shows no compute port of theirs", std::move(unheard));
+  std::erase_if(survey.hosts, is_uncabled);
+  survey.leave_out("LLDP shows no compute port of theirs", std::move(unheard));
 }
 
-void require_a_port(const Survey& survey, const InferInput& input) {
+void require_a_port(const HostSurvey& survey) {
   const auto is_cabled = [](const Host& host) {
     return std::ranges::any_of(host.ports, &HostPort::on_fabric);
   };
@@ -767,11 +713,11 @@ void require_a_port(const Survey& survey, const InferInput& input) {
         "(--inventory) or a list of GUIDs and names (--names)",
         survey.unnamed.size()));
   }
-  if (!input.nodes.empty()) {
+  if (!survey.input.nodes.empty()) {
     throw InputError(fmt::format(
         "found no compute node: none of the {} given nodes is on this fabric; check their names, "
         "or give node inventories (--inventory)",
-        input.nodes.size()));
+        survey.input.nodes.size()));
   }
   throw InputError(
       "found no compute node: no host is cabled to a switch, or IgnoreNodes in railyard.conf "
@@ -779,29 +725,6 @@ void require_a_port(const Survey& survey, const InferInput& input) {
 }
 
 }  // namespace
-
-void note_left_out(Survey& survey, const char* reason, std::vector<std::string> names) {
-  std::ranges::sort(names, natural_less);
-  if (!names.empty()) survey.left_out.push_back({reason, compress_hostlist(names)});
-}
-
-bool may_compute(const std::string& hca, std::uint16_t port, const InferSettings& settings) {
-  if (hca.empty()) return true;
-  return !lists_port(settings.ignore_hcas, hca, port) &&
-         (settings.compute_hcas.empty() || lists_port(settings.compute_hcas, hca, port));
-}
-
-std::vector<IdSet> leaf_sets(const std::vector<Host>& hosts) {
-  std::vector<IdSet> sets;
-  sets.reserve(hosts.size());
-  for (const Host& host : hosts) {
-    std::vector<std::uint32_t> leaves;
-    leaves.reserve(host.ports.size());
-    for (const HostPort& port : host.ports) leaves.push_back(port.leaf);
-    sets.push_back(to_id_set(std::move(leaves)));
-  }
-  return sets;
-}
 
 std::vector<bool> may_compute_on_ethernet(const InferInput& input) {
   std::vector<std::string> mapped;
@@ -830,28 +753,32 @@ std::vector<bool> may_compute_on_ethernet(const InferInput& input) {
   return allowed;
 }
 
-void classify_ports(Survey& survey, const InferInput& input, Findings& findings) {
+HostSurvey classify_ports(HostSurvey survey) {
   const bool has_ethernet = std::ranges::any_of(survey.wiring.switches, &WiredSwitch::ethernet);
   for (const PortRule& rule : kPortRules) {
     if (rule.basis == Basis::Cables || (rule.basis == Basis::EthernetCables && has_ethernet)) {
-      apply_rule(rule, survey, input, findings);
+      apply_rule(rule, survey);
     }
   }
-  if (has_ethernet) remove_other_networks(survey, input.settings);
-  require_a_port(survey, input);
-  remove_uncabled_hosts(survey, input.settings);
+  if (has_ethernet) remove_other_networks(survey);
+  require_a_port(survey);
+  remove_uncabled_hosts(survey);
   for (Host& host : survey.hosts) host.ethernet = prefers_roce(host, survey.wiring);
 
   std::vector<std::string> left_out;
   const auto has_no_port = [](const Host& host) { return host.ports.empty(); };
-  remove_hosts(survey.hosts, left_out, has_no_port);
+  survey.remove_hosts(has_no_port, left_out);
   for (const PortRule& rule : kPortRules) {
     if (rule.basis != Basis::Subnets) continue;
-    apply_rule(rule, survey, input, findings);
-    if (std::ranges::all_of(survey.hosts, has_no_port)) require_a_port(survey, input);
-    remove_hosts(survey.hosts, left_out, has_no_port);
+    apply_rule(rule, survey);
+    if (std::ranges::all_of(survey.hosts, has_no_port)) require_a_port(survey);
+    survey.remove_hosts(has_no_port, left_out);
   }
-  note_left_out(survey, "they have no port on a compute fabric", std::move(left_out));
+  survey.leave_out("they have no port on a compute fabric", std::move(left_out));
+  if (survey.hosts.size() > kMaxNodes) {
+    throw InputError(fmt::format("the fabric has more than {} hosts", kMaxNodes));
+  }
+  return survey;
 }
 
 }  // namespace railyard::inference

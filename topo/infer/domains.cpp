@@ -8,7 +8,7 @@
 #include <map>
 #include <set>
 
-#include "topo/infer/clusters.h"
+#include "topo/infer/algorithms.h"
 #include "topo/model/map_queries.h"
 
 namespace railyard::inference {
@@ -76,7 +76,7 @@ std::map<std::string, std::string> successors_of(std::span<const Tray> trays) {
   }
   std::map<std::string, std::string> successors;
   for (const auto& [id, votes] : reported) {
-    const bool lives_on = votes.votes().contains(id) || reported.contains(votes.winner(id));
+    const bool lives_on = votes.count(id) > 0 || reported.contains(votes.winner(id));
     successors[id] = lives_on ? id : votes.winner();
   }
   return successors;
@@ -145,8 +145,9 @@ void report_lone_trays(std::span<const Tray> trays, RailMap& map) {
       const auto rack = racks.find({sign, signs[sign]});
       if (rack == racks.end()) continue;
       const DomainId usual = rack->second.winner();
-      const std::size_t votes = rack->second.votes().at(usual);
-      if (votes > 1 && 2 * votes >= rack->second.total()) home = " " + map.at(usual).name;
+      const std::size_t votes = rack->second.count(usual);
+      if (votes > 1 && is_half_or_more(votes, rack->second.total()))
+        home = " " + map.at(usual).name;
     }
     if (home.empty() && !trays[i].had_left) continue;
     const std::string fault = fmt::format(" has left its rack's NVLink domain{}, and is {}", home,

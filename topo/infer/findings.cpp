@@ -1,14 +1,13 @@
-#include "topo/infer/findings.h"
+// Faults of the nodes' links.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
-#include <algorithm>
-#include <map>
-#include <set>
 #include <tuple>
+#include <utility>
 
 #include "topo/base/hostlist.h"
-#include "topo/model/inventory.h"
+#include "topo/infer/previous.h"
+#include "topo/infer/survey.h"
 
 namespace railyard::inference {
 namespace {
@@ -16,11 +15,10 @@ namespace {
 // Links, leaves and nodes that are missing
 
 /// The hosts of the group whose type has that position.
-std::vector<const Host*> hosts_at(const Survey& survey, const HostGroup& group,
-                                  std::uint32_t position) {
+std::vector<const Host*> hosts_at(const HostGroup& group, std::uint32_t position) {
   std::vector<const Host*> hosts;
-  for (const std::uint32_t host : group.hosts) {
-    if (survey.hosts[host].port_at(position) != nullptr) hosts.push_back(&survey.hosts[host]);
+  for (const Host& host : group.hosts) {
+    if (host.port_at(position) != nullptr) hosts.push_back(&host);
   }
   return hosts;
 }
@@ -29,17 +27,15 @@ std::vector<const Host*> hosts_at(const Survey& survey, const HostGroup& group,
 bool lacks_leaf(const Survey& survey, const HostGroup& group, std::uint32_t rail) {
   const std::uint32_t leaf = group.leaves[rail];
   if (leaf != kNone) return !survey.wiring.is_present(leaf);
-  const std::vector<const Host*> hosts = hosts_at(survey, group, rail);
-  return hosts.size() > 1 &&
-         std::ranges::none_of(hosts, [&](const Host* host) { return host->port_at(rail)->stale; });
+  const std::vector<const Host*> hosts = hosts_at(group, rail);
+  return hosts.size() > 1 && std::ranges::none_of(hosts, [&](const Host* host) {
+           return host->port_at(rail)->is_stale();
+         });
 }
 
 Finding missing_leaf(const Survey& survey, const HostGroup& group, std::uint32_t rail) {
   const std::uint32_t leaf = group.leaves[rail];
-  const std::vector<const Host*> hosts = hosts_at(survey, group, rail);
-  std::vector<std::string> names;
-  names.reserve(hosts.size());
-  for (const Host* host : hosts) names.push_back(host->name);
+  const std::vector<const Host*> hosts = hosts_at(group, rail);
   const std::string& hca = hosts.front()->port_at(rail)->hca;
   const std::string name = leaf == kNone ? "" : survey.wiring[leaf].name;
   const bool shared = leaf != kNone && std::ranges::count(group.leaves, leaf) > 1;
@@ -47,14 +43,14 @@ Finding missing_leaf(const Survey& survey, const HostGroup& group, std::uint32_t
   const std::string lost = shared || hca.empty()
                                ? "its links are"
                                : (group.planes > 1 ? "a plane of " : "") + hca + " is";
-  return {
-      .kind = FindingKind::MissingLeaf,
-      .message = fmt::format("{} lacks its leaf {}, so {} down on {}; check that switch's power "
-                             "and uplinks",
-                             group.name, which, lost, compress_hostlist(names)),
-      .hca = shared ? "" : hca,
-      .switch_name = name,
-      .group = name.empty() ? group.name : ""};
+  return {.kind = FindingKind::MissingLeaf,
+          .message =
+              fmt::format("{} lacks its leaf {}, so {} down on {}; check that switch's power "
+                          "and uplinks",
+                          group.name, which, lost, compress_hostlist(collect(hosts, &Host::name))),
+          .hca = shared ? "" : hca,
+          .switch_name = name,
+          .group = name.empty() ? group.name : ""};
 }
 
 /// Where the cable of a port that has never been seen would go, by the node's other ports.
@@ -66,7 +62,7 @@ std::optional<std::uint16_t> likely_leaf_port(const Survey& survey, const Host& 
   }
   if (numbers.votes().size() != 1 || !survey.wiring.is_present(leaf)) return std::nullopt;
   const std::uint16_t number = numbers.winner();
-  if (find_port(*survey.wiring[leaf].device, number) != nullptr) return std::nullopt;
+  if (survey.wiring[leaf].cable_at(number) != nullptr) return std::nullopt;
   return number;
 }
 
@@ -114,15 +110,61 @@ void report_host(const Survey& survey, const HostGroup& group, const Host& host,
   }
   for (const HostPort& port : host.ports) {
     if (!port.on_fabric()) {
-      if (!is_explained(port) && !port.stale)
-        findings.push_back(missing_rail(survey, group, host, port));
-    } else if (!is_working(port.state) && !contains(inactive, survey.wiring[port.leaf].subnet)) {
+      // The finding for a stale subnet names the scanning host's own cable.
+      const bool cuts_off = port.leaf != kNone && survey.wiring[port.leaf].remembered &&
+                            idle_port(survey.input, port.guid) != nullptr;
+      if (is_explained(port) || port.is_stale() || cuts_off) continue;
+      findings.push_back(missing_rail(survey, group, host, port));
+    } else if (!port.working && !contains(inactive, survey.wiring[port.leaf].subnet)) {
       findings.push_back(finding_at(
           survey.wiring, host, port, FindingKind::InactiveRail,
           fmt::format("{} is linked to {} but is not Active; look in the subnet manager's log, "
                       "then reset the port",
                       port_label(host, port), leaf_port_label(survey.wiring, port))));
     }
+  }
+}
+
+/// Returns those subnets, whose single links are then not worth a finding.
+IdSet report_inactive_subnets(const Survey& survey, Findings& findings) {
+  std::map<std::uint32_t, std::ptrdiff_t> inactive_lead;
+  for (std::uint32_t i = 0; i < survey.wiring.size(); ++i) {
+    if (survey.tiers.of[i] == 0 || !survey.wiring.is_present(i)) continue;
+    std::ptrdiff_t& lead = inactive_lead[survey.wiring[i].subnet];
+    for (const Cable& cable : survey.wiring[i].cables) lead += cable.working ? -1 : 1;
+  }
+  IdSet inactive;
+  for (const auto& [subnet, lead] : inactive_lead) {
+    if (lead <= 1) continue;
+    inactive.push_back(subnet);
+    const std::string& name = survey.wiring[subnet].name;
+    findings.push_back({.kind = FindingKind::InactiveSubnet,
+                        .message = fmt::format("most links in the subnet of {} are not Active; "
+                                               "start its subnet manager",
+                                               name),
+                        .switch_name = name});
+  }
+  return inactive;
+}
+
+void report_missing_links(const Survey& survey, const IdSet& inactive, Findings& findings) {
+  for (std::uint32_t rail = 0; rail < survey.groups.front().leaves.size(); ++rail) {
+    for (const HostGroup& group : survey.groups) {
+      const std::uint32_t leaf = group.leaves[rail];
+      const bool told =
+          leaf != kNone && std::ranges::find(group.leaves, leaf) - group.leaves.begin() < rail;
+      if (lacks_leaf(survey, group, rail) && !told) {
+        findings.push_back(missing_leaf(survey, group, rail));
+      }
+    }
+  }
+  for (const HostGroup& group : survey.groups) {
+    for (const Host& host : group.hosts) {
+      report_host(survey, group, host, inactive, findings);
+    }
+  }
+  for (const std::string& name : survey.absent) {
+    findings.push_back(absent_node(name, !survey.unnamed.empty()));
   }
 }
 
@@ -134,7 +176,7 @@ constexpr const char* kStaysInUse = "the ports stay in use, as last seen";
 std::vector<const HostPort*> silent_ports(const Host& host) {
   std::vector<const HostPort*> silent;
   for (const HostPort& port : host.ports) {
-    if (!port.stale) continue;
+    if (!host.ethernet || !port.is_stale()) continue;
     const auto hears = [&](const RoceCable& cable) {
       return cable.hca->name == port.hca && cable.number == port.hca_port && cable.link->neighbor;
     };
@@ -183,7 +225,43 @@ Finding silent_leaf(const Survey& survey, const HostGroup& group,
           .group = name.empty() ? group.name : ""};
 }
 
+void report_silent_neighbors(const Survey& survey, Findings& findings) {
+  std::map<std::string, std::vector<std::string>> hosts_by_cause;
+  for (const HostGroup& group : survey.groups) {
+    std::map<std::pair<std::uint32_t, std::uint32_t>, std::vector<SilentPort>> by_leaf;
+    for (const Host& host : group.hosts) {
+      const std::vector<const HostPort*> silent = silent_ports(host);
+      if (silent.empty()) continue;
+      if (const std::string cause = cause_of_silence(host, silent.size()); !cause.empty()) {
+        hosts_by_cause[cause].push_back(host.name);
+        continue;
+      }
+      for (const HostPort* port : silent) {
+        by_leaf[{port->leaf, port->leaf == kNone ? port->position : 0}].push_back({&host, port});
+      }
+    }
+    for (const auto& [leaf, ports] : by_leaf) {
+      if (ports.size() > 1 && is_most(ports.size(), group.hosts.size())) {
+        findings.push_back(silent_leaf(survey, group, ports));
+        continue;
+      }
+      for (const SilentPort& one : ports) {
+        findings.push_back(silent_port(survey, *one.host, *one.port));
+      }
+    }
+  }
+  for (const auto& [cause, names] : hosts_by_cause) {
+    findings.push_back({.kind = FindingKind::SilentNeighbor,
+                        .message = fmt::format("the LLDP neighbors of {} are unknown, and {}: {}",
+                                               compress_hostlist(names), kStaysInUse, cause),
+                        .node = names.size() == 1 ? names.front() : ""});
+  }
+}
+
 // Slow links
+
+/// Fewer slow links than this could all be bad cables.
+constexpr std::size_t kLeastSlowAlike = 3;
 
 /// The commonest of some links' rates, and the faster of two that tie. Links are judged against
 /// their peers and never against 4x, since XDR runs as planes of 1x and cables may be split.
@@ -202,152 +280,136 @@ class UsualRate {
   Tally<std::tuple<double, std::uint8_t, Speed, std::uint16_t>> votes_;
 };
 
-bool falls_short(LinkRate rate, LinkRate usual) {
-  return gbps(rate) > 0 && gbps(rate) < gbps(usual);
-}
-
-/// The device ids at a link's two ends, and the host's width. Old hardware is slow through no
-/// fault, and so may be another type of node.
-using Models = std::tuple<std::uint16_t, std::uint16_t, std::uint32_t>;
-
-Models models_of(const Survey& survey, const Host& host, const HostPort& port) {
-  return {port.adapter->device_id, survey.wiring[port.leaf].model, host.width};
-}
-
-struct SlowLink {
-  Finding finding;
+/// A working link, from a node to its leaf or from the lower of two switches.
+struct RatedLink {
+  /// Both are null for an uplink.
+  const Host* host = nullptr;
+  const HostPort* port = nullptr;
+  const Cable* uplink = nullptr;
   LinkRate rate;
+  /// That of its peers.
   LinkRate usual;
+
+  bool is_slow() const { return gbps(rate) > 0 && gbps(rate) < gbps(usual); }
 };
 
 /// By the switch at the lower end, or at the only end.
-using SlowLinks = std::map<std::uint32_t, std::vector<SlowLink>>;
+using RatedLinks = std::map<std::uint32_t, std::vector<RatedLink>>;
 
-SlowLink slow_link(Finding finding, const std::string& ends, LinkRate rate, LinkRate usual) {
-  finding.kind = FindingKind::SlowLink;
-  finding.message = fmt::format(
-      "the link from {} runs at {}, and its peers at {}; reseat or replace the cable, then reset "
-      "the port",
-      ends, to_string(rate), to_string(usual));
-  return {std::move(finding), rate, usual};
-}
-
-template <typename Visit>
-void for_each_linked_port(Survey& survey, const HostGroup& group, const Visit& visit) {
-  for (const std::uint32_t host : group.hosts) {
-    for (HostPort& port : survey.hosts[host].ports) {
-      if (port.on_fabric() && is_working(port.state)) visit(survey.hosts[host], port);
-    }
-  }
-}
-
-SlowLinks find_slow_ports(Survey& survey) {
-  std::map<Models, UsualRate> everywhere;
-  std::map<std::uint16_t, Speed> best_of_adapter;
-  for (const HostGroup& group : survey.groups) {
-    for_each_linked_port(survey, group, [&](const Host& host, const HostPort& port) {
-      everywhere[models_of(survey, host, port)].add(port.rate);
-      Speed& best = best_of_adapter[port.adapter->device_id];
-      best = std::max(best, port.rate.speed);
-    });
-  }
-  SlowLinks slow;
-  for (const HostGroup& group : survey.groups) {
-    std::map<Models, UsualRate> alike;
-    std::map<std::uint32_t, UsualRate> neighbors;
-    for_each_linked_port(survey, group, [&](const Host& host, const HostPort& port) {
-      alike[models_of(survey, host, port)].add(port.rate);
-      neighbors[host.width].add(port.rate);
-    });
-    for_each_linked_port(survey, group, [&](const Host& host, HostPort& port) {
-      const UsualRate* peers = &alike[models_of(survey, host, port)];
-      if (!peers->has_peers()) peers = &everywhere[models_of(survey, host, port)];
-      if (!peers->has_peers()) peers = &neighbors[host.width];
-      LinkRate usual = peers->rate();
-      usual.speed = std::min(usual.speed, best_of_adapter[port.adapter->device_id]);
-      port.slow = falls_short(port.rate, usual);
-      if (!port.slow) return;
-      slow[port.leaf].push_back(
-          slow_link(finding_at(survey.wiring, host, port, FindingKind::SlowLink, ""),
-                    port_label(host, port) + " to " + leaf_port_label(survey.wiring, port),
-                    port.rate, usual));
-    });
-  }
-  return slow;
-}
-
-/// Visits each working cable between two mapped switches once, from its lower end.
-template <typename Visit>
-void for_each_trunk_cable(const Survey& survey, const Visit& visit) {
-  for (std::uint32_t own = 0; own < survey.wiring.size(); ++own) {
-    if (survey.tiers.of[own] == 0 || !survey.wiring.is_present(own)) continue;
-    for (const Port& port : survey.wiring[own].device->ports) {
-      const std::uint32_t peer = survey.wiring.of_device[port.peer];
-      if (peer == kNone || !is_working(port.state)) continue;
-      if (std::pair(survey.tiers.of[own], own) < std::pair(survey.tiers.of[peer], peer)) {
-        visit(own, port, peer);
+/// A link's peers have the same models at both ends, and hosts of the same width: old hardware is
+/// slow through no fault, and so may be another type of node. Those in its group count first.
+RatedLinks rate_node_links(const Survey& survey) {
+  const auto for_each_link = [&](const auto& visit) {
+    for (const HostGroup& group : survey.groups) {
+      for (const Host& host : group.hosts) {
+        for (const HostPort& port : host.ports) {
+          if (!port.on_fabric() || !port.working) continue;
+          visit(&group, host, port,
+                std::tuple(port.model(), survey.wiring[port.leaf].model, host.width));
+        }
       }
     }
-  }
+  };
+  using Models = std::tuple<std::uint16_t, std::uint16_t, std::uint32_t>;
+  std::map<std::pair<const HostGroup*, Models>, UsualRate> alike;
+  std::map<std::pair<const HostGroup*, std::uint32_t>, UsualRate> by_width;
+  std::map<std::uint16_t, Speed> best_of_model;
+  for_each_link([&](const HostGroup* group, const Host& host, const HostPort& port, Models models) {
+    alike[{group, models}].add(port.rate);
+    alike[{nullptr, models}].add(port.rate);
+    by_width[{group, host.width}].add(port.rate);
+    best_of_model[port.model()] = std::max(best_of_model[port.model()], port.rate.speed);
+  });
+  RatedLinks links;
+  for_each_link([&](const HostGroup* group, const Host& host, const HostPort& port, Models models) {
+    const UsualRate* peers = &alike[{group, models}];
+    if (!peers->has_peers()) peers = &alike[{nullptr, models}];
+    if (!peers->has_peers()) peers = &by_width[{group, host.width}];
+    LinkRate usual = peers->rate();
+    usual.speed = std::min(usual.speed, best_of_model[port.model()]);
+    links[port.leaf].push_back({&host, &port, nullptr, port.rate, usual});
+  });
+  return links;
 }
 
-SlowLinks find_slow_trunks(const Survey& survey) {
+RatedLinks rate_uplinks(const Survey& survey) {
+  const Wiring& wiring = survey.wiring;
+  const Tiers& tiers = survey.tiers;
   const auto class_of = [&](std::uint32_t own, std::uint32_t peer) {
-    const std::uint16_t a = survey.wiring[own].model;
-    const std::uint16_t b = survey.wiring[peer].model;
-    return std::tuple(survey.wiring[own].subnet, survey.tiers.of[own], survey.tiers.of[peer],
-                      std::min(a, b), std::max(a, b), survey.tiers.width[own]);
+    const auto [older, newer] = std::minmax(wiring[own].model, wiring[peer].model);
+    return std::tuple(wiring[own].subnet, tiers.of[own], tiers.of[peer], older, newer,
+                      tiers.width[own]);
   };
   std::map<decltype(class_of(0, 0)), UsualRate> classes;
-  for_each_trunk_cable(survey, [&](std::uint32_t own, const Port& port, std::uint32_t peer) {
-    classes[class_of(own, peer)].add(port.rate);
-  });
-  SlowLinks slow;
-  for_each_trunk_cable(survey, [&](std::uint32_t own, const Port& port, std::uint32_t peer) {
-    const LinkRate usual = classes[class_of(own, peer)].rate();
-    if (!falls_short(port.rate, usual)) return;
-    const std::string& name = survey.wiring[own].name;
-    const std::string ends = leaf_port_label(survey.wiring[own], port.number) + " to " +
-                             leaf_port_label(survey.wiring[peer], port.peer_port);
-    slow[own].push_back(
-        slow_link({.switch_name = name, .port = port.number}, ends, port.rate, usual));
-  });
-  return slow;
+  RatedLinks links;
+  for (std::uint32_t own = 0; own < wiring.size(); ++own) {
+    for (const Cable& cable : wiring[own].cables) {
+      if (tiers.of[own] == 0 || cable.peer == kNone || !cable.working) continue;
+      if (std::pair(tiers.of[own], own) >= std::pair(tiers.of[cable.peer], cable.peer)) continue;
+      classes[class_of(own, cable.peer)].add(cable.rate);
+      links[own].push_back({.uplink = &cable, .rate = cable.rate});
+    }
+  }
+  for (auto& [own, uplinks] : links) {
+    for (RatedLink& link : uplinks) link.usual = classes[class_of(own, link.uplink->peer)].rate();
+  }
+  return links;
+}
+
+Finding slow_link(const Wiring& wiring, const WiredSwitch& own, const RatedLink& link) {
+  const std::string ends =
+      link.uplink == nullptr
+          ? port_label(*link.host, *link.port) + " to " + leaf_port_label(wiring, *link.port)
+          : leaf_port_label(own, link.uplink->port) + " to " +
+                leaf_port_label(wiring[link.uplink->peer], link.uplink->peer_port);
+  const std::string message = fmt::format(
+      "the link from {} runs at {}, and its peers at {}; reseat or replace the cable, then reset "
+      "the port",
+      ends, to_string(link.rate), to_string(link.usual));
+  if (link.uplink == nullptr)
+    return finding_at(wiring, *link.host, *link.port, FindingKind::SlowLink, message);
+  return {.kind = FindingKind::SlowLink,
+          .message = message,
+          .switch_name = own.name,
+          .port = link.uplink->port};
+}
+
+/// Where all of a switch's links of one sort are slow alike, the cause is the switch. In a stale
+/// subnet, that finding comes from the previous map.
+void report_slow_links(const Wiring& wiring, RatedLinks all, const char* sort, Faults& faults) {
+  for (auto& [position, links] : all) {
+    const std::size_t count = links.size();
+    std::erase_if(links, [](const RatedLink& link) { return !link.is_slow(); });
+    const bool alike =
+        count >= kLeastSlowAlike && links.size() == count &&
+        std::cmp_equal(std::ranges::count(links, links[0].rate, &RatedLink::rate), count);
+    for (const RatedLink& link : links) {
+      if (link.port != nullptr) faults.slow_ports.insert(link.port);
+      if (!alike && (link.port != nullptr || !wiring[position].stale))
+        faults.findings.push_back(slow_link(wiring, wiring[position], link));
+    }
+    if (!alike || wiring[position].stale) continue;
+    const std::string& name = wiring[position].name;
+    faults.findings.push_back(
+        {.kind = FindingKind::SlowLink,
+         .message =
+             fmt::format("all {} {} of {} run at {}, and their peers at {}; "
+                         "check that switch's port settings and cables",
+                         count, sort, name, to_string(links[0].rate), to_string(links[0].usual)),
+         .switch_name = name});
+  }
 }
 
 /// No link is slow then, which spares most fabrics the comparisons.
-bool has_one_rate(const Cabling& fabric) {
-  std::optional<LinkRate> first;
-  for (const Device& device : fabric.devices) {
-    for (const Port& port : device.ports) {
-      if (!first) first = port.rate;
-      if (first != port.rate) return false;
-    }
-  }
-  return true;
-}
-
-/// Fewer slow links than this could all be bad cables.
-constexpr std::size_t kLeastSlowAlike = 3;
-
-/// Where all of a switch's links of one sort are slow alike, the cause is the switch.
-void report(const Survey& survey, const SlowLinks& slow, const char* sort,
-            const std::vector<std::size_t>& link_counts, Findings& findings) {
-  for (const auto& [position, links] : slow) {
-    const LinkRate rate = links.front().rate;
-    const std::size_t alike = std::ranges::count(links, rate, &SlowLink::rate);
-    if (alike < kLeastSlowAlike || alike < link_counts[position]) {
-      for (const SlowLink& link : links) findings.push_back(link.finding);
-      continue;
-    }
-    const std::string& name = survey.wiring[position].name;
-    findings.push_back(
-        {.kind = FindingKind::SlowLink,
-         .message = fmt::format("all {} {} of {} run at {}, and their peers at {}; "
-                                "check that switch's port settings and cables",
-                                alike, sort, name, to_string(rate), to_string(links.front().usual)),
-         .switch_name = name});
-  }
+bool has_one_rate(const Survey& survey) {
+  const LinkRate first = survey.hosts.front().ports.front().rate;
+  const auto differs = [&](const auto& link) { return link.working && link.rate != first; };
+  return std::ranges::none_of(
+             survey.hosts,
+             [&](const Host& host) { return std::ranges::any_of(host.ports, differs); }) &&
+         std::ranges::none_of(survey.wiring.switches, [&](const WiredSwitch& one) {
+           return std::ranges::any_of(one.cables, differs);
+         });
 }
 
 // Cables on the wrong leaf, and adapters that name no host
@@ -363,36 +425,45 @@ bool is_crossed(const HostGroup& group, const HostPort& port) {
   return is_on_wrong_leaf(group, port) && std::ranges::count(group.leaves, port.leaf) > 0;
 }
 
-/// The place where the node has its cable on the right leaf, if it has one.
-std::string proper_leaf_port(const Survey& survey, const HostGroup& group, const Host& host,
-                             const HostPort& port) {
-  const std::uint32_t leaf = group.leaves[port.position];
-  if (leaf == kNone)
-    return fmt::format("{}'s leaf for rail {}", group.name, port.position / group.planes);
-  for (const HostPort& other : host.ports) {
-    if (other.leaf == leaf && is_on_wrong_leaf(group, other))
-      return leaf_port_label(survey.wiring, other);
-  }
-  return survey.wiring[leaf].name;
-}
-
-std::string move_of(const Survey& survey, const HostGroup& group, const Host& host,
+/// Where the cable should go. A port of that leaf is named if another of the node's cables is in
+/// it.
+std::string move_of(const Wiring& wiring, const HostGroup& group, const Host& host,
                     const HostPort& port) {
-  return fmt::format("{} from {} to {}", device_label(port), leaf_port_label(survey.wiring, port),
-                     proper_leaf_port(survey, group, host, port));
+  const std::uint32_t leaf = group.leaves[port.position];
+  const auto other = std::ranges::find_if(host.ports, [&](const HostPort& one) {
+    return one.leaf == leaf && is_on_wrong_leaf(group, one);
+  });
+  std::string proper =
+      fmt::format("{}'s leaf for rail {}", group.name, port.position / group.planes);
+  if (leaf != kNone)
+    proper = other == host.ports.end() ? wiring[leaf].name : leaf_port_label(wiring, *other);
+  return fmt::format("{} from {} to {}", device_label(port), leaf_port_label(wiring, port), proper);
 }
 
-std::optional<Finding> crossing_of(const Survey& survey, const HostGroup& group, const Host& host) {
-  std::vector<std::string> moves;
-  const HostPort* first = nullptr;
+/// One finding for the host's crossed cables, and one for each other group that it is cabled into.
+void report_wrong_leaves(const Survey& survey, const HostGroup& group, const Host& host,
+                         bool with_crossed, const std::vector<std::uint32_t>& homes,
+                         Findings& findings) {
+  // The crossed ones have no owner, and so come first.
+  std::map<const HostGroup*, std::vector<const HostPort*>> by_owner;
   for (const HostPort& port : host.ports) {
-    if (!is_crossed(group, port)) continue;
-    if (first == nullptr) first = &port;
-    moves.push_back(move_of(survey, group, host, port));
+    if (!is_on_wrong_leaf(group, port)) continue;
+    by_owner[is_crossed(group, port) ? nullptr : &survey.groups[homes[port.leaf]]].push_back(&port);
   }
-  if (first == nullptr) return std::nullopt;
-  return finding_at(survey.wiring, host, *first, FindingKind::CrossedRails,
-                    fmt::format("{} has crossed rails; move {}", host.name, brief_list(moves)));
+  if (!with_crossed) by_owner.erase(nullptr);
+  for (const auto& [owner, ports] : by_owner) {
+    const std::string moves = brief_list(collect(
+        ports, [&](const HostPort* port) { return move_of(survey.wiring, group, host, *port); }));
+    std::string fault = "has crossed rails";
+    if (owner != nullptr) {
+      fault = fmt::format("is in {} but is also cabled into {}", group.name,
+                          owner == &group ? "a switch outside it" : owner->name);
+    }
+    findings.push_back(
+        finding_at(survey.wiring, host, *ports.front(),
+                   owner == nullptr ? FindingKind::CrossedRails : FindingKind::SplitNode,
+                   fmt::format("{} {}; move {}", host.name, fault, moves)));
+  }
 }
 
 /// Every node of the group is crossed in the same way, so the fault lies with the leaves.
@@ -400,8 +471,8 @@ std::optional<Finding> crossing_of_all(const Survey& survey, const HostGroup& gr
   std::vector<std::string> leaves;
   Finding finding{.kind = FindingKind::CrossedRails};
   std::vector<const Host*> widest;
-  for (const std::uint32_t host : group.hosts) {
-    if (survey.hosts[host].width == group.width) widest.push_back(&survey.hosts[host]);
+  for (const Host& host : group.hosts) {
+    if (host.width == group.width) widest.push_back(&host);
   }
   for (const HostPort& port : widest.front()->ports) {
     const auto is_alike = [&](const Host* host) {
@@ -421,26 +492,6 @@ std::optional<Finding> crossing_of_all(const Survey& survey, const HostGroup& gr
       "uplinks",
       group.name, brief_list(leaves));
   return finding;
-}
-
-void report_strays(const Survey& survey, const HostGroup& group, const Host& host,
-                   const std::vector<std::uint32_t>& homes, Findings& findings) {
-  std::map<std::uint32_t, std::vector<const HostPort*>> by_owner;
-  for (const HostPort& port : host.ports) {
-    if (!is_on_wrong_leaf(group, port) || is_crossed(group, port)) continue;
-    by_owner[homes[port.leaf]].push_back(&port);
-  }
-  for (const auto& [owner, ports] : by_owner) {
-    std::vector<std::string> moves;
-    for (const HostPort* port : ports) {
-      moves.push_back(move_of(survey, group, host, *port));
-    }
-    const HostGroup& other = survey.groups[owner];
-    const std::string where = &other == &group ? "a switch outside it" : other.name;
-    findings.push_back(finding_at(survey.wiring, host, *ports.front(), FindingKind::SplitNode,
-                                  fmt::format("{} is in {} but is also cabled into {}; move {}",
-                                              host.name, group.name, where, brief_list(moves))));
-  }
 }
 
 void report_adopted(const Survey& survey, const Host& host, Findings& findings) {
@@ -492,6 +543,27 @@ void report_unnamed(const Survey& survey, const std::vector<std::uint32_t>& home
   }
 }
 
+void report_miscabling(const Survey& survey, Findings& findings) {
+  const std::vector<std::uint32_t> homes = home_groups(survey);
+  for (const HostGroup& group : survey.groups) {
+    const std::optional<Finding> of_all = crossing_of_all(survey, group);
+    if (of_all) findings.push_back(*of_all);
+    for (const Host& host : group.hosts) {
+      report_wrong_leaves(survey, group, host, !of_all || host.width != group.width, homes,
+                          findings);
+      report_adopted(survey, host, findings);
+    }
+  }
+  report_unnamed(survey, homes, findings);
+  const auto by_guid = std::ranges::count(survey.hosts, Identity::Guid, &Host::identity);
+  if (by_guid == 0) return;
+  findings.push_back(
+      {.kind = FindingKind::UnnamedAdapter,
+       .message = fmt::format("{} adapters do not name their hosts and are mapped by "
+                              "GUID; give node inventories or a list of names",
+                              by_guid)});
+}
+
 }  // namespace
 
 std::string device_label(const HostPort& port) {
@@ -523,126 +595,24 @@ Finding finding_at(const Wiring& wiring, const Host& host, const HostPort& port,
 
 std::string brief_list(const std::vector<std::string>& items) {
   constexpr std::size_t kMostShown = 8;
-  std::string list;
-  for (std::size_t i = 0; i < std::min(items.size(), kMostShown); ++i) {
-    list += (i == 0 ? "" : ", ") + items[i];
-  }
+  const auto shown = std::span(items).first(std::min(items.size(), kMostShown));
+  std::string list = fmt::format("{}", fmt::join(shown, ", "));
   if (items.size() > kMostShown) list += fmt::format(" and {} more", items.size() - kMostShown);
   return list;
 }
 
-IdSet report_inactive_subnets(const Survey& survey, Findings& findings) {
-  std::map<std::uint32_t, std::ptrdiff_t> inactive_lead;
-  for (std::uint32_t i = 0; i < survey.wiring.size(); ++i) {
-    if (survey.tiers.of[i] == 0 || !survey.wiring.is_present(i)) continue;
-    std::ptrdiff_t& lead = inactive_lead[survey.wiring[i].subnet];
-    for (const Port& port : survey.wiring[i].device->ports) lead += is_working(port.state) ? -1 : 1;
+Faults find_faults(const Survey& survey) {
+  Faults faults{survey.findings, {}};
+  const IdSet inactive = report_inactive_subnets(survey, faults.findings);
+  report_missing_links(survey, inactive, faults.findings);
+  report_silent_neighbors(survey, faults.findings);
+  if (!has_one_rate(survey)) {
+    report_slow_links(survey.wiring, rate_node_links(survey), "node links", faults);
+    report_slow_links(survey.wiring, rate_uplinks(survey), "uplinks", faults);
   }
-  IdSet inactive;
-  for (const auto& [subnet, lead] : inactive_lead) {
-    if (lead <= 1) continue;
-    inactive.push_back(subnet);
-    const std::string& name = survey.wiring[subnet].name;
-    findings.push_back({.kind = FindingKind::InactiveSubnet,
-                        .message = fmt::format("most links in the subnet of {} are not Active; "
-                                               "start its subnet manager",
-                                               name),
-                        .switch_name = name});
-  }
-  return inactive;
-}
-
-void report_missing_links(const Survey& survey, const IdSet& inactive, Findings& findings) {
-  for (std::uint32_t rail = 0; rail < survey.groups.front().leaves.size(); ++rail) {
-    for (const HostGroup& group : survey.groups) {
-      const std::uint32_t leaf = group.leaves[rail];
-      const bool told =
-          leaf != kNone && std::ranges::find(group.leaves, leaf) - group.leaves.begin() < rail;
-      if (lacks_leaf(survey, group, rail) && !told) {
-        findings.push_back(missing_leaf(survey, group, rail));
-      }
-    }
-  }
-  for (const HostGroup& group : survey.groups) {
-    for (const std::uint32_t host : group.hosts) {
-      report_host(survey, group, survey.hosts[host], inactive, findings);
-    }
-  }
-  for (const std::string& name : survey.absent) {
-    findings.push_back(absent_node(name, !survey.unnamed.empty()));
-  }
-}
-
-void report_silent_neighbors(const Survey& survey, Findings& findings) {
-  std::map<std::string, std::vector<std::string>> hosts_by_cause;
-  for (const HostGroup& group : survey.groups) {
-    std::map<std::pair<std::uint32_t, std::uint32_t>, std::vector<SilentPort>> by_leaf;
-    for (const std::uint32_t position : group.hosts) {
-      const Host& host = survey.hosts[position];
-      const std::vector<const HostPort*> silent = silent_ports(host);
-      if (silent.empty()) continue;
-      if (const std::string cause = cause_of_silence(host, silent.size()); !cause.empty()) {
-        hosts_by_cause[cause].push_back(host.name);
-        continue;
-      }
-      for (const HostPort* port : silent) {
-        by_leaf[{port->leaf, port->leaf == kNone ? port->position : 0}].push_back({&host, port});
-      }
-    }
-    for (const auto& [leaf, ports] : by_leaf) {
-      if (ports.size() > 1 && is_most(ports.size(), group.hosts.size())) {
-        findings.push_back(silent_leaf(survey, group, ports));
-        continue;
-      }
-      for (const SilentPort& one : ports) {
-        findings.push_back(silent_port(survey, *one.host, *one.port));
-      }
-    }
-  }
-  for (const auto& [cause, names] : hosts_by_cause) {
-    findings.push_back({.kind = FindingKind::SilentNeighbor,
-                        .message = fmt::format("the LLDP neighbors of {} are unknown, and {}: {}",
-                                               compress_hostlist(names), kStaysInUse, cause),
-                        .node = names.size() == 1 ? names.front() : ""});
-  }
-}
-
-void report_slow_links(Survey& survey, Findings& findings) {
-  if (has_one_rate(*survey.wiring.fabric)) return;
-  std::vector<std::size_t> node_links(survey.wiring.size());
-  for (const HostGroup& group : survey.groups) {
-    for_each_linked_port(survey, group,
-                         [&](const Host&, const HostPort& port) { ++node_links[port.leaf]; });
-  }
-  report(survey, find_slow_ports(survey), "node links", node_links, findings);
-  std::vector<std::size_t> uplinks(survey.wiring.size());
-  for_each_trunk_cable(survey,
-                       [&](std::uint32_t own, const Port&, std::uint32_t) { ++uplinks[own]; });
-  report(survey, find_slow_trunks(survey), "uplinks", uplinks, findings);
-}
-
-void report_miscabling(const Survey& survey, Findings& findings) {
-  const std::vector<std::uint32_t> homes = home_groups(survey);
-  for (const HostGroup& group : survey.groups) {
-    const std::optional<Finding> of_all = crossing_of_all(survey, group);
-    if (of_all) findings.push_back(*of_all);
-    for (const std::uint32_t position : group.hosts) {
-      const Host& host = survey.hosts[position];
-      const std::optional<Finding> own =
-          of_all && host.width == group.width ? std::nullopt : crossing_of(survey, group, host);
-      if (own) findings.push_back(*own);
-      report_strays(survey, group, host, homes, findings);
-      report_adopted(survey, host, findings);
-    }
-  }
-  report_unnamed(survey, homes, findings);
-  const auto by_guid = std::ranges::count(survey.hosts, Identity::Guid, &Host::identity);
-  if (by_guid == 0) return;
-  findings.push_back(
-      {.kind = FindingKind::UnnamedAdapter,
-       .message = fmt::format("{} adapters do not name their hosts and are mapped by "
-                              "GUID; give node inventories or a list of names",
-                              by_guid)});
+  report_miscabling(survey, faults.findings);
+  report_uplinks(survey, inactive, faults.findings);
+  return faults;
 }
 
 }  // namespace railyard::inference

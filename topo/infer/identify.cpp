@@ -1,75 +1,52 @@
-#include "topo/infer/identify.h"
+// What names and descriptions say, and so which adapter ports belong to which host.
 
-#include <algorithm>
 #include <unordered_set>
 
-#include "topo/base/error.h"
+#include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
-#include "topo/infer/description.h"
 #include "topo/infer/previous.h"
-#include "topo/model/inventory.h"
-#include "topo/model/map_queries.h"
+#include "topo/infer/survey.h"
 
 namespace railyard::inference {
 namespace {
 
+// Descriptions
+
+constexpr std::array<std::string_view, 9> kUnsetHostNames{
+    "localhost", "ubuntu", "debian", "linux", "fedora", "mellanox", "nvidia", "qlogic", "intel"};
+constexpr std::array<std::string_view, 4> kProductNames{"connectx", "connect-ib", "infinihost",
+                                                        "bluefield"};
+constexpr std::array<std::string_view, 4> kDevicePrefixes{"hca-", "mlx4_", "mlx5_", "hfi1_"};
+
+bool is_decimal_digit(char c) { return c >= '0' && c <= '9'; }
+
+bool is_plain_word(std::string_view word) {
+  const auto plain = [](char c) {
+    return is_decimal_digit(c) || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_';
+  };
+  return !word.empty() && word.size() <= kMaxNameLength && plain(word.front()) &&
+         std::ranges::all_of(word, [&](char c) { return plain(c) || c == '-' || c == '.'; });
+}
+
+bool has_any_prefix(std::string_view word, std::span<const std::string_view> prefixes) {
+  const std::string lower = to_lower(word);
+  return std::ranges::any_of(prefixes, [&](auto prefix) { return lower.starts_with(prefix); });
+}
+
+Described from_words(const std::vector<std::string_view>& words) {
+  Described described;
+  if (!words.empty() && is_plain_word(words[0])) described.host = words[0];
+  if (words.size() > 1 && is_plain_word(words[1])) described.hca = words[1];
+  return described;
+}
+
+// Hosts
+
 /// Hosts are named by GUID when fewer than one port in this many names its host.
 constexpr std::size_t kLeastNamedShare = 10;
 
-/// The hosts by name. Names that are known beforehand decide the spelling, the first before later.
-class HostIndex {
- public:
-  explicit HostIndex(const InferInput& input) {
-    learn(input.nodes);
-    listed_ = hosts_.size();
-    for (const auto& [hostname, node] : input.hostnames) {
-      if (const auto host = find(node)) by_hostname_.emplace(short_host_name(hostname), *host);
-    }
-    std::vector<std::string> names;
-    for (const Inventory& inventory : input.inventories) names.push_back(inventory.node);
-    learn(names);
-    names.clear();
-    if (input.previous == nullptr) return;
-    for (const Node& node : input.previous->nodes) names.push_back(node.name);
-    learn(names);
-  }
-
-  /// Adds the host if it is new.
-  std::uint32_t position(std::string_view name) {
-    if (const auto known = find(name)) return *known;
-    const std::string key = short_host_name(name);
-    const auto [entry, added] = by_hostname_.try_emplace(key, hosts_.size());
-    if (added) hosts_.push_back({.name = std::string(name.substr(0, key.size()))});
-    return entry->second;
-  }
-
-  std::vector<Host>& hosts() { return hosts_; }
-  /// Slurm's nodes come first; this is their number.
-  std::size_t listed() const { return listed_; }
-
- private:
-  std::optional<std::uint32_t> find(std::string_view name) const {
-    const auto id = known_.find(name);
-    return id ? std::optional(static_cast<std::uint32_t>(*id)) : std::nullopt;
-  }
-
-  void learn(const std::vector<std::string>& names) {
-    std::unordered_set<std::string_view> seen;
-    for (const std::string& name : names) {
-      if (name.empty() || find(name) || by_hostname_.contains(short_host_name(name))) continue;
-      if (seen.insert(name).second) hosts_.push_back({.name = name});
-    }
-    std::vector<std::string> all;
-    all.reserve(hosts_.size());
-    for (const Host& host : hosts_) all.push_back(host.name);
-    known_ = NodeIndex(all);
-  }
-
-  std::vector<Host> hosts_;
-  std::size_t listed_ = 0;
-  NodeIndex known_{std::span<const std::string>{}};
-  std::unordered_map<std::string, std::uint32_t> by_hostname_;
-};
+/// More ports under one name are those of several hosts that were set up from one image.
+constexpr std::size_t kMostPortsOfAHost = 2 * kMaxRails;
 
 /// A host's word that a GUID is its own.
 struct Claim {
@@ -80,24 +57,21 @@ struct Claim {
 
 class HostFinder {
  public:
-  HostFinder(const Wiring& wiring, const InferInput& input)
-      : wiring_(wiring), input_(input), index_(input) {
-    for (const Inventory& inventory : input.inventories) add_claims(inventory);
-    if (input.previous == nullptr) return;
-    for (const Node& node : input.previous->nodes) add_claims(node);
+  explicit HostFinder(HostSurvey& survey)
+      : input_(survey.input), wiring_(survey.wiring), unnamed_(survey.unnamed), known_(input_) {
+    for (std::uint32_t host = 0; host < hosts_.size(); ++host) add_claims(host);
   }
 
-  void add(const Device& adapter, const Port& port) {
+  void add(const Device& adapter, const Port& port, const Device& leaf) {
     HostPort own{.guid = port.guid,
                  .card = adapter.system_guid,
                  .adapter = &adapter,
-                 .leaf = wiring_.of_device[port.peer],
+                 .cable = port.stale ? CableState::Remembered : CableState::Seen,
+                 .leaf = wiring_.of_guid.at(leaf.guid),
                  .hca_port = port.number,
                  .leaf_port = port.peer_port,
                  .rate = port.rate,
-                 .state = port.state,
-                 .stale = port.stale};
-    if (own.leaf == kNone) return;
+                 .working = is_working(port.state)};
     ++ports_seen_;
     // The source of an Ethernet adapter has named it from what its host or its file says.
     const Described described =
@@ -109,57 +83,55 @@ class HostFinder {
       give(std::move(own), claim->host, Identity::Inventory);
     } else if (const Described given = given_name(own); !given.host.empty()) {
       if (!given.hca.empty()) own.hca = given.hca;
-      give(std::move(own), index_.position(given.host), Identity::NameFile);
-    } else if (const Claim* old = previous_claim(own, described.host)) {
-      own.hca = old->remembered->hca;
-      give(std::move(own), old->host, index_.hosts()[old->host].before->identity);
+      give(std::move(own), host_called(given.host), Identity::NameFile);
+    } else if (described.host.empty() && old_claims_.contains(own.guid)) {
+      // An adapter has the vendor's description while its host starts up.
+      const Claim& old = old_claims_.at(own.guid);
+      own.hca = old.remembered->hca;
+      give(std::move(own), old.host, hosts_[old.host].before->identity);
     } else if (!described.host.empty()) {
-      give(std::move(own), index_.position(described.host), Identity::Description);
+      give(std::move(own), host_called(described.host), Identity::Description);
     } else {
-      found_.unnamed.push_back(std::move(own));
+      unnamed_.push_back(std::move(own));
     }
   }
 
-  FoundHosts finish() && {
-    for (Host& host : index_.hosts()) disown_doubles(host);
+  std::vector<Host> finish() && {
+    for (Host& host : hosts_) disown_doubles(host);
     if (mostly_unnamed()) name_by_guid();
-    if (input_.previous != nullptr) {
-      remember_lost_ports(index_.hosts(), found_.unnamed, wiring_, *input_.previous);
-    }
+    if (input_.previous != nullptr) recall_ports(hosts_, unnamed_, wiring_, *input_.previous);
     const NodeIndex ignored(input_.settings.ignore_nodes);
-    for (std::size_t i = 0; i < index_.hosts().size(); ++i) {
-      Host& host = index_.hosts()[i];
-      const bool listed = i < index_.listed();
-      if ((!listed && index_.listed() > 0) || ignored.find(host.name)) continue;
-      host.listed = listed;
-      found_.hosts.push_back(std::move(host));
-    }
-    std::ranges::sort(found_.hosts, natural_less, &Host::name);
-    std::ranges::sort(found_.unnamed, {},
+    std::erase_if(hosts_, [&](const Host& host) {
+      return (!host.listed && !input_.nodes.empty()) || ignored.find(host.name);
+    });
+    std::ranges::sort(hosts_, natural_less, &Host::name);
+    std::ranges::sort(unnamed_, {},
                       [](const HostPort& port) { return std::pair(port.leaf, port.leaf_port); });
-    return std::move(found_);
+    return std::move(hosts_);
   }
 
  private:
-  void add_claims(const Inventory& inventory) {
-    if (inventory.node.empty()) return;
-    const std::uint32_t host = index_.position(inventory.node);
-    if (index_.hosts()[host].inventory != nullptr) return;
-    index_.hosts()[host].inventory = &inventory;
-    for (const Hca& hca : inventory.hcas) {
+  /// Adds the host if it is new.
+  std::uint32_t host_called(std::string_view name) {
+    if (const std::uint32_t known = known_.find(name); known != kNone) return known;
+    const auto [entry, added] = others_.try_emplace(short_host_name(name), hosts_.size());
+    if (added) hosts_.push_back({.name = std::string(name.substr(0, entry->first.size()))});
+    return entry->second;
+  }
+
+  void add_claims(std::uint32_t host) {
+    if (const Node* before = hosts_[host].before) {
+      for (const RailPort& port : before->ports) {
+        if (port.guid == Guid{} || before->identity == Identity::Guid) continue;
+        old_claims_.emplace(port.guid, Claim{.host = host, .remembered = &port});
+      }
+    }
+    if (hosts_[host].inventory == nullptr) return;
+    for (const Hca& hca : hosts_[host].inventory->hcas) {
       for (const HcaPort& port : hca.ports) {
         const Guid guid = port.guid == Guid{} ? hca.guid : port.guid;
         if (guid != Guid{}) claims_.emplace(guid, Claim{.host = host, .hca = &hca});
       }
-    }
-  }
-
-  void add_claims(const Node& node) {
-    const std::uint32_t host = index_.position(node.name);
-    index_.hosts()[host].before = &node;
-    for (const RailPort& port : node.ports) {
-      if (port.guid == Guid{}) continue;
-      old_claims_.emplace(port.guid, Claim{.host = host, .remembered = &port});
     }
   }
 
@@ -179,7 +151,7 @@ class HostFinder {
   }
 
   bool is_named(const Claim& claim, std::string_view name) {
-    return short_host_name(index_.hosts()[claim.host].name) == short_host_name(name);
+    return short_host_name(hosts_[claim.host].name) == short_host_name(name);
   }
 
   Described given_name(const HostPort& port) const {
@@ -188,17 +160,8 @@ class HostFinder {
     return entry == input_.names.end() ? Described{} : read_given_name(entry->second);
   }
 
-  /// An adapter has the vendor's description while its host starts up.
-  const Claim* previous_claim(const HostPort& port, std::string_view described_host) {
-    const auto entry = old_claims_.find(port.guid);
-    if (entry == old_claims_.end()) return nullptr;
-    const Identity identity = index_.hosts()[entry->second.host].before->identity;
-    if (identity == Identity::Guid) return nullptr;
-    return described_host.empty() ? &entry->second : nullptr;
-  }
-
   void give(HostPort port, std::uint32_t position, Identity identity) {
-    Host& host = index_.hosts()[position];
+    Host& host = hosts_[position];
     host.identity = host.ports.empty() ? identity : std::min(host.identity, identity);
     host.ports.push_back(std::move(port));
   }
@@ -217,37 +180,40 @@ class HostFinder {
     };
     const bool doubles = std::ranges::adjacent_find(devices) != devices.end();
     const bool cloned = host.identity == Identity::Description &&
-                        (host.ports.size() > 2 * kMaxRails ||
+                        (host.ports.size() > kMostPortsOfAHost ||
                          (doubles && std::ranges::all_of(host.ports, is_double)));
     if (!cloned && !(doubles && host.identity == Identity::Inventory)) return;
     std::erase_if(host.ports, [&](const HostPort& port) {
       const bool doubtful = cloned || (port.inventoried == nullptr && is_double(port));
-      if (doubtful) found_.unnamed.push_back(port);
+      if (doubtful) unnamed_.push_back(port);
       return doubtful;
     });
   }
 
   bool mostly_unnamed() const {
     return input_.nodes.empty() && input_.inventories.empty() &&
-           (ports_seen_ - found_.unnamed.size()) * kLeastNamedShare < ports_seen_;
+           (ports_seen_ - unnamed_.size()) * kLeastNamedShare < ports_seen_;
   }
 
   /// The fabric's structure is still worth showing, under the names that ibnetdiscover prints.
   void name_by_guid() {
-    for (HostPort& port : found_.unnamed) {
-      const std::uint32_t host = index_.position("H-" + to_string(port.adapter->guid).substr(2));
+    for (HostPort& port : unnamed_) {
+      const std::uint32_t host = host_called("H-" + to_string(port.adapter->guid).substr(2));
       give(std::move(port), host, Identity::Guid);
     }
-    found_.unnamed.clear();
+    unnamed_.clear();
   }
 
-  const Wiring& wiring_;
   const InferInput& input_;
-  HostIndex index_;
+  const Wiring& wiring_;
+  std::vector<HostPort>& unnamed_;
+  KnownHosts known_;
+  std::vector<Host>& hosts_ = known_.hosts;
+  /// The hosts that only the fabric names, by their short names.
+  std::unordered_map<std::string, std::uint32_t> others_;
   std::unordered_multimap<Guid, Claim> claims_;
   std::unordered_map<Guid, Claim> old_claims_;
   std::size_t ports_seen_ = 0;
-  FoundHosts found_;
 };
 
 bool precedes_on_bus(const HostPort& a, const HostPort& b) {
@@ -266,6 +232,89 @@ void gather_planes(Host& host) {
 }
 
 }  // namespace
+
+Described read_description(std::string_view description) {
+  const std::vector<std::string_view> words = split(description, " \t");
+  if (words.empty() || has_any_prefix(words[0], kProductNames)) return {};
+  if (words.size() > 1 && has_any_prefix(words[1], kProductNames)) return {};
+  if (words.size() > 2 && std::ranges::none_of(words[1], is_decimal_digit)) return {};
+  Described described = from_words(words);
+  if (words.size() == 1 && has_any_prefix(words[0], kDevicePrefixes)) {
+    return {.hca = described.host};
+  }
+  if (std::ranges::find(kUnsetHostNames, short_host_name(words[0])) != kUnsetHostNames.end()) {
+    described.host = {};
+  }
+  return described;
+}
+
+Described read_given_name(std::string_view name) { return from_words(split(name, " \t")); }
+
+std::string_view server_word_in(std::string_view name) {
+  for (const std::string_view word : {"admin", "ddn", "head", "login", "lustre", "mds", "mgmt",
+                                      "mgt", "nfs", "oss", "stor", "ufm", "weka"}) {
+    if (name.find(word) != std::string_view::npos) return word;
+  }
+  return {};
+}
+
+std::string name_stem(std::string_view name) {
+  std::string stem = to_lower(name);
+  std::erase_if(stem, is_decimal_digit);
+  return stem;
+}
+
+std::vector<std::string> words_in(std::string_view name) {
+  std::string lower = to_lower(name);
+  std::ranges::replace_if(
+      lower, [](char c) { return c < 'a' || c > 'z'; }, ' ');
+  const std::vector<std::string_view> words = split(lower, " ");
+  return {words.begin(), words.end()};
+}
+
+bool says_management(std::string_view name) {
+  constexpr std::array<std::string_view, 8> kWords{"mgt",  "management", "oob",     "bmc",
+                                                   "ipmi", "stor",       "storage", "frontend"};
+  return std::ranges::any_of(
+      words_in(name.substr(0, name.find('.'))), [&](const std::string& word) {
+        return word.starts_with("mgmt") || std::ranges::count(kWords, word) > 0;
+      });
+}
+
+KnownHosts::KnownHosts(const InferInput& input) {
+  learn(input.nodes);
+  for (Host& host : hosts) host.listed = true;
+  for (const auto& [hostname, node] : input.hostnames) {
+    if (const auto id = by_name_.find(node))
+      by_hostname_.emplace(short_host_name(hostname), index_of(*id));
+  }
+  learn(collect(input.inventories, &Inventory::node));
+  for (const Inventory& inventory : input.inventories) {
+    const std::uint32_t host = find(inventory.node);
+    if (host != kNone && hosts[host].inventory == nullptr) hosts[host].inventory = &inventory;
+  }
+  if (input.previous == nullptr) return;
+  learn(collect(input.previous->nodes, &Node::name));
+  for (const Node& node : input.previous->nodes) {
+    if (const std::uint32_t host = find(node.name); host != kNone) hosts[host].before = &node;
+  }
+}
+
+void KnownHosts::learn(const std::vector<std::string>& names) {
+  std::unordered_set<std::string_view> seen;
+  for (const std::string& name : names) {
+    if (!name.empty() && find(name) == kNone && seen.insert(name).second)
+      hosts.push_back({.name = name});
+  }
+  if (!seen.empty()) by_name_ = NodeIndex(collect(hosts, &Host::name));
+}
+
+std::uint32_t KnownHosts::find(std::string_view name) const {
+  if (const auto id = by_name_.find(name)) return index_of(*id);
+  const auto found =
+      by_hostname_.empty() ? by_hostname_.end() : by_hostname_.find(short_host_name(name));
+  return found == by_hostname_.end() ? kNone : found->second;
+}
 
 bool has_bus_id(const HostPort& port) {
   return port.inventoried != nullptr && !port.inventoried->bus_id.empty();
@@ -288,13 +337,44 @@ const HostPort* Host::port_at(std::uint32_t position) const {
   return port == ports.end() ? nullptr : &*port;
 }
 
-FoundHosts identify_hosts(const Cabling& fabric, const Wiring& wiring, const InferInput& input) {
-  HostFinder finder(wiring, input);
+bool Host::has_rdma_device(const HostPort& port) const {
+  return port.inventoried != nullptr ||
+         (inventory != nullptr && std::ranges::count(inventory->hcas, port.hca, &Hca::name) > 0);
+}
+
+void Host::reject(std::string_view why, const std::function<bool(const HostPort&)>& unwanted) {
+  std::erase_if(ports, [&](const HostPort& port) {
+    if (!unwanted(port)) return false;
+    rejected.push_back({port, why});
+    return true;
+  });
+}
+
+void HostSurvey::leave_out(const char* reason, std::vector<std::string> names) {
+  std::ranges::sort(names, natural_less);
+  if (!names.empty()) left_out.push_back({reason, compress_hostlist(names)});
+}
+
+void HostSurvey::remove_hosts(const std::function<bool(const Host&)>& unwanted,
+                              std::vector<std::string>& names) {
+  for (const Host& host : hosts) {
+    if (unwanted(host)) names.push_back(host.name);
+  }
+  std::erase_if(hosts, unwanted);
+}
+
+HostSurvey identify_hosts(const Cabling& fabric, const InferInput& input) {
+  HostSurvey survey{input, trace_wiring(fabric, input)};
+  HostFinder finder(survey);
   for (const Device& device : fabric.devices) {
     if (device.kind != DeviceKind::Adapter || is_aggregation_node(device)) continue;
-    for (const Port& port : device.ports) finder.add(device, port);
+    for (const Port& port : device.ports) {
+      const Device& far = fabric.devices[port.peer];
+      if (far.kind == DeviceKind::Switch) finder.add(device, port, far);
+    }
   }
-  return std::move(finder).finish();
+  survey.hosts = std::move(finder).finish();
+  return survey;
 }
 
 std::size_t count_fabric_cables(const Host& host) {

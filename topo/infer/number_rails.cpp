@@ -1,23 +1,10 @@
 // Which rail each port is meant for, and which leaf serves each rail of a group.
 
-#include <algorithm>
-#include <array>
-#include <cstdint>
-#include <functional>
-#include <map>
-#include <optional>
-#include <string>
-#include <tuple>
+#include <numeric>
 #include <utility>
-#include <vector>
 
-#include "topo/base/strings.h"
-#include "topo/infer/classify.h"
-#include "topo/infer/identify.h"
-#include "topo/infer/matching.h"
-#include "topo/infer/previous.h"
+#include "topo/infer/affinity.h"
 #include "topo/infer/survey.h"
-#include "topo/model/inventory.h"
 
 namespace railyard::inference {
 namespace {
@@ -29,41 +16,33 @@ constexpr std::string_view kSurplusPort = "the node has more ports than its grou
 /// Where the hosts that have been numbered have each bus id and each device name.
 class UsualPositions {
  public:
-  explicit UsualPositions(std::uint32_t positions) : names_(positions) {}
-
-  std::size_t size() const { return names_.size(); }
-
   /// Takes in the ports that have a position.
   void learn(const Host& host) {
     for (const HostPort& port : host.ports) {
       if (port.position == kNone || port.hca.empty()) continue;
       by_name_[{device_name(port.hca), port.hca_port}].add(port.position);
       names_[port.position].add({port.hca, port.hca_port});
-      if (!has_bus_id(port)) continue;
-      by_bus_id_[{port.inventoried->bus_id, port.hca_port}].add(port.position);
+      if (has_bus_id(port))
+        by_bus_id_[{port.inventoried->bus_id, port.hca_port}].add(port.position);
     }
   }
 
   /// These two give kNone for a port unlike any that was learned.
   std::uint32_t by_bus_id(const HostPort& port) const {
-    if (!has_bus_id(port)) return kNone;
-    const auto votes = by_bus_id_.find({port.inventoried->bus_id, port.hca_port});
-    return votes == by_bus_id_.end() ? kNone : votes->second.winner();
+    return has_bus_id(port)
+               ? value_or_empty(by_bus_id_, {port.inventoried->bus_id, port.hca_port}).winner(kNone)
+               : kNone;
   }
-  std::uint32_t by_name(const HostPort& port) const {
-    const auto votes = by_name_.find({device_name(port.hca), port.hca_port});
-    return votes == by_name_.end() ? kNone : votes->second.winner();
-  }
+  std::uint32_t by_name(const HostPort& port) const { return namesakes(port).winner(kNone); }
 
-  /// How many of the ports that were learned have this one's name.
-  std::size_t namesakes(const HostPort& port) const {
-    const auto votes = by_name_.find({device_name(port.hca), port.hca_port});
-    return votes == by_name_.end() ? 0 : votes->second.total();
+  /// The positions of the ports that have this one's name.
+  const Tally<std::uint32_t>& namesakes(const HostPort& port) const {
+    return value_or_empty(by_name_, {device_name(port.hca), port.hca_port});
   }
 
   /// The commonest device name and port number at a position.
   std::pair<std::string, std::uint16_t> usual_device(std::uint32_t position) const {
-    return names_[position].winner({"", 1});
+    return value_or_empty(names_, position).winner({"", 1});
   }
 
  private:
@@ -71,7 +50,7 @@ class UsualPositions {
 
   std::map<Key, Tally<std::uint32_t>> by_bus_id_;
   std::map<Key, Tally<std::uint32_t>> by_name_;
-  std::vector<Tally<Key>> names_;
+  std::map<std::uint32_t, Tally<Key>> names_;
 };
 
 /// What a host's ports are compared with.
@@ -112,11 +91,9 @@ std::optional<Host> numbered_by_leaves(Host host, const std::vector<std::uint32_
 /// For each port, whether its name says nothing of its position: it has none, or it is one of a few
 /// on its host whose names most of the group lacks.
 std::vector<bool> uninformative_names(const Host& host, const Peers& peers) {
-  std::vector<bool> rare;
-  rare.reserve(host.ports.size());
-  for (const HostPort& port : host.ports) {
-    rare.push_back(!is_most(peers.in_group.namesakes(port), peers.group.hosts.size()));
-  }
+  std::vector<bool> rare = collect(host.ports, [&](const HostPort& port) {
+    return !is_most(peers.in_group.namesakes(port).total(), peers.group.hosts.size());
+  });
   if (std::ranges::all_of(host.ports, has_bus_id) ||
       is_most(std::ranges::count(rare, true), rare.size())) {
     rare.assign(rare.size(), !has_device_order(host));
@@ -181,30 +158,27 @@ void match_positions(Host& host, const Peers& peers, const InferSettings& settin
                           static_cast<std::int64_t>(at * (count - i))});
     }
   }
-  const std::vector<std::size_t> positions = cheapest_matching(costs);
+  const std::vector<std::uint32_t> positions = cheapest_matching(costs);
   for (std::size_t i = 0; i < count; ++i) host.ports[i].position = positions[i];
   host.reject(kSurplusPort, [&](const HostPort& port) { return port.position >= leaves.size(); });
 }
 
-/// One that is up is stale if its neighbor is silent, and cannot be a rail if it has another.
-HostPort spare_roce_port(const RoceCable& cable) {
-  const bool silent = cable.link->up && !cable.link->neighbor;
-  return {.hca = cable.hca->name,
-          .guid = cable.guid(),
-          .inventoried = cable.hca,
-          .hca_port = cable.number,
-          .rate = ethernet_rate(cable.link->gbps),
-          .state = silent ? PortState::Active : PortState::Down,
-          .stale = silent};
-}
-
-/// The inventory's ports of the host's link layer that it does not use yet.
+/// The inventory's ports of the host's link layer that it does not use yet. A RoCE link that is up
+/// may have a silent neighbor; one that hears a neighbor is on another network.
 std::vector<HostPort> spare_ports(const Host& host, const InferSettings& settings) {
   std::vector<HostPort> spares;
   if (host.inventory == nullptr) return spares;
   if (host.ethernet) {
-    for (const RoceCable& cable : roce_cables(*host.inventory))
-      spares.push_back(spare_roce_port(cable));
+    spares = collect(roce_cables(*host.inventory), [](const RoceCable& cable) -> HostPort {
+      const bool silent = cable.link->up && !cable.link->neighbor;
+      return {.hca = cable.hca->name,
+              .guid = cable.guid(),
+              .inventoried = cable.hca,
+              .cable = silent ? CableState::Unknown : CableState::Down,
+              .hca_port = cable.number,
+              .rate = ethernet_rate(cable.link->gbps),
+              .working = silent};
+    });
   }
   for (const Hca& hca : host.inventory->hcas) {
     for (const HcaPort& port : hca.ports) {
@@ -214,7 +188,7 @@ std::vector<HostPort> spare_ports(const Host& host, const InferSettings& setting
     }
   }
   std::erase_if(spares, [&](const HostPort& spare) {
-    return !may_compute(spare.hca, spare.hca_port, settings) ||
+    return !may_compute(*spare.inventoried, spare.hca_port, settings) ||
            std::ranges::any_of(host.ports, [&](const HostPort& own) {
              return own.hca == spare.hca && own.hca_port == spare.hca_port;
            });
@@ -232,10 +206,10 @@ HostPort port_for_gap(const Host& host, std::uint32_t position, const UsualPosit
   }
   for (const HostPort& spare : spares) {
     const bool is_new = guide.by_name(spare) == kNone;
-    if (spare.stale && is_new && is_missed_by_a_gpu(host, *spare.inventoried)) return spare;
+    if (spare.is_stale() && is_new && is_missed_by_a_gpu(host, *spare.inventoried)) return spare;
   }
   if (host.inventory != nullptr) {
-    const bool only_choice = spares.size() == 1 && host.ports.size() + 1 == guide.size();
+    const bool only_choice = spares.size() == 1 && host.ports.size() + 1 == host.width;
     return only_choice ? spares.front() : HostPort{};
   }
   const auto [name, number] = guide.usual_device(position);
@@ -247,28 +221,47 @@ HostPort port_for_gap(const Host& host, std::uint32_t position, const UsualPosit
 
 /// Adds a port for each rail that the host lacks. It is taken from the inventory, or else named as
 /// on the other nodes.
-void fill_gaps(Host& host, std::uint32_t rails, const UsualPositions& group,
-               const UsualPositions& everyone, const InferSettings& settings) {
-  for (std::uint32_t rail = 0; rail < rails && host.ports.size() < rails; ++rail) {
+void fill_gaps(Host& host, const Peers& peers, const InferSettings& settings) {
+  for (std::uint32_t rail = 0; rail < host.width && host.ports.size() < host.width; ++rail) {
     if (host.port_at(rail) != nullptr) continue;
-    HostPort port = port_for_gap(host, rail, group, settings);
-    if (port.hca.empty()) port = port_for_gap(host, rail, everyone, settings);
+    HostPort port = port_for_gap(host, rail, peers.in_group, settings);
+    if (port.hca.empty()) port = port_for_gap(host, rail, peers.everywhere, settings);
     port.position = rail;
     host.ports.push_back(std::move(port));
   }
 }
 
-// The leaves of a cohort
+// The leaves of a group
+
+/// What tells a leaf's rail from above: its subnet, or else its block of spines.
+std::uint32_t rail_network(const Survey& survey, std::uint32_t leaf, bool by_subnet) {
+  if (!survey.wiring.is_present(leaf)) return kNone;
+  return by_subnet ? survey.wiring[leaf].subnet : survey.tiers.block[leaf];
+}
+
+std::vector<std::uint32_t> rail_networks(const Survey& survey, const HostGroup& group,
+                                         bool by_subnet) {
+  return collect(group.leaves,
+                 [&](std::uint32_t leaf) { return rail_network(survey, leaf, by_subnet); });
+}
+
+/// Moves each position p of the group to numbers[p], of so many in all.
+void renumber(HostGroup& group, std::span<const std::uint32_t> numbers, std::uint32_t positions) {
+  for (Host& host : group.hosts) {
+    for (HostPort& port : host.ports) port.position = numbers[port.position];
+    std::ranges::sort(host.ports, {}, &HostPort::position);
+  }
+  const std::vector<std::uint32_t> leaves =
+      std::exchange(group.leaves, std::vector(positions, kNone));
+  for (std::size_t i = 0; i < leaves.size(); ++i) group.leaves[numbers[i]] = leaves[i];
+}
+
+/// Adds a vote. The first one breaks ties, so that they fall the same way on every rail.
+void vote_for(Tally<std::uint32_t>& votes, std::uint32_t choice, std::size_t weight = 1) {
+  votes.add(choice, 2 * weight + (votes.total() == 0 ? 1 : 0));
+}
 
 bool is_placed(const Host& host) { return host.ports.front().position != kNone; }
-
-/// A host with more ports than rails uses those on its group's leaves.
-void drop_spare_ports(Host& host, const HostGroup& group, std::uint32_t rails) {
-  const auto is_spare = [&](const HostPort& port) { return !contains(group.pattern, port.leaf); };
-  if (host.ports.size() - std::ranges::count_if(host.ports, is_spare) >= rails) {
-    host.reject(kSurplusPort, is_spare);
-  }
-}
 
 void number_in_order(Host& host) {
   for (std::uint32_t i = 0; i < host.ports.size(); ++i) host.ports[i].position = i;
@@ -278,24 +271,21 @@ void number_in_order(Host& host) {
 void elect_leaves(const Survey& survey, HostGroup& group, const std::vector<std::uint32_t>& homes) {
   const auto own = static_cast<std::uint32_t>(&group - survey.groups.data());
   std::vector<Tally<std::uint32_t>> votes(group.width);
-  for (const std::uint32_t host : group.hosts) {
-    for (const HostPort& port : survey.hosts[host].ports) {
+  for (const Host& host : group.hosts) {
+    for (const HostPort& port : host.ports) {
       if (port.position == kNone || (survey.tiers.of[port.leaf] != 1 && !group.guest)) continue;
       if (homes[port.leaf] != own && !contains(group.pattern, port.leaf)) continue;
-      // The first voter breaks ties, the same way on every rail. A leaf that is gone loses to any
-      // that has taken its place.
-      const std::size_t weight = survey.wiring.is_present(port.leaf) ? 4 * group.hosts.size() : 2;
-      votes[port.position].add(port.leaf, weight + (votes[port.position].total() == 0 ? 1 : 0));
+      // A leaf that is gone loses to any that has taken its place.
+      vote_for(votes[port.position], port.leaf,
+               survey.wiring.is_present(port.leaf) ? 2 * group.hosts.size() : 1);
     }
   }
-  group.leaves.clear();
-  for (const auto& rail : votes) group.leaves.push_back(rail.winner(kNone));
+  group.leaves = collect(votes, [](const auto& rail) { return rail.winner(kNone); });
 }
 
 /// Where no host of a group shows the order of its devices, any order that all follow will do.
-void seed_unordered_group(Survey& survey, const HostGroup& group) {
-  for (const std::uint32_t position : group.hosts) {
-    Host& host = survey.hosts[position];
+void seed_unordered_group(const Survey& survey, const HostGroup& group) {
+  for (Host& host : group.hosts) {
     if (host.ports.size() != group.width) continue;
     std::ranges::stable_sort(host.ports, {}, [&](const HostPort& port) {
       return std::tuple(group.planes > 1 ? port.guid : Guid{},
@@ -307,47 +297,37 @@ void seed_unordered_group(Survey& survey, const HostGroup& group) {
   }
 }
 
-UsualPositions guide_of(const Survey& survey, const HostGroup& group) {
-  UsualPositions guide(group.width);
-  for (const std::uint32_t host : group.hosts) guide.learn(survey.hosts[host]);
+UsualPositions guide_of(const HostGroup& group) {
+  UsualPositions guide;
+  for (const Host& host : group.hosts) guide.learn(host);
   return guide;
 }
 
-void place_group(Survey& survey, HostGroup& group, const UsualPositions& everyone,
-                 const std::vector<std::uint32_t>& homes, const InferSettings& settings) {
-  const auto placed = [&](std::uint32_t host) { return is_placed(survey.hosts[host]); };
-  if (std::ranges::none_of(group.hosts, placed)) seed_unordered_group(survey, group);
+void place_group(const Survey& survey, HostGroup& group, const UsualPositions& everyone,
+                 const std::vector<std::uint32_t>& homes) {
+  if (std::ranges::none_of(group.hosts, is_placed)) seed_unordered_group(survey, group);
   elect_leaves(survey, group, homes);
-  if (std::ranges::all_of(group.hosts, placed)) return;
-  const UsualPositions guide = guide_of(survey, group);
-  bool has_leaves = std::ranges::any_of(group.hosts, placed);
-  for (const std::uint32_t position : group.hosts) {
-    Host& host = survey.hosts[position];
+  if (std::ranges::all_of(group.hosts, is_placed)) return;
+  const UsualPositions guide = guide_of(group);
+  bool has_leaves = std::ranges::any_of(group.hosts, is_placed);
+  for (Host& host : group.hosts) {
     if (is_placed(host)) continue;
-    match_positions(host, {group, guide, everyone}, settings);
+    match_positions(host, {group, guide, everyone}, survey.input.settings);
     if (!std::exchange(has_leaves, true)) elect_leaves(survey, group, homes);
   }
   elect_leaves(survey, group, homes);
 }
 
-/// Where each rail has its own subnet or spines, they overrule the vote within a group. The first
-/// voter breaks ties, as it does there.
+/// Where each rail has its own subnet or spines, they overrule the vote within a group.
 void align_with_spines(Survey& survey, std::uint32_t width, bool by_subnet) {
   std::map<std::uint32_t, Tally<std::uint32_t>> rails_of_network;
   std::vector<HostGroup*> railed;
   for (HostGroup& group : survey.groups) {
-    if (group.width != width) continue;
-    std::vector<std::uint32_t> networks;
-    for (const std::uint32_t leaf : group.leaves) {
-      networks.push_back(rail_network(survey, leaf, by_subnet));
-    }
-    const IdSet distinct = to_id_set(networks);
-    if (distinct.size() != width || contains(distinct, kNone)) continue;
+    if (group.width != width || !are_distinct(rail_networks(survey, group, by_subnet))) continue;
     railed.push_back(&group);
-    for (const std::uint32_t host : group.hosts) {
-      for (const HostPort& port : survey.hosts[host].ports) {
-        Tally<std::uint32_t>& votes = rails_of_network[rail_network(survey, port.leaf, by_subnet)];
-        votes.add(port.position, votes.total() == 0 ? 3 : 2);
+    for (const Host& host : group.hosts) {
+      for (const HostPort& port : host.ports) {
+        vote_for(rails_of_network[rail_network(survey, port.leaf, by_subnet)], port.position);
       }
     }
   }
@@ -373,19 +353,15 @@ void accept_any_order(Survey& survey) {
   };
   // Groups vote together if their rails have the same spines, different ones for each rail.
   const auto voters_of = [&](const HostGroup& group) {
-    std::vector<std::uint32_t> blocks;
-    blocks.reserve(group.leaves.size());
-    for (const std::uint32_t leaf : group.leaves)
-      blocks.push_back(rail_network(survey, leaf, false));
-    const IdSet distinct = to_id_set(blocks);
-    const bool railed = distinct.size() == blocks.size() && !contains(distinct, kNone);
+    const std::vector<std::uint32_t> blocks = rail_networks(survey, group, false);
+    const bool railed = are_distinct(blocks);
     return std::pair(railed, railed ? blocks : group.leaves);
   };
   std::map<decltype(voters_of({})), std::vector<Cables>> votes;
   for (const HostGroup& group : survey.groups) {
     std::vector<Cables>& cables = votes.try_emplace(voters_of(group), group.width).first->second;
-    for (const std::uint32_t host : group.hosts) {
-      for (const HostPort& port : survey.hosts[host].ports) {
+    for (const Host& host : group.hosts) {
+      for (const HostPort& port : host.ports) {
         if (port.leaf == group.leaves[port.position]) {
           ++cables[port.position].usual;
         } else if (std::ranges::count(group.leaves, port.leaf) > 0) {
@@ -399,8 +375,7 @@ void accept_any_order(Survey& survey) {
   };
   for (const HostGroup& group : survey.groups) {
     if (std::ranges::any_of(votes.at(voters_of(group)), prevails)) continue;
-    for (const std::uint32_t position : group.hosts) {
-      Host& host = survey.hosts[position];
+    for (Host& host : group.hosts) {
       if (host.has_gpus()) continue;
       if (auto numbered = numbered_by_leaves(host, group.leaves)) host = std::move(*numbered);
     }
@@ -427,47 +402,64 @@ void name_missing_planes(Host& host, std::uint32_t planes) {
   }
 }
 
-void complete_group(Survey& survey, HostGroup& group, const UsualPositions& everyone,
+/// Matches the ports of each host that is not cabled as its group is, and adds those that it lacks.
+void complete_group(HostGroup& group, const UsualPositions& everyone,
                     const InferSettings& settings) {
   extend_shared_leaf(group);
-  const auto is_sound = [&](std::uint32_t position) {
-    const Host& host = survey.hosts[position];
+  const auto is_sound = [&](const Host& host) {
     return host.ports.size() == group.width &&
            std::ranges::all_of(host.ports, [&](const HostPort& port) {
              return group.leaves[port.position] == port.leaf;
            });
   };
   if (std::ranges::all_of(group.hosts, is_sound)) return;
-  const UsualPositions guide = guide_of(survey, group);
-  const auto peer = std::ranges::find_if(group.hosts, [&](std::uint32_t host) {
-    return survey.hosts[host].has_gpus() && is_sound(host);
-  });
+  const UsualPositions guide = guide_of(group);
+  const auto peer = std::ranges::find_if(
+      group.hosts, [&](const Host& host) { return host.has_gpus() && is_sound(host); });
   Peers peers{group, guide, everyone};
-  if (peer != group.hosts.end()) peers.gpu_positions = gpu_positions(survey.hosts[*peer], settings);
-  for (const std::uint32_t position : group.hosts) {
-    if (is_sound(position)) continue;
-    Host& host = survey.hosts[position];
+  if (peer != group.hosts.end()) peers.gpu_positions = gpu_positions(*peer, settings);
+  for (Host& host : group.hosts) {
+    if (is_sound(host)) continue;
     match_positions(host, peers, settings);
-    fill_gaps(host, group.width, guide, everyone, settings);
+    fill_gaps(host, peers, settings);
     if (group.planes > 1 && !host.ethernet) name_missing_planes(host, group.planes);
   }
 }
 
-void renumber_rails(Survey& survey, std::uint32_t width) {
-  const std::vector<std::uint32_t> numbers = rail_numbers_as_before(survey.hosts, width);
+/// Gives each rail of the hosts of that width the number that most of its ports had in the previous
+/// map, provided that every rail then has a number of its own.
+void number_as_before(Survey& survey, std::uint32_t rails) {
+  std::vector<Tally<std::uint32_t>> votes(rails);
+  for (const Host& host : survey.hosts) {
+    if (host.width != rails || host.before == nullptr || host.before->ports.size() != rails)
+      continue;
+    for (const HostPort& port : host.ports) {
+      const auto old = std::ranges::find_if(host.before->ports, [&](const RailPort& one) {
+        return one.guid == port.guid && one.hca_port == port.hca_port;
+      });
+      if (port.guid == Guid{} || old == host.before->ports.end()) continue;
+      votes[port.position].add(static_cast<std::uint32_t>(old - host.before->ports.begin()));
+    }
+  }
+  std::vector<std::uint32_t> numbers(rails);
+  for (std::uint32_t rail = 0; rail < rails; ++rail) numbers[rail] = votes[rail].winner(rail);
+  if (!are_distinct(numbers)) std::iota(numbers.begin(), numbers.end(), 0);
   for (HostGroup& group : survey.groups) {
-    if (group.width == width) renumber(survey, group, numbers, width);
+    if (group.width == rails) renumber(group, numbers, rails);
   }
 }
 
 /// Numbers the ports of the hosts whose devices show their order, and learns from them.
-void number_plain_hosts(Survey& survey, const HostGroup& group, UsualPositions& everyone) {
-  const bool any_named_alike = std::ranges::any_of(group.hosts, [&](std::uint32_t host) {
-    return survey.hosts[host].ports.size() == group.width && !has_mixed_names(survey.hosts[host]);
+void number_plain_hosts(const HostGroup& group, UsualPositions& everyone) {
+  const bool any_named_alike = std::ranges::any_of(group.hosts, [&](const Host& host) {
+    return host.ports.size() == group.width && !has_mixed_names(host);
   });
-  for (const std::uint32_t position : group.hosts) {
-    Host& host = survey.hosts[position];
-    drop_spare_ports(host, group, group.width);
+  for (Host& host : group.hosts) {
+    // A host with more ports than rails uses those on its group's leaves.
+    const auto is_spare = [&](const HostPort& port) { return !contains(group.pattern, port.leaf); };
+    if (host.ports.size() - std::ranges::count_if(host.ports, is_spare) >= group.width) {
+      host.reject(kSurplusPort, is_spare);
+    }
     sort_ports(host);
     if (host.ports.size() != group.width || !has_device_order(host)) continue;
     if (any_named_alike && has_mixed_names(host)) continue;
@@ -486,8 +478,7 @@ void number_plain_hosts(Survey& survey, const HostGroup& group, UsualPositions& 
 void adopt_unnamed(Survey& survey) {
   std::map<std::uint32_t, std::vector<std::pair<Host*, HostPort*>>> gaps;
   for (const HostGroup& group : survey.groups) {
-    for (const std::uint32_t position : group.hosts) {
-      Host& host = survey.hosts[position];
+    for (Host& host : group.hosts) {
       if (host.inventory != nullptr || std::ranges::none_of(host.ports, &HostPort::on_fabric)) {
         continue;
       }
@@ -500,11 +491,11 @@ void adopt_unnamed(Survey& survey) {
   for (const HostPort& port : survey.unnamed) unnamed_on.add(port.leaf);
   std::erase_if(survey.unnamed, [&](const HostPort& found) {
     const auto& on_leaf = gaps[found.leaf];
-    const bool only_match = on_leaf.size() == 1 && unnamed_on.votes().at(found.leaf) == 1;
+    const bool only_match = on_leaf.size() == 1 && unnamed_on.count(found.leaf) == 1;
     for (const auto& [host, gap] : on_leaf) {
       const std::size_t same =
           std::ranges::count(host->ports, found.leaf_port, &HostPort::leaf_port);
-      if (gap->on_fabric() || !(only_match || 2 * same >= host->ports.size())) continue;
+      if (gap->on_fabric() || !(only_match || is_half_or_more(same, host->ports.size()))) continue;
       HostPort adopted = found;
       adopted.hca = gap->hca;
       adopted.position = gap->position;
@@ -518,156 +509,106 @@ void adopt_unnamed(Survey& survey) {
 
 // Which of the wider nodes' rails the nodes of a narrower type are on
 
-class CohortMerger {
- public:
-  CohortMerger(Survey& survey, std::uint32_t positions)
-      : survey_(survey), positions_(positions), owner_(survey.wiring.size(), kNone) {}
+/// Where the groups that are wider than the one at hand have their leaves.
+struct WiderGroups {
+  /// By leaf, the first of them that has it.
+  std::map<std::uint32_t, HostGroup*> owners;
+  /// By whether the network is a subnet, the rail_network, and the number of planes.
+  std::map<std::tuple<bool, std::uint32_t, std::uint32_t>, std::set<std::uint32_t>> positions;
 
-  /// Takes the cohorts widest first.
-  void add(HostGroup cohort) {
-    for (; learned_ < groups_.size() && groups_[learned_].width > cohort.width; ++learned_)
-      learn(learned_);
-    HostGroup* host_group = sole_owner(cohort);
-    renumber(survey_, cohort, numbers_for(cohort, host_group), positions_);
-    if (host_group != nullptr) return absorb(*host_group, cohort);
-    cohort.guest = cohort.guest || std::ranges::any_of(cohort.leaves, [&](std::uint32_t leaf) {
-                     return leaf != kNone && owner_[leaf] != kNone;
-                   });
-    groups_.push_back(std::move(cohort));
-  }
-
-  std::vector<HostGroup> finish() && {
-    for (HostGroup& group : groups_) std::ranges::sort(group.hosts);
-    std::ranges::sort(groups_, {}, [](const HostGroup& group) { return group.hosts.front(); });
-    return std::move(groups_);
-  }
-
- private:
-  void learn(std::uint32_t position) {
-    const HostGroup& group = groups_[position];
-    for (std::uint32_t at = 0; at < positions_ && !group.guest; ++at) {
-      const std::uint32_t leaf = group.leaves[at];
-      if (leaf == kNone) continue;
-      if (owner_[leaf] == kNone) owner_[leaf] = position;
+  void learn(const Survey& survey, HostGroup& group) {
+    for (std::uint32_t at = 0; at < group.leaves.size() && !group.guest; ++at) {
+      if (group.leaves[at] == kNone) continue;
+      owners.emplace(group.leaves[at], &group);
       for (const bool by_subnet : {false, true}) {
-        positions_of_network_[by_subnet][{rail_network(survey_, leaf, by_subnet), group.planes}]
-            .add(at);
+        const std::uint32_t network = rail_network(survey, group.leaves[at], by_subnet);
+        if (network != kNone) positions[{by_subnet, network, group.planes}].insert(at);
       }
     }
   }
-
-  /// The wider group that has all of the cohort's leaves, or null.
-  HostGroup* sole_owner(const HostGroup& cohort) {
-    std::vector<std::uint32_t> owners;
-    for (const std::uint32_t leaf : cohort.leaves) {
-      if (leaf != kNone) owners.push_back(owner_[leaf]);
-    }
-    owners = to_id_set(std::move(owners));
-    return owners.size() == 1 && owners.front() != kNone ? &groups_[owners.front()] : nullptr;
-  }
-
-  /// Whether all wider nodes' leaves in this leaf's subnet, or under its spines, have that
-  /// position.
-  bool is_networks_position(std::uint32_t leaf, std::uint32_t planes, std::uint32_t at,
-                            bool by_subnet) const {
-    const std::uint32_t network = rail_network(survey_, leaf, by_subnet);
-    const auto found = positions_of_network_[by_subnet].find({network, planes});
-    return network != kNone && found != positions_of_network_[by_subnet].end() &&
-           found->second.votes().size() == 1 && found->second.winner() == at;
-  }
-
-  /// Matches the cohort's positions with those of the wider nodes: by their leaves, then by their
-  /// subnets and spines, and otherwise in order.
-  std::vector<std::uint32_t> numbers_for(const HostGroup& cohort,
-                                         const HostGroup* host_group) const {
-    std::vector<std::vector<MatchCost>> costs;
-    for (const std::uint32_t leaf : cohort.leaves) {
-      const std::size_t later = cohort.leaves.size() - costs.size();
-      std::vector<MatchCost>& row = costs.emplace_back();
-      for (std::uint32_t at = 0; at < positions_; ++at) {
-        const bool same_leaf =
-            leaf != kNone && owner_[leaf] != kNone && groups_[owner_[leaf]].leaves[at] == leaf;
-        const bool same_subnet = is_networks_position(leaf, cohort.planes, at, true);
-        const bool same_spines = is_networks_position(leaf, cohort.planes, at, false);
-        // A leaf that is missing for the cohort is missing for the wider nodes too.
-        const bool same_gap =
-            host_group != nullptr && at < host_group->width && host_group->leaves[at] == kNone;
-        row.push_back({same_leaf ? 0 : 1, (same_subnet ? 0 : 2) + (same_spines ? 0 : 1),
-                       same_gap ? 0 : 1, static_cast<std::int64_t>(at * later)});
-      }
-    }
-    const std::vector<std::size_t> numbers = cheapest_matching(costs);
-    return {numbers.begin(), numbers.end()};
-  }
-
-  void absorb(HostGroup& group, const HostGroup& cohort) {
-    for (const std::uint32_t position : cohort.hosts) {
-      Host& host = survey_.hosts[position];
-      group.hosts.push_back(position);
-      // Only GPU nodes, and enough of them, set a norm for which of the group's leaves they use.
-      if (host.has_gpus() && cohort.hosts.size() > 2) continue;
-      for (HostPort& port : host.ports) {
-        const std::uint32_t at = std::ranges::find(group.leaves, port.leaf) - group.leaves.begin();
-        const bool moves = port.leaf != kNone && port.leaf != group.leaves[port.position];
-        if (moves && at < positions_ && host.port_at(at) == nullptr) port.position = at;
-      }
-      std::ranges::sort(host.ports, {}, &HostPort::position);
-    }
-  }
-
-  Survey& survey_;
-  std::uint32_t positions_;
-  std::vector<HostGroup> groups_;
-  /// The members below describe so many of the groups: those wider than the cohort at hand.
-  std::uint32_t learned_ = 0;
-  std::vector<std::uint32_t> owner_;
-  /// For blocks and for subnets, by rail_network and number of planes.
-  std::array<std::map<std::pair<std::uint32_t, std::uint32_t>, Tally<std::uint32_t>>, 2>
-      positions_of_network_;
 };
+
+/// Matches a group's positions with those of the wider nodes: by their leaves, then by their
+/// subnets and spines, and otherwise in order. `parent` is the wider group that has all its leaves,
+/// or null.
+std::vector<std::uint32_t> wider_positions(const Survey& survey, const HostGroup& group,
+                                           const WiderGroups& wider, const HostGroup* parent) {
+  std::vector<std::vector<MatchCost>> costs;
+  for (const std::uint32_t leaf : group.leaves) {
+    const HostGroup* owner = value_or_empty(wider.owners, leaf);
+    const std::size_t later = group.leaves.size() - costs.size();
+    std::vector<MatchCost>& row = costs.emplace_back();
+    for (std::uint32_t at = 0; at < survey.groups.front().width; ++at) {
+      const auto fits_network = [&](bool by_subnet) {
+        const auto& used = value_or_empty(
+            wider.positions, {by_subnet, rail_network(survey, leaf, by_subnet), group.planes});
+        return used.size() == 1 && used.contains(at);
+      };
+      // A leaf that is missing for this group is missing for the wider nodes too.
+      const bool same_gap = parent != nullptr && at < parent->width && parent->leaves[at] == kNone;
+      row.push_back({owner != nullptr && owner->leaves[at] == leaf ? 0 : 1,
+                     (fits_network(true) ? 0 : 2) + (fits_network(false) ? 0 : 1), same_gap ? 0 : 1,
+                     static_cast<std::int64_t>(at * later)});
+    }
+  }
+  return cheapest_matching(costs);
+}
+
+/// Moves the hosts of `narrow` into `group`.
+void absorb(HostGroup& group, HostGroup& narrow) {
+  for (Host& host : narrow.hosts) {
+    group.hosts.emplace_back(host);
+    // Only GPU nodes, and enough of them, set a norm for which of the group's leaves they use.
+    if (host.has_gpus() && narrow.hosts.size() > 2) continue;
+    for (HostPort& port : host.ports) {
+      const std::uint32_t at = std::ranges::find(group.leaves, port.leaf) - group.leaves.begin();
+      const bool moves = port.leaf != kNone && port.leaf != group.leaves[port.position];
+      if (moves && at < group.leaves.size() && host.port_at(at) == nullptr) port.position = at;
+    }
+    std::ranges::sort(host.ports, {}, &HostPort::position);
+  }
+  narrow.hosts.clear();
+  std::ranges::sort(group.hosts, {}, [](const Host& host) { return &host; });
+}
+
+void merge_narrow_groups(Survey& survey) {
+  std::vector<HostGroup>& groups = survey.groups;
+  std::ranges::stable_sort(groups, std::greater{}, &HostGroup::width);
+  WiderGroups wider;
+  auto unlearned = groups.begin();
+  for (HostGroup& group : groups) {
+    for (; unlearned->width > group.width; ++unlearned) {
+      if (!unlearned->hosts.empty()) wider.learn(survey, *unlearned);
+    }
+    std::set<HostGroup*> owners;
+    for (const std::uint32_t leaf : group.leaves) {
+      if (leaf != kNone) owners.insert(value_or_empty(wider.owners, leaf));
+    }
+    HostGroup* parent = owners.size() == 1 ? *owners.begin() : nullptr;
+    renumber(group, wider_positions(survey, group, wider, parent), groups.front().width);
+    if (parent != nullptr) absorb(*parent, group);
+    group.guest = group.guest || owners.size() > 1;
+  }
+  std::erase_if(groups, [](const HostGroup& group) { return group.hosts.empty(); });
+  std::ranges::sort(groups, {}, &HostGroup::first_host);
+}
 
 }  // namespace
 
-std::uint32_t rail_network(const Survey& survey, std::uint32_t leaf, bool by_subnet) {
-  if (!survey.wiring.is_present(leaf)) return kNone;
-  return by_subnet ? survey.wiring[leaf].subnet : survey.tiers.block[leaf];
-}
-
-void renumber(Survey& survey, HostGroup& group, std::span<const std::uint32_t> numbers,
-              std::uint32_t positions) {
-  for (const std::uint32_t position : group.hosts) {
-    Host& host = survey.hosts[position];
-    for (HostPort& port : host.ports) port.position = numbers[port.position];
-    std::ranges::sort(host.ports, {}, &HostPort::position);
-  }
-  const std::vector<std::uint32_t> leaves =
-      std::exchange(group.leaves, std::vector(positions, kNone));
-  for (std::size_t i = 0; i < leaves.size(); ++i) group.leaves[numbers[i]] = leaves[i];
-}
-
-void assign_rails(Survey& survey, const InferSettings& settings) {
-  std::map<std::uint32_t, UsualPositions> guides;
-  for (const HostGroup& group : survey.groups) {
-    number_plain_hosts(survey, group, guides.try_emplace(group.width, group.width).first->second);
-  }
+void number_rails(Survey& survey) {
+  std::map<std::uint32_t, UsualPositions> by_width;
+  for (const HostGroup& group : survey.groups) number_plain_hosts(group, by_width[group.width]);
   const std::vector<std::uint32_t> homes = home_groups(survey);
-  for (HostGroup& group : survey.groups)
-    place_group(survey, group, guides.at(group.width), homes, settings);
-  for (const auto& entry : guides) {
+  for (HostGroup& group : survey.groups) place_group(survey, group, by_width[group.width], homes);
+  for (const auto& entry : by_width) {
     for (const bool by_subnet : {false, true}) align_with_spines(survey, entry.first, by_subnet);
   }
   accept_any_order(survey);
   for (HostGroup& group : survey.groups)
-    complete_group(survey, group, guides.at(group.width), settings);
-  for (const auto& entry : guides) renumber_rails(survey, entry.first);
+    complete_group(group, by_width[group.width], survey.input.settings);
+  for (const auto& entry : by_width) number_as_before(survey, entry.first);
   adopt_unnamed(survey);
-}
-
-void merge_cohorts(Survey& survey) {
-  std::ranges::stable_sort(survey.groups, std::greater{}, &HostGroup::width);
-  CohortMerger merger(survey, survey.groups.front().width);
-  for (HostGroup& cohort : survey.groups) merger.add(std::move(cohort));
-  survey.groups = std::move(merger).finish();
+  merge_narrow_groups(survey);
 }
 
 }  // namespace railyard::inference

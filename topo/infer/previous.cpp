@@ -5,20 +5,14 @@
 #include <algorithm>
 #include <iterator>
 #include <map>
-#include <numeric>
 #include <set>
 #include <unordered_map>
-#include <unordered_set>
+#include <utility>
 
-#include "topo/infer/findings.h"
-#include "topo/model/inventory.h"
 #include "topo/model/map_queries.h"
 
 namespace railyard {
 namespace {
-
-/// No real switch has a port of this number or above.
-constexpr std::uint16_t kFirstMadeUpPort = 1000;
 
 /// What a scan shows of one subnet of the previous map.
 struct SubnetView {
@@ -31,93 +25,6 @@ struct SubnetView {
   /// elsewhere.
   std::ptrdiff_t vanished_lead = 0;
 };
-
-const IdlePort* idle_port(const InferInput& input, Guid guid) {
-  const auto found = std::ranges::find(input.idle_ports, guid, &IdlePort::guid);
-  return guid == Guid{} || found == input.idle_ports.end() ? nullptr : &*found;
-}
-
-/// The scanning host knows that much of its own port.
-bool is_unlinked(const InferInput& input, const RailPort& port) {
-  const IdlePort* own = idle_port(input, port.guid);
-  return own != nullptr && !own->linked;
-}
-
-bool is_on_unseen(const RailMap& map, const RailPort& port,
-                  const std::unordered_set<Guid>& unseen) {
-  return port.leaf && unseen.contains(map.at(*port.leaf).guid);
-}
-
-class CablingBuilder {
- public:
-  /// A GUID names one device, as in any Cabling.
-  std::uint32_t device(DeviceKind kind, Guid guid, const std::string& description) {
-    const auto [entry, added] = positions_.try_emplace(guid, cabling_.devices.size());
-    if (added) cabling_.devices.push_back({.kind = kind, .guid = guid, .description = description});
-    return entry->second;
-  }
-
-  std::uint32_t device(const Switch& one) { return device(DeviceKind::Switch, one.guid, one.name); }
-
-  std::uint16_t made_up_port(std::uint32_t at) const {
-    return std::max<std::uint16_t>(cabling_.devices[at].port_count + 1, kFirstMadeUpPort);
-  }
-
-  /// `near` has its peer and peer_port set.
-  void cable(std::uint32_t from, const Port& near) {
-    Device& far = cabling_.devices[near.peer];
-    if (find_port(cabling_.devices[from], near.number) || find_port(far, near.peer_port)) return;
-    insert_port(cabling_.devices[from], near);
-    insert_port(
-        far, {.number = near.peer_port, .rate = near.rate, .peer = from, .peer_port = near.number});
-  }
-
-  Cabling finish() && { return std::move(cabling_); }
-
- private:
-  Cabling cabling_;
-  std::unordered_map<Guid, std::uint32_t> positions_;
-};
-
-/// Says which cable to check, by all that is known of the scanning host's ports.
-Finding missing_subnet(const RailMap& map, const InferInput& input,
-                       const std::set<SwitchId>& switches) {
-  Finding finding{.kind = FindingKind::MissingSubnet};
-  std::set<std::string> rails;
-  std::string cable;
-  for (const Node& node : map.nodes) {
-    for (const RailPort& port : node.ports) {
-      if (!port.leaf || !switches.contains(*port.leaf)) continue;
-      rails.insert(map.at(port.cabled_rail).name);
-      if (finding.hca.empty()) finding.hca = port.hca;
-      if (idle_port(input, port.guid) == nullptr) continue;
-      finding = {finding.kind, "", node.name, port.hca, map.at(*port.leaf).name, port.leaf_port};
-      cable = node.name + " " + port.hca;
-    }
-  }
-  std::vector<std::string> idle;
-  for (const IdlePort& port : input.idle_ports) {
-    idle.push_back(port.name);
-    for (const SwitchId id : switches) {
-      if (!cable.empty() || map.at(id).guid != port.far_switch) continue;
-      finding.switch_name = map.at(id).name;
-      finding.port = port.far_port;
-      cable = "the scanning host's " + port.name;
-    }
-  }
-  std::string repair = "check the scanning host's link to that subnet, and the uplinks of its leaf";
-  if (!cable.empty()) {
-    repair = fmt::format("check the cable from {} to {} port {}", cable, finding.switch_name,
-                         finding.port.value_or(0));
-  } else if (!idle.empty()) {
-    repair = "check the cable of the scanning host's " + inference::brief_list(idle);
-  }
-  finding.message = fmt::format(
-      "the scan cannot see the subnet of {}, so the map keeps the last known state of {} there, "
-      "which is stale; {}",
-      map.at(*switches.begin()).name, inference::brief_list({rails.begin(), rails.end()}), repair);
-  return finding;
-}
 
 }  // namespace
 
@@ -194,21 +101,118 @@ const Hca* inventoried_hca(const Host& host, const RailPort& old) {
   return nullptr;
 }
 
-HostPort lost_port(const Host& host, const RailPort& old, std::uint32_t leaf) {
+/// The scanning host knows that much of its own port.
+bool is_unlinked(const InferInput& input, const RailPort& port) {
+  const IdlePort* own = idle_port(input, port.guid);
+  return own != nullptr && !own->linked;
+}
+
+HostPort recalled_port(const Host& host, const RailPort& old, const Wiring& wiring,
+                       std::uint32_t leaf) {
   const Hca* hca = inventoried_hca(host, old);
+  const bool linked = wiring[leaf].remembered && wiring[leaf].cable_at(old.leaf_port) != nullptr;
   return {.hca = hca == nullptr ? old.hca : hca->name,
           .guid = old.guid,
           .inventoried = hca,
+          .cable = linked ? CableState::Remembered : CableState::Down,
           .leaf = leaf,
           .hca_port = old.hca_port,
           .leaf_port = old.leaf_port,
-          .rate = old.rate};
+          .rate = old.rate,
+          .working = linked};
+}
+
+/// Says which cable to check, by all that is known of the scanning host's ports.
+Finding missing_subnet(const RailMap& map, const InferInput& input,
+                       const std::set<SwitchId>& switches) {
+  Finding finding{.kind = FindingKind::MissingSubnet};
+  std::set<std::string> rails;
+  std::string cable;
+  for (const Node& node : map.nodes) {
+    for (const RailPort& port : node.ports) {
+      if (!port.leaf || !switches.contains(*port.leaf)) continue;
+      rails.insert(map.at(port.cabled_rail).name);
+      if (finding.hca.empty()) finding.hca = port.hca;
+      if (idle_port(input, port.guid) == nullptr) continue;
+      finding = {finding.kind, "", node.name, port.hca, map.at(*port.leaf).name, port.leaf_port};
+      cable = node.name + " " + port.hca;
+    }
+  }
+  std::vector<std::string> idle;
+  for (const IdlePort& port : input.idle_ports) {
+    idle.push_back(port.name);
+    for (const SwitchId id : switches) {
+      if (!cable.empty() || map.at(id).guid != port.far_switch) continue;
+      finding.switch_name = map.at(id).name;
+      finding.port = port.far_port;
+      cable = "the scanning host's " + port.name;
+    }
+  }
+  std::string repair = "check the scanning host's link to that subnet, and the uplinks of its leaf";
+  if (!cable.empty()) {
+    repair = fmt::format("check the cable from {} to {} port {}", cable, finding.switch_name,
+                         finding.port.value_or(0));
+  } else if (!idle.empty()) {
+    repair = "check the cable of the scanning host's " + brief_list(idle);
+  }
+  finding.message = fmt::format(
+      "the scan cannot see the subnet of {}, so the map keeps the last known state of {} there, "
+      "which is stale; {}",
+      map.at(*switches.begin()).name, brief_list({rails.begin(), rails.end()}), repair);
+  return finding;
 }
 
 }  // namespace
 
-void remember_lost_ports(std::span<Host> hosts, std::span<const HostPort> unnamed,
-                         const Wiring& wiring, const RailMap& previous) {
+const IdlePort* idle_port(const InferInput& input, Guid guid) {
+  const auto found = std::ranges::find(input.idle_ports, guid, &IdlePort::guid);
+  return guid == Guid{} || found == input.idle_ports.end() ? nullptr : &*found;
+}
+
+void recall_switches(const Cabling& scanned, const RailMap& previous,
+                     std::vector<WiredSwitch>& switches) {
+  const std::unordered_set<Guid> unseen = unseen_switches(previous, scanned);
+  std::unordered_map<Guid, std::size_t> positions;
+  for (std::size_t i = 0; i < switches.size(); ++i) positions.emplace(switches[i].guid, i);
+  for (const Switch& old : previous.switches) {
+    const auto [entry, is_missing] = positions.emplace(old.guid, switches.size());
+    if (is_missing) {
+      const bool remembered = unseen.contains(old.guid);
+      switches.push_back({.guid = old.guid,
+                          .name = old.name,
+                          .present = remembered,
+                          .remembered = remembered,
+                          .ethernet = old.ethernet});
+    }
+    std::vector<PortName>& names = switches[entry->second].port_names;
+    std::ranges::set_union(std::exchange(names, {}), old.port_names, std::back_inserter(names), {},
+                           &PortName::number, &PortName::number);
+  }
+}
+
+void recall_cables(const InferInput& input, Wiring& wiring) {
+  const RailMap& previous = *input.previous;
+  const std::vector<std::uint32_t> now =
+      collect(previous.switches, [&](const Switch& old) { return wiring.of_guid.at(old.guid); });
+  for (const Node& node : previous.nodes) {
+    for (const RailPort& port : node.ports) {
+      if (!port.leaf || port.health == Health::Down || is_unlinked(input, port)) continue;
+      WiredSwitch& leaf = wiring.switches[now[index_of(*port.leaf)]];
+      if (leaf.remembered)
+        leaf.cables.push_back({.port = port.leaf_port, .to_host = true, .rate = port.rate});
+    }
+  }
+  for (const Trunk& trunk : previous.trunks) {
+    const std::uint32_t a = now[index_of(trunk.a)];
+    const std::uint32_t b = now[index_of(trunk.b)];
+    if (!wiring[a].remembered && !wiring[b].remembered) continue;
+    std::fill_n(std::back_inserter(wiring.switches[a].cables), trunk.cables, Cable{.peer = b});
+    std::fill_n(std::back_inserter(wiring.switches[b].cables), trunk.cables, Cable{.peer = a});
+  }
+}
+
+void recall_ports(std::span<Host> hosts, std::span<const HostPort> unnamed, const Wiring& wiring,
+                  const RailMap& previous) {
   std::unordered_set<Guid> on_fabric;
   for (const HostPort& port : unnamed) on_fabric.insert(port.guid);
   for (const Host& host : hosts) {
@@ -224,11 +228,13 @@ void remember_lost_ports(std::span<Host> hosts, std::span<const HostPort> unname
     }
     std::vector<HostPort> lost;
     for (const RailPort& old : host.before->ports) {
-      // The cables of a bond share a GUID.
-      const bool bonded =
-          is_ethernet(old.rate) && std::ranges::count(host.ports, old.guid, &HostPort::guid) > 0;
-      if (!old.leaf || (is_seen(old) && !bonded)) continue;
-      HostPort port = lost_port(host, old, wiring.of_guid.at(previous.at(*old.leaf).guid));
+      if (!old.leaf) continue;
+      HostPort port =
+          recalled_port(host, old, wiring, wiring.of_guid.at(previous.at(*old.leaf).guid));
+      // The cables of a bond share a GUID, and so do those of a port's planes.
+      const bool has_fellows = (is_ethernet(old.rate) || port.on_fabric()) &&
+                               std::ranges::count(host.ports, old.guid, &HostPort::guid) > 0;
+      if (is_seen(old) && !has_fellows) continue;
       const auto stands_in = [&](const HostPort& now) { return replaces(now, port); };
       if (std::ranges::none_of(host.ports, stands_in)) lost.push_back(std::move(port));
     }
@@ -236,98 +242,65 @@ void remember_lost_ports(std::span<Host> hosts, std::span<const HostPort> unname
   }
 }
 
-std::vector<std::uint32_t> rail_numbers_as_before(std::span<const Host> hosts,
-                                                  std::uint32_t rails) {
-  std::vector<Tally<std::uint32_t>> votes(rails);
-  for (const Host& host : hosts) {
-    if (host.width != rails || host.before == nullptr || host.before->ports.size() != rails)
-      continue;
-    for (const HostPort& port : host.ports) {
-      const auto old = std::ranges::find_if(host.before->ports, [&](const RailPort& one) {
-        return one.guid == port.guid && one.hca_port == port.hca_port;
-      });
-      if (port.guid == Guid{} || old == host.before->ports.end()) continue;
-      votes[port.position].add(static_cast<std::uint32_t>(old - host.before->ports.begin()));
+std::vector<Switch> lost_switches(const Survey& survey) {
+  const RailMap* previous = survey.input.previous;
+  std::vector<Switch> lost;
+  if (previous == nullptr) return lost;
+  std::unordered_set<Guid> known;
+  for (const Switch& old : previous->switches) known.insert(old.guid);
+  std::map<std::uint8_t, std::size_t> newcomers;
+  for (std::uint32_t i = 0; i < survey.wiring.size(); ++i) {
+    if (!known.contains(survey.wiring[i].guid)) ++newcomers[survey.tiers.of[i]];
+  }
+  // With no table of a switch, nothing could show an Ethernet spine.
+  const bool has_tables = std::ranges::any_of(survey.wiring.switches, [](const WiredSwitch& one) {
+    return one.ethernet && one.present && !one.lacks_table();
+  });
+  for (const Switch& old : previous->switches) {
+    if (old.ethernet && !has_tables) continue;
+    if (old.tier < 2 || survey.wiring.is_present(survey.wiring.of_guid.at(old.guid))) continue;
+    if (newcomers[old.tier] == 0) {
+      lost.push_back(old);
+    } else {
+      --newcomers[old.tier];
     }
   }
-  std::vector<std::uint32_t> numbers(rails);
-  for (std::uint32_t rail = 0; rail < rails; ++rail) numbers[rail] = votes[rail].winner(rail);
-  if (to_id_set(numbers).size() != rails) std::iota(numbers.begin(), numbers.end(), 0);
-  return numbers;
+  return lost;
 }
 
-Cabling with_unseen(const Cabling& scanned, const InferInput& input,
-                    const std::unordered_set<Guid>& unseen) {
-  const RailMap& previous = *input.previous;
-  CablingBuilder recalled;
-  for (const Node& node : previous.nodes) {
-    for (const RailPort& port : node.ports) {
-      if (!is_on_unseen(previous, port, unseen) || port.health == Health::Down) continue;
-      if (is_unlinked(input, port)) continue;
-      // With no description, the port is identified by its GUID.
-      const std::uint32_t leaf = recalled.device(previous.at(port.leaf.value_or(SwitchId{})));
-      recalled.cable(recalled.device(DeviceKind::Adapter, port.guid, ""),
-                     {.number = port.hca_port,
-                      .guid = port.guid,
-                      .rate = port.rate,
-                      .peer = leaf,
-                      .peer_port = port.leaf_port});
-    }
-  }
-  for (const Trunk& trunk : previous.trunks) {
-    if (!unseen.contains(previous.at(trunk.a).guid) && !unseen.contains(previous.at(trunk.b).guid))
-      continue;
-    const std::uint32_t a = recalled.device(previous.at(trunk.a));
-    const std::uint32_t b = recalled.device(previous.at(trunk.b));
-    for (std::uint16_t i = 0; i < trunk.cables; ++i) {
-      recalled.cable(
-          a,
-          {.number = recalled.made_up_port(a), .peer = b, .peer_port = recalled.made_up_port(b)});
-    }
-  }
-  return merge_cablings({scanned, std::move(recalled).finish()});
-}
-
-void mark_unseen(RailMap& map, const InferInput& input, const std::unordered_set<Guid>& unseen) {
-  const RailMap& previous = *input.previous;
-  std::set<std::string> names;
+void describe_stale_subnets(const Survey& survey, RailMap& map) {
+  const Wiring& wiring = survey.wiring;
+  if (std::ranges::none_of(wiring.switches, &WiredSwitch::stale)) return;
+  const RailMap& previous = *survey.input.previous;
   std::unordered_map<Guid, const Switch*> before;
   for (const Switch& one : previous.switches) before.emplace(one.guid, &one);
-  const std::vector<std::uint32_t> subnets = SwitchGraph(map).subnets();
+  std::set<std::string> names;
   std::map<std::uint32_t, std::set<SwitchId>> by_subnet;
   for (std::uint32_t i = 0; i < map.switches.size(); ++i) {
-    if (unseen.contains(map.switches[i].guid)) by_subnet[subnets[i]].insert(SwitchId{i});
-  }
-  for (std::uint32_t i = 0; i < map.switches.size(); ++i) {
-    const auto old = before.find(map.switches[i].guid);
-    if (!by_subnet.contains(subnets[i]) || old == before.end()) continue;
-    map.switches[i].uplink_gbps = old->second->uplink_gbps;
-    map.switches[i].downlink_gbps = old->second->downlink_gbps;
-    names.insert(map.switches[i].name);
+    Switch& one = map.switches[i];
+    const WiredSwitch& wired = wiring[wiring.of_guid.at(one.guid)];
+    if (!wired.stale || !before.contains(one.guid)) continue;
+    if (wired.remembered) by_subnet[wired.subnet].insert(SwitchId{i});
+    one.uplink_gbps = before.at(one.guid)->uplink_gbps;
+    one.downlink_gbps = before.at(one.guid)->downlink_gbps;
+    names.insert(one.name);
   }
   for (Node& node : map.nodes) {
-    for (RailPort& port : node.ports)
-      port.stale = port.stale || (is_on_unseen(map, port, unseen) && !is_unlinked(input, port));
+    for (RailPort& port : node.ports) {
+      if (!port.leaf || is_unlinked(survey.input, port)) continue;
+      port.stale = port.stale || wiring[wiring.of_guid.at(map.at(*port.leaf).guid)].remembered;
+    }
   }
   if (map.fabrics.size() == previous.fabrics.size()) map.fabrics = previous.fabrics;
-
-  // The made-up cables between switches have neither their true ports nor rates.
-  const auto is_of_trunks = [&](const Finding& finding) {
-    const bool of_a_cable = finding.kind == FindingKind::LostUplinks ||
-                            finding.kind == FindingKind::SlowLink ||
-                            finding.kind == FindingKind::MiscabledUplink;
-    return of_a_cable && finding.node.empty() && names.contains(finding.switch_name);
-  };
-  std::erase_if(map.findings, is_of_trunks);
-  std::ranges::copy_if(previous.findings, std::back_inserter(map.findings), is_of_trunks);
-  for (const auto& entry : by_subnet) {
-    const Finding finding = missing_subnet(map, input, entry.second);
-    std::erase_if(map.findings, [&](const Finding& other) {
-      return other.kind == FindingKind::MissingRail && other.node == finding.node &&
-             other.hca == finding.hca;
-    });
-    map.findings.push_back(finding);
-  }
+  std::ranges::copy_if(previous.findings, std::back_inserter(map.findings),
+                       [&](const Finding& old) {
+                         const bool of_cables = old.kind == FindingKind::LostUplinks ||
+                                                old.kind == FindingKind::SlowLink ||
+                                                old.kind == FindingKind::MiscabledUplink;
+                         return of_cables && old.node.empty() && names.contains(old.switch_name);
+                       });
+  for (const auto& entry : by_subnet)
+    map.findings.push_back(missing_subnet(map, survey.input, entry.second));
 }
 
 }  // namespace inference

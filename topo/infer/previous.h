@@ -14,21 +14,28 @@ std::unordered_set<Guid> unseen_switches(const RailMap& previous, const Cabling&
 
 namespace inference {
 
-/// Gives each host back its ports that have left the fabric and have not been replaced.
-void remember_lost_ports(std::span<Host> hosts, std::span<const HostPort> unnamed,
-                         const Wiring& wiring, const RailMap& previous);
+/// Adds the switches that the scan lacks: the unseen ones as remembered, and the others as gone.
+void recall_switches(const Cabling& scanned, const RailMap& previous,
+                     std::vector<WiredSwitch>& switches);
 
-/// For each position of the hosts of that width, the one that most of its ports had before. Where
-/// that does not give every rail a number of its own, each keeps the one that it has.
-std::vector<std::uint32_t> rail_numbers_as_before(std::span<const Host> hosts, std::uint32_t rails);
+/// Gives the remembered switches the working cables that the previous map has for them.
+void recall_cables(const InferInput& input, Wiring& wiring);
 
-/// `scanned`, with the unseen switches and their working cables as the previous map has them.
-Cabling with_unseen(const Cabling& scanned, const InferInput& input,
-                    const std::unordered_set<Guid>& unseen);
+/// Gives each host back its ports that the scan lacks and that have not been replaced. They are
+/// Remembered where their leaves remember their cables, and otherwise Down.
+void recall_ports(std::span<Host> hosts, std::span<const HostPort> unnamed, const Wiring& wiring,
+                  const RailMap& previous);
 
-/// For a map inferred from with_unseen: marks the stale ports, restores what the previous map said
-/// of the unseen switches, and adds a missing_subnet finding for each subnet.
-void mark_unseen(RailMap& map, const InferInput& input, const std::unordered_set<Guid>& unseen);
+/// Switches above the leaves that the previous map has and the fabric lacks, unless new ones have
+/// taken their place. They stay in the map, with no trunks.
+std::vector<Switch> lost_switches(const Survey& survey);
+
+/// The port of the scanning host with that GUID, if it reached no subnet; or else null.
+const IdlePort* idle_port(const InferInput& input, Guid guid);
+
+/// Adds a missing_subnet finding for each stale subnet. The map does not keep the ports and rates
+/// of trunks, so what follows from those is copied from the previous one.
+void describe_stale_subnets(const Survey& survey, RailMap& map);
 
 }  // namespace inference
 }  // namespace railyard

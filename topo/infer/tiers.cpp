@@ -1,11 +1,6 @@
-#include "topo/infer/tiers.h"
+// The tiers of switches, measured from the leaves, and the shape that they form.
 
-#include <algorithm>
-#include <array>
-#include <cstdint>
-#include <map>
 #include <utility>
-#include <vector>
 
 #include "topo/infer/wiring.h"
 
@@ -14,14 +9,12 @@ namespace {
 
 // Shapes. Each test tolerates a few missing cables.
 
+/// A switch of a torus has two neighbors in each of up to three dimensions, or one in a ring of
+/// two.
 constexpr std::size_t kLeastTorusDegree = 3;
 constexpr std::size_t kMostTorusDegree = 6;
 /// A tree may have a cable between two leaves for every so many of them. More make a mesh.
 constexpr std::size_t kLeavesForASideLink = 4;
-
-bool are_cabled(const Wiring& wiring, std::uint32_t a, std::uint32_t b) {
-  return std::ranges::binary_search(wiring[a].bundles, b, {}, &Bundle::peer);
-}
 
 /// In a torus, a link is a side of one square for each link that leaves its dimension, and of a
 /// triangle only in a ring of three.
@@ -32,7 +25,7 @@ bool is_grid_link(const Wiring& wiring, std::uint32_t a, std::uint32_t b, std::s
     for (const Bundle& from_b : wiring[b].bundles) {
       if (from_a.peer == b || from_b.peer == a) continue;
       triangles += from_a.peer == from_b.peer ? 1 : 0;
-      squares += are_cabled(wiring, from_a.peer, from_b.peer) ? 1 : 0;
+      squares += wiring[from_a.peer].is_cabled_to(from_b.peer) ? 1 : 0;
     }
   }
   return triangles <= 1 && squares + 2 >= degree && squares <= degree;
@@ -70,10 +63,7 @@ bool is_dragonfly(const Wiring& wiring, const Tiers& tiers) {
   for (std::uint32_t i = 0; i < wiring.size(); ++i) {
     if (tiers.of[i] != 2) continue;
     ++spines;
-    const auto is_global = [&](const Bundle& bundle) {
-      return tiers.of[bundle.peer] == 2 && tiers.block[bundle.peer] != tiers.block[i];
-    };
-    if (std::ranges::any_of(wiring[i].bundles, is_global)) ++global;
+    if (tiers.has_short_cut(wiring, i)) ++global;
   }
   return is_most(global, spines);
 }
@@ -127,14 +117,6 @@ constexpr std::size_t kSpinesForALostCable = 4;
 constexpr double kClearlyMoreDoubt = 1.25;
 /// A core has a few hosts at most. A switch with one on every so many ports is a leaf.
 constexpr std::size_t kPortsForAHost = 3;
-
-IdSet spines_below(const Wiring& wiring, const Tiers& tiers, std::uint32_t own) {
-  IdSet spines;
-  for (const Bundle& bundle : wiring[own].bundles) {
-    if (tiers.of[bundle.peer] == 2) spines.push_back(bundle.peer);
-  }
-  return spines;
-}
 
 /// The cores, real or not, that hang on one set of spines.
 struct CorePlane {
@@ -203,13 +185,12 @@ void find_spare_leaves(const Wiring& wiring, std::span<const std::uint32_t> swit
     tiers.spare[i] =
         (stem == leaf_stem && stem != spine_stem) || (says_leaf(stem) && !says_leaf(spine_stem));
     if (tiers.spare[i]) continue;
-    planes[spines_below(wiring, tiers, i)].cores.push_back(i);
+    planes[tiers.neighbors(wiring, i, 2)].cores.push_back(i);
     core_stems.add(stem);
   }
   const std::string core_stem = core_stems.winner();
   const auto is_named_core = [&](std::uint32_t i) {
-    return wiring[i].stem == core_stem && core_stem != leaf_stem &&
-           core_stems.votes().at(core_stem) > 1;
+    return wiring[i].stem == core_stem && core_stem != leaf_stem && core_stems.count(core_stem) > 1;
   };
   compare_planes(planes);
   std::vector<bool> has_named_core(wiring.size());
@@ -223,8 +204,8 @@ void find_spare_leaves(const Wiring& wiring, std::span<const std::uint32_t> swit
                                return has_named_core[spine];
                              });
     for (const std::uint32_t i : entry.second.cores) {
-      const bool has_hosts = wiring[i].adapters > 1 &&
-                             kPortsForAHost * wiring[i].adapters >= wiring[i].device->ports.size();
+      const bool has_hosts =
+          wiring[i].adapters > 1 && kPortsForAHost * wiring[i].adapters >= wiring[i].cables.size();
       tiers.spare[i] =
           !is_named_core(i) && (has_hosts || is_stranger || cuts_across_others(entry.second));
     }
@@ -373,11 +354,9 @@ class JoinFinder {
     std::size_t most = 0;
     for (const Bundle& line : wiring_[chip].bundles) {
       if (wiring_[line.peer].chassis != chassis || tiers_.of[line.peer] != 2) continue;
-      const std::size_t before = leaves.size();
-      for (const Bundle& bundle : wiring_[line.peer].bundles) {
-        if (tiers_.of[bundle.peer] == 1) leaves.push_back(bundle.peer);
-      }
-      most = std::max(most, leaves.size() - before);
+      const IdSet own = tiers_.neighbors(wiring_, line.peer, 1);
+      leaves.insert(leaves.end(), own.begin(), own.end());
+      most = std::max(most, own.size());
     }
     return most < to_id_set(std::move(leaves)).size();
   }
@@ -434,7 +413,7 @@ void prune_stubs(const Wiring& wiring, std::vector<std::uint32_t> queue, Tiers& 
     const auto& bundles = wiring[here].bundles;
     if (tiers.of[here] < 2 || std::ranges::count_if(bundles, is_kept) > 1) continue;
     // With no table of its own, it may have more neighbors.
-    if (wiring[here].device->partly_known) continue;
+    if (wiring[here].lacks_table()) continue;
     tiers.of[here] = 0;
     const auto neighbor = std::ranges::find_if(bundles, is_kept);
     if (neighbor != bundles.end()) queue.push_back(neighbor->peer);
@@ -489,12 +468,18 @@ void measure_fabric(const Wiring& wiring, const IdSet& leaves,
 
 }  // namespace
 
-IdSet Tiers::above(const Wiring& wiring, std::uint32_t position) const {
-  IdSet upper;
-  for (const Bundle& bundle : wiring[position].bundles) {
-    if (of[bundle.peer] == of[position] + 1) upper.push_back(bundle.peer);
+IdSet Tiers::neighbors(const Wiring& wiring, std::uint32_t own, int tier) const {
+  IdSet found;
+  for (const Bundle& bundle : wiring[own].bundles) {
+    if (of[bundle.peer] == tier) found.push_back(bundle.peer);
   }
-  return upper;
+  return found;
+}
+
+bool Tiers::has_short_cut(const Wiring& wiring, std::uint32_t own) const {
+  return std::ranges::any_of(wiring[own].bundles, [&](const Bundle& bundle) {
+    return of[bundle.peer] == of[own] && block[bundle.peer] != block[own];
+  });
 }
 
 // Each measurement takes time for all switches, so fabrics of the very same size share one.

@@ -1,21 +1,12 @@
 // Faults of the switches and of the cables between them.
 
-#include <fmt/core.h>
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <iterator>
-#include <map>
-#include <set>
-#include <span>
-#include <string>
 #include <tuple>
 #include <utility>
-#include <vector>
 
-#include "topo/infer/findings.h"
+#include "topo/infer/previous.h"
 #include "topo/infer/survey.h"
-#include "topo/infer/wiring.h"
 
 namespace railyard::inference {
 namespace {
@@ -31,11 +22,11 @@ std::uint32_t usual_far_switch(const Wiring& wiring, std::span<const std::uint32
                                const std::map<std::uint32_t, std::size_t>& lacking) {
   Tally<std::uint32_t> ends;
   for (const std::uint32_t peer : peers) {
-    const Port* port = find_port(*wiring[peer].device, number);
-    if (port != nullptr) ends.add(wiring.of_device[port->peer]);
+    const Cable* port = wiring[peer].cable_at(number);
+    if (port != nullptr) ends.add(port->peer);
   }
   const std::uint32_t usual = ends.winner(kNone);
-  return lacking.contains(usual) && is_most(ends.votes().at(usual), ends.total()) ? usual : kNone;
+  return lacking.contains(usual) && is_most(ends.count(usual), ends.total()) ? usual : kNone;
 }
 
 // Cabling plans are regular: if a peer's cable on this port lands so many ports after its cable on
@@ -45,20 +36,18 @@ std::optional<std::uint16_t> usual_far_port(const Wiring& wiring, std::uint32_t 
                                             std::uint16_t number, std::uint32_t far) {
   Tally<int> guesses;
   for (const std::uint32_t peer : peers.first(std::min(peers.size(), kMostPeersCompared))) {
-    const Port* theirs = find_port(*wiring[peer].device, number);
-    if (theirs == nullptr || wiring.of_device[theirs->peer] != far) continue;
-    for (const Port& ours : wiring[own].device->ports) {
-      const Port* other = find_port(*wiring[peer].device, ours.number);
-      if (other == nullptr || other->peer != ours.peer || wiring.of_device[ours.peer] == kNone)
-        continue;
+    const Cable* theirs = wiring[peer].cable_at(number);
+    if (theirs == nullptr || theirs->peer != far) continue;
+    for (const Cable& ours : wiring[own].cables) {
+      const Cable* other = wiring[peer].cable_at(ours.port);
+      if (other == nullptr || other->peer != ours.peer || ours.peer == kNone) continue;
       guesses.add(ours.peer_port + theirs->peer_port - other->peer_port);
     }
   }
   const int guess = guesses.winner(0);
-  const Device& device = *wiring[far].device;
-  const bool likely = guess >= 1 && guess <= device.port_count &&
-                      is_most(guesses.votes().at(guess), guesses.total()) &&
-                      find_port(device, guess) == nullptr;
+  const bool likely = guess >= 1 && guess <= wiring[far].device->port_count &&
+                      is_most(guesses.count(guess), guesses.total()) &&
+                      wiring[far].cable_at(guess) == nullptr;
   return likely ? std::optional<std::uint16_t>(guess) : std::nullopt;
 }
 
@@ -81,9 +70,9 @@ std::vector<LostCable> pair_lost_cables(const Wiring& wiring, std::uint32_t own,
   for (const std::uint16_t number : idle) {
     LostCable& cable = cables.emplace_back(LostCable{.port = number});
     // A link that is not active still shows where it leads.
-    const Port* linked = find_port(*wiring[own].device, number);
-    const std::uint32_t far = linked != nullptr ? wiring.of_device[linked->peer]
-                                                : usual_far_switch(wiring, peers, number, lacking);
+    const Cable* linked = wiring[own].cable_at(number);
+    const std::uint32_t far =
+        linked != nullptr ? linked->peer : usual_far_switch(wiring, peers, number, lacking);
     unpaired += far == kNone ? 1 : 0;
     if (far == kNone) continue;
     pair_with(cable, far);
@@ -159,7 +148,7 @@ void report_torus_gaps(const Survey& survey, Findings& findings) {
   for (const WiredSwitch& one : wiring.switches) usual[one.subnet].add(working_cables(one));
   const auto is_short = [&](std::uint32_t i) {
     return survey.tiers.of[i] != 0 && survey.tiers.form[i].shape == Shape::Torus &&
-           working_cables(wiring[i]) < usual[wiring[i].subnet].winner();
+           !wiring[i].stale && working_cables(wiring[i]) < usual[wiring[i].subnet].winner();
   };
   DisjointSets gaps(wiring.size());
   for (std::uint32_t i = 0; i < wiring.size(); ++i) {
@@ -217,7 +206,7 @@ struct Uplinks {
 };
 
 Uplinks uplinks_of(const Survey& survey, std::uint32_t own) {
-  Uplinks uplinks{.others = survey.wiring[own].device->ports.size()};
+  Uplinks uplinks{.others = survey.wiring[own].cables.size()};
   std::set<std::uint16_t> widths;
   for (const Bundle& bundle : survey.wiring[own].bundles) {
     if (!leads_up(survey, own, bundle.peer)) continue;
@@ -231,8 +220,7 @@ Uplinks uplinks_of(const Survey& survey, std::uint32_t own) {
 
 /// What a set of switches that do the same job would each have.
 struct UplinkNorm {
-  std::size_t peers = 0;
-  std::vector<std::uint32_t> members;
+  std::vector<std::uint32_t> peers;
   std::size_t uplinks = 0;
   std::size_t others = 0;
   std::map<std::uint32_t, Tally<std::uint16_t>> cables_to;
@@ -241,19 +229,17 @@ struct UplinkNorm {
 };
 
 UplinkNorm norm_of(const Survey& survey, const std::vector<std::uint32_t>& peers) {
-  UplinkNorm norm{.peers = peers.size(), .members = peers};
+  UplinkNorm norm{.peers = peers};
   Tally<std::size_t> counts;
   std::map<std::size_t, Tally<std::size_t>> others;
   for (const std::uint32_t own : peers) {
     const Uplinks uplinks = uplinks_of(survey, own);
     counts.add(uplinks.working);
     others[uplinks.working].add(uplinks.others);
-    for (const Port& port : survey.wiring[own].device->ports) {
-      const std::uint32_t peer = survey.wiring.of_device[port.peer];
-      if (!leads_up(survey, own, peer)) continue;
-      norm.port_numbers.add(port.number);
-      norm.port_words.try_emplace(port.number,
-                                  port_word(survey.wiring[own].port_names, port.number));
+    for (const Cable& cable : survey.wiring[own].cables) {
+      if (!leads_up(survey, own, cable.peer)) continue;
+      norm.port_numbers.add(cable.port);
+      norm.port_words.try_emplace(cable.port, port_word(survey.wiring[own].port_names, cable.port));
     }
     for (const Bundle& bundle : survey.wiring[own].bundles) {
       if (leads_up(survey, own, bundle.peer)) norm.cables_to[bundle.peer].add(bundle.working);
@@ -271,7 +257,7 @@ UplinkNorm norm_of(const Survey& survey, const std::vector<std::uint32_t>& peers
 
 /// A switch with far fewer uplinks, evenly spread, and as much less below it was built that way.
 bool is_smaller_by_design(const Uplinks& own, const UplinkNorm& norm) {
-  return own.even && own.working + 2 <= norm.uplinks &&
+  return own.even && norm.uplinks - own.working > 1 &&
          is_fair_share(norm.uplinks - own.working, norm.uplinks) &&
          own.others * norm.uplinks <= norm.others * own.working;
 }
@@ -284,7 +270,7 @@ std::map<std::uint32_t, std::size_t> underserved_switches(const Survey& survey, 
   for (const auto& [upper, cables] : norm.cables_to) {
     const auto bundle = std::ranges::find(bundles, upper, &Bundle::peer);
     const std::size_t working = bundle == bundles.end() ? 0 : bundle->working;
-    if (2 * cables.total() >= norm.peers && working < cables.winner()) {
+    if (is_half_or_more(cables.total(), norm.peers.size()) && working < cables.winner()) {
       lacking[upper] = cables.winner() - working;
     }
   }
@@ -292,13 +278,12 @@ std::map<std::uint32_t, std::size_t> underserved_switches(const Survey& survey, 
 }
 
 /// The port numbers that its peers use for uplinks, and on which it has no working link.
-std::vector<std::uint16_t> idle_uplink_ports(const Device& device, const UplinkNorm& norm) {
+std::vector<std::uint16_t> idle_uplink_ports(const WiredSwitch& one, const UplinkNorm& norm) {
   std::vector<std::uint16_t> idle;
   for (const auto& [number, users] : norm.port_numbers.votes()) {
-    const Port* port = find_port(device, number);
-    if (2 * users >= norm.peers && (port == nullptr || !is_working(port->state))) {
+    const Cable* cable = one.cable_at(number);
+    if (is_half_or_more(users, norm.peers.size()) && (cable == nullptr || !cable->working))
       idle.push_back(number);
-    }
   }
   return idle;
 }
@@ -312,10 +297,10 @@ void judge_uplinks(const Survey& survey, std::uint32_t own, const UplinkNorm& no
   Finding finding{.kind = FindingKind::LostUplinks, .switch_name = survey.wiring[own].name};
   finding.message = fmt::format("{} has {} of {} uplinks; reseat or replace the cables",
                                 finding.switch_name, uplinks.working, norm.uplinks);
-  std::vector<std::uint16_t> idle = idle_uplink_ports(*survey.wiring[own].device, norm);
+  std::vector<std::uint16_t> idle = idle_uplink_ports(survey.wiring[own], norm);
   if (idle.size() != norm.uplinks - uplinks.working) idle.clear();
   if (!idle.empty()) finding.port = idle.front();
-  finding.cables = pair_lost_cables(survey.wiring, own, norm.members, idle,
+  finding.cables = pair_lost_cables(survey.wiring, own, norm.peers, idle,
                                     underserved_switches(survey, own, norm));
   finding.message += lost_cables_text(finding.cables, norm.port_words);
   findings.push_back(std::move(finding));
@@ -325,22 +310,18 @@ void judge_uplinks(const Survey& survey, std::uint32_t own, const UplinkNorm& no
 /// same cables, and none is blamed.
 void report_tier(const Survey& survey, const std::vector<std::uint32_t>& members,
                  Findings& findings) {
-  std::vector<IdSet> uppers;
-  uppers.reserve(members.size());
-  for (const std::uint32_t own : members) uppers.push_back(uppers_of(survey, own));
-  const Clusters clusters = cluster_by_overlap(uppers);
+  const Clusters clusters = cluster_by_overlap(
+      collect(members, [&](std::uint32_t own) { return uppers_of(survey, own); }));
   std::map<std::uint32_t, std::vector<std::uint32_t>> peer_sets;
   for (std::size_t i = 0; i < members.size(); ++i) {
     peer_sets[clusters.labels[i]].push_back(members[i]);
   }
-  std::optional<UplinkNorm> of_tier;
+  UplinkNorm of_tier;
   for (const auto& [label, peers] : peer_sets) {
     const bool alone = peers.size() == 1 || label == kNone;
-    if (alone && !of_tier) of_tier = norm_of(survey, members);
-    const UplinkNorm own_norm = alone ? UplinkNorm{} : norm_of(survey, peers);
-    for (const std::uint32_t own : peers) {
-      judge_uplinks(survey, own, alone && of_tier ? *of_tier : own_norm, alone, findings);
-    }
+    if (alone && of_tier.peers.empty()) of_tier = norm_of(survey, members);
+    const UplinkNorm norm = alone ? of_tier : norm_of(survey, peers);
+    for (const std::uint32_t own : peers) judge_uplinks(survey, own, norm, alone, findings);
   }
 }
 
@@ -361,8 +342,7 @@ void report_short_blocks(const Survey& survey, Findings& findings) {
   for (const HostGroup& group : survey.groups) {
     for (const std::uint32_t leaf : to_id_set(group.leaves)) {
       if (leaf == kNone || group.guest || survey.tiers.is_minor(leaf) ||
-          !survey.wiring[leaf].has_known_uplinks() ||
-          !spines.votes().contains(survey.tiers.block[leaf]))
+          !survey.wiring[leaf].has_known_uplinks() || spines.count(survey.tiers.block[leaf]) == 0)
         continue;
       leaves_by_pod[group.pod][survey.tiers.block[leaf]].push_back(survey.wiring[leaf].name);
     }
@@ -372,10 +352,9 @@ void report_short_blocks(const Survey& survey, Findings& findings) {
       // A rail that nodes of other types use too may have more spines by design.
       Tally<std::size_t> sizes;
       for (const auto& other : blocks) {
-        if (narrow_ports[other.first] <= narrow_ports[block])
-          sizes.add(spines.votes().at(other.first));
+        if (narrow_ports[other.first] <= narrow_ports[block]) sizes.add(spines.count(other.first));
       }
-      const std::size_t size = spines.votes().at(block);
+      const std::size_t size = spines.count(block);
       if (size >= sizes.winner() || leaves.size() < 2) continue;
       findings.push_back(
           {.kind = FindingKind::MissingSwitch,
@@ -386,8 +365,8 @@ void report_short_blocks(const Survey& survey, Findings& findings) {
   }
 }
 
-void report_lost_switches(const Survey& survey, const RailMap* previous, Findings& findings) {
-  const std::vector<Switch> lost = lost_switches(survey, previous);
+void report_lost_switches(const Survey& survey, Findings& findings) {
+  const std::vector<Switch> lost = lost_switches(survey);
   for (const Switch& one : lost) {
     findings.push_back({.kind = FindingKind::MissingSwitch,
                         .message = fmt::format("{} of tier {} has left the fabric; check its power",
@@ -424,23 +403,20 @@ void report_directors(const Survey& survey, const std::vector<std::uint32_t>& ch
 
 Finding miscabled_uplink(const Survey& survey, const StrayUplink& stray) {
   const WiredSwitch& leaf = survey.wiring[stray.leaf];
-  const Port& port = *std::ranges::find_if(leaf.device->ports, [&](const Port& own) {
-    return survey.wiring.of_device[own.peer] == stray.spine;
-  });
+  const Cable& cable = *std::ranges::find(leaf.cables, stray.spine, &Cable::peer);
   return {.kind = FindingKind::MiscabledUplink,
           .message = fmt::format("{} goes to {}, a spine of another pod or rail; "
                                  "move it to one of this leaf's own spines",
-                                 leaf_port_label(leaf, port.number),
-                                 leaf_port_label(survey.wiring[stray.spine], port.peer_port)),
+                                 leaf_port_label(leaf, cable.port),
+                                 leaf_port_label(survey.wiring[stray.spine], cable.peer_port)),
           .switch_name = leaf.name,
-          .port = port.number};
+          .port = cable.port};
 }
 
 }  // namespace
 
-void report_uplinks(const Survey& survey, const IdSet& inactive, const RailMap* previous,
-                    Findings& findings) {
-  report_lost_switches(survey, previous, findings);
+void report_uplinks(const Survey& survey, const IdSet& inactive, Findings& findings) {
+  report_lost_switches(survey, findings);
   const Tiers& tiers = survey.tiers;
   if (inactive.empty()) report_torus_gaps(survey, findings);
   using Job = std::tuple<std::uint32_t, std::uint8_t, std::uint32_t>;
@@ -449,7 +425,8 @@ void report_uplinks(const Survey& survey, const IdSet& inactive, const RailMap* 
   for (std::uint32_t i = 0; i < survey.wiring.size(); ++i) {
     const WiredSwitch& one = survey.wiring[i];
     if (tiers.of[i] == 0 || tiers.of[i] >= tiers.form[i].tiers || !tiers.form[i].layered) continue;
-    if (!one.has_known_uplinks() || tiers.spare[i] || contains(inactive, one.subnet)) continue;
+    if (!one.has_known_uplinks() || one.stale || tiers.spare[i] || contains(inactive, one.subnet))
+      continue;
     // Where tables are lacking, a core may seem to join nothing.
     const auto is_unmapped = [&](const Bundle& bundle) {
       return tiers.of[bundle.peer] == 0 || tiers.spare[bundle.peer];
@@ -461,7 +438,9 @@ void report_uplinks(const Survey& survey, const IdSet& inactive, const RailMap* 
   }
   for (const auto& entry : peers) report_tier(survey, entry.second, findings);
   for (const auto& entry : chips) report_directors(survey, entry.second, findings);
-  for (const StrayUplink& stray : tiers.strays) findings.push_back(miscabled_uplink(survey, stray));
+  for (const StrayUplink& stray : tiers.strays) {
+    if (!survey.wiring[stray.leaf].stale) findings.push_back(miscabled_uplink(survey, stray));
+  }
 }
 
 }  // namespace railyard::inference

@@ -1,55 +1,48 @@
 #include "topo/infer/wiring.h"
 
 #include <algorithm>
-#include <iterator>
 #include <map>
 #include <set>
 #include <unordered_set>
 #include <utility>
 
-#include "topo/base/error.h"
-#include "topo/base/strings.h"
+#include "topo/infer/previous.h"
 
 namespace railyard::inference {
 namespace {
 
 constexpr std::uint16_t kAggregationNodeId = 0xcf09;
+/// What a name may grow by where several switches have it.
 constexpr std::size_t kRoomForGuid = 32;
 
-std::vector<Bundle> bundles_of(const Device& device, std::uint32_t own, const Wiring& wiring) {
+std::vector<Bundle> bundles_of(const WiredSwitch& one, std::uint32_t own) {
   std::map<std::uint32_t, Bundle> by_peer;
-  for (const Port& port : device.ports) {
-    const std::uint32_t peer = wiring.of_device[port.peer];
-    if (peer == kNone || peer == own) continue;
-    Bundle& bundle = by_peer.try_emplace(peer, Bundle{.peer = peer}).first->second;
+  for (const Cable& cable : one.cables) {
+    if (cable.peer == kNone || cable.peer == own) continue;
+    Bundle& bundle = by_peer.try_emplace(cable.peer, Bundle{.peer = cable.peer}).first->second;
     ++bundle.cables;
-    if (!is_working(port.state)) continue;
-    ++bundle.working;
-    bundle.gbps += gbps(port.rate);
-    if (port.rate == ethernet_rate(0)) ++bundle.unrated;
+    if (cable.working) ++bundle.working;
   }
-  std::vector<Bundle> bundles;
-  bundles.reserve(by_peer.size());
-  for (const auto& entry : by_peer) bundles.push_back(entry.second);
-  return bundles;
+  return collect(by_peer, [](const auto& entry) { return entry.second; });
 }
 
-std::uint16_t model_of(const Device& device) {
-  if (device.device_id != 0) return device.device_id;
+std::uint16_t model_of(const WiredSwitch& one) {
+  if (one.device != nullptr && one.device->device_id != 0) return one.device->device_id;
   Speed best = Speed::Unknown;
-  for (const Port& port : device.ports) best = std::max(best, port.rate.speed);
+  for (const Cable& cable : one.cables) best = std::max(best, cable.rate.speed);
   return static_cast<std::uint16_t>(best);
 }
 
 /// The chips of a director share its system GUID, and are cabled to each other.
 void find_chassis(Wiring& wiring) {
+  const auto system_of = [&](std::uint32_t i) {
+    return wiring[i].device == nullptr ? Guid{} : wiring[i].device->system_guid;
+  };
   DisjointSets chassis(wiring.size());
   for (std::uint32_t i = 0; i < wiring.size(); ++i) {
     wiring.switches[i].chassis = kNone;
-    if (!wiring.is_present(i)) continue;
-    const Guid system = wiring[i].device->system_guid;
     for (const Bundle& bundle : wiring[i].bundles) {
-      if (system == Guid{} || system != wiring[bundle.peer].device->system_guid) continue;
+      if (system_of(i) == Guid{} || system_of(i) != system_of(bundle.peer)) continue;
       chassis.join(i, bundle.peer);
       wiring.switches[i].chassis = i;
     }
@@ -62,9 +55,8 @@ void find_chassis(Wiring& wiring) {
 void name_switches(Wiring& wiring, const InferInput& input) {
   std::unordered_map<std::string, std::size_t> uses;
   for (WiredSwitch& one : wiring.switches) {
-    if (one.device == nullptr) continue;
-    const auto given = input.names.find(one.guid);
-    one.name = given == input.names.end() ? one.device->description : given->second;
+    if (!one.present) continue;
+    if (input.names.contains(one.guid)) one.name = input.names.at(one.guid);
     one.name.resize(std::min(one.name.size(), kMaxNameLength - kRoomForGuid));
     one.stem = name_stem(one.name);
     ++uses[one.name];
@@ -74,26 +66,12 @@ void name_switches(Wiring& wiring, const InferInput& input) {
     const std::string id = "S-" + to_string(one.guid).substr(2);
     if (one.name.empty()) {
       one.name = id;
-    } else if (one.device != nullptr && uses[one.name] > 1) {
+    } else if (one.present && uses[one.name] > 1) {
       one.name += " " + id;
     }
     for (std::size_t copy = 1; !taken.insert(one.name).second; ++copy) {
       one.name = copy == 1 ? id : id + "-" + std::to_string(copy);
     }
-  }
-}
-
-void add_previous_switches(Wiring& wiring, const RailMap& previous) {
-  for (const Switch& old : previous.switches) {
-    const auto [entry, is_gone] = wiring.of_guid.emplace(old.guid, wiring.size());
-    if (is_gone) {
-      wiring.switches.push_back({.guid = old.guid, .name = old.name, .ethernet = old.ethernet});
-    }
-    std::vector<PortName>& names = wiring.switches[entry->second].port_names;
-    std::vector<PortName> all;
-    std::ranges::set_union(names, old.port_names, std::back_inserter(all), {}, &PortName::number,
-                           &PortName::number);
-    names = std::move(all);
   }
 }
 
@@ -106,15 +84,20 @@ void find_subnets(Wiring& wiring) {
   std::uint32_t open = kNone;
   for (std::uint32_t i = 0; i < wiring.size(); ++i) wiring.switches[i].part = joined.find(i);
   for (std::uint32_t i = 0; i < wiring.size(); ++i) {
-    const WiredSwitch& one = wiring[i];
-    if (one.device == nullptr || !one.device->partly_known) continue;
-    if (one.adapters > 0 && !one.bundles.empty()) continue;
+    if (!wiring[i].lacks_table() || !wiring[i].present) continue;
+    if (wiring[i].adapters > 0 && !wiring[i].bundles.empty()) continue;
     if (open == kNone) open = i;
     joined.join(open, i);
   }
+  std::vector<bool> stale(wiring.size());
   for (std::uint32_t i = 0; i < wiring.size(); ++i) {
-    wiring.switches[i].subnet = joined.find(i);
-    wiring.switches[i].open = open != kNone && joined.find(i) == joined.find(open);
+    if (wiring[i].remembered) stale[joined.find(i)] = true;
+  }
+  for (std::uint32_t i = 0; i < wiring.size(); ++i) {
+    WiredSwitch& one = wiring.switches[i];
+    one.subnet = joined.find(i);
+    one.open = open != kNone && one.subnet == joined.find(open);
+    one.stale = stale[one.subnet];
   }
 }
 
@@ -122,19 +105,9 @@ void find_subnets(Wiring& wiring) {
 void follow_cables(Wiring& wiring) {
   for (std::uint32_t i = 0; i < wiring.size(); ++i) {
     WiredSwitch& one = wiring.switches[i];
-    one.bundles.clear();
-    one.adapters = 0;
-    if (one.device == nullptr) continue;
-    one.bundles = bundles_of(*one.device, i, wiring);
-    one.model = model_of(*one.device);
-    for (const Port& port : one.device->ports) {
-      const Device& peer = wiring.fabric->devices[port.peer];
-      if (is_aggregation_node(peer)) {
-        one.sharp = true;
-      } else if (peer.kind == DeviceKind::Adapter) {
-        ++one.adapters;
-      }
-    }
+    one.bundles = bundles_of(one, i);
+    one.adapters = std::ranges::count_if(one.cables, &Cable::to_host);
+    one.model = model_of(one);
   }
   find_subnets(wiring);
   find_chassis(wiring);
@@ -149,15 +122,16 @@ struct PlaneOfSwitch {
 
 /// A port with planes shows one GUID on all of its cables, and numbers them by plane. A switch is
 /// in the plane that most of its cables from below are in.
-std::vector<PlaneOfSwitch> planes_of_switches(const Wiring& wiring) {
+std::vector<PlaneOfSwitch> planes_of_switches(const Cabling& fabric, const Wiring& wiring) {
   std::map<std::uint32_t, Tally<std::uint16_t>> reached;
-  for (const Device& device : wiring.fabric->devices) {
+  for (const Device& device : fabric.devices) {
     if (device.kind != DeviceKind::Adapter || device.ports.size() < 2) continue;
     for (const Port& port : device.ports) {
-      const std::uint32_t leaf = wiring.of_device[port.peer];
-      if (leaf == kNone || port.guid == Guid{}) continue;
-      if (std::ranges::count(device.ports, port.guid, &Port::guid) > 1)
-        reached[leaf].add(port.number);
+      const Device& leaf = fabric.devices[port.peer];
+      if (leaf.kind != DeviceKind::Switch || port.guid == Guid{}) continue;
+      if (std::ranges::count(device.ports, port.guid, &Port::guid) > 1) {
+        reached[wiring.of_guid.at(leaf.guid)].add(port.number);
+      }
     }
   }
   std::vector<PlaneOfSwitch> planes(wiring.size());
@@ -176,8 +150,8 @@ std::vector<PlaneOfSwitch> planes_of_switches(const Wiring& wiring) {
 
 /// An XDR switch has a chip for each plane, and joins them for management only. No packet of a job
 /// changes its plane.
-void remove_links_between_planes(Wiring& wiring) {
-  const std::vector<PlaneOfSwitch> planes = planes_of_switches(wiring);
+void remove_links_between_planes(const Cabling& fabric, Wiring& wiring) {
+  const std::vector<PlaneOfSwitch> planes = planes_of_switches(fabric, wiring);
   const auto joins_planes = [&](std::uint32_t a, std::uint32_t b) {
     return planes[a].depth == planes[b].depth && planes[a].plane != planes[b].plane;
   };
@@ -190,15 +164,40 @@ void remove_links_between_planes(Wiring& wiring) {
   }
   if (chassis.empty()) return;
   chassis.erase(kNone);
-  remove_cables(wiring, [&](std::uint32_t own, const Port& port) {
-    const std::uint32_t peer = wiring.of_device[port.peer];
+  remove_cables(wiring, [&](std::uint32_t own, const Cable& cable) {
+    const std::uint32_t peer = cable.peer;
     return peer != kNone &&
            (joins_planes(own, peer) ||
             (chassis.contains(wiring[own].chassis) && wiring[peer].chassis == wiring[own].chassis));
   });
 }
 
+void add_scanned_cables(const Cabling& fabric, WiredSwitch& one, const Wiring& wiring) {
+  one.cables.reserve(one.device->ports.size());
+  for (const Port& port : one.device->ports) {
+    const Device& far = fabric.devices[port.peer];
+    const bool to_sharp = is_aggregation_node(far);
+    one.sharp = one.sharp || to_sharp;
+    one.cables.push_back(
+        {.port = port.number,
+         .peer_port = port.peer_port,
+         .peer = far.kind == DeviceKind::Switch ? wiring.of_guid.at(far.guid) : kNone,
+         .to_host = far.kind == DeviceKind::Adapter && !to_sharp,
+         .working = is_working(port.state),
+         .rate = port.rate});
+  }
+}
+
 }  // namespace
+
+const Cable* WiredSwitch::cable_at(std::uint16_t port) const {
+  const auto found = std::ranges::find(cables, port, &Cable::port);
+  return found == cables.end() ? nullptr : &*found;
+}
+
+bool WiredSwitch::is_cabled_to(std::uint32_t peer) const {
+  return std::ranges::binary_search(bundles, peer, {}, &Bundle::peer);
+}
 
 bool is_working(PortState state) {
   return state == PortState::Unknown || state == PortState::Active;
@@ -211,47 +210,46 @@ bool is_aggregation_node(const Device& device) {
 }
 
 Wiring trace_wiring(const Cabling& fabric, const InferInput& input) {
-  Wiring wiring{.fabric = &fabric,
-                .of_device = std::vector<std::uint32_t>(fabric.devices.size(), kNone)};
+  Wiring wiring;
   for (const Device& device : fabric.devices) {
     if (device.kind != DeviceKind::Switch) continue;
     wiring.switches.push_back({.guid = device.guid,
+                               .name = device.description,
                                .device = &device,
                                .ethernet = device.ethernet,
                                .port_names = device.port_names});
   }
-  std::ranges::sort(wiring.switches, {}, &WiredSwitch::guid);
-  const std::uint32_t present = wiring.size();
-  for (std::uint32_t i = 0; i < present; ++i) {
-    wiring.of_device[wiring[i].device - fabric.devices.data()] = i;
-    wiring.of_guid.emplace(wiring[i].guid, i);
+  if (input.previous != nullptr) recall_switches(fabric, *input.previous, wiring.switches);
+  std::ranges::sort(wiring.switches, {},
+                    [](const WiredSwitch& one) { return std::pair(!one.present, one.guid); });
+  for (std::uint32_t i = 0; i < wiring.size(); ++i) wiring.of_guid.emplace(wiring[i].guid, i);
+  for (WiredSwitch& one : wiring.switches) {
+    if (one.device != nullptr) add_scanned_cables(fabric, one, wiring);
   }
-  if (input.previous != nullptr) add_previous_switches(wiring, *input.previous);
+  if (input.previous != nullptr) recall_cables(input, wiring);
   follow_cables(wiring);
-  remove_links_between_planes(wiring);
+  remove_links_between_planes(fabric, wiring);
   name_switches(wiring, input);
   return wiring;
 }
 
 void remove_cables(Wiring& wiring,
-                   const std::function<bool(std::uint32_t, const Port&)>& unwanted) {
+                   const std::function<bool(std::uint32_t, const Cable&)>& unwanted) {
   std::map<std::uint32_t, std::set<std::uint16_t>> ends;
   for (std::uint32_t own = 0; own < wiring.size(); ++own) {
-    if (!wiring.is_present(own)) continue;
-    for (const Port& port : wiring[own].device->ports) {
-      if (!unwanted(own, port)) continue;
-      ends[own].insert(port.number);
-      const std::uint32_t peer = wiring.of_device[port.peer];
-      if (peer != kNone) ends[peer].insert(port.peer_port);
+    for (const Cable& cable : wiring[own].cables) {
+      if (!unwanted(own, cable)) continue;
+      ends[own].insert(cable.port);
+      if (cable.peer != kNone) ends[cable.peer].insert(cable.peer_port);
     }
   }
   for (const auto& entry : ends) {
     WiredSwitch& one = wiring.switches[entry.first];
-    Device& device = wiring.edited.emplace_back(*one.device);
-    const auto is_removed = [&](const auto& port) { return entry.second.contains(port.number); };
-    std::erase_if(device.ports, is_removed);
-    std::erase_if(one.port_names, is_removed);
-    one.device = device.ports.empty() ? nullptr : &device;
+    std::erase_if(one.cables,
+                  [&](const Cable& cable) { return entry.second.contains(cable.port); });
+    std::erase_if(one.port_names,
+                  [&](const PortName& name) { return entry.second.contains(name.number); });
+    one.present = !one.cables.empty();
   }
   if (!ends.empty()) follow_cables(wiring);
 }

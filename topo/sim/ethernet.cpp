@@ -9,6 +9,7 @@
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
 #include "topo/infer/description.h"
+#include "topo/sim/layouts.h"
 
 namespace railyard {
 namespace {
@@ -24,26 +25,28 @@ std::string made_up_netdev(std::size_t hca, std::size_t plane) {
 
 class EthernetMaker {
  public:
-  explicit EthernetMaker(const GeneratedFabric& generated)
-      : fabric_(generated.fabric), result_{.inventories = generated.inventories} {
+  EthernetMaker(const GeneratedFabric& generated, EthernetSpec spec)
+      : fabric_(generated.fabric), spec_(spec), result_{.inventories = generated.inventories} {
     for (const Inventory& inventory : generated.inventories) {
       for (const Hca& hca : inventory.hcas) {
-        seats_[hca.guid] = {inventory.node, static_cast<std::size_t>(&hca - inventory.hcas.data())};
+        owners_[hca.guid] = {inventory.node,
+                             static_cast<std::size_t>(&hca - inventory.hcas.data())};
       }
     }
     for (const Device& device : fabric_.devices) {
       if (device.kind != DeviceKind::Adapter) continue;
       adapters_[device.guid] = &device;
-      if (seats_.contains(device.guid)) continue;
+      if (owners_.contains(device.guid)) continue;
       const std::string_view host = inference::read_description(device.description).host;
       if (host.empty()) throw InputError("on Ethernet there is no SHARP, and hosts have names");
-      seats_[device.guid] = {std::string(host), 0};
+      owners_[device.guid] = {std::string(host), 0};
     }
   }
 
   GeneratedEthernet run() && {
     std::map<std::string, LldpTable> hosts;
     for (const Device& device : fabric_.devices) {
+      if (stays_infiniband(device)) continue;
       const bool is_switch = device.kind == DeviceKind::Switch;
       LldpTable& table = is_switch ? result_.switch_tables.emplace_back() : hosts[owner_of(device)];
       table.owner = table.origin = owner_of(device);
@@ -53,14 +56,29 @@ class EthernetMaker {
     }
     for (auto& entry : hosts) result_.host_tables.push_back(std::move(entry.second));
     for (Inventory& inventory : result_.inventories) convert(inventory);
+    if (spec_.infiniband_storage) result_.storage = storage_fabric();
     return std::move(result_);
   }
 
  private:
   static bool passes_lldp(const Port& port) { return port.state != PortState::Init; }
 
+  bool stays_infiniband(const Device& device) const {
+    const Device& one =
+        device.kind == DeviceKind::Switch ? device : fabric_.devices[device.ports[0].peer];
+    return spec_.infiniband_storage && one.description.starts_with("storage-");
+  }
+
+  Cabling storage_fabric() const {
+    Cabling storage = fabric_;
+    for (Device& device : storage.devices) {
+      if (!stays_infiniband(device)) device.ports.clear();
+    }
+    return without_down_cables(std::move(storage));
+  }
+
   std::string owner_of(const Device& device) const {
-    if (device.kind != DeviceKind::Switch) return seats_.at(device.guid).first;
+    if (device.kind != DeviceKind::Switch) return owners_.at(device.guid).first;
     std::string name = device.description;
     std::ranges::replace_if(
         name, [](char c) { return c == '/' || c == ' ' || c == '.'; }, '-');
@@ -69,15 +87,17 @@ class EthernetMaker {
 
   std::string port_of(const Device& device, std::uint16_t number) const {
     if (device.kind == DeviceKind::Switch) return fmt::format("swp{}", number);
-    return made_up_netdev(seats_.at(device.guid).second, number - 1);
+    return made_up_netdev(owners_.at(device.guid).second, number - 1);
   }
 
   LldpEntry entry_of(const Device& device, const Port& port) const {
     const Device& peer = fabric_.devices[port.peer];
     const bool to_switch = peer.kind == DeviceKind::Switch;
     const std::string name = owner_of(peer);
+    const std::string sender =
+        to_switch && spec_.chassis_per_port ? name + port_of(peer, port.peer_port) : name;
     return {.local_port = port_of(device, port.number),
-            .neighbor = {made_up_mac(index_of(guid_for_name(name))), name,
+            .neighbor = {made_up_mac(index_of(guid_for_name(sender))), name,
                          port_of(peer, port.peer_port)},
             .port_mac = to_switch ? "" : made_up_mac(index_of(peer.guid) + port.peer_port),
             .claim = to_switch ? LldpClaim::Forwarder : LldpClaim::Station,
@@ -93,6 +113,7 @@ class EthernetMaker {
     for (std::size_t i = 0; i < inventory.hcas.size(); ++i) {
       const auto adapter = adapters_.find(inventory.hcas[i].guid);
       const Device* device = adapter == adapters_.end() ? nullptr : adapter->second;
+      if (device != nullptr && stays_infiniband(*device)) continue;
       HcaPort& port = inventory.hcas[i].ports.front();
       port.link_layer = LinkLayer::Ethernet;
       port.state = device == nullptr ? PortState::Down : PortState::Active;
@@ -110,16 +131,17 @@ class EthernetMaker {
   }
 
   const Cabling& fabric_;
+  EthernetSpec spec_;
   GeneratedEthernet result_;
   /// By an adapter's GUID: its host, and its position there.
-  std::unordered_map<Guid, std::pair<std::string, std::size_t>> seats_;
+  std::unordered_map<Guid, std::pair<std::string, std::size_t>> owners_;
   std::unordered_map<Guid, const Device*> adapters_;
 };
 
 }  // namespace
 
-GeneratedEthernet to_ethernet(const GeneratedFabric& generated) {
-  return EthernetMaker(generated).run();
+GeneratedEthernet to_ethernet(const GeneratedFabric& generated, EthernetSpec spec) {
+  return EthernetMaker(generated, spec).run();
 }
 
 }  // namespace railyard

@@ -77,7 +77,7 @@ struct MadeNode {
   bool degraded_nvlink = false;
 };
 
-/// A seat is a node's place in the cabling; nodes of one group have consecutive seats.
+/// A node's position is its place in the cabling; those of one group are consecutive.
 class Generator {
  public:
   explicit Generator(const FabricSpec& spec)
@@ -98,10 +98,11 @@ class Generator {
     builder_.add_planes(spec_.planes, first_storage_device, spec_.chip_links);
     for (const Fault& fault : spec_.faults) inject(fault);
     result_.inventories.resize(numbers_.size());
-    for (std::size_t seat = 0; seat < numbers_.size(); ++seat) {
-      Inventory& inventory = result_.inventories[numbers_[seat] - 1] = inventory_of(nodes_[seat]);
-      inventory.nvlink = stand_in_nvlink(seat, spec_.domain_size);
-      if (nodes_[seat].degraded_nvlink) inventory.nvlink.state = NvlinkState::Degraded;
+    for (std::size_t position = 0; position < numbers_.size(); ++position) {
+      Inventory& inventory = result_.inventories[numbers_[position] - 1] =
+          inventory_of(nodes_[position]);
+      inventory.nvlink = stand_in_nvlink(position, spec_.domain_size);
+      if (nodes_[position].degraded_nvlink) inventory.nvlink.state = NvlinkState::Degraded;
     }
     for (const MadeNode& node : others_) result_.inventories.push_back(inventory_of(node));
     for (ExpectedGroup& group : result_.groups) std::ranges::sort(group.nodes, natural_less);
@@ -110,7 +111,7 @@ class Generator {
   }
 
  private:
-  std::string name_of(std::size_t seat) const { return fmt::format("n{}", numbers_[seat]); }
+  std::string name_of(std::size_t position) const { return fmt::format("n{}", numbers_[position]); }
 
   std::uint32_t add_hca(const std::string& host, std::size_t number, std::uint32_t leaf) {
     std::string description = kVendorDescription;
@@ -193,28 +194,28 @@ class Generator {
   void add_storage_fabric() {
     const std::uint32_t spine = builder_.add_switch("storage-spine");
     std::uint32_t leaf = 0;
-    for (std::size_t seat = 0; seat < nodes_.size(); ++seat) {
-      if (seat % kNodesPerStorageLeaf == 0) {
-        leaf = builder_.add_switch(fmt::format("storage-{}", seat / kNodesPerStorageLeaf + 1));
+    for (std::size_t position = 0; position < nodes_.size(); ++position) {
+      if (position % kNodesPerStorageLeaf == 0) {
+        leaf = builder_.add_switch(fmt::format("storage-{}", position / kNodesPerStorageLeaf + 1));
         builder_.cable(leaf, spine);
       }
       for (std::uint32_t i = 0; i < spec_.storage_hcas; ++i) {
-        nodes_[seat].adapters.push_back(add_hca(name_of(seat), spec_.rails + i, leaf));
+        nodes_[position].adapters.push_back(add_hca(name_of(position), spec_.rails + i, leaf));
       }
     }
   }
 
-  std::size_t seat_of(const Fault& fault) const {
+  std::size_t position_of(const Fault& fault) const {
     const auto number = fault.node.starts_with('n')
                             ? parse_number<std::uint32_t>(std::string_view(fault.node).substr(1))
                             : std::nullopt;
-    const auto seat = std::ranges::find(numbers_, number.value_or(0));
-    if (seat == numbers_.end() || fault.rail >= spec_.rails) {
+    const auto position = std::ranges::find(numbers_, number.value_or(0));
+    if (position == numbers_.end() || fault.rail >= spec_.rails) {
       throw InputError(
           fmt::format("there is no {}:{}; the nodes are n1 to n{} and the rails 0 to {}",
                       printable(fault.node), fault.rail, numbers_.size(), spec_.rails - 1));
     }
-    return seat - numbers_.begin();
+    return position - numbers_.begin();
   }
 
   std::uint32_t leaf_of(std::size_t group, std::uint32_t rail) const {
@@ -256,9 +257,9 @@ class Generator {
   }
 
   void inject(const Fault& fault) {
-    const std::size_t seat = seat_of(fault);
-    const std::size_t group = seat / spec_.nodes_per_group;
-    const std::uint32_t adapter = nodes_[seat].adapters[fault.rail];
+    const std::size_t position = position_of(fault);
+    const std::size_t group = position / spec_.nodes_per_group;
+    const std::uint32_t adapter = nodes_[position].adapters[fault.rail];
     const std::uint32_t leaf = leaf_of(group, fault.rail);
     Port& port = builder_.at(adapter).ports[0];
     switch (fault.kind) {
@@ -272,7 +273,7 @@ class Generator {
         return;
       case FaultKind::Swap:
         return swap_cables(
-            port, builder_.at(nodes_[seat].adapters[(fault.rail + 1) % spec_.rails]).ports[0]);
+            port, builder_.at(nodes_[position].adapters[(fault.rail + 1) % spec_.rails]).ports[0]);
       case FaultKind::Stray:
         return move_cable(adapter, leaf_of(group + 1, fault.rail));
       case FaultKind::Unnamed:
@@ -286,20 +287,20 @@ class Generator {
       case FaultKind::SlowUplink:
         return narrow(uplink_of(leaf));
       case FaultKind::ExtraPort:
-        return narrow(builder_.at(add_extra_port(nodes_[seat], fault.rail, leaf)).ports[0]);
+        return narrow(builder_.at(add_extra_port(nodes_[position], fault.rail, leaf)).ports[0]);
       case FaultKind::DeadEnd:
-        add_extra_port(nodes_[seat], fault.rail,
+        add_extra_port(nodes_[position], fault.rail,
                        builder_.add_switch(fmt::format("dead-end-{}", builder_.size())));
         return;
       case FaultKind::Renamed:
         builder_.at(adapter).description = fmt::format("{} ibp{}s0", fault.node, fault.rail);
         return;
       case FaultKind::ReversedGpus:
-        nodes_[seat].reversed = true;
+        nodes_[position].reversed = true;
         return;
       case FaultKind::DegradedNvlink:
         if (spec_.domain_size == 0) throw InputError("no node is in an NVLink domain");
-        nodes_[seat].degraded_nvlink = true;
+        nodes_[position].degraded_nvlink = true;
         return;
     }
   }
@@ -338,7 +339,7 @@ class Generator {
   const FabricSpec& spec_;
   FabricBuilder builder_;
   std::mt19937 random_;
-  /// By seat: the number in the node's name, and the node.
+  /// By position: the number in the node's name, and the node.
   std::vector<std::uint32_t> numbers_;
   std::vector<MadeNode> nodes_;
   /// Those of the other types.

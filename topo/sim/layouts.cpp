@@ -21,6 +21,21 @@ constexpr std::uint16_t kLeastSwitchPorts = 40;
 
 }  // namespace
 
+Cabling without_down_cables(Cabling fabric) {
+  std::vector<std::uint32_t> moved_to;
+  std::uint32_t kept = 0;
+  for (Device& device : fabric.devices) {
+    std::erase_if(device.ports, [](const Port& port) { return port.state == PortState::Down; });
+    moved_to.push_back(kept);
+    if (!device.ports.empty()) ++kept;
+  }
+  std::erase_if(fabric.devices, [](const Device& device) { return device.ports.empty(); });
+  for (Device& device : fabric.devices) {
+    for (Port& port : device.ports) port.peer = moved_to[port.peer];
+  }
+  return fabric;
+}
+
 std::uint32_t FabricBuilder::add(DeviceKind kind, std::string description) {
   if (fabric_.devices.size() >= kMaxDevices) {
     throw InputError("that fabric has more than " + std::to_string(kMaxDevices) + " devices");
@@ -115,21 +130,6 @@ void FabricBuilder::cable(std::uint32_t a, std::uint32_t b, std::uint32_t count)
 Port& FabricBuilder::far_end(const Port& port) { return at(port.peer).ports[port.peer_port - 1]; }
 
 void FabricBuilder::unplug(Port& port) { port.state = far_end(port).state = PortState::Down; }
-
-Cabling FabricBuilder::finish() && {
-  std::vector<std::uint32_t> moved_to;
-  std::uint32_t kept = 0;
-  for (Device& device : fabric_.devices) {
-    std::erase_if(device.ports, [](const Port& port) { return port.state == PortState::Down; });
-    moved_to.push_back(kept);
-    if (!device.ports.empty()) ++kept;
-  }
-  std::erase_if(fabric_.devices, [](const Device& device) { return device.ports.empty(); });
-  for (Device& device : fabric_.devices) {
-    for (Port& port : device.ports) port.peer = moved_to[port.peer];
-  }
-  return std::move(fabric_);
-}
 
 namespace {
 

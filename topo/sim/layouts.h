@@ -11,10 +11,12 @@
 
 namespace railyard {
 
-// Adds devices and cables to a fabric, and deals out GUIDs, LIDs and port numbers.
+/// Without the cables that are Down, and without the devices that they leave with none.
+Cabling without_down_cables(Cabling fabric);
 
-/// Devices are named by their position in the fabric. A cable that is left out still takes its
-/// ports, so that a fault changes no other port's number.
+/// Adds devices and cables to a fabric, and deals out GUIDs, LIDs and port numbers. Devices are
+/// named by their position in the fabric. A cable that is left out still takes its ports, so that a
+/// fault changes no other port's number.
 class FabricBuilder {
  public:
   explicit FabricBuilder(Speed speed) : rate_{4, speed} {}
@@ -38,8 +40,7 @@ class FabricBuilder {
   Port& far_end(const Port& port);
   /// Removes the cable, at both ends, when the fabric is finished.
   void unplug(Port& port);
-  /// Without unplugged cables, and without the devices that they leave with none.
-  Cabling finish() &&;
+  Cabling finish() && { return without_down_cables(std::move(fabric_)); }
 
  private:
   std::uint32_t add(DeviceKind kind, std::string description);

@@ -54,6 +54,7 @@ constexpr std::uint32_t kNotGiven = UINT32_MAX;
 
 struct GenerateOptions {
   FabricSpec spec;
+  EthernetSpec ethernet;
   /// The defaults of these depend on `nvl72`.
   std::uint32_t nodes_per_group = kNotGiven;
   std::uint32_t rails = kNotGiven;
@@ -170,17 +171,16 @@ void write_stand_ins(const GenerateOptions& options) {
   save_inventories(*options.inventory, stand_in_inventories(map, spec.gpus, spec.domain_size));
 }
 
-void write_ethernet(const GeneratedEthernet& made, const std::string& folder,
-                    const GenerateOptions& options) {
-  if (options.output != "-") throw InputError("give --lldp or -o, not both");
-  if (options.inventory) save_inventories(*options.inventory, made.inventories);
-  save_lldp_tables(folder, made.host_tables);
-  save_lldp_tables(folder, made.switch_tables);
-}
-
 void write_new_fabric(const GenerateOptions& options) {
-  const GeneratedFabric generated = generate(spec_of(options));
-  if (options.lldp) return write_ethernet(to_ethernet(generated), *options.lldp, options);
+  GeneratedFabric generated = generate(spec_of(options));
+  const bool has_dump = !options.lldp || options.ethernet.infiniband_storage;
+  if (!has_dump && options.output != "-") throw InputError("give --lldp or -o, not both");
+  if (options.lldp) {
+    GeneratedEthernet made = to_ethernet(generated, options.ethernet);
+    save_lldp_tables(*options.lldp, made.host_tables);
+    save_lldp_tables(*options.lldp, made.switch_tables);
+    generated = {std::move(made.storage), std::move(made.inventories)};
+  }
   for (const Device& device : generated.fabric.devices) {
     if (device.port_count <= kMostSwitchPorts) continue;
     throw InputError(fmt::format(
@@ -189,6 +189,7 @@ void write_new_fabric(const GenerateOptions& options) {
         device.description, device.port_count, kMostSwitchPorts));
   }
   if (options.inventory) save_inventories(*options.inventory, generated.inventories);
+  if (!has_dump) return;
   const std::string text = to_dump_text(generated.fabric);
   if (options.output == "-") {
     std::fwrite(text.data(), 1, text.size(), stdout);
@@ -254,6 +255,10 @@ void add_generate_command(Command& program) {
       .option("--lldp", options->lldp,
               "Make it a RoCE fabric, and write its LLDP tables to this folder")
       .value_name("DIR");
+  command.flag("--chassis-per-port", options->ethernet.chassis_per_port,
+               "With --lldp: switches send another chassis id on each port, as NX-OS does");
+  command.flag("--infiniband-storage", options->ethernet.infiniband_storage,
+               "With --lldp: the --storage-hcas stay on InfiniBand, and the dump has their fabric");
   command.option("--from", options->dumps, "Only write stand-in inventories for this dump's nodes")
       .value_name("DUMP");
   command.option("--names", options->names, "With --from: a list of GUIDs and host names")

@@ -151,6 +151,16 @@ TEST(Affinity, ANearerEthernetSlowOrUnusedPortIsPassedOver) {
   EXPECT_THAT(likely_pairing(unused), ElementsAre(1, 1));
 }
 
+TEST(Affinity, TheSettingsNameAnHcaAsOnTheFabric) {
+  const Inventory inventory = machine_with({{PIX, SYS}, {SYS, PIX}});
+  for (const char* entry : {"mlx5_0", "mlx5_0:1", "HCA-1", "0000:20:00.0"}) {
+    EXPECT_THAT(likely_compute_ports(inventory, {.ignore_hcas = {entry}}),
+                ElementsAre(PortRef{1, 0}))
+        << entry;
+  }
+  EXPECT_EQ(likely_compute_ports(inventory, {.ignore_hcas = {"mlx5_0:2"}}).size(), 2U);
+}
+
 TEST(Affinity, AStorageHcaTakesNoGpuFromASharedComputeHca) {
   const Inventory inventory =
       machine_with({{PIX, SYS, NODE}, {PIX, SYS, NODE}, {SYS, PIX, SYS}, {SYS, PIX, SYS}});

@@ -4,9 +4,8 @@
 #include <fmt/core.h>
 
 #include "tests/unit/infer/fabrics.h"
-#include "topo/base/error.h"
+#include "topo/infer/lldp.h"
 #include "topo/model/map_queries.h"
-#include "topo/source/lldp/ethernet.h"
 #include "topo/store/inventory_json.h"
 #include "topo/store/map_json.h"
 
@@ -239,53 +238,177 @@ TEST(Ethernet, AHostsWordComesBeforeAnOldTableOfItsLeaf) {
               ElementsAre("missing_rail n3 mlx5_1", "crossed_rails n9 mlx5_4"));
 }
 
-TEST(Ethernet, TwoSwitchesWithOneNameAreRefused) {
-  Tables tables = to_ethernet(generate({})).host_tables;
-  for (LldpTable& table : tables) {
-    for (LldpEntry& entry : table.entries) {
-      if (entry.neighbor.name == "leaf-g2-r0") entry.neighbor.name = "leaf-g1-r0";
-    }
-  }
-  EXPECT_THAT([&] { roce_map(tables); }, ::testing::ThrowsMessage<InputError>(HasSubstr(
-                                             "two switches have the same name, leaf-g1-r0")));
-}
-
-/// As NX-OS does, each switch sends another chassis id on each port.
-Tables with_a_chassis_for_each_port(Tables tables) {
-  for (LldpTable& table : tables) {
-    for (LldpEntry& entry : table.entries) {
-      if (entry.claim == LldpClaim::Forwarder) entry.neighbor.chassis += entry.neighbor.port;
-    }
-  }
-  return tables;
-}
-
 TEST(Ethernet, ASwitchMaySendAnotherChassisIdOnEachPort) {
   std::mt19937 random(5);
   for (int round = 0; round < 15; ++round) {
     const FabricSpec spec = random_roce_spec(random);
     SCOPED_TRACE(describe(spec));
     const GeneratedEthernet made = to_ethernet(generate(spec));
-    for (const Tables& tables : {made.host_tables, made.switch_tables, all_tables(made)}) {
-      EXPECT_EQ(roce_map(with_a_chassis_for_each_port(tables)), roce_map(tables));
+    const GeneratedEthernet nexus = to_ethernet(generate(spec), {.chassis_per_port = true});
+    ASSERT_NE(nexus.host_tables[0].entries, made.host_tables[0].entries);
+    EXPECT_EQ(roce_map(nexus.host_tables), roce_map(made.host_tables));
+    EXPECT_EQ(roce_map(nexus.switch_tables), roce_map(made.switch_tables));
+    EXPECT_EQ(roce_map(all_tables(nexus)), roce_map(all_tables(made)));
+  }
+}
+
+/// The switches for which `is_renamed` is true send `name`. Their tables' files keep their names.
+Tables with_namesakes(Tables tables, const std::string& name,
+                      const std::function<bool(const std::string&)>& is_renamed) {
+  for (LldpTable& table : tables) {
+    for (LldpEntry& entry : table.entries) {
+      if (is_renamed(entry.neighbor.name)) entry.neighbor.name = name;
+    }
+  }
+  return tables;
+}
+
+void expect_sound(const RailMap& map, const GeneratedFabric& truth, std::uint32_t rails) {
+  EXPECT_EQ(node_sets(map, Level::Group), node_sets(truth, Level::Group));
+  EXPECT_EQ(map.rails.size(), rails);
+  for (const Finding& finding : map.findings) ADD_FAILURE() << finding.message;
+}
+
+TEST(Ethernet, TwoLeavesWithOneNameStayApart) {
+  std::mt19937 random(6);
+  for (int round = 0; round < 24; ++round) {
+    const FabricSpec spec{.pods = between(random, 1, 2),
+                          .groups = between(random, 2, 3),
+                          .nodes_per_group = between(random, 2, 4),
+                          .rails = between(random, 2, 4),
+                          .shuffle_names = true};
+    const std::string name = fmt::format("leaf-g1-r{}", random() % spec.rails);
+    const std::string other = fmt::format("leaf-g2-r{}", random() % spec.rails);
+    SCOPED_TRACE(fmt::format("round {}: {}, {} as {}", round, describe(spec), other, name));
+    const GeneratedFabric truth = generate(spec);
+    const GeneratedEthernet made = to_ethernet(truth, {.chassis_per_port = round % 2 == 1});
+    for (const Tables& plain : {made.host_tables, made.switch_tables, all_tables(made)}) {
+      const Tables tables =
+          with_namesakes(plain, name, [&](const std::string& own) { return own == other; });
+      expect_sound(roce_map(tables), truth, spec.rails);
     }
   }
 }
 
-TEST(Ethernet, NamesakesAreToldByOnePortWithTwoIdsOrByAnIdOnSeveralPorts) {
-  const auto with_namesakes = [](Tables tables, const std::string& port_suffix) {
-    for (LldpTable& table : tables) {
-      for (LldpEntry& entry : table.entries) {
-        if (entry.neighbor.name != "leaf-g2-r0") continue;
-        entry.neighbor.name = "leaf-g1-r0";
-        entry.neighbor.port += port_suffix;
+TEST(Ethernet, SwitchesThatAllKeepTheirDefaultNameStillGiveTheMap) {
+  const GeneratedFabric truth =
+      generate({.pods = 2, .groups = 2, .nodes_per_group = 3, .rails = 4});
+  const GeneratedEthernet made = to_ethernet(truth);
+  for (const Tables& plain : {made.host_tables, all_tables(made)}) {
+    const Tables tables =
+        with_namesakes(plain, "sonic", [](const std::string& own) { return own[0] != 'n'; });
+    expect_sound(roce_map(tables), truth, 4);
+    EXPECT_THAT(scan_ethernet(tables, {}).warnings,
+                ElementsAre(HasSubstr("have the same name, sonic")));
+  }
+}
+
+TEST(Ethernet, ALeafThatSomeNodesHeardBeforeItWasReplacedIsOneLeaf) {
+  GeneratedEthernet made = to_ethernet(generate({}));
+  const RailMap expected = roce_map({}, {.inventories = made.inventories});
+  for (const std::size_t node : {2, 3, 5}) {
+    std::optional<LldpNeighbor>& heard = link_of(made, node, 4).neighbor;
+    if (heard) heard->chassis = "the old one";
+  }
+  EXPECT_EQ(roce_map({}, {.inventories = made.inventories}), expected);
+}
+
+TEST(Ethernet, MixedUpNamesAndTablesStillGiveAValidMap) {
+  std::mt19937 random(8);
+  for (int round = 0; round < 200; ++round) {
+    const FabricSpec spec{.groups = between(random, 2, 3),
+                          .nodes_per_group = between(random, 2, 3),
+                          .rails = between(random, 1, 3)};
+    SCOPED_TRACE(fmt::format("round {}: {}", round, describe(spec)));
+    const GeneratedEthernet made =
+        to_ethernet(generate(spec), {.chassis_per_port = round % 3 == 0});
+    Tables tables = all_tables(made);
+    const auto any = [&] { return tables[random() % tables.size()]; };
+    for (std::uint32_t i = between(random, 1, 3); i > 0; --i) {
+      const std::string renamed = any().owner;
+      tables = with_namesakes(tables, any().owner,
+                              [&](const std::string& own) { return own == renamed; });
+      LldpTable copy = any();
+      copy.owner = random() % 2 == 0 ? any().owner : fmt::format("copy{}", i);
+      tables[random() % tables.size()] = copy;
+    }
+    InferInput input;
+    if (round % 2 == 0) input.inventories = made.inventories;
+    const RailMap map = roce_map(tables, input);
+    input.previous = &map;
+    EXPECT_FALSE(roce_map(tables, input).nodes.empty());
+  }
+}
+
+TEST(Ethernet, ASecondTableOfASwitchIsNotUsed) {
+  const Tables plain = all_tables(to_ethernet(generate({.groups = 2, .rails = 2})));
+  for (const auto& [owner, copy] : {std::pair("leaf-g1-r0", "LEAF-G1-R0"),
+                                    {"leaf-g1-r0", "leaf-g1-r0-old"},
+                                    {"spine-1", "backup"}}) {
+    Tables tables = plain;
+    tables.push_back(LldpTable(table_called(tables, owner)));
+    tables.back().owner = tables.back().origin = copy;
+    EXPECT_EQ(roce_map(tables), roce_map(plain)) << copy;
+    EXPECT_THAT(scan_ethernet(tables, {}).warnings,
+                ElementsAre(::testing::StartsWith(copy + std::string(" is not used"))));
+  }
+}
+
+TEST(Ethernet, NamesakesAreAlsoToldByAnIdOnSeveralPorts) {
+  const GeneratedFabric truth = generate({});
+  Tables tables = to_ethernet(truth).host_tables;
+  for (LldpTable& table : tables) {
+    for (LldpEntry& entry : table.entries) {
+      if (entry.neighbor.name != "leaf-g2-r0") continue;
+      entry.neighbor.name = "leaf-g1-r0";
+      entry.neighbor.port += "00";
+    }
+  }
+  expect_sound(roce_map(tables), truth, 8);
+}
+
+TEST(Ethernet, PlanesUnequalNodesAndInfiniBandStorageGiveTheTrueRails) {
+  std::mt19937 random(7);
+  for (int round = 0; round < 40; ++round) {
+    FabricSpec spec{.layout = round % 2 == 0 ? Layout::FatTree : Layout::RailOnly,
+                    .pods = between(random, 1, 2),
+                    .groups = between(random, 1, 3),
+                    .nodes_per_group = between(random, 2, 4),
+                    .rails = 2U << between(random, 0, 2),
+                    .storage_hcas = between(random, 0, 2),
+                    .shuffle_names = true,
+                    .seed = between(random, 1, 1000),
+                    .planes = between(random, 1, 2)};
+    spec.gpus = spec.rails;
+    // InfiniBand that carries as much as the RoCE ports is taken to be for computing.
+    spec.storage_hcas = std::min(spec.storage_hcas, spec.rails - 1);
+    if (round % 3 == 0)
+      spec.types = {{"a", between(random, 2, 5), spec.rails / 2, spec.rails / 2, round % 4 < 2}};
+    SCOPED_TRACE(fmt::format("round {}: {}, {} planes", round, describe(spec), spec.planes));
+    const GeneratedFabric truth = generate(spec);
+    GeneratedEthernet made =
+        to_ethernet(truth, {.chassis_per_port = round % 5 == 0, .infiniband_storage = true});
+    std::shuffle(made.inventories.begin(), made.inventories.end(), random);
+    for (const Tables& tables : {Tables{}, made.switch_tables}) {
+      const RailMap map = roce_map(tables, {.inventories = made.inventories}, made.storage);
+      expect_sound(map, truth, spec.rails);
+      EXPECT_TRUE(overall_fabric(map).ethernet);
+      for (const Node& node : map.nodes) {
+        EXPECT_EQ(node.ports.size(), spec.planes * spec.rails / (node.name[0] == 'a' ? 2 : 1));
       }
     }
-    return tables;
-  };
-  const Tables plain = to_ethernet(generate({})).host_tables;
-  EXPECT_THROW(roce_map(with_namesakes(with_a_chassis_for_each_port(plain), "")), InputError);
-  EXPECT_THROW(roce_map(with_namesakes(plain, "00")), InputError);
+  }
+}
+
+TEST(Ethernet, OneNodesPortToNowhereGivesNoOtherNodeARail) {
+  const FabricSpec spec{.groups = 2,
+                        .nodes_per_group = 2,
+                        .rails = 4,
+                        .storage_hcas = 1,
+                        .faults = {{FaultKind::DeadEnd, "n4", 2}}};
+  const RailMap map = roce_map({}, {.inventories = to_ethernet(generate(spec)).inventories});
+  EXPECT_EQ(map.rails.size(), 4U);
+  EXPECT_THAT(brief_findings(map), ::testing::Not(::testing::Contains(HasSubstr("missing_"))));
 }
 
 TEST(Ethernet, ATableFromBeforeASwitchWasReplacedHidesNoFault) {
@@ -599,16 +722,9 @@ TEST(EthernetSilence, ANodeWithoutLldpdKeepsItsPlaceOrIsLeftOut) {
 // Both link layers
 
 TEST(EthernetAndInfiniBand, RoceForComputeAndInfiniBandForStorage) {
-  const GeneratedFabric generated = generate({.storage_hcas = 1});
-  GeneratedEthernet made = to_ethernet(generated);
-  for (std::size_t i = 0; i < made.inventories.size(); ++i)
-    made.inventories[i].hcas[8] = generated.inventories[i].hcas[8];
-  Cabling storage = generated.fabric;
-  for (const LldpTable& table : made.switch_tables) {
-    if (!table.owner.starts_with("storage")) power_off(storage, table.owner);
-  }
-  add_adapter(storage, "oss1 mlx5_0", "storage-1");
-  const RailMap map = roce_map({}, {.inventories = made.inventories}, storage);
+  GeneratedEthernet made = to_ethernet(generate({.storage_hcas = 1}), {.infiniband_storage = true});
+  add_adapter(made.storage, "oss1 mlx5_0", "storage-1");
+  const RailMap map = roce_map({}, {.inventories = made.inventories}, made.storage);
   EXPECT_EQ(
       summary_of(map),
       "fat-tree, rail-optimized: 32 nodes, 8 rails, 4 groups, 1 pod, 1 tier; RoCE; spines unknown");

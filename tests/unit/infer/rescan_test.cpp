@@ -91,6 +91,31 @@ TEST(Rescan, ASubnetThatIsOutOfReachKeepsItsLastKnownState) {
   }
 }
 
+TEST(Rescan, AnyStaleSubnetKeepsItsNodesTrunksAndFindings) {
+  std::mt19937 random(9);
+  for (int round = 0; round < 40; ++round) {
+    FabricSpec spec{.layout = Layout::RailOnly,
+                    .pods = between(random, 1, 2),
+                    .groups = between(random, 2, 3),
+                    .nodes_per_group = between(random, 3, 4),
+                    .rails = between(random, 2, 4),
+                    .sharp = round % 2 == 0,
+                    .shuffle_names = true};
+    constexpr std::array kKinds{FaultKind::Slow, FaultKind::Dead, FaultKind::Stray,
+                                FaultKind::LostUplink, FaultKind::SlowUplink};
+    spec.faults = {{kKinds[round % kKinds.size()], "n" + std::to_string(between(random, 1, 6)), 0}};
+    SCOPED_TRACE(describe(spec));
+    const Cabling whole = generate(spec).fabric;
+    const RailMap first = checked_map(whole);
+    RailMap map = map_during_outage(whole, without_rail_0(whole));
+    EXPECT_EQ(map.trunks, first.trunks);
+    EXPECT_EQ(map.switches, first.switches);
+    ASSERT_EQ(map.findings.back().kind, FindingKind::MissingSubnet);
+    map.findings.pop_back();
+    EXPECT_THAT(map.findings, ::testing::UnorderedElementsAreArray(first.findings));
+  }
+}
+
 TEST(Rescan, TheScanningHostsOwnCableIsNamedAndAloneIsDown) {
   const Cabling sound = generate(kSubnetForEachRail).fabric;
   const RailMap first = checked_map(sound);

@@ -43,7 +43,10 @@ struct Announcement {
   double gbps = 0;
   std::uint32_t bond = 0;
 
-  void raise_claim(LldpClaim least) { claim = std::max(claim, least); }
+  void claim_capability(bool forwards, std::string_view enabled) {
+    claim =
+        std::max(claim, forwards && enabled == "true" ? LldpClaim::Forwarder : LldpClaim::Station);
+  }
 };
 
 /// In lldpd's spelling, or empty if `text` is no MAC address.
@@ -94,13 +97,11 @@ class TableReader {
   }
 
  private:
-  /// Calls `read` with each member's name. It returns false for a member that it has not read.
+  /// Calls `read` with each member's name, for it to read or skip the value.
   template <typename Read>
   void members(const Read& read) {
     if (json_.peek() != '{') return json_.skip_value();
-    for (json_.enter('{'); json_.next('}');) {
-      if (!read(json_.key())) json_.skip_value();
-    }
+    for (json_.enter('{'); json_.next('}');) read(json_.key());
   }
 
   /// json0 puts every value in a list, which json leaves out around a single one.
@@ -117,13 +118,8 @@ class TableReader {
   /// Calls `read` for that member of the object, or of each in a list.
   template <typename Read>
   void member(std::string_view name, const Read& read) {
-    items([&] {
-      members([&](std::string_view key) {
-        if (key != name) return false;
-        read();
-        return true;
-      });
-    });
+    items(
+        [&] { members([&](std::string_view key) { key == name ? read() : json_.skip_value(); }); });
   }
 
   /// A string or a literal, bare or as json0's [{"value": ...}]. It is cut short, so that a
@@ -166,10 +162,8 @@ class TableReader {
   void named_items(std::string_view own_member, const Read& read_body) {
     items([&] {
       if (json_.peek() != '{' || !is_keyed_by_name(own_member)) return read_body("");
-      members([&](std::string_view name) {
-        read_body(std::string(name.substr(0, kMaxNameLength)));
-        return true;
-      });
+      members(
+          [&](std::string_view name) { read_body(std::string(name.substr(0, kMaxNameLength))); });
     });
   }
 
@@ -190,7 +184,7 @@ class TableReader {
       last_is_switch_ = names_a_switch_system(system);
       last_system_ = std::move(system);
     }
-    if (last_is_switch_) one.raise_claim(LldpClaim::SwitchSystem);
+    if (last_is_switch_) one.claim = LldpClaim::SwitchSystem;
   }
 
   void read_answer(LldpTable& table) {
@@ -207,9 +201,8 @@ class TableReader {
         found_ = table.of_switch = true;
         read_arista();
       } else {
-        return false;
+        json_.skip_value();
       }
-      return true;
     });
   }
 
@@ -227,9 +220,8 @@ class TableReader {
       } else if (key == "port") {
         items([&] { read_port(one); });
       } else {
-        return false;
+        json_.skip_value();
       }
-      return true;
     });
     require_complete(one);
   }
@@ -248,9 +240,8 @@ class TableReader {
       } else if (key == "capability") {
         items([&] { read_capability(one); });
       } else {
-        return false;
+        json_.skip_value();
       }
-      return true;
     });
   }
 
@@ -258,13 +249,11 @@ class TableReader {
     std::string type;
     std::string enabled;
     members([&](std::string_view key) {
-      if (key != "type" && key != "enabled") return false;
+      if (key != "type" && key != "enabled") return json_.skip_value();
       std::string& value = key == "type" ? type : enabled;
       value = text();
-      return true;
     });
-    const bool forwards = (type == "Bridge" || type == "Router") && enabled == "true";
-    one.raise_claim(forwards ? LldpClaim::Forwarder : LldpClaim::Station);
+    one.claim_capability(type == "Bridge" || type == "Router", enabled);
   }
 
   void read_port(Announcement& one) {
@@ -279,9 +268,8 @@ class TableReader {
       } else if (key == "auto-negotiation") {
         member("current", [&] { one.gbps = gbps_of_mau(text()); });
       } else {
-        return false;
+        json_.skip_value();
       }
-      return true;
     });
   }
 
@@ -293,7 +281,6 @@ class TableReader {
     members([&](std::string_view key) {
       const std::string port(key.substr(0, kMaxNameLength));
       member("lldpNeighborInfo", [&] { items([&] { read_arista_neighbor(port); }); });
-      return true;
     });
   }
 
@@ -313,20 +300,18 @@ class TableReader {
       } else if (key == "systemCapabilities") {
         members([&](std::string_view type) {
           const bool forwards = type == "bridge" || type == "router";
-          one.raise_claim(text() == "true" && forwards ? LldpClaim::Forwarder : LldpClaim::Station);
-          return true;
+          one.claim_capability(forwards, text());
         });
       } else if (key == "neighborInterfaceInfo") {
-        members([&](std::string_view fact) { return read_arista_port(fact, one); });
+        members([&](std::string_view fact) { read_arista_port(fact, one); });
       } else {
-        return read_arista_port(key, one);
+        read_arista_port(key, one);
       }
-      return true;
     });
     require_complete(one);
   }
 
-  bool read_arista_port(std::string_view key, Announcement& one) {
+  void read_arista_port(std::string_view key, Announcement& one) {
     if (key == "interfaceId" || key == "neighborPort") {
       one.port = text();
       one.has_port = true;
@@ -337,9 +322,8 @@ class TableReader {
     } else if (key == "linkAggregationInterfaceId") {
       one.bond = parse_number<std::uint32_t>(text()).value_or(0);
     } else {
-      return false;
+      json_.skip_value();
     }
-    return true;
   }
 
   JsonCursor json_;

@@ -1,15 +1,8 @@
-#include "topo/infer/ethernet.h"
+// LLDP is heard on every network of a switch. The management network reaches all switches, and
+// would pass for a spine.
 
-#include <fmt/core.h>
-
-#include <algorithm>
-#include <array>
-#include <map>
-#include <set>
-
-#include "topo/base/error.h"
 #include "topo/base/strings.h"
-#include "topo/model/map_queries.h"
+#include "topo/infer/survey.h"
 
 namespace railyard::inference {
 namespace {
@@ -24,10 +17,10 @@ bool is_ethernet_switch(const Wiring& wiring, std::uint32_t position) {
 }
 
 void remove_switches(Wiring& wiring, const std::vector<bool>& unwanted) {
-  remove_cables(wiring, [&](std::uint32_t own, const Port&) { return unwanted[own]; });
+  remove_cables(wiring, [&](std::uint32_t own, const Cable&) { return unwanted[own]; });
 }
 
-void remove_rejected_cables(Survey& survey) {
+void remove_rejected_cables(HostSurvey& survey) {
   std::set<std::pair<std::uint32_t, std::uint16_t>> ends;
   for (const Host& host : survey.hosts) {
     for (const auto& [port, reason] : host.rejected) {
@@ -36,34 +29,27 @@ void remove_rejected_cables(Survey& survey) {
       }
     }
   }
-  remove_cables(survey.wiring, [&](std::uint32_t own, const Port& port) {
-    return ends.contains({own, port.number});
+  remove_cables(survey.wiring, [&](std::uint32_t own, const Cable& cable) {
+    return ends.contains({own, cable.port});
   });
 }
 
 /// A switch's own management port says so, or has a host's kind of name unlike its others.
 void remove_management_ports(Wiring& wiring) {
   constexpr std::array<std::string_view, 6> kUsualStems{"eth", "ma", "me", "em", "fxp", "vme"};
-  std::set<std::pair<std::uint32_t, std::uint16_t>> ends;
-  for (std::uint32_t own = 0; own < wiring.size(); ++own) {
-    if (!is_ethernet_switch(wiring, own)) continue;
-    const std::vector<Port>& ports = wiring[own].device->ports;
-    std::map<std::string, std::vector<const Port*>> by_stem;
-    for (const Port& port : ports) {
-      by_stem[name_stem(port_word(wiring[own].port_names, port.number))].push_back(&port);
+  const auto stem_of = [&](std::uint32_t own, const Cable& cable) {
+    return name_stem(port_word(wiring[own].port_names, cable.port));
+  };
+  std::vector<Tally<std::string>> stems(wiring.size());
+  remove_cables(wiring, [&](std::uint32_t own, const Cable& cable) {
+    if (!wiring[own].ethernet || cable.peer == kNone) return false;
+    const std::string stem = stem_of(own, cable);
+    if (std::ranges::count(kUsualStems, stem) == 0) return says_management(stem);
+    if (stems[own].total() == 0) {
+      for (const Cable& other : wiring[own].cables) stems[own].add(stem_of(own, other));
     }
-    for (const auto& [stem, alike] : by_stem) {
-      const bool stands_apart = std::ranges::count(kUsualStems, stem) > 0 &&
-                                alike.size() <= kMostManagementPorts &&
-                                is_most(ports.size() - alike.size(), ports.size());
-      if (!stands_apart && !says_management(stem)) continue;
-      for (const Port* port : alike) {
-        if (wiring.of_device[port->peer] != kNone) ends.emplace(own, port->number);
-      }
-    }
-  }
-  remove_cables(wiring, [&](std::uint32_t own, const Port& port) {
-    return ends.contains({own, port.number});
+    const std::size_t alike = stems[own].count(stem);
+    return alike <= kMostManagementPorts && is_most(stems[own].total() - alike, stems[own].total());
   });
 }
 
@@ -77,7 +63,7 @@ std::vector<bool> switches_across_tiers(const Wiring& wiring) {
     if (!wiring[own].ethernet || wiring[own].adapters > 0) continue;
     if (std::ranges::none_of(bundles, is_leaf)) continue;
     const auto is_shared_leaf = [&](const Bundle& bundle) {
-      return is_leaf(bundle) && std::ranges::binary_search(bundles, bundle.peer, {}, &Bundle::peer);
+      return is_leaf(bundle) && wiring[own].is_cabled_to(bundle.peer);
     };
     for (const Bundle& bundle : bundles) {
       if (!is_leaf(bundle) && std::ranges::any_of(wiring[bundle.peer].bundles, is_shared_leaf)) {
@@ -95,7 +81,7 @@ std::vector<bool> switches_across_tiers(const Wiring& wiring) {
 }
 
 /// For each leaf, the only leaf that it is cabled to, if the two share most of their hosts.
-std::vector<std::uint32_t> paired_leaves(const Survey& survey) {
+std::vector<std::uint32_t> paired_leaves(const HostSurvey& survey) {
   const Wiring& wiring = survey.wiring;
   std::vector<IdSet> hosts_on(wiring.size());
   for (std::uint32_t host = 0; host < survey.hosts.size(); ++host) {
@@ -124,13 +110,13 @@ std::vector<std::uint32_t> paired_leaves(const Survey& survey) {
 }
 
 /// A host's two cables to a pair of leaves are a bond, and the cables between those are no uplinks.
-void remove_peer_links(Survey& survey) {
+void remove_peer_links(HostSurvey& survey) {
   Wiring& wiring = survey.wiring;
   const std::vector<std::uint32_t> partners = paired_leaves(survey);
   for (Host& host : survey.hosts) {
     for (HostPort& port : host.ports) {
       const std::uint32_t partner = partners[port.leaf];
-      if (partner == kNone || has_rdma_device(host, port)) continue;
+      if (partner == kNone || host.has_rdma_device(port)) continue;
       const auto is_on_pair = [&](const HostPort& other) {
         return other.leaf == port.leaf || other.leaf == partner;
       };
@@ -139,47 +125,31 @@ void remove_peer_links(Survey& survey) {
     }
   }
   // Without uplinks, the peer link is all that joins the two.
-  remove_cables(wiring, [&](std::uint32_t own, const Port& port) {
+  remove_cables(wiring, [&](std::uint32_t own, const Cable& cable) {
     const std::uint32_t partner = partners[own];
-    return partner != kNone && wiring.of_device[port.peer] == partner &&
-           wiring[own].bundles.size() > 1 && wiring[partner].bundles.size() > 1;
+    return partner != kNone && cable.peer == partner && wiring[own].bundles.size() > 1 &&
+           wiring[partner].bundles.size() > 1;
   });
 }
 
 }  // namespace
 
-bool has_rdma_device(const Host& host, const HostPort& port) {
-  return port.inventoried != nullptr ||
-         (host.inventory != nullptr &&
-          std::ranges::count(host.inventory->hcas, port.hca, &Hca::name) > 0);
+std::vector<bool> ignored_switches(const HostSurvey& survey) {
+  const NodeIndex listed(survey.input.settings.ignore_switches);
+  return collect(survey.wiring.switches, [&](const WiredSwitch& one) {
+    return one.ethernet && one.present && listed.find(one.device->description);
+  });
 }
 
-void refuse_name_clash(const WiredSwitch& one) {
-  if (one.device == nullptr || one.device->name_clash.empty()) return;
-  throw InputError(
-      printable(fmt::format("two switches have the same name, {}: {}; give each switch a name of "
-                            "its own, save the tables "
-                            "again if one was replaced, or list the name in IgnoreSwitches",
-                            one.device->description, one.device->name_clash)));
-}
-
-std::vector<bool> ignored_switches(const Wiring& wiring, const InferSettings& settings) {
-  const NodeIndex listed(settings.ignore_switches);
-  std::vector<bool> ignored(wiring.size());
-  for (std::uint32_t i = 0; i < wiring.size(); ++i) {
-    ignored[i] = is_ethernet_switch(wiring, i) && listed.find(wiring[i].device->description);
-  }
-  return ignored;
-}
-
-std::vector<bool> management_switches(const std::vector<Host>& hosts, const Wiring& wiring) {
+std::vector<bool> management_switches(const HostSurvey& survey) {
+  const Wiring& wiring = survey.wiring;
   std::vector<std::size_t> kept(wiring.size());
   std::vector<std::size_t> rejected(wiring.size());
   std::vector<bool> serves_gpus(wiring.size());
   const auto is_cabled = [&](const HostPort& port) {
     return port.on_fabric() && wiring[port.leaf].ethernet;
   };
-  for (const Host& host : hosts) {
+  for (const Host& host : survey.hosts) {
     for (const RejectedPort& one : host.rejected) ++rejected[one.port.leaf];
     // Servers and BMCs with one cable, of which nothing is known, do not save a switch.
     const auto cables = std::ranges::count_if(host.ports, is_cabled) +
@@ -187,7 +157,7 @@ std::vector<bool> management_switches(const std::vector<Host>& hosts, const Wiri
     for (const HostPort& port : host.ports) {
       if (!is_cabled(port)) continue;
       if (cables > 1) ++kept[port.leaf];
-      if (host.has_gpus() && has_rdma_device(host, port)) serves_gpus[port.leaf] = true;
+      if (host.has_gpus() && host.has_rdma_device(port)) serves_gpus[port.leaf] = true;
     }
   }
   const bool any_kept = std::ranges::any_of(kept, [](std::size_t count) { return count > 0; });
@@ -200,17 +170,16 @@ std::vector<bool> management_switches(const std::vector<Host>& hosts, const Wiri
   return management;
 }
 
-void remove_other_networks(Survey& survey, const InferSettings& settings) {
+void remove_other_networks(HostSurvey& survey) {
   Wiring& wiring = survey.wiring;
-  remove_switches(wiring, ignored_switches(wiring, settings));
+  remove_switches(wiring, ignored_switches(survey));
   std::vector<std::uint32_t> heard;
   for (std::uint32_t i = 0; i < wiring.size(); ++i) {
     if (is_ethernet_switch(wiring, i)) heard.push_back(i);
   }
-  remove_switches(wiring, management_switches(survey.hosts, wiring));
+  remove_switches(wiring, management_switches(survey));
   remove_rejected_cables(survey);
   remove_management_ports(wiring);
-  for (const WiredSwitch& one : wiring.switches) refuse_name_clash(one);
   remove_switches(wiring, switches_across_tiers(wiring));
   remove_peer_links(survey);
   for (const std::uint32_t i : heard) {

@@ -1,23 +1,17 @@
-#include "topo/source/lldp/ethernet.h"
+// From what the boxes have heard to their cables.
 
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <array>
-#include <functional>
-#include <map>
-#include <set>
-#include <unordered_map>
 #include <utility>
 
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
-#include "topo/infer/classify.h"
-#include "topo/source/lldp/network.h"
+#include "topo/infer/lldp.h"
+#include "topo/infer/survey.h"
 
 namespace railyard {
-namespace lldp {
+namespace inference {
 namespace {
 
 // Links. Both ends may tell of a cable, and need not call its ports alike: SONiC sends its ports'
@@ -164,18 +158,6 @@ class Joiner {
     return true;
   }
 
-  /// A name that several hosts share, such as localhost, names none of them.
-  std::uint32_t host_heard_in(const Sighting& one) {
-    const Box& box = network_.boxes[one.to];
-    if (box.name_clash.empty() || box.table != nullptr || box.inventory != nullptr) return one.to;
-    const auto [entry, added] = unnamed_.try_emplace(one.entry->neighbor.chassis, of_box_.size());
-    if (added) {
-      network_.boxes.push_back({.name = "(" + box.name + ")" + entry->first, .role = Role::Host});
-      of_box_.emplace_back();
-    }
-    return entry->second;
-  }
-
   void add_from_switch(const Sighting& one) {
     const LldpEntry& entry = *one.entry;
     if (taken_.contains({one.from, entry.local_port})) return;
@@ -183,7 +165,7 @@ class Joiner {
       awaited_[{one.to, one.from}].push_back(links_.size());
       return add({one.from, one.to, entry.local_port, entry.neighbor.port, entry.gbps});
     }
-    const std::uint32_t host = host_heard_in(one);
+    const std::uint32_t host = one.to;
     if (of_box_[host].size() >= kMaxLldpNeighbors) return;
     Link link = host_link(host, entry.neighbor.port, entry.port_mac);
     const EthernetLink* own = link.roce ? link.roce->link : nullptr;
@@ -218,8 +200,7 @@ class Joiner {
     } else {
       link.recalled = &port;
     }
-    if (known == switches_.end()) {
-      switches_.emplace(leaf.guid, network_.boxes.size());
+    if (switches_.emplace(leaf.guid, network_.boxes.size()).second) {
       network_.boxes.push_back({.name = leaf.name, .role = Role::Switch, .guid = leaf.guid});
     }
     link.far = switches_.at(leaf.guid);
@@ -236,37 +217,35 @@ class Joiner {
   /// The switches' ports that hosts claim.
   std::set<std::pair<std::uint32_t, std::string>> taken_;
   std::unordered_map<Guid, std::uint32_t> switches_;
-  /// By chassis id.
-  std::unordered_map<std::string, std::uint32_t> unnamed_;
 };
 
 /// The rate in a name such as 400GE1/0/1, HundredGigE0/0/1 or Te1/1, or 0. A breakout such as
 /// 400GE1/0/1:2 has an unknown share of it.
 double gbps_in_port_name(std::string_view name) {
-  constexpr std::array<std::pair<std::string_view, double>, 24> kRates{{{"eighthundred", 800},
-                                                                        {"fourhundred", 400},
-                                                                        {"twohundred", 200},
-                                                                        {"hundred", 100},
-                                                                        {"fifty", 50},
-                                                                        {"forty", 40},
-                                                                        {"twentyfive", 25},
-                                                                        {"ten", 10},
-                                                                        {"x", 10},
-                                                                        {"", 1},
-                                                                        {"eh", 800},
-                                                                        {"fh", 400},
-                                                                        {"fou", 400},
-                                                                        {"fhge", 400},
-                                                                        {"th", 200},
-                                                                        {"hu", 100},
-                                                                        {"hge", 100},
-                                                                        {"fo", 40},
-                                                                        {"fge", 40},
-                                                                        {"twe", 25},
-                                                                        {"wge", 25},
-                                                                        {"te", 10},
-                                                                        {"xe", 10},
-                                                                        {"gi", 1}}};
+  static const std::map<std::string, double> rates{{"eighthundred", 800},
+                                                   {"eh", 800},
+                                                   {"fourhundred", 400},
+                                                   {"fou", 400},
+                                                   {"fh", 400},
+                                                   {"fhge", 400},
+                                                   {"twohundred", 200},
+                                                   {"th", 200},
+                                                   {"hundred", 100},
+                                                   {"hu", 100},
+                                                   {"hge", 100},
+                                                   {"fifty", 50},
+                                                   {"forty", 40},
+                                                   {"fo", 40},
+                                                   {"fge", 40},
+                                                   {"twentyfive", 25},
+                                                   {"twe", 25},
+                                                   {"wge", 25},
+                                                   {"ten", 10},
+                                                   {"te", 10},
+                                                   {"xe", 10},
+                                                   {"x", 10},
+                                                   {"gi", 1},
+                                                   {"", 1}};
   const std::size_t letters = name.find_first_not_of("0123456789");
   if (name.find('/') == name.npos || name.find(':') != name.npos) return 0;
   std::string word =
@@ -276,15 +255,13 @@ double gbps_in_port_name(std::string_view name) {
   if (letters > 0) {
     return unit == 0 || word == "g" ? parse_number<double>(name.substr(0, letters)).value_or(0) : 0;
   }
-  const auto* known =
-      std::ranges::find(kRates, word.substr(0, unit), [](auto rate) { return rate.first; });
-  return word.empty() || known == kRates.end() ? 0 : known->second;
+  return word.empty() ? 0 : value_or_empty(rates, word.substr(0, unit));
 }
 
 /// A port's name gives its best rate, so where other such ports state theirs, the usual one counts.
 void take_rates_from_port_names(std::vector<Link>& links) {
   if (std::ranges::count(links, 0, &Link::gbps) == 0) return;
-  std::map<double, inference::Tally<double>> stated;
+  std::map<double, Tally<double>> stated;
   std::vector<std::pair<Link*, double>> unrated;
   for (Link& link : links) {
     const double named = gbps_in_port_name(link.far_port);
@@ -307,7 +284,7 @@ void warn_of_inventories(Network& network, const std::vector<Link>& links,
     cabled[link.near] = true;
     if (link.roce || link.recalled != nullptr) tied[link.near] = true;
   }
-  const std::vector<bool> on_roce = inference::may_compute_on_ethernet(input);
+  const std::vector<bool> on_roce = may_compute_on_ethernet(input);
   std::map<std::string, std::vector<std::string>> unheard;
   std::vector<std::string> untied;
   for (std::size_t i = 0; i < network.boxes.size(); ++i) {
@@ -421,8 +398,7 @@ class CablingWriter {
     const Box& box = network_.boxes[position];
     return devices_[position] = add({.guid = box.switch_guid(),
                                      .description = box.switch_name(),
-                                     .partly_known = box.table == nullptr,
-                                     .name_clash = box.name_clash});
+                                     .partly_known = box.table == nullptr});
   }
 
   std::uint16_t name_port(std::uint32_t position, const std::string& name) {
@@ -464,7 +440,7 @@ class CablingWriter {
 };
 
 }  // namespace
-}  // namespace lldp
+}  // namespace inference
 
 EthernetScan scan_ethernet(std::span<const LldpTable> tables, const InferInput& input,
                            const std::unordered_set<std::string>& unreachable) {
@@ -472,16 +448,16 @@ EthernetScan scan_ethernet(std::span<const LldpTable> tables, const InferInput& 
       input.previous != nullptr && std::ranges::any_of(input.previous->switches, &Switch::ethernet);
   if (tables.empty() && !was_mapped && std::ranges::none_of(input.inventories, has_ethernet_links))
     return {};
-  lldp::Network network = lldp::gather_sightings(tables, input, unreachable);
-  lldp::Joiner joiner(network);
+  inference::Network network = inference::gather_sightings(tables, input, unreachable);
+  inference::Joiner joiner(network);
   joiner.run();
   if (input.previous != nullptr) joiner.recall(*input.previous);
-  std::vector<lldp::Link> links = std::move(joiner).links();
-  lldp::take_rates_from_port_names(links);
-  lldp::warn_of_inventories(network, links, input);
-  const auto is_of_host = [&](const lldp::Link& link) { return network.is_host(link.near); };
+  std::vector<inference::Link> links = std::move(joiner).links();
+  inference::take_rates_from_port_names(links);
+  inference::warn_of_inventories(network, links, input);
+  const auto is_of_host = [&](const inference::Link& link) { return network.is_host(link.near); };
   if (std::ranges::none_of(links, is_of_host)) links.clear();
-  return {lldp::CablingWriter(network).write(links), std::move(network.warnings)};
+  return {inference::CablingWriter(network).write(links), std::move(network.warnings)};
 }
 
 bool is_usual_port_name(std::string_view name) {
@@ -489,7 +465,7 @@ bool is_usual_port_name(std::string_view name) {
       "a",     "b",        "bond", "d",    "em",   "en", "eno",        "enp",  "ens", "et",
       "eth",   "ethernet", "etp",  "f",    "ge",   "ma", "management", "mgmt", "np",  "p",
       "plane", "r",        "rail", "rdma", "roce", "s",  "swp",        "v",    "xe"};
-  if (lldp::gbps_in_port_name(name) > 0) {
+  if (inference::gbps_in_port_name(name) > 0) {
     return name.find_first_not_of("0123456789/", name.find('/')) == name.npos &&
            name.find_last_not_of("0123456789/") <
                name.find_first_of("0123456789", name.find_first_not_of("0123456789"));
@@ -501,9 +477,9 @@ bool is_usual_port_name(std::string_view name) {
 
 std::unordered_set<std::string> lldp_switch_names(std::span<const LldpTable> tables,
                                                   const InferInput& input) {
-  const lldp::Network network = lldp::gather_sightings(tables, input, {});
+  const inference::Network network = inference::gather_sightings(tables, input, {});
   std::unordered_set<std::string> names;
-  for (const lldp::Sighting& one : network.sightings) {
+  for (const inference::Sighting& one : network.sightings) {
     if (!network.is_host(one.to)) names.insert(one.entry->neighbor.name);
     if (!network.is_host(one.from)) names.insert(network.boxes[one.from].name);
   }

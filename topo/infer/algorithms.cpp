@@ -1,10 +1,10 @@
-#include "topo/infer/clusters.h"
+#include "topo/infer/algorithms.h"
 
-#include <algorithm>
 #include <numeric>
 #include <string_view>
 #include <tuple>
 #include <unordered_map>
+#include <utility>
 
 namespace railyard::inference {
 namespace {
@@ -43,10 +43,15 @@ std::vector<DistinctSet> distinct_sets(std::span<const IdSet> sets,
 }
 
 bool belongs_with(const DistinctSet& set, const DistinctSet& pattern, std::size_t shared) {
-  if (2 * shared != set.members->size()) return 2 * shared > set.members->size();
+  if (!is_half_or_more(shared, set.members->size())) return false;
   const bool rare =
       set.holders.size() == 1 || kRareFactor * set.holders.size() <= pattern.holders.size();
-  return rare || shared == pattern.members->size();
+  return is_most(shared, set.members->size()) || rare || shared == pattern.members->size();
+}
+
+MatchCost add_cost(MatchCost a, const MatchCost& b, std::int64_t sign) {
+  for (std::size_t term = 0; term < a.size(); ++term) a[term] += sign * b[term];
+  return a;
 }
 
 }  // namespace
@@ -59,6 +64,11 @@ IdSet to_id_set(std::vector<std::uint32_t> ids) {
 
 bool contains(const IdSet& set, std::uint32_t id) {
   return std::binary_search(set.begin(), set.end(), id);
+}
+
+bool are_distinct(const std::vector<std::uint32_t>& ids) {
+  const IdSet distinct = to_id_set(ids);
+  return distinct.size() == ids.size() && !contains(distinct, kNone);
 }
 
 DisjointSets::DisjointSets(std::size_t size) : parents_(size) {
@@ -87,7 +97,7 @@ Clusters cluster_by_overlap(std::span<const IdSet> sets, std::span<const std::ui
       for (const std::uint32_t pattern : patterns_with[member]) shared.add(pattern);
     }
     std::uint32_t label = shared.winner(kNone);
-    if (label == kNone || !belongs_with(set, *founders[label], shared.votes().at(label))) {
+    if (label == kNone || !belongs_with(set, *founders[label], shared.count(label))) {
       label = static_cast<std::uint32_t>(founders.size());
       founders.push_back(&set);
       clusters.patterns.push_back(*set.members);
@@ -101,21 +111,46 @@ Clusters cluster_by_overlap(std::span<const IdSet> sets, std::span<const std::ui
   return clusters;
 }
 
-bool all_pairs_meet(std::vector<IdSet> sets) {
-  if (sets.size() < 2) return true;
-  std::sort(sets.begin(), sets.end());
-  sets.erase(std::unique(sets.begin(), sets.end()), sets.end());
-  std::vector<std::uint32_t> all;
-  for (const IdSet& set : sets) all.insert(all.end(), set.begin(), set.end());
-  const std::size_t members = to_id_set(std::move(all)).size();
-  for (const IdSet& a : sets) {
-    // Two sets that each hold over half of all members must meet.
-    if (2 * a.size() > members) continue;
-    for (const IdSet& b : sets) {
-      if (std::ranges::none_of(a, [&](std::uint32_t id) { return contains(b, id); })) return false;
+// The Hungarian method: rows join one by one, each along the cheapest alternating path.
+std::vector<std::uint32_t> cheapest_matching(const std::vector<std::vector<MatchCost>>& costs) {
+  if (costs.empty()) return {};
+  const std::size_t columns = costs.front().size();
+  std::vector<MatchCost> row_price(costs.size());
+  // Each path starts at one further column, which holds the new row.
+  std::vector<MatchCost> column_price(columns + 1);
+  std::vector<std::uint32_t> row_at(columns + 1, kNone);
+  std::vector<MatchCost> slack;
+  std::vector<std::size_t> previous(columns);
+  std::vector<bool> reached;
+  for (std::uint32_t added = 0; added < costs.size(); ++added) {
+    slack.assign(columns, {std::numeric_limits<std::int64_t>::max()});
+    reached.assign(columns + 1, false);
+    std::size_t end = columns;
+    for (row_at[end] = added; row_at[end] != kNone;) {
+      const std::size_t from = std::exchange(end, kNone);
+      const std::uint32_t row = row_at[from];
+      reached[from] = true;
+      for (std::size_t at = 0; at < columns; ++at) {
+        if (reached[at]) continue;
+        const MatchCost reduced =
+            add_cost(add_cost(costs[row][at], row_price[row], -1), column_price[at], -1);
+        if (reduced < slack[at]) std::tie(slack[at], previous[at]) = std::pair(reduced, from);
+        if (end == kNone || slack[at] < slack[end]) end = at;
+      }
+      const MatchCost step = slack[end];
+      for (std::size_t at = 0; at <= columns; ++at) {
+        if (reached[at]) row_price[row_at[at]] = add_cost(row_price[row_at[at]], step, 1);
+        MatchCost& lowered = reached[at] ? column_price[at] : slack[at];
+        lowered = add_cost(lowered, step, -1);
+      }
     }
+    for (; end != columns; end = previous[end]) row_at[end] = row_at[previous[end]];
   }
-  return true;
+  std::vector<std::uint32_t> matched(costs.size());
+  for (std::uint32_t at = 0; at < columns; ++at) {
+    if (row_at[at] != kNone) matched[row_at[at]] = at;
+  }
+  return matched;
 }
 
 }  // namespace railyard::inference

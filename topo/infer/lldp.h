@@ -1,0 +1,84 @@
+// The cabling of Ethernet fabrics, from what hosts and switches hear through LLDP.
+#pragma once
+
+#include <deque>
+#include <span>
+#include <string>
+#include <unordered_set>
+#include <vector>
+
+#include "topo/infer/infer.h"
+#include "topo/source/lldp/table.h"
+
+namespace railyard {
+
+struct EthernetScan {
+  /// With management networks, which inference tells apart. It is empty if no host is cabled.
+  Cabling fabric;
+  /// What casts doubt on the fabric without making it unusable, as printable lines.
+  std::vector<std::string> warnings;
+};
+
+/// Joins `tables` with the neighbors in the input's inventories. One end's word is enough for a
+/// cable. A cable of the previous map that nothing confirms or denies stays, and is stale; so are
+/// those of the `unreachable` nodes. Takes time about linear in the number of cables.
+EthernetScan scan_ethernet(std::span<const LldpTable> tables, const InferInput& input,
+                           const std::unordered_set<std::string>& unreachable = {});
+
+/// The names of the switches among the tables' owners and neighbors, as each of them spells it.
+std::unordered_set<std::string> lldp_switch_names(std::span<const LldpTable> tables,
+                                                  const InferInput& input);
+
+/// Whether a port's or an interface's name is one that systems give, and says nothing of a site.
+bool is_usual_port_name(std::string_view name);
+
+namespace inference {
+
+enum class Role : std::uint8_t { Unknown, Host, Switch };
+
+/// A host or a switch.
+struct Box {
+  /// As Slurm, an inventory or its table's file has it, or else as it was first heard.
+  std::string name;
+  /// What it calls itself in LLDP, if anything has heard that.
+  std::string advertised;
+  Role role = Role::Unknown;
+  LldpClaim claim = LldpClaim::Nothing;
+  const LldpTable* table = nullptr;
+  const Inventory* inventory = nullptr;
+  const Node* before = nullptr;
+  /// The inventory's physical interfaces.
+  std::vector<RoceCable> roce;
+  bool unreachable = false;
+  /// Set only for a switch whose GUID does not follow from its name.
+  Guid guid{};
+
+  /// A switch keeps its name whether or not its table is at hand.
+  const std::string& switch_name() const { return advertised.empty() ? name : advertised; }
+  Guid switch_guid() const;
+};
+
+/// One table's word that a port of its owner leads to another box.
+struct Sighting {
+  std::uint32_t from = 0;
+  std::uint32_t to = 0;
+  const LldpEntry* entry = nullptr;
+};
+
+struct Network {
+  std::vector<Box> boxes;
+  /// Those of one owner are together.
+  std::vector<Sighting> sightings;
+  /// The inventories' neighbors, which sightings point to.
+  std::deque<LldpEntry> inventoried;
+  std::vector<std::string> warnings;
+
+  bool is_host(std::uint32_t box) const { return boxes[box].role == Role::Host; }
+};
+
+/// Tells which box each name stands for. Every box that has a sighting gets a role.
+Network gather_sightings(std::span<const LldpTable> tables, const InferInput& input,
+                         const std::unordered_set<std::string>& unreachable);
+
+}  // namespace inference
+}  // namespace railyard
