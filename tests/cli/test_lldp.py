@@ -84,7 +84,7 @@ def test_two_switches_with_one_name_are_named_and_stay_apart(tables):
     assert "have the same name, leaf-g1-r1" in discover(tables).stderr
     found = json.loads((tables / "../map.json").read_text())
     assert [group["nodes"] for group in found["groups"]] == [group["nodes"] for group in groups]
-    assert not found["findings"]
+    assert [(one["kind"], one["node"]) for one in found["findings"]] == [("crossed_rails", "n2")]
 
 
 def test_generate_makes_nexus_leaves_beside_infiniband_storage(tmp_path):

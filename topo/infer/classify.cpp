@@ -12,23 +12,28 @@
 namespace railyard::inference {
 namespace {
 
-/// The ports that a rule rejects, among those that the rules before it have left.
 using Ports = std::vector<const HostPort*>;
 
+/// What a rule makes of the ports that the rules before it have left.
+struct Verdict {
+  Ports rejected;
+  Findings findings;
+};
+
 template <typename Predicate>
-Ports ports_where(const HostSurvey& seen, const Predicate& holds) {
+Verdict ports_where(const HostSurvey& seen, const Predicate& holds) {
   Ports ports;
   for (const Host& host : seen.hosts) {
     for (const HostPort& port : host.ports) {
       if (holds(host, port)) ports.push_back(&port);
     }
   }
-  return ports;
+  return {ports};
 }
 
 // What the settings and the inventories state
 
-Ports excluded_by_settings(const HostSurvey& seen, Findings& /*findings*/) {
+Verdict excluded_by_settings(const HostSurvey& seen) {
   return ports_where(seen, [&](const Host&, const HostPort& port) {
     // The cables of a bond count on from the number of their one RDMA port.
     const bool bonded = seen.wiring[port.leaf].ethernet && port.inventoried != nullptr &&
@@ -40,11 +45,11 @@ Ports excluded_by_settings(const HostSurvey& seen, Findings& /*findings*/) {
   });
 }
 
-Ports on_switches(const HostSurvey& seen, const std::vector<bool>& switches) {
+Verdict on_switches(const HostSurvey& seen, const std::vector<bool>& switches) {
   return ports_where(seen, [&](const Host&, const HostPort& port) { return switches[port.leaf]; });
 }
 
-Ports on_ignored_switches(const HostSurvey& seen, Findings& /*findings*/) {
+Verdict on_ignored_switches(const HostSurvey& seen) {
   return on_switches(seen, ignored_switches(seen));
 }
 
@@ -52,7 +57,7 @@ bool is_ethernet_cable(const HostSurvey& seen, const HostPort& port) {
   return port.on_fabric() && seen.wiring[port.leaf].ethernet;
 }
 
-Ports ethernet_of_infiniband_nodes(const HostSurvey& seen, Findings& /*findings*/) {
+Verdict ethernet_of_infiniband_nodes(const HostSurvey& seen) {
   const std::vector<bool> allowed = may_compute_on_ethernet(seen.input);
   return ports_where(seen, [&](const Host& host, const HostPort& port) {
     return is_ethernet_cable(seen, port) && host.inventory != nullptr &&
@@ -61,7 +66,7 @@ Ports ethernet_of_infiniband_nodes(const HostSurvey& seen, Findings& /*findings*
 }
 
 /// An inventory tells which interfaces can do RDMA, unless it can be tied to none of them.
-Ports without_rdma(const HostSurvey& seen, Findings& /*findings*/) {
+Verdict without_rdma(const HostSurvey& seen) {
   return ports_where(seen, [&](const Host& host, const HostPort& port) {
     if (!is_ethernet_cable(seen, port) || host.inventory == nullptr) return false;
     const auto is_tied = [&](const HostPort& other) {
@@ -113,7 +118,7 @@ const std::string& interface_of(const HostPort& port) {
 /// Hosts with one kind of name vote on each of their devices, so that a fault on a few changes
 /// nothing. `doubts(host)` gives a flag for each cable. A host that doubts all of them has no vote.
 template <typename Doubts>
-Ports voted_out(const std::vector<EthernetHost>& hosts, const Doubts& doubts) {
+Verdict voted_out(const std::vector<EthernetHost>& hosts, const Doubts& doubts) {
   std::map<std::string, std::unordered_map<std::string_view, int>> leads;
   std::vector<std::pair<const HostPort*, const int*>> ballots;
   for (const EthernetHost& host : hosts) {
@@ -131,7 +136,7 @@ Ports voted_out(const std::vector<EthernetHost>& hosts, const Doubts& doubts) {
   for (const auto& [port, lead] : ballots) {
     if (*lead > 0) ports.push_back(port);
   }
-  return ports;
+  return {ports};
 }
 
 /// For each cable, whether its rate is known and the host has one that is `factor` times as fast.
@@ -143,7 +148,7 @@ std::vector<bool> slower_by(double factor, const EthernetHost& host) {
   });
 }
 
-Ports named_for_management(const HostSurvey& seen, Findings& /*findings*/) {
+Verdict named_for_management(const HostSurvey& seen) {
   std::unordered_map<std::string_view, bool> answers;
   const auto says_so = [&](const std::string& name) {
     const auto [answer, is_new] = answers.try_emplace(name);
@@ -159,7 +164,7 @@ Ports named_for_management(const HostSurvey& seen, Findings& /*findings*/) {
   });
 }
 
-Ports far_slower(const HostSurvey& seen, Findings& /*findings*/) {
+Verdict far_slower(const HostSurvey& seen) {
   return voted_out(ethernet_hosts(seen),
                    [](const EthernetHost& host) { return slower_by(kFarSlower, host); });
 }
@@ -176,7 +181,7 @@ std::vector<bool> unlike_most(const std::vector<std::string>& stems,
   return collect(stems, [&](const std::string& stem) { return has_norm && stem != usual; });
 }
 
-Ports different_in_two_ways(const HostSurvey& seen, Findings& /*findings*/) {
+Verdict different_in_two_ways(const HostSurvey& seen) {
   return voted_out(ethernet_hosts(seen), [&](const EthernetHost& host) {
     const auto interfaces =
         host.each([](const HostPort& port) { return name_stem(interface_of(port)); });
@@ -209,7 +214,7 @@ std::vector<std::uint32_t> rough_groups(const std::vector<std::vector<std::uint3
 
 /// Most of a host's leaves serve the same hosts, its group. A management switch serves several
 /// groups, or one rack of a group.
-Ports on_switches_of_other_hosts(const HostSurvey& seen, Findings& /*findings*/) {
+Verdict on_switches_of_other_hosts(const HostSurvey& seen) {
   const std::vector<EthernetHost> hosts = ethernet_hosts(seen);
   const std::vector<std::uint32_t> groups = rough_groups(
       collect(hosts, [](const EthernetHost& host) { return host.each(&HostPort::leaf); }));
@@ -250,7 +255,7 @@ Ports on_switches_of_other_hosts(const HostSurvey& seen, Findings& /*findings*/)
   });
 }
 
-Ports on_management_switches(const HostSurvey& seen, Findings& /*findings*/) {
+Verdict on_management_switches(const HostSurvey& seen) {
   return on_switches(seen, management_switches(seen));
 }
 
@@ -277,7 +282,7 @@ bool prefers_roce(const Host& host, const Wiring& wiring) {
 }
 
 /// The RoCE nodes' InfiniBand subnets go with their storage servers, unless GPUs compute there.
-Ports on_other_link_layer(const HostSurvey& seen, Findings& /*findings*/) {
+Verdict on_other_link_layer(const HostSurvey& seen) {
   const Wiring& wiring = seen.wiring;
   std::set<std::uint32_t> storage;
   for (const Host& host : seen.hosts) {
@@ -298,7 +303,7 @@ Ports on_other_link_layer(const HostSurvey& seen, Findings& /*findings*/) {
 }
 
 /// While a node's rails are down, its storage ports must not take their place.
-Ports new_during_outage(const HostSurvey& seen, Findings& /*findings*/) {
+Verdict new_during_outage(const HostSurvey& seen) {
   return ports_where(seen, [](const Host& host, const HostPort& port) {
     if (host.before == nullptr) return false;
     const std::vector<RailPort>& before = host.before->ports;
@@ -339,7 +344,7 @@ bool may_be_peers_fault(const Host& host, const Host& peer, const Wiring& wiring
          });
 }
 
-Ports in_dead_ends(const HostSurvey& seen, Findings& findings) {
+Verdict in_dead_ends(const HostSurvey& seen) {
   const std::vector<Host>& hosts = seen.hosts;
   const Wiring& wiring = seen.wiring;
   std::vector<std::size_t> adapters(wiring.size());
@@ -350,6 +355,7 @@ Ports in_dead_ends(const HostSurvey& seen, Findings& findings) {
     }
   }
   Ports rejected;
+  Findings findings;
   for (const Host& host : hosts) {
     const IdSet own = own_subnets(host, wiring, adapters);
     Ports ports;
@@ -371,7 +377,7 @@ Ports in_dead_ends(const HostSurvey& seen, Findings& findings) {
                     host.name, brief_list(cables))));
     rejected.insert(rejected.end(), ports.begin(), ports.end());
   }
-  return rejected;
+  return {rejected, findings};
 }
 
 // Distance from the GPUs
@@ -416,7 +422,7 @@ bool is_paired_by_hand(const PairingOverride* pairing, const HostPort& port) {
 
 /// The nodes on a leaf vote on each device name, so that one HCA in the wrong slot is still a rail.
 /// A subnet in which every vote goes against is rejected whole, with its storage servers.
-Ports far_from_gpus(const HostSurvey& seen, Findings& /*findings*/) {
+Verdict far_from_gpus(const HostSurvey& seen) {
   const Wiring& wiring = seen.wiring;
   std::vector<std::map<std::string, int>> far_lead(wiring.size());
   for (const Host& host : seen.hosts) {
@@ -450,7 +456,7 @@ Ports far_from_gpus(const HostSurvey& seen, Findings& /*findings*/) {
 
 /// Of the subnets that share hosts, those that give them the most bandwidth are for computing.
 /// Subnets that serve their typical host alike count together, as where each rail has its own.
-Ports in_lesser_subnets(const HostSurvey& seen, Findings& /*findings*/) {
+Verdict in_lesser_subnets(const HostSurvey& seen) {
   const Wiring& wiring = seen.wiring;
   // For each host that is in several subnets, its number of ports in each.
   std::vector<std::map<std::uint32_t, std::size_t>> hosts;
@@ -522,7 +528,7 @@ std::map<std::string, DeviceCabling> cabling_by_device(const HostSurvey& seen) {
 
 /// A minority of a host's ports give themselves away: their leaves cut across the groups that most
 /// ports form, or they are a slower model on every node.
-Ports unlike_the_rails(const HostSurvey& seen, Findings& /*findings*/) {
+Verdict unlike_the_rails(const HostSurvey& seen) {
   const auto devices = cabling_by_device(seen);
   Tally<std::pair<Speed, std::uint16_t>> all;
   for (const auto& entry : devices) {
@@ -552,7 +558,7 @@ Ports unlike_the_rails(const HostSurvey& seen, Findings& /*findings*/) {
     if (!is_most(host.ports.size() - odd.size(), host.ports.size())) continue;
     rejected.insert(rejected.end(), odd.begin(), odd.end());
   }
-  return rejected;
+  return {rejected};
 }
 
 // Second ports on a leaf
@@ -574,7 +580,7 @@ Ports::const_iterator doubled_port(const Ports& ports) {
   return worst;
 }
 
-Ports second_on_a_leaf(const HostSurvey& seen, Findings& findings) {
+Verdict second_on_a_leaf(const HostSurvey& seen) {
   const std::vector<Host>& hosts = seen.hosts;
   const Wiring& wiring = seen.wiring;
   const std::vector<IdSet> leaves = collect(hosts, &Host::leaves);
@@ -587,14 +593,14 @@ Ports second_on_a_leaf(const HostSurvey& seen, Findings& findings) {
     }
   }
   Ports rejected;
+  Findings findings;
   for (std::size_t i = 0; i < hosts.size(); ++i) {
     const Host& host = hosts[i];
     const std::size_t distinct = leaves[i].size();
     const std::size_t doubles = host.ports.size() - distinct;
     if (doubles == 0 || distinct < 2) continue;
     if (doubles > std::max<std::size_t>(1, distinct / kLeavesForADouble)) continue;
-    Ports ports;
-    for (const HostPort& port : host.ports) ports.push_back(&port);
+    Ports ports = collect(host.ports, [](const HostPort& port) { return &port; });
     while (ports.size() > distinct) {
       const auto doubled = doubled_port(ports);
       const HostPort& port = **doubled;
@@ -615,7 +621,7 @@ Ports second_on_a_leaf(const HostSurvey& seen, Findings& findings) {
       ports.erase(doubled);
     }
   }
-  return rejected;
+  return {rejected, findings};
 }
 
 // The table. A port is a compute port unless a rule rejects it, and the first that does gives the
@@ -629,7 +635,7 @@ struct PortRule {
   Basis basis;
   /// ComputeHcas overrules it.
   bool is_guess;
-  Ports (*rejects)(const HostSurvey&, Findings&);
+  Verdict (*judge)(const HostSurvey&);
   std::string_view reason;
 };
 
@@ -660,7 +666,9 @@ constexpr std::array<PortRule, 16> kPortRules{{
 
 void apply_rule(const PortRule& rule, HostSurvey& survey) {
   if (rule.is_guess && !survey.input.settings.compute_hcas.empty()) return;
-  Ports ports = rule.rejects(survey, survey.findings);
+  Verdict verdict = rule.judge(survey);
+  std::ranges::move(verdict.findings, std::back_inserter(survey.findings));
+  Ports& ports = verdict.rejected;
   if (ports.empty()) return;
   std::ranges::sort(ports);
   for (Host& host : survey.hosts) {

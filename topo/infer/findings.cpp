@@ -513,11 +513,11 @@ void report_unnamed(const Survey& survey, const std::vector<std::uint32_t>& home
                     Findings& findings) {
   std::set<std::uint32_t> subnets;
   for (std::uint32_t i = 0; i < survey.wiring.size(); ++i) {
-    if (survey.tiers.of[i] == 1) subnets.insert(survey.wiring[i].subnet);
+    if (survey.tiers.of[i] == kLeaf) subnets.insert(survey.wiring[i].subnet);
   }
   std::map<std::pair<std::uint32_t, std::uint32_t>, std::vector<const HostPort*>> hosts;
   for (const HostPort& port : survey.unnamed) {
-    if (!subnets.contains(survey.wiring[port.leaf].subnet) || survey.tiers.of[port.leaf] > 1) {
+    if (!subnets.contains(survey.wiring[port.leaf].subnet) || survey.tiers.of[port.leaf] > kLeaf) {
       continue;
     }
     const std::uint32_t home = homes[port.leaf];

@@ -16,8 +16,11 @@ constexpr std::size_t kLeastAlike = 3;
 /// In a large fabric, up to one host in so many may have lost the same link by chance.
 constexpr std::size_t kHostsForALostLink = 20;
 /// Missing leaves may leave most nodes short. The full width counts while one node in so many has
-/// it, and it is at most half as much again.
+/// it, and while the others have so many ports for each that they lack.
 constexpr std::size_t kNodesForAWholeOne = 8;
+constexpr std::size_t kPortsForALostOne = 2;
+/// Where being alike by chance is unlikely, two hosts already make a series.
+constexpr std::size_t kLeastSeries = 2;
 /// A node may have one spare port for so many rails, and still be of the same type.
 constexpr std::size_t kRailsForASpare = 4;
 
@@ -135,7 +138,7 @@ std::size_t usual_width(const Candidates& all, const Wiring& wiring) {
     const auto could_have = [&](const Candidate& one) {
       return one.ports == usual && has_hcas_for(one, ports);
     };
-    if (common && ports > usual && ports <= usual + usual / 2 &&
+    if (common && ports > usual && ports <= usual + usual / kPortsForALostOne &&
         std::ranges::any_of(all, could_have))
       width = ports;
   }
@@ -172,7 +175,7 @@ bool is_wider_type(const Candidate& one, const TypeNorm& norm) {
   if (one.ports <= norm.width + spares) return false;
   const bool known =
       one.host->listed || one.host->inventory != nullptr || one.host->before != nullptr;
-  return known || one.series >= (one.ports >= kWidthOfAGpuNode ? 2 : kLeastAlike);
+  return known || one.series >= (one.ports >= kWidthOfAGpuNode ? kLeastSeries : kLeastAlike);
 }
 
 /// Whether a host with too few ports is a damaged one of the norm's type, and not of another.
@@ -189,7 +192,8 @@ bool has_lost_links(const Candidate& one, const TypeNorm& norm) {
   // Hosts seldom lose the same half of their links, unless that is one link and they are few.
   const bool in_series =
       half_or_less &&
-      one.series >= (short_of_one ? std::max(kLeastAlike, norm.hosts / kHostsForALostLink) : 2);
+      one.series >=
+          (short_of_one ? std::max(kLeastAlike, norm.hosts / kHostsForALostLink) : kLeastSeries);
   const bool rare = one.twins < kLeastAlike && !in_series;
   const bool stands_out = on_full_nodes_leaves && rare;
   if (!has_hcas_for(one, norm.width)) {
@@ -317,6 +321,8 @@ void settle_ethernet_widths(std::vector<Host>& hosts, const InferSettings& setti
 /// one for every kHostsForAServer hosts.
 constexpr std::size_t kLeastSmallNodes = 3;
 constexpr std::size_t kHostsForAServer = 50;
+/// The port of a usual node speaks for a leaf so much more than that of any other host.
+constexpr std::size_t kUsualPortWeight = 2;
 /// A spine may have so many cables to management hosts.
 constexpr std::size_t kMostPortsOnASpine = 2;
 
@@ -338,10 +344,10 @@ std::vector<bool> cabled_as_nodes(const std::vector<Host>& hosts, const Wiring& 
   const std::size_t many = std::max(kLeastSmallNodes, hosts.size() / kHostsForAServer);
   const auto is_in_series = [&](const Host& host) {
     const Tally<std::uint32_t>& series = first_leaves.at({host.width, host.stem()});
-    if (!server_word_in(host.stem()).empty() || series.total() < 2) return false;
+    if (!server_word_in(host.stem()).empty() || series.total() < kLeastSeries) return false;
     if (host.width >= kWidthOfAGpuNode) return true;
     const bool among_wider = widest[host.ports.front().leaf] > host.width;
-    return series.total() >= (among_wider ? many : 2 * series.votes().size());
+    return series.total() >= (among_wider ? many : kLeastSeries * series.votes().size());
   };
   return collect(hosts,
                  [&](const Host& host) { return host.width >= usual_width || is_in_series(host); });
@@ -352,7 +358,7 @@ struct SwitchLoad {
   std::size_t ports = 0;
   /// Those of nodes with GPUs or with the commonest kind of name.
   std::size_t usual = 0;
-  /// How much they speak for a leaf: usual ports count double, and those of named servers not at
+  /// How much they speak for a leaf: usual ports count more, and those of named servers not at
   /// all.
   std::size_t weight = 0;
 };
@@ -373,7 +379,7 @@ std::vector<SwitchLoad> switch_loads(const std::vector<Host>& hosts, const Wirin
       SwitchLoad& load = loads[port.leaf];
       ++load.ports;
       load.usual += usual ? 1 : 0;
-      load.weight += server ? 0 : usual ? 2 : 1;
+      load.weight += server ? 0 : usual ? kUsualPortWeight : 1;
     }
   }
   return loads;

@@ -256,7 +256,7 @@ void renumber(HostGroup& group, std::span<const std::uint32_t> numbers, std::uin
   for (std::size_t i = 0; i < leaves.size(); ++i) group.leaves[numbers[i]] = leaves[i];
 }
 
-/// Adds a vote. The first one breaks ties, so that they fall the same way on every rail.
+/// The first vote counts half a vote more, so that ties fall the same way on every rail.
 void vote_for(Tally<std::uint32_t>& votes, std::uint32_t choice, std::size_t weight = 1) {
   votes.add(choice, 2 * weight + (votes.total() == 0 ? 1 : 0));
 }
@@ -273,11 +273,11 @@ void elect_leaves(const Survey& survey, HostGroup& group, const std::vector<std:
   std::vector<Tally<std::uint32_t>> votes(group.width);
   for (const Host& host : group.hosts) {
     for (const HostPort& port : host.ports) {
-      if (port.position == kNone || (survey.tiers.of[port.leaf] != 1 && !group.guest)) continue;
+      if (port.position == kNone || (survey.tiers.of[port.leaf] != kLeaf && !group.guest)) continue;
       if (homes[port.leaf] != own && !contains(group.pattern, port.leaf)) continue;
       // A leaf that is gone loses to any that has taken its place.
       vote_for(votes[port.position], port.leaf,
-               survey.wiring.is_present(port.leaf) ? 2 * group.hosts.size() : 1);
+               survey.wiring.is_present(port.leaf) ? group.hosts.size() + 1 : 1);
     }
   }
   group.leaves = collect(votes, [](const auto& rail) { return rail.winner(kNone); });
@@ -546,6 +546,7 @@ std::vector<std::uint32_t> wider_positions(const Survey& survey, const HostGroup
       };
       // A leaf that is missing for this group is missing for the wider nodes too.
       const bool same_gap = parent != nullptr && at < parent->width && parent->leaves[at] == kNone;
+      // A subnet says more than a block of spines.
       row.push_back({owner != nullptr && owner->leaves[at] == leaf ? 0 : 1,
                      (fits_network(true) ? 0 : 2) + (fits_network(false) ? 0 : 1), same_gap ? 0 : 1,
                      static_cast<std::int64_t>(at * later)});
@@ -554,12 +555,14 @@ std::vector<std::uint32_t> wider_positions(const Survey& survey, const HostGroup
   return cheapest_matching(costs);
 }
 
+/// Only GPU nodes, and so many of them, set a norm for which of a wider group's leaves they use.
+constexpr std::size_t kLeastForANorm = 3;
+
 /// Moves the hosts of `narrow` into `group`.
 void absorb(HostGroup& group, HostGroup& narrow) {
   for (Host& host : narrow.hosts) {
     group.hosts.emplace_back(host);
-    // Only GPU nodes, and enough of them, set a norm for which of the group's leaves they use.
-    if (host.has_gpus() && narrow.hosts.size() > 2) continue;
+    if (host.has_gpus() && narrow.hosts.size() >= kLeastForANorm) continue;
     for (HostPort& port : host.ports) {
       const std::uint32_t at = std::ranges::find(group.leaves, port.leaf) - group.leaves.begin();
       const bool moves = port.leaf != kNone && port.leaf != group.leaves[port.position];

@@ -53,8 +53,8 @@ std::unordered_set<Guid> unseen_switches(const RailMap& previous, const Cabling&
       continue;
     }
     ++view.seen;
-    view.leads_on =
-        view.leads_on || one.tier > 1 || std::ranges::any_of(present[one.guid]->ports, is_trunk);
+    view.leads_on = view.leads_on || one.tier > inference::kLeaf ||
+                    std::ranges::any_of(present[one.guid]->ports, is_trunk);
   }
   for (const Group& group : previous.groups) {
     for (const std::optional<SwitchId>& leaf : group.leaves) {
@@ -258,7 +258,7 @@ std::vector<Switch> lost_switches(const Survey& survey) {
   });
   for (const Switch& old : previous->switches) {
     if (old.ethernet && !has_tables) continue;
-    if (old.tier < 2 || survey.wiring.is_present(survey.wiring.of_guid.at(old.guid))) continue;
+    if (old.tier < kSpine || survey.wiring.is_present(survey.wiring.of_guid.at(old.guid))) continue;
     if (newcomers[old.tier] == 0) {
       lost.push_back(old);
     } else {

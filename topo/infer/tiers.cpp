@@ -28,7 +28,8 @@ bool is_grid_link(const Wiring& wiring, std::uint32_t a, std::uint32_t b, std::s
       squares += wiring[from_a.peer].is_cabled_to(from_b.peer) ? 1 : 0;
     }
   }
-  return triangles <= 1 && squares + 2 >= degree && squares <= degree;
+  constexpr std::size_t kLinksInADimension = 2;
+  return triangles <= 1 && squares + kLinksInADimension >= degree && squares <= degree;
 }
 
 /// Most switches are leaves, and they form a grid that wraps around.
@@ -36,8 +37,8 @@ bool is_torus(const Wiring& wiring, const Tiers& tiers) {
   Tally<std::size_t> degrees;
   std::size_t others = 0;
   for (std::uint32_t i = 0; i < wiring.size(); ++i) {
-    if (tiers.of[i] == 1 && wiring.is_present(i)) degrees.add(wiring[i].bundles.size());
-    if (tiers.of[i] > 1) ++others;
+    if (tiers.of[i] == kLeaf && wiring.is_present(i)) degrees.add(wiring[i].bundles.size());
+    if (tiers.of[i] > kLeaf) ++others;
   }
   const std::size_t degree = degrees.winner();
   if (others > degrees.total() || degree < kLeastTorusDegree || degree > kMostTorusDegree ||
@@ -47,10 +48,11 @@ bool is_torus(const Wiring& wiring, const Tiers& tiers) {
   std::size_t links = 0;
   std::size_t grid_links = 0;
   for (std::uint32_t a = 0; a < wiring.size(); ++a) {
-    if (tiers.of[a] != 1) continue;
+    if (tiers.of[a] != kLeaf) continue;
     for (const Bundle& bundle : wiring[a].bundles) {
       ++links;
-      if (tiers.of[bundle.peer] == 1 && is_grid_link(wiring, a, bundle.peer, degree)) ++grid_links;
+      if (tiers.of[bundle.peer] == kLeaf && is_grid_link(wiring, a, bundle.peer, degree))
+        ++grid_links;
     }
   }
   return is_most(grid_links, links);
@@ -61,7 +63,7 @@ bool is_dragonfly(const Wiring& wiring, const Tiers& tiers) {
   std::size_t spines = 0;
   std::size_t global = 0;
   for (std::uint32_t i = 0; i < wiring.size(); ++i) {
-    if (tiers.of[i] != 2) continue;
+    if (tiers.of[i] != kSpine) continue;
     ++spines;
     if (tiers.has_short_cut(wiring, i)) ++global;
   }
@@ -85,12 +87,12 @@ bool has_even_leaves(const Wiring& wiring, const Tiers& tiers) {
   std::size_t leaves = 0;
   std::size_t side_links = 0;
   for (std::uint32_t i = 0; i < wiring.size(); ++i) {
-    if (tiers.of[i] == 2) spines_in[tiers.block[i]].push_back(i);
-    if (tiers.of[i] != 1 || tiers.is_minor(i)) continue;
+    if (tiers.of[i] == kSpine) spines_in[tiers.block[i]].push_back(i);
+    if (tiers.of[i] != kLeaf || tiers.is_minor(i)) continue;
     ++leaves;
     for (const Bundle& bundle : wiring[i].bundles) {
-      if (tiers.of[bundle.peer] == 2) uplinks[i] += bundle.cables;
-      if (tiers.of[bundle.peer] == 1 && bundle.peer > i) ++side_links;
+      if (tiers.of[bundle.peer] == kSpine) uplinks[i] += bundle.cables;
+      if (tiers.of[bundle.peer] == kLeaf && bundle.peer > i) ++side_links;
     }
     uplinks_in[tiers.block[i]].add(uplinks[i]);
   }
@@ -99,7 +101,7 @@ bool has_even_leaves(const Wiring& wiring, const Tiers& tiers) {
   for (const auto& [block, spines] : spines_in) chassis_in[block] = count_chassis(wiring, spines);
   for (std::uint32_t i = 0; i < wiring.size(); ++i) {
     const std::uint32_t block = tiers.block[i];
-    if (tiers.of[i] != 1 || block == kNone || tiers.is_minor(i)) continue;
+    if (tiers.of[i] != kLeaf || block == kNone || tiers.is_minor(i)) continue;
     // A leaf that is short of cables has a fault, which does not change the design.
     const bool complete = uplinks[i] >= uplinks_in[block].winner();
     if (complete && !is_most(count_chassis(wiring, tiers.above(wiring, i)), chassis_in[block])) {
@@ -173,19 +175,20 @@ void find_spare_leaves(const Wiring& wiring, std::span<const std::uint32_t> swit
   Tally<std::string> leaf_stems;
   Tally<std::string> spine_stems;
   for (const std::uint32_t i : switches) {
-    if (tiers.of[i] <= 2) (tiers.of[i] == 1 ? leaf_stems : spine_stems).add(wiring[i].stem);
+    if (tiers.of[i] <= kSpine)
+      (tiers.of[i] == kLeaf ? leaf_stems : spine_stems).add(wiring[i].stem);
   }
   const std::string leaf_stem = leaf_stems.winner();
   const std::string spine_stem = spine_stems.winner();
   CorePlanes planes;
   Tally<std::string> core_stems;
   for (const std::uint32_t i : switches) {
-    if (tiers.of[i] != 3 || wiring[i].chassis != kNone) continue;
+    if (tiers.of[i] != kCore || wiring[i].chassis != kNone) continue;
     const std::string& stem = wiring[i].stem;
     tiers.spare[i] =
         (stem == leaf_stem && stem != spine_stem) || (says_leaf(stem) && !says_leaf(spine_stem));
     if (tiers.spare[i]) continue;
-    planes[tiers.neighbors(wiring, i, 2)].cores.push_back(i);
+    planes[tiers.neighbors(wiring, i, kSpine)].cores.push_back(i);
     core_stems.add(stem);
   }
   const std::string core_stem = core_stems.winner();
@@ -223,7 +226,7 @@ constexpr std::size_t kUplinksForAStray = 4;
 /// Sets each switch's distance from the leaves as its tier, and returns them nearest first.
 std::vector<std::uint32_t> measure_depths(const Wiring& wiring, const IdSet& leaves, Tiers& tiers) {
   std::vector<std::uint32_t> order = leaves;
-  for (const std::uint32_t leaf : leaves) tiers.of[leaf] = 1;
+  for (const std::uint32_t leaf : leaves) tiers.of[leaf] = kLeaf;
   for (std::size_t next = 0; next < order.size(); ++next) {
     const std::uint8_t depth = tiers.of[order[next]];
     for (const Bundle& bundle : wiring[order[next]].bundles) {
@@ -243,7 +246,8 @@ void merge_overlapping_blocks(const Wiring& wiring, const IdSet& leaves, Tiers& 
   for (const std::uint32_t leaf : leaves) {
     Tally<std::uint32_t> cables;
     for (const Bundle& bundle : wiring[leaf].bundles) {
-      if (tiers.of[bundle.peer] != 2 || tiers.width[bundle.peer] != tiers.width[leaf]) continue;
+      if (tiers.of[bundle.peer] != kSpine || tiers.width[bundle.peer] != tiers.width[leaf])
+        continue;
       cables.add(tiers.block[bundle.peer], bundle.cables);
       if (tiers.block[bundle.peer] != tiers.block[leaf]) suspects.push_back({leaf, bundle.peer});
     }
@@ -294,10 +298,11 @@ void find_blocks(const Wiring& wiring, const IdSet& leaves, Tiers& tiers) {
     if (clusters.labels[i] != kNone) tiers.block[leaves[i]] = leaves[clusters.labels[i]];
   }
   for (std::uint32_t spine = 0; spine < wiring.size(); ++spine) {
-    if (tiers.of[spine] == 2) tiers.block[spine] = block_by_cables(wiring, tiers, spine, 1);
+    if (tiers.of[spine] == kSpine)
+      tiers.block[spine] = block_by_cables(wiring, tiers, spine, kLeaf);
   }
   for (const std::uint32_t leaf : leaves) {
-    if (tiers.is_minor(leaf)) tiers.block[leaf] = block_by_cables(wiring, tiers, leaf, 2);
+    if (tiers.is_minor(leaf)) tiers.block[leaf] = block_by_cables(wiring, tiers, leaf, kSpine);
   }
   merge_overlapping_blocks(wiring, leaves, tiers);
 }
@@ -316,10 +321,10 @@ class JoinFinder {
       const auto is_higher = [&](std::uint32_t i) { return tiers_.of[i] != tier; };
       const auto members = rest.first(std::ranges::find_if(rest, is_higher) - rest.begin());
       rest = rest.subspan(members.size());
-      tier <= 2 ? join_blocks(members) : climb(members);
+      tier <= kSpine ? join_blocks(members) : climb(members);
     }
     for (auto here = order.rbegin(); here != order.rend(); ++here) {
-      if (tiers_.of[*here] <= 2) continue;
+      if (tiers_.of[*here] <= kSpine) continue;
       if (!needed_[*here]) tiers_.of[*here] = 0;
       for (const Bundle& bundle : wiring_[*here].bundles) {
         if (needed_[*here] && is_below(bundle.peer, *here)) needed_[bundle.peer] = true;
@@ -327,7 +332,7 @@ class JoinFinder {
     }
     std::map<std::uint32_t, std::uint32_t> part_of_subnet;
     return std::ranges::all_of(order, [&](std::uint32_t here) {
-      if (tiers_.of[here] != 1) return true;
+      if (tiers_.of[here] != kLeaf) return true;
       const std::uint32_t part = joined_.find(here);
       return part_of_subnet.try_emplace(wiring_[here].part, part).first->second == part;
     });
@@ -349,12 +354,12 @@ class JoinFinder {
   /// leaves.
   bool joins_line_chips(std::uint32_t chip) const {
     const std::uint32_t chassis = wiring_[chip].chassis;
-    if (chassis == kNone || tiers_.of[chip] != 3) return false;
+    if (chassis == kNone || tiers_.of[chip] != kCore) return false;
     std::vector<std::uint32_t> leaves;
     std::size_t most = 0;
     for (const Bundle& line : wiring_[chip].bundles) {
-      if (wiring_[line.peer].chassis != chassis || tiers_.of[line.peer] != 2) continue;
-      const IdSet own = tiers_.neighbors(wiring_, line.peer, 1);
+      if (wiring_[line.peer].chassis != chassis || tiers_.of[line.peer] != kSpine) continue;
+      const IdSet own = tiers_.neighbors(wiring_, line.peer, kLeaf);
       leaves.insert(leaves.end(), own.begin(), own.end());
       most = std::max(most, own.size());
     }
@@ -411,7 +416,7 @@ void prune_stubs(const Wiring& wiring, std::vector<std::uint32_t> queue, Tiers& 
     const std::uint32_t here = queue.back();
     queue.pop_back();
     const auto& bundles = wiring[here].bundles;
-    if (tiers.of[here] < 2 || std::ranges::count_if(bundles, is_kept) > 1) continue;
+    if (tiers.of[here] < kSpine || std::ranges::count_if(bundles, is_kept) > 1) continue;
     // With no table of its own, it may have more neighbors.
     if (wiring[here].lacks_table()) continue;
     tiers.of[here] = 0;

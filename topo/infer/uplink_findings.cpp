@@ -173,8 +173,10 @@ void report_torus_gaps(const Survey& survey, Findings& findings) {
 
 // Uplinks and switches that are missing
 
-/// A quarter or more, which is too many switches or cables to be chance.
-bool is_fair_share(std::size_t part, std::size_t whole) { return 4 * part >= whole; }
+/// One in so many switches or cables is too many to be chance.
+constexpr std::size_t kFairShare = 4;
+
+bool is_fair_share(std::size_t part, std::size_t whole) { return kFairShare * part >= whole; }
 
 bool is_above(const Survey& survey, std::uint32_t own, std::uint32_t peer) {
   return peer != kNone && survey.tiers.of[peer] == survey.tiers.of[own] + 1 &&
@@ -329,7 +331,7 @@ void report_tier(const Survey& survey, const std::vector<std::uint32_t>& members
 void report_short_blocks(const Survey& survey, Findings& findings) {
   Tally<std::uint32_t> spines;
   for (std::uint32_t i = 0; i < survey.wiring.size(); ++i) {
-    if (survey.tiers.of[i] == 2) spines.add(survey.tiers.block[i]);
+    if (survey.tiers.of[i] == kSpine) spines.add(survey.tiers.block[i]);
   }
   std::map<std::uint32_t, std::size_t> narrow_ports;
   for (const Host& host : survey.hosts) {

@@ -103,6 +103,10 @@ bool is_working(PortState state);
 /// The SHARP engine inside a switch, which the fabric shows as an adapter.
 bool is_aggregation_node(const Device& device);
 
+constexpr std::uint8_t kLeaf = 1;
+constexpr std::uint8_t kSpine = 2;
+constexpr std::uint8_t kCore = 3;
+
 /// A leaf's cables to a spine of another block.
 struct StrayUplink {
   std::uint32_t leaf = 0;
@@ -125,7 +129,7 @@ struct Tiers {
   explicit Tiers(std::size_t switches = 0)
       : of(switches), block(switches, kNone), width(switches), spare(switches), form(switches) {}
 
-  /// 1 for a leaf; 0 for a switch that carries no traffic between leaves.
+  /// From kLeaf up, or 0 for a switch that carries no traffic between leaves.
   std::vector<std::uint8_t> of;
   /// Leaves that share their spines form a block with them. kNone for other switches.
   std::vector<std::uint32_t> block;
