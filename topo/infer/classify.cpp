@@ -221,13 +221,13 @@ Verdict on_switches_of_other_hosts(const HostSurvey& seen) {
   std::vector<Tally<std::uint32_t>> groups_on(seen.wiring.size());
   std::vector<std::set<std::string_view>> interfaces_on(seen.wiring.size());
   // By group, number of cables and interface: a narrower type has its names on other rails.
-  std::map<std::tuple<std::uint32_t, std::size_t, std::string_view>, Tally<std::uint32_t>>
-      leaves_of;
+  std::vector<std::map<std::pair<std::size_t, std::string_view>, Tally<std::uint32_t>>> leaves_of(
+      hosts.size());
   for (std::size_t i = 0; i < hosts.size(); ++i) {
     for (const HostPort* port : hosts[i].cables) {
       groups_on[port->leaf].add(groups[i]);
       interfaces_on[port->leaf].insert(interface_of(*port));
-      leaves_of[{groups[i], hosts[i].cables.size(), interface_of(*port)}].add(port->leaf);
+      leaves_of[groups[i]][{hosts[i].cables.size(), interface_of(*port)}].add(port->leaf);
     }
   }
   const auto are_many = [](std::size_t strangers, std::size_t all) {
@@ -240,7 +240,7 @@ Verdict on_switches_of_other_hosts(const HostSurvey& seen) {
       if (are_many(users.total() - users.count(group), users.total())) return true;
       // A crossed cable leads to a leaf that other interfaces use, and does not count.
       const Tally<std::uint32_t>& used =
-          leaves_of.at({group, host.cables.size(), interface_of(port)});
+          leaves_of[group].at({host.cables.size(), interface_of(port)});
       std::size_t elsewhere = 0;
       for (const auto& [leaf, count] : used.votes()) {
         if (leaf != port.leaf && interfaces_on[leaf].size() == 1) elsewhere += count;

@@ -294,41 +294,46 @@ struct RatedLink {
 };
 
 /// By the switch at the lower end, or at the only end.
-using RatedLinks = std::map<std::uint32_t, std::vector<RatedLink>>;
+using RatedLinks = std::vector<std::vector<RatedLink>>;
 
 /// A link's peers have the same models at both ends, and hosts of the same width: old hardware is
 /// slow through no fault, and so may be another type of node. Those in its group count first.
 RatedLinks rate_node_links(const Survey& survey) {
-  const auto for_each_link = [&](const auto& visit) {
-    for (const HostGroup& group : survey.groups) {
-      for (const Host& host : group.hosts) {
-        for (const HostPort& port : host.ports) {
-          if (!port.on_fabric() || !port.working) continue;
-          visit(&group, host, port,
-                std::tuple(port.model(), survey.wiring[port.leaf].model, host.width));
-        }
+  const auto models_of = [&](const RatedLink& link) {
+    return std::tuple(link.port->model(), survey.wiring[link.port->leaf].model, link.host->width);
+  };
+  using RatesByModels = std::map<decltype(models_of({})), UsualRate>;
+  RatesByModels everywhere;
+  std::map<std::uint16_t, Speed> best_of_model;
+  std::vector<std::vector<RatedLink>> by_group;
+  for (const HostGroup& group : survey.groups) {
+    std::vector<RatedLink>& own = by_group.emplace_back();
+    for (const Host& host : group.hosts) {
+      for (const HostPort& port : host.ports) {
+        if (!port.on_fabric() || !port.working) continue;
+        own.push_back({.host = &host, .port = &port, .rate = port.rate});
+        everywhere[models_of(own.back())].add(port.rate);
+        best_of_model[port.model()] = std::max(best_of_model[port.model()], port.rate.speed);
       }
     }
-  };
-  using Models = std::tuple<std::uint16_t, std::uint16_t, std::uint32_t>;
-  std::map<std::pair<const HostGroup*, Models>, UsualRate> alike;
-  std::map<std::pair<const HostGroup*, std::uint32_t>, UsualRate> by_width;
-  std::map<std::uint16_t, Speed> best_of_model;
-  for_each_link([&](const HostGroup* group, const Host& host, const HostPort& port, Models models) {
-    alike[{group, models}].add(port.rate);
-    alike[{nullptr, models}].add(port.rate);
-    by_width[{group, host.width}].add(port.rate);
-    best_of_model[port.model()] = std::max(best_of_model[port.model()], port.rate.speed);
-  });
-  RatedLinks links;
-  for_each_link([&](const HostGroup* group, const Host& host, const HostPort& port, Models models) {
-    const UsualRate* peers = &alike[{group, models}];
-    if (!peers->has_peers()) peers = &alike[{nullptr, models}];
-    if (!peers->has_peers()) peers = &by_width[{group, host.width}];
-    LinkRate usual = peers->rate();
-    usual.speed = std::min(usual.speed, best_of_model[port.model()]);
-    links[port.leaf].push_back({&host, &port, nullptr, port.rate, usual});
-  });
+  }
+  RatedLinks links(survey.wiring.size());
+  for (std::vector<RatedLink>& group : by_group) {
+    RatesByModels alike;
+    std::map<std::uint32_t, UsualRate> by_width;
+    for (const RatedLink& link : group) {
+      alike[models_of(link)].add(link.rate);
+      by_width[link.host->width].add(link.rate);
+    }
+    for (RatedLink& link : group) {
+      const UsualRate* peers = &alike[models_of(link)];
+      if (!peers->has_peers()) peers = &everywhere[models_of(link)];
+      if (!peers->has_peers()) peers = &by_width[link.host->width];
+      link.usual = peers->rate();
+      link.usual.speed = std::min(link.usual.speed, best_of_model[link.port->model()]);
+      links[link.port->leaf].push_back(link);
+    }
+  }
   return links;
 }
 
@@ -341,7 +346,7 @@ RatedLinks rate_uplinks(const Survey& survey) {
                       tiers.width[own]);
   };
   std::map<decltype(class_of(0, 0)), UsualRate> classes;
-  RatedLinks links;
+  RatedLinks links(survey.wiring.size());
   for (std::uint32_t own = 0; own < wiring.size(); ++own) {
     for (const Cable& cable : wiring[own].cables) {
       if (tiers.of[own] == 0 || cable.peer == kNone || !cable.working) continue;
@@ -350,8 +355,9 @@ RatedLinks rate_uplinks(const Survey& survey) {
       links[own].push_back({.uplink = &cable, .rate = cable.rate});
     }
   }
-  for (auto& [own, uplinks] : links) {
-    for (RatedLink& link : uplinks) link.usual = classes[class_of(own, link.uplink->peer)].rate();
+  for (std::uint32_t own = 0; own < wiring.size(); ++own) {
+    for (RatedLink& link : links[own])
+      link.usual = classes[class_of(own, link.uplink->peer)].rate();
   }
   return links;
 }
@@ -377,7 +383,8 @@ Finding slow_link(const Wiring& wiring, const WiredSwitch& own, const RatedLink&
 /// Where all of a switch's links of one sort are slow alike, the cause is the switch. In a stale
 /// subnet, that finding comes from the previous map.
 void report_slow_links(const Wiring& wiring, RatedLinks all, const char* sort, Faults& faults) {
-  for (auto& [position, links] : all) {
+  for (std::uint32_t position = 0; position < wiring.size(); ++position) {
+    std::vector<RatedLink>& links = all[position];
     const std::size_t count = links.size();
     std::erase_if(links, [](const RatedLink& link) { return !link.is_slow(); });
     const bool alike =

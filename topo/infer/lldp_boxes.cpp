@@ -139,11 +139,6 @@ bool are_of_namesakes(const Network& network, Sightings heard) {
   });
 }
 
-std::vector<bool> shared_names(const Network& network) {
-  return collect(sightings_by(network, &Sighting::to),
-                 [&](const Sightings& heard) { return are_of_namesakes(network, heard); });
-}
-
 /// The same for the cables that hosts with the same other leaves have on one interface. It is empty
 /// for a switch's cable.
 std::string place_of(const Network& network, const Sighting& one, const Clusters& groups) {
@@ -166,14 +161,15 @@ bool is_replaced_leaf(const Network& network, Sightings heard, const Clusters& g
 /// Gives each of the boxes that share a name its own entry. A name that several hosts share, such
 /// as localhost, names none of them, unless a table or an inventory has it.
 void separate_namesakes(Network& network, const InferSettings& settings) {
-  const std::vector<bool> shared = shared_names(network);
+  const std::vector<Sightings> heard = sightings_by(network, &Sighting::to);
+  const std::vector<bool> shared =
+      collect(heard, [&](const Sightings& own) { return are_of_namesakes(network, own); });
   if (std::ranges::count(shared, true) == 0) return;
   std::vector<IdSet> other_leaves(network.boxes.size());
   for (const Sighting& one : network.sightings) {
     if (network.is_host(one.from) && !shared[one.to]) other_leaves[one.from].push_back(one.to);
   }
   const Clusters groups = cluster_by_overlap(collect(other_leaves, to_id_set));
-  const std::vector<Sightings> heard = sightings_by(network, &Sighting::to);
   for (std::uint32_t name = 0; name < shared.size(); ++name) {
     if (!shared[name]) continue;
     const Box all = network.boxes[name];

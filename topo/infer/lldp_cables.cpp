@@ -60,7 +60,11 @@ std::optional<RoceCable> rdma_port_of(const Box& host, const std::string& netdev
 
 class Joiner {
  public:
-  explicit Joiner(Network& network) : network_(network), of_box_(network.boxes.size()) {}
+  explicit Joiner(Network& network)
+      : network_(network),
+        of_box_(network.boxes.size()),
+        awaited_(of_box_.size()),
+        taken_(of_box_.size()) {}
 
   /// A host's word comes first, since it is likely to be the newer.
   void run() {
@@ -131,15 +135,15 @@ class Joiner {
     link.far = one.to;
     link.far_port = entry.neighbor.port;
     link.gbps = entry.gbps;
-    taken_.emplace(one.to, link.far_port);
-    awaited_[{one.to, one.from}].push_back(links_.size());
+    taken_[one.to].insert(entry.neighbor.port);
+    awaited_[one.to][one.from].push_back(links_.size());
     add(std::move(link));
   }
 
   /// Matches a switch's sighting with a link that the other end has told of.
   bool confirm(const Sighting& one, bool by_name) {
-    const auto awaited = awaited_.find({one.from, one.to});
-    if (awaited == awaited_.end()) return false;
+    const auto awaited = awaited_[one.from].find(one.to);
+    if (awaited == awaited_[one.from].end()) return false;
     const LldpEntry& entry = *one.entry;
     const auto match = std::ranges::find_if(awaited->second, [&](std::size_t i) {
       const Link& link = links_[i];
@@ -160,9 +164,9 @@ class Joiner {
 
   void add_from_switch(const Sighting& one) {
     const LldpEntry& entry = *one.entry;
-    if (taken_.contains({one.from, entry.local_port})) return;
+    if (taken_[one.from].contains(entry.local_port)) return;
     if (!network_.is_host(one.to)) {
-      awaited_[{one.to, one.from}].push_back(links_.size());
+      awaited_[one.to][one.from].push_back(links_.size());
       return add({one.from, one.to, entry.local_port, entry.neighbor.port, entry.gbps});
     }
     const std::uint32_t host = one.to;
@@ -213,9 +217,9 @@ class Joiner {
   /// Positions in links_, by their near ends.
   std::vector<std::vector<std::size_t>> of_box_;
   /// By far and near box, the links of which the far one has not told yet.
-  std::map<std::pair<std::uint32_t, std::uint32_t>, std::vector<std::size_t>> awaited_;
-  /// The switches' ports that hosts claim.
-  std::set<std::pair<std::uint32_t, std::string>> taken_;
+  std::vector<std::map<std::uint32_t, std::vector<std::size_t>>> awaited_;
+  /// By switch, its ports that hosts claim.
+  std::vector<std::set<std::string_view>> taken_;
   std::unordered_map<Guid, std::uint32_t> switches_;
 };
 
