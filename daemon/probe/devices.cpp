@@ -17,9 +17,8 @@
 #include <span>
 #include <stdexcept>
 
-#include "topo/base/error.h"
-#include "topo/base/file.h"
 #include "topo/base/strings.h"
+#include "topo/source/node/sysfs.h"
 
 namespace railyard {
 namespace {
@@ -106,23 +105,18 @@ namespace {
 
 constexpr unsigned kMaxNumaNodes = 1024;
 
-// The first word, or nothing where there is no such file.
-std::string pci_attribute(const std::filesystem::path& device, const char* name) try {
-  const std::string text = read_text_file(device / name);
-  return text.substr(0, text.find_first_of(" \n"));
-} catch (const InputError&) {
-  return "";
+PcieLink best_pcie_link(const std::filesystem::path& device) {
+  return parse_pcie_link(read_attribute(device / "max_link_speed"),
+                         read_attribute(device / "max_link_width"));
 }
 
 // Zero when either end does not say.
 double pcie_link_gbps(const std::filesystem::path& below) {
-  const auto lesser = [&below](const char* name) {
-    return std::min(parse_number<double>(pci_attribute(below, name)).value_or(0),
-                    parse_number<double>(pci_attribute(below.parent_path(), name)).value_or(0));
-  };
-  const double transfers = lesser("max_link_speed");
+  const PcieLink device = best_pcie_link(below);
+  const PcieLink slot = best_pcie_link(below.parent_path());
+  const double transfers = std::min(device.gigatransfers, slot.gigatransfers);
   const double coding = transfers < 8 ? 8.0 / 10 : transfers < 64 ? 128.0 / 130 : 242.0 / 256;
-  return transfers * coding * lesser("max_link_width");
+  return transfers * coding * std::min(device.lanes, slot.lanes);
 }
 
 // A link joins a device to the port above it. That port and its parent are one switch.
@@ -160,10 +154,10 @@ HostPath read_host_path(const std::string& pci_device) {
   const std::filesystem::path device = std::filesystem::canonical(pci_device, error);
   if (error) return {};
   HostPath path{.pcie_gbps = narrowest_pcie_link(device)};
-  const auto node = parse_number<unsigned>(pci_attribute(device, "numa_node"));
+  const auto node = parse_number<unsigned>(read_attribute(device / "numa_node"));
   if (node && *node < kMaxNumaNodes) {
     path.numa_node = node;
-    path.cpus = cpus_in_mask(pci_attribute(device, "local_cpus"));
+    path.cpus = cpus_in_mask(read_attribute(device / "local_cpus"));
   }
   return path;
 }
@@ -245,13 +239,11 @@ void find_address(VerbsPort& port) {
 }
 
 // From sysfs, because ibv_port_attr cannot express the newest speeds.
-double hardware_gbps(const ibv_device& device, int number) try {
+double hardware_gbps(const ibv_device& device, int number) {
   const std::string folder = device.ibdev_path;
   if (access((folder + "/device").c_str(), F_OK) != 0) return 0;
-  const std::string rate = read_text_file(fmt::format("{}/ports/{}/rate", folder, number));
+  const std::string rate = read_attribute(fmt::format("{}/ports/{}/rate", folder, number));
   return parse_number<double>(std::string_view(rate).substr(0, rate.find(' '))).value_or(0);
-} catch (const InputError&) {
-  return 0;
 }
 
 void add_ports_of(ibv_device& device, const PathSettings& path, std::vector<VerbsPort>& ports) {

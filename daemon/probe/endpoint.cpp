@@ -1,8 +1,7 @@
 #include "daemon/probe/endpoint.h"
 
 #include <dlfcn.h>
-#include <endian.h>
-#include <fmt/format.h>
+#include <fmt/core.h>
 #include <poll.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -15,7 +14,6 @@
 #include <vector>
 
 #include "topo/base/file.h"
-#include "topo/base/strings.h"
 
 namespace railyard {
 namespace {
@@ -44,34 +42,17 @@ void require(int error, std::string_view verb) {
   if (error != 0) fail_verb(verb, error);
 }
 
-}  // namespace
-
-std::string to_string(const EndpointAddress& address) {
-  return fmt::format(
-      "{}.{}.{}.{}.{}.{}.{}.{}", address.lid, be64toh(address.gid.global.subnet_prefix),
-      be64toh(address.gid.global.interface_id), static_cast<int>(address.mtu), address.first_packet,
-      address.landing, address.key, fmt::join(address.queue_pairs, "."));
-}
-
-std::optional<EndpointAddress> parse_endpoint_address(std::string_view text) {
-  std::vector<std::uint64_t> fields;
-  for (const std::string_view field : split(text, ".")) {
-    const auto number = parse_number<std::uint64_t>(field);
-    if (!number) return std::nullopt;
-    fields.push_back(*number);
+class Stopwatch {
+ public:
+  double seconds() const {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
   }
-  if (fields.size() != 7 + kQueuePairs || fields[3] > IBV_MTU_4096) return std::nullopt;
-  EndpointAddress address;
-  address.lid = fields[0];
-  address.gid.global.subnet_prefix = htobe64(fields[1]);
-  address.gid.global.interface_id = htobe64(fields[2]);
-  address.mtu = static_cast<ibv_mtu>(fields[3]);
-  address.first_packet = fields[4];
-  address.landing = fields[5];
-  address.key = fields[6];
-  std::ranges::copy(std::span(fields).last(kQueuePairs), address.queue_pairs.begin());
-  return address;
-}
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+}  // namespace
 
 ibv_ah_attr path_to(const VerbsPort& port, const EndpointAddress& partner) {
   ibv_ah_attr path{};
@@ -115,10 +96,7 @@ Endpoint::Endpoint(const VerbsPort& port) : port_(port) {
               .first_packet = std::random_device()() & 0xffffffU,
               .landing = base_ + offsetof(Buffers, landing),
               .key = memory_->rkey};
-  for (std::uint32_t& number : address_.queue_pairs) {
-    create_queue_pair();
-    number = queue_pairs_.back()->qp_num;
-  }
+  while (queue_pairs_.size() < kQueuePairs) create_queue_pair();
   std::ranges::generate(buffers_->pattern, std::mt19937(address_.first_packet));
   if (gpu_buffers_) gpu_buffers_->write(0, std::as_bytes(std::span(buffers_.get(), 1)));
 }
@@ -173,6 +151,7 @@ void Endpoint::create_queue_pair() {
   wanted.sq_sig_all = 1;
   queue_pairs_.emplace_back(created(ibv_create_qp(domain_.get(), &wanted), "ibv_create_qp"),
                             ibv_destroy_qp);
+  address_.queue_pairs.push_back(queue_pairs_.back()->qp_num);
   ibv_qp_attr state{};
   state.qp_state = IBV_QPS_INIT;
   state.port_num = port_.number;
@@ -202,8 +181,8 @@ bool Endpoint::connect_queue_pair(std::size_t position) {
   if (!port_.infiniband()) {
     state.ah_attr.grh.flow_label = (address_.first_packet & 0xfffe0) | 0x10 | position;
   }
-  state.path_mtu = std::min(address_.mtu, partner_.mtu);
-  state.dest_qp_num = partner_.queue_pairs[position];
+  state.path_mtu = static_cast<ibv_mtu>(std::min(address_.mtu, partner_.mtu));
+  state.dest_qp_num = partner_.queue_pairs.at(position);
   state.rq_psn = partner_.first_packet;
   state.max_dest_rd_atomic = 1;
   state.min_rnr_timer = 12;
@@ -227,24 +206,9 @@ bool Endpoint::connect_queue_pair(std::size_t position) {
   return true;
 }
 
-void Endpoint::post_write(std::size_t queue_pair, std::size_t bytes) {
-  post(queue_pair, IBV_WR_RDMA_WRITE, offsetof(Buffers, pattern), bytes);
-}
-
-void Endpoint::post_read() {
-  post(0, IBV_WR_RDMA_READ, offsetof(Buffers, read_back), kMessageBytes);
-}
-
-bool Endpoint::read_matches_pattern() {
-  const std::span read_back(buffers_->read_back);
-  if (gpu_buffers_) {
-    gpu_buffers_->read(offsetof(Buffers, read_back), std::as_writable_bytes(read_back));
-  }
-  return std::ranges::equal(read_back, buffers_->pattern);
-}
-
-void Endpoint::post(std::size_t queue_pair, ibv_wr_opcode operation, std::size_t offset,
-                    std::size_t bytes) {
+void Endpoint::post(std::size_t queue_pair, ibv_wr_opcode operation, std::size_t bytes) {
+  const std::size_t offset =
+      operation == IBV_WR_RDMA_READ ? offsetof(Buffers, read_back) : offsetof(Buffers, pattern);
   ibv_sge piece{base_ + offset, static_cast<std::uint32_t>(bytes), memory_->lkey};
   ibv_send_wr request{};
   request.wr_id = queue_pair;
@@ -290,34 +254,22 @@ std::span<const ibv_wc> Endpoint::complete() {
   return std::span(ended_).first(std::max(count, 0));
 }
 
-namespace {
-
-class Stopwatch {
- public:
-  double seconds() const {
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
-  }
-
- private:
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-};
-
-std::size_t queue_pairs_that_deliver(Endpoint& endpoint) {
-  for (std::size_t pair = 0; pair < kQueuePairs; ++pair) endpoint.post_write(pair, 8);
+std::size_t Endpoint::queue_pairs_that_deliver() {
+  for (std::size_t pair = 0; pair < kQueuePairs; ++pair) post(pair, IBV_WR_RDMA_WRITE, 8);
   std::size_t ended = 0;
   for (std::size_t count = 1; count > 0 && ended < kQueuePairs; ended += count) {
-    count = endpoint.complete().size();
+    count = complete().size();
   }
   return ended;
 }
 
-std::optional<double> small_write_latency_us(Endpoint& endpoint, double seconds) {
+std::optional<double> Endpoint::small_write_latency_us(double seconds) {
   std::vector<double> trips;
   const Stopwatch all;
   while (trips.size() < 3 || (trips.size() < 1000 && all.seconds() < seconds)) {
     const Stopwatch trip;
-    endpoint.post_write(0, 8);
-    if (endpoint.complete().empty()) return std::nullopt;
+    post(0, IBV_WR_RDMA_WRITE, 8);
+    if (complete().empty()) return std::nullopt;
     trips.push_back(trip.seconds());
   }
   const auto median = trips.begin() + trips.size() / 2;
@@ -328,21 +280,21 @@ std::optional<double> small_write_latency_us(Endpoint& endpoint, double seconds)
 // The window opens with the writes that have ended. A fast link fills the queues within a few
 // milliseconds, and a slow one is never left with seconds of writes to drain. Each write goes to
 // the shortest queue, so a bond is filled however unevenly its members share the queue pairs.
-std::optional<WriteCounts> stream(Endpoint& endpoint, double seconds) {
+std::optional<WriteCounts> Endpoint::stream(double seconds) {
   // The writes under way, then all writes.
   std::array<std::pair<std::size_t, std::size_t>, kQueuePairs> queues{};
   std::size_t posted = 0;
   std::size_t ended = 0;
   const Stopwatch watch;
   for (bool sending = true; sending || ended < posted; sending = watch.seconds() < seconds) {
-    const std::size_t window = std::min(2 + ended / 8, Endpoint::kQueueDepth);
+    const std::size_t window = std::min(2 + ended / 8, kQueueDepth);
     for (; sending && posted - ended < window; ++posted) {
       const auto shortest = std::ranges::min_element(queues);
-      endpoint.post_write(shortest - queues.begin(), Endpoint::kMessageBytes);
+      post(shortest - queues.begin(), IBV_WR_RDMA_WRITE, kMessageBytes);
       ++shortest->first;
       ++shortest->second;
     }
-    const std::span<const ibv_wc> writes = endpoint.complete();
+    const std::span<const ibv_wc> writes = complete();
     if (writes.empty()) return std::nullopt;
     for (const ibv_wc& write : writes) --queues.at(write.wr_id).first;
     ended += writes.size();
@@ -352,10 +304,8 @@ std::optional<WriteCounts> stream(Endpoint& endpoint, double seconds) {
   return counts;
 }
 
-}  // namespace
-
 // On a sound bond of two, even a queue pair of the more crowded member gets half of the mean.
-Direction rate_of(const WriteCounts& writes, double seconds) {
+Measurement rate_of(const WriteCounts& writes, double seconds) {
   std::size_t all = 0;
   std::size_t fewest = SIZE_MAX;
   for (const std::size_t count : writes) {
@@ -369,19 +319,25 @@ Direction rate_of(const WriteCounts& writes, double seconds) {
           .uneven = counted < all};
 }
 
-Direction send_traffic(Endpoint& endpoint, double seconds) {
-  const std::size_t delivering = queue_pairs_that_deliver(endpoint);
+Measurement Endpoint::measure(double seconds) {
+  const Measurement dead{.delivery = Delivery::Dead};
+  const std::size_t delivering = queue_pairs_that_deliver();
   if (delivering < kQueuePairs) return {.delivery = Delivery::Dead, .uneven = delivering > 0};
-  const auto latency_us = small_write_latency_us(endpoint, std::min(seconds / 10, 0.02));
-  if (!latency_us) return {Delivery::Dead};
+  const auto latency_us = small_write_latency_us(std::min(seconds / 10, 0.02));
+  if (!latency_us) return dead;
   const Stopwatch watch;
-  const auto writes = stream(endpoint, seconds);
-  if (!writes) return {Delivery::Dead};
-  Direction direction = rate_of(*writes, watch.seconds());
-  direction.latency_us = *latency_us;
-  endpoint.post_read();
-  if (endpoint.complete().empty()) return {Delivery::Dead};
-  return endpoint.read_matches_pattern() ? direction : Direction{Delivery::Corrupt};
+  const auto writes = stream(seconds);
+  if (!writes) return dead;
+  Measurement carried = rate_of(*writes, watch.seconds());
+  carried.latency_us = *latency_us;
+
+  post(0, IBV_WR_RDMA_READ, kMessageBytes);
+  if (complete().empty()) return dead;
+  const std::span read_back(buffers_->read_back);
+  if (gpu_buffers_)
+    gpu_buffers_->read(offsetof(Buffers, read_back), std::as_writable_bytes(read_back));
+  if (!std::ranges::equal(read_back, buffers_->pattern)) return {.delivery = Delivery::Corrupt};
+  return carried;
 }
 
 }  // namespace railyard

@@ -9,16 +9,13 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <string>
-#include <string_view>
 #include <vector>
 
 #include "daemon/probe/devices.h"
-#include "topo/health/probe_evidence.h"
+#include "topo/health/probe_rounds.h"
+#include "topo/store/codec.h"
 
 namespace railyard {
-
-// One end of a set of reliable connections, with the memory that its partner writes to.
 
 /// Each queue pair keeps to one member of a bond. With so many, a hash seldom leaves one unused.
 inline constexpr std::size_t kQueuePairs = 16;
@@ -27,21 +24,37 @@ inline constexpr std::size_t kQueuePairs = 16;
 struct EndpointAddress {
   std::uint16_t lid = 0;
   ibv_gid gid{};
-  ibv_mtu mtu = IBV_MTU_1024;
+  std::uint32_t mtu = IBV_MTU_1024;
   /// Also the seed of the bytes that the endpoint sends.
   std::uint32_t first_packet = 0;
   std::uint64_t landing = 0;
   std::uint32_t key = 0;
-  std::array<std::uint32_t, kQueuePairs> queue_pairs{};
+  std::vector<std::uint32_t> queue_pairs;
 };
 
-std::string to_string(const EndpointAddress& address);
-std::optional<EndpointAddress> parse_endpoint_address(std::string_view text);
+void visit_fields(RecordOf<EndpointAddress> auto& address, auto& visitor) {
+  visitor.field("lid", address.lid);
+  visitor.field("subnet", address.gid.global.subnet_prefix);
+  visitor.field("interface", address.gid.global.interface_id);
+  visitor.field("mtu", address.mtu);
+  visitor.field("psn", address.first_packet);
+  visitor.field("landing", address.landing);
+  visitor.field("key", address.key);
+  visitor.field("qps", address.queue_pairs);
+}
 
 /// By LID within an InfiniBand subnet; by GID on RoCE, through a router, or where the port insists.
 ibv_ah_attr path_to(const VerbsPort& port, const EndpointAddress& partner);
 
-/// Its partner's CPU takes no part, since it only uses RDMA writes and reads. Its methods throw
+/// The large writes that each queue pair carried.
+using WriteCounts = std::array<std::size_t, kQueuePairs>;
+
+/// A job spreads its traffic evenly over its queue pairs and waits for the slowest. So where one
+/// lags further than a sound bond explains, it sets the rate.
+Measurement rate_of(const WriteCounts& writes, double seconds);
+
+/// One end of a set of reliable connections, with the memory that its partner writes to. The
+/// partner's CPU takes no part, since it only uses RDMA writes and reads. Its methods throw
 /// std::runtime_error, with the remedy where one is known, for a fault on this side.
 class Endpoint {
  public:
@@ -59,14 +72,9 @@ class Endpoint {
   /// False when the partner's address cannot be resolved, which on RoCE is how a dead path shows.
   bool connect(const EndpointAddress& partner);
 
-  /// Starts to write the head of this endpoint's pattern to the partner.
-  void post_write(std::size_t queue_pair, std::size_t bytes);
-  /// Starts to read back a whole message from the partner.
-  void post_read();
-  bool read_matches_pattern();
-  /// Waits, and gives the operations that have ended, with their queue pairs' positions as wr_id.
-  /// None after an error or a stall.
-  std::span<const ibv_wc> complete();
+  /// Tries every queue pair, times small writes, streams large ones for about `seconds`, then reads
+  /// back what arrived and compares it. Both ends must be connected. The result names no ports.
+  Measurement measure(double seconds);
 
  private:
   template <typename Handle>
@@ -84,9 +92,17 @@ class Endpoint {
   ibv_mr* register_dma_buf(unsigned access) const;
   void create_queue_pair();
   bool connect_queue_pair(std::size_t position);
-  void post(std::size_t queue_pair, ibv_wr_opcode operation, std::size_t offset, std::size_t bytes);
+  /// A write sends the head of the pattern, and a read brings back what has landed.
+  void post(std::size_t queue_pair, ibv_wr_opcode operation, std::size_t bytes);
   int poll();
   bool sleep_until_event();
+  /// Waits, and gives the operations that have ended, with their queue pairs' positions as wr_id.
+  /// None after an error or a stall.
+  std::span<const ibv_wc> complete();
+  std::size_t queue_pairs_that_deliver();
+  /// These two are empty if the path is dead.
+  std::optional<double> small_write_latency_us(double seconds);
+  std::optional<WriteCounts> stream(double seconds);
 
   const VerbsPort& port_;
   Owned<Buffers> buffers_{nullptr, unmap_buffers};
@@ -104,27 +120,5 @@ class Endpoint {
   EndpointAddress address_;
   EndpointAddress partner_;
 };
-
-// The test of one direction of one pair of ports.
-
-struct Direction {
-  Delivery delivery = Delivery::Untested;
-  double gbps = 0;
-  /// Half the median time from posting a small write to its acknowledgment.
-  double latency_us = 0;
-  /// As in Measurement.
-  bool uneven = false;
-};
-
-/// The large writes that each queue pair carried.
-using WriteCounts = std::array<std::size_t, kQueuePairs>;
-
-/// A job spreads its traffic evenly over its queue pairs and waits for the slowest. So where one
-/// lags further than a sound bond explains, it sets the rate.
-Direction rate_of(const WriteCounts& writes, double seconds);
-
-/// Tries every queue pair, times small writes, streams large ones for about `seconds`, then reads
-/// back what arrived and compares it. Both ends must be connected.
-Direction send_traffic(Endpoint& endpoint, double seconds);
 
 }  // namespace railyard

@@ -1,19 +1,18 @@
-#include "daemon/probe/job.h"
-
+// The Slurm job around the probe: its step, its request for a retest, and its requeue.
 #include <fmt/core.h>
 #include <sys/stat.h>
 
 #include <algorithm>
 #include <csignal>
 #include <cstdlib>
-#include <cstring>
 #include <ctime>
 #include <filesystem>
 #include <set>
 
+#include "daemon/probe/probe.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
-#include "topo/slurm/probe_step.h"
+#include "topo/hints/environment.h"
 
 namespace railyard {
 namespace {
@@ -66,14 +65,10 @@ void forget_task_layout() {
 
 // pyxis takes these for its options, and would start the step's tasks in the job's container.
 void forget_container() {
-  std::vector<std::string> names;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view name(*entry, std::strcspn(*entry, "="));
-    if (name.starts_with("PYXIS_") || name.find("_SPANK_OPTION_pyxis_") != name.npos) {
-      names.emplace_back(name);
-    }
+  for (const std::string& name : Environment(environ).names_starting_with("")) {
+    if (name.starts_with("PYXIS_") || name.find("_SPANK_OPTION_pyxis_") != name.npos)
+      unsetenv(name.c_str());
   }
-  for (const std::string& name : names) unsetenv(name.c_str());
 }
 
 std::vector<std::string> task_command(const ProbeOptions& options) {
@@ -117,7 +112,8 @@ bool is_task_of_step() {
   // A batch script is task 0, whatever it inherits.
   if (parse_number<std::uint32_t>(variable("SLURM_PROCID")).value_or(0) != 0) return true;
   // Nothing in the environment says which job the step belongs to.
-  return slurm_step_is_running(variable("SLURM_JOB_ID") + '.' + variable("SLURM_STEP_ID"));
+  const std::string step = variable("SLURM_JOB_ID") + '.' + variable("SLURM_STEP_ID");
+  return slurm_prints({"scontrol", "show", "step", step}, "State=RUNNING");
 }
 
 ProbeReport launch_step(const ProbeOptions& options) {
@@ -129,27 +125,42 @@ ProbeReport launch_step(const ProbeOptions& options) {
                         task_command(options), options.deadline_seconds, options.slow);
 }
 
+namespace {
+
 SlurmJob own_job() {
   std::optional<SlurmJob> job = slurm_job(own_job_id());
   if (!job) throw std::runtime_error("the controller does not know this job");
   return std::move(*job);
 }
 
-void ask_for_retest(const SlurmJob& job, std::vector<std::string> nodes, std::uint32_t requeues) {
+void write_request(const SlurmJob& job, std::vector<std::string> nodes, std::uint32_t requeues) {
   const RetestRequest request{std::move(nodes), std::time(nullptr), requeues};
   slurm_update({"JobId=" + own_job_id(),
                 "Comment=" + with_retest_request(job.fields.get("Comment"), request)});
 }
 
+// How often the probe has requeued the job.
 std::uint32_t probe_requeues(const SlurmJob& job) {
   return find_retest_request(job.fields.get("Comment")).value_or(RetestRequest{}).requeues;
 }
 
-namespace {
-
 std::set<std::string> hosts_in(std::string_view hostlist) {
   const std::vector<std::string> names = expand_hostlist(hostlist);
   return {names.begin(), names.end()};
+}
+
+// Those of the job's partition and reservation.
+std::vector<SlurmNode> nodes_open_to(const SlurmJob& job) {
+  const std::string reservation = job.fields.get("Reservation");
+  const std::set<std::string> reserved =
+      hosts_in(reservation.empty() ? "" : slurm_reserved_nodes(reservation));
+  std::vector<SlurmNode> nodes = slurm_nodes();
+  std::erase_if(nodes, [&](const SlurmNode& node) {
+    const std::string partitions = node.fields.get("Partitions");
+    return std::ranges::count(split(partitions, ","), job.fields.get("Partition")) == 0 ||
+           (!reservation.empty() && !reserved.contains(node.name));
+  });
+  return nodes;
 }
 
 bool can_replace(const SlurmNode& spare, const SlurmNode& bad, const SlurmJob& job) {
@@ -184,19 +195,6 @@ std::string requeue_obstacle(const SlurmJob& job, std::span<const std::string> b
   return "";
 }
 
-std::vector<SlurmNode> nodes_open_to(const SlurmJob& job) {
-  const std::string reservation = job.fields.get("Reservation");
-  const std::set<std::string> reserved =
-      hosts_in(reservation.empty() ? "" : slurm_reserved_nodes(reservation));
-  std::vector<SlurmNode> nodes = slurm_nodes();
-  std::erase_if(nodes, [&](const SlurmNode& node) {
-    const std::string partitions = node.fields.get("Partitions");
-    return std::ranges::count(split(partitions, ","), job.fields.get("Partition")) == 0 ||
-           (!reservation.empty() && !reserved.contains(node.name));
-  });
-  return nodes;
-}
-
 // Slurm lets only a pending job change its excluded nodes. The job cannot start again while this
 // process lives, and Slurm waits for KillWait before it sends SIGKILL.
 void requeue_away(const SlurmJob& job, std::span<const std::string> bad) {
@@ -211,11 +209,43 @@ void requeue_away(const SlurmJob& job, std::span<const std::string> bad) {
       return;
     } catch (const std::runtime_error& error) {
       if (attempts_left > 0) continue;
-      fmt::print(stderr, "railyard-probe: the job may get the same nodes again: {}\n",
-                 error.what());
+      say(fmt::format("the job may get the same nodes again: {}", error.what()));
       return;
     }
   }
+}
+
+void ask_for_retest(const ProbeReport& report, const ProbeOptions& options) try {
+  std::vector<std::string> nodes = suspect_nodes(report);
+  for (const PortReport& port : report.ports) {
+    if (options.retest == "always" && std::ranges::count(nodes, port.node) == 0)
+      nodes.push_back(port.node);
+  }
+  if (nodes.empty() || options.retest == "never" || own_job_id().empty()) return;
+  const SlurmJob job = own_job();
+  write_request(job, nodes, probe_requeues(job));
+  say(fmt::format("asked railyardd to retest {}", compress_hostlist(nodes)));
+} catch (const std::runtime_error& error) {
+  say(fmt::format("could not ask for a retest: {}", error.what()));
+}
+
+// The count goes into the comment first, so that the limit holds whatever fails afterward.
+bool try_requeue(const ProbeReport& report, std::uint32_t limit) try {
+  const std::vector<std::string> bad = bad_nodes(report);
+  const SlurmJob job = own_job();
+  const std::uint32_t requeues = probe_requeues(job);
+  const std::string obstacle = requeues >= limit
+                                   ? fmt::format("it has reached the limit of {} requeues", limit)
+                                   : requeue_obstacle(job, bad, nodes_open_to(job));
+  if (!obstacle.empty()) throw std::runtime_error(obstacle);
+  write_request(job, suspect_nodes(report), requeues + 1);
+  say(fmt::format("requeuing the job away from {} ({} of at most {})", compress_hostlist(bad),
+                  requeues + 1, limit));
+  requeue_away(job, bad);
+  return true;
+} catch (const std::runtime_error& error) {
+  say(fmt::format("the job stays where it is: {}", error.what()));
+  return false;
 }
 
 }  // namespace railyard

@@ -1,11 +1,70 @@
 #include <fmt/core.h>
 
-#include "daemon/probe/run.h"
+#include "daemon/common/command.h"
+#include "daemon/probe/probe.h"
+#include "daemon/probe/roster.h"
 #include "topo/base/error.h"
+#include "topo/base/strings.h"
 #include "topo/config/config.h"
+#include "topo/store/probe_records.h"
 
 namespace railyard {
 namespace {
+
+void print_report(const ProbeReport& report, const ProbeOptions& options) {
+  fmt::print("{}", options.json ? probe_report_json(report) : probe_table(report));
+  std::fflush(stdout);
+}
+
+ExitStatus status_of(const ProbeReport& report) {
+  return passed(report) ? ExitStatus::Fine : ExitStatus::Findings;
+}
+
+// The first task speaks for all. Should it be the missing one, the second says so.
+ExitStatus run_task(const ProbeOptions& options, int rank) {
+  const auto speak = [&](const ProbeReport& report) {
+    if (rank == 0) print_report(report, options);
+    if (rank == 1 && !report.problem.empty()) say("inconclusive: " + report.problem);
+  };
+  const ProbeReport report = take_part(options, speak);
+  speak(report);
+  if (rank == 0) ask_for_retest(report, options);
+  // One failed task is enough for srun, and with --kill-on-bad-exit more would cut the report off.
+  return rank != 0 && report.problem.empty() ? ExitStatus::Fine : status_of(report);
+}
+
+ExitStatus run_step_of_job(const ProbeOptions& options) {
+  const ProbeReport report = launch_step(options);
+  if (options.before_script) {
+    // Standard output belongs to the user's script.
+    fmt::print(stderr, "{}", probe_summary(report, "railyard-probe: "));
+    const bool bad = !bad_nodes(report).empty();
+    if (bad && options.max_requeues > 0 && try_requeue(report, options.max_requeues)) {
+      std::_Exit(kProbeRequeuedStatus);
+    }
+  } else {
+    print_report(report, options);
+  }
+  ask_for_retest(report, options);
+  if (options.before_script && !passed(report))
+    say("warning: the script starts although the probe did not pass");
+  return status_of(report);
+}
+
+ExitStatus run_probe(const ProbeOptions& options) {
+  // Bad options are refused here, and not once on every node.
+  port_wishes(options, "");
+  if (options.local) return run_task(options, 0);
+  if (!options.before_script && has_own_pmi()) {
+    return run_task(options, parse_number<int>(variable("PMI_RANK")).value_or(0));
+  }
+  if (own_job_id().empty() || (!options.before_script && is_task_of_step())) {
+    throw InputError(
+        "run it in a batch script or an allocation, or with `srun --mpi=pmi2`; "
+        "--local tests this node alone");
+  }
+  return run_step_of_job(options);
+}
 
 // A fault in the site's file is no reason to leave a job untested.
 ProbeOptions site_defaults() try {

@@ -1,5 +1,3 @@
-#include "daemon/probe/path_settings.h"
-
 #include <arpa/inet.h>
 #include <fmt/core.h>
 
@@ -8,6 +6,7 @@
 #include <cstring>
 #include <tuple>
 
+#include "daemon/probe/devices.h"
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
 

@@ -1,5 +1,4 @@
-#include "daemon/probe/table.h"
-
+// The probe's report for people.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -7,6 +6,7 @@
 #include <set>
 #include <tuple>
 
+#include "daemon/probe/probe.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
 #include "topo/base/table.h"
@@ -118,6 +118,8 @@ std::string count_line(const ProbeReport& report) {
 }
 
 }  // namespace
+
+void say(std::string_view line) { fmt::print(stderr, "railyard-probe: {}\n", printable(line)); }
 
 std::string probe_table(const ProbeReport& report) {
   const TextRows grid = node_rows(report);

@@ -1,18 +1,14 @@
 #include "daemon/railyardd/records.h"
 
 #include <fmt/core.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cstdio>
-#include <cstdlib>
-#include <ctime>
 #include <unordered_set>
 #include <utility>
 
 #include "daemon/common/export.h"
 #include "daemon/common/job_report.h"
+#include "daemon/railyardd/service.h"
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
 #include "topo/infer/diff.h"
@@ -20,39 +16,6 @@
 #include "topo/store/map_json.h"
 
 namespace railyard {
-namespace {
-
-// The variable is inherited, so it counts only if it names our own standard error.
-bool logs_to_journal() {
-  const char* stream = std::getenv("JOURNAL_STREAM");
-  struct stat file {};
-  return stream != nullptr && fstat(STDERR_FILENO, &file) == 0 &&
-         fmt::format("{}:{}", file.st_dev, file.st_ino) == stream;
-}
-
-std::string line_prefix(Severity severity) {
-  if (logs_to_journal()) return fmt::format("<{}>", static_cast<int>(severity));
-  const std::time_t now = std::time(nullptr);
-  std::tm local{};
-  char stamp[32];
-  std::strftime(stamp, sizeof stamp, "%FT%T", localtime_r(&now, &local));
-  if (severity == Severity::Info) return fmt::format("[{}] ", stamp);
-  return fmt::format("[{}] {}: ", stamp, severity == Severity::Error ? "error" : "warning");
-}
-
-}  // namespace
-
-void log_line(Severity severity, std::string_view text) {
-  // Not fmt::print, which throws when the log's disk is full.
-  std::fputs((line_prefix(severity) + printable(text) + '\n').c_str(), stderr);
-}
-
-void TroubleLog::report(Severity severity, const std::string& text) {
-  if (this_sweep_.insert(text).second && !last_sweep_.contains(text)) log_line(severity, text);
-}
-
-void TroubleLog::next_sweep() { last_sweep_ = std::exchange(this_sweep_, {}); }
-
 namespace {
 
 // A hall that loses power must not flood the log.
@@ -90,7 +53,28 @@ bool log_structural_changes(const RailMap& before, const RailMap& after) {
   return true;
 }
 
+std::string memory_path(const Config& config) { return config.state_dir + "/railyardd.memory"; }
+
+std::string site_metrics(const Config& config, RailMap map, const Marks& marks, std::int64_t now) {
+  constexpr std::int64_t kJobPeriodSeconds = 86400;
+  apply_marks(marks, map);
+  const std::size_t findings = map.findings.size();
+  drop_silenced(marks, now, map);
+  std::string text = to_prometheus(map);
+  Metric(text, "railyard_findings_silenced", "Findings that an admin has set aside for a time.")
+      .set(static_cast<double>(findings - map.findings.size()));
+  Summary summary{.since = now - kJobPeriodSeconds};
+  read_site_jobs(site_records(config), {.since = summary.since}, {},
+                 [&](const JobRecord& job) { summary.add(job, now); });
+  return text + report_metrics(summary);
+}
+
 }  // namespace
+
+std::string map_summary(const RailMap& map) {
+  return fmt::format("{} nodes, {} rails, {} groups, {} findings", map.nodes.size(),
+                     map.rails.size(), map.groups.size(), map.findings.size());
+}
 
 Publisher::Publisher(std::string path) : path_(std::move(path)) {
   const FileStamp found = stamp_of(path_);
@@ -120,73 +104,30 @@ void Publisher::write(const RailMap& map) {
   }
 }
 
-MapChange Publisher::publish(RailMap map) {
+Publisher::Change Publisher::publish(RailMap map) {
   if (current_) {
     const std::int64_t scanned_at = std::exchange(map.scanned_at, current_->scanned_at);
     if (map == *current_) {
       repair();
-      return MapChange::None;
+      return Change::None;
     }
     map.scanned_at = scanned_at;
   }
   write(map);
-  log_line(Severity::Info,
-           fmt::format("published {}: {} nodes, {} rails, {} groups, {} findings", path_,
-                       map.nodes.size(), map.rails.size(), map.groups.size(), map.findings.size()));
+  log_line(Severity::Info, fmt::format("published {}: {}", path_, map_summary(map)));
   const RailMap none;
   const RailMap& before = current_ ? *current_ : none;
   log_some(Severity::Warning, findings_only_in(map, before, ""));
   log_some(Severity::Info, findings_only_in(before, map, "cleared "));
   const bool structural = current_ && log_structural_changes(before, map);
   current_ = std::move(map);
-  return structural ? MapChange::Structure : MapChange::Health;
+  return structural ? Change::Structure : Change::Health;
 }
 
 void Publisher::repair() {
   if (!current_ || (written_ && stamp_of(path_) == written_)) return;
   write(*current_);
   log_line(Severity::Warning, fmt::format("{} was removed or altered, and is now restored", path_));
-}
-
-std::string daemon_metrics_text(const DaemonMetrics& metrics, const DaemonStatus& status) {
-  std::string text;
-  const auto add = [&text](const char* name, double value, std::string_view help) {
-    Metric(text, std::string("railyardd_") + name, help).set(value);
-  };
-  Metric sweeps(text, "railyardd_sweeps_total", "Sweeps, by what came of them.");
-  constexpr std::string_view kResults[] = {"ok", "held_back", "failed"};
-  for (std::size_t i = 0; i < metrics.sweeps.size(); ++i) {
-    sweeps.set("result=" + prometheus_label(kResults[i]), metrics.sweeps[i]);
-  }
-  add("last_sweep_timestamp_seconds", status.swept_at, "When the last sweep ended.");
-  add("map_confirmed_timestamp_seconds", status.confirmed_at,
-      "When a scan last agreed with the published map.");
-  add("map_fresh_until_timestamp_seconds", status.fresh_until,
-      "When the map becomes stale unless a scan confirms it.");
-  add("structure_changed_timestamp_seconds", status.structure_changed_at,
-      "When groups, rails or nodes last changed.");
-  add("scan_duration_seconds", metrics.scan_seconds, "How long the last good scan took.");
-  add("held_back_scans", metrics.held_back_scans,
-      "Scans in a row that have lost much of the fabric and are not yet believed.");
-  add("damped_links", metrics.damped_links, "Flapping links that count as down.");
-  add("counter_reads_total", metrics.counter_reads, "Readings of a port's error counters.");
-  add("inventories", metrics.inventories, "Node inventories in use.");
-  add("inventory_failures_total", metrics.inventory_failures,
-      "Attempts to collect a node's inventory that failed.");
-  return text;
-}
-
-namespace {
-
-constexpr std::int64_t kMetricsPeriod = 86400;
-
-std::string memory_path(const Config& config) { return config.state_dir + "/railyardd.memory"; }
-
-}  // namespace
-
-std::string metrics_path(const Config& config) {
-  const std::string& chosen = config.daemon.metrics_file;
-  return chosen.empty() ? config.state_dir + "/railyard.prom" : chosen;
 }
 
 SweepHistory recall_memory(const Config& config, std::int64_t now) {
@@ -231,20 +172,34 @@ void keep_records(const Config& config, const RailMap& map, const Marks& marks, 
   record_faults(config.state_dir, marked, now);
 }
 
-std::string site_metrics(const Config& config, const RailMap& map, const Marks& marks,
-                         std::int64_t now) {
-  const SiteRecords site = site_records(config);
-  RailMap marked = map;
-  apply_marks(marks, marked);
-  const std::size_t findings = marked.findings.size();
-  drop_silenced(marks, now, marked);
-  std::string text = to_prometheus(marked);
-  Metric(text, "railyard_findings_silenced", "Findings that an admin has set aside for a time.")
-      .set(static_cast<double>(findings - marked.findings.size()));
-  Summary summary{.since = now - kMetricsPeriod};
-  read_site_jobs(site, {.since = summary.since}, {},
-                 [&](const JobRecord& job) { summary.add(job, now); });
-  return text + report_metrics(summary);
+void write_metrics(const Config& config, const RailMap* map, const Marks& marks,
+                   const DaemonMetrics& metrics, const DaemonStatus& status) {
+  std::string text = map == nullptr ? "" : site_metrics(config, *map, marks, status.swept_at);
+  const auto add = [&text](const char* name, double value, std::string_view help) {
+    Metric(text, std::string("railyardd_") + name, help).set(value);
+  };
+  Metric sweeps(text, "railyardd_sweeps_total", "Sweeps, by what came of them.");
+  constexpr std::string_view kResults[] = {"ok", "held_back", "failed"};
+  for (std::size_t i = 0; i < metrics.sweeps.size(); ++i) {
+    sweeps.set("result=" + prometheus_label(kResults[i]), metrics.sweeps[i]);
+  }
+  add("last_sweep_timestamp_seconds", status.swept_at, "When the last sweep ended.");
+  add("map_confirmed_timestamp_seconds", status.confirmed_at,
+      "When a scan last agreed with the published map.");
+  add("map_fresh_until_timestamp_seconds", status.fresh_until,
+      "When the map becomes stale unless a scan confirms it.");
+  add("structure_changed_timestamp_seconds", status.structure_changed_at,
+      "When groups, rails or nodes last changed.");
+  add("scan_duration_seconds", metrics.scan_seconds, "How long the last good scan took.");
+  add("held_back_scans", metrics.held_back_scans,
+      "Scans in a row that have lost much of the fabric and are not yet believed.");
+  add("damped_links", metrics.damped_links, "Flapping links that count as down.");
+  add("counter_reads_total", metrics.counter_reads, "Readings of a port's error counters.");
+  add("inventories", metrics.inventories, "Node inventories in use.");
+  add("inventory_failures_total", metrics.inventory_failures,
+      "Attempts to collect a node's inventory that failed.");
+  const std::string& chosen = config.daemon.metrics_file;
+  replace_in_shared_folder(chosen.empty() ? config.state_dir + "/railyard.prom" : chosen, text);
 }
 
 }  // namespace railyard

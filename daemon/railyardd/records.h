@@ -1,12 +1,10 @@
-// What railyardd writes: its log, the map, its memory and its metrics.
+// What railyardd keeps in StateDir: the map, its memory, its part of the history, and the metrics.
 #pragma once
 
 #include <array>
 #include <cstdint>
 #include <optional>
-#include <set>
 #include <string>
-#include <string_view>
 
 #include "topo/base/file.h"
 #include "topo/config/config.h"
@@ -17,29 +15,7 @@
 
 namespace railyard {
 
-// railyardd's log, which is its standard error.
-
-/// With syslog's numbers.
-enum class Severity : std::uint8_t { Error = 3, Warning = 4, Info = 6 };
-
-/// One line, made printable, with the time or with the level that the journal reads.
-void log_line(Severity severity, std::string_view text);
-
-/// Logs a trouble when it appears, and not again in each sweep that it lasts.
-class TroubleLog {
- public:
-  void report(Severity severity, const std::string& text);
-  void next_sweep();
-
- private:
-  std::set<std::string> last_sweep_;
-  std::set<std::string> this_sweep_;
-};
-
-// Keeps StateDir/map.json equal to the last good map.
-
-enum class MapChange : std::uint8_t { None, Health, Structure };
-
+/// Keeps StateDir/map.json equal to the last good map.
 class Publisher {
  public:
   /// Starts from the map that is there, or from the spare copy if that one is damaged. With no
@@ -49,9 +25,11 @@ class Publisher {
   /// The last map that reached the disk, or null.
   const RailMap* current() const { return current_ ? &*current_ : nullptr; }
 
+  enum class Change : std::uint8_t { None, Health, Structure };
+
   /// Writes the map and logs how it differs, unless only scanned_at does: each new file makes
   /// slurmctld load it. Throws std::exception and keeps the old map when the write fails.
-  MapChange publish(RailMap map);
+  Change publish(RailMap map);
 
   /// Writes the current map again if the file was removed, damaged or replaced.
   void repair();
@@ -65,27 +43,8 @@ class Publisher {
   std::optional<FileStamp> written_;
 };
 
-// railyardd's own part of the Prometheus text file.
-
-enum class SweepResult : std::uint8_t { Ok, HeldBack, Failed };
-
-struct DaemonMetrics {
-  /// Indexed by SweepResult. The totals count from the daemon's start.
-  std::array<std::uint64_t, 3> sweeps{};
-  std::uint64_t counter_reads = 0;
-  std::uint64_t inventory_failures = 0;
-  double scan_seconds = 0;
-  std::size_t held_back_scans = 0;
-  std::size_t damped_links = 0;
-  std::size_t inventories = 0;
-};
-
-std::string daemon_metrics_text(const DaemonMetrics& metrics, const DaemonStatus& status);
-
-// Its memory, its metrics, and its part in the marks and the
-// history.
-
-std::string metrics_path(const Config& config);
+/// Such as "16 nodes, 8 rails, 2 groups, 0 findings".
+std::string map_summary(const RailMap& map);
 
 /// An empty memory, and a line in the log, if the file is damaged. Counter readings older than
 /// ErrorWindow are dropped, since all the errors since then would seem recent.
@@ -105,9 +64,22 @@ void follow_marks(const Config& config, Marks& marks);
 /// Throws std::exception.
 void keep_records(const Config& config, const RailMap& map, const Marks& marks, std::int64_t now);
 
-/// The metrics of the map with its marks and silences, and of the jobs that ended in the last day,
-/// as far as those can be read.
-std::string site_metrics(const Config& config, const RailMap& map, const Marks& marks,
-                         std::int64_t now);
+enum class SweepResult : std::uint8_t { Ok, HeldBack, Failed };
+
+struct DaemonMetrics {
+  /// Indexed by SweepResult. The totals count from the daemon's start.
+  std::array<std::uint64_t, 3> sweeps{};
+  std::uint64_t counter_reads = 0;
+  std::uint64_t inventory_failures = 0;
+  double scan_seconds = 0;
+  std::size_t held_back_scans = 0;
+  std::size_t damped_links = 0;
+  std::size_t inventories = 0;
+};
+
+/// With those of `map`, unless it is null, and of the jobs that ended in the last day, as far as
+/// they can be read. Throws std::exception.
+void write_metrics(const Config& config, const RailMap* map, const Marks& marks,
+                   const DaemonMetrics& metrics, const DaemonStatus& status);
 
 }  // namespace railyard

@@ -1,4 +1,4 @@
-// railyardd as a service: signals, and systemd's notifications and watchdog.
+// railyardd as a process: its log, its lock, its signals, and systemd's notifications and watchdog.
 #pragma once
 
 #include <chrono>
@@ -6,9 +6,25 @@
 #include <cstdint>
 #include <mutex>
 #include <string>
+#include <string_view>
 #include <thread>
 
 namespace railyard {
+
+/// With syslog's numbers.
+enum class Severity : std::uint8_t { Error = 3, Warning = 4, Info = 6 };
+
+/// One printable line on standard error, with the time or with the level that the journal reads.
+void log_line(Severity severity, std::string_view text);
+
+/// Logs a trouble when it appears, and not again in each sweep that it lasts. Only the main thread
+/// may call these two.
+void log_trouble(Severity severity, const std::string& text);
+void end_sweep_in_log();
+
+/// Makes this process the only railyardd of a StateDir, until it ends. Throws InputError that names
+/// the holder's process id, or the cause.
+void lock_state_dir(const std::string& state_dir);
 
 enum class Wakeup : std::uint8_t { Time, Reload, Stop };
 

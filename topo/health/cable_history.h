@@ -1,4 +1,5 @@
-// What successive scans and counter readings have shown about each cable.
+// What successive scans and counter readings have shown about each cable. All times are seconds
+// since the epoch.
 #pragma once
 
 #include <array>
@@ -6,10 +7,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
-#include <string>
-#include <unordered_map>
 #include <unordered_set>
-#include <utility>
 #include <vector>
 
 #include "topo/model/cabling.h"
@@ -30,9 +28,6 @@ using Cable = std::array<CableEnd, 2>;
 
 Cable cable_at(const Cabling& fabric, const Device& device, const Port& port);
 
-/// Neither end is Down, Init or Armed.
-bool carries_traffic(const Cabling& fabric, const Port& port);
-
 enum class ErrorCounter : std::uint8_t {
   SymbolErrors,
   LinkRecoveries,
@@ -47,6 +42,9 @@ inline constexpr std::size_t kErrorCounters = 7;
 /// Indexed by ErrorCounter.
 using ErrorCounts = std::array<std::uint64_t, kErrorCounters>;
 
+/// Where PortCounters' fields stop counting.
+inline constexpr ErrorCounts kSaturatedCounts{0xffff, 0xff, 0xff, 0xffff, 0xffff, 0xf, 0xf};
+
 /// In a stored reading, for a counter that was not read then.
 inline constexpr std::uint64_t kUnreadCount = UINT64_MAX;
 
@@ -54,10 +52,11 @@ struct CounterReading {
   ErrorCounts counts{};
   /// From the 64-bit counters, which never saturate.
   bool wide = false;
+
+  bool is_saturated(std::size_t i) const { return !wide && counts[i] == kSaturatedCounts[i]; }
   bool operator==(const CounterReading&) const = default;
 };
 
-/// All times in this file are seconds since the epoch.
 struct CounterRise {
   std::int64_t at = 0;
   ErrorCounts amounts{};
@@ -89,9 +88,6 @@ struct CableHistory {
 
 using CableHistories = std::map<Cable, CableHistory>;
 
-/// Drops the cables that are down and have nothing left to remember.
-void forget_quiet_cables(CableHistories& histories, std::int64_t now);
-
 // What railyard.conf says about links.
 
 struct FlapSettings {
@@ -113,46 +109,47 @@ struct HoldBackSettings {
   std::uint32_t confirm_scans = 3;
 };
 
-// Finds a cable of the fabric in the map.
+// A switch that fails to answer makes all behind it vanish from a scan, and the scan still
+// succeeds. A great loss is therefore believed only once further scans have shown it too.
 
-struct CablePlace {
-  /// The location fields of a finding: the node's leaf, or the lower switch of a trunk.
-  Finding where;
-  /// Such as "between n1 mlx5_0 and switch leaf1 port 3".
-  std::string text;
-  /// For a node's cable, the node and a position in its ports.
-  std::optional<std::pair<NodeId, std::size_t>> rail_port;
-  /// For a trunk's cable, the upper switch.
-  std::string far_switch;
+/// Of the map's working cables to nodes and its cables between switches, the percentage that
+/// `fabric` has lost. The cables of the `excused` switches do not count.
+double lost_percent(const RailMap& map, const Cabling& fabric,
+                    const std::unordered_set<Guid>& excused = {});
+
+struct HeldScans {
+  /// How many in a row have shown about the same loss.
+  std::uint32_t count = 0;
+  /// The first one's loss, in percent.
+  double lost = 0;
+  bool operator==(const HeldScans&) const = default;
 };
 
-/// The map must outlive it.
-class CableLocator {
- public:
-  explicit CableLocator(const RailMap& map);
+/// Whether to believe a scan that has lost so many percent. Updates `held`.
+bool accept_scan(HeldScans& held, double lost, const HoldBackSettings& settings);
 
-  /// It serves a node's rail or joins two of the map's switches. Storage, management and SHARP
-  /// cables do not.
-  bool knows(const Cable& cable) const;
+// A link that comes and goes is damped, so that the map and the jobs do not follow it.
 
-  /// Empty unless knows().
-  std::optional<CablePlace> find(const Cable& cable) const;
+/// Notes which cables are up, and takes the damped ones out of `fabric`, as if they had been
+/// pulled. One that reaches the limit of losses is damped until a whole window has passed without
+/// another. Cables of the `unseen` switches stay as they were. Forgets what has left its window.
+void record_scan(CableHistories& histories, Cabling& fabric, std::int64_t now,
+                 const FlapSettings& flaps, const ErrorSettings& errors,
+                 const std::unordered_set<Guid>& unseen = {});
 
- private:
-  std::string switch_name(Guid guid) const;
-  std::string seat(const CableEnd& end) const;
+// Rising error counters are told from old errors. The counters belong to the site: nobody here
+// resets them, and anybody else may.
 
-  const RailMap* map_;
-  std::unordered_map<Guid, const Switch*> switches_;
-  /// The planes of a rail may share a GUID; this has the first.
-  std::unordered_map<Guid, std::pair<NodeId, std::size_t>> rail_ports_;
+struct WatchedPort {
+  const Device* device = nullptr;
+  const Port* port = nullptr;
+  CounterTrend* trend = nullptr;
 };
 
-// Tells rising error counters from old errors. The counters belong to the site: nobody here resets
-// them, and anybody else may.
-
-/// Where PortCounters' fields stop counting.
-inline constexpr ErrorCounts kSaturatedCounts{0xffff, 0xff, 0xff, 0xffff, 0xffff, 0xf, 0xf};
+/// Both ends of each working cable that serves a node's rail or joins two of the map's switches,
+/// in the fabric's order. Storage, management and SHARP cables are left out.
+std::vector<WatchedPort> watched_ports(const Cabling& fabric, const RailMap& map,
+                                       CableHistories& histories);
 
 /// The first reading is only a baseline. A value below the last one means a reset, and counts from
 /// zero. A counter that reaches its limit stays rising for a window after it last did so. One
@@ -160,28 +157,15 @@ inline constexpr ErrorCounts kSaturatedCounts{0xffff, 0xff, 0xff, 0xffff, 0xffff
 void record_reading(CounterTrend& trend, const CounterReading& reading, std::int64_t now,
                     const ErrorSettings& settings);
 
-/// Forgets the rises that have left the window.
-void expire_rises(CableHistories& histories, std::int64_t now, const ErrorSettings& settings);
-
-/// Gives each working cable with a rising counter, at either end, one link_errors finding, and a
-/// node's healthy port on it Health::Errors. A counter that is saturated but was not seen rising
-/// gives saturated_counter, and rising discards give transmit_discards; both leave the health
-/// alone.
-void report_counters(RailMap& map, const CableHistories& histories, std::int64_t now,
-                     const ErrorSettings& settings);
-
-// A link that comes and goes is held down, so that the map and the jobs do not follow it.
-
-/// Notes which cables are up. One that reaches the limit of losses is damped until a whole window
-/// has passed without another. Cables of the `unseen` switches stay as they were.
-void record_scan(CableHistories& histories, const Cabling& fabric, std::int64_t now,
-                 const FlapSettings& settings, const std::unordered_set<Guid>& unseen = {});
-
-/// Takes the damped cables out, as if they had been pulled.
-void remove_damped_cables(Cabling& fabric, const CableHistories& histories, std::int64_t now);
-
-/// For a map inferred without the damped cables: replaces the findings that call them missing by
-/// flapping_link. Cables of one node or switch that went down together give one finding.
-void report_damped_cables(RailMap& map, const CableHistories& histories, std::int64_t now);
+/// Adds what the histories say to a map that was inferred after record_scan().
+///
+/// flapping_link replaces the findings that call a damped cable missing. Cables of one node or
+/// switch that went down together give one finding.
+///
+/// A working cable with a rising counter at either end gets one link_errors finding, and a node's
+/// healthy port on it Health::Errors. A counter that is saturated but was not seen rising gives
+/// saturated_counter, and rising discards give transmit_discards; both leave the health alone.
+void report_cables(RailMap& map, const CableHistories& histories, std::int64_t now,
+                   const ErrorSettings& settings);
 
 }  // namespace railyard

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdlib>
 #include <ctime>
 #include <iterator>
@@ -14,6 +15,7 @@
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
 #include "topo/config/config.h"
+#include "topo/store/probe_records.h"
 
 namespace railyard {
 namespace {
@@ -114,19 +116,7 @@ std::optional<SlurmJob> slurm_job(const std::string& id) {
   return std::move(jobs.front());
 }
 
-ProcessResult run_step(Words srun, const Words& task, std::chrono::milliseconds deadline) {
-  // srun sends SIGINT straight to the nodes. After SIGTERM it only asks the controller, which knows
-  // nothing of a step that has no allocation.
-  srun = joined(std::move(srun), {"--quit-on-interrupt", "--label", "--quiet", "--chdir=/",
-                                  "--input=none", "--kill-on-bad-exit=0", "--wait=0"});
-  return run_slurm(joined(std::move(srun), task), deadline, SIGINT);
-}
-
 SlurmFields slurm_config() { return parse_slurm_config(scontrol_show({"config"})); }
-
-bool slurm_step_is_running(const std::string& step) {
-  return slurm_prints({"scontrol", "show", "step", step}, "State=RUNNING");
-}
 
 std::string slurm_reserved_nodes(const std::string& reservation) {
   const std::string text = output_of({"scontrol", "show", "reservation", reservation});
@@ -187,6 +177,52 @@ Words srun_without_job(std::span<const std::string> nodes) {
           "--export=PATH",
           "--prolog=none",
           "--epilog=none"};
+}
+
+TaskOutputs json_by_task(std::string_view labeled_output) {
+  TaskOutputs by_task;
+  for (const std::string_view line : split(labeled_output, "\n")) {
+    const std::size_t colon = line.find(": ");
+    const auto task = parse_number<std::uint32_t>(trim(line.substr(0, colon)));
+    if (!task || colon == line.npos) continue;
+    const std::string_view text = line.substr(colon + 2);
+    // Only the outermost object starts at the margin.
+    if (text.starts_with('{')) by_task[*task].clear();
+    if (by_task.contains(*task)) (by_task[*task] += text) += '\n';
+  }
+  return by_task;
+}
+
+StepResult run_step(Words srun, const Words& task, std::chrono::milliseconds deadline) {
+  // srun sends SIGINT straight to the nodes. After SIGTERM it only asks the controller, which knows
+  // nothing of a step that has no allocation.
+  srun = joined(std::move(srun), {"--quit-on-interrupt", "--label", "--quiet", "--chdir=/",
+                                  "--input=none", "--kill-on-bad-exit=0", "--wait=0"});
+  const ProcessResult step = run_slurm(joined(std::move(srun), task), deadline, SIGINT);
+  StepResult result{json_by_task(step.output)};
+  // A task's own words, which bear its label, tell more than srun's.
+  const std::vector<std::string_view> said = split(step.errors, "\n");
+  const auto own =
+      std::ranges::find_if(said, [](std::string_view line) { return !line.starts_with("srun:"); });
+  if (!said.empty()) result.trouble = trim(own != said.end() ? *own : said.front());
+  if (step.timed_out) result.trouble = "no answer in time";
+  return result;
+}
+
+ProbeReport run_probe_step(Words srun, Words probe, double deadline_seconds, const SlowRule& slow) {
+  constexpr std::chrono::seconds kLaunchAllowance{10};
+  srun.emplace_back("--mpi=pmi2");
+  probe.insert(probe.end(),
+               {"--json", "--retest=never", fmt::format("--deadline={}", deadline_seconds),
+                fmt::format("--peer-share={}", slow.peer_share),
+                fmt::format("--link-share={}", slow.link_share)});
+  const std::chrono::seconds deadline{std::lround(deadline_seconds)};
+  StepResult step = run_step(std::move(srun), probe, deadline + kLaunchAllowance);
+  try {
+    return parse_probe_report(step.outputs[0], "the probe's output");
+  } catch (const InputError& error) {
+    return {.problem = "srun gave no report: " + step.trouble.value_or(error.what())};
+  }
 }
 
 // Reads what scontrol prints.

@@ -14,6 +14,8 @@
 #include <vector>
 
 #include "topo/base/process.h"
+#include "topo/health/probe_report.h"
+#include "topo/health/settings.h"
 #include "topo/model/ids.h"
 
 namespace railyard {
@@ -92,14 +94,6 @@ std::optional<SlurmJob> slurm_job(const std::string& id);
 /// The running controller's configuration, such as get("PluginDir") or get("SLURM_VERSION").
 SlurmFields slurm_config();
 
-/// Runs `task` with labeled output; `srun` is srun with the options that choose the nodes. At the
-/// deadline or a stop the tasks end with it, even those of --no-allocate.
-ProcessResult run_step(std::vector<std::string> srun, const std::vector<std::string>& task,
-                       std::chrono::milliseconds deadline);
-
-/// `step` is such as 12.0.
-bool slurm_step_is_running(const std::string& step);
-
 /// A host list.
 std::string slurm_reserved_nodes(const std::string& reservation);
 
@@ -127,9 +121,33 @@ void scontrol_despite_sigterm(std::vector<std::string> words);
 /// Whether the command's output holds these words. False when it cannot run.
 bool slurm_prints(const std::vector<std::string>& command, std::string_view words);
 
+// Steps.
+
 /// srun's options for one task on each node, outside any job and without the site's SrunProlog and
 /// SrunEpilog. Only root and SlurmUser may.
 std::vector<std::string> srun_without_job(std::span<const std::string> nodes);
+
+/// The JSON object that each task printed last, by task id.
+using TaskOutputs = std::map<std::uint32_t, std::string>;
+
+/// From the output of `srun --label`. What a site's TaskProlog or SrunProlog prints is left out.
+TaskOutputs json_by_task(std::string_view labeled_output);
+
+struct StepResult {
+  TaskOutputs outputs;
+  /// The likeliest reason why an output is missing.
+  std::optional<std::string> trouble;
+};
+
+/// `srun` is srun with the options that choose the nodes. At the deadline or a stop the tasks end
+/// with it, even those of --no-allocate.
+StepResult run_step(std::vector<std::string> srun, const std::vector<std::string>& task,
+                    std::chrono::milliseconds deadline);
+
+/// `probe` is railyard-probe with any options of its own. Ends soon after the deadline. A failed
+/// launch becomes the report's `problem`.
+ProbeReport run_probe_step(std::vector<std::string> srun, std::vector<std::string> probe,
+                           double deadline_seconds, const SlowRule& slow);
 
 /// The readers behind the queries, for `scontrol --details show node`, `show job` and `show
 /// config`.

@@ -1,3 +1,5 @@
+#include "topo/slurm/topology_export.h"
+
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -10,7 +12,6 @@
 #include "topo/base/strings.h"
 #include "topo/model/map_check.h"
 #include "topo/model/map_queries.h"
-#include "topo/slurm/topology_export.h"
 
 namespace railyard {
 namespace {

@@ -12,6 +12,7 @@ namespace railyard {
 namespace {
 
 constexpr std::string_view kMemoryMagic = "railyardd-memory";
+constexpr int kMemoryVersion = 2;
 constexpr std::size_t kCountersOfVersion1 = 5;
 
 void append_trend(std::string& text, std::size_t end, const CounterTrend& trend) {
@@ -52,18 +53,20 @@ class MemoryLine {
     return words_[next_++];
   }
 
-  template <typename Number>
-  void read(Number& target) {
-    target = checked(parse_number<Number>(word()));
-  }
-  void read(Guid& target) { target = checked(parse_guid(word())); }
-  void read(bool& target) { target = word() == "1"; }
-  template <typename Number>
-  void read(std::array<Number, kErrorCounters>& targets) {
-    for (Number& target : std::span(targets).first(counters_)) read(target);
-  }
+  void read(auto&... targets) { (take(targets), ...); }
 
  private:
+  template <typename Number>
+  void take(Number& target) {
+    target = checked(parse_number<Number>(word()));
+  }
+  void take(Guid& target) { target = checked(parse_guid(word())); }
+  void take(bool& target) { target = word() == "1"; }
+  template <typename Number>
+  void take(std::array<Number, kErrorCounters>& targets) {
+    for (Number& target : std::span(targets).first(counters_)) take(target);
+  }
+
   template <typename Value>
   static Value checked(const std::optional<Value>& value) {
     if (!value) throw InputError("expected a number");
@@ -86,52 +89,36 @@ int read_header(MemoryLine line) {
   return version;
 }
 
-CableHistory& read_cable(MemoryLine& line, CableHistories& histories) {
-  Cable cable;
-  for (CableEnd& end : cable) {
-    line.read(end.device);
-    line.read(end.port);
-    line.read(end.port_guid);
-  }
-  CableHistory& history = histories.try_emplace(histories.end(), cable)->second;
-  line.read(history.up);
-  line.read(history.damped_until);
-  return history;
-}
-
 void read_cable_detail(std::string_view kind, MemoryLine& line, CableHistory& history) {
   if (kind == "loss") return line.read(history.losses.emplace_back());
   bool second_end = false;
   line.read(second_end);
   CounterTrend& trend = history.trends[second_end];
   if (kind == "reading" || kind == "wide") {
-    CounterReading reading{.wide = kind == "wide"};
+    trend.last = {.wide = kind == "wide"};
     // Old errors in the counters that version 1 lacks must not seem new.
-    reading.counts.fill(kUnreadCount);
-    line.read(reading.counts);
-    trend.last = reading;
-    return;
+    trend.last->counts.fill(kUnreadCount);
+    return line.read(trend.last->counts);
   }
   if (kind == "stuck") return line.read(trend.stuck);
   if (kind == "rising") return line.read(trend.rising_until);
   if (kind != "rise") throw InputError("unknown kind of line");
   CounterRise& rise = trend.rises.emplace_back();
-  line.read(rise.at);
-  line.read(rise.amounts);
+  line.read(rise.at, rise.amounts);
 }
 
 // `cable` is the one that the lines of detail belong to.
 void read_memory_line(MemoryLine line, SweepHistory& memory, CableHistory*& cable) {
   const std::string_view kind = line.word();
   if (kind == "sweep") {
-    line.read(memory.saved_at);
-    line.read(memory.held.count);
-    line.read(memory.held.lost);
-    line.read(memory.next_counter);
+    line.read(memory.saved_at, memory.held.count, memory.held.lost, memory.next_counter);
   } else if (kind == "node") {
     memory.slurm_nodes.push_back({std::string(line.word()), std::string(line.word())});
   } else if (kind == "cable") {
-    cable = &read_cable(line, memory.cables);
+    Cable ends;
+    for (CableEnd& end : ends) line.read(end.device, end.port, end.port_guid);
+    cable = &memory.cables.try_emplace(memory.cables.end(), ends)->second;
+    line.read(cable->up, cable->damped_until);
   } else if (cable != nullptr) {
     read_cable_detail(kind, line, *cable);
   } else {

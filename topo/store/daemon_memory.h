@@ -7,11 +7,8 @@
 #include <vector>
 
 #include "topo/health/cable_history.h"
-#include "topo/health/hold_back.h"
 
 namespace railyard {
-
-inline constexpr int kMemoryVersion = 2;
 
 /// A node of Slurm's, and its NodeHostName.
 struct NodeNames {

@@ -2,15 +2,48 @@
 // railyardd knows from its own retests, which it keeps in StateDir/retests.json.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <string>
 #include <string_view>
 
-#include "topo/health/probe_verdict.h"
-#include "topo/model/rail_map.h"
+#include "topo/health/probe_report.h"
+#include "topo/store/codec.h"
 
 namespace railyard {
+
+inline constexpr std::array<std::string_view, 7> kDoubtWords{
+    "", "no_partner", "not_tested", "either_end", "whole_rail", "port_or_uplink", "unconfirmed"};
+inline constexpr std::array<std::string_view, 4> kMemoryWords{"", "host", "dma_buf", "peer_memory"};
+
+inline auto spelling_of(Doubt) { return words_in<Doubt>(kDoubtWords, Doubt::NotTested); }
+inline auto spelling_of(Memory) { return words_in<Memory>(kMemoryWords); }
+
+inline auto spelling_of(Verdict) {
+  const auto spell = [](Verdict verdict) { return to_string(verdict); };
+  return words_up_to(Verdict::Inconclusive, spell, Verdict::Inconclusive);
+}
+
+/// The probe's tasks also tell each other of their ports in this form.
+void visit_fields(RecordOf<PortReport> auto& port, auto& visitor) {
+  visitor.optional("node", port.node);
+  visitor.nullable("hca", port.hca);
+  visitor.optional("hca_port", port.hca_port);
+  visitor.nullable("rail", port.rail);
+  visitor.nullable("group", port.group);
+  visitor.optional("verdict", port.verdict);
+  visitor.nullable("doubt", port.doubt);
+  visitor.nullable("gbps", port.gbps);
+  visitor.nullable("latency_us", port.latency_us);
+  visitor.nullable("link_gbps", port.link_gbps);
+  visitor.nullable("pcie_gbps", port.pcie_gbps);
+  visitor.nullable("note", port.note);
+  visitor.nullable("memory", port.memory);
+  visitor.nullable("gpu", port.gpu);
+  visitor.nullable("why_no_gpu", port.why_no_gpu);
+  visitor.optional("gpu_path", port.gpu_path);
+}
 
 std::string probe_report_json(const ProbeReport& report);
 
@@ -50,8 +83,5 @@ std::string retest_records_json(const RetestRecords& records);
 
 /// Throws InputError that names `origin`, or NewerFormat.
 RetestRecords parse_retest_records(std::string_view text, const std::string& origin);
-
-/// As overlay_retests. Where the scan has found the port as bad or worse, its finding stands alone.
-void overlay_records(const RetestRecords& records, RailMap& map);
 
 }  // namespace railyard

@@ -1,7 +1,6 @@
 #include <gmock/gmock.h>
 
 #include "topo/health/cable_history.h"
-#include "topo/health/hold_back.h"
 #include "topo/infer/infer.h"
 #include "topo/model/map_queries.h"
 #include "topo/sim/generate.h"
@@ -25,13 +24,9 @@ class WatchedFabric {
 
   const RailMap& scan(std::int64_t now, std::vector<Fault> faults = {}) {
     Cabling fabric = fabric_with(std::move(faults));
-    record_scan(histories, fabric, now, flaps);
-    expire_rises(histories, now, errors);
-    forget_quiet_cables(histories, now);
-    remove_damped_cables(fabric, histories, now);
+    record_scan(histories, fabric, now, flaps, errors);
     map = infer_map(fabric, {.previous = map.nodes.empty() ? nullptr : &map});
-    report_damped_cables(map, histories, now);
-    report_counters(map, histories, now, errors);
+    report_cables(map, histories, now, errors);
     return map;
   }
 

@@ -5,8 +5,7 @@
 #include <random>
 #include <set>
 
-#include "topo/health/probe_evidence.h"
-#include "topo/health/probe_verdict.h"
+#include "topo/health/probe_rounds.h"
 
 namespace railyard {
 namespace {
@@ -18,22 +17,27 @@ using ::testing::IsEmpty;
 
 constexpr double kCorrupting = -1;
 
+std::string rail_name(std::uint32_t number) { return "rail" + std::to_string(number); }
+std::string group_name(std::uint32_t number) { return "g" + std::to_string(number); }
+int group_of(const ProbePort& port) { return std::stoi(port.report.group.substr(1)); }
+
 // A part's quality is the share of the full bandwidth that it lets through.
 struct SimulatedJob {
   SimulatedJob(const std::vector<std::uint32_t>& group_sizes, std::uint32_t rails = 1) {
     for (std::uint32_t group = 0; group < group_sizes.size(); ++group) {
       for (std::uint32_t i = 0; i < group_sizes[group] * rails; ++i) {
-        ports.push_back({.rail = i % rails, .group = group, .link_gbps = 400});
+        ports.push_back(
+            {{.rail = rail_name(i % rails), .group = group_name(group), .link_gbps = 400}});
       }
     }
     quality.assign(ports.size(), 1);
   }
 
-  double path_quality(PortPair pair) const {
-    double worst = std::min(quality[pair.a], quality[pair.b]);
-    if (ports[pair.a].group == ports[pair.b].group) return worst;
-    for (const std::uint32_t end : {pair.a, pair.b}) {
-      const auto uplink = uplink_quality.find({ports[end].rail, ports[end].group});
+  double path_quality(const Measurement& pair) const {
+    double worst = std::min(quality[pair.port], quality[pair.partner]);
+    if (ports[pair.port].report.group == ports[pair.partner].report.group) return worst;
+    for (const std::uint32_t end : {pair.port, pair.partner}) {
+      const auto uplink = uplink_quality.find({ports[end].report.rail, ports[end].report.group});
       if (uplink != uplink_quality.end()) worst = std::min(worst, uplink->second);
     }
     return worst;
@@ -42,11 +46,12 @@ struct SimulatedJob {
   void measure(std::span<Measurement> round) {
     std::vector<bool> used(ports.size());
     for (Measurement& measurement : round) {
-      const auto [a, b] = measurement.pair;
-      ASSERT_TRUE(a != b && !used[a] && !used[b] && ports[a].rail == ports[b].rail);
-      ASSERT_TRUE(ports[a].testable && ports[b].testable);
+      const std::uint32_t a = measurement.port;
+      const std::uint32_t b = measurement.partner;
+      ASSERT_TRUE(a != b && !used[a] && !used[b] && ports[a].report.rail == ports[b].report.rail);
+      ASSERT_TRUE(ports[a].report.note.empty() && ports[b].report.note.empty());
       used[a] = used[b] = true;
-      const double share = path_quality(measurement.pair);
+      const double share = path_quality(measurement);
       measurement.delivery = share > 0 ? Delivery::Carried : Delivery::Dead;
       if (share == kCorrupting) measurement.delivery = Delivery::Corrupt;
       measurement.gbps = share * std::uniform_real_distribution(340.0, 390.0)(random);
@@ -57,9 +62,9 @@ struct SimulatedJob {
 
   void probe() {
     measurements = run_rounds(ports, {}, [&](std::span<Measurement> round) { measure(round); });
-    const ProbeEvidence evidence(ports, measurements, {});
-    verdicts = judge_ports(evidence);
-    uplinks = judge_uplinks(evidence);
+    const ProbeReport report = judge_ports(ports, {}, measurements);
+    verdicts = report.ports;
+    uplinks = report.uplinks;
   }
 
   Verdict truth(std::uint32_t port) const {
@@ -69,20 +74,20 @@ struct SimulatedJob {
 
   void expect_exact_verdicts() const {
     for (std::uint32_t port = 0; port < ports.size(); ++port) {
-      if (!ports[port].testable) continue;
+      if (!ports[port].report.note.empty()) continue;
       ASSERT_EQ(to_string(verdicts[port].verdict), to_string(truth(port))) << "port " << port;
     }
   }
 
   std::vector<ProbePort> ports;
   std::vector<double> quality;
-  std::map<std::pair<std::uint32_t, std::uint32_t>, double> uplink_quality;
+  std::map<std::pair<std::string, std::string>, double> uplink_quality;
   std::function<void(Measurement&)> disturb;
   std::mt19937 random{7};
   std::uint32_t rounds = 0;
   std::vector<Measurement> measurements;
-  std::vector<PortVerdict> verdicts;
-  std::vector<UplinkVerdict> uplinks;
+  std::vector<PortReport> verdicts;
+  std::vector<UplinkReport> uplinks;
 };
 
 std::vector<std::uint32_t> random_groups(std::uint32_t nodes, std::uint32_t least,
@@ -112,14 +117,15 @@ TEST(ProbePairing, CoversEachPortAndBoundaryInAFewRoundsAtAnySize) {
     job.expect_exact_verdicts();
     EXPECT_THAT(job.uplinks, IsEmpty());
     EXPECT_LE(job.rounds, 3U);
-    std::set<std::pair<std::uint32_t, Boundary>> crossed;
+    std::set<std::pair<std::string, std::pair<int, int>>> crossed;
     for (const Measurement& measurement : job.measurements) {
-      const ProbePort& a = job.ports[measurement.pair.a];
-      crossed.emplace(a.rail, std::minmax(a.group, job.ports[measurement.pair.b].group));
+      const ProbePort& a = job.ports[measurement.port];
+      crossed.emplace(a.report.rail,
+                      std::minmax({group_of(a), group_of(job.ports[measurement.partner])}));
     }
     for (const ProbePort& port : job.ports) {
-      if (port.group == 0) continue;
-      ASSERT_TRUE(crossed.contains({port.rail, {port.group - 1, port.group}}));
+      if (group_of(port) == 0) continue;
+      ASSERT_TRUE(crossed.contains({port.report.rail, {group_of(port) - 1, group_of(port)}}));
     }
   }
 }
@@ -149,15 +155,15 @@ TEST(ProbeVerdict, NamesEveryBadPortAndUplinkOfLargeJobs) {
     SimulatedJob job(groups, 4);
     for (std::size_t port = 0; port < job.ports.size(); ++port) {
       if (random() % 50 == 0) job.quality[port] = kFaults[random() % 4];
-      if (random() % 200 == 0) job.ports[port].testable = false;
+      if (random() % 200 == 0) job.ports[port].report.note = "down";
     }
-    const std::uint32_t cut = random() % groups.size();
-    const std::uint32_t thin = random() % groups.size();
-    job.uplink_quality = {{{1, cut}, 0}, {{3, thin}, 0.3}};
+    const std::string cut = group_name(random() % groups.size());
+    const std::string thin = group_name(random() % groups.size());
+    job.uplink_quality = {{{"rail1", cut}, 0}, {{"rail3", thin}, 0.3}};
     job.probe();
     job.expect_exact_verdicts();
-    EXPECT_THAT(job.uplinks, ElementsAre(UplinkVerdict{1, {cut}, Verdict::Dead},
-                                         UplinkVerdict{3, {thin}, Verdict::Slow}));
+    EXPECT_THAT(job.uplinks, ElementsAre(UplinkReport{"rail1", {cut}, Verdict::Dead},
+                                         UplinkReport{"rail3", {thin}, Verdict::Slow}));
     EXPECT_LE(job.rounds, 9U);
   }
 }
@@ -172,7 +178,7 @@ TEST(ProbeVerdict, NeverBlamesASoundPortNorClearsADeadOneHoweverMuchIsBroken) {
     const std::uint32_t percent = random() % 100;
     for (double& quality : job.quality)
       quality = random() % 100 < percent ? kFaults[random() % 4] : 1;
-    if (trial % 2 == 0) job.uplink_quality[{0, random() % groups.size()}] = 0;
+    if (trial % 2 == 0) job.uplink_quality[{"rail0", group_name(random() % groups.size())}] = 0;
     job.probe();
     for (std::uint32_t port = 0; port < job.ports.size(); ++port) {
       const Verdict verdict = job.verdicts[port].verdict;
@@ -187,8 +193,8 @@ TEST(ProbeVerdict, RetestsASuspectWithAPartnerThatItHasNotMet) {
   job.quality[3] = 0;
   job.probe();
   std::multiset<std::uint32_t> partners;
-  for (const auto& [pair, delivery, gbps, latency, retest, uneven] : job.measurements) {
-    if (pair.a == 3 || pair.b == 3) partners.insert(pair.a + pair.b - 3);
+  for (const Measurement& pair : job.measurements) {
+    if (pair.port == 3 || pair.partner == 3) partners.insert(pair.port + pair.partner - 3);
   }
   EXPECT_EQ(partners.size(), 4U);
   EXPECT_EQ(std::set(partners.begin(), partners.end()).size(), 4U);
@@ -200,7 +206,7 @@ TEST(ProbeVerdict, SaysWhyItCannotTell) {
     job.quality = std::move(quality);
     job.probe();
     std::vector<Doubt> found;
-    for (const PortVerdict& verdict : job.verdicts) found.push_back(verdict.doubt);
+    for (const PortReport& verdict : job.verdicts) found.push_back(verdict.doubt);
     return found;
   };
   EXPECT_THAT(doubts({1}, {1}), ElementsAre(Doubt::NoPartner));
@@ -212,43 +218,43 @@ TEST(ProbeVerdict, SaysWhyItCannotTell) {
 
 TEST(ProbeVerdict, WithTwoGroupsTheFaultLiesBetweenThem) {
   SimulatedJob job({3, 3});
-  job.uplink_quality[{0, 1}] = 0;
+  job.uplink_quality[{"rail0", "g1"}] = 0;
   job.probe();
   job.expect_exact_verdicts();
-  EXPECT_THAT(job.uplinks, ElementsAre(UplinkVerdict{0, {0, 1}, Verdict::Dead}));
+  EXPECT_THAT(job.uplinks, ElementsAre(UplinkReport{"rail0", {"g0", "g1"}, Verdict::Dead}));
 }
 
 TEST(ProbeVerdict, PeersThatAgreeAreStillSlowAgainstTheirLinkRate) {
   SimulatedJob job({4});
   job.quality.assign(4, 0.3);
   job.probe();
-  EXPECT_THAT(job.verdicts, Each(Field(&PortVerdict::symptom, TrialGrade::Slow)));
+  EXPECT_THAT(job.verdicts, Each(Field(&PortReport::note, ::testing::StartsWith("slow"))));
 
-  for (ProbePort& port : job.ports) port.link_gbps = 0;
+  for (ProbePort& port : job.ports) port.report.link_gbps = 0;
   job.probe();
-  EXPECT_THAT(job.verdicts, Each(Field(&PortVerdict::verdict, Verdict::Ok)));
+  EXPECT_THAT(job.verdicts, Each(Field(&PortReport::verdict, Verdict::Ok)));
 }
 
 TEST(ProbeVerdict, ARailOfSlowerLinksIsNoFault) {
   SimulatedJob job({4}, 2);
   for (std::size_t port = 1; port < 8; port += 2) {
-    job.ports[port].link_gbps = 100;
+    job.ports[port].report.link_gbps = 100;
     job.quality[port] = 0.25;
   }
   job.probe();
-  EXPECT_THAT(job.verdicts, Each(Field(&PortVerdict::verdict, Verdict::Ok)));
+  EXPECT_THAT(job.verdicts, Each(Field(&PortReport::verdict, Verdict::Ok)));
 }
 
 TEST(ProbeVerdict, APortIsNotBlamedForWhatItsPcieLinkCannotCarry) {
   SimulatedJob xdr({4});
-  for (ProbePort& port : xdr.ports) port = {.link_gbps = 800, .pcie_gbps = 504};
+  for (ProbePort& port : xdr.ports) port.report = {.link_gbps = 800, .pcie_gbps = 504};
   xdr.probe();
-  EXPECT_THAT(xdr.verdicts, Each(Field(&PortVerdict::verdict, Verdict::Ok)));
+  EXPECT_THAT(xdr.verdicts, Each(Field(&PortReport::verdict, Verdict::Ok)));
 
   // Ports 0 and 1 are in older slots, and the second of them has also lost half its lanes.
   SimulatedJob mixed({8});
-  for (ProbePort& port : mixed.ports) port.pcie_gbps = 504;
-  mixed.ports[0].pcie_gbps = mixed.ports[1].pcie_gbps = 252;
+  for (ProbePort& port : mixed.ports) port.report.pcie_gbps = 504;
+  mixed.ports[0].report.pcie_gbps = mixed.ports[1].report.pcie_gbps = 252;
   mixed.quality[0] = 0.6;
   mixed.quality[1] = 0.3;
   mixed.probe();
@@ -258,7 +264,7 @@ TEST(ProbeVerdict, APortIsNotBlamedForWhatItsPcieLinkCannotCarry) {
 
 TEST(ProbeVerdict, AMadeUpPcieSpeedHidesNoSlowPort) {
   SimulatedJob job({8});
-  for (ProbePort& port : job.ports) port.pcie_gbps = 2;
+  for (ProbePort& port : job.ports) port.report.pcie_gbps = 2;
   job.quality[3] = 0.5;
   job.probe();
   job.expect_exact_verdicts();
@@ -287,7 +293,7 @@ TEST(ProbeVerdict, APassingDisturbanceRaisesNoAlarm) {
 TEST(ProbeVerdict, WrongBytesAreReportedEvenOnce) {
   SimulatedJob job({6});
   job.disturb = [](Measurement& measurement) {
-    if (measurement.pair == PortPair{2, 3}) measurement.delivery = Delivery::Corrupt;
+    if (measurement.port == 2 && measurement.partner == 3) measurement.delivery = Delivery::Corrupt;
   };
   job.probe();
   for (std::uint32_t port = 0; port < 6; ++port) {

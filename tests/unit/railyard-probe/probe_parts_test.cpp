@@ -6,9 +6,8 @@
 #include <csignal>
 
 #include "daemon/probe/endpoint.h"
-#include "daemon/probe/job.h"
+#include "daemon/probe/probe.h"
 #include "daemon/probe/roster.h"
-#include "daemon/probe/table.h"
 #include "tests/support/files.h"
 #include "topo/base/error.h"
 #include "topo/base/file.h"
@@ -31,32 +30,34 @@ VerbsPort port_on(const std::string& hca, const std::string& network = "fe80::/6
   return port;
 }
 
-Names names_of(const std::vector<ChosenPort>& chosen) {
+Names names_of(const std::vector<VerbsPort>& chosen) {
   Names names;
-  for (const ChosenPort& one : chosen) names.push_back(one.port.hca);
+  for (const VerbsPort& one : chosen) names.push_back(one.hca);
   return names;
 }
 
-ProbeRoster roster_of(const std::vector<std::vector<VerbsPort>>& nodes, bool local = false) {
-  std::vector<Json::Value> introductions;
+std::vector<ProbePort> roster_of(const std::vector<std::vector<VerbsPort>>& nodes,
+                                 bool local = false) {
+  std::vector<std::vector<ProbePort>> introductions;
   introductions.reserve(nodes.size());
   for (const auto& ports : nodes) {
     const std::string name = "n" + std::to_string(introductions.size() + 1);
     introductions.push_back(introduction(name, "", choose_ports(ports, {}, "")));
   }
-  return {introductions, local};
+  return make_roster(introductions, local);
 }
 
-Names rails_of(const ProbeRoster& roster) {
+Names rails_of(const std::vector<ProbePort>& roster) {
   Names rails;
-  for (const RosterEntry& entry : roster.entries()) rails.push_back(entry.report.rail);
+  for (const ProbePort& entry : roster) rails.push_back(entry.report.rail);
   return rails;
 }
 
 TEST(Addressing, UsesTheLidInsideASubnetAndTheGidElsewhere) {
-  EndpointAddress partner{.lid = 77, .mtu = IBV_MTU_4096, .landing = 1ULL << 46};
-  partner.gid.raw[15] = 9;
-  partner = parse_endpoint_address(to_string(partner)).value();
+  EndpointAddress sent{.lid = 77, .mtu = IBV_MTU_4096, .landing = 1ULL << 46};
+  sent.gid.raw[15] = 9;
+  EndpointAddress partner;
+  read_stored_json({}, to_stored_json({}, sent), "x", partner);
   EXPECT_EQ(partner.landing, 1ULL << 46);
 
   VerbsPort port = port_on("mlx5_0");
@@ -128,7 +129,7 @@ TEST(Traffic, ASoundBondKeepsItsRateHoweverItIsSharedAndASickMemberSetsIt) {
   for (std::size_t on_first = 1; on_first < kQueuePairs; ++on_first) {
     EXPECT_NEAR(bond(on_first, 360'360, 360'360).gbps, 377.9, 0.1) << on_first;
   }
-  const Direction sick = bond(8, 360'360, 36'036);
+  const Measurement sick = bond(8, 360'360, 36'036);
   EXPECT_NEAR(sick.gbps, 4 * 18.9, 0.1);
   EXPECT_TRUE(sick.uneven);
 }
@@ -141,11 +142,11 @@ TEST(PortChoice, APortGetsItsNearestGpuWhereNcclWouldUseGpuDirect) {
   const auto gpus_of = [&](const char* level, const char* pairs, bool coherent = false) {
     std::vector chosen =
         choose_ports(std::vector{port_on("a"), port_on("b"), port_on("c")}, {}, "");
-    for (ChosenPort& one : chosen) one.port.path = settings_of({{"NET_GDR_LEVEL", level}});
+    for (VerbsPort& one : chosen) one.path = settings_of({{"NET_GDR_LEVEL", level}});
     const std::vector<CudaDevice> gpus = {{0, "g0", coherent}, {1, "g1", coherent}};
     choose_gpus(chosen, gpus, inventory, pairs);
     std::string names;
-    for (const ChosenPort& one : chosen) names += one.port.gpu ? one.port.gpu->bus_id : "-";
+    for (const VerbsPort& one : chosen) names += one.gpu ? one.gpu->bus_id : "-";
     return names;
   };
   EXPECT_EQ(gpus_of("", ""), "g0g1-");
@@ -163,9 +164,10 @@ TEST(ProbeRoster, ASecondRunWithHostMemoryClearsThePartnerOfABadGpuPath) {
   VerbsPort plain = port_on("a");
   plain.memory = Memory::Host;
   plain.why_no_gpu = "libcuda.so.1 cannot be loaded";
-  const Measurement silent{.pair = {0, 1}, .delivery = Delivery::Dead};
-  const Measurement carried{.pair = {0, 1}, .delivery = Delivery::Carried, .gbps = 390};
-  const ProbeReport report = roster_of({{direct}, {plain}}).report({&silent, 1}, {}, {&carried, 1});
+  const Measurement silent{.port = 0, .partner = 1, .delivery = Delivery::Dead};
+  const Measurement carried{.port = 0, .partner = 1, .delivery = Delivery::Carried, .gbps = 390};
+  const ProbeReport report =
+      judge_ports(roster_of({{direct}, {plain}}), {}, {&silent, 1}, {&carried, 1});
   EXPECT_TRUE(report.ports.at(0).gpu_path);
   EXPECT_EQ(parse_probe_report(probe_report_json(report), "x"), report);
   EXPECT_EQ(probe_summary(report),
@@ -194,7 +196,7 @@ TEST(PortChoice, AGuidOutranksANameAndAMissingDeviceIsKept) {
   const ProbeOptions options{.ports = {"n1,rail0,mlx5_0:1,0xab", "n1,rail1,gone", "n2,rail0,x"}};
   const auto chosen = choose_ports(present, port_wishes(options, "n1"), "");
   ASSERT_THAT(names_of(chosen), ElementsAre("mlx5_1", "gone"));
-  EXPECT_THAT(chosen[1].port.obstacle, HasSubstr("no such verbs device"));
+  EXPECT_THAT(chosen[1].obstacle, HasSubstr("no such verbs device"));
 }
 
 TEST(ProbeRoster, MatchesRailsByNetworkElseByPosition) {
@@ -212,15 +214,15 @@ TEST(ProbeRoster, AnUnnamedPortThatIsDownOnEveryNodeIsNotInUse) {
   const auto up = port_on("a");
   const auto down = port_on("b", "fe80::/64", IBV_PORT_DOWN);
   EXPECT_THAT(rails_of(roster_of({{up, down}, {up, down}})), ElementsAre("port0", "port0"));
-  EXPECT_THAT(bad_nodes(roster_of({{up, up}, {up, down}}).report({}, {})), ElementsAre("n2"));
+  EXPECT_THAT(bad_nodes(judge_ports(roster_of({{up, up}, {up, down}}), {}, {})), ElementsAre("n2"));
 }
 
 TEST(ProbeRoster, ANodeThatDoesNotKnowTheJobsRailsIsNotTested) {
   const std::vector ports = {port_on("a")};
-  const auto planned = choose_ports(ports, parse_port_wishes("a", "rail0"), "");
+  const auto planned = choose_ports(ports, port_wishes({.ports = {"n1,rail0,a"}}, "n1"), "");
   const std::vector nodes = {introduction("n1", "g1", planned),
                              introduction("n2", "g1", choose_ports(ports, {}, ""))};
-  const ProbeReport report = ProbeRoster(nodes, false).report({}, {});
+  const ProbeReport report = judge_ports(make_roster(nodes, false), {}, {});
   EXPECT_EQ(report.ports.at(1).doubt, Doubt::NotTested);
   EXPECT_THAT(report.ports.at(1).note, HasSubstr("does not know which rail"));
   EXPECT_FALSE(passed(report));
@@ -229,14 +231,14 @@ TEST(ProbeRoster, ANodeThatDoesNotKnowTheJobsRailsIsNotTested) {
 
 TEST(ProbeRoster, OnlyTheFirstTaskOfANodeTakesPart) {
   const std::vector ports = {port_on("a")};
-  const Json::Value node = introduction("n1", "g1", choose_ports(ports, {}, ""));
-  EXPECT_EQ(ProbeRoster(std::vector{node, node}, false).entries().size(), 1U);
+  const std::vector node = introduction("n1", "g1", choose_ports(ports, {}, ""));
+  EXPECT_EQ(make_roster({node, node}, false).size(), 1U);
 }
 
 TEST(ProbeRoster, SilenceBetweenALocalNodesSeparateNetworksIsNoFault) {
   const auto roster = roster_of({{port_on("a", "10.0.0.0/24"), port_on("b", "10.1.0.0/24")}}, true);
-  const Measurement silent{.pair = {0, 1}, .delivery = Delivery::Dead};
-  EXPECT_TRUE(passed(roster.report(std::span(&silent, 1), {})));
+  const Measurement silent{.port = 0, .partner = 1, .delivery = Delivery::Dead};
+  EXPECT_TRUE(passed(judge_ports(roster, {}, {&silent, 1})));
 }
 
 ProbeReport sample_report() {

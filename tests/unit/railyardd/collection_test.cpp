@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <ctime>
 
-#include "daemon/railyardd/inventories.h"
+#include "daemon/railyardd/sources.h"
 #include "tests/support/files.h"
 #include "topo/base/process.h"
 #include "topo/store/inventory_json.h"

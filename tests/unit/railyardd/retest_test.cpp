@@ -3,7 +3,6 @@
 #include <set>
 
 #include "daemon/railyardd/retest.h"
-#include "daemon/railyardd/retest_policy.h"
 #include "tests/support/files.h"
 #include "topo/base/strings.h"
 #include "topo/store/codec.h"
@@ -35,15 +34,17 @@ class Retest : public ::testing::Test {
     }
   }
 
+  RetestCycle cycle(std::int64_t now = kNow) {
+    return {map_, settings_, now, records_, slurm_view(map_, nodes_)};
+  }
+
   void ask(const std::string& names, std::int64_t at) {
     JobComment job{.comment = "note railyard:retest=" + names + ";at=" + std::to_string(at)};
     for (const std::string_view name : split(names, ",")) job.nodes.emplace_back(name);
-    take_requests({&job, 1}, map_, {}, kNow, records_);
+    take_requests(cycle(), {&job, 1});
   }
 
-  std::vector<RetestBatch> plan(std::int64_t now = kNow) {
-    return plan_retests(map_, slurm_view(map_, nodes_), records_, {}, now);
-  }
+  std::vector<RetestBatch> plan(std::int64_t now = kNow) { return plan_retests(cycle(now)); }
 
   /// A retest of n0 with n1, which also speaks of n2 although that took no part.
   RetestOutcome retest(Verdict verdict, double gbps = 0) {
@@ -56,8 +57,7 @@ class Retest : public ::testing::Test {
 
   RetestOutcome conclude(const RetestBatch& batch, const ProbeReport& report,
                          const std::vector<SlurmNode>& after) {
-    return record_retest(map_, {batch, report, slurm_view(map_, nodes_), slurm_view(map_, after)},
-                         kNow, records_);
+    return record_retest(cycle(), batch, report, slurm_view(map_, after));
   }
 
   /// Whether `batch` convicts n0 when that carries next to nothing.
@@ -69,11 +69,12 @@ class Retest : public ::testing::Test {
 
   RailMap overlaid() const {
     RailMap map = map_;
-    overlay_records(records_, map);
+    overlay_retests(records_, map);
     return map;
   }
 
   RailMap map_;
+  ProbeSettings settings_;
   std::vector<SlurmNode> nodes_;
   RetestRecords records_;
 };
@@ -145,6 +146,16 @@ TEST_F(Retest, ABadPortStaysOnTheMapUntilAGoodRetest) {
   EXPECT_EQ(overlaid(), map_);
 }
 
+TEST_F(Retest, APassOfOneDeviceDoesNotUndoAFailureOfAnotherOnItsRail) {
+  build(1, 4);
+  const PortReport dead{.node = "n0", .hca = "a", .rail = "rail1", .verdict = Verdict::Dead};
+  const PortReport sound{.node = "n0", .hca = "b", .rail = "rail1", .verdict = Verdict::Ok};
+  for (const ProbeReport& report : {ProbeReport{{dead, sound}}, ProbeReport{{sound, dead}}}) {
+    EXPECT_THAT(conclude({{NodeId{0}}}, report, nodes_).convicted, ElementsAre(NodeId{0}));
+    EXPECT_THAT(records_["n0"].bad_ports, ElementsAre(Key("rail1")));
+  }
+}
+
 TEST_F(Retest, WhatTheScanKnowsIsNotReportedTwice) {
   build(1, 4);
   map_.nodes[0].ports[1].health = Health::Slow;
@@ -204,7 +215,7 @@ TEST_F(Retest, ASlowPortIsConvictedOnceItsNodeAndANeighborAreIdle) {
 TEST_F(Retest, OnlyAConvictedNodeIsRetestedOnRequestWithinTheInterval) {
   build(1, 4);
   retest(Verdict::Ok);
-  take_requests({}, map_, {}, kNow + 300, records_);
+  take_requests(cycle(kNow + 300), {});
   ask("n0", kNow + 1);
   EXPECT_THAT(plan(kNow + 599), IsEmpty());
   EXPECT_THAT(plan(kNow + 600).at(0).suspects, ElementsAre(NodeId{0}));
@@ -222,7 +233,7 @@ TEST_F(Retest, ARequestOutlastsAFailedLaunchAndASilentNode) {
   conclude(plan().at(0), {.problem = "srun gave no report"}, nodes_);
   EXPECT_THAT(plan(kNow + 599), IsEmpty());
   nodes_[0].responding = false;
-  postpone_retests(map_, slurm_view(map_, nodes_), {}, kNow + 600, records_);
+  postpone_retests(cycle(kNow + 600));
   nodes_[0].responding = true;
   EXPECT_THAT(plan(kNow + 1200).at(0).suspects, ElementsAre(NodeId{0}));
   retest(Verdict::Ok);

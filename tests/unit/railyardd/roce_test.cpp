@@ -1,7 +1,8 @@
 #include <gmock/gmock.h>
 
-#include "daemon/railyardd/inventories.h"
-#include "daemon/railyardd/roce_round.h"
+#include <filesystem>
+
+#include "daemon/railyardd/sources.h"
 #include "tests/support/files.h"
 #include "topo/health/cable_history.h"
 #include "topo/model/map_queries.h"
@@ -20,14 +21,14 @@ std::vector<Inventory> roce_inventories() {
 TEST(RoceCounters, OnlyErrorsThatRiseMarkTheCable) {
   std::vector<Inventory> inventories = roce_inventories();
   const InferInput input{.inventories = inventories};
-  const Cabling fabric = scan_ethernet({}, input).fabric;
+  Cabling fabric = scan_ethernet({}, input).fabric;
   CableHistories histories;
   const auto sweep = [&](std::int64_t now, std::uint64_t errors) {
     inventories[1].hcas[1].ports[0].links[1].crc_errors = errors;
-    record_scan(histories, fabric, now, {});
-    record_roce_counters(fabric, inventories, histories, now, {});
+    record_scan(histories, fabric, now, {}, {});
     RailMap map = infer_map(fabric, input);
-    report_counters(map, histories, now, {});
+    record_roce_counters(watched_ports(fabric, map, histories), inventories, now, {});
+    report_cables(map, histories, now, {});
     return map;
   };
   EXPECT_TRUE(sweep(0, 70'000).findings.empty());
@@ -57,21 +58,20 @@ TEST(RoceTables, ABadFileKeepsItsLastGoodTableAndHoldsUpNoOther) {
   save_lldp_tables(folder.path(), tables);
   folder.write("new.json", R"({"lldp":{}})");
   LldpTableStore store;
-  TroubleLog log;
-  EXPECT_EQ(store.refresh(folder.path(), log).size(), 2U);
+  EXPECT_EQ(store.refresh(folder.path()).size(), 2U);
 
   tables[1].entries.pop_back();
   save_lldp_tables(folder.path(), tables);
   folder.write(tables[0].owner + ".json", R"({"lldp":{}})");
-  const std::vector<LldpTable> read = store.refresh(folder.path(), log);
+  const std::vector<LldpTable> read = store.refresh(folder.path());
   ASSERT_EQ(read.size(), 2U);
   for (const LldpTable& table : tables) {
     const auto found = std::ranges::find(read, table.owner, &LldpTable::owner);
     ASSERT_NE(found, read.end());
     EXPECT_EQ(found->entries, table.entries);
   }
-  EXPECT_EQ(store.refresh(folder.path() + "/none", log).size(), 2U);
-  EXPECT_TRUE(store.refresh("", log).empty());
+  EXPECT_EQ(store.refresh(folder.path() + "/none").size(), 2U);
+  EXPECT_TRUE(store.refresh("").empty());
 }
 
 TEST(RoceInventories, TheStoreFollowsOneChangedFile) {
@@ -79,11 +79,25 @@ TEST(RoceInventories, TheStoreFollowsOneChangedFile) {
   std::vector<Inventory> inventories = roce_inventories();
   for (const Inventory& inventory : inventories) save_inventory(folder.path(), inventory);
   InventoryStore store;
-  TroubleLog log;
-  EXPECT_EQ(store.refresh(folder.path(), log), inventories);
+  EXPECT_EQ(store.refresh(folder.path()), inventories);
   inventories[1].hcas[0].ports[0].links[0].up = false;
   save_inventory(folder.path(), inventories[1]);
-  EXPECT_EQ(store.refresh(folder.path(), log), inventories);
+  EXPECT_EQ(store.refresh(folder.path()), inventories);
+}
+
+TEST(StoredInventories, ASecondFileForANodeCountsOnlyOnceTheFirstIsGone) {
+  const testing::ScratchDir folder;
+  const Inventory first{.node = "n1", .lldp_problem = "first"};
+  const Inventory second{.node = "n1", .lldp_problem = "second"};
+  const std::string copy = folder.write("copy.json", inventory_to_json(first));
+  save_inventory(folder.path(), second);
+  folder.write("odd.json", inventory_to_json({.node = "../n2"}));
+  InventoryStore store;
+  EXPECT_EQ(store.refresh(folder.path()), std::vector{first});
+  std::filesystem::remove(copy);
+  EXPECT_EQ(store.refresh(folder.path()), std::vector{second});
+  folder.write("n1.json", "{");
+  EXPECT_EQ(store.refresh(folder.path()), std::vector{second});
 }
 
 }  // namespace

@@ -3,9 +3,9 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "daemon/railyardd/inventories.h"
 #include "daemon/railyardd/records.h"
 #include "daemon/railyardd/service.h"
+#include "daemon/railyardd/sources.h"
 #include "tests/support/files.h"
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
@@ -105,7 +105,8 @@ TEST(LabeledInventories, AreUntangledAndOnlyTrustedForNodesThatWereAsked) {
     }
   }
   const std::vector<std::string> asked{"n1", "n2", "n3", "n4", "n5", "cut"};
-  EXPECT_THAT(parse_labeled_inventories(output, asked), ElementsAre(Key("n1"), Key("n2")));
+  EXPECT_THAT(parse_task_inventories(json_by_task(output), asked),
+              ElementsAre(Key("n1"), Key("n2")));
 }
 
 TEST(Watchdog, IsFedOnlyWhileAStepIsWithinItsTime) {

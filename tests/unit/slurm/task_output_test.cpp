@@ -1,4 +1,4 @@
-#include "topo/slurm/probe_step.h"
+#include "topo/slurm/client.h"
 
 #include <gmock/gmock.h>
 

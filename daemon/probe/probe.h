@@ -1,15 +1,13 @@
-// The probe's options, the Slurm job around it, and that job's requeue.
+// The parts of railyard-probe that main.cpp puts together.
 #pragma once
 
 #include <cstdint>
-#include <optional>
+#include <functional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "topo/base/process.h"
-#include "topo/health/probe_verdict.h"
-#include "topo/health/settings.h"
 #include "topo/slurm/client.h"
 
 namespace railyard {
@@ -30,6 +28,27 @@ struct ProbeOptions {
   std::uint32_t max_requeues = 0;
 };
 
+/// Takes this task's part in a run. Every task of the step calls this, and all get the same report.
+/// Trouble along the way becomes its `problem`. Throws InputError on bad options, before it
+/// contacts any other task.
+///
+/// At the deadline, `last_words` gets what is known so far, on another thread, and the process
+/// ends with status 1.
+ProbeReport take_part(const ProbeOptions& options,
+                      std::function<void(const ProbeReport&)> last_words);
+
+// The report for people.
+
+/// Nodes by rails, or a line for each port where a node has several on one rail; then the summary.
+std::string probe_table(const ProbeReport& report);
+
+/// What is not ok, with like ports on one line, the memory that was used, and a count of the
+/// verdicts. `prefix` leads each line.
+std::string probe_summary(const ProbeReport& report, const std::string& prefix = "");
+
+/// One line on standard error.
+void say(std::string_view line);
+
 // The Slurm job around the probe, as its environment describes it.
 
 /// As scontrol takes it, such as 12 or 12_3. Empty outside a job, and under `srun --no-allocate`.
@@ -49,25 +68,19 @@ bool is_task_of_step();
 /// Runs this program on every node of the job. A failure to do so becomes the report's `problem`.
 ProbeReport launch_step(const ProbeOptions& options);
 
-/// The controller's record of this job. Throws std::runtime_error.
-SlurmJob own_job();
+/// Leaves a request for railyardd in the job's comment, for the nodes that --retest chooses. A
+/// failure is only reported.
+void ask_for_retest(const ProbeReport& report, const ProbeOptions& options);
 
-/// Leaves a request for railyardd in the job's comment. Throws std::runtime_error.
-void ask_for_retest(const SlurmJob& job, std::vector<std::string> nodes, std::uint32_t requeues);
-
-/// How often the probe has requeued the job.
-std::uint32_t probe_requeues(const SlurmJob& job);
-
-// Whether and how a batch job moves away from the nodes that its probe found bad.
+/// Moves a batch job away from its bad nodes, at most `limit` times, and asks for their retest.
+/// Where it cannot, it says why and gives false.
+bool try_requeue(const ProbeReport& report, std::uint32_t limit);
 
 /// Why a requeue would fail or leave the job pending forever; empty when it would not. `nodes` are
 /// those that the job may use. A spare must be in service and at least equal a bad node in CPUs,
 /// memory and GPUs, and have its features if the job asks for any.
 std::string requeue_obstacle(const SlurmJob& job, std::span<const std::string> bad,
                              std::span<const SlurmNode> nodes);
-
-/// The nodes of the job's partition and reservation. Throws std::runtime_error.
-std::vector<SlurmNode> nodes_open_to(const SlurmJob& job);
 
 /// Requeues this process's own job and adds `bad` to its excluded nodes. From here on the process
 /// ignores the SIGTERM that ends the job. Throws std::runtime_error if the job was not requeued.

@@ -7,17 +7,12 @@
 #include <string_view>
 #include <vector>
 
-#include "topo/health/probe_evidence.h"
-
 namespace railyard {
-
-// Who is to blame for the measurements that failed.
 
 enum class Verdict : std::uint8_t { Ok, Slow, Dead, Down, Inconclusive };
 
 /// "ok", "slow", "dead", "down" or "inconclusive".
 std::string_view to_string(Verdict verdict);
-std::optional<Verdict> parse_verdict(std::string_view text);
 
 constexpr bool is_bad(Verdict verdict) {
   return verdict != Verdict::Ok && verdict != Verdict::Inconclusive;
@@ -40,33 +35,6 @@ enum class Doubt : std::uint8_t {
   Unconfirmed,
 };
 
-struct PortVerdict {
-  Verdict verdict = Verdict::Inconclusive;
-  Doubt doubt = Doubt::None;
-  /// How it failed, unless it is ok.
-  TrialGrade symptom = TrialGrade::None;
-  /// Its best figures; zero when nothing arrived.
-  double gbps = 0;
-  double latency_us = 0;
-};
-
-struct UplinkVerdict {
-  std::uint32_t rail = 0;
-  /// The group whose uplinks are at fault, or the two between which the fault lies.
-  std::vector<std::uint32_t> groups;
-  /// Slow or Dead.
-  Verdict verdict = Verdict::Dead;
-  bool operator==(const UplinkVerdict&) const = default;
-};
-
-/// Never Down: a port that is not testable is for the caller to explain.
-std::vector<PortVerdict> judge_ports(const ProbeEvidence& evidence);
-
-/// The paths between groups that fail although the ports at both ends are sound.
-std::vector<UplinkVerdict> judge_uplinks(const ProbeEvidence& evidence);
-
-// What one run of the probe found, by name.
-
 /// Where a port's buffers lie. The last two are the ways to register a GPU's memory.
 enum class Memory : std::uint8_t { Unknown, Host, DmaBuf, PeerMemory };
 
@@ -79,13 +47,13 @@ struct PortReport {
   std::string group;
   Verdict verdict = Verdict::Inconclusive;
   Doubt doubt = Doubt::None;
-  /// Each is zero when unknown.
+  /// Each is zero when unknown. So is the link rate of a software device, which means nothing.
   double gbps = 0;
   double latency_us = 0;
   double link_gbps = 0;
   /// For people: what was seen, unless the port is ok.
   std::string note;
-  /// As in ProbePort.
+  /// What its PCIe links are built for; zero when unknown.
   double pcie_gbps = 0;
   /// What the verdict and the figures were got with.
   Memory memory = Memory::Unknown;
@@ -99,7 +67,7 @@ struct PortReport {
 
 struct UplinkReport {
   std::string rail;
-  /// As in UplinkVerdict.
+  /// The group whose uplinks are at fault, or the two between which the fault lies.
   std::vector<std::string> groups;
   Verdict verdict = Verdict::Dead;
   bool operator==(const UplinkReport&) const = default;
