@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "topo/health/probe_report.h"
+#include "topo/health/settings.h"
 #include "topo/slurm/client.h"
 
 namespace railyard {

@@ -13,9 +13,9 @@
 namespace railyard {
 namespace {
 
-PortWish parse_device(std::string_view text) {
+VerbsPort parse_device(std::string_view text) {
   const std::size_t colon = text.find(':');
-  if (colon == text.npos) return {.hca = std::string(text)};
+  if (colon == text.npos) return {.hca = std::string(text), .number = 0};
   const auto number = parse_number<std::uint8_t>(text.substr(colon + 1));
   if (colon == 0 || !number || *number == 0) {
     throw InputError(
@@ -24,8 +24,9 @@ PortWish parse_device(std::string_view text) {
   return {.hca = std::string(text.substr(0, colon)), .number = *number};
 }
 
-std::vector<PortWish> wishes_for_node(std::span<const std::string> ports, const std::string& node) {
-  std::vector<PortWish> wishes;
+std::vector<VerbsPort> wishes_for_node(std::span<const std::string> ports,
+                                       const std::string& node) {
+  std::vector<VerbsPort> wishes;
   for (const std::string& port : ports) {
     const std::vector<std::string_view> fields = split(port, ",");
     const auto guid = fields.size() == 4 ? parse_guid(fields[3]) : Guid{};
@@ -34,7 +35,7 @@ std::vector<PortWish> wishes_for_node(std::span<const std::string> ports, const 
           fmt::format("--port '{}': expected NODE,RAIL,HCA[:PORT][,GUID]", printable(port)));
     }
     if (fields[0] != node) continue;
-    PortWish& wish = wishes.emplace_back(parse_device(fields[2]));
+    VerbsPort& wish = wishes.emplace_back(parse_device(fields[2]));
     wish.rail = fields[1];
     wish.guid = *guid;
   }
@@ -53,7 +54,7 @@ std::vector<VerbsPort> guess_ports(std::span<const VerbsPort> present, std::stri
   return chosen;
 }
 
-void grant(const PortWish& wish, std::span<const VerbsPort> present,
+void grant(const VerbsPort& wish, std::span<const VerbsPort> present,
            std::vector<VerbsPort>& chosen) {
   const bool by_guid =
       wish.guid != Guid{} && std::ranges::count(present, wish.guid, &VerbsPort::guid) > 0;
@@ -66,10 +67,9 @@ void grant(const PortWish& wish, std::span<const VerbsPort> present,
     if (std::ranges::none_of(chosen, same)) chosen.emplace_back(port).rail = wish.rail;
   }
   if (found) return;
-  chosen.push_back({.hca = wish.hca,
-                    .number = static_cast<std::uint8_t>(std::max(wish.number, 1U)),
-                    .obstacle = "no such verbs device or port here; see ibv_devinfo",
-                    .rail = wish.rail});
+  VerbsPort& missing = chosen.emplace_back(wish);
+  missing.number = std::max<std::uint8_t>(wish.number, 1);
+  missing.obstacle = "no such verbs device or port here; see ibv_devinfo";
 }
 
 // `pairs` number the GPUs as the inventory does. Without it, they are taken to be in CUDA's order.
@@ -141,10 +141,10 @@ void drop_unused_rails(std::vector<ProbePort>& entries) {
 }
 
 // Reads "mlx5_0:1,mlx5_1" and, if given, a parallel list of rails.
-std::vector<PortWish> parse_port_wishes(std::string_view hcas, std::string_view rails) {
+std::vector<VerbsPort> parse_port_wishes(std::string_view hcas, std::string_view rails) {
   // So that a value of NCCL_IB_HCA can be pasted in.
   if (hcas.starts_with('=')) hcas.remove_prefix(1);
-  std::vector<PortWish> wishes;
+  std::vector<VerbsPort> wishes;
   for (const std::string_view hca : split(hcas, ", \t\r\n")) wishes.push_back(parse_device(hca));
   const std::vector<std::string_view> names = split(rails, ",");
   if (names.size() != wishes.size()) return wishes;
@@ -154,18 +154,18 @@ std::vector<PortWish> parse_port_wishes(std::string_view hcas, std::string_view 
 
 }  // namespace
 
-std::vector<PortWish> port_wishes(const ProbeOptions& options, const std::string& node) {
+std::vector<VerbsPort> port_wishes(const ProbeOptions& options, const std::string& node) {
   if (!options.ports.empty()) return wishes_for_node(options.ports, node);
   if (!options.hcas.empty()) return parse_port_wishes(options.hcas, "");
   return parse_port_wishes(variable("RAILYARD_HCAS"), variable("RAILYARD_RAILS"));
 }
 
 std::vector<VerbsPort> choose_ports(std::span<const VerbsPort> present,
-                                    std::span<const PortWish> wishes,
+                                    std::span<const VerbsPort> wishes,
                                     std::string_view nccl_filter) {
   if (wishes.empty()) return guess_ports(present, nccl_filter);
   std::vector<VerbsPort> chosen;
-  for (const PortWish& wish : wishes) grant(wish, present, chosen);
+  for (const VerbsPort& wish : wishes) grant(wish, present, chosen);
   return chosen;
 }
 

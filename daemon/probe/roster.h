@@ -12,26 +12,17 @@
 
 namespace railyard {
 
-/// A port that someone has asked for.
-struct PortWish {
-  std::string hca;
-  /// Zero for every port of the device.
-  std::uint32_t number = 0;
-  /// Preferred to the name, where a port has it.
-  Guid guid{};
-  /// Empty when unknown.
-  std::string rail;
-};
-
-/// From --port, else --hca, else the job's RAILYARD_HCAS and RAILYARD_RAILS. Empty for no wish.
-/// Throws InputError.
-std::vector<PortWish> port_wishes(const ProbeOptions& options, const std::string& node);
+/// The ports that were asked for: by --port, else --hca, else the job's RAILYARD_HCAS and
+/// RAILYARD_RAILS. Each has only its name, and perhaps a rail and a GUID, which outranks the name.
+/// Port number 0 stands for every port of the device. Throws InputError.
+std::vector<VerbsPort> port_wishes(const ProbeOptions& options, const std::string& node);
 
 /// With no wishes: the ports that `nccl_filter`, a value of NCCL_IB_HCA, lets through, less those
 /// on Ethernet if one on InfiniBand is active. One that the node lacks has only its name and an
 /// obstacle.
 std::vector<VerbsPort> choose_ports(std::span<const VerbsPort> present,
-                                    std::span<const PortWish> wishes, std::string_view nccl_filter);
+                                    std::span<const VerbsPort> wishes,
+                                    std::string_view nccl_filter);
 
 /// Gives each port the nearest of `gpus`, if NCCL would use GPUDirect over that distance. Among
 /// equals it takes the one that `gpu_hcas`, a value of RAILYARD_GPU_HCAS, pairs it with, or else

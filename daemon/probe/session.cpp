@@ -269,7 +269,7 @@ void try_endpoints(std::vector<VerbsPort>& chosen) {
 }
 
 std::vector<VerbsPort> own_ports(const ProbeOptions& options, const std::string& node) {
-  const std::vector<PortWish> wishes = port_wishes(options, node);
+  const std::vector<VerbsPort> wishes = port_wishes(options, node);
   const PathSettings path = own_path_settings(options);
   std::vector<VerbsPort> chosen = choose_ports(verbs_ports(path), wishes, path.hca_filter);
   if (!chosen.empty()) find_gpus(chosen, path);
