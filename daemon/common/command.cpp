@@ -49,11 +49,6 @@ Option& Option::required() {
   return *this;
 }
 
-Option& Option::value_name(const std::string& name) {
-  option_->type_name(name);
-  return *this;
-}
-
 Option& Option::one_of(const std::vector<std::string>& words) {
   const std::string list = CLI::detail::join(words, "|");
   option_->type_name(list)->check([words, list](const std::string& word) {

@@ -30,8 +30,6 @@ class Option {
  public:
   explicit Option(CLI::Option* option) : option_(option) {}
   Option& required();
-  /// The word that --help shows for the value, such as MAP.
-  Option& value_name(const std::string& name);
   Option& one_of(const std::vector<std::string>& words);
   Option& range(double least, double most);
 

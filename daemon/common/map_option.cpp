@@ -9,7 +9,7 @@
 #include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/config/config.h"
-#include "topo/model/map_check.h"
+#include "topo/model/map_queries.h"
 #include "topo/store/map_json.h"
 #include "topo/store/status.h"
 

@@ -79,43 +79,38 @@ void define(Command& command, ProbeOptions& options) {
   command.flag("--local", options.local,
                "Test this node's ports against each other, without Slurm");
   command.flag("--json", options.json, "Print JSON");
-  command.option("--hca", options.hcas, "Test these, such as mlx5_0,mlx5_1:2 (default: the job's)")
-      .value_name("LIST");
-  command.option("--port", options.ports, "Test this port of one node; may be repeated")
-      .value_name("NODE,RAIL,HCA[:PORT][,GUID]");
-  command.option("--deadline", options.deadline_seconds, "Stop by then (default: ProbeDeadline)")
-      .value_name("SECONDS")
+  command.option("--hca LIST", options.hcas,
+                 "Test these, such as mlx5_0,mlx5_1:2 (default: the job's)");
+  command.option("--port NODE,RAIL,HCA[:PORT][,GUID]", options.ports,
+                 "Test this port of one node; may be repeated");
+  command
+      .option("--deadline SECONDS", options.deadline_seconds,
+              "Stop by then (default: ProbeDeadline)")
       .range(0.1, 86400 * 365);
-  command.option("--seconds", options.stream_seconds, "Stream for so long each way (default: 0.2)")
-      .value_name("SECONDS")
+  command
+      .option("--seconds SECONDS", options.stream_seconds,
+              "Stream for so long each way (default: 0.2)")
       .range(0.01, 600);
   command
-      .option("--peer-share", options.slow.peer_share,
+      .option("--peer-share SHARE", options.slow.peer_share,
               "Slow is below this share of the peers' bandwidth (default: ProbePeerShare)")
-      .value_name("SHARE")
       .range(0, 1);
   command
-      .option("--link-share", options.slow.link_share,
+      .option("--link-share SHARE", options.slow.link_share,
               "Slow is below this share of the link's rate (default: ProbeLinkShare)")
-      .value_name("SHARE")
       .range(0, 1);
-  command.option("--link-rate", options.link_gbps, "Take this for every link's rate")
-      .value_name("GBPS")
+  command.option("--link-rate GBPS", options.link_gbps, "Take this for every link's rate")
       .range(0, 1e6);
-  command
-      .option("--gid-index", options.gid_index,
-              "The GID of RoCE ports (default: the one that NCCL's settings choose)")
-      .value_name("INDEX");
+  command.option("--gid-index INDEX", options.gid_index,
+                 "The GID of RoCE ports (default: the one that NCCL's settings choose)");
   command
       .option("--retest", options.retest,
               "Ask railyardd to retest the suspect nodes (auto, the default), all, or none")
       .one_of({"auto", "always", "never"});
   command.flag("--before-script", options.before_script,
                "Act as for --rails-probe: report on standard error only");
-  command
-      .option("--max-requeues", options.max_requeues,
-              "With --before-script, requeue the job away from bad nodes up to so often")
-      .value_name("COUNT");
+  command.option("--max-requeues COUNT", options.max_requeues,
+                 "With --before-script, requeue the job away from bad nodes up to so often");
   command.action([&options] { return run_probe(options); });
 }
 

@@ -18,11 +18,11 @@
 #include "topo/base/hostlist.h"
 #include "topo/base/process.h"
 #include "topo/infer/infer.h"
+#include "topo/infer/lldp.h"
 #include "topo/infer/previous.h"
 #include "topo/slurm/prolog.h"
 #include "topo/slurm/trusted_files.h"
 #include "topo/source/ib/names.h"
-#include "topo/source/lldp/ethernet.h"
 
 namespace railyard {
 namespace {
@@ -345,14 +345,9 @@ class Sweeper {
                 unseen);
     input.idle_ports = idle_ports_of(scan, memory_.cables);
     if (!config_.daemon.names_file.empty()) input.names = load_names(config_.daemon.names_file);
-    std::vector<std::string> other_switches;
-    RailMap map = infer_map(scan.fabric, input, &other_switches);
-    if (!other_switches.empty()) {
-      log_trouble(
-          Severity::Info,
-          fmt::format("left out, since they look like switches for management or storage: {:.300}",
-                      compress_hostlist(other_switches)));
-    }
+    std::vector<std::string> remarks;
+    RailMap map = infer_map(scan.fabric, input, &remarks);
+    for (const std::string& remark : remarks) log_trouble(Severity::Info, remark);
     map.scanned_at = now;
     return map;
   }
@@ -445,8 +440,8 @@ int main(int argc, char** argv) {
   railyard::ConfigPath path;
   bool once = false;
   const auto define = [&](railyard::Command& command) {
-    command.option("-f,--config", path, "Read this file, not the railyard.conf beside slurm.conf")
-        .value_name("FILE");
+    command.option("-f,--config FILE", path,
+                   "Read this file, not the railyard.conf beside slurm.conf");
     command.flag("--once", once, "Sweep once and exit");
     command.action([&] { return railyard::run_daemon(path, once); });
   };

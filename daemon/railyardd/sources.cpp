@@ -9,13 +9,12 @@
 #include "topo/base/hostlist.h"
 #include "topo/infer/affinity.h"
 #include "topo/model/map_queries.h"
-#include "topo/source/ib/counters.h"
+#include "topo/source/ib/scan.h"
 #include "topo/store/inventory_json.h"
 
 namespace railyard {
 namespace {
 
-constexpr std::size_t kLargestInventory = 16U << 20;
 constexpr std::size_t kNodesPerStep = 256;
 constexpr std::chrono::seconds kStepDeadline{120};
 // No further step starts after this, so that sweeps go on while a large site is first collected.
@@ -31,8 +30,7 @@ std::string inventory_path(const Config& config, const std::string& node) {
 
 // A node whose driver is not loaded yet reports no HCA at all, which says nothing of its cabling.
 bool would_lose_hcas(const Config& config, const Inventory& fresh) try {
-  return fresh.hcas.empty() &&
-         !load_stored_inventory(inventory_path(config, fresh.node)).hcas.empty();
+  return fresh.hcas.empty() && !load_inventory(inventory_path(config, fresh.node)).hcas.empty();
 } catch (const InputError&) {
   return false;
 }
@@ -72,14 +70,6 @@ std::unordered_set<std::string> collect_batch(const Config& config,
 }
 
 }  // namespace
-
-Inventory load_stored_inventory(const std::string& path) {
-  Inventory inventory = parse_inventory(read_text_file(path, kLargestInventory), path);
-  if (inventory.node.empty()) inventory.node = std::filesystem::path(path).stem();
-  // Throws for a name that no node can have.
-  inventory_path(path, inventory);
-  return inventory;
-}
 
 std::size_t InventoryCollector::collect(const Config& config, std::span<const SlurmNode> nodes,
                                         std::span<const Inventory> stored,

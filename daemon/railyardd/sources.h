@@ -19,6 +19,7 @@
 #include "topo/slurm/client.h"
 #include "topo/source/ib/scan.h"
 #include "topo/source/lldp/table.h"
+#include "topo/store/inventory_json.h"
 
 namespace railyard {
 
@@ -75,10 +76,7 @@ class FolderCache {
   std::map<std::string, FileStamp> stamps_;
 };
 
-/// One with no node name takes its file's. Throws InputError.
-Inventory load_stored_inventory(const std::string& path);
-
-using InventoryStore = FolderCache<Inventory, &Inventory::node, load_stored_inventory>;
+using InventoryStore = FolderCache<Inventory, &Inventory::node, load_inventory>;
 using LldpTableStore = FolderCache<LldpTable, &LldpTable::owner, load_lldp_table>;
 
 /// Runs `railyard inventory --json` on the nodes with srun --no-allocate.

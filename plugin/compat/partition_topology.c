@@ -1,4 +1,4 @@
-#include "plugin/compat/partition_topology.h"
+#include "plugin/compat/controller.h"
 
 #if SLURM_AT_LEAST(25, 5)
 

@@ -1,4 +1,4 @@
-#include "plugin/compat/stock.h"
+#include "plugin/compat/controller.h"
 
 #include <dlfcn.h>
 #include <limits.h>

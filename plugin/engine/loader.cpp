@@ -10,7 +10,7 @@
 #include "plugin/engine/crash_guard.h"
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
-#include "topo/model/map_check.h"
+#include "topo/model/map_queries.h"
 #include "topo/store/map_json.h"
 #include "topo/store/status.h"
 

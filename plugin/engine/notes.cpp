@@ -11,7 +11,6 @@
 #include "plugin/engine/question.h"
 #include "topo/base/bits.h"
 #include "topo/base/hostlist.h"
-#include "topo/hints/job_plan.h"
 #include "topo/hints/plan.h"
 #include "topo/model/map_queries.h"
 #include "topo/store/job_note.h"

@@ -1,7 +1,7 @@
 // The symbols that Slurm looks up in select/cons_tres.
+#include "plugin/compat/controller.h"
 #include "plugin/compat/display_switches.h"
-#include "plugin/compat/stock.h"
-#include "plugin/select/hooks.h"
+#include "plugin/select/select.h"
 
 const char plugin_name[] = "Railyard around the trackable resources selection plugin";
 const char plugin_type[] = "select/cons_tres";

@@ -1,12 +1,7 @@
-#include "plugin/select/hooks.h"
+#include "plugin/select/select.h"
 
 #include "plugin/compat/controller.h"
 #include "plugin/engine/crash_guard.h"
-#include "plugin/select/jobs.h"
-#include "plugin/select/nodes.h"
-#include "plugin/select/proposal.h"
-#include "plugin/select/request.h"
-#include "plugin/select/waiting.h"
 
 static struct railyard_engine* engine;
 static const job_record_t* beginning;

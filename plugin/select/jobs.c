@@ -1,8 +1,6 @@
-#include "plugin/select/jobs.h"
+#include "plugin/select/select.h"
 
 #include <string.h>
-
-#include "plugin/select/nodes.h"
 
 static bool starts_with(const char* text, const char* prefix) {
   return xstrncmp(text, prefix, strlen(prefix)) == 0;

@@ -1,9 +1,7 @@
-#include "plugin/select/nodes.h"
+#include "plugin/select/select.h"
 
 #include <stdatomic.h>
 #include <string.h>
-
-#include "plugin/select/stock_select.h"
 
 static uint64_t first_bits(uint64_t count) {
   return count >= 64 ? UINT64_MAX : (UINT64_C(1) << count) - 1;

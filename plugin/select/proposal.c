@@ -1,11 +1,9 @@
-#include "plugin/select/proposal.h"
+#include "plugin/select/select.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "plugin/compat/scheduling.h"
-#include "plugin/select/nodes.h"
-#include "plugin/select/stock_select.h"
 
 // Each stock test copies the partition's used cores, with one allocation for each node of the
 // cluster, however few are on offer. At 16,384 nodes that is a fifth of what Railyard leaves of an

@@ -1,15 +1,13 @@
-#include "plugin/select/request.h"
+#include "plugin/select/select.h"
 
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "plugin/compat/controller.h"
 #include "plugin/compat/known_release.h"
 #include "plugin/compat/node_ranks.h"
-#include "plugin/compat/partition_topology.h"
-#include "plugin/select/jobs.h"
-#include "plugin/select/nodes.h"
 
 #define SPANK_PREFIX "_SLURM_SPANK_OPTION_railyard_"
 

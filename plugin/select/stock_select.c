@@ -1,6 +1,6 @@
-#include "plugin/select/stock_select.h"
+#include "plugin/select/select.h"
 
-#include "plugin/compat/stock.h"
+#include "plugin/compat/controller.h"
 
 static int (*test_job)(job_record_t*, bitstr_t*, uint32_t, uint32_t, uint32_t, uint16_t, list_t*,
                        list_t**, JOB_TEST_TAIL_PARAMETERS);

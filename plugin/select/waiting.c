@@ -1,4 +1,4 @@
-#include "plugin/select/waiting.h"
+#include "plugin/select/select.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -7,8 +7,6 @@
 #include "plugin/compat/controller.h"
 #include "plugin/engine/crash_guard.h"
 #include "plugin/engine/engine.h"
-#include "plugin/select/jobs.h"
-#include "plugin/select/request.h"
 
 // The true begin time, a comma, and the one that stands in for it.
 static const char record[] = RAILYARD_VARIABLE_PREFIX "SET_ASIDE=";

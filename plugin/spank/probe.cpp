@@ -1,4 +1,4 @@
-#include "plugin/spank/probe.h"
+#include "plugin/spank/plugin.h"
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -20,7 +20,6 @@
 #include <thread>
 #include <vector>
 
-#include "plugin/spank/barrier.h"
 #include "topo/base/error.h"
 #include "topo/base/process.h"
 #include "topo/base/strings.h"

@@ -3,7 +3,6 @@
 
 #include "plugin/compat/task_environment.h"
 #include "plugin/spank/plugin.h"
-#include "plugin/spank/probe.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/process.h"

@@ -1,7 +1,6 @@
 // The symbols that Slurm looks up in topology/tree. The stock plugin builds the tree, ranks the
 // nodes and routes messages; inside slurmctld, rows for the rails are added to what scontrol shows.
 #include "plugin/compat/controller.h"
-#include "plugin/compat/stock.h"
 #include "plugin/engine/rail_rows_feed.h"
 #include "plugin/topology/switch_table.h"
 

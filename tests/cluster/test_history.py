@@ -151,6 +151,7 @@ def test_jobs_run_while_the_disk_is_full_and_are_recorded_once_it_is_not(cluster
     cluster.run("rm", "disk/filler")
     wait_for(lambda: ask(cluster, "report", "--history=disk/history")["jobs"] == 3, "the jobs")
     cluster.replace("railyard.conf", f"HistoryDir={disk}/history", "")
+    wait_for(lambda: cluster.log().count("railyard.conf again") > seen + 1, "the old folder")
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")

@@ -7,7 +7,7 @@
 namespace railyard {
 
 /// std::popcount is a library call on plain x86-64, and this runs for every node.
-constexpr std::uint32_t count_bits(std::uint64_t bits) {
+[[gnu::always_inline]] constexpr std::uint32_t count_bits(std::uint64_t bits) {
   bits -= (bits >> 1) & 0x5555555555555555U;
   bits = (bits & 0x3333333333333333U) + ((bits >> 2) & 0x3333333333333333U);
   return (((bits + (bits >> 4)) & 0x0f0f0f0f0f0f0f0fU) * 0x0101010101010101U) >> 56;

@@ -11,7 +11,6 @@
 #include "topo/base/hostlist.h"
 #include "topo/base/process.h"
 #include "topo/base/strings.h"
-#include "topo/config/config_keys.h"
 #include "topo/hints/environment.h"
 
 namespace railyard {

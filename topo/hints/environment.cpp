@@ -13,11 +13,9 @@
 namespace railyard {
 namespace {
 
-/// FNV-1a, because every version on every node must agree on it.
+/// Every version on every node must agree on the hash.
 std::string marker_entry(std::string_view name, std::string_view value) {
-  std::uint32_t hash = 2166136261U;
-  for (const unsigned char byte : value) hash = (hash ^ byte) * 16777619U;
-  return std::string(name) + ":" + std::to_string(hash);
+  return std::string(name) + ":" + std::to_string(stable_hash<std::uint32_t>(value));
 }
 
 /// In place of the hash, for a variable that Slurm will cut short.

@@ -1,4 +1,4 @@
-#include "topo/hints/job_plan.h"
+#include "topo/hints/plan.h"
 
 #include <algorithm>
 

@@ -2,6 +2,8 @@
 
 #include "topo/infer/infer.h"
 
+#include <fmt/core.h>
+
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
@@ -287,10 +289,14 @@ RailMap assemble_map(const Survey& survey) {
 }  // namespace inference
 
 RailMap infer_map(const Cabling& fabric, const InferInput& input,
-                  std::vector<std::string>* other_switches) {
+                  std::vector<std::string>* remarks) {
   const inference::Survey survey =
       find_groups(find_nodes(classify_ports(inference::identify_hosts(fabric, input))));
-  if (other_switches != nullptr) *other_switches = survey.other_switches;
+  if (remarks != nullptr && !survey.other_switches.empty()) {
+    remarks->push_back(
+        fmt::format("left out, since they look like switches for management or storage: {:.300}",
+                    printable(compress_hostlist(survey.other_switches))));
+  }
   return inference::assemble_map(survey);
 }
 

@@ -52,10 +52,10 @@ struct InferInput {
 };
 
 /// Takes time and memory about linear in the fabric's size. Leaves scanned_at at zero. Throws
-/// InputError when the fabric has no usable node, so that a map is never empty. `other_switches`
-/// gets the names of the Ethernet switches that were taken for those of other networks.
+/// InputError when the fabric has no usable node, so that a map is never empty. `remarks` gets a
+/// sentence on the Ethernet switches that were taken for those of other networks.
 RailMap infer_map(const Cabling& fabric, const InferInput& input = {},
-                  std::vector<std::string>* other_switches = nullptr);
+                  std::vector<std::string>* remarks = nullptr);
 
 /// Whether a map could be made of this fabric alone.
 bool has_compute_ports(const Cabling& fabric, const InferInput& input);

@@ -216,7 +216,7 @@ std::vector<std::uint32_t> home_groups(const Survey& survey);
 /// Among these groups of one island, hops are 1 inside a pod and 3 between pods, on every rail.
 bool is_hierarchical(const Survey& survey, std::span<const HostGroup> groups);
 
-// Faults, as docs/findings.md describes them: findings.cpp and uplink_findings.cpp
+// Faults, as docs/operating.md describes them: findings.cpp and uplink_findings.cpp
 
 struct Faults {
   Findings findings;

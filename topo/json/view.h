@@ -126,6 +126,8 @@ class View {
     if (style_.json) json_[Json::StaticString(member)] = json_of(value);
   }
 
+  void shown(const char* member, const auto& value) { field(member, value); }
+
   /// Null if it is empty or zero.
   template <typename T>
   void nullable(const char* member, const T& value) {

@@ -47,8 +47,6 @@ struct Device {
   bool partly_known = false;
   /// On Ethernet, by rising number. An adapter's are its network interfaces.
   std::vector<PortName> port_names;
-  /// What shows that two Ethernet switches have this one's name, or empty.
-  std::string name_clash;
   bool operator==(const Device&) const = default;
 };
 

@@ -1,4 +1,4 @@
-// What can be wrong with a fabric or a node. docs/findings.md describes each kind.
+// What can be wrong with a fabric or a node. docs/operating.md describes each kind.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-#include "topo/model/map_check.h"
+#include "topo/model/map_queries.h"
 
 #include <algorithm>
 #include <cmath>
@@ -9,7 +9,6 @@
 
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
-#include "topo/model/map_queries.h"
 
 namespace railyard {
 namespace {

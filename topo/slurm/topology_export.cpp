@@ -10,7 +10,6 @@
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
-#include "topo/model/map_check.h"
 #include "topo/model/map_queries.h"
 
 namespace railyard {

@@ -8,7 +8,7 @@
 
 #include "topo/base/file.h"
 #include "topo/model/inventory.h"
-#include "topo/model/map_check.h"
+#include "topo/model/map_queries.h"
 #include "topo/store/map_fields.h"
 
 namespace railyard {
@@ -115,19 +115,9 @@ void visit_fields(const PairedGpu& paired, auto& visitor) {
   visitor.shown("hca_guessed", paired.guessed);
 }
 
-struct FindingWithRepair {
-  const Finding& finding;
-};
-
-void visit_fields(const FindingWithRepair& shown, auto& visitor) {
-  visit_fields(shown.finding, visitor);
-  visitor.shown("severity", facts_of(shown.finding.kind).severity);
-  visitor.shown("repair", std::string(facts_of(shown.finding.kind).repair));
-}
-
 /// `gpus` are the inventory's own for the reader, and PairedGpus for the writer.
 void visit_fields(RecordOf<Inventory> auto& inventory, auto& gpus,
-                  const std::vector<FindingWithRepair>& findings, auto& visitor) {
+                  const std::vector<PrintedFinding>& findings, auto& visitor) {
   visitor.nullable("node", inventory.node);
   visitor.field("gpus", gpus);
   visitor.field("hcas", inventory.hcas);
@@ -200,16 +190,6 @@ bool is_node_file_name(std::string_view node) {
          std::ranges::all_of(node, [](char c) { return c > ' ' && c <= '~' && c != '/'; });
 }
 
-Inventory load_inventory(const std::filesystem::path& path) {
-  Inventory inventory = parse_inventory(read_text_file(path, kMaxInventoryBytes), path);
-  if (inventory.node.empty()) inventory.node = path.stem();
-  if (!is_node_file_name(inventory.node)) {
-    throw InputError(
-        fmt::format("{}: '{}' is not a node name", path.string(), printable(inventory.node)));
-  }
-  return inventory;
-}
-
 }  // namespace
 
 std::string inventory_to_json(const Inventory& inventory, const InferSettings& settings,
@@ -227,7 +207,7 @@ std::string inventory_to_json(const Inventory& inventory, const InferSettings& s
     gpus[i].hca_port = port_at(inventory, port).number;
     gpus[i].distance = inventory.gpus[i].distances[port.hca];
   }
-  std::vector<FindingWithRepair> findings;
+  std::vector<PrintedFinding> findings;
   findings.reserve(pairing.findings.size());
   for (const Finding& finding : pairing.findings) findings.push_back({finding});
   return to_stored_json(kInventoryFormat, inventory, gpus, findings);
@@ -235,7 +215,7 @@ std::string inventory_to_json(const Inventory& inventory, const InferSettings& s
 
 Inventory parse_inventory(std::string_view text, const std::string& origin) {
   Inventory inventory;
-  const std::vector<FindingWithRepair> unread;
+  const std::vector<PrintedFinding> unread;
   read_stored_json(kInventoryFormat, text, origin, inventory, inventory.gpus, unread);
   check_inventory(inventory, origin);
   // Earlier releases listed them.
@@ -261,16 +241,23 @@ void save_inventory(const std::string& folder, const Inventory& inventory) {
   write_file_atomically(path, inventory_to_json(inventory));
 }
 
-std::vector<Inventory> load_inventories(
-    const std::string& folder, std::vector<std::string>* skipped,
-    const std::function<std::optional<Inventory>(const std::string&)>& at_hand) {
+Inventory load_inventory(const std::string& path) {
+  Inventory inventory = parse_inventory(read_text_file(path, kMaxInventoryBytes), path);
+  if (inventory.node.empty()) inventory.node = std::filesystem::path(path).stem();
+  if (!is_node_file_name(inventory.node)) {
+    throw InputError(fmt::format("{}: '{}' is not a node name", path, printable(inventory.node)));
+  }
+  return inventory;
+}
+
+std::vector<Inventory> load_inventories(const std::string& folder,
+                                        std::vector<std::string>* skipped) {
   const std::vector<std::string> paths = files_in(folder, ".json");
   std::vector<Inventory> inventories;
   std::map<std::string, const std::string*> sources;
   for (const std::string& path : paths) {
     try {
-      std::optional<Inventory> known = at_hand ? at_hand(path) : std::nullopt;
-      Inventory inventory = known ? std::move(*known) : load_inventory(path);
+      Inventory inventory = load_inventory(path);
       const auto [source, is_new] = sources.emplace(inventory.node, &path);
       if (!is_new) {
         throw InputError(fmt::format("{}: {} also describes {}; remove one of the two", path,

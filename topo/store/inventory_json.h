@@ -28,12 +28,13 @@ std::string inventory_path(const std::string& folder, const Inventory& inventory
 /// fails.
 void save_inventory(const std::string& folder, const Inventory& inventory);
 
-/// Every *.json of `folder`, by node name in natural order. One with no node name takes its file's.
-/// Throws InputError when the folder cannot be read. So does a bad file, unless `skipped` is given:
-/// it then receives the message, and the other files still load. A file is not read if `at_hand`
-/// gives the inventory for its path.
-std::vector<Inventory> load_inventories(
-    const std::string& folder, std::vector<std::string>* skipped = nullptr,
-    const std::function<std::optional<Inventory>(const std::string&)>& at_hand = {});
+/// One with no node name takes its file's. Throws InputError.
+Inventory load_inventory(const std::string& path);
+
+/// Every *.json of `folder`, by node name in natural order. Throws InputError when the folder
+/// cannot be read. So does a bad file, unless `skipped` is given: it then receives the message, and
+/// the other files still load.
+std::vector<Inventory> load_inventories(const std::string& folder,
+                                        std::vector<std::string>* skipped = nullptr);
 
 }  // namespace railyard

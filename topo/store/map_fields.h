@@ -118,6 +118,17 @@ void visit_fields(RecordOf<Reason> auto& reason, auto& visitor) {
   visitor.sparse("hca", reason.hca, "");
 }
 
+/// What map.json holds of a finding, with its severity and repair.
+struct PrintedFinding {
+  const Finding& finding;
+};
+
+void visit_fields(const PrintedFinding& printed, auto& visitor) {
+  visit_fields(printed.finding, visitor);
+  visitor.shown("severity", facts_of(printed.finding.kind).severity);
+  visitor.shown("repair", std::string(facts_of(printed.finding.kind).repair));
+}
+
 void visit_fields(RecordOf<Fabric> auto& fabric, auto& visitor) {
   visitor.field("shape", fabric.shape);
   visitor.field("rail_optimized", fabric.rail_optimized);

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "topo/base/file.h"
-#include "topo/model/map_check.h"
 #include "topo/model/map_queries.h"
 #include "topo/store/map_fields.h"
 

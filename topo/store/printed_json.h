@@ -16,17 +16,6 @@ struct Time {
   Json::Value json() const { return seconds ? Json::Value(*seconds) : Json::Value(); }
 };
 
-/// What map.json holds of a finding, with its severity and repair.
-struct PrintedFinding {
-  const Finding& finding;
-};
-
-void visit_fields(const PrintedFinding& printed, auto& visitor) {
-  visit_fields(printed.finding, visitor);
-  visitor.field("severity", facts_of(printed.finding.kind).severity);
-  visitor.field("repair", std::string(facts_of(printed.finding.kind).repair));
-}
-
 inline void add_cost(Json::Value& object, const Cost& cost) {
   object["groups"] = cost.groups;
   // A job's comment does not keep them.

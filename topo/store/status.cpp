@@ -7,7 +7,7 @@
 #include <fstream>
 
 #include "topo/base/file.h"
-#include "topo/config/config_keys.h"
+#include "topo/config/config.h"
 #include "topo/store/codec.h"
 #include "topo/store/job_note.h"
 

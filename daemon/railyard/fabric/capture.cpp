@@ -13,11 +13,11 @@
 #include "topo/base/strings.h"
 #include "topo/config/config.h"
 #include "topo/infer/description.h"
+#include "topo/infer/lldp.h"
 #include "topo/infer/wiring.h"
 #include "topo/model/map_queries.h"
 #include "topo/source/ib/dump.h"
 #include "topo/source/ib/names.h"
-#include "topo/source/lldp/ethernet.h"
 #include "topo/store/codec.h"
 #include "topo/store/inventory_json.h"
 
@@ -408,8 +408,8 @@ void add_capture_command(Command& program) {
   Command command =
       program.subcommand("capture", "Save a fabric and its inventories for a bug report");
   CaptureOptions& options = command.runs(run_capture);
-  command.option("--from", options.dumps, "A dump to take instead of the live fabric; repeatable")
-      .value_name("DUMP");
+  command.option("--from DUMP", options.dumps,
+                 "A dump to take instead of the live fabric; repeatable");
   command.option("--inventory DIR", options.inventory,
                  "A folder of inventories (for the live fabric: those in StateDir)");
   command.option("--lldp DIR", options.lldp,

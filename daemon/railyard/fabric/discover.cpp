@@ -12,12 +12,12 @@
 #include "topo/config/config.h"
 #include "topo/infer/diff.h"
 #include "topo/infer/infer.h"
+#include "topo/infer/lldp.h"
 #include "topo/json/view.h"
 #include "topo/model/map_queries.h"
 #include "topo/source/ib/dump.h"
 #include "topo/source/ib/names.h"
 #include "topo/source/ib/scan.h"
-#include "topo/source/lldp/ethernet.h"
 #include "topo/source/node/nvidia_smi.h"
 #include "topo/store/inventory_json.h"
 #include "topo/store/map_json.h"
@@ -115,12 +115,9 @@ ExitStatus discover(const DiscoverOptions& options) {
   std::optional<RailMap> previous;
   if (options.previous) input.previous = &previous.emplace(load_map(*options.previous));
 
-  std::vector<std::string> other_switches;
-  RailMap map = infer_map(read_both_link_layers(options, input), input, &other_switches);
-  if (!other_switches.empty()) {
-    print_warning(printable("left out, since they look like switches for management or storage: " +
-                            compress_hostlist(other_switches)));
-  }
+  std::vector<std::string> remarks;
+  RailMap map = infer_map(read_both_link_layers(options, input), input, &remarks);
+  std::ranges::for_each(remarks, print_warning);
   map.scanned_at = std::time(nullptr);
   save_map(options.output, map);
   summarize(map, options.output);
@@ -183,10 +180,8 @@ void add_discover_command(Command& program) {
   Command command = program.subcommand(
       "discover", "Make a rail map of the live fabric, of dumps or of LLDP tables");
   DiscoverOptions& options = command.runs(discover);
-  command
-      .option("--from", options.dumps,
-              "Saved ibnetdiscover output, or - for standard input; repeat it for each subnet")
-      .value_name("DUMP");
+  command.option("--from DUMP", options.dumps,
+                 "Saved ibnetdiscover output, or - for standard input; repeat it for each subnet");
   command.option("--lldp DIR", options.lldp,
                  "A folder with the LLDP table of each host or switch, as NAME.json");
   command.option("--nodes HOSTLIST", options.nodes,

@@ -11,7 +11,7 @@
 #include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/base/strings.h"
-#include "topo/config/config_keys.h"
+#include "topo/config/config.h"
 #include "topo/infer/infer.h"
 #include "topo/sim/ethernet.h"
 #include "topo/sim/stand_in.h"
@@ -225,46 +225,36 @@ void add_generate_command(Command& program) {
   auto options = std::make_shared<GenerateOptions>();
   Command command =
       program.subcommand("generate", "Print a synthetic fabric as an ibnetdiscover dump");
-  command
-      .option("--shape", options->shape,
-              "fat-tree (default), rail-only, shared-leaf, director, directors, dragonfly+, torus "
-              "or irregular")
-      .value_name("SHAPE");
+  command.option(
+      "--shape SHAPE", options->shape,
+      "fat-tree (default), rail-only, shared-leaf, director, directors, dragonfly+, torus "
+      "or irregular");
   add_size_options(command, *options);
-  command
-      .option("--type", options->types,
-              "Further nodes with fewer rails, on leaves of their own or shared")
-      .value_name("NAME:NODES:RAILS:GPUS[:shared]");
-  command.option("--speed", options->speed, "Of every link, from SDR to XDR (HDR)")
-      .value_name("SPEED");
-  command
-      .option("--descriptions", options->descriptions,
-              "device (n1 mlx5_0, default), numbered (n1 HCA-1) or vendor (no host name)")
-      .value_name("STYLE");
+  command.option("--type NAME:NODES:RAILS:GPUS[:shared]", options->types,
+                 "Further nodes with fewer rails, on leaves of their own or shared");
+  command.option("--speed SPEED", options->speed, "Of every link, from SDR to XDR (HDR)");
+  command.option("--descriptions STYLE", options->descriptions,
+                 "device (n1 mlx5_0, default), numbered (n1 HCA-1) or vendor (no host name)");
   command.flag("--sharp", options->spec.sharp, "Put an Aggregation Node on every switch");
   command.flag("--shuffle-names", options->spec.shuffle_names,
                "Host names do not follow the cabling");
   command.option("--seed", options->spec.seed, "For --shuffle-names and irregular fabrics (1)");
   for (std::size_t i = 0; i < kFaultFlags.size(); ++i) {
-    command.option(kFaultFlags[i].name, options->faults[i], kFaultFlags[i].help)
-        .value_name("NODE:RAIL");
+    command.option(std::string(kFaultFlags[i].name) + " NODE:RAIL", options->faults[i],
+                   kFaultFlags[i].help);
   }
-  command.option("--inventory", options->inventory, "Write NODE.json inventories to this folder")
-      .value_name("DIR");
-  command
-      .option("--lldp", options->lldp,
-              "Make it a RoCE fabric, and write its LLDP tables to this folder")
-      .value_name("DIR");
+  command.option("--inventory DIR", options->inventory,
+                 "Write NODE.json inventories to this folder");
+  command.option("--lldp DIR", options->lldp,
+                 "Make it a RoCE fabric, and write its LLDP tables to this folder");
   command.flag("--chassis-per-port", options->ethernet.chassis_per_port,
                "With --lldp: switches send another chassis id on each port, as NX-OS does");
   command.flag("--infiniband-storage", options->ethernet.infiniband_storage,
                "With --lldp: the --storage-hcas stay on InfiniBand, and the dump has their fabric");
-  command.option("--from", options->dumps, "Only write stand-in inventories for this dump's nodes")
-      .value_name("DUMP");
-  command.option("--names", options->names, "With --from: a list of GUIDs and host names")
-      .value_name("FILE");
-  command.option("-o,--output", options->output, "The dump to write (standard output)")
-      .value_name("DUMP");
+  command.option("--from DUMP", options->dumps,
+                 "Only write stand-in inventories for this dump's nodes");
+  command.option("--names FILE", options->names, "With --from: a list of GUIDs and host names");
+  command.option("-o,--output DUMP", options->output, "The dump to write (standard output)");
   command.action([options] {
     options->dumps.empty() ? write_new_fabric(*options) : write_stand_ins(*options);
     return ExitStatus::Fine;

@@ -12,7 +12,7 @@
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
-#include "topo/config/config_keys.h"
+#include "topo/config/config.h"
 #include "topo/history/users.h"
 #include "topo/model/map_queries.h"
 #include "topo/store/printed_json.h"

@@ -12,7 +12,7 @@
 #include "topo/base/strings.h"
 #include "topo/base/table.h"
 #include "topo/config/config.h"
-#include "topo/json/json.h"
+#include "topo/json/view.h"
 #include "topo/model/map_queries.h"
 #include "topo/place/placer.h"
 #include "topo/sim/place_input.h"
@@ -36,61 +36,51 @@ std::vector<std::string> rail_names(const RailMap& map, RailMask rails) {
   return names;
 }
 
-std::vector<std::string> spare_names(const RailMap& map, const Placement& placement) {
-  return names_of(map, std::span(placement.nodes).last(placement.spares));
-}
-
-Json::Value placement_json(const RailMap& map, const Placement& placement) {
-  Json::Value json;
-  json["gpus"] = json["avoided"] = Json::arrayValue;
-  json["nodes"] = json_list(names_of(map, placement.nodes));
-  if (placement.spares > 0) json["spares"] = json_list(spare_names(map, placement));
-  for (const GpuMask gpus : placement.gpus) json["gpus"].append(json_bits(gpus));
-  json["rails"] = json_list(rail_names(map, placement.rails));
-  for (const Avoided& avoided : placement.avoided) {
-    Json::Value& entry = json["avoided"].append(Json::objectValue);
-    entry["node"] = map.at(avoided.node).name;
-    entry["rail"] = avoided.nvlink ? Json::Value() : Json::Value(map.at(avoided.rail).name);
-    entry["reason"] = fault_word(avoided);
-  }
-  json["avoided_count"] = placement.avoided_count;
-  if (placement.cost.domains > 0)
-    json["nvlink_domains"] = json_list(domain_names(map, placement.nodes));
-  add_cost(json, placement.cost);
-  return json;
-}
-
 /// One row for each run of ranks that share their group and GPUs.
-void print_ranks(const RailMap& map, const Placement& placement) {
+void show_ranks(View& view, const RailMap& map, const Placement& placement) {
   const auto group = [&](std::size_t rank) { return map.at(placement.nodes[rank]).group; };
-  TextRows rows{{"RANKS", "GROUP", "GPUS", "NODES"}};
-  const std::size_t working = placement.nodes.size() - placement.spares;
-  for (std::size_t first = 0, end = 0; first < working; first = end) {
-    while (end < working && group(end) == group(first) &&
-           placement.gpus[end] == placement.gpus[first]) {
-      ++end;
+  std::vector<std::pair<std::size_t, std::size_t>> runs;
+  for (std::size_t rank = 0; rank < placement.working(); ++rank) {
+    if (rank == 0 || group(rank) != group(rank - 1) ||
+        placement.gpus[rank] != placement.gpus[rank - 1]) {
+      runs.emplace_back(rank, rank);
     }
-    const auto nodes = std::span(placement.nodes).subspan(first, end - first);
-    rows.push_back(
-        {nodes.size() == 1 ? fmt::to_string(first) : fmt::format("{}-{}", first, end - 1),
-         map.at(group(first)).name,
-         placement.gpus[first] == 0 ? "none" : bit_ranges(placement.gpus[first]),
-         compress_hostlist(names_of(map, nodes))});
+    runs.back().second = rank;
   }
-  fmt::print("\n{}", render_table(rows));
+  view.say("");
+  view.table(runs, [&](View& row, const auto& run) {
+    const auto [first, last] = run;
+    row.cell("RANKS", first == last ? fmt::to_string(first) : fmt::format("{}-{}", first, last));
+    row.cell("GROUP", map.at(group(first)).name);
+    row.cell("GPUS", placement.gpus[first] == 0 ? "none" : bit_ranges(placement.gpus[first]));
+    row.cell("NODES",
+             Hosts{names_of(map, std::span(placement.nodes).subspan(first, last + 1 - first))});
+  });
 }
 
-void print_placement(const RailMap& map, const Request& request, const Placement& placement) {
-  const auto line = [](std::string_view label, const std::string& text) {
-    fmt::print("{:<10} {}\n", label, printable(text));
+void show_placement(View& view, const RailMap& map, const Request& request,
+                    const Placement& placement) {
+  const auto line = [&](std::string_view label, const std::string& text) {
+    view.say("{:<10} {}", label, text);
+  };
+  const auto names = [&](std::string_view label, const char* member, const Hosts& list,
+                         const std::string& remark) {
+    line(label, list.text() + remark);
+    view.field(member, list);
   };
   const Cost& cost = placement.cost;
-  line("Nodes", compress_hostlist(names_of(map, placement.nodes)));
-  if (placement.spares > 0) line("Spares", compress_hostlist(spare_names(map, placement)));
-  line("Groups", fmt::format("{} in {} pod{}", cost.groups, cost.pods, cost.pods == 1 ? "" : "s"));
+  add_cost(view.json(), cost);
+  names("Nodes", "nodes", {names_of(map, placement.nodes)}, "");
+  if (placement.spares > 0) {
+    names("Spares", "spares", {names_of(map, std::span(placement.nodes).last(placement.spares))},
+          "");
+  }
+  line("Groups", fmt::format("{} in {}", cost.groups, count_of(cost.pods, "pod")));
   if (cost.domains > 0) {
-    line("NVLink", fmt::format("{} (ideal {})", fmt::join(domain_names(map, placement.nodes), ","),
+    const std::vector<std::string> domains = domain_names(map, placement.nodes);
+    line("NVLink", fmt::format("{} (ideal {})", fmt::join(domains, ","),
                                count_of(cost.ideal_domains, "domain")));
+    view.field("nvlink_domains", domains);
   }
   line("Pair hops", fmt::format("{:.3f} (ideal {:.3f})", cost.pair_hops, cost.ideal_pair_hops));
   line("Ring hops", fmt::format("{:.3f}", cost.ring_hops));
@@ -99,20 +89,26 @@ void print_placement(const RailMap& map, const Request& request, const Placement
                                to_string(*request.layout)));
   }
   line("Slowdown", fmt::format("{:.3f} (a model)", cost.slowdown));
-  line("Rails", fmt::format("{} ({})", compress_hostlist(rail_names(map, placement.rails)),
-                            cost.aligned ? "aligned" : "not aligned"));
+  names("Rails", "rails", {rail_names(map, placement.rails)},
+        cost.aligned ? " (aligned)" : " (not aligned)");
   if (cost.unhealthy_nodes > 0) {
     line("Unhealthy", fmt::format("{} of the nodes; see `railyard check`", cost.unhealthy_nodes));
   }
-  for (const Avoided& avoided : placement.avoided) {
-    line("Avoided", fmt::format("{} ({}: {})", map.at(avoided.node).name,
-                                avoided.nvlink ? "NVLink" : map.at(avoided.rail).name,
+  view.list("avoided", placement.avoided, [&](View& row, const Avoided& avoided) {
+    const std::string& node = map.at(avoided.node).name;
+    const std::string rail = avoided.nvlink ? "NVLink" : map.at(avoided.rail).name;
+    line("Avoided", fmt::format("{} ({}: {})", node, rail,
                                 avoided.nvlink ? to_string(avoided.health) : fault_word(avoided)));
-  }
+    row.field("node", node);
+    row.field("rail", only_if(!avoided.nvlink, rail));
+    row.field("reason", fault_word(avoided));
+  });
+  view.field("avoided_count", placement.avoided_count);
   if (placement.avoided_count > placement.avoided.size()) {
     line("Avoided", fmt::format("{} more", placement.avoided_count - placement.avoided.size()));
   }
-  print_ranks(map, placement);
+  for (const GpuMask gpus : placement.gpus) view.json()["gpus"].append(json_bits(gpus));
+  show_ranks(view, map, placement);
 }
 
 /// The options that would describe the cluster as Slurm has it now.
@@ -179,11 +175,9 @@ ExitStatus run_place(const PlaceCommand& command) {
   }
   placement->cost = placer.cost_among(
       problem, permitted_nodes(input.states(), command.options.gpus_per_node), *placement);
-  if (command.json) {
-    fmt::print("{}", to_json_text(placement_json(map, *placement)));
-  } else {
-    print_placement(map, request, *placement);
-  }
+  View view({.json = command.json});
+  show_placement(view, map, request, *placement);
+  view.print();
   return ExitStatus::Fine;
 }
 
@@ -195,26 +189,22 @@ void add_node_gpus_option(Command& command, std::uint32_t& target) {
 }
 
 void add_place_command(Command& program) {
-  const auto given = std::make_shared<PlaceCommand>();
-  PlaceOptions& options = given->options;
   Command place = program.subcommand("place", "Show where a job would be placed");
-  given->map.add_to(place);
-  place.option("-N,--nodes", options.count, "Nodes that the job needs, or a range MIN-MAX")
-      .required()
-      .value_name("COUNT");
-  place.option("--free", options.free, "Nodes that are free (default: all); a path reads a file")
-      .value_name("HOSTLIST");
-  place.flag("--live", given->live, "Ask Slurm which nodes and GPUs are free");
-  place.option("-p,--partition", given->partition, "Keep to this partition; implies --live")
-      .value_name("NAME");
-  place.option("-w,--nodelist", options.required, "Nodes that the job must get")
-      .value_name("HOSTLIST");
-  place.option("-x,--exclude", options.excluded, "Nodes that it must not get")
-      .value_name("HOSTLIST");
+  PlaceCommand& given = place.runs(run_place);
+  PlaceOptions& options = given.options;
+  given.map.add_to(place);
+  place.option("-N,--nodes COUNT", options.count, "Nodes that the job needs, or a range MIN-MAX")
+      .required();
+  place.option("--free HOSTLIST", options.free,
+               "Nodes that are free (default: all); a path reads a file");
+  place.flag("--live", given.live, "Ask Slurm which nodes and GPUs are free");
+  place.option("-p,--partition NAME", given.partition, "Keep to this partition; implies --live");
+  place.option("-w,--nodelist HOSTLIST", options.required, "Nodes that the job must get");
+  place.option("-x,--exclude HOSTLIST", options.excluded, "Nodes that it must not get");
   place.option("--gpus-per-node", options.gpus_per_node, "GPUs on each node (default: all)")
       .range(0, kMaxGpusPerNode);
-  place.option("--used-gpus", options.used_gpus, "GPUs that other jobs hold, such as n[1-4]:0-3")
-      .value_name("HOSTLIST:GPUS");
+  place.option("--used-gpus HOSTLIST:GPUS", options.used_gpus,
+               "GPUs that other jobs hold, such as n[1-4]:0-3");
   add_node_gpus_option(place, options.node_gpus);
   place.option("--switches", options.switches, "Keep to so many groups if that is possible")
       .range(1, kMaxNodes);
@@ -224,12 +214,11 @@ void add_place_command(Command& program) {
       .range(1, kMaxNodes);
   place.option("--spares", options.spares, "So many of the nodes stand by").range(0, kMaxNodes);
   place.flag("--contiguous", options.contiguous, "Take nodes that are consecutive by name");
-  place.option("--layout", options.layout, "The job's parallel layout, such as tp=8,dp=16,pp=4")
-      .value_name("SPEC");
-  place.option("--running", options.running, "A running job's nodes, in the order of its tasks")
-      .value_name("HOSTLIST[:SPEC]");
-  place.flag("--json", given->json, "Print JSON");
-  place.action([given] { return run_place(*given); });
+  place.option("--layout SPEC", options.layout,
+               "The job's parallel layout, such as tp=8,dp=16,pp=4");
+  place.option("--running HOSTLIST[:SPEC]", options.running,
+               "A running job's nodes, in the order of its tasks");
+  place.flag("--json", given.json, "Print JSON");
 }
 
 }  // namespace railyard

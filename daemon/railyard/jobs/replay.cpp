@@ -13,7 +13,7 @@
 #include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/base/strings.h"
-#include "topo/config/config_keys.h"
+#include "topo/config/config.h"
 #include "topo/sim/place_input.h"
 #include "topo/sim/replay_report.h"
 #include "topo/sim/trace.h"
@@ -186,9 +186,10 @@ void add_workload_options(Command& command, WorkloadOptions& workload) {
 void add_replay_command(Command& program) {
   const auto given = std::make_shared<ReplayCommand>();
   Command command = program.subcommand("replay", "Compare placement policies on a job trace");
-  command.option("TRACE", given->trace, "CSV with submit, duration and gpus, or `sacct -P` output")
-      .required()
-      .value_name("FILE");
+  command
+      .option("TRACE FILE", given->trace,
+              "CSV with submit, duration and gpus, or `sacct -P` output")
+      .required();
   command
       .option("--date-order", given->date_order,
               "For a trace whose dates, as 01/02/2026, do not show it")
@@ -196,29 +197,24 @@ void add_replay_command(Command& program) {
   command.option("--decimal", given->decimal, "For a trace whose numbers, as 3,600, do not show it")
       .one_of({"point", "comma"});
   given->map.add_to(command);
-  command
-      .option("--policy", given->policies,
-              "Any of tree-model, block-model, now, auto and strict (default: all but strict)")
-      .value_name("LIST");
+  command.option("--policy LIST", given->policies,
+                 "Any of tree-model, block-model, now, auto and strict (default: all but strict)");
   add_workload_options(command, given->workload);
   add_node_gpus_option(command, given->node_gpus);
   command.option("--depth", given->depth, "Queued jobs to try after each event (default: 30)")
       .range(1, 1e6);
-  command.option("--max-wait", given->max_wait, "In place of railyard.conf's MaxWait, such as 2h")
-      .value_name("TIME");
-  command.option("--wait-factor", given->wait_factor, "In place of railyard.conf's WaitFactor")
-      .value_name("N");
-  command
-      .option("--max-idle-percent", given->max_idle_percent,
-              "In place of railyard.conf's MaxIdlePercent")
-      .value_name("N");
+  command.option("--max-wait TIME", given->max_wait,
+                 "In place of railyard.conf's MaxWait, such as 2h");
+  command.option("--wait-factor N", given->wait_factor, "In place of railyard.conf's WaitFactor");
+  command.option("--max-idle-percent N", given->max_idle_percent,
+                 "In place of railyard.conf's MaxIdlePercent");
   command
       .option("--bf-window", given->window_minutes, "Slurm's bf_window, in minutes (default: 1440)")
       .range(1, 43200);
   command.flag("--rails-order", given->rank_order,
                "Railyard's policies number tasks in rank order");
-  command.option("-o,--output", given->output, "Write each job's start, nodes and GPUs as CSV")
-      .value_name("FILE");
+  command.option("-o,--output FILE", given->output,
+                 "Write each job's start, nodes and GPUs as CSV");
   command.flag("--json", given->json, "Print JSON");
   command.flag("-q,--quiet", given->quiet, "Show no progress");
   command.action([given] { return run_replay(*given); });

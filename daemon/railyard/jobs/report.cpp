@@ -9,7 +9,7 @@
 #include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/base/strings.h"
-#include "topo/config/config_keys.h"
+#include "topo/config/config.h"
 #include "topo/history/users.h"
 #include "topo/table/values.h"
 

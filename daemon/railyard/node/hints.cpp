@@ -13,7 +13,6 @@
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
-#include "topo/hints/job_plan.h"
 #include "topo/hints/plan.h"
 #include "topo/infer/affinity.h"
 #include "topo/json/json.h"
@@ -254,23 +253,21 @@ void add_hints_command(Command& program) {
   command.flag("--hostfile", options->hostfile,
                "Print the job's nodes in rank order, for mpirun or --distribution=arbitrary");
   command
-      .option("--ntasks-per-node", options->tasks_per_node, "Lines for each node in the host file")
-      .value_name("COUNT")
+      .option("--ntasks-per-node COUNT", options->tasks_per_node,
+              "Lines for each node in the host file")
       .range(1, 4096);
   command.flag("--print-plan", options->print_plan,
                "Print the job's plan, for --plan on another node");
-  command.option("--gpus", options->gpus, "The task's GPUs, by Slurm's indices").value_name("LIST");
-  command.option("--job", options->job, "The part of a heterogeneous job (default: this node's)")
-      .value_name("JOBID");
-  command.option("--plan", options->plan, "A plan, where Slurm's environment is missing")
-      .value_name("TEXT");
-  command.option("--map", options->map, "Plan from this map, without Slurm").value_name("MAP");
-  command
-      .option("--nodes", options->nodes, "The nodes to plan for, in rank order (default: this one)")
-      .value_name("HOSTLIST");
+  command.option("--gpus LIST", options->gpus, "The task's GPUs, by Slurm's indices");
+  command.option("--job JOBID", options->job,
+                 "The part of a heterogeneous job (default: this node's)");
+  command.option("--plan TEXT", options->plan, "A plan, where Slurm's environment is missing");
+  command.option("--map MAP", options->map, "Plan from this map, without Slurm");
+  command.option("--nodes HOSTLIST", options->nodes,
+                 "The nodes to plan for, in rank order (default: this one)");
   command.flag("--local", options->local, "Go by this node's inventory alone, without a map");
-  command.option("--node", options->node, "Slurm's name for this node").value_name("NAME");
-  command.option("--root", options->root, "The folder that holds sys/").value_name("DIR");
+  command.option("--node NAME", options->node, "Slurm's name for this node");
+  command.option("--root DIR", options->root, "The folder that holds sys/");
   command.action([options] { return run_hints(*options); });
 }
 

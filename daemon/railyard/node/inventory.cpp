@@ -15,7 +15,7 @@
 #include "topo/infer/domains.h"
 #include "topo/sim/stand_in.h"
 #include "topo/slurm/node_devices.h"
-#include "topo/source/lldp/lldpd.h"
+#include "topo/source/lldp/table.h"
 #include "topo/source/node/nvidia_smi.h"
 #include "topo/store/inventory_json.h"
 
@@ -242,21 +242,16 @@ void add_inventory_command(Command& program) {
   const auto options = std::make_shared<InventoryOptions>();
   Command command =
       program.subcommand("inventory", "Show this node's GPUs and HCAs, and which serves which");
-  command
-      .option("--hwloc-xml", options->saved_xml, "Read a machine that lstopo saved, not this one")
-      .value_name("FILE");
-  command
-      .option("--nccl-topology", options->nccl_topology,
-              "A vendor's NCCL topology file, on a VM that hides its PCIe tree")
-      .value_name("FILE");
-  command
-      .option("--nvidia-smi", options->nvidia_smi,
-              "Saved output of nvidia-smi -q -x, for the NVLink domain")
-      .value_name("FILE");
-  command.option("--node", options->node, "Slurm's name for the node").value_name("NAME");
-  command.option("--root", options->root, "The folder that holds sys/ and proc/").value_name("DIR");
-  command.option("--lldp", options->lldp, "The node's saved LLDP table, in place of asking lldpd")
-      .value_name("FILE");
+  command.option("--hwloc-xml FILE", options->saved_xml,
+                 "Read a machine that lstopo saved, not this one");
+  command.option("--nccl-topology FILE", options->nccl_topology,
+                 "A vendor's NCCL topology file, on a VM that hides its PCIe tree");
+  command.option("--nvidia-smi FILE", options->nvidia_smi,
+                 "Saved output of nvidia-smi -q -x, for the NVLink domain");
+  command.option("--node NAME", options->node, "Slurm's name for the node");
+  command.option("--root DIR", options->root, "The folder that holds sys/ and proc/");
+  command.option("--lldp FILE", options->lldp,
+                 "The node's saved LLDP table, in place of asking lldpd");
   command.flag("--json", options->json, "Print JSON, which discover --inventory reads");
   command.flag("--gres-conf", options->gres_conf, "Print gres.conf lines with core affinity");
   command.flag("--check", options->check, "Exit with status 1 if there are findings");
@@ -268,11 +263,11 @@ void add_stand_in_command(Command& program) {
   Command command = program.subcommand(
       "stand-in",
       "Write stand-in nodes for a simulated cluster, and print their railyard.conf lines");
-  command.option("--inventory", options->inventory_dir, "A folder with a NODE.json for each node")
-      .value_name("DIR")
+  command
+      .option("--inventory DIR", options->inventory_dir, "A folder with a NODE.json for each node")
       .required();
-  command.option("-o,--output", options->output, "The folder to write a folder for each node in")
-      .value_name("DIR")
+  command
+      .option("-o,--output DIR", options->output, "The folder to write a folder for each node in")
       .required();
   command.action([options] { return run_stand_in(*options); });
 }

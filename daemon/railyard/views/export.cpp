@@ -85,15 +85,13 @@ void add_export_command(Command& program) {
       .required();
   command.option("-o,--output FILE", options.output,
                  "Replace this file atomically instead of printing");
-  command
-      .option("--nodes", options.nodes,
-              "All of Slurm's nodes; those outside the map get a group of their own")
-      .value_name("HOSTLIST");
+  command.option("--nodes HOSTLIST", options.nodes,
+                 "All of Slurm's nodes; those outside the map get a group of their own");
   command.flag("--one-root", options.one_root, "tree: let jobs span the islands of the fabric");
-  command.option("-j,--job", options.jobs, "html: draw this job, or all running jobs; repeatable")
-      .value_name("JOBID|all");
-  command.option("--placement", options.placements, "html: draw these nodes as a job; repeatable")
-      .value_name("HOSTLIST");
+  command.option("-j,--job JOBID|all", options.jobs,
+                 "html: draw this job, or all running jobs; repeatable");
+  command.option("--placement HOSTLIST", options.placements,
+                 "html: draw these nodes as a job; repeatable");
 }
 
 }  // namespace railyard

@@ -2,8 +2,8 @@
 #include <gmock/gmock.h>
 
 #include "tests/unit/hints/site.h"
+#include "topo/infer/lldp.h"
 #include "topo/sim/ethernet.h"
-#include "topo/source/lldp/ethernet.h"
 
 namespace railyard::testing {
 namespace {

@@ -6,7 +6,7 @@
 #include <map>
 
 #include "topo/hints/hints.h"
-#include "topo/hints/job_plan.h"
+#include "topo/hints/plan.h"
 #include "topo/infer/infer.h"
 #include "topo/model/map_queries.h"
 #include "topo/sim/generate.h"

@@ -554,7 +554,7 @@ TEST(EthernetManagement, OneGroupsSwitchIsToldByItsNameAndItsLackOfUplinks) {
   std::erase_if(tables, [](const LldpTable& table) { return table.owner[0] == 's'; });
   std::vector<std::string> left_out;
   infer_map(scan_ethernet(tables, {}).fabric, {}, &left_out);
-  EXPECT_THAT(left_out, ElementsAre("sw1"));
+  EXPECT_THAT(left_out, ElementsAre(::testing::EndsWith("storage: sw1")));
 }
 
 TEST(EthernetManagement, NoFaultMakesARailLookLikeManagement) {

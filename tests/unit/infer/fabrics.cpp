@@ -6,7 +6,7 @@
 #include <map>
 
 #include "topo/base/hostlist.h"
-#include "topo/model/map_check.h"
+#include "topo/model/map_queries.h"
 
 namespace railyard::testing {
 namespace {

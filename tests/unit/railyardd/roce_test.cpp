@@ -5,9 +5,9 @@
 #include "daemon/railyardd/sources.h"
 #include "tests/support/files.h"
 #include "topo/health/cable_history.h"
+#include "topo/infer/lldp.h"
 #include "topo/model/map_queries.h"
 #include "topo/sim/ethernet.h"
-#include "topo/source/lldp/ethernet.h"
 #include "topo/store/inventory_json.h"
 
 namespace railyard {

@@ -1,4 +1,4 @@
-#include "topo/source/ib/counters.h"
+#include "topo/source/ib/scan.h"
 
 #include <infiniband/mad.h>
 

@@ -1,4 +1,4 @@
-#include "topo/source/lldp/lldpd.h"
+#include "topo/source/lldp/table.h"
 
 #include <fmt/core.h>
 #include <unistd.h>

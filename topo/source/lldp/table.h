@@ -1,4 +1,4 @@
-// LLDP neighbor tables, as lldpd and Arista's EOS print them. docs/roce.md describes the forms.
+// LLDP neighbor tables, as lldpd and Arista's EOS print them. docs/formats.md describes the forms.
 #pragma once
 
 #include <cstddef>
@@ -63,5 +63,14 @@ std::string to_lldp_json(const LldpTable& table);
 
 /// Writes FOLDER/OWNER.json for each, and creates the folder.
 void save_lldp_tables(const std::string& folder, std::span<const LldpTable> tables);
+
+// This node's own LLDP neighbors.
+
+/// Gives each of the inventory's Ethernet links the neighbor that `table` has on it.
+void add_neighbors(Inventory& inventory, const LldpTable& table);
+
+/// The same from the running lldpd, whose socket is the usual one if `socket` is empty. A node with
+/// no RoCE link asks nothing. A failure is noted in the inventory's lldp_problem.
+void ask_lldpd(Inventory& inventory, const std::string& socket);
 
 }  // namespace railyard

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "topo/infer/lldp.h"
