@@ -3,6 +3,7 @@
 
 #include "daemon/common/command.h"
 #include "topo/model/cabling.h"
+#include "topo/model/rail_map.h"
 #include "topo/source/lldp/table.h"
 
 namespace railyard {
@@ -44,5 +45,9 @@ std::int64_t parse_moment(const std::string& option, const std::string& text, st
 
 /// Adds --node-gpus, which leaves `target` at 0 unless it is given.
 void add_node_gpus_option(Command& command, std::uint32_t& target);
+
+/// Adds --routing, whose word routing_named reads. That gives nothing unless the option was given.
+void add_routing_option(Command& command, std::string& target);
+std::optional<Routing> routing_named(const std::string& word);
 
 }  // namespace railyard

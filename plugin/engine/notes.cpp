@@ -150,6 +150,7 @@ ShareOrder score_allocation(Workspace& work, const railyard_job& job, const Clus
   const Request request{
       .min_nodes = count,
       .max_nodes = count,
+      .gpus_per_node = std::ranges::any_of(shares, &railyard_share::gpus) ? kAllGpus : 0,
       .required = view.required,
       .segment = std::max(job.segment, 1U),
       .spares = spares - std::min(spares, note.unmapped),

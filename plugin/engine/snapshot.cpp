@@ -7,7 +7,7 @@
 namespace railyard {
 
 Snapshot::Snapshot(const LoadedFiles& files)
-    : config(files.config), map(files.map), names(*map), placer(*map) {
+    : config(files.config), map(files.map), names(*map), placer(*map, config.routing) {
   islands = map->fabrics.size();
   healthy.reserve(map->nodes.size());
   for (const Node& node : map->nodes) {

@@ -8,7 +8,6 @@
 #include "topo/base/bits.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
-#include "topo/place/objective.h"
 
 namespace railyard {
 namespace {
@@ -266,14 +265,18 @@ std::optional<Wait> worthwhile_wait(const Question& q, const View& view,
                                     const Placement& available) {
   const Workspace& work = q.work;
   // A job that may preempt is too urgent to sit out the jobs that it could evict.
-  if (q.rails != RailsMode::Auto || is_ideal(available.cost) || q.job.time_limit == 0 ||
-      q.policy.place.max_wait == 0 || q.job.can_preempt || !work.slurm.may_wait(q.job.handle)) {
+  if (q.rails != RailsMode::Auto || worth_of_waiting(q.policy.place, available.cost) <= 0 ||
+      q.job.time_limit == 0 || q.policy.place.max_wait == 0 || q.job.can_preempt ||
+      !work.slurm.may_wait(q.job.handle)) {
     return std::nullopt;
   }
   View all = q.runs_now() ? q.cluster.with_withheld(view) : view;
   const std::vector<Seconds> ends = likely_ends(work, all, q.job.now);
   const std::vector<Seconds> last = last_starts(work, q.job);
-  WaitBounds bounds{.window = q.job.backfill_window, .likely_ends = ends, .last_starts = last};
+  WaitBounds bounds{.window = q.job.backfill_window,
+                    .likely_ends = ends,
+                    .last_starts = last,
+                    .used_share = work.guess.used_share()};
   for (const auto& [id, waiter] : work.waiters.all()) {
     if (id == q.job.id) {
       bounds.clock = waiter.clock;

@@ -233,6 +233,11 @@ std::vector<ConfigKey> site_keys(Config& config, NameBudget& budget) {
       text_key("InventoryProgram", daemon.inventory_program),
       flag_key("PrologIsSafe", daemon.prolog_is_safe),
       path_key("MetricsFile", daemon.metrics_file),
+      {"Routing",
+       [&config](std::string_view value) {
+         config.routing =
+             match_word(value, {"adaptive", "static"}) == 0 ? Routing::Adaptive : Routing::Static;
+       }},
       // History
       path_key("HistoryDir", config.history.folder),
       number_key("HistoryMegabytes", config.history.megabytes, 0, 65'536),
@@ -311,7 +316,10 @@ std::vector<ConfigKey> config_keys(PlaceSettings& settings) {
   return {
       choice_key("DefaultRails", settings.default_rails, {"auto", "now", "strict", "off"}),
       seconds_key("MaxWait", settings.max_wait),
-      number_key("WaitFactor", settings.wait_factor, 0, 100),
+      {"WaitFactor",
+       [&settings](std::string_view value) {
+         settings.wait_factor = number_in<double>(value, 0, 100);
+       }},
       {"MaxIdlePercent",
        [&settings](std::string_view value) {
          settings.max_idle_percent = number_in<double>(value, 0, 100);

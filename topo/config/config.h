@@ -13,6 +13,7 @@
 #include "topo/health/settings.h"
 #include "topo/hints/settings.h"
 #include "topo/infer/settings.h"
+#include "topo/model/rail_map.h"
 #include "topo/place/request.h"
 
 namespace railyard {
@@ -70,6 +71,8 @@ struct HistorySettings {
 struct Config {
   std::string state_dir = "/var/lib/railyard";
   Mode mode = Mode::On;
+  /// Unless it is unknown, it overrides what the map says.
+  Routing routing = Routing::Unknown;
   InferSettings infer;
   DaemonSettings daemon;
   PlaceSettings place;

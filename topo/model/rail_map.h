@@ -1,9 +1,11 @@
 // The result of inference, and the content of map.json.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "topo/model/finding.h"
@@ -105,6 +107,11 @@ struct Rail {
   bool operator==(const Rail&) const = default;
 };
 
+/// Whether switches spread traffic over their ports by load, or keep each flow to one route, as
+/// forwarding tables and ECMP do.
+enum class Routing : std::uint8_t { Unknown, Adaptive, Static };
+inline constexpr std::array<std::string_view, 3> kRoutingWords{"unknown", "adaptive", "static"};
+
 /// One network: the subnets that compute nodes join.
 struct Fabric {
   Shape shape = Shape::FatTree;
@@ -122,6 +129,7 @@ struct Fabric {
   bool ethernet = false;
   /// Otherwise switches that no table describes are assumed to join its leaves.
   bool spines_known = true;
+  Routing routing = Routing::Unknown;
 
   bool operator==(const Fabric&) const = default;
 };

@@ -1,8 +1,10 @@
-// Finds the places in a fabric where traffic can exceed the cables.
+// Finds the places in a fabric where traffic can exceed the cables, and what chance does there.
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <numeric>
+#include <utility>
 
 #include "topo/place/traffic.h"
 
@@ -32,6 +34,8 @@ class SwitchSets {
 struct Subtree {
   double hca_gbps = 0;
   double uplink_gbps = 0;
+  std::uint32_t hcas = 0;
+  std::uint32_t cables = 0;
   std::uint32_t island = 0;
   /// Over its top switches: their cables from below, and the least rate for each of those.
   double feeds = 0;
@@ -45,6 +49,7 @@ struct Intake {
   double feeds = 0;
   /// The part of its uplinks' rate that is in use when the first of them is full, coming down.
   double evenness = 1;
+  std::uint32_t uplinks = 0;
 };
 
 /// `action` takes a trunk's lower switch, its upper one and its cables.
@@ -77,6 +82,7 @@ std::vector<Intake> intakes_of(const RailMap& map) {
   for (std::size_t i = 0; i < intakes.size(); ++i) {
     intakes[i].feeds = std::max(intakes[i].feeds, 1.0);
     const Uplinks& own = uplinks[i];
+    intakes[i].uplinks = own.cables;
     if (own.cables > 0) intakes[i].evenness = own.thinnest * own.feeds_above / own.cables;
   }
   return intakes;
@@ -86,6 +92,7 @@ void add_top_switch(const Switch& top, const Intake& intake, Subtree& subtree) {
   if (top.uplink_gbps == 0) return;
   subtree.uplink_gbps += top.uplink_gbps;
   subtree.feeds += intake.feeds;
+  subtree.cables += intake.uplinks;
   subtree.least_up = std::min(subtree.least_up, top.uplink_gbps / intake.feeds);
   subtree.least_down =
       std::min(subtree.least_down, top.uplink_gbps * intake.evenness / intake.feeds);
@@ -97,6 +104,7 @@ std::vector<Subtree> leaves_alone(const RailMap& map) {
     for (const RailPort& port : node.ports) {
       if (!port.leaf) continue;
       leaves[index_of(*port.leaf)].hca_gbps += gbps(port.rate);
+      ++leaves[index_of(*port.leaf)].hcas;
       leaves[index_of(*port.leaf)].island = map.at(node.group).island;
     }
   }
@@ -105,7 +113,11 @@ std::vector<Subtree> leaves_alone(const RailMap& map) {
 
 }  // namespace
 
-Bottlenecks::Bottlenecks(const RailMap& map) : inlets_(map.switches.size()) {
+Bottlenecks::Bottlenecks(const RailMap& map, Routing routing) : inlets_(map.switches.size()) {
+  const Fabric fabric = overall_fabric(map);
+  if ((routing == Routing::Unknown ? fabric.routing : routing) == Routing::Static) {
+    routes_ = fabric.ethernet ? Routes::Hashed : Routes::ByDestination;
+  }
   const std::vector<Subtree> leaves = leaves_alone(map);
   const std::size_t switches = leaves.size();
   const std::vector<Intake> intakes = intakes_of(map);
@@ -120,6 +132,7 @@ Bottlenecks::Bottlenecks(const RailMap& map) : inlets_(map.switches.size()) {
     for (std::size_t i = 0; i < switches; ++i) {
       Subtree& subtree = subtrees[sets.root(i)];
       subtree.hca_gbps += leaves[i].hca_gbps;
+      subtree.hcas += leaves[i].hcas;
       subtree.island = std::max(subtree.island, leaves[i].island);
       if (map.switches[i].tier == tier) add_top_switch(map.switches[i], intakes[i], subtree);
     }
@@ -133,10 +146,12 @@ Bottlenecks::Bottlenecks(const RailMap& map) : inlets_(map.switches.size()) {
     std::vector<std::uint32_t> numbers(switches, kNone);
     for (std::size_t i = 0; i < switches; ++i) {
       const Subtree& subtree = subtrees[i];
-      if (subtree.uplink_gbps == 0 || subtree.uplink_gbps >= subtree.hca_gbps) continue;
+      const bool is_ample = routes_ == Routes::Adaptive && subtree.uplink_gbps >= subtree.hca_gbps;
+      if (subtree.uplink_gbps == 0 || subtree.hca_gbps == 0 || is_ample) continue;
       numbers[i] = all_.size();
       all_.push_back({subtree.least_up * subtree.feeds, subtree.least_down * subtree.feeds,
-                      sound[subtree.island]});
+                      sound[subtree.island], subtree.cables,
+                      subtree.uplink_gbps / std::max(subtree.cables, 1U), subtree.hcas});
     }
     if (all_.size() == before) continue;
     for (std::size_t i = 0; i < switches; ++i) numbers[i] = numbers[sets.root(i)];
@@ -184,6 +199,41 @@ std::uint32_t Bottlenecks::cables_toward(SwitchId leaf, const Inlet& inlet) cons
   const std::vector<Inlet>& own = inlets_[index_of(leaf)];
   const auto found = std::ranges::lower_bound(own, inlet.column, {}, &Inlet::column);
   return found != own.end() && found->column == inlet.column ? found->cables : 0;
+}
+
+// The number of flows that share a cable with a given one is binomial. Cables are taken to be
+// independent, so the chance that none is slower than some time is a product over the flows, in
+// which a collision among several of the job's own counts once.
+double expected_slowest(std::span<const ChanceFlows> flows, double least) {
+  constexpr double kNegligible = 1e-5;
+  // At each of these times, the logarithm of that chance rises by so much.
+  std::vector<std::pair<double, double>> steps;
+  double logarithm = 0;
+  for (const ChanceFlows& each : flows) {
+    least = std::max(least, each.time);
+    if (each.chance <= 0 || each.chance >= 1) continue;
+    double exactly = std::pow(1 - each.chance, each.rivals);
+    double at_most = 0;
+    double last = 0;
+    for (std::uint32_t sharing = 0; exactly > 0; ++sharing) {
+      at_most += exactly;
+      const bool is_last = sharing >= each.rivals || at_most > 1 - kNegligible;
+      const double term =
+          is_last ? 0 : each.own / (1 + (sharing + 1) * each.own_share) * std::log(at_most);
+      if (sharing == 0) logarithm += term;
+      if (sharing > 0) steps.emplace_back((sharing + 1) * each.time, term - last);
+      last = term;
+      exactly *=
+          is_last ? 0 : (each.rivals - sharing) / (sharing + 1) * each.chance / (1 - each.chance);
+    }
+  }
+  std::ranges::sort(steps);
+  double expected = least;
+  for (const auto& [time, rise] : steps) {
+    if (time > least) expected += (1 - std::exp(logarithm)) * (time - std::exchange(least, time));
+    logarithm += rise;
+  }
+  return expected;
 }
 
 }  // namespace railyard::placing

@@ -76,6 +76,12 @@ struct Offer {
     return {geometry.rail_table(), node, problem.state(node)};
   }
 
+  Grade grade(NodeId node, GpuDemand demand) const {
+    Grade grade = gpus_of(node).grade(demand);
+    if (problem.request.any_rails) grade.health = geometry.rail_table().of(node).nvlink();
+    return grade;
+  }
+
   /// The most nodes that it has within the request's range, segments and contiguity, or 0 when that
   /// is below its minimum.
   std::uint32_t most_nodes() const;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <vector>
 
@@ -18,6 +19,34 @@ inline constexpr double kHopTolerance = 1e-9;
 inline double excess_hops(double hops, double ideal) {
   return hops > ideal + kHopTolerance ? hops - ideal : 0;
 }
+
+/// What published measurements give for crossing switches where no link is short of capacity, as
+/// shares of run time: with every pair of nodes a spine apart, and with every pair in different
+/// pods.
+inline constexpr double kLossAcrossSpines = 0.003;
+inline constexpr double kLossAcrossPods = 0.02;
+
+/// The shares of its run time that a job loses against an ideal placement, by cause.
+struct Loss {
+  /// Hops, as far as congestion does not account for them.
+  double distance = 0;
+  /// Uplinks that are too few, lost or shared, and flows that collide under static routes.
+  double congestion = 0;
+  /// Sick and misaligned rails, and sick NVLink.
+  double rails = 0;
+  /// Being split over NVLink domains.
+  double nvlink = 0;
+
+  double total() const { return distance + congestion + rails + nvlink; }
+  bool operator==(const Loss&) const = default;
+};
+
+/// Each cause's name in JSON.
+inline constexpr std::array<std::pair<const char*, double Loss::*>, 4> kLossCauses{
+    {{"distance", &Loss::distance},
+     {"congestion", &Loss::congestion},
+     {"rails", &Loss::rails},
+     {"nvlink", &Loss::nvlink}}};
 
 struct Cost {
   /// Mean hops over all pairs of nodes and the rails in use, along the cables as they really run.
@@ -44,18 +73,35 @@ struct Cost {
   /// pod, and otherwise 3.
   double spread = 0;
   double ideal_spread = 0;
-  /// Run time over that on an ideal placement, by a model. 0 where none was predicted.
+  /// For a job in NVLink domains, the share of its run time that it spends sending between them,
+  /// and the least that it could.
+  double between_domains = 0;
+  double ideal_between_domains = 0;
+  Loss loss;
+  /// Run time over that on an ideal placement, by a model: 1 + loss.total(). It is 0 where none was
+  /// predicted, and an old verdict has it without `loss`.
   double slowdown = 0;
 
   double excess() const { return excess_hops(pair_hops, ideal_pair_hops); }
   bool exceeds_ideal() const {
-    return excess() > 0 || domains > ideal_domains || excess_hops(spread, ideal_spread) > 0;
+    return excess() > 0 || domains > ideal_domains || excess_hops(spread, ideal_spread) > 0 ||
+           loss.nvlink > 0;
   }
   /// Takes the ideal of `other`, a cost of the same job, as far as this one does not beat it.
   void hold_to(const Cost& other) {
     ideal_pair_hops = std::min(other.ideal_pair_hops, pair_hops);
     ideal_spread = std::min(other.ideal_spread, spread);
     ideal_domains = other.ideal_domains == 0 ? domains : std::min(other.ideal_domains, domains);
+    ideal_between_domains = std::min(other.ideal_between_domains, between_domains);
+    price();
+  }
+  /// Works out the losses that follow from the ideals, and the slowdown.
+  void price() {
+    const double per_hop = pods > 1 ? kLossAcrossPods / kHopsBetweenPods : kLossAcrossSpines;
+    const double hops = domains == 1 ? 0 : std::max(excess(), excess_hops(spread, ideal_spread));
+    loss.distance = std::max(0.0, per_hop * hops - loss.congestion);
+    loss.nvlink = excess_hops(between_domains, ideal_between_domains);
+    slowdown = 1 + loss.total();
   }
 };
 

@@ -42,7 +42,7 @@ class GradedOffer {
       lacks_forced_ |= candidate.forced && !fits;
       levels_[i] = !fits              ? kUnfit
                    : candidate.forced ? 0
-                                      : 1 + offer.gpus_of(candidate.node).grade(demand).rank();
+                                      : 1 + offer.grade(candidate.node, demand).rank();
       ++at_level_[levels_[i]];
     }
     at_level_[1] += best;

@@ -1,5 +1,5 @@
-// Which of two placements is better, and by how much. The search, waiting, strict jobs, preemption
-// and the shadow report all go by this.
+// Which of two placements is better. The search, strict jobs, preemption and the shadow report all
+// go by this.
 #pragma once
 
 #include <cmath>
@@ -89,6 +89,7 @@ inline Objective objective_of(const Cost& cost, std::uint32_t gpu_nodes) {
           .pair_hops = rounded(cost.pair_hops)};
 }
 
+/// All that is short of the ideal, in pair hops. A site's WaitFactor is the price of one.
 inline double shortfall(const Cost& cost) {
   // Two NVLink domains in place of one count as one hop. At three, replays on racks had a few more
   // jobs in one rack, but a fifth more waiting than stock Slurm.
@@ -99,7 +100,6 @@ inline double shortfall(const Cost& cost) {
          excess_hops(cost.spread, cost.ideal_spread);
 }
 
-/// What no job waits to improve on.
 inline bool is_ideal(const Cost& cost) { return shortfall(cost) == 0; }
 
 }  // namespace railyard

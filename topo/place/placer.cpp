@@ -15,8 +15,6 @@ using placing::Geometry;
 
 /// How many placements compete with the one that has the fewest hops. Each costs a search.
 constexpr int kRivals = 3;
-/// A rival must gain more than this, which is about what the hops inside a pod can cost.
-constexpr double kSlowdownWorthHops = 0.003;
 
 /// Sets the placement's rails, and what its cost says of them. Without `states`, the job is taken
 /// to have whole nodes.
@@ -43,40 +41,61 @@ void judge_gpus(const Geometry& geometry, std::span<const NodeState> states, Pla
     fitted |= own.all();
     any_gpus |= placement.gpus[i];
     cost.within_nvlink &= !placing::splits_nvlink(state, placement.gpus[i]);
-    const bool sick = (own.unhealthy() & rails) != 0 || own.nvlink() != Health::Ok;
+    // The traffic of a job in one domain never leaves NVLink.
+    const bool sick =
+        (cost.domains != 1 && (own.unhealthy() & rails) != 0) || own.nvlink() != Health::Ok;
     if (placement.nodes.size() > 1 && sick) ++cost.unhealthy_nodes;
   }
   cost.aligned = any_gpus == 0 || in_any == in_all;
   placement.rails = in_any == 0 ? fitted : in_any;
 }
 
-/// Puts the nodes in rank order, and sets the rails and all of the cost but its ideals and its
-/// slowdown.
+/// Puts the nodes in rank order, and sets the rails and what the cost counts, apart from the ring
+/// hops.
 void measure(const Geometry& geometry, const Problem& problem, NodeId first, Placement& placement) {
   placement.gpus.resize(placement.nodes.size());
   placement.spares = 0;
   Cost& cost = placement.cost = {};
-  judge_gpus(geometry, problem.states, placement);
   const std::vector<placing::Pool> pools = pools_of(geometry, placement.nodes);
+  cost.domains = split_over_domains(geometry, pools).value_or(placing::Split{}).domains;
+  judge_gpus(geometry, problem.states, placement);
   const placing::Search search{geometry, placement.rails};
   const auto pod_of = [&](const placing::Pool& pool) { return search.cell_of(pool).pod; };
   placing::for_each_run(std::span(pools), pod_of, [&](auto) { ++cost.pods; });
   cost.groups = by_group(geometry, pools).size();
   cost.pair_hops = pair_hops(search, pools);
-  cost.domains = split_over_domains(geometry, pools).value_or(placing::Split{}).domains;
   order_as_ring(geometry, placement);
   const Request& request = problem.request;
   order_for_layout(geometry, request.layout_on(placement.nodes.size()), request.segment, first,
                    placement);
-  cost.ring_hops = ring_hops(geometry, placement.nodes, placement.rails);
 }
 
 /// A search by domains does not aim at the spread, so there no job may wait for a better one.
-void hold_to(const std::optional<placing::Ideal>& ideal, Cost& cost) {
+void hold_to(const Geometry& geometry, const Request& request,
+             const std::optional<placing::Ideal>& ideal, Cost& cost) {
   if (!ideal) return;
+  const bool is_split = cost.between_domains > 0 && ideal->split.domains > 1;
   cost.hold_to({.ideal_pair_hops = ideal->split.pair_hops,
                 .ideal_domains = ideal->split.domains,
-                .ideal_spread = cost.domains > 0 ? cost.spread : ideal->split.spread});
+                .ideal_spread = cost.domains > 0 ? cost.spread : ideal->split.spread,
+                .ideal_between_domains =
+                    is_split ? time_between_domains(geometry, request,
+                                                    ideal_tasks(geometry, request, *ideal))
+                             : 0});
+}
+
+/// Prices a measured placement, with its tasks in the order of its nodes. Gives the groups at which
+/// it is held up.
+std::vector<GroupId> price_order(const placing::Bottlenecks& bottlenecks,
+                                 const placing::Ideals& ideals, const Problem& problem,
+                                 Placement& tasks) {
+  placing::LinkLoss loss = predict_link_loss(bottlenecks, ideals, problem, tasks);
+  Cost& cost = tasks.cost;
+  cost.ring_hops = ring_hops(ideals.geometry(), tasks.nodes, tasks.rails);
+  cost.between_domains = time_between_domains(ideals.geometry(), problem.request, tasks);
+  cost.loss = {.congestion = loss.congestion, .rails = loss.rails};
+  cost.price();
+  return std::move(loss.held_up);
 }
 
 placing::Shape shape_of(const Request& request, const Placement& placement) {
@@ -122,20 +141,22 @@ Problem for_exactly(Problem problem, std::uint32_t nodes, std::span<const NodeId
 
 }  // namespace
 
-Placer::Placer(const RailMap& map) : geometry_(map), ideals_(geometry_), bottlenecks_(map) {}
+Placer::Placer(const RailMap& map, Routing routing)
+    : geometry_(map), ideals_(geometry_), bottlenecks_(map, routing) {}
 
-placing::Slowdown Placer::assess(const Problem& problem, Placement& placement, NodeId first) const {
+/// Orders the nodes and sets the whole cost. Gives the groups at which the job is held up.
+std::vector<GroupId> Placer::assess(const Problem& problem, Placement& placement,
+                                    NodeId first) const {
   measure(geometry_, problem, first, placement);
+  std::vector<GroupId> held_up = price_order(bottlenecks_, ideals_, problem, placement);
   Cost& cost = placement.cost;
   cost.ideal_domains = cost.domains;
   if (cost.pair_hops > 0 || cost.domains > 1 || cost.spread > 0) {
     placing::Shape shape = shape_of(problem.request, placement);
-    if (shape.layout == nullptr) shape.segment = 1;
-    hold_to(ideals_.anywhere(shape), cost);
+    if (shape.layout == nullptr && !shape.in_domains) shape.segment = 1;
+    hold_to(geometry_, problem.request, ideals_.anywhere(shape), cost);
   }
-  placing::Slowdown slowdown = predict_slowdown(bottlenecks_, ideals_, problem, placement);
-  cost.slowdown = slowdown.factor;
-  return slowdown;
+  return held_up;
 }
 
 std::optional<Placement> Placer::place(const Problem& problem) const {
@@ -154,7 +175,7 @@ std::optional<Placement> Placer::place_in_segments(Problem problem, std::uint32_
   std::optional<placing::Selection> first = select(ideals_, problem);
   if (!first) return std::nullopt;
   Placement best = std::move(first->placement);
-  std::vector<GroupId> held_up = assess(problem, best, kNoNode).held_up;
+  std::vector<GroupId> held_up = assess(problem, best, kNoNode);
   // Each rival does without the groups at which the last one was held up. Off a tree, traffic also
   // loads switches that it only passes, which the model does not see.
   std::vector<NodeState> fewer;
@@ -168,9 +189,21 @@ std::optional<Placement> Placer::place_in_segments(Problem problem, std::uint32_
     if (problem.request.hops_first &&
         excess_hops(rival->merit.pair_hops, first->merit.pair_hops) > 0)
       break;
-    held_up = assess(problem, rival->placement, kNoNode).held_up;
-    if (rival->placement.cost.slowdown + kSlowdownWorthHops < best.cost.slowdown) {
+    held_up = assess(problem, rival->placement, kNoNode);
+    if (rival->placement.cost.slowdown + kHopTolerance < best.cost.slowdown) {
       best = std::move(rival->placement);
+    }
+  }
+  // NVLink may spare the job more than a sick rail costs it.
+  if (best.cost.loss.nvlink > 0 && !geometry_.faulty_nodes().empty()) {
+    Problem careless = problem;
+    careless.request.any_rails = true;
+    careless.request.min_nodes = careless.request.max_nodes = best.nodes.size();
+    if (std::optional<placing::Selection> rival = select(ideals_, careless)) {
+      assess(problem, rival->placement, kNoNode);
+      const bool obeys = rival->merit.exceeds_group_limit <= first->merit.exceeds_group_limit;
+      if (obeys && rival->placement.cost.slowdown < best.cost.slowdown)
+        best = std::move(rival->placement);
     }
   }
   list_avoided(geometry_, problem, best);
@@ -241,23 +274,22 @@ Placement Placer::score(const Problem& problem, Placement given, NodeId first) c
   return given;
 }
 
-Cost Placer::cost_in_order(const Problem& problem, const Placement& tasks) const {
-  Cost cost = tasks.cost;
-  cost.ring_hops = ring_hops(geometry_, tasks.nodes, tasks.rails);
-  cost.slowdown = predict_slowdown(bottlenecks_, ideals_, problem, tasks).factor;
-  return cost;
+Cost Placer::cost_in_order(const Problem& problem, Placement tasks) const {
+  price_order(bottlenecks_, ideals_, problem, tasks);
+  return tasks.cost;
 }
 
 Cost Placer::cost_among(const Problem& problem, std::span<const NodeId> permitted,
                         const Placement& placement) const {
   Cost cost = placement.cost;
   if (!cost.exceeds_ideal()) return cost;
-  placing::Shape shape = shape_of(problem.request, placement);
-  shape.segment = std::max(segment_of(problem), 1U);
+  Request request = problem.request;
+  request.segment = segment_of(problem);
+  const placing::Shape shape = shape_of(request, placement);
   std::span<const NodeId> required = problem.request.required;
   if (required.size() > shape.nodes) permitted = std::exchange(required, {});
   // There is none where the job has nodes that it may no longer use.
-  hold_to(ideals_.among(permitted, required, shape), cost);
+  hold_to(geometry_, request, ideals_.among(permitted, required, shape), cost);
   return cost;
 }
 

@@ -19,16 +19,16 @@ namespace railyard {
 /// A node without an inventory is taken to have its GPUs spread over its ports in order.
 class Placer {
  public:
-  /// `map` must outlive the Placer and stay where it is.
-  explicit Placer(const RailMap& map);
+  /// `map` must outlive the Placer and stay where it is. `routing` is as for Bottlenecks.
+  explicit Placer(const RailMap& map, Routing routing = Routing::Unknown);
   Placer(const Placer&) = delete;
   Placer& operator=(const Placer&) = delete;
 
   const RailMap& map() const { return geometry_.map(); }
 
-  /// The best by the Objective. Where a bottleneck would slow that choice, a few others compete
-  /// with it. Empty only when no one island of the fabric has enough usable nodes that meet
-  /// `required`, `segment` and `consecutive`.
+  /// The best by the Objective. Where a bottleneck or a split over NVLink domains would slow that
+  /// choice, a few others compete with it. Empty only when no one island of the fabric has enough
+  /// usable nodes that meet `required`, `segment` and `consecutive`.
   std::optional<Placement> place(const Problem& problem) const;
 
   /// Takes any distinct nodes, such as stock Slurm's choice, with their GPUs. Gives them in rank
@@ -44,7 +44,7 @@ class Placer {
 
   /// The cost of a scored placement whose nodes have been put in another order, with the ring hops
   /// and the slowdown of tasks that are numbered in that order.
-  Cost cost_in_order(const Problem& problem, const Placement& tasks) const;
+  Cost cost_in_order(const Problem& problem, Placement tasks) const;
 
   /// `place` and `score` take the ideal from the whole cluster. This cost takes it from
   /// `permitted`, the distinct nodes that the job may use, with the request's `required` and
@@ -67,7 +67,8 @@ class Placer {
     return geometry_.rail_table().of(node).rails_of(gpu_count, gpus);
   }
 
-  /// False on a non-blocking fabric, where no job's traffic matters to another.
+  /// False on a non-blocking fabric with adaptive routing, where no job's traffic matters to
+  /// another.
   bool has_bottlenecks() const { return !bottlenecks_.all().empty(); }
   /// For RunningTraffic. The job's tasks follow the order of `job.nodes`, or if it is `ordered`,
   /// rank order from the first of them. Only its nodes and GPUs are read.
@@ -77,7 +78,7 @@ class Placer {
  private:
   std::optional<Placement> place_with_spares(const Problem& problem) const;
   std::optional<Placement> place_in_segments(Problem problem, std::uint32_t segment) const;
-  placing::Slowdown assess(const Problem& problem, Placement& placement, NodeId first) const;
+  std::vector<GroupId> assess(const Problem& problem, Placement& placement, NodeId first) const;
 
   placing::Geometry geometry_;
   placing::Ideals ideals_;

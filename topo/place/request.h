@@ -28,8 +28,8 @@ struct PlaceSettings {
   RailsMode default_rails = RailsMode::Auto;
   /// No job waits longer than so many seconds under --rails=auto; 0 turns waiting off.
   std::int64_t max_wait = 48 * 3600;
-  /// How far off a better placement may be, in time limits of the job for each pair hop saved.
-  double wait_factor = 0.1;
+  /// The site's price of a pair hop, in time limits of the job. It replaces the model's in waiting.
+  std::optional<double> wait_factor;
   /// The most of a partition's GPUs that waiting jobs may keep; empty for no cap.
   std::optional<double> max_idle_percent;
   /// Whether salloc and srun wait under --rails=auto too.
@@ -81,6 +81,8 @@ struct Request {
   double communication_share = kUsualCommunicationShare;
   /// Take no more hops for a lower slowdown, as a job must not that insists on an ideal placement.
   bool hops_first = false;
+  /// Choose as if every rail were healthy, as may a job whose traffic stays on NVLink.
+  bool any_rails = false;
   /// The placement is only a guess at the future, so a short search that ignores packing will do.
   bool rough = false;
 

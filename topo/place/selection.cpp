@@ -181,9 +181,9 @@ struct Selector {
                                              : 0};
     for (const Candidate* candidate : choice->nodes) {
       const GpuChooser gpus = offer.gpus_of(candidate->node);
-      const Grade grade = candidate->plain ? Grade{} : gpus.grade(demand);
+      const Grade grade = candidate->plain ? Grade{} : offer.grade(candidate->node, demand);
       const bool conforms = common.pattern != 0 && has_all(candidate->pattern, common.pattern) &&
-                            gpus.grade(common).rank() <= grade.rank();
+                            offer.grade(candidate->node, common).rank() <= grade.rank();
       const Preference& preference = offer.packing.of(offer.geometry.cells()[candidate->cell]);
       merit.groups = placement.nodes.empty() ? preference : std::max(merit.groups, preference);
       placement.nodes.push_back(candidate->node);
@@ -233,7 +233,7 @@ std::uint32_t nodes_to_take(const Offer& offer) {
   if (most <= request.min_nodes) return most;
   std::uint32_t wanted = std::ranges::count_if(offer.candidates, [&](const Candidate& each) {
     return each.plain || each.forced ||
-           offer.gpus_of(each.node).grade({request.gpus_per_node}).health == Health::Ok;
+           offer.grade(each.node, {request.gpus_per_node}).health == Health::Ok;
   });
   const std::uint32_t segment = std::max(request.segment, 1U);
   wanted -= wanted % segment;

@@ -31,8 +31,61 @@ constexpr double kMbpsInGbps = 1000;
 /// Times that differ by less are equal. Other jobs' loads are rounded.
 constexpr double kTimeTolerance = 1e-4;
 
-std::uint32_t up_link(std::uint32_t bottleneck) { return 2 * bottleneck; }
-std::uint32_t down_link(std::uint32_t bottleneck) { return 2 * bottleneck + 1; }
+/// A port that is known to be slow, but not by how much, is taken to give this share.
+constexpr double kShareOfSlowPort = 0.5;
+
+/// Each bottleneck has a link up and one down. Under static routes the way up is also counted by
+/// where it leads: by the last digits of the group's or pod's number, or for an all-to-all as
+/// everywhere.
+constexpr std::uint32_t kDestinations = 16;
+constexpr std::uint32_t kEverywhere = kDestinations;
+
+class LinkNumbers {
+ public:
+  explicit LinkNumbers(Routes routes) : each_(routes == Routes::Adaptive ? 2 : 3 + kDestinations) {}
+  std::uint32_t up(std::uint32_t bottleneck) const { return each_ * bottleneck; }
+  std::uint32_t down(std::uint32_t bottleneck) const { return up(bottleneck) + 1; }
+  std::uint32_t toward(std::uint32_t bottleneck, std::uint32_t place) const {
+    return up(bottleneck) + 2 + place;
+  }
+  std::uint32_t bottleneck(std::uint32_t link) const { return link / each_; }
+  bool is_whole(std::uint32_t link) const { return link % each_ < 2; }
+
+ private:
+  std::uint32_t each_;
+};
+
+double share_of(const Request& request) {
+  return request.layout == nullptr
+             ? request.communication_share
+             : request.layout->communication_share.value_or(request.communication_share);
+}
+
+/// As time_between_domains, but as a share of the communication.
+double share_between_domains(const Geometry& geometry, const ParallelLayout* layout,
+                             const Placement& tasks) {
+  const NodeGrid grid(layout, tasks.nodes.size());
+  double sum = 0;
+  for (const Axis& axis : grid.axes()) {
+    double smallest = axis.size;
+    std::vector<std::optional<DomainId>> domains(axis.size);
+    for (std::uint32_t first = 0; first < tasks.nodes.size(); ++first) {
+      if (first / axis.stride % axis.size != 0) continue;
+      for (std::uint32_t member = 0; member < axis.size; ++member) {
+        domains[member] = geometry.cell_of(tasks.nodes[first + member * axis.stride]).domain;
+      }
+      std::ranges::sort(domains);
+      for_each_run(std::span(domains), std::identity{},
+                   [&](auto piece) { smallest = std::min<double>(smallest, piece.size()); });
+    }
+    if (smallest == axis.size) continue;
+    sum +=
+        axis.load * (axis.pattern == Pattern::Ring       ? 1 / smallest
+                     : axis.pattern == Pattern::AllToAll ? (axis.size - smallest) / (axis.size - 1)
+                                                         : 1);
+  }
+  return sum;
+}
 
 bool is_on_rails(const RailPort& port, RailMask rails) {
   return (rails & rail_bit(port.leaf ? port.cabled_rail : port.rail)) != 0;
@@ -82,9 +135,10 @@ std::vector<RailMask> rails_in_use(const Geometry& geometry, std::span<const Nod
 struct Lane {
   /// By rank.
   std::vector<SwitchId> leaves;
-  /// What its HCAs are made for, and what the slowest of them gives.
-  double gbps = std::numeric_limits<double>::infinity();
-  double slowest_gbps = gbps;
+  /// What its HCAs are made for; 0 where that is not known.
+  double gbps = 0;
+  /// How many times as long the slowest of them takes.
+  double slowest = 1;
 };
 
 /// Empty where the lane does not work on every node.
@@ -93,6 +147,7 @@ std::optional<Lane> lane_of(const RailMap& map, std::span<const NodeId> nodes,
                             std::uint32_t lanes) {
   Lane lane;
   lane.leaves.reserve(nodes.size());
+  double least = std::numeric_limits<double>::infinity();
   for (std::size_t i = 0; i < nodes.size(); ++i) {
     const Node& node = map.at(nodes[i]);
     const RailPort& port =
@@ -100,92 +155,143 @@ std::optional<Lane> lane_of(const RailMap& map, std::span<const NodeId> nodes,
     if (!port.leaf || (port.health >= Health::Dead && !has_no_link(node))) return std::nullopt;
     lane.leaves.push_back(*port.leaf);
     const double own = gbps(port.rate);
-    if (own == 0) continue;
-    lane.gbps = std::min(lane.gbps, port.health == Health::Slow ? fastest_port(node) : own);
-    lane.slowest_gbps = std::min(lane.slowest_gbps, own);
+    const double made_for = port.health == Health::Slow ? fastest_port(node) : own;
+    if (own > 0) lane.gbps = lane.gbps == 0 ? made_for : std::min(lane.gbps, made_for);
+    if (own > 0) least = std::min(least, own);
+    if (port.health == Health::Slow && own >= made_for) lane.slowest = 1 / kShareOfSlowPort;
   }
-  return std::isfinite(lane.gbps) ? std::optional(std::move(lane)) : std::nullopt;
+  lane.slowest = std::max(lane.slowest, lane.gbps / least);
+  return lane;
 }
 
 /// The load that one job puts on its HCAs and on the fabric's bottlenecks. Every HCA sends at its
-/// full rate, and traffic spreads over all of a bottleneck's cables, as adaptive routing makes it.
-/// A time is that of the job's communication, where 1 is that of its HCAs alone.
+/// full rate. A time is that of the job's communication, where 1 is that of its HCAs alone.
 class JobFlows {
  public:
   JobFlows(const Bottlenecks& bottlenecks, const Geometry& geometry, const ParallelLayout* layout,
            std::span<const NodeState> states, const Placement& tasks)
-      : bottlenecks_(bottlenecks),
-        links_(2 * bottlenecks.all().size()),
-        members_below_(bottlenecks.all().size()) {
+      : bottlenecks_(bottlenecks), numbers_(bottlenecks.routes()) {
     const NodeGrid grid(layout, tasks.nodes.size());
     if (grid.axes().empty()) return;
+    for (const NodeId node : tasks.nodes) cells_.push_back(&geometry.cell_of(node));
+    in_domains_ =
+        std::ranges::all_of(cells_, [](const Cell* cell) { return cell->domain.has_value(); });
+    if (in_domains_) on_hcas_ = share_between_domains(geometry, layout, tasks);
     const std::vector<RailMask> rails = rails_in_use(geometry, states, tasks);
     std::uint32_t lanes = UINT32_MAX;
     for (std::size_t i = 0; i < rails.size(); ++i) {
       lanes = std::min(lanes, ports_on_rails(geometry.map().at(tasks.nodes[i]), rails[i]));
     }
-    std::uint32_t working = 0;
     for (std::uint32_t number = 0; number < lanes; ++number) {
       const std::optional<Lane> lane = lane_of(geometry.map(), tasks.nodes, rails, number, lanes);
       if (!lane) continue;
-      ++working;
-      slowest_port_ = std::max(slowest_port_, lane->gbps / lane->slowest_gbps);
+      ++working_lanes_;
+      slowest_port_ = std::max(slowest_port_, lane->slowest);
+      if (lane->gbps == 0 || bottlenecks.all().empty()) continue;
       for (const Axis& axis : grid.axes()) send_along(*lane, axis);
     }
-    if (working > 0) lane_burden_ = static_cast<double>(lanes) / working;
+    if (working_lanes_ > 0) lane_burden_ = static_cast<double>(lanes) / working_lanes_;
+    // With no rail left, the job's traffic takes some slower way.
+    if (working_lanes_ == 0 && lanes > 0) slowest_port_ = 1 / kShareOfSlowPort;
   }
 
-  /// On the fabric as it is, beside the traffic of Request::others.
-  double time_beside(std::span<const std::int64_t> others) const {
-    double time = lane_burden_ * slowest_port_;
-    for (const std::uint32_t link : loaded_) time = std::max(time, time_at(link, others));
-    return time;
-  }
+  /// What its HCAs take as they are.
+  double time_of_ports() const { return on_hcas_ * lane_burden_ * slowest_port_; }
 
-  /// Alone, with no link lost or slow.
-  double time_if_sound() const {
-    double time = 1;
-    for (const std::uint32_t link : loaded_) {
-      time = std::max(time, links_[link].gbps / bottlenecks_.all()[link / 2].sound_gbps);
+  /// On the fabric as it is, beside the traffic of Request::others, were that spread evenly over
+  /// each bottleneck's cables.
+  double time_if_even(std::span<const std::int64_t> others) const {
+    double time = time_of_ports();
+    for (const auto& [link, load] : links_) {
+      if (numbers_.is_whole(link)) time = std::max(time, time_at(link, others));
     }
     return time;
   }
 
-  /// Whether the leaf is below a bottleneck at which the job takes at least `time`.
-  bool is_held_up(SwitchId leaf, std::span<const std::int64_t> others, double time) const {
-    const auto holds_up = [&](std::uint32_t each) {
-      return each != Bottlenecks::kNone &&
-             std::max(time_at(up_link(each), others), time_at(down_link(each), others)) >= time;
-    };
-    return std::ranges::any_of(bottlenecks_.above(leaf), holds_up) ||
-           std::ranges::any_of(bottlenecks_.inlets(leaf), holds_up, &Inlet::bottleneck);
+  /// The same with the collisions that the routes make likely.
+  double expected_time(std::span<const std::int64_t> others) const {
+    if (bottlenecks_.routes() == Routes::Adaptive) return time_if_even(others);
+    const bool hashed = bottlenecks_.routes() == Routes::Hashed;
+    std::vector<ChanceFlows> flows;
+    for (const auto& [link, load] : links_) {
+      const std::uint32_t number = numbers_.bottleneck(link);
+      const Bottleneck& at = bottlenecks_.all()[number];
+      if (link == numbers_.up(number) || at.cables == 0) continue;
+      // Flows up are counted by where they lead, and those down all lead to the same place.
+      const std::uint32_t whole = numbers_.is_whole(link) ? link : numbers_.up(number);
+      const double all = gbps_at(whole, others) / load.flow_gbps;
+      const double alike =
+          link == numbers_.toward(number, kEverywhere) ? 1 : gbps_at(link, others) / load.flow_gbps;
+      const double chance_if_alike =
+          hashed ? 1.0 / at.cables
+                 : std::max(0.0, (1.0 * at.hcas / at.cables - 1) / std::max(at.hcas - 1, 1U));
+      const double rivals = std::max(0.0, chance_if_alike > 0 ? all - 1 : all - alike);
+      const double met =
+          std::max(0.0, all - alike) / at.cables + std::max(0.0, alike - 1) * chance_if_alike;
+      flows.push_back(
+          {.own = load.gbps / load.flow_gbps / (hashed ? 1 : working_lanes_),
+           .rivals = rivals,
+           .chance = rivals > kTimeTolerance ? met / rivals : 0,
+           .own_share = all > 1 + kTimeTolerance
+                            ? std::max(0.0, links_.at(whole).gbps / load.flow_gbps - 1) / (all - 1)
+                            : 0,
+           .time = on_hcas_ * lane_burden_ * load.flow_gbps / at.cable_gbps});
+    }
+    return expected_slowest(flows, time_if_even(others));
+  }
+
+  /// Alone, with no link lost or slow and no collision.
+  double time_if_sound() const {
+    double time = on_hcas_;
+    for (const auto& [link, load] : links_) {
+      if (!numbers_.is_whole(link)) continue;
+      time = std::max(time, load.gbps / bottlenecks_.all()[numbers_.bottleneck(link)].sound_gbps);
+    }
+    return time;
+  }
+
+  /// The bottlenecks at which the job takes at least `time`.
+  std::vector<bool> hold_ups(std::span<const std::int64_t> others, double time) const {
+    std::vector<bool> found(bottlenecks_.all().size());
+    for (const auto& [link, load] : links_) {
+      if (numbers_.is_whole(link) && time_at(link, others) >= time)
+        found[numbers_.bottleneck(link)] = true;
+    }
+    return found;
   }
 
   std::vector<LinkLoad> loads() const {
     std::vector<LinkLoad> loads;
-    loads.reserve(loaded_.size());
-    for (const std::uint32_t link : loaded_) {
-      loads.push_back({link, std::llround(links_[link].gbps * kMbpsInGbps)});
-    }
+    loads.reserve(links_.size());
+    for (const auto& [link, load] : links_)
+      loads.push_back({link, std::llround(load.gbps * kMbpsInGbps)});
     return loads;
   }
 
  private:
-  struct Link {
+  struct Load {
     double gbps = 0;
-    /// The largest Axis::load that crosses it.
+    /// The largest Axis::load that crosses it, and the largest flow.
     double heaviest = 0;
+    double flow_gbps = 0;
   };
 
-  void add(std::uint32_t link, double gbps, const Axis& axis) {
-    Link& loaded = links_[link];
-    if (loaded.heaviest == 0) loaded_.push_back(link);
-    loaded.gbps += gbps;
-    loaded.heaviest = std::max(loaded.heaviest, axis.load);
+  void add(std::uint32_t link, double gbps, double flow_gbps, const Axis& axis) {
+    Load& load = links_[link];
+    load = {load.gbps + gbps, std::max(load.heaviest, axis.load),
+            std::max(load.flow_gbps, flow_gbps)};
+  }
+
+  void add_up(std::uint32_t bottleneck, std::uint32_t place, double gbps, double flow_gbps,
+              const Axis& axis) {
+    add(numbers_.up(bottleneck), gbps, flow_gbps, axis);
+    if (bottlenecks_.routes() == Routes::Adaptive) return;
+    add(numbers_.toward(bottleneck, place), gbps, flow_gbps, axis);
   }
 
   void send_along(const Lane& lane, const Axis& axis) {
     const double gbps = lane.gbps * axis.load / (axis.pattern == Pattern::Pipeline ? 2 : 1);
+    if (gbps == 0) return;
     for (std::uint32_t rank = 0; rank < lane.leaves.size(); ++rank) {
       const std::uint32_t member = rank / axis.stride % axis.size;
       if (axis.pattern == Pattern::AllToAll) {
@@ -194,121 +300,161 @@ class JobFlows {
       }
       const std::uint32_t next =
           member + 1 < axis.size ? rank + axis.stride : rank - member * axis.stride;
-      send(lane.leaves[rank], lane.leaves[next], gbps, axis);
-      if (axis.pattern == Pattern::Pipeline) send(lane.leaves[next], lane.leaves[rank], gbps, axis);
+      send(lane, rank, next, gbps, axis);
+      if (axis.pattern == Pattern::Pipeline) send(lane, next, rank, gbps, axis);
     }
   }
 
-  void send(SwitchId from, SwitchId to, double gbps, const Axis& axis) {
-    if (from == to) return;
+  void send(const Lane& lane, std::uint32_t sender, std::uint32_t receiver, double gbps,
+            const Axis& axis) {
+    const SwitchId from = lane.leaves[sender];
+    const SwitchId to = lane.leaves[receiver];
+    const Cell& there = *cells_[receiver];
+    if (from == to || (in_domains_ && cells_[sender]->domain == there.domain)) return;
     const std::span<const std::uint32_t> source = bottlenecks_.above(from);
     const std::span<const std::uint32_t> target = bottlenecks_.above(to);
     for (std::size_t tier = 0; tier < source.size(); ++tier) {
       if (source[tier] == target[tier]) continue;
-      if (source[tier] != Bottlenecks::kNone) add(up_link(source[tier]), gbps, axis);
-      if (target[tier] != Bottlenecks::kNone) add(down_link(target[tier]), gbps, axis);
+      const std::uint32_t place = (tier == 0 ? index_of(there.group) : there.pod) % kDestinations;
+      if (source[tier] != Bottlenecks::kNone) add_up(source[tier], place, gbps, gbps, axis);
+      if (target[tier] != Bottlenecks::kNone) add(numbers_.down(target[tier]), gbps, gbps, axis);
     }
     // The first leaf spreads the flow over its cables to the columns that reach the second.
     double cables = 0;
-    for (const Inlet& inlet : bottlenecks_.inlets(to)) {
+    for (const Inlet& inlet : bottlenecks_.inlets(to))
       cables += bottlenecks_.cables_toward(from, inlet);
-    }
     for (const Inlet& inlet : bottlenecks_.inlets(to)) {
       const std::uint32_t used = bottlenecks_.cables_toward(from, inlet);
-      if (used > 0) add(down_link(inlet.bottleneck), gbps * used / cables, axis);
+      if (used > 0) add(numbers_.down(inlet.bottleneck), gbps * used / cables, gbps, axis);
     }
   }
 
   /// By counting the members on either side, since the flows are too many to list. `leaves` begins
   /// with the first member's.
   void send_to_all(std::span<const SwitchId> leaves, double gbps, const Axis& axis) {
-    const auto for_each_bottleneck = [&](auto action) {
-      for (std::uint32_t member = 0; member < axis.size; ++member) {
-        for (const std::uint32_t each : bottlenecks_.above(leaves[member * axis.stride])) {
-          if (each != Bottlenecks::kNone) action(each);
-        }
-      }
-    };
-    for_each_bottleneck([&](std::uint32_t each) { ++members_below_[each]; });
-    for_each_bottleneck([&](std::uint32_t each) {
-      const double below = std::exchange(members_below_[each], 0);
-      const double crossing = gbps * below * (axis.size - below) / (axis.size - 1);
-      if (crossing == 0) return;
-      add(up_link(each), crossing, axis);
-      add(down_link(each), crossing, axis);
+    std::vector<std::uint32_t> above;
+    for (std::uint32_t member = 0; member < axis.size; ++member) {
+      std::ranges::remove_copy(bottlenecks_.above(leaves[member * axis.stride]),
+                               std::back_inserter(above), Bottlenecks::kNone);
+    }
+    std::ranges::sort(above);
+    for_each_run(std::span(above), std::identity{}, [&](std::span<std::uint32_t> below) {
+      const double inside = below.size();
+      const double outside = axis.size - inside;
+      const double one = gbps / (axis.size - 1);
+      if (outside == 0) return;
+      // All that goes to one destination takes one route, unless flows are hashed.
+      const bool merges = bottlenecks_.routes() == Routes::ByDestination;
+      add_up(below.front(), kEverywhere, one * inside * outside, merges ? one * inside : one, axis);
+      add(numbers_.down(below.front()), one * inside * outside, merges ? one * outside : one, axis);
     });
   }
 
   // Flows share a link evenly. So the others hold up a light axis only while it has bytes to send.
-  double time_at(std::uint32_t link, std::span<const std::int64_t> others) const {
+  double gbps_at(std::uint32_t link, std::span<const std::int64_t> others) const {
     const double theirs =
         link < others.size() ? static_cast<double>(others[link]) / kMbpsInGbps : 0;
-    const Link& own = links_[link];
-    const Bottleneck& bottleneck = bottlenecks_.all()[link / 2];
-    const double rate = link == up_link(link / 2) ? bottleneck.up_gbps : bottleneck.down_gbps;
-    return lane_burden_ * (own.gbps + own.heaviest * theirs) / rate;
+    const Load& own = links_.at(link);
+    return own.gbps + own.heaviest * theirs;
+  }
+
+  double time_at(std::uint32_t link, std::span<const std::int64_t> others) const {
+    const std::uint32_t number = numbers_.bottleneck(link);
+    const Bottleneck& at = bottlenecks_.all()[number];
+    return lane_burden_ * gbps_at(link, others) /
+           (link == numbers_.up(number) ? at.up_gbps : at.down_gbps);
   }
 
   const Bottlenecks& bottlenecks_;
-  std::vector<Link> links_;
-  std::vector<std::uint32_t> loaded_;
-  /// By bottleneck, the members of one all-to-all that are below it.
-  std::vector<std::uint32_t> members_below_;
+  const LinkNumbers numbers_;
+  /// By rank.
+  std::vector<const Cell*> cells_;
+  std::unordered_map<std::uint32_t, Load> links_;
+  bool in_domains_ = false;
+  /// The time of sound HCAs, which is less than 1 where NVLink carries some of the traffic.
+  double on_hcas_ = 1;
+  std::uint32_t working_lanes_ = 0;
   /// How many times its share the slowest HCA takes, and each lane carries for those that are lost.
   double slowest_port_ = 1;
   double lane_burden_ = 1;
 };
 
-/// The same job on the nodes that it would have on the empty cluster. Empty where it has none.
-Placement ideal_tasks(const Ideals& ideals, const Request& request, const Placement& tasks) {
-  const Geometry& geometry = ideals.geometry();
-  const std::uint32_t count = tasks.nodes.size();
-  Placement ideal;
-  const auto best = ideals.anywhere({count, request.segment, request.layout_on(count)});
-  if (!best) return ideal;
-  for (const Pool& group : best->pools) {
-    const auto nodes = geometry.order().subspan(geometry.cells()[group.cell].begin, group.take);
-    ideal.nodes.insert(ideal.nodes.end(), nodes.begin(), nodes.end());
+std::vector<GroupId> groups_below(const Bottlenecks& bottlenecks, const RailMap& map,
+                                  const std::vector<bool>& chosen) {
+  const auto is_chosen = [&](std::uint32_t each) {
+    return each != Bottlenecks::kNone && chosen[each];
+  };
+  const auto is_below = [&](const std::optional<SwitchId>& leaf) {
+    return leaf && (std::ranges::any_of(bottlenecks.above(*leaf), is_chosen) ||
+                    std::ranges::any_of(bottlenecks.inlets(*leaf), is_chosen, &Inlet::bottleneck));
+  };
+  std::vector<GroupId> groups;
+  for (std::uint32_t group = 0; group < map.groups.size(); ++group) {
+    if (std::ranges::any_of(map.groups[group].leaves, is_below)) groups.push_back(GroupId{group});
   }
-  ideal.gpus.assign(count, tasks.gpus.empty() ? 0 : tasks.gpus.front());
-  order_for_layout(geometry, request.layout_on(count), 1, kNoNode, ideal);
-  return ideal;
+  return groups;
 }
 
 }  // namespace
 
-Slowdown predict_slowdown(const Bottlenecks& bottlenecks, const Ideals& ideals,
-                          const Problem& problem, const Placement& tasks) {
-  const Request& request = problem.request;
-  const bool meets_bottlenecks =
-      !bottlenecks.all().empty() && (tasks.cost.pair_hops > 0 || !tasks.cost.aligned);
-  if (tasks.cost.unhealthy_nodes == 0 && !meets_bottlenecks) return {};
-  const auto flows_of = [&](const Placement& each) {
-    return JobFlows(bottlenecks, ideals.geometry(), request.layout, problem.states, each);
-  };
-  const JobFlows flows = flows_of(tasks);
-  const double time = flows.time_beside(request.others);
-  double ideal = flows.time_if_sound();
-  if (ideal > 1 + kTimeTolerance) {
-    const Placement best = ideal_tasks(ideals, request, tasks);
-    if (!best.nodes.empty()) ideal = std::min(ideal, flows_of(best).time_if_sound());
+Placement ideal_tasks(const Geometry& geometry, const Request& request, const Ideal& ideal) {
+  Placement tasks{.rails = geometry.all_rails(), .cost = {.domains = ideal.split.domains}};
+  for (const Pool& pool : ideal.pools) {
+    const auto nodes = geometry.order().subspan(geometry.cells()[pool.cell].begin, pool.take);
+    tasks.nodes.insert(tasks.nodes.end(), nodes.begin(), nodes.end());
   }
-  if (time <= ideal + kTimeTolerance) return {};
-  const double share =
-      request.layout == nullptr
-          ? request.communication_share
-          : request.layout->communication_share.value_or(request.communication_share);
-  Slowdown slowdown{1 + share * (time / ideal - 1)};
-  const auto held_up = [&](const std::optional<SwitchId>& leaf) {
-    return leaf && flows.is_held_up(*leaf, request.others, time - kTimeTolerance);
+  tasks.gpus.resize(tasks.nodes.size());
+  if (ideal.split.domains > 0) order_as_ring(geometry, tasks);
+  order_for_layout(geometry, request.layout_on(tasks.nodes.size()), request.segment, kNoNode,
+                   tasks);
+  return tasks;
+}
+
+double time_between_domains(const Geometry& geometry, const Request& request,
+                            const Placement& tasks) {
+  if (tasks.cost.domains < 2 || request.gpus_per_node == 0) return 0;
+  return share_of(request) * share_between_domains(geometry, request.layout, tasks);
+}
+
+LinkLoss predict_link_loss(const Bottlenecks& bottlenecks, const Ideals& ideals,
+                           const Problem& problem, const Placement& tasks) {
+  const Request& request = problem.request;
+  const Geometry& geometry = ideals.geometry();
+  const Cost& cost = tasks.cost;
+  const bool misaligned = !cost.aligned && cost.domains != 1;
+  // Between different rails, all traffic crosses a spine.
+  LinkLoss loss{.rails = misaligned ? kLossAcrossSpines : 0};
+  const bool meets_bottlenecks = !bottlenecks.all().empty() && (cost.pair_hops > 0 || misaligned);
+  if (cost.unhealthy_nodes == 0 && !meets_bottlenecks) return loss;
+  const auto has_sick_nvlink = [&](NodeId node) {
+    return geometry.map().at(node).nvlink != Health::Ok;
   };
-  const std::vector<Group>& groups = ideals.geometry().map().groups;
-  for (std::uint32_t group = 0; meets_bottlenecks && group < groups.size(); ++group) {
-    if (std::ranges::any_of(groups[group].leaves, held_up)) {
-      slowdown.held_up.push_back(GroupId{group});
+  if (std::ranges::any_of(tasks.nodes, has_sick_nvlink))
+    loss.rails += share_of(request) * (1 / kShareOfSlowPort - 1);
+  const JobFlows flows(bottlenecks, geometry, request.layout, problem.states, tasks);
+  double ideal = flows.time_if_sound();
+  const std::uint32_t count = tasks.nodes.size();
+  if (ideal > 1 + kTimeTolerance) {
+    if (const auto best = ideals.anywhere({count, request.segment, request.layout_on(count)})) {
+      Placement other = ideal_tasks(geometry, request, *best);
+      std::ranges::fill(other.gpus, tasks.gpus.empty() ? 0 : tasks.gpus.front());
+      ideal = std::min(
+          ideal,
+          JobFlows(bottlenecks, geometry, request.layout, problem.states, other).time_if_sound());
     }
   }
-  return slowdown;
+  const auto above_ideal = [&](double time) {
+    return time > ideal + kTimeTolerance ? share_of(request) * (time - ideal) / std::max(ideal, 1.0)
+                                         : 0;
+  };
+  const double of_ports = above_ideal(flows.time_of_ports());
+  loss.rails += of_ports;
+  loss.congestion = above_ideal(flows.expected_time(request.others)) - of_ports;
+  if (const double even = flows.time_if_even(request.others); above_ideal(even) > of_ports) {
+    loss.held_up = groups_below(bottlenecks, geometry.map(),
+                                flows.hold_ups(request.others, even - kTimeTolerance));
+  }
+  return loss;
 }
 
 std::vector<LinkLoad> link_loads(const Bottlenecks& bottlenecks, const Geometry& geometry,

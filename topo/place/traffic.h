@@ -11,7 +11,7 @@
 
 namespace railyard {
 
-/// Links are numbered by the Placer that gave this: two for each bottleneck, up and down.
+/// Links are numbered by the Placer that gave this.
 struct LinkLoad {
   std::uint32_t link = 0;
   /// Whole megabits a second, so that what is added can be taken away exactly.
@@ -43,6 +43,10 @@ struct Bottleneck {
   double down_gbps = 0;
   /// The most that any of its tier and fabric has, which stands for its rate when it is sound.
   double sound_gbps = 0;
+  /// Its cables, their mean rate, and the HCA ports below it. All are 0 for an Inlet.
+  std::uint32_t cables = 0;
+  double cable_gbps = 0;
+  std::uint32_t hcas = 0;
 };
 
 /// A leaf's cables to one column, which is a set of spines that are joined above the leaves.
@@ -54,13 +58,27 @@ struct Inlet {
   std::uint32_t bottleneck = 0;
 };
 
-/// Only those with less capacity than the HCAs below them, so a non-blocking fabric has none.
+enum class Routes : std::uint8_t {
+  /// Traffic spreads evenly over a bottleneck's cables.
+  Adaptive,
+  /// Each destination has one route, the same on every rail. A subnet manager gives those that are
+  /// below one bottleneck different cables, as far as there are enough.
+  ByDestination,
+  /// Each flow takes any one cable, as under ECMP.
+  Hashed,
+};
+
+/// Under adaptive routing, only those with less capacity than the HCAs below them, so a
+/// non-blocking fabric has none.
 class Bottlenecks {
  public:
   static constexpr std::uint32_t kNone = UINT32_MAX;
 
-  explicit Bottlenecks(const RailMap& map);
+  /// `routing` overrides the map's. Where neither is known it is adaptive, which promises the
+  /// least.
+  Bottlenecks(const RailMap& map, Routing routing);
 
+  Routes routes() const { return routes_; }
   std::span<const Bottleneck> all() const { return all_; }
   /// For each tier that has any, from the leaves up, a position in all() or kNone.
   std::span<const std::uint32_t> above(SwitchId leaf) const {
@@ -77,6 +95,7 @@ class Bottlenecks {
  private:
   void add_inlets(const RailMap& map, std::span<const std::uint32_t> of_leaf);
 
+  Routes routes_ = Routes::Adaptive;
   std::vector<Bottleneck> all_;
   /// By SwitchId, and then in the order of their columns.
   std::vector<std::vector<Inlet>> inlets_;
@@ -84,16 +103,44 @@ class Bottlenecks {
   std::vector<std::uint32_t> above_;
 };
 
-struct Slowdown {
-  /// As Cost::slowdown.
-  double factor = 1;
+struct LinkLoss {
+  /// As in Loss.
+  double congestion = 0;
+  double rails = 0;
   /// The groups below the bottlenecks that hold the job up the most.
   std::vector<GroupId> held_up;
 };
 
-/// Of a scored placement, with its tasks in the order of its nodes.
-Slowdown predict_slowdown(const Bottlenecks& bottlenecks, const Ideals& ideals,
-                          const Problem& problem, const Placement& tasks);
+// The two functions that follow take a measured placement, with its tasks in the order of its
+// nodes.
+
+LinkLoss predict_link_loss(const Bottlenecks& bottlenecks, const Ideals& ideals,
+                           const Problem& problem, const Placement& tasks);
+
+/// As Cost::between_domains. The communication share is that of a job in which each node sends over
+/// its own HCAs. The nodes of a ring that share a domain pool theirs, so the smallest piece sets
+/// the pace. In an all-to-all, what goes to a peer in the same domain stays on NVLink.
+double time_between_domains(const Geometry& geometry, const Request& request,
+                            const Placement& tasks);
+
+/// The job on the nodes of its ideal, in rank order.
+Placement ideal_tasks(const Geometry& geometry, const Request& request, const Ideal& ideal);
+
+/// Flows of one size that take one of a bottleneck's cables by chance.
+struct ChanceFlows {
+  /// How many of them are the job's, and count as drawing by themselves.
+  double own = 0;
+  /// The flows that may take the same cable as one of them, the chance that each does, and the
+  /// share of those that are the job's too.
+  double rivals = 0;
+  double chance = 0;
+  double own_share = 0;
+  /// What one takes with a cable to itself.
+  double time = 0;
+};
+
+/// The expected time of the slowest flow, or `least` if that is more.
+double expected_slowest(std::span<const ChanceFlows> flows, double least);
 
 /// What the job sends through the bottlenecks, with its tasks in the order of its nodes.
 std::vector<LinkLoad> link_loads(const Bottlenecks& bottlenecks, const Geometry& geometry,

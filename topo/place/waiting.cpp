@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <numeric>
 
 #include "topo/base/bits.h"
 #include "topo/place/objective.h"
@@ -37,21 +38,25 @@ Seconds EndGuess::likely_end(Seconds start, Seconds end, Seconds now) const {
   return std::clamp(start + limit * (then - reached_.begin()) / Seconds{kSteps}, now + 1, end);
 }
 
+double EndGuess::used_share() const {
+  if (reached_[0] < kFewestJobs) return 1;
+  return std::reduce(reached_.begin() + 1, reached_.end(), reached_[0] / 2) / reached_[0] /
+         (kSteps + 0.5);
+}
+
+double worth_of_waiting(const PlaceSettings& settings, const Cost& cost) {
+  return settings.wait_factor ? *settings.wait_factor * shortfall(cost) : cost.loss.total();
+}
+
 namespace {
 
-/// In all, a job waits no longer than so many hops are worth.
+/// Under a site's WaitFactor, a job waits no longer in all than so many hops are worth.
 constexpr double kHopsAtDeadline = 3;
 
 /// Each round or bisection is one call of the Placer.
 constexpr int kMaxRounds = 4;
 constexpr int kMaxBisections = 6;
 constexpr int kMaxLargeBisections = 2;
-
-/// How long a job may wait for a placement that is `gain` better.
-Seconds allowance(const PlaceSettings& settings, const Request& request, double gain) {
-  const double seconds = settings.wait_factor * static_cast<double>(request.time_limit) * gain;
-  return static_cast<Seconds>(std::clamp(seconds, 0.0, static_cast<double>(settings.max_wait)));
-}
 
 /// One job's view of the cluster at later times.
 struct Outlook {
@@ -96,7 +101,7 @@ struct Outlook {
     if (!later) return 0;
     out = std::move(*later);
     out.cost.hold_to(available);
-    return shortfall(available) - shortfall(out.cost);
+    return worth_of_waiting(settings, available) - worth_of_waiting(settings, out.cost);
   }
 
   /// Takes the awaited nodes that have room now, and makes up the rest from those that the job kept
@@ -123,6 +128,7 @@ struct Outlook {
   }
 
   const Placer& placer;
+  const PlaceSettings& settings;
   const WaitBounds& bounds;
   const Request& request;
   std::span<const NodeState> states;
@@ -139,20 +145,30 @@ std::optional<Wait> plan_wait(const Placer& placer, const PlaceSettings& setting
                               const Placement& available) {
   Request& request = problem.request;
   // What a wait may cost is a share of the job's run time, which only a time limit tells.
-  if (is_ideal(available.cost) || request.time_limit >= kForever) return std::nullopt;
+  const double worth = worth_of_waiting(settings, available.cost);
+  if (worth <= 0 || request.time_limit >= kForever) return std::nullopt;
+  const double run_time =
+      static_cast<double>(request.time_limit) * (settings.wait_factor ? 1 : bounds.used_share);
+  const auto allowance = [&](double gain) {
+    return static_cast<Seconds>(
+        std::clamp(run_time * gain, 0.0, static_cast<double>(settings.max_wait)));
+  };
   // Otherwise a range would grow with the free nodes, and its cost with it.
   request.min_nodes = request.max_nodes = available.nodes.size();
   const Seconds since = std::min(bounds.clock.since, request.now);
-  // A deadline that has been given may come closer, but never moves away.
-  const Seconds deadline =
-      std::min(bounds.clock.deadline, since + allowance(settings, request, kHopsAtDeadline));
+  // A deadline that has been given never moves away. Nor does it come closer as the job gathers
+  // better nodes, and so has less left to gain.
+  const bool has_deadline = bounds.clock.deadline < kForever;
+  const Seconds longest = settings.wait_factor ? allowance(*settings.wait_factor * kHopsAtDeadline)
+                          : has_deadline       ? settings.max_wait
+                                               : allowance(worth);
+  const Seconds deadline = std::min(bounds.clock.deadline, since + longest);
   if (deadline <= request.now) return std::nullopt;
   const auto horizon = [&](double gain) {
-    return std::min(deadline,
-                    request.now + std::min(allowance(settings, request, gain), bounds.window));
+    return std::min(deadline, request.now + std::min(allowance(gain), bounds.window));
   };
-  const Outlook outlook{placer, bounds, request, problem.states, available.cost};
-  std::vector<Seconds> times = outlook.times_until(horizon(shortfall(available.cost)));
+  const Outlook outlook{placer, settings, bounds, request, problem.states, available.cost};
+  std::vector<Seconds> times = outlook.times_until(horizon(worth));
   Wait wait{.clock = {since, deadline}};
   for (int round = 0; round < kMaxRounds && !times.empty(); ++round) {
     const double gain = outlook.place_at(times.back(), wait.awaited);

@@ -34,6 +34,8 @@ class EndGuess {
   /// Of a job that is still running at `now`, and reaches its limit at `end`. It is `end` itself
   /// until enough jobs have got as far into their limits, and for a job with no limit.
   Seconds likely_end(Seconds start, Seconds end, Seconds now) const;
+  /// The mean share of its limit that a job uses; 1 until enough have ended.
+  double used_share() const;
 
  private:
   static constexpr std::size_t kSteps = 64;
@@ -58,6 +60,8 @@ struct WaitBounds {
   std::span<const Seconds> likely_ends;
   /// By NodeId, the latest start on each node that delays no job ahead in the queue. May be empty.
   std::span<const Seconds> last_starts;
+  /// As EndGuess::used_share.
+  double used_share = 1;
 };
 
 struct Wait {
@@ -68,6 +72,10 @@ struct Wait {
   Seconds expected = 0;
   WaitClock clock;
 };
+
+/// What a job would save on an ideal placement, as a share of its time. It waits no longer than it
+/// expects to save, since it idles as many GPUs as it would run on.
+double worth_of_waiting(const PlaceSettings& settings, const Cost& cost);
 
 /// `available` is what `placer` gave for the problem, with the job's own ideal. Empty if the job
 /// should start on it.

@@ -159,7 +159,8 @@ class Simulation {
       waiters_.try_emplace(job, Waiter{.since = now_});
       return false;
     }
-    if (options_.policy == Policy::Auto && !is_ideal(placement->cost) &&
+    if (options_.policy == Policy::Auto &&
+        worth_of_waiting(options_.settings, placement->cost) > 0 &&
         waits(job, problem, *placement)) {
       return false;
     }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <concepts>
 #include <ctime>
 #include <map>
@@ -68,6 +69,26 @@ bool from_word(std::string_view word, std::optional<ParallelLayout>& layout) try
   return true;
 } catch (const InputError&) {
   // A later release may know more dimensions.
+  return true;
+}
+
+/// Each cause's share, with slashes between.
+std::string to_word(const Loss& loss) {
+  std::string text;
+  for (const auto& [name, cause] : kLossCauses) {
+    text += fmt::format("{}{:g}", text.empty() ? "" : "/", std::round(loss.*cause * 1e4) / 1e4);
+  }
+  return text == "0/0/0/0" ? "" : text;
+}
+
+bool from_word(std::string_view word, Loss& loss) {
+  // A later release may know more causes.
+  const std::vector<std::string_view> parts = split(word, "/");
+  for (std::size_t i = 0; i < kLossCauses.size(); ++i) {
+    double& share = loss.*kLossCauses[i].second;
+    if (i >= parts.size() || !from_word(parts[i], share) || !(share >= 0 && share < 1e9))
+      return false;
+  }
   return true;
 }
 
@@ -138,6 +159,7 @@ void visit_placement(const std::string& prefix, auto& noted, auto& words) {
   words.sparse(prefix + "spread", cost.spread);
   words.sparse(prefix + "ideal_spread", cost.ideal_spread);
   words.sparse(prefix + "slowdown", cost.slowdown);
+  words.field(prefix + "loss", cost.loss);
   words.sparse(prefix + "unhealthy", cost.unhealthy_nodes);
   words.flag(prefix + "nvlink", cost.within_nvlink, "", "split");
   words.field(prefix + "hosts", noted->hosts);

@@ -11,6 +11,7 @@
 namespace railyard {
 
 inline auto spelling_of(Shape) { return words_in<Shape>(kShapeWords); }
+inline auto spelling_of(Routing) { return words_in<Routing>(kRoutingWords, Routing::Unknown); }
 inline auto spelling_of(Health) { return words_in<Health>(kHealthWords); }
 inline auto spelling_of(Identity) { return words_in<Identity>(kIdentityWords); }
 inline auto spelling_of(FindingSeverity) { return words_in<FindingSeverity>(kSeverityWords); }
@@ -139,6 +140,7 @@ void visit_fields(RecordOf<Fabric> auto& fabric, auto& visitor) {
   visitor.field("tiers", fabric.tiers);
   visitor.sparse("ethernet", fabric.ethernet, false);
   visitor.sparse("spines_known", fabric.spines_known, true);
+  visitor.sparse("routing", fabric.routing, Routing::Unknown);
 }
 
 /// `overall` is overall_fabric(map), which stands for each fabric of a file without "fabrics".

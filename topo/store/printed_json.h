@@ -35,6 +35,8 @@ inline void add_cost(Json::Value& object, const Cost& cost) {
     object["ideal_spread"] = cost.ideal_spread;
   }
   if (cost.slowdown > 0) object["slowdown"] = cost.slowdown;
+  if (cost.loss.total() == 0) return;
+  for (const auto& [name, cause] : kLossCauses) object["loss"][name] = cost.loss.*cause;
 }
 
 }  // namespace railyard

@@ -26,6 +26,7 @@ struct PlaceCommand {
   PlaceOptions options;
   bool live = false;
   std::optional<std::string> partition;
+  std::string routing;
   bool json = false;
 };
 
@@ -153,15 +154,15 @@ ExitStatus run_place(const PlaceCommand& command) {
   const bool live = command.live || command.partition;
   const RailMap map = live ? command.map.load_for_placement() : command.map.load();
   const PlaceInput input(map, live ? live_options(map, command) : command.options);
-  Placer placer(map);
+  // A map that is named may be another site's.
+  const Config site =
+      command.map.is_given() ? Config{} : load_config(config_path_beside(default_slurm_conf()));
+  Placer placer(map, routing_named(command.routing).value_or(site.routing));
   const RunningTraffic traffic = traffic_beside(command, input, placer);
   Request request = input.request();
   request.others = traffic.by_link();
-  if (!command.map.is_given()) {
-    const Config site = load_config(config_path_beside(default_slurm_conf()));
-    request.communication_share =
-        site.policy_for(command.partition.value_or(""), "").place.communication_share;
-  }
+  request.communication_share =
+      site.policy_for(command.partition.value_or(""), "").place.communication_share;
   const Problem problem{request, input.states()};
   std::optional<Placement> placement = placer.place(problem);
   if (!placement) {
@@ -186,6 +187,15 @@ ExitStatus run_place(const PlaceCommand& command) {
 void add_node_gpus_option(Command& command, std::uint32_t& target) {
   command.option("--node-gpus", target, "GPUs in each node (default: as the inventories say, or 8)")
       .range(1, kMaxGpusPerNode);
+}
+
+void add_routing_option(Command& command, std::string& target) {
+  command.option("--routing", target, "In place of what railyard.conf or the map says")
+      .one_of({"adaptive", "static"});
+}
+
+std::optional<Routing> routing_named(const std::string& word) {
+  return only_if(!word.empty(), word == "static" ? Routing::Static : Routing::Adaptive);
 }
 
 void add_place_command(Command& program) {
@@ -218,6 +228,7 @@ void add_place_command(Command& program) {
                "The job's parallel layout, such as tp=8,dp=16,pp=4");
   place.option("--running HOSTLIST[:SPEC]", options.running,
                "A running job's nodes, in the order of its tasks");
+  add_routing_option(place, given.routing);
   place.flag("--json", given.json, "Print JSON");
 }
 
