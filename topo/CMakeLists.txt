@@ -23,7 +23,7 @@ railyard_library(railyard-node source/node railyard-infer railyard-table PkgConf
                  PkgConfig::expat PkgConfig::ibverbs ${CMAKE_DL_LIBS})
 railyard_library(railyard-lldp source/lldp railyard-model fmt::fmt railyard-json)
 railyard_library(railyard-slurm slurm railyard-history railyard-node)
-railyard_library(railyard-sim sim railyard-place railyard-infer railyard-lldp railyard-table)
+railyard_library(railyard-sim sim railyard-history railyard-place railyard-infer railyard-lldp railyard-table)
 
 # The SPANK plugin links these, and must load no shared library of its own.
 foreach(part base model hints config)

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <deque>
 #include <map>
+#include <numeric>
 #include <queue>
 #include <tuple>
 #include <utility>
@@ -29,7 +30,7 @@ struct Event {
   auto operator<=>(const Event&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
-/// A job that has chosen to wait. Under --rails=strict it has only `since`.
+/// A job that has chosen to wait. Only under --rails=auto does it have more than `since`.
 struct Waiter {
   double since = 0;
   Wait wait;
@@ -40,7 +41,7 @@ class Simulation {
   Simulation(const RailMap& map, std::span<const ReplayJob> jobs, const ReplayOptions& options)
       : jobs_(jobs),
         options_(options),
-        placer_(map),
+        placer_(map, options.routing),
         idle_(idle_nodes(map, options.node_gpus)),
         states_(idle_),
         groups_(map.groups.size()),
@@ -61,7 +62,7 @@ class Simulation {
     while (!events_.empty()) {
       const Event event = events_.top();
       events_.pop();
-      now_ = event.time;
+      pass_time_until(event.time);
       if (event.kind == EventKind::Submit) submit(event.job);
       if (event.kind == EventKind::End) release(event.job);
       if (event.kind == EventKind::Due && !waiters_.contains(event.job)) continue;
@@ -90,13 +91,12 @@ class Simulation {
 
   std::optional<Placement> place(const Problem& problem, const StockModel& stock) const {
     const Request& request = problem.request;
-    std::optional<Placement> placement =
-        options_.policy == Policy::TreeModel    ? stock.place_tree(request)
-        : options_.policy == Policy::BlockModel ? stock.place_block(request)
-                                                : placer_.place(problem);
+    std::optional<Placement> placement = !is_model(options_.policy) ? placer_.place(problem)
+                                         : options_.policy == Policy::BlockModel
+                                             ? stock.place_block(request)
+                                             : stock.place_tree(request);
     if (!placement) return placement;
-    if (options_.policy <= Policy::BlockModel)
-      placement = placer_.score(problem, std::move(*placement));
+    if (is_model(options_.policy)) placement = placer_.score(problem, std::move(*placement));
     placement->cost = placer_.cost_among(problem, permitted_.at(request.gpus_per_node), *placement);
     return placement;
   }
@@ -115,23 +115,45 @@ class Simulation {
     }
   }
 
+  void pass_time_until(double time) {
+    const double span = time - std::exchange(now_, time);
+    for (const auto& [job, waiter] : waiters_) {
+      outcomes_[job].idled_gpu_seconds += span * waiter.wait.kept.gpu_count();
+    }
+    double wanted = 0;
+    for (const std::size_t job : held_back_) wanted += jobs_[job].gpus();
+    const double free = std::reduce(with_free_.begin() + 1, with_free_.end());
+    for (const std::size_t job : held_back_) {
+      outcomes_[job].idled_gpu_seconds += span * jobs_[job].gpus() * std::min(1.0, free / wanted);
+    }
+  }
+
   void schedule() {
     // A job that waited may have given back nodes that a job before it can use.
     for (nodes_returned_ = true; std::exchange(nodes_returned_, false);) {
       const auto end = queue_.begin() + std::min<std::size_t>(queue_.size(), options_.depth);
       auto kept = queue_.begin();
+      held_back_.clear();
       for (auto job = queue_.begin(); job != end; ++job) {
         if (!try_start(*job)) *kept++ = *job;
       }
       queue_.erase(kept, end);
     }
+    std::erase_if(held_back_, [&](std::size_t job) { return !has_room(job); });
+  }
+
+  bool has_room(std::size_t job) const {
+    return with_free_[jobs_[job].gpus_per_node] >= jobs_[job].nodes;
   }
 
   Seconds start_of(std::size_t job) const {
     return static_cast<Seconds>(std::ceil(outcomes_[job].start.value_or(now_)));
   }
+  /// Its user is taken to have allowed for the slowdown.
   Seconds limit_of(std::size_t job) const {
-    return std::min(start_of(job) + jobs_[job].time_limit, kForever);
+    const double added = std::max(0.0, outcomes_[job].duration - jobs_[job].duration);
+    return std::min(start_of(job) + jobs_[job].time_limit + static_cast<Seconds>(std::ceil(added)),
+                    kForever);
   }
 
   /// A job that is past its limit may run for any time.
@@ -149,14 +171,20 @@ class Simulation {
   bool try_start(std::size_t job) {
     const auto waiter = waiters_.find(job);
     if (waiter != waiters_.end()) give_up(job, waiter->second.wait.kept);
-    if (with_free_[jobs_[job].gpus_per_node] < jobs_[job].nodes) return false;
+    if (!has_room(job)) return false;
     const Problem problem{request_of(job), states_, groups_};
     std::optional<Placement> placement = place(problem, stock_);
-    if (!placement) return false;
-    const auto merit = [&](const Cost& cost) { return objective_of(cost, jobs_[job].nodes); };
-    if (options_.policy == Policy::Strict &&
-        merit(on_idle_.at(shape_of(job)).value_or(Cost{})) < merit(placement->cost)) {
-      waiters_.try_emplace(job, Waiter{.since = now_});
+    if (!placement) {
+      if (options_.policy == Policy::BlockModel && stock_.place_tree(problem.request))
+        held_back_.push_back(job);
+      return false;
+    }
+    if (insists_on_better(job, placement->cost)) {
+      const bool is_new = waiters_.try_emplace(job, Waiter{.since = now_}).second;
+      if (is_new && options_.policy == Policy::SwitchesModel) {
+        events_.push({now_ + options_.switch_wait, job, EventKind::Due});
+      }
+      held_back_.push_back(job);
       return false;
     }
     if (options_.policy == Policy::Auto &&
@@ -168,11 +196,22 @@ class Simulation {
     return true;
   }
 
+  bool insists_on_better(std::size_t job, const Cost& cost) const {
+    const Cost best = on_idle_.at(shape_of(job)).value_or(Cost{});
+    if (options_.policy == Policy::Strict) {
+      return objective_of(best, jobs_[job].nodes) < objective_of(cost, jobs_[job].nodes);
+    }
+    const auto waiter = waiters_.find(job);
+    return options_.policy == Policy::SwitchesModel && cost.groups > best.groups &&
+           now_ < (waiter == waiters_.end() ? now_ : waiter->second.since) + options_.switch_wait;
+  }
+
   bool waits(std::size_t job, const Problem& problem, const Placement& available) {
     const auto known = waiters_.find(job);
     const Wait before = known == waiters_.end() ? Wait{} : known->second.wait;
     guess_ends(problem.request.now);
-    const WaitBounds bounds{before.clock, before.kept.nodes, options_.window, likely_ends_};
+    const WaitBounds bounds{before.clock, before.kept.nodes,  options_.window, likely_ends_,
+                            {},           guess_.used_share()};
     const auto wait = plan_wait(placer_, options_.settings, bounds, problem, available);
     if (!wait || !within_idle_cap(options_.settings, kept_gpus_ + wait->kept.gpu_count(),
                                   total_gpus(idle_))) {
@@ -195,7 +234,7 @@ class Simulation {
 
   /// Slurm numbers tasks by node name, unless Railyard orders them.
   Placement tasks_of(Placement tasks) const {
-    if (options_.policy <= Policy::BlockModel || !options_.settings.rank_order) {
+    if (is_model(options_.policy) || !options_.settings.rank_order) {
       std::vector<std::pair<NodeId, GpuMask>> shares;
       for (std::size_t i = 0; i < tasks.nodes.size(); ++i)
         shares.emplace_back(tasks.nodes[i], tasks.gpus[i]);
@@ -211,15 +250,24 @@ class Simulation {
   void start(std::size_t job, Placement placement) {
     if (placement.nodes.size() > 1) {
       const Placement tasks = tasks_of(placement);
-      placement.cost.slowdown = placer_.cost_in_order({request_of(job), states_}, tasks).slowdown;
+      const double ring_hops = placement.cost.ring_hops;
+      placement.cost = placer_.cost_in_order({request_of(job), states_}, tasks);
+      placement.cost.ring_hops = ring_hops;
       traffic_.set(job, placer_.traffic_of(tasks));
     }
     const auto waiter = waiters_.extract(job);
     nodes_returned_ |= waiter && !waiter.mapped().wait.kept.nodes.empty();
-    outcomes_[job] = {now_, waiter ? now_ - waiter.mapped().since : 0, placement.nodes,
-                      placement.gpus, placement.cost};
+    const double duration =
+        jobs_[job].duration * (options_.fixed_durations ? 1 : placement.cost.slowdown);
+    outcomes_[job] = {now_,
+                      waiter ? now_ - waiter.mapped().since : 0,
+                      duration,
+                      outcomes_[job].idled_gpu_seconds,
+                      placement.nodes,
+                      placement.gpus,
+                      placement.cost};
     ++settled_;
-    events_.push({now_ + jobs_[job].duration, job, EventKind::End});
+    events_.push({now_ + duration, job, EventKind::End});
     occupy(job, placement.nodes, placement.gpus);
   }
 
@@ -289,6 +337,8 @@ class Simulation {
   std::priority_queue<Event, std::vector<Event>, std::greater<>> events_;
   std::deque<std::size_t> queue_;
   std::map<std::size_t, Waiter> waiters_;
+  /// The jobs that have room, and neither start nor keep anything.
+  std::vector<std::size_t> held_back_;
   std::uint64_t kept_gpus_ = 0;
   bool nodes_returned_ = false;
   /// By NodeId, for the job that is being tried.
@@ -332,11 +382,17 @@ double unhealthy_share(const RailMap& map, std::span<const NodeId> nodes) {
 
 }  // namespace
 
+LostTime lost_by(const ReplayJob& job, const JobOutcome& outcome) {
+  LostTime lost{.waiting = outcome.idled_gpu_seconds / kSecondsInHour};
+  lost.add(shares_lost(outcome.cost), job.gpus() * job.duration / kSecondsInHour);
+  return lost;
+}
+
 ReplaySummary summarize(const RailMap& map, std::span<const ReplayJob> jobs,
                         std::span<const JobOutcome> outcomes, std::uint32_t node_gpus) {
   const std::vector<NodeState> idle = idle_nodes(map, node_gpus);
   ReplaySummary summary;
-  WeightedMean hops, excess, ideal, aligned, unhealthy, wait, gpu_wait, slowdown;
+  WeightedMean hops, excess, ideal, fewest, aligned, unhealthy, wait, gpu_wait, slowdown;
   const double window = jobs.empty() ? 0 : jobs.back().submit;
   double busy = 0;
   for (std::size_t i = 0; i < jobs.size(); ++i) {
@@ -345,10 +401,11 @@ ReplaySummary summarize(const RailMap& map, std::span<const ReplayJob> jobs,
     if (!outcome.start) continue;
     const double start = *outcome.start;
     ++summary.started;
+    summary.lost.add(lost_by(job, outcome));
     wait.add(start - job.submit, 1);
     gpu_wait.add(start - job.submit, job.gpus());
     summary.longest_deferral = std::max(summary.longest_deferral, outcome.deferred);
-    busy += job.gpus() * std::clamp(window - start, 0.0, job.duration);
+    busy += job.gpus() * std::clamp(window - start, 0.0, outcome.duration);
     if (job.nodes == 1) continue;
     const double gpu_time = job.gpus() * job.duration;
     hops.add(outcome.cost.pair_hops, gpu_time);
@@ -356,6 +413,7 @@ ReplaySummary summarize(const RailMap& map, std::span<const ReplayJob> jobs,
     summary.worst_slowdown = std::max(summary.worst_slowdown, outcome.cost.slowdown);
     excess.add(outcome.cost.excess(), gpu_time);
     ideal.add(outcome.cost.excess() == 0 ? 1 : 0, gpu_time);
+    fewest.add(outcome.cost.domains == outcome.cost.ideal_domains ? 1 : 0, gpu_time);
     unhealthy.add(unhealthy_share(map, outcome.nodes), gpu_time);
     if (job.gpus_per_node < idle[index_of(outcome.nodes[0])].gpu_count)
       aligned.add(outcome.cost.aligned ? 1 : 0, gpu_time);
@@ -365,6 +423,7 @@ ReplaySummary summarize(const RailMap& map, std::span<const ReplayJob> jobs,
   summary.excess_pair_hops = excess.value_or(0);
   summary.slowdown = slowdown.value_or(1);
   summary.ideal_share = ideal.value_or(1);
+  summary.fewest_domains_share = fewest.value_or(1);
   summary.aligned_share = aligned.value_or(1);
   summary.unhealthy_share = unhealthy.value_or(0);
   summary.mean_wait = wait.value_or(0);

@@ -30,9 +30,9 @@ double percentile(std::vector<double>& values, std::size_t percent) {
 
 }  // namespace
 
-ReplayPrice price_of(std::span<const ReplayJob> jobs, std::span<const JobOutcome> outcomes,
-                     std::span<const JobOutcome> baseline) {
-  ReplayPrice price;
+Delays delays_of(std::span<const ReplayJob> jobs, std::span<const JobOutcome> outcomes,
+                 std::span<const JobOutcome> baseline) {
+  Delays delays;
   std::map<std::uint32_t, std::vector<double>> waits;
   std::vector<double> ratios;
   double deferred = 0;
@@ -44,22 +44,22 @@ ReplayPrice price_of(std::span<const ReplayJob> jobs, std::span<const JobOutcome
     waits[std::bit_ceil(job.nodes)].push_back(*outcome.start - job.submit);
     const double delay = *outcome.start - baseline[i].start.value_or(*outcome.start);
     if (delay > 0)
-      price.latest.push_back({job.id, job.nodes, job.duration, delay, outcome.deferred});
+      delays.latest.push_back({job.id, job.nodes, job.duration, delay, outcome.deferred});
     if (outcome.deferred > 0) ratios.push_back(outcome.deferred / std::max(job.duration, 1.0));
     if (job.nodes == 1) continue;
     deferred += job.nodes * outcome.deferred;
     run += job.nodes * job.duration;
   }
   for (auto& [nodes, times] : waits) {
-    price.waits.push_back({nodes, times.size(), percentile(times, 50), percentile(times, 95),
-                           percentile(times, 100)});
+    delays.waits.push_back({nodes, times.size(), percentile(times, 50), percentile(times, 95),
+                            percentile(times, 100)});
   }
-  price.deferred_jobs = ratios.size();
-  price.deferred_share = run > 0 ? deferred / run : 0;
-  price.deferral_ratio_p95 = percentile(ratios, 95);
-  std::ranges::stable_sort(price.latest, std::greater(), &LateJob::delay);
-  price.latest.resize(std::min(price.latest.size(), kLateJobsListed));
-  return price;
+  delays.deferred_jobs = ratios.size();
+  delays.deferred_share = run > 0 ? deferred / run : 0;
+  delays.deferral_ratio_p95 = percentile(ratios, 95);
+  std::ranges::stable_sort(delays.latest, std::greater(), &LateJob::delay);
+  delays.latest.resize(std::min(delays.latest.size(), kLateJobsListed));
+  return delays;
 }
 
 namespace {
@@ -114,29 +114,15 @@ RealPlacements score_real_placements(const RailMap& map, std::span<const ReplayJ
   return real;
 }
 
-std::string to_sentences(const RealPlacements& real) {
-  std::string text;
-  if (real.scored > 0) {
-    text = fmt::format("Where {} really ran, by NodeList: excess {:.3f}, ideal {:.1f}%.\n",
-                       count_of(real.scored, "multi-node job"), real.excess_pair_hops,
-                       100 * real.ideal_share);
+Gain gain_of(std::span<const ReplayJob> jobs, std::span<const JobOutcome> outcomes,
+             std::span<const JobOutcome> baseline) {
+  Gain gain;
+  for (std::size_t i = 0; i < jobs.size(); ++i) {
+    if (!outcomes[i].start || !baseline[i].start) continue;
+    gain.add_job(lost_by(jobs[i], baseline[i]), lost_by(jobs[i], outcomes[i]),
+                 jobs[i].gpus() * baseline[i].duration / kSecondsInHour);
   }
-  if (real.unscored == 0) return text;
-  return text + fmt::format("The NodeList of {} is cut short, or has a node that the map lacks.\n",
-                            count_of(real.unscored, "multi-node job"));
-}
-
-Json::Value to_json_value(const RealPlacements& real) {
-  const auto known = [&real](double value) {
-    return real.scored > 0 ? Json::Value(value) : Json::Value();
-  };
-  Json::Value json;
-  json["jobs"] = Json::UInt64{real.scored};
-  json["unscored_jobs"] = Json::UInt64{real.unscored};
-  json["pair_hops"] = known(real.pair_hops);
-  json["excess_pair_hops"] = known(real.excess_pair_hops);
-  json["ideal_share"] = known(real.ideal_share);
-  return json;
+  return gain;
 }
 
 std::string mixed_nodes_warning(const RailMap& map, std::uint32_t node_gpus) {
@@ -153,9 +139,7 @@ std::string mixed_nodes_warning(const RailMap& map, std::uint32_t node_gpus) {
 
 namespace {
 
-std::string_view name_of(Policy policy) { return kPolicyNames.at(index_of(policy)); }
-
-bool is_model(Policy policy) { return policy <= Policy::BlockModel; }
+std::string name_of(Policy policy) { return std::string(kPolicyNames.at(index_of(policy))); }
 
 std::string percent(double share) { return fmt::format("{:.1f}%", 100 * share); }
 
@@ -173,147 +157,179 @@ std::string csv_cell(std::string_view text) {
   return cell + '"';
 }
 
-std::string notes_on(const ReplayReport& report) {
-  std::string text = fmt::format(
-      "\nRatios are to {}. Hops and shares are weighted by the GPU time of multi-node jobs.\n"
-      "So is the slowdown, which is a model, and lengthens no job here.\n",
-      name_of(report.results.front().policy));
-  if (std::any_of(report.results.begin(), report.results.end(),
-                  [](const PolicyResult& result) { return is_model(result.policy); })) {
-    text +=
-        "A policy named -model is a model of stock Slurm's topology plugin, not Slurm itself.\n";
-  }
-  for (const auto& [policy, summary, price] : report.results) {
-    if (summary.never_started == 0) continue;
-    text +=
-        fmt::format("{} leaves out {} of the jobs, which it cannot start on an empty cluster.\n",
-                    name_of(policy), summary.never_started);
-  }
-  return text;
+/// A value for a View, which a table shows in its own way.
+struct Shown {
+  double value = 0;
+  std::string words;
+  std::string text() const { return words; }
+  Json::Value json() const { return value; }
+};
+
+Shown fixed(double value) { return {value, fmt::format("{:.3f}", value)}; }
+Shown share(double value) { return {value, percent(value)}; }
+
+/// As one word, such as 45s, 12m or 3.5h.
+Shown time_span(double seconds) {
+  return {seconds, seconds < 600    ? fmt::format("{:.0f}s", seconds)
+                   : seconds < 6000 ? fmt::format("{:.0f}m", seconds / 60)
+                                    : fmt::format("{:.1f}h", seconds / kSecondsInHour)};
 }
 
-std::string in_seconds(double time) { return fmt::format("{:.0f} s", time); }
-
-std::uint32_t fewest_nodes(const WaitsOfSize& size) { return size.most_nodes / 2 + 1; }
-
-std::string waits_by_size(const ReplayReport& report) {
-  TextRows rows{{"NODES", "POLICY", "JOBS", "MEDIAN", "P95", "LONGEST"}};
-  for (std::uint64_t nodes = 1; nodes < 2 * report.nodes; nodes *= 2) {
-    for (const PolicyResult& result : report.results) {
-      const auto size = std::ranges::find(result.price.waits, nodes, &WaitsOfSize::most_nodes);
-      if (size == result.price.waits.end()) continue;
-      rows.push_back(
-          {nodes <= 2 ? fmt::to_string(nodes) : fmt::format("{}-{}", fewest_nodes(*size), nodes),
-           std::string(name_of(result.policy)), fmt::to_string(size->jobs),
-           in_seconds(size->median), in_seconds(size->p95), in_seconds(size->longest)});
-    }
-  }
-  return "\nThe wait from submission, by job size:\n\n" + render_table(rows);
+/// Railyard's default policy, or else its first, against a model of stock Slurm that comes first.
+void show_conclusion(View& view, const ReplayReport& report) {
+  const std::vector<PolicyResult>& results = report.results;
+  auto ours = std::ranges::find(results, Policy::Auto, &PolicyResult::policy);
+  if (ours == results.end())
+    ours = std::ranges::find_if_not(results, is_model, &PolicyResult::policy);
+  if (ours == results.end() || !is_model(results.front().policy)) return;
+  view.say("{}", gain_conclusion(ours->gain, report.span));
+  view.say("That is {} against {}.", name_of(ours->policy), name_of(results.front().policy));
+  view.say("");
+  view.field("gain", gain_json(ours->gain, report.span));
 }
 
-std::string chosen_waiting(const ReplayReport& report) {
-  TextRows rows{{"POLICY", "JOBS", "SHARE_OF_RUN_TIME", "P95_OF_OWN_RUN", "LONGEST"}};
-  for (const auto& [policy, summary, price] : report.results) {
-    if (price.deferred_jobs == 0) continue;
-    rows.push_back({std::string(name_of(policy)), fmt::to_string(price.deferred_jobs),
-                    fmt::format("{:.2f}%", 100 * price.deferred_share),
-                    fmt::format("{:.2f}x", price.deferral_ratio_p95),
-                    in_seconds(summary.longest_deferral)});
-  }
-  return rows.size() == 1 ? "" : "\nWaiting that jobs chose:\n\n" + render_table(rows);
+void show_waits(View& row, const WaitsOfSize& size) {
+  row.field("min_nodes", size.most_nodes / 2 + 1);
+  row.field("max_nodes", size.most_nodes);
+  row.column("JOBS", "jobs", size.jobs);
+  row.column("MEDIAN", "median_s", time_span(size.median));
+  row.column("P95", "p95_s", time_span(size.p95));
+  row.column("LONGEST", "longest_s", time_span(size.longest));
 }
 
-std::string latest_jobs(const ReplayReport& report) {
-  TextRows rows{{"POLICY", "JOB", "NODES", "RUN_TIME", "LATER_BY", "CHOSEN"}};
+void show_late_job(View& row, const LateJob& job) {
+  row.column("JOB", "id", job.id);
+  row.column("NODES", "nodes", job.nodes);
+  row.column("RUN_TIME", "duration_s", time_span(job.duration));
+  row.column("LATER_BY", "delay_s", time_span(job.delay));
+  row.column("CHOSEN", "deferred_s", time_span(job.deferred));
+}
+
+void show_policy(View& row, const PolicyResult& result, const ReplaySummary& base) {
+  const ReplaySummary& summary = result.summary;
+  const double lost = summary.lost.total();
+  row.column("POLICY", "policy", name_of(result.policy));
+  row.column("LOST_GPU_H", "lost_gpu_hours", Shown{lost, fmt::format("{:.1f}", lost)});
+  row.column("EXCESS", "excess_pair_hops", fixed(summary.excess_pair_hops));
+  row.cell("RATIO", times(summary.excess_pair_hops, base.excess_pair_hops));
+  row.column("IDEAL", "ideal_share", share(summary.ideal_share));
+  row.column("ALIGNED", "aligned_share", share(summary.aligned_share));
+  row.column("UNHEALTHY", "unhealthy_share", share(summary.unhealthy_share));
+  row.column("MEAN_WAIT", "mean_wait_s", time_span(summary.mean_wait));
+  row.column("GPU_WAIT", "gpu_weighted_wait_s", time_span(summary.gpu_weighted_wait));
+  row.cell("RATIO", times(summary.gpu_weighted_wait, base.gpu_weighted_wait));
+  row.column("UTIL", "utilization", share(summary.utilization));
+  row.column("SLOWDOWN", "slowdown",
+             Shown{summary.slowdown, fmt::format("{:.4f}", summary.slowdown)});
+  if (!row.style().json) return;
+  row.field("lost_gpu_hours_by_cause", summary.lost);
+  row.field("model", is_model(result.policy));
+  row.field("started", summary.started);
+  row.field("never_started", summary.never_started);
+  row.field("pair_hops", summary.pair_hops);
+  row.field("fewest_domains_share", summary.fewest_domains_share);
+  row.field("longest_deferral_s", summary.longest_deferral);
+  row.field("worst_slowdown", summary.worst_slowdown);
+  row.field("deferred_jobs", result.delays.deferred_jobs);
+  row.field("deferred_share", result.delays.deferred_share);
+  row.field("deferral_ratio_p95", result.delays.deferral_ratio_p95);
+  row.list("waits_by_size", result.delays.waits, show_waits);
+  row.list("latest_jobs", result.delays.latest, show_late_job);
+}
+
+void show_real_placements(View& view, const RealPlacements& real) {
+  if (!real.any()) return;
+  if (real.scored > 0) {
+    view.say("Where {} really ran, by NodeList: excess {:.3f}, ideal {}.",
+             count_of(real.scored, "multi-node job"), real.excess_pair_hops,
+             percent(real.ideal_share));
+  }
+  if (real.unscored > 0) {
+    view.say("The NodeList of {} is cut short, or has a node that the map lacks.",
+             count_of(real.unscored, "multi-node job"));
+  }
+  View own(view.style());
+  own.field("jobs", real.scored);
+  own.field("unscored_jobs", real.unscored);
+  own.field("pair_hops", only_if(real.scored > 0, real.pair_hops));
+  own.field("excess_pair_hops", only_if(real.scored > 0, real.excess_pair_hops));
+  own.field("ideal_share", only_if(real.scored > 0, real.ideal_share));
+  view.field("real_placements", own.json());
+}
+
+/// The tables that set the policies side by side. JSON has their figures under each policy.
+void show_who_pays(View& view, const ReplayReport& report) {
+  const auto table = [&](const std::string& title, const auto& items, const auto& fill) {
+    if (items.empty()) return;
+    for (const std::string& line : {std::string(), title, std::string()}) view.say("{}", line);
+    view.table(items, fill);
+  };
+  std::vector<std::pair<Policy, WaitsOfSize>> waits;
+  std::vector<PolicyResult> deferring;
+  std::vector<std::pair<Policy, LateJob>> latest;
   for (const PolicyResult& result : report.results) {
+    for (const WaitsOfSize& size : result.delays.waits) waits.emplace_back(result.policy, size);
+    if (result.delays.deferred_jobs > 0) deferring.push_back(result);
     if (is_model(result.policy)) continue;
-    for (const LateJob& job : result.price.latest) {
-      rows.push_back({std::string(name_of(result.policy)), job.id, fmt::to_string(job.nodes),
-                      in_seconds(job.duration), in_seconds(job.delay), in_seconds(job.deferred)});
-    }
+    for (const LateJob& job : result.delays.latest) latest.emplace_back(result.policy, job);
   }
-  if (rows.size() == 1) return "";
-  return fmt::format("\nThe jobs that lose most against {}:\n\n{}",
-                     name_of(report.results.front().policy), render_table(rows));
-}
-
-void add_price_json(const ReplayPrice& price, Json::Value& policy) {
-  policy["deferred_jobs"] = Json::UInt64{price.deferred_jobs};
-  policy["deferred_share"] = price.deferred_share;
-  policy["deferral_ratio_p95"] = price.deferral_ratio_p95;
-  policy["waits_by_size"] = policy["latest_jobs"] = Json::arrayValue;
-  for (const WaitsOfSize& size : price.waits) {
-    Json::Value& entry = policy["waits_by_size"].append(Json::objectValue);
-    entry["min_nodes"] = fewest_nodes(size);
-    entry["max_nodes"] = size.most_nodes;
-    entry["jobs"] = Json::UInt64{size.jobs};
-    entry["median_s"] = size.median;
-    entry["p95_s"] = size.p95;
-    entry["longest_s"] = size.longest;
-  }
-  for (const LateJob& job : price.latest) {
-    Json::Value& entry = policy["latest_jobs"].append(Json::objectValue);
-    entry["id"] = job.id;
-    entry["nodes"] = job.nodes;
-    entry["duration_s"] = job.duration;
-    entry["delay_s"] = job.delay;
-    entry["deferred_s"] = job.deferred;
-  }
+  std::ranges::stable_sort(waits, {}, [](const auto& each) { return each.second.most_nodes; });
+  table("The wait from submission, by job size:", waits, [](View& row, const auto& each) {
+    const std::uint32_t most = each.second.most_nodes;
+    row.cell("NODES", most <= 2 ? fmt::to_string(most) : fmt::format("{}-{}", most / 2 + 1, most));
+    row.cell("POLICY", name_of(each.first));
+    show_waits(row, each.second);
+  });
+  table("Waiting that jobs chose:", deferring, [](View& row, const PolicyResult& result) {
+    row.cell("POLICY", name_of(result.policy));
+    row.cell("JOBS", result.delays.deferred_jobs);
+    row.cell("SHARE_OF_RUN_TIME", fmt::format("{:.2f}%", 100 * result.delays.deferred_share));
+    row.cell("P95_OF_OWN_RUN", fmt::format("{:.2f}x", result.delays.deferral_ratio_p95));
+    row.cell("LONGEST", time_span(result.summary.longest_deferral));
+  });
+  table(fmt::format("The jobs that lose most against {}:", name_of(report.results.front().policy)),
+        latest, [](View& row, const auto& each) {
+          row.cell("POLICY", name_of(each.first));
+          show_late_job(row, each.second);
+        });
 }
 
 }  // namespace
 
-std::string to_table(const ReplayReport& report) {
-  std::string text = fmt::format("{} jobs on {} nodes with {} GPUs each", report.jobs, report.nodes,
-                                 report.node_gpus);
-  if (report.without_gpus + report.never_ran > 0) {
-    text += fmt::format("; left out {} without GPUs and {} that never ran", report.without_gpus,
-                        report.never_ran);
+void show_report(View& view, const ReplayReport& report) {
+  show_conclusion(view, report);
+  view.field("jobs", report.jobs);
+  view.field("jobs_without_gpus", report.without_gpus);
+  view.field("jobs_that_never_ran", report.never_ran);
+  view.field("nodes", report.nodes);
+  view.field("node_gpus", report.node_gpus);
+  const std::string left_out = fmt::format("; left out {} without GPUs and {} that never ran",
+                                           report.without_gpus, report.never_ran);
+  view.say("{} jobs on {} nodes with {} GPUs each{}", report.jobs, report.nodes, report.node_gpus,
+           report.without_gpus + report.never_ran > 0 ? left_out : "");
+  view.say("");
+  const PolicyResult& first = report.results.front();
+  view.list("policies", report.results, [&](View& row, const PolicyResult& result) {
+    show_policy(row, result, first.summary);
+  });
+  view.say("");
+  view.say(
+      "Ratios are to {}. Hops, shares and slowdown are weighted by the GPU time of multi-node "
+      "jobs.",
+      name_of(first.policy));
+  view.say(
+      "GPU-hours are lost to slowdown, and to standing idle for a job that has room but waits.");
+  if (std::ranges::any_of(report.results, is_model, &PolicyResult::policy)) {
+    view.say(
+        "A policy named -model is a model of stock Slurm's topology plugin, not Slurm itself.");
   }
-  TextRows rows{{"POLICY", "EXCESS", "RATIO", "IDEAL", "ALIGNED", "UNHEALTHY", "MEAN_WAIT",
-                 "GPU_WAIT", "RATIO", "UTIL", "SLOWDOWN"}};
-  const ReplaySummary& base = report.results.front().summary;
-  for (const auto& [policy, summary, price] : report.results) {
-    rows.push_back({std::string(name_of(policy)), fmt::format("{:.3f}", summary.excess_pair_hops),
-                    times(summary.excess_pair_hops, base.excess_pair_hops),
-                    percent(summary.ideal_share), percent(summary.aligned_share),
-                    percent(summary.unhealthy_share), fmt::format("{:.0f} s", summary.mean_wait),
-                    fmt::format("{:.0f} s", summary.gpu_weighted_wait),
-                    times(summary.gpu_weighted_wait, base.gpu_weighted_wait),
-                    percent(summary.utilization), fmt::format("{:.3f}", summary.slowdown)});
+  for (const PolicyResult& result : report.results) {
+    if (result.summary.never_started == 0) continue;
+    view.say("{} leaves out {} of the jobs, which it cannot start on an empty cluster.",
+             name_of(result.policy), result.summary.never_started);
   }
-  return text + "\n\n" + render_table(rows) + notes_on(report) + to_sentences(report.real) +
-         waits_by_size(report) + chosen_waiting(report) + latest_jobs(report);
-}
-
-std::string to_json(const ReplayReport& report) {
-  Json::Value json;
-  json["jobs"] = Json::UInt64{report.jobs};
-  json["jobs_without_gpus"] = Json::UInt64{report.without_gpus};
-  json["jobs_that_never_ran"] = Json::UInt64{report.never_ran};
-  json["nodes"] = Json::UInt64{report.nodes};
-  json["node_gpus"] = report.node_gpus;
-  if (report.real.any()) json["real_placements"] = to_json_value(report.real);
-  for (const auto& [policy, summary, price] : report.results) {
-    Json::Value& entry = json["policies"].append(Json::objectValue);
-    entry["policy"] = std::string(name_of(policy));
-    entry["model"] = is_model(policy);
-    entry["started"] = Json::UInt64{summary.started};
-    entry["never_started"] = Json::UInt64{summary.never_started};
-    entry["pair_hops"] = summary.pair_hops;
-    entry["excess_pair_hops"] = summary.excess_pair_hops;
-    entry["ideal_share"] = summary.ideal_share;
-    entry["aligned_share"] = summary.aligned_share;
-    entry["unhealthy_share"] = summary.unhealthy_share;
-    entry["mean_wait_s"] = summary.mean_wait;
-    entry["gpu_weighted_wait_s"] = summary.gpu_weighted_wait;
-    entry["longest_deferral_s"] = summary.longest_deferral;
-    entry["utilization"] = summary.utilization;
-    entry["slowdown"] = summary.slowdown;
-    entry["worst_slowdown"] = summary.worst_slowdown;
-    add_price_json(price, entry);
-  }
-  return to_json_text(json);
+  show_real_placements(view, report.real);
+  show_who_pays(view, report);
 }
 
 std::string to_job_rows(const RailMap& map, Policy policy, std::span<const ReplayJob> jobs,
@@ -331,7 +347,7 @@ std::string to_job_rows(const RailMap& map, Policy policy, std::span<const Repla
     std::vector<std::string> gpus(outcome.gpus.size());
     std::transform(outcome.gpus.begin(), outcome.gpus.end(), gpus.begin(), bit_ranges);
     text += fmt::format("{:.3f},{:.3f},{},{:.3f},{},{},{:.6f},{:.6f},{:.6f},{},{:.6f}\n",
-                        *outcome.start, *outcome.start + job.duration, limit, outcome.deferred,
+                        *outcome.start, *outcome.start + outcome.duration, limit, outcome.deferred,
                         csv_cell(fmt::to_string(fmt::join(names_of(map, outcome.nodes), " "))),
                         csv_cell(fmt::to_string(fmt::join(gpus, " "))), outcome.cost.pair_hops,
                         outcome.cost.excess(), outcome.cost.ring_hops, outcome.cost.aligned ? 1 : 0,

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "topo/json/view.h"
 #include "topo/model/rail_map.h"
 #include "topo/sim/replay.h"
 #include "topo/sim/workload.h"
@@ -36,7 +37,7 @@ struct LateJob {
   double deferred = 0;
 };
 
-struct ReplayPrice {
+struct Delays {
   std::vector<WaitsOfSize> waits;
   /// The jobs that chose to wait.
   std::size_t deferred_jobs = 0;
@@ -49,8 +50,8 @@ struct ReplayPrice {
 };
 
 /// `baseline` has the outcomes of the same jobs under the policy to compare with.
-ReplayPrice price_of(std::span<const ReplayJob> jobs, std::span<const JobOutcome> outcomes,
-                     std::span<const JobOutcome> baseline);
+Delays delays_of(std::span<const ReplayJob> jobs, std::span<const JobOutcome> outcomes,
+                 std::span<const JobOutcome> baseline);
 
 // What a trace says of where its jobs really ran, and of the kinds of node that they had.
 
@@ -70,17 +71,20 @@ struct RealPlacements {
 RealPlacements score_real_placements(const RailMap& map, std::span<const ReplayJob> jobs,
                                      std::uint32_t node_gpus);
 
-std::string to_sentences(const RealPlacements& real);
-Json::Value to_json_value(const RealPlacements& real);
-
 /// A replay knows no partitions. Empty unless the map's nodes differ in their numbers of GPUs.
 std::string mixed_nodes_warning(const RailMap& map, std::uint32_t node_gpus);
+
+/// `baseline` is as for delays_of. A job that either leaves out does not count.
+Gain gain_of(std::span<const ReplayJob> jobs, std::span<const JobOutcome> outcomes,
+             std::span<const JobOutcome> baseline);
 
 struct PolicyResult {
   Policy policy = Policy::Auto;
   ReplaySummary summary;
   /// Against the first policy.
-  ReplayPrice price;
+  Delays delays;
+  /// The first policy stands for stock Slurm in it.
+  Gain gain;
 };
 
 struct ReplayReport {
@@ -89,12 +93,13 @@ struct ReplayReport {
   std::size_t never_ran = 0;
   std::size_t nodes = 0;
   std::uint32_t node_gpus = 0;
+  /// The seconds of the cluster's life that the jobs stand for.
+  double span = 0;
   std::vector<PolicyResult> results;
   RealPlacements real;
 };
 
-std::string to_table(const ReplayReport& report);
-std::string to_json(const ReplayReport& report);
+void show_report(View& view, const ReplayReport& report);
 
 inline constexpr std::string_view kJobRowsHeader =
     "policy,id,submit,start,end,time_limit,deferred,nodes,gpus,pair_hops,excess_pair_hops,"

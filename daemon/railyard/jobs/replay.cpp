@@ -35,6 +35,9 @@ struct ReplayCommand {
   std::optional<std::string> max_idle_percent;
   std::uint32_t window_minutes = ReplayOptions{}.window / 60;
   std::optional<std::string> output;
+  std::uint32_t switch_wait = ReplayOptions{}.switch_wait;
+  std::string routing;
+  bool fixed_durations = false;
   bool rank_order = false;
   bool json = false;
   bool quiet = false;
@@ -82,8 +85,9 @@ std::vector<Policy> policies_of(const ReplayCommand& command) try {
 }
 
 /// The site's settings, where it has any, under those of the command line.
-PlaceSettings settings_of(const ReplayCommand& command) {
-  PlaceSettings settings = load_config(config_path_beside(default_slurm_conf())).place;
+ReplayOptions options_of(const ReplayCommand& command) {
+  const Config site = load_config(config_path_beside(default_slurm_conf()));
+  PlaceSettings settings = site.place;
   const auto set = [&](std::string_view option, std::string_view name,
                        const std::optional<std::string>& value) {
     try {
@@ -98,7 +102,13 @@ PlaceSettings settings_of(const ReplayCommand& command) {
   set("--wait-factor", "WaitFactor", command.wait_factor);
   set("--max-idle-percent", "MaxIdlePercent", command.max_idle_percent);
   settings.rank_order = settings.rank_order || command.rank_order;
-  return settings;
+  return {.settings = settings,
+          .node_gpus = command.node_gpus,
+          .depth = command.depth,
+          .window = Seconds{60} * command.window_minutes,
+          .switch_wait = command.switch_wait,
+          .routing = routing_named(command.routing).value_or(site.routing),
+          .fixed_durations = command.fixed_durations};
 }
 
 void check_output(const ReplayCommand& command) {
@@ -128,7 +138,7 @@ Trace load_trace(const ReplayCommand& command) {
 
 ExitStatus run_replay(const ReplayCommand& command) {
   const std::vector<Policy> policies = policies_of(command);
-  const PlaceSettings settings = settings_of(command);
+  ReplayOptions options = options_of(command);
   check_output(command);
   const RailMap map = command.map.load();
   const Trace trace = load_trace(command);
@@ -149,21 +159,27 @@ ExitStatus run_replay(const ReplayCommand& command) {
   std::vector<JobOutcome> baseline;
   for (const Policy policy : policies) {
     ProgressLine progress(policy, jobs.size());
-    const std::vector<JobOutcome> outcomes = replay(
-        map, jobs,
-        {policy, settings, command.node_gpus, command.depth, Seconds{60} * command.window_minutes},
-        [&](std::size_t done) {
-          if (!command.quiet) progress.update(done);
-        });
+    options.policy = policy;
+    const std::vector<JobOutcome> outcomes = replay(map, jobs, options, [&](std::size_t done) {
+      if (!command.quiet) progress.update(done);
+    });
     if (!command.quiet) progress.finish();
     if (baseline.empty()) baseline = outcomes;
     report.results.push_back({policy, summarize(map, jobs, outcomes, command.node_gpus),
-                              price_of(jobs, outcomes, baseline)});
+                              delays_of(jobs, outcomes, baseline),
+                              gain_of(jobs, outcomes, baseline)});
     if (command.output) rows += to_job_rows(map, policy, jobs, outcomes);
   }
+  // A few long jobs may run on for weeks after the last submission, which would thin out the
+  // monthly gain. A burst of jobs takes as long as the cluster needs for them.
+  const double all_gpus = total_gpus(idle_nodes(map, command.node_gpus));
+  report.span = std::max(jobs.back().submit,
+                         report.results.front().gain.gpu_hours * kSecondsInHour / all_gpus);
+  View view({.json = command.json});
+  show_report(view, report);
   // The report comes first, so that a file that cannot be written does not cost the whole run.
   std::FILE* stream = command.output == "-" ? stderr : stdout;
-  fmt::print(stream, "{}", command.json ? to_json(report) : to_table(report));
+  fmt::print(stream, "{}", view.output());
   if (command.output) write_file_atomically(*command.output, rows);
   return ExitStatus::Fine;
 }
@@ -184,40 +200,43 @@ void add_workload_options(Command& command, WorkloadOptions& workload) {
 }  // namespace
 
 void add_replay_command(Command& program) {
-  const auto given = std::make_shared<ReplayCommand>();
   Command command = program.subcommand("replay", "Compare placement policies on a job trace");
+  ReplayCommand& given = command.runs(run_replay);
   command
-      .option("TRACE FILE", given->trace,
-              "CSV with submit, duration and gpus, or `sacct -P` output")
+      .option("TRACE FILE", given.trace, "CSV with submit, duration and gpus, or `sacct -P` output")
       .required();
   command
-      .option("--date-order", given->date_order,
+      .option("--date-order", given.date_order,
               "For a trace whose dates, as 01/02/2026, do not show it")
       .one_of({"day-first", "month-first"});
-  command.option("--decimal", given->decimal, "For a trace whose numbers, as 3,600, do not show it")
+  command.option("--decimal", given.decimal, "For a trace whose numbers, as 3,600, do not show it")
       .one_of({"point", "comma"});
-  given->map.add_to(command);
-  command.option("--policy LIST", given->policies,
-                 "Any of tree-model, block-model, now, auto and strict (default: all but strict)");
-  add_workload_options(command, given->workload);
-  add_node_gpus_option(command, given->node_gpus);
-  command.option("--depth", given->depth, "Queued jobs to try after each event (default: 30)")
+  given.map.add_to(command);
+  command.option(
+      "--policy LIST", given.policies,
+      "Of tree-model, block-model, now and auto (the default), switches-model and strict");
+  add_workload_options(command, given.workload);
+  add_node_gpus_option(command, given.node_gpus);
+  command.option("--depth", given.depth, "Queued jobs to try after each event (default: 30)")
       .range(1, 1e6);
-  command.option("--max-wait TIME", given->max_wait,
+  command.option("--max-wait TIME", given.max_wait,
                  "In place of railyard.conf's MaxWait, such as 2h");
-  command.option("--wait-factor N", given->wait_factor, "In place of railyard.conf's WaitFactor");
-  command.option("--max-idle-percent N", given->max_idle_percent,
+  command.option("--wait-factor N", given.wait_factor, "In place of railyard.conf's WaitFactor");
+  command.option("--max-idle-percent N", given.max_idle_percent,
                  "In place of railyard.conf's MaxIdlePercent");
   command
-      .option("--bf-window", given->window_minutes, "Slurm's bf_window, in minutes (default: 1440)")
+      .option("--bf-window", given.window_minutes, "Slurm's bf_window, in minutes (default: 1440)")
       .range(1, 43200);
-  command.flag("--rails-order", given->rank_order,
-               "Railyard's policies number tasks in rank order");
-  command.option("-o,--output FILE", given->output,
-                 "Write each job's start, nodes and GPUs as CSV");
-  command.flag("--json", given->json, "Print JSON");
-  command.flag("-q,--quiet", given->quiet, "Show no progress");
-  command.action([given] { return run_replay(*given); });
+  command
+      .option("--switch-wait", given.switch_wait,
+              "Slurm's max_switch_wait, in seconds (default: 300)")
+      .range(0, 1e9);
+  add_routing_option(command, given.routing);
+  command.flag("--fixed-durations", given.fixed_durations, "A job's slowdown does not lengthen it");
+  command.flag("--rails-order", given.rank_order, "Railyard's policies number tasks in rank order");
+  command.option("-o,--output FILE", given.output, "Write each job's start, nodes and GPUs as CSV");
+  command.flag("--json", given.json, "Print JSON");
+  command.flag("-q,--quiet", given.quiet, "Show no progress");
 }
 
 }  // namespace railyard

@@ -316,7 +316,8 @@ TEST(Layouts, AJobWaitsForWholeGroupsAlthoughTheyHaveMorePairHops) {
   Placement now = placed(placer, request, states);
   ASSERT_FALSE(now.nodes.empty());
   EXPECT_DOUBLE_EQ(now.cost.pair_hops, 5. / 15);
-  const Wait wait = plan_wait(placer, {}, {}, {request, states}, now).value_or(Wait{});
+  const Wait wait =
+      plan_wait(placer, {.wait_factor = 0.1}, {}, {request, states}, now).value_or(Wait{});
   EXPECT_DOUBLE_EQ(wait.awaited.cost.pair_hops, 9. / 15);
   EXPECT_EQ(splits_along(map, wait.awaited.nodes, 3), Splits(0, 0));
 }

@@ -37,13 +37,15 @@ Placement tasks_on(const std::vector<std::uint32_t>& nodes) {
   return tasks;
 }
 
+/// Less what the hops cost by themselves.
 double slowdown_in_order(const RailMap& map, const Request& request, Placement tasks) {
   Placer placer(map);
   const std::vector<NodeState> states = idle_states(map);
   const std::vector<NodeId> order = tasks.nodes;
   tasks = placer.score({request, states}, tasks);
   tasks.nodes = order;
-  return placer.cost_in_order({request, states}, tasks).slowdown;
+  const Cost cost = placer.cost_in_order({request, states}, tasks);
+  return cost.slowdown - cost.loss.distance;
 }
 
 }  // namespace
@@ -186,7 +188,8 @@ TEST(Slowdown, ItOutweighsHopsUnlessTheJobInsistsOnThem) {
   Request request = job(6);
   const Placement placement = placed(map, request, idle_states(map));
   EXPECT_THAT(numbers(placement), ::testing::ElementsAre(5, 6, 7, 8, 9, 10));
-  EXPECT_EQ(placement.cost.slowdown, 1);
+  // 9 of its 15 pairs cross a spine, where 5 must.
+  EXPECT_DOUBLE_EQ(placement.cost.slowdown, 1 + 0.003 * 4 / 15);
   request.hops_first = true;
   EXPECT_DOUBLE_EQ(placed(map, request, idle_states(map)).cost.pair_hops, 5. / 15);
   EXPECT_DOUBLE_EQ(placed(map, request, idle_states(map)).cost.slowdown, 1.2);

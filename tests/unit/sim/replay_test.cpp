@@ -75,15 +75,15 @@ TEST(Replay, NoJobMissesItsDeadlineWhileOthersKeepToTheirLimits) {
 
 TEST(Replay, SaysWhoPays) {
   const RailMap map = tree_map({{2, 2}});
-  const ReplayPrice price = price_of(kScattered, replay(map, kScattered, {Policy::Auto, kPatient}),
-                                     replay(map, kScattered, {Policy::Now}));
-  ASSERT_EQ(price.waits.size(), 2);
-  EXPECT_EQ(std::tuple(price.waits[0].jobs, price.waits[0].longest), std::tuple(4, 0));
-  EXPECT_EQ(std::tuple(price.waits[1].most_nodes, price.waits[1].median), std::tuple(2, 95));
-  EXPECT_DOUBLE_EQ(price.deferred_share, 90 / 50.0);
-  EXPECT_DOUBLE_EQ(price.deferral_ratio_p95, 90 / 50.0);
-  ASSERT_EQ(price.latest.size(), 1);
-  EXPECT_EQ(std::tuple(price.latest[0].id, price.latest[0].delay), std::tuple("e", 90));
+  const Delays delays = delays_of(kScattered, replay(map, kScattered, {Policy::Auto, kPatient}),
+                                  replay(map, kScattered, {Policy::Now}));
+  ASSERT_EQ(delays.waits.size(), 2);
+  EXPECT_EQ(std::tuple(delays.waits[0].jobs, delays.waits[0].longest), std::tuple(4, 0));
+  EXPECT_EQ(std::tuple(delays.waits[1].most_nodes, delays.waits[1].median), std::tuple(2, 95));
+  EXPECT_DOUBLE_EQ(delays.deferred_share, 90 / 50.0);
+  EXPECT_DOUBLE_EQ(delays.deferral_ratio_p95, 90 / 50.0);
+  ASSERT_EQ(delays.latest.size(), 1);
+  EXPECT_EQ(std::tuple(delays.latest[0].id, delays.latest[0].delay), std::tuple("e", 90));
 }
 
 TEST(Replay, AWaitingJobKeepsOnlyTheGpusThatItWouldHaveHad) {
@@ -141,8 +141,8 @@ TEST(Replay, NoPolicyLosesAJobOrGivesAGpuTwice) {
         ASSERT_EQ(count_bits(gpus), jobs[i].gpus_per_node);
         for (const auto& [other, held] : uses[index_of(outcomes[i].nodes[rank])]) {
           const double since = outcomes[other].start.value_or(-1);
-          ASSERT_TRUE((held & gpus) == 0 || since + jobs[other].duration <= start ||
-                      start + jobs[i].duration <= since);
+          ASSERT_TRUE((held & gpus) == 0 || since + outcomes[other].duration <= start ||
+                      start + outcomes[i].duration <= since);
         }
         uses[index_of(outcomes[i].nodes[rank])].emplace_back(i, gpus);
       }
