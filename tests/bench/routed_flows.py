@@ -105,8 +105,10 @@ class RoutedFabric:
         return split
 
 
-class EvenFabric(RoutedFabric):
-    """A switch spreads each flow evenly over all of its ports that lead nearer to the target."""
+class AdaptiveFabric(RoutedFabric):
+    """A switch sends each of a flow's pieces by the least used port that leads nearer."""
+
+    PIECES = 64
 
     def ways_to(self, target: Cable) -> dict[str, list[Cable]]:
         """For each switch, the cables after which the tables' route is shorter than its own."""
@@ -117,26 +119,6 @@ class EvenFabric(RoutedFabric):
             if hops.get(cable.peer, math.inf) < hops.get(cable.device, 0):
                 ways[cable.device].append(cable)
         return ways
-
-    def parts(self, leaf: str, target: Cable, size: float) -> dict[Route, float]:
-        ways = self.ways_to(target)
-
-        def spread(switch: str) -> dict[Route, float]:
-            if switch == target.device:
-                return {(): 1}
-            return {
-                (way, *rest): part / len(ways[switch])
-                for way in ways[switch]
-                for rest, part in spread(way.peer).items()
-            }
-
-        return spread(leaf)
-
-
-class AdaptiveFabric(EvenFabric):
-    """A switch sends each of a flow's 64 pieces by the least used of those ports."""
-
-    PIECES = 64
 
     def routes(self, flows: Iterator[Flow]) -> list[Strand]:
         self.carried: dict[Cable, float] = defaultdict(float)

@@ -21,7 +21,6 @@ from controller import SILENT_SLURMD
 from routed_flows import (
     BYTES_PER_LANE,
     AdaptiveFabric,
-    EvenFabric,
     Flow,
     Job,
     RoutedFabric,
@@ -32,11 +31,10 @@ from rig.cluster import Cluster
 from rig.fabrics import Cable, edited_map, halve, unplug
 from rig.programs import railyard
 
+#: By the value of Railyard's key Routing: how flows are routed, and opensm's options.
 ROUTINGS = {
-    "even": (EvenFabric, ("-R", "minhop")),
     "adaptive": (AdaptiveFabric, ("-R", "minhop")),
-    "64 paths": (RoutedFabric, ("-R", "minhop", "--lmc", "6", "--scatter-ports", "1")),
-    "one path": (RoutedFabric, ("-R", "ftree")),
+    "static": (RoutedFabric, ("-R", "ftree")),
 }
 Edit = Callable[[str], str]
 
@@ -82,7 +80,7 @@ def scatter_damage(dump: str, share: float) -> str:
 
 
 class Site:
-    """A three-tier fabric and its forwarding tables. At 64 LIDs each, ibsim holds 400 ports."""
+    """A three-tier fabric and its forwarding tables."""
 
     def __init__(self, folder: Path, edit: Edit, shuffled: bool, shape: Sequence[int]) -> None:
         pods, groups, size, rails = shape
@@ -93,7 +91,7 @@ class Site:
         self.routed = {name: kind(dump, *how) for name, (kind, how) in ROUTINGS.items()}
 
     @contextmanager
-    def controller(self, stock: bool) -> Iterator[Cluster]:
+    def controller(self, stock: bool, routing: str = "adaptive") -> Iterator[Cluster]:
         with tempfile.TemporaryDirectory(prefix="ry-") as folder:
             cluster = Cluster(Path(folder), f"n[1-{len(self.nodes)}]", stock=stock, ghost=True)
             try:
@@ -102,7 +100,7 @@ class Site:
                 (cluster.dir / "topology.conf").write_text(tree)
                 cluster.replace("slurm.conf", "MessageTimeout=60", "MessageTimeout=3000")
                 # The slowdown is then that of the communication alone.
-                cluster.append("railyard.conf", "CommunicationShare=1")
+                cluster.append("railyard.conf", f"CommunicationShare=1\nRouting={routing}")
                 cluster.spawn(
                     "perl", "-MIO::Socket::INET", "-e", SILENT_SLURMD, log=cluster.dir / "silent"
                 )
@@ -145,34 +143,31 @@ def check_model(folder: Path, draws: int, only: str) -> None:
         "10% of the cables lost": lambda dump: scatter_damage(dump, 0.1),
     }
     jobs = [ring(64), ring(64, ""), ring(96, ""), pipeline(8, 6), experts(4, 8)]
-    print(
-        f"{'fabric':32}{'routing':22}{'jobs':>6}{'slowest':>9}"
-        f"{'in 10%':>8}{'mean':>8}{'least':>8}{'most':>8}"
-    )
+    print(f"{'fabric':32}{'routing':10}{'jobs':>5}{'slowest':>9}{'mean':>8}", end="")
+    print(f"{'in 10%':>8}{'least':>8}{'most':>8}")
+    workload = [(job, False) for job in jobs] * draws + [(ring(48, ""), True)] * draws
     for name, edit in fabrics.items():
-        if only not in name:
-            continue
         site = Site(folder, edit, True, (3, 4, 8, 2))
-        chance = Random(1)
-        pairs = defaultdict(list)
-        with site.controller(stock=False) as cluster:
-            for job, beside in [(job, False) for job in jobs] * draws + [
-                (ring(48, ""), True)
-            ] * draws:
-                nodes = chance.sample(site.nodes, len(site.nodes))
-                with other_job(cluster, nodes[job.nodes :] if beside else []) as others:
+        for routing, routed in site.routed.items():
+            if only not in f"{name} {routing}":
+                continue
+            chance = Random(1)
+            pairs = []
+            with site.controller(stock=False, routing=routing) as cluster:
+                for job, beside in workload:
+                    nodes = chance.sample(site.nodes, len(site.nodes))
                     own = "-w" + ",".join(nodes[: job.nodes])
-                    with running(cluster, job, job.option, own) as (tasks, verdict):
-                        for routing, routed in site.routed.items():
-                            simulated = seconds(routed, job.flows(tasks), others) / time_alone(job)
-                            case = routing + (", two jobs" if beside else "")
-                            pairs[case].append((float(verdict["slowdown"]), simulated))
-        for case, found in sorted(pairs.items()):
-            errors = [predicted / simulated - 1 for predicted, simulated in found]
+                    with (
+                        other_job(cluster, nodes[job.nodes :] if beside else []) as others,
+                        running(cluster, job, job.option, own) as (tasks, verdict),
+                    ):
+                        simulated = seconds(routed, job.flows(tasks), others) / time_alone(job)
+                        pairs.append((float(verdict["slowdown"]), simulated))
+            errors = [predicted / simulated - 1 for predicted, simulated in pairs]
+            ours, theirs = (statistics.fmean(column) for column in zip(*pairs, strict=True))
             print(
-                f"{name:32}{case:22}{len(found):6}{max(s for _, s in found):8.2f}x"
-                f"{sum(abs(e) <= 0.1 for e in errors):8}"
-                f"{statistics.fmean(abs(e) for e in errors):8.1%}"
+                f"{name:32}{routing:10}{len(pairs):5}{max(s for _, s in pairs):8.2f}x"
+                f"{ours / theirs - 1:+8.1%}{sum(abs(e) <= 0.1 for e in errors):8}"
                 f"{min(errors):+8.1%}{max(errors):+8.1%}",
                 flush=True,
             )
@@ -204,8 +199,6 @@ def measure_gain(folder: Path, draws: int, only: str) -> None:
         if only not in name:
             continue
         site = Site(folder, edit, shuffled, (4, 4, 16, 1))
-        # An even spread gives SimGrid a thousand strands for each flow here.
-        routings = {name: routed for name, routed in site.routed.items() if name != "even"}
         chance = Random(1)
         times = defaultdict(list)
         with site.controller(stock=True) as stock, site.controller(stock=False) as ours:
@@ -216,7 +209,7 @@ def measure_gain(folder: Path, draws: int, only: str) -> None:
                         running(stock, job, busy) as (theirs, _),
                         running(ours, job, job.option, busy) as (tasks, _),
                     ):
-                        for routing, routed in routings.items():
+                        for routing, routed in site.routed.items():
                             pair = [
                                 seconds(routed, job.flows(each)) / time_alone(job)
                                 for each in (theirs, tasks)
@@ -239,7 +232,7 @@ def main() -> None:
     parser.add_argument(
         "--draws", type=int, default=3, help="placements of each job on each fabric"
     )
-    parser.add_argument("--only", default="", help="the fabrics with these words in their names")
+    parser.add_argument("--only", default="", help="the rows with these words")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         (check_model if options.part == "model" else measure_gain)(

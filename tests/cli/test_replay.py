@@ -28,7 +28,7 @@ def tiny(tmp_path_factory):
 def test_a_saved_sacct_gives_a_comparison_and_each_jobs_placement(tiny, tmp_path):
     trace, rows = tmp_path / "sacct.txt", tmp_path / "jobs.csv"
     trace.write_bytes(SACCT.replace("\n", "\r\n").encode("utf-16"))
-    done = railyard("replay", trace, "--map", tiny, "-o", rows)
+    done = railyard("replay", trace, "--map", tiny, "--wait-factor", 0.1, "-o", rows)
     assert "auto: 6 of 6 jobs" in done.stderr
     for words in ("left out 1 without GPUs", "a model of stock", "auto leaves out 1 of the jobs"):
         assert words in done.stdout
@@ -41,8 +41,24 @@ def test_a_saved_sacct_gives_a_comparison_and_each_jobs_placement(tiny, tmp_path
     assert fifth["auto"] == (300, "n1 n2", "0-3 0-3")
 
 
+def test_the_report_begins_with_the_gain_or_says_that_there_is_none(tiny, tmp_path):
+    said = railyard("replay", "-", "--map", tiny, stdin=SACCT).stdout
+    assert said.startswith("Railyard would gain nothing here")
+    # Stock puts the job of two trays in two racks, where Railyard waits a minute for one.
+    racks = generate_map(tmp_path, "--groups=2", "--nodes-per-group=2", "--domain-size=2")
+    trace = "submit,duration,gpus,time_limit\n0,60,8,60\n0,120,8,120\n0,60,8,60\n0,120,8,120\n"
+    trace += "1,36000,16,36000\n"
+    report = railyard_json("replay", "-", "--map", racks, stdin=trace)
+    lost = {each["policy"]: each["lost_gpu_hours"] for each in report["policies"]}
+    assert lost["tree-model"] == pytest.approx(160 * (0.2 + 0.003))
+    assert lost["auto"] == pytest.approx(16 / 60)
+    assert report["gain"]["gpu_hours"] == pytest.approx(lost["tree-model"] - lost["auto"])
+    said = railyard("replay", "-", "--map", racks, stdin=trace).stdout.split("\n")[0]
+    assert "GPU-hours a month" in said and "nvlink" in said
+
+
 def test_the_sites_cap_holds_unless_an_option_replaces_it(tiny, tmp_path):
-    (tmp_path / "railyard.conf").write_text("MaxWait=1m\n")
+    (tmp_path / "railyard.conf").write_text("MaxWait=1m\nWaitFactor=0.1\n")
     site = {"SLURM_CONF": str(tmp_path / "slurm.conf")}
     for options, deferral in (([], 0), (["--max-wait", "1h"], 240)):
         command = ["replay", "-", "--map", tiny, "--policy", "auto", *options]
@@ -76,6 +92,7 @@ def test_the_tree_model_gives_a_real_controllers_figures(public_data, tmp_path, 
     trace = public_data("traces/trace-helios-venus.csv")
     rail_map = generate_map(tmp_path, "--groups", 7, "--nodes-per-group", 20)
     workload = f"--shortest 600 --skip {skip} --jobs 2500 --load 0.95 --spread 0.25".split()
+    workload.append("--fixed-durations")
     done = railyard("replay", trace, "--map", rail_map, *workload, "--policy=tree-model", "--json")
     (stock,) = json.loads(done.stdout)["policies"]
     assert measured == (

@@ -25,7 +25,10 @@ def test_the_heaviest_dimension_keeps_to_its_leaves_wherever_it_stands(thin):
     job = ("place", "--map", thin, "-N6", "--free", "n[1-6,9-11]")
     assert numbers(railyard_json(*job)) == [1, 2, 3, 4, 5, 6]
     first = railyard_json(*job, "--layout", "tp=8,dp=3,pp=2")
-    assert (numbers(first), first["slowdown"]) == ([1, 2, 3, 9, 10, 11], 1)
+    assert numbers(first) == [1, 2, 3, 9, 10, 11]
+    # No link is short, but 9 of the 15 pairs are in different pods, where a spine would do.
+    distance = pytest.approx(9 / 15 * (3 - 1) * 0.02 / 3)
+    assert first["loss"] == {"distance": distance, "congestion": 0, "rails": 0, "nvlink": 0}
     last = railyard_json(*job, "--layout", "tp=8,pp=2:2.1,dp=3:19")
     assert numbers(last) == [1, 9, 2, 10, 3, 11]
     table = railyard(*job, "--layout", "tp=8,dp=6").stdout
@@ -78,4 +81,4 @@ def test_replay_gives_the_slowdown_of_tasks_as_each_policy_numbers_them(tmp_path
         assert [policy["slowdown"] for policy in policies] == pytest.approx(expected)
         written = [float(row["slowdown"]) for row in csv.DictReader(rows.read_text().splitlines())]
         assert written == pytest.approx(expected)
-    assert "slowdown, which is a model" in railyard(*replay, stdin=trace).stdout
+    assert "a model's estimate" in railyard(*replay, stdin=trace).stdout

@@ -14,6 +14,7 @@ FABRIC = ("--groups", 2, "--nodes-per-group", 2)
 def test_a_job_that_was_set_aside_starts_with_its_true_eligible_time(new_cluster):
     cluster = new_cluster("n[1-4]")
     cluster.generate_fabric(*FABRIC)
+    cluster.append("railyard.conf", "WaitFactor=0.1")
     record = cluster.dir / "jobcomp"
     cluster.append("slurm.conf", "JobCompType=jobcomp/filetxt", f"JobCompLoc={record}")
     cluster.append("slurm.conf", "SchedulerParameters=sched_interval=2")

@@ -8,7 +8,16 @@ from pathlib import Path
 import pytest
 
 from rig.programs import run, wait_for
-from rig.waiting import FABRIC, PATIENT, QUICK_SCHEDULERS, WHOLE, configure, fragment, noted
+from rig.waiting import (
+    FABRIC,
+    PATIENT,
+    PRICE_OF_A_HOP,
+    QUICK_SCHEDULERS,
+    WHOLE,
+    configure,
+    fragment,
+    noted,
+)
 
 
 @pytest.fixture
@@ -17,6 +26,7 @@ def cluster(new_cluster):
     cluster = new_cluster("n[1-12]")
     cluster.generate_fabric(*FABRIC)
     cluster.append("slurm.conf", QUICK_SCHEDULERS)
+    cluster.append("railyard.conf", PRICE_OF_A_HOP)
     library = cluster.dir / "mishaps.so"
     run("cc", "-shared", "-fPIC", Path(__file__).with_name("mishaps.c"), "-o", library)
     cluster.env |= {"LD_PRELOAD": str(library), "MISHAPS": str(cluster.dir)}
@@ -84,7 +94,7 @@ def test_a_folder_that_hangs_holds_up_no_job_no_stop_no_start_and_not_mode_off(c
     wait_for(lambda: said in doctor(cluster, "select_plugin")["message"], "doctor to tell")
     configure(cluster, "Mode=off")
     assert not cluster.verdict(cluster.allocate("-N2", WHOLE))
-    configure(cluster)
+    configure(cluster, PRICE_OF_A_HOP)
     cluster.restart_controller()
     cluster.allocate("-N2", WHOLE)
     (cluster.dir / "hang").unlink()
@@ -110,7 +120,7 @@ def test_with_mode_off_railyard_takes_none_of_slurms_locks(cluster):
     cluster.cancel([cluster.allocate("-N2", WHOLE)])
     time.sleep(2)
     assert locks.read_text() == ""
-    configure(cluster)
+    configure(cluster, PRICE_OF_A_HOP)
     cluster.allocate("-N2", WHOLE)
     wait_for(locks.read_text, "a lock once it is on")
 

@@ -11,6 +11,7 @@ from rig.waiting import (
     FABRIC,
     FIRST_GROUP,
     PATIENT,
+    PRICE_OF_A_HOP,
     QUICK_SCHEDULERS,
     WHOLE,
     configure,
@@ -29,6 +30,7 @@ HALVES = "n[1,2,5,6,9,10]"
 def shared(module_cluster):
     cluster = module_cluster("n[1-12]")
     cluster.generate_fabric(*FABRIC)
+    cluster.append("railyard.conf", PRICE_OF_A_HOP)
     cluster.append("slurm.conf", QUICK_SCHEDULERS)
     # An epilog keeps nodes from the scheduler for a moment after their job has gone.
     (cluster.dir / "epilog").write_text('#!/bin/sh\n[ "$SLURM_JOB_COMMENT" != slow ] || sleep 2\n')
@@ -40,6 +42,18 @@ def shared(module_cluster):
         cluster.replace("slurm.conf", f"NodeName={node} ", f"NodeName={node} Feature=half ")
     cluster.boot()
     return cluster
+
+
+@pytest.mark.parametrize(("limit", "kind"), [("600", "placed"), ("7-0", "waiting")])
+def test_by_default_a_job_waits_ten_minutes_only_if_the_hops_would_cost_it_more(
+    cluster, limit, kind
+):
+    configure(cluster)
+    try:
+        fragment(cluster)
+        noted(cluster, cluster.submit("-N4", WHOLE, f"--time={limit}"), kind)
+    finally:
+        configure(cluster, PRICE_OF_A_HOP)
 
 
 def test_a_job_waits_for_better_nodes_and_gives_back_the_one_that_it_no_longer_needs(cluster):
@@ -175,7 +189,7 @@ def test_the_cap_counts_from_before_a_restart(cluster):
     since = datetime.fromisoformat(before["since"]).timestamp()
     wait_for(lambda: datetime.now().timestamp() > since + 2, "the clock to move on")
     cluster.restart_controller()
-    configure(cluster, "MaxWait=1200")
+    configure(cluster, PRICE_OF_A_HOP, "MaxWait=1200")
     told = wait_for(
         lambda: (
             (record := json.loads(cluster.out("railyard", "explain", job, "--json")))["deadline"]
@@ -185,10 +199,10 @@ def test_the_cap_counts_from_before_a_restart(cluster):
         "the shorter deadline",
     )
     assert (told["since"], told["deadline"]) == (since, since + 1200)
-    configure(cluster, "MaxWait=1")
+    configure(cluster, PRICE_OF_A_HOP, "MaxWait=1")
     cluster.run("scontrol", "update", f"JobId={job}", "Comment=wakes backfill")
     cluster.wait_for_state(job, "RUNNING")
-    configure(cluster)
+    configure(cluster, PRICE_OF_A_HOP)
 
 
 def test_each_task_of_a_strict_array_has_its_own_verdict(cluster):

@@ -11,6 +11,7 @@ from rig.waiting import (
     FABRIC,
     FIRST_GROUP,
     PATIENT,
+    PRICE_OF_A_HOP,
     QUICK_SCHEDULERS,
     WHOLE,
     assert_starts_without_waiting,
@@ -26,6 +27,7 @@ from rig.waiting import (
 def shared(module_cluster):
     cluster = module_cluster("n[1-12]")
     cluster.generate_fabric(*FABRIC)
+    cluster.append("railyard.conf", PRICE_OF_A_HOP)
     cluster.append("slurm.conf", QUICK_SCHEDULERS + ",bf_window=600")
     cluster.append("slurm.conf", "PartitionName=other Nodes=ALL")
     cluster.append("slurm.conf", "PartitionName=lenient Nodes=ALL OverTimeLimit=UNLIMITED")
@@ -359,6 +361,7 @@ def test_turning_railyard_off_ends_every_wait(cluster):
 def test_a_job_starts_at_once_however_deep_the_queue_before_it(new_cluster):
     cluster = new_cluster("n[1-12]")
     cluster.generate_fabric(*FABRIC)
+    cluster.append("railyard.conf", PRICE_OF_A_HOP)
     cluster.append("slurm.conf", QUICK_SCHEDULERS + ",bf_max_job_test=2")
     cluster.boot()
     blocker = fragment(cluster)
@@ -373,6 +376,7 @@ def test_a_job_starts_at_once_however_deep_the_queue_before_it(new_cluster):
 def test_no_waiting_without_backfill(new_cluster):
     cluster = new_cluster("n[1-12]")
     cluster.generate_fabric(*FABRIC)
+    cluster.append("railyard.conf", PRICE_OF_A_HOP)
     cluster.append(
         "slurm.conf", "SchedulerType=sched/builtin", "SchedulerParameters=batch_sched_delay=0"
     )
@@ -388,6 +392,7 @@ def test_no_waiting_without_backfill(new_cluster):
 def test_the_controller_starts_after_an_awaited_node_is_removed(new_cluster):
     cluster = new_cluster("n[1-12]")
     cluster.generate_fabric(*FABRIC)
+    cluster.append("railyard.conf", PRICE_OF_A_HOP)
     cluster.append("slurm.conf", QUICK_SCHEDULERS)
     cluster.boot()
     fragment(cluster)

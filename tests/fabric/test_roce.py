@@ -113,7 +113,8 @@ def test_a_job_waits_for_one_group(site):
     cluster = site.cluster
     cluster.allocate("--nodelist=n4", "--gpus-per-node=4", "--time=6000")
     blocker = cluster.allocate("--nodelist=n1", "--gpus-per-node=4", "--time=10")
-    job = cluster.submit("-N3", "--gpus-per-node=4", "--time=600")
+    # Two thirds of a hop cost a job of a week 20 minutes.
+    job = cluster.submit("-N3", "--gpus-per-node=4", "--time=7-0")
     assert noted(cluster, job, "waiting")["hosts"] == "n[1-3]"
     cluster.cancel([blocker])
     cluster.wait_for_state(job, "RUNNING")

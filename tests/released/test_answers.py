@@ -17,6 +17,8 @@ RECORDED = sorted(RELEASES[0].glob("generated/*.answers"))
 FOR_PEOPLE = {"message", "repair"}
 #: One tie that falls the other way changes the rest of a queue, so its sums move by chance.
 REPLAY_NOISE = 0.1
+#: The released replays lengthened no job, and their jobs waited for hops.
+AS_RELEASED = ("--fixed-durations", "--wait-factor=0.1")
 
 
 def interface(release):
@@ -61,6 +63,8 @@ def assert_replayed_no_worse(now, released):
 
 
 def assert_answer(words, released):
+    if words[0] == "replay":
+        words = [*words, *AS_RELEASED]
     done = railyard(*words, status=None)
     assert done.returncode in (0, 1), done.stderr
     lines = done.stdout.splitlines()

@@ -9,6 +9,8 @@ from rig.programs import wait_for
 
 FABRIC = ("--groups", 3, "--nodes-per-group", 4)
 QUICK_SCHEDULERS = "SchedulerParameters=bf_interval=1,batch_sched_delay=0"
+#: By default a hop is worth too little for these jobs to wait.
+PRICE_OF_A_HOP = "WaitFactor=0.1"
 WHOLE = "--gpus-per-node=8"
 #: Once the cluster is fragmented, it could start 0.5 pair hops above its ideal.
 PATIENT = ("-N4", WHOLE, "--time=600")
@@ -49,7 +51,8 @@ def configure(cluster: Cluster, *lines: str) -> None:
 @contextmanager
 def settings(cluster: Cluster, *lines: str) -> Iterator[None]:
     before = (cluster.dir / "railyard.conf").read_text().splitlines()
-    configure(cluster, *lines)
+    replaced = ("StateDir=", *(line.split("=")[0] + "=" for line in lines))
+    configure(cluster, *(line for line in before if not line.startswith(replaced)), *lines)
     try:
         yield
     finally:

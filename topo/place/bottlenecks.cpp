@@ -148,10 +148,12 @@ Bottlenecks::Bottlenecks(const RailMap& map, Routing routing) : inlets_(map.swit
       const Subtree& subtree = subtrees[i];
       const bool is_ample = routes_ == Routes::Adaptive && subtree.uplink_gbps >= subtree.hca_gbps;
       if (subtree.uplink_gbps == 0 || subtree.hca_gbps == 0 || is_ample) continue;
+      is_regular_ &= subtree.uplink_gbps == sound[subtree.island];
       numbers[i] = all_.size();
       all_.push_back({subtree.least_up * subtree.feeds, subtree.least_down * subtree.feeds,
                       sound[subtree.island], subtree.cables,
-                      subtree.uplink_gbps / std::max(subtree.cables, 1U), subtree.hcas});
+                      subtree.uplink_gbps / std::max(subtree.cables, 1U), subtree.hcas,
+                      std::max<std::uint32_t>(tier == 1 ? map.groups.size() : map.pods, 2) - 1});
     }
     if (all_.size() == before) continue;
     for (std::size_t i = 0; i < switches; ++i) numbers[i] = numbers[sets.root(i)];

@@ -212,6 +212,7 @@ class JobFlows {
   double expected_time(std::span<const std::int64_t> others) const {
     if (bottlenecks_.routes() == Routes::Adaptive) return time_if_even(others);
     const bool hashed = bottlenecks_.routes() == Routes::Hashed;
+    const bool orderly = !hashed && bottlenecks_.is_regular();
     std::vector<ChanceFlows> flows;
     for (const auto& [link, load] : links_) {
       const std::uint32_t number = numbers_.bottleneck(link);
@@ -223,9 +224,12 @@ class JobFlows {
       const double alike =
           link == numbers_.toward(number, kEverywhere) ? 1 : gbps_at(link, others) / load.flow_gbps;
       const double chance_if_alike =
-          hashed ? 1.0 / at.cables
-                 : std::max(0.0, (1.0 * at.hcas / at.cables - 1) / std::max(at.hcas - 1, 1U));
-      const double rivals = std::max(0.0, chance_if_alike > 0 ? all - 1 : all - alike);
+          !orderly ? 1.0 / at.cables
+                   : std::max(0.0, (1.0 * at.hcas / at.cables - 1) / std::max(at.hcas - 1, 1U));
+      double rivals = std::max(0.0, chance_if_alike > 0 ? all - 1 : all - alike);
+      // Nor can more flows meet on a cable than there are destinations that are routed over it.
+      const double routed = std::ceil(1.0 * at.hcas / at.cables) * (link == whole ? 1 : at.peers);
+      if (orderly) rivals = std::min(rivals, routed - 1);
       const double met =
           std::max(0.0, all - alike) / at.cables + std::max(0.0, alike - 1) * chance_if_alike;
       flows.push_back(
@@ -256,6 +260,23 @@ class JobFlows {
     for (const auto& [link, load] : links_) {
       if (numbers_.is_whole(link) && time_at(link, others) >= time)
         found[numbers_.bottleneck(link)] = true;
+    }
+    return found;
+  }
+
+  /// The bottlenecks at which its flows meet the most others, for each cable.
+  std::vector<bool> most_shared(std::span<const std::int64_t> others) const {
+    const auto met = [&](std::uint32_t link) {
+      const std::uint32_t number = numbers_.bottleneck(link);
+      if (link != numbers_.up(number)) return 0.0;
+      return (gbps_at(link, others) - links_.at(link).flow_gbps) /
+             bottlenecks_.all()[number].up_gbps;
+    };
+    double most = kTimeTolerance;
+    for (const auto& [link, load] : links_) most = std::max(most, met(link));
+    std::vector<bool> found(bottlenecks_.all().size());
+    for (const auto& [link, load] : links_) {
+      if (met(link) >= most) found[numbers_.bottleneck(link)] = true;
     }
     return found;
   }
@@ -453,6 +474,8 @@ LinkLoss predict_link_loss(const Bottlenecks& bottlenecks, const Ideals& ideals,
   if (const double even = flows.time_if_even(request.others); above_ideal(even) > of_ports) {
     loss.held_up = groups_below(bottlenecks, geometry.map(),
                                 flows.hold_ups(request.others, even - kTimeTolerance));
+  } else if (loss.congestion > 0) {
+    loss.held_up = groups_below(bottlenecks, geometry.map(), flows.most_shared(request.others));
   }
   return loss;
 }

@@ -47,6 +47,8 @@ struct Bottleneck {
   std::uint32_t cables = 0;
   double cable_gbps = 0;
   std::uint32_t hcas = 0;
+  /// The other groups or pods that it leads to.
+  std::uint32_t peers = 0;
 };
 
 /// A leaf's cables to one column, which is a set of spines that are joined above the leaves.
@@ -61,8 +63,8 @@ struct Inlet {
 enum class Routes : std::uint8_t {
   /// Traffic spreads evenly over a bottleneck's cables.
   Adaptive,
-  /// Each destination has one route, the same on every rail. A subnet manager gives those that are
-  /// below one bottleneck different cables, as far as there are enough.
+  /// Each destination has one route, the same on every rail. On a regular tree, a subnet manager
+  /// gives those that are below one bottleneck different cables, as far as there are enough.
   ByDestination,
   /// Each flow takes any one cable, as under ECMP.
   Hashed,
@@ -79,6 +81,8 @@ class Bottlenecks {
   Bottlenecks(const RailMap& map, Routing routing);
 
   Routes routes() const { return routes_; }
+  /// None has less capacity than another of its tier and fabric.
+  bool is_regular() const { return is_regular_; }
   std::span<const Bottleneck> all() const { return all_; }
   /// For each tier that has any, from the leaves up, a position in all() or kNone.
   std::span<const std::uint32_t> above(SwitchId leaf) const {
@@ -96,6 +100,7 @@ class Bottlenecks {
   void add_inlets(const RailMap& map, std::span<const std::uint32_t> of_leaf);
 
   Routes routes_ = Routes::Adaptive;
+  bool is_regular_ = true;
   std::vector<Bottleneck> all_;
   /// By SwitchId, and then in the order of their columns.
   std::vector<std::vector<Inlet>> inlets_;

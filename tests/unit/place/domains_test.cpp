@@ -264,5 +264,45 @@ TEST(Domains, OnAnIdleClusterEveryJobIsIdeal) {
   }
 }
 
+TEST_F(FourRacks, ASplitCostsByItsSmallestPiece) {
+  const auto loss = [&](const std::vector<std::uint32_t>& idle) {
+    states = idle_states(map, 4);
+    leave_idle(idle);
+    return placed(map, job(18), states).cost.loss.nvlink;
+  };
+  EXPECT_EQ(loss({18, 0, 0, 0}), 0);
+  EXPECT_DOUBLE_EQ(loss({9, 9, 0, 0}), 0.2 / 9);
+  EXPECT_DOUBLE_EQ(loss({6, 6, 6, 0}), 0.2 / 6);
+  EXPECT_DOUBLE_EQ(loss({17, 1, 0, 0}), 0.2);
+}
+
+TEST_F(FourRacks, ASplitAllToAllCostsByThePeersThatAreOutside) {
+  leave_idle({6, 2, 0, 0});
+  const ParallelLayout layout = parse_layout("ep=32");
+  Request request = job(8);
+  request.layout = &layout;
+  EXPECT_DOUBLE_EQ(placed(map, request, states).cost.loss.nvlink, 0.2 * 6 / 7);
+}
+
+TEST_F(FourRacks, ADeadPortInEachRackDoesNotSplitAJobThatFitsInOne) {
+  for (std::size_t rack = 0; rack < 4; ++rack) map.nodes[18 * rack].ports[1].health = Health::Down;
+  const Placement placement = placed(map, job(18), states);
+  EXPECT_EQ(placement.cost.domains, 1);
+  EXPECT_EQ(placement.cost.slowdown, 1);
+  EXPECT_TRUE(is_ideal(placement.cost));
+}
+
+TEST_F(FourRacks, ADayLongJobWaitsFortyMinutesForOneRackInPlaceOfThreeButNotEighty) {
+  for (const auto& [minutes, waits] : {std::pair(40, true), {80, false}}) {
+    states = idle_states(map, 4);
+    leave_idle({6, 6, 6, 0}, 60 * minutes);
+    Request request = job(18);
+    request.time_limit = 24 * 3600;
+    const Placer placer(map);
+    const Placement now = placed(placer, request, states);
+    EXPECT_EQ(plan_wait(placer, {}, {}, {request, states}, now).has_value(), waits) << minutes;
+  }
+}
+
 }  // namespace
 }  // namespace railyard::testing

@@ -228,4 +228,68 @@ TEST(Slowdown, AJobKeepsAwayFromUplinksThatAnotherFillsUntilThatEnds) {
   EXPECT_THAT(traffic.by_link(), ::testing::Each(0));
 }
 
+TEST(Slowdown, HopsCostWhatHasBeenPublishedWhereNoLinkIsShort) {
+  const RailMap map = tree_map({{2, 2}, {2}});
+  const auto slowdown = [&](const std::vector<std::uint32_t>& nodes) {
+    return Placer(map).score({{}, idle_states(map)}, tasks_on(nodes)).cost.slowdown;
+  };
+  EXPECT_EQ(slowdown({0, 1}), 1);
+  EXPECT_DOUBLE_EQ(slowdown({0, 2}), 1.003);
+  EXPECT_DOUBLE_EQ(slowdown({0, 4}), 1.02);
+}
+
+TEST(Slowdown, UnderStaticRoutesItIsTheMeanOfManyDrawsOfThem) {
+  constexpr std::uint32_t kGroups = 6;
+  constexpr std::uint32_t kSize = 8;
+  RailMap map = tapered_map({std::vector(kGroups, kSize)}, kSize, kGroups * kSize);
+  for (Trunk& trunk : map.trunks) trunk.cables = trunk.b == SwitchId{0} ? kGroups * kSize : kSize;
+  std::mt19937 random(5);
+  // The busiest cable of a ring on both rails. A subnet manager gives each of a leaf's nodes a
+  // cable of its own.
+  const auto draw = [&](const std::vector<std::uint32_t>& ring, bool hashed) {
+    std::vector<std::uint32_t> cable(kGroups * kSize);
+    std::iota(cable.begin(), cable.end(), 0);
+    for (auto leaf = cable.begin(); leaf != cable.end(); leaf += kSize)
+      std::shuffle(leaf, leaf + kSize, random);
+    std::map<std::array<std::uint32_t, 4>, int> flows;
+    int most = 1;
+    for (std::uint32_t i = 0; i < 2 * ring.size(); ++i) {
+      const std::uint32_t from = ring[i / 2];
+      const std::uint32_t to = ring[(i / 2 + 1) % ring.size()];
+      if (from / kSize == to / kSize) continue;
+      const std::uint32_t way = (hashed ? random() : cable[to]) % kSize;
+      most = std::max(
+          {most, ++flows[{i % 2, 0, from / kSize, way}], ++flows[{i % 2, 1, to / kSize, way}]});
+    }
+    return most;
+  };
+  for (const bool hashed : {false, true}) {
+    map.fabrics[0].ethernet = hashed;
+    const Placer placer(map, Routing::Static);
+    for (const std::uint32_t count : {8, 16, 32, 48}) {
+      std::vector<std::uint32_t> ring(kGroups * kSize);
+      std::iota(ring.begin(), ring.end(), 0);
+      std::shuffle(ring.begin(), ring.end(), random);
+      ring.resize(count);
+      double sum = 0;
+      for (int round = 0; round < 200; ++round) sum += draw(ring, hashed);
+      const std::vector<NodeState> states = idle_states(map);
+      const Problem problem{{.communication_share = 1}, states};
+      Placement tasks = placer.score(problem, tasks_on(ring));
+      tasks.nodes = tasks_on(ring).nodes;
+      EXPECT_NEAR(placer.cost_in_order(problem, tasks).slowdown / (sum / 200), 1, 0.12)
+          << count << ' ' << hashed;
+    }
+  }
+}
+
+TEST(Slowdown, TheSitesRoutingOverridesTheMapsAndUnknownIsAdaptive) {
+  RailMap map = tapered_map({{2, 2}}, 2, 4);
+  EXPECT_FALSE(Placer(map).has_bottlenecks());
+  EXPECT_TRUE(Placer(map, Routing::Static).has_bottlenecks());
+  map.fabrics[0].routing = Routing::Static;
+  EXPECT_TRUE(Placer(map).has_bottlenecks());
+  EXPECT_FALSE(Placer(map, Routing::Adaptive).has_bottlenecks());
+}
+
 }  // namespace railyard::testing

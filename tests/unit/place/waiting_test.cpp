@@ -158,6 +158,34 @@ TEST_F(Waiting, AlignmentAndHealthAreWorthWaitingFor) {
   EXPECT_THAT(numbers(wait.awaited), ElementsAre(2, 3));
 }
 
+TEST_F(Waiting, ByDefaultAHopIsWorthThreeThousandthsOfTheRunTime) {
+  settings = {};
+  request.time_limit = 200'400;
+  EXPECT_TRUE(waits());
+  EXPECT_FALSE(waits({.used_share = 0.99}));
+  request.time_limit = 199'000;
+  EXPECT_FALSE(waits());
+}
+
+TEST_F(Waiting, ByDefaultASoundRailIsWorthWhatTheSickOneWouldCost) {
+  settings = {};
+  states = idle_states(map);
+  busy(2, 600), busy(3, 600);
+  // The other seven rails carry its traffic, in a fifth of the job's time.
+  map.nodes[0].ports[0].health = Health::Dead;
+  request.time_limit = 600 * 7 * 5 + 50;
+  EXPECT_TRUE(waits());
+  request.time_limit -= 100;
+  EXPECT_FALSE(waits());
+}
+
+TEST(EndGuess, KnowsTheShareOfTheirLimitsThatJobsUse) {
+  EndGuess guess;
+  EXPECT_EQ(guess.used_share(), 1);
+  for (Seconds ran = 1000; ran <= 3000; ran += 10) guess.learn(ran, 8000);
+  EXPECT_NEAR(guess.used_share(), 0.25, 0.01);
+}
+
 TEST(IdleCap, HoldsOnlyWhereASiteSetsIt) {
   EXPECT_TRUE(within_idle_cap({}, 128, 128));
   EXPECT_TRUE(within_idle_cap({.max_idle_percent = 25}, 32, 128));

@@ -39,6 +39,26 @@ TEST(Replay, WaitingTradesTimeForHops) {
   }
 }
 
+TEST(Replay, ASlowedJobRunsLongerAndEachPolicyCountsWhatItLoses) {
+  const RailMap map = tree_map({{2, 2}});
+  const auto lost = [&](const ReplayOptions& options) {
+    return summarize(map, kScattered, replay(map, kScattered, options), 8).lost;
+  };
+  EXPECT_DOUBLE_EQ(replay(map, kScattered, {Policy::Now})[4].duration, 50 * 1.003);
+  EXPECT_EQ(replay(map, kScattered, {.policy = Policy::Now, .fixed_durations = true})[4].duration,
+            50);
+  EXPECT_NEAR(lost({Policy::Now}).total(), 16 * 50 * 0.003 / 3600, 1e-12);
+  // Each of these leaves the job's 16 GPUs idle for 90 s, and then runs it in one group.
+  for (const Policy policy :
+       {Policy::Auto, Policy::Strict, Policy::BlockModel, Policy::SwitchesModel}) {
+    const LostTime waited = lost({policy, kPatient});
+    EXPECT_DOUBLE_EQ(waited.waiting, 16 * 90 / 3600.0);
+    EXPECT_EQ(waited.slowed.total(), 0);
+  }
+  EXPECT_DOUBLE_EQ(lost({.policy = Policy::SwitchesModel, .switch_wait = 30}).waiting,
+                   16 * 30 / 3600.0);
+}
+
 TEST(Replay, AJobThatOverrunsItsLimitIsNotWaitedFor) {
   std::vector<ReplayJob> jobs = kScattered;
   jobs[1].duration = jobs[3].duration = 9000;
