@@ -204,6 +204,20 @@ std::vector<Reason> reasons_of(const Survey& survey) {
   });
 }
 
+/// What the switches in the subnets of these leaves say, or else what was known. One that adapts
+/// decides, since static routes promise the greater gain.
+Routing routing_of(const Wiring& wiring, const IdSet& leaves, const Fabric* before) {
+  const IdSet subnets =
+      to_id_set(collect(leaves, [&](std::uint32_t leaf) { return wiring[leaf].subnet; }));
+  Routing routing = before == nullptr ? Routing::Unknown : before->routing;
+  for (const WiredSwitch& one : wiring.switches) {
+    if (one.device == nullptr || !contains(subnets, one.subnet)) continue;
+    if (one.device->routing == Routing::Adaptive) return Routing::Adaptive;
+    if (one.device->routing == Routing::Static) routing = Routing::Static;
+  }
+  return routing;
+}
+
 /// What the leaves of one island's groups say about it. Nodes with one port say nothing of rails.
 Fabric describe_fabric(const Survey& survey, std::span<const HostGroup> groups,
                        const SwitchIds& ids, const RailMap& map, const Fabric* before) {
@@ -247,6 +261,7 @@ Fabric describe_fabric(const Survey& survey, std::span<const HostGroup> groups,
       leaves.push_back(map.at(ids[leaf].value_or(SwitchId{})));
   }
   fabric.oversubscription = oversubscription_of(leaves);
+  fabric.routing = routing_of(survey.wiring, all_leaves, before);
   if (groups.front().first_host()->ethernet) describe_ethernet(survey, all_leaves, fabric);
   return fabric;
 }

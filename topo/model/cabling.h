@@ -47,6 +47,8 @@ struct Device {
   bool partly_known = false;
   /// On Ethernet, by rising number. An adapter's are its network interfaces.
   std::vector<PortName> port_names;
+  /// What a switch says of itself. Only a live scan asks, and only a few in each subnet.
+  Routing routing = Routing::Unknown;
   bool operator==(const Device&) const = default;
 };
 

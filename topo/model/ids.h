@@ -1,6 +1,7 @@
 // The small values that all parts share: identifiers, and a link's rate and health.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -91,5 +92,10 @@ struct PortName {
 
 /// The name that `names`, which are by rising number, give to that port, or else its number.
 std::string port_word(const std::vector<PortName>& names, std::uint16_t number);
+
+/// Whether switches spread traffic over their ports by load, or keep each flow to one route, as
+/// forwarding tables and ECMP do.
+enum class Routing : std::uint8_t { Unknown, Adaptive, Static };
+inline constexpr std::array<std::string_view, 3> kRoutingWords{"unknown", "adaptive", "static"};
 
 }  // namespace railyard

@@ -107,11 +107,6 @@ struct Rail {
   bool operator==(const Rail&) const = default;
 };
 
-/// Whether switches spread traffic over their ports by load, or keep each flow to one route, as
-/// forwarding tables and ECMP do.
-enum class Routing : std::uint8_t { Unknown, Adaptive, Static };
-inline constexpr std::array<std::string_view, 3> kRoutingWords{"unknown", "adaptive", "static"};
-
 /// One network: the subnets that compute nodes join.
 struct Fabric {
   Shape shape = Shape::FatTree;
