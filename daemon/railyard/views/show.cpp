@@ -175,7 +175,10 @@ void add_groups(View& view, const RailMap& map, const std::optional<Activity>& a
 std::string features_of(const Fabric& fabric) {
   const double ratio = fabric.oversubscription;
   return (ratio > 0 ? fmt::format("; uplinks {:.3g}:1", ratio) : "") +
-         (fabric.sharp ? "; SHARP" : "");
+         (fabric.sharp ? "; SHARP" : "") +
+         (fabric.routing == Routing::Unknown
+              ? ""
+              : fmt::format("; {} routing", kRoutingWords[index_of(fabric.routing)]));
 }
 
 void add_fabric(View& view, const Fabric& fabric, std::size_t rails) {
@@ -187,6 +190,7 @@ void add_fabric(View& view, const Fabric& fabric, std::size_t rails) {
   view.field("sharp", fabric.sharp);
   view.field("ethernet", fabric.ethernet);
   view.field("spines_known", fabric.spines_known);
+  view.field("routing", std::string(kRoutingWords[index_of(fabric.routing)]));
 }
 
 void add_islands(View& view, const RailMap& map) {
