@@ -8,6 +8,10 @@
 //   VERBS_TWIN=N             that one of them is the verbs half of a planarized port: it cannot
 //                            scan, and no other can read counters
 //   WIDE_COUNTERS=LID:PORT:N that device has 64-bit error counters, with N symbol errors on PORT
+//   AR_INFO=HEX,...          the switches that are asked for AdaptiveRoutingInfo answer so, in
+//   turn;
+//                            the last stands for the rest, and "-" leaves the answer to ibsim
+//   AR_LOG=FILE              note the M_Key of each such query
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <endian.h>
@@ -102,7 +106,8 @@ ibnd_fabric_t* ibnd_discover_fabric(char* name, int port, ib_portid_t* from,
 struct ibmad_port* mad_rpc_open_port(char* name, int port, int* classes, int count) {
   if (!local_port(0) || strlen(name) != 1)
     return REAL(mad_rpc_open_port)(name, port, classes, count);
-  if (atoi(name) != number("VERBS_TWIN", atoi(name))) return NULL;
+  const int twin = number("VERBS_TWIN", -1);
+  if (twin >= 0 && (atoi(name) == twin) != (classes[0] == IB_PERFORMANCE_CLASS)) return NULL;
   attach_through(name);
   return REAL(mad_rpc_open_port)("ibsim0", 1, classes, count);
 }
@@ -123,5 +128,27 @@ uint8_t* pma_query_via(void* reply, ib_portid_t* target, int port, unsigned time
     memset(bytes + 72, 0, 112);
     memcpy(bytes + 72, &count, sizeof count);
   }
+  return bytes;
+}
+
+// The same route must lead to a switch of ibsim's, which knows no such attribute itself.
+uint8_t* smp_query_via(void* reply, ib_portid_t* target, unsigned id, unsigned modifier,
+                       unsigned timeout, const struct ibmad_port* local) {
+  static const char* answer;
+  if (id != 0xff20 || !getenv("AR_INFO"))
+    return REAL(smp_query_via)(reply, target, id, modifier, timeout, local);
+  FILE* log = fopen(getenv("AR_LOG"), "a");
+  fprintf(log, "%llx\n", (unsigned long long)smp_mkey_get(local));
+  fclose(log);
+  if (!answer) {
+    answer = getenv("AR_INFO");
+  } else if (strchr(answer, ',')) {
+    answer = strchr(answer, ',') + 1;
+  }
+  if (*answer == '-') return REAL(smp_query_via)(reply, target, id, modifier, timeout, local);
+  uint8_t* bytes = REAL(smp_query_via)(reply, target, IB_ATTR_SWITCH_INFO, 0, timeout, local);
+  if (!bytes) return NULL;
+  memset(bytes, 0, IB_SMP_DATA_SIZE);
+  for (int i = 0; sscanf(answer + 2 * i, "%2hhx", bytes + i) == 1;) ++i;
   return bytes;
 }

@@ -4,12 +4,12 @@
 
 #include <algorithm>
 #include <array>
-#include <memory>
 #include <stdexcept>
 #include <thread>
 #include <unordered_map>
 
 #include "topo/source/ib/child.h"
+#include "topo/source/ib/mad_port.h"
 
 namespace railyard {
 namespace {
@@ -17,18 +17,6 @@ namespace {
 constexpr int kCounterTimeoutMs = 500;
 // Beyond the budget, for the last query and for opening the port.
 constexpr std::chrono::seconds kCounterGrace{10};
-
-using MadPort = std::unique_ptr<ibmad_port, void (*)(ibmad_port*)>;
-
-MadPort open_performance_port(const LocalPort& via) {
-  std::string hca = via.hca;
-  int classes[] = {IB_PERFORMANCE_CLASS};
-  MadPort port(mad_rpc_open_port(hca.data(), via.number, classes, 1), mad_rpc_close_port);
-  if (!port) throw std::runtime_error("libibmad could not open the port");
-  // The library counts the first try as one.
-  mad_rpc_set_retries(port.get(), 1);
-  return port;
-}
 
 // Indexed by ErrorCounter.
 constexpr std::array<MAD_FIELDS, kErrorCounters> kNarrowFields{
@@ -46,8 +34,10 @@ class CounterReader {
   using Clock = std::chrono::steady_clock;
 
   CounterReader(const LocalPort& via, std::uint32_t per_second)
-      : local_(open_performance_port(via)),
-        gap_(std::chrono::nanoseconds(std::chrono::seconds(1)) / per_second) {}
+      : local_(open_mad_port(via, IB_PERFORMANCE_CLASS)),
+        gap_(std::chrono::nanoseconds(std::chrono::seconds(1)) / per_second) {
+    if (!local_) throw std::runtime_error("libibmad could not open the port");
+  }
 
   Clock::time_point next_query() const { return std::max(next_, Clock::now()); }
 

@@ -14,6 +14,7 @@
 
 #include "topo/base/strings.h"
 #include "topo/source/ib/child.h"
+#include "topo/source/ib/mad_port.h"
 
 namespace railyard {
 
@@ -24,7 +25,7 @@ auto members_of(LocalPort& port) {
 // The others are Ethernet's.
 auto members_of(Device& device) {
   return std::tie(device.kind, device.guid, device.system_guid, device.vendor_id, device.device_id,
-                  device.description, device.port_count, device.ports);
+                  device.description, device.port_count, device.ports, device.routing);
 }
 
 namespace {
@@ -153,6 +154,50 @@ std::vector<LocalPort> local_ports() {
   return ports;
 }
 
+// Traffic has a choice of ways where it leaves a leaf.
+bool is_worth_asking(const Device& device, const std::vector<Device>& devices) {
+  constexpr std::uint32_t kMellanox = 0x2c9;
+  const auto cables_to = [&](DeviceKind kind) {
+    return std::ranges::count(device.ports, kind,
+                              [&](const Port& port) { return devices[port.peer].kind; });
+  };
+  // A spine may have one adapter too, its SHARP engine.
+  return device.kind == DeviceKind::Switch && device.vendor_id == kMellanox &&
+         cables_to(DeviceKind::Switch) > 0 && cables_to(DeviceKind::Adapter) > 1;
+}
+
+// Reads Mellanox's AdaptiveRoutingInfo, by directed route. A refusal says no more than silence: it
+// may come from a switch that is too old to adapt, or from one that will not tell.
+Routing ask_routing(ib_portid_t route, const ibmad_port& local) {
+  constexpr unsigned kAdaptiveRoutingInfo = 0xff20;
+  constexpr unsigned kTimeoutMs = 200;
+  std::uint8_t info[IB_SMP_DATA_SIZE] = {};
+  if (smp_query_via(info, &route, kAdaptiveRoutingInfo, 0, kTimeoutMs, &local) == nullptr) {
+    return Routing::Unknown;
+  }
+  const bool enabled = (info[3] & 0x01) != 0;
+  // It can be enabled for no service level at all, only to steer around failed links.
+  const bool by_level = (info[0] & 0x10) != 0;
+  const bool on_some_level = !by_level || info[8] != 0 || info[9] != 0;
+  return enabled && on_some_level ? Routing::Adaptive : Routing::Static;
+}
+
+// A subnet manager routes its whole subnet in one way, so a few leaves tell. Each is asked once.
+void ask_leaves(const LocalPort& via, const ScanOptions& options,
+                std::span<ibnd_node_t* const> nodes, std::vector<Device>& devices) {
+  constexpr int kMostAsked = 3;
+  const MadPort local = open_mad_port(via, IB_SMI_DIRECT_CLASS);
+  if (!local) return;
+  smp_mkey_set(local.get(), options.m_key);
+  int asked = 0;
+  for (std::size_t i = 0; i < devices.size() && asked < kMostAsked; ++i) {
+    if (!is_worth_asking(devices[i], devices)) continue;
+    ++asked;
+    devices[i].routing = ask_routing(nodes[i]->path_portid, *local);
+    if (devices[i].routing == Routing::Adaptive) return;
+  }
+}
+
 // In the order of their GUIDs.
 std::vector<Device> discover_subnet(const LocalPort& via, const ScanOptions& options) {
   ibnd_config_t config{
@@ -172,6 +217,7 @@ std::vector<Device> discover_subnet(const LocalPort& via, const ScanOptions& opt
   std::vector<Device> devices;
   devices.reserve(nodes.size());
   for (ibnd_node_t* node : nodes) devices.push_back(to_device(*node, positions));
+  ask_leaves(via, options, nodes, devices);
   return devices;
 }
 

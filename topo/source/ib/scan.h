@@ -41,7 +41,8 @@ struct Subnet {
 };
 
 struct Scan {
-  /// What a dump of the same subnets gives, with each port's state besides.
+  /// What a dump of the same subnets gives, with each port's state and a few leaves' routing
+  /// besides.
   Cabling fabric;
   std::vector<Subnet> subnets;
   /// The local ports that no scan found: they have no link, or lead to a subnet that is not seen.
