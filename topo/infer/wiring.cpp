@@ -184,7 +184,8 @@ void add_scanned_cables(const Cabling& fabric, WiredSwitch& one, const Wiring& w
          .peer = far.kind == DeviceKind::Switch ? wiring.of_guid.at(far.guid) : kNone,
          .to_host = far.kind == DeviceKind::Adapter && !to_sharp,
          .working = is_working(port.state),
-         .rate = port.rate});
+         .rate = port.rate,
+         .router = far.kind == DeviceKind::Router ? far.guid : Guid{}});
   }
 }
 

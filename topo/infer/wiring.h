@@ -23,6 +23,8 @@ struct Cable {
   bool to_host = false;
   bool working = true;
   LinkRate rate;
+  /// The router that it leads to, if any.
+  Guid router{};
 };
 
 /// The cables from one switch to another.
@@ -61,6 +63,8 @@ struct WiredSwitch {
   std::uint32_t part = 0;
   /// The same, except that all open parts are assumed to be one subnet.
   std::uint32_t subnet = 0;
+  /// As in Switch. join_routed_islands gives it.
+  std::uint32_t routed_network = 0;
   /// Its part has an Ethernet switch that may lead to switches that no table shows.
   bool open = false;
   /// Its subnet has remembered switches.

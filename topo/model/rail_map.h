@@ -30,6 +30,8 @@ struct Switch {
   bool ethernet = false;
   /// By rising number; see port_word.
   std::vector<PortName> port_names;
+  /// Shared by the switches of subnets that routers join, counted from 1. Otherwise 0.
+  std::uint32_t routed_network = 0;
   bool operator==(const Switch&) const = default;
 };
 

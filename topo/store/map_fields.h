@@ -83,6 +83,7 @@ void visit_fields(RecordOf<Switch> auto& device, auto& visitor) {
   visitor.field("downlink_gbps", device.downlink_gbps);
   visitor.sparse("ethernet", device.ethernet, false);
   visitor.sparse("port_names", device.port_names, std::vector<PortName>{});
+  visitor.sparse("routed_network", device.routed_network, 0U);
 }
 
 void visit_fields(RecordOf<Trunk> auto& trunk, auto& visitor) {
