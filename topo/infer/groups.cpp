@@ -209,6 +209,7 @@ bool is_hierarchical_on(const Survey& survey, std::span<const HostGroup> groups,
                         std::uint32_t rail) {
   std::map<std::uint32_t, std::vector<IdSet>> spines_in_pod;
   std::map<std::uint32_t, std::uint32_t> pod_of_block;
+  std::map<std::uint32_t, std::uint32_t> network_of_pod;
   std::set<std::uint32_t> leaves;
   for (const HostGroup& group : groups) {
     const std::uint32_t leaf = group.leaves[rail];
@@ -219,12 +220,16 @@ bool is_hierarchical_on(const Survey& survey, std::span<const HostGroup> groups,
       return false;
     }
     spines_in_pod[group.pod].push_back(survey.tiers.above(survey.wiring, leaf));
+    network_of_pod[group.pod] = survey.wiring[leaf].routed_network;
   }
   std::vector<IdSet> cores;
   for (const auto& [pod, spines] : spines_in_pod) {
     if (!all_pairs_meet(spines)) return false;
     for (const IdSet& distinct : std::set<IdSet>(spines.begin(), spines.end())) {
       cores.push_back(cores_above(survey, distinct));
+      // Routers stand in for the cores of a subnet that has none.
+      if (cores.back().empty() && network_of_pod[pod] != 0)
+        cores.back() = {survey.wiring.size() + network_of_pod[pod]};
     }
   }
   return spines_in_pod.size() == 1 || all_pairs_meet(std::move(cores));
@@ -251,6 +256,7 @@ Survey find_groups(HostSurvey nodes) {
   number_rails(survey);
   label_islands(survey);
   label_pods(survey);
+  join_routed_islands(survey);
   number_labels(survey, &HostGroup::island, &Group::island);
   number_labels(survey, &HostGroup::pod, &Group::pod);
   sort_groups(survey.groups);

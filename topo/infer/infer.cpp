@@ -49,7 +49,8 @@ SwitchIds add_switches(const Survey& survey, RailMap& map) {
                             .name = one.name,
                             .tier = tiers[i],
                             .ethernet = one.ethernet,
-                            .port_names = one.port_names});
+                            .port_names = one.port_names,
+                            .routed_network = one.routed_network});
   }
   return ids;
 }
@@ -241,7 +242,9 @@ Fabric describe_fabric(const Survey& survey, std::span<const HostGroup> groups,
       subnets.push_back(survey.wiring[leaf].subnet);
       fabric.sharp = fabric.sharp && survey.wiring[leaf].sharp;
       fabric.shape = survey.tiers.form[leaf].shape;
-      fabric.tiers = survey.tiers.form[leaf].tiers;
+      // Subnets that routers join may differ in height.
+      const bool routed = survey.wiring[leaf].routed_network != 0;
+      fabric.tiers = std::max(routed ? fabric.tiers : 0, survey.tiers.form[leaf].tiers);
       all_leaves.push_back(leaf);
     }
     const std::size_t distinct = to_id_set(std::move(subnets)).size();

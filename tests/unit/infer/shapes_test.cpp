@@ -168,16 +168,6 @@ TEST(Shapes, ATorusWithALostCableIsStillATorus) {
   EXPECT_THAT(brief_findings(map), ElementsAre("lost_uplinks"));
 }
 
-TEST(Shapes, ARouterDoesNotJoinIslands) {
-  Cabling fabric = generate({.islands = 2, .groups = 2, .rails = 1}).fabric;
-  fabric.devices.push_back({.kind = DeviceKind::Router, .guid = Guid{1}, .description = "router"});
-  connect(fabric, "router", "i1-spine-1");
-  connect(fabric, "router", "i2-spine-1");
-  const RailMap map = checked_map(fabric);
-  EXPECT_EQ(node_sets(map, Level::Island).size(), 2U);
-  EXPECT_EQ(map.nodes.size(), 32U);
-}
-
 TEST(Shapes, SwitchNamesPlayNoPart) {
   GeneratedFabric truth = generate({.pods = 2, .groups = 2});
   for (Device& device : truth.fabric.devices) {
