@@ -76,7 +76,7 @@ RailMask rails_of_gpus(const JobMember& member) {
 }
 
 /// The first member that `rail` does not join to those before it, or null. `subnets` are those of
-/// SwitchGraph, or empty where every rail joins all groups.
+/// SwitchGraph, with those that routers join as one; or empty where every rail joins all groups.
 const JobMember* first_cut_off(const std::vector<JobMember>& members, RailId rail,
                                const std::vector<std::uint32_t>& subnets) {
   if (subnets.empty()) return nullptr;
@@ -130,6 +130,10 @@ ChosenRails choose_rails(const RailMap& map, const Fabric& fabric,
     wanted = lowest_bits((usable & of_any_gpus) != 0 ? usable & of_any_gpus : usable, 1);
   std::vector<std::uint32_t> subnets;
   if (!fabric.hierarchical && map.rails.size() > 1) subnets = SwitchGraph(map).subnets();
+  for (std::size_t i = 0; i < subnets.size(); ++i) {
+    const std::uint32_t network = map.switches[i].routed_network;
+    if (network != 0) subnets[i] = subnets.size() + network;
+  }
   RailMask joining = 0;
   for (const RailId rail : rails_in(usable)) {
     const JobMember* cut_off = first_cut_off(members, rail, subnets);
