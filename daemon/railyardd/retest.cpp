@@ -100,8 +100,12 @@ void find_partners(const RetestCycle& cycle, bool settling, RetestBatch& batch,
   fill_from(home, std::max(kLeastPartners, batch.suspects.size()));
   // Other suspects are partners too, and are the better ones where uplinks may be busy.
   const std::size_t least = settling && batch.suspects.size() > 1 ? 1 : 2;
+  // A router's faults and limits must not count against a node.
+  const bool routed = std::ranges::any_of(home.leaves, [&](std::optional<SwitchId> leaf) {
+    return leaf && cycle.map.at(*leaf).routed_network != 0;
+  });
   for (const Group& group : cycle.map.groups) {
-    if (group.island == home.island) fill_from(group, least);
+    if (group.island == home.island && (!routed || group.pod == home.pod)) fill_from(group, least);
   }
 }
 

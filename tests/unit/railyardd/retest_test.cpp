@@ -117,6 +117,15 @@ TEST_F(Retest, ASmallGroupBorrowsPartnersFromItsOwnIsland) {
   EXPECT_THAT(plan().at(0).partners, ElementsAre(NodeId{5}, NodeId{2}));
 }
 
+TEST_F(Retest, NoPartnerIsBorrowedFromBeyondARouter) {
+  build(3, 2);
+  map_.groups[1].pod = map_.groups[2].pod = 1;
+  map_.groups[2].leaves = {static_cast<SwitchId>(map_.switches.size())};
+  map_.switches.push_back({.routed_network = 1});
+  ask("n4", kNow);
+  EXPECT_THAT(plan().at(0).partners, ElementsAre(NodeId{5}, NodeId{2}));
+}
+
 TEST_F(Retest, OneCycleIsBoundedAndStartsWithTheLongestWait) {
   build(20, 32);
   for (const Node& node : map_.nodes) records_[node.name] = {.requested = true, .tested_at = 5};
