@@ -223,19 +223,25 @@ void find_address(VerbsPort& port) {
     port.obstacle = fmt::format("NCCL_IB_PKEY is an index, and its table has only {} entries",
                                 port.attributes.pkey_tbl_len);
   }
-  if (port.infiniband()) {
-    ibv_query_gid(port.context.get(), port.number, 0, &port.gid);
-    port.guid = Guid{be64toh(port.gid.global.interface_id)};
-  } else if (const auto entry = choose_gid(gid_table(port), port.path)) {
+  const auto entry = (port.infiniband() ? routable_gid : choose_gid)(gid_table(port), port.path);
+  if (entry) {
     port.gid = entry->gid;
     port.gid_index = entry->gid_index;
+  }
+  if (port.infiniband()) {
+    // Only the first GID has the port's GUID, and a prefix that its whole subnet shares.
+    ibv_gid first{};
+    ibv_query_gid(port.context.get(), port.number, 0, &first);
+    port.guid = Guid{be64toh(first.global.interface_id)};
+    port.network = network_of(first);
+    if (!entry) port.gid = first;
+  } else if (entry) {
+    port.network = network_of(port.gid);
   } else {
     port.obstacle =
         "it has no such GID; give its interface an address, or check --gid-index, "
         "NCCL_IB_GID_INDEX, NCCL_IB_ADDR_FAMILY and NCCL_IB_ADDR_RANGE";
-    return;
   }
-  port.network = network_of(port.gid);
 }
 
 // From sysfs, because ibv_port_attr cannot express the newest speeds.

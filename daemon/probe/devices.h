@@ -30,6 +30,9 @@ struct PathSettings {
   std::uint8_t traffic_class = 0;
   bool relaxed_ordering = true;
 
+  /// Where an InfiniBand port's table has the GID that routers know.
+  std::uint8_t flid_gid_index = 1;
+
   /// These choose a RoCE port's GID. The index outranks the others.
   std::optional<std::uint8_t> gid_index;
   /// Empty where the job names neither a family nor a range.
@@ -55,6 +58,13 @@ bool holds_ipv4(const ibv_gid& gid);
 /// wanted RoCE version.
 std::optional<ibv_gid_entry> choose_gid(std::span<const ibv_gid_entry> table,
                                         const PathSettings& settings);
+
+/// The floating LID in an InfiniBand GID, by which other subnets reach the port's leaf; or 0.
+std::uint16_t flid_of(const ibv_gid& gid);
+
+/// The entry that the settings name, if it has a floating LID.
+std::optional<ibv_gid_entry> routable_gid(std::span<const ibv_gid_entry> table,
+                                          const PathSettings& settings);
 
 // GPU memory through NVIDIA's driver, which is loaded only when it is first needed. All of this
 // throws std::runtime_error with the call that failed.

@@ -58,10 +58,11 @@ ibv_ah_attr path_to(const VerbsPort& port, const EndpointAddress& partner) {
   ibv_ah_attr path{};
   path.port_num = port.number;
   path.sl = port.path.service_level;
-  path.dlid = port.infiniband() ? partner.lid : 0;
-  const bool same_subnet = port.gid.global.subnet_prefix == partner.gid.global.subnet_prefix;
-  if (port.infiniband() && same_subnet && (port.attributes.flags & IBV_QPF_GRH_REQUIRED) == 0) {
-    return path;
+  if (port.infiniband()) {
+    // Only the last 16 bits of the prefix name the subnet. The floating LID comes before them.
+    const bool same_subnet = std::memcmp(port.gid.raw + 6, partner.gid.raw + 6, 2) == 0;
+    path.dlid = same_subnet || flid_of(partner.gid) == 0 ? partner.lid : flid_of(partner.gid);
+    if (same_subnet && (port.attributes.flags & IBV_QPF_GRH_REQUIRED) == 0) return path;
   }
   path.is_global = 1;
   path.grh.dgid = partner.gid;

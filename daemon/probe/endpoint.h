@@ -43,7 +43,8 @@ void visit_fields(RecordOf<EndpointAddress> auto& address, auto& visitor) {
   visitor.field("qps", address.queue_pairs);
 }
 
-/// By LID within an InfiniBand subnet; by GID on RoCE, through a router, or where the port insists.
+/// By LID within an InfiniBand subnet, and by GID on RoCE or where the port insists. Through a
+/// router it is by GID and the partner's floating LID, as in NCCL from 2.22.
 ibv_ah_attr path_to(const VerbsPort& port, const EndpointAddress& partner);
 
 /// The large writes that each queue pair carried.

@@ -79,6 +79,8 @@ PathSettings path_settings(const LibrarySettings& nccl) {
   settings.service_level = number_setting(nccl, "NCCL_IB_SL", 15).value_or(0);
   settings.traffic_class = number_setting(nccl, "NCCL_IB_TC", UINT8_MAX).value_or(0);
   settings.relaxed_ordering = number_setting(nccl, "NCCL_IB_PCI_RELAXED_ORDERING", 2) != 0;
+  settings.flid_gid_index =
+      number_setting(nccl, "NCCL_IB_ROUTABLE_FLID_GID_INDEX", UINT8_MAX).value_or(1);
   settings.gid_index = number_setting(nccl, "NCCL_IB_GID_INDEX", UINT8_MAX);
   if (number_setting(nccl, "NCCL_IB_ROCE_VERSION_NUM", 2) == 1) {
     settings.gid_type = IBV_GID_TYPE_ROCE_V1;
@@ -106,6 +108,16 @@ std::optional<ibv_gid_entry> choose_gid(std::span<const ibv_gid_entry> table,
     if (allows(settings, entry) && (!best || merit(entry) > merit(*best))) best = entry;
   }
   return best;
+}
+
+std::uint16_t flid_of(const ibv_gid& gid) { return gid.raw[4] << 8 | gid.raw[5]; }
+
+std::optional<ibv_gid_entry> routable_gid(std::span<const ibv_gid_entry> table,
+                                          const PathSettings& settings) {
+  for (const ibv_gid_entry& entry : table) {
+    if (entry.gid_index == settings.flid_gid_index && flid_of(entry.gid) != 0) return entry;
+  }
+  return std::nullopt;
 }
 
 }  // namespace railyard

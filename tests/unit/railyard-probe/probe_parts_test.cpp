@@ -92,6 +92,46 @@ TEST(Addressing, TakesNcclsServiceLevelEverywhereAndItsTrafficClassOnRoce) {
   EXPECT_THROW(settings_of({{"IB_TC", "lossless"}}), InputError);
 }
 
+// The fifth and sixth bytes are the floating LID, and the next two are the subnet.
+ibv_gid gid_of(const char* address) {
+  ibv_gid gid{};
+  inet_pton(AF_INET6, address, gid.raw);
+  return gid;
+}
+
+TEST(Addressing, CrossesARouterByThePartnersFloatingLid) {
+  VerbsPort port = port_on("mlx5_0");
+  port.gid = gid_of("fec0:0:1234:1::5");
+  port.gid_index = 1;
+  const auto path = [&port](const char* partner) {
+    const ibv_ah_attr to = path_to(port, {.lid = 77, .gid = gid_of(partner)});
+    char gid[INET6_ADDRSTRLEN] = {};
+    inet_ntop(AF_INET6, to.grh.dgid.raw, gid, sizeof gid);
+    return std::tuple(+to.dlid, +to.is_global, std::string(gid), +to.grh.sgid_index,
+                      +to.grh.hop_limit);
+  };
+  EXPECT_EQ(path("fec0:0:4567:2::9"), std::tuple(0x4567, 1, "fec0:0:4567:2::9", 1, 255));
+  EXPECT_EQ(path("fec0:0:0:2::9"), std::tuple(77, 1, "fec0:0:0:2::9", 1, 255));
+  // Another leaf of the same subnet has another floating LID.
+  EXPECT_EQ(path("fec0:0:1235:1::9"), std::tuple(77, 0, "::", 0, 0));
+}
+
+TEST(Addressing, TakesAnInfinibandPortsSecondGidOnlyIfItHasAFloatingLid) {
+  std::vector<ibv_gid_entry> table{{.gid = gid_of("fec0:0:0:1::5"), .gid_index = 0},
+                                   {.gid = gid_of("fec0:0:1234:1::5"), .gid_index = 1},
+                                   {.gid = gid_of("fec0:0:77:1::5"), .gid_index = 3}};
+  const auto index = [&table](const std::map<std::string, std::string>& variables) {
+    const auto chosen = routable_gid(table, settings_of(variables));
+    return chosen ? static_cast<int>(chosen->gid_index) : -1;
+  };
+  EXPECT_EQ(index({}), 1);
+  EXPECT_EQ(index({{"IB_GID_INDEX", "3"}}), 1);
+  EXPECT_EQ(index({{"IB_ROUTABLE_FLID_GID_INDEX", "3"}}), 3);
+  EXPECT_EQ(index({{"IB_ROUTABLE_FLID_GID_INDEX", "2"}}), -1);
+  table[1].gid = gid_of("fec0:0:0:1::6");
+  EXPECT_EQ(index({}), -1);
+}
+
 TEST(Addressing, ChoosesTheGidThatNcclsSettingsName) {
   // As mlx5 lists them: each address for version 1, then for version 2.
   std::vector<ibv_gid_entry> table;
