@@ -30,6 +30,8 @@ struct Switch {
   bool ethernet = false;
   /// By rising number; see port_word.
   std::vector<PortName> port_names;
+  /// Shared by the switches of subnets that routers join, counted from 1. Otherwise 0.
+  std::uint32_t routed_network = 0;
   bool operator==(const Switch&) const = default;
 };
 
@@ -106,11 +108,6 @@ struct Rail {
   std::string name;
   bool operator==(const Rail&) const = default;
 };
-
-/// Whether switches spread traffic over their ports by load, or keep each flow to one route, as
-/// forwarding tables and ECMP do.
-enum class Routing : std::uint8_t { Unknown, Adaptive, Static };
-inline constexpr std::array<std::string_view, 3> kRoutingWords{"unknown", "adaptive", "static"};
 
 /// One network: the subnets that compute nodes join.
 struct Fabric {
