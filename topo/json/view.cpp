@@ -4,7 +4,9 @@
 
 namespace railyard {
 
-void View::add_line(std::string_view line) { text_.append(printable(line)) += '\n'; }
+void View::add_line(std::string_view line, std::size_t indent) {
+  text_ += wrap_line(printable(line), style_.width, indent);
+}
 
 void View::add_rows(const char* member, std::vector<View> rows) {
   if (style_.json) {
@@ -18,7 +20,7 @@ void View::add_rows(const char* member, std::vector<View> rows) {
     if (!row.headings_.empty()) lines.push_back(std::move(row.headings_));
     if (!row.cells_.empty()) lines.push_back(std::move(row.cells_));
   }
-  text_ += align_cells(std::move(lines), style_.color);
+  text_ += align_cells(std::move(lines), style_.color, style_.width);
   for (const View& row : rows) text_ += row.text_;
 }
 

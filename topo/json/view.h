@@ -30,6 +30,8 @@ struct ViewStyle {
   bool json = false;
   bool no_header = false;
   bool color = false;
+  /// Lines are wrapped to this, unless it is 0.
+  std::size_t width = 0;
 
   /// Text without headings, and without the lines above and below a table.
   bool rows_only() const { return no_header && !json; }
@@ -117,7 +119,9 @@ class View {
 
   /// An indented line, unless `text` is empty.
   void labeled(std::string_view label, std::string_view text) {
-    if (!text.empty()) say("  {:15}{}", label, text);
+    constexpr std::size_t kTextStartsAt = 17;
+    if (text.empty() || style_.json || style_.no_header) return;
+    add_line(fmt::format("  {:15}{}", label, text), kTextStartsAt);
   }
 
   // For JSON alone. These are named as in topo/store/codec.h, so a stored record can be printed.
@@ -179,7 +183,7 @@ class View {
     }
   }
 
-  void add_line(std::string_view line);
+  void add_line(std::string_view line, std::size_t indent = 0);
   void add_rows(const char* member, std::vector<View> rows);
 
   ViewStyle style_;
