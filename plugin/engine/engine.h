@@ -171,6 +171,9 @@ struct railyard_noted_job {
   const char* comment;
   uint32_t request;
   int64_t time_limit;
+  uint32_t uid;
+  /// It may be null.
+  const char* partition;
 };
 
 /// What a waiting job's GPUs are to another job.

@@ -87,7 +87,9 @@ static int collect_if_noted(void* item, void* found) {
                                     .set_aside = aside,
                                     .comment = job->system_comment,
                                     .request = ended ? 0 : request_digest(job),
-                                    .time_limit = ended ? 0 : time_limit_of(job)};
+                                    .time_limit = ended ? 0 : time_limit_of(job),
+                                    .uid = job->user_id,
+                                    .partition = job->partition};
   }
   jobs->count++;
   return 0;
