@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "daemon/common/export.h"
+#include "topo/base/strings.h"
 #include "topo/history/users.h"
 #include "topo/json/view.h"
 #include "topo/model/map_queries.h"
@@ -39,7 +40,21 @@ ShadowSums compare_choices(const JobRecord& job, const JobNote& note, const Cost
   return sums;
 }
 
+/// For a job with these GPU-hours in shadow mode. It would have idled as many GPUs as it had.
+Gain gain_on(const JobRecord& job, const JobNote& note, const Cost& stock, double gpu_hours) {
+  LostTime ours = lost_instead(stock, gpu_hours, note.other ? note.other->cost : stock);
+  ours.waiting = std::max(0.0, static_cast<double>(note.waited)) * job.gpus / kSecondsInHour;
+  Gain gain;
+  gain.add_job(lost_running(stock, gpu_hours), ours, gpu_hours);
+  return gain;
+}
+
 JobSums sums_of(const JobRecord& job, const JobNote& note, double seconds) {
+  const auto held = static_cast<double>(note.held_gpu_seconds);
+  if (job.is_canceled_wait()) {
+    return {
+        .held_gpu_seconds = held, .canceled_waits = 1, .lost = {.waiting = held / kSecondsInHour}};
+  }
   JobSums sums{.jobs = 1,
                .running = job.end == 0 ? 1U : 0U,
                .multi_node = job.nodes > 1 ? 1U : 0U,
@@ -55,12 +70,21 @@ JobSums sums_of(const JobRecord& job, const JobNote& note, double seconds) {
       sums.shadow = compare_choices(job, note, note.placement->cost, note.other->cost, weight);
     }
   }
-  if (note.kind == NoteKind::Shadow) return sums;
+  const Cost cost = note.placement ? note.placement->cost : Cost{};
+  sums.lost = lost_running(cost, sums.gpu_seconds / kSecondsInHour);
+  sums.unpriced = job.nodes > 1 && cost.slowdown == 0 && cost.loss.total() == 0 ? 1 : 0;
+  if (note.kind == NoteKind::Shadow) {
+    sums.shadow_jobs = 1;
+    sums.shadow_gpu_seconds = sums.gpu_seconds;
+    if (sums.unpriced == 0) sums.gain = gain_on(job, note, cost, sums.gpu_seconds / kSecondsInHour);
+    return sums;
+  }
   sums.avoiding = note.avoided_count > 0 ? 1 : 0;
   sums.avoided_nodes = note.avoided_count;
   sums.waited = note.waited > 0 ? 1 : 0;
   sums.wait_seconds = sums.longest_wait = static_cast<double>(note.waited);
-  sums.held_gpu_seconds = static_cast<double>(note.held_gpu_seconds);
+  sums.held_gpu_seconds = held;
+  sums.lost.waiting = held / kSecondsInHour;
   return sums;
 }
 
@@ -97,6 +121,12 @@ void JobSums::add(const JobSums& other) {
   wait_seconds += other.wait_seconds;
   longest_wait = std::max(longest_wait, other.longest_wait);
   held_gpu_seconds += other.held_gpu_seconds;
+  canceled_waits += other.canceled_waits;
+  lost.add(other.lost);
+  unpriced += other.unpriced;
+  shadow_jobs += other.shadow_jobs;
+  shadow_gpu_seconds += other.shadow_gpu_seconds;
+  gain.add(other.gain);
   shadow.jobs += other.shadow.jobs;
   shadow.stock.add(other.shadow.stock);
   shadow.railyard.add(other.shadow.railyard);
@@ -115,9 +145,9 @@ void Summary::add(const JobRecord& job, std::int64_t now) {
     ++unreadable;
     return;
   }
-  first = all.jobs == 0 ? from : std::min(first, from);
-  last = std::max(last, to);
-  while ((last - first) / step >= kMostSteps) {
+  span.cover(from, to);
+  if (note->kind == NoteKind::Shadow) shadow_span.cover(from, to);
+  while ((span.last - span.first) / step >= kMostSteps) {
     step = step_after(step);
     for (const auto& [time, sums] : std::exchange(by_time, {}))
       by_time[time / step * step].add(sums);
@@ -134,8 +164,6 @@ void Summary::add(const JobRecord& job, std::int64_t now) {
 
 namespace {
 
-constexpr double kSecondsInHour = 3600;
-
 /// A number that a table rounds.
 struct Figure {
   double value;
@@ -150,6 +178,7 @@ std::string percent_text(double share) { return fmt::format("{:.0f}%", 100 * sha
 
 std::string span_text(double seconds) {
   if (seconds < 120) return fmt::format("{:.0f}s", seconds);
+  if (seconds >= 48 * kSecondsInHour) return fmt::format("{:.1f}d", seconds / kSecondsInHour / 24);
   return seconds < 2 * kSecondsInHour ? fmt::format("{:.0f}m", seconds / 60)
                                       : fmt::format("{:.1f}h", seconds / kSecondsInHour);
 }
@@ -190,6 +219,9 @@ void add_sums(View& row, const JobSums& sums) {
   row.field("running_jobs", sums.running);
   row.field("multi_node_jobs", sums.multi_node);
   row.column("GPU_H", "gpu_hours", hours(sums.gpu_seconds));
+  row.column("LOST_GPU_H", "lost_gpu_hours", Figure{sums.lost.total(), one_place});
+  row.field("lost_gpu_hours_by_cause", sums.lost);
+  row.field("unpriced_jobs", sums.unpriced);
   visit_fields(sums.placed, row);
   row.column("AVOIDED", "jobs_that_avoided", sums.avoiding);
   row.field("avoided_nodes", sums.avoided_nodes);
@@ -199,6 +231,8 @@ void add_sums(View& row, const JobSums& sums) {
   row.field("waited_s", sums.wait_seconds);
   row.column("LONGEST", "longest_wait_s", Figure{sums.longest_wait, span_text});
   row.column("HELD_GPU_H", "held_gpu_hours", hours(sums.held_gpu_seconds));
+  row.field("canceled_waits", sums.canceled_waits);
+  row.field("shadow_jobs", sums.shadow_jobs);
   row.field("shadow", only_if(sums.shadow.jobs > 0, sums.shadow));
 }
 
@@ -263,25 +297,87 @@ void say_shadow(View& view, const ShadowSums& shadow) {
       shadow.would_wait == 0 ? "" : ", on average for " + wait);
 }
 
+/// Such as "lost 4.0 of 80.0 GPU-hours, or 5.0%: rails 3.0, waiting 1.0".
+std::string loss_clause(const LostTime& lost, double gpu_hours) {
+  const std::string causes = lost.text();
+  if (causes.empty()) return fmt::format("lost none of {} GPU-hours", gpu_hours_text(gpu_hours));
+  const std::string share =
+      gpu_hours > 0 ? fmt::format(", or {} of the {} that they ran",
+                                  share_text(lost.total(), gpu_hours), gpu_hours_text(gpu_hours))
+                    : "";
+  return fmt::format("lost {} GPU-hours{}: {}", gpu_hours_text(lost.total()), share, causes);
+}
+
+/// What the jobs outside shadow mode lost. Stock Slurm's side of these is not known.
+std::string real_conclusion(const Summary& summary) {
+  const JobSums& all = summary.all;
+  LostTime lost;
+  for (const auto& [chooser, sums] : summary.by_chooser) {
+    if (chooser != "shadow") lost.add(sums.lost);
+  }
+  const double gpu_hours = (all.gpu_seconds - all.shadow_gpu_seconds) / kSecondsInHour;
+  std::string text = fmt::format("With Railyard on, jobs {}. Slowdowns are a model's estimate.",
+                                 loss_clause(lost, gpu_hours));
+  if (all.canceled_waits > 0) {
+    text += fmt::format(" Waiting includes {}.", count_of(all.canceled_waits, "canceled wait"));
+  }
+  if (const Gain& baseline = summary.baseline; baseline.gpu_hours > 0 && gpu_hours > 0) {
+    const double expected = baseline.stock.total() / baseline.gpu_hours * gpu_hours;
+    text += fmt::format(
+        " In shadow mode, stock Slurm's placements lost {}. At that rate these jobs would have "
+        "lost {} GPU-hours, but they are other jobs.",
+        share_text(baseline.stock.total(), baseline.gpu_hours), gpu_hours_text(expected));
+  }
+  return text;
+}
+
+/// Paragraphs, with what happened before what might have.
+std::vector<std::string> conclusion_of(const Summary& summary) {
+  const JobSums& all = summary.all;
+  std::vector<std::string> paragraphs;
+  if (all.jobs > all.shadow_jobs || all.canceled_waits > 0) {
+    paragraphs.push_back(real_conclusion(summary));
+  }
+  if (all.gain.jobs > 0) {
+    paragraphs.push_back(
+        fmt::format("{}{} As stock Slurm placed them, those jobs {}.",
+                    paragraphs.empty() ? "" : "For the jobs that ran in shadow mode: ",
+                    gain_conclusion(all.gain, summary.shadow_span.seconds()),
+                    loss_clause(all.gain.stock, all.gain.gpu_hours)));
+  }
+  if (all.unpriced > 0) {
+    paragraphs.push_back(fmt::format("No slowdown is on record for {}, so none is counted.",
+                                     count_of(all.unpriced, "multi-node job")));
+  }
+  return paragraphs;
+}
+
 }  // namespace
 
-std::string report_table(const Summary& summary) {
+std::string report_table(const Summary& summary, std::size_t width) {
   View view({});
-  if (summary.all.jobs == 0) {
+  for (const std::string& paragraph : conclusion_of(summary)) {
+    const std::string lines = wrap_line(paragraph, width);
+    for (const std::string_view line : split(lines, "\n")) view.say("{}", line);
+    view.say("");
+  }
+  if (summary.span.empty()) {
     view.say("No job with a verdict matches.");
   } else {
     view.say("{} from {} to {}; {} on several nodes, {} still running",
-             count_of(summary.all.jobs, "job"), to_utc_text(summary.first),
-             to_utc_text(summary.last), summary.all.multi_node, summary.all.running);
+             count_of(summary.all.jobs, "job"), to_utc_text(summary.span.first),
+             to_utc_text(summary.span.last), summary.all.multi_node, summary.all.running);
   }
+  if (!summary.filter.empty()) view.say("Only {}.", summary.filter);
   if (summary.unreadable > 0) {
     view.say("Left out: {}, damaged or from a newer Railyard.",
              count_of(summary.unreadable, "record"));
   }
-  if (summary.all.jobs == 0) return view.output();
+  if (summary.span.empty()) return view.output();
   add_breakdowns(view, summary);
   if (summary.all.shadow.jobs > 0) say_shadow(view, summary.all.shadow);
   return view.output() + R"(
+LOST_GPU_H has the GPU-hours lost to slowdown, and to standing idle for a waiting job.
 HOPS to SLOWDOWN are weighted by the GPU time of multi-node jobs; SLOWDOWN is a model.
 AVOIDED counts the jobs that were kept off a sick rail. QUEUE is the mean time in the queue.
 WAITED counts the jobs that chose to wait, WAIT is their mean wait, and HELD_GPU_H has the
@@ -294,8 +390,15 @@ std::string report_json(const Summary& summary) {
   add_sums(view, summary.all);
   view.nullable("since", summary.since);
   view.field("until", only_if(summary.until != kNoEnd, summary.until));
-  view.field("first", only_if(summary.all.jobs > 0, summary.first));
-  view.field("last", only_if(summary.all.jobs > 0, summary.last));
+  view.nullable("filter", summary.filter);
+  view.field("first", only_if(!summary.span.empty(), summary.span.first));
+  view.field("last", only_if(!summary.span.empty(), summary.span.last));
+  view.field("conclusion", conclusion_of(summary));
+  const Gain& gain = summary.all.gain;
+  view.field("shadow_gain", only_if(gain.jobs > 0, gain_json(gain, summary.shadow_span.seconds())));
+  const Gain& baseline = summary.baseline;
+  view.field("shadow_lost_share",
+             baseline.gpu_hours > 0 ? baseline.stock.total() / baseline.gpu_hours : Json::Value());
   view.field("unreadable_records", summary.unreadable);
   add_breakdowns(view, summary);
   view.field("step_s", summary.step);
@@ -332,6 +435,14 @@ std::string report_metrics(const Summary& summary) {
     Metric gauge(text, std::string("railyard_jobs") + suffix, help);
     for (const auto& [label, sums] : partitions) {
       if (!sums[member].isNull()) gauge.set(label, sums[member].asDouble());
+    }
+  }
+  Metric lost(text, "railyard_jobs_lost_gpu_hours",
+              "The GPU time lost to slowdown, by a model, and to standing idle for a waiting job.");
+  for (const auto& [label, sums] : partitions) {
+    const Json::Value& causes = sums["lost_gpu_hours_by_cause"];
+    for (const std::string& cause : causes.getMemberNames()) {
+      lost.set(fmt::format(R"({},cause="{}")", label, cause), causes[cause].asDouble());
     }
   }
   Metric shadow(text, "railyard_jobs_shadow_excess_pair_hops",

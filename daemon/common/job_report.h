@@ -2,10 +2,12 @@
 // memory for each partition and user, not for each job.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <string>
 
+#include "topo/history/gain.h"
 #include "topo/history/job_log.h"
 
 namespace railyard {
@@ -55,6 +57,15 @@ struct JobSums {
   double wait_seconds = 0;
   double longest_wait = 0;
   double held_gpu_seconds = 0;
+  /// Waits that ended without a start. They add only to the GPU time that was held and lost.
+  std::uint64_t canceled_waits = 0;
+  LostTime lost;
+  /// Multi-node jobs whose verdicts predict no slowdown.
+  std::uint64_t unpriced = 0;
+  /// All jobs that ran in shadow mode, and what Railyard would have gained on them.
+  std::uint64_t shadow_jobs = 0;
+  double shadow_gpu_seconds = 0;
+  Gain gain;
   ShadowSums shadow;
 
   void add(const JobSums& other);
@@ -62,14 +73,30 @@ struct JobSums {
 
 inline constexpr std::int64_t kNoEnd = INT64_MAX;
 
+/// The first and the last moment at which one of some jobs ran.
+struct TimeSpan {
+  std::int64_t first = kNoEnd;
+  std::int64_t last = 0;
+
+  void cover(std::int64_t from, std::int64_t to) {
+    *this = {std::min(first, from), std::max(last, to)};
+  }
+  bool empty() const { return last < first; }
+  double seconds() const { return empty() ? 0 : static_cast<double>(last - first); }
+};
+
 /// It covers the jobs that ran at some time from `since` up to `until`, and only their GPU time
 /// within that.
 struct Summary {
   std::int64_t since = 0;
   std::int64_t until = kNoEnd;
-  /// The first and the last moment of the period at which one of them ran.
-  std::int64_t first = 0;
-  std::int64_t last = 0;
+  /// For people, the options that chose the jobs; empty for all.
+  std::string filter;
+  /// Within the period: of all jobs, and of those in shadow mode.
+  TimeSpan span;
+  TimeSpan shadow_span;
+  /// The jobs that ran in shadow mode, in the period or not, to compare the others with.
+  Gain baseline;
   /// Records that are damaged or of a newer version.
   std::uint64_t unreadable = 0;
 
@@ -88,7 +115,8 @@ struct Summary {
   void add(const JobRecord& job, std::int64_t now);
 };
 
-std::string report_table(const Summary& summary);
+/// Its sentences are wrapped to `width`, unless that is 0.
+std::string report_table(const Summary& summary, std::size_t width = 0);
 
 std::string report_json(const Summary& summary);
 

@@ -204,6 +204,7 @@ railyard_news railyard_review(railyard_engine* engine, int64_t now, bool plans_k
   if (engine == nullptr) return news;
   engine->guard([&] {
     if (engine->refresh(now)) news = engine->work.waiters.review(engine->work, now, plans_known);
+    for (auto& wait : engine->work.waiters.take_canceled()) engine->recorder.add(std::move(wait));
   });
   return news;
 }

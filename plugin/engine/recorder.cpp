@@ -36,24 +36,28 @@ void move_all(std::vector<JobRecord>& from, std::vector<JobRecord>& to) {
 void Recorder::add(const railyard_ended_job& job) {
   const std::string_view verdict = verdict_in(job.comment);
   if (verdict.empty()) return;
-  JobRecord record{.id = job.id,
-                   .alias = alias_of(job),
-                   .uid = job.uid,
-                   .partition = job.partition,
-                   .state = job.state,
-                   .eligible = job.eligible,
-                   .start = job.start,
-                   .end = std::max(job.start, job.end),
-                   .nodes = job.nodes,
-                   .gpus = job.gpus,
-                   .hosts = job.hosts,
-                   .verdict = std::string(verdict)};
+  add({.id = job.id,
+       .alias = alias_of(job),
+       .uid = job.uid,
+       .partition = job.partition,
+       .state = job.state,
+       .eligible = job.eligible,
+       .start = job.start,
+       .end = std::max(job.start, job.end),
+       .nodes = job.nodes,
+       .gpus = job.gpus,
+       .hosts = job.hosts,
+       .verdict = std::string(verdict)},
+      job.recalled);
+}
+
+void Recorder::add(JobRecord record, bool recalled) {
   const std::lock_guard lock(mutex_);
   if (bytes_ + bytes_of(record) > kMostQueuedBytes) {
-    dropped_ += job.recalled ? 0 : 1;
+    dropped_ += recalled ? 0 : 1;
     return;
   }
-  std::vector<JobRecord>& queue = job.recalled ? queue_.recalled : queue_.ended;
+  std::vector<JobRecord>& queue = recalled ? queue_.recalled : queue_.ended;
   queue.push_back(std::move(record));
   bytes_ += bytes_of(queue.back());
 }

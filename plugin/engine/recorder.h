@@ -19,8 +19,9 @@ class Recorder {
   Recorder(const railyard_slurm& slurm, std::string state_save_location)
       : slurm_(slurm), state_save_location_(std::move(state_save_location)) {}
 
-  /// These three do no I/O, and any thread may call them.
+  /// These four do no I/O, and any thread may call them.
   void add(const railyard_ended_job& job);
+  void add(JobRecord record, bool recalled = false);
   void keep_private(bool is_private) { is_private_ = is_private; }
   /// Why the history is not being written; empty when it is.
   std::string problem();

@@ -48,6 +48,20 @@ void give_up(Workspace& work, std::uint32_t job, Waiter& waiter) {
             .looked_at = waiter.looked_at};
 }
 
+JobRecord canceled_wait(const railyard_noted_job& job, const Waiter& waiter, Seconds now) {
+  return {.id = job.id,
+          .uid = job.uid,
+          .partition = job.partition == nullptr ? "" : job.partition,
+          .state = "CANCELLED",
+          .eligible = waiter.clock.since,
+          // The history would take it for a run of the job that starts in the same second.
+          .start = now - 1,
+          .end = now,
+          .nodes = static_cast<std::uint32_t>(waiter.kept.size()),
+          .verdict = to_note_line(
+              {.kind = NoteKind::Waiting, .held_gpu_seconds = waiter.idled_gpu_seconds})};
+}
+
 /// An awaited node that falls idle counts as the job's until the review that follows, in which the
 /// job takes it and gives another back. Slurm's scheduler may get there first.
 std::vector<railyard_share> shares_with_claims(const Workspace& work, std::uint32_t job,
@@ -92,6 +106,12 @@ void Waiters::review_job(Workspace& work, const railyard_noted_job& job, Seconds
     Waiter& waiter = known->second;
     waiter.time_limit = job.time_limit;
     if (current && job.set_aside && (!waiter.kept.empty() || take_up(work, note, waiter))) return;
+    waiter.idled_gpu_seconds = waiter.idled_until(now);
+    // A job that stays in the queue carries its idle time on to its verdict.
+    if (job.standing != RAILYARD_QUEUED && waiter.idled_gpu_seconds > 0) {
+      canceled_.push_back(canceled_wait(job, waiter, now));
+      waiter.idled_gpu_seconds = 0;
+    }
     give_up(work, job.id, waiter);
   }
   if (job.set_aside) work.slurm.set_aside(job.id, 0);

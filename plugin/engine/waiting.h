@@ -6,9 +6,11 @@
 #include <map>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "plugin/engine/engine.h"
+#include "topo/history/job_log.h"
 #include "topo/place/waiting.h"
 #include "topo/store/job_note.h"
 
@@ -61,12 +63,15 @@ class Waiters {
   /// For a job that is about to start.
   void add_wait_to(JobNote& note, const railyard_job& job) const;
   void remove(std::uint32_t job) { waiters_.erase(job); }
+  /// For the history: the waits that idled GPUs, and whose jobs were then canceled or held.
+  std::vector<JobRecord> take_canceled() { return std::exchange(canceled_, {}); }
 
  private:
   void review_job(Workspace& work, const railyard_noted_job& job, Seconds now);
 
   std::map<std::uint32_t, Waiter> waiters_;
   std::vector<std::uint32_t> due_;
+  std::vector<JobRecord> canceled_;
 };
 
 }  // namespace railyard

@@ -102,6 +102,16 @@ def test_a_fault_names_the_jobs_that_ran_on_it_while_it_lasted(site):
     assert "Faults met     lost_uplinks from its start" in site.run("explain", "6").stdout
 
 
+def test_explain_names_the_causes_of_a_slowdown_and_what_a_canceled_wait_idled(site):
+    slow = job(1, verdict=f"placed {cost()} slowdown=1.25 loss=0/0.05/0.2/0 waited=3000")
+    canceled = {"verdict": "waiting held_gpu_s=5400", "hosts": "", "state": "CANCELLED"}
+    history(site.saved / "railyard_history", [slow, job(1, 9000, **canceled), job(2, **canceled)])
+    text = site.run("explain", "1").stdout
+    assert re.findall(r"(\S+) from (\w+):", text) == [("20%", "rails"), ("5.0%", "congestion")]
+    assert "50 minutes" in text
+    assert "1.50 GPU-hours while it waited" in site.run("explain", "2").stdout
+
+
 def test_the_first_release_s_verdict_gets_the_same_explanation(site):
     release = SOURCE / "tests" / "released" / "1b01b17"
     record = job(1, state="RUNNING", hosts="n[1,3-4]", nodes=3)

@@ -1,5 +1,7 @@
 """railyard report on written histories. The expected figures are worked out in the comments."""
 
+import re
+
 import pytest
 
 from rig.history import cost, history, job
@@ -120,6 +122,73 @@ def test_shadow_mode_compares_choices_as_the_search_does(tmp_path, stock, ours):
     folder = history(tmp_path, [job(1, verdict=f"shadow {stock} {ours}")])
     shadow = railyard_json("report", "--history", folder)["shadow"]
     assert (shadow["better"], shadow["worse"]) == (1, 0)
+
+
+def priced(prefix="", congestion=0, rails=0):
+    slowdown = 1 + congestion + rails
+    return f"{cost(prefix)} {prefix}slowdown={slowdown} {prefix}loss=0/{congestion}/{rails}/0"
+
+
+def conclusion(folder, *options):
+    return railyard("report", "--history", folder, *options).stdout.split("\n\n")[0]
+
+
+def test_lost_gpu_hours_are_the_time_beyond_the_ideal_and_the_time_held_idle(tmp_path):
+    canceled = "waiting for a better placement: held_gpu_s=10800"
+    jobs = [
+        *JOBS,  # 2 held idle, and a fifth of 48 to an old verdict's slowdown.
+        job(
+            4, verdict=f"placed {priced('', 0.2, 0.05)}", gpus=100, partition="big"
+        ),  # 80 is ideal.
+        job(5, verdict=canceled, gpus=0, hosts="", state="CANCELLED", partition="big"),
+    ]
+    whole = railyard_json("report", "--history", history(tmp_path, jobs))
+    assert whole["lost_gpu_hours_by_cause"] == pytest.approx(
+        {"distance": 0, "congestion": 16, "rails": 4, "nvlink": 0, "waiting": 5, "unknown": 9.6}
+    )
+    assert (whole["jobs"], whole["canceled_waits"], whole["held_gpu_hours"]) == (4, 1, 5)
+    for rows in ([whole], *(whole[key] for key in whole if key.startswith("by_"))):
+        assert sum(row["lost_gpu_hours"] for row in rows) == pytest.approx(34.6)
+    assert conclusion(tmp_path).startswith(
+        "With Railyard on, jobs lost 34.6 GPU-hours, or 20% of the 172 that they ran: "
+        "congestion 16.0, unknown 9.6, waiting 5.0, rails 4.0."
+    )
+    metrics = railyard("report", "--history", tmp_path, "--format=prometheus").stdout
+    assert 'railyard_jobs_lost_gpu_hours{partition="big",cause="waiting"} 3\n' in metrics
+
+
+def test_shadow_jobs_give_a_month_s_gain_and_the_rate_that_later_jobs_are_compared_with(tmp_path):
+    # Each takes 20 GPU-hours for 16 of work. Railyard's choice loses 0.8, and idles 1 for its wait.
+    verdict = f"shadow {priced('', 0.25)} {priced('would_', 0, 0.05)} would_wait=180"
+    history(tmp_path, [job(n + 1, 3600 * n, verdict, gpus=20) for n in range(72)])
+    gain = railyard_json("report", "--history", tmp_path)["shadow_gain"]
+    assert gain["gpu_hours_per_month"] == pytest.approx(2.2 * 720)
+    assert 0 < gain["low_per_month"] < 2.2 * 720 < gain["high_per_month"]
+    assert conclusion(tmp_path).startswith("Railyard would gain 1,584 GPU-hours a month")
+    assert "congestion 2,880, waiting -720, rails -576" in conclusion(tmp_path)
+    history(tmp_path, [job(99, 10 * DAY, f"placed {priced()}", gpus=50)])
+    for options in ([], ["--since=1970-01-09"]):
+        assert conclusion(tmp_path, *options).startswith("With Railyard on, jobs lost none of 50.0")
+        assert "lost 20%. At that rate these jobs would have lost 10.0" in conclusion(
+            tmp_path, *options
+        )
+
+
+@pytest.mark.parametrize(
+    ("record", "said"),
+    [
+        (job(1, verdict=f"shadow {priced()} {priced('would_')}"), "would gain nothing"),
+        (job(1, verdict=f"shadow {priced()}", gpus=0, end=1000), "would gain nothing"),
+        (job(1, verdict=f"shadow {cost()} {cost('would_')}"), "No slowdown is on record"),
+        (job(1, verdict=f"placed {priced()}", gpus=0), "lost none of 0 GPU-hours"),
+        (job(1, verdict="waiting held_gpu_s=3600", gpus=0), "lost 1.0 GPU-hours: waiting 1.0"),
+    ],
+)
+def test_a_report_with_nothing_to_divide_says_so(tmp_path, record, said):
+    assert said in conclusion(history(tmp_path, [record]))
+    for form in ("table", "json", "prometheus"):
+        text = railyard("report", "--history", tmp_path, "--format", form).stdout
+        assert not re.search(r"\b(nan|inf|1e\+9999)\b", text, re.I)
 
 
 def test_damaged_and_newer_records_are_counted_and_the_rest_are_read(tmp_path):

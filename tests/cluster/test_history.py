@@ -137,6 +137,27 @@ def test_a_wait_is_reported_with_the_gpus_that_it_kept_idle(cluster):
     assert ask(cluster, "report")["held_gpu_hours"] == pytest.approx(explained["held_gpu_s"] / 3600)
 
 
+@pytest.mark.parametrize("ending", ["scancel", "scontrol hold"])
+def test_a_wait_that_ends_without_a_start_is_reported_with_what_it_idled(cluster, ending):
+    before = ask(cluster, "report")
+    for node in ("n1", "n3"):
+        cluster.allocate("-N1", "--gpus=8", "-t1", f"-w{node}")
+    job = cluster.submit(*PAIR, "-t600")
+    wait_for(lambda: cluster.verdict(job).get("kind") == "waiting", "the job to wait")
+    cluster.run("sleep", 2)
+    cluster.run(*ending.split(), job)
+    (record,) = wait_for(lambda: records(cluster, job), "the wait's record")
+    idled = 16 * (record["end"] - record["eligible"]) / 3600
+    after = ask(cluster, "report")
+    assert record["partition"] == "all" and idled >= 32 / 3600
+    assert (after["jobs"], after["canceled_waits"]) == (
+        before["jobs"] + 2,
+        before["canceled_waits"] + 1,
+    )
+    waiting = [one["lost_gpu_hours_by_cause"]["waiting"] for one in (before, after)]
+    assert waiting[1] - waiting[0] == pytest.approx(idled, abs=1e-4)
+
+
 def test_jobs_run_while_the_disk_is_full_and_are_recorded_once_it_is_not(cluster):
     disk = cluster.dir / "disk"
     disk.mkdir()

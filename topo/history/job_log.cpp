@@ -143,6 +143,7 @@ void read_log_file(const std::string& path, const JobQuery& query, const JobVisi
   // A last line with no end is still being written.
   for (std::string line; std::getline(file, line) && !file.eof();) {
     if (line.empty() || line.find(query.job) == std::string::npos) continue;
+    if (query.only_shadow && line.find("railyard: shadow ") == std::string::npos) continue;
     const std::optional<JobRecord> job = parse_job_line(line);
     trouble.bad_lines += job ? 0 : 1;
     if (!job || job->uid != query.uid.value_or(job->uid)) continue;

@@ -39,6 +39,8 @@ struct JobRecord {
   std::string verdict;
 
   bool operator==(const JobRecord&) const = default;
+  /// It is no run, but a wait that idled GPUs and ended without a start.
+  bool is_canceled_wait() const { return verdict.starts_with("railyard: waiting "); }
   /// As squeue shows it.
   std::string name() const { return alias.empty() ? std::to_string(id) : alias; }
   /// Tells this run from the other runs of a requeued job, and from a later job with its id.
@@ -117,6 +119,8 @@ struct JobQuery {
   std::string job;
   /// Only this user's jobs, from the user's own file if the others cannot be read.
   std::optional<std::uint32_t> uid;
+  /// Lines of jobs that did not run in shadow mode may be skipped.
+  bool only_shadow = false;
 };
 
 struct JobLogTrouble {

@@ -14,6 +14,7 @@
 #include "topo/base/file.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
+#include "topo/history/gain.h"
 #include "topo/model/map_queries.h"
 #include "topo/store/printed_json.h"
 
@@ -45,12 +46,15 @@ SiteRecords records_if_any() try { return MapOption().records(); } catch (const 
   return {};
 }
 
-/// Its last run. `problem` gets why the history could not be read.
+/// Its last run, or else its last wait. `problem` gets why the history could not be read.
 std::optional<ExplainedJob> job_from_history(const std::string& id, const SiteRecords& site,
                                              std::string& problem) {
   std::optional<JobRecord> last;
   problem = read_site_jobs(site, {.job = id}, {}, [&last](const JobRecord& job) {
-              if (!last || job.start >= last->start) last = job;
+              const auto order = [](const JobRecord& one) {
+                return std::pair(!one.is_canceled_wait(), one.start);
+              };
+              if (!last || order(job) >= order(*last)) last = job;
             }).problem;
   if (!last) return std::nullopt;
   return ExplainedJob{.id = id,
@@ -58,7 +62,7 @@ std::optional<ExplainedJob> job_from_history(const std::string& id, const SiteRe
                       .state = last->state,
                       .hosts = last->hosts,
                       .note = find_note(last->verdict),
-                      .run = last};
+                      .run = last->is_canceled_wait() ? std::nullopt : last};
 }
 
 std::optional<FaultLog> faults_met(const JobRecord& run, const SiteRecords& site) {
@@ -173,6 +177,24 @@ void say_slowdown(View& view, const Cost& cost) {
   view.labeled(
       "Slowdown",
       fmt::format("{:.3f} times the run time of an ideal placement, by a model", cost.slowdown));
+  const Meanings causes = {
+      {"distance", "distance: more switches between its nodes than it needs"},
+      {"congestion", "congestion: uplinks that are too few, lost or shared, or flows that collide"},
+      {"rails", "rails: sick or misaligned ports, or sick NVLink"},
+      {"nvlink", "nvlink: being split over NVLink domains"}};
+  auto worst_first = kLossCauses;
+  std::ranges::stable_sort(worst_first, std::greater(),
+                           [&](const auto& cause) { return cost.loss.*cause.second; });
+  for (const auto& [name, cause] : worst_first) {
+    if (cost.loss.*cause == 0) break;
+    view.labeled("", fmt::format("{} from {}", share_text(cost.loss.*cause, 1),
+                                 meaning_of(name, causes, name)));
+  }
+}
+
+void say_held(View& view, const JobNote& note) {
+  const double held = static_cast<double>(note.held_gpu_seconds) / kSecondsInHour;
+  if (held != 0) view.labeled("Held idle", fmt::format("{:.2f} GPU-hours while it waited", held));
 }
 
 void say_ideal(View& view, const Cost& cost) {
@@ -262,9 +284,8 @@ void say_started(View& view, const ExplainedJob& job, const JobNote& note) {
   }
   say_placement(view, "Would choose", note.other);
   const char* waited = note.kind == NoteKind::Shadow ? "Would wait" : "Waited";
-  if (note.waited != 0) view.labeled(waited, fmt::format("{} s", note.waited));
-  const double held = static_cast<double>(note.held_gpu_seconds) / 3600;
-  if (held != 0) view.labeled("Held idle", fmt::format("{:.2f} GPU-hours while it waited", held));
+  if (note.waited != 0) view.labeled(waited, duration_text(static_cast<double>(note.waited)));
+  say_held(view, note);
   say_avoided(view, note);
   if (job.faults) say_faults(view, *job.faults, *job.run, job.id);
 }
@@ -319,6 +340,7 @@ void say_job(View& view, const ExplainedJob& job) {
     say_waiting(view, job, *job.note);
   } else if (job.note) {
     view.say("  It ended while it waited for a better placement.");
+    say_held(view, *job.note);
   } else if (!job.blockers.empty()) {
     say_blockers(view, job.blockers);
   } else if (job.waiting > 0) {

@@ -1,4 +1,7 @@
 // `railyard report`: the period and the jobs that it sums up.
+#include <fmt/format.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <ctime>
 
@@ -9,6 +12,7 @@
 #include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/base/strings.h"
+#include "topo/base/table.h"
 #include "topo/config/config.h"
 #include "topo/history/users.h"
 #include "topo/table/values.h"
@@ -46,10 +50,25 @@ SiteRecords site_to_report(const ReportOptions& options) {
   return site;
 }
 
-std::string report_as(const std::string& format, const Summary& summary) {
+/// Such as "user ann, partition gpu".
+std::string filter_text(const ReportOptions& options, const SiteRecords& site,
+                        const Summary& summary) {
+  std::vector<std::string> parts;
+  if (options.user || site.shows_only_own_jobs()) {
+    parts.push_back("user " + options.user.value_or(user_name(geteuid())));
+  }
+  if (!options.partitions.empty()) parts.push_back("partition " + options.partitions);
+  if (options.since) parts.push_back("since " + to_utc_text(summary.since));
+  if (options.until) parts.push_back("until " + to_utc_text(summary.until));
+  return printable(fmt::to_string(fmt::join(parts, ", ")));
+}
+
+std::string report_as(const ReportOptions& options, const Summary& summary) {
+  const std::string format = options.json ? "json" : options.format;
   if (format == "json") return report_json(summary);
   if (format == "html") return report_page(report_json(summary));
-  return format == "prometheus" ? report_metrics(summary) : report_table(summary);
+  if (format == "prometheus") return report_metrics(summary);
+  return report_table(summary, options.output == "-" ? terminal_width() : 0);
 }
 
 ExitStatus run_report(const ReportOptions& options) {
@@ -65,24 +84,33 @@ ExitStatus run_report(const ReportOptions& options) {
                        .uid = options.user ? user_id(*options.user) : std::nullopt};
   if (options.user && !query.uid) throw InputError("--user: no user " + printable(*options.user));
   const std::vector<std::string_view> partitions = split(options.partitions, ",");
-  const JobLogTrouble trouble = read_site_jobs(
-      site, query, options.history ? std::vector<SlurmJob>() : jobs_in_controller(),
-      [&](const JobRecord& job) {
-        if (partitions.empty() || std::ranges::count(partitions, job.partition) > 0) {
-          summary.add(job, now);
-        }
-      });
+  const std::vector<SlurmJob> live =
+      options.history ? std::vector<SlurmJob>() : jobs_in_controller();
+  const auto sum_up = [&](const JobQuery& jobs, Summary& sums) {
+    return read_site_jobs(site, jobs, live, [&](const JobRecord& job) {
+      if (partitions.empty() || std::ranges::count(partitions, job.partition) > 0)
+        sums.add(job, now);
+    });
+  };
+  const JobLogTrouble trouble = sum_up(query, summary);
   if (!trouble.problem.empty()) {
     throw InputError(
         fmt::format("cannot read the history: {}; run this as root or SlurmUser", trouble.problem));
   }
   summary.unreadable += trouble.bad_lines;
+  summary.filter = filter_text(options, site, summary);
+  summary.baseline = summary.all.gain;
+  if (options.since || options.until) {
+    Summary ever;
+    sum_up({.uid = query.uid, .only_shadow = true}, ever);
+    summary.baseline = ever.all.gain;
+  }
   if (site.shows_only_own_jobs()) {
     print_warning("under Slurm's PrivateData, this covers only your own jobs");
   } else if (!stamp_of(site.history + "/jobs").exists()) {
     print_warning(site.history + " has no jobs here; the controller adds each as it ends");
   }
-  write_file_atomically(options.output, report_as(options.json ? "json" : options.format, summary));
+  write_file_atomically(options.output, report_as(options, summary));
   return ExitStatus::Fine;
 }
 
