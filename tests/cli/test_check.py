@@ -1,14 +1,20 @@
 """railyard check as a list of work, with mark and silence, on a site where no daemon runs."""
 
+import contextlib
+import fcntl
 import json
 import os
+import pty
 import re
+import struct
+import subprocess
+import termios
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from rig.history import cost, history, job
-from rig.programs import SOURCE, generate_map, railyard, railyard_json, wait_for
+from rig.programs import BIN, SOURCE, generate_map, railyard, railyard_json, wait_for
 
 SIZE = ("--groups=4", "--nodes-per-group=4", "--rails=2")
 
@@ -100,6 +106,41 @@ def test_a_fault_names_the_jobs_that_ran_on_it_while_it_lasted(site):
     explained = site.json("explain", "6_1")
     assert [fault["kind"] for fault in explained["faults"]] == ["lost_uplinks"]
     assert "Faults met     lost_uplinks from its start" in site.run("explain", "6").stdout
+
+
+def test_a_finding_is_priced_by_the_jobs_that_met_it(site):
+    seen = json.loads(site.map.read_text())["scanned_at"]
+    slowed = f"placed {cost(pair_hops=1)} slowdown=1.25 loss=0/0.05/0.2/0"
+    jobs = [
+        # Of 100 GPU-hours, 80 are ideal. Two ports share the 16 for rails; 4 are for the uplinks.
+        job(1, seen, slowed, hosts="n[2,6,9]", nodes=3, gpus=100),
+        # The leaf died halfway. That doubles the fifth of its time in which a job communicates.
+        job(2, seen - 3600, hosts="n[13-14]", gpus=12, end=seen + 3600),
+    ]
+    history(site.saved / "railyard_history", jobs)
+    findings = site.json("check")["findings"]
+    assert [f["gpu_hours"] for f in findings] == [12, 100, 100, 100, 0]
+    assert [f["lost_gpu_hours"] for f in findings] == pytest.approx([2, 8, 8, 4, None])
+    table = [line.split() for line in site.run("check", status=1).stdout.splitlines()]
+    assert [row[6] for row in table] == ["LOST_GPU_H", "2.0", "8.0", "8.0", "4.0", "-"]
+    assert "100 GPU-hours ran on it, and lost 4.0" in site.run("check", "-l", status=1).stdout
+
+
+@pytest.mark.parametrize("options", [[], ["--long"]])
+@pytest.mark.parametrize("columns", [40, 80, 130])
+def test_on_a_terminal_the_same_words_fit_its_width(site, columns, options):
+    ours, theirs = pty.openpty()
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, columns, 0, 0))
+    subprocess.run([BIN / "railyard", "check", *options], stdout=theirs, env=site.env, check=False)
+    os.close(theirs)
+    shown = b""
+    with contextlib.suppress(OSError):
+        while more := os.read(ours, 65536):
+            shown += more
+    os.close(ours)
+    piped = site.run("check", *options, status=1).stdout
+    assert shown.decode().split() == piped.split()
+    assert max(map(len, shown.splitlines())) <= columns < max(map(len, piped.splitlines()))
 
 
 def test_explain_names_the_causes_of_a_slowdown_and_what_a_canceled_wait_idled(site):

@@ -9,7 +9,9 @@
 
 #include "topo/base/file.h"
 #include "topo/base/hostlist.h"
+#include "topo/history/gain.h"
 #include "topo/model/map_queries.h"
+#include "topo/place/request.h"
 #include "topo/store/map_fields.h"
 
 namespace railyard {
@@ -48,6 +50,14 @@ std::vector<std::string> short_names_in(const std::string& hosts) try {
 } catch (const InputError&) {
   // A name from the fabric need not be one that a host list can hold.
   return {};
+}
+
+/// What the model charges the fault to; null if it does not know such faults.
+double Loss::*cause_of(const FaultRecord& fault) {
+  if (fault.exposure == Exposure::Uplinks || fault.exposure == Exposure::Spines)
+    return &Loss::congestion;
+  if (is_miscabling(fault.finding.kind)) return &Loss::distance;
+  return facts_of(fault.finding.kind).health == Health::Ok ? nullptr : &Loss::rails;
 }
 
 bool is_exposed(const FaultRecord& fault, const JobRecord& job, const JobNote& note,
@@ -196,6 +206,43 @@ std::vector<std::size_t> FaultMatcher::met_by(const JobRecord& job) const {
     if (is_exposed(*faults_[i], job, note, nodes)) met.push_back(i);
   }
   return met;
+}
+
+std::vector<FaultMatcher::Price> FaultMatcher::prices(const JobRecord& job,
+                                                      const std::vector<std::size_t>& met,
+                                                      std::int64_t now) const {
+  if (met.empty()) return {};
+  const JobNote note = readable_note(job.verdict.c_str()).value_or(JobNote{});
+  const Cost cost = note.placement ? note.placement->cost : Cost{};
+  const Cost halved{.loss = {.rails = kUsualCommunicationShare}};
+  const bool has_causes = cost.slowdown > 0 && shares_lost(cost).unknown == 0;
+  const auto was_known = [&](const FaultRecord& fault) { return fault.first_seen <= job.start; };
+  const auto fails_a_port = [&](const FaultRecord& fault) {
+    return !was_known(fault) && cause_of(fault) == &Loss::rails &&
+           facts_of(fault.finding.kind).health >= Health::Slow;
+  };
+  Loss known;
+  double failed = 0;
+  for (const std::size_t i : met) {
+    const auto cause = cause_of(*faults_[i]);
+    if (cause != nullptr && was_known(*faults_[i])) ++(known.*cause);
+    if (fails_a_port(*faults_[i])) ++failed;
+  }
+  std::vector<Price> prices;
+  for (const std::size_t i : met) {
+    const FaultRecord& fault = *faults_[i];
+    const std::int64_t seconds = std::min(job.end == 0 ? now : job.end, end_of(fault)) -
+                                 std::max(job.start, fault.first_seen);
+    Price& price = prices.emplace_back(
+        Price{std::max(0.0, static_cast<double>(seconds)) * job.gpus / kSecondsInHour});
+    if (fails_a_port(fault)) {
+      price.lost_gpu_hours = lost_running(halved, price.gpu_hours).total() / failed;
+    } else if (const auto cause = cause_of(fault);
+               cause != nullptr && was_known(fault) && has_causes) {
+      price.lost_gpu_hours = lost_running(cost, price.gpu_hours).slowed.*cause / known.*cause;
+    }
+  }
+  return prices;
 }
 
 }  // namespace railyard

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -60,6 +61,18 @@ class FaultMatcher {
 
   /// The rising positions of those that lay on the job's paths while it ran.
   std::vector<std::size_t> met_by(const JobRecord& job) const;
+
+  /// What a job ran while a fault lasted, and what it lost to that fault.
+  struct Price {
+    double gpu_hours = 0;
+    /// Empty where the model has none.
+    std::optional<double> lost_gpu_hours;
+  };
+  /// One for each of `met`, which is met_by(job). The faults that were known at the job's start
+  /// share the loss that its verdict has for their cause. A port that fails later is taken to halve
+  /// the speed of its communication.
+  std::vector<Price> prices(const JobRecord& job, const std::vector<std::size_t>& met,
+                            std::int64_t now) const;
 
  private:
   std::vector<const FaultRecord*> faults_;

@@ -21,10 +21,6 @@ double share_lost(const Finding& finding) {
   return kShareLost[index_of(facts_of(finding.kind).health)];
 }
 
-bool is_miscabling(FindingKind kind) {
-  return kind == FindingKind::CrossedRails || kind == FindingKind::SplitNode;
-}
-
 }  // namespace
 
 std::string id_of(const Finding& finding) {

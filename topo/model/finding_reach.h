@@ -33,6 +33,10 @@ struct FindingReach {
   double harm = 0;
 };
 
+inline bool is_miscabling(FindingKind kind) {
+  return kind == FindingKind::CrossedRails || kind == FindingKind::SplitNode;
+}
+
 /// Eight hex digits that a finding keeps from scan to scan. One that gets worse, as when a switch
 /// loses a further uplink, gets new ones.
 std::string id_of(const Finding& finding);

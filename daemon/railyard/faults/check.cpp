@@ -1,4 +1,4 @@
-// `railyard check`: the findings, each with the jobs that met it.
+// `railyard check`: the findings, each with the jobs that met it and what it cost them.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -10,6 +10,7 @@
 #include "daemon/railyard/faults/findings.h"
 #include "daemon/railyard/views/activity.h"
 #include "topo/base/error.h"
+#include "topo/history/gain.h"
 #include "topo/model/map_queries.h"
 
 namespace railyard {
@@ -36,6 +37,12 @@ struct CheckRow : ListedFinding {
   /// The last to end come first.
   std::list<std::string> ended;
   bool met_by_named_job = false;
+  /// Summed over its jobs.
+  FaultMatcher::Price price;
+
+  std::string lost_text() const {
+    return price.lost_gpu_hours ? gpu_hours_text(*price.lost_gpu_hours) : "";
+  }
 
   std::vector<std::string> jobs() const {
     std::vector<std::string> names = running;
@@ -52,7 +59,8 @@ struct CheckRow : ListedFinding {
   }
 };
 
-void add_jobs(std::vector<CheckRow>& rows, const SiteRecords& site, const std::string& named_job) {
+void add_jobs(std::vector<CheckRow>& rows, const SiteRecords& site, const std::string& named_job,
+              std::int64_t now) {
   constexpr std::size_t kMostEndedJobs = 1000;
   JobQuery query{.since = INT64_MAX};
   std::vector<const FaultRecord*> faults;
@@ -64,8 +72,14 @@ void add_jobs(std::vector<CheckRow>& rows, const SiteRecords& site, const std::s
   if (none_can_hurt) return;
   const FaultMatcher matcher(std::move(faults));
   const auto add_job = [&](const JobRecord& job) {
-    for (const std::size_t i : matcher.met_by(job)) {
-      CheckRow& row = rows[i];
+    const std::vector<std::size_t> met = matcher.met_by(job);
+    const std::vector<FaultMatcher::Price> prices = matcher.prices(job, met, now);
+    for (std::size_t i = 0; i < met.size(); ++i) {
+      CheckRow& row = rows[met[i]];
+      row.price.gpu_hours += prices[i].gpu_hours;
+      if (const std::optional<double> lost = prices[i].lost_gpu_hours) {
+        row.price.lost_gpu_hours = row.price.lost_gpu_hours.value_or(0) + *lost;
+      }
       ++row.job_count;
       job.end == 0 ? row.running.push_back(job.name()) : row.ended.push_front(job.name());
       if (row.ended.size() > kMostEndedJobs) row.ended.pop_back();
@@ -105,6 +119,7 @@ void add_check_row(View& row, const CheckRow& fault) {
     row.cell("AGE", age_text(fault.first_seen));
     row.cell("NODES", is_short ? fault.hosts : fmt::format("({})", fault.nodes.size()));
     row.cell("JOBS", fault.some_jobs(3));
+    row.cell("LOST_GPU_H", fault.lost_text());
   }
   row.cell("FAULT AND REPAIR", Sentence{message_with_standing(fault)});
   add_fault(row, fault);
@@ -112,6 +127,8 @@ void add_check_row(View& row, const CheckRow& fault) {
   row.field("jobs", fault.jobs());
   row.field("running_jobs", fault.running);
   row.field("job_count", fault.job_count);
+  row.field("gpu_hours", fault.price.gpu_hours);
+  row.field("lost_gpu_hours", fault.price.lost_gpu_hours);
   row.sparse("cause", fault.cause, "");
   if (!fault.silence) return;
   row.field("until", fault.silence->until);
@@ -133,6 +150,12 @@ void say_details(View& view, const RailMap& map, const CheckRow& fault) {
   view.labeled("Nodes", fault.hosts);
   view.labeled("Jobs", fault.some_jobs(SIZE_MAX));
   view.labeled("Running", fmt::to_string(fmt::join(fault.running, ",")));
+  if (fault.job_count == 0) return;
+  view.labeled(
+      "Cost",
+      fmt::format("{} GPU-hours ran on it, and lost {}", gpu_hours_text(fault.price.gpu_hours),
+                  fault.price.lost_gpu_hours ? fault.lost_text() + " to it, by a model"
+                                             : "an unknown part to it"));
 }
 
 void add_causes(View& view, const std::vector<CheckRow>& rows) {
@@ -192,13 +215,15 @@ ExitStatus check_map(const CheckOptions& options) {
   const bool has_history = !site.records.history.empty();
   if (!options.job.empty()) {
     if (!has_history) throw InputError("--job needs the site's own map and its slurm.conf");
-    add_jobs(rows, site.records, options.job);
+    add_jobs(rows, site.records, options.job, now);
     std::erase_if(rows, [](const CheckRow& row) { return !row.met_by_named_job; });
   } else if (has_history && !options.no_jobs && !options.style.rows_only()) {
-    add_jobs(rows, site.records, "");
+    add_jobs(rows, site.records, "", now);
   }
   const bool any_open = std::ranges::any_of(rows, &ListedFinding::is_open);
-  View view(options.style);
+  ViewStyle style = options.style;
+  style.width = style.no_header ? 0 : terminal_width();
+  View view(style);
   add_causes(view, rows);
   options.style.json ? add_json_lists(view, std::move(rows))
                      : add_text(view, options, site.map, std::move(rows));
