@@ -227,7 +227,7 @@ void add_sums(View& row, const JobSums& sums) {
   row.field("avoided_nodes", sums.avoided_nodes);
   row.column("QUEUE", "mean_queue_s", Figure{mean_of(sums.queue_seconds, sums.jobs), span_text});
   row.column("WAITED", "jobs_that_waited", sums.waited);
-  row.cell("WAIT", span_text(mean_of(sums.wait_seconds, sums.waited)));
+  row.column("WAIT", "mean_wait_s", Figure{mean_of(sums.wait_seconds, sums.waited), span_text});
   row.field("waited_s", sums.wait_seconds);
   row.column("LONGEST", "longest_wait_s", Figure{sums.longest_wait, span_text});
   row.column("HELD_GPU_H", "held_gpu_hours", hours(sums.held_gpu_seconds));

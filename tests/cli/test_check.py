@@ -117,12 +117,13 @@ def test_a_finding_is_priced_by_the_jobs_that_met_it(site):
         # The leaf died halfway. That doubles the fifth of its time in which a job communicates.
         job(2, seen - 3600, hosts="n[13-14]", gpus=12, end=seen + 3600),
     ]
+    assert {f["lost_gpu_hours"] for f in site.json("check")["findings"]} == {None}
     history(site.saved / "railyard_history", jobs)
     findings = site.json("check")["findings"]
-    assert [f["gpu_hours"] for f in findings] == [12, 100, 100, 100, 0]
-    assert [f["lost_gpu_hours"] for f in findings] == pytest.approx([2, 8, 8, 4, None])
+    assert [f["gpu_hours"] for f in findings] == [12, 100, 100, 100]
+    assert [f["lost_gpu_hours"] for f in findings] == pytest.approx([2, 8, 8, 4])
     table = [line.split() for line in site.run("check", status=1).stdout.splitlines()]
-    assert [row[6] for row in table] == ["LOST_GPU_H", "2.0", "8.0", "8.0", "4.0", "-"]
+    assert [row[6] for row in table] == ["LOST_GPU_H", "2.0", "8.0", "8.0", "4.0"]
     assert "100 GPU-hours ran on it, and lost 4.0" in site.run("check", "-l", status=1).stdout
 
 

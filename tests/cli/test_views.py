@@ -258,7 +258,7 @@ def test_the_page_stays_readable_at_16384_nodes(browser, tmp_path):
 
 def listed(browser):
     """The messages of the findings that the side panel shows."""
-    return browser.value('all(".finding > span").map((message) => message.innerText)')
+    return browser.value('all(".finding > span").map((message) => message.textContent)')
 
 
 def test_a_search_survives_a_copied_link_a_reload_and_back(faulty, browser):
@@ -389,3 +389,151 @@ def test_the_report_s_page_plots_each_step_and_shows_names_as_text(browser, tmp_
     ]
     assert "<img src=x" in browser.value('textOf("#tables")')
     assert "better for 3 and worse for 0" in browser.value('textOf("#shadow")')
+
+
+def real_map(public_data, folder, name):
+    railyard("discover", "--from", public_data(f"fabrics/{name}"), "-o", folder / "map.json")
+    return folder / "map.json"
+
+
+def checked(rail_map, *filters):
+    found = railyard_json("check", "--map", rail_map, *filters, status=None)["findings"]
+    return sorted(finding["message"] for finding in found)
+
+
+def test_the_page_show_and_check_agree_on_a_node_below_faulty_spines(
+    public_data, browser, tmp_path
+):
+    rail_map = real_map(public_data, tmp_path, "selene-compute.ibnd")
+    expected = checked(rail_map, "-n", "luna-0030")
+    (node,) = railyard_json("show", "--map", rail_map, "-n", "luna-0030")["nodes"]
+    browser.open(export(rail_map, "html"), "#find=luna-0030")
+    assert len(expected) == 4
+    assert sorted(listed(browser)) == sorted(f["message"] for f in node["findings"]) == expected
+
+
+def test_a_switch_has_every_finding_that_names_it_and_is_its_own_cause(
+    public_data, browser, tmp_path
+):
+    rail_map = real_map(public_data, tmp_path, "topograph-ndr-4rail.ibnd")
+    everything = checked(rail_map)
+    names = [switch["name"] for switch in json.loads(rail_map.read_text())["switches"]]
+    browser.open(export(rail_map, "html"))
+    for part in ("IBLEAF-03-08", "IBLEAF-04-08", "IBLEAF-01-01", "IBSPINE-06"):
+        (name,) = [name for name in names if part in name]
+        browser.run(f'enter("#search", "{part}")')
+        expected = [message for message in everything if name in message]
+        assert (
+            expected and sorted(listed(browser)) == checked(rail_map, "--switch", name) == expected
+        )
+    assert browser.value('titles(".found.leaf-fault")') == [name]
+    said = railyard("check", "--map", rail_map, "--switch", name, status=1).stdout.split("\n\n")[0]
+    assert browser.value('all(".cause").map((cause) => cause.lastChild.data)') == [said]
+    assert said.startswith(f"{name} is the likely cause of 3 findings")
+
+
+def test_a_domain_a_group_and_a_part_of_a_name_list_their_nodes(tmp_path, browser):
+    options = ("--nvl72", "--groups=4", "--nodes-per-group=3", "--domain-size=2")
+    browser.open(export(generate_map(tmp_path, *options, "--degraded-nvlink=n4"), "html"))
+    assert browser.value('all(".node .inside").filter(inView).map((m) => m.parentNode.title)') == [
+        "n4"
+    ]
+    for query, names in {
+        "1": ["group1", "nvl1", "n1", "n10", "n11", "n12"],
+        "group1": ["n1", "n2", "n3"],
+        "nvl1": ["n3", "n4 (fault)"],
+    }.items():
+        browser.run(f'enter("#search", "{query}")')
+        shown = browser.value('all(".names button").map((name) => name.innerText)')
+        assert [name for name in shown if "-" not in name] == names
+    browser.click('all(".names button")[1]')
+    assert (
+        browser.value('[textOf("#detail h2").slice(0, 2), document.activeElement.title]')
+        == ["n4"] * 2
+    )
+
+
+@pytest.fixture(scope="module")
+def tall(tmp_path_factory):
+    """A page of several screens, with more findings than fit beside it."""
+    faults = [f"--slow=n{node}:1" for node in range(1, 1000, 48)] + ["--missing-leaf=n1000:2"]
+    size = ("--pods=4", "--groups=16", "--nodes-per-group=16")
+    rail_map = generate_map(tmp_path_factory.mktemp("tall"), *size, *faults)
+    return export(rail_map, "html", "--placement", "n[1-16]")
+
+
+def test_size_back_and_escape_keep_the_place_and_the_focus(tall, browser):
+    where = (
+        '[...all("main, aside").map((pane) => pane.scrollTop), document.activeElement.innerText]'
+    )
+    browser.open(tall)
+    browser.run('all(".group")[40].scrollIntoView(); enter("#size", "large")')
+    assert browser.value('inView(all(".group h3")[40])')
+    browser.run('enter("#search", "n900"); enter("#size", "medium")')
+    assert browser.value('inView(all(".node.found")[0])')
+    browser.press("Escape")
+    browser.run('all(".finding")[15].focus()')
+    before = browser.value(where)
+    assert min(before[:2]) > 0
+    browser.press("Enter")
+    assert browser.value(where)[:2] != before[:2]
+    browser.back()
+    wait_for(lambda: browser.value(where) == before, "the earlier place")
+    browser.press("Enter")
+    top = browser.value(where)[0]
+    browser.press("Escape")
+    assert browser.value(where)[::2] == [top, before[2]]
+    assert browser.value("inView(document.activeElement)")
+
+
+def test_a_critical_group_and_a_found_node_of_a_placement_stand_out(tall, browser):
+    browser.open(tall, "#find=n3&job=length")
+    colors = "all(%r).map((one) => getComputedStyle(one).backgroundColor)"
+    tiles = browser.value(colors % "#overview b")
+    # n1000 is in the 63rd group of 16 nodes.
+    assert tiles.count(tiles[62]) == 1
+    found, others = (browser.value(colors % f".node{s} .job") for s in (".found", ":not(.found)"))
+    assert found and others and set(found).isdisjoint(others)
+
+
+def test_on_a_narrow_screen_a_node_s_details_open_in_view(tall, browser):
+    with browser.narrowed(640):
+        browser.open(tall)
+        browser.click('all(".node")[500]')
+        assert browser.value('all("#detail tr, .chosen").map(inView)') == [True] * (1 + 8 + 1)
+
+
+def report_page(folder, *options):
+    return railyard("report", "--history", folder, "--format=html", *options).stdout
+
+
+def test_the_report_s_page_leads_with_the_result_and_marks_the_end_of_shadow_mode(
+    browser, tmp_path
+):
+    watched = f"shadow {cost()} slowdown=1.25 {cost('would_')} would_slowdown=1"
+    jobs = [job(n, 86400 * n, watched) for n in (1, 2)]
+    jobs += [job(n, 86400 * n, f"placed {cost()} slowdown=1 waited={100 * n}") for n in (4, 8)]
+    history(tmp_path, [*jobs, job(9, v=2)])
+    browser.open(report_page(tmp_path, "--partition=gpu"))
+    assert browser.value('textOf("main")').startswith("With Railyard on, jobs lost none of 32.0")
+    assert browser.value('textOf("h1")') == "Placement report: only partition gpu"
+    assert "Left out: 1 record" in browser.value('textOf("#damaged")')
+    days = 'titles("figure:first-child .%s").map((title) => title.slice(0, 10))'
+    assert browser.value(days % "in-shadow") == ["1970-01-02", "1970-01-03"]
+    assert browser.value(days % "after-shadow") == ["1970-01-05"]
+    totals = browser.value('textOf("#totals")')
+    assert "10 min\nMean chosen wait" in totals and "20 min\nTotal chosen wait" in totals
+
+
+def test_the_report_s_tables_sort_all_rows_and_begin_with_who_lost_most(browser, tmp_path):
+    jobs = [job(n, uid=70000 + n, gpus=16 + n) for n in range(2, 151)]
+    jobs.append(job(1, uid=70001, verdict=f"placed {cost()} slowdown=2"))
+    browser.open(report_page(history(tmp_path, jobs)))
+    first = 'all("#tables section:last-child td")[0].innerText'
+    assert browser.value(first) == "70001"
+    browser.click(
+        'all("#tables section:last-child button").find((b) => b.innerText == "GPU-hours")'
+    )
+    assert browser.value(first) == "70150"
+    browser.press("Enter")
+    assert browser.value(first) == "70001"

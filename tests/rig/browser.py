@@ -5,6 +5,8 @@ import os
 import select
 import shutil
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -61,8 +63,19 @@ class Browser:
         self.call("Page.enable")
         self.call("Page.addScriptToEvaluateOnNewDocument", source=HELPERS)
         self.call("Emulation.setFocusEmulationEnabled", enabled=True)
-        screen = {"width": 1280, "height": 720, "deviceScaleFactor": 1, "mobile": False}
+        self._set_width(1280)
+
+    def _set_width(self, width: int) -> None:
+        screen = {"width": width, "height": 720, "deviceScaleFactor": 1, "mobile": False}
         self.call("Emulation.setDeviceMetricsOverride", **screen)
+
+    @contextmanager
+    def narrowed(self, width: int) -> Iterator[None]:
+        self._set_width(width)
+        try:
+            yield
+        finally:
+            self._set_width(1280)
 
     def close(self) -> None:
         """Chromium exits when its pipe closes."""

@@ -229,6 +229,7 @@ std::vector<FaultMatcher::Price> FaultMatcher::prices(const JobRecord& job,
     if (fails_a_port(*faults_[i])) ++failed;
   }
   std::vector<Price> prices;
+  prices.reserve(met.size());
   for (const std::size_t i : met) {
     const FaultRecord& fault = *faults_[i];
     const std::int64_t seconds = std::min(job.end == 0 ? now : job.end, end_of(fault)) -

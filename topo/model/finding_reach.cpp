@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 
 #include "topo/base/strings.h"
 #include "topo/model/map_queries.h"
@@ -39,6 +40,7 @@ ReachFinder::ReachFinder(const RailMap& map)
       uplinks_(map.switches.size()) {
   for (std::size_t i = 0; i < map.switches.size(); ++i) {
     switches_.emplace(map.switches[i].name, static_cast<SwitchId>(i));
+    longest_switch_name_ = std::max(longest_switch_name_, map.switches[i].name.size());
   }
   for (std::size_t i = 0; i < map.nodes.size(); ++i) {
     nodes_.emplace(map.nodes[i].name, static_cast<NodeId>(i));
@@ -180,6 +182,34 @@ FindingReach ReachFinder::reach_of(const Finding& finding) const {
   }
   if (is_note) return {.nodes = std::move(reach.nodes), .rails = reach.rails};
   return reach;
+}
+
+std::vector<std::string> ReachFinder::switches_of(const Finding& finding) const {
+  std::set<std::string_view> names{finding.switch_name};
+  for (const LostCable& cable : finding.cables) names.insert(cable.peer);
+  // A message lists only the first few of a node's cables.
+  if (const auto found = nodes_.find(finding.node);
+      found != nodes_.end() && is_miscabling(finding.kind)) {
+    const Node& node = map_.at(found->second);
+    for (const RailPort& port : node.ports) {
+      if (is_miscabled(map_, node, port)) names.insert(map_.at(*port.leaf).name);
+    }
+  }
+  // A name may hold blanks and punctuation, so at each word the longest one counts.
+  const std::string_view text = finding.message;
+  for (std::size_t from = 0; from < text.size(); ++from) {
+    if (from > 0 && text[from - 1] != ' ') continue;
+    for (std::size_t to = std::min(text.size(), from + longest_switch_name_); to > from; --to) {
+      const bool ends_word =
+          to == text.size() || std::string_view(" ,;:)'").find(text[to]) != std::string_view::npos;
+      if (!ends_word || !switches_.contains(text.substr(from, to - from))) continue;
+      names.insert(text.substr(from, to - from));
+      from = to;
+      break;
+    }
+  }
+  names.erase("");
+  return {names.begin(), names.end()};
 }
 
 }  // namespace railyard

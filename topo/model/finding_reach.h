@@ -46,6 +46,9 @@ class ReachFinder {
   /// `map` must outlive it.
   explicit ReachFinder(const RailMap& map);
   FindingReach reach_of(const Finding& finding) const;
+  /// The switches that a finding concerns, in order: its own, those at the far ends of its cables,
+  /// and any that it names. The nodes that it concerns are those of its reach.
+  std::vector<std::string> switches_of(const Finding& finding) const;
 
  private:
   struct NodePort {
@@ -63,6 +66,7 @@ class ReachFinder {
   const RailMap& map_;
   std::unordered_map<std::string_view, NodeId> nodes_;
   std::unordered_map<std::string_view, SwitchId> switches_;
+  std::size_t longest_switch_name_ = 0;
   /// These three are by SwitchId.
   std::vector<std::vector<NodePort>> node_ports_;
   std::vector<std::vector<SwitchId>> below_;

@@ -129,7 +129,7 @@ void add_check_row(View& row, const CheckRow& fault) {
   row.field("job_count", fault.job_count);
   row.field("gpu_hours", fault.price.gpu_hours);
   row.field("lost_gpu_hours", fault.price.lost_gpu_hours);
-  row.sparse("cause", fault.cause, "");
+  row.sparse("cause", std::string(fault.cause()), "");
   if (!fault.silence) return;
   row.field("until", fault.silence->until);
   row.field("reason", fault.silence->remark.reason);
@@ -143,7 +143,7 @@ void say_details(View& view, const RailMap& map, const CheckRow& fault) {
   view.labeled("Fault", finding.message);
   for (const LostCable& cable : finding.cables)
     view.labeled("Cable", cable_text(map, finding, cable));
-  view.labeled("Cause", fault.cause);
+  for (const std::string& cause : fault.causes) view.labeled("Cause", cause);
   if (fault.first_seen != 0) view.labeled("First seen", to_utc_text(fault.first_seen));
   if (fault.cleared_at != 0) view.labeled("Cleared", to_utc_text(fault.cleared_at));
   if (fault.silence) view.labeled("Silenced", silence_text(*fault.silence));
@@ -206,7 +206,7 @@ ExitStatus check_map(const CheckOptions& options) {
   std::vector<ListedFinding> findings = list_findings(site.map, log, site.marks, now);
   if (options.wants_closed() || options.since) {
     const std::int64_t since = options.since ? parse_moment("--since", *options.since, now) : 0;
-    std::ranges::move(cleared_findings(log, since), std::back_inserter(findings));
+    std::ranges::move(cleared_findings(site.map, log, since), std::back_inserter(findings));
   }
   options.filter.apply(findings);
   std::vector<CheckRow> rows;

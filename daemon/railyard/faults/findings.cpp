@@ -26,24 +26,22 @@ std::set<std::string> far_ends(const Finding& finding) {
   return peers;
 }
 
-// The switch that explains the most findings takes them, and the rest are searched again.
 void name_causes(std::vector<ListedFinding>& findings) {
-  for (;;) {
-    std::map<std::string, std::vector<ListedFinding*>> explained;
-    for (ListedFinding& each : findings) {
-      if (!each.cause.empty()) continue;
-      for (const std::string& peer : far_ends(each.finding)) explained[peer].push_back(&each);
-    }
-    const auto most = std::ranges::max_element(
-        explained, {}, [](const auto& entry) { return entry.second.size(); });
-    if (most == explained.end() || most->second.size() < kLeastForACause) return;
-    double harm = 0;
-    for (const ListedFinding* each : most->second) harm += each->harm;
-    for (ListedFinding* each : most->second) {
-      each->cause = most->first;
-      each->shared_harm = harm;
-    }
+  std::map<std::string, std::size_t> explained;
+  for (const ListedFinding& each : findings) {
+    for (const std::string& peer : far_ends(each.finding)) ++explained[peer];
   }
+  std::map<std::string_view, double> harm;
+  for (ListedFinding& each : findings) {
+    for (const std::string& peer : far_ends(each.finding)) {
+      if (explained[peer] >= kLeastForACause) each.causes.push_back(peer);
+    }
+    std::ranges::stable_sort(each.causes, std::greater(),
+                             [&](const std::string& peer) { return explained[peer]; });
+    harm[each.cause()] += each.harm;
+  }
+  for (ListedFinding& each : findings)
+    each.shared_harm = each.causes.empty() ? each.harm : harm[each.cause()];
 }
 
 /// An Ethernet port without a cable shows no name, so it gets the name that this port has on
@@ -87,25 +85,30 @@ std::vector<ListedFinding> list_findings(const RailMap& map, const FaultLog& log
   std::vector<ListedFinding> findings;
   for (const Finding& finding : map.findings) {
     const FindingReach reach = finder.reach_of(finding);
-    ListedFinding each{record_of(map, finding, reach, map.scanned_at), names_of(map, reach.nodes)};
+    ListedFinding each{record_of(map, finding, reach, map.scanned_at), names_of(map, reach.nodes),
+                       reach.nodes, finder.switches_of(finding)};
     if (each.nodes.empty() && !finding.node.empty()) each.nodes = {finding.node};
     if (first_seen.contains(each.id)) each.first_seen = first_seen[each.id];
     if (const Silence* silence = marks.silence_of(each.id, now)) each.silence = *silence;
-    each.harm = each.shared_harm = reach.harm;
+    each.harm = reach.harm;
     findings.push_back(std::move(each));
   }
   name_causes(findings);
   std::ranges::stable_sort(findings, std::greater(), [](const ListedFinding& each) {
-    return std::tie(facts_of(each.finding.kind).severity, each.shared_harm, each.cause, each.harm);
+    return std::tuple(facts_of(each.finding.kind).severity, each.shared_harm, each.cause(),
+                      each.harm);
   });
   return findings;
 }
 
-std::vector<ListedFinding> cleared_findings(const FaultLog& log, std::int64_t since) {
+std::vector<ListedFinding> cleared_findings(const RailMap& map, const FaultLog& log,
+                                            std::int64_t since) {
+  const ReachFinder finder(map);
   std::vector<ListedFinding> findings;
   for (const FaultRecord& fault : log) {
     if (fault.cleared_at == 0 || fault.cleared_at < since) continue;
     ListedFinding& each = findings.emplace_back(ListedFinding{fault});
+    each.switches = finder.switches_of(fault.finding);
     try {
       each.nodes = expand_hostlist(fault.hosts);
     } catch (const InputError&) {
@@ -129,7 +132,7 @@ void FindingFilter::add_to(Command& command) {
       .one_of({kSeverityWords.begin(), kSeverityWords.end()});
   command.option("--kind LIST", kinds_, "Only findings of these kinds");
   command.option("-n,--nodes HOSTLIST", nodes_, "Only findings that affect one of these nodes");
-  command.option("--switch NAME", switch_name_, "Only findings at this switch or on a cable to it");
+  command.option("--switch NAME", switch_name_, "Only findings at this switch, or that name it");
 }
 
 bool FindingFilter::is_given() const {
@@ -169,10 +172,14 @@ void FindingFilter::apply(std::vector<ListedFinding>& findings) const {
            index_of(facts_of(finding.kind).severity) >= least &&
            (kinds.empty() || kinds.contains(finding.kind)) &&
            (nodes.empty() || std::ranges::any_of(each.nodes, is_node)) &&
-           (switch_name_.empty() || is_switch(finding.switch_name) ||
-            std::ranges::any_of(finding.cables, is_switch, &LostCable::peer));
+           (switch_name_.empty() || std::ranges::any_of(each.switches, is_switch));
   };
   std::erase_if(findings, std::not_fn(passes));
+  // Whoever asks about one cause should not be sent to another.
+  for (ListedFinding& each : findings) {
+    if (std::ranges::any_of(each.causes, is_switch))
+      std::erase_if(each.causes, std::not_fn(is_switch));
+  }
 }
 
 std::string CommonCause::sentence() const {

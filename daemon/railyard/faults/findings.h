@@ -1,6 +1,7 @@
 // Findings as a list of work: worst first, each with its age, its nodes and its likely cause.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,15 +13,20 @@
 namespace railyard {
 
 struct ListedFinding : FaultRecord {
+  /// What it concerns, as ReachFinder has it. `reached` are those of `nodes` that the map has.
   std::vector<std::string> nodes;
-  /// The switch at the far end of its lost cables, if that has lost cables to several others too.
-  std::string cause;
+  std::vector<NodeId> reached;
+  std::vector<std::string> switches;
+  /// The switches at the far ends of its lost cables that have lost cables to several others too.
+  /// The one that explains the most findings comes first.
+  std::vector<std::string> causes;
   std::optional<Silence> silence;
-  /// Its own FindingReach::harm, and that of all findings with its cause.
+  /// Its own FindingReach::harm, and that of all findings with the same first cause.
   double harm = 0;
   double shared_harm = 0;
 
   bool is_open() const { return cleared_at == 0 && !silence; }
+  std::string_view cause() const { return causes.empty() ? std::string_view() : causes.front(); }
 };
 
 /// The map's findings by severity, then harm. Those with one cause stand together, and weigh
@@ -29,7 +35,8 @@ std::vector<ListedFinding> list_findings(const RailMap& map, const FaultLog& log
                                          const Marks& marks, std::int64_t now);
 
 /// Those of `log` that have cleared at `since` or later, the last first.
-std::vector<ListedFinding> cleared_findings(const FaultLog& log, std::int64_t since);
+std::vector<ListedFinding> cleared_findings(const RailMap& map, const FaultLog& log,
+                                            std::int64_t since);
 
 /// known_faults, with its problems on standard error.
 FaultLog faults_or_warning(const SiteRecords& site, const RailMap* map);
@@ -58,14 +65,19 @@ struct CommonCause {
   std::string sentence() const;
 };
 
-/// Of the open ones, in their order.
+/// Of the open ones; those that explain the most come first.
 std::vector<CommonCause> causes_of(const auto& findings) {
   std::vector<CommonCause> causes;
   for (const ListedFinding& each : findings) {
-    if (each.cause.empty() || !each.is_open()) continue;
-    if (causes.empty() || causes.back().switch_name != each.cause) causes.push_back({each.cause});
-    causes.back().switches.push_back(each.finding.switch_name);
+    if (!each.is_open()) continue;
+    for (const std::string& name : each.causes) {
+      auto cause = std::ranges::find(causes, name, &CommonCause::switch_name);
+      if (cause == causes.end()) cause = causes.insert(cause, {name});
+      cause->switches.push_back(each.finding.switch_name);
+    }
   }
+  std::ranges::stable_sort(causes, std::greater(),
+                           [](const auto& cause) { return cause.switches.size(); });
   return causes;
 }
 

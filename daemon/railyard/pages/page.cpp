@@ -98,18 +98,26 @@ std::string page_finding(const RailMap& map, const ListedFinding& listed) {
   for (std::size_t i = 0; i < map.groups.size() && !finding.group.empty(); ++i) {
     if (map.groups[i].name == finding.group) group = static_cast<GroupId>(i);
   }
-  const auto peer = [](const LostCable& cable) { return page_string(cable.peer); };
+  // A fault at a core can reach every node, so they are given as runs.
+  std::vector<std::pair<std::size_t, std::size_t>> runs;
+  for (const NodeId id : listed.reached) {
+    if (runs.empty() || runs.back().second != index_of(id))
+      runs.emplace_back(index_of(id), index_of(id));
+    ++runs.back().second;
+  }
+  const auto bounds = [](const auto& run) { return fmt::format("[{},{}]", run.first, run.second); };
   const auto ends = [&](const LostCable& cable) {
     return page_string(cable_text(map, finding, cable));
   };
   return fmt::format(
       R"({{"id":"{}","kind":"{}","severity":"{}","message":{},"node":{},"switch":{},"group":{},)"
-      R"("peers":{},"cables":{},"cause":{},"nodeCount":{},"firstSeen":{},"silenced":{}}})",
+      R"("switches":{},"runs":{},"cables":{},"causes":{},)"
+      R"("nodeCount":{},"firstSeen":{},"silenced":{}}})",
       listed.id, to_string(finding.kind), to_string(facts_of(finding.kind).severity),
       page_string(finding.message), page_string(finding.node), page_string(finding.switch_name),
-      position_or_null(group), page_list(finding.cables, peer), page_list(finding.cables, ends),
-      page_string(listed.cause), listed.nodes.size(), listed.first_seen,
-      page_string(listed.silence ? listed.silence->remark.reason : ""));
+      position_or_null(group), page_list(listed.switches, page_string), page_list(runs, bounds),
+      page_list(finding.cables, ends), page_list(listed.causes, page_string), listed.nodes.size(),
+      listed.first_seen, page_string(listed.silence ? listed.silence->remark.reason : ""));
 }
 
 std::string page_job(const MappedJob& mapped) {

@@ -23,7 +23,8 @@ for (const node of nodes) {
 }
 const pressing = data.findings.filter((finding) => !finding.silenced && finding.severity !== "note");
 const faultyNodes = new Set(pressing.map((finding) => finding.node));
-const faultySwitches = new Set(pressing.flatMap((f) => (f.node ? [] : [f.switch, f.cause])));
+const faultySwitches = new Set(pressing.flatMap((f) => (f.node ? [] : [f.switch, ...f.causes])));
+const nodesReachedBy = (finding) => finding.runs.flatMap(([first, end]) => nodes.slice(first, end));
 // A finding may name a node or a switch that has left the map.
 const gone = data.findings.flatMap((f) => [["node", f.node], ["switch", f.switch]])
   .filter(([, name]) => name).map(([kind, name]) => ({kind, name, gone: true}));
@@ -43,6 +44,7 @@ function standFor(element, place, title = place.name) {
   element.title = title;
   element.tabIndex = -1;
   element.setAttribute("role", "button");
+  element.dataset.key = `place ${placeOfElement.size}`;
   placeOfElement.set(element, place);
   return element;
 }
@@ -64,6 +66,7 @@ function drawLeaf([leaf, rail, plane, planes]) {
 function drawNode(node) {
   const faults = node.ports.filter((port) => port.state !== "ok");
   node.element = standFor(make("div", "node", ...faults.map((port) => mark(port.state, port.rail))), node);
+  if (node.nvlink !== "ok" || (faults.length === 0 && faultyNodes.has(node.name))) node.element.append(make("b", "inside"));
   return node.element;
 }
 
@@ -82,7 +85,7 @@ function drawGroup(group) {
   group.element = make("div", "group", title, make("div", "body", rails, leaves, columns));
   group.tile = standFor(make("b", ""), group);
   const marked = group.element.querySelector(".node b, .leaves b:not(.leaf)");
-  if (marked || group.nodes.some((node) => faultyNodes.has(node.name))) flagGroup(group, "faulty");
+  if (marked) flagGroup(group, "faulty");
   return group.element;
 }
 
@@ -109,6 +112,13 @@ function drawPods() {
     const title = hasIslands ? `Island ${groups[0].island}, pod ${pod}` : `Pod ${pod}`;
     byId("pods").append(section(title, `${count(groups.length, "group")}, ${count(size, "node")}`, cards));
     byId("overview").append(tiles);
+  }
+  // A missing spine reaches every group, and would hide those that are hit.
+  for (const finding of pressing.filter((f) => f.severity === "critical" && f.kind !== "missing_switch")) {
+    for (const group of new Set(nodesReachedBy(finding).map((node) => node.group))) {
+      flagGroup(group, "faulty");
+      flagGroup(group, "critical");
+    }
   }
   byId("all-groups").hidden = data.groups.length <= MANY_GROUPS;
 }
@@ -184,28 +194,45 @@ function switchDetail(device) {
   return [make("h2", "", device.name, make("small", "", about))];
 }
 
-function showDetail(place) {
-  if (!place || isSetOfNodes(place)) return fill("detail");
+const choose = (place) => go(isSetOfNodes(place) ? {find: place.name, open: ""} : {open: place.name});
+
+function nameList(list) {
+  const buttons = list.slice(0, MOST_LISTED).map((place) => {
+    const unsound = (place.kind === "node" && place.element?.querySelector("b:not(.job)")) ||
+                    faultySwitches.has(place.name);
+    const button = make("button", unsound ? "unsound" : "", place.name, unsound ? " (fault)" : "");
+    button.dataset.key = `name ${place.name}`;
+    button.onclick = () => choose(place);
+    return button;
+  });
+  return make("div", "names", ...buttons, list.length > MOST_LISTED ? `and ${list.length - MOST_LISTED} more` : "");
+}
+
+function showDetail(place, found) {
+  if (!place) return fill("detail", ...(found.length > 0 ? [nameList(found)] : []));
+  if (isSetOfNodes(place)) {
+    const about = `${place.kind === "domain" ? "NVLink domain" : "group"} of ${count(place.nodes.length, "node")}`;
+    return fill("detail", make("h2", "", place.name, make("small", "", about)), nameList(place.nodes));
+  }
   if (place.gone) return fill("detail", make("h2", "", place.name, make("small", "", "not on the fabric")));
   fill("detail", ...(place.kind === "node" ? nodeDetail(place) : switchDetail(place)));
 }
 
-// A node's own come first, then those of its leaves and group. A switch has those at either end of its cables.
+// Those that name one of the nodes or switches come first, then those that only reach one of the nodes.
 function findingsAbout(found) {
-  const named = (kind) => found.filter((place) => place.kind === kind);
-  const members = [...named("node"), ...found.filter(isSetOfNodes).flatMap((group) => group.nodes)];
-  const namesOf = (list) => new Set(list.map((place) => place?.name));
-  const nodeNames = namesOf(members), switchNames = namesOf(named("switch"));
-  const leaves = namesOf(members.flatMap((node) => (node.ports ?? []).map((port) => port.leaf)));
-  const groups = new Set(members.map((node) => node.group));
-  const isOwn = (f) => nodeNames.has(f.node) || [f.switch, ...f.peers].some((name) => switchNames.has(name));
-  const isShared = (f) => !f.node && (leaves.has(f.switch) || (f.group !== null && groups.has(data.groups[f.group])));
-  return [...data.findings.filter(isOwn), ...data.findings.filter((f) => !isOwn(f) && isShared(f))];
+  const members = new Set(found.flatMap((place) => (isSetOfNodes(place) ? place.nodes : [place])));
+  const namesOf = (kind) => new Set([...members].filter((place) => place.kind === kind).map((place) => place.name));
+  const nodeNames = namesOf("node"), switchNames = namesOf("switch");
+  const positions = nodes.flatMap((node, position) => (members.has(node) ? [position] : []));
+  const isOwn = (f) => nodeNames.has(f.node) || f.switches.some((name) => switchNames.has(name));
+  const reaches = (f) => f.runs.some(([first, end]) => positions.some((at) => first <= at && at < end));
+  return [...data.findings.filter(isOwn), ...data.findings.filter((f) => !isOwn(f) && reaches(f))];
 }
 
-function copyButton(text) {
+function copyButton(text, position) {
   const button = make("button", "copy", "Copy");
   button.setAttribute("aria-label", "Copy the repair");
+  button.dataset.key = `copy ${position}`;
   const copyByEvent = () => {
     document.addEventListener("copy", (event) => {
       event.clipboardData.setData("text/plain", text);
@@ -237,15 +264,17 @@ function findingEntry(finding, position) {
     make("strong", "", make("span", "severity", finding.severity), finding.kind),
     make("span", "", finding.message), make("small", "", facts));
   button.dataset.key = position;
-  const cause = finding.cause ? [`Likely cause: ${finding.cause}`] : [];
-  const repair = [`${finding.kind}: ${finding.message}`, ...finding.cables, ...cause].join("\n");
-  return make("div", `entry ${finding.severity}${finding.silenced ? " silenced" : ""}`, button, copyButton(repair));
+  const causes = finding.causes.map((name) => `Likely cause: ${name}`);
+  const repair = [`${finding.kind}: ${finding.message}`, ...finding.cables, ...causes].join("\n");
+  return make("div", `entry ${finding.severity}${finding.silenced ? " silenced" : ""}`, button, copyButton(repair, position));
 }
 
 function listFindings(findings, subject) {
-  const focused = byId("findings").contains(document.activeElement) && document.activeElement.dataset.key;
   const entries = findings.slice(0, MOST_LISTED).map((f) => findingEntry(f, data.findings.indexOf(f)));
-  const causes = data.causes.filter(([name]) => findings.some((f) => f.cause === name)).map(([name, sentence]) => {
+  // Whoever asks about one cause should not be sent to another.
+  const own = data.causes.filter(([name]) => name === subject);
+  const shared = data.causes.filter(([name]) => findings.some((f) => f.causes.includes(name)));
+  const causes = (own.length > 0 ? own : shared).map(([name, sentence]) => {
     const button = searchButton("cause", name, make("strong", "", "Common cause"), sentence);
     button.dataset.key = `cause ${name}`;
     return make("div", "entry critical", button);
@@ -256,8 +285,6 @@ function listFindings(findings, subject) {
   const none = subject && findings.length === 0 ? `None concerns ${subject}.` : "";
   fill("findings", title, ...causes, ...entries,
        make("p", "", more > 0 ? `And ${more} more: search, or see "railyard check".` : none));
-  const buttons = [...byId("findings").querySelectorAll("[data-key]")];
-  if (focused) (buttons.find((button) => button.dataset.key === focused) ?? buttons[0])?.focus({preventScroll: true});
 }
 
 // Searching
@@ -321,6 +348,7 @@ function highlight(found) {
 
 // The address
 
+const PANES = [document.querySelector("main"), document.querySelector("aside")];
 let shown = {};
 const usual = {find: "", open: "", job: "0", size: nodes.length > MANY_NODES ? "small" : "medium"};
 const addressed = () => ({...usual, ...Object.fromEntries(new URLSearchParams(location.hash.slice(1)))});
@@ -330,17 +358,36 @@ function go(changes, replace = false) {
   const encode = (text) => encodeURIComponent(text).replace(/%(5B|5D|2C)/g, decodeURIComponent);
   const hash = Object.keys(usual).filter((key) => state[key] !== usual[key])
     .map((key) => `${key}=${encode(state[key])}`).join("&");
-  if (hash !== location.hash.slice(1)) history[replace ? "replaceState" : "pushState"](null, "", `#${hash}`);
+  if (hash !== location.hash.slice(1)) {
+    // For Back to return to.
+    history.replaceState({tops: PANES.map((pane) => pane.scrollTop), key: document.activeElement.dataset.key}, "");
+    history[replace ? "replaceState" : "pushState"](null, "", `#${hash}`);
+  }
   show();
 }
 
-function show() {
-  const state = addressed(), before = shown;
-  shown = state;
-  byId("size").value = state.size;
+function resize(size) {
+  const {top, bottom} = PANES[0].getBoundingClientRect();
+  const inSight = (element) => element.getBoundingClientRect().bottom > top && element.getBoundingClientRect().top < bottom;
+  const first = (selector) => [...PANES[0].querySelectorAll(selector)].find(inSight);
+  const marked = first(".chosen") ?? first(".node.found, .switch.found");
+  const uppermost = PANES[0].scrollTop > 0 ? first(".group, #uppers section") : null;
+  byId("size").value = size;
   document.body.dataset.size = byId("size").value ||= usual.size;
+  (marked ?? uppermost)?.scrollIntoView({block: marked ? "center" : "start"});
+}
+
+const withKey = (key) => key && [...document.querySelectorAll("[data-key]")].find((element) => element.dataset.key === key);
+
+// `left` is where the reader was when last at this address.
+function show(left) {
+  const state = addressed(), before = shown;
+  const focused = document.activeElement, chosen = document.querySelector("main .chosen, main .node.found");
+  shown = state;
+  if (state.size !== before.size) resize(state.size);
   byId("job").value = state.job;
-  if (state.job !== before.job) drawJob(data.jobs[state.job]);
+  byId("job").value ||= usual.job;
+  if (state.job !== before.job) drawJob(data.jobs[byId("job").value]);
   if (byId("search").value !== state.find) byId("search").value = state.find;
   const query = state.find.trim().toLowerCase();
   const {found, missing} = query ? findPlaces(query) : {found: [], missing: []};
@@ -353,14 +400,21 @@ function show() {
   const place = opened ?? (found.length === 1 ? found[0] : undefined);
   clearClass("chosen");
   for (const element of place && !isSetOfNodes(place) ? elementsOf(place) : []) element.classList.add("chosen");
-  if (opened) elementsOf(opened)[0]?.scrollIntoView({block: "nearest"});
-  showDetail(place);
+  if (opened && state.open !== before.open) elementsOf(opened)[0]?.scrollIntoView({block: "nearest"});
+  showDetail(place, found);
   const subject = place?.name ?? (query && "this search");
   const about = byText.length > 0 && !place ? byText : findingsAbout(place ? [place] : found);
   listFindings(subject ? about : data.findings, subject);
   document.body.classList.toggle("narrowed", Boolean(subject));
   document.title = subject ? `${place?.name ?? state.find} - Rail map` : "Rail map";
-  document.querySelector("aside").scrollTop = 0;
+  if (state.find !== before.find || state.open !== before.open) PANES[1].scrollTop = 0;
+
+  // The side panel is drawn anew, so what had the focus there is gone.
+  const kept = withKey(left?.key) || (focused.isConnected ? null : withKey(focused.dataset.key) ||
+    document.querySelector("main .chosen") || chosen || byId("findings").querySelector("button"));
+  if (kept?.closest(REGIONS)) makeTabStop(kept);
+  kept?.focus({preventScroll: Boolean(subject)});
+  left?.tops.forEach((top, i) => (PANES[i].scrollTop = top));
 }
 
 // Keys that are typed in a row make one entry of the history.
@@ -386,7 +440,7 @@ function openPlace(element) {
   const place = placeOfElement.get(element);
   if (!place) return;
   makeTabStop(element);
-  go(isSetOfNodes(place) ? {find: place.name, open: ""} : {open: place.name});
+  choose(place);
 }
 
 function moveInRegion(event) {
@@ -427,6 +481,7 @@ document.body.style.setProperty("--stretch", Math.ceil(3 / data.rails.length));
 data.jobs.forEach((job, position) => byId("job").append(new Option(job.title, position)));
 byId("job").append(new Option("None", -1));
 byId("job").parentNode.hidden = data.jobs.length === 0;
+document.body.dataset.size = addressed().size;
 drawPods();
 drawDomains();
 drawUppers();
@@ -441,6 +496,6 @@ byId("search").onchange = () => (typedAt = -Infinity);
 document.onkeydown = takeShortcut;
 window.onpopstate = window.onhashchange = () => {
   typedAt = -Infinity;
-  show();
+  show(history.state);
 };
 show();

@@ -16,6 +16,7 @@
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
 #include "topo/json/view.h"
+#include "topo/model/finding_reach.h"
 #include "topo/model/map_queries.h"
 #include "topo/store/printed_json.h"
 
@@ -266,26 +267,6 @@ void add_overview(View& view, const RailMap& map, const std::optional<Activity>&
 
 // The ports of some nodes.
 
-/// A map's findings, by the node that they name. Those that name none are at "".
-using FindingsByNode = std::unordered_map<std::string_view, std::vector<const Finding*>>;
-
-// Those that name the node, and those of its leaves and group that name no node.
-std::vector<const Finding*> findings_about(const RailMap& map, const Node& node,
-                                           FindingsByNode& by_node) {
-  std::vector<const Finding*> findings = by_node[node.name];
-  for (const Finding* finding : by_node[""]) {
-    const auto at_leaf = [&](const RailPort& port) {
-      return port.leaf && map.at(*port.leaf).name == finding->switch_name;
-    };
-    if (std::ranges::any_of(node.ports, at_leaf) || finding->group == map.at(node.group).name) {
-      findings.push_back(finding);
-    }
-  }
-  // In the map's order.
-  std::ranges::sort(findings);
-  return findings;
-}
-
 TableCell health_cell(const RailMap& map, const Node& node, const RailPort& port) {
   TableCell cell{to_string(port.health), tone_of(port.health)};
   if (is_miscabled(map, node, port)) {
@@ -366,8 +347,12 @@ void add_nodes(View& view, const RailMap& map, const std::vector<NodeId>& nodes,
     for (std::string& host : expand_hostlist(reason.hosts))
       reasons[std::move(host)].push_back(&reason);
   }
-  FindingsByNode findings;
-  for (const Finding& finding : map.findings) findings[finding.node].push_back(&finding);
+  const ReachFinder finder(map);
+  std::vector<std::vector<const Finding*>> findings(map.nodes.size());
+  for (const Finding& finding : map.findings) {
+    for (const NodeId id : finder.reach_of(finding).nodes)
+      findings[index_of(id)].push_back(&finding);
+  }
   view.list("nodes", nodes, [&](View& part, NodeId id) {
     const Node& node = map.at(id);
     if (id != nodes.front()) part.say("");
@@ -376,11 +361,10 @@ void add_nodes(View& view, const RailMap& map, const std::vector<NodeId>& nodes,
               [&](View& row, const RailPort& port) { add_port(row, map, node, port); });
     if (part.style().rows_only()) return;
     for (const Reason* reason : reasons[node.name]) add_reason(part, node, *reason);
-    part.list("findings", findings_about(map, node, findings),
-              [](View& row, const Finding* finding) {
-                row.say("{}: {}", to_string(finding->kind), finding->message);
-                visit_fields(PrintedFinding{*finding}, row);
-              });
+    part.list("findings", findings[index_of(id)], [](View& row, const Finding* finding) {
+      row.say("{}: {}", to_string(finding->kind), finding->message);
+      visit_fields(PrintedFinding{*finding}, row);
+    });
   });
 }
 
