@@ -11,6 +11,7 @@
 
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
+#include "topo/model/finding_reach.h"
 #include "topo/model/map_queries.h"
 
 namespace railyard {
@@ -245,6 +246,19 @@ void write_finding_gauges(std::string& text, const RailMap& map) {
   Metric(text, "railyard_findings", "Faults that 'railyard check' lists.").set(map.findings.size());
   Metric kinds(text, "railyard_findings_by_kind", "The same faults, by kind.");
   for (const auto& [kind, count] : counts) kinds.set("kind=" + prometheus_label(kind), count);
+  // A series must not come twice, and two findings can agree in all of this.
+  std::set<std::string> series;
+  for (const Finding& finding : map.findings) {
+    const FindingFacts& facts = facts_of(finding.kind);
+    if (facts.severity == FindingSeverity::Note) continue;
+    series.insert(
+        fmt::format(R"(id="{}",kind="{}",severity="{}",node={},hca={},switch={},group={})",
+                    id_of(finding), facts.name, to_string(facts.severity),
+                    prometheus_label(finding.node), prometheus_label(finding.hca),
+                    prometheus_label(finding.switch_name), prometheus_label(finding.group)));
+  }
+  Metric each(text, "railyard_finding", "1 for each finding that is more than a note.");
+  for (const std::string& labels : series) each.set(labels, 1);
 }
 
 }  // namespace

@@ -7,7 +7,7 @@ from rig.programs import BIN, SOURCE, railyard, run
 
 def test_prometheus_accepts_the_alert_rules():
     rules = SOURCE / "contrib" / "railyard-alerts.yml"
-    assert "6 rules found" in run("promtool", "check", "rules", rules).stdout
+    assert "8 rules found" in run("promtool", "check", "rules", rules).stdout
 
 
 def test_systemd_accepts_the_unit_and_rates_it_as_confined(tmp_path):
