@@ -30,7 +30,8 @@ set(doc_dir ${CMAKE_INSTALL_DATADIR}/doc/railyard)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/ DESTINATION ${doc_dir} COMPONENT tools)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/etc/ DESTINATION ${doc_dir}/examples COMPONENT tools
         FILES_MATCHING PATTERN "*.conf")
-install(FILES ../railyard-alerts.yml DESTINATION ${doc_dir}/examples COMPONENT tools)
+install(FILES ../railyard-alerts.yml ../railyard-dashboard.json DESTINATION ${doc_dir}/examples
+        COMPONENT tools)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION ${doc_dir} RENAME copyright COMPONENT tools)
 install(FILES ../completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions
         RENAME railyard COMPONENT tools)
