@@ -193,7 +193,7 @@ def test_no_job_is_lost_and_nothing_leaks(new_cluster, tmp_path):
 
     def recorded():
         lines = [line for file in files.iterdir() for line in file.read_text().split("\n")[:-1]]
-        return [str(json.loads(line)["id"]) for line in lines]
+        return [str(run["id"]) for run in map(json.loads, lines) if "hosts" in run]
 
     wait_for(lambda: with_verdicts <= set(recorded()), "the last records")
     assert len(set(recorded())) == len(recorded()) == site.ask("report")["jobs"]
