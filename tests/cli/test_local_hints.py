@@ -264,6 +264,8 @@ def test_cuda_is_told_the_bus_order_in_which_a_display_card_has_no_place(tmp_pat
         assert variables["UCX_NET_DEVICES"] == f"mlx5_{rank}:1,lo"
     own = ask(machine, "hints", "--local", env=step | {"CUDA_DEVICE_ORDER": "FASTEST_FIRST"})
     assert ("CUDA_DEVICE_ORDER" in own["variables"], own["kept"]) == (False, ["CUDA_DEVICE_ORDER"])
+    files["cgroup"] = "ConstrainDevices=no"
+    assert "CUDA_DEVICE_ORDER" not in hints(machine, env=step | {"SLURM_LOCALID": "0"}, **files)
 
 
 def test_a_display_card_is_not_taken_for_a_mig_instance(tmp_path):

@@ -264,7 +264,10 @@ Hints task_hints(const HintRequest& request, const HintSettings& settings) {
   }
   // All ranks must agree on the rest, so it does not depend on this node's ports.
   if (plan.wiring == RailWiring::Separate) hints.variables.push_back({"NCCL_CROSS_NIC", "0"});
-  if (plan.has_gpus) hints.variables.push_back({"CUDA_DEVICE_ORDER", "PCI_BUS_ID"});
+  // By itself CUDA counts a display card last, and in bus order it could take the place of a job's
+  // GPU.
+  if (plan.has_gpus && !request.gpus.shows_others)
+    hints.variables.push_back({"CUDA_DEVICE_ORDER", "PCI_BUS_ID"});
   apply_choices(request, settings, hints);
   return hints;
 }

@@ -19,6 +19,8 @@ struct GpuLayout {
   /// Whether Slurm numbers each task's GPUs from 0, as with ConstrainDevices=yes. It may, for all
   /// that is known, until Slurm's files have been read.
   bool constrained = true;
+  /// Tasks also see an NVIDIA GPU that Slurm does not count, such as a display card.
+  bool shows_others = false;
 };
 
 /// For each of Slurm's indices, the position from 0 at which CUDA or ROCm counts that GPU. The MIG

@@ -256,8 +256,17 @@ GpuLayout read_gpu_layout(const std::string& node, const std::string& root,
                           const std::string& slurm_conf) {
   const SlurmConf conf = read_if_present(slurm_conf);
   const SlurmConf gres_conf = read_if_present(conf.resolve("gres.conf"));
-  return {slurm_gpu_devices(node, read_gpu_devices(root), gres_conf, conf),
-          numbers_gpus_by_task(conf)};
+  const std::vector<GpuDevice> present = read_gpu_devices(root);
+  GpuLayout layout{slurm_gpu_devices(node, present, gres_conf, conf), numbers_gpus_by_task(conf)};
+  const auto is_uncounted = [&](const GpuDevice& gpu) {
+    return gpu.vendor == GpuVendor::Nvidia &&
+           std::ranges::count(layout.devices, gpu.bus_id, &GpuDevice::bus_id) == 0;
+  };
+  const bool knows_its_own =
+      !layout.devices.empty() && std::ranges::count(layout.devices, "", &GpuDevice::bus_id) == 0;
+  layout.shows_others =
+      !layout.constrained && knows_its_own && std::ranges::any_of(present, is_uncounted);
+  return layout;
 }
 
 void order_as_slurm(Inventory& inventory, std::span<const GpuDevice> devices) {
