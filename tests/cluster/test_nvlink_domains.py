@@ -168,7 +168,9 @@ def test_on_exported_blocks_slurm_chooses_and_railyard_adds_the_verdict_and_hint
     cluster.append("railyard.conf", make_nodes(cluster.state_dir, {}, *FABRIC))
     railyard("export", "--map", cluster.map, "--format=block", "-o", cluster.dir / "topology.conf")
     cluster.append("slurm.conf", "TopologyPlugin=topology/block")
-    cluster.append("slurm.conf", "SwitchType=switch/nvidia_imex", "SlurmctldDebug=debug")
+    # Slurm 24.11 logs a job's channel at the level debug, and 26.05 under the flag.
+    cluster.append("slurm.conf", "SlurmctldDebug=debug", "DebugFlags=Switch")
+    cluster.append("slurm.conf", "SwitchType=switch/nvidia_imex")
     cluster.boot()
     # With blocks, a job this small cannot have nodes of two.
     for node in ("n1", "n9"):

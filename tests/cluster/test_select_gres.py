@@ -129,6 +129,15 @@ def test_an_idle_node_whose_gpus_share_a_small_socket_stays_in_the_job(new_clust
     (cluster.dir / "gres.conf").write_text(lines)
     cluster.replace("slurm.conf", "NodeName=n4 ", "NodeName=n4 Sockets=4 CoresPerSocket=8 ")
     cluster.boot()
-    job = cluster.allocate("-N4", "--gpus-per-node=2", "-c9")
-    assert cluster.field(job, "NodeList") == "n[1-4]"
-    assert "stock" in cluster.verdict(job), "Railyard saw its choice cut short, and gave way"
+    request = ("-N4", "--gpus-per-node=2", "-c9")
+    job = cluster.allocate(*request)
+    assert (cluster.field(job, "NodeList"), cluster.field(job, "NumCPUs")) == ("n[1-4]", "36")
+    verdict = cluster.verdict(job)
+    cluster.cancel()
+
+    # Railyard hands its choice to the code of --spread-job, which drops n4 in older releases.
+    spread = cluster.allocate("--rails=off", "--spread-job", *request)
+    if cluster.field(spread, "NodeList") == "n[1-4]":
+        assert "stock" not in verdict and verdict["aligned"] == "yes"
+    else:
+        assert "stock" in verdict, "Railyard saw its choice cut short, and gave way"

@@ -146,16 +146,20 @@ def test_limits_on_jobs_and_nodes_hold_as_on_stock_slurm_and_accounting_stays_tr
 
 def test_configless_nodes_give_hints_and_inventories(cluster):
     # A node that has no slurm.conf yet asks for it through Munge.
-    files = (f"--{kind}-file=/run/munge/{kind}" for kind in ("key", "log", "seed"))
-    cluster.run("sh", "-ec", "mkdir /run/munge; mungekey --keyfile=/run/munge/key")
-    cluster.run("munged", "--force", *files)
+    files = " ".join(f"--{kind}-file=/run/munge/{kind}" for kind in ("log", "seed"))
+    munged = f"munged --force --key-file=/run/munge.key {files}"
+    cluster.run("sh", "-ec", f"mkdir /run/munge; mungekey --keyfile=/run/munge.key; {munged}")
     cluster.replace("slurm.conf", "auth/none", "auth/munge")
     cluster.replace("slurm.conf", "cred/none", "cred/munge")
     cluster.append("slurm.conf", "SlurmctldParameters=enable_configless")
     cluster.run("sh", "-ec", "mount -t tmpfs etc /etc/slurm; cp railyard.conf /etc/slurm")
     cluster.boot()
+    # Each node gets a munged, as at a site. A shared one takes a step's credential on the second
+    # node for a replay, which only a Slurm built with --enable-multiple-slurmd forgives.
+    start = f'mount -t tmpfs munge /run/munge; {munged}; exec env -u SLURM_CONF "$@"'
+    own_host = ("unshare", "--mount", "sh", "-ec", start, "sh")
     for node in ("n1", "n2", "n3", "n4"):
-        cluster.restart_node(node, "--conf-server=127.0.0.1", prefix=("env", "-u", "SLURM_CONF"))
+        cluster.restart_node(node, "--conf-server=127.0.0.1", prefix=own_host)
     assert (cluster.dir / "spool/n1/conf-cache/plugstack.conf").exists()
     wait_for(lambda: cluster.plugin_status()["map_scanned_at"], "the map to be loaded")
 
