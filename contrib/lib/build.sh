@@ -6,11 +6,11 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/railyard
 
 build_packages=(g++ cmake ninja-build pkg-config binutils dpkg-dev make lowdown libcctz-dev
   libcli11-dev libcsv-dev libexpat1-dev libfmt-dev libgmock-dev libgtest-dev libhwloc-dev
-  libibmad-dev libibnetdisc-dev libibumad-dev libibverbs-dev libjsoncpp-dev libpmi2-0-dev
-  libslurm-dev libsystemd-dev rapidjson-dev slurmctld python3)
+  libibmad-dev libibnetdisc-dev libibumad-dev libibverbs-dev libjsoncpp-dev
+  libsystemd-dev rapidjson-dev python3)
 # shellcheck disable=SC2034 # for the scripts that source this
-cluster_packages=(slurmd slurm-client ibsim-utils libumad2sim0 opensm iproute2 util-linux mount
-  hostname procps)
+cluster_packages=(slurmctld slurmd slurm-client ibsim-utils libumad2sim0 opensm iproute2 util-linux
+  mount hostname procps)
 
 say() { printf '== %s\n' "$*" >&2; }
 
@@ -35,7 +35,10 @@ install_packages() {
 # configure PRESET [OPTION...]
 configure() {
   local headers=${SLURM_SOURCE_DIR:-}
-  [ -n "$headers" ] || headers=$("$top/contrib/rig/slurm-headers" "$cache")
+  if [ -z "$headers" ]; then
+    install_packages slurmctld
+    headers=$("$top/contrib/rig/slurm-headers" "$cache")
+  fi
   cmake -S "$top" --preset "$1" --log-level=WARNING "-DSLURM_SOURCE_DIR=$headers" "${@:2}" >/dev/null
 }
 
