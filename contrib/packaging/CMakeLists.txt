@@ -16,6 +16,8 @@ if(TARGET select_cons_tres)
   add_dependencies(product controller-plugins)
   install(TARGETS select_cons_tres topology_tree DESTINATION ${library_dir}/slurm
           COMPONENT controller)
+  install(FILES ${SLURM_SOURCE_DIR}/contribs/pmi2/COPYRIGHT RENAME copyright.pmi2
+          DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/railyard-node COMPONENT node)
 endif()
 
 # The prefix is known only when installing: CPack and `--prefix` both change it.

@@ -1,8 +1,12 @@
+# `contrib/package --rpm` builds this. By hand:
 # rpmbuild -bb --define 'slurm_version 24.11.5' --define 'slurm_source /path/to/configured/slurm'
 %{!?slurm_version: %{error: define slurm_version, such as 24.11.5}}
 %{!?slurm_source: %{error: define slurm_source, the configured sources of that Slurm}}
 # The controller plugins bind lazily, so that clients without slurmctld's symbols can load them.
 %undefine _hardened_build
+# The build has no debugging information, and rpmbuild fails on an empty package for it.
+%global debug_package %{nil}
+%global slurm_release %(echo %{slurm_version} | cut -d. -f1,2)
 
 Name:           railyard
 Version:        0.3.0
@@ -12,7 +16,7 @@ License:        GPL-2.0-or-later
 Source0:        railyard-%{version}.tar.gz
 BuildRequires:  cmake >= 3.22 gcc-c++ >= 11 make lowdown cli11-devel fmt-devel hwloc-devel
 BuildRequires:  cctz-devel expat-devel libcsv-devel jsoncpp-devel rapidjson-devel
-BuildRequires:  rdma-core-devel systemd-devel slurm-devel = %{slurm_version}
+BuildRequires:  rdma-core-devel systemd-devel libstdc++-static
 Conflicts:      railyard-slurmctld < %{version}
 
 %description
@@ -21,7 +25,7 @@ The railyard command and railyardd, which maps the fabric.
 %package node
 Summary:        Railyard's SPANK plugin and verbs probe
 Requires:       railyard >= %{version}
-Requires:       slurm = %{slurm_version}
+Requires:       (slurm >= %{slurm_release} with slurm < %{slurm_release}.999)
 
 %description node
 The SPANK plugin and the probe, for compute and login nodes.
@@ -39,7 +43,7 @@ The select and topology plugins for slurmctld %{slurm_version}.
 
 %build
 cmake -S . -B build -DCMAKE_INSTALL_PREFIX=%{_prefix} -DCMAKE_UNITY_BUILD=ON \
-  -DRAILYARD_TESTS=OFF -DSLURM_SOURCE_DIR=%{slurm_source}
+  -DCMAKE_UNITY_BUILD_BATCH_SIZE=0 -DRAILYARD_TESTS=OFF '-DSLURM_SOURCE_DIR=%{slurm_source}'
 cmake --build build %{?_smp_mflags}
 
 %install
@@ -73,6 +77,7 @@ if [ "$1" = 0 ]; then systemctl disable --now railyardd.service >/dev/null 2>&1 
 %{_bindir}/railyard-probe
 %{_prefix}/lib/railyard/spank_railyard.so
 %{_mandir}/man1/railyard-probe.1*
+%{_datadir}/doc/railyard-node
 
 %files slurmctld
 %{_prefix}/lib/railyard/slurm/*.so

@@ -1,52 +1,67 @@
-"""The .deb files, installed and removed in a Debian root that holds nothing but Slurm.
+"""The packages, installed and removed in a Debian root that holds nothing but Slurm.
 
 RAILYARD_PACKAGES names a folder of packages to take in place of those that contrib/package builds.
 RAILYARD_OLD_PACKAGES names those of the last release, for the test of an upgrade.
+The tests for a site's own Slurm run under `contrib/rig/with-slurm --built`.
 """
 
 import json
 import os
 import platform
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
 from rig.daemon import Cabling
-from rig.programs import BUILD, RIG, SOURCE, railyard, run, wait_for
+from rig.programs import RIG, SOURCE, railyard, run, wait_for
 from rig.subnet import Subnet
 
-pytestmark = pytest.mark.skipif(
-    os.geteuid() != 0 or not shutil.which("debootstrap"), reason="needs root and debootstrap"
-)
 NAMES = ("railyard", "railyard-node", "railyard-slurmctld")
+PACKAGE = SOURCE / "contrib" / "package"
+OUTPUT = SOURCE / "build" / "packages"
 
 
 def packages():
     if "RAILYARD_PACKAGES" not in os.environ:
-        run(SOURCE / "contrib" / "package", timeout=1500)
-    return sorted(Path(os.environ.get("RAILYARD_PACKAGES", BUILD / "packages")).glob("*.deb"))
+        run(PACKAGE, timeout=1500)
+    return sorted(Path(os.environ.get("RAILYARD_PACKAGES", OUTPUT)).glob("*.deb"))
+
+
+def shell(root, script, **options):
+    return run(RIG / "in-root", root, "sh", "-ec", script, **options)
 
 
 @pytest.fixture
-def root(tmp_path, monkeypatch):
-    """With the packages in /packages, and what they depend on in apt's cache."""
+def clean_root(tmp_path, monkeypatch):
+    """With Debian's Slurm, and an empty /packages."""
+    if os.geteuid() != 0 or not shutil.which("debootstrap"):
+        pytest.skip("needs root and debootstrap")
     suite = platform.freedesktop_os_release()["VERSION_CODENAME"]
     clean = run(RIG / "debian-root", suite, "procps", "slurmctld", "slurmd", timeout=1500)
     root = tmp_path / "root"
     run("cp", "--archive", clean.stdout.strip(), root)
     (root / "packages").mkdir()
-    for package in packages():
-        shutil.copy(package, root / "packages")
-    run(RIG / "in-root", root, "sh", "-c", "apt-get update && apt-get -dy install /packages/*.deb")
+    shell(root, "apt-get update")
     monkeypatch.setenv("RAILYARD_SLURM_ROOT", str(root))
     yield root
     shutil.rmtree(root)
 
 
-def test_a_site_installs_shadows_turns_on_and_removes_under_running_jobs(root, new_cluster):
+@pytest.fixture
+def root(clean_root):
+    """With the packages in /packages, and what they depend on in apt's cache."""
+    for package in packages():
+        shutil.copy(package, clean_root / "packages")
+    shell(clean_root, "apt-get -dy install /packages/*.deb")
+    return clean_root
+
+
+def install_turn_on_and_remove(root, new_cluster, install, remove):
+    """The steps of docs/install.md, under running jobs."""
     cluster = new_cluster("n[1-6]", stock=True)
-    cluster.env["PATH"] = "/usr/sbin:/usr/bin"
+    cluster.env["PATH"] = os.environ.get("RAILYARD_SLURM_PATH", "/usr/sbin") + ":/usr/bin"
     cluster.generate_fabric("--groups", 2, "--nodes-per-group", 3)
     cluster.boot()
 
@@ -60,7 +75,7 @@ def test_a_site_installs_shadows_turns_on_and_removes_under_running_jobs(root, n
         wait_for(lambda: cluster.plugin_status()["mode"] == mode, f"Mode={mode}")
 
     jobs = [start("-wn1", "--gpus-per-node=3")]
-    cluster.run("sh", "-c", "apt-get --yes install /packages/*.deb")
+    cluster.run("sh", "-c", install)
     for page in ("1/railyard.1", "1/railyard-probe.1", "5/railyard.conf.5", "8/railyardd.8"):
         assert (root / f"usr/share/man/man{page}.gz").exists()
     assert cluster.out("railyard-probe", "--version") and cluster.out("railyardd", "--version")
@@ -79,7 +94,7 @@ def test_a_site_installs_shadows_turns_on_and_removes_under_running_jobs(root, n
     cluster.run("railyard", "doctor")
     held = [cluster.gpus(job) for job in jobs]
 
-    cluster.run("apt-get", "--yes", "purge", *NAMES)
+    cluster.run(*remove.split(), *NAMES)
     assert not (root / "usr/bin/railyard").exists()
     jobs.append(start("-wn5", "--gpus-per-node=8"))
     cluster.restart_controller()
@@ -91,12 +106,116 @@ def test_a_site_installs_shadows_turns_on_and_removes_under_running_jobs(root, n
     assert cluster.gpus_in_use() == 0
 
 
+APT = ("apt-get --yes install /packages/*.deb", "apt-get --yes purge")
+
+
+def test_a_site_installs_shadows_turns_on_and_removes_under_running_jobs(root, new_cluster):
+    install_turn_on_and_remove(root, new_cluster, *APT)
+
+
+@pytest.mark.parametrize("given", ["missing", "folder", "other.tar.gz", "cut.tar.gz"])
+def test_what_is_not_slurms_sources_is_refused_by_name(tmp_path, given):
+    (tmp_path / "folder").mkdir()
+    run("tar", "-czf", tmp_path / "other.tar.gz", "-C", tmp_path, "folder")
+    (tmp_path / "cut.tar.gz").write_bytes((tmp_path / "other.tar.gz").read_bytes()[:40])
+    said = run(RIG / "slurm-headers", tmp_path / "cache", tmp_path / given, status=1)
+    assert f"{tmp_path / given} does not hold Slurm's sources" in said.stderr and not said.stdout
+
+
+@pytest.fixture
+def slurm_source():
+    if "RAILYARD_SLURM_SOURCE" not in os.environ:
+        pytest.skip("needs a Slurm that is built from source")
+    return Path(os.environ["RAILYARD_SLURM_SOURCE"])
+
+
+@pytest.fixture
+def site_root(slurm_source, clean_root):
+    """With the built Slurm in place of Debian's, whose libraries stay."""
+    shell(clean_root, "apt-get --yes purge 'slurm*'")
+    prefix = Path(os.environ["STOCK_PLUGINS"]).parents[1]
+    run("cp", "--archive", "--parents", prefix, clean_root)
+    return clean_root
+
+
+def next_version(version):
+    """26.05.5-1 for 26.05.4-1."""
+    return re.sub(r"\d+(?=-)", lambda micro: str(int(micro[0]) + 1), version, count=1)
+
+
+def stand_in_debs(slurm_source, folder, version):
+    """Empty packages with the names and conflicts of SchedMD's."""
+    stanzas = (slurm_source / "debian/control").read_text().split("\n\n")
+    for name in ("slurm-smd", "slurm-smd-slurmctld", "slurm-smd-libpmi2-0"):
+        (stanza,) = (text for text in stanzas if text.startswith(f"Package: {name}\n"))
+        fields = [f"Package: {name}", f"Version: {version}", "Architecture: all"]
+        fields += ["Maintainer: none", "Description: none"]
+        fields += re.findall(r"^Conflicts:.*", stanza.replace("\n ", " "), re.M)
+        (folder / name / "DEBIAN").mkdir(parents=True)
+        (folder / name / "DEBIAN/control").write_text("\n".join(fields) + "\n")
+        run("dpkg-deb", "--build", folder / name)
+
+
+def test_debs_from_a_tarball_go_with_schedmds_packages(slurm_source, site_root, new_cluster):
+    tarball = site_root.parent / "slurm.tar.bz2"
+    built = ("config.h", "config.status", "slurm_version.h", "*.o", "*.lo", ".libs", ".deps")
+    unbuilt = (f"--exclude={name}" for name in built)
+    run("tar", "-cjf", tarball, *unbuilt, "-C", slurm_source.parent, slurm_source.name)
+    for package in run(PACKAGE, tarball, timeout=1500).stdout.splitlines():
+        shutil.copy(package, site_root / "packages")
+    version = re.findall(r"\((.*?)\)", (slurm_source / "debian/changelog").read_text())[0]
+    stand_in_debs(slurm_source, site_root / "slurm", version)
+    stand_in_debs(slurm_source, site_root / "next", next_version(version))
+
+    shell(site_root, "dpkg --install /slurm/*.deb")
+    plan = shell(site_root, "apt-get --simulate install /packages/*.deb").stdout
+    assert re.findall(r"^(?:Remv|Inst (?:lib)?(?:slurm|pmi)).*", plan, re.M) == []
+    shell(site_root, "apt-get -dy install /packages/*.deb")
+    install_turn_on_and_remove(site_root, new_cluster, *APT)
+
+    plan = shell(site_root, f"{APT[0]}; apt-get --simulate install /next/*.deb").stdout
+    assert re.findall(r"^Remv (\S+)", plan, re.M) == ["railyard-slurmctld"]
+
+
+def stand_in_rpm(folder, version, provides):
+    """An empty package in place of SchedMD's and of the system's."""
+    lines = ["Name: system", f"Version: {version.split('-')[0]}", "Release: 1", "Summary: none"]
+    lines += ["License: none", f"Provides: slurm = {version}, slurm-slurmctld = {version}"]
+    lines += [f"Provides: {name}" for name in provides]
+    folder.mkdir()
+    (folder / "spec").write_text("\n".join([*lines, "%description", "%files", ""]))
+    run("rpmbuild", "-bb", f"-D_topdir {folder}", f"-D_rpmdir {folder}", folder / "spec")
+
+
+def test_rpms_from_a_folder_go_with_schedmds_packages(slurm_source, site_root, new_cluster):
+    rpms = run(PACKAGE, "--rpm", slurm_source, timeout=1500).stdout.splitlines()
+    for package in rpms:
+        shutil.copy(package, site_root / "packages")
+    needs = set(run("rpm", "--query", "--package", "--requires", *rpms).stdout.splitlines())
+    system = [name for name in needs if not re.search("slurm|pmi|railyard|rpmlib", name)]
+    query = ("rpmspec", "--query", "--srpm", "--queryformat=%{EVR}")
+    version = run(*query, slurm_source / "slurm.spec").stdout
+    stand_in_rpm(site_root / "slurm", version, system)
+    stand_in_rpm(site_root / "next", next_version(version), system)
+    # Debian's rpm cannot fetch libraries, so apt installs those that dpkg knows by these names.
+    files = (f"*/{name}" for name in set(re.findall(r"lib\S+\.so\.\d+", " ".join(system))))
+    owners = re.findall(r"^[^:\s]+(?=:\w+:)", run("dpkg", "--search", *files).stdout, re.M)
+    shell(site_root, f"apt-get --yes --no-install-recommends install rpm {' '.join(owners)}")
+
+    shell(site_root, "rpm --install /slurm/*/*.rpm")
+    install = "rpm --install /packages/*.rpm"
+    install_turn_on_and_remove(site_root, new_cluster, install, "rpm --erase")
+
+    said = shell(site_root, f"{install}; rpm --upgrade /next/*/*.rpm", status=None).stderr
+    assert re.findall(r"needed by \(installed\) ([a-z-]+)-\d", said) == ["railyard-slurmctld"]
+
+
 @pytest.fixture
 def released_root(root):
     """With the last release and ibsim installed, and a systemctl that only notes its calls."""
     shutil.copytree(os.environ["RAILYARD_OLD_PACKAGES"], root / "released")
     install = "apt-get -y install /released/*.deb ibsim-utils libumad2sim0 opensm"
-    run(RIG / "in-root", root, "sh", "-c", install, timeout=1500)
+    shell(root, install, timeout=1500)
     (root / "usr/bin/systemctl").write_text('#!/bin/sh\necho "$*" >>/systemctl.log\n')
     (root / "usr/bin/systemctl").chmod(0o755)
     return root
