@@ -30,6 +30,10 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_UNITY_BUILD)
   # GCC takes the sources that a unity file includes for headers.
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-subobject-linkage>)
 endif()
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+  # A fused multiply-add rounds differently, so costs that tie on x86-64 would not tie here.
+  add_compile_options(-ffp-contract=off)
+endif()
 if(RAILYARD_WERROR)
   add_compile_options(-Werror)
 endif()
