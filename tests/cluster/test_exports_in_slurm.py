@@ -53,6 +53,28 @@ def test_slurm_schedules_on_the_blocks(new_cluster):
     check_jobs_keep_to_groups(cluster)
 
 
+@pytest.mark.parametrize(("form", "since"), [("block", (24, 5)), ("yaml", (25, 5))])
+def test_a_login_node_does_not_let_jobs_scatter_over_racks(new_cluster, form, since):
+    cluster = new_cluster("n[1-8],login1", stock=True, gpus=4)
+    if cluster.version() < since:
+        pytest.skip(f"this Slurm does not read the form {form}")
+    generate_map(
+        cluster.state_dir, "--nvl72", "--groups=1", "--nodes-per-group=8", "--domain-size=4"
+    )
+    file = cluster.dir / ("topology.yaml" if form == "yaml" else "topology.conf")
+    railyard("export", "--map", cluster.map, "--format", form, "--nodes=n[1-8],login1", "-o", file)
+    own = " Topology=railyard-block" if form == "yaml" else ""
+    cluster.append("slurm.conf", "TopologyPlugin=topology/block")
+    cluster.append("slurm.conf", f"PartitionName=racks Nodes=n[1-8]{own}")
+    cluster.append("slurm.conf", "PartitionName=login Nodes=login1")
+    cluster.boot()
+    cluster.allocate("-plogin")
+    for node in ("n1", "n5"):
+        cluster.allocate("-pracks", "-w", node, "--exclusive")
+    cluster.run("salloc", "--no-shell", "--immediate", "-pracks", "-N4", status=1)
+    assert cluster.field(cluster.allocate("-pracks", "-N3"), "NodeList") in ("n[2-4]", "n[6-8]")
+
+
 def test_slurm_loads_both_topologies_of_the_yaml(new_cluster):
     cluster = boot_with_export(new_cluster, "yaml", since=(25, 5))
     assert shown_groups(cluster, "railyard-tree") == GROUPS

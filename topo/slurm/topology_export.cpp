@@ -25,10 +25,10 @@ struct SlurmGroup {
 struct SlurmLayout {
   /// None is empty.
   std::vector<SlurmGroup> groups;
-  /// The NVLink domains, and what they leave of each group. None is empty.
-  std::vector<SlurmGroup> blocks;
-  /// Each is alone in its domain. As a block it would bring the base size down to 1.
-  std::vector<std::string> lone_trays;
+  /// The NVLink domains, or the groups where there are none. None is empty.
+  std::vector<SlurmGroup> racks;
+  /// What the domains leave of each group, such as login nodes.
+  std::vector<SlurmGroup> rest;
   std::vector<std::string> unmapped;
   /// The comment lines that open the file.
   std::string preamble = "# Written by 'railyard export'.\n";
@@ -65,23 +65,18 @@ std::vector<std::string> spell_nodes(const RailMap& map, std::span<const std::st
 }
 
 void lay_out_blocks(const RailMap& map, std::span<const std::string> names, SlurmLayout& layout) {
-  const std::vector<std::vector<NodeId>> members = nodes_by_domain(map);
-  const bool has_racks = std::ranges::any_of(members, [](auto& nodes) { return nodes.size() > 1; });
   std::map<std::string_view, std::size_t> positions;
   for (std::size_t i = 0; i < names.size(); ++i) {
     if (!is_plain_name(names[i])) continue;
     const std::optional<DomainId> domain = map.nodes[i].domain;
-    if (domain && has_racks && members[index_of(*domain)].size() == 1) {
-      layout.lone_trays.push_back(names[i]);
-      continue;
-    }
     const Group& group = map.at(map.nodes[i].group);
     const std::string& name = domain ? map.at(*domain).name : group.name;
-    const auto [entry, is_new] = positions.emplace(name, layout.blocks.size());
-    if (is_new) layout.blocks.push_back({name, {}, group.island, group.pod});
-    layout.blocks[entry->second].nodes.push_back(names[i]);
+    std::vector<SlurmGroup>& blocks = domain ? layout.racks : layout.rest;
+    const auto [entry, is_new] = positions.emplace(name, blocks.size());
+    if (is_new) blocks.push_back({name, {}, group.island, group.pod});
+    blocks[entry->second].nodes.push_back(names[i]);
   }
-  for (SlurmGroup& block : layout.blocks) std::ranges::sort(block.nodes, natural_less);
+  if (layout.racks.empty()) layout.racks.swap(layout.rest);
 }
 
 SlurmLayout lay_out(const RailMap& map, std::span<const std::string> slurm_nodes) {
@@ -154,24 +149,28 @@ std::vector<TreeSwitch> tree_of(const SlurmLayout& layout, bool one_root = false
   return tree;
 }
 
-std::vector<SlurmGroup> blocks_of(const SlurmLayout& layout) {
-  std::vector<SlurmGroup> blocks = layout.blocks;
-  if (!layout.unmapped.empty()) {
-    blocks.push_back({name_unlike_groups("unmapped", layout), layout.unmapped});
+struct Blocks {
+  std::vector<SlurmGroup> blocks;
+  std::vector<std::size_t> sizes;
+  /// Comment lines.
+  std::string warnings;
+};
+
+// That of the rack which the median node is in, so that a few odd ones do not count.
+std::size_t usual_size(std::span<const SlurmGroup> racks) {
+  std::vector<std::size_t> sizes;
+  for (const SlurmGroup& rack : racks) {
+    sizes.insert(sizes.end(), rack.nodes.size(), rack.nodes.size());
   }
-  return blocks;
+  std::ranges::sort(sizes);
+  return sizes[sizes.size() / 2];
 }
 
-// Slurm refuses a block that is smaller than the base size. It joins blocks only in runs of a
-// power of two, so pods can be a level only where all of them have such a length.
-std::vector<std::size_t> block_sizes(const SlurmLayout& layout) {
-  std::size_t base = layout.unmapped.empty() ? SIZE_MAX : layout.unmapped.size();
+// Slurm joins blocks only in runs of a power of two, so pods can be a level only where all of them
+// have such a length.
+std::vector<std::size_t> block_sizes(std::span<const SlurmGroup> racks, std::size_t base) {
   std::map<std::uint32_t, std::size_t> pod_lengths;
-  for (const SlurmGroup& block : layout.blocks) {
-    base = std::min(base, block.nodes.size());
-    ++pod_lengths[block.pod];
-  }
-  if (pod_lengths.empty()) throw InputError("no node is left for a block; check --nodes");
+  for (const SlurmGroup& rack : racks) ++pod_lengths[rack.pod];
   constexpr std::size_t kLongestRun = 1 << 15;
   const std::size_t run = pod_lengths.begin()->second;
   const bool regular = std::all_of(pod_lengths.begin(), pod_lengths.end(),
@@ -180,15 +179,44 @@ std::vector<std::size_t> block_sizes(const SlurmLayout& layout) {
   return {base, base * run};
 }
 
-std::string block_warnings(const SlurmLayout& layout) {
-  std::string text;
+// A job of more nodes than the base size may span blocks, so that size stays a rack's. But Slurm
+// 24.11 does not start with a smaller block. Unless `short_blocks` are allowed, a rack that lacks
+// some trays therefore lowers the size, and whatever is smaller still is left out.
+Blocks blocks_of(const SlurmLayout& layout, bool short_blocks) {
+  const std::size_t usual = usual_size(layout.racks);
+  std::size_t base = usual;
+  for (const SlurmGroup& rack : layout.racks) {
+    const std::size_t size = rack.nodes.size();
+    if (!short_blocks && size > 1 && 2 * size >= usual) base = std::min(base, size);
+  }
+  Blocks out;
+  std::vector<std::string> left_out;
+  const auto add = [&](SlurmGroup block) {
+    std::ranges::sort(block.nodes, natural_less);
+    if (short_blocks || block.nodes.size() >= base) return out.blocks.push_back(std::move(block));
+    left_out.insert(left_out.end(), block.nodes.begin(), block.nodes.end());
+  };
+  std::ranges::for_each(layout.racks, add);
+  out.sizes = block_sizes(out.blocks, base);
+  std::ranges::for_each(layout.rest, add);
+  if (!layout.unmapped.empty()) add({name_unlike_groups("unmapped", layout), layout.unmapped});
+
   if (layout.groups.front().island != layout.groups.back().island) {
-    text =
+    out.warnings =
         "# Blocks cannot say that this fabric has islands; give each island its own partition.\n";
   }
-  if (layout.lone_trays.empty()) return text;
-  return text + fmt::format("# In no block, since each is alone in its NVLink domain: {}\n",
-                            compress_hostlist(layout.lone_trays));
+  if (base < usual) {
+    out.warnings += fmt::format(
+        "# Slurm 24.11 refuses a block below the base size, so that is {} and not {}. From 25.05, "
+        "use --format yaml.\n",
+        base, usual);
+  }
+  if (!left_out.empty()) {
+    std::ranges::sort(left_out, natural_less);
+    out.warnings += fmt::format("# Too few for a block, so give them their own partition: {}\n",
+                                compress_hostlist(left_out));
+  }
+  return out;
 }
 
 }  // namespace
@@ -206,11 +234,12 @@ std::string to_tree_conf(const RailMap& map, std::span<const std::string> slurm_
 
 std::string to_block_conf(const RailMap& map, std::span<const std::string> slurm_nodes) {
   const SlurmLayout layout = lay_out(map, slurm_nodes);
-  std::string text = layout.preamble + block_warnings(layout);
-  for (const SlurmGroup& block : blocks_of(layout)) {
+  const auto [blocks, sizes, warnings] = blocks_of(layout, false);
+  std::string text = layout.preamble + warnings;
+  for (const SlurmGroup& block : blocks) {
     text += fmt::format("BlockName={} Nodes={}\n", block.name, compress_hostlist(block.nodes));
   }
-  return text + fmt::format("BlockSizes={}\n", fmt::join(block_sizes(layout), ","));
+  return text + fmt::format("BlockSizes={}\n", fmt::join(sizes, ","));
 }
 
 std::string to_topology_yaml(const RailMap& map, std::span<const std::string> slurm_nodes) {
@@ -222,11 +251,12 @@ std::string to_topology_yaml(const RailMap& map, std::span<const std::string> sl
     text += fmt::format("      - switch: \"{}\"\n        {}: \"{}\"\n", entry.name,
                         entry.is_leaf ? "nodes" : "children", compress_hostlist(entry.children));
   }
-  text += block_warnings(layout) +
+  const auto [blocks, sizes, warnings] = blocks_of(layout, true);
+  text += warnings +
           "- topology: railyard-block\n  cluster_default: false\n  block:\n    block_sizes:\n";
-  for (const std::size_t size : block_sizes(layout)) text += fmt::format("      - {}\n", size);
+  for (const std::size_t size : sizes) text += fmt::format("      - {}\n", size);
   text += "    blocks:\n";
-  for (const SlurmGroup& block : blocks_of(layout)) {
+  for (const SlurmGroup& block : blocks) {
     text += fmt::format("      - block: \"{}\"\n        nodes: \"{}\"\n", block.name,
                         compress_hostlist(block.nodes));
   }

@@ -17,10 +17,11 @@ namespace railyard {
 std::string to_tree_conf(const RailMap& map, std::span<const std::string> slurm_nodes = {},
                          bool one_root = false);
 
-/// topology.conf for topology/block: a block for each group.
+/// topology.conf for topology/block: a block for each NVLink domain, and for each group's other
+/// nodes. Those that are too few for the base size are in no block, and a comment names them.
 std::string to_block_conf(const RailMap& map, std::span<const std::string> slurm_nodes = {});
 
-/// topology.yaml, for Slurm 25.05 and later: the tree as the default, and the blocks.
+/// topology.yaml, for Slurm 25.05 and later: the tree as the default, and all the blocks.
 std::string to_topology_yaml(const RailMap& map, std::span<const std::string> slurm_nodes = {});
 
 }  // namespace railyard

@@ -85,6 +85,34 @@ TEST(BlockExport, SizesAreOnesThatSlurmAccepts) {
   EXPECT_THAT(to_block_conf(small_map(2, 1, 2)), HasSubstr("islands"));
 }
 
+/// Two racks of 18 trays, n1 to n36, and n37 with no NVLink.
+RailMap racks_and_a_login_node() {
+  RailMap map = testing::generated_map({.groups = 3, .nodes_per_group = 18, .domain_size = 18});
+  map.nodes[36].domain.reset();
+  return map;
+}
+
+TEST(BlockExport, NodesOutsideTheRacksDoNotLowerTheBaseSize) {
+  const RailMap map = racks_and_a_login_node();
+  // n38 is alone in its domain, and the map lacks the last two.
+  const std::vector<std::string> nodes = expand_hostlist("n[1-38],login[1-2]");
+  EXPECT_THAT(to_block_conf(map, nodes), EndsWith("their own partition: login[1-2],n[37-38]\n"
+                                                  "BlockName=nvl0 Nodes=n[1-18]\n"
+                                                  "BlockName=nvl1 Nodes=n[19-36]\n"
+                                                  "BlockSizes=18,36\n"));
+  const std::string yaml = to_topology_yaml(map, nodes);
+  EXPECT_THAT(yaml, HasSubstr("block_sizes:\n      - 18\n"));
+  EXPECT_THAT(yaml, EndsWith("block: \"unmapped\"\n        nodes: \"login[1-2]\"\n"));
+}
+
+TEST(BlockExport, AMissingTrayLowersTheBaseSizeOnlyWhereSlurmMayInsist) {
+  const RailMap map = racks_and_a_login_node();
+  const std::vector<std::string> nodes = expand_hostlist("n[2-36]");
+  EXPECT_THAT(to_block_conf(map, nodes), HasSubstr("17 and not 18"));
+  EXPECT_THAT(to_block_conf(map, nodes), EndsWith("BlockSizes=17,34\n"));
+  EXPECT_THAT(to_topology_yaml(map, nodes), HasSubstr("block_sizes:\n      - 18\n      - 36\n"));
+}
+
 TEST(SlurmExports, LeaveOutNamesThatWouldBeSyntax) {
   RailMap map = small_map(1, 1, 2);
   map.nodes[0].name = "x\" Switches=y";
