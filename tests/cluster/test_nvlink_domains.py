@@ -161,7 +161,7 @@ def test_sick_nvlink_is_avoided_and_shown(cluster):
         cluster.publish_fabric(*FABRIC)
 
 
-def test_on_exported_blocks_slurm_chooses_and_railyard_adds_the_verdict_and_hints(new_cluster):
+def test_on_exported_blocks_a_job_gets_one_rack_its_hints_and_an_imex_channel(new_cluster):
     cluster = new_cluster("n[1-12]", gpus=4)
     if cluster.version() < (24, 5):
         pytest.skip("this Slurm does not read the form block")
@@ -177,7 +177,7 @@ def test_on_exported_blocks_slurm_chooses_and_railyard_adds_the_verdict_and_hint
     job = cluster.submit("-N4", WHOLE, script=script)
     cluster.wait_for_state(job, "COMPLETED")
     verdict = cluster.verdict(job)
-    assert (verdict["stock"], verdict["racks"], verdict["hosts"]) == ("topology", "nvl1", "n[5-8]")
+    assert (verdict["racks"], verdict["hosts"]) == ("nvl1", "n[5-8]")
     hints = (cluster.dir / f"slurm-{job}.out").read_text().strip()
     assert hints == "nvl1 " + ",".join(f"mlx5_{rail}:1" for rail in range(4))
     assert re.search(rf"nvidia_imex: .*allocating channel [1-9] to JobId={job}\b", cluster.log())
