@@ -3,6 +3,7 @@
 #pragma once
 
 #include "plugin/compat/slurm.h"
+#include "plugin/engine/engine.h"
 
 // slurmctld may exit without unloading its plugins, and the libraries under their threads end with
 // it. Runs `action` first, though not in a forked child. A plugin has one such action.
@@ -11,10 +12,14 @@ void before_exit(void (*action)(void));
 // False for a standby, and for a controller that is stopping or handing over. Needs no lock.
 bool controller_is_in_control(void);
 
-// Which topology plugin chooses a partition's nodes.
+// Which topology plugin chooses a partition's nodes. Both need the job and node write locks.
 
-// False for blocks, rings and tori. Needs the job write lock.
-bool has_tree_or_no_topology(const part_record_t* partition);
+// Blocks count as another topology in a release whose list of them cannot be read.
+enum railyard_topology topology_of(const part_record_t* partition);
+
+// As railyard_slurm::read_blocks. Nodes change blocks with no word to a select plugin, so nothing
+// is remembered.
+uint32_t number_blocks(const part_record_t* partition, uint32_t* out);
 
 // The stock plugin that a wrapper hides. Each wrapper links its own copy and hides one plugin.
 

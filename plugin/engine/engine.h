@@ -30,6 +30,16 @@ enum railyard_question {
   RAILYARD_BACKFILL,
 };
 
+/// Whose search chooses the nodes of a partition.
+enum railyard_topology {
+  /// Or no topology at all.
+  RAILYARD_TREE,
+  RAILYARD_BLOCKS,
+  /// Such as rings or a torus. Their plugins have rules and a best fit of their own, which a
+  /// proposal would bypass or break.
+  RAILYARD_OTHER_TOPOLOGY,
+};
+
 /// A job's request. A count that was not given is 0.
 struct railyard_job {
   /// Passed back to the functions of railyard_slurm.
@@ -48,6 +58,7 @@ struct railyard_job {
   /// The QOS may be null.
   const char* partition;
   const char* qos;
+  enum railyard_topology topology;
   /// The value of --rails and the job's SystemComment. Either may be null.
   const char* rails;
   const char* comment;
@@ -106,9 +117,6 @@ struct railyard_job {
   bool pmi2;
   /// Only Slurm can choose for it, as for shares of a GPU or --spread-job.
   bool stock_only;
-  /// Its partition has blocks, rings or a torus. Their plugins have rules and a best fit of their
-  /// own, which a proposal would bypass or break.
-  bool other_topology;
   /// A delay would harm other jobs or other parts of this one.
   bool must_not_wait;
   bool can_preempt;
@@ -279,6 +287,9 @@ struct railyard_slurm {
   /// Null for an unused index.
   const char* (*node_name)(uint32_t index);
   uint32_t (*read_nodes)(void* job, enum railyard_scope scope, struct railyard_node* out);
+  /// Under RAILYARD_BLOCKS: sets the entry of each node that is in a base block of the job's
+  /// partition to that block's number, from 1. Returns how many blocks there are.
+  uint32_t (*read_blocks)(void* job, uint32_t* out);
   /// Returns how many there are, which may be more than `room`.
   uint32_t (*read_running_jobs)(struct railyard_running_job* out, uint32_t room);
   uint32_t (*read_shares)(void* running_job, struct railyard_share* out);

@@ -16,7 +16,7 @@ RailsMode rails_mode_of(const railyard_job& job, const JobPolicy& policy) {
   const bool impatient = job.switches != 0 || job.immediate || job.backfill_window == 0 ||
                          (job.interactive && !settings.interactive_wait);
   const bool now = job.must_not_wait || job.stock_only || job.switches >= kAnySwitches ||
-                   (mode == RailsMode::Auto && impatient);
+                   job.topology == RAILYARD_BLOCKS || (mode == RailsMode::Auto && impatient);
   return now ? RailsMode::Now : mode;
 }
 
@@ -24,7 +24,7 @@ RailsMode rails_mode_of(const railyard_job& job, const JobPolicy& policy) {
 
 std::string_view why_left_alone(const railyard_job& job, const JobPolicy& policy) {
   if (rails_mode_of(job, policy) == RailsMode::Off) return "off";
-  return job.other_topology ? "topology" : "";
+  return job.topology == RAILYARD_OTHER_TOPOLOGY ? "topology" : "";
 }
 
 Question::Question(Workspace& workspace, const railyard_job& asked,

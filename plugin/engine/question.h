@@ -69,6 +69,10 @@ Decision select_nodes_for(Workspace& work, const railyard_job& job);
 /// one.
 std::optional<Answer> choose_victims(Question& q, const Answer& stocks);
 
+/// Answers a run-now question under topology/block. The job starts exactly if block's own search
+/// starts it, and only on nodes which that search accepts.
+Decision start_within_blocks(Question& q);
+
 // Whether a job under --rails=auto passes up `available`, which is judged and free now.
 
 /// Empty unless that is worth it.

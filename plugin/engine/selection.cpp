@@ -282,8 +282,10 @@ Decision select_nodes_for(Workspace& work, const railyard_job& job) {
   const JobPolicy policy = work.snapshot->policy_for(job);
   const bool runs_now = job.question == RAILYARD_RUN_NOW;
   const bool in_shadow = policy.mode == Mode::Shadow;
-  const bool aside =
-      !why_left_alone(job, policy).empty() || (in_shadow && (!runs_now || job.stock_only));
+  const bool in_blocks = job.topology == RAILYARD_BLOCKS;
+  const bool aside = !why_left_alone(job, policy).empty() ||
+                     (in_shadow && (!runs_now || job.stock_only)) ||
+                     (in_blocks && (!runs_now || in_shadow));
   if (job.question == RAILYARD_COULD_RUN) return aside ? kPass : could_run(work, job);
   const bool could_preempt_waiters = work.waiters.enter_for(work, job, false);
   const Waiter* waiter = work.waiters.find(job.id);
@@ -298,6 +300,7 @@ Decision select_nodes_for(Workspace& work, const railyard_job& job) {
     const std::optional<Answer> answer = q.stock.chooses_freely();
     return answer ? q.stock.accept(*answer, aside ? Choice{} : shadow_choice(q)) : kRefusal;
   }
+  if (in_blocks) return start_within_blocks(q);
   if (job.stock_only) return fall_back(q, "request");
   if (q.demands.empty()) return fall_back(q, "uneven");
   return job.not_before > job.now ? forecast(q) : start_or_forecast(q);

@@ -40,12 +40,17 @@ static uint32_t read_answered_shares(void* call, struct railyard_share* out) {
   return read_shares(((struct call*)call)->job, out);
 }
 
+static uint32_t read_blocks(void* call, uint32_t* out) {
+  return number_blocks(((struct call*)call)->job->part_ptr, out);
+}
+
 static const struct railyard_slurm slurm = {.log = log_line,
                                             .in_control = controller_is_in_control,
                                             .review = review_jobs,
                                             .node_count = node_count,
                                             .node_name = node_name,
                                             .read_nodes = read_nodes,
+                                            .read_blocks = read_blocks,
                                             .read_running_jobs = read_running_jobs,
                                             .read_shares = read_shares,
                                             .read_victims = read_victims,

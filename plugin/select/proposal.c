@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "plugin/compat/controller.h"
 #include "plugin/compat/scheduling.h"
 
 // Each stock test copies the partition's used cores, with one allocation for each node of the
@@ -90,7 +91,8 @@ static uint64_t flag_to_skip_search(const struct call* call,
   const bool no_choice = proposal->nodes && proposal->count == call->test->min_nodes;
   // The search also judges --switches, and shares a total of GRES out among the nodes.
   const bool matters = job->req_switch || job->details->contiguous || call->other_gres ||
-                       (call->gpus && call->gpus->gres_per_job) || !job_has_default_topology(job);
+                       (call->gpus && call->gpus->gres_per_job) || !job_has_default_topology(job) ||
+                       topology_of(job->part_ptr) != RAILYARD_TREE;
   const bool skip = no_choice && !matters && proposal->count > 0 && proposal->count <= MOST_NODES &&
                     !(call->gpus && may_lack_near_cores(proposal)) && share_a_switch(proposal);
   return skip ? SPREAD_JOB : 0;

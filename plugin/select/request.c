@@ -302,6 +302,7 @@ struct railyard_job read_job(struct call* call) {
       .request = request_digest(job),
       .partition = job->part_ptr->name,
       .qos = job->qos_ptr ? job->qos_ptr->name : NULL,
+      .topology = topology_of(job->part_ptr),
       .switches = job->req_switch,
       .heterogeneous = job->het_job_id != 0,
       .exclusive = job_takes_whole_nodes(job) || job->part_ptr->max_share == 0,
@@ -313,7 +314,6 @@ struct railyard_job read_job(struct call* call) {
           time(NULL) - details->submit_time <= SUBMISSION_SECONDS && !job->restart_cnt,
       .stock_only = !plain || (job->bit_flags & SPREAD_JOB) || job_wants_least_loaded(job) ||
                     details->expanding_jobid,
-      .other_topology = !has_tree_or_no_topology(job->part_ptr),
       .must_not_wait = must_not_wait(job)};
   read_options(call, &out);
   read_counts(call, &out);

@@ -1,4 +1,4 @@
-"""Partitions whose topology is not a tree keep the choices of Slurm's own plugin."""
+"""Partitions whose topology is neither a tree nor blocks keep the choices of Slurm's own plugin."""
 
 import random
 
@@ -9,14 +9,14 @@ from rig.programs import railyard, wait_for
 
 FABRIC = ("--groups", 3, "--nodes-per-group", 4)
 #: Across the fabric's groups, as NVLink racks may be.
-BLOCKS = ["n[1,5,9,10]", "n[2,3,6,11]", "n[4,7,8,12]"]
+RINGS = ["n[1,5,9,10]", "n[2,3,6,11]", "n[4,7,8,12]"]
 WHOLE = "--gpus-per-node=8"
 
 
-def use_blocks(cluster):
-    lines = [f"BlockName=rack{i} Nodes={nodes}\n" for i, nodes in enumerate(BLOCKS)]
-    (cluster.dir / "topology.conf").write_text("".join(lines) + "BlockSizes=4\n")
-    cluster.append("slurm.conf", "TopologyPlugin=topology/block")
+def use_rings(cluster):
+    lines = [f"RingName=ring{i} Nodes={nodes}\n" for i, nodes in enumerate(RINGS)]
+    (cluster.dir / "topology.conf").write_text("".join(lines))
+    cluster.append("slurm.conf", "TopologyPlugin=topology/ring")
 
 
 def require_slurm(new_cluster, version):
@@ -24,12 +24,12 @@ def require_slurm(new_cluster, version):
         pytest.skip(f"this needs Slurm {version[0]}.{version[1]:02}")
 
 
-def test_blocks_get_stocks_nodes_and_gpus_with_a_verdict_and_hints(new_cluster):
-    require_slurm(new_cluster, (24, 5))
+def test_rings_get_stocks_nodes_and_gpus_with_a_verdict_and_hints(new_cluster):
+    require_slurm(new_cluster, (26, 5))
     stock, ours = (new_cluster("n[1-12]", stock=stock) for stock in (True, False))
     for cluster in (stock, ours):
         cluster.append("railyard.conf", make_nodes(cluster.state_dir, {}, *FABRIC))
-        use_blocks(cluster)
+        use_rings(cluster)
         cluster.boot()
     rng = random.Random(1)
     for _ in range(4):
@@ -63,4 +63,9 @@ def test_each_partition_goes_by_its_own_topology(new_cluster):
         cluster.append("slurm.conf", f"PartitionName={kind} Nodes=ALL Topology=railyard-{kind}")
     cluster.boot()
     assert "stock" not in cluster.verdict(cluster.allocate("-ptree", "-N2", WHOLE))
-    assert cluster.verdict(cluster.allocate("-pblock", "-N2", WHOLE))["stock"] == "topology"
+    cluster.cancel()
+    cluster.allocate("-wn[1,5,9]", WHOLE)
+    request = ("salloc", "--no-shell", "--immediate", "-N4", WHOLE)
+    cluster.run(*request, "-pblock", status=1)
+    cluster.run(*request, "-ptree")
+    assert "stock" not in cluster.verdict(cluster.allocate("-pblock", "-N2", WHOLE))

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <map>
 #include <numeric>
+#include <optional>
 #include <set>
 #include <stdexcept>
 #include <thread>
@@ -33,6 +34,10 @@ struct FakeSlurm {
   std::map<std::uint32_t, Running> running;
   /// A proposal with one of these is turned down.
   std::set<std::uint32_t> refused;
+  /// What Slurm picks from all the offered nodes, if it finds room.
+  std::optional<std::vector<std::uint32_t>> own_choice{std::in_place};
+  /// By node; 0 for none.
+  std::vector<std::uint32_t> blocks = {1, 1, 1, 2, 2, 2};
   bool throws = false;
   std::atomic<bool> in_control = true;
   /// The names in each proposal, sorted and joined; "all" for the offered nodes.
@@ -101,7 +106,16 @@ bool fake_stock(void*, const railyard_proposal* proposal, railyard_answer* answe
   }
   fake->asked.push_back(names.empty() ? "all"
                                       : std::accumulate(names.begin(), names.end(), std::string()));
-  return accepted;
+  if (!names.empty()) return accepted;
+  if (!fake->own_choice) return false;
+  answer->count = fake->own_choice->size();
+  std::copy_n(fake->own_choice->begin(), answer->count, answer->nodes);
+  return true;
+}
+
+std::uint32_t fake_blocks(void*, std::uint32_t* out) {
+  std::copy(fake->blocks.begin(), fake->blocks.end(), out);
+  return std::ranges::max(fake->blocks);
 }
 
 std::uint32_t fake_answered(void*, railyard_share* out) {
@@ -121,6 +135,7 @@ constexpr railyard_slurm kFakeCalls = {
     .node_count = []() -> std::uint32_t { return fake->names.size(); },
     .node_name = [](std::uint32_t index) { return fake->names[index].c_str(); },
     .read_nodes = fake_nodes,
+    .read_blocks = fake_blocks,
     .read_running_jobs = fake_running,
     .read_shares = fake_shares,
     .ask_stock = fake_stock,
@@ -159,6 +174,7 @@ class EngineTest : public ::testing::Test {
                            .backfill_window = 86400,
                            .request = 1,
                            .qos = qos_,
+                           .topology = topology_,
                            .comment = comment.c_str(),
                            .min_nodes = nodes,
                            .max_nodes = nodes,
@@ -187,6 +203,7 @@ class EngineTest : public ::testing::Test {
   std::int64_t now_ = 1000;
   std::uint32_t id_ = 99;
   const char* qos_ = nullptr;
+  railyard_topology topology_ = RAILYARD_TREE;
   railyard_engine* engine_ = nullptr;
 };
 
@@ -202,6 +219,54 @@ TEST_F(EngineTest, LeavesTheChoiceToSlurmWhenAllIsTurnedDown) {
   EXPECT_EQ(ask(3, 2).outcome, RAILYARD_ACCEPT);
   EXPECT_EQ(slurm_.asked.back(), "all");
   EXPECT_LE(slurm_.asked.size(), 5U);
+}
+
+/// Each group is a block. Block's own choice for two nodes has n2, whose NVLink is degraded.
+class BlocksTest : public EngineTest {
+ protected:
+  BlocksTest() {
+    topology_ = RAILYARD_BLOCKS;
+    map_.nodes[1].nvlink = Health::Slow;
+    slurm_.own_choice = {0, 1};
+  }
+};
+
+TEST_F(BlocksTest, BlockIsAskedFirstAndTheAcceptedQuestionIsTheLast) {
+  EXPECT_EQ(ask(2, 8).outcome, RAILYARD_ACCEPT);
+  EXPECT_THAT(slurm_.asked, ElementsAre("all", "n1n3"));
+}
+
+TEST_F(BlocksTest, AJobThatBlockRefusesCostsOneQuestion) {
+  slurm_.own_choice.reset();
+  EXPECT_EQ(ask(2, 8).outcome, RAILYARD_REFUSE);
+  EXPECT_THAT(slurm_.asked, ElementsAre("all"));
+}
+
+TEST_F(BlocksTest, BlocksOwnAnswerStandsWhenItTurnsDownEveryOffer) {
+  slurm_.refused = {0, 1, 2, 3, 4, 5};
+  EXPECT_EQ(ask(2, 8).outcome, RAILYARD_ACCEPT);
+  EXPECT_EQ(slurm_.asked.back(), "all");
+  EXPECT_LE(slurm_.asked.size(), 8U);
+}
+
+TEST_F(BlocksTest, NodesInNoBlockAreNeverOffered) {
+  slurm_.blocks = {1, 1, 0, 0, 0, 0};
+  EXPECT_EQ(ask(2, 8).outcome, RAILYARD_ACCEPT);
+  EXPECT_THAT(slurm_.asked, ElementsAre("all", "n1n2"));
+}
+
+TEST_F(BlocksTest, AnAnswerThatNeedsBusyGpusIsNotAskedForTwice) {
+  slurm_.running = {{1, {0, 5000}}};
+  EXPECT_EQ(ask(2, 8).outcome, RAILYARD_ACCEPT);
+  EXPECT_THAT(slurm_.asked, ElementsAre("all"));
+}
+
+TEST_F(BlocksTest, ForecastsAndOtherTopologiesAreLeftToSlurm) {
+  for (const auto question : {RAILYARD_COULD_RUN, RAILYARD_WILL_RUN, RAILYARD_BACKFILL}) {
+    EXPECT_EQ(ask(2, 8, question).outcome, RAILYARD_PASS);
+  }
+  topology_ = RAILYARD_OTHER_TOPOLOGY;
+  EXPECT_EQ(ask(2, 8).outcome, RAILYARD_PASS);
 }
 
 TEST_F(EngineTest, PassesOnAnExceptionAndWorksAgainAfterIt) {
