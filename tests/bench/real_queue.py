@@ -2,10 +2,10 @@
 
 Real batch jobs from the Helios trace run on a slurmd for each node, with a calendar that is sped
 up. Each run takes minutes. It needs Slurm 22.05 or 24.11, libslurm-dev and a C compiler. The racks'
-contender `block` needs 24.11:
+contenders `block`, and `steered`, which is Railyard within those blocks, need 24.11:
 
     ROOT_PACKAGES='python3 gcc libc6-dev libslurm-dev' contrib/rig/with-slurm trixie \\
-        python3 tests/bench/real_queue.py --fabric racks
+        python3 tests/bench/real_queue.py --fabric racks --contenders block steered --sick 5 60 115
 """
 
 import argparse
@@ -17,7 +17,7 @@ import statistics
 import sys
 import tempfile
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +38,7 @@ SCHEDULER = (
 #: Waiting was tuned on the windows from multiples of 5,000, and never on these.
 SET_ASIDE = [2500, 12500, 22500, 32500]
 STOCK = ["stock", "switches", "block"]
-CONTENDERS = [*STOCK, "now", "auto"]
+CONTENDERS = [*STOCK, "steered", "now", "auto"]
 
 Job = dict[str, Any]
 
@@ -50,6 +50,8 @@ class Fabric:
     gpus: int
     #: Each group is an NVLink domain.
     racks: bool
+    #: The numbers of the trays whose NVLink is degraded.
+    sick: tuple[int, ...] = ()
 
     @property
     def nodes(self) -> int:
@@ -107,8 +109,9 @@ def run_queue(fabric: Fabric, jobs: list[Job], contender: str, settings: list[st
                 files = (DRIVER / f"{library}.c", "-o", f"{library}.so")
                 links = (f"-Wl,--as-needed,-rpath={Path(LIBSLURM).parent}", LIBSLURM)
                 cluster.run("cc", "-shared", "-fPIC", "-O2", *files, *links)
-            cluster.generate_fabric(*fabric.options)
-            if contender == "block":
+            faults = [f"--degraded-nvlink=n{node}" for node in fabric.sick]
+            cluster.generate_fabric(*fabric.options, *faults)
+            if contender in ("block", "steered"):
                 cluster.run("railyard", "export", "--format=block", "-o", "topology.conf")
                 cluster.append("slurm.conf", "TopologyPlugin=topology/block")
             cluster.append("slurm.conf", SCHEDULER, "MinJobAge=10")
@@ -158,7 +161,15 @@ def measure(fabric: Fabric, jobs: list[Job]) -> dict[str, float]:
     busy = sum(size(job) * max(0, min(job["duration"], span - job["start"])) for job in jobs)
     node_time = [job["nodes"] * job["duration"] for job in multi]
     title, score = ("In the fewest domains", is_in_fewest) if fabric.racks else ("Excess", excess)
-    return {
+
+    def share_on_sick(some: list[Job]) -> float:
+        shares = [len(nodes_of(job).intersection(fabric.sick)) / job["nodes"] for job in some]
+        return statistics.fmean(shares, gpu_time(some))
+
+    # A job of one GPU has no use for NVLink, so Railyard gives it a sick tray first.
+    several = [job for job in jobs if size(job) > 1]
+    sick = {"Sick, several GPUs": share_on_sick(several), "Sick, all jobs": share_on_sick(jobs)}
+    return (sick if fabric.sick else {}) | {
         title: statistics.fmean([score(fabric, job) for job in multi], gpu_time(multi)),
         "Aligned": statistics.fmean([len(set(j["gres"])) == 1 for j in partial], gpu_time(partial)),
         "GPU-weighted wait": statistics.fmean(waits, [size(job) for job in jobs]),
@@ -177,6 +188,7 @@ def print_row(label: str, ours: dict[str, float], stock: dict[str, float]) -> No
             cells.append(f"{value:.1%}")
         else:
             text = f"{value:.3f}" if name == "Excess" else f"{value:,.0f} s"
+            text = f"{value:.2%}" if name.startswith("Sick") else text
             cells.append(f"{text} ({value / stock[name]:.2f}x)" if stock.get(name) else text)
     print(f"| {label} | {' | '.join(cells)} |", flush=True)
 
@@ -188,6 +200,9 @@ def main() -> None:
     parser.add_argument("--load", type=float, default=0.95)
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS)
     parser.add_argument("--fabric", choices=FABRICS, default="groups")
+    parser.add_argument(
+        "--sick", type=int, nargs="+", default=[], help="trays with degraded NVLink"
+    )
     parser.add_argument("--set", nargs="+", default=[], help="lines for railyard.conf")
     parser.add_argument(
         "--keep", type=Path, help="a folder for each run's jobs; found ones are used"
@@ -195,11 +210,15 @@ def main() -> None:
     options = parser.parse_args()
     if options.keep:
         options.keep.mkdir(parents=True, exist_ok=True)
-    fabric = FABRICS[options.fabric]
+    fabric = replace(FABRICS[options.fabric], sick=tuple(options.sick))
+    if not all(fabric.racks and 1 <= node <= fabric.nodes for node in fabric.sick):
+        parser.error(f"--sick needs --fabric racks, and numbers from 1 to {FABRICS['racks'].nodes}")
     contenders = options.contenders or fabric.contenders
+    baseline = min(contenders, key=CONTENDERS.index)
     results: dict[str, list[dict[str, float]]] = {name: [] for name in contenders}
     for skip, name in itertools.product(options.skip, sorted(results, key=CONTENDERS.index)):
         run = f"{options.fabric}-{name}-{skip}-{options.jobs}-{options.load}"
+        run += "".join(f"-n{node}" for node in fabric.sick)
         kept = options.keep and options.keep / f"{run}.json"
         if kept and kept.exists():
             jobs = json.loads(kept.read_text())
@@ -209,14 +228,15 @@ def main() -> None:
                 kept.write_text(json.dumps(jobs))
         results[name].append(measure(fabric, jobs))
         if sum(map(len, results.values())) == 1:
-            print(f"| Run | {' | '.join(results[name][0])} |\n{'|---' * 7}|")
-        print_row(f"{skip}, {name}", results[name][-1], results.get("stock", [{}])[-1])
+            headings = ["Run", *results[name][0]]
+            print(f"| {' | '.join(headings)} |\n{'|---' * len(headings)}|")
+        print_row(f"{skip}, {name}", results[name][-1], results[baseline][-1])
     means = {
         name: {key: statistics.fmean(each[key] for each in runs) for key in runs[0]}
         for name, runs in results.items()
     }
     for name, mean in means.items():
-        print_row(f"mean, {name}", mean, means.get("stock", {}))
+        print_row(f"mean, {name}", mean, means[baseline])
 
 
 if __name__ == "__main__":
