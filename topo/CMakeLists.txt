@@ -1,5 +1,6 @@
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
 pkg_check_modules(expat REQUIRED IMPORTED_TARGET expat)
+pkg_check_modules(yaml REQUIRED IMPORTED_TARGET yaml-0.1)
 pkg_check_modules(ibnetdisc REQUIRED IMPORTED_TARGET libibnetdisc libibmad libibumad)
 pkg_check_modules(ibverbs REQUIRED IMPORTED_TARGET libibverbs)
 find_path(RAPIDJSON_INCLUDE_DIR rapidjson/encodedstream.h REQUIRED)
@@ -23,6 +24,7 @@ railyard_library(railyard-node source/node railyard-infer railyard-table PkgConf
                  PkgConfig::expat PkgConfig::ibverbs ${CMAKE_DL_LIBS})
 railyard_library(railyard-lldp source/lldp railyard-model fmt::fmt railyard-json)
 railyard_library(railyard-slurm slurm railyard-history railyard-node)
+railyard_library(railyard-listing source/listing railyard-slurm PkgConfig::yaml)
 railyard_library(railyard-sim sim railyard-place railyard-infer railyard-lldp railyard-table)
 
 # The SPANK plugin links these, and must load no shared library of its own.

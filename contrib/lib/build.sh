@@ -7,7 +7,7 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/railyard
 build_packages=(g++ cmake ninja-build pkg-config binutils dpkg-dev make lowdown libcctz-dev
   libcli11-dev libcsv-dev libexpat1-dev libfmt-dev libgmock-dev libgtest-dev libhwloc-dev
   libibmad-dev libibnetdisc-dev libibumad-dev libibverbs-dev libjsoncpp-dev libpmi2-0-dev
-  libslurm-dev libsystemd-dev rapidjson-dev slurmctld python3)
+  libslurm-dev libsystemd-dev libyaml-dev rapidjson-dev slurmctld python3)
 # shellcheck disable=SC2034 # for the scripts that source this
 cluster_packages=(slurmd slurm-client ibsim-utils libumad2sim0 opensm iproute2 util-linux mount
   hostname procps)

@@ -11,7 +11,7 @@ Summary:        Rail-aware job placement for Slurm on GPU clusters
 License:        GPL-2.0-or-later
 Source0:        railyard-%{version}.tar.gz
 BuildRequires:  cmake >= 3.22 gcc-c++ >= 11 make lowdown cli11-devel fmt-devel hwloc-devel
-BuildRequires:  cctz-devel expat-devel libcsv-devel jsoncpp-devel rapidjson-devel
+BuildRequires:  cctz-devel expat-devel libcsv-devel libyaml-devel jsoncpp-devel rapidjson-devel
 BuildRequires:  rdma-core-devel systemd-devel slurm-devel = %{slurm_version}
 Conflicts:      railyard-slurmctld < %{version}
 

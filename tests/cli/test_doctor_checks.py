@@ -104,3 +104,24 @@ def test_the_advised_tree_joins_the_nodes_that_the_site_s_tree_joins(site, below
         f"SwitchName=s1 Switches={below[0]}\nSwitchName=s2 Switches={below[1]}\n"
     )
     assert ("--one-root" in site.check("topology_conf")["fix"]) == joined
+
+
+def test_only_the_nodes_on_a_wrong_leaf_or_in_a_wrong_pod_are_blamed(site):
+    generate_map(site.folder, "--pods=2", "--groups=2")
+
+    def check(*lines):
+        lines = (*lines, "c Nodes=n[17-24]", "d Nodes=n[25-32]", "top Switches=p,q")
+        (site.folder / "topology.conf").write_text("".join(f"SwitchName={x}\n" for x in lines))
+        found = site.check("topology_conf")
+        return found["outcome"], found["message"]
+
+    leaves, pods = ("a Nodes=n[1-8]", "b Nodes=n[9-16]"), ("p Switches=a,b", "q Switches=c,d")
+    assert check(*leaves, *pods)[0] == "ok"
+    assert check("a Nodes=n[1-7,9]", "b Nodes=n[8,10-16]", *pods) == (
+        "failed",
+        "its leaves differ from the groups of n[8-9]",
+    )
+    assert check(*leaves, "p Switches=a", "q Switches=b,c,d") == (
+        "failed",
+        "its pods differ from those of n[9-16]",
+    )

@@ -15,7 +15,9 @@
 #include "topo/base/strings.h"
 #include "topo/config/config.h"
 #include "topo/hints/plan.h"
+#include "topo/infer/diff.h"
 #include "topo/infer/infer.h"
+#include "topo/infer/listing.h"
 #include "topo/infer/lldp.h"
 #include "topo/json/json.h"
 #include "topo/model/map_queries.h"
@@ -27,6 +29,7 @@
 #include "topo/slurm/topology_export.h"
 #include "topo/source/ib/dump.h"
 #include "topo/source/ib/names.h"
+#include "topo/source/listing/listing.h"
 #include "topo/source/node/node_inventory.h"
 #include "topo/source/node/nvidia_smi.h"
 #include "topo/store/daemon_memory.h"
@@ -114,6 +117,30 @@ void fuzz_lldp(std::string_view text) {
   }
 }
 
+void check_listing(const Listing& listing) {
+  // A short host list may have a million names, which take too long here.
+  if (listing.ports.size() > 2000) return;
+  const RailMap map = infer_listed_map(listing);
+  const RailMap again = infer_listed_map(listing, {.previous = &map});
+  for (const RailMap* one : {&map, &again}) {
+    const std::optional<std::string> fault = find_map_fault(*one);
+    insist(!fault, "an inferred map is sound, but " + fault.value_or(""));
+  }
+  diff_by_names(map, again);
+}
+
+void fuzz_topology(std::string_view text) {
+  // An include would read this machine's files.
+  std::string joined = to_lower(plain_punctuation(std::string(text)));
+  std::erase_if(joined, [](char c) { return c < 'a' || c > 'z'; });
+  if (joined.find("include") == std::string::npos) check_listing(parse_topology(text, "fuzz"));
+}
+
+void fuzz_links(std::string_view text) {
+  looks_like_links(text);
+  check_listing(parse_links(text, "fuzz"));
+}
+
 void fuzz_hostlist(std::string_view text) {
   const std::vector<std::string> names = expand_hostlist(text);
   insist(read_back([&] { return expand_hostlist(compress_hostlist(names)); }) == names,
@@ -156,7 +183,6 @@ void fuzz_slurm_conf(std::string_view text) {
   if (to_lower(read_text_file(path)).find("include") != std::string::npos) return;
   const SlurmConf conf = read_slurm_conf(path);
   configured_nodes(conf);
-  topology_leaves(conf);
   topology_trees(conf);
   slurm_gpu_devices("n1", {}, conf, conf);
 }
@@ -184,6 +210,7 @@ constexpr Reader kReaders[] = {
     {"hostlist", fuzz_hostlist},
     {"inventory", fuzz_inventory},
     {"layout", fuzz_layout},
+    {"links", fuzz_links},
     {"lldp", fuzz_lldp},
     {"map", fuzz_map},
     {"memory", [](std::string_view text) { to_memory_text(parse_memory(text, "fuzz")); }},
@@ -196,6 +223,7 @@ constexpr Reader kReaders[] = {
     {"slurmconf", fuzz_slurm_conf},
     {"smi", [](std::string_view text) { parse_nvidia_smi(text, "fuzz"); }},
     {"text", fuzz_text},
+    {"topology", fuzz_topology},
     {"trace", [](std::string_view text) { parse_trace(text, "fuzz"); }},
     {"xml", [](std::string_view text) { parse_topology_xml(text, "fuzz"); }},
 };

@@ -304,6 +304,7 @@ Verdict on_other_link_layer(const HostSurvey& seen) {
 
 /// While a node's rails are down, its storage ports must not take their place.
 Verdict new_during_outage(const HostSurvey& seen) {
+  if (seen.wiring.source() != Source::Scan) return {};
   return ports_where(seen, [](const Host& host, const HostPort& port) {
     if (host.before == nullptr) return false;
     const std::vector<RailPort>& before = host.before->ports;
@@ -685,13 +686,19 @@ void remove_uncabled_hosts(HostSurvey& survey) {
              return survey.wiring[one.port.leaf].ethernet;
            });
   };
+  if (survey.wiring.source() > Source::Links) {
+    std::vector<std::string> unlisted;
+    survey.remove_hosts(is_uncabled, unlisted);
+    return survey.leave_out("the topology does not list them", std::move(unlisted));
+  }
   std::vector<std::string> unheard;
   for (Host& host : survey.hosts) {
     if (host.before != nullptr && std::ranges::none_of(host.ports, &HostPort::on_fabric)) {
       host.identity = host.before->identity;
     }
     if (!is_uncabled(host)) continue;
-    if (host.inventory != nullptr && has_ethernet_links(*host.inventory) &&
+    if (survey.wiring.source() == Source::Scan && host.inventory != nullptr &&
+        has_ethernet_links(*host.inventory) &&
         (count_fabric_cables(host) == 0 ||
          computes_on_ethernet(*host.inventory, survey.input.settings))) {
       unheard.push_back(host.name);

@@ -24,6 +24,12 @@ struct Change {
 /// Nodes, groups and rails are matched by name, switches by GUID. The time of the scan is ignored.
 std::vector<Change> diff_maps(const RailMap& before, const RailMap& after);
 
+/// For maps of different sources, whose groups, rails and GUIDs need not correspond. It compares
+/// what both know: the nodes, their cables, which of them share a leaf, a pod and an island, and
+/// the trunks. A difference is told once, at the lowest of those levels, and of the fewest nodes
+/// that explain it; where two halves explain it equally, of both.
+std::vector<Change> diff_by_names(const RailMap& before, const RailMap& after);
+
 bool any_structural(std::span<const Change> changes);
 
 }  // namespace railyard

@@ -612,7 +612,7 @@ Faults find_faults(const Survey& survey) {
   Faults faults{survey.findings, {}};
   const IdSet inactive = report_inactive_subnets(survey, faults.findings);
   report_missing_links(survey, inactive, faults.findings);
-  report_silent_neighbors(survey, faults.findings);
+  if (survey.wiring.source() == Source::Scan) report_silent_neighbors(survey, faults.findings);
   if (!has_one_rate(survey)) {
     report_slow_links(survey.wiring, rate_node_links(survey), "node links", faults);
     report_slow_links(survey.wiring, rate_uplinks(survey), "uplinks", faults);

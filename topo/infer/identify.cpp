@@ -73,9 +73,11 @@ class HostFinder {
                  .rate = port.rate,
                  .working = is_working(port.state)};
     ++ports_seen_;
-    // The source of an Ethernet adapter has named it from what its host or its file says.
+    const bool listed = adapter.source != Source::Scan;
+    if (listed && port.state == PortState::Down) own.cable = CableState::Down;
+    // The source of such an adapter has named it from what its host or its file says.
     const Described described =
-        (adapter.ethernet ? read_given_name : read_description)(adapter.description);
+        (adapter.ethernet || listed ? read_given_name : read_description)(adapter.description);
     own.hca = described.hca;
     if (const Claim* claim = inventory_claim(own, described.host)) {
       own.hca = claim->hca->name;
@@ -96,14 +98,13 @@ class HostFinder {
     }
   }
 
-  std::vector<Host> finish() && {
+  std::vector<Host> finish(std::vector<std::string>& newcomers) && {
     for (Host& host : hosts_) disown_doubles(host);
     if (mostly_unnamed()) name_by_guid();
     if (input_.previous != nullptr) recall_ports(hosts_, unnamed_, wiring_, *input_.previous);
     const NodeIndex ignored(input_.settings.ignore_nodes);
-    std::erase_if(hosts_, [&](const Host& host) {
-      return (!host.listed && !input_.nodes.empty()) || ignored.find(host.name);
-    });
+    std::erase_if(hosts_, [&](const Host& host) { return ignored.find(host.name).has_value(); });
+    if (!input_.nodes.empty()) remove_unlisted(newcomers);
     std::ranges::sort(hosts_, natural_less, &Host::name);
     std::ranges::sort(unnamed_, {},
                       [](const HostPort& port) { return std::pair(port.leaf, port.leaf_port); });
@@ -111,6 +112,19 @@ class HostFinder {
   }
 
  private:
+  void remove_unlisted(std::vector<std::string>& newcomers) {
+    Tally<std::size_t> usual;
+    for (const Host& host : hosts_) {
+      if (host.listed && !host.ports.empty()) usual.add(host.ports.size());
+    }
+    const std::size_t ports = usual.winner();
+    std::erase_if(hosts_, [&](const Host& host) {
+      const std::size_t cabled = std::ranges::count_if(host.ports, &HostPort::on_fabric);
+      if (!host.listed && is_most(cabled, ports)) newcomers.push_back(host.name);
+      return !host.listed;
+    });
+  }
+
   /// Adds the host if it is new.
   std::uint32_t host_called(std::string_view name) {
     if (const std::uint32_t known = known_.find(name); known != kNone) return known;
@@ -373,7 +387,7 @@ HostSurvey identify_hosts(const Cabling& fabric, const InferInput& input) {
       if (far.kind == DeviceKind::Switch) finder.add(device, port, far);
     }
   }
-  survey.hosts = std::move(finder).finish();
+  survey.hosts = std::move(finder).finish(survey.newcomers);
   return survey;
 }
 

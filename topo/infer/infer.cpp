@@ -167,9 +167,11 @@ std::vector<Rail> rails_of_survey(const Survey& survey) {
   return previous != nullptr && previous->rails.size() == rails.size() ? previous->rails : rails;
 }
 
-/// Corrects what the `leaves` of an Ethernet fabric seem to say of it.
-void describe_ethernet(const Survey& survey, const IdSet& leaves, Fabric& fabric) {
-  fabric.ethernet = true;
+/// Corrects what the `leaves` of an Ethernet or a listed fabric seem to say of it.
+void describe_unscanned(const Survey& survey, const IdSet& leaves, Fabric& fabric) {
+  // In a tree whose leaves differ in depth, a leaf's parent hangs on another's.
+  if (fabric.source > Source::Links && fabric.shape == Shape::DragonflyPlus)
+    fabric.shape = Shape::Irregular;
   std::size_t uplinks = 0;
   std::size_t downlinks = 0;
   for (const std::uint32_t leaf : leaves) {
@@ -247,7 +249,10 @@ Fabric describe_fabric(const Survey& survey, std::span<const HostGroup> groups,
       leaves.push_back(map.at(ids[leaf].value_or(SwitchId{})));
   }
   fabric.oversubscription = oversubscription_of(leaves);
-  if (groups.front().first_host()->ethernet) describe_ethernet(survey, all_leaves, fabric);
+  fabric.ethernet = groups.front().first_host()->ethernet;
+  fabric.source = survey.wiring.source();
+  if (fabric.ethernet || fabric.source != Source::Scan)
+    describe_unscanned(survey, all_leaves, fabric);
   return fabric;
 }
 
@@ -285,11 +290,54 @@ RailMap assemble_map(const Survey& survey) {
   return map;
 }
 
+/// A topology file's nodes come, go and move with no fault, and two sources name their switches
+/// differently. So the previous map then gives only its names.
+bool has_cables_to_recall(const RailMap& previous, const Cabling& fabric) {
+  if (previous.switches.empty() || fabric.devices.empty()) return true;
+  const Source source = fabric.devices.front().source;
+  return source <= Source::Links && source == overall_fabric(previous).source;
+}
+
+RailMap without_cables(RailMap map) {
+  map.switches.clear();
+  map.trunks.clear();
+  for (Group& group : map.groups) std::ranges::fill(group.leaves, std::nullopt);
+  for (Node& node : map.nodes) {
+    for (RailPort& port : node.ports) port.leaf.reset();
+  }
+  return map;
+}
+
+/// Those that would be nodes are left out with their faults, so that a new pod can be mended before
+/// it is in service.
+void list_newcomers(const Cabling& fabric, InferInput input, const std::vector<std::string>& names,
+                    RailMap& map) {
+  input.nodes.clear();
+  const RailMap whole = infer_map(fabric, input);
+  const NodeIndex mapped(whole);
+  std::vector<std::string> nodes = names;
+  std::erase_if(nodes, [&](const std::string& name) { return !mapped.find(name); });
+  if (nodes.empty()) return;
+  std::ranges::sort(nodes, natural_less);
+  map.left_out.push_back({std::string(kNotInSlurmYet), compress_hostlist(nodes)});
+  const NodeIndex is_new(nodes);
+  for (const Finding& finding : whole.findings) {
+    if (!is_new.find(finding.node)) continue;
+    map.left_out.push_back({"Slurm does not have it yet (" + finding.message + ")", finding.node});
+  }
+}
+
 }  // namespace
 }  // namespace inference
 
 RailMap infer_map(const Cabling& fabric, const InferInput& input,
                   std::vector<std::string>* remarks) {
+  if (input.previous != nullptr && !inference::has_cables_to_recall(*input.previous, fabric)) {
+    const RailMap names = inference::without_cables(*input.previous);
+    InferInput rest = input;
+    rest.previous = &names;
+    return infer_map(fabric, rest, remarks);
+  }
   const inference::Survey survey =
       find_groups(find_nodes(classify_ports(inference::identify_hosts(fabric, input))));
   if (remarks != nullptr && !survey.other_switches.empty()) {
@@ -297,7 +345,9 @@ RailMap infer_map(const Cabling& fabric, const InferInput& input,
         fmt::format("left out, since they look like switches for management or storage: {:.300}",
                     printable(compress_hostlist(survey.other_switches))));
   }
-  return inference::assemble_map(survey);
+  RailMap map = inference::assemble_map(survey);
+  if (!survey.newcomers.empty()) inference::list_newcomers(fabric, input, survey.newcomers, map);
+  return map;
 }
 
 bool has_compute_ports(const Cabling& fabric, const InferInput& input) {

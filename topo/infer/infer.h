@@ -37,7 +37,8 @@ struct InferInput {
   /// Names that replace descriptions, by the GUID of a switch, an adapter or an adapter's port.
   std::unordered_map<Guid, std::string> names;
   /// Slurm's node names. When given, only these hosts are nodes and they get these spellings.
-  /// Those that the fabric lacks become findings.
+  /// Those that the fabric lacks become findings, and other hosts that are cabled like them are
+  /// left out with their faults.
   std::vector<std::string> nodes;
   /// From host name to node name, for those of Slurm's nodes whose NodeHostname differs.
   std::unordered_map<std::string, std::string> hostnames;
@@ -50,6 +51,9 @@ struct InferInput {
   /// These replace what the inventories say.
   std::vector<NamedNvlinkReport> nvlink;
 };
+
+/// The reason in RailMap::left_out for hosts that are cabled like the given nodes.
+inline constexpr std::string_view kNotInSlurmYet = "Slurm does not have them yet";
 
 /// Takes time and memory about linear in the fabric's size. Leaves scanned_at at zero. Throws
 /// InputError when the fabric has no usable node, so that a map is never empty. `remarks` gets a

@@ -34,6 +34,10 @@ bool is_usual_port_name(std::string_view name);
 
 namespace inference {
 
+/// A switch port's number follows from its name alone, so that it lasts while other ports come and
+/// go: swp12 is 12 and Ethernet12/1 is 1201.
+std::uint16_t number_of_port(std::string_view name);
+
 enum class Role : std::uint8_t { Unknown, Host, Switch };
 
 /// A host or a switch.

@@ -317,24 +317,6 @@ void warn_of_inventories(Network& network, const std::vector<Link>& links,
 
 // Devices and port numbers
 
-/// The numbers that ports get from their names are below this, which leaves room for clashes.
-constexpr std::uint32_t kPortNumbers = 50'000;
-
-/// It follows from the name alone, so that it lasts while other ports come and go: swp12 is 12 and
-/// Ethernet12/1 is 1201.
-std::uint16_t number_of_port(std::string_view name) {
-  std::string digits(name);
-  std::ranges::replace_if(
-      digits, [](char c) { return c < '0' || c > '9'; }, ' ');
-  const std::vector<std::string_view> runs = split(digits, " ");
-  if (runs.empty() || runs.size() > 3) return index_of(guid_for_name(name)) % kPortNumbers;
-  std::uint64_t number = 0;
-  for (const std::string_view run : runs) {
-    number = number * 100 + parse_number<std::uint32_t>(run).value_or(0);
-  }
-  return number % kPortNumbers;
-}
-
 /// What the interfaces of one card have in common, going by their names: ens1f0np0 and ens1f1np1,
 /// eth_r0_p0 and eth_r0_p1, or rail0a and rail0b.
 std::string card_in_name(std::string name) {
@@ -444,10 +426,32 @@ class CablingWriter {
 };
 
 }  // namespace
+
+std::uint16_t number_of_port(std::string_view name) {
+  // This leaves room for clashes.
+  constexpr std::uint32_t kPortNumbers = 50'000;
+  std::string digits(name);
+  std::ranges::replace_if(
+      digits, [](char c) { return c < '0' || c > '9'; }, ' ');
+  const std::vector<std::string_view> runs = split(digits, " ");
+  if (runs.empty() || runs.size() > 3) return index_of(guid_for_name(name)) % kPortNumbers;
+  std::uint64_t number = 0;
+  for (const std::string_view run : runs) {
+    number = number * 100 + parse_number<std::uint32_t>(run).value_or(0);
+  }
+  return number % kPortNumbers;
+}
+
 }  // namespace inference
 
 EthernetScan scan_ethernet(std::span<const LldpTable> tables, const InferInput& input,
                            const std::unordered_set<std::string>& unreachable) {
+  if (input.previous != nullptr && is_listed(*input.previous)) {
+    // LLDP has never shown that map's cables.
+    InferInput fresh = input;
+    fresh.previous = nullptr;
+    return scan_ethernet(tables, fresh, unreachable);
+  }
   const bool was_mapped =
       input.previous != nullptr && std::ranges::any_of(input.previous->switches, &Switch::ethernet);
   if (tables.empty() && !was_mapped && std::ranges::none_of(input.inventories, has_ethernet_links))

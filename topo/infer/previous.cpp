@@ -29,6 +29,8 @@ struct SubnetView {
 }  // namespace
 
 std::unordered_set<Guid> unseen_switches(const RailMap& previous, const Cabling& scanned) {
+  // A listing does not depend on one host's link.
+  if (is_listed(previous)) return {};
   std::unordered_map<Guid, const Device*> present;
   for (const Device& device : scanned.devices) {
     if (device.kind == DeviceKind::Switch) present.emplace(device.guid, &device);

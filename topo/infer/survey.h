@@ -125,6 +125,8 @@ struct HostSurvey {
   /// Nodes that Slurm or an inventory names, but that neither the fabric nor the previous map has.
   std::vector<std::string> absent;
   std::vector<LeftOut> left_out;
+  /// Hosts that Slurm lacks, and that have most of the cables that its nodes have.
+  std::vector<std::string> newcomers;
   /// The Ethernet switches of other networks than the compute fabric.
   std::vector<std::string> other_switches;
   /// Those about rejected ports.

@@ -418,6 +418,7 @@ Finding miscabled_uplink(const Survey& survey, const StrayUplink& stray) {
 }  // namespace
 
 void report_uplinks(const Survey& survey, const IdSet& inactive, Findings& findings) {
+  if (survey.wiring.source() > Source::Links) return;
   report_lost_switches(survey, findings);
   const Tiers& tiers = survey.tiers;
   if (inactive.empty()) report_torus_gaps(survey, findings);

@@ -74,8 +74,11 @@ struct WiredSwitch {
   const Cable* cable_at(std::uint16_t port) const;
   bool is_cabled_to(std::uint32_t peer) const;
   bool lacks_table() const { return device != nullptr && device->partly_known; }
+  Source source() const { return device == nullptr ? Source::Scan : device->source; }
   /// Its own table or those of the switches above it show all of its uplinks.
-  bool has_known_uplinks() const { return present && !(open && lacks_table()); }
+  bool has_known_uplinks() const {
+    return present && source() <= Source::Links && !(open && lacks_table());
+  }
 };
 
 struct Wiring {
@@ -85,6 +88,8 @@ struct Wiring {
 
   const WiredSwitch& operator[](std::uint32_t position) const { return switches[position]; }
   std::uint32_t size() const { return static_cast<std::uint32_t>(switches.size()); }
+  /// A fabric has one source.
+  Source source() const { return switches.empty() ? Source::Scan : switches.front().source(); }
   bool is_present(std::uint32_t position) const {
     return position != kNone && switches[position].present;
   }

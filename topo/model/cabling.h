@@ -1,5 +1,5 @@
-// The fabric as discovered, before any inference. Live scans, dumps, LLDP tables and the generator
-// all give this.
+// The fabric as discovered, before any inference. Live scans, dumps, LLDP tables, listings and the
+// generator all give this.
 #pragma once
 
 #include <cstdint>
@@ -43,10 +43,11 @@ struct Device {
   /// Cabled ports only, by rising number.
   std::vector<Port> ports;
   bool ethernet = false;
-  /// An Ethernet switch whose own table is not at hand, so that it may have more cables.
+  /// A switch that may have more cables, such as an Ethernet one whose own table is not at hand.
   bool partly_known = false;
-  /// On Ethernet, by rising number. An adapter's are its network interfaces.
+  /// On Ethernet and in listings, by rising number. An adapter's are its network interfaces.
   std::vector<PortName> port_names;
+  Source source = Source::Scan;
   bool operator==(const Device&) const = default;
 };
 

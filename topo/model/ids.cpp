@@ -77,6 +77,15 @@ LinkRate ethernet_rate(double gbps) {
   return {0, Speed::Ethernet};
 }
 
+LinkRate infiniband_rate(double gbps) {
+  for (const std::uint8_t lanes : {4, 2, 1}) {
+    for (std::size_t speed = 1; speed < kSpeeds.size(); ++speed) {
+      if (lanes * kSpeeds[speed].lane_gbps == gbps) return {lanes, static_cast<Speed>(speed)};
+    }
+  }
+  return {};
+}
+
 std::string to_string(LinkRate rate) {
   if (is_ethernet(rate)) return fmt::format("{}{}", gbps(rate), kEthernetUnit);
   return std::to_string(rate.lanes).append("x").append(kSpeeds.at(index_of(rate.speed)).name);

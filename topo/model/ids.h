@@ -41,6 +41,11 @@ std::optional<Guid> parse_guid(std::string_view text);
 /// For a device that has a name but no GUID. It is marked as one that no vendor assigns.
 Guid guid_for_name(std::string_view name);
 
+/// What tells of a fabric, from the most detailed to the least. Only a Scan, which may be a dump or
+/// LLDP, measures links. Links is a table of cables. The last two are topology files, which put
+/// either ports or whole nodes on leaves, and do not say how many cables join two switches.
+enum class Source : std::uint8_t { Scan, Links, PortTopology, NodeTopology };
+
 // What is known about one link.
 
 enum class Speed : std::uint8_t {
@@ -73,6 +78,9 @@ double gbps(LinkRate rate);
 
 /// 0 stands for an unknown rate.
 LinkRate ethernet_rate(double gbps);
+
+/// The widest link of up to four lanes that has that rate, or else an unknown rate.
+LinkRate infiniband_rate(double gbps);
 
 inline bool is_ethernet(LinkRate rate) { return rate.speed == Speed::Ethernet; }
 

@@ -72,6 +72,10 @@ struct HcaPort {
   std::string netdev;
   /// The physical interfaces below that one.
   std::vector<EthernetLink> links;
+  /// On InfiniBand, the kernel's counts, where it has them.
+  std::optional<std::uint64_t> symbol_errors;
+  std::optional<std::uint64_t> receive_errors;
+  std::optional<std::uint64_t> link_downs;
   bool operator==(const HcaPort&) const = default;
 };
 

@@ -218,6 +218,11 @@ Fabric overall_fabric(const RailMap& map) {
   return all;
 }
 
+bool is_listed(const RailMap& map) {
+  return std::ranges::any_of(map.fabrics,
+                             [](const Fabric& one) { return one.source != Source::Scan; });
+}
+
 double oversubscription_of(std::span<const Switch> switches) {
   double down = 0;
   double up = 0;
@@ -243,7 +248,7 @@ std::string count_of(std::size_t count, std::string_view noun) {
 std::string summary_of(const RailMap& map) {
   const Fabric all = overall_fabric(map);
   std::string text = to_string(all.shape);
-  if (map.rails.size() > 1)
+  if (map.rails.size() > 1 && all.source != Source::NodeTopology)
     text += all.rail_optimized ? ", rail-optimized" : ", not rail-optimized";
   text += ": " + count_of(map.nodes.size(), "node") + ", " + count_of(map.rails.size(), "rail") +
           ", " + count_of(map.groups.size(), "group") + ", " + count_of(map.pods, "pod") + ", " +
@@ -252,6 +257,8 @@ std::string summary_of(const RailMap& map) {
   if (all.ethernet) text += "; RoCE";
   if (!all.spines_known) text += all.tiers > 1 ? "; spines partly unknown" : "; spines unknown";
   if (!map.domains.empty()) text += ", " + count_of(map.domains.size(), "NVLink domain");
+  if (all.source == Source::Links) text += "; from a table of links, uplink capacity unknown";
+  if (all.source > Source::Links) text += "; from a topology file, uplink capacity unknown";
   return text;
 }
 

@@ -149,6 +149,9 @@ const Fabric& fabric_of(const RailMap& map, const Node& node);
 /// of all leaves, and the properties that all have.
 Fabric overall_fabric(const RailMap& map);
 
+/// Whether it was made from a topology file or a table of links.
+bool is_listed(const RailMap& map);
+
 /// Of the leaves among `switches`; see Fabric::oversubscription.
 double oversubscription_of(std::span<const Switch> switches);
 

@@ -130,6 +130,8 @@ struct Fabric {
   /// Otherwise switches that no table describes are assumed to join its leaves.
   bool spines_known = true;
   Routing routing = Routing::Unknown;
+  /// Without a scan, the uplinks' rates are unknown, and health comes from the inventories.
+  Source source = Source::Scan;
 
   bool operator==(const Fabric&) const = default;
 };

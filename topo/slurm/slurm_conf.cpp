@@ -29,9 +29,7 @@ std::string without_slurm_comment(std::string_view line) {
   return kept;
 }
 
-std::vector<SlurmConfLine> logical_lines(const std::string& path) {
-  const std::string content = read_typed_file(path);
-  std::string_view rest = content;
+std::vector<SlurmConfLine> logical_lines(std::string_view rest, const std::string& path) {
   std::vector<SlurmConfLine> lines;
   bool continued = false;
   for (std::size_t number = 1; !rest.empty(); ++number) {
@@ -73,7 +71,7 @@ void append_conf_lines(SlurmConf& conf, std::vector<SlurmConfLine> lines, std::s
       }
       std::vector<SlurmConfLine> included;
       try {
-        included = logical_lines(file);
+        included = logical_lines(read_typed_file(file), file);
       } catch (const InputError& error) {
         throw InputError(fmt::format("{}: cannot include {}", line.place(), error.what()));
       }
@@ -145,9 +143,13 @@ std::string SlurmConf::resolve(const std::string& name) const {
 }
 
 SlurmConf read_slurm_conf(const std::string& path) {
+  return parse_slurm_conf(read_typed_file(path), path);
+}
+
+SlurmConf parse_slurm_conf(std::string_view text, const std::string& path) {
   SlurmConf conf{path, {}};
   std::size_t files = 0;
-  append_conf_lines(conf, logical_lines(path), 0, files);
+  append_conf_lines(conf, logical_lines(text, path), 0, files);
   return conf;
 }
 
@@ -189,16 +191,6 @@ std::vector<std::string> configured_nodes(const SlurmConf& conf) {
     }
   }
   return nodes;
-}
-
-std::vector<std::vector<std::string>> topology_leaves(const SlurmConf& conf) {
-  std::vector<std::vector<std::string>> leaves;
-  NameBudget budget;
-  for (const SlurmConfLine& line : conf.lines) {
-    if (const auto hostlist = line.value("Nodes"))
-      leaves.push_back(hosts_on_line(line, *hostlist, &budget));
-  }
-  return leaves;
 }
 
 std::vector<std::vector<std::string>> topology_trees(const SlurmConf& conf) {

@@ -43,6 +43,9 @@ struct SlurmConf {
 /// Throws InputError that names the file and line of an include that cannot be followed.
 SlurmConf read_slurm_conf(const std::string& path);
 
+/// The same for the file's text, as read_typed_file gives it.
+SlurmConf parse_slurm_conf(std::string_view text, const std::string& path);
+
 /// A line that defines nodes or a partition, with the DEFAULT lines above it.
 struct SlurmRecord {
   const SlurmConfLine* line = nullptr;
@@ -68,9 +71,6 @@ std::vector<std::string> hosts_on_line(const SlurmConfLine& line, const std::str
 
 /// The names that slurm.conf's NodeName lines define.
 std::vector<std::string> configured_nodes(const SlurmConf& conf);
-
-/// The nodes of each leaf in a topology.conf, or of each block.
-std::vector<std::vector<std::string>> topology_leaves(const SlurmConf& conf);
 
 /// The nodes of each set of switches that are joined.
 std::vector<std::vector<std::string>> topology_trees(const SlurmConf& conf);

@@ -12,6 +12,9 @@ namespace railyard {
 
 inline auto spelling_of(Shape) { return words_in<Shape>(kShapeWords); }
 inline auto spelling_of(Routing) { return words_in<Routing>(kRoutingWords, Routing::Unknown); }
+inline constexpr std::array<std::string_view, 4> kSourceWords{"scan", "links", "port_topology",
+                                                              "node_topology"};
+inline auto spelling_of(Source) { return words_in<Source>(kSourceWords); }
 inline auto spelling_of(Health) { return words_in<Health>(kHealthWords); }
 inline auto spelling_of(Identity) { return words_in<Identity>(kIdentityWords); }
 inline auto spelling_of(FindingSeverity) { return words_in<FindingSeverity>(kSeverityWords); }
@@ -141,6 +144,7 @@ void visit_fields(RecordOf<Fabric> auto& fabric, auto& visitor) {
   visitor.sparse("ethernet", fabric.ethernet, false);
   visitor.sparse("spines_known", fabric.spines_known, true);
   visitor.sparse("routing", fabric.routing, Routing::Unknown);
+  visitor.sparse("source", fabric.source, Source::Scan);
 }
 
 /// `overall` is overall_fabric(map), which stands for each fabric of a file without "fabrics".

@@ -12,12 +12,14 @@
 #include "topo/config/config.h"
 #include "topo/infer/diff.h"
 #include "topo/infer/infer.h"
+#include "topo/infer/listing.h"
 #include "topo/infer/lldp.h"
 #include "topo/json/view.h"
 #include "topo/model/map_queries.h"
 #include "topo/source/ib/dump.h"
 #include "topo/source/ib/names.h"
 #include "topo/source/ib/scan.h"
+#include "topo/source/listing/listing.h"
 #include "topo/source/node/nvidia_smi.h"
 #include "topo/store/inventory_json.h"
 #include "topo/store/map_json.h"
@@ -33,6 +35,8 @@ struct DiscoverOptions {
   std::optional<std::string> nvlink;
   std::optional<std::string> previous;
   std::optional<std::string> lldp;
+  std::optional<std::string> topology;
+  std::optional<std::string> links;
   std::string output;
 };
 
@@ -44,7 +48,7 @@ void summarize(const RailMap& map, const std::string& path) {
     fmt::print(stream, "{}: see railyard check --map {}\n",
                count_of(map.findings.size(), "finding"), path);
   }
-  if (!overall_fabric(map).spines_known) {
+  if (!overall_fabric(map).spines_known && !is_listed(map)) {
     print_warning(
         "the spines are unknown where switches have no table, so jobs may span all groups; add "
         "the switches' tables with --lldp");
@@ -94,7 +98,22 @@ Cabling read_both_link_layers(const DiscoverOptions& options, const InferInput& 
   return merge_cablings(std::move(parts));
 }
 
+RailMap map_of_source(const DiscoverOptions& options, const InferInput& input) {
+  if (const auto& path = options.topology ? options.topology : options.links) {
+    const auto parse = options.topology ? parse_topology : parse_links;
+    return infer_listed_map(parse(read_text_file(*path), file_label(*path)), input);
+  }
+  std::vector<std::string> remarks;
+  RailMap map = infer_map(read_both_link_layers(options, input), input, &remarks);
+  std::ranges::for_each(remarks, print_warning);
+  return map;
+}
+
 ExitStatus discover(const DiscoverOptions& options) {
+  const bool scanned = !options.dumps.empty() || options.lldp;
+  if ((options.topology && options.links) || (scanned && (options.topology || options.links))) {
+    throw InputError("--topology and --links each take the place of --from and --lldp; give one");
+  }
   const Config config = load_config(config_path_beside(default_slurm_conf()));
   InferInput input{.settings = config.infer};
   std::ranges::for_each(config.errors, print_warning);
@@ -115,14 +134,14 @@ ExitStatus discover(const DiscoverOptions& options) {
   std::optional<RailMap> previous;
   if (options.previous) input.previous = &previous.emplace(load_map(*options.previous));
 
-  std::vector<std::string> remarks;
-  RailMap map = infer_map(read_both_link_layers(options, input), input, &remarks);
-  std::ranges::for_each(remarks, print_warning);
+  RailMap map = map_of_source(options, input);
   map.scanned_at = std::time(nullptr);
   save_map(options.output, map);
   summarize(map, options.output);
   warn_of_listed_trays(map, input.nvlink);
   for (const LeftOut& hosts : map.left_out) {
+    // --nodes has asked for that.
+    if (hosts.reason == kNotInSlurmYet) continue;
     print_warning(printable(fmt::format("left out, since {}: {}", hosts.reason, hosts.hosts)));
   }
   return config.errors.empty() ? ExitStatus::Fine : ExitStatus::BadInput;
@@ -131,12 +150,46 @@ ExitStatus discover(const DiscoverOptions& options) {
 struct DiffOptions {
   std::string before;
   std::string after;
+  std::optional<std::string> names;
   ViewStyle style;
 };
 
+struct DiffSide {
+  RailMap map;
+  /// The file is the map of a scan, whose names of groups and rails mean something.
+  bool is_scanned_map = false;
+};
+
+DiffSide load_diff_side(const std::string& path, const InferInput& input) {
+  const std::string text = read_text_file(path);
+  const std::string origin = file_label(path);
+  if (trim(text).starts_with('{')) {
+    RailMap map = parse_map_json(text, origin);
+    const bool scanned = !is_listed(map);
+    return {std::move(map), scanned};
+  }
+  if (looks_like_topology(text) || looks_like_links(text)) {
+    return {infer_listed_map(parse_listing(text, origin), input)};
+  }
+  try {
+    const Dump dump = parse_dump(plain_punctuation(text), origin);
+    std::ranges::for_each(dump.warnings, print_warning);
+    return {infer_map(dump.fabric, input)};
+  } catch (const InputError& error) {
+    throw InputError(fmt::format(
+        "{} ({} was read as a dump, since it is no map, topology file or table with the headings "
+        "host, HCA, switch and port)",
+        error.what(), origin));
+  }
+}
+
 ExitStatus compare_maps(const DiffOptions& options) {
-  const RailMap before = load_map(options.before);
-  const std::vector<Change> changes = diff_maps(before, load_map(options.after));
+  InferInput input;
+  if (options.names) input.names = load_names(*options.names);
+  const DiffSide before = load_diff_side(options.before, input);
+  const DiffSide after = load_diff_side(options.after, input);
+  const auto diff = before.is_scanned_map && after.is_scanned_map ? diff_maps : diff_by_names;
+  const std::vector<Change> changes = diff(before.map, after.map);
   View view(options.style);
   view.list("changes", changes, [](View& row, const Change& change) {
     row.column("KIND", "kind", change.kind);
@@ -178,12 +231,16 @@ Cabling read_infiniband(const std::vector<std::string>& dumps, bool has_tables, 
 
 void add_discover_command(Command& program) {
   Command command = program.subcommand(
-      "discover", "Make a rail map of the live fabric, of dumps or of LLDP tables");
+      "discover", "Make a rail map of the live fabric, or of files that describe it");
   DiscoverOptions& options = command.runs(discover);
   command.option("--from DUMP", options.dumps,
                  "Saved ibnetdiscover output, or - for standard input; repeat it for each subnet");
   command.option("--lldp DIR", options.lldp,
                  "A folder with the LLDP table of each host or switch, as NAME.json");
+  command.option("--topology FILE", options.topology,
+                 "Slurm's topology.conf or topology.yaml, in place of a scan");
+  command.option("--links FILE", options.links,
+                 "A table of host, HCA, switch and port, or UFM's links, in place of a scan");
   command.option("--nodes HOSTLIST", options.nodes,
                  "Slurm's nodes: map only these, under these names");
   command.option("--names FILE", options.names,
@@ -198,10 +255,12 @@ void add_discover_command(Command& program) {
 }
 
 void add_diff_command(Command& program) {
-  Command command = program.subcommand("diff", "Compare two maps; exit 1 if they differ");
+  Command command = program.subcommand(
+      "diff", "Compare two maps, dumps, topology files or tables of links; exit 1 if they differ");
   DiffOptions& options = command.runs(compare_maps);
-  command.option("before MAP", options.before, "The older map").required();
-  command.option("after MAP", options.after, "The newer map").required();
+  command.option("before FILE", options.before, "The older one, or the plan").required();
+  command.option("after FILE", options.after, "The newer one").required();
+  command.option("--names FILE", options.names, "Names for the GUIDs in either, as for discover");
   command.flag("--json", options.style.json, "Print JSON");
   command.flag("--noheader", options.style.no_header, "Print no header line");
 }

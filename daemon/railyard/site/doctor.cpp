@@ -1,5 +1,7 @@
 // `railyard doctor`: one function for each check. It reads files and asks Slurm, and changes
 // nothing.
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <ctime>
 #include <system_error>
@@ -9,11 +11,14 @@
 #include "topo/base/file.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
+#include "topo/infer/diff.h"
+#include "topo/infer/listing.h"
 #include "topo/json/view.h"
 #include "topo/model/map_queries.h"
 #include "topo/slurm/prolog.h"
 #include "topo/slurm/site_records.h"
 #include "topo/slurm/trusted_files.h"
+#include "topo/source/listing/listing.h"
 #include "topo/store/map_json.h"
 #include "topo/store/status.h"
 
@@ -234,30 +239,6 @@ Diagnosis check_freshness(SiteFiles& site, const Config& config, const RailMap& 
   return {Outcome::Ok, confirmed};
 }
 
-// Nodes of the map that share a leaf with another group's, or whose group has several leaves.
-std::vector<std::string> misfiled_nodes(const RailMap& map,
-                                        const std::vector<std::vector<std::string>>& leaves) {
-  const NodeIndex index(map);
-  std::vector<std::set<GroupId>> groups_of_leaf(leaves.size());
-  std::vector<std::set<std::size_t>> leaves_of_group(map.groups.size());
-  for (std::size_t leaf = 0; leaf < leaves.size(); ++leaf) {
-    for (const std::string& name : leaves[leaf]) {
-      const auto node = index.find(name);
-      if (!node) continue;
-      groups_of_leaf[leaf].insert(map.at(*node).group);
-      leaves_of_group[index_of(map.at(*node).group)].insert(leaf);
-    }
-  }
-  std::vector<std::string> misfiled;
-  for (const Node& node : map.nodes) {
-    const std::set<std::size_t>& held_by = leaves_of_group[index_of(node.group)];
-    if (held_by.size() > 1 || (!held_by.empty() && groups_of_leaf[*held_by.begin()].size() > 1)) {
-      misfiled.push_back(node.name);
-    }
-  }
-  return misfiled;
-}
-
 Diagnosis check_topology_conf(const SiteFiles& site, const Config& config, const RailMap& map) {
   if (site.has_topology_yaml) {
     return {Outcome::Unknown, "Slurm obeys topology.yaml, which is not compared with the map"};
@@ -270,21 +251,27 @@ Diagnosis check_topology_conf(const SiteFiles& site, const Config& config, const
   }
   const std::string fix = fmt::format("Run `{}`, copy the file out and restart slurmctld.",
                                       topology_command(site, config.map_path()));
-  const auto leaves = topology_leaves(site.topology);
-  if (leaves.empty()) return {Outcome::Failed, site.topology.path + " lists no node", fix};
+  const std::string& path = site.topology.path;
+  if (site.topology.lines.empty()) return {Outcome::Failed, path + " lists no node", fix};
+  const auto [listed, problem] =
+      observe([&] { return infer_listed_map(parse_topology(read_text_file(path), path)); });
+  if (!listed) return {Outcome::Failed, problem, fix};
 
   std::set<std::string> unlisted(site.nodes.begin(), site.nodes.end());
-  for (const auto& leaf : leaves) {
-    for (const std::string& name : leaf) unlisted.erase(name);
-  }
+  for (const Node& node : listed->nodes) unlisted.erase(node.name);
   if (!unlisted.empty()) {
     return {Outcome::Failed, "it lacks " + list_of_hosts({unlisted.begin(), unlisted.end()}), fix};
   }
-  if (const auto misfiled = misfiled_nodes(map, leaves); !misfiled.empty()) {
-    return {Outcome::Failed, "its leaves differ from the groups of " + list_of_hosts(misfiled),
-            fix};
-  }
-  return {Outcome::Ok, "its leaves are the map's groups"};
+  std::map<std::string, std::vector<std::string>> nodes;
+  for (const Change& change : diff_by_names(map, *listed))
+    nodes[change.kind].push_back(change.node);
+  std::vector<std::string> faults;
+  if (!nodes["node_moved"].empty())
+    faults.push_back("its leaves differ from the groups of " + list_of_hosts(nodes["node_moved"]));
+  if (!nodes["pod_changed"].empty())
+    faults.push_back("its pods differ from those of " + list_of_hosts(nodes["pod_changed"]));
+  if (faults.empty()) return {Outcome::Ok, "its leaves are the map's groups"};
+  return {Outcome::Failed, fmt::format("{}", fmt::join(faults, "; ")), fix};
 }
 
 Diagnosis check_islands(const SiteFiles& site, const Config& config, const RailMap& map) {

@@ -1,0 +1,266 @@
+// Slurm's topology files. Both forms are read into entries, which then make the listing.
+
+#include <fmt/core.h>
+#include <yaml.h>
+
+#include <map>
+#include <memory>
+#include <set>
+#include <unordered_set>
+
+#include "topo/base/file.h"
+#include "topo/base/strings.h"
+#include "topo/infer/listing.h"
+#include "topo/model/map_queries.h"
+#include "topo/slurm/slurm_conf.h"
+#include "topo/source/listing/listing.h"
+
+namespace railyard {
+namespace {
+
+/// A switch or a block. `nodes` and `children` are host lists.
+struct Entry {
+  SlurmConfLine line;
+  std::string name;
+  std::string nodes;
+  std::string children;
+  bool is_block = false;
+};
+
+/// One tree, or one set of blocks.
+using Entries = std::vector<Entry>;
+
+[[noreturn]] void refuse_at(const SlurmConfLine& line, const std::string& why) {
+  throw InputError(line.place() + ": " + printable(why));
+}
+
+Entries conf_entries(std::string_view text, const std::string& origin) {
+  Entries entries;
+  for (const SlurmConfLine& line : parse_slurm_conf(text, origin).lines) {
+    // scontrol also prints Railyard's own rail rows, and the unions of blocks.
+    if (line.value("Health") || line.value("AggregatedBlock")) continue;
+    const auto value = [&](std::string_view key) {
+      const std::string given = line.value(key).value_or("");
+      return given == "(null)" ? "" : given;
+    };
+    const bool is_block = line.value("BlockName").has_value();
+    const std::string name = value(is_block ? "BlockName" : "SwitchName");
+    if (name.empty() && line.value("BlockSizes")) continue;
+    if (name.empty()) {
+      refuse_at(line, fmt::format("'{:.80}': expected SwitchName= or BlockName=", line.text));
+    }
+    entries.push_back({line, name, value("Nodes"), value("Switches"), is_block});
+  }
+  return entries;
+}
+
+/// A node of a YAML document. One that is absent or null reads as empty.
+class YamlNode {
+ public:
+  YamlNode(yaml_document_t& document, yaml_node_t* node, const std::string& origin)
+      : document_(document), node_(node), origin_(origin) {}
+
+  SlurmConfLine line() const {
+    return {origin_, node_ == nullptr ? 1 : node_->start_mark.line + 1};
+  }
+
+  std::string text() const {
+    if (node_ == nullptr) return "";
+    if (node_->type != YAML_SCALAR_NODE) refuse_at(line(), "expected a name or a host list");
+    std::string given(node_->data.scalar.value,
+                      node_->data.scalar.value + node_->data.scalar.length);
+    return given == "null" || given == "~" ? "" : given;
+  }
+
+  std::vector<YamlNode> items() const {
+    std::vector<YamlNode> all;
+    if (!holds(YAML_SEQUENCE_NODE, "expected a list, each of whose entries starts with '-'"))
+      return all;
+    const auto& list = node_->data.sequence.items;
+    for (const yaml_node_item_t* item = list.start; item != list.top; ++item)
+      all.push_back(numbered(*item));
+    return all;
+  }
+
+  YamlNode operator[](std::string_view key) const {
+    if (!holds(YAML_MAPPING_NODE, "expected lines of the form 'key: value'")) return numbered(0);
+    const auto& pairs = node_->data.mapping.pairs;
+    for (const yaml_node_pair_t* pair = pairs.start; pair != pairs.top; ++pair) {
+      if (to_lower(numbered(pair->key).text()) == key) return numbered(pair->value);
+    }
+    return numbered(0);
+  }
+
+ private:
+  YamlNode numbered(int id) const {
+    return {document_, yaml_document_get_node(&document_, id), origin_};
+  }
+
+  bool holds(yaml_node_type_t type, const char* otherwise) const {
+    if (node_ == nullptr || (node_->type == YAML_SCALAR_NODE && text().empty())) return false;
+    if (node_->type != type) refuse_at(line(), otherwise);
+    return true;
+  }
+
+  yaml_document_t& document_;
+  yaml_node_t* node_;
+  const std::string& origin_;
+};
+
+/// The cluster's default comes first. Flat topologies, rings and toruses have no entries.
+std::vector<Entries> yaml_entries(std::string_view text, const std::string& origin) {
+  yaml_parser_t parser;
+  if (yaml_parser_initialize(&parser) == 0) throw std::bad_alloc();
+  const std::unique_ptr<yaml_parser_t, void (*)(yaml_parser_t*)> owner(&parser, yaml_parser_delete);
+  yaml_parser_set_input_string(&parser, reinterpret_cast<const unsigned char*>(text.data()),
+                               text.size());
+  yaml_document_t document;
+  if (yaml_parser_load(&parser, &document) == 0) {
+    refuse_at({origin, parser.problem_mark.line + 1},
+              fmt::format("this is not valid YAML: {}",
+                          parser.problem == nullptr ? "it is too large" : parser.problem));
+  }
+  const std::unique_ptr<yaml_document_t, void (*)(yaml_document_t*)> loaded(&document,
+                                                                            yaml_document_delete);
+  std::vector<Entries> topologies;
+  // An alias repeats a list at no cost in text.
+  NameBudget budget;
+  for (const YamlNode& topology :
+       YamlNode(document, yaml_document_get_root_node(&document), origin).items()) {
+    Entries entries;
+    for (const bool is_block : {false, true}) {
+      const char* key = is_block ? "block" : "switch";
+      for (const YamlNode& one :
+           (is_block ? topology["block"]["blocks"] : topology["tree"]["switches"]).items()) {
+        entries.push_back(
+            {one.line(), one[key].text(), one["nodes"].text(), one["children"].text(), is_block});
+        if (entries.back().name.empty()) refuse_at(one.line(), fmt::format("expected '{}:'", key));
+        budget.spend(1);
+      }
+    }
+    const std::string flag = to_lower(topology["cluster_default"].text());
+    topologies.insert(flag == "true" || flag == "yes" ? topologies.begin() : topologies.end(),
+                      std::move(entries));
+  }
+  return topologies;
+}
+
+class TopologyLister {
+ public:
+  /// It counts only for the nodes that no earlier topology has.
+  void add(const Entries& entries) {
+    std::set<std::string_view> defined;
+    for (const Entry& entry : entries) {
+      if (defined.insert(entry.name).second) continue;
+      refuse_at(entry.line, fmt::format("{:.80} is defined twice; remove one", entry.name));
+    }
+    const std::size_t before = listing_.ports.size();
+    // scontrol gives an upper switch all the nodes below it.
+    for (const Entry& entry : entries) {
+      if (entry.children.empty()) add_nodes(entry);
+    }
+    if (listing_.ports.size() == before) return;
+    for (const ListedPort& port : std::span(listing_.ports).subspan(before))
+      earlier_.insert(port.host);
+    for (const Entry& entry : entries) {
+      for (const std::string& child : hosts_on_line(entry.line, entry.children, &budget_)) {
+        if (!defined.contains(child)) {
+          refuse_at(entry.line, fmt::format("the switch {:.80} is not defined; add it, or see "
+                                            "whether the file is cut short",
+                                            child));
+        }
+        const ListedTrunk trunk{{switch_called(entry.name)}, {switch_called(child)}};
+        // Upper switches may list each other.
+        if (trunk.a.at != trunk.b.at && joined_.insert(std::minmax(trunk.a.at, trunk.b.at)).second)
+          listing_.trunks.push_back(trunk);
+      }
+    }
+  }
+
+  Listing finish(const std::string& origin) && {
+    if (listing_.ports.empty()) {
+      throw InputError(origin + " lists no node; expected a tree's leaves, or blocks, with nodes");
+    }
+    return std::move(listing_);
+  }
+
+ private:
+  std::uint32_t switch_called(const std::string& name, bool is_block = false) {
+    const auto [entry, is_new] = positions_.emplace(name, listing_.switches.size());
+    if (is_new) listing_.switches.push_back({name, guid_for_name(name), is_block});
+    return entry->second;
+  }
+
+  void add_nodes(const Entry& entry) {
+    for (const std::string& name : hosts_on_line(entry.line, entry.nodes, &budget_)) {
+      if (!is_plain_name(name)) {
+        refuse_at(entry.line, fmt::format("no node can be called '{:.80}'; expected a host list "
+                                          "such as n[1-4]",
+                                          name));
+      }
+      if (earlier_.contains(name)) continue;
+      const std::optional<Guid> guid = name.starts_with("0x") ? parse_guid(name) : std::nullopt;
+      const Source source = guid ? Source::PortTopology : Source::NodeTopology;
+      if (!listing_.ports.empty() && source != listing_.source) {
+        refuse_at(entry.line, name + ": the file mixes node names and port GUIDs; give one kind");
+      }
+      listing_.source = source;
+      listing_.ports.push_back({.host = guid ? "" : name,
+                                .guid = guid.value_or(Guid{}),
+                                .leaf = {switch_called(entry.name, entry.is_block)}});
+    }
+  }
+
+  Listing listing_;
+  NameBudget budget_;
+  std::map<std::string, std::uint32_t> positions_;
+  std::set<std::pair<std::uint32_t, std::uint32_t>> joined_;
+  std::unordered_set<std::string> earlier_;
+};
+
+/// The first line that is not a comment, in lower case.
+std::string first_statement(std::string_view text) {
+  while (!text.empty()) {
+    const std::string_view line = trim(take_line(text));
+    if (!line.empty() && line[0] != '#') return to_lower(line.substr(0, kMaxNameLength));
+  }
+  return "";
+}
+
+bool starts_as_yaml(const std::string& line) {
+  return line == "---" || line == "-" || line.starts_with("--- #") || line.starts_with("%yaml") ||
+         (line.starts_with("- ") && line.find(':') != line.npos);
+}
+
+}  // namespace
+
+bool looks_like_topology(std::string_view text) {
+  const SlurmConfLine first{.text = first_statement(text)};
+  return starts_as_yaml(first.text) || first.text.starts_with("include ") ||
+         first.value("SwitchName") || first.value("BlockName") || first.value("BlockSizes");
+}
+
+Listing parse_topology(std::string_view text, const std::string& origin) {
+  const std::string typed = plain_punctuation(std::string(text));
+  TopologyLister lister;
+  if (starts_as_yaml(first_statement(typed))) {
+    for (const Entries& entries : yaml_entries(typed, origin)) lister.add(entries);
+  } else {
+    lister.add(conf_entries(typed, origin));
+  }
+  return std::move(lister).finish(origin);
+}
+
+Listing parse_listing(std::string_view text, const std::string& origin) {
+  return looks_like_topology(text) ? parse_topology(text, origin) : parse_links(text, origin);
+}
+
+std::vector<TopologyLeaf> load_topology_leaves(const std::string& path) {
+  const RailMap map = infer_listed_map(parse_topology(read_text_file(path), file_label(path)));
+  std::vector<TopologyLeaf> leaves;
+  leaves.reserve(map.groups.size());
+  for (const Group& group : map.groups) leaves.push_back({names_of(map, group.nodes), group.pod});
+  return leaves;
+}
+
+}  // namespace railyard
