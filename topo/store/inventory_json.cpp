@@ -63,6 +63,9 @@ void visit_fields(RecordOf<HcaPort> auto& port, auto& visitor) {
   visitor.nullable("gbps", port.gbps);
   visitor.sparse("netdev", port.netdev, "");
   visitor.sparse("links", port.links, std::vector<EthernetLink>{});
+  visitor.sparse("symbol_errors", port.symbol_errors, std::nullopt);
+  visitor.sparse("receive_errors", port.receive_errors, std::nullopt);
+  visitor.sparse("link_downs", port.link_downs, std::nullopt);
 }
 
 void visit_fields(RecordOf<Hca> auto& hca, auto& visitor) {

@@ -345,6 +345,14 @@ void read_hca_details(const std::string& root, Hca& hca) {
   read_port_rates(root, hca);
   for (HcaPort& port : hca.ports) {
     if (port.link_layer == LinkLayer::Ethernet) port.links = read_ethernet_links(root, hca, port);
+    if (port.link_layer != LinkLayer::InfiniBand) continue;
+    const auto count = [&](const char* name) {
+      return parse_number<std::uint64_t>(
+          read_attribute(port_folder(root, hca, port) + "/counters/" + name));
+    };
+    port.symbol_errors = count("symbol_error");
+    port.receive_errors = count("port_rcv_errors");
+    port.link_downs = count("link_downed");
   }
 }
 
