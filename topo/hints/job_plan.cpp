@@ -158,6 +158,7 @@ ChosenRails choose_rails(const RailMap& map, const Fabric& fabric,
 RailWiring wiring_of(const RailMap& map, const Fabric& fabric) {
   if (map.rails.size() < 2) return RailWiring::Joined;
   if (!fabric.rails_joined) return RailWiring::Separate;
+  if (fabric.source == Source::NodeTopology) return RailWiring::Unknown;
   return fabric.spines_known || !fabric.rail_optimized ? RailWiring::Joined : RailWiring::Unknown;
 }
 

@@ -63,7 +63,7 @@ std::string page_node(const RailMap& map, const Node& node, PageWords& words) {
     const std::size_t rate = words.position(
         port.rate.lanes != 0 ? to_string(port.rate) + (port.stale ? " (stale)" : "") : "");
     const std::string leaf_port =
-        port.leaf && map.at(*port.leaf).ethernet
+        port.leaf && !map.at(*port.leaf).port_names.empty()
             ? page_string(port_word(map.at(*port.leaf).port_names, port.leaf_port))
             : std::to_string(port.leaf_port);
     return fmt::format("[{},{},{},{},{},{},{},{}]", hca, rate, words.position(state),

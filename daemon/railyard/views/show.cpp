@@ -316,7 +316,7 @@ void add_port(View& row, const RailMap& map, const Node& node, const RailPort& p
       port.leaf ? port_word(map.at(*port.leaf).port_names, port.leaf_port) : "";
   row.cell("PORT", leaf_port);
   row.field("leaf_port", only_if(port.leaf.has_value(), port.leaf_port));
-  if (port.leaf && map.at(*port.leaf).ethernet) row.field("leaf_port_name", leaf_port);
+  if (port.leaf && !map.at(*port.leaf).port_names.empty()) row.field("leaf_port_name", leaf_port);
   row.field("cabled_rail", only_if(port.leaf.has_value(), map.at(port.cabled_rail).name));
 }
 
