@@ -18,11 +18,13 @@
 #include "topo/base/hostlist.h"
 #include "topo/base/process.h"
 #include "topo/infer/infer.h"
+#include "topo/infer/listing.h"
 #include "topo/infer/lldp.h"
 #include "topo/infer/previous.h"
 #include "topo/slurm/prolog.h"
 #include "topo/slurm/trusted_files.h"
 #include "topo/source/ib/names.h"
+#include "topo/source/listing/listing.h"
 
 namespace railyard {
 namespace {
@@ -218,13 +220,13 @@ class Sweeper {
       input.nodes.push_back(node.name);
       if (node.hostname != node.name) input.hostnames.emplace(node.hostname, node.name);
     }
-    Scan scan = scan_both_link_layers(input);
+    Scan scan = read_fabric(input);
     if (holds_back(scan.fabric)) return SweepResult::HeldBack;
     const RailMap map = infer(scan, input);
     std::vector<WatchedPort> watched;
     if (settings.counter_rate != 0) {
       watched = watched_ports(scan.fabric, map, memory_.cables);
-      record_roce_counters(watched, input.inventories, map.scanned_at, settings.errors);
+      record_inventory_counters(watched, input.inventories, map.scanned_at, settings.errors);
     }
     // What the scan shows goes out before the slow steps.
     publish(map);
@@ -281,6 +283,39 @@ class Sweeper {
     return steps;
   }
 
+  // Slurm's topology never replaces a scanned map, of which it is usually only an export.
+  Scan read_fabric(const InferInput& input) {
+    Scan listed;
+    if (const std::string& program = config_.daemon.fabric_program; !program.empty()) {
+      service_.allow(scan_timeout() + kStepAllowance);
+      listed.fabric =
+          cable_listing(run_fabric_program(program, scan_timeout()), input, unreachable_);
+      return listed;
+    }
+    std::string why;
+    try {
+      return scan_both_link_layers(input);
+    } catch (const std::runtime_error& error) {
+      if (input.previous != nullptr && !is_listed(*input.previous)) throw;
+      why = error.what();
+    }
+    try {
+      if (!slurm_is_up()) throw std::runtime_error("Slurm does not answer");
+      listed.fabric = cable_listing(parse_topology(slurm_topology(), "scontrol show topology"),
+                                    input, unreachable_);
+    } catch (const std::runtime_error& error) {
+      throw std::runtime_error(
+          fmt::format("{}; nor can Slurm's topology be read: {}", why, error.what()));
+    }
+    log_trouble(Severity::Info, "the map is made from Slurm's topology, since " + why);
+    return listed;
+  }
+
+  std::chrono::seconds scan_timeout() const {
+    return std::min<std::chrono::seconds>(std::chrono::seconds(config_.daemon.scan_timeout_seconds),
+                                          std::chrono::days(1));
+  }
+
   Scan scan_both_link_layers(const InferInput& input) {
     EthernetScan ethernet =
         scan_ethernet(lldp_tables_.refresh(config_.daemon.lldp_dir), input, unreachable_);
@@ -307,8 +342,7 @@ class Sweeper {
   }
 
   Scan scan_infiniband() {
-    const auto timeout = std::min<std::chrono::seconds>(
-        std::chrono::seconds(config_.daemon.scan_timeout_seconds), std::chrono::days(1));
+    const std::chrono::seconds timeout = scan_timeout();
     // The timeout holds for each subnet, and there may be one for each rail.
     service_.allow(timeout * kMaxRails + kStepAllowance);
     const auto start = std::chrono::steady_clock::now();
@@ -323,7 +357,11 @@ class Sweeper {
   bool holds_back(const Cabling& fabric) {
     const RailMap* map = publisher_.current();
     double lost = 0;
-    if (map != nullptr) {
+    const bool by_program = !config_.daemon.fabric_program.empty();
+    // Slurm's topology is believed at once, and so is the first scan after it.
+    if (map != nullptr && by_program) {
+      lost = unlisted_percent(*map, fabric);
+    } else if (map != nullptr && !is_listed(*map)) {
       // The loss of a subnet needs no confirming again while it lasts.
       const bool known =
           std::ranges::count(map->findings, FindingKind::MissingSubnet, &Finding::kind) > 0;
@@ -332,8 +370,9 @@ class Sweeper {
     }
     if (accept_scan(memory_.held, lost, config_.daemon.hold_back)) return false;
     status_.problem = fmt::format(
-        "the scan has lost {:.0f}% of the cables, and is held back until confirmed ({} of {})",
-        lost, memory_.held.count, config_.daemon.hold_back.confirm_scans);
+        "{} has lost {:.0f}% of the cables, and is held back until confirmed ({} of {})",
+        by_program ? "the output of " + config_.daemon.fabric_program : "the scan", lost,
+        memory_.held.count, config_.daemon.hold_back.confirm_scans);
     return true;
   }
 

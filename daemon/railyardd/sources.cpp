@@ -9,7 +9,9 @@
 #include "topo/base/hostlist.h"
 #include "topo/infer/affinity.h"
 #include "topo/model/map_queries.h"
+#include "topo/slurm/trusted_files.h"
 #include "topo/source/ib/scan.h"
+#include "topo/source/listing/listing.h"
 #include "topo/store/inventory_json.h"
 
 namespace railyard {
@@ -131,12 +133,43 @@ std::map<std::string, Inventory> parse_task_inventories(const TaskOutputs& outpu
   return inventories;
 }
 
+Listing run_fabric_program(const std::string& program, std::chrono::seconds deadline) {
+  require_trusted(program);
+  Launch launch{{program}, {}};
+  for (char** entry = environ; *entry != nullptr; ++entry) launch.environment.emplace_back(*entry);
+  ProcessResult result = run_process(std::move(launch), deadline, SIGTERM);
+  if (result.timed_out) {
+    throw std::runtime_error(fmt::format("{} has not finished within the ScanTimeout of {} s",
+                                         program, deadline.count()));
+  }
+  if (result.status != 0) {
+    const std::vector<std::string_view> said = split(result.errors, "\n");
+    throw std::runtime_error(fmt::format("{} has failed with status {}{}{:.300}", program,
+                                         result.status, said.empty() ? "" : ": ",
+                                         printable(said.empty() ? "" : said.back())));
+  }
+  const std::string origin = "the output of " + program;
+  std::string text;
+  try {
+    text = plain_lines(decode_text(std::move(result.output)));
+  } catch (const InputError& error) {
+    throw InputError(origin + ": " + error.what());
+  }
+  Listing listing = parse_listing(text, origin);
+  // Half a row may still read as a whole one. JSON shows its own end.
+  if (!text.ends_with('\n') && !text.starts_with('[')) {
+    throw InputError(origin + " stops in the middle of a line; end each line with a newline");
+  }
+  return listing;
+}
+
 std::unordered_set<std::string> nodes_on_roce(std::span<const Inventory> inventories,
                                               const RailMap* map, const InferSettings& settings) {
   std::unordered_set<std::string> nodes;
   if (map != nullptr) {
     for (const Node& node : map->nodes) {
-      if (fabric_of(*map, node).ethernet) nodes.insert(node.name);
+      const Fabric& fabric = fabric_of(*map, node);
+      if (fabric.ethernet || fabric.source != Source::Scan) nodes.insert(node.name);
     }
   }
   const bool expects_lldpd = map == nullptr || !nodes.empty();
@@ -150,22 +183,32 @@ std::unordered_set<std::string> nodes_on_roce(std::span<const Inventory> invento
   return nodes;
 }
 
-void record_roce_counters(std::span<const WatchedPort> ports,
-                          std::span<const Inventory> inventories, std::int64_t now,
-                          const ErrorSettings& settings) {
-  std::map<std::pair<Guid, std::uint16_t>, const EthernetLink*> links;
+void record_inventory_counters(std::span<const WatchedPort> ports,
+                               std::span<const Inventory> inventories, std::int64_t now,
+                               const ErrorSettings& settings) {
+  std::map<std::pair<Guid, std::uint16_t>, ErrorCounts> counts;
   for (const Inventory& inventory : inventories) {
     for (const RoceCable& cable : roce_cables(inventory)) {
-      links.emplace(std::pair(cable.guid(), cable.number), cable.link);
+      ErrorCounts& own = counts[{cable.guid(), cable.number}];
+      own[index_of(ErrorCounter::ReceiveErrors)] = cable.link->crc_errors.value_or(0);
+      own[index_of(ErrorCounter::LinkDowns)] = cable.link->link_downs.value_or(0);
+    }
+    for (const Hca& hca : inventory.hcas) {
+      for (const HcaPort& port : hca.ports) {
+        // An inventory without counts is no reading of zero.
+        if (!port.symbol_errors && !port.receive_errors && !port.link_downs) continue;
+        ErrorCounts& own = counts[{port.guid, port.number}];
+        own[index_of(ErrorCounter::SymbolErrors)] = port.symbol_errors.value_or(0);
+        own[index_of(ErrorCounter::ReceiveErrors)] = port.receive_errors.value_or(0);
+        own[index_of(ErrorCounter::LinkDowns)] = port.link_downs.value_or(0);
+      }
     }
   }
   for (const auto& [device, port, trend] : ports) {
-    const auto link = links.find({port->guid, port->number});
-    if (!device->ethernet || device->kind != DeviceKind::Adapter || link == links.end()) continue;
-    CounterReading reading{.wide = true};
-    reading.counts[index_of(ErrorCounter::ReceiveErrors)] = link->second->crc_errors.value_or(0);
-    reading.counts[index_of(ErrorCounter::LinkDowns)] = link->second->link_downs.value_or(0);
-    record_reading(*trend, reading, now, settings);
+    const bool scanned = !device->ethernet && device->source == Source::Scan;
+    const auto own = counts.find({port->guid, port->number});
+    if (scanned || device->kind != DeviceKind::Adapter || own == counts.end()) continue;
+    record_reading(*trend, {.counts = own->second, .wide = true}, now, settings);
   }
 }
 

@@ -1,4 +1,4 @@
-// What a sweep learns besides the scan: inventories, LLDP tables and error counters.
+// What a sweep learns besides the scan: inventories, LLDP tables, listings and error counters.
 #pragma once
 
 #include <algorithm>
@@ -16,6 +16,7 @@
 #include "topo/base/strings.h"
 #include "topo/config/config.h"
 #include "topo/model/inventory.h"
+#include "topo/model/listing.h"
 #include "topo/slurm/client.h"
 #include "topo/source/ib/scan.h"
 #include "topo/source/lldp/table.h"
@@ -112,16 +113,21 @@ class InventoryCollector {
 std::map<std::string, Inventory> parse_task_inventories(const TaskOutputs& outputs,
                                                         std::span<const std::string> asked);
 
-/// The nodes whose inventories must be fresh, since they are or could be mapped on RoCE. A site
-/// whose map has only InfiniBand is spared asking again and again for an lldpd that it lacks.
+/// What the site's FabricProgram prints. Throws std::runtime_error that names it if other users can
+/// change it, or if it fails, overruns the deadline or stops in the middle of a line.
+Listing run_fabric_program(const std::string& program, std::chrono::seconds deadline);
+
+/// The nodes whose inventories must be fresh, since no scan reads their links: those of a listed
+/// map, and those that are or could be mapped on RoCE. A site whose map has only InfiniBand is
+/// spared asking again and again for an lldpd that it lacks.
 std::unordered_set<std::string> nodes_on_roce(std::span<const Inventory> inventories,
                                               const RailMap* map, const InferSettings& settings);
 
-/// Takes the counts in the inventories as readings at the nodes' ends of Ethernet cables. A count
-/// that has been taken before adds nothing.
-void record_roce_counters(std::span<const WatchedPort> ports,
-                          std::span<const Inventory> inventories, std::int64_t now,
-                          const ErrorSettings& settings);
+/// Takes the counts in the inventories as readings at the nodes' ends of the cables that no scan
+/// reads. A count that has been taken before adds nothing.
+void record_inventory_counters(std::span<const WatchedPort> ports,
+                               std::span<const Inventory> inventories, std::int64_t now,
+                               const ErrorSettings& settings);
 
 /// Reads the counters of those `ports` that are in the scan's subnets, in a round that may span
 /// many sweeps. It goes on from position `next`, which it advances, for at most `budget` and one

@@ -26,11 +26,13 @@ struct DaemonSettings {
   /// Holds the M_Key, which railyard.conf must not: every user can read that.
   std::string m_key_file;
   std::string names_file;
+  /// It prints a topology file or a table of links, in place of a scan. Empty for none.
+  std::string fabric_program;
   /// Queries a second. 0 reads no counters.
   std::uint32_t counter_rate = 2000;
   bool collect_inventories = true;
   std::int64_t inventory_interval_seconds = 86400;
-  /// Takes the place of that for nodes on RoCE, whose inventories tell the state of their links.
+  /// Takes the place of that for nodes whose inventories tell the state of their links.
   std::int64_t lldp_interval_seconds = 300;
   /// A folder of switches' saved LLDP tables, or empty.
   std::string lldp_dir;

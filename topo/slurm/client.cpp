@@ -32,8 +32,8 @@ constexpr std::chrono::seconds kAnswerDeadline{30};
 ProcessResult run_slurm(Words argv, std::chrono::milliseconds deadline = kAnswerDeadline,
                         int first_signal = SIGTERM, Words settings = {}) {
   constexpr std::string_view kViewSettings[] = {
-      "SCONTROL_",         "SQUEUE_",     "SACCT_",      "SLURM_TIME_FORMAT=",
-      "SLURM_BITSTR_LEN=", "SLURM_JSON=", "SLURM_YAML=", "SLURM_CLUSTERS="};
+      "SCONTROL_",   "SQUEUE_",     "SACCT_",          "SLURM_TIME_FORMAT=", "SLURM_BITSTR_LEN=",
+      "SLURM_JSON=", "SLURM_YAML=", "SLURM_CLUSTERS=", "SLURM_TOPO_LEN="};
   Launch launch{std::move(argv), std::move(settings)};
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const auto sets = [text = std::string_view(*entry)](auto name) {
@@ -117,6 +117,8 @@ std::optional<SlurmJob> slurm_job(const std::string& id) {
 }
 
 SlurmFields slurm_config() { return parse_slurm_config(scontrol_show({"config"})); }
+
+std::string slurm_topology() { return scontrol_show({"topology"}); }
 
 std::string slurm_reserved_nodes(const std::string& reservation) {
   const std::string text = output_of({"scontrol", "show", "reservation", reservation});

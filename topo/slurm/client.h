@@ -94,6 +94,9 @@ std::optional<SlurmJob> slurm_job(const std::string& id);
 /// The running controller's configuration, such as get("PluginDir") or get("SLURM_VERSION").
 SlurmFields slurm_config();
 
+/// What `scontrol show topology` prints. With Railyard's plugin, that includes the rail rows.
+std::string slurm_topology();
+
 /// A host list.
 std::string slurm_reserved_nodes(const std::string& reservation);
 

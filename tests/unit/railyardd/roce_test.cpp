@@ -27,7 +27,7 @@ TEST(RoceCounters, OnlyErrorsThatRiseMarkTheCable) {
     inventories[1].hcas[1].ports[0].links[1].crc_errors = errors;
     record_scan(histories, fabric, now, {}, {});
     RailMap map = infer_map(fabric, input);
-    record_roce_counters(watched_ports(fabric, map, histories), inventories, now, {});
+    record_inventory_counters(watched_ports(fabric, map, histories), inventories, now, {});
     report_cables(map, histories, now, {});
     return map;
   };
