@@ -109,6 +109,7 @@ void require_trusted_paths(const Config& config) {
   for (const auto& entry : std::filesystem::directory_iterator(config.state_dir, none)) {
     require_trusted(entry.path());
   }
+  if (!config.daemon.fabric_program.empty()) require_trusted(config.daemon.fabric_program);
   // The default programs are installed with railyardd itself.
   const std::string& inventory = config.daemon.inventory_program;
   if (config.daemon.collect_inventories && inventory != DaemonSettings{}.inventory_program) {
