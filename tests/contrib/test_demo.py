@@ -56,6 +56,19 @@ def test_the_tour_places_jobs_on_nvl72_racks():
     assert "Nodes=n[19-28,37-46] " in on_racks
 
 
+def test_a_tenant_gets_aligned_jobs_and_avoids_a_sick_port_with_only_a_topology_conf():
+    tour = run(DEMO, "--tenant", timeout=900).stdout
+    assert "32 nodes, 8 rails, 4 groups, 2 pods, 3 tiers; from a topology file" in tour
+    assert tour.count("RAILYARD_HCAS=mlx5_") == 2
+    assert "Nodes=n[1,3-8] " in tour.split("### Whole nodes")[1].split("###")[0]
+    on_sick = tour.split("### n2 reports")[1].split("###")[0]
+    assert "n2 mlx5_0 has no link" in on_sick
+    # GPU 0 is the one beside mlx5_0.
+    assert re.search(r"Nodes=n\[2,9\] GRES=gpu\S*\(IDX:[1-7][-,][1-7]\)", on_sick)
+    assert tour.count("aligned=yes") >= 2
+    assert "aligned=no" not in tour
+
+
 def test_stock_has_no_plugin_and_only_the_command_speaks():
     script = "read -r word; echo $word; srun -N2 --gpus-per-node=8 printenv RAILYARD_HCAS; exit 7"
     done = run(DEMO, "--stock", "--", "bash", "-c", script, stdin="hello\n", status=7, timeout=900)
