@@ -50,11 +50,25 @@ def test_the_report_begins_with_the_gain_or_says_that_there_is_none(tiny, tmp_pa
     trace += "1,36000,16,36000\n"
     report = railyard_json("replay", "-", "--map", racks, stdin=trace)
     lost = {each["policy"]: each["lost_gpu_hours"] for each in report["policies"]}
-    assert lost["tree-model"] == pytest.approx(160 * (0.2 + 0.003))
+    assert lost["tree-model"] == pytest.approx(160 * (0.6 + 0.003))
     assert lost["auto"] == pytest.approx(16 / 60)
     assert report["gain"]["gpu_hours"] == pytest.approx(lost["tree-model"] - lost["auto"])
     said = railyard("replay", "-", "--map", racks, stdin=trace).stdout.split("\n")[0]
     assert "GPU-hours a month" in said and "nvlink" in said
+
+
+def test_a_wrong_topology_conf_costs_stock_and_not_railyard(tiny, tmp_path):
+    wrong = tmp_path / "topology.conf"
+    leaves = "SwitchName=a Nodes=n[1,3]\nSwitchName=b Nodes=n[2,4]\n"
+    wrong.write_text(leaves + "SwitchName=top Switches=a,b\n")
+    replay = ("replay", "-", "--map", tiny, "--policy=tree-model,auto")
+    trace = "submit,duration,gpus\n0,3600,16\n"
+    for options, expected in (([], [0, 0]), (["--topology", wrong], [16 * 0.003, 0])):
+        policies = railyard_json(*replay, *options, stdin=trace)["policies"]
+        assert [each["lost_gpu_hours"] for each in policies] == pytest.approx(expected)
+    wrong.write_text("SwitchName=a Nodes=other[1-2]\n")
+    said = railyard(*replay, "--topology", wrong, stdin=trace, status=2).stderr
+    assert "none of the map's nodes" in said
 
 
 def test_the_sites_cap_holds_unless_an_option_replaces_it(tiny, tmp_path):

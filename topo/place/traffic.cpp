@@ -34,6 +34,11 @@ constexpr double kTimeTolerance = 1e-4;
 /// A port that is known to be slow, but not by how much, is taken to give this share.
 constexpr double kShareOfSlowPort = 0.5;
 
+/// The communication share of a job in NVLink domains is that of its time on NVLink, which gives a
+/// GPU 18 times what a 400 Gb/s HCA does. A tray of four GPUs that sends two thirds of its bytes
+/// over its HCAs takes so many times as long.
+constexpr double kTimeOffNvlink = 18.0 / 4 * 2 / 3;
+
 /// Each bottleneck has a link up and one down. Under static routes the way up is also counted by
 /// where it leads: by the last digits of the group's or pod's number, or for an all-to-all as
 /// everywhere.
@@ -61,7 +66,7 @@ double share_of(const Request& request) {
              : request.layout->communication_share.value_or(request.communication_share);
 }
 
-/// As time_between_domains, but as a share of the communication.
+/// The time that a job's HCAs take, where 1 is that of nodes with no NVLink between them.
 double share_between_domains(const Geometry& geometry, const ParallelLayout* layout,
                              const Placement& tasks) {
   const NodeGrid grid(layout, tasks.nodes.size());
@@ -434,7 +439,8 @@ Placement ideal_tasks(const Geometry& geometry, const Request& request, const Id
 double time_between_domains(const Geometry& geometry, const Request& request,
                             const Placement& tasks) {
   if (tasks.cost.domains < 2 || request.gpus_per_node == 0) return 0;
-  return share_of(request) * share_between_domains(geometry, request.layout, tasks);
+  return share_of(request) * kTimeOffNvlink *
+         share_between_domains(geometry, request.layout, tasks);
 }
 
 LinkLoss predict_link_loss(const Bottlenecks& bottlenecks, const Ideals& ideals,
@@ -464,9 +470,9 @@ LinkLoss predict_link_loss(const Bottlenecks& bottlenecks, const Ideals& ideals,
           JobFlows(bottlenecks, geometry, request.layout, problem.states, other).time_if_sound());
     }
   }
+  const double share = share_of(request) * (cost.domains > 0 ? kTimeOffNvlink : 1);
   const auto above_ideal = [&](double time) {
-    return time > ideal + kTimeTolerance ? share_of(request) * (time - ideal) / std::max(ideal, 1.0)
-                                         : 0;
+    return time > ideal + kTimeTolerance ? share * (time - ideal) / std::max(ideal, 1.0) : 0;
   };
   const double of_ports = above_ideal(flows.time_of_ports());
   loss.rails += of_ports;

@@ -122,9 +122,9 @@ struct LinkLoss {
 LinkLoss predict_link_loss(const Bottlenecks& bottlenecks, const Ideals& ideals,
                            const Problem& problem, const Placement& tasks);
 
-/// As Cost::between_domains. The communication share is that of a job in which each node sends over
-/// its own HCAs. The nodes of a ring that share a domain pool theirs, so the smallest piece sets
-/// the pace. In an all-to-all, what goes to a peer in the same domain stays on NVLink.
+/// As Cost::between_domains. The nodes of a ring that share a domain pool their HCAs, so the
+/// smallest piece sets the pace. In an all-to-all, what goes to a peer in the same domain stays on
+/// NVLink.
 double time_between_domains(const Geometry& geometry, const Request& request,
                             const Placement& tasks);
 

@@ -16,7 +16,6 @@
 #include "topo/place/objective.h"
 #include "topo/place/waiting.h"
 #include "topo/sim/place_input.h"
-#include "topo/sim/stock_model.h"
 
 namespace railyard {
 namespace {
@@ -45,7 +44,7 @@ class Simulation {
         idle_(idle_nodes(map, options.node_gpus)),
         states_(idle_),
         groups_(map.groups.size()),
-        idle_stock_(map, idle_),
+        idle_stock_(map, options.stock_leaves, idle_),
         stock_(idle_stock_),
         tenants_(map.nodes.size()),
         outcomes_(jobs.size()),

@@ -12,6 +12,7 @@
 #include "topo/history/gain.h"
 #include "topo/place/cost.h"
 #include "topo/place/request.h"
+#include "topo/sim/stock_model.h"
 #include "topo/sim/workload.h"
 
 namespace railyard {
@@ -38,6 +39,8 @@ struct ReplayOptions {
   Routing routing = Routing::Unknown;
   /// Otherwise each job runs for its duration times its slowdown.
   bool fixed_durations = false;
+  /// The topology that the models of stock Slurm go by. If it is empty, they know the map's groups.
+  std::vector<StockLeaf> stock_leaves;
 };
 
 struct JobOutcome {

@@ -18,47 +18,52 @@ bool suits(const NodeState& state, std::uint32_t gpus) {
 
 }  // namespace
 
-StockModel::StockModel(const RailMap& map, std::span<const NodeState> states)
-    : map_(&map),
-      states_(states.size(), {.usable = false}),
-      open_(kMaxGpusPerNode + 1, std::vector<std::uint32_t>(map.groups.size())) {
-  for (std::size_t node = 0; node < states.size(); ++node) {
-    update(static_cast<NodeId>(node), states[node]);
+StockModel::StockModel(const RailMap& map, std::vector<StockLeaf> leaves,
+                       std::span<const NodeState> states)
+    : leaves_(std::move(leaves)), leaf_of_(states.size()), states_(states.size()) {
+  if (leaves_.empty()) {
+    for (const Group& group : map.groups) leaves_.push_back({group.nodes, group.pod, group.island});
   }
+  open_.assign(kMaxGpusPerNode + 1, std::vector<std::uint32_t>(leaves_.size()));
   std::set<std::uint32_t> islands;
   std::map<std::size_t, std::size_t> nodes_by_size;
   std::size_t most = 0;
-  for (const Group& group : map.groups) {
-    islands.insert(group.island);
-    pods_ = std::max(pods_, group.pod + 1);
-    const std::size_t nodes = nodes_by_size[group.nodes.size()] += group.nodes.size();
-    if (nodes > most) block_size_ = group.nodes.size();
+  for (const StockLeaf& leaf : leaves_) {
+    for (const NodeId node : leaf.nodes) {
+      leaf_of_[index_of(node)] = &leaf - leaves_.data();
+      update(node, states[index_of(node)]);
+    }
+    islands.insert(leaf.island);
+    pods_ = std::max(pods_, leaf.pod + 1);
+    const std::size_t nodes = nodes_by_size[leaf.nodes.size()] += leaf.nodes.size();
+    if (nodes > most) block_size_ = leaf.nodes.size();
     most = std::max(most, nodes);
   }
   islands_.assign(islands.begin(), islands.end());
 }
 
 void StockModel::update(NodeId node, const NodeState& state) {
-  const std::size_t group = index_of(map_->at(node).group);
+  const std::optional<std::uint32_t> leaf = leaf_of_[index_of(node)];
+  if (!leaf) return;
   NodeState& known = states_[index_of(node)];
-  for (std::uint32_t gpus = 0; suits(known, gpus); ++gpus) --open_[gpus][group];
+  for (std::uint32_t gpus = 0; suits(known, gpus); ++gpus) --open_[gpus][*leaf];
   known = state;
-  for (std::uint32_t gpus = 0; suits(known, gpus); ++gpus) ++open_[gpus][group];
+  for (std::uint32_t gpus = 0; suits(known, gpus); ++gpus) ++open_[gpus][*leaf];
 }
 
-/// One job's choice on one island, as it grows group by group.
+/// One job's choice on one island, as it grows leaf by leaf.
 class StockModel::Filling {
  public:
   Filling(const StockModel& model, const Request& request, std::uint32_t island)
       : model_(model),
-        groups_(model.map_->groups),
+        leaves_(model.leaves_),
         request_(request),
         open_(model.open_.at(request.gpus_per_node)),
         open_in_pod_(model.pods_),
         taken_in_pod_(model.pods_) {
-    for (std::size_t g = 0; g < groups_.size(); ++g) {
-      if (groups_[g].island != island) open_[g] = 0;
-      open_in_pod_[groups_[g].pod] += open_[g];
+    for (std::size_t g = 0; g < leaves_.size(); ++g) {
+      if (leaves_[g].island != island) open_[g] = 0;
+      open_in_pod_[leaves_[g].pod] += open_[g];
     }
   }
 
@@ -70,9 +75,9 @@ class StockModel::Filling {
   bool fill_tree() {
     while (missing() > 0) {
       std::optional<std::size_t> best;
-      for (std::size_t g = 0; g < groups_.size(); ++g) {
+      for (std::size_t g = 0; g < leaves_.size(); ++g) {
         if (open_[g] == 0) continue;
-        const auto near = [&](std::size_t each) { return taken_in_pod_[groups_[each].pod]; };
+        const auto near = [&](std::size_t each) { return taken_in_pod_[leaves_[each].pod]; };
         const int order = best ? compare_leaves(g, *best) : 1;
         if (!best || (near(g) > near(*best) && order >= 0) ||
             (near(g) == near(*best) && order > 0)) {
@@ -89,7 +94,7 @@ class StockModel::Filling {
     for (std::uint32_t blocks = (missing() + model_.block_size_ - 1) / model_.block_size_;
          blocks > 0 && missing() > 0; --blocks) {
       std::optional<std::size_t> best;
-      for (std::size_t g = 0; g < groups_.size(); ++g) {
+      for (std::size_t g = 0; g < leaves_.size(); ++g) {
         const std::uint32_t open = open_[g];
         const std::uint32_t rival = best ? open_[*best] : 1;
         if (best && rival >= missing() ? open >= missing() && open <= rival : open >= rival)
@@ -106,16 +111,16 @@ class StockModel::Filling {
  private:
   std::uint32_t missing() const { return request_.min_nodes - placement.nodes.size(); }
 
-  void take(std::size_t group) {
-    for (const NodeId node : groups_[group].nodes) {
+  void take(std::size_t leaf) {
+    for (const NodeId node : leaves_[leaf].nodes) {
       const NodeState& state = model_.states_[index_of(node)];
       if (missing() == 0) break;
       if (!suits(state, request_.gpus_per_node)) continue;
       placement.nodes.push_back(node);
       placement.gpus.push_back(lowest_bits(state.free_gpus, request_.gpus_per_node));
     }
-    open_[group] = 0;
-    ++taken_in_pod_[groups_[group].pod];
+    open_[leaf] = 0;
+    ++taken_in_pod_[leaves_[leaf].pod];
   }
 
   /// Positive when `a` is the better: the tighter fit, else the larger, judged on the leaves and
@@ -123,9 +128,9 @@ class StockModel::Filling {
   int compare_leaves(std::size_t a, std::size_t b) const {
     std::uint32_t first = open_[a];
     std::uint32_t second = open_[b];
-    if (first < missing() && second < missing() && groups_[a].pod != groups_[b].pod) {
-      first = open_in_pod_[groups_[a].pod];
-      second = open_in_pod_[groups_[b].pod];
+    if (first < missing() && second < missing() && leaves_[a].pod != leaves_[b].pod) {
+      first = open_in_pod_[leaves_[a].pod];
+      second = open_in_pod_[leaves_[b].pod];
     }
     if (first == second) return 0;
     const bool both_fit = first >= missing() && second >= missing();
@@ -133,9 +138,9 @@ class StockModel::Filling {
   }
 
   const StockModel& model_;
-  const std::vector<Group>& groups_;
+  const std::vector<StockLeaf>& leaves_;
   const Request& request_;
-  /// By group, the nodes that the job may still take; by pod, those that it could at first.
+  /// By leaf, the nodes that the job may still take; by pod, those that it could at first.
   std::vector<std::uint32_t> open_;
   std::vector<std::uint32_t> open_in_pod_;
   std::vector<std::uint32_t> taken_in_pod_;

@@ -17,6 +17,7 @@
 #include "topo/sim/place_input.h"
 #include "topo/sim/replay_report.h"
 #include "topo/sim/trace.h"
+#include "topo/source/listing/listing.h"
 
 namespace railyard {
 namespace {
@@ -37,6 +38,7 @@ struct ReplayCommand {
   std::optional<std::string> output;
   std::uint32_t switch_wait = ReplayOptions{}.switch_wait;
   std::string routing;
+  std::optional<std::string> topology;
   bool fixed_durations = false;
   bool rank_order = false;
   bool json = false;
@@ -114,13 +116,36 @@ ReplayOptions options_of(const ReplayCommand& command) {
 void check_output(const ReplayCommand& command) {
   struct stat output {};
   if (!command.output || stat(command.output->c_str(), &output) != 0) return;
-  for (const std::string& path : {command.trace, command.map.path()}) {
+  for (const std::string& path :
+       {command.trace, command.map.path(), command.topology.value_or("")}) {
     struct stat input {};
     if (stat(path.c_str(), &input) == 0 && S_ISREG(input.st_mode) &&
         input.st_dev == output.st_dev && input.st_ino == output.st_ino) {
       throw InputError(fmt::format("--output would replace {}; give another file", path));
     }
   }
+}
+
+/// Of the nodes that the map has.
+std::vector<StockLeaf> load_stock_leaves(const std::string& path, const RailMap& map) {
+  const NodeIndex index(map);
+  std::vector<StockLeaf> leaves;
+  std::set<NodeId> listed;
+  for (const TopologyLeaf& leaf : load_topology_leaves(path)) {
+    StockLeaf own{.pod = leaf.pod};
+    for (const std::string& name : leaf.nodes) {
+      const std::optional<NodeId> node = index.find(name);
+      if (node && listed.insert(*node).second) own.nodes.push_back(*node);
+    }
+    if (!own.nodes.empty()) leaves.push_back(std::move(own));
+  }
+  if (leaves.empty()) throw InputError(file_label(path) + ": it has none of the map's nodes");
+  if (listed.size() < map.nodes.size()) {
+    print_warning(
+        fmt::format("{} lacks {} of the map's nodes, which the models of stock Slurm leave idle",
+                    file_label(path), map.nodes.size() - listed.size()));
+  }
+  return leaves;
 }
 
 Trace load_trace(const ReplayCommand& command) {
@@ -141,6 +166,7 @@ ExitStatus run_replay(const ReplayCommand& command) {
   ReplayOptions options = options_of(command);
   check_output(command);
   const RailMap map = command.map.load();
+  if (command.topology) options.stock_leaves = load_stock_leaves(*command.topology, map);
   const Trace trace = load_trace(command);
   if (const std::string warning = mixed_nodes_warning(map, command.node_gpus); !warning.empty()) {
     fmt::print(stderr, "railyard: warning: {}\n", warning);
@@ -231,6 +257,8 @@ void add_replay_command(Command& program) {
       .option("--switch-wait", given.switch_wait,
               "Slurm's max_switch_wait, in seconds (default: 300)")
       .range(0, 1e9);
+  command.option("--topology FILE", given.topology,
+                 "The topology.conf or topology.yaml that stock Slurm goes by");
   add_routing_option(command, given.routing);
   command.flag("--fixed-durations", given.fixed_durations, "A job's slowdown does not lengthen it");
   command.flag("--rails-order", given.rank_order, "Railyard's policies number tasks in rank order");

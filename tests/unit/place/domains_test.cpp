@@ -271,9 +271,9 @@ TEST_F(FourRacks, ASplitCostsByItsSmallestPiece) {
     return placed(map, job(18), states).cost.loss.nvlink;
   };
   EXPECT_EQ(loss({18, 0, 0, 0}), 0);
-  EXPECT_DOUBLE_EQ(loss({9, 9, 0, 0}), 0.2 / 9);
-  EXPECT_DOUBLE_EQ(loss({6, 6, 6, 0}), 0.2 / 6);
-  EXPECT_DOUBLE_EQ(loss({17, 1, 0, 0}), 0.2);
+  EXPECT_DOUBLE_EQ(loss({9, 9, 0, 0}), 0.6 / 9);
+  EXPECT_DOUBLE_EQ(loss({6, 6, 6, 0}), 0.6 / 6);
+  EXPECT_DOUBLE_EQ(loss({17, 1, 0, 0}), 0.6);
 }
 
 TEST_F(FourRacks, ASplitAllToAllCostsByThePeersThatAreOutside) {
@@ -281,7 +281,7 @@ TEST_F(FourRacks, ASplitAllToAllCostsByThePeersThatAreOutside) {
   const ParallelLayout layout = parse_layout("ep=32");
   Request request = job(8);
   request.layout = &layout;
-  EXPECT_DOUBLE_EQ(placed(map, request, states).cost.loss.nvlink, 0.2 * 6 / 7);
+  EXPECT_DOUBLE_EQ(placed(map, request, states).cost.loss.nvlink, 0.6 * 6 / 7);
 }
 
 TEST_F(FourRacks, ADeadPortInEachRackDoesNotSplitAJobThatFitsInOne) {
@@ -292,8 +292,8 @@ TEST_F(FourRacks, ADeadPortInEachRackDoesNotSplitAJobThatFitsInOne) {
   EXPECT_TRUE(is_ideal(placement.cost));
 }
 
-TEST_F(FourRacks, ADayLongJobWaitsFortyMinutesForOneRackInPlaceOfThreeButNotEighty) {
-  for (const auto& [minutes, waits] : {std::pair(40, true), {80, false}}) {
+TEST_F(FourRacks, ADayLongJobWaitsFortyMinutesForOneRackInPlaceOfThreeButNotThreeHours) {
+  for (const auto& [minutes, waits] : {std::pair(40, true), {180, false}}) {
     states = idle_states(map, 4);
     leave_idle({6, 6, 6, 0}, 60 * minutes);
     Request request = job(18);
