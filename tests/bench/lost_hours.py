@@ -71,8 +71,8 @@ def replay(trace: str, first: int, options: list[Word]) -> list[Window]:
     policies = "--policy=" + ",".join([*STOCK, "now", "auto"])
     windows = []
     for number in range(first, 2 * WINDOWS, 2):
-        words = [DATA / "traces" / file, *workload, f"--skip={number * jobs}", policies, *options]
-        report = railyard_json("replay", *words)
+        window = [*workload, f"--skip={number * jobs}", policies]
+        report = railyard_json("replay", DATA / "traces" / file, *window, *options)
         assert report["jobs"] == jobs, f"{trace} has too few jobs"
         windows.append({each["policy"]: each for each in report["policies"]})
     return windows
@@ -86,7 +86,9 @@ def row(windows: list[Window]) -> list[str]:
         return f"{value / base:.2f}x" if base > 0 else "-"
 
     tree, wait = mean("tree-model"), "gpu_weighted_wait_s"
-    lost = [[each[name]["lost_gpu_hours"] for name in ("auto", "tree-model")] for each in windows]
+    lost: list[list[float]] = [
+        [each[name]["lost_gpu_hours"] for name in ("auto", "tree-model")] for each in windows
+    ]
     return [
         f"{tree:,.0f}",
         ratio(mean("now"), tree),

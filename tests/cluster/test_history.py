@@ -140,8 +140,7 @@ def test_a_wait_is_reported_with_the_gpus_that_it_kept_idle(cluster):
 @pytest.mark.parametrize("ending", ["scancel", "scontrol hold"])
 def test_a_wait_that_ends_without_a_start_is_reported_with_what_it_idled(cluster, ending):
     before = ask(cluster, "report")
-    for node in ("n1", "n3"):
-        cluster.allocate("-N1", "--gpus=8", "-t1", f"-w{node}")
+    blockers = [cluster.allocate("-N1", "--gpus=8", "-t1", f"-w{node}") for node in ("n1", "n3")]
     job = cluster.submit(*PAIR, "-t600")
     wait_for(lambda: cluster.verdict(job).get("kind") == "waiting", "the job to wait")
     cluster.run("sleep", 2)
@@ -156,6 +155,9 @@ def test_a_wait_that_ends_without_a_start_is_reported_with_what_it_idled(cluster
     )
     waiting = [one["lost_gpu_hours_by_cause"]["waiting"] for one in (before, after)]
     assert waiting[1] - waiting[0] == pytest.approx(idled, abs=1e-4)
+    # Or their records could follow the next test into its own folder.
+    for blocker in blockers:
+        finish(cluster, blocker)
 
 
 def test_jobs_run_while_the_disk_is_full_and_are_recorded_once_it_is_not(cluster):

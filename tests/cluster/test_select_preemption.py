@@ -14,6 +14,7 @@ ACROSS = [f"n{4 * group + i}" for i in range(1, 5) for group in range(4)]
 def shared(module_cluster):
     cluster = module_cluster("n[1-16]")
     cluster.generate_fabric("--groups", 4, "--nodes-per-group", 4)
+    cluster.append("railyard.conf", "WaitFactor=0.1")
     cluster.append(
         "slurm.conf",
         "SchedulerParameters=bf_interval=1,batch_sched_delay=0,sched_interval=1",

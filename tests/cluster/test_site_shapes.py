@@ -107,6 +107,7 @@ def test_limits_on_jobs_and_nodes_hold_as_on_stock_slurm_and_accounting_stays_tr
         pytest.skip("slurmdbd is not installed beside this Slurm")
     start_accounting(cluster)
     cluster.append("slurm.conf", "SchedulerParameters=batch_sched_delay=0")
+    cluster.append("railyard.conf", "WaitFactor=0.1")
     cluster.boot()
     add, user = ("sacctmgr", "--immediate", "add"), cluster.out("id", "-un")
     for account, limits in (("gpus", "gres/gpu=4"), ("nodes", "node=1"), ("free", "cpu=-1")):

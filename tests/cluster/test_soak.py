@@ -36,6 +36,7 @@ class Site:
             "MinJobAge=2",
         )
         cluster.append("railyard.conf", "ScanInterval=1", "CollectInventories=no", "FlapLimit=0")
+        cluster.append("railyard.conf", "WaitFactor=0.1")
         files = f"Name=gpu File={cluster.dir}/dev/nvidia"
         (cluster.dir / "gres.conf").write_text(
             f"NodeName=n[1-8] {files}[0-3] Cores=0-15\n"

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <bit>
+#include <utility>
 
 #include "topo/base/error.h"
 #include "topo/base/strings.h"

@@ -2,6 +2,7 @@
 
 #include <unordered_set>
 
+#include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
 #include "topo/infer/previous.h"

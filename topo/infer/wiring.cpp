@@ -6,6 +6,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "topo/base/error.h"
 #include "topo/infer/previous.h"
 
 namespace railyard::inference {

@@ -115,7 +115,8 @@ def run(controller: Controller, jobs: list[dict[str, Any]]) -> None:
             controller.schedule()
             started = controller.started()
             if lost := ends.keys() - started.keys():
-                sys.exit(f"jobs {sorted(lost)} stopped running early")
+                shown = subprocess.getoutput(f"scontrol show job {min(lost)}")
+                sys.exit(f"jobs {sorted(lost)} stopped running early:\n{shown}")
             for job_id in pending.keys() & started.keys():
                 job, last_start = pending.pop(job_id), now
                 hosts, gres, comment = started[job_id]
