@@ -74,7 +74,7 @@ def workload(options: argparse.Namespace, skip: int, contender: str) -> list[Job
     """The jobs that `railyard replay` makes of the window."""
     fabric = FABRICS[options.fabric]
     window = f"--shortest=600 --spread=0.25 --skip={skip}"
-    size = f"--jobs={options.jobs} --load={options.load} --policy=tree-model"
+    size = f"--jobs={options.jobs} --load={options.load} --policy=tree-model --fixed-durations"
     with tempfile.TemporaryDirectory() as folder:
         trace = DATA / "traces" / "trace-helios-venus.csv"
         rail_map = generate_map(Path(folder), *fabric.options)
