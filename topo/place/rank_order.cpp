@@ -5,6 +5,7 @@
 #include <map>
 #include <numeric>
 #include <tuple>
+#include <utility>
 
 #include "topo/model/map_queries.h"
 #include "topo/place/search.h"
