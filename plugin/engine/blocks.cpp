@@ -113,7 +113,7 @@ class Rivals {
     if (stocks_.size() == 1 || q_.snapshot.healthy[index_of(node)]) return false;
     const Node& own = q_.snapshot.map->at(node);
     return std::ranges::any_of(own.ports, [&](const RailPort& port) {
-      return port.health != Health::Ok && has_all(rails, bit_at(index_of(port.rail)));
+      return port.health != Health::Ok && has_all(rails, rail_bit(port.rail));
     });
   }
 
