@@ -12,11 +12,11 @@ FABRIC = ("--pods", 2, "--groups", 2, "--nodes-per-group", 4)
 WHOLE = "--gpus-per-node=8"
 
 
-def start(cluster):
+def start(cluster, *settings):
     cluster.generate_fabric(*FABRIC)
     cluster.append("slurm.conf", "SchedulerParameters=bf_interval=1,batch_sched_delay=0")
     cluster.append("slurm.conf", "PreemptType=preempt/partition_prio", "PreemptMode=CANCEL")
-    cluster.append("slurm.conf", "PartitionName=urgent Nodes=ALL PriorityTier=9")
+    cluster.append("slurm.conf", "PartitionName=urgent Nodes=ALL PriorityTier=9", *settings)
     for number in (2, 9, 10, 15):
         cluster.replace("slurm.conf", f"NodeName=n{number} ", f"NodeName=n{number} Feature=big ")
     cluster.boot()
@@ -200,7 +200,9 @@ def test_segments_stay_whole_in_their_groups(cluster):
     assert sorted(Counter(map(group, held)).values()) == [2, 2]
 
 
-def test_preemption_happens_only_when_slurm_needs_it(cluster):
+def test_preemption_happens_only_when_slurm_needs_it(new_cluster):
+    # Otherwise the job starts on whichever of the victim's nodes are first to report back.
+    cluster = start(new_cluster("n[1-16]"), "CompleteWait=30")
     victim = cluster.allocate("-N14", "-w", "n[1-14]", WHOLE)
     gentle = cluster.allocate("-p", "urgent", "-N2", WHOLE)
     assert set(cluster.gpus(gentle)) == {"n15", "n16"}
