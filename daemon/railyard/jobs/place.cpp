@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <set>
 
 #include "daemon/common/map_option.h"
 #include "daemon/railyard/commands.h"
@@ -14,7 +15,9 @@
 #include "topo/config/config.h"
 #include "topo/json/view.h"
 #include "topo/model/map_queries.h"
+#include "topo/place/objective.h"
 #include "topo/place/placer.h"
+#include "topo/place/waiting.h"
 #include "topo/sim/place_input.h"
 #include "topo/store/printed_json.h"
 
@@ -112,25 +115,33 @@ void show_placement(View& view, const RailMap& map, const Request& request,
   show_ranks(view, map, placement);
 }
 
-/// The options that would describe the cluster as Slurm has it now.
-PlaceOptions live_options(const RailMap& map, const PlaceCommand& command) {
-  PlaceOptions options = command.options;
-  if (options.free || !options.used_gpus.empty()) {
+Activity live_activity(const RailMap& map, const PlaceCommand& command) {
+  if (command.options.free || !command.options.used_gpus.empty()) {
     throw InputError("--live and --partition go with neither --free nor --used-gpus");
   }
-  const std::optional<Activity> activity = ask_activity(map);
+  std::optional<Activity> activity = ask_activity(map);
   if (!activity) throw InputError("--live needs a controller that has the map's nodes");
+  return std::move(*activity);
+}
+
+/// The options that would describe Slurm's cluster once the jobs that end by `time` are gone.
+PlaceOptions live_options(const RailMap& map, const PlaceCommand& command, const Activity& activity,
+                          Seconds time) {
+  PlaceOptions options = command.options;
   std::vector<std::string> free;
   for (std::uint32_t node = 0; node < map.nodes.size(); ++node) {
-    const NodeActivity& now = (*activity)[node];
+    const NodeActivity& now = activity[node];
     const std::string& name = map.nodes[node].name;
-    const bool outside = command.partition &&
-                         std::ranges::count(split(now.partitions, ","), *command.partition) == 0;
+    const bool outside = command.partition && !now.is_in(*command.partition);
     if (now.state.empty() || outside) options.foreign.push_back(NodeId{node});
-    if (now.schedulable && !now.state.starts_with("alloc")) free.push_back(name);
-    if (const GpuMask taken = now.used_gpus | now.kept_gpus) {
-      options.used_gpus.push_back(name + ":" + bit_ranges(taken));
+    bool is_full = now.state.starts_with("alloc");
+    GpuMask taken = 0;
+    for (const Occupant& each : now.occupants) {
+      taken |= each.until > time ? each.gpus : 0;
+      is_full &= each.until > time;
     }
+    if (now.schedulable && !is_full) free.push_back(name);
+    if (taken != 0) options.used_gpus.push_back(name + ":" + bit_ranges(taken));
   }
   if (options.foreign.size() == map.nodes.size()) {
     throw InputError("--partition: it has none of the map's nodes; `sinfo` lists the partitions");
@@ -139,47 +150,174 @@ PlaceOptions live_options(const RailMap& map, const PlaceCommand& command) {
   return options;
 }
 
-RunningTraffic traffic_beside(const PlaceCommand& command, const PlaceInput& input,
-                              Placer& placer) {
-  RunningTraffic traffic =
-      command.live || command.partition ? ask_traffic(placer) : RunningTraffic();
-  // Beyond Slurm's job ids.
-  std::uint64_t id = UINT32_MAX;
-  for (const RunningJob& job : input.running())
-    traffic.set(++id, placer.traffic_of(job.tasks, job.layout));
-  return traffic;
+/// The job of the command line, on the cluster as it is or as it will be.
+struct Forecast {
+  /// `size` is the number of nodes, or 0 for as many as the job can have.
+  std::optional<Placement> place(const PlaceInput& input, RunningTraffic beside,
+                                 std::uint32_t size = 0) const {
+    // Beyond Slurm's job ids.
+    std::uint64_t id = UINT32_MAX;
+    for (const RunningJob& job : input.running())
+      beside.set(++id, placer.traffic_of(job.tasks, job.layout));
+    Problem problem{input.request(), input.states()};
+    problem.request.others = beside.by_link();
+    problem.request.communication_share = communication_share;
+    if (size != 0) problem.request.min_nodes = problem.request.max_nodes = size;
+    std::optional<Placement> placement = placer.place(problem);
+    if (!placement) return std::nullopt;
+    placement->cost = placer.cost_among(
+        problem, permitted_nodes(input.states(), command.options.gpus_per_node), *placement);
+    return placement;
+  }
+
+  std::optional<Placement> place_at(Seconds time, std::uint32_t size) const {
+    RunningTraffic left = traffic;
+    for (const NodeActivity& node : activity) {
+      for (const Occupant& each : node.occupants) {
+        if (each.job && each.until <= time) left.erase(each.job->id);
+      }
+    }
+    const RailMap& map = placer.map();
+    return place(PlaceInput(map, live_options(map, command, activity, time)), std::move(left),
+                 size);
+  }
+
+  const PlaceCommand& command;
+  const Placer& placer;
+  /// These two are empty without --live.
+  const Activity& activity;
+  RunningTraffic traffic;
+  double communication_share = 0;
+};
+
+/// A placement that is not free yet.
+struct LaterPlacement {
+  Placement placement;
+  /// Those in its way. There is at least one, and the last ends last.
+  std::vector<JobOnNodes> jobs;
+};
+
+bool is_improvement(const Placement& placement, const Placement& on) {
+  return objective_of(placement.cost, on.working()) < objective_of(on.cost, on.working()) &&
+         placement.cost.slowdown <= on.cost.slowdown + kHopTolerance;
+}
+
+/// The placement that `serves` and whose jobs end soonest.
+std::optional<LaterPlacement> soonest_placement(const Forecast& forecast, std::uint32_t size,
+                                                const auto& serves) {
+  std::set<Seconds> ends;
+  for (const NodeActivity& node : forecast.activity) {
+    for (const Occupant& each : node.occupants) ends.insert(each.until);
+  }
+  std::optional<LaterPlacement> found;
+  const auto serves_at = [&](Seconds time) {
+    const std::optional<Placement> then = forecast.place_at(time, size);
+    if (!then || !serves(*then)) return false;
+    const auto is_in_the_way = [&](std::size_t rank, const Occupant& each) {
+      const bool is_full =
+          forecast.activity[index_of(then->nodes[rank])].state.starts_with("alloc");
+      return each.until <= time && (is_full || (each.gpus & then->gpus[rank]) != 0);
+    };
+    std::vector<JobOnNodes> jobs = jobs_on(forecast.activity, then->nodes, is_in_the_way);
+    if (jobs.empty()) return false;
+    found = {*then, std::move(jobs)};
+    return true;
+  };
+  if (!ends.empty() && serves_at(*ends.rbegin()))
+    first_that_serves(std::vector(ends.begin(), ends.end()), INT32_MAX, serves_at);
+  return found;
+}
+
+/// The first that is better than `now`, or where there is none, the first that fits. Then the first
+/// that is as good as any will be, if that is better still. All have the same number of nodes.
+std::vector<LaterPlacement> better_placements(const Forecast& forecast,
+                                              const std::optional<Placement>& now) {
+  if (now && is_ideal(now->cost)) return {};
+  const std::optional<LaterPlacement> next =
+      soonest_placement(forecast, now ? now->nodes.size() : 0,
+                        [&](const Placement& then) { return !now || is_improvement(then, *now); });
+  if (!next) return {};
+  const std::uint32_t size = next->placement.nodes.size();
+  const std::optional<Placement> last = forecast.place_at(kForever, size);
+  if (!last || !is_improvement(*last, next->placement)) return {*next};
+  const std::optional<LaterPlacement> best =
+      soonest_placement(forecast, size, [&](const Placement& then) {
+        return is_improvement(then, next->placement) && !is_improvement(*last, then);
+      });
+  return best ? std::vector{*next, *best} : std::vector{*next};
+}
+
+/// Such as "slowdown 1.000 (now 1.002), pair hops 0.000 (now 0.500)".
+std::string gain_text(const Cost& cost, const std::optional<Placement>& now) {
+  const Cost& old = now ? now->cost : cost;
+  const auto figure = [&](const char* name, double Cost::*member) {
+    return fmt::format("{} {:.3f}", name, cost.*member) +
+           (now ? fmt::format(" (now {:.3f})", old.*member) : "");
+  };
+  std::string text =
+      figure("slowdown", &Cost::slowdown) + ", " + figure("pair hops", &Cost::pair_hops);
+  if (cost.spread < old.spread) text += ", " + figure("spread", &Cost::spread);
+  if (cost.domains != old.domains)
+    text += fmt::format(", {} (now {})", count_of(cost.domains, "NVLink domain"), old.domains);
+  if (cost.unhealthy_nodes < old.unhealthy_nodes) {
+    text += fmt::format(", {} (now {})", count_of(cost.unhealthy_nodes, "unhealthy node"),
+                        old.unhealthy_nodes);
+  }
+  return text + (cost.aligned && !old.aligned ? ", aligned" : "");
+}
+
+void show_better(View& view, const Forecast& forecast, const std::optional<Placement>& now) {
+  const RailMap& map = forecast.placer.map();
+  const std::vector<LaterPlacement> all = better_placements(forecast, now);
+  view.list("better", all, [&](View& part, const LaterPlacement& later) {
+    const bool is_first = &later == all.data();
+    const Hosts nodes{names_of(map, later.placement.nodes)};
+    const Seconds end = later.jobs.back().until;
+    if (now || !is_first) part.say("");
+    part.say("{:<10} {} {}",
+             !is_first ? "Best"
+             : now     ? "Better"
+                       : "Fits",
+             nodes.text(), end < kForever ? "by " + to_utc_text(end) : "at an unknown time");
+    part.say("{:<10} {}", "With", gain_text(later.placement.cost, now));
+    part.say("In its way:");
+    add_cost(part.json(), later.placement.cost);
+    part.field("nodes", nodes);
+    for (const GpuMask gpus : later.placement.gpus) part.json()["gpus"].append(json_bits(gpus));
+    part.field("free_at", Time{only_if(end < kForever, end)});
+    add_jobs_on_nodes(part, map, later.jobs);
+  });
+  if (!all.empty() || (now && is_ideal(now->cost))) return;
+  if (now) view.say("");
+  view.say("No job is in the way: the nodes in service have {} placement.",
+           now ? "no better" : "no such");
 }
 
 ExitStatus run_place(const PlaceCommand& command) {
   const bool live = command.live || command.partition;
   const RailMap map = live ? command.map.load_for_placement() : command.map.load();
-  const PlaceInput input(map, live ? live_options(map, command) : command.options);
+  const Activity activity = live ? live_activity(map, command) : Activity();
+  const PlaceInput input(map, live ? live_options(map, command, activity, 0) : command.options);
   // A map that is named may be another site's.
   const Config site =
       command.map.is_given() ? Config{} : load_config(config_path_beside(default_slurm_conf()));
   Placer placer(map, routing_named(command.routing).value_or(site.routing));
-  const RunningTraffic traffic = traffic_beside(command, input, placer);
-  Request request = input.request();
-  request.others = traffic.by_link();
-  request.communication_share =
-      site.policy_for(command.partition.value_or(""), "").place.communication_share;
-  const Problem problem{request, input.states()};
-  std::optional<Placement> placement = placer.place(problem);
-  if (!placement) {
-    Json::Value json;
-    json["nodes"] = Json::arrayValue;
-    json["pair_hops"] = json["ring_hops"] = Json::nullValue;
-    json["reason"] = input.obstacle();
-    if (command.json) fmt::print("{}", to_json_text(json));
-    fmt::print(stderr, "railyard: no placement: {}\n", json["reason"].asString());
-    return ExitStatus::Findings;
-  }
-  placement->cost = placer.cost_among(
-      problem, permitted_nodes(input.states(), command.options.gpus_per_node), *placement);
+  const Forecast forecast{
+      command, placer, activity, live ? ask_traffic(placer) : RunningTraffic(),
+      site.policy_for(command.partition.value_or(""), "").place.communication_share};
+  const std::optional<Placement> placement = forecast.place(input, forecast.traffic);
   View view({.json = command.json});
-  show_placement(view, map, request, *placement);
+  if (placement) {
+    show_placement(view, map, input.request(), *placement);
+  } else {
+    view.field("nodes", Hosts{});
+    view.json()["pair_hops"] = view.json()["ring_hops"] = Json::nullValue;
+    view.field("reason", input.obstacle());
+    print_warning("no placement: " + input.obstacle());
+  }
+  if (live) show_better(view, forecast, placement);
   view.print();
-  return ExitStatus::Fine;
+  return placement ? ExitStatus::Fine : ExitStatus::Findings;
 }
 
 }  // namespace
@@ -207,7 +345,8 @@ void add_place_command(Command& program) {
       .required();
   place.option("--free HOSTLIST", options.free,
                "Nodes that are free (default: all); a path reads a file");
-  place.flag("--live", given.live, "Ask Slurm which nodes and GPUs are free");
+  place.flag("--live", given.live,
+             "Ask Slurm what is free, and name the jobs in the way of better nodes");
   place.option("-p,--partition NAME", given.partition, "Keep to this partition; implies --live");
   place.option("-w,--nodelist HOSTLIST", options.required, "Nodes that the job must get");
   place.option("-x,--exclude HOSTLIST", options.excluded, "Nodes that it must not get");

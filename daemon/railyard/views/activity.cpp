@@ -3,51 +3,140 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <ctime>
+#include <map>
 
 #include "daemon/common/command.h"
 #include "daemon/railyard/jobs/waiting.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
+#include "topo/store/printed_json.h"
+#include "topo/table/values.h"
 
 namespace railyard {
+namespace {
+
+void add_started_job(Activity& activity, const NodeIndex& index, SlurmJob given) {
+  const auto job = std::make_shared<const SlurmJob>(std::move(given));
+  // The end of a suspended job moves when it resumes.
+  const Seconds end = job->state == "SUSPENDED" ? 0 : job->fields.time("EndTime");
+  const Seconds until = end == 0 ? kForever : std::max<Seconds>(end, std::time(nullptr));
+  for (const SlurmJobNode& node : job->nodes) {
+    const std::optional<NodeId> id = index.find(node.name);
+    if (!id) continue;
+    activity[index_of(*id)].occupants.push_back({job, node.gpus, until});
+    if (job->state == "RUNNING") activity[index_of(*id)].jobs.push_back(job->id);
+  }
+}
+
+void add_waiting_job(Activity& activity, const NodeIndex& index, const WaitingJob& waiting) {
+  const auto job = std::make_shared<const SlurmJob>(waiting.job);
+  const std::optional<double> limit = parse_span(job->fields.get("TimeLimit"));
+  const std::optional<Seconds> deadline = waiting.note.deadline;
+  const Seconds until = limit && deadline
+                            ? std::clamp<Seconds>(*deadline, std::time(nullptr), kForever / 2) +
+                                  static_cast<Seconds>(*limit)
+                            : kForever;
+  for (const auto& [name, gpus] : waiting.kept) {
+    const std::optional<NodeId> id = index.find(name);
+    if (!id) continue;
+    activity[index_of(*id)].idle = false;
+    activity[index_of(*id)].held_by = job->id;
+    activity[index_of(*id)].occupants.push_back({job, gpus, until});
+  }
+}
+
+/// What is in use on the node, and is not one of the `known` jobs'. Where Slurm tells only how many
+/// GPUs that is, they are taken to be the first.
+std::optional<Occupant> unknown_occupant(const SlurmNode& node, std::span<const Occupant> known) {
+  GpuMask seen = 0;
+  for (const Occupant& each : known) seen |= each.gpus;
+  const std::uint32_t used = node.gpus - node.free_gpus;
+  const std::uint32_t unseen = used - std::min(used, count_bits(seen));
+  const bool is_busy = node.state.starts_with("alloc") || node.state.starts_with("mixed");
+  const GpuMask among = node.used_gpus != 0 ? node.used_gpus : first_bits(node.gpus);
+  return only_if(unseen > 0 || (is_busy && known.empty()),
+                 Occupant{.gpus = lowest_bits(among & ~seen, unseen)});
+}
+
+void add_hidden_jobs(Activity& activity, const NodeIndex& index, std::span<const SlurmNode> nodes) {
+  std::vector<std::pair<NodeId, Occupant>> unknown;
+  for (const SlurmNode& node : nodes) {
+    const std::optional<NodeId> id = index.find(node.name);
+    if (!id) continue;
+    if (auto some = unknown_occupant(node, activity[index_of(*id)].occupants))
+      unknown.emplace_back(*id, std::move(*some));
+  }
+  // Without PrivateData, it is a job that ended between the two queries.
+  if (unknown.empty() || slurm_config().get("PrivateData").find("jobs") == std::string::npos)
+    return;
+  for (const auto& [id, hidden] : unknown) activity[index_of(id)].occupants.push_back(hidden);
+}
+
+}  // namespace
 
 std::optional<Activity> ask_activity(const RailMap& map) try {
   if (!slurm_is_up()) return std::nullopt;
   const NodeIndex index(map);
   Activity activity(map.nodes.size());
   bool any = false;
-  for (const SlurmNode& node : slurm_nodes()) {
+  const std::vector<SlurmNode> nodes = slurm_nodes();
+  for (const SlurmNode& node : nodes) {
     const std::optional<NodeId> id = index.find(node.name);
     if (!id) continue;
     activity[index_of(*id)] = {node.state, node.idle, node.schedulable,
-                               node.fields.get("Partitions")};
+                               node.fields.get("Partitions"), node.gpus};
     any = true;
   }
   if (!any) return std::nullopt;
   std::vector<SlurmJob> jobs = slurm_jobs();
   std::ranges::sort(jobs, {}, &SlurmJob::id);
-  for (const SlurmJob& job : jobs) {
-    if (job.state != "RUNNING" && job.state != "SUSPENDED") continue;
-    for (const SlurmJobNode& node : job.nodes) {
-      const std::optional<NodeId> id = index.find(node.name);
-      if (id) activity[index_of(*id)].used_gpus |= node.gpus;
-      if (id && job.state == "RUNNING") activity[index_of(*id)].jobs.push_back(job.id);
-    }
+  const std::vector<WaitingJob> waiting = waiting_jobs(jobs);
+  for (SlurmJob& job : jobs) {
+    if (job.state == "RUNNING" || job.state == "SUSPENDED" || job.state == "CONFIGURING")
+      add_started_job(activity, index, std::move(job));
   }
-  for (const WaitingJob& waiting : waiting_jobs(jobs)) {
-    for (const auto& [name, gpus] : waiting.kept) {
-      const std::optional<NodeId> id = index.find(name);
-      if (!id) continue;
-      activity[index_of(*id)].idle = false;
-      activity[index_of(*id)].held_by = waiting.job.id;
-      activity[index_of(*id)].kept_gpus |= gpus;
-    }
-  }
+  add_hidden_jobs(activity, index, nodes);
+  for (const WaitingJob& each : waiting) add_waiting_job(activity, index, each);
   return activity;
 } catch (const std::runtime_error& error) {
   print_warning(fmt::format("free nodes and jobs are left out: {}", error.what()));
   return std::nullopt;
+}
+
+std::vector<JobOnNodes> jobs_on(const Activity& activity, std::span<const NodeId> nodes,
+                                const std::function<bool(std::size_t, const Occupant&)>& wanted) {
+  std::map<std::pair<Seconds, std::uint32_t>, JobOnNodes> by_end;
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    for (const Occupant& each : activity[index_of(nodes[i])].occupants) {
+      if (!wanted(i, each)) continue;
+      const std::pair key(each.until, each.job ? each.job->id : UINT32_MAX);
+      by_end.try_emplace(key, JobOnNodes{each}).first->second.nodes.push_back(nodes[i]);
+    }
+  }
+  std::vector<JobOnNodes> jobs;
+  jobs.reserve(by_end.size());
+  for (auto& [key, job] : by_end) {
+    std::ranges::sort(job.nodes);
+    jobs.push_back(std::move(job));
+  }
+  return jobs;
+}
+
+void add_jobs_on_nodes(View& view, const RailMap& map, std::span<const JobOnNodes> jobs) {
+  view.list("jobs", jobs, [&](View& row, const JobOnNodes& each) {
+    const SlurmJob* job = each.job.get();
+    row.column("JOB", "job", job != nullptr ? std::optional(job->id) : std::nullopt);
+    row.column("USER", "user", job != nullptr ? std::optional(job->user) : std::nullopt);
+    row.column("STATE", "state",
+               job == nullptr      ? "hidden"
+               : each.is_waiting() ? "waiting"
+                                   : to_lower(job->state));
+    row.column("UNTIL", "until", Time{only_if(each.until < kForever, each.until)});
+    row.column("NODES", "nodes", Hosts{names_of(map, each.nodes)});
+    if (job == nullptr) row.say("Slurm's PrivateData hides other users' jobs, and when they end.");
+  });
 }
 
 std::vector<SlurmJob> jobs_in_controller() try {

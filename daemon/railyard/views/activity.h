@@ -2,15 +2,31 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "topo/base/strings.h"
+#include "topo/json/view.h"
 #include "topo/model/map_queries.h"
 #include "topo/place/placer.h"
 #include "topo/slurm/client.h"
 
 namespace railyard {
+
+/// A job that has some of a node, or keeps some while it waits.
+struct Occupant {
+  /// Null for the jobs that PrivateData hides. Of those, only the GPUs are known.
+  std::shared_ptr<const SlurmJob> job;
+  GpuMask gpus = 0;
+  /// When its time limit ends, for a waiting job if it starts at its deadline. Never in the past,
+  /// and kForever where there is no telling.
+  Seconds until = kForever;
+
+  bool is_waiting() const { return job && job->state == "PENDING"; }
+};
 
 struct NodeActivity {
   /// Empty for a node that Slurm lacks.
@@ -20,12 +36,16 @@ struct NodeActivity {
   bool schedulable = false;
   /// With commas.
   std::string partitions;
-  GpuMask used_gpus = 0;
-  /// A waiting job that keeps some of it, or 0; and the GPUs that all such jobs keep.
+  std::uint32_t gpus = 0;
+  std::vector<Occupant> occupants;
+  /// A waiting job that keeps some of it, or 0.
   std::uint32_t held_by = 0;
-  GpuMask kept_gpus = 0;
   /// The running jobs, by rising id.
   std::vector<std::uint32_t> jobs;
+
+  bool is_in(std::string_view partition) const {
+    return std::ranges::count(split(partitions, ","), partition) > 0;
+  }
 };
 
 /// Indexed by NodeId.
@@ -33,6 +53,18 @@ using Activity = std::vector<NodeActivity>;
 
 /// Empty where no controller answers, or where it has none of the map's nodes.
 std::optional<Activity> ask_activity(const RailMap& map);
+
+/// A job with some of its nodes. All hidden jobs count as one.
+struct JobOnNodes : Occupant {
+  std::vector<NodeId> nodes;
+};
+
+/// The jobs on those of `nodes` where wanted(position, occupant) holds; the first to end first.
+std::vector<JobOnNodes> jobs_on(const Activity& activity, std::span<const NodeId> nodes,
+                                const std::function<bool(std::size_t, const Occupant&)>& wanted);
+
+/// As the table or the member "jobs".
+void add_jobs_on_nodes(View& view, const RailMap& map, std::span<const JobOnNodes> jobs);
 
 /// None where no controller answers.
 std::vector<SlurmJob> jobs_in_controller();
