@@ -26,6 +26,7 @@ void add_explain_command(Command& program);
 void add_report_command(Command& program);
 /// `mark` and `silence`.
 void add_mark_commands(Command& program);
+void add_impact_command(Command& program);
 void add_setup_command(Command& program);
 void add_doctor_command(Command& program);
 

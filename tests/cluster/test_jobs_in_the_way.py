@@ -1,4 +1,4 @@
-"""The jobs that `place --live` names, on a real controller."""
+"""The jobs that `place --live` and `impact` name, on a real controller."""
 
 import json
 import os
@@ -115,6 +115,8 @@ def test_a_waiting_job_is_in_the_way_until_its_deadline_and_its_limit(cluster):
     deadline = seconds(noted(cluster, job, "waiting")["deadline"])
     (fits,) = ask(cluster, "place", "--live", "-N1", "-wn2", status=1)["better"]
     assert (ids(fits), fits["free_at"]) == ([job], deadline + 600 * 60)
+    hit = ask(cluster, "impact", "-n", "n2")
+    assert (ids(hit), hit["jobs"][0]["state"], hit["quiet_at"]) == ([job], "waiting", 0)
 
 
 def test_place_names_only_the_nodes_of_hidden_jobs(cluster):
@@ -124,3 +126,42 @@ def test_place_names_only_the_nodes_of_hidden_jobs(cluster):
     assert fits["jobs"] == [
         {"job": None, "user": None, "state": "hidden", "until": None, "nodes": ["n1"]}
     ]
+
+
+def test_a_switch_hits_the_jobs_that_then_meet_its_finding(cluster):
+    inside, across = hold(cluster, "n[1-2]", 10), hold(cluster, "n[3,5]", 20)
+    halves = [hold(cluster, "n[4,6]", 30, "--gpus-per-node=4") for _ in range(2)]
+    (on_rail,) = (job for job in halves if 0 in cluster.gpus(job)["n4"])
+    hold(cluster, "n[9-10]", 40)
+    leaf = ask(cluster, "impact", "--switch=leaf-g1-r0")
+    assert (ids(leaf), leaf["quiet_at"]) == ([inside, across, on_rail], end_of(cluster, on_rail))
+    assert "hits 3 running jobs. It is quiet by" in leaf["conclusion"]
+    assert ids(ask(cluster, "impact", "--switch=spine-1")) == [across, *halves]
+    assert ids(ask(cluster, "impact", "-n", "n[2,6]")) == [inside, *halves]
+    assert "no running job. It is quiet now" in ask(cluster, "impact", "-n", "n12")["conclusion"]
+    try:
+        cluster.publish_fabric(*FABRIC, "--missing-leaf=n1:0")
+        (finding,) = ask(cluster, "check", status=1)["findings"]
+        assert sorted(finding["running_jobs"]) == sorted(ids(leaf))
+    finally:
+        cluster.publish_fabric(*FABRIC)
+
+
+def test_a_drain_costs_the_gpus_that_idle_until_the_node_is_empty(cluster):
+    hold(cluster, "n9", 600, "--gpus-per-node=2")
+    hold(cluster, "n10", 0)
+    full = hold(cluster, "n11", 600)
+    with drained(cluster, "n12"):
+        hit = ask(cluster, "impact", "--cheapest=4", "--partition=last", "--for=1h")
+    out, busy, part, endless = hit["cheapest"]
+    assert (out["node"], out["condition"], out["gpu_hours"]) == ("n12", "out_of_service", 0)
+    assert (busy["node"], busy["gpu_hours"], busy["empty_at"]) == ("n11", 8, end_of(cluster, full))
+    assert (part["node"], part["idle_gpu_hours"]) == ("n9", pytest.approx(6 * 10, abs=2))
+    assert (endless["node"], endless["gpu_hours"], hit["quiet_at"]) == ("n10", None, None)
+
+
+def test_impact_never_calls_the_nodes_of_hidden_jobs_quiet(cluster):
+    hold(cluster, "n[1,5]", 10)
+    hit = ask_as_nobody(cluster, "impact", "--switch=leaf-g1-r0")
+    assert [(job["state"], job["nodes"]) for job in hit["jobs"]] == [("hidden", ["n1"])]
+    assert hit["quiet_at"] is None and "perhaps other users' jobs" in hit["conclusion"]
