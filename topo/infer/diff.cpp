@@ -238,8 +238,4 @@ std::vector<Change> diff_maps(const RailMap& before, const RailMap& after) {
   return MapComparison(before, after).run();
 }
 
-bool any_structural(std::span<const Change> changes) {
-  return std::ranges::any_of(changes, &Change::structural);
-}
-
 }  // namespace railyard

@@ -1,7 +1,6 @@
 // What changed between two maps.
 #pragma once
 
-#include <span>
 #include <string>
 #include <vector>
 
@@ -29,7 +28,5 @@ std::vector<Change> diff_maps(const RailMap& before, const RailMap& after);
 /// the trunks. A difference is told once, at the lowest of those levels, and of the fewest nodes
 /// that explain it; where two halves explain it equally, of both.
 std::vector<Change> diff_by_names(const RailMap& before, const RailMap& after);
-
-bool any_structural(std::span<const Change> changes);
 
 }  // namespace railyard

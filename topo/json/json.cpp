@@ -65,11 +65,6 @@ JsonField JsonField::operator[](const std::string& key) const {
   return {*this, (*value_)[key], fmt::format("{}: {}", path_, printable(key))};
 }
 
-std::vector<std::string> JsonField::keys() const {
-  expect(value_->isObject(), "an object");
-  return value_->getMemberNames();
-}
-
 std::vector<JsonField> JsonField::items(std::size_t most) const {
   expect(value_->isArray() && value_->size() <= most,
          most == SIZE_MAX ? "a list" : fmt::format("a list of up to {}", most));
@@ -83,11 +78,6 @@ std::vector<JsonField> JsonField::items(std::size_t most) const {
 std::string JsonField::text() const {
   expect(!known() || value_->isString(), "text");
   return value_->asString();
-}
-
-bool JsonField::flag() const {
-  expect(!known() || value_->isBool(), "true or false");
-  return value_->asBool();
 }
 
 }  // namespace railyard

@@ -33,7 +33,7 @@ Json::Value json_list(const Values& values) {
 /// The positions of the set bits, lowest first.
 Json::Value json_bits(std::uint64_t bits);
 
-/// A value with the path to it. A null or absent one reads as empty, zero or false. One of another
+/// A value with the path to it. A null or absent one reads as empty or zero. One of another
 /// type throws InputError with the path, what was expected and the advice.
 class JsonField {
  public:
@@ -42,17 +42,13 @@ class JsonField {
 
   void expect(bool holds, std::string_view what) const;
   bool known() const { return !value_->isNull(); }
-  bool is_list() const { return value_->isArray(); }
-  bool is_object() const { return value_->isObject(); }
   /// No value, at this one's place.
   JsonField absent() const { return {*this, Json::Value::nullSingleton(), path_}; }
   JsonField required() const;
   JsonField operator[](const std::string& key) const;
-  /// An object's member names, and a list's elements. Either must be there.
-  std::vector<std::string> keys() const;
+  /// A list's elements. The list must be there.
   std::vector<JsonField> items(std::size_t most = SIZE_MAX) const;
   std::string text() const;
-  bool flag() const;
   /// Never negative.
   template <typename Number>
   Number number() const {

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "tests/unit/infer/fabrics.h"
 #include "topo/base/error.h"
 #include "topo/infer/diff.h"
@@ -62,7 +64,7 @@ TEST(RandomCabling, GiveValidMapsScanAfterScan) {
         RailMap map = checked_map(truth.fabric, input);
         if (input.previous != nullptr) {
           EXPECT_TRUE(map.groups.size() == last.groups.size() ||
-                      any_structural(diff_maps(last, map)));
+                      std::ranges::any_of(diff_maps(last, map), &Change::structural));
         }
         last = std::move(map);
         input.previous = &last;

@@ -168,7 +168,7 @@ TEST(Rescan, AReplacedLeafOrHcaChangesNoStructure) {
   const RailMap map = checked_map(fabric, {.previous = &first});
   EXPECT_THAT(map.findings, IsEmpty());
   EXPECT_EQ(map.switches.size(), first.switches.size());
-  EXPECT_FALSE(any_structural(diff_maps(first, map)));
+  EXPECT_FALSE(std::ranges::any_of(diff_maps(first, map), &Change::structural));
   EXPECT_THAT(kinds_of_changes(first, map),
               ::testing::IsSupersetOf({"hca_replaced", "switch_added", "switch_removed"}));
 }
