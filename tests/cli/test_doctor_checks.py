@@ -93,7 +93,8 @@ def test_a_site_s_blocks_are_never_to_be_overwritten(site, plugin):
     site.configure(plugin)
     (site.folder / "topology.conf").write_text("BlockName=a Nodes=n1\nBlockName=b Nodes=n2\n")
     found = site.check("topology_conf")
-    assert found["outcome"] == "unknown" and "fix" not in found
+    assert found["outcome"] == ("warning" if plugin == "topology/block" else "unknown")
+    assert "export" not in found.get("fix", "")
     assert site.check("topology_plugin")["fix"] == "Use `railyard show`."
 
 
@@ -125,3 +126,21 @@ def test_only_the_nodes_on_a_wrong_leaf_or_in_a_wrong_pod_are_blamed(site):
         "failed",
         "its pods differ from those of n[9-16]",
     )
+
+
+@pytest.mark.parametrize("form", ["block", "yaml"])
+@pytest.mark.parametrize("racks", [0, 4])
+def test_blocks_and_topology_yaml_are_compared_with_the_map(site, form, racks):
+    rail_map = generate_map(site.folder, "--pods=2", "--groups=2", f"--domain-size={racks}")
+    site.configure("topology/block")
+    file = site.folder / ("topology.yaml" if form == "yaml" else "topology.conf")
+    railyard("export", "--map", rail_map, "--format", form, "-o", file)
+    assert site.check("topology_conf")["outcome"] == "ok"
+    file.write_text(file.read_text().replace("n[1-", "n[9,2-").replace("n[9-", "n[1,10-"))
+    found = site.check("topology_conf")
+    assert found["outcome"] == "warning" and found["message"].endswith("domains of n[1,9]")
+
+
+def test_a_topology_yaml_with_no_tree_or_blocks_is_not_judged(site):
+    (site.folder / "topology.yaml").write_text("- topology: plain\n  flat: true\n")
+    assert site.check("topology_conf")["outcome"] == "unknown"

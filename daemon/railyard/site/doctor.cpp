@@ -239,22 +239,51 @@ Diagnosis check_freshness(SiteFiles& site, const Config& config, const RailMap& 
   return {Outcome::Ok, confirmed};
 }
 
+Observed<RailMap> read_listed_map(const std::string& path) {
+  return observe([&] { return infer_listed_map(parse_topology(read_text_file(path), path)); });
+}
+
+/// Empty where the two agree on the nodes that both have. `moved` begins the clause on groups.
+std::string topology_faults(const RailMap& map, const RailMap& listed, const char* moved) {
+  std::map<std::string, std::vector<std::string>> nodes;
+  for (const Change& change : diff_by_names(map, listed)) nodes[change.kind].push_back(change.node);
+  std::vector<std::string> faults;
+  if (!nodes["node_moved"].empty()) faults.push_back(moved + list_of_hosts(nodes["node_moved"]));
+  if (!nodes["pod_changed"].empty())
+    faults.push_back("its pods differ from those of " + list_of_hosts(nodes["pod_changed"]));
+  return fmt::to_string(fmt::join(faults, "; "));
+}
+
+/// Blocks and topology.yaml may leave nodes out, or differ from the fabric on purpose. So a
+/// difference is only a warning, and the advice never overwrites the file.
+Diagnosis check_own_topology(const SiteFiles& site, const Config& config, const RailMap& map) {
+  if (!site.has_topology_yaml && topology_type(site) != "block") {
+    return {
+        Outcome::Unknown,
+        fmt::format("Slurm's topology is {}, and only trees and blocks are compared with the map",
+                    topology_type(site))};
+  }
+  const std::string path =
+      site.has_topology_yaml ? site.slurm.resolve("topology.yaml") : site.topology.path;
+  const auto [listed, problem] = read_listed_map(path);
+  if (!listed) return {Outcome::Unknown, problem};
+  const std::string faults = topology_faults(
+      map, *listed, "its leaves or blocks differ from the groups or NVLink domains of ");
+  if (faults.empty())
+    return {Outcome::Ok, path + " agrees with the map on the nodes that both have"};
+  return {Outcome::Warning, path + ": " + faults,
+          fmt::format("`railyard diff {} {}` says where each node is. Unless that is intended, "
+                      "correct the file and restart slurmctld.",
+                      single_quoted(config.map_path()), single_quoted(path))};
+}
+
 Diagnosis check_topology_conf(const SiteFiles& site, const Config& config, const RailMap& map) {
-  if (site.has_topology_yaml) {
-    return {Outcome::Unknown, "Slurm obeys topology.yaml, which is not compared with the map"};
-  }
-  // Blocks and the like stand for NVLink domains, which need not follow the fabric's groups.
-  if (!uses_tree(site)) {
-    return {Outcome::Unknown,
-            fmt::format("Slurm's topology is {}, and only a tree is compared with the map",
-                        topology_type(site))};
-  }
+  if (!uses_tree(site)) return check_own_topology(site, config, map);
   const std::string fix = fmt::format("Run `{}`, copy the file out and restart slurmctld.",
                                       topology_command(site, config.map_path()));
   const std::string& path = site.topology.path;
   if (site.topology.lines.empty()) return {Outcome::Failed, path + " lists no node", fix};
-  const auto [listed, problem] =
-      observe([&] { return infer_listed_map(parse_topology(read_text_file(path), path)); });
+  const auto [listed, problem] = read_listed_map(path);
   if (!listed) return {Outcome::Failed, problem, fix};
 
   std::set<std::string> unlisted(site.nodes.begin(), site.nodes.end());
@@ -262,16 +291,9 @@ Diagnosis check_topology_conf(const SiteFiles& site, const Config& config, const
   if (!unlisted.empty()) {
     return {Outcome::Failed, "it lacks " + list_of_hosts({unlisted.begin(), unlisted.end()}), fix};
   }
-  std::map<std::string, std::vector<std::string>> nodes;
-  for (const Change& change : diff_by_names(map, *listed))
-    nodes[change.kind].push_back(change.node);
-  std::vector<std::string> faults;
-  if (!nodes["node_moved"].empty())
-    faults.push_back("its leaves differ from the groups of " + list_of_hosts(nodes["node_moved"]));
-  if (!nodes["pod_changed"].empty())
-    faults.push_back("its pods differ from those of " + list_of_hosts(nodes["pod_changed"]));
+  const std::string faults = topology_faults(map, *listed, "its leaves differ from the groups of ");
   if (faults.empty()) return {Outcome::Ok, "its leaves are the map's groups"};
-  return {Outcome::Failed, fmt::format("{}", fmt::join(faults, "; ")), fix};
+  return {Outcome::Failed, faults, fix};
 }
 
 Diagnosis check_islands(const SiteFiles& site, const Config& config, const RailMap& map) {
