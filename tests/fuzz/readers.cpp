@@ -2,8 +2,10 @@
 // InputError. Any other exception, a crash, or a broken property is a failure.
 #include <sys/mman.h>
 
+#include <array>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 #include <string>
 
 #include "daemon/common/export.h"
@@ -14,7 +16,9 @@
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
 #include "topo/config/config.h"
+#include "topo/hints/environment.h"
 #include "topo/hints/plan.h"
+#include "topo/history/fault_log.h"
 #include "topo/infer/diff.h"
 #include "topo/infer/infer.h"
 #include "topo/infer/listing.h"
@@ -25,6 +29,7 @@
 #include "topo/sim/trace.h"
 #include "topo/slurm/client.h"
 #include "topo/slurm/node_devices.h"
+#include "topo/slurm/prolog.h"
 #include "topo/slurm/slurm_conf.h"
 #include "topo/slurm/topology_export.h"
 #include "topo/source/ib/dump.h"
@@ -32,11 +37,14 @@
 #include "topo/source/listing/listing.h"
 #include "topo/source/node/node_inventory.h"
 #include "topo/source/node/nvidia_smi.h"
+#include "topo/source/node/sysfs.h"
 #include "topo/store/daemon_memory.h"
 #include "topo/store/inventory_json.h"
 #include "topo/store/job_note.h"
 #include "topo/store/map_json.h"
+#include "topo/store/marks.h"
 #include "topo/store/probe_records.h"
+#include "topo/store/status.h"
 
 namespace railyard {
 namespace {
@@ -196,6 +204,72 @@ void fuzz_history(std::string_view line) {
   report_table(summary);
 }
 
+/// A folder of this process's own, for the readers that take only files.
+const std::string& scratch_folder() {
+  static const struct Folder {
+    Folder() { insist(mkdtemp(path.data()) != nullptr, "a folder can be made"); }
+    ~Folder() { std::filesystem::remove_all(path); }
+    std::string path = std::filesystem::temp_directory_path() / "railyard-fuzz-XXXXXX";
+  } folder;
+  return folder.path;
+}
+
+/// Each of `names` gets the next piece of `text`. Lines of "--" part the pieces. Gives the folder.
+const std::string& lay_out(std::string_view text, std::initializer_list<std::string> names) {
+  constexpr std::string_view kGap = "\n--\n";
+  for (const std::string& name : names) {
+    const std::filesystem::path path = scratch_folder() + "/" + name;
+    const std::string_view piece = text.substr(0, text.find(kGap));
+    text.remove_prefix(std::min(text.size(), piece.size() + kGap.size()));
+    std::filesystem::create_directories(path.parent_path());
+    write_file_unsynced(path, piece);
+  }
+  return scratch_folder();
+}
+
+void fuzz_libraries(std::string_view text) {
+  const std::string& root = lay_out(text, {"etc/nccl.conf", "etc/ucx/ucx.conf"});
+  const std::string marker = std::string(kMarkerVariable) + "=" + std::string(text);
+  const std::array<const char*, 4> entries{marker.c_str(), "NCCL_IB_HCA=mlx5_0",
+                                           "NCCL_CONF_FILE=/dev/null"};
+  const Environment environment(entries.data());
+  marker_for_exports(environment, text);
+  for (const auto& [name, setting] : read_chosen_settings(environment, root)) {
+    nccl_admits(setting.value, "mlx5_0:1");
+    ucx_admits(setting.value, "mlx5_0:1");
+  }
+}
+
+void fuzz_prolog(std::string_view text) {
+  const std::string& folder = lay_out(text, {"prolog"});
+  doubt_prologs(parse_slurm_conf("Prolog=prolog", folder + "/slurm.conf"), {});
+}
+
+void fuzz_state(std::string_view text) {
+  const std::string& folder = lay_out(
+      text, {marks_path(""), faults_path(""), daemon_status_path(""), controller_status_path("")});
+  load_marks({&folder, 1});
+  const FaultLog log = load_faults(folder);
+  merge_faults(log, log);
+  fresh_until(load_daemon_status(folder), 0);
+  load_controller_status(controller_status_path(folder));
+}
+
+void fuzz_sysfs(std::string_view text) {
+  const std::string hca = "sys/class/infiniband/mlx5_0/";
+  const std::string port = hca + "ports/1/";
+  const std::string& root = lay_out(
+      text, {hca + "node_desc", hca + "node_guid", port + "gids/0", port + "state",
+             port + "link_layer", port + "cap_mask", port + "rate", port + "counters/symbol_error",
+             "current_link_speed", "current_link_width", "proc/net/route", "proc/net/if_inet6",
+             "proc/driver/nvidia/gpus/0000:17:00.0/information",
+             "sys/class/kfd/kfd/topology/nodes/1/properties"});
+  for (Hca& one : read_hcas(root)) read_hca_details(root, one);
+  read_pcie_link(root + "/current");
+  read_interfaces(root);
+  read_gpu_devices(root);
+}
+
 struct Reader {
   std::string_view name;
   void (*read)(std::string_view);
@@ -210,6 +284,7 @@ constexpr Reader kReaders[] = {
     {"hostlist", fuzz_hostlist},
     {"inventory", fuzz_inventory},
     {"layout", fuzz_layout},
+    {"libraries", fuzz_libraries},
     {"links", fuzz_links},
     {"lldp", fuzz_lldp},
     {"map", fuzz_map},
@@ -218,10 +293,14 @@ constexpr Reader kReaders[] = {
     {"note", fuzz_note},
     {"plan", [](std::string_view text) { decode_plan(trim(text)); }},
     {"probe", [](std::string_view text) { probe_report_json(parse_probe_report(text, "fuzz")); }},
+    {"prolog", fuzz_prolog},
     {"retests", [](std::string_view text) { parse_retest_records(text, "fuzz"); }},
     {"scontrol", fuzz_scontrol},
     {"slurmconf", fuzz_slurm_conf},
     {"smi", [](std::string_view text) { parse_nvidia_smi(text, "fuzz"); }},
+    {"state", fuzz_state},
+    {"sysfs", fuzz_sysfs},
+    {"tasks", [](std::string_view text) { json_by_task(text); }},
     {"text", fuzz_text},
     {"topology", fuzz_topology},
     {"trace", [](std::string_view text) { parse_trace(text, "fuzz"); }},
