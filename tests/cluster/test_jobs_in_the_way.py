@@ -165,3 +165,13 @@ def test_impact_never_calls_the_nodes_of_hidden_jobs_quiet(cluster):
     hit = ask_as_nobody(cluster, "impact", "--switch=leaf-g1-r0")
     assert [(job["state"], job["nodes"]) for job in hit["jobs"]] == [("hidden", ["n1"])]
     assert hit["quiet_at"] is None and "perhaps other users' jobs" in hit["conclusion"]
+
+
+def test_gpus_that_slurm_only_counts_are_not_taken_for_free(new_cluster):
+    counted = new_cluster("n[1-12]", stock=True, ghost=True)
+    counted.generate_fabric(*FABRIC)
+    counted.boot()
+    job = hold(counted, "n1", 10)
+    assert "IDX" not in counted.job(job)
+    (fits,) = ask(counted, "place", "--live", "-N1", "-wn1", status=1)["better"]
+    assert (ids(fits), fits["free_at"]) == ([job], end_of(counted, job))

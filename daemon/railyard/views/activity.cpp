@@ -60,7 +60,7 @@ std::optional<Occupant> unknown_occupant(const SlurmNode& node, std::span<const 
                  Occupant{.gpus = lowest_bits(among & ~seen, unseen)});
 }
 
-void add_hidden_jobs(Activity& activity, const NodeIndex& index, std::span<const SlurmNode> nodes) {
+void add_unknown_use(Activity& activity, const NodeIndex& index, std::span<const SlurmNode> nodes) {
   std::vector<std::pair<NodeId, Occupant>> unknown;
   for (const SlurmNode& node : nodes) {
     const std::optional<NodeId> id = index.find(node.name);
@@ -68,10 +68,17 @@ void add_hidden_jobs(Activity& activity, const NodeIndex& index, std::span<const
     if (auto some = unknown_occupant(node, activity[index_of(*id)].occupants))
       unknown.emplace_back(*id, std::move(*some));
   }
-  // Without PrivateData, it is a job that ended between the two queries.
-  if (unknown.empty() || slurm_config().get("PrivateData").find("jobs") == std::string::npos)
-    return;
-  for (const auto& [id, hidden] : unknown) activity[index_of(id)].occupants.push_back(hidden);
+  if (unknown.empty()) return;
+  const bool is_private = slurm_config().get("PrivateData").find("jobs") != std::string::npos;
+  for (const auto& [id, rest] : unknown) {
+    std::vector<Occupant>& known = activity[index_of(id)].occupants;
+    if (is_private) {
+      known.push_back(rest);
+    } else if (!known.empty()) {
+      // Slurm does not say which job has GPUs without a File, so they are free when all have ended.
+      std::ranges::max_element(known, {}, &Occupant::until)->gpus |= rest.gpus;
+    }
+  }
 }
 
 }  // namespace
@@ -97,7 +104,7 @@ std::optional<Activity> ask_activity(const RailMap& map) try {
     if (job.state == "RUNNING" || job.state == "SUSPENDED" || job.state == "CONFIGURING")
       add_started_job(activity, index, std::move(job));
   }
-  add_hidden_jobs(activity, index, nodes);
+  add_unknown_use(activity, index, nodes);
   for (const WaitingJob& each : waiting) add_waiting_job(activity, index, each);
   return activity;
 } catch (const std::runtime_error& error) {
