@@ -45,9 +45,11 @@ class CapturedStream : public OpenFile {
 
 // Returns an errno value.
 int spawn_in_own_group(Launch& launch, int output, int errors, pid_t& pid) {
+  const CapturedStream input;
+  if (!write_all(input.fd(), launch.input) || lseek(input.fd(), 0, SEEK_SET) != 0) return errno;
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
-  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_adddup2(&files, input.fd(), STDIN_FILENO);
   posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&files, errors, STDERR_FILENO);
   posix_spawnattr_t attributes;

@@ -40,11 +40,13 @@ std::string variable(const char* name);
 /// Slurm's name for this node, or else its short host name.
 std::string own_node_name();
 
-/// A program to run. It is looked up in PATH and gets an empty standard input.
+/// A program to run. It is looked up in PATH.
 struct Launch {
   std::vector<std::string> argv;
   /// NAME=value.
   std::vector<std::string> environment;
+  /// Its whole standard input.
+  std::string input;
 };
 
 /// As exec takes them, ended by a null.
