@@ -62,9 +62,10 @@ struct railyard_job {
   /// The value of --rails and the job's SystemComment. Either may be null.
   const char* rails;
   const char* comment;
-  /// The values of --rails-order and --rails-layout, or null.
+  /// The values of --rails-order, --rails-layout and --rails-signal, or null.
   const char* order;
   const char* layout;
+  const char* signal;
   /// A word of the job's Comment that looks like one of Railyard's options but is none, or null.
   const char* bad_option;
   /// For a job that has started: a number for each of its nodes, by which Slurm will order the

@@ -271,6 +271,11 @@ void note_start(Workspace& work, const railyard_job& job, std::span<const railya
                .by_host_file = job.host_file,
                .ignored = ignored_option(job, shares.size()).substr(0, kLongestOption),
                .layout = layout_of(job, shares.size(), cluster.offered())};
+  if (job.signal != nullptr) {
+    note.signal = parse_job_signal(job.signal);
+    if (!note.signal)
+      note.ignored = fmt::format("--rails-signal={:.{}}", job.signal, kLongestOption);
+  }
   note.layout_unfit =
       note.layout && (note.unmapped > spares || !note.layout->fits(shares.size() - spares));
   const ShareOrder order =

@@ -44,6 +44,8 @@ static bool read_option(const char* text, struct options* out) {
     out->job->order = value;
   } else if ((value = value_for("rails-layout", text))) {
     out->job->layout = value;
+  } else if ((value = value_for("rails-signal", text))) {
+    out->job->signal = value;
   } else if ((value = value_for("rails-probe", text))) {
     out->probe = true;
   }

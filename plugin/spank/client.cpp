@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdlib>
 #include <set>
 #include <utility>
@@ -13,6 +14,7 @@
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
+#include "topo/config/job_signal.h"
 #include "topo/hints/environment.h"
 #include "topo/hints/plan.h"
 #include "topo/model/parallel_layout.h"
@@ -132,6 +134,8 @@ PartOption<std::optional<ParallelLayout>> layout_option{
     "SLURM_SPANK__SLURM_SPANK_OPTION_railyard_rails_layout"};
 PartOption<std::uint16_t> segment_option{"SLURM_SPANK__SLURM_SPANK_OPTION_railyard_rails_segment"};
 PartOption<std::uint16_t> spares_option{"SLURM_SPANK__SLURM_SPANK_OPTION_railyard_rails_spares"};
+PartOption<std::optional<JobSignal>> signal_option{
+    "SLURM_SPANK__SLURM_SPANK_OPTION_railyard_rails_signal"};
 int parts_read = 0;
 
 /// `text` is what the user gave.
@@ -172,6 +176,19 @@ void note_spares(const char* text) {
   if (!count) refuse_value("--rails-spares", "a number of nodes", text);
 }
 
+void note_signal(const char* text) {
+  if (!signal_option.note(text)) return;
+  signal_option.value = parse_job_signal(text);
+  if (!signal_option.value) {
+    refuse_value("--rails-signal", "a signal's name or number, such as USR1 or B:USR1", text);
+  }
+  const bool has_script = spank_context() == S_CTX_ALLOCATOR &&
+                          std::string_view(program_invocation_short_name) != "salloc";
+  if (signal_option.value->to_batch_shell && !has_script) {
+    throw InputError("--rails-signal: only sbatch has a batch shell; leave out the B:");
+  }
+}
+
 /// On a node the job has been placed already, and an error would only fail it.
 template <auto Note>
 int in_client(int /*tag*/, const char* argument, int remote) {
@@ -210,6 +227,9 @@ void register_options(spank_t spank) {
       "Give the job its nodes in pieces of this size, each inside one NVLink domain.");
   add("rails-spares", Required, "NODES", in_client<note_spares>,
       "Keep so many of the job's nodes spare: those that fit worst.");
+  add("rails-signal", Required, "[B:]SIGNAL", in_client<note_signal>,
+      "Send this signal to the job's steps, or with B: to its batch shell, when a fault begins on "
+      "the job's paths.");
 }
 
 /// Whether the command asks for a job, and not for a step of one.
@@ -254,6 +274,10 @@ void check_options(spank_t spank) {
   const std::optional<ParallelLayout> layout = layout_option.take(spank);
   const std::uint16_t segment = segment_option.take(spank);
   const std::uint16_t spares = spares_option.take(spank);
+  if (signal_option.take(spank) && !asks_for_new_job()) {
+    slurm_spank_log(
+        "railyard: a step has its job's signal; give --rails-signal to sbatch or salloc");
+  }
   if (!layout && segment == 0 && spares == 0) return;
   if (!asks_for_new_job()) return about_layout([&] { check_step_options(layout, spares); });
   std::optional<JobSize> size = requested_size();
@@ -315,9 +339,10 @@ extern "C" int slurm_spank_init(spank_t spank, int count, char* arguments[]) {
   if (context == S_CTX_REMOTE) {
     without_exceptions([&] { load_step_config(std::span(arguments, count)); });
   } else if (context == S_CTX_ALLOCATOR || std::getenv("SLURM_JOB_ID") == nullptr) {
-    // A new job does not take the order or the layout of the job that submits it.
-    for (const char* name : {kInheritedOrder, kInheritedImmediate, layout_option.inherited,
-                             segment_option.inherited, spares_option.inherited}) {
+    // A new job does not take the order, the layout or the signal of the job that submits it.
+    for (const char* name :
+         {kInheritedOrder, kInheritedImmediate, layout_option.inherited, segment_option.inherited,
+          spares_option.inherited, signal_option.inherited}) {
       unsetenv(name);
     }
   }

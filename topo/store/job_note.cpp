@@ -72,6 +72,15 @@ bool from_word(std::string_view word, std::optional<ParallelLayout>& layout) try
   return true;
 }
 
+std::string to_word(const std::optional<JobSignal>& signal) {
+  return signal ? to_string(*signal) : "";
+}
+
+bool from_word(std::string_view word, std::optional<JobSignal>& signal) {
+  signal = parse_job_signal(word);
+  return signal.has_value();
+}
+
 /// Each cause's share, with slashes between.
 std::string to_word(const Loss& loss) {
   std::string text;
@@ -177,6 +186,7 @@ void visit_note(auto& note, auto& words) {
   if (!note.ordered) words.flag("order", note.by_host_file, "hostfile", "");
   if (!note.ordered && !note.by_host_file) words.flag("order", note.by_topology, "topology", "");
   words.field("spares", note.spares);
+  words.field("signal", note.signal);
   words.field("ignored", note.ignored);
   words.field(note.layout_unfit ? kUnfitLayoutKey : "layout", note.layout);
   words.sparse("unmapped", note.unmapped);

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "topo/config/job_signal.h"
 #include "topo/model/parallel_layout.h"
 #include "topo/place/cost.h"
 
@@ -83,6 +84,8 @@ struct JobNote {
   /// What --rails-layout said, and whether that was ignored because it does not fit the job.
   std::optional<ParallelLayout> layout;
   bool layout_unfit = false;
+  /// For Placed and Shadow, what --rails-signal said.
+  std::optional<JobSignal> signal;
 };
 
 /// The names of JobNote::spares; none where that is damaged.
