@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "daemon/common/command.h"
+#include "daemon/railyardd/notifier.h"
 #include "daemon/railyardd/records.h"
 #include "daemon/railyardd/retest.h"
 #include "daemon/railyardd/service.h"
@@ -116,7 +117,8 @@ class Sweeper {
       : config_(std::move(config)),
         service_(service),
         publisher_(config_.map_path()),
-        memory_(recall_memory(config_, epoch_seconds())) {
+        memory_(recall_memory(config_, epoch_seconds())),
+        notifier_(config_, publisher_.current()) {
     attempt("read the last status",
             [this] { status_ = load_daemon_status(config_.state_dir).value_or(DaemonStatus{}); });
   }
@@ -124,12 +126,14 @@ class Sweeper {
   ExitStatus sweep_once() {
     const std::optional<SweepResult> result = sweep(kOnceCounterBudget);
     save_memory();
+    notifier_.run_once();
     if (result == SweepResult::Ok) return ExitStatus::Fine;
     return result == SweepResult::HeldBack ? ExitStatus::Findings : ExitStatus::BadInput;
   }
 
   void sweep_until_stopped(const ConfigPath& path) {
     using std::chrono::milliseconds;
+    notifier_.start();
     for (Wakeup wakeup = Wakeup::Time; wakeup != Wakeup::Stop;) {
       if (wakeup == Wakeup::Reload) reload(path);
       if (wakeup == Wakeup::Time) follow_mode(path);
@@ -405,6 +409,7 @@ class Sweeper {
   void note_findings() {
     const RailMap* map = publisher_.current();
     if (map == nullptr) return;
+    const auto lock = notifier_.lock_records(config_);
     attempt("follow the marks, so the last ones stay", [this] { follow_marks(config_, marks_); });
     attempt("record the findings", [&] { keep_records(config_, *map, marks_, epoch_seconds()); });
   }
@@ -449,6 +454,7 @@ class Sweeper {
   Marks marks_;
   DaemonStatus status_;
   DaemonMetrics metrics_;
+  Notifier notifier_;
 };
 
 ExitStatus run_daemon(const ConfigPath& path, bool once) {

@@ -214,6 +214,8 @@ std::vector<ConfigKey> site_keys(Config& config, NameBudget& budget) {
       path_key("MKeyFile", daemon.m_key_file),
       path_key("NamesFile", daemon.names_file),
       path_key("FabricProgram", daemon.fabric_program),
+      path_key("FindingProgram", daemon.finding_program),
+      seconds_key("FindingTimeout", daemon.finding_timeout_seconds, 1),
       number_key("HoldBackPercent", daemon.hold_back.percent, 0, 100),
       number_key("ConfirmScans", daemon.hold_back.confirm_scans, 1, 1000),
       number_key("FlapLimit", daemon.flaps.limit, 0, 1000),

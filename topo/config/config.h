@@ -28,6 +28,9 @@ struct DaemonSettings {
   std::string names_file;
   /// It prints a topology file or a table of links, in place of a scan. Empty for none.
   std::string fabric_program;
+  /// It gets each new finding as JSON. Empty for none.
+  std::string finding_program;
+  std::int64_t finding_timeout_seconds = 30;
   /// Queries a second. 0 reads no counters.
   std::uint32_t counter_rate = 2000;
   bool collect_inventories = true;

@@ -10,6 +10,7 @@
 #include <ctime>
 #include <iterator>
 #include <random>
+#include <utility>
 
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
@@ -32,8 +33,8 @@ constexpr std::chrono::seconds kAnswerDeadline{30};
 ProcessResult run_slurm(Words argv, std::chrono::milliseconds deadline = kAnswerDeadline,
                         int first_signal = SIGTERM, Words settings = {}) {
   constexpr std::string_view kViewSettings[] = {
-      "SCONTROL_",   "SQUEUE_",     "SACCT_",          "SLURM_TIME_FORMAT=", "SLURM_BITSTR_LEN=",
-      "SLURM_JSON=", "SLURM_YAML=", "SLURM_CLUSTERS=", "SLURM_TOPO_LEN="};
+      "SCONTROL_",         "SCANCEL_",    "SQUEUE_",     "SACCT_",          "SLURM_TIME_FORMAT=",
+      "SLURM_BITSTR_LEN=", "SLURM_JSON=", "SLURM_YAML=", "SLURM_CLUSTERS=", "SLURM_TOPO_LEN="};
   Launch launch{std::move(argv), std::move(settings)};
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const auto sets = [text = std::string_view(*entry)](auto name) {
@@ -67,6 +68,42 @@ std::string scontrol_show(Words what) {
                                          default_slurm_conf()));
   }
   return output_of(joined({"scontrol", "--all", "--details", "--local", "show"}, std::move(what)));
+}
+
+// The fields of each job in those states, with times in seconds since 1970. A comment may hold
+// lines that look like other jobs'. So a secret word ends each field, and it travels in the
+// environment, which no other user can see.
+std::vector<Words> squeue_rows(const std::string& states, const Words& fields) {
+  std::random_device random;
+  const std::string end = fmt::format("<{:08x}{:08x}>", random(), random());
+  const std::string output =
+      output_of({"squeue", "--all", "--local", "--states=" + states, "--noheader"},
+                {fmt::format("SQUEUE_FORMAT2={}:{}", fmt::join(fields, ":" + end + ","), end),
+                 "SLURM_TIME_FORMAT=%s"});
+  std::vector<Words> rows;
+  Words row;
+  for (std::size_t from = 0, to = 0; (to = output.find(end, from)) != output.npos;
+       from = to + end.size()) {
+    row.emplace_back(trim(std::string_view(output).substr(from, to - from)));
+    if (row.size() == fields.size()) rows.push_back(std::exchange(row, {}));
+  }
+  return rows;
+}
+
+// Such as 12.0 but not 12.batch, with those of every part of a heterogeneous job.
+Words numbered_steps(Words jobs) {
+  for (const StartedJob& part : slurm_started_jobs()) {
+    if (part.leader != part.id && std::ranges::count(jobs, std::to_string(part.leader)) > 0) {
+      jobs.push_back(std::to_string(part.id));
+    }
+  }
+  const std::string listed = output_of({"squeue", "--local", "--steps", "--noheader", "--format=%i",
+                                        fmt::format("--jobs={}", fmt::join(jobs, ","))});
+  Words steps;
+  for (const std::string_view step : split(listed, " \n")) {
+    if (starts_with_digit(step.substr(step.find('.') + 1))) steps.emplace_back(step);
+  }
+  return steps;
 }
 
 }  // namespace
@@ -128,30 +165,54 @@ std::string slurm_reserved_nodes(const std::string& reservation) {
   return {};
 }
 
-// A comment may hold lines that look like other jobs'. So a secret word starts each job, and it
-// travels in the environment, which no other user can see.
 std::vector<JobComment> slurm_job_comments(std::string_view word) {
-  std::random_device random;
-  const std::string start = fmt::format("<{:08x}{:08x}>", random(), random());
-  const std::string output = output_of({"squeue", "--all", "--local", "--states=all", "--noheader"},
-                                       {"SQUEUE_FORMAT=" + start + "%A|%U|%N|%k"});
   std::vector<JobComment> jobs;
-  for (std::size_t at = output.find(start); at != output.npos;) {
-    const std::size_t from = at + start.size();
-    at = output.find(start, from);
-    std::string_view rest = std::string_view(output).substr(from, at - from);
-    if (rest.find(word) == rest.npos) continue;
-    const auto field = [&rest] {
-      const std::string_view taken = rest.substr(0, rest.find('|'));
-      rest.remove_prefix(std::min(taken.size() + 1, rest.size()));
-      return taken;
-    };
-    jobs.push_back({.id = parse_number<std::uint32_t>(field()).value_or(0),
-                    .uid = parse_number<std::uint32_t>(field()).value_or(0),
-                    .nodes = expand_hostlist(field()),
-                    .comment = std::string(trim(rest))});
+  for (const Words& row : squeue_rows("all", {"JobID", "UserID", "NodeList", "Comment"})) {
+    if (row[3].find(word) == std::string::npos) continue;
+    jobs.push_back({.id = parse_number<std::uint32_t>(row[0]).value_or(0),
+                    .uid = parse_number<std::uint32_t>(row[1]).value_or(0),
+                    .nodes = expand_hostlist(row[2]),
+                    .comment = row[3]});
   }
   return jobs;
+}
+
+std::vector<StartedJob> slurm_started_jobs() {
+  std::vector<StartedJob> jobs;
+  for (const Words& row :
+       squeue_rows("running,suspended,configuring,stopped,signaling,resizing",
+                   {"JobID", "JobArrayID", "HetJobID", "UserName", "Partition", "QOS", "StartTime",
+                    "State", "Reason", "NodeList", "system_comment"})) {
+    const std::uint32_t id = parse_number<std::uint32_t>(row[0]).value_or(0);
+    jobs.push_back({.id = id,
+                    .name = row[1],
+                    .leader = parse_number<std::uint32_t>(row[2]).value_or(id),
+                    .user = row[3],
+                    .partition = row[4],
+                    .qos = row[5],
+                    .start = parse_number<std::int64_t>(row[6]).value_or(0),
+                    .running = row[7] == "RUNNING" && row[8] != "Prolog",
+                    .hosts = row[9],
+                    .system_comment = row[10]});
+  }
+  return jobs;
+}
+
+void slurm_notify(std::uint32_t job, const std::string& line) {
+  output_of({"scontrol", "notify", std::to_string(job), line});
+}
+
+void slurm_signal(Words jobs, const JobSignal& signal) {
+  Words scancel{"scancel", fmt::format("--signal={}", signal.number)};
+  if (signal.to_batch_shell) scancel.emplace_back("--batch");
+  if (signal.number == SIGKILL && !signal.to_batch_shell) {
+    // Given a job, scancel would cancel it, where --signal ends only its steps.
+    jobs = numbered_steps(std::move(jobs));
+  } else {
+    scancel.emplace_back("--state=running");
+  }
+  // With no job named, scancel would take all.
+  if (!jobs.empty()) output_of(joined(std::move(scancel), std::move(jobs)));
 }
 
 std::string slurm_accounting(Words options) {

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "topo/base/process.h"
+#include "topo/config/job_signal.h"
 #include "topo/health/probe_report.h"
 #include "topo/health/settings.h"
 #include "topo/model/ids.h"
@@ -111,6 +112,35 @@ struct JobComment {
 
 /// The jobs of this cluster, in any state, whose comment holds `word`.
 std::vector<JobComment> slurm_job_comments(std::string_view word);
+
+/// A job that holds nodes, or one part of a heterogeneous job. Unlike in a SlurmJob, nothing that a
+/// user writes can forge a member or a whole record, so root may act on it.
+struct StartedJob {
+  std::uint32_t id = 0;
+  /// As squeue shows it, such as 12, 12_3 or 12+1.
+  std::string name;
+  /// The id of a heterogeneous job's first part, or else its own.
+  std::uint32_t leader = 0;
+  std::string user;
+  std::string partition;
+  std::string qos;
+  std::int64_t start = 0;
+  /// It is not suspended, and waits neither for its nodes nor for their prolog.
+  bool running = false;
+  /// A host list.
+  std::string hosts;
+  std::string system_comment;
+};
+
+std::vector<StartedJob> slurm_started_jobs();
+
+/// The line goes to a batch job's standard error, or to that of the salloc or srun that made the
+/// job. For a heterogeneous job, `job` must be the leader.
+void slurm_notify(std::uint32_t job, const std::string& line);
+
+/// As Slurm's --signal does, to those of the jobs that are running. They are named such as 12 or
+/// 12_3; a leader's id stands for all parts. After a failure, some may have got the signal.
+void slurm_signal(std::vector<std::string> jobs, const JobSignal& signal);
 
 /// What sacct prints for these options: a line for each job, with '|' between the fields.
 std::string slurm_accounting(std::vector<std::string> options);

@@ -110,6 +110,7 @@ void require_trusted_paths(const Config& config) {
     require_trusted(entry.path());
   }
   if (!config.daemon.fabric_program.empty()) require_trusted(config.daemon.fabric_program);
+  if (!config.daemon.finding_program.empty()) require_trusted(config.daemon.finding_program);
   // The default programs are installed with railyardd itself.
   const std::string& inventory = config.daemon.inventory_program;
   if (config.daemon.collect_inventories && inventory != DaemonSettings{}.inventory_program) {
