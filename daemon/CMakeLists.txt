@@ -13,7 +13,7 @@ else()
   find_library(PMI2_LIBRARY pmi2 REQUIRED)
 endif()
 
-railyard_library(railyard-common common railyard-slurm railyard-lldp CLI11::CLI11)
+railyard_library(railyard-common common railyard-slurm railyard-lldp railyard-place CLI11::CLI11)
 target_compile_definitions(railyard-common PRIVATE RAILYARD_VERSION="${PROJECT_VERSION}")
 
 railyard_program(railyard railyard railyard-sim railyard-ib railyard-listing)

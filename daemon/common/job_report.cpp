@@ -18,6 +18,10 @@ namespace {
 /// A plot has a bar for each.
 constexpr std::int64_t kMostSteps = 100;
 
+/// Each band of slowdowns, and where the next one begins.
+constexpr std::array<std::pair<const char*, double>, 5> kSlowdownBands{
+    {{"none", 1.001}, {"0.1-1%", 1.01}, {"1-5%", 1.05}, {"5-20%", 1.2}, {"20%+", 0}}};
+
 // Each step is a multiple of the one before, so that the sums so far can be merged.
 std::int64_t step_after(std::int64_t step) {
   for (const std::int64_t next : {600, 3600, 6 * 3600, 86400, 7 * 86400}) {
@@ -136,6 +140,21 @@ void JobSums::add(const JobSums& other) {
   shadow.would_wait_seconds += other.shadow.would_wait_seconds;
 }
 
+std::string two_places(double value) { return fmt::format("{:.2f}", value); }
+
+void Summary::add_measured(const JobRecord& run) {
+  if (!run.traffic || run.start >= until || (run.end != 0 && run.end < since)) return;
+  const Waiting waiting = run.traffic->waiting();
+  const double slowdown = run.traffic->slowdown();
+  if (!waiting.per_kilobyte() || slowdown == 0) return;
+  std::size_t band = 0;
+  while (band + 1 < kSlowdownBands.size() && slowdown >= kSlowdownBands[band].second) ++band;
+  MeasuredSums& sums = by_slowdown[band];
+  ++sums.runs;
+  sums.waiting.add(waiting);
+  sums.slowdown += slowdown * waiting.bytes;
+}
+
 void Summary::add(const JobRecord& job, std::int64_t now) {
   const std::int64_t from = std::max(job.start, since);
   const std::int64_t to = std::min(job.end == 0 ? std::max(now, job.start) : job.end, until);
@@ -163,14 +182,6 @@ void Summary::add(const JobRecord& job, std::int64_t now) {
 }
 
 namespace {
-
-/// A number that a table rounds.
-struct Figure {
-  double value;
-  std::string (*rounded)(double);
-  std::string text() const { return rounded(value); }
-  Json::Value json() const { return value; }
-};
 
 std::string one_place(double value) { return fmt::format("{:.1f}", value); }
 std::string three_places(double value) { return fmt::format("{:.3f}", value); }
@@ -279,6 +290,27 @@ void add_breakdowns(View& view, const Summary& summary) {
   add_breakdown(view, "USER", "by_user", largest_first(named_sums(summary.by_uid, user_name)));
 }
 
+void add_measured_waiting(View& view, const Summary& summary) {
+  if (!summary.by_slowdown.empty()) {
+    view.say("");
+    view.say(
+        "Measured waiting, by the slowdown that the model predicted. It should rise with that:");
+    view.say("");
+  }
+  view.list("measured", summary.by_slowdown, [&](View& row, const auto& band) {
+    const MeasuredSums& sums = band.second;
+    const Waiting& least = summary.by_slowdown.begin()->second.waiting;
+    row.column("PREDICTED", "name", std::string(kSlowdownBands[band.first].first));
+    row.column("JOBS", "jobs", sums.runs);
+    row.column("SENT_TB", "sent_tb", Figure{sums.waiting.bytes / 1e12, three_places});
+    row.column("SLOWDOWN", "slowdown", Figure{sums.slowdown / sums.waiting.bytes, three_places});
+    row.column("WAITS_PER_KB", "waits_per_kb",
+               Figure{sums.waiting.per_kilobyte().value_or(0), two_places});
+    row.column("OVER_FIRST_ROW", "times_first_row",
+               Figure{sums.waiting.times(least).value_or(0), two_places});
+  });
+}
+
 void say_shadow(View& view, const ShadowSums& shadow) {
   view.say("");
   view.say("In shadow mode, for {}:", count_of(shadow.jobs, "multi-node job"));
@@ -376,6 +408,7 @@ std::string report_table(const Summary& summary, std::size_t width) {
   if (summary.span.empty()) return view.output();
   add_breakdowns(view, summary);
   if (summary.all.shadow.jobs > 0) say_shadow(view, summary.all.shadow);
+  add_measured_waiting(view, summary);
   return view.output() + R"(
 LOST_GPU_H has the GPU-hours lost to slowdown, and to standing idle for a waiting job.
 HOPS to SLOWDOWN are weighted by the GPU time of multi-node jobs; SLOWDOWN is a model.
@@ -401,6 +434,7 @@ std::string report_json(const Summary& summary) {
              baseline.gpu_hours > 0 ? baseline.stock.total() / baseline.gpu_hours : Json::Value());
   view.field("unreadable_records", summary.unreadable);
   add_breakdowns(view, summary);
+  add_measured_waiting(view, summary);
   view.field("step_s", summary.step);
   view.list("by_time", summary.by_time, [](View& row, const auto& step) {
     row.field("start", step.first);

@@ -71,6 +71,24 @@ struct JobSums {
   void add(const JobSums& other);
 };
 
+/// Runs whose waiting was measured, with slowdowns that the model has as alike.
+struct MeasuredSums {
+  std::uint64_t runs = 0;
+  Waiting waiting;
+  /// Weighted by the bytes in `waiting`.
+  double slowdown = 0;
+};
+
+/// A number that a table rounds.
+struct Figure {
+  double value;
+  std::string (*rounded)(double);
+  std::string text() const { return rounded(value); }
+  Json::Value json() const { return value; }
+};
+
+std::string two_places(double value);
+
 inline constexpr std::int64_t kNoEnd = INT64_MAX;
 
 /// The first and the last moment at which one of some jobs ran.
@@ -110,6 +128,11 @@ struct Summary {
   /// By the step of `step` seconds in which the job started. Steps grow so that they stay few.
   std::map<std::int64_t, JobSums> by_time;
   std::int64_t step = 60;
+  /// By rising slowdown, in bands.
+  std::map<std::size_t, MeasuredSums> by_slowdown;
+
+  /// For one of railyardd's log of traffic. It counts whole, if it overlaps the period.
+  void add_measured(const JobRecord& run);
 
   /// A job that still runs counts up to `now`.
   void add(const JobRecord& job, std::int64_t now);

@@ -16,6 +16,7 @@
 #include "daemon/railyardd/retest.h"
 #include "daemon/railyardd/service.h"
 #include "daemon/railyardd/sources.h"
+#include "daemon/railyardd/traffic.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/process.h"
 #include "topo/infer/infer.h"
@@ -125,7 +126,7 @@ class Sweeper {
 
   ExitStatus sweep_once() {
     const std::optional<SweepResult> result = sweep(kOnceCounterBudget);
-    save_memory();
+    hand_over();
     notifier_.run_once();
     if (result == SweepResult::Ok) return ExitStatus::Fine;
     return result == SweepResult::HeldBack ? ExitStatus::Findings : ExitStatus::BadInput;
@@ -150,7 +151,7 @@ class Sweeper {
       wakeup = service_.wait_until(
           std::max(start + pause, std::chrono::steady_clock::now() + pause / 4));
     }
-    save_memory();
+    hand_over();
     log_line(Severity::Info, "stopped");
   }
 
@@ -230,16 +231,19 @@ class Sweeper {
     std::vector<WatchedPort> watched;
     if (settings.counter_rate != 0) {
       watched = watched_ports(scan.fabric, map, memory_.cables);
-      record_inventory_counters(watched, input.inventories, map.scanned_at, settings.errors);
+      record_inventory_counters(watched, input.inventories, map.scanned_at, settings.errors,
+                                traffic_.ports());
     }
     // What the scan shows goes out before the slow steps.
     publish(map);
 
     if (!watched.empty()) {
       service_.allow(std::chrono::ceil<std::chrono::seconds>(counter_budget) + kStepAllowance);
-      metrics_.counter_reads +=
-          continue_counter_round(scan, watched, memory_.next_counter, settings, counter_budget);
+      metrics_.counter_reads += continue_counter_round(scan, map, watched, memory_.next_counter,
+                                                       settings, counter_budget, traffic_.ports());
       publish(map);
+      attempt("measure the jobs' traffic",
+              [&] { traffic_.settle(config_, *publisher_.current(), marks_, epoch_seconds()); });
     }
     if (may_start_steps) {
       service_.allow(kStepAllowance * 2);
@@ -441,6 +445,11 @@ class Sweeper {
     });
   }
 
+  void hand_over() {
+    save_memory();
+    attempt("save the traffic counters", [this] { traffic_.hand_over(); });
+  }
+
   Config config_;
   Service& service_;
   Publisher publisher_;
@@ -450,6 +459,7 @@ class Sweeper {
   /// The nodes that do not answer Slurm, whose inventories may no longer be true.
   std::unordered_set<std::string> unreachable_;
   SweepHistory memory_;
+  TrafficKeeper traffic_{config_.state_dir};
   bool memory_matters_ = false;
   Marks marks_;
   DaemonStatus status_;

@@ -185,8 +185,9 @@ std::unordered_set<std::string> nodes_on_roce(std::span<const Inventory> invento
 
 void record_inventory_counters(std::span<const WatchedPort> ports,
                                std::span<const Inventory> inventories, std::int64_t now,
-                               const ErrorSettings& settings) {
-  std::map<std::pair<Guid, std::uint16_t>, ErrorCounts> counts;
+                               const ErrorSettings& settings, MeteredPorts& metered) {
+  std::map<PortKey, ErrorCounts> counts;
+  std::map<PortKey, TrafficCount> traffic;
   for (const Inventory& inventory : inventories) {
     for (const RoceCable& cable : roce_cables(inventory)) {
       ErrorCounts& own = counts[{cable.guid(), cable.number}];
@@ -195,6 +196,9 @@ void record_inventory_counters(std::span<const WatchedPort> ports,
     }
     for (const Hca& hca : inventory.hcas) {
       for (const HcaPort& port : hca.ports) {
+        if (port.traffic) {
+          traffic[{port.guid == Guid{} ? hca.guid : port.guid, port.number}] = *port.traffic;
+        }
         // An inventory without counts is no reading of zero.
         if (!port.symbol_errors && !port.receive_errors && !port.link_downs) continue;
         ErrorCounts& own = counts[{port.guid, port.number}];
@@ -206,9 +210,10 @@ void record_inventory_counters(std::span<const WatchedPort> ports,
   }
   for (const auto& [device, port, trend] : ports) {
     const bool scanned = !device->ethernet && device->source == Source::Scan;
-    const auto own = counts.find({port->guid, port->number});
-    if (scanned || device->kind != DeviceKind::Adapter || own == counts.end()) continue;
-    record_reading(*trend, {.counts = own->second, .wide = true}, now, settings);
+    if (scanned || device->kind != DeviceKind::Adapter) continue;
+    const PortKey key{port->guid, port->number};
+    if (traffic.contains(key)) record_count(metered[key], traffic[key]);
+    if (counts.contains(key)) record_reading(*trend, {counts[key], true}, now, settings);
   }
 }
 
@@ -218,10 +223,17 @@ struct CountedPort {
   const Subnet* subnet = nullptr;
   PortAddress address;
   CounterTrend* trend = nullptr;
+  /// Only at a cable's lower end, whose counters cover both directions.
+  std::optional<PortKey> key;
+  /// As MeteredPort::gbps.
+  double uplink_gbps = 0;
 };
 
 // Those of one subnet are together, and so are those of one switch.
-std::vector<CountedPort> ports_in_subnets(const Scan& scan, std::span<const WatchedPort> watched) {
+std::vector<CountedPort> ports_in_subnets(const Scan& scan, const RailMap& map,
+                                          std::span<const WatchedPort> watched) {
+  std::unordered_map<Guid, std::uint8_t> tiers;
+  for (const Switch& each : map.switches) tiers.emplace(each.guid, each.tier);
   std::unordered_map<Guid, const Subnet*> subnets;
   for (const Subnet& subnet : scan.subnets) {
     for (const Guid guid : subnet.switches) subnets.emplace(guid, &subnet);
@@ -229,36 +241,55 @@ std::vector<CountedPort> ports_in_subnets(const Scan& scan, std::span<const Watc
   std::vector<CountedPort> ports;
   for (const auto& [device, port, trend] : watched) {
     const bool on_switch = device->kind == DeviceKind::Switch;
-    const auto subnet =
-        subnets.find(on_switch ? device->guid : scan.fabric.devices[port->peer].guid);
+    const Device& peer = scan.fabric.devices[port->peer];
+    const auto subnet = subnets.find(on_switch ? device->guid : peer.guid);
     if (subnet == subnets.end() || port->lid == 0 || port->lid > kLastUnicastLid) continue;
-    ports.push_back({subnet->second, {port->lid, port->number}, trend});
+    CountedPort counted{subnet->second, {port->lid, port->number}, trend};
+    if (!on_switch) {
+      counted.key = {port->guid, port->number};
+    } else if (peer.kind == DeviceKind::Switch && tiers[device->guid] <= tiers[peer.guid]) {
+      counted.key = {device->guid, port->number};
+      counted.uplink_gbps = gbps(port->rate);
+    }
+    ports.push_back(counted);
   }
   std::ranges::stable_sort(ports, {}, &CountedPort::subnet);
   return ports;
 }
 
 // A subnet that cannot be reached counts as done, so that the round goes on.
-std::vector<std::optional<CounterReading>> read_subnet(const LocalPort& via,
-                                                       std::span<const PortAddress> ports,
-                                                       std::uint32_t per_second,
-                                                       std::chrono::milliseconds budget) try {
-  return read_error_counters(via, ports, per_second, budget);
+std::vector<std::optional<PortReading>> read_subnet(const LocalPort& via,
+                                                    std::span<const PortAddress> ports,
+                                                    std::uint32_t per_second,
+                                                    std::chrono::milliseconds budget) try {
+  return read_port_counters(via, ports, per_second, budget);
 } catch (const std::runtime_error& error) {
   log_trouble(Severity::Warning, fmt::format("cannot read counters through {} port {}: {}", via.hca,
                                              via.number, error.what()));
-  return std::vector<std::optional<CounterReading>>(ports.size());
+  return std::vector<std::optional<PortReading>>(ports.size());
 }
 
 }  // namespace
 
-std::size_t continue_counter_round(const Scan& scan, std::span<const WatchedPort> ports,
-                                   std::size_t& next, const DaemonSettings& settings,
-                                   std::chrono::milliseconds budget) {
-  std::vector<CountedPort> round = ports_in_subnets(scan, ports);
+std::size_t continue_counter_round(const Scan& scan, const RailMap& map,
+                                   std::span<const WatchedPort> ports, std::size_t& next,
+                                   const DaemonSettings& settings, std::chrono::milliseconds budget,
+                                   MeteredPorts& metered) {
+  std::vector<CountedPort> round = ports_in_subnets(scan, map, ports);
   if (round.empty()) return 0;
-  next %= round.size();
-  std::rotate(round.begin(), round.begin() + static_cast<std::ptrdiff_t>(next), round.end());
+  // A second query for every cable would add up to a half to a long round, so the cables take
+  // turns. `next` therefore counts through two rounds.
+  const std::size_t cycle = 2 * round.size();
+  const bool take_turns = round.size() > settings.counter_rate;
+  next %= cycle;
+  std::size_t cables = 0;
+  for (std::size_t i = 0; i < round.size(); ++i) {
+    if (!round[i].key) continue;
+    const std::size_t turn = next / round.size() + (i < next % round.size() ? 1 : 0);
+    round[i].address.traffic_is_due = !take_turns || (turn + cables++) % 2 == 0;
+  }
+  std::rotate(round.begin(), round.begin() + static_cast<std::ptrdiff_t>(next % round.size()),
+              round.end());
   const auto end = std::chrono::steady_clock::now() + budget;
   std::size_t done = 0;
   std::size_t answered = 0;
@@ -270,15 +301,19 @@ std::size_t continue_counter_round(const Scan& scan, std::span<const WatchedPort
     }
     const auto readings = read_subnet(subnet->via, addresses, settings.counter_rate, budget);
     const std::int64_t now = std::time(nullptr);
-    for (const std::optional<CounterReading>& counts : readings) {
-      if (counts) record_reading(*round[done].trend, *counts, now, settings.errors);
-      answered += counts.has_value();
-      ++done;
+    for (const std::optional<PortReading>& reading : readings) {
+      const CountedPort& port = round[done++];
+      if (!reading) continue;
+      ++answered;
+      record_reading(*port.trend, reading->errors, now, settings.errors);
+      if (!port.key || !reading->traffic) continue;
+      metered[*port.key].gbps = port.uplink_gbps;
+      record_count(metered[*port.key], *reading->traffic);
     }
     if (readings.size() < addresses.size()) break;
     budget = std::chrono::floor<std::chrono::milliseconds>(end - std::chrono::steady_clock::now());
   }
-  next = (next + done) % round.size();
+  next = (next + done) % cycle;
   return answered;
 }
 

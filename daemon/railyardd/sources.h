@@ -1,4 +1,4 @@
-// What a sweep learns besides the scan: inventories, LLDP tables, listings and error counters.
+// What a sweep learns besides the scan: inventories, LLDP tables, listings and counters.
 #pragma once
 
 #include <algorithm>
@@ -15,6 +15,7 @@
 #include "topo/base/file.h"
 #include "topo/base/strings.h"
 #include "topo/config/config.h"
+#include "topo/history/traffic_meter.h"
 #include "topo/model/inventory.h"
 #include "topo/model/listing.h"
 #include "topo/slurm/client.h"
@@ -127,13 +128,14 @@ std::unordered_set<std::string> nodes_on_roce(std::span<const Inventory> invento
 /// reads. A count that has been taken before adds nothing.
 void record_inventory_counters(std::span<const WatchedPort> ports,
                                std::span<const Inventory> inventories, std::int64_t now,
-                               const ErrorSettings& settings);
+                               const ErrorSettings& settings, MeteredPorts& metered);
 
 /// Reads the counters of those `ports` that are in the scan's subnets, in a round that may span
 /// many sweeps. It goes on from position `next`, which it advances, for at most `budget` and one
-/// round. Returns how many ports answered.
-std::size_t continue_counter_round(const Scan& scan, std::span<const WatchedPort> ports,
-                                   std::size_t& next, const DaemonSettings& settings,
-                                   std::chrono::milliseconds budget);
+/// round. `metered` gets the traffic at each cable's lower end. Returns how many ports answered.
+std::size_t continue_counter_round(const Scan& scan, const RailMap& map,
+                                   std::span<const WatchedPort> ports, std::size_t& next,
+                                   const DaemonSettings& settings, std::chrono::milliseconds budget,
+                                   MeteredPorts& metered);
 
 }  // namespace railyard

@@ -213,6 +213,42 @@ def test_the_page_draws_faults_and_a_job_and_finds_nodes(faulty, browser):
     assert seen["chosen"] == ["n16"]
 
 
+def test_the_page_colors_links_by_their_measured_load(faulty, browser, tmp_path):
+    rail_map = shutil.copy(faulty, tmp_path)
+    browser.open(export(rail_map, "html"), "#color=load")
+    assert browser.value('[all(".load").length, all("#color")[0].parentNode.hidden]') == [0, True]
+
+    nodes = {"n1": [0, 40, None, 100], "n2": [5, 5, 5, 5], "gone": [1]}
+    load = {"version": 1, "measured_at": 60, "nodes": nodes, "switches": {"leaf-g1-r1": 90}}
+    (tmp_path / "load.json").write_text(json.dumps(load))
+    browser.open(export(rail_map, "html"))
+    assert browser.value('all(".load").length') == 0
+    seen = browser.run("""
+      enter("#color", "load");
+      const colors = (selector) => all(selector).map((mark) => getComputedStyle(mark).backgroundColor);
+      const loads = (selector) => all(selector).map((mark) => mark.style.getPropertyValue("--load"));
+      const seen = {n1: loads("[title=n1] .load"), leaves: loads(".measured"), hash: location.hash};
+      seen.shades = new Set(colors("[title=n1] .load").concat(colors(".measured"))).size;
+      seen.faults = all(".node .slow").length;
+      all(".node")[0].click();
+      seen.detail = all("#detail tr").map((row) => row.cells[4].innerText);
+      enter("#color", "health");
+      seen.left = all(".load").length;
+      return seen;""")
+    assert seen == {
+        "n1": ["0%", "40%", "100%"],
+        "leaves": ["90%"],
+        "hash": "#color=load",
+        "shades": 4,
+        "faults": 1,
+        "detail": ["Load", "0%", "40%", "unknown", "100%"],
+        "left": 0,
+    }
+
+    (tmp_path / "load.json").write_text("{")
+    assert "load is left out" in railyard("export", "--map", rail_map, "--format=html").stderr
+
+
 def test_a_domain_on_the_page_leads_to_its_nodes_and_their_findings(tmp_path, browser):
     options = ("--nvl72", "--groups=2", "--nodes-per-group=3", "--domain-size=2")
     rail_map = generate_map(tmp_path, *options, "--degraded-nvlink=n4")

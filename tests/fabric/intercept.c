@@ -8,6 +8,8 @@
 //   VERBS_TWIN=N             that one of them is the verbs half of a planarized port: it cannot
 //                            scan, and no other can read counters
 //   WIDE_COUNTERS=LID:PORT:N that device has 64-bit error counters, with N symbol errors on PORT
+//   WIDE_WAITS=N             and N waits on each port
+//   NO_TRAFFIC_COUNTERS=1    no device has 64-bit data counters
 //   AR_INFO=HEX,...          the switches that are asked for AdaptiveRoutingInfo answer so, in
 //   turn;
 //                            the last stands for the rest, and "-" leaves the answer to ibsim
@@ -116,6 +118,7 @@ struct ibmad_port* mad_rpc_open_port(char* name, int port, int* classes, int cou
 uint8_t* pma_query_via(void* reply, ib_portid_t* target, int port, unsigned timeout, unsigned id,
                        const struct ibmad_port* local) {
   uint8_t* bytes = REAL(pma_query_via)(reply, target, port, timeout, id, local);
+  if (bytes && id == CLASS_PORT_INFO && getenv("NO_TRAFFIC_COUNTERS")) bytes[2] &= ~0x06;
   const char* wide = getenv("WIDE_COUNTERS");
   int lid = 0;
   int bad_port = 0;
@@ -127,6 +130,9 @@ uint8_t* pma_query_via(void* reply, ib_portid_t* target, int port, unsigned time
     const uint64_t count = htobe64(port == bad_port ? errors : 0);
     memset(bytes + 72, 0, 112);
     memcpy(bytes + 72, &count, sizeof count);
+    const char* waits = getenv("WIDE_WAITS");
+    const uint64_t ticks = htobe64(waits ? strtoull(waits, NULL, 10) : 0);
+    memcpy(bytes + 168, &ticks, sizeof ticks);
   }
   return bytes;
 }

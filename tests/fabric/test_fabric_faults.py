@@ -98,18 +98,13 @@ def test_a_scan_that_loses_much_is_held_back_until_confirmed(daemon):
 def test_a_link_that_retrains_narrower_is_slow(daemon):
     daemon.once()
     cabling = daemon.cabling
-    lid = lid_of(daemon, cabling.leaf("n6", 2))
+    lid = daemon.lid_of(cabling.leaf("n6", 2))
     daemon.subnet.run("ibportstate", lid, cabling.leaf_port("n6", 2), "width", 1)
     daemon.subnet.type(f"Unlink {cabling.cable('n6', 2)}")
     daemon.subnet.type(f"ReLink {cabling.cable('n6', 2)}")
     daemon.subnet.sweep()
     daemon.once()
     assert places(daemon) == [("slow_link", "n6", "mlx5_2")]
-
-
-def lid_of(daemon, switch):
-    dump = daemon.subnet.run("ibnetdiscover").stdout
-    return re.search(rf'^Switch\s+\d+ "{switch}".* lid (\d+)', dump, re.M)[1]
 
 
 def test_a_flapping_link_stops_changing_the_map(simulate, sandbox):
@@ -171,7 +166,7 @@ def test_rising_counters_are_named_and_never_reset(daemon):
         ("n9", cabling.leaf_port("n9", 0), "buffer overruns"),
     }
     assert len(unhealthy(daemon)) == 6
-    lid = lid_of(daemon, cabling.leaf("n2", 0))
+    lid = daemon.lid_of(cabling.leaf("n2", 0))
     said = daemon.subnet.run("perfquery", lid, cabling.leaf_port("n2", 0)).stdout
     assert re.search(r"SymbolErrorCounter:\.+500\n", said)
 
@@ -196,7 +191,7 @@ def test_counters_are_read_no_faster_than_the_rate_and_in_turn(simulate, sandbox
 def test_a_device_with_64_bit_error_counters_is_read_through_them(daemon, intercept):
     cable = daemon.cabling.cable("n2", 0)
     daemon.subnet.type(f"PerformanceSet {cable} PortCounters.SymbolErrorCounter=65535")
-    lid, port = lid_of(daemon, daemon.cabling.leaf("n2", 0)), daemon.cabling.leaf_port("n2", 0)
+    lid, port = daemon.lid_of(daemon.cabling.leaf("n2", 0)), daemon.cabling.leaf_port("n2", 0)
     daemon.once(env=intercept(WIDE_COUNTERS=f"{lid}:{port}:{2**40}"))
     assert daemon.findings() == []
     daemon.once(env=intercept(WIDE_COUNTERS=f"{lid}:{port}:{2**40 + 2**32}"))

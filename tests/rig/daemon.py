@@ -87,6 +87,10 @@ class Daemon:
     def findings(self) -> list[dict[str, Any]]:
         return list(railyard_json("check", "--map", self.map, status=None)["findings"])
 
+    def lid_of(self, switch: str) -> str:
+        dump = self.subnet.run("ibnetdiscover").stdout
+        return str(re.findall(rf'^Switch\s+\d+ "{switch}".* lid (\d+)', dump, re.M)[0])
+
     def groups(self) -> dict[str, list[str]]:
         groups = railyard_json("show", "--map", self.map)["groups"]
         return {group["name"]: group["nodes"] for group in groups}

@@ -56,7 +56,8 @@ def lend_real_ports(nodes):
                 classes / f"infiniband/{node}r{rail}"
             )
             shutil.rmtree(hca / "ports")
-            (hca / "ports").symlink_to(f"/sys/class/infiniband/{hca.name}/ports")
+            for name in ("ports", "parent"):
+                (hca / name).symlink_to(f"/sys/class/infiniband/{hca.name}/{name}")
 
 
 def test_discovery_an_aligned_placement_hints_and_a_probe_that_passes(guest):
@@ -96,6 +97,14 @@ def test_discovery_an_aligned_placement_hints_and_a_probe_that_passes(guest):
     variables = cluster.out(*step, "env")
     assert sorted(re.findall(r"RAILYARD_HCAS=(.*)", variables)) == [f"n3r{rail}:1", f"n4r{rail}:1"]
     assert "GID_INDEX" not in variables
+    cluster.run("railyardd", "--once", timeout=600)
     report = json.loads(cluster.out(*step, "--mpi=pmi2", "railyard-probe", "--json", timeout=600))
     verdicts = {port["hca"]: port["verdict"] for port in report["ports"]}
     assert verdicts == {f"n3r{rail}": "ok", f"n4r{rail}": "ok"}
+
+    cluster.run("railyardd", "--once", timeout=600)
+    (run,) = json.loads(cluster.out("railyard", "explain", job, "--json"))["runs"]
+    (measured,) = run["traffic"]["rails"]
+    assert (measured["rail"], measured["ports"], measured["waits_per_kb"]) == (rail, 2, None)
+    assert measured["sent_bytes"] == pytest.approx(measured["received_bytes"], rel=0.01)
+    assert measured["sent_bytes"] > 10**6

@@ -32,6 +32,7 @@ constexpr std::size_t kRecentJobs = 8192;
 /// Jobs reach the log in the order of their ends, to within so many seconds.
 constexpr std::int64_t kEndsOutOfOrder = 60;
 constexpr std::string_view kLogEnding = ".jsonl";
+constexpr std::string_view kRunningEnding = ".running";
 
 [[noreturn]] void fail_to_log(const std::string& path, int cause = errno) {
   throw std::system_error(cause, std::generic_category(), "cannot write " + path);
@@ -43,6 +44,12 @@ std::string log_file(const std::string& folder, std::uint64_t number) {
 
 std::string user_file(const std::string& folder, std::uint32_t uid, bool older) {
   return fmt::format("{}/users/{}{}{}", folder, uid, older ? ".old" : "", kLogEnding);
+}
+
+std::string running_file(const std::string& folder) { return folder + "/jobs/running.jsonl"; }
+
+std::string running_file(const std::string& folder, std::uint32_t uid) {
+  return fmt::format("{}/users/{}{}", folder, uid, kRunningEnding);
 }
 
 std::vector<std::uint64_t> log_numbers(const std::string& folder, std::error_code& error) {
@@ -93,7 +100,7 @@ int open_to_append(const std::string& path) {
 }
 
 // SlurmUser cannot change a file's owner, but it can add a reader to the file's ACL.
-bool let_read(const OpenFile& file, std::uint32_t uid) {
+void let_read(const OpenFile& file, const std::string& path, std::uint32_t uid) {
   const auto entry = [](int tag, int rights, std::uint32_t id = ACL_UNDEFINED_ID) {
     return posix_acl_xattr_entry{htole16(tag), htole16(rights), htole32(id)};
   };
@@ -103,7 +110,18 @@ bool let_read(const OpenFile& file, std::uint32_t uid) {
   } list{{htole32(POSIX_ACL_XATTR_VERSION)},
          {entry(ACL_USER_OBJ, ACL_READ | ACL_WRITE), entry(ACL_USER, ACL_READ, uid),
           entry(ACL_GROUP_OBJ, 0), entry(ACL_MASK, ACL_READ), entry(ACL_OTHER, 0)}};
-  return fsetxattr(file.fd(), "system.posix_acl_access", &list, sizeof list, 0) == 0;
+  if (fsetxattr(file.fd(), "system.posix_acl_access", &list, sizeof list, 0) != 0) {
+    throw std::system_error(errno, std::generic_category(), "cannot set the ACL of " + path);
+  }
+}
+
+std::string line_for_owner(JobRecord job) {
+  if (job.traffic) {
+    for (Suspect& suspect : job.traffic->suspects) {
+      if (suspect.uid != job.uid) suspect = {.sent = suspect.sent};
+    }
+  }
+  return to_job_line(job);
 }
 
 void copy_to_user(const std::string& folder, std::uint32_t uid, const std::string& lines,
@@ -114,9 +132,16 @@ void copy_to_user(const std::string& folder, std::uint32_t uid, const std::strin
   }
   const OpenFile file(open_to_append(path));
   append_lines(file, path, lines);
-  if (!let_read(file, uid)) {
-    throw std::system_error(errno, std::generic_category(), "cannot set the ACL of " + path);
-  }
+  let_read(file, path, uid);
+}
+
+void replace_users_file(const std::string& path, std::uint32_t uid, const std::string& lines) {
+  const std::string fresh = path + ".new";
+  unlink(fresh.c_str());
+  const OpenFile file(open_to_append(fresh));
+  append_lines(file, fresh, lines);
+  let_read(file, path, uid);
+  if (rename(fresh.c_str(), path.c_str()) != 0) fail_to_log(path);
 }
 
 /// Keeps the first of `files` that fit in `room`, deletes the rest, and gives the bytes kept.
@@ -155,6 +180,51 @@ void read_log_file(const std::string& path, const JobQuery& query, const JobVisi
 
 }  // namespace
 
+void visit_fields(RecordOf<Waiting> auto& waiting, auto& visitor) {
+  visitor.field("ticks", waiting.ticks);
+  visitor.field("bytes", waiting.bytes);
+}
+
+void visit_fields(RecordOf<RailTraffic> auto& rail, auto& visitor) {
+  visitor.field("rail", rail.rail);
+  visitor.field("ports", rail.ports);
+  visitor.field("s", rail.seconds);
+  visitor.sparse("shared_s", rail.shared_seconds, 0.0);
+  visitor.field("sent", rail.sent);
+  visitor.field("received", rail.received);
+  visitor.sparse("waiting", rail.waiting, Waiting{});
+}
+
+void visit_fields(RecordOf<PortWaiting> auto& port, auto& visitor) {
+  visitor.field("node", port.node);
+  visitor.field("rail", port.rail);
+  visitor.field("waiting", port.waiting);
+}
+
+void visit_fields(RecordOf<UplinkTraffic> auto& uplinks, auto& visitor) {
+  visitor.field("busiest", uplinks.busiest);
+  visitor.field("load", uplinks.load);
+  visitor.sparse("waiting", uplinks.waiting, Waiting{});
+  visitor.sparse("others", uplinks.others, Waiting{});
+}
+
+void visit_fields(RecordOf<Suspect> auto& suspect, auto& visitor) {
+  visitor.sparse("job", suspect.job, "");
+  visitor.sparse("uid", suspect.uid, 0U);
+  visitor.field("sent", suspect.sent);
+}
+
+void visit_fields(RecordOf<RunTraffic> auto& traffic, auto& visitor) {
+  visitor.field("rails", traffic.rails);
+  visitor.sparse("peers", traffic.peers, Waiting{});
+  visitor.sparse("worst_port", traffic.worst_port, std::nullopt);
+  visitor.sparse("uplinks", traffic.uplinks, std::nullopt);
+  visitor.sparse("suspects", traffic.suspects, std::vector<Suspect>{});
+  visitor.field("sweeps", traffic.sweeps);
+  visitor.field("slowdown_sum", traffic.slowdown_sum);
+  visitor.field("worst_slowdown", traffic.worst_slowdown);
+}
+
 void visit_fields(RecordOf<JobRecord> auto& job, auto& visitor) {
   visitor.field("id", job.id);
   visitor.sparse("alias", job.alias, "");
@@ -168,6 +238,7 @@ void visit_fields(RecordOf<JobRecord> auto& job, auto& visitor) {
   visitor.optional("gpus", job.gpus);
   visitor.sparse("hosts", job.hosts, "");
   visitor.sparse("verdict", job.verdict, "");
+  visitor.sparse("traffic", job.traffic, std::nullopt);
 }
 
 std::string to_job_line(const JobRecord& job) { return to_stored_json(kJobFormat, job); }
@@ -176,8 +247,9 @@ std::optional<JobRecord> parse_job_line(std::string_view line) try {
   JobRecord job;
   read_stored_json(kJobFormat, line, "", job);
   // Times are held to the range of the counts, so that no sum or difference of them can overflow.
-  const bool in_range = std::max(job.eligible, job.end) <= UINT32_MAX;
-  if (job.id == 0 || job.end < job.start || !in_range) return std::nullopt;
+  const bool in_range = std::max({job.eligible, job.start, job.end}) <= UINT32_MAX;
+  if (job.id == 0 || (job.end < job.start && !(job.end == 0 && job.traffic)) || !in_range)
+    return std::nullopt;
   return job;
 } catch (const InputError&) {
   return std::nullopt;
@@ -203,6 +275,10 @@ void make_history_folder(const std::string& folder) {
 std::uint64_t fault_log_bytes(std::uint64_t history_bytes) {
   return std::min(kLargestLogFile, history_bytes / 16);
 }
+
+std::string traffic_folder(const std::string& state_dir) { return state_dir + "/traffic"; }
+
+std::uint64_t traffic_log_bytes(std::uint64_t history_bytes) { return history_bytes / 8; }
 
 void JobLog::prepare() const {
   make_history_folder(options_.folder);
@@ -274,17 +350,44 @@ void JobLog::drop_oldest() const {
 }
 
 // These are only copies, so one that cannot be written holds up neither the log nor the others.
+void JobLog::write_copy(std::uint32_t uid, const std::function<void()>& write) try {
+  write();
+  failing_users_.erase(uid);
+} catch (const std::system_error& error) {
+  if (!failing_users_.insert(uid).second) return;
+  problems_.push_back(fmt::format("{}; user {} will miss jobs in the history", error.what(), uid));
+}
+
 void JobLog::copy_to_users(std::span<const JobRecord* const> jobs) {
   std::map<std::uint32_t, std::string> lines;
-  for (const JobRecord* job : jobs) lines[job->uid] += to_job_line(*job);
-  for (const auto& [uid, own] : lines) {
-    try {
-      copy_to_user(options_.folder, uid, own, std::min(file_bytes(), kLargestUserFile));
-      failing_users_.erase(uid);
-    } catch (const std::system_error& error) {
-      if (!failing_users_.insert(uid).second) continue;
-      problems_.push_back(
-          fmt::format("{}; user {} will miss jobs in the history", error.what(), uid));
+  for (const JobRecord* job : jobs) lines[job->uid] += line_for_owner(*job);
+  for (const auto& own : lines) {
+    write_copy(own.first, [&] {
+      copy_to_user(options_.folder, own.first, own.second,
+                   std::min(file_bytes(), kLargestUserFile));
+    });
+  }
+}
+
+void JobLog::replace_running(std::span<const JobRecord> jobs) {
+  prepare();
+  std::string all;
+  std::map<std::uint32_t, std::string> lines;
+  for (const JobRecord& job : jobs) {
+    all += to_job_line(job);
+    if (options_.is_private) lines[job.uid] += line_for_owner(job);
+  }
+  write_file_atomically(running_file(options_.folder), all);
+  for (const auto& own : lines) {
+    write_copy(own.first, [&] {
+      replace_users_file(running_file(options_.folder, own.first), own.first, own.second);
+    });
+  }
+  std::error_code none;
+  for (const auto& entry : std::filesystem::directory_iterator(options_.folder + "/users", none)) {
+    const auto uid = parse_number<std::uint32_t>(entry.path().stem().string());
+    if (entry.path().extension() == kRunningEnding && uid && !lines.contains(*uid)) {
+      unlink(entry.path().c_str());
     }
   }
 }
@@ -339,6 +442,15 @@ JobLogTrouble read_job_log(const std::string& folder, const JobQuery& query,
   } else if (error && error != std::errc::no_such_file_or_directory) {
     trouble.problem = folder + ": " + error.message();
   }
+  return trouble;
+}
+
+JobLogTrouble read_running_jobs(const std::string& folder, const JobQuery& query,
+                                const JobVisitor& visit) {
+  JobLogTrouble trouble;
+  const std::string all = running_file(folder);
+  const bool is_hidden = stamp_of(all).error == EACCES && query.uid;
+  read_log_file(is_hidden ? running_file(folder, *query.uid) : all, query, visit, trouble);
   return trouble;
 }
 

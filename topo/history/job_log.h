@@ -14,6 +14,7 @@
 
 #include "topo/base/file.h"
 #include "topo/config/config.h"
+#include "topo/history/run_traffic.h"
 #include "topo/store/job_note.h"
 
 namespace railyard {
@@ -37,6 +38,8 @@ struct JobRecord {
   std::string hosts;
   /// Railyard's line of its SystemComment.
   std::string verdict;
+  /// Only in railyardd's log of traffic.
+  std::optional<RunTraffic> traffic;
 
   bool operator==(const JobRecord&) const = default;
   /// It is no run, but a wait that idled GPUs and ended without a start.
@@ -64,6 +67,11 @@ void make_history_folder(const std::string& folder);
 /// The part of the history's size that is set aside for its log of faults.
 std::uint64_t fault_log_bytes(std::uint64_t history_bytes);
 
+/// railyardd keeps the runs whose traffic it has measured in a log of the same form, since it may
+/// write only to StateDir. That log gets this part of the history's size.
+std::string traffic_folder(const std::string& state_dir);
+std::uint64_t traffic_log_bytes(std::uint64_t history_bytes);
+
 struct JobLogOptions {
   std::string folder;
   /// For the whole folder. The users' copies take up to half.
@@ -87,6 +95,10 @@ class JobLog {
   /// can then be called again with the same jobs.
   void append(std::span<const JobRecord> jobs);
 
+  /// Replaces the runs that have not ended, which are kept apart from the log. Throws
+  /// std::system_error.
+  void replace_running(std::span<const JobRecord> jobs);
+
   /// append() cannot tell whether the log already has a job that ended before this time.
   std::int64_t horizon();
 
@@ -98,6 +110,7 @@ class JobLog {
   void remember(const JobRecord& job);
   void write_lines(std::span<const JobRecord* const> jobs, const std::string& lines);
   void copy_to_users(std::span<const JobRecord* const> jobs);
+  void write_copy(std::uint32_t uid, const std::function<void()>& write);
   void drop_oldest() const;
   std::uint64_t file_bytes() const;
 
@@ -134,5 +147,9 @@ using JobVisitor = std::function<void(const JobRecord&)>;
 /// Oldest first, and in memory that does not depend on their number.
 JobLogTrouble read_job_log(const std::string& folder, const JobQuery& query,
                            const JobVisitor& visit);
+
+/// Those of JobLog::replace_running.
+JobLogTrouble read_running_jobs(const std::string& folder, const JobQuery& query,
+                                const JobVisitor& visit);
 
 }  // namespace railyard

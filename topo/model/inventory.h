@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "topo/model/ids.h"
+#include "topo/model/traffic_count.h"
 
 namespace railyard {
 
@@ -76,6 +77,8 @@ struct HcaPort {
   std::optional<std::uint64_t> symbol_errors;
   std::optional<std::uint64_t> receive_errors;
   std::optional<std::uint64_t> link_downs;
+  /// On any link layer, where the driver counts it.
+  std::optional<TrafficCount> traffic;
   bool operator==(const HcaPort&) const = default;
 };
 

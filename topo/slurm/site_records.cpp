@@ -61,7 +61,7 @@ FaultLog known_faults(const SiteRecords& site, const RailMap* map,
   return log;
 }
 
-std::optional<JobRecord> record_of(const SlurmJob& job) {
+std::optional<JobRecord> run_of(const SlurmJob& job) {
   const SlurmFields& fields = job.fields;
   const std::string user = fields.get("UserId");
   const std::vector<std::string_view> user_parts = split(user, "()");
@@ -75,7 +75,7 @@ std::optional<JobRecord> record_of(const SlurmJob& job) {
       .nodes = static_cast<std::uint32_t>(job.nodes.size()),
       .hosts = fields.get("NodeList"),
       .verdict = std::string(verdict_in(fields.get("SystemComment")))};
-  if (job.state == "PENDING" || record.verdict.empty() || record.start == 0) return std::nullopt;
+  if (job.state == "PENDING" || record.start == 0) return std::nullopt;
   if (job.state != "RUNNING" && job.state != "SUSPENDED" && job.state != "CONFIGURING") {
     record.end = std::max(record.start, fields.time("EndTime"));
   }
@@ -90,12 +90,38 @@ std::optional<JobRecord> record_of(const SlurmJob& job) {
   return record;
 }
 
+std::optional<JobRecord> record_of(const SlurmJob& job) {
+  std::optional<JobRecord> run = run_of(job);
+  if (run && run->verdict.empty()) run.reset();
+  return run;
+}
+
+namespace {
+
+/// False if the query asks only for what this user may not see.
+bool keep_to_own_jobs(const SiteRecords& site, JobQuery& query) {
+  if (!site.shows_only_own_jobs()) return true;
+  return std::exchange(query.uid, geteuid()).value_or(geteuid()) == geteuid();
+}
+
+}  // namespace
+
+void read_measured_runs(const SiteRecords& site, JobQuery query, const JobVisitor& visit) {
+  if (site.state_dir.empty() || !keep_to_own_jobs(site, query)) return;
+  // railyardd logs a run before it takes it off this list.
+  std::map<std::uint64_t, JobRecord> running;
+  const std::string folder = traffic_folder(site.state_dir);
+  read_running_jobs(folder, query, [&](const JobRecord& run) { running[run.key()] = run; });
+  read_job_log(folder, query, [&](const JobRecord& run) {
+    running.erase(run.key());
+    visit(run);
+  });
+  for (const auto& [key, run] : running) visit(run);
+}
+
 JobLogTrouble read_site_jobs(const SiteRecords& site, JobQuery query,
                              const std::vector<SlurmJob>& live, const JobVisitor& visit) {
-  if (site.shows_only_own_jobs()) {
-    if (query.uid.value_or(geteuid()) != geteuid()) return {};
-    query.uid = geteuid();
-  }
+  if (!keep_to_own_jobs(site, query)) return {};
   std::map<std::uint64_t, JobRecord> unlogged;
   for (const SlurmJob& job : live) {
     const std::optional<JobRecord> record = record_of(job);

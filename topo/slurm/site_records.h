@@ -38,12 +38,19 @@ SiteRecords site_records(const Config& config);
 FaultLog known_faults(const SiteRecords& site, const RailMap* map,
                       std::vector<std::string>& problems);
 
-/// Empty unless the job has started and has a verdict.
+/// Empty unless the job has started.
+std::optional<JobRecord> run_of(const SlurmJob& job);
+
+/// Empty also unless it has a verdict.
 std::optional<JobRecord> record_of(const SlurmJob& job);
 
 /// The history's jobs, and then those of `live` that it lacks. Under PrivateData an ordinary user
 /// gets only their own.
 JobLogTrouble read_site_jobs(const SiteRecords& site, JobQuery query,
                              const std::vector<SlurmJob>& live, const JobVisitor& visit);
+
+/// The runs whose traffic railyardd has measured, with the same limit: first those that have
+/// ended, and then the others.
+void read_measured_runs(const SiteRecords& site, JobQuery query, const JobVisitor& visit);
 
 }  // namespace railyard

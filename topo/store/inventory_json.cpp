@@ -66,6 +66,7 @@ void visit_fields(RecordOf<HcaPort> auto& port, auto& visitor) {
   visitor.sparse("symbol_errors", port.symbol_errors, std::nullopt);
   visitor.sparse("receive_errors", port.receive_errors, std::nullopt);
   visitor.sparse("link_downs", port.link_downs, std::nullopt);
+  visitor.sparse("traffic", port.traffic, std::nullopt);
 }
 
 void visit_fields(RecordOf<Hca> auto& hca, auto& visitor) {

@@ -10,8 +10,16 @@
 
 #include "topo/infer/affinity.h"
 #include "topo/model/inventory.h"
+#include "topo/store/codec.h"
 
 namespace railyard {
+
+void visit_fields(RecordOf<TrafficCount> auto& count, auto& visitor) {
+  visitor.field("at_ms", count.at_ms);
+  visitor.field("sent", count.sent);
+  visitor.field("received", count.received);
+  visitor.sparse("waits", count.waits, std::nullopt);
+}
 
 /// Also shows the pairing over the likely compute ports and its findings, which readers ignore.
 /// `more` are further findings.

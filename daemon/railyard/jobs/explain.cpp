@@ -1,6 +1,6 @@
 // `railyard explain JOBID`. A job's verdict is in its SystemComment, so for a job that the
-// controller knows this works wherever scontrol does. Older jobs and the faults need the site's
-// records.
+// controller knows this works wherever scontrol does. Older jobs, faults and traffic need the
+// site's records.
 #include <algorithm>
 #include <array>
 #include <ctime>
@@ -8,7 +8,7 @@
 
 #include "daemon/common/map_option.h"
 #include "daemon/railyard/commands.h"
-#include "daemon/railyard/faults/findings.h"
+#include "daemon/railyard/jobs/runs.h"
 #include "daemon/railyard/jobs/waiting.h"
 #include "topo/base/error.h"
 #include "topo/base/file.h"
@@ -33,10 +33,14 @@ struct ExplainedJob {
   /// For a pending job with no note: how many jobs wait, and those that are seen to be in its way.
   std::size_t waiting = 0;
   std::vector<WaitingJob> blockers;
-  /// For a job that has started.
-  std::optional<JobRecord> run;
-  /// Those that lay on its paths while it ran. Empty where this host has no record of faults.
-  std::optional<FaultLog> faults;
+  std::optional<SlurmJob> live;
+  std::vector<Run> runs;
+
+  /// The verdict is on the last of `runs`, and not on a wait that follows it.
+  bool has_started() const {
+    return note && (note->kind == NoteKind::Placed || note->kind == NoteKind::Shadow);
+  }
+  const Run* last_run() const { return has_started() && !runs.empty() ? &runs.back() : nullptr; }
 };
 
 // Finding the job.
@@ -61,26 +65,7 @@ std::optional<ExplainedJob> job_from_history(const std::string& id, const SiteRe
                       .forgotten = true,
                       .state = last->state,
                       .hosts = last->hosts,
-                      .note = find_note(last->verdict),
-                      .run = last->is_canceled_wait() ? std::nullopt : last};
-}
-
-std::optional<FaultLog> faults_met(const JobRecord& run, const SiteRecords& site) {
-  std::optional<RailMap> map;
-  try {
-    if (!site.state_dir.empty()) map = MapOption().load_marked().map;
-  } catch (const InputError&) {
-    if (!stamp_of(faults_path(site.history)).exists()) return std::nullopt;
-  }
-  const FaultLog log = faults_or_warning(site, map ? &*map : nullptr);
-  std::vector<const FaultRecord*> faults;
-  for (const FaultRecord& fault : log) {
-    if (fault.cleared_at == 0 || fault.cleared_at > run.start) faults.push_back(&fault);
-  }
-  FaultLog met;
-  for (const std::size_t i : FaultMatcher(faults).met_by(run)) met.push_back(*faults[i]);
-  std::ranges::stable_sort(met, {}, &FaultRecord::first_seen);
-  return met;
+                      .note = find_note(last->verdict)};
 }
 
 /// slurmdbd has a job's SystemComment only if somebody stored it there with sacctmgr.
@@ -110,7 +95,7 @@ ExplainedJob find_job_to_explain(const std::string& id, const SiteRecords& site)
                        .reason = job->state == "PENDING" ? job->fields.get("Reason") : "",
                        .hosts = job->fields.get("NodeList"),
                        .note = find_note(job->fields.get("SystemComment")),
-                       .run = record_of(*job)};
+                       .live = job};
     for (WaitingJob& own : waiting_jobs({&*job, 1})) found.note = std::move(own.note);
     const bool parked = found.reason.starts_with("JobHeld") || found.reason == "BeginTime";
     if (job->state != "PENDING" || found.note || parked) return found;
@@ -172,26 +157,6 @@ std::string cost_sentence(const Cost& cost) {
   return cost.within_nvlink ? text : text + ", GPUs split between NVLink islands";
 }
 
-void say_slowdown(View& view, const Cost& cost) {
-  if (cost.slowdown == 0) return;
-  view.labeled(
-      "Slowdown",
-      fmt::format("{:.3f} times the run time of an ideal placement, by a model", cost.slowdown));
-  const Meanings causes = {
-      {"distance", "distance: more switches between its nodes than it needs"},
-      {"congestion", "congestion: uplinks that are too few, lost or shared, or flows that collide"},
-      {"rails", "rails: sick or misaligned ports, or sick NVLink"},
-      {"nvlink", "nvlink: being split over NVLink domains"}};
-  auto worst_first = kLossCauses;
-  std::ranges::stable_sort(worst_first, std::greater(),
-                           [&](const auto& cause) { return cost.loss.*cause.second; });
-  for (const auto& [name, cause] : worst_first) {
-    if (cost.loss.*cause == 0) break;
-    view.labeled("", fmt::format("{} from {}", share_text(cost.loss.*cause, 1),
-                                 meaning_of(name, causes, name)));
-  }
-}
-
 void say_held(View& view, const JobNote& note) {
   const double held = static_cast<double>(note.held_gpu_seconds) / kSecondsInHour;
   if (held != 0) view.labeled("Held idle", fmt::format("{:.2f} GPU-hours while it waited", held));
@@ -217,7 +182,7 @@ std::string task_order_of(const JobNote& note) {
                      note.by_topology ? ", by its topology" : "");
 }
 
-void say_own_placement(View& view, const JobNote& note) {
+void say_own_placement(View& view, const JobNote& note, const Run* run) {
   const Cost& cost = note.placement->cost;
   view.labeled("Rank order", note.placement->hosts);
   view.labeled("Spares", note.spares);
@@ -231,7 +196,7 @@ void say_own_placement(View& view, const JobNote& note) {
   view.labeled("Rails", note.rails.empty() ? "all" : note.rails);
   view.labeled("Cost", cost_sentence(cost));
   say_ideal(view, cost);
-  say_slowdown(view, cost);
+  run != nullptr ? say_slowdown(view, *run) : say_slowdown(view, cost);
 }
 
 void say_avoided(View& view, const JobNote& note) {
@@ -249,33 +214,12 @@ void say_avoided(View& view, const JobNote& note) {
                                note.avoided_count - note.avoided.size()));
 }
 
-void say_faults(View& view, const FaultLog& faults, const JobRecord& run, const std::string& id) {
-  const std::size_t shown = std::min<std::size_t>(faults.size(), 10);
-  const char* label = "Faults met";
-  if (faults.empty()) view.labeled(label, "none");
-  for (const FaultRecord& fault : std::span(faults).first(shown)) {
-    const std::string from =
-        fault.first_seen <= run.start ? "its start" : to_utc_text(fault.first_seen);
-    const bool outlasted = fault.cleared_at != 0 && (run.end == 0 || fault.cleared_at < run.end);
-    view.labeled(std::exchange(label, ""),
-                 fmt::format("{} from {}{}: {}", to_string(fault.finding.kind), from,
-                             outlasted ? " to " + to_utc_text(fault.cleared_at) : "",
-                             fault.finding.message));
-  }
-  if (shown == faults.size()) return;
-  view.labeled("", fmt::format("and {} more; `railyard check --job {}` lists them",
-                               faults.size() - shown, id));
-}
-
 void say_started(View& view, const ExplainedJob& job, const JobNote& note) {
   view.labeled("Chosen by", chooser_of(note));
-  if (job.run) {
-    const std::string start = to_utc_text(job.run->start);
-    view.labeled("Ran", job.run->end == 0 ? "since " + start
-                                          : "from " + start + " to " + to_utc_text(job.run->end));
-  }
+  const Run* run = job.last_run();
+  if (run != nullptr) view.labeled("Ran", period_of(*run));
   view.labeled("Nodes", job.hosts);
-  if (note.placement) say_own_placement(view, note);
+  if (note.placement) say_own_placement(view, note, run);
   if (!note.ignored.empty()) {
     view.labeled("Ignored", note.ignored + ": no such option, or a bad value for this job");
   }
@@ -287,7 +231,18 @@ void say_started(View& view, const ExplainedJob& job, const JobNote& note) {
   if (note.waited != 0) view.labeled(waited, duration_text(static_cast<double>(note.waited)));
   say_held(view, note);
   say_avoided(view, note);
-  if (job.faults) say_faults(view, *job.faults, *job.run, job.id);
+  if (run != nullptr) say_network(view, *run);
+}
+
+void say_earlier_runs(View& view, const ExplainedJob& job) {
+  for (std::size_t i = job.runs.size() - (job.last_run() != nullptr ? 1 : 0); i-- > 0;) {
+    const Run& run = job.runs[i];
+    view.say("Run {} of {} ended as {}", i + 1, job.runs.size(), run.state);
+    view.labeled("Ran", period_of(run));
+    view.labeled("Nodes", run.hosts);
+    say_slowdown(view, run);
+    say_network(view, run);
+  }
 }
 
 void say_waiting(View& view, const ExplainedJob& job, const JobNote& note) {
@@ -333,8 +288,9 @@ void say_blockers(View& view, const std::vector<WaitingJob>& blockers) {
 
 void say_job(View& view, const ExplainedJob& job) {
   const bool pending = job.state == "PENDING";
-  view.say("Job {} is {}{}", job.id, job.state, job.reason.empty() ? "" : " (" + job.reason + ")");
-  if (job.note && (job.note->kind == NoteKind::Placed || job.note->kind == NoteKind::Shadow)) {
+  view.say("Job {} is {}{}{}", job.id, job.state, job.reason.empty() ? "" : " (" + job.reason + ")",
+           job.runs.empty() ? "" : " and " + network_conclusion(job.runs));
+  if (job.note && job.has_started()) {
     say_started(view, job, *job.note);
   } else if (job.note && pending) {
     say_waiting(view, job, *job.note);
@@ -355,10 +311,11 @@ void say_job(View& view, const ExplainedJob& job) {
         "verdict.");
   } else if (pending) {
     view.say("  It is not waiting on Railyard's account; the reason is Slurm's own.");
-  } else {
+  } else if (job.runs.empty()) {
     view.say("  Railyard has no record of it: the plugin was off or had no map when it started.");
     view.say("  `railyard doctor` on the controller says which.");
   }
+  say_earlier_runs(view, job);
 }
 
 // Members for scripts.
@@ -407,11 +364,11 @@ void add_job_fields(View& view, const ExplainedJob& job) {
   Json::Value& blocked_by = view.json()["blocked_by"] = Json::arrayValue;
   for (const WaitingJob& waiting : job.blockers) blocked_by.append(waiting.job.id);
   job.note ? add_note_fields(view, *job.note) : view.field("verdict", Json::Value());
-  if (job.run) {
-    view.field("start", job.run->start);
-    view.nullable("end", job.run->end);
+  if (const Run* run = job.last_run()) {
+    view.field("start", run->start);
+    view.nullable("end", run->end);
   }
-  if (job.faults) view.list("faults", *job.faults, add_fault);
+  add_runs(view, job.runs);
 }
 
 struct ExplainOptions {
@@ -422,18 +379,18 @@ struct ExplainOptions {
 ExitStatus explain(const ExplainOptions& options) {
   const SiteRecords site = records_if_any();
   ExplainedJob job = find_job_to_explain(options.job, site);
-  if (job.run && !site.state_dir.empty()) job.faults = faults_met(*job.run, site);
+  job.runs = runs_of(options.job, job.live, site);
   View view(options.style);
   options.style.json ? add_job_fields(view, job) : say_job(view, job);
   view.print();
-  return job.note ? ExitStatus::Fine : ExitStatus::Findings;
+  return job.note || !job.runs.empty() ? ExitStatus::Fine : ExitStatus::Findings;
 }
 
 }  // namespace
 
 void add_explain_command(Command& program) {
   Command command =
-      program.subcommand("explain", "Show a job's placement, its cost, and the faults that it met");
+      program.subcommand("explain", "Say whether the network slowed a job, and how it was placed");
   ExplainOptions& options = command.runs(explain);
   command.option("JOBID", options.job, "Such as 12, 12_3 or 12+1").required();
   command.flag("--json", options.style.json, "Print JSON");

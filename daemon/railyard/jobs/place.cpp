@@ -5,6 +5,7 @@
 #include <set>
 
 #include "daemon/common/map_option.h"
+#include "daemon/common/running_jobs.h"
 #include "daemon/railyard/commands.h"
 #include "daemon/railyard/views/activity.h"
 #include "topo/base/bits.h"
@@ -302,8 +303,10 @@ ExitStatus run_place(const PlaceCommand& command) {
   const Config site =
       command.map.is_given() ? Config{} : load_config(config_path_beside(default_slurm_conf()));
   Placer placer(map, routing_named(command.routing).value_or(site.routing));
+  const auto jobs =
+      live && placer.has_bottlenecks() ? slurm_running_jobs() : std::vector<SlurmJob>();
   const Forecast forecast{
-      command, placer, activity, live ? ask_traffic(placer) : RunningTraffic(),
+      command, placer, activity, RunningJobs(placer, jobs).traffic(),
       site.policy_for(command.partition.value_or(""), "").place.communication_share};
   const std::optional<Placement> placement = forecast.place(input, forecast.traffic);
   View view({.json = command.json});

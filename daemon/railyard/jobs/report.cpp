@@ -86,10 +86,12 @@ ExitStatus run_report(const ReportOptions& options) {
   const std::vector<std::string_view> partitions = split(options.partitions, ",");
   const std::vector<SlurmJob> live =
       options.history ? std::vector<SlurmJob>() : jobs_in_controller();
+  const auto is_chosen = [&](const JobRecord& job) {
+    return partitions.empty() || std::ranges::count(partitions, job.partition) > 0;
+  };
   const auto sum_up = [&](const JobQuery& jobs, Summary& sums) {
     return read_site_jobs(site, jobs, live, [&](const JobRecord& job) {
-      if (partitions.empty() || std::ranges::count(partitions, job.partition) > 0)
-        sums.add(job, now);
+      if (is_chosen(job)) sums.add(job, now);
     });
   };
   const JobLogTrouble trouble = sum_up(query, summary);
@@ -97,6 +99,9 @@ ExitStatus run_report(const ReportOptions& options) {
     throw InputError(
         fmt::format("cannot read the history: {}; run this as root or SlurmUser", trouble.problem));
   }
+  read_measured_runs(site, query, [&](const JobRecord& run) {
+    if (is_chosen(run)) summary.add_measured(run);
+  });
   summary.unreadable += trouble.bad_lines;
   summary.filter = filter_text(options, site, summary);
   summary.baseline = summary.all.gain;

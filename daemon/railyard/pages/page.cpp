@@ -131,8 +131,25 @@ std::string page_job(const MappedJob& mapped) {
       page_list(nodes, number), fmt::join(mapped.rails, ","));
 }
 
+// In the order of the map's nodes and switches.
+std::string page_load(const RailMap& map, const FabricLoad& load) {
+  if (load.nodes.empty() && load.switches.empty()) return "null";
+  const auto rails = [&](const Node& node) -> std::string {
+    if (!load.nodes.contains(node.name)) return "[]";
+    return page_list(load.nodes.at(node.name), [](std::optional<std::uint32_t> percent) {
+      return percent ? std::to_string(*percent) : "null";
+    });
+  };
+  const auto uplinks = [&](const Switch& device) {
+    const auto found = load.switches.find(device.name);
+    return found == load.switches.end() ? "null" : std::to_string(found->second);
+  };
+  return fmt::format(R"({{"at":{},"nodes":{},"switches":{}}})", load.measured_at,
+                     page_list(map.nodes, rails), page_list(map.switches, uplinks));
+}
+
 std::string page_data(const RailMap& map, std::span<const ListedFinding> findings,
-                      std::span<const MappedJob> jobs) {
+                      std::span<const MappedJob> jobs, const FabricLoad& load) {
   const auto name = [](const auto& item) { return page_string(item.name); };
   const auto finding = [&map](const ListedFinding& item) { return page_finding(map, item); };
   const auto device = [](const Switch& item) {
@@ -146,12 +163,13 @@ std::string page_data(const RailMap& map, std::span<const ListedFinding> finding
       page_list(map.nodes, [&](const Node& node) { return page_node(map, node, words); });
   return fmt::format(
       R"({{"summary":{},"scannedAt":{},"rails":{},"switches":{},"groups":{},"domains":{},)"
-      R"("findings":{},"causes":{},"jobs":{},"words":{},"nodes":{}}})",
+      R"("findings":{},"causes":{},"jobs":{},"load":{},"words":{},"nodes":{}}})",
       page_string(summary_of(map)), map.scanned_at, page_list(map.rails, name),
       page_list(map.switches, device),
       page_list(map.groups, [&](const Group& group) { return page_group(map, group); }),
       page_list(map.domains, name), page_list(findings, finding),
-      page_list(causes_of(findings), cause), page_list(jobs, page_job), words.json(), nodes);
+      page_list(causes_of(findings), cause), page_list(jobs, page_job), page_load(map, load),
+      words.json(), nodes);
 }
 
 std::string with_page_data(std::string page, std::string_view json) {
@@ -162,8 +180,8 @@ std::string with_page_data(std::string page, std::string_view json) {
 }  // namespace
 
 std::string to_html(const RailMap& map, std::span<const ListedFinding> findings,
-                    std::span<const MappedJob> jobs) {
-  return with_page_data(kPageText, page_data(map, findings, jobs));
+                    std::span<const MappedJob> jobs, const FabricLoad& load) {
+  return with_page_data(kPageText, page_data(map, findings, jobs, load));
 }
 
 std::string report_page(std::string_view json) {

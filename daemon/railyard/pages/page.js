@@ -21,6 +21,8 @@ for (const node of nodes) {
   node.domain?.nodes.push(node);
   for (const port of node.ports) port.leaf?.nodes.add(node);
 }
+data.load?.nodes.forEach((rails, position) => (nodes[position].load = rails));
+data.load?.switches.forEach((percent, position) => (switches[position].load = percent));
 const pressing = data.findings.filter((finding) => !finding.silenced && finding.severity !== "note");
 const faultyNodes = new Set(pressing.map((finding) => finding.node));
 const faultySwitches = new Set(pressing.flatMap((f) => (f.node ? [] : [f.switch, ...f.causes])));
@@ -172,33 +174,56 @@ function drawJob(job) {
   members[0]?.element.scrollIntoView({block: "nearest"});
 }
 
+// A fault keeps its own color.
+function drawLoad(on) {
+  document.body.dataset.color = on ? "load" : "health";
+  for (const element of document.querySelectorAll(".node .load")) element.remove();
+  fill("loaded", ...(on ? [make("b", "scale"), "a port, or a switch's busiest uplink, from idle to full, " +
+                                               `as of ${utc(data.load.at)} UTC; striped is unknown`] : []));
+  if (!on) return;
+  const shade = (element, percent) => {
+    element.style.setProperty("--load", `${percent}%`);
+    return element;
+  };
+  for (const node of nodes) {
+    node.element.prepend(...node.load.flatMap((percent, rail) => (percent === null ? [] : shade(mark("load", rail), percent))));
+  }
+  for (const device of switches.filter((each) => each.load !== null)) {
+    for (const element of device.elements) shade(element, device.load).classList.add("measured");
+  }
+}
+
 // The side panel
+
+const loadText = (percent) => (percent == null ? "unknown" : `${percent}%`);
 
 function nodeDetail(node) {
   const rows = node.ports.map((port) => {
     const sound = port.state === "ok";
     const cells = [data.rails[port.rail], port.hca, port.gpus, sound ? port.rate : `${port.rate} ${port.state}`,
                    port.leaf ? `${port.leaf.name} port ${port.leafPort}` : ""];
+    if (data.load) cells.splice(-1, 0, loadText(node.load[port.rail]));
     return tableRow("td", sound ? "" : "unsound", cells);
   });
   const rank = node.rank === undefined ? "" : `, rank ${node.rank} of the placement`;
   return [make("h2", "", node.name, make("small", "", `${node.group.name}, pod ${node.group.pod}${rank}`)),
           ...(node.domain ? [make("p", "", `NVLink domain ${node.domain.name}: ${node.nvlink}`)] : []),
-          make("table", "", tableRow("th", "", ["Rail", "HCA", "GPU", "Link", "Leaf"]), ...rows)];
+          make("table", "", tableRow("th", "", ["Rail", "HCA", "GPU", "Link", ...(data.load ? ["Load"] : []), "Leaf"]), ...rows)];
 }
 
 function switchDetail(device) {
   const groups = [...new Set([...device.nodes].map((node) => node.group.name))];
   const role = ["switch", "leaf", "spine", "core"][device.tier] ?? `tier ${device.tier}`;
   const about = groups.length > 0 ? `${role} of ${count(device.nodes.size, "node")} in ${groups.join(", ")}` : role;
-  return [make("h2", "", device.name, make("small", "", about))];
+  return [make("h2", "", device.name, make("small", "", about)),
+          ...(device.load == null ? [] : [make("p", "", `Its busiest uplink is ${loadText(device.load)} full.`)])];
 }
 
 const choose = (place) => go(isSetOfNodes(place) ? {find: place.name, open: ""} : {open: place.name});
 
 function nameList(list) {
   const buttons = list.slice(0, MOST_LISTED).map((place) => {
-    const unsound = (place.kind === "node" && place.element?.querySelector("b:not(.job)")) ||
+    const unsound = (place.kind === "node" && place.element?.querySelector("b:not(.job, .load)")) ||
                     faultySwitches.has(place.name);
     const button = make("button", unsound ? "unsound" : "", place.name, unsound ? " (fault)" : "");
     button.dataset.key = `name ${place.name}`;
@@ -350,7 +375,7 @@ function highlight(found) {
 
 const PANES = [document.querySelector("main"), document.querySelector("aside")];
 let shown = {};
-const usual = {find: "", open: "", job: "0", size: nodes.length > MANY_NODES ? "small" : "medium"};
+const usual = {find: "", open: "", job: "0", color: "health", size: nodes.length > MANY_NODES ? "small" : "medium"};
 const addressed = () => ({...usual, ...Object.fromEntries(new URLSearchParams(location.hash.slice(1)))});
 
 function go(changes, replace = false) {
@@ -388,6 +413,8 @@ function show(left) {
   byId("job").value = state.job;
   byId("job").value ||= usual.job;
   if (state.job !== before.job) drawJob(data.jobs[byId("job").value]);
+  byId("color").value = data.load && state.color === "load" ? "load" : usual.color;
+  if (state.color !== before.color) drawLoad(byId("color").value === "load");
   if (byId("search").value !== state.find) byId("search").value = state.find;
   const query = state.find.trim().toLowerCase();
   const {found, missing} = query ? findPlaces(query) : {found: [], missing: []};
@@ -481,6 +508,7 @@ document.body.style.setProperty("--stretch", Math.ceil(3 / data.rails.length));
 data.jobs.forEach((job, position) => byId("job").append(new Option(job.title, position)));
 byId("job").append(new Option("None", -1));
 byId("job").parentNode.hidden = data.jobs.length === 0;
+byId("color").parentNode.hidden = !data.load;
 document.body.dataset.size = addressed().size;
 drawPods();
 drawDomains();
@@ -490,7 +518,7 @@ for (const region of document.querySelectorAll(REGIONS)) {
   region.onkeydown = moveInRegion;
   (region.querySelector(".node") ?? region.querySelector(STOPS))?.setAttribute("tabindex", 0);
 }
-for (const key of ["job", "size"]) byId(key).onchange = () => go({[key]: byId(key).value});
+for (const key of ["job", "color", "size"]) byId(key).onchange = () => go({[key]: byId(key).value});
 byId("search").oninput = searchAsTyped;
 byId("search").onchange = () => (typedAt = -Infinity);
 document.onkeydown = takeShortcut;

@@ -25,8 +25,14 @@ const MEASURES = {
   longest_wait_s: ["Longest chosen wait", span],
   held_gpu_hours: ["GPU-hours held idle", fixed(1)],
 };
-const titleOf = (key) => MEASURES[key][0];
-const shown = (key, value) => (value == null ? "-" : MEASURES[key][1](value));
+const OF_TRAFFIC = {
+  sent_tb: ["Terabytes sent", fixed(3)],
+  waits_per_kb: ["Waits for each kilobyte", fixed(2)],
+  times_first_row: ["Times the least slowed jobs' waits", fixed(2)],
+};
+const COLUMNS = {...MEASURES, ...OF_TRAFFIC};
+const titleOf = (key) => COLUMNS[key][0];
+const shown = (key, value) => (value == null ? "-" : COLUMNS[key][1](value));
 const largest = (key, values) => (key.endsWith("_share") ? 1 : Math.max(0, ...values.map((v) => v ?? 0)));
 
 function bar(className, side, share) {
@@ -108,6 +114,10 @@ function drawReport() {
   fill("totals", ...["jobs", "gpu_hours", "excess_pair_hops", "aligned_share", "jobs_that_avoided",
                      "jobs_that_waited", "mean_wait_s", "waited_s", "held_gpu_hours"].map(total));
   if (data.shadow) drawShadow(data.shadow);
+  if (data.measured.length > 0) {
+    fill("measured", make("h2", "", "Measured waiting", make("small", "", "it should rise with the predicted slowdown")),
+         table("Predicted", data.measured, ["jobs", "slowdown", ...Object.keys(OF_TRAFFIC)]));
+  }
   const choices = data.shadow
     ? [["as placed", (sums) => sums], ["Railyard's choice", (sums) => sums.shadow?.railyard]] : undefined;
   fill("plots", plot("gpu_hours"), plot("lost_gpu_hours"), plot("excess_pair_hops", choices), plot("aligned_share", choices),

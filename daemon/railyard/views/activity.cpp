@@ -7,6 +7,7 @@
 #include <map>
 
 #include "daemon/common/command.h"
+#include "daemon/common/running_jobs.h"
 #include "daemon/railyard/jobs/waiting.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
@@ -153,26 +154,6 @@ std::vector<SlurmJob> jobs_in_controller() try {
   return {};
 }
 
-RunningTraffic ask_traffic(Placer& placer) {
-  RunningTraffic traffic;
-  if (!placer.has_bottlenecks()) return traffic;
-  const NodeIndex index(placer.map());
-  for (const SlurmJob& job : slurm_running_jobs()) {
-    const JobNote note = readable_note(job.fields.get("SystemComment").c_str()).value_or(JobNote{});
-    const std::set<std::string> spares = spare_nodes(note);
-    Placement tasks;
-    for (const SlurmJobNode& node : job.nodes) {
-      const std::optional<NodeId> id = index.find(node.name);
-      if (!id || spares.contains(node.name)) continue;
-      tasks.nodes.push_back(*id);
-      tasks.gpus.push_back(node.gpus);
-    }
-    traffic.set(job.id,
-                placer.traffic_of(std::move(tasks), note.layout, note.ordered || note.by_topology));
-  }
-  return traffic;
-}
-
 std::vector<MappedJob> map_jobs(const RailMap& map, std::vector<SlurmJob> jobs) {
   if (jobs.empty()) return {};
   const NodeIndex index(map);
@@ -187,18 +168,7 @@ std::vector<MappedJob> map_jobs(const RailMap& map, std::vector<SlurmJob> jobs) 
   std::vector<MappedJob> all;
   for (SlurmJob& job : jobs) {
     MappedJob& mapped = all.emplace_back(MappedJob{std::move(job)});
-    Placement& placement = mapped.placement;
-    std::vector<bool> taken(states.size());
-    for (const SlurmJobNode& node : mapped.job.nodes) {
-      const std::optional<NodeId> id = index.find(node.name);
-      if (!id || taken[index_of(*id)]) {
-        mapped.unmapped.push_back(node.name);
-        continue;
-      }
-      taken[index_of(*id)] = true;
-      placement.nodes.push_back(*id);
-      placement.gpus.push_back(node.gpus);
-    }
+    Placement& placement = mapped.placement = nodes_in_map(index, mapped.job, &mapped.unmapped);
     if (placement.nodes.empty()) continue;
     placement = placer.score({{}, states}, placement);
     for (std::size_t i = 0; i < placement.nodes.size(); ++i) {

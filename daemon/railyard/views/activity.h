@@ -69,9 +69,6 @@ void add_jobs_on_nodes(View& view, const RailMap& map, std::span<const JobOnNode
 /// None where no controller answers.
 std::vector<SlurmJob> jobs_in_controller();
 
-/// What Slurm's running jobs send, by the order and the layout in their verdicts.
-RunningTraffic ask_traffic(Placer& placer);
-
 /// A job laid over the map.
 struct MappedJob {
   SlurmJob job;

@@ -47,7 +47,13 @@ std::string exported_page(const ExportOptions& options) {
   std::vector<ListedFinding> findings = list_findings(
       site.map, faults_or_warning(site.records, &site.map), site.marks, std::time(nullptr));
   std::ranges::stable_sort(findings, std::greater(), &ListedFinding::is_open);
-  return to_html(site.map, findings, map_jobs(site.map, jobs_to_draw(site.map, options)));
+  FabricLoad load;
+  try {
+    load = read_load(site.records.state_dir);
+  } catch (const InputError& error) {
+    print_warning(std::string("the links' load is left out: ") + error.what());
+  }
+  return to_html(site.map, findings, map_jobs(site.map, jobs_to_draw(site.map, options)), load);
 }
 
 std::string exported_text(const ExportOptions& options) {

@@ -23,11 +23,12 @@ TEST(RoceCounters, OnlyErrorsThatRiseMarkTheCable) {
   const InferInput input{.inventories = inventories};
   Cabling fabric = scan_ethernet({}, input).fabric;
   CableHistories histories;
+  MeteredPorts metered;
   const auto sweep = [&](std::int64_t now, std::uint64_t errors) {
     inventories[1].hcas[1].ports[0].links[1].crc_errors = errors;
     record_scan(histories, fabric, now, {}, {});
     RailMap map = infer_map(fabric, input);
-    record_inventory_counters(watched_ports(fabric, map, histories), inventories, now, {});
+    record_inventory_counters(watched_ports(fabric, map, histories), inventories, now, {}, metered);
     report_cables(map, histories, now, {});
     return map;
   };

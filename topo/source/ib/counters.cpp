@@ -28,6 +28,10 @@ constexpr std::array<MAD_FIELDS, kErrorCounters> kWideFields{
     IB_PC_EXT_ERR_EXCESS_OVR_F};
 // IsAdditionalPortCountersExtendedSupported, in CapabilityMask2.
 constexpr std::uint32_t kHasWideErrorCounters = 1U << 1;
+// In CapabilityMask: IsExtendedWidthSupported with or without the IETF's counters, and
+// PortCountersXmitWaitSupported.
+constexpr std::uint32_t kHasWideDataCounters = 1U << 9 | 1U << 10;
+constexpr std::uint32_t kHasWaitCounter = 1U << 12;
 
 class CounterReader {
  public:
@@ -41,30 +45,48 @@ class CounterReader {
 
   Clock::time_point next_query() const { return std::max(next_, Clock::now()); }
 
-  std::optional<CounterReading> read(PortAddress address) {
+  std::optional<PortReading> read(PortAddress address) {
     const auto [known, is_new] = devices_.try_emplace(address.lid);
     Agent& agent = known->second;
     if (is_new) {
       agent.silent = !query(address, CLASS_PORT_INFO);
       agent.wide = (mad_get_field(reply_, 0, IB_CPI_CAPMASK2_F) & kHasWideErrorCounters) != 0;
+      agent.capabilities = mad_get_field(reply_, 0, IB_CPI_CAPMASK_F);
     }
     // A silent switch must cost one timeout, not one for each port.
     agent.silent = agent.silent ||
                    !query(address, agent.wide ? IB_GSI_PORT_COUNTERS_EXT : IB_GSI_PORT_COUNTERS);
     if (agent.silent) return std::nullopt;
-    CounterReading reading{.wide = agent.wide};
+    CounterReading errors{.wide = agent.wide};
     for (std::size_t i = 0; i < kErrorCounters; ++i) {
-      reading.counts[i] = agent.wide ? mad_get_field64(reply_, 0, kWideFields[i])
-                                     : mad_get_field(reply_, 0, kNarrowFields[i]);
+      errors.counts[i] = agent.wide ? mad_get_field64(reply_, 0, kWideFields[i])
+                                    : mad_get_field(reply_, 0, kNarrowFields[i]);
     }
-    return reading;
+    return PortReading{errors, read_traffic(address, agent)};
   }
 
  private:
   struct Agent {
     bool wide = false;
     bool silent = false;
+    std::uint32_t capabilities = 0;
   };
+
+  /// The reply has the port's error counters. The 32-bit data counters beside those are of no use,
+  /// since a fast link fills them within a second.
+  std::optional<TrafficCount> read_traffic(PortAddress address, const Agent& agent) {
+    std::optional<std::uint64_t> waits;
+    if ((agent.capabilities & kHasWaitCounter) != 0) {
+      waits = agent.wide ? mad_get_field64(reply_, 0, IB_PC_EXT_XMT_WAIT_F)
+                         : mad_get_field(reply_, 0, IB_PC_XMT_WAIT_F);
+    }
+    if (!agent.wide) {
+      const bool ask = address.traffic_is_due && (agent.capabilities & kHasWideDataCounters) != 0;
+      if (!ask || !query(address, IB_GSI_PORT_COUNTERS_EXT)) return std::nullopt;
+    }
+    return traffic_count(mad_get_field64(reply_, 0, IB_PC_EXT_XMT_BYTES_F),
+                         mad_get_field64(reply_, 0, IB_PC_EXT_RCV_BYTES_F), waits);
+  }
 
   bool query(PortAddress address, unsigned attribute) {
     std::this_thread::sleep_until(next_);
@@ -87,14 +109,14 @@ class CounterReader {
 
 }  // namespace
 
-std::vector<std::optional<CounterReading>> read_error_counters(const LocalPort& via,
-                                                               std::span<const PortAddress> ports,
-                                                               std::uint32_t per_second,
-                                                               std::chrono::milliseconds budget) {
+std::vector<std::optional<PortReading>> read_port_counters(const LocalPort& via,
+                                                           std::span<const PortAddress> ports,
+                                                           std::uint32_t per_second,
+                                                           std::chrono::milliseconds budget) {
   const auto read_all = [&] {
     CounterReader reader(via, per_second);
     const auto end = CounterReader::Clock::now() + budget;
-    std::vector<std::optional<CounterReading>> readings;
+    std::vector<std::optional<PortReading>> readings;
     for (const PortAddress& address : ports) {
       if (reader.next_query() >= end) break;
       readings.push_back(reader.read(address));

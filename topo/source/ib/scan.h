@@ -10,6 +10,7 @@
 
 #include "topo/health/cable_history.h"
 #include "topo/model/cabling.h"
+#include "topo/model/traffic_count.h"
 
 namespace railyard {
 
@@ -63,20 +64,27 @@ using PortInfo = std::span<const std::uint8_t, 64>;
 /// `capabilities` is the PortInfo of a switch's port 0, or of an adapter's port itself.
 LinkRate active_link_rate(PortInfo port, PortInfo capabilities, PortInfo mellanox);
 
-// Ports' error counters, through libibmad. It only ever sends Get, so it resets nothing.
+// Ports' counters, through libibmad. It only ever sends Get, so it resets nothing.
 
 struct PortAddress {
   std::uint16_t lid = 0;
   std::uint16_t port = 0;
+  /// Read its traffic even if that takes a second query, as it does without 64-bit error counters.
+  bool traffic_is_due = false;
+};
+
+struct PortReading {
+  CounterReading errors;
+  std::optional<TrafficCount> traffic;
 };
 
 /// Reads the 64-bit counters of a device that has them. Sends one query at a time, at most
 /// `per_second` a second, from a child process, and stops when `budget` is spent. Gives an entry
 /// for each port that it came to, in order; that of a port which did not answer is empty. Throws
 /// std::runtime_error when the subnet cannot be reached at all.
-std::vector<std::optional<CounterReading>> read_error_counters(const LocalPort& via,
-                                                               std::span<const PortAddress> ports,
-                                                               std::uint32_t per_second,
-                                                               std::chrono::milliseconds budget);
+std::vector<std::optional<PortReading>> read_port_counters(const LocalPort& via,
+                                                           std::span<const PortAddress> ports,
+                                                           std::uint32_t per_second,
+                                                           std::chrono::milliseconds budget);
 
 }  // namespace railyard

@@ -168,6 +168,30 @@ std::string port_folder(const std::string& root, const Hca& hca, const HcaPort& 
   return hca_folder(root, hca.name) + "/ports/" + std::to_string(port.number);
 }
 
+std::optional<TrafficCount> read_traffic(const std::string& root, const Hca& hca,
+                                         const HcaPort& port) {
+  const auto count = [](const std::string& path) {
+    return parse_number<std::uint64_t>(read_attribute(path));
+  };
+  const std::string folder = port_folder(root, hca, port);
+  const auto sent_words = count(folder + "/counters/port_xmit_data");
+  const auto received_words = count(folder + "/counters/port_rcv_data");
+  if (sent_words && received_words) {
+    // A port that does not count waits shows 0.
+    const auto waits = count(folder + "/counters/port_xmit_wait");
+    return traffic_count(*sent_words, *received_words, waits == 0U ? std::nullopt : waits);
+  }
+  // Soft-RoCE sends through the interface that it names. A NIC's RDMA bypasses those statistics.
+  const std::string parent = read_attribute(hca_folder(root, hca.name) + "/parent");
+  const std::string bytes = is_device_name(parent)
+                                ? root + "/sys/class/net/" + parent + "/statistics"
+                                : folder + "/hw_counters";
+  const auto sent = count(bytes + "/tx_bytes");
+  const auto received = count(bytes + "/rx_bytes");
+  if (!sent || !received) return std::nullopt;
+  return TrafficCount{epoch_milliseconds(), *sent, *received};
+}
+
 /// UCX does not use an interface for a link-local address.
 bool is_usable_address(const sockaddr* address) {
   constexpr std::uint32_t kLinkLocalNet = 0xa9fe;
@@ -344,6 +368,7 @@ void read_hca_details(const std::string& root, Hca& hca) {
   hca.physical_function = subfunction ? hca.bus_id : linked_bus_id(folder + "/device/physfn");
   read_port_rates(root, hca);
   for (HcaPort& port : hca.ports) {
+    port.traffic = read_traffic(root, hca, port);
     if (port.link_layer == LinkLayer::Ethernet) port.links = read_ethernet_links(root, hca, port);
     if (port.link_layer != LinkLayer::InfiniBand) continue;
     const auto count = [&](const char* name) {

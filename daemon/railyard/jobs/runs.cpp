@@ -1,0 +1,401 @@
+#include "daemon/railyard/jobs/runs.h"
+
+#include <algorithm>
+#include <array>
+#include <ctime>
+#include <map>
+#include <set>
+
+#include "daemon/common/job_report.h"
+#include "daemon/common/map_option.h"
+#include "daemon/common/running_jobs.h"
+#include "daemon/railyard/faults/findings.h"
+#include "daemon/railyard/views/activity.h"
+#include "topo/base/error.h"
+#include "topo/history/gain.h"
+#include "topo/history/users.h"
+
+namespace railyard {
+namespace {
+
+/// A fault can kill a job before a sweep finds it. By default that takes so long at most, on RoCE.
+constexpr std::int64_t kFaultFoundWithin = 360;
+/// Waiting so many times as much as one's peers is more than uneven traffic usually explains.
+constexpr double kNotableWaiting = 3;
+/// With bursts, a link that is so busy over a whole sweep is often full.
+constexpr double kNotableLoad = 0.8;
+constexpr double kNotableSlowdown = 1.01;
+
+// Gathering.
+
+FaultLog faults_met(JobRecord run, const FaultLog& log) {
+  const std::set<std::string> own_ends{"COMPLETED", "CANCELLED", "TIMEOUT", "PREEMPTED"};
+  if (run.end != 0 && !own_ends.contains(run.state)) run.end += kFaultFoundWithin;
+  std::vector<const FaultRecord*> faults;
+  for (const FaultRecord& fault : log) {
+    if (fault.cleared_at == 0 || fault.cleared_at > run.start) faults.push_back(&fault);
+  }
+  FaultLog met;
+  for (const std::size_t i : FaultMatcher(faults).met_by(run)) met.push_back(*faults[i]);
+  std::ranges::stable_sort(met, {}, &FaultRecord::first_seen);
+  return met;
+}
+
+std::optional<Cost> cost_today(const RailMap& map, const SlurmJob& job) {
+  const Config config = load_config(config_path_beside(default_slurm_conf()));
+  const Placer placer(map, config.routing);
+  const auto others = placer.has_bottlenecks() ? jobs_in_controller() : std::vector<SlurmJob>();
+  const Cost cost = RunningJobs(placer, others).cost_today(job, config);
+  return only_if(cost.slowdown != 0, cost);
+}
+
+void add_faults_and_cost(std::vector<Run>& runs, const std::optional<SlurmJob>& live,
+                         const SiteRecords& site) {
+  std::optional<RailMap> map;
+  try {
+    map = MapOption().load_marked().map;
+  } catch (const InputError&) {
+    if (!stamp_of(faults_path(site.history)).exists()) return;
+  }
+  const FaultLog log = faults_or_warning(site, map ? &*map : nullptr);
+  for (Run& run : runs) run.faults = faults_met(run, log);
+  if (map && live && runs.back().end == 0) runs.back().today = cost_today(*map, *live);
+}
+
+// Figures.
+
+Cost cost_at_start(const Run& run) {
+  const std::optional<JobNote> note = readable_note(run.verdict.c_str());
+  return note && note->placement ? note->placement->cost : Cost{};
+}
+
+double slowdown_of(const Run& run) {
+  if (run.today) return run.today->slowdown;
+  return run.traffic ? run.traffic->slowdown() : cost_at_start(run).slowdown;
+}
+
+struct Bytes {
+  double bytes = 0;
+  std::string text() const {
+    constexpr std::array kUnits{"B", "kB", "MB", "GB", "TB", "PB", "EB"};
+    double size = bytes;
+    std::size_t unit = 0;
+    for (; size >= 999.5 && unit + 1 < kUnits.size(); ++unit) size /= 1000;
+    return fmt::format("{:.3g}{}", size, kUnits[unit]);
+  }
+  Json::Value json() const { return bytes; }
+};
+
+std::string times_text(double times) { return fmt::format("{:.1f} times", times); }
+
+/// The time that was measured of its ports, on average.
+double seconds_measured(const RunTraffic& traffic) {
+  double seconds = 0;
+  double ports = 0;
+  for (const RailTraffic& rail : traffic.rails) {
+    seconds += rail.seconds;
+    ports += rail.ports;
+  }
+  return ports > 0 ? seconds / ports : 0;
+}
+
+std::optional<double> worst_port_times(const RunTraffic& traffic) {
+  return traffic.worst_port ? traffic.times_the_rest(traffic.worst_port->waiting) : std::nullopt;
+}
+
+// The conclusion.
+
+std::string when_met(const FaultRecord& fault, const Run& run) {
+  if (fault.first_seen <= run.start) return "from its start";
+  if (run.end == 0 || fault.first_seen <= run.end) return "from " + to_utc_text(fault.first_seen);
+  return "found " + duration_text(static_cast<double>(fault.first_seen - run.end)) +
+         " after its end";
+}
+
+std::optional<std::string> worst_fault(std::span<const Run> runs) {
+  const FaultRecord* worst = nullptr;
+  const Run* during = nullptr;
+  const auto severity = [](const FaultRecord& fault) {
+    return facts_of(fault.finding.kind).severity;
+  };
+  for (const Run& run : runs) {
+    if (!run.faults) continue;
+    for (const FaultRecord& fault : *run.faults) {
+      if (severity(fault) == FindingSeverity::Note) continue;
+      if (worst != nullptr && severity(fault) < severity(*worst)) continue;
+      worst = &fault;
+      during = &run;
+    }
+  }
+  if (worst == nullptr) return std::nullopt;
+  const Finding& finding = worst->finding;
+  const std::string& place = finding.node.empty() ? finding.switch_name : finding.node;
+  return fmt::format("met a network fault{}: {}{}{}, {}",
+                     runs.size() > 1 ? fmt::format(" in run {}", during - runs.data() + 1) : "",
+                     to_string(finding.kind), place.empty() ? "" : " at ", place,
+                     when_met(*worst, *during));
+}
+
+/// The narrowest cause comes first, since one port's waiting is also its rail's and its job's.
+std::optional<std::string> sign_of_congestion(const RunTraffic& traffic) {
+  const auto waited = [](const std::string& who, double times, const char* peers) {
+    return fmt::format("{} waited {} as much as {}", who, times_text(times), peers);
+  };
+  double most = std::max(worst_port_times(traffic).value_or(0), kNotableWaiting);
+  std::optional<std::string> sign;
+  if (traffic.worst_port && worst_port_times(traffic) >= kNotableWaiting) {
+    sign = waited(fmt::format("{} on rail {}", traffic.worst_port->node, traffic.worst_port->rail),
+                  most, "its other ports");
+  }
+  for (const RailTraffic& rail : traffic.rails) {
+    const double times = traffic.times_the_rest(rail.waiting).value_or(0);
+    if (times < most) continue;
+    most = times;
+    sign = waited(fmt::format("rail {}", rail.rail), times, "its other rails");
+  }
+  if (sign) return sign;
+  if (const double times = traffic.waiting().times(traffic.peers).value_or(0);
+      times >= kNotableWaiting) {
+    return waited("it", times, "other jobs");
+  }
+  if (!traffic.uplinks || traffic.uplinks->load < kNotableLoad) return std::nullopt;
+  return fmt::format("an uplink of {} was {} busy", traffic.uplinks->busiest,
+                     share_text(traffic.uplinks->load, 1));
+}
+
+// Lines for people.
+
+void say_faults(View& view, const FaultLog& faults, const Run& run) {
+  const std::size_t shown = std::min<std::size_t>(faults.size(), 10);
+  const char* label = "Faults met";
+  if (faults.empty()) view.labeled(label, "none");
+  for (const FaultRecord& fault : std::span(faults).first(shown)) {
+    const bool outlasted = fault.cleared_at != 0 && (run.end == 0 || fault.cleared_at < run.end);
+    view.labeled(std::exchange(label, ""),
+                 fmt::format("{} {}{}: {}", to_string(fault.finding.kind), when_met(fault, run),
+                             outlasted ? " to " + to_utc_text(fault.cleared_at) : "",
+                             fault.finding.message));
+  }
+  if (shown == faults.size()) return;
+  view.labeled("", fmt::format("and {} more; `railyard check --job {}` lists them",
+                               faults.size() - shown, run.name()));
+}
+
+void add_rails(View& view, const RunTraffic& traffic) {
+  view.list("rails", traffic.rails, [&](View& row, const RailTraffic& rail) {
+    const bool known = rail.seconds > 0;
+    const auto figure = [](std::optional<double> value) {
+      return only_if(value.has_value(), Figure{value.value_or(0), two_places});
+    };
+    row.column("RAIL", "rail", rail.rail);
+    row.column("PORTS", "ports", rail.ports);
+    row.column("SENT", "sent_bytes", only_if(known, Bytes{rail.sent}));
+    row.column("RECEIVED", "received_bytes", only_if(known, Bytes{rail.received}));
+    row.column("GBPS_EACH", "gbps_per_port",
+               figure(only_if(known, rail.sent * 8 / 1e9 / rail.seconds)));
+    row.column("WAITS_PER_KB", "waits_per_kb", figure(rail.waiting.per_kilobyte()));
+    row.column("OVER_OTHER_RAILS", "times_other_rails",
+               figure(traffic.times_the_rest(rail.waiting)));
+    row.field("measured_port_s", rail.seconds);
+    row.field("shared_port_s", rail.shared_seconds);
+  });
+}
+
+void say_traffic(View& view, const RunTraffic& traffic, const Run& run) {
+  const auto ran = static_cast<double>((run.end == 0 ? std::time(nullptr) : run.end) - run.start);
+  view.labeled("Traffic",
+               fmt::format("measured for {} of {}", duration_text(seconds_measured(traffic)),
+                           duration_text(ran)));
+  RailMask shared = 0;
+  for (const RailTraffic& rail : traffic.rails) {
+    if (rail.shared_seconds > 0 && rail.rail < kMaxRails) shared |= RailMask{1} << rail.rail;
+  }
+  if (shared != 0) {
+    view.labeled("", "unknown while another job had the same ports, on rail " + bit_ranges(shared));
+  }
+  View table(view.style());
+  add_rails(table, traffic);
+  const std::string rows = table.output();
+  for (const std::string_view row : split(rows, "\n")) view.labeled("", row);
+
+  if (!traffic.waiting().per_kilobyte()) {
+    view.labeled("Waiting", "unknown: its ports sent too little, or count no waits");
+  } else if (const std::optional<double> times = traffic.waiting().times(traffic.peers)) {
+    view.labeled("Waiting", times_text(*times) + " as much for each byte as other jobs");
+  } else {
+    view.labeled("Waiting", "no other job was measured meanwhile to compare it with");
+  }
+  if (const double times = worst_port_times(traffic).value_or(0); traffic.worst_port && times > 1) {
+    view.labeled(
+        "", fmt::format("most at {} on rail {}: {} as much as its other ports",
+                        traffic.worst_port->node, traffic.worst_port->rail, times_text(times)));
+  }
+  if (const std::optional<UplinkTraffic>& uplinks = traffic.uplinks) {
+    const std::optional<double> times = uplinks->waiting.times(uplinks->others);
+    view.labeled(
+        "Uplinks",
+        fmt::format("up to {} busy, at {}{}", share_text(uplinks->load, 1), uplinks->busiest,
+                    times ? "; they waited " + times_text(*times) + " as much as others" : ""));
+  }
+  const char* label = "Suspects";
+  for (const Suspect& suspect : traffic.suspects) {
+    view.labeled(std::exchange(label, ""),
+                 fmt::format("{} sent {} below the same uplinks",
+                             suspect.job.empty()
+                                 ? "another user's job"
+                                 : fmt::format("job {} ({})", suspect.job, user_name(suspect.uid)),
+                             Bytes{suspect.sent}.text()));
+  }
+}
+
+// Members for scripts.
+
+Json::Value traffic_json(const RunTraffic& traffic) {
+  View view({.json = true});
+  view.field("measured_s", seconds_measured(traffic));
+  add_rails(view, traffic);
+  view.field("waits_per_kb", traffic.waiting().per_kilobyte());
+  view.field("times_other_jobs", traffic.waiting().times(traffic.peers));
+  Json::Value& port = view.json()["worst_port"];
+  if (traffic.worst_port) {
+    View worst({.json = true});
+    worst.field("node", traffic.worst_port->node);
+    worst.field("rail", traffic.worst_port->rail);
+    worst.field("times_other_ports", worst_port_times(traffic));
+    port = worst.json();
+  }
+  Json::Value& uplinks = view.json()["uplinks"];
+  if (traffic.uplinks) {
+    View busiest({.json = true});
+    busiest.field("busiest", traffic.uplinks->busiest);
+    busiest.field("load", traffic.uplinks->load);
+    busiest.field("times_other_uplinks", traffic.uplinks->waiting.times(traffic.uplinks->others));
+    uplinks = busiest.json();
+  }
+  view.list("suspects", traffic.suspects, [](View& row, const Suspect& suspect) {
+    row.nullable("job", suspect.job);
+    row.field("user", only_if(!suspect.job.empty(), user_name(suspect.uid)));
+    row.field("sent_bytes", suspect.sent);
+  });
+  return view.json();
+}
+
+}  // namespace
+
+std::vector<Run> runs_of(const std::string& id, const std::optional<SlurmJob>& live,
+                         const SiteRecords& site) {
+  std::map<std::uint64_t, Run> found;
+  const auto take = [&](const JobRecord& run) {
+    if (!run.is_canceled_wait()) found[run.key()] = {run};
+  };
+  // The id of an array is also that of its last task.
+  const JobQuery query{.job = live ? std::to_string(live->id) : id};
+  const std::size_t restarts =
+      live ? parse_number<std::size_t>(live->fields.get("Restarts")).value_or(0) : SIZE_MAX;
+  if (restarts > 0) read_site_jobs(site, query, {}, take);
+  const std::optional<JobRecord> current = live ? record_of(*live) : std::nullopt;
+  if (current) take(*current);
+  // Any others belong to an earlier job with the same id.
+  while (found.size() - (current ? 1 : 0) > restarts) found.erase(found.begin());
+  if (found.empty()) return {};
+  read_measured_runs(site, {.since = found.begin()->second.start, .job = query.job},
+                     [&](const JobRecord& run) {
+                       if (found.contains(run.key())) found[run.key()].traffic = run.traffic;
+                     });
+  std::vector<Run> runs;
+  runs.reserve(found.size());
+  for (auto& entry : found) runs.push_back(std::move(entry.second));
+  if (!site.state_dir.empty()) add_faults_and_cost(runs, live, site);
+  return runs;
+}
+
+std::string network_conclusion(std::span<const Run> runs) {
+  if (std::optional<std::string> fault = worst_fault(runs)) return *fault;
+  const Run& last = runs.back();
+  if (last.nodes < 2) return "has one node, so the fabric hardly matters to it";
+  const auto sign = last.traffic ? sign_of_congestion(*last.traffic) : std::nullopt;
+  if (sign) return "shows signs of congestion: " + *sign;
+  const char* unknown = "";
+  if (!last.traffic || !last.traffic->waiting().per_kilobyte()) {
+    unknown = last.faults ? "its waiting" : "its faults and its waiting";
+  } else if (!last.faults) {
+    unknown = "its faults";
+  }
+  const std::string clause =
+      slowdown_of(last) < kNotableSlowdown
+          ? "shows no sign of network trouble"
+          : fmt::format("may run {} longer for its place in the fabric, by a model",
+                        share_text(slowdown_of(last) - 1, 1));
+  return *unknown == '\0' ? clause
+                          : fmt::format("{}; nothing is known here of {}", clause, unknown);
+}
+
+std::string period_of(const JobRecord& run) {
+  const std::string start = to_utc_text(run.start);
+  return run.end == 0 ? "since " + start : "from " + start + " to " + to_utc_text(run.end);
+}
+
+void say_slowdown(View& view, const Cost& cost, std::string_view when) {
+  if (cost.slowdown == 0) return;
+  view.labeled("Slowdown",
+               fmt::format("{:.3f} times the run time of an ideal placement, by a model{}",
+                           cost.slowdown, when));
+  const std::map<std::string, std::string> meanings = {
+      {"distance", "more switches between its nodes than it needs"},
+      {"congestion", "uplinks that are too few, lost or shared, or flows that collide"},
+      {"rails", "sick or misaligned ports, or sick NVLink"},
+      {"nvlink", "being split over NVLink domains"}};
+  auto worst_first = kLossCauses;
+  std::ranges::stable_sort(worst_first, std::greater(),
+                           [&](const auto& cause) { return cost.loss.*cause.second; });
+  for (const auto& [name, cause] : worst_first) {
+    if (cost.loss.*cause == 0) break;
+    view.labeled("", fmt::format("{} from {}: {}", share_text(cost.loss.*cause, 1), name,
+                                 meanings.at(name)));
+  }
+}
+
+void say_slowdown(View& view, const Run& run) {
+  const Cost start = cost_at_start(run);
+  const auto differs = [&](double slowdown) { return std::abs(slowdown - start.slowdown) >= 5e-4; };
+  const std::string at_start = fmt::format("{:.3f} at its start", start.slowdown);
+  if (run.today) {
+    const bool changed = start.slowdown != 0 && differs(run.today->slowdown);
+    say_slowdown(view, *run.today, changed ? "; it was " + at_start : "");
+  } else if (run.traffic && differs(run.traffic->worst_slowdown)) {
+    say_slowdown(view, {.slowdown = run.traffic->slowdown()},
+                 fmt::format("; {:.3f} at worst, and {}", run.traffic->worst_slowdown, at_start));
+  } else {
+    say_slowdown(view, start, run.traffic ? "" : ", at its start");
+  }
+}
+
+void say_network(View& view, const Run& run) {
+  if (run.faults) say_faults(view, *run.faults, run);
+  if (run.traffic) {
+    say_traffic(view, *run.traffic, run);
+  } else if (run.nodes > 1) {
+    view.labeled("Traffic", "unknown: it takes two readings by railyardd, whose StateDir has them");
+  }
+}
+
+void add_runs(View& view, std::span<const Run> runs) {
+  view.list("runs", runs, [](View& row, const Run& run) {
+    row.field("start", run.start);
+    row.nullable("end", run.end);
+    row.field("state", run.state);
+    row.field("node_list", run.hosts);
+    row.nullable("slowdown", slowdown_of(run));
+    if (run.faults) row.list("faults", *run.faults, add_fault);
+    row.field("traffic", run.traffic ? traffic_json(*run.traffic) : Json::Value());
+  });
+  if (runs.empty()) return;
+  view.field("conclusion", network_conclusion(runs));
+  view.nullable("slowdown", slowdown_of(runs.back()));
+  if (!runs.back().faults) return;
+  FaultLog all;
+  for (const Run& run : runs) all = merge_faults(std::move(all), run.faults.value_or(FaultLog{}));
+  view.list("faults", all, add_fault);
+}
+
+}  // namespace railyard
