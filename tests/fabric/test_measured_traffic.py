@@ -138,6 +138,20 @@ def test_resets_wraps_and_shared_ports_are_unknown_and_not_zero(site):
     assert "another job had the same ports" in site.cluster.out("railyard", "explain", half)
 
 
+def test_a_job_name_that_imitates_a_record_takes_no_traffic(site):
+    (job,) = site.start([WHOLE, "-wn[1,2]"])
+    real = site.cluster.job(job)
+    forged = real.replace(f"JobId={job}", "JobId=999").replace("root(0)", "daemon(1)")
+    site.start(["-wn8", "--job-name=x", f"--comment=x\n\n{forged[:1000]}\n\n"])
+    site.send(site.hca("n1", 0), GB)
+    site.daemon.sweep()
+    rail = site.explain(job)["runs"][0]["traffic"]["rails"][0]
+    assert (rail["sent_bytes"], rail["shared_port_s"]) == (bytes_near(GB), 0)
+    assert "JobId=999" in site.cluster.out("scontrol", "show", "job")
+    shown = json.loads(site.cluster.out("railyard", "show", "-n", "n1", "--json"))
+    assert shown["nodes"][0]["jobs"] == [int(job)]
+
+
 def test_a_requeued_job_keeps_the_dead_leaf_and_the_traffic_of_its_first_run(site):
     cluster = site.cluster
     site.daemon.configure(CollectInventories="no", Retest="no", HoldBackPercent=100)

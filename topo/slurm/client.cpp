@@ -125,7 +125,35 @@ SlurmNode slurm_node(const std::string& name) {
   return std::move(nodes.front());
 }
 
-std::vector<SlurmJob> slurm_jobs() { return parse_slurm_jobs(scontrol_show({"job"})); }
+// scontrol prints a job's name and comment as they are, so they may pass for fields or for whole
+// records. squeue therefore says which jobs there are, and whose, and where.
+std::vector<SlurmJob> slurm_jobs() {
+  std::multimap<std::uint32_t, SlurmJob> shown;
+  for (SlurmJob& job : parse_slurm_jobs(scontrol_show({"job"})))
+    shown.emplace(job.id, std::move(job));
+  std::vector<SlurmJob> jobs;
+  for (const Words& row :
+       squeue_rows("all", {"JobID", "UserName", "UserID", "State", "NodeList", "Partition", "QOS",
+                           "StartTime", "EndTime", "system_comment"})) {
+    const std::uint32_t id = parse_number<std::uint32_t>(row[0]).value_or(0);
+    SlurmJob& job = jobs.emplace_back(shown.count(id) == 1 ? std::move(shown.find(id)->second)
+                                                           : SlurmJob{.id = id});
+    job.user = row[1];
+    job.state = row[3];
+    if (job.fields.get("NodeList") != row[4]) {
+      job.nodes.clear();
+      for (std::string& host : expand_hostlist(row[4])) job.nodes.push_back({std::move(host)});
+    }
+    job.fields.set("UserId", fmt::format("{}({})", row[1], row[2]));
+    std::size_t column = 4;
+    for (const char* name :
+         {"NodeList", "Partition", "QOS", "StartTime", "EndTime", "SystemComment"}) {
+      job.fields.set(name, row[column++]);
+    }
+  }
+  std::ranges::sort(jobs, {}, &SlurmJob::id);
+  return jobs;
+}
 
 std::vector<SlurmJob> slurm_running_jobs() {
   std::vector<SlurmJob> jobs = slurm_jobs();
@@ -414,6 +442,11 @@ void SlurmFields::add(std::string_view name, std::string_view value) {
   values_.emplace(to_lower(name), value == "(null)" ? "" : value);
 }
 
+void SlurmFields::set(std::string_view name, std::string_view value) {
+  values_.erase(to_lower(name));
+  add(name, value);
+}
+
 std::string SlurmFields::get(std::string_view name) const {
   const auto field = values_.find(to_lower(name));
   return field == values_.end() ? "" : field->second;
@@ -421,6 +454,7 @@ std::string SlurmFields::get(std::string_view name) const {
 
 // Slurm prints local time with no zone. Of an hour that summer time repeats, take the earlier.
 std::int64_t SlurmFields::time(std::string_view name) const {
+  if (const auto seconds = parse_number<std::int64_t>(get(name))) return *seconds;
   std::tm fields{};
   if (strptime(get(name).c_str(), "%Y-%m-%dT%H:%M:%S", &fields) == nullptr) return 0;
   fields.tm_isdst = -1;

@@ -26,6 +26,7 @@ class SlurmFields {
  public:
   /// The first value for a name stays.
   void add(std::string_view name, std::string_view value);
+  void set(std::string_view name, std::string_view value);
   /// Whatever the case of `name`; empty when there is no such field.
   std::string get(std::string_view name) const;
   /// In seconds since 1970; 0 when the field holds no time.
@@ -83,7 +84,8 @@ std::vector<SlurmNode> slurm_nodes();
 
 SlurmNode slurm_node(const std::string& name);
 
-/// In any state.
+/// In any state, by rising id. No user's text can forge a job, or change its user, state, nodes,
+/// times or verdict. It can at most make a job's GPUs and other fields unknown.
 std::vector<SlurmJob> slurm_jobs();
 
 std::vector<SlurmJob> slurm_running_jobs();
@@ -113,8 +115,8 @@ struct JobComment {
 /// The jobs of this cluster, in any state, whose comment holds `word`.
 std::vector<JobComment> slurm_job_comments(std::string_view word);
 
-/// A job that holds nodes, or one part of a heterogeneous job. Unlike in a SlurmJob, nothing that a
-/// user writes can forge a member or a whole record, so root may act on it.
+/// A job that holds nodes, or one part of a heterogeneous job. Nothing that a user writes can forge
+/// a member, so root may act on it.
 struct StartedJob {
   std::uint32_t id = 0;
   /// As squeue shows it, such as 12, 12_3 or 12+1.

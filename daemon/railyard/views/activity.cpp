@@ -99,7 +99,6 @@ std::optional<Activity> ask_activity(const RailMap& map) try {
   }
   if (!any) return std::nullopt;
   std::vector<SlurmJob> jobs = slurm_jobs();
-  std::ranges::sort(jobs, {}, &SlurmJob::id);
   const std::vector<WaitingJob> waiting = waiting_jobs(jobs);
   for (SlurmJob& job : jobs) {
     if (job.state == "RUNNING" || job.state == "SUSPENDED" || job.state == "CONFIGURING")
