@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 #include <unordered_set>
 #include <utility>
 
@@ -11,7 +12,9 @@
 #include "daemon/railyardd/service.h"
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
+#include "topo/history/recurrence.h"
 #include "topo/infer/diff.h"
+#include "topo/model/map_queries.h"
 #include "topo/slurm/site_records.h"
 #include "topo/store/map_json.h"
 
@@ -165,11 +168,70 @@ void follow_marks(const Config& config, Marks& marks) {
   if (marks.revision > shared.revision) save_marks(config.state_dir, marks);
 }
 
-void keep_records(const Config& config, const RailMap& map, const Marks& marks, std::int64_t now) {
-  if (marks.ports.empty()) return record_faults(config.state_dir, map, now);
+void SiteActivity::follow_nodes(std::span<const SlurmNode> nodes) {
+  nodes_.clear();
+  for (const SlurmNode& node : nodes) {
+    const auto is = [&node](const char* word) {
+      return node.state.find(word) != std::string::npos;
+    };
+    if (is("maintenance") || is("reboot_issued") || is("powering_") || is("powered_down")) {
+      nodes_[node.name] = Circumstance::Maintenance;
+    } else if (is("allocated") || is("mixed")) {
+      nodes_[node.name] = Circumstance::Jobs;
+    }
+  }
+}
+
+void SiteActivity::take_repairs(const Config& config, const Marks& marks, const RailMap* map,
+                                SweepHistory& memory, std::int64_t now) {
+  repairs_.clear();
+  if (map == nullptr) return;
+  // Where inventories tell of the links, the replugging shows only in the next of them, which may
+  // take a sweep to collect.
+  const bool by_inventories =
+      is_listed(*map) || std::ranges::any_of(map->switches, &Switch::ethernet);
+  const std::int64_t lag =
+      config.daemon.lldp_interval_seconds + config.daemon.scan_interval_seconds;
+  for (const Repair& repair : marks.repairs) {
+    const bool settling = by_inventories && now - repair.remark.at <= lag;
+    if (repair.revision > memory.repaired_to || settling) repairs_.push_back(repair);
+  }
+  if (repairs_.empty()) return;
+  memory.repaired_to = marks.revision;
+  forget_cables(memory.cables, *map, [this](const Finding& place) { return is_repaired(place); });
+}
+
+bool SiteActivity::is_repaired(const Finding& place) const {
+  return std::ranges::any_of(repairs_, [&](const Repair& repair) { return repair.covers(place); });
+}
+
+Circumstance SiteActivity::at(const RailMap& map, const Finding& finding,
+                              const FindingReach& reach) const {
+  if (is_repaired(finding)) return Circumstance::Maintenance;
+  std::set<Circumstance> seen;
+  for (const NodeId node : reach.nodes) {
+    const auto known = nodes_.find(map.at(node).name);
+    seen.insert(known == nodes_.end() ? Circumstance::Unknown : known->second);
+  }
+  return seen.size() == 1 ? *seen.begin() : Circumstance::Unknown;
+}
+
+void add_records(const Config& config, const Marks& marks, std::int64_t now, RailMap& map) {
+  report_recurring(map, load_faults(config.state_dir), marks.repairs, now);
+}
+
+void keep_records(const Config& config, const RailMap& map, const Marks& marks, std::int64_t now,
+                  const SiteActivity& activity) {
+  const auto record = [&](const RailMap& seen) {
+    record_faults(config.state_dir, seen, now, UINT64_MAX,
+                  [&](const Finding& finding, const FindingReach& reach) {
+                    return activity.at(seen, finding, reach);
+                  });
+  };
+  if (marks.ports.empty()) return record(map);
   RailMap marked = map;
   apply_marks(marks, marked);
-  record_faults(config.state_dir, marked, now);
+  record(marked);
 }
 
 void write_metrics(const Config& config, const RailMap* map, const Marks& marks,

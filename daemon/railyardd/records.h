@@ -4,11 +4,16 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
+#include <unordered_map>
+#include <vector>
 
 #include "topo/base/file.h"
 #include "topo/config/config.h"
+#include "topo/history/fault_log.h"
 #include "topo/model/rail_map.h"
+#include "topo/slurm/client.h"
 #include "topo/store/daemon_memory.h"
 #include "topo/store/marks.h"
 #include "topo/store/status.h"
@@ -60,9 +65,34 @@ std::uint64_t load_m_key(const Config& config);
 /// Throws std::exception, and `marks` are then the newest that could be read.
 void follow_marks(const Config& config, Marks& marks);
 
+/// What goes on at the site, which tells a part's own faults from an admin's work.
+class SiteActivity {
+ public:
+  /// Empty while Slurm does not answer.
+  void follow_nodes(std::span<const SlurmNode> nodes);
+  /// Before a scan is recorded: takes the repairs that are new to `memory`, and has it forget their
+  /// cables. `map` is the last one, or null.
+  void take_repairs(const Config& config, const Marks& marks, const RailMap* map,
+                    SweepHistory& memory, std::int64_t now);
+
+  /// Maintenance at a repair that was just taken, and where Slurm has all the nodes in a
+  /// maintenance reservation, or is rebooting or powering them.
+  Circumstance at(const RailMap& map, const Finding& finding, const FindingReach& reach) const;
+
+ private:
+  bool is_repaired(const Finding& place) const;
+
+  std::unordered_map<std::string, Circumstance> nodes_;
+  std::vector<Repair> repairs_;
+};
+
+/// report_recurring, with the log in StateDir. Throws std::exception.
+void add_records(const Config& config, const Marks& marks, std::int64_t now, RailMap& map);
+
 /// Notes in StateDir which of the map's findings and marked ports are new and which have cleared.
 /// Throws std::exception.
-void keep_records(const Config& config, const RailMap& map, const Marks& marks, std::int64_t now);
+void keep_records(const Config& config, const RailMap& map, const Marks& marks, std::int64_t now,
+                  const SiteActivity& activity = {});
 
 enum class SweepResult : std::uint8_t { Ok, HeldBack, Failed };
 

@@ -12,6 +12,7 @@
 #include "topo/base/file.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
+#include "topo/model/finding_reach.h"
 #include "topo/model/map_queries.h"
 #include "topo/slurm/site_records.h"
 
@@ -170,11 +171,10 @@ FindingKind kind_for(Verdict verdict) {
 
 Finding probe_finding(const RailMap& map, const Node& node, const RailPort& port,
                       const BadPort& bad) {
-  Finding finding{.kind = kind_for(bad.verdict), .node = node.name, .hca = port.hca};
+  Finding finding = location_of(map, node, port);
+  finding.kind = kind_for(bad.verdict);
   std::string cable;
   if (port.leaf) {
-    finding.switch_name = map.at(*port.leaf).name;
-    finding.port = port.leaf_port;
     cable = fmt::format(", {} port {}", finding.switch_name,
                         port_word(map.at(*port.leaf).port_names, port.leaf_port));
   }

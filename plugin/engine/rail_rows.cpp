@@ -111,6 +111,7 @@ std::string leaf_and_health(const RailMap& map, const Group& group, RailId rail,
 std::vector<RailRow> rail_rows(const RailMap& map) {
   SwitchFaults switch_faults;
   for (const Finding& finding : map.findings) {
+    if (finding.kind == FindingKind::RecurringFault) continue;
     if (finding.node.empty() && !finding.switch_name.empty()) {
       switch_faults[finding.switch_name].insert(facts_of(finding.kind).name);
     }

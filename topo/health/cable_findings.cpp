@@ -251,6 +251,16 @@ std::vector<WatchedPort> watched_ports(const Cabling& fabric, const RailMap& map
   return ports;
 }
 
+void forget_cables(CableHistories& histories, const RailMap& map,
+                   const std::function<bool(const Finding&)>& repaired) {
+  const CableLocator locator(map);
+  std::erase_if(histories, [&](const auto& entry) {
+    if (!locator.knows(entry.first)) return false;
+    const CablePlace place = locator.find(entry.first);
+    return repaired(place.where) || repaired({.switch_name = place.far_switch});
+  });
+}
+
 void report_cables(RailMap& map, const CableHistories& histories, std::int64_t now,
                    const ErrorSettings& settings) {
   // Most sweeps have nothing to report, and need not index the map.

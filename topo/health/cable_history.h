@@ -5,6 +5,7 @@
 #include <array>
 #include <compare>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <unordered_set>
@@ -156,6 +157,12 @@ std::vector<WatchedPort> watched_ports(const Cabling& fabric, const RailMap& map
 /// that rises to its maximum stays so until it is reset.
 void record_reading(CounterTrend& trend, const CounterReading& reading, std::int64_t now,
                     const ErrorSettings& settings);
+
+/// Forgets each of the map's cables that is `repaired`, which is asked with the location fields
+/// that its findings would have. So its damping ends, its absence from the next scan is no loss,
+/// and its next reading is a baseline.
+void forget_cables(CableHistories& histories, const RailMap& map,
+                   const std::function<bool(const Finding&)>& repaired);
 
 /// Adds what the histories say to a map that was inferred after record_scan().
 ///

@@ -19,13 +19,9 @@ namespace {
 
 constexpr JsonFormat kFaultLogFormat{.noun = "log of faults",
                                      .advice = "it is made again when a finding changes"};
+constexpr std::array<std::string_view, 3> kCircumstanceWords{"unknown", "maintenance", "jobs"};
 constexpr std::array<std::string_view, 5> kExposureWords{"none", "node", "port", "uplinks",
                                                          "spines"};
-constexpr std::int64_t kStillOpen = INT64_MAX;
-
-std::int64_t end_of(const FaultRecord& fault) {
-  return fault.cleared_at == 0 ? kStillOpen : fault.cleared_at;
-}
 
 void drop_oldest_faults(FaultLog& log, std::size_t most = kMostClearedFaults) {
   std::vector<std::int64_t> ends;
@@ -37,7 +33,7 @@ void drop_oldest_faults(FaultLog& log, std::size_t most = kMostClearedFaults) {
   std::size_t surplus = ends.size() - most;
   const std::int64_t last = ends[surplus - 1];
   std::erase_if(log, [&](const FaultRecord& fault) {
-    const bool drop = surplus > 0 && end_of(fault) <= last;
+    const bool drop = surplus > 0 && fault.end() <= last;
     surplus -= drop ? 1 : 0;
     return drop;
   });
@@ -72,6 +68,9 @@ bool is_exposed(const FaultRecord& fault, const JobRecord& job, const JobNote& n
 }  // namespace
 
 inline auto spelling_of(Exposure) { return words_in<Exposure>(kExposureWords); }
+inline auto spelling_of(Circumstance) {
+  return words_in<Circumstance>(kCircumstanceWords, Circumstance::Unknown);
+}
 
 void visit_fields(RecordOf<FaultRecord> auto& fault, auto& visitor) {
   visitor.field("id", fault.id);
@@ -82,6 +81,8 @@ void visit_fields(RecordOf<FaultRecord> auto& fault, auto& visitor) {
   visitor.field("exposure", fault.exposure);
   visitor.optional("hosts", fault.hosts);
   visitor.optional("rails", fault.rails);
+  visitor.sparse("circumstance", fault.circumstance, Circumstance::Unknown);
+  visitor.sparse("sudden", fault.sudden, false);
 }
 
 void visit_fields(RecordOf<FaultLog> auto& log, auto& visitor) { visitor.field("faults", log); }
@@ -97,23 +98,34 @@ FaultRecord record_of(const RailMap& map, const Finding& finding, const FindingR
       .rails = reach.rails};
 }
 
-void update_faults(FaultLog& log, const RailMap& map, std::int64_t now) {
+void update_faults(FaultLog& log, const RailMap& map, std::int64_t now,
+                   const CircumstanceOf& circumstance_of) {
   std::unordered_set<std::string> present;
   for (const Finding& finding : map.findings) present.insert(id_of(finding));
   std::unordered_set<std::string> open;
+  std::unordered_set<std::string> just_cleared;
+  bool critical_cleared = false;
   for (FaultRecord& fault : log) {
     if (fault.cleared_at != 0) continue;
     if (present.contains(fault.id)) {
       open.insert(fault.id);
     } else {
       fault.cleared_at = std::max(now, fault.first_seen);
+      const Finding& gone = fault.finding;
+      if (gone.kind != FindingKind::RecurringFault)
+        just_cleared.insert(gone.node.empty() ? gone.switch_name : gone.node);
+      critical_cleared |= facts_of(gone.kind).severity == FindingSeverity::Critical;
     }
   }
   std::optional<ReachFinder> finder;
   for (const Finding& finding : map.findings) {
     if (!open.insert(id_of(finding)).second) continue;
     if (!finder) finder.emplace(map);
-    log.push_back(record_of(map, finding, finder->reach_of(finding), now));
+    const FindingReach reach = finder->reach_of(finding);
+    FaultRecord& fault = log.emplace_back(record_of(map, finding, reach, now));
+    if (circumstance_of) fault.circumstance = circumstance_of(finding, reach);
+    fault.sudden = !critical_cleared && !just_cleared.contains(finding.node) &&
+                   !just_cleared.contains(finding.switch_name);
   }
   drop_oldest_faults(log);
 }
@@ -125,7 +137,7 @@ FaultLog merge_faults(FaultLog log, const FaultLog& other) {
     const auto [first, last] = positions.equal_range(fault.id);
     const auto same = std::find_if(first, last, [&](const auto& entry) {
       const FaultRecord& known = log[entry.second];
-      return known.first_seen <= end_of(fault) && fault.first_seen <= end_of(known);
+      return known.first_seen <= fault.end() && fault.first_seen <= known.end();
     });
     if (same == last) {
       log.push_back(fault);
@@ -133,7 +145,7 @@ FaultLog merge_faults(FaultLog log, const FaultLog& other) {
     }
     FaultRecord& known = log[same->second];
     known.first_seen = std::min(known.first_seen, fault.first_seen);
-    if (end_of(fault) < end_of(known)) known.cleared_at = fault.cleared_at;
+    if (fault.end() < known.end()) known.cleared_at = fault.cleared_at;
     // A writer that was stopped for a while has one record where the other has several, so each
     // record is matched only once.
     positions.erase(same);
@@ -152,7 +164,7 @@ FaultLog load_faults(const std::string& folder) {
 }
 
 void record_faults(const std::string& folder, const RailMap& map, std::int64_t now,
-                   std::uint64_t max_bytes) {
+                   std::uint64_t max_bytes, const CircumstanceOf& circumstance_of) {
   FaultLog before;
   try {
     before = load_faults(folder);
@@ -165,7 +177,7 @@ void record_faults(const std::string& folder, const RailMap& map, std::int64_t n
     std::rename(faults_path(folder).c_str(), (faults_path(folder) + ".bad").c_str());
   }
   FaultLog after = before;
-  update_faults(after, map, now);
+  update_faults(after, map, now, circumstance_of);
   const FileStamp stored = stamp_of(faults_path(folder));
   if (after == before && stored.exists() && std::cmp_less_equal(stored.size, max_bytes)) return;
   std::string text = to_stored_json(kFaultLogFormat, after);
@@ -196,7 +208,7 @@ std::vector<std::size_t> FaultMatcher::met_by(const JobRecord& job) const {
     if (found == on_host_.end()) continue;
     for (const std::uint32_t i : found->second) {
       const bool begun = job.end == 0 || faults_[i]->first_seen <= job.end;
-      if (begun && job.start < end_of(*faults_[i])) ++nodes_reached[i];
+      if (begun && job.start < faults_[i]->end()) ++nodes_reached[i];
     }
   }
   if (nodes_reached.empty()) return {};
@@ -232,8 +244,8 @@ std::vector<FaultMatcher::Price> FaultMatcher::prices(const JobRecord& job,
   prices.reserve(met.size());
   for (const std::size_t i : met) {
     const FaultRecord& fault = *faults_[i];
-    const std::int64_t seconds = std::min(job.end == 0 ? now : job.end, end_of(fault)) -
-                                 std::max(job.start, fault.first_seen);
+    const std::int64_t seconds =
+        std::min(job.end == 0 ? now : job.end, fault.end()) - std::max(job.start, fault.first_seen);
     Price& price = prices.emplace_back(
         Price{std::max(0.0, static_cast<double>(seconds)) * job.gpus / kSecondsInHour});
     if (fails_a_port(fault)) {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <unordered_map>
@@ -14,6 +15,9 @@
 #include "topo/model/finding_reach.h"
 
 namespace railyard {
+
+/// What went on at a fault's nodes as it began. Only railyardd tells.
+enum class Circumstance : std::uint8_t { Unknown, Maintenance, Jobs };
 
 /// One finding, from when it appeared until it cleared. Times are seconds since the epoch.
 struct FaultRecord {
@@ -26,7 +30,13 @@ struct FaultRecord {
   Exposure exposure = Exposure::None;
   std::string hosts;
   RailMask rails = 0;
+  Circumstance circumstance = Circumstance::Unknown;
+  /// It does not go on from a finding of its node or switch that cleared as it began. Times cannot
+  /// tell that where several looks fall in one second.
+  bool sudden = false;
   bool operator==(const FaultRecord&) const = default;
+
+  std::int64_t end() const { return cleared_at == 0 ? INT64_MAX : cleared_at; }
 };
 
 using FaultLog = std::vector<FaultRecord>;
@@ -37,8 +47,12 @@ inline constexpr std::size_t kMostClearedFaults = 5000;
 FaultRecord record_of(const RailMap& map, const Finding& finding, const FindingReach& reach,
                       std::int64_t first_seen);
 
+/// For a new finding. It may be empty.
+using CircumstanceOf = std::function<Circumstance(const Finding&, const FindingReach&)>;
+
 /// Opens a record for each finding that is new in `map`, and clears those that it lacks.
-void update_faults(FaultLog& log, const RailMap& map, std::int64_t now);
+void update_faults(FaultLog& log, const RailMap& map, std::int64_t now,
+                   const CircumstanceOf& circumstance_of = {});
 
 /// Two records of a finding that overlap in time become one, with the earlier start and end.
 FaultLog merge_faults(FaultLog log, const FaultLog& other);
@@ -52,7 +66,8 @@ FaultLog load_faults(const std::string& folder);
 /// is set aside as NAME.bad. To stay within `max_bytes` it forgets cleared findings, the oldest
 /// first. Throws std::exception.
 void record_faults(const std::string& folder, const RailMap& map, std::int64_t now,
-                   std::uint64_t max_bytes = UINT64_MAX);
+                   std::uint64_t max_bytes = UINT64_MAX,
+                   const CircumstanceOf& circumstance_of = {});
 
 class FaultMatcher {
  public:

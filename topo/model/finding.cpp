@@ -79,6 +79,8 @@ constexpr FindingFacts kFindingFacts[] = {
      "Check the cable, the driver and the subnet manager."},
     {FindingKind::MarkedPort, "marked_port", FindingSeverity::Fault, Health::Down,
      "Repair the port, then put it back with railyard mark --clear."},
+    {FindingKind::RecurringFault, "recurring_fault", FindingSeverity::Fault, Health::Ok,
+     "Replace the part, then say so with railyard repaired."},
     {FindingKind::Unknown, "unknown", FindingSeverity::Fault, Health::Ok,
      "A newer Railyard made this finding; follow its message."},
 };

@@ -53,6 +53,7 @@ enum class FindingKind : std::uint8_t {
   ProbeDead,
   ProbeDown,
   MarkedPort,
+  RecurringFault,
   Unknown,
 };
 
@@ -81,6 +82,8 @@ struct LostCable {
   bool operator==(const LostCable&) const = default;
 };
 
+inline constexpr std::string_view kRecordLead = ". Its record: ";
+
 /// One cause that an admin can repair. The location fields are empty where they do not apply.
 struct Finding {
   FindingKind kind = FindingKind::Unknown;
@@ -94,7 +97,14 @@ struct Finding {
   /// The group, for a finding that can name neither a node nor a switch.
   std::string group;
   std::vector<LostCable> cables;
+  /// For a cable or node whose faults keep returning: when each began, in rising seconds since the
+  /// epoch. The message then ends in kRecordLead and the same in words.
+  std::vector<std::int64_t> episodes;
 
+  std::string_view message_without_record() const {
+    return std::string_view(message).substr(
+        0, episodes.empty() ? message.size() : message.rfind(kRecordLead));
+  }
   bool operator==(const Finding&) const = default;
 };
 

@@ -26,11 +26,20 @@ double share_lost(const Finding& finding) {
 
 std::string id_of(const Finding& finding) {
   const bool located = finding.port || !finding.hca.empty();
-  const std::string key =
-      fmt::format("{}\n{}\n{}\n{}\n{}\n{}\n{}", to_string(finding.kind), finding.node, finding.hca,
-                  finding.switch_name, finding.port.value_or(0), finding.group,
-                  located && finding.kind != FindingKind::LostUplinks ? "" : finding.message);
+  const std::string key = fmt::format(
+      "{}\n{}\n{}\n{}\n{}\n{}\n{}", to_string(finding.kind), finding.node, finding.hca,
+      finding.switch_name, finding.port.value_or(0), finding.group,
+      located && finding.kind != FindingKind::LostUplinks ? "" : finding.message_without_record());
   return fmt::format("{:08x}", stable_hash<std::uint32_t>(key));
+}
+
+Finding location_of(const RailMap& map, const Node& node, const RailPort& port) {
+  Finding place{.node = node.name, .hca = port.hca};
+  if (port.leaf) {
+    place.switch_name = map.at(*port.leaf).name;
+    place.port = port.leaf_port;
+  }
+  return place;
 }
 
 ReachFinder::ReachFinder(const RailMap& map)
@@ -180,7 +189,9 @@ FindingReach ReachFinder::reach_of(const Finding& finding) const {
   } else if (!is_note) {
     reach = device != switches_.end() ? at_switch(finding, device->second) : at_group(finding);
   }
-  if (is_note) return {.nodes = std::move(reach.nodes), .rails = reach.rails};
+  // No job meets a fault between its episodes.
+  if (is_note || finding.kind == FindingKind::RecurringFault)
+    return {.nodes = std::move(reach.nodes), .rails = reach.rails};
   return reach;
 }
 

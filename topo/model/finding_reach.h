@@ -41,6 +41,14 @@ inline bool is_miscabling(FindingKind kind) {
 /// loses a further uplink, gets new ones.
 std::string id_of(const Finding& finding);
 
+/// In lower case.
+inline bool is_finding_id(std::string_view text) {
+  return text.size() == 8 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
+/// Only the location fields, for a finding at that port.
+Finding location_of(const RailMap& map, const Node& node, const RailPort& port);
+
 class ReachFinder {
  public:
   /// `map` must outlive it.

@@ -53,6 +53,7 @@ class MemoryLine {
     return words_[next_++];
   }
 
+  bool has_more() const { return next_ < words_.size(); }
   void read(auto&... targets) { (take(targets), ...); }
 
  private:
@@ -112,6 +113,8 @@ void read_memory_line(MemoryLine line, SweepHistory& memory, CableHistory*& cabl
   const std::string_view kind = line.word();
   if (kind == "sweep") {
     line.read(memory.saved_at, memory.held.count, memory.held.lost, memory.next_counter);
+    // Release 0.2 neither writes nor reads it.
+    if (line.has_more()) line.read(memory.repaired_to);
   } else if (kind == "node") {
     memory.slurm_nodes.push_back({std::string(line.word()), std::string(line.word())});
   } else if (kind == "cable") {
@@ -130,8 +133,9 @@ void read_memory_line(MemoryLine line, SweepHistory& memory, CableHistory*& cabl
 
 std::string to_memory_text(const SweepHistory& memory) {
   std::string text =
-      fmt::format("{} {}\nsweep {} {} {} {}\n", kMemoryMagic, kMemoryVersion, memory.saved_at,
+      fmt::format("{} {}\nsweep {} {} {} {}", kMemoryMagic, kMemoryVersion, memory.saved_at,
                   memory.held.count, memory.held.lost, memory.next_counter);
+  text += memory.repaired_to == 0 ? "\n" : fmt::format(" {}\n", memory.repaired_to);
   for (const NodeNames& node : memory.slurm_nodes) {
     text += fmt::format("node {} {}\n", node.name, node.hostname);
   }

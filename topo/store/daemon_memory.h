@@ -26,6 +26,8 @@ struct SweepHistory {
   /// Where in the round of all ports the next counter reading starts.
   std::size_t next_counter = 0;
   CableHistories cables;
+  /// The Repair::revision up to which `cables` have been started afresh.
+  std::int64_t repaired_to = 0;
   bool operator==(const SweepHistory&) const = default;
 };
 

@@ -110,6 +110,7 @@ void visit_fields(RecordOf<Finding> auto& finding, auto& visitor) {
   visitor.sparse("port", finding.port, std::nullopt);
   visitor.sparse("group", finding.group, "");
   visitor.sparse("cables", finding.cables, std::vector<LostCable>{});
+  visitor.sparse("episodes", finding.episodes, std::vector<std::int64_t>{});
 }
 
 void visit_fields(RecordOf<LeftOut> auto& left_out, auto& visitor) {

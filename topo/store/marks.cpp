@@ -37,10 +37,20 @@ void visit_fields(RecordOf<Silence> auto& silence, auto& visitor) {
   visit_fields(silence.remark, visitor);
 }
 
+void visit_fields(RecordOf<Repair> auto& repair, auto& visitor) {
+  visitor.sparse("node", repair.node, "");
+  visitor.sparse("hca", repair.hca, "");
+  visitor.sparse("switch", repair.switch_name, "");
+  visitor.sparse("port", repair.port, std::nullopt);
+  visitor.optional("revision", repair.revision);
+  visit_fields(repair.remark, visitor);
+}
+
 void visit_fields(RecordOf<Marks> auto& marks, auto& visitor) {
   visitor.optional("revision", marks.revision);
   visitor.field("ports", marks.ports);
   visitor.field("silences", marks.silences);
+  visitor.sparse("repairs", marks.repairs, std::vector<Repair>{});
 }
 
 namespace {
@@ -62,11 +72,8 @@ void lock_marks(const std::string& folder, std::deque<OpenFile>& locks) {
 
 Finding marked_finding(const RailMap& map, const Node& node, const RailPort& port,
                        const PortMark& mark) {
-  Finding finding{.kind = FindingKind::MarkedPort, .node = node.name, .hca = port.hca};
-  if (port.leaf) {
-    finding.switch_name = map.at(*port.leaf).name;
-    finding.port = port.leaf_port;
-  }
+  Finding finding = location_of(map, node, port);
+  finding.kind = FindingKind::MarkedPort;
   finding.message = fmt::format(
       "{0} {1}{2} was taken out of use by {3} ({4}); put it back with 'railyard mark {0} {1} "
       "--clear'",
@@ -78,7 +85,29 @@ Finding marked_finding(const RailMap& map, const Node& node, const RailPort& por
   return finding;
 }
 
+void take_over_record(Finding& marked, std::vector<Finding>& findings) {
+  const auto recurring = std::ranges::find_if(findings, [&](const Finding& each) {
+    return each.kind == FindingKind::RecurringFault && each.node == marked.node &&
+           each.hca == marked.hca && each.switch_name == marked.switch_name &&
+           each.port == marked.port;
+  });
+  if (recurring == findings.end()) return;
+  marked.message += recurring->message.substr(recurring->message_without_record().size());
+  marked.episodes = std::move(recurring->episodes);
+  findings.erase(recurring);
+}
+
 }  // namespace
+
+// The HCA may have got its name since it was marked by its rail.
+bool PortMark::names(const RailMap& map, const RailPort& own) const {
+  return port == port_word(map, own) || port == map.at(own.rail).name;
+}
+
+bool Repair::covers(const Finding& place) const {
+  return (node.empty() || node == place.node) && (hca.empty() || hca == place.hca) &&
+         (switch_name.empty() || switch_name == place.switch_name) && (!port || port == place.port);
+}
 
 const Silence* Marks::silence_of(std::string_view id, std::int64_t now) const {
   const auto found = std::ranges::find(silences, id, &Silence::id);
@@ -116,9 +145,11 @@ void change_marks(std::span<const std::string> folders, const std::function<void
   Marks marks = load_marks(folders);
   const std::int64_t now = std::time(nullptr);
   std::erase_if(marks.silences, [now](const Silence& silence) { return silence.until <= now; });
-  change(marks);
+  std::erase_if(marks.repairs,
+                [now](const Repair& repair) { return repair.remark.at < now - kRecordSeconds; });
   // The clock puts this after a copy that this user cannot read.
   marks.revision = std::max(marks.revision + 1, now);
+  change(marks);
   std::string failure = fmt::format("cannot write in {}; run this on the controller's host",
                                     fmt::join(folders, " or "));
   bool saved = false;
@@ -146,10 +177,11 @@ void apply_marks(const Marks& marks, RailMap& map) {
     if (!id) continue;
     Node& node = map.nodes[index_of(*id)];
     for (RailPort& port : node.ports) {
-      // The HCA may have got its name since it was marked by its rail.
-      if (mark.port != port_word(map, port) && mark.port != map.at(port.rail).name) continue;
+      if (!mark.names(map, port)) continue;
       mark_port(port, FindingKind::MarkedPort);
-      map.findings.push_back(marked_finding(map, node, port, mark));
+      Finding finding = marked_finding(map, node, port, mark);
+      take_over_record(finding, map.findings);
+      map.findings.push_back(std::move(finding));
     }
   }
 }

@@ -143,7 +143,7 @@ std::vector<std::string> FindingFilter::ids() const {
   std::vector<std::string> ids;
   for (const std::string& given : ids_) {
     const std::string& id = ids.emplace_back(to_lower(given));
-    if (id.size() == 8 && id.find_first_not_of("0123456789abcdef") == std::string::npos) continue;
+    if (is_finding_id(id)) continue;
     throw InputError(fmt::format(
         "'{}' is not the ID of a finding, which 'railyard check' shows; a map goes after --map",
         printable(given)));

@@ -1,4 +1,4 @@
-// `railyard mark` and `railyard silence`.
+// `railyard mark`, `railyard silence` and `railyard repaired`.
 #include <fmt/format.h>
 #include <unistd.h>
 
@@ -13,6 +13,7 @@
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
 #include "topo/config/config.h"
+#include "topo/history/recurrence.h"
 #include "topo/history/users.h"
 #include "topo/model/map_queries.h"
 #include "topo/store/printed_json.h"
@@ -47,14 +48,15 @@ void add_remark_options(Command& command, RemarkOptions& options, const std::str
   command.flag("--json", options.style.json, "List as JSON");
 }
 
-void require_admin(const SiteRecords& site) {
-  if (site.is_admin()) return;
-  throw InputError("only root and SlurmUser may mark a port or silence a finding");
+void require_admin(const SiteRecords& site,
+                   std::string_view deed = "mark a port or silence a finding") {
+  if (!site.is_admin()) throw InputError(fmt::format("only root and SlurmUser may {}", deed));
 }
 
-Remark remark_of(const RemarkOptions& options) {
+Remark remark_of(const RemarkOptions& options, bool needs_reason = true) {
   const std::string reason(trim(options.reason.value_or("")));
-  if (reason.empty()) throw InputError("say why with --reason TEXT, or give --clear");
+  if (reason.empty() && needs_reason)
+    throw InputError("say why with --reason TEXT, or give --clear");
   if (reason.size() > kLongestReason) {
     throw InputError(fmt::format("--reason is over the limit of {} bytes", kLongestReason));
   }
@@ -77,22 +79,30 @@ ExitStatus list_remarks(const ViewStyle& style, const char* member, const auto& 
   return ExitStatus::Fine;
 }
 
-std::vector<PortMark> ports_named(const RailMap& map, const MarkOptions& options) {
-  std::vector<PortMark> ports;
+/// Calls `take` with each node and port that the options name.
+void for_ports_named(const RailMap& map, const MarkOptions& options, const auto& take) {
   for (const NodeId id : require_nodes(map, options.nodes)) {
     const Node& node = map.at(id);
-    const std::size_t before = ports.size();
+    bool any = false;
     std::vector<std::string> words;
     for (const RailPort& port : node.ports) {
-      const std::string& word = words.emplace_back(port_word(map, port));
+      words.push_back(port_word(map, port));
       const bool named = options.hca == port.hca || options.hca == map.at(port.rail).name ||
                          options.hca == fmt::format("{}:{}", port.hca, port.hca_port);
-      if (named) ports.push_back({node.name, word});
+      if (named) take(node, port);
+      any |= named;
     }
-    if (ports.size() > before) continue;
+    if (any) continue;
     throw InputError(printable(fmt::format("{} has no rail port {}; it has {}", node.name,
                                            options.hca, fmt::join(words, ", "))));
   }
+}
+
+std::vector<PortMark> ports_named(const RailMap& map, const MarkOptions& options) {
+  std::vector<PortMark> ports;
+  for_ports_named(map, options, [&](const Node& node, const RailPort& port) {
+    ports.push_back({node.name, port_word(map, port)});
+  });
   return ports;
 }
 
@@ -214,6 +224,100 @@ ExitStatus run_silence(const SilenceOptions& options) {
   return ExitStatus::Fine;
 }
 
+/// A finding may have cleared by the time that its repair is told.
+std::vector<Finding> places_named(const RailMap& map, const SiteRecords& site,
+                                  const MarkOptions& options) {
+  std::vector<Finding> places;
+  if (!options.hca.empty()) {
+    for_ports_named(map, options, [&](const Node& node, const RailPort& port) {
+      places.push_back(location_of(map, node, port));
+    });
+    return places;
+  }
+  const std::string id = to_lower(options.nodes);
+  if (is_finding_id(id) && !NodeIndex(map).find(id)) {
+    const FaultLog log = faults_or_warning(site, &map);
+    const auto fault = std::ranges::find(log, id, &FaultRecord::id);
+    if (fault == log.end())
+      throw InputError(
+          fmt::format("there is no finding {}; 'railyard check --all' lists them", id));
+    if (fault->finding.node.empty() && fault->finding.switch_name.empty()) {
+      throw InputError(fmt::format("finding {} is at no one node or switch; name its nodes", id));
+    }
+    return locations_of(fault->finding);
+  }
+  for (const NodeId node : require_nodes(map, options.nodes))
+    places.push_back({.node = map.at(node).name});
+  return places;
+}
+
+/// A cable that has an HCA's name may have moved to another port.
+Repair repair_at(const Finding& place, const Remark& remark) {
+  if (place.node.empty())
+    return {.switch_name = place.switch_name, .port = place.port, .remark = remark};
+  if (!place.hca.empty() || !place.port)
+    return {.node = place.node, .hca = place.hca, .remark = remark};
+  return {
+      .node = place.node, .switch_name = place.switch_name, .port = place.port, .remark = remark};
+}
+
+std::string name_of(const RailMap& map, const Repair& repair) {
+  std::vector<std::string> words{repair.node, repair.hca, repair.switch_name};
+  if (const auto own = std::ranges::find(map.switches, repair.switch_name, &Switch::name);
+      repair.port && own != map.switches.end()) {
+    words.push_back("port " + port_word(own->port_names, *repair.port));
+  }
+  std::erase(words, "");
+  return fmt::to_string(fmt::join(words, " "));
+}
+
+/// A repair of a whole switch says nothing of the ports that were marked on its nodes.
+void lift_marks(const RailMap& map, const NodeIndex& nodes, const Repair& repair, Marks& marks,
+                View& view) {
+  const std::optional<NodeId> id = nodes.find(repair.node);
+  if (!id) return;
+  for (const RailPort& port : map.at(*id).ports) {
+    if (!repair.covers(location_of(map, map.at(*id), port))) continue;
+    const auto is_its_own = [&](const PortMark& mark) {
+      return mark.node == repair.node && mark.names(map, port);
+    };
+    if (std::erase_if(marks.ports, is_its_own) > 0)
+      view.say("{} {} is no longer marked.", repair.node, port_word(map, port));
+  }
+}
+
+ExitStatus run_repaired(const MarkOptions& options) {
+  const SiteRecords site = options.map.records();
+  if (options.nodes.empty() && !options.reason) {
+    const Marks marks = load_marks(site.mark_folders());
+    return list_remarks(options.style, "repairs", marks.repairs,
+                        [](View& row, const Repair& repair) {
+                          row.column("NODE", "node", repair.node);
+                          row.column("HCA", "hca", repair.hca);
+                          row.column("SWITCH", "switch", repair.switch_name);
+                          row.column("PORT", "port", repair.port);
+                        });
+  }
+  if (options.nodes.empty())
+    throw InputError("name a node, a node and an HCA, or the ID of a finding");
+  require_admin(site, "record a repair");
+  const Remark remark = remark_of(options, false);
+  const RailMap map = options.map.load_marked().map;
+  const std::vector<Finding> places = places_named(map, site, options);
+  const NodeIndex nodes(map);
+  View view({});
+  change_marks(site.mark_folders(), [&](Marks& marks) {
+    for (const Finding& place : places) {
+      Repair& repair = marks.repairs.emplace_back(repair_at(place, remark));
+      repair.revision = marks.revision;
+      view.say("{} starts afresh with the next sweep.", name_of(map, repair));
+      lift_marks(map, nodes, repair, marks, view);
+    }
+  });
+  view.print();
+  return ExitStatus::Fine;
+}
+
 }  // namespace
 
 void add_mark_commands(Command& program) {
@@ -230,6 +334,15 @@ void add_mark_commands(Command& program) {
   silence.option("--for TIME", silencing.length, "For so long, such as 12h or 7d");
   silence.option("--until DATE", silencing.until, "Until this date and time");
   add_remark_options(silence, silencing, "End the silence now");
+
+  Command repaired = program.subcommand(
+      "repaired", "Start a cable's or node's record afresh, or list the repairs");
+  MarkOptions& repairing = repaired.runs(run_repaired);
+  repaired.option("NODE", repairing.nodes, "A node, a host list, or the ID of a finding");
+  repaired.option("HCA", repairing.hca, "Only this port's cable, such as mlx5_3 or rail3");
+  repairing.map.add_to(repaired);
+  repaired.option("--reason TEXT", repairing.reason, "What was done, for whoever sees it next");
+  repaired.flag("--json", repairing.style.json, "List as JSON");
 }
 
 }  // namespace railyard
