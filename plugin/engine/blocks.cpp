@@ -26,6 +26,7 @@ struct BlockMerit {
   std::uint32_t sick_nvlink = 0;
   std::uint32_t sick_rails = 0;
   Objective fabric;
+  std::uint32_t suspects = 0;
   std::uint32_t idle_blocks_taken = 0;
   std::uint32_t idle_nodes_taken = 0;
   auto operator<=>(const BlockMerit&) const = default;  // NOLINT(modernize-use-nullptr)
@@ -84,7 +85,9 @@ class Rivals {
       add_stocks_choice_of([&](NodeId node) { return !has_sick_nvlink(node); });
     }
     if (!segmented && !has_flawless()) add_best_of(Blocks(idle_.size(), true));
+    if (!q_.last_run.empty()) add_best_of(blocks_of(q_.last_run));
     std::ranges::stable_sort(rivals_, {}, &Rival::merit);
+    if (!q_.last_run.empty()) put_survivors_first();
     return std::move(rivals_);
   }
 
@@ -132,7 +135,8 @@ class Rivals {
     problem.request.segment = 1;
     std::optional<Placement> placement = q_.placer.place(problem);
     if (!placement) return std::nullopt;
-    BlockMerit merit{.fabric = objective_of(placement->cost, view_.demand.gpu_nodes())};
+    BlockMerit merit{.fabric = objective_of(placement->cost, view_.demand.gpu_nodes()),
+                     .suspects = q_.placer.suspects_in(*placement)};
     Blocks idle = idle_;
     for (const NodeId node : nodes) {
       merit.sick_nvlink += has_sick_nvlink(node) ? 1 : 0;
@@ -142,6 +146,18 @@ class Rivals {
       idle[block_of(node)] = false;
     }
     return Rival{std::move(*placement), merit};
+  }
+
+  /// A requeued job has just left its own block idle, so idle blocks count only after survivors.
+  void put_survivors_first() {
+    const auto is_newcomer = [&](NodeId node) {
+      return !q_.snapshot.healthy[index_of(node)] || !std::ranges::binary_search(q_.last_run, node);
+    };
+    std::ranges::stable_sort(rivals_, {}, [&](const Rival& rival) {
+      BlockMerit merit = rival.merit;
+      merit.idle_blocks_taken = 0;
+      return std::pair(merit, std::ranges::count_if(rival.placement.nodes, is_newcomer));
+    });
   }
 
   void add(std::span<const NodeId> nodes) {
@@ -194,7 +210,7 @@ class Rivals {
   }
 
   static bool has_no_fault(const BlockMerit& merit) {
-    return merit.sick_nvlink == 0 && merit.sick_rails == 0;
+    return merit.sick_nvlink == 0 && merit.sick_rails == 0 && merit.suspects == 0;
   }
 
   /// Block's best fit has its reasons, so the search for other blocks ends with the first of these.

@@ -14,6 +14,8 @@ extern "C" {
 
 /// Every variable that add_variable is given starts with this.
 #define RAILYARD_VARIABLE_PREFIX "SLURM_RAILYARD_"
+/// The job's id follows it in the name of the variable that holds its plan.
+#define RAILYARD_PLAN_PREFIX RAILYARD_VARIABLE_PREFIX "PLAN_"
 
 enum railyard_log_level { RAILYARD_LOG_ERROR, RAILYARD_LOG_INFO, RAILYARD_LOG_DEBUG };
 
@@ -68,6 +70,8 @@ struct railyard_job {
   const char* signal;
   /// A word of the job's Comment that looks like one of Railyard's options but is none, or null.
   const char* bad_option;
+  /// For a run-now question about a requeued job: the plan of its last run, or null.
+  const char* last_plan;
   /// For a job that has started: a number for each of its nodes, by which Slurm will order the
   /// tasks of a plain srun. Null where they follow the nodes' indices.
   const uint32_t* node_ranks;

@@ -249,7 +249,11 @@ class VictimSearch {
     std::ranges::for_each(required_, open);
     for (const auto& home : openings_) std::ranges::for_each(home.second, open);
 
-    const std::optional<Placement> placement = q_.place(view);
+    // No job is evicted so that another may have its old nodes back, or make a detour.
+    Problem problem = q_.problem(view);
+    problem.request.last_run = {};
+    problem.request.no_detour = true;
+    const std::optional<Placement> placement = q_.placer.place(problem);
     if (!placement) return std::nullopt;
     Takeover result{*placement, objective_of(placement->cost, view.demand.gpu_nodes())};
     for (const NodeId node : result.placement.nodes) {

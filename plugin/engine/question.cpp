@@ -3,10 +3,28 @@
 #include <algorithm>
 #include <utility>
 
+#include "topo/base/error.h"
+#include "topo/hints/plan.h"
 #include "topo/place/objective.h"
 
 namespace railyard {
 namespace {
+
+static_assert(kPlanVariablePrefix == RAILYARD_PLAN_PREFIX);
+
+std::vector<NodeId> last_run_of(const Workspace& work, const railyard_job& job) try {
+  std::vector<NodeId> nodes;
+  if (job.last_plan == nullptr) return nodes;
+  for (const PlannedNode& planned : decode_plan(job.last_plan).nodes) {
+    const std::optional<NodeId> node = work.snapshot->names.find(planned.name);
+    if (node && work.binding.has(*node)) nodes.push_back(*node);
+  }
+  std::ranges::sort(nodes);
+  return nodes;
+} catch (const InputError&) {
+  // A newer release wrote it.
+  return {};
+}
 
 RailsMode rails_mode_of(const railyard_job& job, const JobPolicy& policy) {
   const PlaceSettings& settings = policy.place;
@@ -39,6 +57,7 @@ Question::Question(Workspace& workspace, const railyard_job& asked,
       demands(list_demands(job, cluster.offered())),
       layout(demands.empty() ? std::nullopt
                              : layout_of(job, demands.front().min_nodes, cluster.offered())),
+      last_run(last_run_of(work, job)),
       stock(work, job, cluster) {}
 
 Problem Question::problem(const View& view) const {
@@ -55,8 +74,11 @@ Problem Question::problem(const View& view) const {
            .consecutive = job.contiguous ? work.binding.ids : std::span<const NodeId>(),
            .layout = layout ? &*layout : nullptr,
            .others = work.traffic.by_link(),
+           .last_run = view.time ? std::span<const NodeId>() : last_run,
            .communication_share = policy.place.communication_share,
-           .hops_first = strict()},
+           .hops_first = strict(),
+           // A job that has waited gets what it waited for, and blocks rank their offers by hops.
+           .no_detour = work.waiters.find(job.id) != nullptr || job.topology == RAILYARD_BLOCKS},
           view.states};
 }
 

@@ -54,6 +54,8 @@ struct Question {
   /// As list_demands gives them for the offered nodes.
   const std::vector<Demand> demands;
   const std::optional<ParallelLayout> layout;
+  /// As Request::last_run.
+  const std::vector<NodeId> last_run;
   Stock stock;
 
  private:

@@ -1,5 +1,7 @@
 #include "plugin/select/select.h"
 
+#include <stdio.h>
+
 #include "plugin/compat/controller.h"
 #include "plugin/engine/crash_guard.h"
 
@@ -111,6 +113,13 @@ static int refusal_of(const struct job_test* test) {
   return licenses ? licenses : SLURM_ERROR;
 }
 
+// Slurm frees a requeued job's nodes and resources. It keeps its variables, through restarts too.
+static const char* last_plan_of(const job_record_t* job) {
+  char prefix[sizeof RAILYARD_PLAN_PREFIX "4294967295="];
+  snprintf(prefix, sizeof prefix, RAILYARD_PLAN_PREFIX "%u=", job->job_id);
+  return find_variable(job->details, prefix);
+}
+
 // Returns false where the stock plugin is to answer.
 static bool ask_engine(const struct job_test* test, int* status) {
   job_record_t* job = test->job;
@@ -118,6 +127,7 @@ static bool ask_engine(const struct job_test* test, int* status) {
   struct railyard_job request = read_job(&call);
   char* comment = xstrdup(job->system_comment);
   request.comment = comment;
+  if (job->restart_cnt && test->mode == SELECT_MODE_RUN_NOW) request.last_plan = last_plan_of(job);
   const struct railyard_decision decision = railyard_select(engine, &request);
   xfree(comment);
   const bool stock_refused = call.answer && call.status != SLURM_SUCCESS;

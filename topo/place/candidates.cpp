@@ -141,11 +141,15 @@ float Packing::waste(NodeId node, GpuMask gpus) const {
 }
 
 Preference Packing::weigh(std::span<const NodeId> nodes, const Uplinks& uplinks) const {
-  Preference preference{.crowding = -uplinks.capacity};
+  const Request& request = problem_.request;
+  Preference preference{
+      .foreign = !request.last_run.empty() &&
+                 std::ranges::none_of(nodes, [&](NodeId node) { return request.ran_on(node); }),
+      .crowding = -uplinks.capacity};
   const GroupId group = geometry_.cell_of(nodes.front()).group;
   if (problem_.state(group).is_empty &&
       std::ranges::equal(nodes, geometry_.map().at(group).nodes)) {
-    preference.room = problem_.state(nodes.front()).can_serve(problem_.request) ? nodes.size() : 0;
+    preference.room = problem_.state(nodes.front()).can_serve(request) ? nodes.size() : 0;
     return preference;
   }
   // Neighbors are often alike, so what takes long is worked out only where they differ.
@@ -157,7 +161,7 @@ Preference Packing::weigh(std::span<const NodeId> nodes, const Uplinks& uplinks)
     const bool busy = state.busy_until > 0;
     if (state.busy_until != last.busy_until || (!busy && !has_same_room(state, last))) {
       last = state;
-      const bool idle = state.can_serve(problem_.request) && is_idle(state);
+      const bool idle = state.can_serve(request) && is_idle(state);
       room = busy ? kRoomOfBusyNode * overhang(state) : static_cast<float>(idle);
       apart = busy ? mismatch(state) : 0;
     }
@@ -166,6 +170,13 @@ Preference Packing::weigh(std::span<const NodeId> nodes, const Uplinks& uplinks)
     if (state.loads_uplinks) preference.crowding += uplinks.per_node;
   }
   return preference;
+}
+
+void Packing::count_newcomers(std::span<const NodeId> nodes, Objective& merit) const {
+  if (problem_.request.last_run.empty()) return;
+  merit.newcomers = std::ranges::count_if(nodes, [&](NodeId node) { return !is_survivor(node); });
+  merit.foreigners = std::ranges::count_if(
+      nodes, [&](NodeId node) { return of(geometry_.cell_of(node)).foreign; });
 }
 
 const Preference& Packing::of_group(GroupId group) const {

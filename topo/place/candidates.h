@@ -36,6 +36,13 @@ class Packing {
   /// As Objective::waste, of taking `gpus` of the node.
   float waste(NodeId node, GpuMask gpus) const;
 
+  /// A requeued job ran there, and nothing speaks against the node since.
+  bool is_survivor(NodeId node) const {
+    return problem_.request.ran_on(node) && geometry_.is_trusted(node);
+  }
+  /// Sets the Objective's `newcomers` and `foreigners`.
+  void count_newcomers(std::span<const NodeId> nodes, Objective& merit) const;
+
   const Preference& of_group(GroupId group) const;
   /// That of the cell's NVLink domain or, if it has none, of its group.
   const Preference& of(const Cell& cell) const;

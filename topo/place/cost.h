@@ -113,12 +113,15 @@ struct Avoided {
   Health health = Health::Ok;
   /// The fault is in its NVLink, and `rail` means nothing.
   bool nvlink = false;
+  /// The rail works, but its faults keep returning.
+  bool recurring = false;
   bool operator==(const Avoided&) const = default;
 };
 
-/// errors, slow, dead, down, miscabled or nvlink.
+/// errors, slow, dead, down, miscabled, nvlink or recurring.
 inline std::string fault_word(const Avoided& avoided) {
   if (avoided.nvlink) return "nvlink";
+  if (avoided.recurring) return "recurring";
   return avoided.health == Health::Ok ? "miscabled" : to_string(avoided.health);
 }
 
@@ -138,6 +141,9 @@ struct Placement {
   std::vector<Avoided> avoided;
   /// How many there are in all.
   std::uint32_t avoided_count = 0;
+  /// It costs more than a placement on cables or nodes whose faults keep returning. No job waits to
+  /// make up for that.
+  bool is_detour = false;
 
   std::uint32_t working() const { return nodes.size() - spares; }
   std::uint64_t gpu_count() const {

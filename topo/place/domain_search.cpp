@@ -35,6 +35,7 @@ struct Rack {
   std::uint32_t least = 0;
   std::uint32_t most = 0;
   std::uint32_t shared = 0;
+  std::uint32_t survivors = 0;
   bool used = false;
 };
 
@@ -53,6 +54,7 @@ std::vector<Rack> list_racks(const Search& search, std::span<RackPool> pools,
       rack.least += each.pool->least;
       rack.most += each.pool->most;
       rack.shared += each.pool->shared;
+      rack.survivors += each.pool->survivors();
     }
     rack.least = (rack.least + segment - 1) / segment * segment;
     rack.most -= rack.most % segment;
@@ -97,6 +99,7 @@ class RackSearch {
         racks_(std::move(racks)),
         pieces_(std::move(pieces)),
         forced_racks_(std::ranges::count_if(racks_, &Rack::least)),
+        any_survivors_(std::ranges::any_of(racks_, &Rack::survivors)),
         group_room_(search.geometry.map().groups.size()),
         pod_room_(search.geometry.cells().back().pod + 1),
         slots_(pieces_.size()) {
@@ -146,10 +149,14 @@ class RackSearch {
   struct Total {
     std::int64_t hops = 0;
     std::uint32_t broken = 0;
+    std::int32_t newness = 0;
+    std::uint32_t foreign = 0;
     float room = 0;
     auto operator<=>(const Total&) const = default;  // NOLINT(modernize-use-nullptr)
     Total operator+(const Rank& rank) const {
-      return {hops + rank.hops, broken + rank.preference.broken, room + rank.preference.room};
+      const Preference& more = rank.preference;
+      return {hops + rank.hops, broken + more.broken, newness + more.newness,
+              foreign + (more.foreign ? 1 : 0), room + more.room};
     }
   };
 
@@ -209,6 +216,9 @@ class RackSearch {
               .beyond_group = left - std::min(left, group_room_[index_of(cell_of(rack).group)]),
               .preference = rack.pools.front().pool->preference};
     rank.preference.broken = pieces_[piece] - std::min(pieces_[piece], rack.shared);
+    // Counted upward, since try_all relies on totals that never fall.
+    if (any_survivors_)
+      rank.preference.newness = pieces_[piece] - std::min(pieces_[piece], rack.survivors);
     return rank;
   }
 
@@ -282,6 +292,7 @@ class RackSearch {
   std::vector<Rack> racks_;
   const std::vector<std::uint32_t> pieces_;
   const std::size_t forced_racks_;
+  const bool any_survivors_;
   std::vector<std::uint32_t> group_room_;
   std::vector<std::uint32_t> pod_room_;
   std::vector<Slot> slots_;

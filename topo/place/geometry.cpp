@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "topo/base/bits.h"
+#include "topo/model/finding_reach.h"
 #include "topo/model/map_queries.h"
 
 namespace railyard::placing {
@@ -84,8 +85,9 @@ Geometry::Geometry(const RailMap& map)
     add_cells(GroupId{groups[i]}, pod, members[groups[i]]);
   }
   for (const Group& group : map.groups) uplinks_.push_back(sum_uplinks(map, group));
+  find_suspects();
   for (const NodeId node : order_) {
-    const bool healthy = rail_table_.of(node).is_sound();
+    const bool healthy = is_trusted(node);
     cells_[cell_number(node)].healthy &= healthy;
     if (!healthy || cell_of(node).miscabled != 0) faulty_.push_back(node);
   }
@@ -126,6 +128,23 @@ bool Geometry::admit_miscabled(const Node& node, RailMask ports) {
     if (const auto& leaf = first_port(node, rail).leaf) hops_from_.try_emplace(*leaf);
   });
   return true;
+}
+
+void Geometry::find_suspects() {
+  std::optional<ReachFinder> finder;
+  for (const Finding& finding : map_->findings) {
+    if (finding.episodes.empty()) continue;
+    const auto own = std::ranges::find(map_->switches, finding.switch_name, &Switch::name);
+    // Above the leaves, no choice of nodes keeps a job off one cable.
+    if (finding.node.empty() && (own == map_->switches.end() || own->tier > 1)) continue;
+    if (!finder) finder.emplace(*map_);
+    suspicions_.resize(map_->nodes.size());
+    const FindingReach reach = finder->reach_of(finding);
+    for (const NodeId node : reach.nodes) {
+      Suspicion& suspicion = suspicions_[index_of(node)];
+      (finding.node.empty() ? suspicion.uplinks : suspicion.own) |= reach.rails;
+    }
+  }
 }
 
 void Geometry::measure() {

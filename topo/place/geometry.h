@@ -29,7 +29,7 @@ struct Cell {
   std::uint32_t end = 0;
   /// The ports that do not lead to the group's own leaf for their rail.
   RailMask miscabled = 0;
-  /// Every rail of every node is healthy, and so is its NVLink.
+  /// Every node is_trusted.
   bool healthy = true;
 };
 
@@ -38,6 +38,14 @@ struct Uplinks {
   float capacity = 0;
   /// What one of its nodes can send.
   float per_node = 0;
+};
+
+/// The rails of one node on which faults keep returning.
+struct Suspicion {
+  /// At the node, or on its own cables.
+  RailMask own = 0;
+  /// On the uplinks of its leaves.
+  RailMask uplinks = 0;
 };
 
 /// Hop counts here are sums over a set of rails, so that they are exact integers.
@@ -58,7 +66,15 @@ class Geometry {
     return order().subspan(cell.begin, cell.end - cell.begin);
   }
   std::span<const NodeId> nodes_of(DomainId domain) const { return domains_[index_of(domain)]; }
-  /// The nodes with an unhealthy or misplaced port, or unhealthy NVLink, in order.
+  bool has_suspects() const { return !suspicions_.empty(); }
+  Suspicion suspicion_of(NodeId node) const {
+    return has_suspects() ? suspicions_[index_of(node)] : Suspicion{};
+  }
+  /// Its rails and its NVLink are healthy, and have no faults that keep returning.
+  bool is_trusted(NodeId node) const {
+    return rail_table_.of(node).is_sound() && suspicion_of(node).own == 0;
+  }
+  /// The nodes that are not trusted or have a misplaced port, in order.
   std::span<const NodeId> faulty_nodes() const { return faulty_; }
   const Uplinks& uplinks_of(GroupId group) const { return uplinks_[index_of(group)]; }
   RailMask all_rails() const { return all_rails_; }
@@ -79,6 +95,7 @@ class Geometry {
 
   void add_cells(GroupId group, std::uint32_t pod, std::span<const NodeId> nodes);
   bool admit_miscabled(const Node& node, RailMask ports);
+  void find_suspects();
   void measure();
   std::optional<SwitchId> group_leaf(const Cell& cell, std::uint32_t rail) const;
   std::optional<SwitchId> misplaced_leaf(const Cell& cell, std::uint32_t rail,
@@ -92,6 +109,8 @@ class Geometry {
   std::vector<std::uint32_t> cell_of_;
   std::vector<std::vector<NodeId>> domains_;
   std::vector<NodeId> faulty_;
+  /// By NodeId, or empty.
+  std::vector<Suspicion> suspicions_;
   std::vector<Uplinks> uplinks_;
   std::vector<Plane> planes_;
   std::uint32_t miscabled_cells_ = 0;

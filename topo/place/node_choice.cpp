@@ -92,6 +92,11 @@ class GradedOffer {
           const Cell& cell = search_.cell_of(pool);
           pool.preference =
               shape_.in_domains ? offer_.packing.of(cell) : offer_.packing.of_group(cell.group);
+          if (!request_.last_run.empty()) {
+            pool.preference.newness = -std::ranges::count_if(run, [&](const Candidate& each) {
+              return level_of(&each) <= allowed && offer_.packing.is_survivor(each.node);
+            });
+          }
           const std::uint32_t wanted = std::min(shape_.nodes, pool.most);
           if (offer_.whole_nodes) pool.shared = 0;
           if (!offer_.whole_nodes) pool.preference.broken = wanted - std::min(wanted, pool.shared);
@@ -148,7 +153,9 @@ class GradedOffer {
     std::ranges::nth_element(own, own.begin() + pool.take, {}, [&](const Candidate* each) {
       const float overhang =
           each->idle ? 0 : offer_.packing.overhang(offer_.problem.state(each->node));
-      return std::tuple(level_of(each), !each->plain, each->idle, overhang, each->free_gpus, each);
+      return std::tuple(level_of(each), !each->plain,
+                        offer_.geometry.suspicion_of(each->node).own != 0, each->idle,
+                        !offer_.packing.is_survivor(each->node), overhang, each->free_gpus, each);
     });
     nodes.resize(before + pool.take);
   }

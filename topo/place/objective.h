@@ -26,6 +26,10 @@ struct Grade {
 struct Preference {
   /// Idle nodes that a part-node job would have to break into.
   std::uint32_t broken = 0;
+  /// Less the survivors of a requeued job's last run that it has.
+  std::int32_t newness = 0;
+  /// A requeued job had none of its nodes, alive or not.
+  bool foreign = false;
   /// The group's idle nodes, and a part of each one that falls idle before this job ends. Taking
   /// from the smallest block that will do keeps large ones whole.
   float room = 0;
@@ -51,6 +55,10 @@ struct Objective {
   double spread = 0;
   double pair_hops = 0;
   std::uint32_t idle_nodes_taken = 0;
+  /// Of a requeued job's nodes, those that are no survivors of its last run, and those outside that
+  /// run's NVLink domains or groups.
+  std::uint32_t newcomers = 0;
+  std::uint32_t foreigners = 0;
   float waste = 0;
   Preference groups;
   auto operator<=>(const Objective&) const = default;  // NOLINT(modernize-use-nullptr)
@@ -63,7 +71,7 @@ struct Objective {
   /// The members that no slowdown can make up for.
   Objective above_hops() const {
     Objective above = *this;
-    above.pair_hops = above.waste = above.idle_nodes_taken = 0;
+    above.pair_hops = above.waste = above.idle_nodes_taken = above.newcomers = above.foreigners = 0;
     above.groups = {};
     return above;
   }

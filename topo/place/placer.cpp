@@ -5,6 +5,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "topo/place/past.h"
 #include "topo/place/rank_order.h"
 #include "topo/place/selection.h"
 
@@ -123,6 +124,10 @@ void list_avoided(const Geometry& geometry, const Problem& problem, Placement& p
     } else if (faulty != 0) {
       const std::uint32_t rail = own.worst_rail(faulty);
       list.push_back({node, static_cast<RailId>(rail), own.health(rail)});
+    } else if (const RailMask suspect = geometry.suspicion_of(node).own & placement.rails) {
+      list.push_back({.node = node,
+                      .rail = static_cast<RailId>(std::countr_zero(suspect)),
+                      .recurring = true});
     }
   }
   std::stable_partition(list.begin(), list.end(), [&](const Avoided& each) {
@@ -172,9 +177,12 @@ std::optional<Placement> Placer::place(const Problem& problem) const {
 
 std::optional<Placement> Placer::place_in_segments(Problem problem, std::uint32_t segment) const {
   problem.request.segment = segment;
+  // The choice without it is the one that a requeued job must not fall short of.
+  const std::span<const NodeId> last_run = std::exchange(problem.request.last_run, {});
   std::optional<placing::Selection> first = select(ideals_, problem);
   if (!first) return std::nullopt;
-  Placement best = std::move(first->placement);
+  placing::Selection chosen{first->merit, std::move(first->placement)};
+  Placement& best = chosen.placement;
   std::vector<GroupId> held_up = assess(problem, best, kNoNode);
   // Each rival does without the groups at which the last one was held up. Off a tree, traffic also
   // loads switches that it only passes, which the model does not see.
@@ -191,7 +199,7 @@ std::optional<Placement> Placer::place_in_segments(Problem problem, std::uint32_
       break;
     held_up = assess(problem, rival->placement, kNoNode);
     if (rival->placement.cost.slowdown + kHopTolerance < best.cost.slowdown) {
-      best = std::move(rival->placement);
+      chosen = std::move(*rival);
     }
   }
   // NVLink may spare the job more than a sick rail costs it.
@@ -202,12 +210,13 @@ std::optional<Placement> Placer::place_in_segments(Problem problem, std::uint32_
     if (std::optional<placing::Selection> rival = select(ideals_, careless)) {
       assess(problem, rival->placement, kNoNode);
       const bool obeys = rival->merit.exceeds_group_limit <= first->merit.exceeds_group_limit;
-      if (obeys && rival->placement.cost.slowdown < best.cost.slowdown)
-        best = std::move(rival->placement);
+      if (obeys && rival->placement.cost.slowdown < best.cost.slowdown) chosen = std::move(*rival);
     }
   }
+  problem.request.last_run = last_run;
+  heed_the_past(ideals_, problem, chosen, [&](Placement& each) { assess(problem, each, kNoNode); });
   list_avoided(geometry_, problem, best);
-  return best;
+  return std::move(best);
 }
 
 // The best working nodes that leave room for spares, and spares near them.
@@ -221,6 +230,7 @@ std::optional<Placement> Placer::place_with_spares(const Problem& problem) const
   // others on their island.
   std::optional<Placement> all = place(ring);
   if (!all) return std::nullopt;
+  bool is_detour = all->is_detour;
   std::uint32_t working = all->nodes.size() - request.spares;
   working -= working % std::max(request.segment, 1U);
   if (working + request.spares >= request.min_nodes && working >= request.required.size()) {
@@ -228,8 +238,11 @@ std::optional<Placement> Placer::place_with_spares(const Problem& problem) const
     const std::optional<Placement> around =
         core ? place(for_exactly(ring, working + request.spares, core->nodes)) : std::nullopt;
     if (around) all = around;
+    is_detour |= around && core->is_detour;
   }
-  return set_spares_apart(problem, *all, kNoNode);
+  all = set_spares_apart(problem, *all, kNoNode);
+  if (all) all->is_detour |= is_detour;
+  return all;
 }
 
 std::optional<Placement> Placer::set_spares_apart(const Problem& problem, const Placement& given,
@@ -320,6 +333,10 @@ bool Placer::splits_segments(std::span<const NodeId> nodes, std::uint32_t segmen
   for (const auto& [domain, size] : pieces) in_segments += size - size % segment;
   const std::uint32_t working = nodes.size() - spares;
   return !pieces.empty() && (in_segments < working || working % segment != 0);
+}
+
+std::uint32_t Placer::suspects_in(const Placement& placement) const {
+  return placing::suspects_in(geometry_, placement);
 }
 
 std::vector<LinkLoad> Placer::traffic_of(Placement job, const std::optional<ParallelLayout>& layout,

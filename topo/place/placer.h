@@ -27,8 +27,9 @@ class Placer {
   const RailMap& map() const { return geometry_.map(); }
 
   /// The best by the Objective. Where a bottleneck or a split over NVLink domains would slow that
-  /// choice, a few others compete with it. Empty only when no one island of the fabric has enough
-  /// usable nodes that meet `required`, `segment` and `consecutive`.
+  /// choice, a few others compete with it, and so do some that heed the past; see past.h. Empty
+  /// only when no one island of the fabric has enough usable nodes that meet `required`, `segment`
+  /// and `consecutive`.
   std::optional<Placement> place(const Problem& problem) const;
 
   /// Takes any distinct nodes, such as stock Slurm's choice, with their GPUs. Gives them in rank
@@ -61,6 +62,9 @@ class Placer {
   /// whichever of them are the `spares`.
   bool splits_segments(std::span<const NodeId> nodes, std::uint32_t segment,
                        std::uint32_t spares) const;
+
+  /// As placing::suspects_in.
+  std::uint32_t suspects_in(const Placement& placement) const;
 
   /// The rails that these GPUs of a node with `gpu_count` GPUs are cabled to.
   RailMask rails_of(NodeId node, std::uint32_t gpu_count, GpuMask gpus) const {

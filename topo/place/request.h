@@ -1,6 +1,7 @@
 // What the placement engine is told: one job, and the state of every node.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <optional>
@@ -77,10 +78,14 @@ struct Request {
   const ParallelLayout* layout = nullptr;
   /// What running jobs send; see RunningTraffic. Empty for nothing.
   std::span<const std::int64_t> others;
+  /// The nodes on which a requeued job ran last, rising. Else empty.
+  std::span<const NodeId> last_run;
   /// Unless the layout has its own.
   double communication_share = kUsualCommunicationShare;
   /// Take no more hops for a lower slowdown, as a job must not that insists on an ideal placement.
   bool hops_first = false;
+  /// Avoid what keeps failing only where that costs nothing; see Placement::is_detour.
+  bool no_detour = false;
   /// Choose as if every rail were healthy, as may a job whose traffic stays on NVLink.
   bool any_rails = false;
   /// The placement is only a guess at the future, so a short search that ignores packing will do.
@@ -88,6 +93,9 @@ struct Request {
 
   /// The free GPUs that a node must have.
   std::uint32_t least_gpus() const { return gpus_per_node == kAllGpus ? 0 : gpus_per_node; }
+  bool ran_on(NodeId node) const {
+    return !last_run.empty() && std::binary_search(last_run.begin(), last_run.end(), node);
+  }
   /// Null unless it fits.
   const ParallelLayout* layout_on(std::size_t nodes) const {
     return layout != nullptr && nodes > 1 && layout->fits(nodes) ? layout : nullptr;

@@ -154,6 +154,7 @@ std::vector<Pool> by_group(const Geometry& geometry, std::span<const Pool> pools
       group.least += pool.least;
       group.most += pool.most;
       group.take += pool.take;
+      group.preference.newness += pool.preference.newness;
     }
   });
   return groups;

@@ -24,6 +24,7 @@ struct Pool {
   std::uint32_t take = 0;
   Preference preference;
 
+  std::uint32_t survivors() const { return -preference.newness; }
   std::uint32_t spare() const { return most - least; }
 };
 

@@ -33,7 +33,9 @@ std::int64_t ill_health_alone(const Geometry& geometry, NodeId node, std::uint32
     return static_cast<std::int64_t>(rails.nvlink());
   }
   const Health health = std::max(rails.worst(geometry.all_rails()), rails.nvlink());
-  return -2 * static_cast<std::int64_t>(health) - (geometry.cell_of(node).miscabled != 0 ? 1 : 0);
+  const bool shunned =
+      geometry.cell_of(node).miscabled != 0 || geometry.suspicion_of(node).own != 0;
+  return -2 * static_cast<std::int64_t>(health) - (shunned ? 1 : 0);
 }
 
 /// The nodes of `cells` that the job could take, less each sound and idle one that is just like
@@ -50,7 +52,7 @@ std::vector<NodeId> distinct_nodes(const Geometry& geometry, const Problem& prob
       const NodeState& state = problem.state(node);
       if (!state.usable) continue;
       if (state.busy_until == 0 && state.nvlink_islands.empty() &&
-          (cell.healthy || geometry.rail_table().of(node).is_sound())) {
+          (cell.healthy || geometry.is_trusted(node))) {
         if (has_same_room(state, last)) continue;
         if (Packing::is_idle(state)) last = state;
       }
@@ -86,6 +88,7 @@ Best select_one_node(const Geometry& geometry, const Problem& problem, const Pac
     const GpuMask gpus =
         GpuChooser(geometry.rail_table(), node, state).pick_alone(request.gpus_per_node);
     merit.split_nodes = splits_nvlink(state, gpus) ? 1 : 0;
+    packing.count_newcomers({&node, 1}, merit);
     merit.waste = packing.waste(node, gpus);
     merit.groups = packing.of(geometry.cell_of(node));
     if (!idle) merit.groups.mismatch = packing.mismatch(state);
@@ -193,6 +196,7 @@ struct Selector {
       merit.waste += offer.packing.waste(candidate->node, placement.gpus.back());
     }
     count_domains(selection);
+    offer.packing.count_newcomers(placement.nodes, merit);
     return selection;
   }
 

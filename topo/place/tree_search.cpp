@@ -20,7 +20,8 @@ constexpr std::size_t kPodCells = 1U << 17;
 constexpr Work kPodWork = 1U << 20;
 constexpr std::size_t kTreeCells = 1U << 19;
 constexpr Work kTreeWork = 1U << 24;
-/// Gains are multiplied by this, so that the room in the pods in use can settle ties.
+/// Gains are multiplied by this, so that ties can be settled: by the survivors that a requeued job
+/// keeps, or else by the room in the pods in use.
 constexpr Gain kTieScale = 1U << 17;
 
 /// The best way to reach an exact total by taking one option from each of several stages.
@@ -113,6 +114,7 @@ struct Pod {
       forced += pool->least;
       free += pool->spare();
       room += pool->preference.room;
+      survivors += pool->survivors();
     }
     count = std::min(count, free);
     Work needed = 0;
@@ -132,6 +134,19 @@ struct Pod {
 
   std::uint32_t spare() const { return curve.size() - 1; }
 
+  /// The survivors among so many `nodes`, as take_in_order draws them.
+  Gain survivors_in(std::uint32_t nodes) const {
+    if (survivors == 0) return 0;
+    Gain kept = 0;
+    auto next = pools.begin();
+    for (; (*next)->spare() < nodes; nodes -= (*next++)->spare()) kept += (*next)->survivors();
+    std::uint32_t in_last = 0;
+    for (; next != pools.end(); ++next) {
+      if ((*next)->spare() >= nodes) in_last = std::max(in_last, (*next)->survivors());
+    }
+    return kept + std::min(in_last, nodes);
+  }
+
   /// Draws `share` from the pools.
   void take() {
     for (std::size_t i = pinned; i-- > 0;) {
@@ -150,6 +165,7 @@ struct Pod {
   /// The best gain for each node at any share.
   double density = 0;
   float room = 0;
+  std::uint32_t survivors = 0;
   std::uint32_t share = 0;
 };
 
@@ -200,6 +216,7 @@ bool share_exactly(std::span<Pod> pods, std::uint32_t count, Work& work) {
   const double reached = static_cast<double>(share_greedily(pods, count)) * (1 - 1e-9);
   const std::vector<double> bound = upper_bounds(pods, count);
   const Gain tie_limit = kTieScale / static_cast<Gain>(pods.size());
+  const bool any_survivors = std::ranges::any_of(pods, &Pod::survivors);
   std::vector<Curve> options;
   Work needed = 0;
   for (const Pod& pod : pods) {
@@ -207,7 +224,9 @@ bool share_exactly(std::span<Pod> pods, std::uint32_t count, Work& work) {
     own[0] = 0;
     for (std::uint32_t share = 1; share < own.size(); ++share) {
       if (static_cast<double>(pod.curve[share]) + bound[count - share] < reached) continue;
-      own[share] = pod.curve[share] * kTieScale - std::min(static_cast<Gain>(pod.room), tie_limit);
+      own[share] = pod.curve[share] * kTieScale +
+                   (any_survivors ? pod.survivors_in(share)
+                                  : -std::min(static_cast<Gain>(pod.room), tie_limit));
       needed += count;
     }
     work += own.size();

@@ -144,6 +144,13 @@ std::optional<Wait> plan_wait(const Placer& placer, const PlaceSettings& setting
                               const WaitBounds& bounds, Problem problem,
                               const Placement& available) {
   Request& request = problem.request;
+  request.no_detour = true;
+  if (available.is_detour) {
+    std::optional<Placement> direct = placer.place(problem);
+    if (!direct) return std::nullopt;
+    direct->cost.hold_to(available.cost);
+    return plan_wait(placer, settings, bounds, problem, *direct);
+  }
   // What a wait may cost is a share of the job's run time, which only a time limit tells.
   const double worth = worth_of_waiting(settings, available.cost);
   if (worth <= 0 || request.time_limit >= kForever) return std::nullopt;
