@@ -23,7 +23,7 @@ class Repairs : public ::testing::Test {
     return activity.at(map, {.node = map.nodes[node].name}, {.nodes = {NodeId{node}}});
   }
 
-  const Config config;
+  Config config;
   const Marks marks{.revision = 7,
                     .repairs = {{.node = "n2", .revision = 7, .remark = {.at = 1000}}}};
   RailMap map = testing::generated_map({.groups = 2, .nodes_per_group = 2});
