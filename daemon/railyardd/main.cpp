@@ -262,6 +262,7 @@ class Sweeper {
   // Gives whether steps may be started in this sweep.
   bool ask_slurm() {
     service_.allow(kStepAllowance);
+    activity_.follow_nodes({});
     if (!slurm_is_up()) {
       log_trouble(Severity::Info,
                   "Slurm does not answer, so its nodes are not asked for inventories");
@@ -276,6 +277,7 @@ class Sweeper {
       for (const SlurmNode& node : nodes) {
         if (!node.responding) unreachable_.insert(node.name);
       }
+      activity_.follow_nodes(nodes);
       lift_unwanted_drains(config_, nodes);
       if (config_.mode == Mode::Off) return;
       attempt("start inventories or retests", [&] {
@@ -388,6 +390,8 @@ class Sweeper {
     const std::int64_t now = epoch_seconds();
     std::unordered_set<Guid> unseen;
     if (const RailMap* last = publisher_.current()) unseen = unseen_switches(*last, scan.fabric);
+    attempt("follow the marks, so the last ones stay", [this] { follow_marks(config_, marks_); });
+    activity_.take_repairs(config_, marks_, publisher_.current(), memory_, now);
     record_scan(memory_.cables, scan.fabric, now, config_.daemon.flaps, config_.daemon.errors,
                 unseen);
     input.idle_ports = idle_ports_of(scan, memory_.cables);
@@ -403,6 +407,8 @@ class Sweeper {
     // As of the scan, since a cable whose damping has ended since then is still not on this map.
     report_cables(map, memory_.cables, map.scanned_at, config_.daemon.errors);
     overlay_retests(config_, map);
+    attempt("look for recurring faults",
+            [&] { add_records(config_, marks_, map.scanned_at, map); });
     const Publisher::Change change = publisher_.publish(std::move(map));
     if (change == Publisher::Change::None) return;
     note_findings();
@@ -415,7 +421,8 @@ class Sweeper {
     if (map == nullptr) return;
     const auto lock = notifier_.lock_records(config_);
     attempt("follow the marks, so the last ones stay", [this] { follow_marks(config_, marks_); });
-    attempt("record the findings", [&] { keep_records(config_, *map, marks_, epoch_seconds()); });
+    attempt("record the findings",
+            [&] { keep_records(config_, *map, marks_, epoch_seconds(), activity_); });
   }
 
   void report(SweepResult result, std::chrono::seconds took) {
@@ -462,6 +469,7 @@ class Sweeper {
   TrafficKeeper traffic_{config_.state_dir};
   bool memory_matters_ = false;
   Marks marks_;
+  SiteActivity activity_;
   DaemonStatus status_;
   DaemonMetrics metrics_;
   Notifier notifier_;

@@ -201,6 +201,7 @@ void say_own_placement(View& view, const JobNote& note, const Run* run) {
 
 void say_avoided(View& view, const JobNote& note) {
   const Meanings faults = {{"errors", "has rising error counters"},
+                           {"recurring", "has faults that keep returning"},
                            {"miscabled", "is cabled to another rail's or group's leaf"}};
   const char* label = "Avoided";
   for (const auto& [host, rail, fault] : note.avoided) {
