@@ -68,8 +68,9 @@ void Recorder::write_jobs(const HistorySettings& settings) {
     move_all(queue_.ended, unwritten_.ended);
     move_all(queue_.recalled, unwritten_.recalled);
   }
+  const std::uint64_t bytes_in_all = std::uint64_t{settings.megabytes} << 20;
   const JobLogOptions options{history_folder(settings, state_save_location_),
-                              std::uint64_t{settings.megabytes} << 20, is_private_};
+                              bytes_in_all - traffic_log_bytes(bytes_in_all), is_private_};
   const bool any = !unwritten_.ended.empty() || !unwritten_.recalled.empty();
   if (!any && !slurm_.in_control()) return;
   // A history that is no longer added to must still follow PrivateData.
