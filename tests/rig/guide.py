@@ -10,11 +10,15 @@ from rig.nodes import make_nodes
 from rig.programs import SOURCE, Word, railyard, wait_for
 
 
+def recipes(page: str, heading: str) -> list[str]:
+    """The shell examples under a heading of the manual."""
+    section = (SOURCE / "docs" / page).read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    return re.findall(r"```bash\n(.*?)```", section, re.S)
+
+
 def recipe(heading: str, position: int = 0) -> str:
-    """One of the shell examples under a heading of the user's guide."""
-    guide = (SOURCE / "docs" / "user-guide.md").read_text()
-    section = guide.split(f"\n## {heading}\n")[1].split("\n## ")[0]
-    return str(re.findall(r"```bash\n(.*?)```", section, re.S)[position])
+    """One of those of the user's guide."""
+    return recipes("user-guide.md", heading)[position]
 
 
 def boot_shuffled(cluster: Cluster, rails: int) -> None:
