@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
@@ -22,6 +23,8 @@ struct PortRef {
 inline const HcaPort& port_at(const Inventory& inventory, PortRef ref) {
   return inventory.hcas[ref.hca].ports[ref.port];
 }
+
+void sort_by_bus(const Inventory& inventory, std::vector<PortRef>& ports);
 
 struct Pairing {
   /// For each GPU, a position in the given compute ports. Empty only when there are none.
@@ -51,8 +54,20 @@ struct ExtraPort {
 std::vector<ExtraPort> extra_ports(const Inventory& inventory, std::span<const PortRef> compute,
                                    const Pairing& pairing);
 
+/// The LocalRails line that an admin would write for the likely_compute_ports.
+PairingOverride likely_rails(const Inventory& inventory, const InferSettings& settings);
+
+// Which ports are for compute: classify_alone.cpp
+
 /// Whether ComputeHcas and IgnoreHcas allow that port of the HCA to be a compute port.
 bool may_compute(const Hca& hca, std::uint16_t port, const InferSettings& settings);
+
+/// Whether the node's GpuHcas line, if it has one, names that port.
+bool is_paired_by_hand(const PairingOverride* line, const Hca& hca, std::uint16_t port);
+
+/// Every GPU is beyond `near` from inventory.hcas[hca], and has a rival HCA that is nearer.
+bool serves_no_gpu(const Inventory& inventory, std::size_t hca, Reach near,
+                   const std::function<bool(std::size_t)>& is_rival);
 
 /// The ports that look like compute ports from the node alone, in bus order, for use where the
 /// fabric is not known: those of one link layer, without virtual functions, slow ports, unused
@@ -62,8 +77,5 @@ std::vector<PortRef> likely_compute_ports(const Inventory& inventory,
 
 /// Whether those are RoCE ports, so that any InfiniBand port of the node is for storage.
 bool computes_on_ethernet(const Inventory& inventory, const InferSettings& settings);
-
-/// The LocalRails line that an admin would write for those ports.
-PairingOverride likely_rails(const Inventory& inventory, const InferSettings& settings);
 
 }  // namespace railyard

@@ -384,23 +384,6 @@ Verdict in_dead_ends(const HostSurvey& seen) {
 
 // Distance from the GPUs
 
-/// No GPU has this HCA among its nearest. One PCIe switch or several make no difference.
-bool serves_no_gpu(const Inventory& inventory, const Hca& hca, bool ethernet) {
-  const auto usable = [&](const Hca& other) {
-    return std::ranges::any_of(other.ports, [&](const HcaPort& port) {
-      return (port.link_layer == LinkLayer::Ethernet) == ethernet;
-    });
-  };
-  const std::size_t own = &hca - inventory.hcas.data();
-  return std::ranges::all_of(inventory.gpus, [&](const Gpu& gpu) {
-    if (gpu.distances[own] <= PciDistance::PXB) return false;
-    for (std::size_t other = 0; other < inventory.hcas.size(); ++other) {
-      if (gpu.distances[other] < gpu.distances[own] && usable(inventory.hcas[other])) return true;
-    }
-    return false;
-  });
-}
-
 /// A virtual bridge can put all GPUs nearest to one HCA. The others are still theirs if they are in
 /// the same subnet and there is one for each GPU, or they divide the GPUs and share a host bridge.
 bool shares_ports_among_gpus(const Host& host, const Wiring& wiring) {
@@ -416,12 +399,6 @@ bool shares_ports_among_gpus(const Host& host, const Wiring& wiring) {
   return inventory.gpus.size() % host.ports.size() == 0 && std::ranges::all_of(host.ports, fits);
 }
 
-bool is_paired_by_hand(const PairingOverride* pairing, const HostPort& port) {
-  return pairing != nullptr && std::ranges::any_of(pairing->hcas, [&](const std::string& entry) {
-           return names_port(entry, *port.inventoried, {.number = port.hca_port});
-         });
-}
-
 /// The nodes on a leaf vote on each device name, so that one HCA in the wrong slot is still a rail.
 /// A subnet in which every vote goes against is rejected whole, with its storage servers.
 Verdict far_from_gpus(const HostSurvey& seen) {
@@ -431,9 +408,18 @@ Verdict far_from_gpus(const HostSurvey& seen) {
     if (!host.has_gpus()) continue;
     const bool all_serve = shares_ports_among_gpus(host, wiring);
     const PairingOverride* pairing = override_for(seen.input.settings.pairing_overrides, host.name);
+    const std::vector<Hca>& hcas = host.inventory->hcas;
+    const auto is_rival = [&](std::size_t hca) {
+      return std::ranges::any_of(hcas[hca].ports, [&](const HcaPort& port) {
+        return (port.link_layer == LinkLayer::Ethernet) == host.ethernet;
+      });
+    };
+    // One PCIe switch or several make no difference, since later rules can tell such ports apart.
     const auto is_far = [&](const HostPort& port) {
-      return !all_serve && port.inventoried != nullptr && !is_paired_by_hand(pairing, port) &&
-             serves_no_gpu(*host.inventory, *port.inventoried, host.ethernet);
+      return !all_serve && port.inventoried != nullptr &&
+             !is_paired_by_hand(pairing, *port.inventoried, port.hca_port) &&
+             serves_no_gpu(*host.inventory, port.inventoried - hcas.data(), Reach::Switches,
+                           is_rival);
     };
     // If all are far, the HCAs beside its GPUs are not the cabled ones.
     if (std::ranges::all_of(host.ports, is_far)) continue;
