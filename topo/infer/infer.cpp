@@ -316,6 +316,17 @@ bool has_cables_to_recall(const RailMap& previous, const Cabling& fabric) {
   return source <= Source::Links && source == overall_fabric(previous).source;
 }
 
+/// The fabric has a switch that the map has as a leaf.
+bool has_mapped_leaf(const RailMap& map, const Cabling& fabric) {
+  std::unordered_set<Guid> leaves;
+  for (const Switch& one : map.switches) {
+    if (one.tier == kLeaf) leaves.insert(one.guid);
+  }
+  return !is_listed(map) && std::ranges::any_of(fabric.devices, [&](const Device& device) {
+    return leaves.contains(device.guid);
+  });
+}
+
 RailMap without_cables(RailMap map) {
   map.switches.clear();
   map.trunks.clear();
@@ -370,6 +381,7 @@ RailMap infer_map(const Cabling& fabric, const InferInput& input,
 
 bool has_compute_ports(const Cabling& fabric, const InferInput& input) {
   if (fabric.devices.empty()) return false;
+  if (input.previous != nullptr && inference::has_mapped_leaf(*input.previous, fabric)) return true;
   try {
     const inference::HostSurvey survey = classify_ports(inference::identify_hosts(fabric, input));
     // A port that only the previous map has does not count.

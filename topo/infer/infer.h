@@ -61,7 +61,8 @@ inline constexpr std::string_view kNotInSlurmYet = "Slurm does not have them yet
 RailMap infer_map(const Cabling& fabric, const InferInput& input = {},
                   std::vector<std::string>* remarks = nullptr);
 
-/// Whether a map could be made of this fabric alone.
+/// Whether a map could be made of this fabric alone. Its ports are classified only if the previous
+/// map has none of its leaves.
 bool has_compute_ports(const Cabling& fabric, const InferInput& input);
 
 }  // namespace railyard

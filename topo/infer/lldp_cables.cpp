@@ -288,18 +288,24 @@ void warn_of_inventories(Network& network, const std::vector<Link>& links,
     cabled[link.near] = true;
     if (link.roce || link.recalled != nullptr) tied[link.near] = true;
   }
-  const std::vector<bool> on_roce = may_compute_on_ethernet(input);
+  // Most sites have nothing to warn of, and are spared the question.
+  std::vector<bool> allowed;
+  const auto is_on_roce = [&](const Box& box) -> bool {
+    if (allowed.empty()) allowed = may_compute_on_ethernet(input);
+    return allowed[box.inventory - input.inventories.data()];
+  };
   std::map<std::string, std::vector<std::string>> unheard;
   std::vector<std::string> untied;
   for (std::size_t i = 0; i < network.boxes.size(); ++i) {
     const Box& box = network.boxes[i];
-    if (box.inventory == nullptr || !on_roce[box.inventory - input.inventories.data()]) continue;
+    if (box.inventory == nullptr) continue;
+    const std::string& problem = box.inventory->lldp_problem;
     if (box.roce.empty()) {
-      if (cabled[i] && !tied[i]) untied.push_back(box.name);
-    } else if (!box.inventory->lldp_problem.empty()) {
-      unheard[box.inventory->lldp_problem].push_back(box.name);
-    } else if (!cabled[i] && box.before == nullptr) {
-      unheard["the table is empty; see that the links are up and that the switches run LLDP"]
+      if (cabled[i] && !tied[i] && is_on_roce(box)) untied.push_back(box.name);
+    } else if ((!problem.empty() || (!cabled[i] && box.before == nullptr)) && is_on_roce(box)) {
+      unheard[problem.empty()
+                  ? "the table is empty; see that the links are up and that the switches run LLDP"
+                  : problem]
           .push_back(box.name);
     }
   }

@@ -80,7 +80,8 @@ void warn_of_listed_trays(const RailMap& map, std::span<const NamedNvlinkReport>
       printable("--nvlink lists nodes that the map lacks: " + compress_hostlist(unmapped)));
 }
 
-Cabling read_both_link_layers(const DiscoverOptions& options, const InferInput& input) {
+RailMap map_of_scan(const DiscoverOptions& options, const InferInput& input,
+                    std::vector<std::string>* remarks) {
   std::vector<LldpTable> tables;
   if (options.lldp) tables = read_lldp_tables(*options.lldp);
   EthernetScan ethernet = scan_ethernet(tables, input);
@@ -90,12 +91,22 @@ Cabling read_both_link_layers(const DiscoverOptions& options, const InferInput& 
                      ": found no compute node, since the tables show no host on a switch; "
                      "add the hosts' tables, or name the hosts with --nodes");
   }
-  const bool is_live = !options.lldp && options.dumps.empty();
-  const bool has_roce = is_live && has_compute_ports(ethernet.fabric, input);
   std::vector<Cabling> parts;
-  parts.push_back(read_infiniband(options.dumps, options.lldp.has_value(), has_roce));
+  try {
+    parts.push_back(read_infiniband(options.dumps, options.lldp.has_value(), false));
+  } catch (const std::runtime_error& error) {
+    if (!options.dumps.empty()) throw;
+    try {
+      RailMap map = infer_map(ethernet.fabric, input, remarks);
+      print_warning(fmt::format("only RoCE is read, since {}", error.what()));
+      return map;
+    } catch (const InputError&) {
+      // The nodes do not compute on RoCE, so the failed scan is the cause to tell.
+    }
+    throw;
+  }
   parts.push_back(std::move(ethernet.fabric));
-  return merge_cablings(std::move(parts));
+  return infer_map(merge_cablings(std::move(parts)), input, remarks);
 }
 
 RailMap map_of_source(const DiscoverOptions& options, const InferInput& input) {
@@ -104,7 +115,7 @@ RailMap map_of_source(const DiscoverOptions& options, const InferInput& input) {
     return infer_listed_map(parse(read_text_file(*path), file_label(*path)), input);
   }
   std::vector<std::string> remarks;
-  RailMap map = infer_map(read_both_link_layers(options, input), input, &remarks);
+  RailMap map = map_of_scan(options, input, &remarks);
   std::ranges::for_each(remarks, print_warning);
   return map;
 }

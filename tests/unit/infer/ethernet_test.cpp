@@ -748,6 +748,18 @@ TEST(EthernetAndInfiniBand, InfiniBandForComputeAndRoceForStorage) {
   EXPECT_FALSE(has_compute_ports(scan_ethernet({}, input).fabric, input));
 }
 
+TEST(EthernetAndInfiniBand, OnlyTheLeavesOfAnEarlierMapVouchForAFabric) {
+  const GeneratedEthernet made = to_ethernet(generate({}));
+  const RailMap on_roce = roce_map({}, {.inventories = made.inventories});
+  const RailMap on_infiniband = infer_map(generate({}).fabric);
+  const Cabling fabric = scan_ethernet({}, {.inventories = made.inventories}).fabric;
+  EXPECT_TRUE(has_compute_ports(fabric, {.inventories = made.inventories}));
+  EXPECT_TRUE(has_compute_ports(fabric, {.inventories = made.inventories, .previous = &on_roce}));
+  EXPECT_FALSE(has_compute_ports(fabric, {.inventories = made.inventories,
+                                          .previous = &on_infiniband,
+                                          .settings = {.compute_hcas = {"mlx5_99"}}}));
+}
+
 TEST(EthernetAndInfiniBand, OnePartitionOfEachAndALostScan) {
   const GeneratedFabric infiniband = generate({.groups = 2});
   std::vector<Inventory> inventories =
