@@ -1,5 +1,8 @@
 // What the previous map adds to a scan. An outage must not look like a new design, and a subnet
 // that the scan cannot see is taken to be as it was.
+//
+// scan_ethernet keeps the cables of silent LLDP neighbors itself. Their carriers and counters are
+// still read, so they must be in the Cabling when its health is judged, which is before inference.
 #pragma once
 
 #include <unordered_set>
