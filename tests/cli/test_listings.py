@@ -110,6 +110,43 @@ def test_each_export_reads_back(site, form):
     assert changes(site.folder / "given", site.scanned) == []
 
 
+def test_a_block_export_reads_back_with_its_pods_and_exports_alike(site):
+    text = railyard("export", "--map", site.scanned, "--format", "block").stdout
+    rail_map = site.discover("--topology", text, site.inventory)
+    assert (pods_in(rail_map), rail_map["findings"]) == ([0, 0, 1, 1], [])
+    assert railyard("export", "--map", site.map, "--format", "block").stdout == text
+    yaml = railyard("export", "--map", site.scanned, "--format", "yaml").stdout
+    blocks = yaml[yaml.index("- topology: railyard-block") :]
+    assert pods_in(site.discover("--topology", blocks)) == [0, 0, 1, 1]
+
+
+def printed_blocks(*sizes):
+    lines = [f"BlockName=b{i} BlockIndex={i} Nodes=n{i + 1} BlockSize=1\n" for i in range(5)]
+    return "".join(lines + [f"AggregatedBlock=b[0-1] Nodes=n1 BlockSize={n}\n" for n in sizes])
+
+
+BLOCKS = "".join(f"BlockName=b{i} Nodes=n[{2 * i + 1}-{2 * i + 2}]\n" for i in range(5))
+
+
+@pytest.mark.parametrize(
+    ("text", "pods"),
+    [
+        (BLOCKS, [0, 0, 0, 0, 0]),
+        (BLOCKS + "BlockSizes=2\n", [0, 0, 0, 0, 0]),
+        (BLOCKS + "BlockSizes=2,16\n", [0, 0, 0, 0, 0]),
+        (BLOCKS + "BlockSizes=2,8\n", [0, 0, 0, 0, 1]),
+        ("BlockSizes=2,4,8\n" + BLOCKS, [0, 0, 1, 1, 2]),
+        ("BlockName=empty\n" + BLOCKS + "BlockSizes=2,4\n", [0, 1, 1, 2, 2]),
+        (printed_blocks(2, 2), [0, 0, 1, 1, 2]),
+        (printed_blocks(2, 2, 4, 8), [0, 0, 0, 0, 0]),
+    ],
+)
+def test_larger_block_sizes_make_pods_of_one_fabric(site, text, pods):
+    rail_map = site.discover("--topology", text)
+    assert (pods_in(rail_map), rail_map["findings"]) == (pods, [])
+    assert {group.get("island", 0) for group in rail_map["groups"]} == {0}
+
+
 def test_yaml_s_default_topology_counts_and_the_others_add_their_own_nodes(site):
     text = """- topology: racks
   block:
@@ -236,6 +273,8 @@ def test_links_show_a_crossed_cable_and_agree_with_the_dump(tmp_path, form):
         ("--links", "host,hca,switch,port\nn1,mlx5_0,l,1\nn2,mlx", "given:3: "),
         ("--links", "host hca switch port\nn1 ib0 l 1\nn2 ib0 l 1\n", "given:3: l port 1 has two"),
         ("--links", '[{"source_guid": "12"', "given"),
+        ("--topology", "BlockName=b Nodes=n1\nBlockSizes=4,12\n", "given:2: '12' is no block size"),
+        ("--topology", "- block:\n    block_sizes: [0]\n", "given:2: '0' is no block size"),
         ("--links", '[{"source_guid": "no", "source_port": "1"}]', "a GUID"),
     ],
 )

@@ -230,6 +230,8 @@ class ListingWriter {
                     .peer_port = number_port(far, b.port, listing_.switches[a.at].name)};
     fabric_.devices[near].ports.push_back(port);
     answer(near, port);
+    // A run of blocks says nothing of what lies above it.
+    if (listing_.source != Source::Links) return;
     fabric_.devices[near].partly_known = fabric_.devices[far].partly_known = false;
   }
 

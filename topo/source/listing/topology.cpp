@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <yaml.h>
 
+#include <bit>
 #include <map>
 #include <memory>
 #include <set>
@@ -27,16 +28,40 @@ struct Entry {
   bool is_block = false;
 };
 
-/// One tree, or one set of blocks.
-using Entries = std::vector<Entry>;
+/// One tree, or one set of blocks. Flat topologies, rings and toruses have no entries.
+struct Topology {
+  bool is_default = false;
+  std::vector<Entry> entries;
+  /// The first of the block sizes, or 0.
+  std::uint32_t base_size = 0;
+  /// For each larger size, how many consecutive blocks it joins.
+  std::set<std::uint32_t> runs;
+};
 
 [[noreturn]] void refuse_at(const SlurmConfLine& line, const std::string& why) {
   throw InputError(line.place() + ": " + printable(why));
 }
 
-Entries conf_entries(std::string_view text, const std::string& origin) {
-  Entries entries;
+void add_block_size(Topology& topology, const SlurmConfLine& line, std::string_view text) {
+  const std::uint32_t size = parse_number<std::uint32_t>(trim(text)).value_or(0);
+  if (topology.base_size == 0) topology.base_size = size;
+  if (size == 0 || size % topology.base_size != 0 ||
+      !std::has_single_bit(size / topology.base_size)) {
+    refuse_at(line, fmt::format("'{:.40}' is no block size that Slurm takes; expected a number of "
+                                "nodes, and then that number times powers of two",
+                                text));
+  }
+  if (size > topology.base_size) topology.runs.insert(size / topology.base_size);
+}
+
+Topology conf_topology(std::string_view text, const std::string& origin) {
+  Topology topology;
+  bool is_printed = false;
   for (const SlurmConfLine& line : parse_slurm_conf(text, origin).lines) {
+    if (const std::optional<std::string> size = line.value("BlockSize")) {
+      is_printed = true;
+      add_block_size(topology, line, *size);
+    }
     // scontrol also prints Railyard's own rail rows, and the unions of blocks.
     if (line.value("Health") || line.value("AggregatedBlock")) continue;
     const auto value = [&](std::string_view key) {
@@ -45,13 +70,17 @@ Entries conf_entries(std::string_view text, const std::string& origin) {
     };
     const bool is_block = line.value("BlockName").has_value();
     const std::string name = value(is_block ? "BlockName" : "SwitchName");
+    const std::string sizes = value("BlockSizes");
+    for (const std::string_view size : split(sizes, ",")) add_block_size(topology, line, size);
     if (name.empty() && line.value("BlockSizes")) continue;
     if (name.empty()) {
       refuse_at(line, fmt::format("'{:.80}': expected SwitchName= or BlockName=", line.text));
     }
-    entries.push_back({line, name, value("Nodes"), value("Switches"), is_block});
+    topology.entries.push_back({line, name, value("Nodes"), value("Switches"), is_block});
   }
-  return entries;
+  // Where a site gives no sizes, scontrol prints Slurm's own, which just double.
+  if (is_printed && topology.runs.contains(2) && topology.runs.contains(4)) topology.runs.clear();
+  return topology;
 }
 
 /// A node of a YAML document. One that is absent or null reads as empty.
@@ -70,6 +99,14 @@ class YamlNode {
     std::string given(node_->data.scalar.value,
                       node_->data.scalar.value + node_->data.scalar.length);
     return given == "null" || given == "~" ? "" : given;
+  }
+
+  bool is_true() const { return to_lower(text()) == "true" || to_lower(text()) == "yes"; }
+
+  /// As in Slurm, a single value may stand for a list of one.
+  std::vector<YamlNode> values() const {
+    const bool is_single = node_ != nullptr && node_->type == YAML_SCALAR_NODE && !text().empty();
+    return is_single ? std::vector{*this} : items();
   }
 
   std::vector<YamlNode> items() const {
@@ -107,8 +144,8 @@ class YamlNode {
   const std::string& origin_;
 };
 
-/// The cluster's default comes first. Flat topologies, rings and toruses have no entries.
-std::vector<Entries> yaml_entries(std::string_view text, const std::string& origin) {
+/// The cluster's default comes first.
+std::vector<Topology> yaml_topologies(std::string_view text, const std::string& origin) {
   yaml_parser_t parser;
   if (yaml_parser_initialize(&parser) == 0) throw std::bad_alloc();
   const std::unique_ptr<yaml_parser_t, void (*)(yaml_parser_t*)> owner(&parser, yaml_parser_delete);
@@ -122,12 +159,13 @@ std::vector<Entries> yaml_entries(std::string_view text, const std::string& orig
   }
   const std::unique_ptr<yaml_document_t, void (*)(yaml_document_t*)> loaded(&document,
                                                                             yaml_document_delete);
-  std::vector<Entries> topologies;
+  std::vector<Topology> topologies;
   // An alias repeats a list at no cost in text.
   NameBudget budget;
   for (const YamlNode& topology :
        YamlNode(document, yaml_document_get_root_node(&document), origin).items()) {
-    Entries entries;
+    Topology& own = topologies.emplace_back(Topology{topology["cluster_default"].is_true()});
+    std::vector<Entry>& entries = own.entries;
     for (const bool is_block : {false, true}) {
       const char* key = is_block ? "block" : "switch";
       for (const YamlNode& one :
@@ -138,23 +176,27 @@ std::vector<Entries> yaml_entries(std::string_view text, const std::string& orig
         budget.spend(1);
       }
     }
-    const std::string flag = to_lower(topology["cluster_default"].text());
-    topologies.insert(flag == "true" || flag == "yes" ? topologies.begin() : topologies.end(),
-                      std::move(entries));
+    for (const YamlNode& size : topology["block"]["block_sizes"].values()) {
+      add_block_size(own, size.line(), size.text());
+      budget.spend(1);
+    }
   }
+  std::ranges::stable_sort(topologies, std::greater(), &Topology::is_default);
   return topologies;
 }
 
 class TopologyLister {
  public:
   /// It counts only for the nodes that no earlier topology has.
-  void add(const Entries& entries) {
+  void add(const Topology& topology) {
+    const std::vector<Entry>& entries = topology.entries;
     std::set<std::string_view> defined;
     for (const Entry& entry : entries) {
       if (defined.insert(entry.name).second) continue;
       refuse_at(entry.line, fmt::format("{:.80} is defined twice; remove one", entry.name));
     }
     const std::size_t before = listing_.ports.size();
+    const std::size_t first_switch = listing_.switches.size();
     // scontrol gives an upper switch all the nodes below it.
     for (const Entry& entry : entries) {
       if (entry.children.empty()) add_nodes(entry);
@@ -162,6 +204,7 @@ class TopologyLister {
     if (listing_.ports.size() == before) return;
     for (const ListedPort& port : std::span(listing_.ports).subspan(before))
       earlier_.insert(port.host);
+    if (!topology.runs.empty()) add_pods(entries, *topology.runs.begin(), first_switch);
     for (const Entry& entry : entries) {
       for (const std::string& child : hosts_on_line(entry.line, entry.children, &budget_)) {
         if (!defined.contains(child)) {
@@ -189,6 +232,22 @@ class TopologyLister {
     const auto [entry, is_new] = positions_.emplace(name, listing_.switches.size());
     if (is_new) listing_.switches.push_back({name, guid_for_name(name), is_block});
     return entry->second;
+  }
+
+  /// Each `run` of blocks gets a switch above it, whose own uplinks are unknown. A block with no
+  /// node still has its place in a run.
+  void add_pods(const std::vector<Entry>& blocks, std::size_t run, std::size_t first_switch) {
+    std::map<std::size_t, std::vector<std::uint32_t>> pods;
+    for (std::size_t i = 0; i < blocks.size(); ++i) {
+      const auto leaf = positions_.find(blocks[i].name);
+      if (blocks[i].is_block && leaf != positions_.end() && leaf->second >= first_switch)
+        pods[i / run].push_back(leaf->second);
+    }
+    if (pods.size() < 2) return;
+    for (const auto& [number, leaves] : pods) {
+      const std::uint32_t spine = switch_called("blocks from " + blocks[number * run].name, true);
+      for (const std::uint32_t leaf : leaves) listing_.trunks.push_back({{spine}, {leaf}});
+    }
   }
 
   void add_nodes(const Entry& entry) {
@@ -244,9 +303,9 @@ Listing parse_topology(std::string_view text, const std::string& origin) {
   const std::string typed = plain_punctuation(std::string(text));
   TopologyLister lister;
   if (starts_as_yaml(first_statement(typed))) {
-    for (const Entries& entries : yaml_entries(typed, origin)) lister.add(entries);
+    for (const Topology& topology : yaml_topologies(typed, origin)) lister.add(topology);
   } else {
-    lister.add(conf_entries(typed, origin));
+    lister.add(conf_topology(typed, origin));
   }
   return std::move(lister).finish(origin);
 }
