@@ -144,3 +144,41 @@ def test_blocks_and_topology_yaml_are_compared_with_the_map(site, form, racks):
 def test_a_topology_yaml_with_no_tree_or_blocks_is_not_judged(site):
     (site.folder / "topology.yaml").write_text("- topology: plain\n  flat: true\n")
     assert site.check("topology_conf")["outcome"] == "unknown"
+
+
+ISLANDS = """- topology: apart
+  tree: {switches: [{switch: a, nodes: n1}, {switch: b, nodes: n2}]}
+- topology: joined
+  tree: {switches: [{switch: a, nodes: n1}, {switch: b, nodes: n2}, {switch: c, children: "a,b"}]}
+- topology: racks
+  block: {block_sizes: 1, blocks: [{block: a, nodes: n1}, {block: b, nodes: n2}]}
+- topology: plain
+  flat: true
+- topology: round
+  ring: {rings: [{ring: a, nodes: "n[1-2]"}]}
+"""
+
+
+@pytest.mark.parametrize(
+    ("default", "partitions", "outcome"),
+    [
+        ("", [], "ok"),
+        ("joined", [], "warning"),
+        ("racks", ["Nodes=ALL"], "warning"),
+        ("plain", ["Nodes=n[1-3]"], "warning"),
+        ("round", [], "unknown"),
+        ("racks", ["Nodes=n1", "Nodes=n2"], "ok"),
+        ("plain", ["Nodes=n3", "Nodes=n[1-2] Topology=apart"], "ok"),
+        ("apart", ["Nodes=ALL", "Nodes=n[1-2] Topology=joined"], "warning"),
+    ],
+)
+def test_islands_are_checked_against_each_partition_s_topology(site, default, partitions, outcome):
+    generate_map(site.folder, "--islands=2", "--groups=1", "--nodes-per-group=1")
+    text = ISLANDS.replace(f": {default}\n", f": {default}\n  cluster_default: true\n")
+    (site.folder / "topology.yaml").write_text(text)
+    with (site.folder / "slurm.conf").open("a") as file:
+        file.writelines(f"PartitionName=p{i} {keys}\n" for i, keys in enumerate(partitions))
+    found = site.check("islands")
+    assert found["outcome"] == outcome
+    assert ("n1 and n2" in found["message"]) == (outcome == "warning")
+    assert "topology.conf" not in found.get("fix", "")

@@ -296,29 +296,74 @@ Diagnosis check_topology_conf(const SiteFiles& site, const Config& config, const
   return {Outcome::Failed, faults, fix};
 }
 
-Diagnosis check_islands(const SiteFiles& site, const Config& config, const RailMap& map) {
-  if (map.fabrics.size() == 1) return {Outcome::Ok, "the map has one fabric"};
-  if (site.has_topology_yaml) return {Outcome::Unknown, "topology.yaml is not compared"};
+/// Two of the nodes that are on different islands, as "A and B"; or empty.
+std::string nodes_apart(const RailMap& map, const NodeIndex& index,
+                        const std::vector<std::string>& names) {
+  const Node* first = nullptr;
+  for (const std::string& name : names) {
+    const std::optional<NodeId> id = index.find(name);
+    if (!id) continue;
+    if (first == nullptr) first = &map.at(*id);
+    if (map.at(map.at(*id).group).island != map.at(first->group).island)
+      return first->name + " and " + name;
+  }
+  return "";
+}
+
+/// Empty where it may have any node, as with ALL or a NodeSet.
+std::optional<std::set<std::string>> partition_nodes(const SiteFiles& site,
+                                                     const SlurmRecord& partition) {
+  if (partition.line == nullptr) return std::nullopt;
+  const std::set<std::string> all(site.nodes.begin(), site.nodes.end());
+  const std::vector<std::string> own = hosts_on_line(*partition.line, partition.value("Nodes"));
+  const bool are_nodes =
+      std::ranges::all_of(own, [&](const std::string& name) { return all.contains(name); });
+  return are_nodes ? std::optional(std::set(own.begin(), own.end())) : std::nullopt;
+}
+
+Diagnosis diagnose_islands(const SiteFiles& site, const Config& config, const RailMap& map) {
+  const std::vector<TopologySpan> spans =
+      site.has_topology_yaml ? load_yaml_spans(site.slurm.resolve("topology.yaml"))
+                             : std::vector<TopologySpan>{{"", topology_type(site) != "tree",
+                                                          topology_trees(site.topology)}};
+  std::vector<SlurmRecord> partitions = slurm_records(site.slurm, "PartitionName");
+  // They may be made with scontrol, of any nodes.
+  if (partitions.empty()) partitions.emplace_back();
   const NodeIndex index(map);
-  // Without a tree, any nodes may share a job.
-  for (const auto& joined : topology_type(site) == "tree"
-                                ? topology_trees(site.topology)
-                                : std::vector<std::vector<std::string>>{site.nodes}) {
-    const Node* first = nullptr;
-    for (const std::string& name : joined) {
-      const std::optional<NodeId> id = index.find(name);
-      if (!id) continue;
-      if (first == nullptr) first = &map.at(*id);
-      if (map.at(map.at(*id).group).island == map.at(first->group).island) continue;
+  Diagnosis found{Outcome::Ok, "Slurm's topology and partitions keep the map's fabrics apart"};
+  for (const SlurmRecord& partition : partitions) {
+    const std::string name =
+        site.has_topology_yaml && partition.line != nullptr ? partition.value("Topology") : "";
+    const auto span =
+        name.empty() ? spans.begin() : std::ranges::find(spans, name, &TopologySpan::name);
+    if (span == spans.end() || (!span->joins_all && span->trees.empty())) {
+      found = {Outcome::Unknown, "a partition's topology is not flat, and lists no tree or block"};
+      continue;
+    }
+    const auto own = partition_nodes(site, partition);
+    for (std::vector<std::string> joined :
+         span->joins_all ? std::vector<std::vector<std::string>>{site.nodes} : span->trees) {
+      std::erase_if(joined, [&](const std::string& node) { return own && !own->contains(node); });
+      const std::string pair = nodes_apart(map, index, joined);
+      if (pair.empty()) continue;
       return {Outcome::Warning,
-              fmt::format("Slurm's topology lets {} and {} share a job, but no path joins them in "
-                          "the map. A job that fits in no one fabric spans them.",
-                          first->name, name),
-              fmt::format("If the map is right, run `{}`, copy the file out and restart slurmctld.",
-                          topology_command(site, config.map_path()))};
+              fmt::format("Slurm's topology lets {} share a job, but no path joins them in the "
+                          "map. A job that fits in no one fabric spans them.",
+                          pair),
+              uses_tree(site)
+                  ? fmt::format(
+                        "If the map is right, run `{}`, copy the file out and restart slurmctld.",
+                        topology_command(site, config.map_path()))
+                  : "If the map is right, give each fabric a partition or a tree of its own."};
     }
   }
-  return {Outcome::Ok, "Slurm's topology keeps the map's fabrics apart"};
+  return found;
+}
+
+Diagnosis check_islands(const SiteFiles& site, const Config& config, const RailMap& map) {
+  if (map.fabrics.size() == 1) return {Outcome::Ok, "the map has one fabric"};
+  const auto [found, problem] = observe([&] { return diagnose_islands(site, config, map); });
+  return found.value_or(Diagnosis{Outcome::Unknown, problem});
 }
 
 Diagnosis check_nodes(const RailMap& map, const std::vector<SlurmNode>& nodes) {

@@ -25,6 +25,18 @@ bool looks_like_links(std::string_view text);
 /// Either form.
 Listing parse_listing(std::string_view text, const std::string& origin);
 
+/// Which nodes one of Slurm's topologies lets a job span.
+struct TopologySpan {
+  std::string name;
+  /// It is flat or has blocks, so any nodes may share a job.
+  bool joins_all = false;
+  /// Otherwise, the nodes of each of its trees. A ring or a torus has none.
+  std::vector<std::vector<std::string>> trees;
+};
+
+/// One for each topology of a topology.yaml, with the cluster's default first.
+std::vector<TopologySpan> load_yaml_spans(const std::string& path);
+
 struct TopologyLeaf {
   std::vector<std::string> nodes;
   /// Numbered from 0. The leaves of a pod are together.

@@ -11,6 +11,7 @@
 
 #include "topo/base/file.h"
 #include "topo/base/strings.h"
+#include "topo/infer/algorithms.h"
 #include "topo/infer/listing.h"
 #include "topo/model/map_queries.h"
 #include "topo/slurm/slurm_conf.h"
@@ -30,7 +31,9 @@ struct Entry {
 
 /// One tree, or one set of blocks. Flat topologies, rings and toruses have no entries.
 struct Topology {
+  std::string name;
   bool is_default = false;
+  bool is_flat = false;
   std::vector<Entry> entries;
   /// The first of the block sizes, or 0.
   std::uint32_t base_size = 0;
@@ -101,6 +104,7 @@ class YamlNode {
     return given == "null" || given == "~" ? "" : given;
   }
 
+  bool exists() const { return node_ != nullptr; }
   bool is_true() const { return to_lower(text()) == "true" || to_lower(text()) == "yes"; }
 
   /// As in Slurm, a single value may stand for a list of one.
@@ -164,7 +168,9 @@ std::vector<Topology> yaml_topologies(std::string_view text, const std::string& 
   NameBudget budget;
   for (const YamlNode& topology :
        YamlNode(document, yaml_document_get_root_node(&document), origin).items()) {
-    Topology& own = topologies.emplace_back(Topology{topology["cluster_default"].is_true()});
+    Topology& own = topologies.emplace_back(Topology{topology["topology"].text(),
+                                                     topology["cluster_default"].is_true(),
+                                                     topology["flat"].exists()});
     std::vector<Entry>& entries = own.entries;
     for (const bool is_block : {false, true}) {
       const char* key = is_block ? "block" : "switch";
@@ -225,6 +231,16 @@ class TopologyLister {
       throw InputError(origin + " lists no node; expected a tree's leaves, or blocks, with nodes");
     }
     return std::move(listing_);
+  }
+
+  /// The nodes of each set of switches that are joined.
+  std::vector<std::vector<std::string>> trees() const {
+    inference::DisjointSets joined(listing_.switches.size());
+    for (const auto& [a, b] : listing_.trunks) joined.join(a.at, b.at);
+    std::map<std::uint32_t, std::vector<std::string>> by_root;
+    for (const ListedPort& port : listing_.ports)
+      by_root[joined.find(port.leaf.at)].push_back(port.host);
+    return inference::collect(by_root, [](const auto& tree) { return tree.second; });
   }
 
  private:
@@ -312,6 +328,16 @@ Listing parse_topology(std::string_view text, const std::string& origin) {
 
 Listing parse_listing(std::string_view text, const std::string& origin) {
   return looks_like_topology(text) ? parse_topology(text, origin) : parse_links(text, origin);
+}
+
+std::vector<TopologySpan> load_yaml_spans(const std::string& path) {
+  return inference::collect(yaml_topologies(read_typed_file(path), path), [](const Topology& one) {
+    TopologyLister lister;
+    lister.add(one);
+    const bool has_blocks = std::ranges::any_of(one.entries, &Entry::is_block);
+    return TopologySpan{one.name, has_blocks || (one.is_flat && one.entries.empty()),
+                        lister.trees()};
+  });
 }
 
 std::vector<TopologyLeaf> load_topology_leaves(const std::string& path) {
