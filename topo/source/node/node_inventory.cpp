@@ -39,6 +39,10 @@ PciTree read_hwloc_machine(const std::string& root) {
   hwloc_topology_set_io_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
   // To hwloc, a Data Direct function is not important.
   hwloc_topology_set_type_filter(topology, HWLOC_OBJ_PCI_DEVICE, HWLOC_TYPE_FILTER_KEEP_ALL);
+  // slurmd leaves these out too. They would be most of what is read, saved and parsed.
+  for (const hwloc_obj_type_t cache : {HWLOC_OBJ_L1CACHE, HWLOC_OBJ_L2CACHE}) {
+    hwloc_topology_set_type_filter(topology, cache, HWLOC_TYPE_FILTER_KEEP_NONE);
+  }
   // Inside a job's cgroup, the cores must still have the numbers that slurmd gives them.
   hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
   // The GPU libraries' backends would wake the GPUs, and add nothing that is used here.
