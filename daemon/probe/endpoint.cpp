@@ -52,15 +52,23 @@ class Stopwatch {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
+// Only the last 16 bits of the prefix name the subnet. The floating LID comes before them.
+bool in_one_subnet(const ibv_gid& a, const ibv_gid& b) {
+  return std::memcmp(a.raw + 6, b.raw + 6, 2) == 0;
+}
+
 }  // namespace
+
+bool lacks_floating_lid(const VerbsPort& port, const EndpointAddress& partner) {
+  return port.infiniband() && !in_one_subnet(port.gid, partner.gid) && flid_of(partner.gid) == 0;
+}
 
 ibv_ah_attr path_to(const VerbsPort& port, const EndpointAddress& partner) {
   ibv_ah_attr path{};
   path.port_num = port.number;
   path.sl = port.path.service_level;
   if (port.infiniband()) {
-    // Only the last 16 bits of the prefix name the subnet. The floating LID comes before them.
-    const bool same_subnet = std::memcmp(port.gid.raw + 6, partner.gid.raw + 6, 2) == 0;
+    const bool same_subnet = in_one_subnet(port.gid, partner.gid);
     path.dlid = same_subnet || flid_of(partner.gid) == 0 ? partner.lid : flid_of(partner.gid);
     if (same_subnet && (port.attributes.flags & IBV_QPF_GRH_REQUIRED) == 0) return path;
   }

@@ -12,6 +12,7 @@
 #include <mutex>
 #include <set>
 #include <thread>
+#include <utility>
 
 #include "daemon/common/this_node.h"
 #include "daemon/probe/endpoint.h"
@@ -362,9 +363,18 @@ class Session {
     return ends;
   }
 
-  void connect(PairEnd& end) const {
+  void connect(PairEnd& end) {
     for (const PairEnd& theirs : exchange_.read(roster_[end.partner].rank).ends) {
       if (theirs.port != end.partner || !theirs.address || !end.endpoint) continue;
+      if (lacks_floating_lid(own_[roster_[end.port].position], *theirs.address) &&
+          !std::exchange(told_of_router_, true)) {
+        const PortReport& far = roster_[end.partner].report;
+        say(
+            fmt::format("warning: {} {} is in another subnet than {} and has no floating LID, so "
+                        "NCCL is unlikely to reach it; have the subnet managers assign FLIDs, and "
+                        "check NCCL_IB_ROUTABLE_FLID_GID_INDEX",
+                        far.node, far.hca, roster_[end.port].report.node));
+      }
       // Until traffic shows otherwise.
       end.result.delivery = Delivery::Dead;
       attempt(end, [&] { end.connected = end.endpoint->connect(*theirs.address); });
@@ -404,6 +414,7 @@ class Session {
   Exchange exchange_;
   std::vector<ProbePort> roster_;
   std::uint32_t rounds_ = 0;
+  bool told_of_router_ = false;
   std::map<std::uint32_t, std::string> errors_;
 };
 

@@ -116,6 +116,16 @@ TEST(Addressing, CrossesARouterByThePartnersFloatingLid) {
   EXPECT_EQ(path("fec0:0:1235:1::9"), std::tuple(77, 0, "::", 0, 0));
 }
 
+TEST(Addressing, MissesAFloatingLidOnlyBeyondAnInfinibandRouter) {
+  VerbsPort port = port_on("mlx5_0");
+  port.gid = gid_of("fec0:0:1234:1::5");
+  EXPECT_TRUE(lacks_floating_lid(port, {.gid = gid_of("fec0:0:0:2::9")}));
+  EXPECT_FALSE(lacks_floating_lid(port, {.gid = gid_of("fec0:0:4567:2::9")}));
+  EXPECT_FALSE(lacks_floating_lid(port, {.gid = gid_of("fec0:0:0:1::9")}));
+  port.attributes.link_layer = IBV_LINK_LAYER_ETHERNET;
+  EXPECT_FALSE(lacks_floating_lid(port, {.gid = gid_of("fd00:0:0:2::9")}));
+}
+
 TEST(Addressing, TakesAnInfinibandPortsSecondGidOnlyIfItHasAFloatingLid) {
   std::vector<ibv_gid_entry> table{{.gid = gid_of("fec0:0:0:1::5"), .gid_index = 0},
                                    {.gid = gid_of("fec0:0:1234:1::5"), .gid_index = 1},
