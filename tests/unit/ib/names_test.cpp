@@ -90,6 +90,14 @@ TEST(Names, AFirstColumnThatMayBeTheRackIsRefused) {
   }
 }
 
+TEST(Names, OneHostInEachRackIsRefusedWithTheCauseAndAWayOutThatWorks) {
+  const std::string rows = "0x1,rack1,n1,mlx5_0\n0x2,rack2,n2,mlx5_0\n";
+  for (const char* said : {"f:1:", "rack1 is not like a host's name", "guid,rack,host,hca"}) {
+    EXPECT_THAT([&] { parse_names(rows, "f"); }, is_refused(said));
+  }
+  EXPECT_EQ(parse_names("guid,rack,host,hca\n" + rows, "f").at(Guid{2}), "n2 mlx5_0");
+}
+
 TEST(Names, OtherColumnsMayFollowTheHost) {
   for (const char* text : {
            "0x1,n1,rack7\n0x2,n1,rack7\n0x3,n2,rack7",
