@@ -60,7 +60,7 @@ bool in_one_subnet(const ibv_gid& a, const ibv_gid& b) {
 }  // namespace
 
 bool lacks_floating_lid(const VerbsPort& port, const EndpointAddress& partner) {
-  return port.infiniband() && !in_one_subnet(port.gid, partner.gid) && flid_of(partner.gid) == 0;
+  return port.infiniband() && !in_one_subnet(port.gid, partner.gid) && flid_of(port.gid) == 0;
 }
 
 ibv_ah_attr path_to(const VerbsPort& port, const EndpointAddress& partner) {

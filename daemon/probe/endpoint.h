@@ -47,7 +47,7 @@ void visit_fields(RecordOf<EndpointAddress> auto& address, auto& visitor) {
 /// router it is by GID and the partner's floating LID, as in NCCL from 2.22.
 ibv_ah_attr path_to(const VerbsPort& port, const EndpointAddress& partner);
 
-/// The partner is beyond a router, and the path falls back to its own LID. NCCL warns of that.
+/// The partner is beyond a router, and must fall back to this port's own LID. NCCL warns of that.
 bool lacks_floating_lid(const VerbsPort& port, const EndpointAddress& partner);
 
 /// The large writes that each queue pair carried.

@@ -12,7 +12,6 @@
 #include <mutex>
 #include <set>
 #include <thread>
-#include <utility>
 
 #include "daemon/common/this_node.h"
 #include "daemon/probe/endpoint.h"
@@ -32,6 +31,7 @@ struct PairEnd {
   /// A fault on this side, which leaves it untested.
   std::string error;
   std::optional<EndpointAddress> address;
+  bool no_floating_lid = false;
   /// These two stay with the task.
   std::shared_ptr<Endpoint> endpoint;
   bool connected = false;
@@ -57,6 +57,7 @@ void visit_fields(RecordOf<PairEnd> auto& end, auto& visitor) {
   visitor.sparse("latency_us", end.result.latency_us, 0.0);
   visitor.sparse("uneven", end.result.uneven, false);
   visitor.sparse("error", end.error, "");
+  visitor.sparse("no_flid", end.no_floating_lid, false);
   visitor.sparse("address", end.address, std::nullopt);
 }
 
@@ -363,18 +364,10 @@ class Session {
     return ends;
   }
 
-  void connect(PairEnd& end) {
+  void connect(PairEnd& end) const {
     for (const PairEnd& theirs : exchange_.read(roster_[end.partner].rank).ends) {
       if (theirs.port != end.partner || !theirs.address || !end.endpoint) continue;
-      if (lacks_floating_lid(own_[roster_[end.port].position], *theirs.address) &&
-          !std::exchange(told_of_router_, true)) {
-        const PortReport& far = roster_[end.partner].report;
-        say(
-            fmt::format("warning: {} {} is in another subnet than {} and has no floating LID, so "
-                        "NCCL is unlikely to reach it; have the subnet managers assign FLIDs, and "
-                        "check NCCL_IB_ROUTABLE_FLID_GID_INDEX",
-                        far.node, far.hca, roster_[end.port].report.node));
-      }
+      end.no_floating_lid = lacks_floating_lid(own_[roster_[end.port].position], *theirs.address);
       // Until traffic shows otherwise.
       end.result.delivery = Delivery::Dead;
       attempt(end, [&] { end.connected = end.endpoint->connect(*theirs.address); });
@@ -387,6 +380,7 @@ class Session {
       for (const PairEnd& end : exchange_.read(rank).ends) {
         from.at(end.port) = end.result;
         if (!end.error.empty()) errors_[end.port] = end.error;
+        if (end.no_floating_lid) without_floating_lid_.insert(end.port);
       }
     }
     for (Measurement& measurement : round) {
@@ -405,6 +399,13 @@ class Session {
     for (const auto& [port, error] : errors_) {
       if (report.ports[port].doubt == Doubt::NotTested) report.ports[port].note = error;
     }
+    for (const std::uint32_t port : without_floating_lid_) {
+      std::string& note = report.ports[port].note;
+      if (!note.empty()) note += "; ";
+      note +=
+          "it has no floating LID, so NCCL is unlikely to reach it from other subnets; have the "
+          "subnet manager assign FLIDs, or check NCCL_IB_ROUTABLE_FLID_GID_INDEX";
+    }
     watchdog_.remember(std::move(report));
   }
 
@@ -414,7 +415,7 @@ class Session {
   Exchange exchange_;
   std::vector<ProbePort> roster_;
   std::uint32_t rounds_ = 0;
-  bool told_of_router_ = false;
+  std::set<std::uint32_t> without_floating_lid_;
   std::map<std::uint32_t, std::string> errors_;
 };
 

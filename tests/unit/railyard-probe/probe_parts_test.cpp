@@ -119,9 +119,10 @@ TEST(Addressing, CrossesARouterByThePartnersFloatingLid) {
 TEST(Addressing, MissesAFloatingLidOnlyBeyondAnInfinibandRouter) {
   VerbsPort port = port_on("mlx5_0");
   port.gid = gid_of("fec0:0:1234:1::5");
-  EXPECT_TRUE(lacks_floating_lid(port, {.gid = gid_of("fec0:0:0:2::9")}));
-  EXPECT_FALSE(lacks_floating_lid(port, {.gid = gid_of("fec0:0:4567:2::9")}));
-  EXPECT_FALSE(lacks_floating_lid(port, {.gid = gid_of("fec0:0:0:1::9")}));
+  EXPECT_FALSE(lacks_floating_lid(port, {.gid = gid_of("fec0:0:0:2::9")}));
+  port.gid = gid_of("fec0:0:0:1::5");
+  EXPECT_TRUE(lacks_floating_lid(port, {.gid = gid_of("fec0:0:4567:2::9")}));
+  EXPECT_FALSE(lacks_floating_lid(port, {.gid = gid_of("fec0:0:4567:1::9")}));
   port.attributes.link_layer = IBV_LINK_LAYER_ETHERNET;
   EXPECT_FALSE(lacks_floating_lid(port, {.gid = gid_of("fd00:0:0:2::9")}));
 }
