@@ -105,15 +105,10 @@ namespace {
 
 constexpr unsigned kMaxNumaNodes = 1024;
 
-PcieLink best_pcie_link(const std::filesystem::path& device) {
-  return parse_pcie_link(read_attribute(device / "max_link_speed"),
-                         read_attribute(device / "max_link_width"));
-}
-
 // Zero when either end does not say.
 double pcie_link_gbps(const std::filesystem::path& below) {
-  const PcieLink device = best_pcie_link(below);
-  const PcieLink slot = best_pcie_link(below.parent_path());
+  const PcieLink device = read_pcie_link(below / "max");
+  const PcieLink slot = read_pcie_link(below.parent_path() / "max");
   const double transfers = std::min(device.gigatransfers, slot.gigatransfers);
   const double coding = transfers < 8 ? 8.0 / 10 : transfers < 64 ? 128.0 / 130 : 242.0 / 256;
   return transfers * coding * std::min(device.lanes, slot.lanes);
