@@ -233,16 +233,6 @@ class TopologyLister {
     return std::move(listing_);
   }
 
-  /// The nodes of each set of switches that are joined.
-  std::vector<std::vector<std::string>> trees() const {
-    inference::DisjointSets joined(listing_.switches.size());
-    for (const auto& [a, b] : listing_.trunks) joined.join(a.at, b.at);
-    std::map<std::uint32_t, std::vector<std::string>> by_root;
-    for (const ListedPort& port : listing_.ports)
-      by_root[joined.find(port.leaf.at)].push_back(port.host);
-    return inference::collect(by_root, [](const auto& tree) { return tree.second; });
-  }
-
  private:
   std::uint32_t switch_called(const std::string& name, bool is_block = false) {
     const auto [entry, is_new] = positions_.emplace(name, listing_.switches.size());
@@ -332,11 +322,14 @@ Listing parse_listing(std::string_view text, const std::string& origin) {
 
 std::vector<TopologySpan> load_yaml_spans(const std::string& path) {
   return inference::collect(yaml_topologies(read_typed_file(path), path), [](const Topology& one) {
-    TopologyLister lister;
-    lister.add(one);
+    SlurmConf conf;
+    for (const Entry& entry : one.entries) {
+      conf.lines.emplace_back(entry.line).text = fmt::format(
+          R"(SwitchName="{}" Nodes="{}" Switches="{}")", entry.name, entry.nodes, entry.children);
+    }
     const bool has_blocks = std::ranges::any_of(one.entries, &Entry::is_block);
     return TopologySpan{one.name, has_blocks || (one.is_flat && one.entries.empty()),
-                        lister.trees()};
+                        topology_trees(conf)};
   });
 }
 
