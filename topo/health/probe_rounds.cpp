@@ -108,8 +108,7 @@ struct Evidence {
       : ports(all),
         rails(ports_by(all, &PortReport::rail)),
         group(all.size()),
-        trials(all.size()),
-        sound(all.size()) {
+        trials(all.size()) {
     for (const PortList& members : ports_by(ports, &PortReport::group)) {
       for (const std::uint32_t port : members) group[port] = group_names.size();
       group_names.push_back(ports[members.front()].report.group);
@@ -117,6 +116,13 @@ struct Evidence {
     for (PortList& rail : rails) {
       std::ranges::stable_sort(rail, {}, [this](std::uint32_t port) { return group[port]; });
     }
+    weigh(measurements, rule);
+  }
+
+  // Replaces the trials.
+  void weigh(std::span<const Measurement> measurements, const SlowRule& rule) {
+    for (std::vector<Measurement>& own : trials) own.clear();
+    sound.assign(ports.size(), false);
     for (Measurement& one : with_slow_ones_marked(ports, measurements, rule)) {
       if (one.delivery == Delivery::Carried) sound[one.port] = sound[one.partner] = true;
       trials[one.port].push_back(one);
@@ -412,8 +418,10 @@ void judge_again(PortReport& port, Delivery symptom, const PortReport& with_host
 std::vector<Measurement> run_rounds(std::span<const ProbePort> ports, const SlowRule& rule,
                                     const std::function<void(std::span<Measurement>)>& run) {
   std::vector<Measurement> measurements;
+  Evidence evidence(ports, measurements, rule);
   for (std::uint32_t round = 0; round < kCoverageRounds + kRetestRounds; ++round) {
-    const Evidence evidence(ports, measurements, rule);
+    // The rounds of coverage do not depend on what was measured.
+    if (round >= kCoverageRounds) evidence.weigh(measurements, rule);
     std::vector<Measurement> pairs;
     for (const PortList& rail : evidence.rails) {
       if (round < kCoverageRounds) {
