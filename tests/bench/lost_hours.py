@@ -62,18 +62,22 @@ def fabrics(folder: Path) -> dict[str, list[Word]]:
     }
 
 
-def replay(trace: str, first: int, options: list[Word]) -> list[Window]:
-    """Every second window from the `first` on."""
+def replay_words(trace: str, window: int) -> list[Word]:
+    """The command for one window, less the fabric and the policies."""
     file, jobs = TRACES[trace]
     # Theta's jobs come with their numbers of nodes, of 8 GPUs each.
     workload = ["--shortest=600", f"--jobs={jobs}", "--load=0.95", "--spread=0.25"]
     workload += ["--node-gpus=8"] * (trace == "Theta")
+    return ["replay", DATA / "traces" / file, *workload, f"--skip={window * jobs}"]
+
+
+def replay(trace: str, first: int, options: list[Word]) -> list[Window]:
+    """Every second window from the `first` on."""
     policies = "--policy=" + ",".join([*STOCK, "now", "auto"])
     windows = []
     for number in range(first, 2 * WINDOWS, 2):
-        window = [*workload, f"--skip={number * jobs}", policies]
-        report = railyard_json("replay", DATA / "traces" / file, *window, *options)
-        assert report["jobs"] == jobs, f"{trace} has too few jobs"
+        report = railyard_json(*replay_words(trace, number), policies, *options)
+        assert report["jobs"] == TRACES[trace][1], f"{trace} has too few jobs"
         windows.append({each["policy"]: each for each in report["policies"]})
     return windows
 
