@@ -107,8 +107,8 @@ void Waiters::review_job(Workspace& work, const railyard_noted_job& job, Seconds
     waiter.time_limit = job.time_limit;
     if (current && job.set_aside && (!waiter.kept.empty() || take_up(work, note, waiter))) return;
     waiter.idled_gpu_seconds = waiter.idled_until(now);
-    // A job that stays in the queue carries its idle time on to its verdict.
-    if (job.standing != RAILYARD_QUEUED && waiter.idled_gpu_seconds > 0) {
+    // A job that keeps its note is reviewed again, so it can carry its idle time on to its verdict.
+    if (!current && waiter.idled_gpu_seconds > 0) {
       canceled_.push_back(canceled_wait(job, waiter, now));
       waiter.idled_gpu_seconds = 0;
     }

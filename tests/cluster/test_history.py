@@ -137,14 +137,16 @@ def test_a_wait_is_reported_with_the_gpus_that_it_kept_idle(cluster):
     assert ask(cluster, "report")["held_gpu_hours"] == pytest.approx(explained["held_gpu_s"] / 3600)
 
 
-@pytest.mark.parametrize("ending", ["scancel", "scontrol hold"])
+@pytest.mark.parametrize(
+    "ending", ["scancel {}", "scontrol hold {}", "scontrol update JobId={} ExcNodeList=n2"]
+)
 def test_a_wait_that_ends_without_a_start_is_reported_with_what_it_idled(cluster, ending):
     before = ask(cluster, "report")
     blockers = [cluster.allocate("-N1", "--gpus=8", "-t1", f"-w{node}") for node in ("n1", "n3")]
     job = cluster.submit(*PAIR, "-t600")
     wait_for(lambda: cluster.verdict(job).get("kind") == "waiting", "the job to wait")
     cluster.run("sleep", 2)
-    cluster.run(*ending.split(), job)
+    cluster.run(*ending.format(job).split())
     (record,) = wait_for(lambda: records(cluster, job), "the wait's record")
     idled = 16 * (record["end"] - record["eligible"]) / 3600
     after = ask(cluster, "report")
@@ -155,6 +157,7 @@ def test_a_wait_that_ends_without_a_start_is_reported_with_what_it_idled(cluster
     )
     waiting = [one["lost_gpu_hours_by_cause"]["waiting"] for one in (before, after)]
     assert waiting[1] - waiting[0] == pytest.approx(idled, abs=1e-4)
+    cluster.cancel([job])
     # Or their records could follow the next test into its own folder.
     for blocker in blockers:
         finish(cluster, blocker)
