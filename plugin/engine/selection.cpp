@@ -197,15 +197,21 @@ Attempt start_on_own_choice(Question& q) {
   }
 }
 
+/// The engine has found no room for the job's segments, so it would not take Slurm's own choice.
+bool only_segments_can_serve(const Question& q) {
+  const Demand& demand = q.demands.front();
+  if (q.job.segment < 2 || q.job.segment > demand.min_nodes || q.job.can_preempt) return false;
+  return (q.snapshot.all_in_domains && q.demands.size() == 1) || (q.strict() && q.best(demand));
+}
+
 Decision start_or_forecast(Question& q) {
   if (Attempt decision = start_on_own_choice(q)) return std::move(*decision);
   const bool later_will_do = takes_later_start(q) && !q.job.can_preempt;
   if (q.job.can_preempt || !q.cluster.too_few_gpus()) {
     const bool unmapped = q.cluster.has_unmapped_room(q.demands.back());
-    const bool only_segments_can_serve = q.job.segment > 1 && q.snapshot.all_in_domains &&
-                                         !unmapped && !q.job.can_preempt && q.demands.size() == 1 &&
-                                         q.job.segment <= q.demands.front().min_nodes;
-    if (only_segments_can_serve) return hold_back(q, "segment");
+    if (!unmapped && only_segments_can_serve(q)) {
+      return hold_back(q, q.snapshot.all_in_domains ? "segment" : "strict");
+    }
     std::optional<Answer> answer = let_stock_choose(q, later_will_do);
     if (answer && q.job.can_preempt && q.stock.is_now(*answer)) answer = choose_victims(q, *answer);
     if (answer && q.breaks_segments(*answer)) return hold_back(q, "segment");

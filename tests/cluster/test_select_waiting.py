@@ -225,6 +225,16 @@ def test_strict_waits_with_no_limit(cluster):
     assert set(cluster.gpus(job)) == FIRST_GROUP
 
 
+def test_a_strict_job_waits_for_whole_segments_even_if_fewer_hops_are_free(cluster):
+    cluster.allocate("-wn[9-12]", WHOLE, "--time=6000")
+    blocker = cluster.allocate("-wn[5,6]", WHOLE, "--time=10")
+    job = cluster.submit("-N6", WHOLE, "--rails=strict", "--rails-segment=3", "--time=10")
+    assert noted(cluster, job, "waiting")["why"] == "strict"
+    cluster.cancel([blocker])
+    cluster.wait_for_state(job, "RUNNING")
+    assert len(FIRST_GROUP & set(cluster.gpus(job))) == 3
+
+
 def test_strict_means_the_best_on_the_nodes_that_are_in_service(cluster):
     with drained(cluster, "n[1,5,9]"):
         # That best is 3 + 1, and 2 + 2 is all that these leave.

@@ -30,14 +30,15 @@ class Knapsack {
   /// For totals up to `total`.
   Knapsack(Curve first, std::uint32_t total) : total_(total) { best_.push_back(std::move(first)); }
 
-  void push(Curve curve) {
+  /// Totals below `least` may be left barred.
+  void push(Curve curve, std::size_t least = 0) {
     const Curve& before = best();
     Curve after(std::min(before.size() + curve.size() - 1, total_ + 1), kBarred);
     for (std::size_t take = 0; take < std::min(curve.size(), after.size()); ++take) {
       const Gain gain = curve[take];
       if (gain == kBarred) continue;
       const std::size_t totals = std::min(before.size(), after.size() - take);
-      for (std::size_t total = 0; total < totals; ++total) {
+      for (std::size_t total = least - std::min(least, take); total < totals; ++total) {
         after[total + take] = std::max(after[total + take], before[total] + gain);
       }
     }
@@ -234,7 +235,12 @@ bool share_exactly(std::span<Pod> pods, std::uint32_t count, Work& work) {
   if (needed > kTreeWork || (pods.size() + 1) * (count + 1) > kTreeCells) return false;
   work += needed;
   Knapsack knapsack({0}, count);
-  for (Curve& own : options) knapsack.push(std::move(own));
+  std::size_t to_come = 0;
+  for (const Curve& own : options) to_come += own.size() - 1;
+  for (Curve& own : options) {
+    to_come -= own.size() - 1;
+    knapsack.push(std::move(own), count - std::min<std::size_t>(count, to_come));
+  }
   for (auto pod = pods.rbegin(); pod != pods.rend(); ++pod) {
     pod->share = knapsack.pop(count);
     count -= pod->share;
