@@ -187,13 +187,6 @@ std::string one_place(double value) { return fmt::format("{:.1f}", value); }
 std::string three_places(double value) { return fmt::format("{:.3f}", value); }
 std::string percent_text(double share) { return fmt::format("{:.0f}%", 100 * share); }
 
-std::string span_text(double seconds) {
-  if (seconds < 120) return fmt::format("{:.0f}s", seconds);
-  if (seconds >= 48 * kSecondsInHour) return fmt::format("{:.1f}d", seconds / kSecondsInHour / 24);
-  return seconds < 2 * kSecondsInHour ? fmt::format("{:.0f}m", seconds / 60)
-                                      : fmt::format("{:.1f}h", seconds / kSecondsInHour);
-}
-
 double mean_of(double sum, std::uint64_t count) {
   return count == 0 ? 0 : sum / static_cast<double>(count);
 }

@@ -116,7 +116,7 @@ class Rivals {
     if (stocks_.size() == 1 || q_.snapshot.healthy[index_of(node)]) return false;
     const Node& own = q_.snapshot.map->at(node);
     return std::ranges::any_of(own.ports, [&](const RailPort& port) {
-      return port.health != Health::Ok && has_all(rails, rail_bit(port.rail));
+      return port.health != Health::Ok && is_on_rails(port, rails);
     });
   }
 

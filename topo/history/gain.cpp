@@ -144,6 +144,13 @@ std::string share_text(double part, double whole) {
   return fmt::format("{:.{}f}%", percent, percent >= 10 || percent == 0 ? 0 : percent >= 1 ? 1 : 2);
 }
 
+std::string span_text(double seconds) {
+  if (seconds < 120) return fmt::format("{:.0f}s", seconds);
+  if (seconds >= 2 * kSecondsInDay) return fmt::format("{:.1f}d", seconds / kSecondsInDay);
+  return seconds < 2 * kSecondsInHour ? fmt::format("{:.0f}m", seconds / 60)
+                                      : fmt::format("{:.1f}h", seconds / kSecondsInHour);
+}
+
 std::string duration_text(double seconds) {
   if (seconds < 120) return count_of(std::lround(seconds), "second");
   if (seconds < 2 * kSecondsInHour) return fmt::format("{:.0f} minutes", seconds / 60);

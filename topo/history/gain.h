@@ -76,4 +76,7 @@ std::string share_text(double part, double whole);
 /// Such as "45 seconds", "12 minutes", "3.5 hours" or "14 days".
 std::string duration_text(double seconds);
 
+/// The same as one word, for a table: such as 45s, 12m, 3.5h or 2.0d.
+std::string span_text(double seconds);
+
 }  // namespace railyard

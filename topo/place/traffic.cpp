@@ -92,10 +92,6 @@ double share_between_domains(const Geometry& geometry, const ParallelLayout* lay
   return sum;
 }
 
-bool is_on_rails(const RailPort& port, RailMask rails) {
-  return (rails & rail_bit(port.leaf ? port.cabled_rail : port.rail)) != 0;
-}
-
 std::uint32_t ports_on_rails(const Node& node, RailMask rails) {
   return std::ranges::count_if(node.ports,
                                [&](const RailPort& port) { return is_on_rails(port, rails); });

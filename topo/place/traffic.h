@@ -18,6 +18,11 @@ struct LinkLoad {
   std::int64_t mbps = 0;
 };
 
+/// A placement's rails are those that its ports are cabled to.
+inline bool is_on_rails(const RailPort& port, RailMask rails) {
+  return (rails & rail_bit(port.leaf ? port.cabled_rail : port.rail)) != 0;
+}
+
 class RunningTraffic {
  public:
   /// Replaces what was known of the job.

@@ -168,12 +168,7 @@ struct Shown {
 Shown fixed(double value) { return {value, fmt::format("{:.3f}", value)}; }
 Shown share(double value) { return {value, percent(value)}; }
 
-/// As one word, such as 45s, 12m or 3.5h.
-Shown time_span(double seconds) {
-  return {seconds, seconds < 600    ? fmt::format("{:.0f}s", seconds)
-                   : seconds < 6000 ? fmt::format("{:.0f}m", seconds / 60)
-                                    : fmt::format("{:.1f}h", seconds / kSecondsInHour)};
-}
+Shown time_span(double seconds) { return {seconds, span_text(seconds)}; }
 
 /// Railyard's default policy, or else its first, against a model of stock Slurm that comes first.
 void show_conclusion(View& view, const ReplayReport& report) {
