@@ -341,8 +341,9 @@ std::string real_conclusion(const Summary& summary) {
     if (chooser != "shadow") lost.add(sums.lost);
   }
   const double gpu_hours = (all.gpu_seconds - all.shadow_gpu_seconds) / kSecondsInHour;
-  std::string text = fmt::format("With Railyard on, jobs {}. Slowdowns are a model's estimate.",
-                                 loss_clause(lost, gpu_hours));
+  std::string text = fmt::format(
+      "With Railyard on, jobs {}. Slowdowns are a model's estimate, from each job's start.",
+      loss_clause(lost, gpu_hours));
   if (all.canceled_waits > 0) {
     text += fmt::format(" Waiting includes {}.", count_of(all.canceled_waits, "canceled wait"));
   }

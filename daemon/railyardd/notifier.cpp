@@ -204,11 +204,11 @@ bool Notifier::tell_jobs() try {
   } catch (const std::runtime_error& error) {
     log_problem(error.what());
   }
-  if (has_news) take_news(config, std::move(log), jobs);
+  if (has_news) take_news(config, log, jobs);
   if (!jobs) return false;
-  deliver(config, *jobs);
+  const bool done = deliver(config, log, *jobs);
   last_problem_.clear();
-  return notices_.jobs.empty();
+  return done;
 } catch (const std::exception& error) {
   log_problem(error.what());
   return false;
@@ -256,7 +256,10 @@ void Notifier::take_news(const Config& config, FaultLog log,
 
   const std::lock_guard lock(notices_mutex_);
   notices_.faults = std::move(seen);
-  notices_.jobs.insert(notices_.jobs.end(), notices.begin(), notices.end());
+  for (JobNotice& notice : notices) {
+    std::erase_if(notices_.jobs, [&](const JobNotice& old) { return old.job == notice.job; });
+    notices_.jobs.push_back(std::move(notice));
+  }
   for (const auto& [fault, its_jobs] : for_program) {
     notices_.findings.push_back(finding_json(*fault, its_jobs));
   }
@@ -271,7 +274,8 @@ void Notifier::take_news(const Config& config, FaultLog log,
   findings_added_.notify_one();
 }
 
-void Notifier::deliver(const Config& config, const std::vector<WholeJob>& jobs) {
+bool Notifier::deliver(const Config& config, const FaultLog& log,
+                       const std::vector<WholeJob>& jobs) {
   std::map<std::pair<std::uint32_t, std::int64_t>, const WholeJob*> runs;
   for (const WholeJob& job : jobs) {
     if (job.is_told(config)) runs[{job.id, job.start}] = &job;
@@ -286,6 +290,19 @@ void Notifier::deliver(const Config& config, const std::vector<WholeJob>& jobs) 
   const auto has_ended = [&](const JobNotice& notice) { return job_of(notice) == nullptr; };
   if (std::ranges::any_of(owed, has_ended)) change([&] { std::erase_if(owed, has_ended); });
 
+  // A fault may be gone by the time that its job can hear of it. The notice stays in case it
+  // returns.
+  std::vector<const FaultRecord*> open;
+  for (const FaultRecord& fault : log) {
+    if (fault.cleared_at == 0) open.push_back(&fault);
+  }
+  const FaultMatcher matcher(open);
+  const auto is_due = [&](const JobNotice& notice) {
+    return notice.line.empty() ||
+           std::ranges::any_of(matcher.met_by(job_of(notice)->record),
+                               [&](std::size_t i) { return open[i]->first_seen >= notice.start; });
+  };
+
   const std::int64_t launched = std::time(nullptr) - kLaunchSeconds;
   for (std::size_t told = 0;;) {
     // By signal, and the jobs that have none.
@@ -293,7 +310,7 @@ void Notifier::deliver(const Config& config, const std::vector<WholeJob>& jobs) 
     std::size_t count = 0;
     for (JobNotice& notice : owed) {
       const WholeJob& job = *job_of(notice);
-      if (!job.running || job.start > launched) continue;
+      if (!job.running || job.start > launched || !is_due(notice)) continue;
       if (!notice.line.empty()) {
         ask_slurm_to("tell job " + job.name, [&] { slurm_notify(job.id, notice.line); });
         change([&] { notice.line.clear(); });
@@ -317,7 +334,7 @@ void Notifier::deliver(const Config& config, const std::vector<WholeJob>& jobs) 
     told += count;
     if (count == kJobsAtOnce) continue;
     if (told > 0) log_line(Severity::Info, fmt::format("jobs told of a new fault: {}", told));
-    return;
+    return std::ranges::none_of(owed, is_due);
   }
 }
 

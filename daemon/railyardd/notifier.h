@@ -54,11 +54,12 @@ class Notifier {
  private:
   void follow_records();
   bool record_new_marks();
-  /// Whether nothing more is owed to any job.
+  /// Whether nothing more is due to any job.
   bool tell_jobs();
   void take_news(const Config& config, FaultLog log,
                  const std::optional<std::vector<WholeJob>>& jobs);
-  void deliver(const Config& config, const std::vector<WholeJob>& jobs);
+  /// Whether all has gone out, but for news of faults that are gone again.
+  bool deliver(const Config& config, const FaultLog& log, const std::vector<WholeJob>& jobs);
   void follow_findings();
   /// Whether there was a finding, and the program has ended in time.
   bool report_finding();

@@ -46,9 +46,11 @@ TrafficKeeper::TrafficKeeper(const std::string& state_dir) : folder_(traffic_fol
 
 void TrafficKeeper::settle(const Config& config, RailMap map, const Marks& marks,
                            std::int64_t now) {
+  const SiteRecords site = site_records(config);
+  // Where slurm.conf cannot be read, nothing says that the jobs are public.
   const JobLogOptions options{folder_,
                               traffic_log_bytes(std::uint64_t{config.history.megabytes} << 20),
-                              site_records(config).is_private};
+                              site.is_private || site.state_save_location.empty()};
   if (!log_ || log_->options() != options) log_.emplace(options);
   // A log that is no longer added to must still follow PrivateData.
   if (stamp_of(folder_).exists()) log_->prepare();

@@ -102,6 +102,12 @@ def allocation_ms(cluster: Cluster, *request: str) -> tuple[float, float]:
     return microseconds / 1000, request_cpu_ms(cluster) - before
 
 
+def clocks_of(cluster: Cluster) -> list[tuple[int, str]]:
+    """Positions in what allocation_ms gives, with their names. The last is the best. Newer releases
+    serve requests from lasting threads, so there only the timer tells."""
+    return list(enumerate(("timer",) if cluster.version() >= (24, 11) else ("timer", "CPU")))
+
+
 def controller_mib(cluster: Cluster) -> float:
     status = cluster.out("cat", f"/proc/{cluster.controller_pid()}/status")
     return int(re.findall(r"VmRSS:\s+(\d+)", status)[0]) / 1024
@@ -129,7 +135,7 @@ def bench_allocation(nodes: int, samples: int, own_lines: bool = False) -> None:
                 occupy_half(pair, nodes)
             for shape, option in SHAPES.items():
                 times = [[allocation_ms(c, "-N8", option) for c in pair] for _ in range(samples)]
-                for i, clock in enumerate(("timer", "CPU")):
+                for i, clock in clocks_of(pair[0]):
                     pairs = [(stock[i], ours[i]) for stock, ours in times]
                     report(f"8 of {size}, {shape}, {state} ({clock})", "ms", pairs)
         verdict = pair[1].verdict("1")
@@ -142,15 +148,16 @@ def bench_layout(nodes: int, thin: bool) -> None:
     job = ("-N512", "--gpus-per-node=8")
     options = ((), ("--rails-layout=tp=8,dp=32,pp=16",))
     with clusters(nodes, thin=thin) as pair:
+        i, clock = clocks_of(pair[0])[-1]
         for state in ("idle", "half busy"):
             if state == "half busy":
                 occupy_half(pair, nodes)
             times = [
-                [allocation_ms(c, *job, *own)[1] for c, own in zip(pair, options, strict=True)]
+                [allocation_ms(c, *job, *own)[i] for c, own in zip(pair, options, strict=True)]
                 for _ in range(5)
             ]
             fabric = "2:1" if thin else "non-blocking"
-            report(f"a layout on 512 of {nodes} nodes, {fabric}, {state} (CPU)", "ms", times)
+            report(f"a layout on 512 of {nodes} nodes, {fabric}, {state} ({clock})", "ms", times)
         verdict = pair[1].verdict("1")
         assert "layout" in verdict and "stock" not in verdict, "the plugin did not place the jobs"
 
@@ -158,13 +165,14 @@ def bench_layout(nodes: int, thin: bool) -> None:
 def bench_racks(nodes: int) -> None:
     """NVLink domains that do not nest in the groups, and of which stock knows nothing."""
     with clusters(nodes, racks=True) as pair:
+        i, clock = clocks_of(pair[0])[-1]
         for state in ("idle", "half busy"):
             if state == "half busy":
                 occupy_half(pair, nodes)
             for size in (8, 64, 512):
                 job = (f"-N{size}", "--gpus-per-node=8")
-                times = [[allocation_ms(c, *job)[1] for c in pair] for _ in range(5)]
-                report(f"{size} of {nodes} nodes in NVLink domains, {state} (CPU)", "ms", times)
+                times = [[allocation_ms(c, *job)[i] for c in pair] for _ in range(5)]
+                report(f"{size} of {nodes} nodes in NVLink domains, {state} ({clock})", "ms", times)
         assert pair[1].verdict("1")["domains"] == "1", "the plugin did not place the jobs"
 
 

@@ -284,9 +284,7 @@ def test_a_requeued_job_loses_its_verdict(cluster):
 def test_a_hold_survives_a_restart(cluster):
     fragment(cluster)
     job, verdict = waiting_job(cluster)
-    later = [
-        cluster.submit("-N1", WHOLE, "--time=5-0", "-bnow+1day") for _ in range(6)
-    ]
+    later = [cluster.submit("-N1", WHOLE, "--time=5-0", "-bnow+1day") for _ in range(6)]
     cluster.restart_controller()
     cluster.run("scontrol", "update", f"JobId={','.join(later)}", "StartTime=now")
     assert_only_run(cluster, later, 5)

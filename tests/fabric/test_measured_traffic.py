@@ -4,12 +4,11 @@ import json
 import os
 import pwd
 import shutil
-import time
 
 import pytest
 from pytest import approx
 
-from rig.programs import BIN, railyard, wait_for
+from rig.programs import BIN, next_second, railyard, wait_for
 
 FABRIC = ("--groups=2", "--nodes-per-group=4", "--rails=2", "--gpus=8")
 GB = 10**9
@@ -20,11 +19,6 @@ DATA, WAITS = "PortCountersExtended.PortXmitData", "PortCounters.PortXmitWait"
 def bytes_near(count):
     """ibsim counts management packets too."""
     return approx(count, abs=10**6)
-
-
-def let_a_second_pass():
-    """Slurm gives a job's start in whole seconds, so a reading in that second may predate it."""
-    time.sleep(1.1)
 
 
 class Site:
@@ -47,7 +41,7 @@ class Site:
         ids = [self.cluster.submit("-o/dev/null", *job) for job in jobs]
         for job in ids:
             self.cluster.wait_for_state(job, "RUNNING")
-        let_a_second_pass()
+        next_second()
         self.daemon.sweep()
         return ids
 
@@ -62,11 +56,20 @@ class Site:
 def site(simulate, new_cluster):
     cluster = new_cluster("n[1-8]")
     inventory = f"--inventory={cluster.state_dir}/inventory"
-    daemon = simulate(cluster, *FABRIC, inventory, CollectInventories="no", Retest="no")
+    daemon = simulate(
+        cluster, *FABRIC, inventory, CollectInventories="no", Retest="no", HoldBackPercent=100
+    )
     daemon.start()
     railyard("export", "--map", daemon.map, "--format=tree", "-o", cluster.dir / "topology.conf")
-    cluster.append("slurm.conf", "SchedulerParameters=batch_sched_delay=0")
+    cluster.append("slurm.conf", "SchedulerParameters=batch_sched_delay=0,bf_interval=1")
+    epilog = cluster.dir / "epilog"
+    epilog.write_text(
+        f"#!/bin/sh\nwhile [ -e {cluster.dir}/stuck-$SLURMD_NODENAME ]; do sleep .1; done\n"
+    )
+    epilog.chmod(0o755)
+    cluster.append("slurm.conf", f"Epilog={epilog}")
     cluster.boot()
+    wait_for(lambda: "Health=" in cluster.out("scontrol", "show", "topology"), "the map")
     return Site(cluster, daemon)
 
 
@@ -142,7 +145,8 @@ def test_a_job_name_that_imitates_a_record_takes_no_traffic(site):
     (job,) = site.start([WHOLE, "-wn[1,2]"])
     real = site.cluster.job(job)
     forged = real.replace(f"JobId={job}", "JobId=999").replace("root(0)", "daemon(1)")
-    site.start(["-wn8", "--job-name=x", f"--comment=x\n\n{forged[:1000]}\n\n"])
+    twin = f"JobId={job} JobName=x"
+    site.start(["-wn8", "--job-name=x", f"--comment=x\n\n{twin}\n\n{forged[:950]}\n\n"])
     site.send(site.hca("n1", 0), GB)
     site.daemon.sweep()
     rail = site.explain(job)["runs"][0]["traffic"]["rails"][0]
@@ -150,11 +154,47 @@ def test_a_job_name_that_imitates_a_record_takes_no_traffic(site):
     assert "JobId=999" in site.cluster.out("scontrol", "show", "job")
     shown = json.loads(site.cluster.out("railyard", "show", "-n", "n1", "--json"))
     assert shown["nodes"][0]["jobs"] == [int(job)]
+    running = (site.cluster.state_dir / "traffic/jobs/running.jsonl").read_text()
+    assert json.loads(running)["gpus"] == 16
+
+
+@pytest.mark.parametrize("ending", ["scancel", "scontrol requeuehold"])
+def test_a_job_that_is_completing_is_explained_with_all_its_nodes(site, ending):
+    cluster = site.cluster
+    (job,) = site.start([WHOLE, "-wn[5-8]"])
+    site.daemon.subnet.type(f"Unlink {site.cabling.cable('n6', 1)}")
+    site.daemon.sweep()
+    (cluster.dir / "stuck-n5").touch()
+    cluster.run(*ending.split(), job)
+    wait_for(lambda: cluster.field(job, "NodeList") == "n5", "all other nodes to finish")
+    (run,) = wait_for(lambda: site.explain(job)["runs"], "the run")
+    assert (run["node_list"], [fault["node"] for fault in run["faults"]]) == ("n[5-8]", ["n6"])
+    (cluster.dir / "stuck-n5").unlink()
+
+
+def test_a_stopped_job_is_still_measured_and_a_later_mark_is_not_its_fault(site):
+    cluster = site.cluster
+    job = cluster.submit(WHOLE, "-wn[1-2]", script="until [ -e end ]; do sleep .1; done; exit 1")
+    cluster.wait_for_state(job, "RUNNING")
+    site.start()
+    site.daemon.sweep()
+    for signal, state in (("STOP", "STOPPED"), ("CONT", "RUNNING")):
+        cluster.run("scancel", "-s", signal, job)
+        cluster.wait_for_state(job, state)
+        site.send(site.hca("n1", 0), GB)
+        site.daemon.sweep()
+    assert site.rails(job, "sent_bytes")[0] == bytes_near(2 * GB)
+
+    (cluster.dir / "end").touch()
+    cluster.wait_for_state(job, "FAILED")
+    next_second()
+    cluster.run("railyard", "mark", "n1", "rail0", "--reason=planned")
+    site.daemon.sweep()
+    assert site.explain(job)["faults"] == []
 
 
 def test_a_requeued_job_keeps_the_dead_leaf_and_the_traffic_of_its_first_run(site):
     cluster = site.cluster
-    site.daemon.configure(CollectInventories="no", Retest="no", HoldBackPercent=100)
     (job,) = site.start([WHOLE, "-wn[5,6]"])
     assert site.daemon.stop() == 0
     site.send(site.hca("n5", 0), GB)
@@ -174,6 +214,7 @@ def test_a_requeued_job_keeps_the_dead_leaf_and_the_traffic_of_its_first_run(sit
         "the run in the history",
     )
     site.daemon.sweep()
+    next_second()
     cluster.run("scontrol", "update", f"jobid={job}", "nodelist=n[1-2]", "starttime=now")
     cluster.run("scontrol", "release", job)
     cluster.wait_for_state(job, "RUNNING")
@@ -216,6 +257,9 @@ def test_private_data_hides_the_suspects_and_the_traffic_of_other_users(site):
         files = list(cluster.state_dir.glob("traffic/*/*"))
         assert as_user("nobody", "cat", *files, status=1) == ""
         cluster.cancel([own])
+    cluster.append("slurm.conf", f"Include {cluster.dir}/missing.conf")
+    site.daemon.sweep()
+    assert (cluster.state_dir / "traffic/jobs").stat().st_mode & 0o077 == 0
 
 
 def test_a_device_with_64_bit_error_counters_gives_its_waits_from_them(
@@ -258,7 +302,7 @@ def test_without_a_scan_the_nodes_own_counters_are_read(new_cluster):
             counters.mkdir(exist_ok=True)
             for name, count in (("xmit_data", words), ("rcv_data", 0), ("xmit_wait", waits)):
                 (counters / f"port_{name}").write_text(f"{count}\n")
-        let_a_second_pass()
+        next_second()
         cluster.run(BIN / "railyardd", "--once")
 
     sweep(0, 0)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from rig.guide import recipes
-from rig.programs import railyard, wait_for
+from rig.programs import next_second, railyard, wait_for
 
 FABRIC = ("--groups=2", "--nodes-per-group=3", "--rails=2", "--gpus=8")
 WHOLE = "--gpus-per-node=8"
@@ -18,7 +18,7 @@ def boot(simulate, cluster, *fabric):
     )
     daemon.start()
     railyard("export", "--map", daemon.map, "--format=tree", "-o", cluster.dir / "topology.conf")
-    cluster.append("slurm.conf", "SchedulerParameters=batch_sched_delay=0")
+    cluster.append("slurm.conf", "SchedulerParameters=batch_sched_delay=0,bf_interval=1")
     return daemon
 
 
@@ -38,6 +38,7 @@ def site(simulate, new_cluster):
     cluster = new_cluster("n[1-6]")
     daemon = boot(simulate, cluster, *FABRIC)
     cluster.boot()
+    wait_for(lambda: "Health=" in cluster.out("scontrol", "show", "topology"), "the map")
     return cluster, daemon
 
 
@@ -64,6 +65,7 @@ def test_a_job_is_slow(site):
     explain, look, move = steps(daemon, "A job is slow", job=job, node=node, hca="mlx5_1")
     assert "shows no sign of network trouble" in explain()
     pull(daemon, daemon.cabling.cable(node, 1))
+    wait_for(lambda: f"Down={node}" in cluster.out("scontrol", "show", "topology"), "the fault")
     assert f"met a network fault: missing_rail at {node}" in explain().splitlines()[0]
     assert "reseat or replace the cable" in look()
     assert f"Job {job}" in (daemon.subnet.dir / "rails.html").read_text()
@@ -71,6 +73,7 @@ def test_a_job_is_slow(site):
     move()
     wait_for(lambda: cluster.field(job, "JobState") == "PENDING", "the requeue")
     wait_for(lambda: "comp" not in cluster.out("sinfo", "-ho%t"), "its nodes to be free")
+    next_second()
     cluster.run("scontrol", "update", f"JobId={job}", "StartTime=now")
     cluster.wait_for_state(job, "RUNNING")
     assert survivor in cluster.gpus(job) and node not in cluster.gpus(job)

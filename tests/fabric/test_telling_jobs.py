@@ -2,12 +2,11 @@
 
 import json
 import re
-import time
 
 import pytest
 
 from rig.guide import recipe
-from rig.programs import railyard, wait_for
+from rig.programs import next_second, railyard, wait_for
 
 WHOLE = "--gpus-per-node=4"
 LINE = "begun on this job's paths"
@@ -103,12 +102,6 @@ class Site:
 @pytest.fixture
 def new_site(new_cluster, simulate):
     return lambda stock=False: Site(new_cluster("n[1-8]", gpus=4, stock=stock), simulate, stock)
-
-
-def next_second():
-    """Slurm and the log of faults count in seconds."""
-    now = int(time.time())
-    wait_for(lambda: time.time() > now + 1.05, "the next second")
 
 
 def test_each_fault_reaches_the_jobs_that_meet_it_once(new_site):
@@ -251,6 +244,28 @@ def test_the_guides_job_checkpoints_and_comes_back_on_sound_nodes(new_site):
 
     site.mark(min(cluster.gpus(job)), 0)
     site.wait_for_output(job, "saved", 2)
+
+
+def test_a_fault_that_is_gone_when_its_job_resumes_is_told_only_if_it_returns(new_site):
+    site = new_site()
+    cluster = site.cluster
+    job, witness = (
+        site.start(nodes, WHOLE, "--rails-signal=B:USR1") for nodes in ("n[1-2]", "n[3-4]")
+    )
+    next_second()
+    cluster.run("scontrol", "suspend", job)
+    site.mark("n1", 0)
+    wait_for(
+        lambda: json.loads((cluster.state_dir / "notices.json").read_text())["jobs"], "a notice"
+    )
+    cluster.run("railyard", "mark", "n1", "rail0", "--clear")
+    site.daemon.sweep()
+    cluster.run("scontrol", "resume", job)
+    site.mark("n3", 0)
+    site.wait_for_output(witness, "got USR1")
+    assert LINE not in site.output(job)
+    site.mark("n1", 0)
+    site.wait_for_output(job, LINE)
 
 
 def test_a_bad_signal_is_refused_and_a_good_one_is_not_inherited(new_site):

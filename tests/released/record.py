@@ -1,6 +1,6 @@
 """Records a release's maps and answers, for test_answers.py to hold later builds to.
 
-    record.py RAILYARD FOLDER
+record.py RAILYARD FOLDER
 """
 
 import json

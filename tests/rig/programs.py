@@ -72,3 +72,9 @@ def wait_for(condition: Callable[[], T | None], what: str, timeout: float = 90) 
         time.sleep(pause)
         pause = min(0.5, pause * 1.5)
     return value
+
+
+def next_second() -> None:
+    """Slurm, its credentials and the log of faults count in whole seconds."""
+    now = int(time.time())
+    wait_for(lambda: time.time() > now + 1.05, "the next second")

@@ -86,7 +86,7 @@ struct RunTraffic {
   std::vector<RailTraffic> rails;
   /// The ports of the other jobs that ran meanwhile.
   Waiting peers;
-  /// The one that waited most for each byte.
+  /// The one with the most waits.
   std::optional<PortWaiting> worst_port;
   std::optional<UplinkTraffic> uplinks;
   /// The largest first.
@@ -105,10 +105,16 @@ struct RunTraffic {
     return all;
   }
 
-  /// As Waiting::times, for a part of the job against the rest of it.
-  std::optional<double> times_the_rest(const Waiting& part) const {
-    Waiting rest = waiting();
+  /// As Waiting::times, for so many of the job's ports against the rest. They are taken to have
+  /// sent at least a tenth of their share, or a few waits of a nearly idle port would stand out.
+  std::optional<double> times_the_rest(Waiting part, std::uint32_t ports) const {
+    if (part == Waiting{}) return std::nullopt;
+    const Waiting all = waiting();
+    Waiting rest = all;
     rest.add(part, -1);
+    double all_ports = 0;
+    for (const RailTraffic& rail : rails) all_ports += rail.ports;
+    part.bytes = std::max(part.bytes, all.bytes * ports / std::max(all_ports, 1.0) / 10);
     return part.times(rest);
   }
 };

@@ -171,9 +171,7 @@ class Sweep {
     if (std::exchange(metered.run, run) != run) metered.waiting = {};
     metered.waiting.add(flow.waiting);
     std::optional<PortWaiting>& worst = sending.traffic->worst_port;
-    const bool was_worst = worst && worst->node == node.name && worst->rail == number;
-    if (was_worst ||
-        metered.waiting.per_kilobyte() > (worst ? worst->waiting : Waiting{}).per_kilobyte()) {
+    if (metered.waiting.ticks > 0 && (!worst || metered.waiting.ticks >= worst->waiting.ticks)) {
       worst = {node.name, number, metered.waiting};
     }
 

@@ -70,6 +70,9 @@ std::string scontrol_show(Words what) {
   return output_of(joined({"scontrol", "--all", "--details", "--local", "show"}, std::move(what)));
 }
 
+constexpr std::array<std::string_view, 6> kStatesWithNodes{"RUNNING", "SUSPENDED", "CONFIGURING",
+                                                           "STOPPED", "SIGNALING", "RESIZING"};
+
 // The fields of each job in those states, with times in seconds since 1970. A comment may hold
 // lines that look like other jobs'. So a secret word ends each field, and it travels in the
 // environment, which no other user can see.
@@ -108,6 +111,10 @@ Words numbered_steps(Words jobs) {
 
 }  // namespace
 
+bool has_its_nodes(std::string_view state) {
+  return std::ranges::count(kStatesWithNodes, state) > 0;
+}
+
 bool slurm_is_up() {
   if (!slurm_is_configured()) return false;
   // Only a ping fails at once when no controller runs, but it also waits for an unreachable backup.
@@ -136,8 +143,13 @@ std::vector<SlurmJob> slurm_jobs() {
        squeue_rows("all", {"JobID", "UserName", "UserID", "State", "NodeList", "Partition", "QOS",
                            "StartTime", "EndTime", "system_comment"})) {
     const std::uint32_t id = parse_number<std::uint32_t>(row[0]).value_or(0);
-    SlurmJob& job = jobs.emplace_back(shown.count(id) == 1 ? std::move(shown.find(id)->second)
-                                                           : SlurmJob{.id = id});
+    std::optional<SlurmJob> own;
+    if (shown.count(id) == 1) {
+      own = std::move(shown.find(id)->second);
+    } else if (shown.contains(id) && has_its_nodes(row[3])) {
+      own = slurm_job(row[0]);
+    }
+    SlurmJob& job = jobs.emplace_back(own && own->id == id ? std::move(*own) : SlurmJob{.id = id});
     job.user = row[1];
     job.state = row[3];
     if (job.fields.get("NodeList") != row[4]) {
@@ -208,7 +220,7 @@ std::vector<JobComment> slurm_job_comments(std::string_view word) {
 std::vector<StartedJob> slurm_started_jobs() {
   std::vector<StartedJob> jobs;
   for (const Words& row :
-       squeue_rows("running,suspended,configuring,stopped,signaling,resizing",
+       squeue_rows(fmt::to_string(fmt::join(kStatesWithNodes, ",")),
                    {"JobID", "JobArrayID", "HetJobID", "UserName", "Partition", "QOS", "StartTime",
                     "State", "Reason", "NodeList", "system_comment"})) {
     const std::uint32_t id = parse_number<std::uint32_t>(row[0]).value_or(0);

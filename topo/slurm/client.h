@@ -76,6 +76,9 @@ struct SlurmJob {
   SlurmFields fields;
 };
 
+/// Whether a job in that state has its nodes. One that is completing has given them up.
+bool has_its_nodes(std::string_view state);
+
 /// A controller answers. Takes no time where Slurm is not set up or not running, and four seconds
 /// where the controller is silent.
 bool slurm_is_up();
@@ -85,7 +88,7 @@ std::vector<SlurmNode> slurm_nodes();
 SlurmNode slurm_node(const std::string& name);
 
 /// In any state, by rising id. No user's text can forge a job, or change its user, state, nodes,
-/// times or verdict. It can at most make a job's GPUs and other fields unknown.
+/// times or verdict. It can at most spoil the other fields of its own job, or of one with no nodes.
 std::vector<SlurmJob> slurm_jobs();
 
 std::vector<SlurmJob> slurm_running_jobs();

@@ -10,6 +10,7 @@
 
 #include "topo/base/bits.h"
 #include "topo/base/error.h"
+#include "topo/base/hostlist.h"
 #include "topo/history/users.h"
 #include "topo/slurm/slurm_conf.h"
 
@@ -61,6 +62,26 @@ FaultLog known_faults(const SiteRecords& site, const RailMap* map,
   return log;
 }
 
+namespace {
+
+/// Between this host and the controller. The shortest time limit is a minute.
+constexpr std::int64_t kClockSlack = 10;
+
+/// Of a job that is completing, Slurm lists only the nodes that have yet to finish.
+void recall_nodes(JobRecord& record) try {
+  const JobNote note = readable_note(record.verdict.c_str()).value_or(JobNote{});
+  if (!note.placement || note.placement->hosts.empty()) return;
+  std::vector<std::string> hosts = expand_hostlist(note.placement->hosts);
+  std::ranges::copy(spare_nodes(note), std::back_inserter(hosts));
+  std::ranges::sort(hosts, natural_less);
+  record.hosts = compress_hostlist(hosts);
+  record.nodes = hosts.size();
+} catch (const InputError&) {
+  // An admin may have edited the comment.
+}
+
+}  // namespace
+
 std::optional<JobRecord> run_of(const SlurmJob& job) {
   const SlurmFields& fields = job.fields;
   const std::string user = fields.get("UserId");
@@ -76,8 +97,11 @@ std::optional<JobRecord> run_of(const SlurmJob& job) {
       .hosts = fields.get("NodeList"),
       .verdict = std::string(verdict_in(fields.get("SystemComment")))};
   if (job.state == "PENDING" || record.start == 0) return std::nullopt;
-  if (job.state != "RUNNING" && job.state != "SUSPENDED" && job.state != "CONFIGURING") {
-    record.end = std::max(record.start, fields.time("EndTime"));
+  if (!has_its_nodes(job.state)) record.end = std::max(record.start, fields.time("EndTime"));
+  if (job.state == "COMPLETING") {
+    // A job that is being requeued has the times of its next run.
+    if (record.end > std::time(nullptr) + kClockSlack) return std::nullopt;
+    recall_nodes(record);
   }
   // A requeued job that is canceled in the queue keeps the nodes and the verdict of its last run.
   if (record.start == record.end && fields.get("Restarts") != "0") return std::nullopt;

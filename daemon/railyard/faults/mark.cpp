@@ -145,7 +145,8 @@ ExitStatus run_mark(const MarkOptions& options) {
       });
       if (!options.clear) {
         marks.ports.push_back({port.node, port.port, remark});
-        view.say("{} {} is out of use for new jobs.", port.node, port.port);
+        view.say("{} {} is out of use for new jobs. railyardd tells those that run on it.",
+                 port.node, port.port);
       } else if (removed > 0) {
         view.say("{} {} is no longer marked.", port.node, port.port);
       }
@@ -245,6 +246,9 @@ std::vector<Finding> places_named(const RailMap& map, const SiteRecords& site,
       throw InputError(fmt::format("finding {} is at no one node or switch; name its nodes", id));
     }
     return locations_of(fault->finding);
+  }
+  if (std::ranges::count(map.switches, options.nodes, &Switch::name) > 0) {
+    throw InputError("for a switch, give the ID of its finding; 'railyard check --all' lists them");
   }
   for (const NodeId node : require_nodes(map, options.nodes))
     places.push_back({.node = map.at(node).name});

@@ -219,7 +219,7 @@ void say_started(View& view, const ExplainedJob& job, const JobNote& note) {
   view.labeled("Chosen by", chooser_of(note));
   const Run* run = job.last_run();
   if (run != nullptr) view.labeled("Ran", period_of(*run));
-  view.labeled("Nodes", job.hosts);
+  view.labeled("Nodes", run != nullptr ? run->hosts : job.hosts);
   if (note.placement) say_own_placement(view, note, run);
   if (!note.ignored.empty()) {
     view.labeled("Ignored", note.ignored + ": no such option, or a bad value for this job");

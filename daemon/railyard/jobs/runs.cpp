@@ -30,9 +30,13 @@ constexpr double kNotableSlowdown = 1.01;
 
 FaultLog faults_met(JobRecord run, const FaultLog& log) {
   const std::set<std::string> own_ends{"COMPLETED", "CANCELLED", "TIMEOUT", "PREEMPTED"};
-  if (run.end != 0 && !own_ends.contains(run.state)) run.end += kFaultFoundWithin;
+  const std::int64_t end = run.end;
+  if (end != 0 && !own_ends.contains(run.state)) run.end += kFaultFoundWithin;
   std::vector<const FaultRecord*> faults;
   for (const FaultRecord& fault : log) {
+    const bool planned = fault.finding.kind == FindingKind::MarkedPort ||
+                         fault.circumstance == Circumstance::Maintenance;
+    if (planned && end != 0 && fault.first_seen > end) continue;
     if (fault.cleared_at == 0 || fault.cleared_at > run.start) faults.push_back(&fault);
   }
   FaultLog met;
@@ -100,7 +104,7 @@ double seconds_measured(const RunTraffic& traffic) {
 }
 
 std::optional<double> worst_port_times(const RunTraffic& traffic) {
-  return traffic.worst_port ? traffic.times_the_rest(traffic.worst_port->waiting) : std::nullopt;
+  return traffic.worst_port ? traffic.times_the_rest(traffic.worst_port->waiting, 1) : std::nullopt;
 }
 
 // The conclusion.
@@ -148,7 +152,7 @@ std::optional<std::string> sign_of_congestion(const RunTraffic& traffic) {
                   most, "its other ports");
   }
   for (const RailTraffic& rail : traffic.rails) {
-    const double times = traffic.times_the_rest(rail.waiting).value_or(0);
+    const double times = traffic.times_the_rest(rail.waiting, rail.ports).value_or(0);
     if (times < most) continue;
     most = times;
     sign = waited(fmt::format("rail {}", rail.rail), times, "its other rails");
@@ -195,7 +199,7 @@ void add_rails(View& view, const RunTraffic& traffic) {
                figure(only_if(known, rail.sent * 8 / 1e9 / rail.seconds)));
     row.column("WAITS_PER_KB", "waits_per_kb", figure(rail.waiting.per_kilobyte()));
     row.column("OVER_OTHER_RAILS", "times_other_rails",
-               figure(traffic.times_the_rest(rail.waiting)));
+               figure(traffic.times_the_rest(rail.waiting, rail.ports)));
     row.field("measured_port_s", rail.seconds);
     row.field("shared_port_s", rail.shared_seconds);
   });
@@ -234,7 +238,7 @@ void say_traffic(View& view, const RunTraffic& traffic, const Run& run) {
     const std::optional<double> times = uplinks->waiting.times(uplinks->others);
     view.labeled(
         "Uplinks",
-        fmt::format("up to {} busy, at {}{}", share_text(uplinks->load, 1), uplinks->busiest,
+        fmt::format("up to {:.0f}% busy, at {}{}", 100 * uplinks->load, uplinks->busiest,
                     times ? "; they waited " + times_text(*times) + " as much as others" : ""));
   }
   const char* label = "Suspects";
@@ -290,13 +294,17 @@ std::vector<Run> runs_of(const std::string& id, const std::optional<SlurmJob>& l
   };
   // The id of an array is also that of its last task.
   const JobQuery query{.job = live ? std::to_string(live->id) : id};
-  const std::size_t restarts =
-      live ? parse_number<std::size_t>(live->fields.get("Restarts")).value_or(0) : SIZE_MAX;
-  if (restarts > 0) read_site_jobs(site, query, {}, take);
   const std::optional<JobRecord> current = live ? record_of(*live) : std::nullopt;
   if (current) take(*current);
+  std::size_t most = SIZE_MAX;
+  const bool completing = live && live->state == "COMPLETING";
+  if (live) {
+    most = parse_number<std::size_t>(live->fields.get("Restarts")).value_or(0);
+    most += current || completing ? 1 : 0;
+  }
+  if (most > found.size() || completing) read_site_jobs(site, query, {}, take);
   // Any others belong to an earlier job with the same id.
-  while (found.size() - (current ? 1 : 0) > restarts) found.erase(found.begin());
+  while (found.size() > most) found.erase(found.begin());
   if (found.empty()) return {};
   read_measured_runs(site, {.since = found.begin()->second.start, .job = query.job},
                      [&](const JobRecord& run) {

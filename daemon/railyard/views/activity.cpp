@@ -101,8 +101,7 @@ std::optional<Activity> ask_activity(const RailMap& map) try {
   std::vector<SlurmJob> jobs = slurm_jobs();
   const std::vector<WaitingJob> waiting = waiting_jobs(jobs);
   for (SlurmJob& job : jobs) {
-    if (job.state == "RUNNING" || job.state == "SUSPENDED" || job.state == "CONFIGURING")
-      add_started_job(activity, index, std::move(job));
+    if (has_its_nodes(job.state)) add_started_job(activity, index, std::move(job));
   }
   add_unknown_use(activity, index, nodes);
   for (const WaitingJob& each : waiting) add_waiting_job(activity, index, each);

@@ -191,6 +191,17 @@ TEST_F(TrafficMeterTest, ASuccessorGoesOnFromTheSavedCounts) {
   EXPECT_EQ(traffic(0).worst_port, (PortWaiting{map_.nodes[0].name, 0, {150, 5e6}}));
 }
 
+TEST_F(TrafficMeterTest, AFewWaitsOfANearlyIdlePortDoNotStandOut) {
+  holders_ = {job(1, {0, 1})};
+  send(0, 0, 500'000'000'000);
+  send(1, 0, 500'000'000'000);
+  send(0, 1, 2'000'000, 1000);
+  sweep();
+  const RunTraffic measured = traffic(0);
+  EXPECT_EQ(measured.times_the_rest(measured.worst_port.value_or(PortWaiting{}).waiting, 1), 1);
+  EXPECT_EQ(measured.times_the_rest(measured.rails[1].waiting, 2), 1);
+}
+
 TEST(TrafficCount, ACounterAtItsMaximumIsUnknown) {
   EXPECT_EQ(traffic_count(UINT64_MAX, 1, 1), std::nullopt);
   EXPECT_EQ(traffic_count(1, UINT32_MAX, 1), std::nullopt);
