@@ -225,8 +225,8 @@ def test_the_page_colors_links_by_their_measured_load(faulty, browser, tmp_path)
     assert browser.value('all(".load").length') == 0
     seen = browser.run("""
       enter("#color", "load");
-      const colors = (selector) => all(selector).map((mark) => getComputedStyle(mark).backgroundColor);
-      const loads = (selector) => all(selector).map((mark) => mark.style.getPropertyValue("--load"));
+      const colors = (css) => all(css).map((mark) => getComputedStyle(mark).backgroundColor);
+      const loads = (css) => all(css).map((mark) => mark.style.getPropertyValue("--load"));
       const seen = {n1: loads("[title=n1] .load"), leaves: loads(".measured"), hash: location.hash};
       seen.shades = new Set(colors("[title=n1] .load").concat(colors(".measured"))).size;
       seen.faults = all(".node .slow").length;

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rig.programs import wait_for
+from rig.programs import next_second, wait_for
 
 WHOLE = "--gpus-per-node=8"
 FABRIC = ("--groups", 3, "--nodes-per-group", 4)
@@ -50,6 +50,7 @@ def wait_until_queued(cluster, job):
 
 def next_nodes(cluster, job):
     wait_until_queued(cluster, job)
+    next_second()
     cluster.run("scontrol", "update", f"JobId={job}", "StartTime=now")
     wait_for(lambda: cluster.verdict(job).get("kind") == "placed", "the second run")
     return set(cluster.hostnames(cluster.verdict(job)["hosts"]))
