@@ -263,7 +263,7 @@ std::uint32_t Offer::keep_lightest(std::uint32_t count, bool force) {
   return limit;
 }
 
-std::vector<RailPattern> Offer::common_patterns(std::uint32_t nodes) const {
+std::vector<CommonPattern> Offer::common_patterns(std::uint32_t nodes) const {
   PatternSearch search{.rails = geometry.rail_table().rails(), .needed = nodes};
   search.count(candidates);
   const std::uint32_t gpus = problem.request.gpus_per_node;
@@ -276,8 +276,20 @@ std::vector<RailPattern> Offer::common_patterns(std::uint32_t nodes) const {
   }
   RailPattern open = 0;
   for (const PatternSearch::Kind& kind : search.kinds) open |= kind.free;
+  const std::vector<RailPattern> blocks = search.found;
   search.extend(0, open, gpus);
-  return std::move(search.found);
+  std::vector<CommonPattern> patterns;
+  patterns.reserve(search.found.size());
+  for (const RailPattern pattern : search.found) {
+    const auto covers = [&](RailPattern block) {
+      return std::ranges::all_of(search.kinds, [&](const PatternSearch::Kind& kind) {
+        return has_all(kind.free, block) || !has_all(kind.free, pattern);
+      });
+    };
+    patterns.push_back(
+        {pattern, patterns.size() >= blocks.size() && std::ranges::any_of(blocks, covers)});
+  }
+  return patterns;
 }
 
 }  // namespace railyard::placing

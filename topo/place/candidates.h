@@ -71,6 +71,13 @@ struct Candidate {
   bool plain = false;
 };
 
+struct CommonPattern {
+  RailPattern pattern = 0;
+  /// Each node that has it free also has an earlier one free, which is a whole half or pair of its
+  /// GPUs. So it packs no better.
+  bool is_covered = false;
+};
+
 /// The nodes of one island that a job could take.
 struct Offer {
   /// `cells` are those of the island. Nothing is offered where a required node is not.
@@ -100,7 +107,7 @@ struct Offer {
   /// Patterns of the request's GPUs that at least `nodes` candidates have free, those of a node's
   /// halves, quarters and pairs first. With up to 8 GPUs in a node these are all that there are;
   /// with more, the list and the search for it are cut short.
-  std::vector<RailPattern> common_patterns(std::uint32_t nodes) const;
+  std::vector<CommonPattern> common_patterns(std::uint32_t nodes) const;
 
   const Geometry& geometry;
   const Problem& problem;

@@ -127,16 +127,19 @@ struct Selector {
         std::max(kLeastAlignmentWork, kAlignmentWorkPerNode * offer.problem.states.size()) /
         (request.rough ? kRoughShare : 1);
     Best best;
-    for (const RailPattern pattern :
-         offer.whole_nodes ? std::vector<RailPattern>() : offer.common_patterns(count)) {
+    const auto is_ideal = [&] {
+      if (!best || best->merit.split_nodes > 0 || spans_domains(best)) return false;
+      return best->merit.shortfall(ideals.anywhere({count}).value_or(Ideal{}).split.pair_hops) == 0;
+    };
+    for (const auto& [pattern, is_covered] :
+         offer.whole_nodes ? std::vector<CommonPattern>() : offer.common_patterns(count)) {
+      if (is_covered && is_ideal()) continue;
       keep_better(best, best_of_all_scopes({gpus, pattern}));
       work += kWorkPerCandidate * offer.candidates.size() + kWorkPerChosen * count;
       if (work > budget) break;
       if ((work <= kPackingWork && !request.rough) || !best || best->merit.split_nodes > 0)
         continue;
-      const double ideal_hops = ideals.anywhere({count}).value_or(Ideal{}).split.pair_hops;
-      const bool ideal = !spans_domains(best) && best->merit.shortfall(ideal_hops) == 0;
-      if (ideal || (all_alike && best->merit.ill_health == 0)) break;
+      if (is_ideal() || (all_alike && best->merit.ill_health == 0)) break;
     }
     if (will_do(best) && (all_alike || !spans_domains(best))) return best;
     Best any = best_of_all_scopes({gpus});
