@@ -63,7 +63,7 @@ class Waiters {
   /// For a job that is about to start.
   void add_wait_to(JobNote& note, const railyard_job& job) const;
   void remove(std::uint32_t job) { waiters_.erase(job); }
-  /// For the history: the waits that idled GPUs, and whose jobs were then canceled, held or changed.
+  /// For the history: the waits that idled GPUs until their jobs were canceled, held or changed.
   std::vector<JobRecord> take_canceled() { return std::exchange(canceled_, {}); }
 
  private:

@@ -105,10 +105,7 @@ struct Crossing {
 struct Evidence {
   Evidence(std::span<const ProbePort> all, std::span<const Measurement> measurements,
            const SlowRule& rule)
-      : ports(all),
-        rails(ports_by(all, &PortReport::rail)),
-        group(all.size()),
-        trials(all.size()) {
+      : ports(all), rails(ports_by(all, &PortReport::rail)), group(all.size()), trials(all.size()) {
     for (const PortList& members : ports_by(ports, &PortReport::group)) {
       for (const std::uint32_t port : members) group[port] = group_names.size();
       group_names.push_back(ports[members.front()].report.group);
