@@ -49,7 +49,8 @@ def test_a_crash_in_railyards_code_does_not_repeat(cluster, mishap, signal):
     fragment(cluster)
     waiting = cluster.submit(*PATIENT)
     noted(cluster, waiting, "waiting")
-    cluster.restart_controller()
+    saved = cluster.dir / "state" / "job_state"
+    wait_for(lambda: saved.exists() and b"railyard: waiting" in saved.read_bytes(), "a saved wait")
     pid, cause = cluster.controller_pid(), cluster.dir / f"{mishap}_in_railyard"
     cause.touch()
     cluster.run("timeout", 5, "sbatch", "-N2", WHOLE, "--wrap=true", status=None)
