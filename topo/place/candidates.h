@@ -74,7 +74,7 @@ struct Candidate {
 struct CommonPattern {
   RailPattern pattern = 0;
   /// Each node that has it free also has an earlier one free, which is a whole half or pair of its
-  /// GPUs. So it packs no better.
+  /// GPUs. So it offers no further nodes.
   bool is_covered = false;
 };
 

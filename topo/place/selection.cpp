@@ -13,6 +13,9 @@ namespace {
 constexpr Work kPackingWork = 1U << 18;
 constexpr Work kAlignmentWorkPerNode = 256;
 constexpr Work kLeastAlignmentWork = 1U << 19;
+/// On a smaller map each further set of rails is cheap to try, and now and then leads to nodes that
+/// pack better. On a larger one, replays showed no gain from those that are covered.
+constexpr std::size_t kAmpleNodes = 512;
 constexpr Work kRoughShare = 8;
 constexpr Work kWorkPerCandidate = 4;
 constexpr Work kWorkPerChosen = 128;
@@ -133,7 +136,7 @@ struct Selector {
     };
     for (const auto& [pattern, is_covered] :
          offer.whole_nodes ? std::vector<CommonPattern>() : offer.common_patterns(count)) {
-      if (is_covered && is_ideal()) continue;
+      if (is_covered && offer.problem.states.size() >= kAmpleNodes && is_ideal()) continue;
       keep_better(best, best_of_all_scopes({gpus, pattern}));
       work += kWorkPerCandidate * offer.candidates.size() + kWorkPerChosen * count;
       if (work > budget) break;
