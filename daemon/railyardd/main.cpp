@@ -390,7 +390,7 @@ class Sweeper {
     const std::int64_t now = epoch_seconds();
     std::unordered_set<Guid> unseen;
     if (const RailMap* last = publisher_.current()) unseen = unseen_switches(*last, scan.fabric);
-    attempt("follow the marks, so the last ones stay", [this] { follow_marks(config_, marks_); });
+    refresh_marks();
     activity_.take_repairs(config_, marks_, publisher_.current(), memory_, now);
     record_scan(memory_.cables, scan.fabric, now, config_.daemon.flaps, config_.daemon.errors,
                 unseen);
@@ -416,11 +416,15 @@ class Sweeper {
     if (change == Publisher::Change::Structure) status_.structure_changed_at = epoch_seconds();
   }
 
+  void refresh_marks() {
+    attempt("follow the marks, so the last ones stay", [this] { follow_marks(config_, marks_); });
+  }
+
   void note_findings() {
     const RailMap* map = publisher_.current();
     if (map == nullptr) return;
     const auto lock = notifier_.lock_records(config_);
-    attempt("follow the marks, so the last ones stay", [this] { follow_marks(config_, marks_); });
+    refresh_marks();
     attempt("record the findings",
             [&] { keep_records(config_, *map, marks_, epoch_seconds(), activity_); });
   }

@@ -9,7 +9,6 @@
 #include "daemon/railyardd/records.h"
 #include "daemon/railyardd/service.h"
 #include "topo/slurm/site_records.h"
-#include "topo/slurm/trusted_files.h"
 #include "topo/store/codec.h"
 #include "topo/store/map_json.h"
 
@@ -68,12 +67,10 @@ void ask_slurm_to(std::string_view what, const std::function<void()>& call) try 
 
 // False if it has overrun its time.
 bool run_finding_program(const DaemonSettings& settings, std::string finding) try {
-  require_trusted(settings.finding_program);
-  Launch launch{.argv = {settings.finding_program}, .input = std::move(finding)};
-  for (char** entry = environ; *entry != nullptr; ++entry) launch.environment.emplace_back(*entry);
   const auto deadline = std::min<std::chrono::seconds>(
       std::chrono::seconds(settings.finding_timeout_seconds), std::chrono::days(1));
-  const ProcessResult result = run_process(std::move(launch), deadline, SIGTERM);
+  const ProcessResult result =
+      run_site_program(settings.finding_program, std::move(finding), deadline);
   if (result.timed_out) {
     log_line(Severity::Warning, fmt::format("{} has not finished within the FindingTimeout of {} s",
                                             settings.finding_program, deadline.count()));

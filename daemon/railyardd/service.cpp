@@ -16,6 +16,7 @@
 #include "topo/base/error.h"
 #include "topo/base/process.h"
 #include "topo/base/strings.h"
+#include "topo/slurm/trusted_files.h"
 
 namespace railyard {
 namespace {
@@ -141,6 +142,14 @@ void Service::watch() {
     }
     changed_.notify_all();
   }
+}
+
+ProcessResult run_site_program(const std::string& program, std::string input,
+                               std::chrono::seconds deadline) {
+  require_trusted(program);
+  Launch launch{.argv = {program}, .input = std::move(input)};
+  for (char** entry = environ; *entry != nullptr; ++entry) launch.environment.emplace_back(*entry);
+  return run_process(std::move(launch), deadline, SIGTERM);
 }
 
 }  // namespace railyard

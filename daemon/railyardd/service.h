@@ -9,6 +9,8 @@
 #include <string_view>
 #include <thread>
 
+#include "topo/base/process.h"
+
 namespace railyard {
 
 /// With syslog's numbers.
@@ -56,5 +58,10 @@ class Service {
 
 /// Such as "READY=1". Does nothing outside systemd.
 void notify_systemd(const std::string& state);
+
+/// Runs a program that railyard.conf names, with no arguments and in the daemon's environment.
+/// Throws std::exception if other users can change it.
+ProcessResult run_site_program(const std::string& program, std::string input,
+                               std::chrono::seconds deadline);
 
 }  // namespace railyard

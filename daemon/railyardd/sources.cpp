@@ -9,7 +9,6 @@
 #include "topo/base/hostlist.h"
 #include "topo/infer/affinity.h"
 #include "topo/model/map_queries.h"
-#include "topo/slurm/trusted_files.h"
 #include "topo/source/ib/scan.h"
 #include "topo/source/listing/listing.h"
 #include "topo/store/inventory_json.h"
@@ -134,10 +133,7 @@ std::map<std::string, Inventory> parse_task_inventories(const TaskOutputs& outpu
 }
 
 Listing run_fabric_program(const std::string& program, std::chrono::seconds deadline) {
-  require_trusted(program);
-  Launch launch{{program}, {}};
-  for (char** entry = environ; *entry != nullptr; ++entry) launch.environment.emplace_back(*entry);
-  ProcessResult result = run_process(std::move(launch), deadline, SIGTERM);
+  ProcessResult result = run_site_program(program, "", deadline);
   if (result.timed_out) {
     throw std::runtime_error(fmt::format("{} has not finished within the ScanTimeout of {} s",
                                          program, deadline.count()));

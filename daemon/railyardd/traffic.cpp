@@ -44,7 +44,7 @@ TrafficKeeper::TrafficKeeper(const std::string& state_dir) : folder_(traffic_fol
   unlink(counts_path(folder_).c_str());
 }
 
-void TrafficKeeper::settle(const Config& config, RailMap map, const Marks& marks,
+void TrafficKeeper::settle(const Config& config, const RailMap& map, const Marks& marks,
                            std::int64_t now) {
   const SiteRecords site = site_records(config);
   // Where slurm.conf cannot be read, nothing says that the jobs are public.
@@ -60,8 +60,10 @@ void TrafficKeeper::settle(const Config& config, RailMap map, const Marks& marks
       ports_, [](const auto& entry) { return entry.second.is_new && entry.second.flow; });
   const bool wanted = options.max_bytes != 0 && !config.off_for_all();
   if (!wanted || (!any_news && running_.empty()) || !slurm_is_up()) return;
-  apply_marks(marks, map);
-  for (JobRecord& run : charge_runs(running_, ports_, map, holders_in_slurm(config, map), now)) {
+  RailMap marked = map;
+  apply_marks(marks, marked);
+  for (JobRecord& run :
+       charge_runs(running_, ports_, marked, holders_in_slurm(config, marked), now)) {
     if (ended_.size() < kMostUnwrittenRuns) ended_.push_back(std::move(run));
   }
   log_->append(ended_);

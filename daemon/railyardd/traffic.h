@@ -21,7 +21,7 @@ class TrafficKeeper {
 
   /// Writes the links' load, asks Slurm for its jobs, and charges the new readings to them. Throws
   /// std::exception, and loses none of what it has charged.
-  void settle(const Config& config, RailMap map, const Marks& marks, std::int64_t now);
+  void settle(const Config& config, const RailMap& map, const Marks& marks, std::int64_t now);
 
   /// For a daemon that ends, so that the next one can go on from the same readings. Throws
   /// std::exception.
