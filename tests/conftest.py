@@ -15,6 +15,17 @@ from rig.sandbox import Sandbox
 # railyardd refuses files that their group may write.
 os.umask(0o022)
 
+open_boxes = []
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport():
+    """A cluster's logs go with it, so the report of a failure quotes them."""
+    report = (yield).get_result()
+    for box in open_boxes:
+        if report.failed and isinstance(box, Cluster):
+            report.sections.append((f"cluster {box.dir}", box.situation()))
+
 
 @contextmanager
 def sandboxes():
@@ -25,12 +36,14 @@ def sandboxes():
         folder = Path(tempfile.mkdtemp(prefix="ry-"))
         folder.chmod(0o755)
         made.append(kind(folder, *arguments, **options))
+        open_boxes.append(made[-1])
         return made[-1]
 
     try:
         yield make
     finally:
         for box in made:
+            open_boxes.remove(box)
             box.close()
             shutil.rmtree(box.dir)
 

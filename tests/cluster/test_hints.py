@@ -395,14 +395,18 @@ def test_ranks_follow_the_fabric_and_not_the_host_names(cluster):
 
 def test_array_tasks_and_heterogeneous_parts_have_plans_of_their_own(cluster):
     cluster.submit("-a1-2", "-wn3", *WHOLE, "-o", "array-%a", script="./print")
-    wait_for(lambda: not cluster.out("squeue", "--noheader"), "the array to end")
+    cluster.wait_for_empty_queue()
     for task in (1, 2):
         assert_own_lists(parse((cluster.dir / f"array-{task}").read_text()), ["n3"])
     parts = ("-wn1", *WHOLE, ":", "-wn2", *WHOLE)
     assert_own_lists(
         parse(cluster.out("salloc", *parts, "srun", "./print", ":", "./print")), ["n1", "n2"]
     )
+    # Slurm sets a heterogeneous job back by two minutes if it starts one part and then finds the
+    # other's node still completing. A step that finds its predecessor there may sleep as long.
+    cluster.wait_for_empty_queue()
     script = (
+        "export SLURM_OVERLAP=1;"
         "srun ./print : ./print; srun true : railyard hints --json > second;"
         "srun --mpi=pmi2 railyard-probe : railyard-probe"
     )

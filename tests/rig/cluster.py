@@ -108,6 +108,19 @@ class Cluster(Sandbox):
         """The log of the controller, or of the named node."""
         return (self.dir / "log" / f"{name}.log").read_text(errors="replace")
 
+    def situation(self) -> str:
+        """The queue and the ends of the newest logs, for the report of a failed test."""
+        columns = "--format=%i %T %r %S %N %k"
+        queue = self.out(
+            "sh", "-c", 'timeout 5 squeue "$0"; timeout 5 squeue --steps', columns, status=None
+        )
+        files = [*self.dir.glob("log/*.log"), *self.dir.glob("slurm-*.out")]
+        newest = sorted(files, key=lambda file: file.stat().st_mtime)[-4:]
+        lines = queue.splitlines()[:20]
+        for file in newest:
+            lines += [f"== {file.name}", *file.read_text(errors="replace").splitlines()[-12:]]
+        return "\n".join(line[:200] for line in lines)
+
     def controller_pid(self) -> int:
         """As the sandbox numbers it."""
         return int((self.dir / "slurmctld.pid").read_text())
@@ -168,6 +181,9 @@ class Cluster(Sandbox):
 
     def wait_for_state(self, job_id: str, state: str) -> None:
         wait_for(lambda: self.field(job_id, "JobState") == state, f"job {job_id} to be {state}")
+
+    def wait_for_empty_queue(self) -> None:
+        wait_for(lambda: not self.out("squeue", "--noheader"), "all jobs to end")
 
     def gpus(self, job_id: str) -> dict[str, frozenset[int]]:
         """The GPU indices that the job holds on each of its nodes."""

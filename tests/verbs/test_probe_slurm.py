@@ -125,7 +125,7 @@ def test_the_loop_closes_and_only_roots_result_changes_the_map(site, fault):
 
     # The user's run named n4 too, but railyardd believes only what it sees itself.
     site.cluster.guest.rails("repair", "n4r0")
-    wait_for(lambda: not site.cluster.out("squeue", "--noheader"), "the nodes to be idle")
+    site.cluster.wait_for_empty_queue()
     log = site.sweep()
     assert site.findings() == {("probe_slow", "n1", "n1r0"), ("probe_dead", "n3", "n3r1")}, log
     drained = site.cluster.out("sinfo", "--noheader", "--list-reasons", "--format=%N %100E")
