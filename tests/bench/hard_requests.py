@@ -5,6 +5,7 @@ Stock gets each request without the --rails options. RAILYARD_BUILD names an opt
 """
 
 import argparse
+import shutil
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -24,6 +25,7 @@ from controller import (
 from real_queue import LIBSLURM
 
 from rig.cluster import Cluster
+from rig.programs import wait_for
 from rig.waiting import configure
 
 QUIET = "SlurmctldDebug=error"
@@ -95,21 +97,45 @@ def bench_shadow(nodes: int, samples: int) -> None:
 
 
 def bench_preemption(jobs_per_node: int, samples: int, nodes: int = 1024) -> None:
-    settings = ("PreemptType=preempt/partition_prio", "PreemptMode=CANCEL", "MaxJobCount=200000")
+    """Both controllers start from one saved state."""
     urgent = "PartitionName=urgent Nodes=ALL PriorityTier=2"
-    with clusters(nodes, QUIET, *settings, urgent, cores=jobs_per_node) as pair:
+    with clusters(nodes, QUIET, "MaxJobCount=200000", urgent, cores=jobs_per_node) as pair:
+        pair[1].stop_daemon(pair[1].controller_pid())
+        save_small_jobs(pair[0], nodes, jobs_per_node)
+        shutil.copytree(pair[0].dir / "state", pair[1].dir / "state", dirs_exist_ok=True)
         for cluster in pair:
-            fill_with_small_jobs(cluster, nodes, jobs_per_node)
+            cluster.append("slurm.conf", "PreemptType=preempt/partition_prio", "PreemptMode=CANCEL")
+            start_quietly(cluster)
+        wait_for(lambda: pair[1].plugin_status()["map_scanned_at"], "the map")
         for size in (2, 64):
             request = f"-purgent -N{size} --exclusive"
+            for cluster in pair:
+                said = cluster.run("sbatch", "--test-only", *request.split(), "--wrap=true").stderr
+                assert "Preempts:" in said, said
             compare(f"preemption among {nodes * jobs_per_node} jobs:", pair, request, samples)
 
 
-def fill_with_small_jobs(cluster: Cluster, nodes: int, each: int) -> None:
+def start_quietly(cluster: Cluster) -> None:
+    """Nodes with no slurmd never register, so this waits for none."""
+    cluster.run("slurmctld")
+    wait_for(lambda: cluster.run("sinfo", status=None).returncode == 0, "slurmctld", timeout=900)
+
+
+def save_small_jobs(cluster: Cluster, nodes: int, each: int) -> None:
+    """Leaves the controller stopped. Without `defer`, or with preemption, Slurm would go through
+    all jobs for each new one."""
     source = Path(__file__).with_name("small_jobs.c")
     links = (f"-Wl,-rpath={Path(LIBSLURM).parent}", LIBSLURM)
     cluster.run("cc", "-O2", source, "-o", "small_jobs", *links)
+    deferred = "SchedulerParameters=defer,sched_interval=5,max_sched_time=600,bf_interval=-1"
+    cluster.stop_daemon(cluster.controller_pid())
+    cluster.append("slurm.conf", deferred)
+    start_quietly(cluster)
     cluster.run("./small_jobs", nodes, each, timeout=7200)
+    wait_for(lambda: not cluster.out("squeue", "-htPD"), "the jobs to start", timeout=3600)
+    assert len(cluster.out("squeue", "-htR", "-o%A").split()) == nodes * each
+    cluster.stop_daemon(cluster.controller_pid())
+    cluster.replace("slurm.conf", deferred, "")
 
 
 def bench_backfill(nodes: int = 1024) -> None:
