@@ -162,6 +162,21 @@ static inline char* node_topology_address(const node_record_t* node) {
   return address;
 }
 
+// The nodes below a switch of the default topology. NULL in 23.11 and 24.05, which do not tell.
+static inline bitstr_t* nodes_below_switch(char* name) {
+#if SLURM_AT_LEAST(24, 11)
+  return topology_g_get_bitmap(name);
+#elif TOPOLOGY_SHOWS_SWITCH_TABLE
+  for (int i = 0; i < switch_record_cnt; i++) {
+    if (xstrcmp(switch_record_table[i].name, name) == 0) return switch_record_table[i].node_bitmap;
+  }
+  return NULL;
+#else
+  (void)name;
+  return NULL;
+#endif
+}
+
 // The node's GPUs of which MPS or shard jobs hold a part. May be NULL.
 static inline bitstr_t* shared_gpu_bits(const gres_node_state_t* gpus) {
 #if SLURM_AT_LEAST(23, 11)

@@ -44,32 +44,20 @@ static void restore_core_row(struct narrowed_row narrowed) {
 // Slurm's tree search costs a pass over the cluster for each switch, even when the nodes on offer
 // leave it no choice. At 16,384 nodes that is a third of an allocation.
 
-// Each node's address costs a pass over the switches.
-enum { MOST_NODES = 64 };
-
-// The names of the node's switches on the highest level, or NULL. The caller frees it.
-static char* top_switches(uint32_t index) {
-  char* address = node_topology_address(node_record_table_ptr[index]);
+// The search refuses nodes that no switch of topology.conf joins, and sites rely on that. A node's
+// address begins with its switches on the highest level.
+static bool share_a_switch(bitstr_t* nodes) {
+  const int first = next_bit(nodes, 0);
+  char* address = first < 0 ? NULL : node_topology_address(node_record_table_ptr[first]);
   char* dot = address ? strchr(address, '.') : NULL;
-  if (dot && dot > address) {
-    *dot = '\0';
-  } else {
-    xfree(address);
-  }
-  return address;
-}
-
-// The search refuses nodes that no switch of topology.conf joins, and sites rely on that.
-static bool share_a_switch(const struct railyard_proposal* proposal) {
-  char* first = top_switches(proposal->nodes[0]);
-  bool shared = first != NULL;
-  for (uint32_t i = 1; shared && i < proposal->count; i++) {
-    char* other = top_switches(proposal->nodes[i]);
-    shared = xstrcmp(first, other) == 0;
-    xfree(other);
-  }
-  xfree(first);
-  return shared;
+  if (dot) *dot = '\0';
+  void* switches = dot ? hostlist_create(address) : NULL;
+  char* top = switches ? hostlist_shift(switches) : NULL;
+  bitstr_t* below = top ? nodes_below_switch(top) : NULL;
+  free(top);
+  if (switches) hostlist_destroy(switches);
+  xfree(address);
+  return below && bit_size(below) == bit_size(nodes) && bit_super_set(nodes, below);
 }
 
 // Slurm first tries only the cores beside a node's free GPUs. Where those are too few, the search
@@ -93,8 +81,8 @@ static uint64_t flag_to_skip_search(const struct call* call,
   const bool matters = job->req_switch || job->details->contiguous || call->other_gres ||
                        (call->gpus && call->gpus->gres_per_job) || !job_has_default_topology(job) ||
                        topology_of(job->part_ptr) != RAILYARD_TREE;
-  const bool skip = no_choice && !matters && proposal->count > 0 && proposal->count <= MOST_NODES &&
-                    !(call->gpus && may_lack_near_cores(proposal)) && share_a_switch(proposal);
+  const bool skip = no_choice && !matters && !(call->gpus && may_lack_near_cores(proposal)) &&
+                    share_a_switch(call->answer);
   return skip ? SPREAD_JOB : 0;
 }
 
