@@ -20,10 +20,12 @@ constexpr Work kTrialWork = 1U << 17;
 constexpr Work kWorkPerPool = 16;
 /// A rack's first so many pools are tried in every order.
 constexpr std::uint32_t kPermutedPools = 3;
-constexpr std::array<std::uint32_t, kPermutedPools + 1> kOrdersOf = {1, 1, 2, 6};
+constexpr std::uint32_t kMostDraws = 3 * 2 * 1;
 
 struct RackPool {
   Pool* pool = nullptr;
+  /// Its part in each of its rack's draws.
+  std::array<std::uint32_t, kMostDraws> takes{};
   /// The hops from one of its nodes to all that have been taken so far.
   std::int64_t distance = 0;
 };
@@ -37,6 +39,13 @@ struct Rack {
   std::uint32_t shared = 0;
   std::uint32_t survivors = 0;
   bool used = false;
+  /// The job's nodes that its pod and its group have room for.
+  std::uint32_t pod_room = 0;
+  std::uint32_t group_room = 0;
+  /// The distinct ways to draw a piece of `drawn` nodes from its pools, and the hops within each.
+  std::uint32_t drawn = 0;
+  std::uint32_t draws = 0;
+  std::array<std::int64_t, kMostDraws> hops_within{};
 };
 
 /// Those with forced nodes first, and then the largest. Empty if a domain's forced nodes cannot be
@@ -100,22 +109,26 @@ class RackSearch {
         pieces_(std::move(pieces)),
         forced_racks_(std::ranges::count_if(racks_, &Rack::least)),
         any_survivors_(std::ranges::any_of(racks_, &Rack::survivors)),
-        group_room_(search.geometry.map().groups.size()),
-        pod_room_(search.geometry.cells().back().pod + 1),
         slots_(pieces_.size()) {
     if (pieces_.size() == forced_racks_) racks_.resize(forced_racks_);
     while (racks_.size() > pieces_.size() && racks_.back().most < pieces_.back()) racks_.pop_back();
     const std::uint32_t largest = std::ranges::max(pieces_);
+    std::vector<std::uint32_t> group_room(search.geometry.map().groups.size());
+    std::vector<std::uint32_t> pod_room(search.geometry.cells().back().pod + 1);
     for (const Rack& rack : racks_) {
-      group_room_[index_of(cell_of(rack).group)] += std::min(rack.most, largest);
-      pod_room_[cell_of(rack).pod] += std::min(rack.most, largest);
+      group_room[index_of(cell_of(rack).group)] += std::min(rack.most, largest);
+      pod_room[cell_of(rack).pod] += std::min(rack.most, largest);
+    }
+    for (Rack& rack : racks_) {
+      rack.group_room = group_room[index_of(cell_of(rack).group)];
+      rack.pod_room = pod_room[cell_of(rack).pod];
     }
   }
 
   /// Sets the pools' `take`.
   void run(std::uint32_t count) && {
     std::vector<std::pair<Rank, Slot>> seeds;
-    for_each_slot(0, true, [&](Slot slot) { seeds.emplace_back(rank_of(slot, 0, count), slot); });
+    for_each_slot(0, true, [&](Slot slot) { seeds.emplace_back(rank_of(slot, count), slot); });
     const std::size_t tried = std::min(seeds.size(), pieces_.size() == 1 ? 1 : kMostSeeds);
     std::ranges::partial_sort(seeds, seeds.begin() + tried);
     const Work limit = search_.work + kSeedWorkPerNode * search_.geometry.order().size();
@@ -123,17 +136,18 @@ class RackSearch {
       grow_from(seeds[i].second, count);
     start_over();
     if (racks_.size() <= kFewRacks) try_all(0, {}, search_.work + kTrialWork);
-    start_over();
     for (std::size_t piece = 0; piece < pieces_.size(); ++piece) {
-      fill(best_slots_[piece], pieces_[piece]);
+      const Slot slot = best_slots_[piece];
+      list_draws(racks_[slot.rack], pieces_[piece]);
+      for (const RackPool& each : racks_[slot.rack].pools) each.pool->take = each.takes[slot.draw];
     }
   }
 
  private:
-  /// Where one piece goes: a rack, and the order in which it draws on that rack's pools.
+  /// Where one piece goes: a rack, and one of its draws for that piece.
   struct Slot {
     std::uint32_t rack = 0;
-    std::uint32_t order = 0;
+    std::uint32_t draw = 0;
     auto operator<=>(const Slot&) const = default;  // NOLINT(modernize-use-nullptr)
   };
   /// Orders the slots for the next piece. The smallest goes first.
@@ -165,60 +179,74 @@ class RackSearch {
     return search_.geometry.hops(a.pool->cell, b.pool->cell, search_.rails);
   }
 
-  // Hops are concave in the takes, so the best way to draw on a rack empties its pools one by one.
   // The greedy search gives the racks with forced nodes the first pieces, one each.
   template <typename Visit>
   void for_each_slot(std::size_t piece, bool greedy, const Visit& visit) {
     const bool forced = greedy && piece < forced_racks_;
     const std::uint32_t end = forced ? piece + 1 : racks_.size();
     for (std::uint32_t at = forced ? piece : 0; at < end; ++at) {
-      const Rack& rack = racks_[at];
+      Rack& rack = racks_[at];
       if (rack.used || pieces_[piece] < rack.least || pieces_[piece] > rack.most) continue;
-      const std::uint32_t orders =
-          kOrdersOf[std::min<std::size_t>(rack.pools.size(), kPermutedPools)];
-      for (std::uint32_t order = 0; order < orders; ++order) visit(Slot{at, order});
+      if (rack.drawn != pieces_[piece]) list_draws(rack, pieces_[piece]);
+      for (std::uint32_t draw = 0; draw < rack.draws; ++draw) visit(Slot{at, draw});
+      search_.work += kWorkPerPool * rack.pools.size() * rack.draws;
     }
   }
 
-  /// Sets the takes of the slot's pools, and returns the hops that they add.
-  std::int64_t fill(Slot slot, std::uint32_t nodes) {
-    const std::span<const RackPool> own = racks_[slot.rack].pools;
-    for (const RackPool& each : own) nodes -= each.pool->take = each.pool->least;
+  // Hops are concave in the takes, so the best way to draw on a rack empties its pools one by one.
+  void list_draws(Rack& rack, std::uint32_t nodes) const {
+    const std::span<RackPool> own = rack.pools;
+    const std::size_t permuted = std::min<std::size_t>(own.size(), kPermutedPools);
     std::array<std::size_t, kPermutedPools> turns = {0, 1, 2};
-    const std::size_t permuted = std::min(own.size(), turns.size());
-    for (std::size_t turn = 0; nodes > 0; ++turn) {
-      if (turn < permuted) {
-        std::swap(turns[turn], turns[turn + slot.order % (permuted - turn)]);
-        slot.order /= permuted - turn;
+    rack.drawn = nodes;
+    rack.draws = 0;
+    do {
+      const std::uint32_t draw = rack.draws;
+      std::uint32_t open = nodes;
+      for (RackPool& each : own) open -= each.takes[draw] = each.pool->least;
+      for (std::size_t turn = 0; open > 0; ++turn) {
+        RackPool& each = own[turn < permuted ? turns[turn] : turn];
+        const std::uint32_t more = std::min(open, each.pool->spare());
+        each.takes[draw] += more;
+        open -= more;
       }
-      Pool& pool = *own[turn < permuted ? turns[turn] : turn].pool;
-      const std::uint32_t more = std::min(nodes, pool.most - pool.take);
-      pool.take += more;
-      nodes -= more;
-    }
-    std::int64_t hops = 0;
-    for (std::size_t a = 0; a < own.size(); ++a) {
-      const std::int64_t take = own[a].pool->take;
-      hops += take * own[a].distance;
-      for (std::size_t b = 0; b < a && take > 0; ++b) {
-        hops += take * own[b].pool->take * apart(own[a], own[b]);
+      if (repeats_earlier_draw(own, draw)) continue;
+      std::int64_t& hops = rack.hops_within[rack.draws++] = 0;
+      for (std::size_t a = 0; a < own.size(); ++a) {
+        for (std::size_t b = 0; b < a && own[a].takes[draw] > 0; ++b) {
+          hops += apart(own[a], own[b]) * own[a].takes[draw] * own[b].takes[draw];
+        }
       }
+    } while (std::next_permutation(turns.begin(), turns.begin() + permuted));
+  }
+
+  static bool repeats_earlier_draw(std::span<const RackPool> pools, std::uint32_t draw) {
+    for (std::uint32_t earlier = 0; earlier < draw; ++earlier) {
+      const auto same = [&](const RackPool& each) {
+        return each.takes[earlier] == each.takes[draw];
+      };
+      if (std::ranges::all_of(pools, same)) return true;
     }
-    search_.work += kWorkPerPool * own.size();
+    return false;
+  }
+
+  std::int64_t hops_added_by(Slot slot) const {
+    const Rack& rack = racks_[slot.rack];
+    std::int64_t hops = rack.hops_within[slot.draw];
+    for (const RackPool& each : rack.pools) hops += each.takes[slot.draw] * each.distance;
     return hops;
   }
 
-  /// `left` counts this piece's nodes and those of all after it.
-  Rank rank_of(Slot slot, std::size_t piece, std::uint32_t left) {
+  /// `left` counts the nodes of the slot's piece and of all after it.
+  Rank rank_of(Slot slot, std::uint32_t left) const {
     const Rack& rack = racks_[slot.rack];
-    Rank rank{.hops = fill(slot, pieces_[piece]),
-              .beyond_pod = left - std::min(left, pod_room_[cell_of(rack).pod]),
-              .beyond_group = left - std::min(left, group_room_[index_of(cell_of(rack).group)]),
+    Rank rank{.hops = hops_added_by(slot),
+              .beyond_pod = left - std::min(left, rack.pod_room),
+              .beyond_group = left - std::min(left, rack.group_room),
               .preference = rack.pools.front().pool->preference};
-    rank.preference.broken = pieces_[piece] - std::min(pieces_[piece], rack.shared);
+    rank.preference.broken = rack.drawn - std::min(rack.drawn, rack.shared);
     // Counted upward, since try_all relies on totals that never fall.
-    if (any_survivors_)
-      rank.preference.newness = pieces_[piece] - std::min(pieces_[piece], rack.survivors);
+    if (any_survivors_) rank.preference.newness = rack.drawn - std::min(rack.drawn, rack.survivors);
     return rank;
   }
 
@@ -228,13 +256,12 @@ class RackSearch {
     rack.used = sign > 0;
     slots_[piece] = slot;
     if (piece + 1 == pieces_.size()) return;
-    fill(slot, pieces_[piece]);
     for (const RackPool& taken : rack.pools) {
-      if (taken.pool->take == 0) continue;
+      const std::int64_t nodes = sign * taken.takes[slot.draw];
+      if (nodes == 0) continue;
       for (const Rack& other : racks_) {
         if (other.used || &other == &rack) continue;
-        for (RackPool& each : other.pools)
-          each.distance += sign * taken.pool->take * apart(taken, each);
+        for (RackPool& each : other.pools) each.distance += nodes * apart(taken, each);
       }
       search_.work += kWorkPerPool * racks_.size();
     }
@@ -249,18 +276,20 @@ class RackSearch {
   void start_over() {
     for (Rack& rack : racks_) {
       rack.used = false;
-      for (RackPool& each : rack.pools) each.distance = each.pool->take = 0;
+      for (RackPool& each : rack.pools) each.distance = 0;
     }
   }
 
   // A rack that holds one piece holds all later ones, so there is always a slot.
   void grow_from(Slot first, std::uint32_t count) {
     start_over();
+    list_draws(racks_[first.rack], pieces_.front());
     Total total;
     for (std::size_t piece = 0; piece < pieces_.size(); count -= pieces_[piece++]) {
       std::pair<Rank, Slot> next{{.hops = INT64_MAX}, first};
       const auto consider = [&](Slot slot) {
-        next = std::min(next, {rank_of(slot, piece, count), slot});
+        if (hops_added_by(slot) > next.first.hops) return;
+        if (const Rank rank = rank_of(slot, count); rank < next.first) next = {rank, slot};
       };
       piece == 0 ? consider(first) : for_each_slot(piece, true, consider);
       total = total + next.first;
@@ -280,7 +309,7 @@ class RackSearch {
     const bool follows = piece > 0 && pieces_[piece] == pieces_[piece - 1];
     for_each_slot(piece, false, [&](Slot slot) {
       if (search_.work > limit || (follows && slot.rack < slots_[piece - 1].rack)) return;
-      const Total next = total + rank_of(slot, piece, 0);
+      const Total next = total + rank_of(slot, 0);
       if (best_ && *best_ <= next) return;
       put(slot, piece, 1);
       try_all(piece + 1, next, limit);
@@ -293,8 +322,6 @@ class RackSearch {
   const std::vector<std::uint32_t> pieces_;
   const std::size_t forced_racks_;
   const bool any_survivors_;
-  std::vector<std::uint32_t> group_room_;
-  std::vector<std::uint32_t> pod_room_;
   std::vector<Slot> slots_;
   std::vector<Slot> best_slots_;
   std::optional<Total> best_;

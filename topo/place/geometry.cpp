@@ -178,11 +178,8 @@ void Geometry::measure() {
   }
 }
 
-std::uint32_t Geometry::group_hops(const Cell& a, const Cell& b, RailMask rails) const {
-  if (is_tree() || a.group == b.group) {
-    return hops_to(1, a.pod == b.pod, a.group == b.group) * count_bits(rails);
-  }
-  const std::size_t pair = index_of(a.group) * map_->groups.size() + index_of(b.group);
+std::uint32_t Geometry::measured_hops(GroupId a, GroupId b, RailMask rails) const {
+  const std::size_t pair = index_of(a) * map_->groups.size() + index_of(b);
   std::uint32_t sum = 0;
   for (const Plane& plane : planes_) sum += plane.hops[pair] * count_bits(plane.rails & rails);
   return sum;
@@ -208,7 +205,7 @@ std::optional<SwitchId> Geometry::misplaced_leaf(const Cell& cell, std::uint32_t
   return leaf == group_leaf(cell, rail) ? std::nullopt : leaf;
 }
 
-std::uint32_t Geometry::hops(std::uint32_t a, std::uint32_t b, RailMask rails) const {
+std::uint32_t Geometry::miscabled_hops(std::uint32_t a, std::uint32_t b, RailMask rails) const {
   if (a == b) return 0;
   const Cell& first = cells_[a];
   const Cell& second = cells_[b];

@@ -82,9 +82,15 @@ class Geometry {
   bool is_tree() const { return planes_.empty(); }
 
   /// Between a node of each cell, along the real cables.
-  std::uint32_t hops(std::uint32_t a, std::uint32_t b, RailMask rails) const;
+  std::uint32_t hops(std::uint32_t a, std::uint32_t b, RailMask rails) const {
+    const bool sound = ((cells_[a].miscabled | cells_[b].miscabled) & rails) == 0;
+    return sound ? group_hops(cells_[a], cells_[b], rails) : miscabled_hops(a, b, rails);
+  }
   /// The same if all cables were in their right places.
-  std::uint32_t group_hops(const Cell& a, const Cell& b, RailMask rails) const;
+  std::uint32_t group_hops(const Cell& a, const Cell& b, RailMask rails) const {
+    if (!is_tree() && a.group != b.group) return measured_hops(a.group, b.group, rails);
+    return hops_to(1, a.pod == b.pod, a.group == b.group) * count_bits(rails);
+  }
 
  private:
   /// The hops between all groups, on the rails that have these in common.
@@ -97,6 +103,8 @@ class Geometry {
   bool admit_miscabled(const Node& node, RailMask ports);
   void find_suspects();
   void measure();
+  std::uint32_t measured_hops(GroupId a, GroupId b, RailMask rails) const;
+  std::uint32_t miscabled_hops(std::uint32_t a, std::uint32_t b, RailMask rails) const;
   std::optional<SwitchId> group_leaf(const Cell& cell, std::uint32_t rail) const;
   std::optional<SwitchId> misplaced_leaf(const Cell& cell, std::uint32_t rail,
                                          RailMask rails) const;

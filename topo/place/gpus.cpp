@@ -108,9 +108,10 @@ std::uint32_t block_value(GpuMask ones) {
 
 /// `count` of the GPUs in `pool`, next to each other among those, with the least loss to `free`.
 GpuMask tidy_pick(GpuMask free, GpuMask pool, std::uint32_t count) {
-  GpuMask best = pool;
-  std::uint32_t least = std::numeric_limits<std::uint32_t>::max();
   if (count == 0) return 0;
+  if (count_bits(pool) <= count) return pool;
+  GpuMask best = 0;
+  std::uint32_t least = std::numeric_limits<std::uint32_t>::max();
   for (std::uint32_t left = count_bits(pool); left >= count; --left, pool &= pool - 1) {
     const GpuMask gpus = lowest_bits(pool, count);
     const std::uint32_t loss = packing_loss(free, gpus);

@@ -149,15 +149,20 @@ class GradedOffer {
          each != offer_.candidates.end() && each->cell == pool.cell; ++each) {
       if (level_of(&*each) <= allowed) nodes.push_back(&*each);
     }
-    const auto own = std::span(nodes).subspan(before);
-    std::ranges::nth_element(own, own.begin() + pool.take, {}, [&](const Candidate* each) {
+    if (nodes.size() - before == pool.take) return;
+    const auto rank_of = [&](const Candidate* each) {
       const float overhang =
           each->idle ? 0 : offer_.packing.overhang(offer_.problem.state(each->node));
       return std::tuple(level_of(each), !each->plain,
                         offer_.geometry.suspicion_of(each->node).own != 0, each->idle,
                         !offer_.packing.is_survivor(each->node), overhang, each->free_gpus, each);
-    });
-    nodes.resize(before + pool.take);
+    };
+    std::vector<decltype(rank_of(nullptr))> ranks(nodes.size() - before);
+    std::transform(nodes.begin() + before, nodes.end(), ranks.begin(), rank_of);
+    std::ranges::nth_element(ranks, ranks.begin() + pool.take);
+    nodes.resize(before);
+    for (const auto& rank : std::span(ranks).first(pool.take))
+      nodes.push_back(std::get<const Candidate*>(rank));
   }
 
   // Slides a window along Slurm's order. Runs are compared by their groups and pods alone.

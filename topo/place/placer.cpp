@@ -1,6 +1,7 @@
 #include "topo/place/placer.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <stdexcept>
 #include <utility>

@@ -2,9 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include <map>
 #include <numeric>
-#include <tuple>
 #include <utility>
 
 #include "topo/model/map_queries.h"
@@ -26,6 +24,8 @@ struct Member {
 struct Stop {
   std::uint32_t cell = 0;
   std::span<const Member> members;
+  /// Stops that must follow one another have the same.
+  std::uint32_t party = 0;
 };
 
 /// Shortens the way round the stops: exactly for a few, and otherwise within a budget.
@@ -95,24 +95,24 @@ class Ring {
 /// Makes each domain's nodes follow one another. A domain that lies in two groups comes between the
 /// other domains of those.
 void gather_domains(const Geometry& geometry, std::span<Stop> stops) {
-  // A stretch is a run of stops in one group. These are the first and last of each domain.
-  using Stretches = std::pair<std::uint32_t, std::uint32_t>;
-  std::map<DomainId, Stretches> of_domain;
-  std::map<std::uint32_t, Stretches> of_cell;
+  // A stretch is a run of stops in one group. These are the first and last of each domain, and
+  // then of each stop that is in none.
+  const std::size_t domains = geometry.map().domains.size();
+  std::vector<std::pair<std::uint32_t, std::uint32_t>> stretches(domains);
   std::uint32_t stretch = 0;
   const auto group_of = [&](const Stop& stop) { return geometry.cells()[stop.cell].group; };
   for_each_run(stops, group_of, [&](std::span<Stop> run) {
     ++stretch;
-    for (const Stop& stop : run) {
-      of_cell[stop.cell] = {stretch, stretch};
+    for (Stop& stop : run) {
       const std::optional<DomainId> domain = geometry.cells()[stop.cell].domain;
-      if (domain) of_domain.try_emplace(*domain, stretch, 0).first->second.second = stretch;
+      stop.party = domain ? index_of(*domain) : stretches.size();
+      auto& [first, last] = domain ? stretches[stop.party] : stretches.emplace_back();
+      if (first == 0) first = stretch;
+      last = stretch;
     }
   });
-  std::ranges::stable_sort(stops, {}, [&](const Stop& stop) {
-    const std::optional<DomainId> domain = geometry.cells()[stop.cell].domain;
-    return std::tuple(domain ? of_domain[*domain] : of_cell[stop.cell], !domain, domain);
-  });
+  std::ranges::stable_sort(
+      stops, {}, [&](const Stop& stop) { return std::pair(stretches[stop.party], stop.party); });
 }
 
 // The order of a parallel layout.

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 
 #include "topo/model/map_queries.h"
 
 namespace railyard::placing {
 namespace {
+
+constexpr std::size_t kMostIdealsKept = 256;
 
 /// Over all pairs of the nodes taken, as if every cable were in its place.
 std::int64_t hops_in_tree(const Search& search, std::span<const Pool> pools) {
@@ -244,18 +247,19 @@ std::optional<Split> solve(Search& search, std::span<Pool> pools, const Shape& s
 }
 
 std::optional<Ideal> Ideals::anywhere(const Shape& shape) const {
-  const bool is_plain = shape.segment == 1 && shape.layout == nullptr;
-  const std::pair key(shape.nodes, shape.in_domains);
-  if (const auto found = known_.find(key); is_plain && found != known_.end()) return found->second;
+  Key key(shape.nodes, shape.segment, shape.in_domains, std::nullopt);
+  if (shape.layout != nullptr) std::get<3>(key) = *shape.layout;
+  for (const auto& [asked, ideal] : known_) {
+    if (asked == key) return ideal;
+  }
   std::vector<Pool> cells;
   cells.reserve(geometry_.cells().size());
   for (const Cell& cell : geometry_.cells()) {
     cells.push_back(
         {.cell = static_cast<std::uint32_t>(cells.size()), .most = cell.end - cell.begin});
   }
-  std::optional<Ideal> ideal = best_island(geometry_, cells, shape);
-  if (is_plain) known_[key] = ideal;
-  return ideal;
+  if (known_.size() == kMostIdealsKept) known_.pop_back();
+  return known_.emplace_front(std::move(key), best_island(geometry_, cells, shape)).second;
 }
 
 std::optional<Ideal> Ideals::among(std::span<const NodeId> permitted,

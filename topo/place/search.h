@@ -2,9 +2,10 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
+#include <deque>
 #include <optional>
 #include <span>
+#include <tuple>
 #include <vector>
 
 #include "topo/place/geometry.h"
@@ -97,9 +98,12 @@ class Ideals {
                              const Shape& shape) const;
 
  private:
+  /// A shape that owns its layout.
+  using Key = std::tuple<std::uint32_t, std::uint32_t, bool, std::optional<ParallelLayout>>;
+
   const Geometry& geometry_;
-  /// What `anywhere` has given for shapes with no segments or layout, by `nodes` and `in_domains`.
-  mutable std::map<std::pair<std::uint32_t, bool>, std::optional<Ideal>> known_;
+  /// The last answers of `anywhere`. Slurm asks about a pending job over and over.
+  mutable std::deque<std::pair<Key, std::optional<Ideal>>> known_;
 };
 
 // The searches that `solve` chooses among. Each sets the `take` of `pools` to a total of `count`,

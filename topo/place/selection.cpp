@@ -130,19 +130,19 @@ struct Selector {
         std::max(kLeastAlignmentWork, kAlignmentWorkPerNode * offer.problem.states.size()) /
         (request.rough ? kRoughShare : 1);
     Best best;
-    const auto is_ideal = [&] {
-      if (!best || best->merit.split_nodes > 0 || spans_domains(best)) return false;
-      return best->merit.shortfall(ideals.anywhere({count}).value_or(Ideal{}).split.pair_hops) == 0;
+    // Other rails could then only pack better.
+    const auto is_settled = [&] {
+      if (!best || best->merit.split_nodes > 0) return false;
+      if (all_alike) return best->merit.ill_health == 0;
+      return !spans_domains(best) &&
+             best->merit.shortfall(ideals.anywhere({count}).value_or(Ideal{}).split.pair_hops) == 0;
     };
     for (const auto& [pattern, is_covered] :
          offer.whole_nodes ? std::vector<CommonPattern>() : offer.common_patterns(count)) {
-      if (is_covered && offer.problem.states.size() >= kAmpleNodes && is_ideal()) continue;
+      if (is_covered && offer.problem.states.size() >= kAmpleNodes && is_settled()) continue;
       keep_better(best, best_of_all_scopes({gpus, pattern}));
       work += kWorkPerCandidate * offer.candidates.size() + kWorkPerChosen * count;
-      if (work > budget) break;
-      if ((work <= kPackingWork && !request.rough) || !best || best->merit.split_nodes > 0)
-        continue;
-      if (is_ideal() || (all_alike && best->merit.ill_health == 0)) break;
+      if (work > budget || ((work > kPackingWork || request.rough) && is_settled())) break;
     }
     if (will_do(best) && (all_alike || !spans_domains(best))) return best;
     Best any = best_of_all_scopes({gpus});
