@@ -1,4 +1,4 @@
-"""The commands of docs/tasks.md, as they stand there, beside railyardd and a real Slurm."""
+"""The recipes of docs/operating.md, as they stand there, beside railyardd and a real Slurm."""
 
 import json
 
@@ -30,7 +30,7 @@ def steps(daemon, task, **names):
         strict = f"set -u; trap '[ $? = 1 ] || exit 9' ERR\n{script}true"
         return lambda: daemon.subnet.run("bash", "-c", strict, env=names).stdout
 
-    return [step(script) for script in recipes("tasks.md", task)]
+    return [step(script) for script in recipes("operating.md", task)]
 
 
 @pytest.fixture
@@ -137,7 +137,7 @@ def test_adding_a_pod(simulate, new_cluster):
     cluster.restart_controller()
     daemon.sweep()
     assert daemon.groups().items() > old.items() and len(daemon.groups()) == 4
-    (doctor,) = recipes("tasks.md", "Add a pod")[1].splitlines()
+    (doctor,) = recipes("operating.md", "Add a pod")[1].splitlines()
     checks = json.loads(cluster.out(*doctor.split(), "--json", status=None))["checks"]
     outcomes = {check["check"]: check["outcome"] for check in checks}
     assert (outcomes["topology_conf"], outcomes["nodes"]) == ("ok", "ok")
