@@ -1,4 +1,4 @@
-// Version differences in what the select adapter reads of jobs, nodes and reservations.
+// Version differences in what the select adapter reads of jobs, nodes, switches and reservations.
 #pragma once
 
 #include "plugin/compat/slurm.h"
@@ -202,4 +202,59 @@ static inline bitstr_t* nodes_left_by_reservations(job_record_t* job, time_t whe
 #endif
   if (status != SLURM_SUCCESS) FREE_NULL_BITMAP(nodes);
   return nodes;
+}
+
+// From 26.05 a job has a number for each of its nodes, which Slurm takes from its topology. Steps
+// with a block distribution number their tasks by it. NULL if it has none.
+static inline const uint32_t* job_node_ranks(const job_record_t* job) {
+#if SLURM_AT_LEAST(26, 5)
+  return job->job_resrcs ? job->job_resrcs->node_ranks : NULL;
+#else
+  (void)job;
+  return NULL;
+#endif
+}
+
+static inline void set_job_node_ranks(job_record_t* job, const uint32_t* ranks) {
+#if SLURM_AT_LEAST(26, 5)
+  job_resources_t* held = job->job_resrcs;
+  xrecalloc(held->node_ranks, held->nhosts, sizeof *ranks);
+  for (uint32_t i = 0; i < held->nhosts; i++) held->node_ranks[i] = ranks[i];
+#else
+  (void)job, (void)ranks;
+#endif
+}
+
+// Where `scontrol show topology` prints the switch table itself, the topology plugin appends its
+// rail rows to that table, as switches with no nodes and no distances. They cannot win a job, but
+// the stock search pays for every switch, so the select plugin takes them out of its sight.
+
+// Needs the node write lock, and returns what show_display_switches takes.
+static inline int hide_display_switches(void) {
+  int hidden = 0;
+#if TOPOLOGY_SHOWS_SWITCH_TABLE
+  int low = 0;
+  int high = switch_record_cnt;
+  while (low < high) {
+    const int middle = low + (high - low) / 2;
+    if (switch_record_table[middle].switches_dist) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  // Another topology plugin may keep no distances at all.
+  if (low > 0) hidden = switch_record_cnt - low;
+  if (hidden) switch_record_cnt = low;
+#endif
+  return hidden;
+}
+
+// Before the lock is released.
+static inline void show_display_switches(int hidden) {
+#if TOPOLOGY_SHOWS_SWITCH_TABLE
+  if (hidden) switch_record_cnt += hidden;
+#else
+  (void)hidden;
+#endif
 }

@@ -1,38 +1,127 @@
 #include "plugin/engine/engine.h"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <atomic>
+#include <ctime>
+#include <memory>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <utility>
+#include <vector>
 
 #include "plugin/engine/loader.h"
-#include "plugin/engine/publisher.h"
 #include "plugin/engine/question.h"
 #include "plugin/engine/recorder.h"
 #include "plugin/engine/workspace.h"
+#include "topo/store/status.h"
 
+namespace railyard {
 namespace {
 
-constexpr std::chrono::milliseconds kWritingPause{500};
-constexpr std::chrono::seconds kLongestLastWrite{3};
-constexpr std::chrono::seconds kReviewPause{1};
+/// Carries snapshots from the loader's threads to the scheduler's.
+class Snapshots {
+ public:
+  railyard_state state() const { return state_; }
+
+  /// Null unless the state is RAILYARD_ON.
+  std::shared_ptr<Snapshot> current() {
+    const std::lock_guard lock(mutex_);
+    return current_;
+  }
+
+  void publish(const LoadedFiles& files) {
+    auto next = files.is_on() ? std::make_shared<Snapshot>(files) : nullptr;
+    const std::lock_guard lock(mutex_);
+    if (current_) retired_.push_back(current_);
+    current_ = std::move(next);
+    state_ = files.crashed ? RAILYARD_CRASHED : current_ ? RAILYARD_ON : RAILYARD_OFF;
+  }
+
+  /// Freeing a large map is slow, so the last reference is always that of this function's caller.
+  void free_unused() {
+    std::vector<std::shared_ptr<Snapshot>> unused;
+    const std::lock_guard lock(mutex_);
+    for (auto& snapshot : retired_) {
+      if (snapshot.use_count() == 1) unused.push_back(std::move(snapshot));
+    }
+    std::erase(retired_, nullptr);
+  }
+
+ private:
+  std::atomic<railyard_state> state_ = RAILYARD_OFF;
+  std::mutex mutex_;
+  std::shared_ptr<Snapshot> current_;
+  std::vector<std::shared_ptr<Snapshot>> retired_;
+};
+
+/// All controllers share the file, so only the one in control writes it.
+class StatusFile {
+ public:
+  StatusFile(const railyard_slurm& slurm, const std::string& state_save_location)
+      : slurm_(slurm), path_(controller_status_path(state_save_location)) {}
+
+  void write(const LoadedFiles& files, const std::string& history_problem) {
+    if (!slurm_.in_control()) return;
+    ControllerStatus status{.loaded_at = loaded_at_,
+                            .pid = pid_,
+                            .mode = files.config.mode,
+                            .map_path = files.config.map_path(),
+                            .config_problem = files.config_problem,
+                            .map_problem = files.map_problem,
+                            .history_problem = history_problem};
+    if (files.map) status.map_scanned_at = files.map->scanned_at;
+    if (is_on_file(status)) return;
+    try {
+      save_controller_status(path_, status);
+      reported_ = status;
+      failing_ = false;
+    } catch (const std::exception& failure) {
+      if (!std::exchange(failing_, true)) slurm_.log(RAILYARD_LOG_ERROR, failure.what());
+    }
+  }
+
+  /// Unless another controller has written it since. From 23.11 on, a reconfigured controller's
+  /// successor is running before it exits.
+  void remove() const noexcept {
+    if (reported_ && is_on_file(*reported_)) unlink(path_.c_str());
+  }
+
+ private:
+  bool is_on_file(const ControllerStatus& status) const noexcept try {
+    return load_controller_status(path_) == status;
+  } catch (const std::exception&) {
+    return false;
+  }
+
+  const railyard_slurm& slurm_;
+  const std::string path_;
+  const pid_t pid_ = getpid();
+  const std::time_t loaded_at_ = std::time(nullptr);
+  std::optional<ControllerStatus> reported_;
+  bool failing_ = false;
+};
 
 }  // namespace
+}  // namespace railyard
 
 struct railyard_engine {
+  static constexpr std::chrono::milliseconds kWritingPause{500};
+  static constexpr std::chrono::seconds kLongestLastWrite{3};
+  static constexpr std::chrono::seconds kReviewPause{1};
+
   railyard_engine(const railyard_slurm& slurm, const char* slurm_conf, const char* state_folder)
       : work{slurm},
-        publisher(slurm, state_folder),
+        status_file(slurm, state_folder),
         recorder(slurm, state_folder),
         loader({.config_path = railyard::config_path_beside(slurm_conf),
                 .state_save_location = state_folder,
                 .log = slurm.log,
-                .on_change = [this](const auto& files) { publisher.publish(files); }}),
+                .on_change = [this](const auto& files) { snapshots.publish(files); }}),
         history([this](bool) { write_history(); }, kWritingPause),
-        status([this](bool last) { last ? publisher.withdraw_status() : write_status(); },
-               kWritingPause),
+        status([this](bool last) { last ? status_file.remove() : write_status(); }, kWritingPause),
         reviews([&slurm](bool last) { last ? void() : slurm.review(); }, kReviewPause,
                 "railyard-waits") {
     status.await_first_step(kWritingPause);
@@ -48,7 +137,8 @@ struct railyard_engine {
   void write_status() noexcept try {
     const railyard::LoadedFiles files = loader.files();
     if (files.crashed) return;
-    publisher.report(files, history.hangs() ? "its folder does not answer" : recorder.problem());
+    snapshots.free_unused();
+    status_file.write(files, history.hangs() ? "its folder does not answer" : recorder.problem());
   } catch (const std::exception&) {
     return;
   }
@@ -63,7 +153,7 @@ struct railyard_engine {
 
   /// Takes the newest snapshot, and says whether there is one.
   bool refresh(railyard::Seconds now) {
-    auto newest = publisher.current();
+    auto newest = snapshots.current();
     const bool new_nodes = stale.exchange(false) || !work.snapshot ||
                            work.slurm.node_count() != work.binding.ids.size();
     if (newest == work.snapshot && !new_nodes) return true;
@@ -112,7 +202,8 @@ struct railyard_engine {
   railyard::Workspace work;
   /// Of the last question. Slurm starts a job straight after its last one.
   railyard::Choice last_choice;
-  railyard::Publisher publisher;
+  railyard::Snapshots snapshots;
+  railyard::StatusFile status_file;
   railyard::Recorder recorder;
   railyard::Loader loader;
   railyard::Worker history;
@@ -141,7 +232,7 @@ void railyard_close(railyard_engine* engine) noexcept {
 }
 
 railyard_state railyard_state_of(const railyard_engine* engine) noexcept {
-  return engine == nullptr ? RAILYARD_OFF : engine->publisher.state();
+  return engine == nullptr ? RAILYARD_OFF : engine->snapshots.state();
 }
 
 void railyard_nodes_changed(railyard_engine* engine) noexcept {

@@ -1,6 +1,5 @@
-// The symbols that Slurm looks up in select/cons_tres.
+// The symbols that Slurm looks up in select/cons_tres, and the calls into its own plugin.
 #include "plugin/compat/controller.h"
-#include "plugin/compat/display_switches.h"
 #include "plugin/select/select.h"
 
 const char plugin_name[] = "Railyard around the trackable resources selection plugin";
@@ -12,6 +11,20 @@ const uint32_t plugin_version = SLURM_VERSION_NUMBER;
 #include "select_cons_tres.forwards"
 
 static bool in_controller;
+static int (*test_job)(job_record_t*, bitstr_t*, uint32_t, uint32_t, uint32_t, uint16_t, list_t*,
+                       list_t**, JOB_TEST_TAIL_PARAMETERS);
+static int (*book_job)(job_record_t*);
+static part_res_record_t** partitions;
+
+int stock_job_test(const struct job_test* test) {
+  return test_job(test->job, test->nodes, test->min_nodes, test->max_nodes, test->req_nodes,
+                  test->mode, test->preemptee_candidates, test->preemptees,
+                  JOB_TEST_TAIL_ARGUMENTS(test->tail));
+}
+
+int stock_job_booking(job_record_t* job) { return book_job(job); }
+
+const part_res_record_t* stock_partitions(void) { return partitions ? *partitions : NULL; }
 
 int select_p_job_test(job_record_t* job, bitstr_t* nodes, uint32_t min_nodes, uint32_t max_nodes,
                       uint32_t req_nodes, uint16_t mode, list_t* preemptee_candidates,
@@ -62,7 +75,10 @@ int select_p_job_fini(job_record_t* job) {
 }
 
 int init(void) {
-  if (!stock_select_open()) return SLURM_ERROR;
+  if (!stock_open("select_cons_tres.so")) return SLURM_ERROR;
+  test_job = (__typeof__(test_job))stock_symbol("select_p_job_test");
+  book_job = (__typeof__(book_job))stock_symbol("select_p_select_nodeinfo_set");
+  partitions = stock_symbol("select_part_record");
   in_controller = running_in_slurmctld();
   if (in_controller) on_init();
   return SLURM_SUCCESS;

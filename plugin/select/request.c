@@ -7,7 +7,6 @@
 
 #include "plugin/compat/controller.h"
 #include "plugin/compat/known_release.h"
-#include "plugin/compat/node_ranks.h"
 
 #define SPANK_PREFIX "_SLURM_SPANK_OPTION_railyard_"
 

@@ -5,7 +5,7 @@
 #include "plugin/compat/slurm.h"
 #include "plugin/engine/engine.h"
 
-// The calls into Slurm's own select/cons_tres.
+// entry.c: the calls into Slurm's own select/cons_tres.
 
 // The arguments of one select_p_job_test. Copy it and change the copy to ask Slurm something else.
 struct job_test {
@@ -29,9 +29,6 @@ int stock_job_booking(job_record_t* job);
 // The stock plugin's select_part_record. NULL until the nodes are known.
 const part_res_record_t* stock_partitions(void);
 
-// As stock_open. It must succeed before any other function here is called.
-bool stock_select_open(void);
-
 // One call from Slurm about one job. Every `void* call` that the engine passes back is one.
 
 // What a stock call changes in the job, and the next one would read.
@@ -52,8 +49,8 @@ struct call {
   char comment_words[1025];      // the job's Comment, cut into words if it has options
 };
 
-// What the entry points ask of the placement code. The hooks run only inside slurmctld, never in a
-// client, and are the same for every Slurm version.
+// hooks.c: what the entry points ask of the placement code. The hooks run only inside slurmctld,
+// never in a client, and are the same for every Slurm version.
 
 // After the stock plugin has started. slurm.conf has been read; nodes and jobs may not exist yet.
 void on_init(void);
@@ -82,9 +79,7 @@ int on_job_booking(job_record_t* job);
 // The job is about to release its resources: it ended, was requeued or was preempted. May repeat.
 void on_job_end(job_record_t* job);
 
-// Node records and their GPUs in the engine's terms.
-
-// A node's GPUs as bit masks.
+// nodes.c: node records in the engine's terms, with their GPUs as bit masks.
 
 bool is_gpu(const gres_state_t* gres);
 
@@ -121,7 +116,7 @@ void free_node_facts(void);
 uint32_t read_nodes(void* call, enum railyard_scope scope, struct railyard_node* out);
 bool can_keep(void* call, const uint32_t* nodes, uint32_t count, int64_t time);
 
-// What the engine reads of running and ended jobs, and the variables that it gives them.
+// jobs.c: what the engine reads of running and ended jobs, and the variables that it gives them.
 
 // The variables that the controller adds to a job's environment. Slurm saves them with the job.
 
@@ -148,10 +143,8 @@ void record_end(struct railyard_engine* engine, const job_record_t* job);
 // After Slurm has read its state: a crash may have kept some of the ended jobs from the history.
 void recall_ended_jobs(struct railyard_engine* engine);
 
-// A job record in the engine's terms.
-
-// Railyard's options of a job, and those of Slurm's that decide the order of its tasks. Railyard's
-// come through SPANK, or as words of the job's Comment from a client that has no SPANK.
+// request.c: a job record in the engine's terms. Railyard's options come through SPANK, or as words
+// of the job's Comment from a client that has no SPANK.
 
 // For a job that starts: gives its batch host a --rails-probe that only the Comment has.
 void pass_on_probe_option(job_record_t* job);
@@ -170,7 +163,7 @@ uint32_t request_digest(const job_record_t* job);
 // order.
 const job_record_t* running_companion(const job_record_t* job);
 
-// Puts one of the engine's proposals to the stock plugin.
+// proposal.c: puts one of the engine's proposals to the stock plugin.
 
 // Makes Slurm pick certain GPUs, by booking the other free ones for the length of a stock call.
 // Slurm picks while it tests a job if gres.conf gives the GPUs a Type or Cores, and else
@@ -193,8 +186,7 @@ bool ask_stock(void* call, const struct railyard_proposal* proposal,
 // Undoes what the last ask_stock left in the job and in the list of preemptees.
 void discard_answer(struct call* call);
 
-// Slurm's side of waiting: which jobs may wait, how they are hidden from its schedulers, and how
-// they start.
+// waiting.c: which jobs may wait, how they are hidden from Slurm's schedulers, and how they start.
 
 // Hides a waiting job from Slurm's schedulers. They hold back every later job of the partition
 // behind one that lacks resources, and backfill reserves whole nodes for it, but both pass over a

@@ -1,8 +1,10 @@
-#include "topo/place/past.h"
+// heed_the_past: lets rivals that shun suspects or keep survivors compete with the best choice.
 
 #include <algorithm>
 #include <set>
 #include <tuple>
+
+#include "topo/place/selection.h"
 
 namespace railyard::placing {
 namespace {

@@ -6,7 +6,6 @@
 #include <stdexcept>
 #include <utility>
 
-#include "topo/place/past.h"
 #include "topo/place/rank_order.h"
 #include "topo/place/selection.h"
 

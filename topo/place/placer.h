@@ -27,9 +27,9 @@ class Placer {
   const RailMap& map() const { return geometry_.map(); }
 
   /// The best by the Objective. Where a bottleneck or a split over NVLink domains would slow that
-  /// choice, a few others compete with it, and so do some that heed the past; see past.h. Empty
-  /// only when no one island of the fabric has enough usable nodes that meet `required`, `segment`
-  /// and `consecutive`.
+  /// choice, a few others compete with it, and so do some that heed the past; see heed_the_past.
+  /// Empty only when no one island of the fabric has enough usable nodes that meet `required`,
+  /// `segment` and `consecutive`.
   std::optional<Placement> place(const Problem& problem) const;
 
   /// Takes any distinct nodes, such as stock Slurm's choice, with their GPUs. Gives them in rank

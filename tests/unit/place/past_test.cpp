@@ -1,6 +1,6 @@
 // Requeued jobs, and nodes whose faults keep returning, against exhaustive search.
 
-#include "topo/place/past.h"
+#include "topo/place/selection.h"
 
 #include <gmock/gmock.h>
 
