@@ -121,10 +121,12 @@ def test_a_job_spans_islands_only_where_stock_slurm_would_and_no_island_has_room
     assert "n1 and n6" in check["message"]
 
 
-def test_trees_that_topology_conf_keeps_apart_stay_apart(new_cluster):
+@pytest.mark.parametrize("above", [{}, {"s1": "a", "s2": "a", "s3": "b"}, {"s1": "b"}])
+def test_trees_that_topology_conf_keeps_apart_stay_apart(new_cluster, above):
     cluster = new_cluster("n[1-8]")
     cluster.generate_fabric(*FABRIC)
     trees = "SwitchName=a Nodes=n[1-2]\nSwitchName=b Nodes=n[3-8]\n"
+    trees += "".join(f"SwitchName={spine} Switches={leaf}\n" for spine, leaf in above.items())
     (cluster.dir / "topology.conf").write_text(trees)
     cluster.boot()
     cluster.allocate("-w", "n8", WHOLE)

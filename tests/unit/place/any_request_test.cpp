@@ -175,4 +175,25 @@ TEST(AnyRequest, APlacementDoesNotDependOnEarlierCalls) {
   }
 }
 
+TEST(AnyRequest, RememberedIdealsAreThoseOfTheirOwnShapes) {
+  std::mt19937 random(1);
+  RailMap map = tree_map(random_pods(random, 100));
+  map.domains.resize(7);
+  for (int i = 0; i < 63; ++i) map.nodes.at(i).domain = static_cast<DomainId>(i / 9);
+  const placing::Geometry geometry(map);
+  const placing::Ideals used(geometry);
+  // More shapes than are kept, with layouts that have one address and different sizes.
+  for (int round = 0; round < 1500; ++round) {
+    const std::uint32_t ring = 2 + random() % 5;
+    const std::uint32_t nodes = ring * (1 + random() % 10);
+    const ParallelLayout layout =
+        parse_layout("dp=" + std::to_string(ring) + ",pp=" + std::to_string(nodes / ring));
+    const std::uint32_t kind = random() % 3;
+    const placing::Shape shape{nodes, std::array{1U, 2U, 3U, ring}[random() % 4],
+                               kind == 1 ? &layout : nullptr, kind == 2};
+    ASSERT_EQ(used.anywhere(shape).value().split,
+              placing::Ideals(geometry).anywhere(shape).value().split);
+  }
+}
+
 }  // namespace railyard::testing
