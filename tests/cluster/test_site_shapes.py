@@ -47,9 +47,12 @@ def collect_inventories(cluster, *prefix):
 def start_accounting(cluster):
     user, data = cluster.out("id", "-un"), cluster.dir / "mysql"
     data.mkdir()
-    server = ("mariadbd", "--no-defaults", f"--datadir={data}", f"--user={user}")
-    quick = ("--skip-grant-tables", "--innodb-log-file-size=8M", "--debug-no-sync")
-    cluster.spawn(*server, *quick, f"--socket={data}/socket", log=cluster.dir / "log/mariadb.log")
+    where = ("--no-defaults", f"--datadir={data}", f"--tmpdir={cluster.dir}", f"--user={user}")
+    quick = ("--innodb-log-file-size=8M", "--debug-no-sync")
+    # slurmdbd reads a user's inherited QOS and limits with a procedure, which needs these tables.
+    cluster.run("mariadb-install-db", *where, *quick, "--skip-test-db")
+    server = ("mariadbd", *where, *quick, "--skip-grant-tables", f"--socket={data}/socket")
+    cluster.spawn(*server, log=cluster.dir / "log/mariadb.log")
     wait_for(lambda: "ready for connections" in cluster.log("mariadb"), "MariaDB")
     conf = cluster.dir / "slurmdbd.conf"
     conf.write_text(SLURMDBD_CONF.format(user=user, dir=cluster.dir))
@@ -62,15 +65,21 @@ def start_accounting(cluster):
     wait_for_success(cluster, "sacctmgr", "--immediate", "add", "cluster", "test")
 
 
+def boot_with_accounts(cluster, **limits):
+    """slurmdbd learns of GPUs from the controller, which reads all accounts when it restarts."""
+    cluster.boot()
+    add, user = ("sacctmgr", "--immediate", "add"), cluster.out("id", "-un")
+    for account, limit in limits.items():
+        cluster.run(*add, "account", account, f"GrpTRES={limit}")
+        cluster.run(*add, "user", user, f"account={account}")
+    cluster.restart_controller()
+
+
 def test_slurmdbd_enforces_limits_and_records_the_jobs_that_railyard_places(cluster):
     if not cluster.out("sh", "-c", "command -v slurmdbd", status=None):
         pytest.skip("slurmdbd is not installed beside this Slurm")
     start_accounting(cluster)
-    cluster.boot()
-    add = ("sacctmgr", "--immediate", "add")
-    cluster.run(*add, "account", "team")
-    cluster.run(*add, "user", cluster.out("id", "-un"), "account=team", "GrpTRES=gres/gpu=6")
-    wait_for_success(cluster, "sbatch", "--test-only", "--account=team", "--wrap=:")
+    boot_with_accounts(cluster, team="gres/gpu=6")
     wait_for(lambda: cluster.plugin_status()["map_scanned_at"], "the map to be loaded")
     busy = cluster.allocate("-wn1", "--exclusive", "--account=team")
 
@@ -108,12 +117,7 @@ def test_limits_on_jobs_and_nodes_hold_as_on_stock_slurm_and_accounting_stays_tr
     start_accounting(cluster)
     cluster.append("slurm.conf", "SchedulerParameters=batch_sched_delay=0")
     cluster.append("railyard.conf", "WaitFactor=0.1")
-    cluster.boot()
-    add, user = ("sacctmgr", "--immediate", "add"), cluster.out("id", "-un")
-    for account, limits in (("gpus", "gres/gpu=4"), ("nodes", "node=1"), ("free", "cpu=-1")):
-        cluster.run(*add, "account", account, f"GrpTRES={limits}")
-        cluster.run(*add, "user", user, f"account={account}")
-        wait_for_success(cluster, "sbatch", "--test-only", f"--account={account}", "--wrap=:")
+    boot_with_accounts(cluster, gpus="gres/gpu=4", nodes="node=1", free="cpu=-1")
 
     # Railyard's own choice would be the fuller node, which is one more than the account may have.
     cluster.allocate("-wn3", "--gpus=1", "-t10", "-Afree")
