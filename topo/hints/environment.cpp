@@ -177,6 +177,11 @@ void add_ucx_file(const std::string& folder, LibrarySettings& settings) {
 
 }  // namespace
 
+std::string setting_in(const LibrarySettings& settings, std::string_view name) {
+  const auto found = settings.find(name);
+  return found == settings.end() ? "" : found->second.value;
+}
+
 LibrarySettings read_nccl_settings(const Environment& environment, const std::string& root) {
   LibrarySettings settings;
   add_variables(environment, "NCCL_", settings);

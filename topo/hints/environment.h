@@ -70,6 +70,9 @@ struct LibrarySetting {
 /// By the variable's name.
 using LibrarySettings = std::map<std::string, LibrarySetting, std::less<>>;
 
+/// Empty if it is not set.
+std::string setting_in(const LibrarySettings& settings, std::string_view name);
+
 /// The first value of each NCCL_* variable in the environment, in $NCCL_CONF_FILE or else
 /// ~/.nccl.conf, and in /etc/nccl.conf. A stand-in node may have an etc/ of its own under `root`.
 LibrarySettings read_nccl_settings(const Environment& environment, const std::string& root = "/");

@@ -1,4 +1,4 @@
-// A step's ports on one node, and the lists that tell the libraries of them.
+// A step's ports on one node.
 #pragma once
 
 #include <span>
@@ -84,23 +84,5 @@ StepPorts find_planned_ports(const JobPlan& plan, std::span<const std::string> s
 /// The ports that an admin lists. An HCA without a port number stands for all the ports that it has
 /// in use.
 StepPorts find_listed_ports(const PairingOverride& line, const HintRequest& request);
-
-/// Where a node's lists may be used.
-enum class ListScope : std::uint8_t {
-  /// On every node of the job.
-  Job,
-  ThisNode,
-  /// Likewise, but this task may hand its variables to other nodes, so it gets none.
-  Withheld,
-};
-
-/// Adds the variables that tell NCCL, UCX, NVSHMEM and DeepEP which ports to use, their reasons and
-/// the notice. Each is set only where its library would choose worse without it. NCCL's and
-/// NVSHMEM's lists are the same for all of a node's tasks. UCX and DeepEP get ports near the task's
-/// GPUs. `ports` has no fault.
-void add_device_lists(const StepPorts& ports, RailWiring wiring, ListScope scope,
-                      const HintRequest& request, const HintSettings& settings, Hints& hints);
-
-std::string comma_list(const std::vector<std::string>& items);
 
 }  // namespace railyard
