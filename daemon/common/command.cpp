@@ -1,19 +1,29 @@
 #include "daemon/common/command.h"
 
+#include <fmt/core.h>
+
 #include <CLI/CLI.hpp>
 #include <cstdio>
 #include <iostream>
 
 #include "topo/base/strings.h"
+#include "topo/config/config.h"
 
 namespace railyard {
 namespace {
 
 CLI::Option* add_option(CLI::App& app, const std::string& names, const std::string& help,
-                        const std::function<void(const std::string&)>& set) {
+                        const ValueReader& set) {
   const std::size_t blank = names.find(' ');
   CLI::Option* option = app.add_option_function<std::string>(names.substr(0, blank), set, help);
   return blank == std::string::npos ? option : option->type_name(names.substr(blank + 1));
+}
+
+ValueReader naming_errors(std::string_view names, ValueReader read) {
+  const std::string last(split(names.substr(0, names.find(' ')), ",").back());
+  return [last, read = std::move(read)](const std::string& text) {
+    with_subject(last, [&] { read(text); });
+  };
 }
 
 // CLI11 reads "010" as octal and takes "nan" for a number; a count of nodes means neither.
@@ -62,11 +72,8 @@ Option& Option::range(double least, double most) {
   option_->check([least, most](const std::string& text) {
     const auto number = parse_number<double>(trim(text));
     if (number && *number >= least && *number <= most) return std::string();
-    std::ostringstream message;
-    message.precision(15);
-    message << "expected a number from " << least << " to " << most << ", not '" << printable(text)
-            << "'";
-    return message.str();
+    return fmt::format("expected a number from {:.15g} to {:.15g}, not '{}'", least, most,
+                       printable(text));
   });
   return *this;
 }
@@ -76,22 +83,32 @@ Command Command::subcommand(const std::string& name, const std::string& summary)
   return {*app_->add_subcommand(name, summary), *chosen_};
 }
 
+Option Command::option(const std::string& names, const ValueReader& read, const std::string& help) {
+  return Option(add_option(*app_, names, help, naming_errors(names, read)));
+}
+
+Option Command::repeated(const std::string& names, const ValueReader& read,
+                         const std::string& help) {
+  // Taken one by one: CLI11 would split a bracketed value, which a host list may be.
+  CLI::Option* added = add_option(*app_, names, help, [](const std::string&) {});
+  added->take_all()->each(naming_errors(names, read));
+  if (added->get_positional()) added->expected(0, -1)->allow_extra_args();
+  return Option(added);
+}
+
 Option Command::option(const std::string& names, std::string& target, const std::string& help) {
-  return Option(add_option(*app_, names, help, [&target](const auto& text) { target = text; }));
+  return parsed(names, target, std::identity(), help);
 }
 
 Option Command::option(const std::string& names, std::optional<std::string>& target,
                        const std::string& help) {
-  return Option(add_option(*app_, names, help, [&target](const auto& text) { target = text; }));
+  return parsed(names, target, std::identity(), help);
 }
 
 Option Command::option(const std::string& names, std::vector<std::string>& target,
                        const std::string& help) {
-  // Taken one by one: CLI11 would split a bracketed value, which a host list may be.
-  CLI::Option* added = add_option(*app_, names, help, [](const std::string&) {});
-  added->take_all()->each([&target](const std::string& text) { target.push_back(text); });
-  if (added->get_positional()) added->expected(0, -1)->allow_extra_args();
-  return Option(added);
+  return repeated(
+      names, [&target](const std::string& text) { target.push_back(text); }, help);
 }
 
 Option Command::option(const std::string& names, std::uint32_t& target, const std::string& help) {

@@ -24,6 +24,7 @@ enum class ExitStatus : std::uint8_t {
 };
 
 using Action = std::function<ExitStatus()>;
+using ValueReader = std::function<void(const std::string&)>;
 
 /// Refines an option that was just added.
 class Option {
@@ -44,6 +45,14 @@ class Command {
  public:
   Command(CLI::App& app, Action& chosen) : app_(&app), chosen_(&chosen) {}
   Command subcommand(const std::string& name, const std::string& summary);
+  /// `read` gets the value. An InputError from it gets the option's name in front.
+  Option option(const std::string& names, const ValueReader& read, const std::string& help);
+  /// The same for each value of an option that may be repeated.
+  Option repeated(const std::string& names, const ValueReader& read, const std::string& help);
+  Option parsed(const std::string& names, auto& target, auto parse, const std::string& help) {
+    return option(
+        names, [&target, parse](const std::string& text) { target = parse(text); }, help);
+  }
   Option option(const std::string& names, std::string& target, const std::string& help);
   /// Sets the target only when the option is given, even with an empty value.
   Option option(const std::string& names, std::optional<std::string>& target,

@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "daemon/common/export.h"
+#include "topo/base/process.h"
 #include "topo/base/strings.h"
-#include "topo/history/users.h"
 #include "topo/json/view.h"
 #include "topo/model/map_queries.h"
 #include "topo/place/objective.h"
@@ -34,7 +34,7 @@ ShadowSums compare_choices(const JobRecord& job, const JobNote& note, const Cost
                            const Cost& ours, double weight) {
   const std::uint32_t gpu_nodes = job.gpus > 0 ? job.nodes : 0;
   const auto order = objective_of(ours, gpu_nodes) <=> objective_of(stock, gpu_nodes);
-  ShadowSums sums{.jobs = 1,
+  ShadowSums sums{.runs = 1,
                   .better = std::is_lt(order) ? 1U : 0U,
                   .worse = std::is_gt(order) ? 1U : 0U,
                   .would_wait = note.waited > 0 ? 1U : 0U,
@@ -59,7 +59,7 @@ JobSums sums_of(const JobRecord& job, const JobNote& note, double seconds) {
     return {
         .held_gpu_seconds = held, .canceled_waits = 1, .lost = {.waiting = held / kSecondsInHour}};
   }
-  JobSums sums{.jobs = 1,
+  JobSums sums{.runs = 1,
                .running = job.end == 0 ? 1U : 0U,
                .multi_node = job.nodes > 1 ? 1U : 0U,
                .gpu_seconds = seconds * job.gpus};
@@ -78,8 +78,7 @@ JobSums sums_of(const JobRecord& job, const JobNote& note, double seconds) {
   sums.lost = lost_running(cost, sums.gpu_seconds / kSecondsInHour);
   sums.unpriced = job.nodes > 1 && cost.slowdown == 0 && cost.loss.total() == 0 ? 1 : 0;
   if (note.kind == NoteKind::Shadow) {
-    sums.shadow_jobs = 1;
-    sums.shadow_gpu_seconds = sums.gpu_seconds;
+    sums.shadow_runs = 1;
     if (sums.unpriced == 0) sums.gain = gain_on(job, note, cost, sums.gpu_seconds / kSecondsInHour);
     return sums;
   }
@@ -94,26 +93,9 @@ JobSums sums_of(const JobRecord& job, const JobNote& note, double seconds) {
 
 }  // namespace
 
-void PlacementSums::add(const Cost& cost, double gpu_time) {
-  const auto if_so = [gpu_time](bool holds) { return holds ? gpu_time : 0; };
-  add({gpu_time, gpu_time * cost.pair_hops, gpu_time * cost.excess(), if_so(!cost.exceeds_ideal()),
-       if_so(cost.aligned), if_so(cost.unhealthy_nodes > 0), gpu_time * cost.slowdown,
-       if_so(cost.slowdown > 0)});
-}
-
-void PlacementSums::add(const PlacementSums& other) {
-  weight += other.weight;
-  pair_hops += other.pair_hops;
-  excess += other.excess;
-  ideal += other.ideal;
-  aligned += other.aligned;
-  sick += other.sick;
-  slowdown += other.slowdown;
-  slowdown_weight += other.slowdown_weight;
-}
-
 void JobSums::add(const JobSums& other) {
   jobs += other.jobs;
+  runs += other.runs;
   running += other.running;
   multi_node += other.multi_node;
   gpu_seconds += other.gpu_seconds;
@@ -128,10 +110,9 @@ void JobSums::add(const JobSums& other) {
   canceled_waits += other.canceled_waits;
   lost.add(other.lost);
   unpriced += other.unpriced;
-  shadow_jobs += other.shadow_jobs;
-  shadow_gpu_seconds += other.shadow_gpu_seconds;
+  shadow_runs += other.shadow_runs;
   gain.add(other.gain);
-  shadow.jobs += other.shadow.jobs;
+  shadow.runs += other.shadow.runs;
   shadow.stock.add(other.shadow.stock);
   shadow.railyard.add(other.shadow.railyard);
   shadow.better += other.shadow.better;
@@ -140,7 +121,16 @@ void JobSums::add(const JobSums& other) {
   shadow.would_wait_seconds += other.shadow.would_wait_seconds;
 }
 
-std::string two_places(double value) { return fmt::format("{:.2f}", value); }
+bool SeenJobs::add(const JobRecord& run) {
+  // A run that fails, or even completes, may be requeued too, but only until Slurm forgets its job.
+  constexpr std::int64_t kForgottenAfterSeconds = 3600;
+  Job& known = pages_[run.id / kJobsOnPage % kPages][run.id % kJobsOnPage];
+  const bool is_first =
+      known.id != run.id || known.uid != run.uid || run.eligible > known.remembered_until;
+  const std::int64_t until = run.state == "REQUEUED" ? kNoEnd : run.end + kForgottenAfterSeconds;
+  known = {run.id, run.uid, static_cast<std::uint32_t>(std::min<std::int64_t>(until, UINT32_MAX))};
+  return is_first;
+}
 
 void Summary::add_measured(const JobRecord& run) {
   if (!run.traffic || run.start >= until || (run.end != 0 && run.end < since)) return;
@@ -171,7 +161,8 @@ void Summary::add(const JobRecord& job, std::int64_t now) {
     for (const auto& [time, sums] : std::exchange(by_time, {}))
       by_time[time / step * step].add(sums);
   }
-  const JobSums sums = sums_of(job, *note, static_cast<double>(to - from));
+  JobSums sums = sums_of(job, *note, static_cast<double>(to - from));
+  sums.jobs = sums.runs > 0 && seen.add(job) ? 1 : 0;
   const char* chooser = note->why.empty() ? "railyard" : "stock";
   for (JobSums* total : {&all, &by_partition[job.partition], &by_uid[job.uid],
                          &by_size[std::bit_ceil<std::uint64_t>(job.nodes)],
@@ -181,32 +172,18 @@ void Summary::add(const JobRecord& job, std::int64_t now) {
   }
 }
 
-namespace {
-
-std::string one_place(double value) { return fmt::format("{:.1f}", value); }
-std::string three_places(double value) { return fmt::format("{:.3f}", value); }
-std::string percent_text(double share) { return fmt::format("{:.0f}%", 100 * share); }
-
-double mean_of(double sum, std::uint64_t count) {
-  return count == 0 ? 0 : sum / static_cast<double>(count);
-}
-
-}  // namespace
-
 static void visit_fields(const PlacementSums& sums, View& row) {
-  const auto mean = [](double sum, double weight, auto rounded) {
-    return weight > 0 ? std::optional(Figure{sum / weight, rounded}) : std::nullopt;
-  };
-  row.column("HOPS", "pair_hops", mean(sums.pair_hops, sums.weight, three_places));
-  row.column("EXCESS", "excess_pair_hops", mean(sums.excess, sums.weight, three_places));
-  row.column("IDEAL", "ideal_share", mean(sums.ideal, sums.weight, percent_text));
-  row.column("ALIGNED", "aligned_share", mean(sums.aligned, sums.weight, percent_text));
-  row.column("SICK", "sick_share", mean(sums.sick, sums.weight, percent_text));
-  row.column("SLOWDOWN", "slowdown", mean(sums.slowdown, sums.slowdown_weight, three_places));
+  const auto mean = [](double sum, double weight) { return only_if(weight > 0, sum / weight); };
+  row.column("HOPS", "pair_hops", Figure::fixed(mean(sums.pair_hops, sums.weight), 3));
+  row.column("EXCESS", "excess_pair_hops", Figure::fixed(mean(sums.excess, sums.weight), 3));
+  row.column("IDEAL", "ideal_share", Figure::percent(mean(sums.ideal, sums.weight), 0));
+  row.column("ALIGNED", "aligned_share", Figure::percent(mean(sums.aligned, sums.weight), 0));
+  row.column("SICK", "sick_share", Figure::percent(mean(sums.sick, sums.weight), 0));
+  row.column("SLOWDOWN", "slowdown", Figure::fixed(mean(sums.slowdown, sums.slowdown_weight), 3));
 }
 
 static void visit_fields(const ShadowSums& shadow, View& view) {
-  view.field("jobs", shadow.jobs);
+  view.field("jobs", shadow.runs);
   view.field("stock", shadow.stock);
   view.field("railyard", shadow.railyard);
   view.field("better", shadow.better);
@@ -217,27 +194,33 @@ static void visit_fields(const ShadowSums& shadow, View& view) {
 
 namespace {
 
+Figure mean_time(double seconds, std::uint64_t count) {
+  return Figure::span(count == 0 ? 0 : seconds / static_cast<double>(count));
+}
+
 void add_sums(View& row, const JobSums& sums) {
-  const auto hours = [](double seconds) { return Figure{seconds / kSecondsInHour, one_place}; };
-  row.column("JOBS", "jobs", sums.jobs);
+  const auto hours = [](double seconds) { return Figure::fixed(seconds / kSecondsInHour, 1); };
+  row.column("JOBS", "distinct_jobs", sums.jobs);
+  // Release 0.2 promises that its members count each run as a job.
+  row.column("RUNS", "jobs", sums.runs);
   row.field("running_jobs", sums.running);
   row.field("multi_node_jobs", sums.multi_node);
   row.column("GPU_H", "gpu_hours", hours(sums.gpu_seconds));
-  row.column("LOST_GPU_H", "lost_gpu_hours", Figure{sums.lost.total(), one_place});
+  row.column("LOST_GPU_H", "lost_gpu_hours", Figure::fixed(sums.lost.total(), 1));
   row.field("lost_gpu_hours_by_cause", sums.lost);
   row.field("unpriced_jobs", sums.unpriced);
   visit_fields(sums.placed, row);
   row.column("AVOIDED", "jobs_that_avoided", sums.avoiding);
   row.field("avoided_nodes", sums.avoided_nodes);
-  row.column("QUEUE", "mean_queue_s", Figure{mean_of(sums.queue_seconds, sums.jobs), span_text});
+  row.column("QUEUE", "mean_queue_s", mean_time(sums.queue_seconds, sums.runs));
   row.column("WAITED", "jobs_that_waited", sums.waited);
-  row.column("WAIT", "mean_wait_s", Figure{mean_of(sums.wait_seconds, sums.waited), span_text});
+  row.column("WAIT", "mean_wait_s", mean_time(sums.wait_seconds, sums.waited));
   row.field("waited_s", sums.wait_seconds);
-  row.column("LONGEST", "longest_wait_s", Figure{sums.longest_wait, span_text});
+  row.column("LONGEST", "longest_wait_s", Figure::span(sums.longest_wait));
   row.column("HELD_GPU_H", "held_gpu_hours", hours(sums.held_gpu_seconds));
   row.field("canceled_waits", sums.canceled_waits);
-  row.field("shadow_jobs", sums.shadow_jobs);
-  row.field("shadow", only_if(sums.shadow.jobs > 0, sums.shadow));
+  row.field("shadow_jobs", sums.shadow_runs);
+  row.field("shadow", only_if(sums.shadow.runs > 0, sums.shadow));
 }
 
 using NamedSums = std::vector<std::pair<std::string, JobSums>>;
@@ -250,7 +233,7 @@ NamedSums named_sums(const auto& groups, const auto& name_of) {
 
 NamedSums largest_first(NamedSums rows) {
   std::ranges::stable_sort(rows, std::greater(), [](const auto& row) {
-    return std::pair(row.second.gpu_seconds, row.second.jobs);
+    return std::pair(row.second.gpu_seconds, row.second.runs);
   });
   return rows;
 }
@@ -271,15 +254,12 @@ void add_breakdown(View& view, const char* heading, const char* member, NamedSum
 }
 
 void add_breakdowns(View& view, const Summary& summary) {
-  const auto size_name = [](std::uint64_t most) {
-    return most <= 2 ? std::to_string(most) : fmt::format("{}-{}", most / 2 + 1, most);
-  };
   NamedSums choosers = named_sums(summary.by_chooser, std::identity());
   if (!view.style().json && choosers.size() > 1) choosers.emplace_back("(all)", summary.all);
   add_breakdown(view, "CHOSEN_BY", "by_chooser", std::move(choosers));
   add_breakdown(view, "PARTITION", "by_partition",
                 largest_first(named_sums(summary.by_partition, std::identity())));
-  add_breakdown(view, "NODES", "by_size", named_sums(summary.by_size, size_name));
+  add_breakdown(view, "NODES", "by_size", named_sums(summary.by_size, sizes_text));
   add_breakdown(view, "USER", "by_user", largest_first(named_sums(summary.by_uid, user_name)));
 }
 
@@ -294,19 +274,17 @@ void add_measured_waiting(View& view, const Summary& summary) {
     const MeasuredSums& sums = band.second;
     const Waiting& least = summary.by_slowdown.begin()->second.waiting;
     row.column("PREDICTED", "name", std::string(kSlowdownBands[band.first].first));
-    row.column("JOBS", "jobs", sums.runs);
-    row.column("SENT_TB", "sent_tb", Figure{sums.waiting.bytes / 1e12, three_places});
-    row.column("SLOWDOWN", "slowdown", Figure{sums.slowdown / sums.waiting.bytes, three_places});
-    row.column("WAITS_PER_KB", "waits_per_kb",
-               Figure{sums.waiting.per_kilobyte().value_or(0), two_places});
-    row.column("OVER_FIRST_ROW", "times_first_row",
-               Figure{sums.waiting.times(least).value_or(0), two_places});
+    row.column("RUNS", "jobs", sums.runs);
+    row.column("SENT_TB", "sent_tb", Figure::fixed(sums.waiting.bytes / 1e12, 3));
+    row.column("SLOWDOWN", "slowdown", Figure::fixed(sums.slowdown / sums.waiting.bytes, 3));
+    row.column("WAITS_PER_KB", "waits_per_kb", Figure::fixed(sums.waiting.per_kilobyte(), 2));
+    row.column("OVER_FIRST_ROW", "times_first_row", Figure::fixed(sums.waiting.times(least), 2));
   });
 }
 
 void say_shadow(View& view, const ShadowSums& shadow) {
   view.say("");
-  view.say("In shadow mode, for {}:", count_of(shadow.jobs, "multi-node job"));
+  view.say("In shadow mode, for {}:", count_of(shadow.runs, "multi-node run"));
   view.say("");
   const std::array choices{std::pair("stock", shadow.stock),
                            std::pair("railyard", shadow.railyard)};
@@ -315,7 +293,7 @@ void say_shadow(View& view, const ShadowSums& shadow) {
     visit_fields(choice.second, row);
   });
   view.say("");
-  const std::string wait = span_text(mean_of(shadow.would_wait_seconds, shadow.would_wait));
+  const std::string wait = mean_time(shadow.would_wait_seconds, shadow.would_wait).text();
   view.say(
       "Railyard's choice was better for {} and worse for {}, and {} would have waited for it{}.",
       shadow.better, shadow.worse, shadow.would_wait,
@@ -336,14 +314,14 @@ std::string loss_clause(const LostTime& lost, double gpu_hours) {
 /// What the jobs outside shadow mode lost. Stock Slurm's side of these is not known.
 std::string real_conclusion(const Summary& summary) {
   const JobSums& all = summary.all;
-  LostTime lost;
+  JobSums real;
   for (const auto& [chooser, sums] : summary.by_chooser) {
-    if (chooser != "shadow") lost.add(sums.lost);
+    if (chooser != "shadow") real.add(sums);
   }
-  const double gpu_hours = (all.gpu_seconds - all.shadow_gpu_seconds) / kSecondsInHour;
+  const double gpu_hours = real.gpu_seconds / kSecondsInHour;
   std::string text = fmt::format(
       "With Railyard on, jobs {}. Slowdowns are a model's estimate, from each job's start.",
-      loss_clause(lost, gpu_hours));
+      loss_clause(real.lost, gpu_hours));
   if (all.canceled_waits > 0) {
     text += fmt::format(" Waiting includes {}.", count_of(all.canceled_waits, "canceled wait"));
   }
@@ -361,19 +339,19 @@ std::string real_conclusion(const Summary& summary) {
 std::vector<std::string> conclusion_of(const Summary& summary) {
   const JobSums& all = summary.all;
   std::vector<std::string> paragraphs;
-  if (all.jobs > all.shadow_jobs || all.canceled_waits > 0) {
+  if (all.runs > all.shadow_runs || all.canceled_waits > 0) {
     paragraphs.push_back(real_conclusion(summary));
   }
   if (all.gain.jobs > 0) {
     paragraphs.push_back(
         fmt::format("{}{} As stock Slurm placed them, those jobs {}.",
                     paragraphs.empty() ? "" : "For the jobs that ran in shadow mode: ",
-                    gain_conclusion(all.gain, summary.shadow_span.seconds()),
+                    gain_conclusion(all.gain, summary.shadow_span.seconds(), "run"),
                     loss_clause(all.gain.stock, all.gain.gpu_hours)));
   }
   if (all.unpriced > 0) {
     paragraphs.push_back(fmt::format("No slowdown is on record for {}, so none is counted.",
-                                     count_of(all.unpriced, "multi-node job")));
+                                     count_of(all.unpriced, "multi-node run")));
   }
   return paragraphs;
 }
@@ -390,9 +368,10 @@ std::string report_table(const Summary& summary, std::size_t width) {
   if (summary.span.empty()) {
     view.say("No job with a verdict matches.");
   } else {
-    view.say("{} from {} to {}; {} on several nodes, {} still running",
-             count_of(summary.all.jobs, "job"), to_utc_text(summary.span.first),
-             to_utc_text(summary.span.last), summary.all.multi_node, summary.all.running);
+    view.say("{} of {} from {} to {}; {} on several nodes, {} still running",
+             count_of(summary.all.runs, "run"), count_of(summary.all.jobs, "job"),
+             to_utc_text(summary.span.first), to_utc_text(summary.span.last),
+             summary.all.multi_node, summary.all.running);
   }
   if (!summary.filter.empty()) view.say("Only {}.", summary.filter);
   if (summary.unreadable > 0) {
@@ -401,13 +380,14 @@ std::string report_table(const Summary& summary, std::size_t width) {
   }
   if (summary.span.empty()) return view.output();
   add_breakdowns(view, summary);
-  if (summary.all.shadow.jobs > 0) say_shadow(view, summary.all.shadow);
+  if (summary.all.shadow.runs > 0) say_shadow(view, summary.all.shadow);
   add_measured_waiting(view, summary);
   return view.output() + R"(
+JOBS counts a requeued job once, at its first run. The other columns go by RUNS.
 LOST_GPU_H has the GPU-hours lost to slowdown, and to standing idle for a waiting job.
 HOPS to SLOWDOWN are weighted by the GPU time of multi-node jobs; SLOWDOWN is a model.
-AVOIDED counts the jobs that were kept off a sick rail. QUEUE is the mean time in the queue.
-WAITED counts the jobs that chose to wait, WAIT is their mean wait, and HELD_GPU_H has the
+AVOIDED counts the runs that were kept off a sick rail. QUEUE is the mean time in the queue.
+WAITED counts the runs that chose to wait, WAIT is their mean wait, and HELD_GPU_H has the
 GPU-hours that they kept idle meanwhile.
 )";
 }
@@ -439,7 +419,7 @@ std::string report_json(const Summary& summary) {
 
 std::string report_metrics(const Summary& summary) {
   constexpr const char* kGauges[][3] = {
-      {"jobs", "", "Jobs that ran in the period."},
+      {"jobs", "", "Runs of jobs in the period."},
       {"multi_node_jobs", "_multi_node", "Those with several nodes."},
       {"gpu_hours", "_gpu_hours", "Their GPU time within the period."},
       {"pair_hops", "_pair_hops", "Mean hops between a job's nodes, by GPU time."},
@@ -447,8 +427,8 @@ std::string report_metrics(const Summary& summary) {
       {"aligned_share", "_aligned_ratio", "The share of multi-node GPU time on matching rails."},
       {"sick_share", "_sick_ratio", "The share of multi-node GPU time with a sick rail."},
       {"slowdown", "_slowdown", "Predicted run time over that of an ideal placement, by a model."},
-      {"jobs_that_avoided", "_avoided_sick_rail", "Jobs that were kept off a sick rail."},
-      {"jobs_that_waited", "_waited", "Jobs that chose to wait for a better placement."},
+      {"jobs_that_avoided", "_avoided_sick_rail", "Runs that were kept off a sick rail."},
+      {"jobs_that_waited", "_waited", "Runs that chose to wait for a better placement."},
       {"waited_s", "_wait_seconds", "The time that they waited, in all."},
       {"held_gpu_hours", "_held_gpu_hours", "The GPU time that they kept idle meanwhile."}};
   std::vector<std::pair<std::string, Json::Value>> partitions;

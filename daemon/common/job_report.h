@@ -1,8 +1,9 @@
 // The sums behind `railyard report` and the metrics of jobs, and how they are printed. They take
-// memory for each partition and user, not for each job.
+// memory for each partition and user, and at most 12 MiB to know requeued jobs again.
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -12,26 +13,9 @@
 
 namespace railyard {
 
-/// Placements of multi-node jobs. Each sum is weighted by the job's GPU time.
-struct PlacementSums {
-  double weight = 0;
-  double pair_hops = 0;
-  double excess = 0;
-  double ideal = 0;
-  double aligned = 0;
-  /// With an unhealthy rail in use.
-  double sick = 0;
-  /// Only some verdicts predict one, so it has a weight of its own.
-  double slowdown = 0;
-  double slowdown_weight = 0;
-
-  void add(const Cost& cost, double gpu_time);
-  void add(const PlacementSums& other);
-};
-
-/// The multi-node jobs that stock Slurm placed while Railyard only watched.
+/// The multi-node runs that stock Slurm placed while Railyard only watched.
 struct ShadowSums {
-  std::uint64_t jobs = 0;
+  std::uint64_t runs = 0;
   PlacementSums stock;
   PlacementSums railyard;
   /// Railyard's choice: by healthy rails, then NVLink domains, alignment and pair hops.
@@ -41,18 +25,20 @@ struct ShadowSums {
   double would_wait_seconds = 0;
 };
 
+/// A requeued job has several runs. Only `jobs` counts it once, at the first that a Summary covers.
 struct JobSums {
   std::uint64_t jobs = 0;
+  std::uint64_t runs = 0;
   std::uint64_t running = 0;
   std::uint64_t multi_node = 0;
   double gpu_seconds = 0;
   PlacementSums placed;
-  /// Jobs that Railyard kept off at least one sick rail, and the nodes that they passed over.
+  /// Runs that Railyard kept off at least one sick rail, and the nodes that they passed over.
   std::uint64_t avoiding = 0;
   std::uint64_t avoided_nodes = 0;
   /// From being eligible to starting, for whatever reason.
   double queue_seconds = 0;
-  /// Jobs that chose to wait for a better placement.
+  /// Runs that chose to wait for a better placement.
   std::uint64_t waited = 0;
   double wait_seconds = 0;
   double longest_wait = 0;
@@ -60,11 +46,10 @@ struct JobSums {
   /// Waits that ended without a start. They add only to the GPU time that was held and lost.
   std::uint64_t canceled_waits = 0;
   LostTime lost;
-  /// Multi-node jobs whose verdicts predict no slowdown.
+  /// Multi-node runs whose verdicts predict no slowdown.
   std::uint64_t unpriced = 0;
-  /// All jobs that ran in shadow mode, and what Railyard would have gained on them.
-  std::uint64_t shadow_jobs = 0;
-  double shadow_gpu_seconds = 0;
+  /// All runs in shadow mode, and what Railyard would have gained on them.
+  std::uint64_t shadow_runs = 0;
   Gain gain;
   ShadowSums shadow;
 
@@ -79,16 +64,6 @@ struct MeasuredSums {
   double slowdown = 0;
 };
 
-/// A number that a table rounds.
-struct Figure {
-  double value;
-  std::string (*rounded)(double);
-  std::string text() const { return rounded(value); }
-  Json::Value json() const { return value; }
-};
-
-std::string two_places(double value);
-
 inline constexpr std::int64_t kNoEnd = INT64_MAX;
 
 /// The first and the last moment at which one of some jobs ran.
@@ -101,6 +76,26 @@ struct TimeSpan {
   }
   bool empty() const { return last < first; }
   double seconds() const { return empty() ? 0 : static_cast<double>(last - first); }
+};
+
+/// Tells a job's first run from its later ones. Slurm's ids follow each other, so a table by their
+/// last bits has a job until a million more have been submitted.
+class SeenJobs {
+ public:
+  /// Whether it is the first of its job. Each job's runs must come in their order.
+  bool add(const JobRecord& run);
+
+ private:
+  struct Job {
+    std::uint32_t id = 0;
+    std::uint32_t uid = 0;
+    /// A run that becomes eligible after this is of another job, as after a loss of Slurm's state.
+    std::uint32_t remembered_until = 0;
+  };
+  static constexpr std::uint32_t kPages = 1024;
+  static constexpr std::uint32_t kJobsOnPage = 1024;
+
+  std::map<std::uint32_t, std::array<Job, kJobsOnPage>> pages_;
 };
 
 /// It covers the jobs that ran at some time from `since` up to `until`, and only their GPU time
@@ -130,6 +125,7 @@ struct Summary {
   std::int64_t step = 60;
   /// By rising slowdown, in bands.
   std::map<std::size_t, MeasuredSums> by_slowdown;
+  SeenJobs seen;
 
   /// For one of railyardd's log of traffic. It counts whole, if it overlaps the period.
   void add_measured(const JobRecord& run);

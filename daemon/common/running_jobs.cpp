@@ -9,7 +9,7 @@ namespace railyard {
 namespace {
 
 JobNote note_of(const SlurmJob& job) {
-  return readable_note(job.fields.get("SystemComment").c_str()).value_or(JobNote{});
+  return readable_note(job.system_comment.c_str()).value_or(JobNote{});
 }
 
 Placement working_nodes(const NodeIndex& index, SlurmJob job, const JobNote& note) {
@@ -42,13 +42,11 @@ RunningJobs::RunningJobs(const Placer& placer, std::span<const SlurmJob> jobs)
     const std::uint32_t gpus = gpu_count_of(node).value_or(count_bits(rails_of(node)));
     states_.push_back({.gpu_count = static_cast<std::uint8_t>(gpus)});
   }
-  for (const SlurmJob& job : jobs) {
-    if (job.state == "RUNNING") enter(job);
-  }
+  for (const SlurmJob& job : jobs) enter(job);
 }
 
 void RunningJobs::enter(const SlurmJob& job) {
-  if (!placer_.has_bottlenecks()) return;
+  if (job.state != "RUNNING" || !placer_.has_bottlenecks()) return;
   const JobNote note = note_of(job);
   traffic_.set(job.id, placer_.traffic_of(working_nodes(index_, job, note), note.layout,
                                           note.ordered || note.by_topology));
@@ -65,7 +63,7 @@ Cost RunningJobs::cost_today(const SlurmJob& job, const Config& config) {
   }
   traffic_.erase(job.id);
   const std::uint32_t nodes = tasks.nodes.size();
-  const JobPolicy policy = config.policy_for(job.fields.get("Partition"), job.fields.get("QOS"));
+  const JobPolicy policy = config.policy_for(job.partition, job.qos);
   const Problem problem{{.min_nodes = nodes,
                          .max_nodes = nodes,
                          .gpus_per_node = count_bits(tasks.gpus.front()),
@@ -77,7 +75,7 @@ Cost RunningJobs::cost_today(const SlurmJob& job, const Config& config) {
   tasks.rails = ranks.rails;
   tasks.cost = ranks.cost;
   Cost cost = note.ordered || note.by_topology ? ranks.cost : placer_.cost_in_order(problem, tasks);
-  if (job.state == "RUNNING") enter(job);
+  enter(job);
   if (note.placement) {
     cost.hold_to(note.placement->cost);
     // A job keeps its domains, and a verdict lacks their ideal.

@@ -17,8 +17,9 @@ Placement nodes_in_map(const NodeIndex& index, const SlurmJob& job,
 
 class RunningJobs {
  public:
-  /// `placer` must outlive it. Only those of `jobs` that run count.
-  RunningJobs(const Placer& placer, std::span<const SlurmJob> jobs);
+  /// `placer` must outlive it. Only jobs that run count.
+  RunningJobs(const Placer& placer, std::span<const SlurmJob> jobs = {});
+  void enter(const SlurmJob& job);
 
   /// What they send, by the order and the layout in their verdicts.
   const RunningTraffic& traffic() const { return traffic_; }
@@ -28,8 +29,6 @@ class RunningJobs {
   Cost cost_today(const SlurmJob& job, const Config& config);
 
  private:
-  void enter(const SlurmJob& job);
-
   const Placer& placer_;
   const NodeIndex index_;
   std::vector<NodeState> states_;

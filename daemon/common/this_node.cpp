@@ -10,8 +10,7 @@
 namespace railyard {
 
 ThisNode this_node(const std::optional<std::string>& name, const std::optional<std::string>& root) {
-  ThisNode node{load_config(config_path_beside(default_slurm_conf())),
-                name.value_or(own_node_name())};
+  ThisNode node{load_site_config(), name.value_or(own_node_name())};
   node.root = root.value_or(for_node(node.config.hints.node_root, node.name));
   const char* hwloc_root = std::getenv("HWLOC_FSROOT");
   if (!root && node.root == "/" && hwloc_root != nullptr) node.root = hwloc_root;

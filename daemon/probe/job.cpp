@@ -144,21 +144,15 @@ std::uint32_t probe_requeues(const SlurmJob& job) {
   return find_retest_request(job.fields.get("Comment")).value_or(RetestRequest{}).requeues;
 }
 
-std::set<std::string> hosts_in(std::string_view hostlist) {
-  const std::vector<std::string> names = expand_hostlist(hostlist);
-  return {names.begin(), names.end()};
-}
-
 // Those of the job's partition and reservation.
 std::vector<SlurmNode> nodes_open_to(const SlurmJob& job) {
   const std::string reservation = job.fields.get("Reservation");
-  const std::set<std::string> reserved =
-      hosts_in(reservation.empty() ? "" : slurm_reserved_nodes(reservation));
+  const std::vector<std::string> names =
+      expand_hostlist(reservation.empty() ? "" : slurm_reserved_nodes(reservation));
+  const std::set<std::string> reserved(names.begin(), names.end());
   std::vector<SlurmNode> nodes = slurm_nodes();
   std::erase_if(nodes, [&](const SlurmNode& node) {
-    const std::string partitions = node.fields.get("Partitions");
-    return std::ranges::count(split(partitions, ","), job.fields.get("Partition")) == 0 ||
-           (!reservation.empty() && !reserved.contains(node.name));
+    return !node.is_in(job.partition) || (!reservation.empty() && !reserved.contains(node.name));
   });
   return nodes;
 }
@@ -179,8 +173,8 @@ bool can_replace(const SlurmNode& spare, const SlurmNode& bad, const SlurmJob& j
 std::string requeue_obstacle(const SlurmJob& job, std::span<const std::string> bad,
                              std::span<const SlurmNode> nodes) {
   if (job.fields.get("Requeue") == "0") return "it may not be requeued";
-  const std::set<std::string> required = hosts_in(job.fields.get("ReqNodeList"));
-  std::set<std::string> taken = hosts_in(job.fields.get("ExcNodeList"));
+  const std::set<std::string> required = job.fields.names("ReqNodeList");
+  std::set<std::string> taken = job.fields.names("ExcNodeList");
   for (const SlurmJobNode& node : job.nodes) taken.insert(node.name);
   for (const std::string& name : bad) {
     if (required.contains(name)) return fmt::format("it asked for {} by name", name);

@@ -2,7 +2,6 @@
 
 #include "daemon/common/command.h"
 #include "daemon/probe/probe.h"
-#include "daemon/probe/roster.h"
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
 #include "topo/config/config.h"
@@ -68,7 +67,7 @@ ExitStatus run_probe(const ProbeOptions& options) {
 
 // A fault in the site's file is no reason to leave a job untested.
 ProbeOptions site_defaults() try {
-  const ProbeSettings site = load_config(config_path_beside(default_slurm_conf())).probe;
+  const ProbeSettings site = load_site_config().probe;
   return {.deadline_seconds = static_cast<double>(site.deadline_seconds), .slow = site.slow};
 } catch (const InputError& error) {
   fmt::print(stderr, "railyard-probe: using the default settings: {}\n", error.what());

@@ -1,5 +1,4 @@
-#include "daemon/probe/roster.h"
-
+// Which ports a run of the probe tests, and with which GPUs' memory.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -7,6 +6,7 @@
 #include <set>
 #include <tuple>
 
+#include "daemon/probe/probe.h"
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
 

@@ -16,7 +16,6 @@
 #include "daemon/common/this_node.h"
 #include "daemon/probe/endpoint.h"
 #include "daemon/probe/probe.h"
-#include "daemon/probe/roster.h"
 #include "topo/base/file.h"
 #include "topo/source/node/sysfs.h"
 #include "topo/store/probe_records.h"

@@ -9,7 +9,7 @@
 #include "daemon/probe/probe.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
-#include "topo/base/table.h"
+#include "topo/json/view.h"
 
 namespace railyard {
 namespace {
@@ -23,38 +23,33 @@ std::string device_name(const PortReport& port) {
   return port.hca_port == 1 ? port.hca : fmt::format("{}:{}", port.hca, port.hca_port);
 }
 
-TextRows port_rows(const ProbeReport& report) {
-  TextRows rows = {{"NODE", "HCA", "RAIL", "VERDICT", "GB/S", "LATENCY_US"}};
-  for (const PortReport& port : report.ports) {
-    rows.push_back({port.node, port.hca.empty() ? "-" : device_name(port),
-                    port.rail.empty() ? "-" : port.rail, std::string(to_string(port.verdict)),
-                    figure(port.gbps), figure(port.latency_us)});
-  }
-  return rows;
+void add_port_row(View& row, const PortReport& port) {
+  row.cell("NODE", port.node);
+  row.cell("HCA", port.hca.empty() ? "" : device_name(port));
+  row.cell("RAIL", port.rail);
+  row.cell("VERDICT", std::string(to_string(port.verdict)));
+  row.cell("GB/S", figure(port.gbps));
+  row.cell("LATENCY_US", figure(port.latency_us));
 }
 
-// Empty when the ports do not fit a grid.
-TextRows node_rows(const ProbeReport& report) {
-  std::set<std::string> unique;
-  for (const PortReport& port : report.ports) unique.insert(port.rail);
-  unique.erase("");
-  if (unique.empty()) return {};
-  std::vector<std::string> header(unique.begin(), unique.end());
-  std::ranges::stable_sort(header, natural_less);
-  header.insert(header.begin(), "NODE");
-  TextRows rows = {header};
+/// Nodes by rails. False, with nothing added, where the ports do not fit such a grid.
+bool add_grid(View& view, const ProbeReport& report) {
+  std::set<std::string, decltype(&natural_less)> rails(natural_less);
+  std::vector<std::pair<std::string, std::map<std::string, std::string>>> nodes;
   for (const PortReport& port : report.ports) {
-    if (rows.size() == 1 || rows.back()[0] != port.node) {
-      rows.emplace_back(header.size(), "-")[0] = port.node;
-    }
+    if (nodes.empty() || nodes.back().first != port.node) nodes.push_back({port.node, {}});
     if (port.rail.empty()) continue;
-    std::string& cell =
-        rows.back()[std::find(header.begin() + 1, header.end(), port.rail) - header.begin()];
-    if (cell != "-") return {};
-    cell = to_string(port.verdict);
+    rails.insert(port.rail);
+    std::string cell(to_string(port.verdict));
     if (port.gbps > 0) cell += fmt::format(" {} Gb/s", figure(port.gbps));
+    if (!nodes.back().second.emplace(port.rail, cell).second) return false;
   }
-  return rows.size() > 2 ? rows : TextRows{};
+  if (rails.empty() || nodes.size() < 2) return false;
+  view.table(nodes, [&](View& row, auto node) {
+    row.cell("NODE", node.first);
+    for (const std::string& rail : rails) row.cell(rail, Sentence{node.second[rail]});
+  });
+  return true;
 }
 
 std::vector<std::string> port_lines(const ProbeReport& report) {
@@ -122,8 +117,9 @@ std::string count_line(const ProbeReport& report) {
 void say(std::string_view line) { fmt::print(stderr, "railyard-probe: {}\n", printable(line)); }
 
 std::string probe_table(const ProbeReport& report) {
-  const TextRows grid = node_rows(report);
-  return render_table(grid.empty() ? port_rows(report) : grid) + '\n' + probe_summary(report);
+  View view({});
+  if (!add_grid(view, report)) view.table(report.ports, add_port_row);
+  return view.output() + '\n' + probe_summary(report);
 }
 
 std::string probe_summary(const ProbeReport& report, const std::string& prefix) {

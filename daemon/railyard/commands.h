@@ -3,7 +3,8 @@
 
 #include "daemon/common/command.h"
 #include "topo/model/cabling.h"
-#include "topo/model/rail_map.h"
+#include "topo/model/map_queries.h"
+#include "topo/slurm/site_records.h"
 #include "topo/source/lldp/table.h"
 
 namespace railyard {
@@ -40,15 +41,52 @@ std::vector<LldpTable> read_lldp_tables(const std::string& folder);
 /// scanned, and with `has_roce` a scan may fail.
 Cabling read_infiniband(const std::vector<std::string>& dumps, bool has_tables, bool has_roce);
 
-/// A date in local time, "now", "today", "yesterday", or a time ago such as 7d. Throws InputError
-/// that names `option`.
-std::int64_t parse_moment(const std::string& option, const std::string& text, std::int64_t now);
+/// A map in which the marked ports are down, with where it came from.
+struct MarkedMap {
+  RailMap map;
+  Marks marks;
+  SiteRecords records;
+};
+
+/// The --map option. Keep it in the options that the command's action captures.
+class MapOption {
+ public:
+  MapOption() = default;
+  explicit MapOption(std::string path) : given_(std::move(path)) {}
+  void add_to(Command& command);
+  bool is_given() const { return given_.has_value(); }
+  /// The option's value, or else map.json in the StateDir of the site's railyard.conf.
+  std::string path() const;
+  /// The site's, if the map is in its StateDir. Any other map has only the files beside it.
+  SiteRecords records() const;
+  /// Throws InputError, which says how to make a map if the site has none. Marks that cannot be
+  /// read give a warning.
+  MarkedMap load_marked() const { return with_marks(load_scanned()); }
+  /// As the controller has it: without its faults, if it is stale.
+  RailMap load_for_placement() const;
+  /// The same map without its silenced findings.
+  RailMap load() const;
+
+ private:
+  RailMap load_scanned() const;
+  MarkedMap with_marks(RailMap map) const;
+
+  std::optional<std::string> given_;
+};
+
+/// A date in local time, "now", "today", "yesterday", or a time ago such as 7d. Throws InputError.
+std::int64_t parse_moment(const std::string& text);
+
+/// The nodes of a host list, each once. Throws InputError that names those that the map lacks.
+std::vector<NodeId> nodes_named(const RailMap& map, const NodeIndex& index,
+                                std::string_view hostlist);
+
+/// The same, and there must be one.
+std::vector<NodeId> require_nodes(const RailMap& map, std::string_view hostlist);
 
 /// Adds --node-gpus, which leaves `target` at 0 unless it is given.
 void add_node_gpus_option(Command& command, std::uint32_t& target);
 
-/// Adds --routing, whose word routing_named reads. That gives nothing unless the option was given.
-void add_routing_option(Command& command, std::string& target);
-std::optional<Routing> routing_named(const std::string& word);
+void add_routing_option(Command& command, std::optional<Routing>& target);
 
 }  // namespace railyard

@@ -1,5 +1,5 @@
-// --rails and its kin, and the environment that sbatch, salloc and srun pass on. Slurm itself
-// carries the options' values to the controller and the nodes.
+// In sbatch, salloc and srun: --rails and its kin, the environment that they pass on, and the order
+// of a step's tasks. Slurm itself carries the options' values to the controller and the nodes.
 #include <dlfcn.h>
 #include <fmt/core.h>
 #include <unistd.h>
@@ -7,17 +7,21 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
+#include <numeric>
 #include <set>
 #include <utility>
 
+#include "plugin/compat/launched_step.h"
 #include "plugin/spank/plugin.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
+#include "topo/base/process.h"
 #include "topo/base/strings.h"
-#include "topo/config/job_signal.h"
+#include "topo/config/config.h"
 #include "topo/hints/environment.h"
 #include "topo/hints/plan.h"
 #include "topo/model/parallel_layout.h"
+#include "topo/slurm/slurm_conf.h"
 
 // In C++, a constant is seen from outside only if it is declared so.
 extern const char plugin_name[], plugin_type[];
@@ -26,6 +30,9 @@ SPANK_PLUGIN(railyard, 1)
 
 namespace railyard {
 namespace {
+
+// Slurm's own options, as the command has read them from its arguments, its environment and #SBATCH
+// lines. SPANK does not give them, so these ask as a cli_filter plugin would.
 
 /// Looked up by name, so that the plugin loads into a program that lacks them.
 struct SlurmOptions {
@@ -37,6 +44,8 @@ struct SlurmOptions {
   void* all = find<void>("opt");
   bool (*is_set)(void*, const char*) = find<bool(void*, const char*)>("slurm_option_isset");
   char* (*get)(void*, const char*) = find<char*(void*, const char*)>("slurm_option_get");
+  int (*set)(void*, const char*, const char*,
+             bool) = find<int(void*, const char*, const char*, bool)>("slurm_option_set");
   void (*release)(char**) = find<void(char**)>("slurm_xfree");
 
   bool complete() const { return all && is_set && get && release; }
@@ -47,23 +56,25 @@ const SlurmOptions& slurm_options() {
   return kOptions;
 }
 
-/// The sum of a list such as "8" or "a100:4,h100:2".
-std::uint64_t counted_gpus(std::string_view list) {
-  std::uint64_t sum = 0;
-  for (const std::string_view item : split(list, ",")) {
-    sum += parse_number<std::uint32_t>(item.substr(item.find_last_of(":=") + 1)).value_or(1);
-  }
-  return sum;
+/// `name` is the long one, without dashes. False too where the command cannot be asked.
+bool has_slurm_option(const char* name) {
+  const SlurmOptions& options = slurm_options();
+  return options.complete() && options.is_set(options.all, name);
 }
 
-/// The GPUs of a list such as "gres:gpu:a100:4,gres/nic:1,gpu".
-std::uint64_t gpus_among_gres(std::string_view list) {
-  std::uint64_t sum = 0;
-  for (std::string_view item : split(list, ",")) {
-    if (item.starts_with("gres:") || item.starts_with("gres/")) item.remove_prefix(5);
-    if (item.substr(0, item.find_first_of(":=")) == "gpu") sum += counted_gpus(item);
-  }
-  return sum;
+/// Its value. Empty if it was not given, or the command cannot be asked.
+std::string slurm_option(const char* name) {
+  if (!has_slurm_option(name)) return {};
+  char* text = slurm_options().get(slurm_options().all, name);
+  std::string copy = text == nullptr ? "" : text;
+  slurm_options().release(&text);
+  return copy;
+}
+
+/// As if the user had given it.
+void set_slurm_option(const char* name, const std::string& value) {
+  const SlurmOptions& options = slurm_options();
+  if (options.complete() && options.set) options.set(options.all, name, value.c_str(), false);
 }
 
 /// Of the part of the job whose options were read last. Empty where the command cannot be asked,
@@ -97,6 +108,8 @@ std::optional<JobSize> requested_size() try {
   return std::nullopt;
 }
 
+// Railyard's options.
+
 constexpr std::string_view kInheritedPrefix = "SLURM_SPANK_";
 
 /// An option that is about one part of one job. Slurm hands a job's options down to its steps, to
@@ -125,10 +138,10 @@ struct PartOption {
   }
 };
 
+constexpr const char* kLayoutOption = "--rails-layout";
 constexpr const char* kInheritedOrder = "SLURM_SPANK__SLURM_SPANK_OPTION_railyard_rails_order";
 constexpr const char* kInheritedImmediate = "SLURM_SPANK__SLURM_SPANK_OPTION_railyard_immediate";
 
-bool probe_given = false;
 std::optional<bool> order_given;
 PartOption<std::optional<ParallelLayout>> layout_option{
     "SLURM_SPANK__SLURM_SPANK_OPTION_railyard_rails_layout"};
@@ -138,14 +151,17 @@ PartOption<std::optional<JobSignal>> signal_option{
     "SLURM_SPANK__SLURM_SPANK_OPTION_railyard_rails_signal"};
 int parts_read = 0;
 
+/// What --rails-order says, or else true after --rails-layout. An srun inherits both from its job.
+std::optional<bool> order_option() {
+  return order_given || !layout_option.given ? order_given : std::optional(true);
+}
+
+/// Once srun's options are read: the job or the step has several parts.
+bool is_heterogeneous() { return parts_read > 1 || std::getenv("SLURM_HET_SIZE") != nullptr; }
+
 /// `text` is what the user gave.
 [[noreturn]] void refuse_value(const char* option, const char* expected, std::string_view text) {
   throw InputError(fmt::format("{} takes {}, not '{}'", option, expected, text.substr(0, 64)));
-}
-
-/// Puts the option's name before an error.
-void about_layout(auto body) try { body(); } catch (const InputError& error) {
-  throw InputError(std::string("--rails-layout: ") + error.what());
 }
 
 void check_rails(std::string_view word) {
@@ -160,7 +176,8 @@ void note_order(std::string_view word) {
 }
 
 void note_layout(const char* text) {
-  if (layout_option.note(text)) about_layout([&] { layout_option.value = parse_layout(text); });
+  if (!layout_option.note(text)) return;
+  layout_option.value = with_subject(kLayoutOption, [&] { return parse_layout(text); });
 }
 
 void note_segment(const char* text) {
@@ -196,7 +213,7 @@ int in_client(int /*tag*/, const char* argument, int remote) {
 }
 
 int note_probe(int /*tag*/, const char* /*argument*/, int /*remote*/) {
-  probe_given = true;
+  probe_option_given = true;
   return 0;
 }
 
@@ -279,12 +296,13 @@ void check_options(spank_t spank) {
         "railyard: a step has its job's signal; give --rails-signal to sbatch or salloc");
   }
   if (!layout && segment == 0 && spares == 0) return;
-  if (!asks_for_new_job()) return about_layout([&] { check_step_options(layout, spares); });
+  if (!asks_for_new_job())
+    return with_subject(kLayoutOption, [&] { check_step_options(layout, spares); });
   std::optional<JobSize> size = requested_size();
   if (!size) return;
   size->spares = spares;
   require_node_counts_fit(*size, segment);
-  if (layout) about_layout([&] { require_fit(*layout, *size); });
+  if (layout) with_subject(kLayoutOption, [&] { require_fit(*layout, *size); });
 }
 
 /// Takes this node's hints out of the command's environment, so that they reach no other node, not
@@ -302,35 +320,119 @@ void drop_hints() {
   unsetenv(kOrderedStepVariable);
 }
 
+// Numbers a step's tasks in rank order. Slurm has already chosen the step's nodes and their task
+// counts, and only the numbers change. A host file would have to repeat that choice beforehand.
+
+constexpr const char* kOwnDistribution = "the step has a distribution of its own";
+
+void say_order_is_kept(const char* reason) {
+  slurm_spank_log("railyard: the tasks keep Slurm's order: %s", reason);
+}
+
+void renumber_tasks(slurm_step_layout_t& layout, std::span<const std::uint32_t> order) {
+  std::uint32_t task = 0;
+  for (const std::uint32_t node : order) {
+    for (std::uint32_t& id : std::span(layout.tids[node], layout.tasks[node])) id = task++;
+  }
+  // Only mpi/pmi2 reads this copy. For a block it assumes the numbers, for a plane it reads them.
+  layout.task_dist = SLURM_DIST_PLANE;
+}
+
+/// Returns whether it did. Throws InputError with a reason that the user should hear.
+bool order_tasks(slurm_step_layout_t* layout, std::string_view plan) {
+  if (is_heterogeneous()) throw InputError("the job or the step is heterogeneous");
+  if (layout == nullptr) throw InputError("Railyard does not know this release of Slurm");
+  if (has_slurm_option("distribution") ||
+      (layout->task_dist & SLURM_DIST_STATE_BASE) == SLURM_DIST_ARBITRARY) {
+    if (order_option().has_value()) throw InputError(kOwnDistribution);
+    return false;
+  }
+  if (plan.empty()) throw InputError("the job has no plan from the controller");
+  const std::vector<std::uint32_t> order =
+      step_order(decode_plan(plan), expand_hostlist(layout->node_list), true);
+  if (order.size() != layout->node_cnt) throw InputError("the job's plan lacks one of the nodes");
+  if (variable("SLURM_MPI_TYPE") == "pmi2" &&
+      !fits_pmi_mapping(order, {layout->tasks, layout->node_cnt})) {
+    throw InputError("PMI-2 has no room for the list of nodes in rank order; use --mpi=pmix");
+  }
+  renumber_tasks(*layout, order);
+  setenv(kOrderedStepVariable, "1", 1);
+  return true;
+}
+
+/// From 26.05 Slurm has an ordered job's rank order, and lays out every block by it.
+void restore_order_of_names(slurm_step_layout_t* layout) {
+  if (layout == nullptr || is_heterogeneous() ||
+      (layout->task_dist & SLURM_DIST_NODEMASK) != SLURM_DIST_NODEBLOCK) {
+    return;
+  }
+  std::vector<std::uint32_t> order(layout->node_cnt);
+  std::iota(order.begin(), order.end(), 0);
+  renumber_tasks(*layout, order);
+}
+
+/// srun never sees such a step's layout, so it can only ask for a block.
+void order_async_step(std::string_view plan) {
+  if (!order_option().value_or(asks_for_order(plan)) || slurm_option("nodes") == "1") return;
+  if (has_slurm_option("distribution") || std::getenv("SLURM_HOSTFILE") != nullptr) {
+    if (order_option().has_value()) say_order_is_kept(kOwnDistribution);
+  } else if (asks_for_order(plan)) {
+    set_slurm_option("distribution", "block");
+  } else {
+    say_order_is_kept("an --async step has rank order only if its job has");
+  }
+}
+
+/// A smaller step is left to Slurm, since it may run beside others and have to use a spare.
+void exclude_spares(const JobPlan& plan) {
+  const std::uint64_t wanted = parse_range(slurm_option("nodes")).value_or(Range{}).last;
+  if (wanted < plan.nodes.size() - plan.spares || wanted >= plan.nodes.size()) return;
+  if (has_slurm_option("nodelist") || has_slurm_option("relative") ||
+      std::getenv("SLURM_HOSTFILE") != nullptr) {
+    return;
+  }
+  const std::vector<std::string> named = expand_hostlist(slurm_option("exclude"));
+  std::set<std::string> excluded(named.begin(), named.end());
+  std::vector<std::string> nodes = expand_hostlist(current_nodes_of(plan.job_id));
+  std::erase_if(nodes, [&](const std::string& node) { return excluded.contains(node); });
+  const std::vector<std::uint32_t> order = step_order(plan, nodes, false);
+  if (order.size() < wanted) return;
+  // srun takes the rest from a list that still has the nodes which the job has lost.
+  for (const PlannedNode& node : plan.nodes) excluded.insert(node.name);
+  for (const std::uint32_t at : std::span(order).first(wanted)) excluded.erase(nodes[at]);
+  set_slurm_option("exclude", compress_hostlist(std::vector(excluded.begin(), excluded.end())));
+}
+
+/// Numbers the tasks in rank order if the job, the step or the site asks for that, or says in one
+/// line why it cannot.
+void order_launched_step(spank_t spank) {
+  std::uint32_t job = 0;
+  std::uint32_t nodes = 0;
+  spank_get_item(spank, S_JOB_ID, &job);
+  spank_get_item(spank, S_JOB_NNODES, &nodes);
+  if (nodes < 2 && !is_heterogeneous()) return;
+  const std::string plan = variable(plan_variable(job).c_str());
+  try {
+    if (order_option().value_or(asks_for_order(plan)) &&
+        order_tasks(launched_step_layout(spank), plan)) {
+      return;
+    }
+  } catch (const InputError& reason) {
+    say_order_is_kept(reason.what());
+  }
+  if (asks_for_order(plan)) restore_order_of_names(launched_step_layout(spank));
+}
+
+/// Before srun asks for a step of an existing job: keeps a step of the job's working size off the
+/// spares, and gives an --async one the rank order, since Slurm launches that without srun.
+void prepare_step_request() {
+  const std::uint32_t job = parse_number<std::uint32_t>(slurm_option("jobid")).value_or(0);
+  const std::string plan = variable(plan_variable(job).c_str());
+  if (has_slurm_option("async")) order_async_step(plan);
+  if (has_spares(plan) && !is_heterogeneous()) exclude_spares(decode_plan(plan));
+}
+
 }  // namespace
-
-bool has_slurm_option(const char* name) {
-  const SlurmOptions& options = slurm_options();
-  return options.complete() && options.is_set(options.all, name);
-}
-
-std::string slurm_option(const char* name) {
-  if (!has_slurm_option(name)) return {};
-  char* text = slurm_options().get(slurm_options().all, name);
-  std::string copy = text == nullptr ? "" : text;
-  slurm_options().release(&text);
-  return copy;
-}
-
-void set_slurm_option(const char* name, const std::string& value) {
-  const auto set =
-      SlurmOptions::find<int(void*, const char*, const char*, bool)>("slurm_option_set");
-  if (slurm_options().complete() && set != nullptr)
-    set(slurm_options().all, name, value.c_str(), false);
-}
-
-bool probe_option_given() { return probe_given; }
-
-std::optional<bool> order_option() {
-  return order_given || !layout_option.given ? order_given : std::optional(true);
-}
-
-bool is_heterogeneous() { return parts_read > 1 || std::getenv("SLURM_HET_SIZE") != nullptr; }
 
 extern "C" int slurm_spank_init(spank_t spank, int count, char* arguments[]) {
   const spank_context_t context = spank_context();
@@ -355,6 +457,12 @@ extern "C" int slurm_spank_init_post_opt(spank_t spank, int, char*[]) {
   // Slurm ignores the failure of an optional plugin, and would submit the job.
   if (!without_exceptions([&] { check_options(spank); })) std::exit(EXIT_FAILURE);
   if (!asks_for_new_job()) without_exceptions(prepare_step_request);
+  return 0;
+}
+
+/// In srun, between the step's creation and its launch.
+extern "C" int slurm_spank_local_user_init(spank_t spank, int, char*[]) {
+  without_exceptions([&] { order_launched_step(spank); });
   return 0;
 }
 

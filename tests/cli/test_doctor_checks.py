@@ -57,7 +57,7 @@ def test_a_map_is_fresh_until_the_daemon_s_own_deadline(site):
     stale = freshness(-1)
     assert stale["outcome"] == "failed"
     assert (
-        stale["message"] == "stale: a scan confirmed the map 3 min ago; its faults no longer count"
+        stale["message"] == "stale: a scan confirmed the map 3 minutes ago; its faults no longer count"
     )
 
 
@@ -70,11 +70,11 @@ def test_an_old_or_empty_lldp_table_is_named_with_its_age(site):
         return site.check("lldp_tables")
 
     fresh, old = at_age(3 * 3600), at_age(30 * DAY)
-    assert fresh["outcome"] == "ok" and f"{table}, is 3 h old" in fresh["message"]
+    assert fresh["outcome"] == "ok" and f"{table}, is 3.0 hours old" in fresh["message"]
     assert old["outcome"] == "warning" and f"{table}, is 30 days old" in old["message"]
     table.write_text("")
     empty = at_age(600)
-    assert empty["outcome"] == "warning" and f"10 min old: {table}" in empty["message"]
+    assert empty["outcome"] == "warning" and f"10 minutes old: {table}" in empty["message"]
 
 
 def test_a_plugin_that_is_configured_but_not_loaded_points_at_the_slurm_version(site):

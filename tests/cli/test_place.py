@@ -70,7 +70,7 @@ def test_a_host_list_may_be_a_saved_file(small, tmp_path):
         (["-N", "4-2"], 2, "-N: expected"),
         (["-N", 3, "--segment", 2], 2, "multiple of --segment"),
         (["-N", 1, "--free", "n[1-"], 2, "--free: "),
-        (["-N", 1, "--free", "n17"], 2, "n17 is not in the map"),
+        (["-N", 1, "--free", "n17"], 2, "--free: not in the map: n17"),
         (["-N", 1, "--used-gpus", "n1:8"], 2, "--used-gpus: expected"),
     ],
 )

@@ -89,6 +89,27 @@ def test_a_period_covers_only_the_gpu_time_within_it(report, options, jobs, gpu_
     assert (chosen["jobs"], chosen["gpu_hours"]) == (jobs, gpu_hours)
 
 
+def test_a_requeued_job_is_one_job_with_several_runs(tmp_path):
+    runs = [
+        job(7, DAY, state="REQUEUED"),
+        job(8, DAY),
+        # Job 7 is held for a day, and then moves to another partition and loses a node.
+        job(7, 2 * DAY, state="NODE_FAIL", partition="other"),
+        job(7, 3 * DAY, eligible=2 * DAY + 3720, partition="other"),
+        # Slurm has lost its state, and gives the same ids to other jobs.
+        job(7, 5 * DAY, state="REQUEUED"),
+        job(7, 5 * DAY + 7200, uid=54321),
+        job(7 + 2**20, 6 * DAY, uid=54321),
+    ]
+    folder = history(tmp_path, runs)
+    whole = railyard_json("report", "--history", folder)
+    assert (whole["distinct_jobs"], whole["jobs"]) == (5, 7)
+    rows = {row["name"]: (row["distinct_jobs"], row["jobs"]) for row in whole["by_partition"]}
+    assert rows == {"gpu": (5, 5), "other": (0, 2)}
+    period = ("--since=1970-01-03T00:00Z", "--until=1970-01-05T00:00Z")
+    assert "2 runs of 1 job from" in railyard("report", "--history", folder, *period).stdout
+
+
 def test_shadow_mode_sets_stock_s_choices_beside_railyard_s(tmp_path):
     worse = f"shadow {cost('', 1, 'no')} {cost('would_')} would_wait=120 avoided_count=2"
     folder = history(

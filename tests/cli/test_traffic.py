@@ -60,7 +60,7 @@ def test_a_slow_port_shows_in_the_slowdown_on_a_non_blocking_fabric(tmp_path):
         ("-N2-4 --layout dp=32", "from 2 to 4 nodes"),
         ("-N4 --layout zp=32", "--layout: 'zp=32': the names are"),
         ("-N2 --running n[1-3]:dp=4", "--running: dp=4 makes 4 ranks"),
-        ("-N2 --running n99", "--running: n99 is not in the map"),
+        ("-N2 --running n99", "--running: not in the map: n99"),
     ],
 )
 def test_a_layout_that_does_not_fit_is_refused_with_the_cause(thin, options, message):

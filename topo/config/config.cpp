@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <csignal>
 #include <type_traits>
+#include <utility>
 
 #include "topo/base/file.h"
 #include "topo/base/hostlist.h"
@@ -97,11 +99,7 @@ void apply_policy_line(const PolicyLine& line, JobPolicy& policy) {
                       "Key=Value with no spaces",
                       printable(word)));
     }
-    try {
-      key->set(word.substr(equals + 1));
-    } catch (const InputError& error) {
-      throw InputError(fmt::format("{}: {}", key->name, error.what()));
-    }
+    with_subject(key->name, [&] { key->set(word.substr(equals + 1)); });
     keys.erase(key);
   }
 }
@@ -236,11 +234,7 @@ std::vector<ConfigKey> site_keys(Config& config, NameBudget& budget) {
       text_key("InventoryProgram", daemon.inventory_program),
       flag_key("PrologIsSafe", daemon.prolog_is_safe),
       path_key("MetricsFile", daemon.metrics_file),
-      {"Routing",
-       [&config](std::string_view value) {
-         config.routing =
-             match_word(value, {"adaptive", "static"}) == 0 ? Routing::Adaptive : Routing::Static;
-       }},
+      {"Routing", [&config](std::string_view value) { config.routing = parse_routing(value); }},
       // History
       path_key("HistoryDir", config.history.folder),
       number_key("HistoryMegabytes", config.history.megabytes, 0, 65'536),
@@ -296,6 +290,13 @@ bool is_configless_cache(std::string_view folder) {
          (folder.starts_with("/run/slurm-") && folder.ends_with("/conf/"));
 }
 
+// The signals that Slurm knows by name.
+constexpr std::pair<std::string_view, int> kSignalNames[] = {
+    {"HUP", SIGHUP},   {"INT", SIGINT},   {"QUIT", SIGQUIT}, {"ABRT", SIGABRT}, {"KILL", SIGKILL},
+    {"ALRM", SIGALRM}, {"TERM", SIGTERM}, {"CHLD", SIGCHLD}, {"USR1", SIGUSR1}, {"USR2", SIGUSR2},
+    {"PIPE", SIGPIPE}, {"URG", SIGURG},   {"CONT", SIGCONT}, {"STOP", SIGSTOP}, {"TSTP", SIGTSTP},
+    {"TTIN", SIGTTIN}, {"TTOU", SIGTTOU}, {"XCPU", SIGXCPU}};
+
 }  // namespace
 
 std::int64_t parse_seconds(std::string_view value) {
@@ -313,6 +314,10 @@ std::size_t match_word(std::string_view value, const std::vector<std::string_vie
     throw InputError(fmt::format("expected one of {}", fmt::join(words, ", ")));
   }
   return word - words.begin();
+}
+
+Routing parse_routing(std::string_view value) {
+  return match_word(value, {"adaptive", "static"}) == 0 ? Routing::Adaptive : Routing::Static;
 }
 
 std::vector<ConfigKey> config_keys(PlaceSettings& settings) {
@@ -395,6 +400,29 @@ Config load_config(const std::string& path) {
   if (access(path.c_str(), F_OK) != 0 && errno == ENOENT) return {};
   constexpr std::size_t kMaxConfigBytes = std::size_t{1} << 24;
   return parse_config(read_typed_file(path, kMaxConfigBytes), path);
+}
+
+Config load_site_config() { return load_config(config_path_beside(default_slurm_conf())); }
+
+std::optional<JobSignal> parse_job_signal(std::string_view text) {
+  std::string word = to_lower(text);
+  JobSignal signal{.to_batch_shell = word.starts_with("b:")};
+  if (signal.to_batch_shell) word.erase(0, 2);
+  signal.number = parse_number<int>(word).value_or(0);
+  if (word.starts_with("sig")) word.erase(0, 3);
+  for (const auto& [name, number] : kSignalNames) {
+    if (word == to_lower(name)) signal.number = number;
+  }
+  if (signal.number < 1 || signal.number >= NSIG) return std::nullopt;
+  return signal;
+}
+
+std::string to_string(const JobSignal& signal) {
+  std::string word = std::to_string(signal.number);
+  for (const auto& [name, number] : kSignalNames) {
+    if (number == signal.number) word = name;
+  }
+  return signal.to_batch_shell ? "B:" + word : word;
 }
 
 }  // namespace railyard

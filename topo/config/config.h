@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -85,15 +86,14 @@ struct Config {
   ProbeSettings probe;
   HistorySettings history;
   std::vector<PolicyLine> policy_lines;
+  /// Values that can never match anything, each with its file and line. They are for an admin to
+  /// correct, but everything else in the file holds.
+  std::vector<std::string> errors;
 
   /// A QOS's keys override a partition's, and those the site's. Either name may be empty.
   JobPolicy policy_for(std::string_view partition, std::string_view qos) const;
   /// Mode is off, and no line turns it on.
   bool off_for_all() const;
-  /// Values that can never match anything, each with its file and line. They are for an admin to
-  /// correct, but everything else in the file holds.
-  std::vector<std::string> errors;
-
   std::string map_path() const { return state_dir + "/map.json"; }
   /// Holds NODE.json for each node.
   std::string inventory_dir() const { return state_dir + "/inventory"; }
@@ -112,7 +112,17 @@ Config parse_config(std::string_view text, const std::string& origin);
 /// The defaults when there is no such file.
 Config load_config(const std::string& path);
 
+/// The one beside the default slurm.conf.
+Config load_site_config();
+
 // The parts of railyard.conf's syntax that command lines share.
+
+/// Gives what `read` does. An InputError from it gets `subject`, such as an option, in front.
+auto with_subject(std::string_view subject, const auto& read) try {
+  return read();
+} catch (const InputError& error) {
+  throw InputError(std::string(subject) + ": " + error.what());
+}
 
 struct ConfigKey {
   /// Matched without regard to case.
@@ -133,7 +143,24 @@ inline constexpr std::string_view kTimeUnits = "smhdw";
 /// Takes seconds, or a number followed by one of kTimeUnits. Throws InputError.
 std::int64_t parse_seconds(std::string_view value);
 
+/// Takes adaptive or static. Throws InputError.
+Routing parse_routing(std::string_view value);
+
 /// The position of `value` in `words`, whatever its case. Throws InputError that lists them.
 std::size_t match_word(std::string_view value, const std::vector<std::string_view>& words);
+
+/// The value of --rails-signal, as the SPANK plugin, the controller and railyardd read it.
+struct JobSignal {
+  int number = 0;
+  /// For the batch shell alone. Otherwise it is for the job's steps.
+  bool to_batch_shell = false;
+  auto operator<=>(const JobSignal&) const = default;  // NOLINT(modernize-use-nullptr)
+};
+
+/// [B:]SIGNAL as Slurm's --signal takes it, in any case: a number, or a name with or without SIG.
+std::optional<JobSignal> parse_job_signal(std::string_view text);
+
+/// Such as B:USR1, or 34 for a signal that has no name.
+std::string to_string(const JobSignal& signal);
 
 }  // namespace railyard

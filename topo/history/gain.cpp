@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <utility>
 #include <vector>
@@ -74,6 +75,24 @@ LostTime lost_running(const Cost& ran_at, double gpu_hours) {
   return lost_instead(ran_at, gpu_hours, ran_at);
 }
 
+void PlacementSums::add(const Cost& cost, double gpu_time) {
+  const auto if_so = [gpu_time](bool holds) { return holds ? gpu_time : 0; };
+  add({gpu_time, gpu_time * cost.pair_hops, gpu_time * cost.excess(), if_so(!cost.exceeds_ideal()),
+       if_so(cost.aligned), if_so(cost.unhealthy_nodes > 0), gpu_time * cost.slowdown,
+       if_so(cost.slowdown > 0)});
+}
+
+void PlacementSums::add(const PlacementSums& other) {
+  weight += other.weight;
+  pair_hops += other.pair_hops;
+  excess += other.excess;
+  ideal += other.ideal;
+  aligned += other.aligned;
+  sick += other.sick;
+  slowdown += other.slowdown;
+  slowdown_weight += other.slowdown_weight;
+}
+
 void Gain::add_job(const LostTime& under_stock, const LostTime& under_railyard,
                    double job_gpu_hours) {
   const double own = under_stock.total() - under_railyard.total();
@@ -93,9 +112,9 @@ double Gain::margin() const { return 1.96 * std::sqrt(squares); }
 
 bool Gain::is_nil() const { return std::abs(net()) <= 1e-4 * gpu_hours; }
 
-std::string gain_conclusion(const Gain& gain, double seconds) {
+std::string gain_conclusion(const Gain& gain, double seconds, std::string_view noun) {
   const std::string basis = fmt::format("This is a model's estimate, from {} in {}",
-                                        count_of(gain.jobs, "job"), duration_text(seconds));
+                                        count_of(gain.jobs, noun), duration_text(seconds));
   if (gain.is_nil() || gain.gpu_hours <= 0 || seconds <= 0) {
     return fmt::format(
         "Railyard would gain nothing here: it is within 0.01% of stock Slurm's GPU time. {}.",
@@ -144,18 +163,39 @@ std::string share_text(double part, double whole) {
   return fmt::format("{:.{}f}%", percent, percent >= 10 || percent == 0 ? 0 : percent >= 1 ? 1 : 2);
 }
 
-std::string span_text(double seconds) {
-  if (seconds < 120) return fmt::format("{:.0f}s", seconds);
-  if (seconds >= 2 * kSecondsInDay) return fmt::format("{:.1f}d", seconds / kSecondsInDay);
-  return seconds < 2 * kSecondsInHour ? fmt::format("{:.0f}m", seconds / 60)
-                                      : fmt::format("{:.1f}h", seconds / kSecondsInHour);
-}
-
 std::string duration_text(double seconds) {
   if (seconds < 120) return count_of(std::lround(seconds), "second");
   if (seconds < 2 * kSecondsInHour) return fmt::format("{:.0f} minutes", seconds / 60);
   if (seconds < 2 * kSecondsInDay) return fmt::format("{:.1f} hours", seconds / kSecondsInHour);
   return fmt::format("{:.0f} days", seconds / kSecondsInDay);
+}
+
+std::string sizes_text(std::uint64_t most) {
+  return most <= 2 ? std::to_string(most) : fmt::format("{}-{}", most / 2 + 1, most);
+}
+
+Figure Figure::fixed(std::optional<double> value, int places) {
+  return {value, fmt::format("{:.{}f}", value.value_or(0), places)};
+}
+
+Figure Figure::percent(std::optional<double> share, int places) {
+  return {share, fmt::format("{:.{}f}%", 100 * share.value_or(0), places)};
+}
+
+Figure Figure::span(double seconds) {
+  if (seconds < 120) return {seconds, fmt::format("{:.0f}s", seconds)};
+  if (seconds < 2 * kSecondsInHour) return {seconds, fmt::format("{:.0f}m", seconds / 60)};
+  if (seconds < 2 * kSecondsInDay)
+    return {seconds, fmt::format("{:.1f}h", seconds / kSecondsInHour)};
+  return {seconds, fmt::format("{:.1f}d", seconds / kSecondsInDay)};
+}
+
+Figure Figure::bytes(std::optional<double> count) {
+  constexpr std::array kUnits{"B", "kB", "MB", "GB", "TB", "PB", "EB"};
+  double size = count.value_or(0);
+  std::size_t unit = 0;
+  for (; size >= 999.5 && unit + 1 < kUnits.size(); ++unit) size /= 1000;
+  return {count, fmt::format("{:.3g}{}", size, kUnits[unit])};
 }
 
 }  // namespace railyard

@@ -4,7 +4,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <string_view>
 
 #include "topo/json/json.h"
 #include "topo/place/cost.h"
@@ -38,6 +40,23 @@ LostTime lost_running(const Cost& ran_at, double gpu_hours);
 /// What the same job would have lost at the cost `other`.
 LostTime lost_instead(const Cost& ran_at, double gpu_hours, const Cost& other);
 
+/// Placements of multi-node jobs. Each sum is weighted by the job's GPU time.
+struct PlacementSums {
+  double weight = 0;
+  double pair_hops = 0;
+  double excess = 0;
+  double ideal = 0;
+  double aligned = 0;
+  /// With an unhealthy rail in use.
+  double sick = 0;
+  /// Only some verdicts predict one, so it has a weight of its own.
+  double slowdown = 0;
+  double slowdown_weight = 0;
+
+  void add(const Cost& cost, double gpu_time);
+  void add(const PlacementSums& other);
+};
+
 /// The same jobs under stock Slurm and under Railyard.
 struct Gain {
   LostTime stock;
@@ -60,8 +79,8 @@ struct Gain {
 };
 
 /// A few sentences on one line, for jobs that ran over `seconds`: the gain in a month of 30 days,
-/// its causes and its range, or that there is none.
-std::string gain_conclusion(const Gain& gain, double seconds);
+/// its causes and its range, or that there is none. `noun` is the word for what Gain::jobs counts.
+std::string gain_conclusion(const Gain& gain, double seconds, std::string_view noun = "job");
 
 /// The same as an object: gpu_hours, gpu_hours_by_cause, gpu_hours_per_month, low_per_month,
 /// high_per_month and nil. The monthly figures are null if `seconds` is 0.
@@ -76,7 +95,23 @@ std::string share_text(double part, double whole);
 /// Such as "45 seconds", "12 minutes", "3.5 hours" or "14 days".
 std::string duration_text(double seconds);
 
-/// The same as one word, for a table: such as 45s, 12m, 3.5h or 2.0d.
-std::string span_text(double seconds);
+/// Such as "5-8", for the jobs of more than half so many nodes. `most` is a power of two.
+std::string sizes_text(std::uint64_t most);
+
+/// A number for a View, which a table rounds. It may be unknown.
+struct Figure {
+  std::optional<double> value;
+  std::string rounded;
+
+  static Figure fixed(std::optional<double> value, int places);
+  static Figure percent(std::optional<double> share, int places);
+  /// Such as 45s, 12m, 3.5h or 2.0d.
+  static Figure span(double seconds);
+  /// Such as 20TB.
+  static Figure bytes(std::optional<double> count);
+
+  std::string text() const { return value ? rounded : ""; }
+  Json::Value json() const { return value ? Json::Value(*value) : Json::Value(); }
+};
 
 }  // namespace railyard

@@ -6,15 +6,11 @@
 #include <bit>
 #include <functional>
 #include <map>
-#include <set>
 
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
-#include "topo/base/table.h"
-#include "topo/json/json.h"
 #include "topo/model/map_queries.h"
 #include "topo/place/placer.h"
-#include "topo/sim/place_input.h"
 
 namespace railyard {
 namespace {
@@ -62,86 +58,23 @@ Delays delays_of(std::span<const ReplayJob> jobs, std::span<const JobOutcome> ou
   return delays;
 }
 
-namespace {
-
-/// Empty unless the map has them all.
-std::vector<NodeId> nodes_in_map(const NodeIndex& index, const std::string& hosts) try {
-  std::vector<NodeId> nodes;
-  for (const std::string& name : expand_hostlist(hosts)) {
-    const std::optional<NodeId> node = index.find(name);
-    if (!node) return {};
-    nodes.push_back(*node);
-  }
-  std::ranges::sort(nodes);
-  nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
-  return nodes;
-} catch (const InputError&) {
-  return {};
-}
-
-}  // namespace
-
-RealPlacements score_real_placements(const RailMap& map, std::span<const ReplayJob> jobs,
-                                     std::uint32_t node_gpus) {
-  RealPlacements real;
-  if (std::ranges::all_of(jobs, &std::string::empty, &ReplayJob::hosts)) return real;
-  const NodeIndex index(map);
-  const std::vector<NodeState> idle = idle_nodes(map, node_gpus);
-  Placer placer(map);
-  double all_weight = 0;
-  for (const ReplayJob& job : jobs) {
-    if (job.hosts.empty()) continue;
-    Placement placement{.nodes = nodes_in_map(index, job.hosts)};
-    if (placement.nodes.size() < 2) {
-      real.unscored += job.nodes > 1 && placement.nodes.empty() ? 1 : 0;
-      continue;
-    }
-    placement = placer.score({{}, idle}, placement);
-    if (placement.cost.excess() > 0) {
-      placement.cost =
-          placer.cost_among({{}, idle}, permitted_nodes(idle, job.gpus_per_node), placement);
-    }
-    const double weight = job.gpus() * job.duration;
-    ++real.scored;
-    all_weight += weight;
-    real.pair_hops += weight * placement.cost.pair_hops;
-    real.excess_pair_hops += weight * placement.cost.excess();
-    real.ideal_share += placement.cost.excess() == 0 ? weight : 0;
-  }
-  for (double* sum : {&real.pair_hops, &real.excess_pair_hops, &real.ideal_share}) {
-    if (all_weight > 0) *sum /= all_weight;
-  }
-  return real;
-}
-
-Gain gain_of(std::span<const ReplayJob> jobs, std::span<const JobOutcome> outcomes,
-             std::span<const JobOutcome> baseline) {
+void ReplayReport::add(Policy policy, const std::vector<JobOutcome>& outcomes) {
+  if (results.empty()) baseline = outcomes;
   Gain gain;
   for (std::size_t i = 0; i < jobs.size(); ++i) {
     if (!outcomes[i].start || !baseline[i].start) continue;
     gain.add_job(lost_by(jobs[i], baseline[i]), lost_by(jobs[i], outcomes[i]),
                  jobs[i].gpus() * baseline[i].duration / kSecondsInHour);
   }
-  return gain;
-}
-
-std::string mixed_nodes_warning(const RailMap& map, std::uint32_t node_gpus) {
-  std::set<std::uint32_t> counts;
-  for (const NodeState& node : idle_nodes(map, node_gpus)) {
-    if (node.gpu_count > 0) counts.insert(node.gpu_count);
-  }
-  if (counts.size() < 2) return "";
-  return fmt::format(
-      "the map has nodes with {} GPUs, and a replay knows no partitions, so a job may get another "
-      "type of node than it had; replay each partition's jobs on a map from 'discover --nodes'",
-      fmt::join(counts, " and "));
+  results.push_back({policy, summarize(map, jobs, outcomes, node_gpus),
+                     delays_of(jobs, outcomes, baseline), gain});
 }
 
 namespace {
 
 std::string name_of(Policy policy) { return std::string(kPolicyNames.at(index_of(policy))); }
 
-std::string percent(double share) { return fmt::format("{:.1f}%", 100 * share); }
+Figure share(double value) { return Figure::percent(value, 1); }
 
 std::string times(double value, double base) {
   return base > 0 ? fmt::format("{:.2f}x", value / base) : "-";
@@ -157,19 +90,6 @@ std::string csv_cell(std::string_view text) {
   return cell + '"';
 }
 
-/// A value for a View, which a table shows in its own way.
-struct Shown {
-  double value = 0;
-  std::string words;
-  std::string text() const { return words; }
-  Json::Value json() const { return value; }
-};
-
-Shown fixed(double value) { return {value, fmt::format("{:.3f}", value)}; }
-Shown share(double value) { return {value, percent(value)}; }
-
-Shown time_span(double seconds) { return {seconds, span_text(seconds)}; }
-
 /// Railyard's default policy, or else its first, against a model of stock Slurm that comes first.
 void show_conclusion(View& view, const ReplayReport& report) {
   const std::vector<PolicyResult>& results = report.results;
@@ -177,45 +97,48 @@ void show_conclusion(View& view, const ReplayReport& report) {
   if (ours == results.end())
     ours = std::ranges::find_if_not(results, is_model, &PolicyResult::policy);
   if (ours == results.end() || !is_model(results.front().policy)) return;
-  view.say("{}", gain_conclusion(ours->gain, report.span));
+  // A few long jobs may run on for weeks after the last submission, which would thin out the
+  // monthly gain. A burst of jobs takes as long as the cluster needs for them.
+  const double gpus = total_gpus(idle_nodes(report.map, report.node_gpus));
+  const double span =
+      std::max(report.jobs.back().submit, results.front().gain.gpu_hours * kSecondsInHour / gpus);
+  view.say("{}", gain_conclusion(ours->gain, span));
   view.say("That is {} against {}.", name_of(ours->policy), name_of(results.front().policy));
   view.say("");
-  view.field("gain", gain_json(ours->gain, report.span));
+  view.field("gain", gain_json(ours->gain, span));
 }
 
 void show_waits(View& row, const WaitsOfSize& size) {
   row.field("min_nodes", size.most_nodes / 2 + 1);
   row.field("max_nodes", size.most_nodes);
   row.column("JOBS", "jobs", size.jobs);
-  row.column("MEDIAN", "median_s", time_span(size.median));
-  row.column("P95", "p95_s", time_span(size.p95));
-  row.column("LONGEST", "longest_s", time_span(size.longest));
+  row.column("MEDIAN", "median_s", Figure::span(size.median));
+  row.column("P95", "p95_s", Figure::span(size.p95));
+  row.column("LONGEST", "longest_s", Figure::span(size.longest));
 }
 
 void show_late_job(View& row, const LateJob& job) {
   row.column("JOB", "id", job.id);
   row.column("NODES", "nodes", job.nodes);
-  row.column("RUN_TIME", "duration_s", time_span(job.duration));
-  row.column("LATER_BY", "delay_s", time_span(job.delay));
-  row.column("CHOSEN", "deferred_s", time_span(job.deferred));
+  row.column("RUN_TIME", "duration_s", Figure::span(job.duration));
+  row.column("LATER_BY", "delay_s", Figure::span(job.delay));
+  row.column("CHOSEN", "deferred_s", Figure::span(job.deferred));
 }
 
 void show_policy(View& row, const PolicyResult& result, const ReplaySummary& base) {
   const ReplaySummary& summary = result.summary;
-  const double lost = summary.lost.total();
   row.column("POLICY", "policy", name_of(result.policy));
-  row.column("LOST_GPU_H", "lost_gpu_hours", Shown{lost, fmt::format("{:.1f}", lost)});
-  row.column("EXCESS", "excess_pair_hops", fixed(summary.excess_pair_hops));
+  row.column("LOST_GPU_H", "lost_gpu_hours", Figure::fixed(summary.lost.total(), 1));
+  row.column("EXCESS", "excess_pair_hops", Figure::fixed(summary.excess_pair_hops, 3));
   row.cell("RATIO", times(summary.excess_pair_hops, base.excess_pair_hops));
   row.column("IDEAL", "ideal_share", share(summary.ideal_share));
   row.column("ALIGNED", "aligned_share", share(summary.aligned_share));
   row.column("UNHEALTHY", "unhealthy_share", share(summary.unhealthy_share));
-  row.column("MEAN_WAIT", "mean_wait_s", time_span(summary.mean_wait));
-  row.column("GPU_WAIT", "gpu_weighted_wait_s", time_span(summary.gpu_weighted_wait));
+  row.column("MEAN_WAIT", "mean_wait_s", Figure::span(summary.mean_wait));
+  row.column("GPU_WAIT", "gpu_weighted_wait_s", Figure::span(summary.gpu_weighted_wait));
   row.cell("RATIO", times(summary.gpu_weighted_wait, base.gpu_weighted_wait));
   row.column("UTIL", "utilization", share(summary.utilization));
-  row.column("SLOWDOWN", "slowdown",
-             Shown{summary.slowdown, fmt::format("{:.4f}", summary.slowdown)});
+  row.column("SLOWDOWN", "slowdown", Figure::fixed(summary.slowdown, 4));
   if (!row.style().json) return;
   row.field("lost_gpu_hours_by_cause", summary.lost);
   row.field("model", is_model(result.policy));
@@ -232,23 +155,63 @@ void show_policy(View& row, const PolicyResult& result, const ReplaySummary& bas
   row.list("latest_jobs", result.delays.latest, show_late_job);
 }
 
-void show_real_placements(View& view, const RealPlacements& real) {
-  if (!real.any()) return;
-  if (real.scored > 0) {
-    view.say("Where {} really ran, by NodeList: excess {:.3f}, ideal {}.",
-             count_of(real.scored, "multi-node job"), real.excess_pair_hops,
-             percent(real.ideal_share));
+/// Empty unless the map has them all.
+std::vector<NodeId> nodes_in_map(const NodeIndex& index, const std::string& hosts) try {
+  std::vector<NodeId> nodes;
+  for (const std::string& name : expand_hostlist(hosts)) {
+    const std::optional<NodeId> node = index.find(name);
+    if (!node) return {};
+    nodes.push_back(*node);
   }
-  if (real.unscored > 0) {
+  std::ranges::sort(nodes);
+  nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
+  return nodes;
+} catch (const InputError&) {
+  return {};
+}
+
+/// Of the multi-node jobs that have a NodeList, weighted by GPU time as in ReplaySummary. A trace
+/// does not say which GPUs a job had, so this takes each to have used all rails.
+void show_real_placements(View& view, const ReplayReport& report) {
+  if (std::ranges::all_of(report.jobs, &std::string::empty, &ReplayJob::hosts)) return;
+  const NodeIndex index(report.map);
+  const std::vector<NodeState> idle = idle_nodes(report.map, report.node_gpus);
+  const Placer placer(report.map);
+  std::size_t scored = 0;
+  std::size_t unscored = 0;
+  PlacementSums sums;
+  for (const ReplayJob& job : report.jobs) {
+    if (job.hosts.empty()) continue;
+    Placement placement{.nodes = nodes_in_map(index, job.hosts)};
+    unscored += job.nodes > 1 && placement.nodes.empty() ? 1 : 0;
+    if (placement.nodes.size() < 2) continue;
+    placement = placer.score({{}, idle}, placement);
+    if (placement.cost.excess() > 0) {
+      placement.cost =
+          placer.cost_among({{}, idle}, permitted_nodes(idle, job.gpus_per_node), placement);
+    }
+    ++scored;
+    // A replay's ideal is that of the hops alone.
+    sums.add(
+        {.pair_hops = placement.cost.pair_hops, .ideal_pair_hops = placement.cost.ideal_pair_hops},
+        job.gpus() * job.duration);
+  }
+  if (scored + unscored == 0) return;
+  const auto mean = [&](double sum) { return sums.weight > 0 ? sum / sums.weight : 0; };
+  if (scored > 0) {
+    view.say("Where {} really ran, by NodeList: excess {:.3f}, ideal {}.",
+             count_of(scored, "multi-node job"), mean(sums.excess), share(mean(sums.ideal)).text());
+  }
+  if (unscored > 0) {
     view.say("The NodeList of {} is cut short, or has a node that the map lacks.",
-             count_of(real.unscored, "multi-node job"));
+             count_of(unscored, "multi-node job"));
   }
   View own(view.style());
-  own.field("jobs", real.scored);
-  own.field("unscored_jobs", real.unscored);
-  own.field("pair_hops", only_if(real.scored > 0, real.pair_hops));
-  own.field("excess_pair_hops", only_if(real.scored > 0, real.excess_pair_hops));
-  own.field("ideal_share", only_if(real.scored > 0, real.ideal_share));
+  own.field("jobs", scored);
+  own.field("unscored_jobs", unscored);
+  own.field("pair_hops", only_if(scored > 0, mean(sums.pair_hops)));
+  own.field("excess_pair_hops", only_if(scored > 0, mean(sums.excess)));
+  own.field("ideal_share", only_if(scored > 0, mean(sums.ideal)));
   view.field("real_placements", own.json());
 }
 
@@ -270,17 +233,16 @@ void show_who_pays(View& view, const ReplayReport& report) {
   }
   std::ranges::stable_sort(waits, {}, [](const auto& each) { return each.second.most_nodes; });
   table("The wait from submission, by job size:", waits, [](View& row, const auto& each) {
-    const std::uint32_t most = each.second.most_nodes;
-    row.cell("NODES", most <= 2 ? fmt::to_string(most) : fmt::format("{}-{}", most / 2 + 1, most));
+    row.cell("NODES", sizes_text(each.second.most_nodes));
     row.cell("POLICY", name_of(each.first));
     show_waits(row, each.second);
   });
   table("Waiting that jobs chose:", deferring, [](View& row, const PolicyResult& result) {
     row.cell("POLICY", name_of(result.policy));
     row.cell("JOBS", result.delays.deferred_jobs);
-    row.cell("SHARE_OF_RUN_TIME", fmt::format("{:.2f}%", 100 * result.delays.deferred_share));
+    row.cell("SHARE_OF_RUN_TIME", Figure::percent(result.delays.deferred_share, 2));
     row.cell("P95_OF_OWN_RUN", fmt::format("{:.2f}x", result.delays.deferral_ratio_p95));
-    row.cell("LONGEST", time_span(result.summary.longest_deferral));
+    row.cell("LONGEST", Figure::span(result.summary.longest_deferral));
   });
   table(fmt::format("The jobs that lose most against {}:", name_of(report.results.front().policy)),
         latest, [](View& row, const auto& each) {
@@ -293,15 +255,17 @@ void show_who_pays(View& view, const ReplayReport& report) {
 
 void show_report(View& view, const ReplayReport& report) {
   show_conclusion(view, report);
-  view.field("jobs", report.jobs);
-  view.field("jobs_without_gpus", report.without_gpus);
-  view.field("jobs_that_never_ran", report.never_ran);
-  view.field("nodes", report.nodes);
-  view.field("node_gpus", report.node_gpus);
+  const Trace& trace = report.trace;
+  const std::uint32_t gpus = usual_node_gpus(report.map, report.node_gpus);
+  view.field("jobs", report.jobs.size());
+  view.field("jobs_without_gpus", trace.without_gpus);
+  view.field("jobs_that_never_ran", trace.never_ran);
+  view.field("nodes", report.map.nodes.size());
+  view.field("node_gpus", gpus);
   const std::string left_out = fmt::format("; left out {} without GPUs and {} that never ran",
-                                           report.without_gpus, report.never_ran);
-  view.say("{} jobs on {} nodes with {} GPUs each{}", report.jobs, report.nodes, report.node_gpus,
-           report.without_gpus + report.never_ran > 0 ? left_out : "");
+                                           trace.without_gpus, trace.never_ran);
+  view.say("{} jobs on {} nodes with {} GPUs each{}", report.jobs.size(), report.map.nodes.size(),
+           gpus, trace.without_gpus + trace.never_ran > 0 ? left_out : "");
   view.say("");
   const PolicyResult& first = report.results.front();
   view.list("policies", report.results, [&](View& row, const PolicyResult& result) {
@@ -323,7 +287,7 @@ void show_report(View& view, const ReplayReport& report) {
     view.say("{} leaves out {} of the jobs, which it cannot start on an empty cluster.",
              name_of(result.policy), result.summary.never_started);
   }
-  show_real_placements(view, report.real);
+  show_real_placements(view, report);
   show_who_pays(view, report);
 }
 

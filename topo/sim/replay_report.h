@@ -1,8 +1,6 @@
 // What `railyard replay` prints and writes.
 #pragma once
 
-#include <json/value.h>
-
 #include <cstdint>
 #include <span>
 #include <string>
@@ -12,11 +10,9 @@
 #include "topo/json/view.h"
 #include "topo/model/rail_map.h"
 #include "topo/sim/replay.h"
-#include "topo/sim/workload.h"
+#include "topo/sim/trace.h"
 
 namespace railyard {
-
-// Who pays for a policy in a replay.
 
 /// From submission to start, in seconds. Percentiles are by nearest rank.
 struct WaitsOfSize {
@@ -37,6 +33,7 @@ struct LateJob {
   double deferred = 0;
 };
 
+/// Who pays for a policy.
 struct Delays {
   std::vector<WaitsOfSize> waits;
   /// The jobs that chose to wait.
@@ -53,52 +50,31 @@ struct Delays {
 Delays delays_of(std::span<const ReplayJob> jobs, std::span<const JobOutcome> outcomes,
                  std::span<const JobOutcome> baseline);
 
-// What a trace says of where its jobs really ran, and of the kinds of node that they had.
-
-/// Of the multi-node jobs that have a NodeList, weighted by GPU time as in ReplaySummary. A trace
-/// does not say which GPUs a job had, so this takes each to have used all rails.
-struct RealPlacements {
-  std::size_t scored = 0;
-  /// Those with a node that the map lacks, or with a list that cannot be read or was cut short.
-  std::size_t unscored = 0;
-  double pair_hops = 0;
-  double excess_pair_hops = 0;
-  double ideal_share = 0;
-
-  bool any() const { return scored + unscored > 0; }
-};
-
-RealPlacements score_real_placements(const RailMap& map, std::span<const ReplayJob> jobs,
-                                     std::uint32_t node_gpus);
-
-/// A replay knows no partitions. Empty unless the map's nodes differ in their numbers of GPUs.
-std::string mixed_nodes_warning(const RailMap& map, std::uint32_t node_gpus);
-
-/// `baseline` is as for delays_of. A job that either leaves out does not count.
-Gain gain_of(std::span<const ReplayJob> jobs, std::span<const JobOutcome> outcomes,
-             std::span<const JobOutcome> baseline);
-
 struct PolicyResult {
   Policy policy = Policy::Auto;
   ReplaySummary summary;
   /// Against the first policy.
   Delays delays;
-  /// The first policy stands for stock Slurm in it.
+  /// The first policy stands for stock Slurm in it. A job that either leaves out does not count.
   Gain gain;
 };
 
+/// Sets the policies' replays of one workload side by side.
 struct ReplayReport {
-  std::size_t jobs = 0;
-  std::size_t without_gpus = 0;
-  std::size_t never_ran = 0;
-  std::size_t nodes = 0;
+  const RailMap& map;
+  const Trace& trace;
+  /// Not empty.
+  std::span<const ReplayJob> jobs;
+  /// As in ReplayOptions.
   std::uint32_t node_gpus = 0;
-  /// The seconds of the cluster's life that the jobs stand for.
-  double span = 0;
+  /// The outcomes of the first policy, which the others are compared with.
+  std::vector<JobOutcome> baseline;
   std::vector<PolicyResult> results;
-  RealPlacements real;
+
+  void add(Policy policy, const std::vector<JobOutcome>& outcomes);
 };
 
+/// It must have a result.
 void show_report(View& view, const ReplayReport& report);
 
 inline constexpr std::string_view kJobRowsHeader =

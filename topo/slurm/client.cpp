@@ -87,15 +87,41 @@ std::vector<Words> squeue_rows(const std::string& states, const Words& fields) {
   Words row;
   for (std::size_t from = 0, to = 0; (to = output.find(end, from)) != output.npos;
        from = to + end.size()) {
-    row.emplace_back(trim(std::string_view(output).substr(from, to - from)));
+    const std::string_view value = trim(std::string_view(output).substr(from, to - from));
+    row.emplace_back(value == "(null)" ? "" : value);
     if (row.size() == fields.size()) rows.push_back(std::exchange(row, {}));
   }
   return rows;
 }
 
+std::vector<SlurmJob> squeue_jobs(const std::string& states) {
+  std::vector<SlurmJob> jobs;
+  for (const Words& row : squeue_rows(
+           states, {"JobID", "JobArrayID", "HetJobID", "UserID", "UserName", "Partition", "QOS",
+                    "State", "Reason", "StartTime", "EndTime", "NodeList", "system_comment"})) {
+    const std::uint32_t id = parse_number<std::uint32_t>(row[0]).value_or(0);
+    jobs.push_back({.id = id,
+                    .name = row[1],
+                    .leader = parse_number<std::uint32_t>(row[2]).value_or(id),
+                    .uid = parse_number<std::uint32_t>(row[3]).value_or(0),
+                    .user = row[4],
+                    .partition = row[5],
+                    .qos = row[6],
+                    .state = row[7],
+                    .running = row[7] == "RUNNING" && row[8] != "Prolog",
+                    .start = parse_number<std::int64_t>(row[9]).value_or(0),
+                    .end = parse_number<std::int64_t>(row[10]).value_or(0),
+                    .hosts = row[11],
+                    .system_comment = row[12]});
+    for (std::string& host : expand_hostlist(row[11]))
+      jobs.back().nodes.push_back({std::move(host)});
+  }
+  return jobs;
+}
+
 // Such as 12.0 but not 12.batch, with those of every part of a heterogeneous job.
 Words numbered_steps(Words jobs) {
-  for (const StartedJob& part : slurm_started_jobs()) {
+  for (const SlurmJob& part : slurm_started_jobs()) {
     if (part.leader != part.id && std::ranges::count(jobs, std::to_string(part.leader)) > 0) {
       jobs.push_back(std::to_string(part.id));
     }
@@ -138,39 +164,24 @@ std::vector<SlurmJob> slurm_jobs() {
   std::multimap<std::uint32_t, SlurmJob> shown;
   for (SlurmJob& job : parse_slurm_jobs(scontrol_show({"job"})))
     shown.emplace(job.id, std::move(job));
-  std::vector<SlurmJob> jobs;
-  for (const Words& row :
-       squeue_rows("all", {"JobID", "UserName", "UserID", "State", "NodeList", "Partition", "QOS",
-                           "StartTime", "EndTime", "system_comment"})) {
-    const std::uint32_t id = parse_number<std::uint32_t>(row[0]).value_or(0);
+  std::vector<SlurmJob> jobs = squeue_jobs("all");
+  for (SlurmJob& job : jobs) {
     std::optional<SlurmJob> own;
-    if (shown.count(id) == 1) {
-      own = std::move(shown.find(id)->second);
-    } else if (shown.contains(id) && has_its_nodes(row[3])) {
-      own = slurm_job(row[0]);
+    if (shown.count(job.id) == 1) {
+      own = std::move(shown.find(job.id)->second);
+    } else if (shown.contains(job.id) && has_its_nodes(job.state)) {
+      own = slurm_job(std::to_string(job.id));
     }
-    SlurmJob& job = jobs.emplace_back(own && own->id == id ? std::move(*own) : SlurmJob{.id = id});
-    job.user = row[1];
-    job.state = row[3];
-    if (job.fields.get("NodeList") != row[4]) {
-      job.nodes.clear();
-      for (std::string& host : expand_hostlist(row[4])) job.nodes.push_back({std::move(host)});
-    }
-    job.fields.set("UserId", fmt::format("{}({})", row[1], row[2]));
-    std::size_t column = 4;
-    for (const char* name :
-         {"NodeList", "Partition", "QOS", "StartTime", "EndTime", "SystemComment"}) {
-      job.fields.set(name, row[column++]);
-    }
+    if (!own || own->id != job.id) continue;
+    if (own->hosts == job.hosts) job.nodes = std::move(own->nodes);
+    job.fields = std::move(own->fields);
   }
   std::ranges::sort(jobs, {}, &SlurmJob::id);
   return jobs;
 }
 
-std::vector<SlurmJob> slurm_running_jobs() {
-  std::vector<SlurmJob> jobs = slurm_jobs();
-  std::erase_if(jobs, [](const SlurmJob& job) { return job.state != "RUNNING"; });
-  return jobs;
+std::vector<SlurmJob> slurm_started_jobs() {
+  return squeue_jobs(fmt::to_string(fmt::join(kStatesWithNodes, ",")));
 }
 
 std::optional<SlurmJob> slurm_job(const std::string& id) {
@@ -213,27 +224,6 @@ std::vector<JobComment> slurm_job_comments(std::string_view word) {
                     .uid = parse_number<std::uint32_t>(row[1]).value_or(0),
                     .nodes = expand_hostlist(row[2]),
                     .comment = row[3]});
-  }
-  return jobs;
-}
-
-std::vector<StartedJob> slurm_started_jobs() {
-  std::vector<StartedJob> jobs;
-  for (const Words& row :
-       squeue_rows(fmt::to_string(fmt::join(kStatesWithNodes, ",")),
-                   {"JobID", "JobArrayID", "HetJobID", "UserName", "Partition", "QOS", "StartTime",
-                    "State", "Reason", "NodeList", "system_comment"})) {
-    const std::uint32_t id = parse_number<std::uint32_t>(row[0]).value_or(0);
-    jobs.push_back({.id = id,
-                    .name = row[1],
-                    .leader = parse_number<std::uint32_t>(row[2]).value_or(id),
-                    .user = row[3],
-                    .partition = row[4],
-                    .qos = row[5],
-                    .start = parse_number<std::int64_t>(row[6]).value_or(0),
-                    .running = row[7] == "RUNNING" && row[8] != "Prolog",
-                    .hosts = row[9],
-                    .system_comment = row[10]});
   }
   return jobs;
 }
@@ -437,11 +427,27 @@ SlurmJob to_job(const std::vector<std::string_view>& lines) {
     const GpuMask indices = gpus_in(add_line(detail, line).get("GRES")).indices;
     for (const std::string& host : hosts_or_none(detail.get("Nodes"))) gpus.emplace(host, indices);
   }
-  job.id = parse_number<std::uint32_t>(job.fields.get("JobId")).value_or(0);
-  job.name = job.fields.get("JobName");
-  const std::string user = job.fields.get("UserId");
+  const SlurmFields& fields = job.fields;
+  job.name = fields.get("JobId");
+  job.id = parse_number<std::uint32_t>(job.name).value_or(0);
+  job.leader = parse_number<std::uint32_t>(fields.get("HetJobId")).value_or(job.id);
+  if (const std::string array = fields.get("ArrayJobId"); !array.empty()) {
+    job.name = array + "_" + fields.get("ArrayTaskId");
+  } else if (const std::string offset = fields.get("HetJobOffset"); !offset.empty()) {
+    job.name = fmt::format("{}+{}", job.leader, offset);
+  }
+  const std::string user = fields.get("UserId");
   job.user = user.substr(0, user.rfind('('));
-  job.state = job.fields.get("JobState");
+  if (const std::vector<std::string_view> parts = split(user, "()"); !parts.empty())
+    job.uid = parse_number<std::uint32_t>(parts.back()).value_or(0);
+  job.partition = fields.get("Partition");
+  job.qos = fields.get("QOS");
+  job.state = fields.get("JobState");
+  job.running = job.state == "RUNNING" && fields.get("Reason") != "Prolog";
+  job.start = fields.time("StartTime");
+  job.end = fields.time("EndTime");
+  job.hosts = fields.get("NodeList");
+  job.system_comment = fields.get("SystemComment");
   for (const std::string& host : hosts_or_none(job.fields.get("NodeList"))) {
     job.nodes.push_back({host, gpus[host]});
   }
@@ -454,11 +460,6 @@ void SlurmFields::add(std::string_view name, std::string_view value) {
   values_.emplace(to_lower(name), value == "(null)" ? "" : value);
 }
 
-void SlurmFields::set(std::string_view name, std::string_view value) {
-  values_.erase(to_lower(name));
-  add(name, value);
-}
-
 std::string SlurmFields::get(std::string_view name) const {
   const auto field = values_.find(to_lower(name));
   return field == values_.end() ? "" : field->second;
@@ -466,7 +467,6 @@ std::string SlurmFields::get(std::string_view name) const {
 
 // Slurm prints local time with no zone. Of an hour that summer time repeats, take the earlier.
 std::int64_t SlurmFields::time(std::string_view name) const {
-  if (const auto seconds = parse_number<std::int64_t>(get(name))) return *seconds;
   std::tm fields{};
   if (strptime(get(name).c_str(), "%Y-%m-%dT%H:%M:%S", &fields) == nullptr) return 0;
   fields.tm_isdst = -1;
@@ -475,6 +475,15 @@ std::int64_t SlurmFields::time(std::string_view name) const {
   std::tm before{};
   localtime_r(&hour_before, &before);
   return before.tm_hour == fields.tm_hour ? hour_before : later;
+}
+
+std::set<std::string> SlurmFields::names(std::string_view name) const {
+  const Words all = expand_hostlist(get(name));
+  return {all.begin(), all.end()};
+}
+
+bool SlurmNode::is_in(std::string_view partition) const {
+  return std::ranges::count(split(fields.get("Partitions"), ","), partition) > 0;
 }
 
 std::vector<SlurmNode> parse_slurm_nodes(std::string_view text) {

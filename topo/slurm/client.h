@@ -8,13 +8,14 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "topo/base/process.h"
-#include "topo/config/job_signal.h"
+#include "topo/config/config.h"
 #include "topo/health/probe_report.h"
 #include "topo/health/settings.h"
 #include "topo/model/ids.h"
@@ -26,11 +27,12 @@ class SlurmFields {
  public:
   /// The first value for a name stays.
   void add(std::string_view name, std::string_view value);
-  void set(std::string_view name, std::string_view value);
   /// Whatever the case of `name`; empty when there is no such field.
   std::string get(std::string_view name) const;
   /// In seconds since 1970; 0 when the field holds no time.
   std::int64_t time(std::string_view name) const;
+  /// Of a host list, or of names between commas. Throws InputError.
+  std::set<std::string> names(std::string_view name) const;
 
  private:
   std::map<std::string, std::string, std::less<>> values_;
@@ -55,6 +57,10 @@ struct SlurmNode {
   GpuMask used_gpus = 0;
   /// Such as Reason, BootTime, SlurmdStartTime and Partitions.
   SlurmFields fields;
+
+  bool is_in(std::string_view partition) const;
+  /// All its CPUs are in use.
+  bool is_full() const { return state.starts_with("alloc"); }
 };
 
 struct SlurmJobNode {
@@ -63,16 +69,32 @@ struct SlurmJobNode {
   bool operator==(const SlurmJobNode&) const = default;
 };
 
+/// A job, or one part of a heterogeneous job. Where jobs are listed, nothing that a user writes can
+/// forge a job or a member, so root may act on them. It can at most spoil the GPUs and `fields` of
+/// its own job, or of one with no nodes.
 struct SlurmJob {
   std::uint32_t id = 0;
-  /// Untrusted text.
+  /// As squeue shows it, such as 12, 12_3 or 12+1.
   std::string name;
+  /// The id of a heterogeneous job's first part, or else its own.
+  std::uint32_t leader = 0;
+  std::uint32_t uid = 0;
   std::string user;
+  std::string partition;
+  std::string qos;
   /// As Slurm prints it, such as "RUNNING" or "PENDING".
   std::string state;
-  /// In Slurm's order; empty while the job is pending. Slurm forgets the GPUs once a job has ended.
+  /// It is not suspended, and waits neither for its nodes nor for their prolog.
+  bool running = false;
+  /// Past or expected, in seconds since 1970. 0 where Slurm has no time.
+  std::int64_t start = 0;
+  std::int64_t end = 0;
+  /// A host list, and the same in Slurm's order; empty while the job is pending. Slurm forgets the
+  /// GPUs once a job has ended.
+  std::string hosts;
   std::vector<SlurmJobNode> nodes;
-  /// Such as Reason, NumNodes, Partition, TimeLimit, Comment, AdminComment and SystemComment.
+  std::string system_comment;
+  /// Such as JobName, Reason, NumNodes, TimeLimit and Comment.
   SlurmFields fields;
 };
 
@@ -87,11 +109,11 @@ std::vector<SlurmNode> slurm_nodes();
 
 SlurmNode slurm_node(const std::string& name);
 
-/// In any state, by rising id. No user's text can forge a job, or change its user, state, nodes,
-/// times or verdict. It can at most spoil the other fields of its own job, or of one with no nodes.
+/// In any state, by rising id.
 std::vector<SlurmJob> slurm_jobs();
 
-std::vector<SlurmJob> slurm_running_jobs();
+/// Those that hold nodes, from squeue alone: without their GPUs and `fields`.
+std::vector<SlurmJob> slurm_started_jobs();
 
 /// Empty when the controller does not know the job. `id` may be such as 12, 12_3 or 12+1; for a
 /// whole array or heterogeneous job this gives the first record. Throws InputError on a bad `id`.
@@ -117,27 +139,6 @@ struct JobComment {
 
 /// The jobs of this cluster, in any state, whose comment holds `word`.
 std::vector<JobComment> slurm_job_comments(std::string_view word);
-
-/// A job that holds nodes, or one part of a heterogeneous job. Nothing that a user writes can forge
-/// a member, so root may act on it.
-struct StartedJob {
-  std::uint32_t id = 0;
-  /// As squeue shows it, such as 12, 12_3 or 12+1.
-  std::string name;
-  /// The id of a heterogeneous job's first part, or else its own.
-  std::uint32_t leader = 0;
-  std::string user;
-  std::string partition;
-  std::string qos;
-  std::int64_t start = 0;
-  /// It is not suspended, and waits neither for its nodes nor for their prolog.
-  bool running = false;
-  /// A host list.
-  std::string hosts;
-  std::string system_comment;
-};
-
-std::vector<StartedJob> slurm_started_jobs();
 
 /// The line goes to a batch job's standard error, or to that of the salloc or srun that made the
 /// job. For a heterogeneous job, `job` must be the leader.

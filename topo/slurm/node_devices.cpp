@@ -173,15 +173,11 @@ void name_files(std::vector<GresDevice>& gpus, std::vector<GpuDevice> detected) 
   take([](const GpuDevice&, const std::string&) { return true; });
 }
 
-SlurmConf read_if_present(const std::string& path) {
-  return access(path.c_str(), F_OK) == 0 ? read_slurm_conf(path) : SlurmConf{path};
-}
-
 /// Slurm's own test, from gres_use_local_device_index.
 bool numbers_gpus_by_task(const SlurmConf& slurm_conf) {
   if (slurm_conf.value("TaskPlugin").find("cgroup") == std::string::npos) return false;
   const std::string word =
-      to_lower(read_if_present(slurm_conf.resolve("cgroup.conf")).value("ConstrainDevices"));
+      to_lower(slurm_conf.read_beside("cgroup.conf").value("ConstrainDevices"));
   return word == "yes" || word == "true" || word == "up" || word == "1";
 }
 
@@ -255,7 +251,7 @@ std::vector<GpuDevice> slurm_gpu_devices(const std::string& node,
 GpuLayout read_gpu_layout(const std::string& node, const std::string& root,
                           const std::string& slurm_conf) {
   const SlurmConf conf = read_if_present(slurm_conf);
-  const SlurmConf gres_conf = read_if_present(conf.resolve("gres.conf"));
+  const SlurmConf gres_conf = conf.read_beside("gres.conf");
   const std::vector<GpuDevice> present = read_gpu_devices(root);
   GpuLayout layout{slurm_gpu_devices(node, present, gres_conf, conf), numbers_gpus_by_task(conf)};
   const auto is_uncounted = [&](const GpuDevice& gpu) {

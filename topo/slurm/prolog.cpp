@@ -56,12 +56,10 @@ bool has_job_prolog(const std::string& library) {
 }
 
 std::vector<std::string> plugins_with_prologs(const SlurmConf& conf, const SlurmFields& running) {
-  const std::string named = conf.value("PlugStackConfig");
-  const std::string plugstack = conf.resolve(named.empty() ? "plugstack.conf" : named);
-  if (files_matching(plugstack).empty()) return {};
   const std::string folders = conf.value("PluginDir") + ":" + running.get("PluginDir") + ":/";
+  const SlurmConf plugstack = conf.plugstack();
   std::vector<std::string> plugins;
-  for (const SlurmConfLine& line : read_slurm_conf(plugstack).lines) {
+  for (const SlurmConfLine& line : plugstack.lines) {
     const std::vector<std::string_view> words = split(line.text, " \t");
     const auto holds_one = [&words](const std::filesystem::path& folder) {
       return words.size() > 1 && has_job_prolog(folder / words[1]);

@@ -11,7 +11,8 @@
 #include "topo/base/bits.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
-#include "topo/history/users.h"
+#include "topo/base/process.h"
+#include "topo/base/strings.h"
 #include "topo/slurm/slurm_conf.h"
 
 namespace railyard {
@@ -30,8 +31,7 @@ SiteRecords site_records(const Config& config) {
   SiteRecords site{.state_dir = config.state_dir, .history = config.history.folder};
   try {
     const SlurmConf conf = read_slurm_conf(default_slurm_conf());
-    const std::string saved = conf.value("StateSaveLocation");
-    site.state_save_location = saved.empty() ? "/var/spool" : saved;
+    site.state_save_location = conf.state_save_location();
     site.history = history_folder(config.history, site.state_save_location);
     site.slurm_uid = user_id(conf.value("SlurmUser")).value_or(0);
     // Slurm too looks for these words anywhere in the value.
@@ -67,6 +67,26 @@ namespace {
 /// Between this host and the controller. The shortest time limit is a minute.
 constexpr std::int64_t kClockSlack = 10;
 
+/// False if the query asks only for what this user may not see.
+bool keep_to_own_jobs(const SiteRecords& site, JobQuery& query) {
+  if (!site.shows_only_own_jobs()) return true;
+  return std::exchange(query.uid, geteuid()).value_or(geteuid()) == geteuid();
+}
+
+/// The log in `folder`, and then those of `unlogged`, which are by key, that it lacks.
+JobLogTrouble read_log_and(const std::string& folder, std::map<std::uint64_t, JobRecord> unlogged,
+                           const JobQuery& query, const JobVisitor& visit) {
+  JobLogTrouble trouble;
+  if (!folder.empty()) {
+    trouble = read_job_log(folder, query, [&](const JobRecord& job) {
+      unlogged.erase(job.key());
+      visit(job);
+    });
+  }
+  for (const auto& [key, job] : unlogged) visit(job);
+  return trouble;
+}
+
 /// Of a job that is completing, Slurm lists only the nodes that have yet to finish.
 void recall_nodes(JobRecord& record) try {
   const JobNote note = readable_note(record.verdict.c_str()).value_or(JobNote{});
@@ -83,34 +103,26 @@ void recall_nodes(JobRecord& record) try {
 }  // namespace
 
 std::optional<JobRecord> run_of(const SlurmJob& job) {
-  const SlurmFields& fields = job.fields;
-  const std::string user = fields.get("UserId");
-  const std::vector<std::string_view> user_parts = split(user, "()");
-  JobRecord record{
-      .id = job.id,
-      .uid = user_parts.empty() ? 0 : parse_number<std::uint32_t>(user_parts.back()).value_or(0),
-      .partition = fields.get("Partition"),
-      .state = job.state,
-      .eligible = fields.time("EligibleTime"),
-      .start = fields.time("StartTime"),
-      .nodes = static_cast<std::uint32_t>(job.nodes.size()),
-      .hosts = fields.get("NodeList"),
-      .verdict = std::string(verdict_in(fields.get("SystemComment")))};
+  JobRecord record{.id = job.id,
+                   .alias = job.name == std::to_string(job.id) ? "" : job.name,
+                   .uid = job.uid,
+                   .partition = job.partition,
+                   .state = job.state,
+                   .eligible = job.fields.time("EligibleTime"),
+                   .start = job.start,
+                   .nodes = static_cast<std::uint32_t>(job.nodes.size()),
+                   .hosts = job.hosts,
+                   .verdict = std::string(verdict_in(job.system_comment))};
   if (job.state == "PENDING" || record.start == 0) return std::nullopt;
-  if (!has_its_nodes(job.state)) record.end = std::max(record.start, fields.time("EndTime"));
+  if (!has_its_nodes(job.state)) record.end = std::max(record.start, job.end);
   if (job.state == "COMPLETING") {
     // A job that is being requeued has the times of its next run.
     if (record.end > std::time(nullptr) + kClockSlack) return std::nullopt;
     recall_nodes(record);
   }
   // A requeued job that is canceled in the queue keeps the nodes and the verdict of its last run.
-  if (record.start == record.end && fields.get("Restarts") != "0") return std::nullopt;
+  if (record.start == record.end && job.fields.get("Restarts") != "0") return std::nullopt;
   for (const SlurmJobNode& node : job.nodes) record.gpus += count_bits(node.gpus);
-  if (const std::string array = fields.get("ArrayJobId"); !array.empty()) {
-    record.alias = array + "_" + fields.get("ArrayTaskId");
-  } else if (const std::string leader = fields.get("HetJobId"); !leader.empty()) {
-    record.alias = leader + "+" + fields.get("HetJobOffset");
-  }
   return record;
 }
 
@@ -120,27 +132,13 @@ std::optional<JobRecord> record_of(const SlurmJob& job) {
   return run;
 }
 
-namespace {
-
-/// False if the query asks only for what this user may not see.
-bool keep_to_own_jobs(const SiteRecords& site, JobQuery& query) {
-  if (!site.shows_only_own_jobs()) return true;
-  return std::exchange(query.uid, geteuid()).value_or(geteuid()) == geteuid();
-}
-
-}  // namespace
-
 void read_measured_runs(const SiteRecords& site, JobQuery query, const JobVisitor& visit) {
   if (site.state_dir.empty() || !keep_to_own_jobs(site, query)) return;
   // railyardd logs a run before it takes it off this list.
   std::map<std::uint64_t, JobRecord> running;
   const std::string folder = traffic_folder(site.state_dir);
   read_running_jobs(folder, query, [&](const JobRecord& run) { running[run.key()] = run; });
-  read_job_log(folder, query, [&](const JobRecord& run) {
-    running.erase(run.key());
-    visit(run);
-  });
-  for (const auto& [key, run] : running) visit(run);
+  read_log_and(folder, std::move(running), query, visit);
 }
 
 JobLogTrouble read_site_jobs(const SiteRecords& site, JobQuery query,
@@ -151,15 +149,7 @@ JobLogTrouble read_site_jobs(const SiteRecords& site, JobQuery query,
     const std::optional<JobRecord> record = record_of(job);
     if (record && record->uid == query.uid.value_or(record->uid)) unlogged[record->key()] = *record;
   }
-  JobLogTrouble trouble;
-  if (!site.history.empty()) {
-    trouble = read_job_log(site.history, query, [&](const JobRecord& job) {
-      unlogged.erase(job.key());
-      visit(job);
-    });
-  }
-  for (const auto& [key, job] : unlogged) visit(job);
-  return trouble;
+  return read_log_and(site.history, std::move(unlogged), query, visit);
 }
 
 }  // namespace railyard

@@ -133,9 +133,14 @@ const SlurmConfLine* SlurmConf::find(std::string_view key) const {
   return line == lines.rend() ? nullptr : &*line;
 }
 
-std::string SlurmConf::value(std::string_view key) const {
+std::string SlurmConf::value(std::string_view key, std::string_view otherwise) const {
   const SlurmConfLine* line = find(key);
-  return line == nullptr ? "" : line->value(key).value_or("");
+  const std::string found = line == nullptr ? "" : line->value(key).value_or("");
+  return found.empty() ? std::string(otherwise) : found;
+}
+
+SlurmConf SlurmConf::read_beside(const std::string& name) const {
+  return read_if_present(resolve(name));
 }
 
 std::string SlurmConf::resolve(const std::string& name) const {
@@ -144,6 +149,10 @@ std::string SlurmConf::resolve(const std::string& name) const {
 
 SlurmConf read_slurm_conf(const std::string& path) {
   return parse_slurm_conf(read_typed_file(path), path);
+}
+
+SlurmConf read_if_present(const std::string& path) {
+  return stamp_of(path).exists() ? read_slurm_conf(path) : SlurmConf{path};
 }
 
 SlurmConf parse_slurm_conf(std::string_view text, const std::string& path) {
@@ -216,6 +225,23 @@ std::vector<std::vector<std::string>> topology_trees(const SlurmConf& conf) {
   trees.reserve(by_root.size());
   for (auto& tree : by_root) trees.push_back(std::move(tree.second));
   return trees;
+}
+
+std::uint64_t counted_gpus(std::string_view list) {
+  std::uint64_t sum = 0;
+  for (const std::string_view item : split(list, ",")) {
+    sum += parse_number<std::uint32_t>(item.substr(item.find_last_of(":=") + 1)).value_or(1);
+  }
+  return sum;
+}
+
+std::uint64_t gpus_among_gres(std::string_view list) {
+  std::uint64_t sum = 0;
+  for (std::string_view item : split(list, ",")) {
+    if (item.starts_with("gres:") || item.starts_with("gres/")) item.remove_prefix(5);
+    if (item.substr(0, item.find_first_of(":=")) == "gpu") sum += counted_gpus(item);
+  }
+  return sum;
 }
 
 }  // namespace railyard

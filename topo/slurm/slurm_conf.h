@@ -1,6 +1,7 @@
 // Reads Slurm's own configuration files: slurm.conf, topology.conf and plugstack.conf.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -34,14 +35,23 @@ struct SlurmConf {
   /// The last line that sets `key`, which is the one that Slurm obeys, or null. The keys of a
   /// node or a partition do not count.
   const SlurmConfLine* find(std::string_view key) const;
-  /// Empty when the key is not set.
-  std::string value(std::string_view key) const;
+  /// `otherwise` when the key is not set.
+  std::string value(std::string_view key, std::string_view otherwise = "") const;
   /// A path as Slurm takes it: a relative one starts at this file's folder.
   std::string resolve(const std::string& name) const;
+  /// The file of that name, such as gres.conf, as read_if_present gives it.
+  SlurmConf read_beside(const std::string& name) const;
+
+  // Of slurm.conf.
+  SlurmConf plugstack() const { return read_beside(value("PlugStackConfig", "plugstack.conf")); }
+  std::string state_save_location() const { return value("StateSaveLocation", "/var/spool"); }
 };
 
 /// Throws InputError that names the file and line of an include that cannot be followed.
 SlurmConf read_slurm_conf(const std::string& path);
+
+/// The same, but with no lines where there is no such file.
+SlurmConf read_if_present(const std::string& path);
 
 /// The same for the file's text, as read_typed_file gives it.
 SlurmConf parse_slurm_conf(std::string_view text, const std::string& path);
@@ -74,5 +84,13 @@ std::vector<std::string> configured_nodes(const SlurmConf& conf);
 
 /// The nodes of each set of switches that are joined.
 std::vector<std::vector<std::string>> topology_trees(const SlurmConf& conf);
+
+// Counts of GPUs, as a job's options and scontrol give them.
+
+/// The sum of a list such as "8" or "a100:4,h100:2".
+std::uint64_t counted_gpus(std::string_view list);
+
+/// The GPUs of a list such as "gres:gpu:a100:4,gres/nic:1,gpu".
+std::uint64_t gpus_among_gres(std::string_view list);
 
 }  // namespace railyard

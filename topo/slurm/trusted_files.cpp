@@ -10,7 +10,6 @@
 #include "topo/base/error.h"
 #include "topo/base/process.h"
 #include "topo/base/strings.h"
-#include "topo/history/users.h"
 #include "topo/slurm/slurm_conf.h"
 
 namespace railyard {

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -34,28 +35,23 @@ struct ListedFinding : FaultRecord {
 std::vector<ListedFinding> list_findings(const RailMap& map, const FaultLog& log,
                                          const Marks& marks, std::int64_t now);
 
-/// Those of `log` that have cleared at `since` or later, the last first.
-std::vector<ListedFinding> cleared_findings(const RailMap& map, const FaultLog& log,
-                                            std::int64_t since);
-
 /// known_faults, with its problems on standard error.
 FaultLog faults_or_warning(const SiteRecords& site, const RailMap* map);
 
 /// The options that choose findings. A finding must pass each that is given.
-class FindingFilter {
- public:
-  void add_to(Command& command);
-  bool is_given() const;
-  /// In lower case. This and apply() throw InputError for a bad value.
-  std::vector<std::string> ids() const;
-  void apply(std::vector<ListedFinding>& findings) const;
+struct FindingFilter {
+  /// In lower case.
+  std::set<std::string> ids;
+  std::optional<FindingSeverity> severity;
+  std::set<FindingKind> kinds;
+  /// By short host name.
+  std::set<std::string> nodes;
+  std::string switch_name;
 
- private:
-  std::vector<std::string> ids_;
-  std::string severity_;
-  std::vector<std::string> kinds_;
-  std::optional<std::string> nodes_;
-  std::string switch_name_;
+  bool operator==(const FindingFilter&) const = default;
+  bool is_given() const { return *this != FindingFilter{}; }
+  void add_to(Command& command);
+  void apply(std::vector<ListedFinding>& findings) const;
 };
 
 struct CommonCause {

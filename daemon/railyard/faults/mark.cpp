@@ -5,16 +5,15 @@
 #include <algorithm>
 #include <ctime>
 
-#include "daemon/common/map_option.h"
 #include "daemon/railyard/commands.h"
 #include "daemon/railyard/faults/findings.h"
 #include "daemon/railyard/views/activity.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
+#include "topo/base/process.h"
 #include "topo/base/strings.h"
 #include "topo/config/config.h"
 #include "topo/history/recurrence.h"
-#include "topo/history/users.h"
 #include "topo/model/map_queries.h"
 #include "topo/store/printed_json.h"
 
@@ -37,8 +36,8 @@ struct MarkOptions : RemarkOptions {
 
 struct SilenceOptions : RemarkOptions {
   FindingFilter filter;
-  std::optional<std::string> length;
-  std::optional<std::string> until;
+  std::optional<std::int64_t> length;
+  std::optional<std::int64_t> until;
 };
 
 void add_remark_options(Command& command, RemarkOptions& options, const std::string& clearing) {
@@ -161,12 +160,7 @@ std::int64_t expiry_of(const SilenceOptions& options, std::int64_t now) {
   if (options.length.has_value() == options.until.has_value()) {
     throw InputError("say how long with either --for, such as --for 7d, or --until DATE");
   }
-  std::int64_t until = options.until ? parse_moment("--until", *options.until, now) : now;
-  try {
-    if (options.length) until += parse_seconds(*options.length);
-  } catch (const InputError& error) {
-    throw InputError(fmt::format("--for: {}", error.what()));
-  }
+  const std::int64_t until = options.until.value_or(now) + options.length.value_or(0);
   if (until <= now) throw InputError("the silence must end in the future");
   return until;
 }
@@ -186,7 +180,7 @@ ExitStatus run_silence(const SilenceOptions& options) {
     });
   }
   require_admin(site);
-  const std::vector<std::string> ids = options.filter.ids();
+  const std::set<std::string>& ids = options.filter.ids;
   std::vector<ListedFinding> findings = list_findings(options.map.load_marked().map, {}, {}, now);
   options.filter.apply(findings);
   const auto is_listed = [&](const std::string& id) {
@@ -194,7 +188,7 @@ ExitStatus run_silence(const SilenceOptions& options) {
   };
   const auto end_silences = [&](Marks& marks) {
     return std::erase_if(marks.silences, [&](const Silence& silence) {
-      return is_listed(silence.id) || std::ranges::count(ids, silence.id) > 0;
+      return is_listed(silence.id) || ids.contains(silence.id);
     });
   };
   if (options.clear) {
@@ -335,8 +329,8 @@ void add_mark_commands(Command& program) {
       program.subcommand("silence", "Set known findings aside for a time, or list the silences");
   SilenceOptions& silencing = silence.runs(run_silence);
   silencing.filter.add_to(silence);
-  silence.option("--for TIME", silencing.length, "For so long, such as 12h or 7d");
-  silence.option("--until DATE", silencing.until, "Until this date and time");
+  silence.parsed("--for TIME", silencing.length, parse_seconds, "For so long, such as 12h or 7d");
+  silence.parsed("--until DATE", silencing.until, parse_moment, "Until this date and time");
   add_remark_options(silence, silencing, "End the silence now");
 
   Command repaired = program.subcommand(

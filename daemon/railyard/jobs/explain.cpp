@@ -6,10 +6,9 @@
 #include <ctime>
 #include <map>
 
-#include "daemon/common/map_option.h"
 #include "daemon/railyard/commands.h"
 #include "daemon/railyard/jobs/runs.h"
-#include "daemon/railyard/jobs/waiting.h"
+#include "daemon/railyard/views/activity.h"
 #include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/base/hostlist.h"
@@ -93,8 +92,8 @@ ExplainedJob find_job_to_explain(const std::string& id, const SiteRecords& site)
     ExplainedJob found{.id = id,
                        .state = job->state,
                        .reason = job->state == "PENDING" ? job->fields.get("Reason") : "",
-                       .hosts = job->fields.get("NodeList"),
-                       .note = find_note(job->fields.get("SystemComment")),
+                       .hosts = job->hosts,
+                       .note = find_note(job->system_comment),
                        .live = job};
     for (WaitingJob& own : waiting_jobs({&*job, 1})) found.note = std::move(own.note);
     const bool parked = found.reason.starts_with("JobHeld") || found.reason == "BeginTime";
@@ -115,7 +114,7 @@ ExplainedJob find_job_to_explain(const std::string& id, const SiteRecords& site)
       fmt::format("Slurm knows no job {}, and {}; `squeue` lists the current ones", id, history));
 }
 
-// Sentences for people.
+// The verdict.
 
 using Meanings = std::map<std::string, std::string>;
 
@@ -157,7 +156,8 @@ std::string cost_sentence(const Cost& cost) {
   return cost.within_nvlink ? text : text + ", GPUs split between NVLink islands";
 }
 
-void say_held(View& view, const JobNote& note) {
+void add_held(View& view, const JobNote& note) {
+  view.field("held_gpu_s", note.held_gpu_seconds);
   const double held = static_cast<double>(note.held_gpu_seconds) / kSecondsInHour;
   if (held != 0) view.labeled("Held idle", fmt::format("{:.2f} GPU-hours while it waited", held));
 }
@@ -167,8 +167,17 @@ void say_ideal(View& view, const Cost& cost) {
                                     cost.ideal_pair_hops, cost.excess()));
 }
 
-void say_placement(View& view, const char* label, const std::optional<NotedPlacement>& noted) {
+void add_placement(View& part, const NotedPlacement& noted) {
+  if (!part.style().json) return;
+  if (!noted.hosts.empty()) part.field("nodes", expand_hostlist(noted.hosts));
+  add_cost(part.json(), noted.cost);
+}
+
+/// One that the job does not have.
+void add_alternative(View& view, const char* label, const char* member,
+                     const std::optional<NotedPlacement>& noted) {
   if (!noted) return;
+  view.object(member, noted, add_placement);
   view.labeled(label, noted->hosts);
   view.labeled(noted->hosts.empty() ? label : "", cost_sentence(noted->cost));
   say_slowdown(view, noted->cost);
@@ -182,87 +191,96 @@ std::string task_order_of(const JobNote& note) {
                      note.by_topology ? ", by its topology" : "");
 }
 
-void say_own_placement(View& view, const JobNote& note, const Run* run) {
-  const Cost& cost = note.placement->cost;
-  view.labeled("Rank order", note.placement->hosts);
+void add_own_placement(View& view, const JobNote& note, const Run* run) {
+  view.object("placement", note.placement, add_placement);
+  view.field("ordered", note.ordered);
+  const Cost cost = note.placement ? note.placement->cost : Cost{};
+  if (note.placement) view.labeled("Rank order", note.placement->hosts);
   view.labeled("Spares", note.spares);
+  view.sparse("spares", note.spares, "");
   // A verdict that has no slowdown is too old to say anything of the tasks.
   if (cost.slowdown != 0 && cost.groups > 1) view.labeled("Tasks", task_order_of(note));
-  const char* unfit = ", ignored: its ranks do not divide among the job's nodes in the map";
-  if (note.layout)
+  if (note.layout) {
+    const char* unfit = ", ignored: its ranks do not divide among the job's nodes in the map";
     view.labeled("Layout", to_string(*note.layout) + (note.layout_unfit ? unfit : ""));
+    view.field(note.layout_unfit ? "unfit_layout" : "layout", note.layout);
+  }
   view.labeled("Groups", note.group_names);
   view.labeled("NVLink", note.domain_names);
+  for (const std::string_view name : split(note.domain_names, ","))
+    view.json()["nvlink_domains"].append(std::string(name));
+  if (!note.placement) return;
   view.labeled("Rails", note.rails.empty() ? "all" : note.rails);
   view.labeled("Cost", cost_sentence(cost));
   say_ideal(view, cost);
   run != nullptr ? say_slowdown(view, *run) : say_slowdown(view, cost);
 }
 
-void say_avoided(View& view, const JobNote& note) {
+void add_avoided(View& view, const JobNote& note) {
   const Meanings faults = {{"errors", "has rising error counters"},
                            {"recurring", "has faults that keep returning"},
                            {"miscabled", "is cabled to another rail's or group's leaf"}};
   const char* label = "Avoided";
-  for (const auto& [host, rail, fault] : note.avoided) {
-    view.labeled(std::exchange(label, ""),
-                 fault == "nvlink" ? host + ": its NVLink is not healthy"
-                                   : fmt::format("{}: rail {} {}", host, rail,
-                                                 meaning_of(fault, faults, "is " + fault)));
-  }
+  view.list("avoided", note.avoided, [&](View& row, const NotedAvoidance& avoided) {
+    const auto& [host, rail, fault] = avoided;
+    row.labeled(std::exchange(label, ""),
+                fault == "nvlink" ? host + ": its NVLink is not healthy"
+                                  : fmt::format("{}: rail {} {}", host, rail,
+                                                meaning_of(fault, faults, "is " + fault)));
+    row.field("node", host);
+    row.field("rail", rail);
+    row.field("fault", fault);
+  });
+  view.field("avoided_count", note.avoided_count);
   if (note.avoided_count <= note.avoided.size()) return;
   view.labeled("", fmt::format("and {} more; `railyard check` lists them",
                                note.avoided_count - note.avoided.size()));
 }
 
-void say_started(View& view, const ExplainedJob& job, const JobNote& note) {
+void add_start(View& view, const ExplainedJob& job, const JobNote& note) {
+  const bool shadow = note.kind == NoteKind::Shadow;
   view.labeled("Chosen by", chooser_of(note));
+  view.sparse("why", note.why, "");
   const Run* run = job.last_run();
-  if (run != nullptr) view.labeled("Ran", period_of(*run));
-  view.labeled("Nodes", run != nullptr ? run->hosts : job.hosts);
-  if (note.placement) say_own_placement(view, note, run);
+  run != nullptr ? add_period(view, *run) : view.labeled("Nodes", job.hosts);
+  add_own_placement(view, note, run);
   if (!note.ignored.empty()) {
     view.labeled("Ignored", note.ignored + ": no such option, or a bad value for this job");
+    view.field("ignored", note.ignored);
   }
   if (note.unmapped != 0) {
     view.labeled("Unmapped", fmt::format("{} of the nodes, left out of the cost", note.unmapped));
   }
-  say_placement(view, "Would choose", note.other);
-  const char* waited = note.kind == NoteKind::Shadow ? "Would wait" : "Waited";
-  if (note.waited != 0) view.labeled(waited, duration_text(static_cast<double>(note.waited)));
-  say_held(view, note);
-  say_avoided(view, note);
-  if (run != nullptr) say_network(view, *run);
+  view.field("unmapped_nodes", note.unmapped);
+  if (shadow) add_alternative(view, "Would choose", "would_choose", note.other);
+  if (note.waited != 0)
+    view.labeled(shadow ? "Would wait" : "Waited", duration_text(static_cast<double>(note.waited)));
+  view.field(shadow ? "would_wait_s" : "waited_s", note.waited);
+  add_held(view, note);
+  add_avoided(view, note);
 }
 
-void say_earlier_runs(View& view, const ExplainedJob& job) {
-  for (std::size_t i = job.runs.size() - (job.last_run() != nullptr ? 1 : 0); i-- > 0;) {
-    const Run& run = job.runs[i];
-    view.say("Run {} of {} ended as {}", i + 1, job.runs.size(), run.state);
-    view.labeled("Ran", period_of(run));
-    view.labeled("Nodes", run.hosts);
-    say_slowdown(view, run);
-    say_network(view, run);
-  }
-}
-
-void say_waiting(View& view, const ExplainedJob& job, const JobNote& note) {
+void add_wait(View& view, const ExplainedJob& job, const JobNote& note) {
   const Meanings reasons = {
       {"strict", "the best placement on the nodes in service, as --rails=strict asks"},
       {"segment", "NVLink domains with room for its segments whole"},
       {"lost",
        "its turn in the queue: it waited for a better placement, and lost the GPUs that it kept"}};
   // Only a job that keeps GPUs has a deadline.
-  if (note.deadline) {
-    say_placement(view, "Waiting for", note.placement);
+  if (note.deadline || view.style().json) {
+    add_alternative(view, "Waiting for", "placement", note.placement);
     if (note.placement) say_ideal(view, note.placement->cost);
-    say_placement(view, "Instead of", note.other);
+    add_alternative(view, "Instead of", "available", note.other);
     view.labeled("Keeps", note.kept);
+    if (!note.kept.empty()) view.field("keeps", expand_hostlist(note.kept));
   } else {
     view.labeled("Waiting for",
                  meaning_of(note.why.empty() ? "strict" : note.why, reasons, note.why));
   }
   view.labeled("Since", Time{note.since}.text());
+  view.sparse("since", note.since, std::nullopt);
+  view.sparse("expected", note.expected, std::nullopt);
+  view.sparse("deadline", note.deadline, std::nullopt);
   if (note.deadline && *note.deadline <= std::time(nullptr))
     return view.labeled("Expected", "now; its wait is over");
   view.labeled("Expected", note.expected ? to_utc_text(*note.expected) : "unknown");
@@ -270,6 +288,19 @@ void say_waiting(View& view, const ExplainedJob& job, const JobNote& note) {
   if (note.why != "segment" && note.why != "lost")
     view.labeled("To start now", "railyard start " + job.id);
 }
+
+void add_verdict(View& view, const ExplainedJob& job, const JobNote& note) {
+  constexpr std::array<const char*, 4> kVerdicts = {"placed", "shadow", "waiting", "never"};
+  view.field("verdict", kVerdicts.at(index_of(note.kind)));
+  // In JSON, every verdict has the members of a start.
+  if (job.has_started() || view.style().json) add_start(view, job, note);
+  if (job.has_started()) return;
+  if (job.state == "PENDING" || view.style().json) return add_wait(view, job, note);
+  view.say("  It ended while it waited for a better placement.");
+  add_held(view, note);
+}
+
+// A job without a verdict.
 
 void say_blockers(View& view, const std::vector<WaitingJob>& blockers) {
   view.say("  Railyard is the cause: {}.",
@@ -287,18 +318,8 @@ void say_blockers(View& view, const std::vector<WaitingJob>& blockers) {
   view.say("  `railyard start JOBID` ends a job's wait.");
 }
 
-void say_job(View& view, const ExplainedJob& job) {
-  const bool pending = job.state == "PENDING";
-  view.say("Job {} is {}{}{}", job.id, job.state, job.reason.empty() ? "" : " (" + job.reason + ")",
-           job.runs.empty() ? "" : " and " + network_conclusion(job.runs));
-  if (job.note && job.has_started()) {
-    say_started(view, job, *job.note);
-  } else if (job.note && pending) {
-    say_waiting(view, job, *job.note);
-  } else if (job.note) {
-    view.say("  It ended while it waited for a better placement.");
-    say_held(view, *job.note);
-  } else if (!job.blockers.empty()) {
+void say_why_no_verdict(View& view, const ExplainedJob& job) {
+  if (!job.blockers.empty()) {
     say_blockers(view, job.blockers);
   } else if (job.waiting > 0) {
     view.say(
@@ -310,66 +331,12 @@ void say_job(View& view, const ExplainedJob& job) {
     view.say(
         "  The controller has forgotten it, and neither the history nor accounting has its "
         "verdict.");
-  } else if (pending) {
+  } else if (job.state == "PENDING") {
     view.say("  It is not waiting on Railyard's account; the reason is Slurm's own.");
   } else if (job.runs.empty()) {
     view.say("  Railyard has no record of it: the plugin was off or had no map when it started.");
     view.say("  `railyard doctor` on the controller says which.");
   }
-  say_earlier_runs(view, job);
-}
-
-// Members for scripts.
-
-Json::Value noted_json(const std::optional<NotedPlacement>& noted) {
-  if (!noted) return {};
-  Json::Value value;
-  for (const std::string& name : expand_hostlist(noted->hosts)) value["nodes"].append(name);
-  add_cost(value, noted->cost);
-  return value;
-}
-
-void add_note_fields(View& view, const JobNote& note) {
-  constexpr std::array<const char*, 4> kVerdicts = {"placed", "shadow", "waiting", "never"};
-  const bool shadow = note.kind == NoteKind::Shadow;
-  view.field("verdict", kVerdicts.at(index_of(note.kind)));
-  view.field("placement", noted_json(note.placement));
-  if (note.other) view.field(shadow ? "would_choose" : "available", noted_json(note.other));
-  view.sparse("why", note.why, "");
-  view.field("ordered", note.ordered);
-  view.sparse("spares", note.spares, "");
-  view.sparse("ignored", note.ignored, "");
-  if (note.layout) view.field(note.layout_unfit ? "unfit_layout" : "layout", note.layout);
-  for (const std::string_view name : split(note.domain_names, ",")) {
-    view.json()["nvlink_domains"].append(std::string(name));
-  }
-  view.field("unmapped_nodes", note.unmapped);
-  view.field(shadow ? "would_wait_s" : "waited_s", note.waited);
-  view.field("held_gpu_s", note.held_gpu_seconds);
-  view.sparse("since", note.since, std::nullopt);
-  view.sparse("expected", note.expected, std::nullopt);
-  view.sparse("deadline", note.deadline, std::nullopt);
-  if (!note.kept.empty()) view.field("keeps", expand_hostlist(note.kept));
-  view.field("avoided_count", note.avoided_count);
-  view.list("avoided", note.avoided, [](View& row, const NotedAvoidance& avoided) {
-    row.field("node", avoided.host);
-    row.field("rail", avoided.rail);
-    row.field("fault", avoided.fault);
-  });
-}
-
-void add_job_fields(View& view, const ExplainedJob& job) {
-  view.field("job", job.id);
-  view.field("state", job.state);
-  view.field("node_list", job.hosts);
-  Json::Value& blocked_by = view.json()["blocked_by"] = Json::arrayValue;
-  for (const WaitingJob& waiting : job.blockers) blocked_by.append(waiting.job.id);
-  job.note ? add_note_fields(view, *job.note) : view.field("verdict", Json::Value());
-  if (const Run* run = job.last_run()) {
-    view.field("start", run->start);
-    view.nullable("end", run->end);
-  }
-  add_runs(view, job.runs);
 }
 
 struct ExplainOptions {
@@ -382,7 +349,16 @@ ExitStatus explain(const ExplainOptions& options) {
   ExplainedJob job = find_job_to_explain(options.job, site);
   job.runs = runs_of(options.job, job.live, site);
   View view(options.style);
-  options.style.json ? add_job_fields(view, job) : say_job(view, job);
+  view.say("Job {} is {}{}{}", job.id, job.state, job.reason.empty() ? "" : " (" + job.reason + ")",
+           job.runs.empty() ? "" : " and " + network_conclusion(job.runs));
+  view.field("job", job.id);
+  view.field("state", job.state);
+  view.field("node_list", job.hosts);
+  view.field("verdict", Json::Value());
+  Json::Value& blocked_by = view.json()["blocked_by"] = Json::arrayValue;
+  for (const WaitingJob& waiting : job.blockers) blocked_by.append(waiting.job.id);
+  job.note ? add_verdict(view, job, *job.note) : say_why_no_verdict(view, job);
+  add_runs(view, job.runs, job.has_started());
   view.print();
   return job.note || !job.runs.empty() ? ExitStatus::Fine : ExitStatus::Findings;
 }

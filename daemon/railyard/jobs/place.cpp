@@ -1,38 +1,301 @@
+// `railyard place`: where a job would go now, and with Slurm, which jobs are in the way of better
+// nodes.
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <memory>
+#include <map>
 #include <set>
 
-#include "daemon/common/map_option.h"
 #include "daemon/common/running_jobs.h"
 #include "daemon/railyard/commands.h"
 #include "daemon/railyard/views/activity.h"
 #include "topo/base/bits.h"
 #include "topo/base/error.h"
+#include "topo/base/file.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
-#include "topo/base/table.h"
 #include "topo/config/config.h"
 #include "topo/json/view.h"
 #include "topo/model/map_queries.h"
 #include "topo/place/objective.h"
 #include "topo/place/placer.h"
 #include "topo/place/waiting.h"
-#include "topo/sim/place_input.h"
+#include "topo/sim/workload.h"
 #include "topo/store/printed_json.h"
 
 namespace railyard {
 namespace {
 
-struct PlaceCommand {
+struct PlaceOptions {
   MapOption map;
-  PlaceOptions options;
+  /// COUNT or MIN-MAX.
+  std::string count;
+  /// Only its plain numbers are set.
+  Request request;
+  /// Host lists, or paths of files that hold them.
+  std::optional<std::string> free;
+  std::string required;
+  std::string excluded;
+  /// Each is HOSTLIST:GPUS.
+  std::vector<std::string> used_gpus;
+  /// Each is HOSTLIST or HOSTLIST:LAYOUT, in the order of the job's tasks.
+  std::vector<std::string> running;
+  std::uint32_t node_gpus = 0;
+  bool contiguous = false;
+  std::optional<std::string> layout;
   bool live = false;
   std::optional<std::string> partition;
-  std::string routing;
+  std::optional<Routing> routing;
   bool json = false;
 };
+
+// The question.
+
+Request sized_request(const PlaceOptions& options) {
+  Request request = options.request;
+  const auto bounds = parse_range(options.count);
+  if (!bounds || bounds->first == 0 || bounds->last > UINT32_MAX) {
+    throw InputError(
+        fmt::format("-N: expected a count from 1, or MIN-MAX, not '{}'", printable(options.count)));
+  }
+  request.min_nodes = bounds->first;
+  request.max_nodes = bounds->last;
+  if (options.contiguous && request.segment > 1) {
+    throw InputError("--contiguous and --segment do not go together");
+  }
+  if (request.spares >= request.min_nodes) throw InputError("--spares must be less than -N");
+  if ((bounds->last - request.spares) % request.segment > bounds->last - bounds->first) {
+    throw InputError(fmt::format("-N {}{} is not a multiple of --segment", options.count,
+                                 request.spares == 0 ? "" : " less --spares"));
+  }
+  return request;
+}
+
+ParallelLayout fitting_layout(std::string_view option, std::string_view text, JobSize size) {
+  return with_subject(option, [&] {
+    ParallelLayout layout = parse_layout(text);
+    require_fit(layout, size);
+    return sized_for(std::move(layout), size);
+  });
+}
+
+/// Where the nodes that the job may use differ in their GPUs, any number of ranks may be right.
+std::uint32_t gpus_on_every_node(std::span<const NodeState> states) {
+  std::uint32_t gpus = 0;
+  for (const NodeState& state : states) {
+    if (!state.eligible || state.gpu_count == 0) continue;
+    if (gpus != 0 && gpus != state.gpu_count) return 0;
+    gpus = state.gpu_count;
+  }
+  return gpus;
+}
+
+/// The job of the command line, on the cluster as it is or as it will be.
+class Forecast {
+ public:
+  /// Throws InputError that names the option at fault.
+  Forecast(const RailMap& map, const PlaceOptions& options, const Config& site)
+      : request(sized_request(options)),
+        placer(map, options.routing.value_or(site.routing)),
+        index_(map),
+        states_(idle_nodes(map, options.node_gpus)) {
+    if (options.live || options.partition) ask_slurm(options);
+    describe_nodes(options);
+    for (const std::string& value : options.used_gpus) add_used_gpus(value);
+    for (const std::string& value : options.running) add_running_job(value);
+    complete_request(options);
+    request.communication_share =
+        site.policy_for(options.partition.value_or(""), "").place.communication_share;
+  }
+
+  /// Once the jobs that end by `time` are gone.
+  std::vector<NodeState> states_at(Seconds time) const {
+    std::vector<NodeState> states = states_;
+    for (std::size_t i = 0; i < activity.size(); ++i) {
+      bool is_full = activity[i].is_full();
+      for (const Occupant& each : activity[i].occupants) {
+        if (each.until > time) take_gpus(states[i], each.gpus);
+        is_full &= each.until > time;
+      }
+      if (is_full || !activity[i].schedulable) states[i].usable = false;
+    }
+    return states;
+  }
+
+  /// `size` is the number of nodes, or 0 for as many as the job can have.
+  std::optional<Placement> place_at(Seconds time, std::uint32_t size = 0) const {
+    RunningTraffic beside = traffic_;
+    for (const NodeActivity& node : activity) {
+      for (const Occupant& each : node.occupants) {
+        if (each.job && each.until <= time) beside.erase(each.job->id);
+      }
+    }
+    const std::vector<NodeState> states = states_at(time);
+    Problem problem{request, states};
+    problem.request.others = beside.by_link();
+    if (size != 0) problem.request.min_nodes = problem.request.max_nodes = size;
+    std::optional<Placement> placement = placer.place(problem);
+    if (!placement) return std::nullopt;
+    placement->cost =
+        placer.cost_among(problem, permitted_nodes(states, request.gpus_per_node), *placement);
+    return placement;
+  }
+
+  Request request;
+  const Placer placer;
+  /// Empty without --live.
+  Activity activity;
+
+ private:
+  /// As for sbatch, a list with a slash in it is the path of a file.
+  std::vector<NodeId> listed(std::string_view option, const std::string& list) const {
+    const bool is_file = list == "-" || list.find('/') != std::string::npos;
+    return with_subject(option, [&] {
+      return nodes_named(placer.map(), index_, is_file ? read_typed_file(list) : list);
+    });
+  }
+
+  void take_gpus(NodeState& state, GpuMask gpus) const {
+    state.free_gpus &= ~gpus;
+    if (gpus != 0 && request.gpus_per_node == kAllGpus) state.usable = false;
+  }
+
+  void ask_slurm(const PlaceOptions& options) {
+    if (options.free || !options.used_gpus.empty()) {
+      throw InputError("--live and --partition go with neither --free nor --used-gpus");
+    }
+    activity = ask_activity(placer.map()).value_or(Activity());
+    if (activity.empty()) throw InputError("--live needs a controller that has the map's nodes");
+    RunningJobs running(placer);
+    std::set<std::uint32_t> entered;
+    for (std::size_t i = 0; i < activity.size(); ++i) {
+      const NodeActivity& node = activity[i];
+      states_[i].eligible =
+          !node.state.empty() && (!options.partition || node.is_in(*options.partition));
+      for (const Occupant& each : node.occupants) {
+        if (each.job && entered.insert(each.job->id).second) running.enter(*each.job);
+      }
+    }
+    traffic_ = running.traffic();
+    if (std::ranges::none_of(states_, &NodeState::eligible)) {
+      throw InputError("--partition: it has none of the map's nodes; `sinfo` lists the partitions");
+    }
+  }
+
+  void describe_nodes(const PlaceOptions& options) {
+    for (NodeState& state : states_) {
+      state.usable = state.eligible && !options.free;
+      // A job that asks for all GPUs wants nodes that have some.
+      if (request.gpus_per_node == kAllGpus && state.gpu_count == 0) state.weight = 1;
+    }
+    for (const NodeId node : listed("--free", options.free.value_or("")))
+      states_[index_of(node)].usable = true;
+    for (const NodeId node : listed("--exclude", options.excluded))
+      states_[index_of(node)].usable = states_[index_of(node)].eligible = false;
+  }
+
+  void add_used_gpus(const std::string& value) {
+    const auto refuse = [&] {
+      return InputError(
+          fmt::format("--used-gpus: expected HOSTLIST:GPUS, such as n[1-4]:0-3,6, "
+                      "with GPUs that those nodes have, not '{}'",
+                      printable(value)));
+    };
+    const std::size_t colon = value.rfind(':');
+    const GpuMask used = colon == value.npos ? 0 : parse_bit_ranges(value.substr(colon + 1));
+    if (used == 0) throw refuse();
+    for (const NodeId node : listed("--used-gpus", value.substr(0, colon))) {
+      if (!has_all(first_bits(states_[index_of(node)].gpu_count), used)) throw refuse();
+      take_gpus(states_[index_of(node)], used);
+    }
+  }
+
+  /// It has whole nodes.
+  void add_running_job(const std::string& value) {
+    const std::size_t colon = value.find(':');
+    const Placement tasks{.nodes = listed("--running", value.substr(0, colon))};
+    const std::uint64_t nodes = tasks.nodes.size();
+    if (nodes == 0) throw InputError("--running: expected HOSTLIST or HOSTLIST:LAYOUT");
+    std::optional<ParallelLayout> layout;
+    if (colon != value.npos)
+      layout = fitting_layout("--running", value.substr(colon + 1), {nodes, nodes});
+    if (layout && layout->is_open()) throw InputError("--running: give every size of the layout");
+    for (const NodeId node : tasks.nodes) states_[index_of(node)].usable = false;
+    traffic_.set(++last_job_id_, placer.traffic_of(tasks, layout));
+  }
+
+  void complete_request(const PlaceOptions& options) {
+    required_ = listed("--nodelist", options.required);
+    std::ranges::sort(required_);
+    request.required = required_;
+    if (required_.size() > request.max_nodes) {
+      throw InputError(
+          fmt::format("--nodelist has {} nodes, more than -N allows", required_.size()));
+    }
+    for (std::uint32_t node = 0; options.contiguous && node < states_.size(); ++node)
+      by_name_.push_back(NodeId{node});
+    std::ranges::sort(by_name_, natural_less,
+                      [&](NodeId id) -> const std::string& { return placer.map().at(id).name; });
+    request.consecutive = by_name_;
+    if (!options.layout) return;
+    const bool whole = request.gpus_per_node == kAllGpus;
+    layout_ = fitting_layout(
+        "--layout", *options.layout,
+        {.min_nodes = request.min_nodes,
+         .max_nodes = request.max_nodes,
+         .gpus_per_node = whole ? gpus_on_every_node(states_) : request.gpus_per_node,
+         .spares = request.spares});
+    if (layout_.is_open()) throw InputError("--layout: a size of auto needs --gpus-per-node here");
+    request.layout = &layout_;
+  }
+
+  const NodeIndex index_;
+  /// As the options have them, without Slurm's jobs.
+  std::vector<NodeState> states_;
+  RunningTraffic traffic_;
+  /// Those of --running lie beyond Slurm's.
+  std::uint64_t last_job_id_ = UINT32_MAX;
+  /// `request` refers to these.
+  std::vector<NodeId> required_;
+  std::vector<NodeId> by_name_;
+  ParallelLayout layout_;
+};
+
+/// For when the engine finds no placement now.
+std::string obstacle(const Forecast& forecast) {
+  const RailMap& map = forecast.placer.map();
+  const Request& request = forecast.request;
+  const std::vector<NodeState> states = forecast.states_at(0);
+  const bool whole = request.gpus_per_node == kAllGpus;
+  const auto suits = [&](std::size_t node) {
+    return states[node].usable &&
+           (whole || count_bits(states[node].free_gpus) >= request.gpus_per_node);
+  };
+  const std::string free = whole ? "free" : fmt::format("free with {} GPUs", request.gpus_per_node);
+  for (const NodeId node : request.required) {
+    if (!suits(index_of(node))) {
+      return fmt::format("the required node {} is not {}", printable(map.at(node).name), free);
+    }
+  }
+  std::map<std::uint32_t, std::size_t> on_island;
+  std::size_t in_all = 0;
+  std::size_t most = 0;
+  for (std::size_t node = 0; node < states.size(); ++node) {
+    if (!suits(node)) continue;
+    ++in_all;
+    most = std::max(most, ++on_island[map.at(map.nodes[node].group).island]);
+  }
+  if (in_all < request.min_nodes) {
+    return fmt::format("{} of the {} nodes needed are {}", in_all, request.min_nodes, free);
+  }
+  if (most < request.min_nodes) {
+    return fmt::format("no job may span islands, and the best has {} of the {} nodes needed", most,
+                       request.min_nodes);
+  }
+  return "no free nodes on one island meet --nodelist, --segment and --contiguous";
+}
+
+// The placement that the job gets now.
 
 std::vector<std::string> rail_names(const RailMap& map, RailMask rails) {
   std::vector<std::string> names;
@@ -116,80 +379,7 @@ void show_placement(View& view, const RailMap& map, const Request& request,
   show_ranks(view, map, placement);
 }
 
-Activity live_activity(const RailMap& map, const PlaceCommand& command) {
-  if (command.options.free || !command.options.used_gpus.empty()) {
-    throw InputError("--live and --partition go with neither --free nor --used-gpus");
-  }
-  std::optional<Activity> activity = ask_activity(map);
-  if (!activity) throw InputError("--live needs a controller that has the map's nodes");
-  return std::move(*activity);
-}
-
-/// The options that would describe Slurm's cluster once the jobs that end by `time` are gone.
-PlaceOptions live_options(const RailMap& map, const PlaceCommand& command, const Activity& activity,
-                          Seconds time) {
-  PlaceOptions options = command.options;
-  std::vector<std::string> free;
-  for (std::uint32_t node = 0; node < map.nodes.size(); ++node) {
-    const NodeActivity& now = activity[node];
-    const std::string& name = map.nodes[node].name;
-    const bool outside = command.partition && !now.is_in(*command.partition);
-    if (now.state.empty() || outside) options.foreign.push_back(NodeId{node});
-    bool is_full = now.state.starts_with("alloc");
-    GpuMask taken = 0;
-    for (const Occupant& each : now.occupants) {
-      taken |= each.until > time ? each.gpus : 0;
-      is_full &= each.until > time;
-    }
-    if (now.schedulable && !is_full) free.push_back(name);
-    if (taken != 0) options.used_gpus.push_back(name + ":" + bit_ranges(taken));
-  }
-  if (options.foreign.size() == map.nodes.size()) {
-    throw InputError("--partition: it has none of the map's nodes; `sinfo` lists the partitions");
-  }
-  options.free = compress_hostlist(free);
-  return options;
-}
-
-/// The job of the command line, on the cluster as it is or as it will be.
-struct Forecast {
-  /// `size` is the number of nodes, or 0 for as many as the job can have.
-  std::optional<Placement> place(const PlaceInput& input, RunningTraffic beside,
-                                 std::uint32_t size = 0) const {
-    // Beyond Slurm's job ids.
-    std::uint64_t id = UINT32_MAX;
-    for (const RunningJob& job : input.running())
-      beside.set(++id, placer.traffic_of(job.tasks, job.layout));
-    Problem problem{input.request(), input.states()};
-    problem.request.others = beside.by_link();
-    problem.request.communication_share = communication_share;
-    if (size != 0) problem.request.min_nodes = problem.request.max_nodes = size;
-    std::optional<Placement> placement = placer.place(problem);
-    if (!placement) return std::nullopt;
-    placement->cost = placer.cost_among(
-        problem, permitted_nodes(input.states(), command.options.gpus_per_node), *placement);
-    return placement;
-  }
-
-  std::optional<Placement> place_at(Seconds time, std::uint32_t size) const {
-    RunningTraffic left = traffic;
-    for (const NodeActivity& node : activity) {
-      for (const Occupant& each : node.occupants) {
-        if (each.job && each.until <= time) left.erase(each.job->id);
-      }
-    }
-    const RailMap& map = placer.map();
-    return place(PlaceInput(map, live_options(map, command, activity, time)), std::move(left),
-                 size);
-  }
-
-  const PlaceCommand& command;
-  const Placer& placer;
-  /// These two are empty without --live.
-  const Activity& activity;
-  RunningTraffic traffic;
-  double communication_share = 0;
-};
+// Better ones, and the jobs in their way.
 
 /// A placement that is not free yet.
 struct LaterPlacement {
@@ -215,8 +405,7 @@ std::optional<LaterPlacement> soonest_placement(const Forecast& forecast, std::u
     const std::optional<Placement> then = forecast.place_at(time, size);
     if (!then || !serves(*then)) return false;
     const auto is_in_the_way = [&](std::size_t rank, const Occupant& each) {
-      const bool is_full =
-          forecast.activity[index_of(then->nodes[rank])].state.starts_with("alloc");
+      const bool is_full = forecast.activity[index_of(then->nodes[rank])].is_full();
       return each.until <= time && (is_full || (each.gpus & then->gpus[rank]) != 0);
     };
     std::vector<JobOnNodes> jobs = jobs_on(forecast.activity, then->nodes, is_in_the_way);
@@ -294,29 +483,21 @@ void show_better(View& view, const Forecast& forecast, const std::optional<Place
            now ? "no better" : "no such");
 }
 
-ExitStatus run_place(const PlaceCommand& command) {
-  const bool live = command.live || command.partition;
-  const RailMap map = live ? command.map.load_for_placement() : command.map.load();
-  const Activity activity = live ? live_activity(map, command) : Activity();
-  const PlaceInput input(map, live ? live_options(map, command, activity, 0) : command.options);
+ExitStatus run_place(const PlaceOptions& options) {
+  const bool live = options.live || options.partition;
+  const RailMap map = live ? options.map.load_for_placement() : options.map.load();
   // A map that is named may be another site's.
-  const Config site =
-      command.map.is_given() ? Config{} : load_config(config_path_beside(default_slurm_conf()));
-  Placer placer(map, routing_named(command.routing).value_or(site.routing));
-  const auto jobs =
-      live && placer.has_bottlenecks() ? slurm_running_jobs() : std::vector<SlurmJob>();
-  const Forecast forecast{
-      command, placer, activity, RunningJobs(placer, jobs).traffic(),
-      site.policy_for(command.partition.value_or(""), "").place.communication_share};
-  const std::optional<Placement> placement = forecast.place(input, forecast.traffic);
-  View view({.json = command.json});
+  const Forecast forecast(map, options, options.map.is_given() ? Config{} : load_site_config());
+  const std::optional<Placement> placement = forecast.place_at(0);
+  View view({.json = options.json});
   if (placement) {
-    show_placement(view, map, input.request(), *placement);
+    show_placement(view, map, forecast.request, *placement);
   } else {
+    const std::string reason = obstacle(forecast);
     view.field("nodes", Hosts{});
     view.json()["pair_hops"] = view.json()["ring_hops"] = Json::nullValue;
-    view.field("reason", input.obstacle());
-    print_warning("no placement: " + input.obstacle());
+    view.field("reason", reason);
+    print_warning("no placement: " + reason);
   }
   if (live) show_better(view, forecast, placement);
   view.print();
@@ -325,53 +506,41 @@ ExitStatus run_place(const PlaceCommand& command) {
 
 }  // namespace
 
-void add_node_gpus_option(Command& command, std::uint32_t& target) {
-  command.option("--node-gpus", target, "GPUs in each node (default: as the inventories say, or 8)")
-      .range(1, kMaxGpusPerNode);
-}
-
-void add_routing_option(Command& command, std::string& target) {
-  command.option("--routing", target, "In place of what railyard.conf or the map says")
-      .one_of({"adaptive", "static"});
-}
-
-std::optional<Routing> routing_named(const std::string& word) {
-  return only_if(!word.empty(), word == "static" ? Routing::Static : Routing::Adaptive);
-}
-
 void add_place_command(Command& program) {
   Command place = program.subcommand("place", "Show where a job would be placed");
-  PlaceCommand& given = place.runs(run_place);
-  PlaceOptions& options = given.options;
-  given.map.add_to(place);
+  PlaceOptions& options = place.runs(run_place);
+  options.map.add_to(place);
   place.option("-N,--nodes COUNT", options.count, "Nodes that the job needs, or a range MIN-MAX")
       .required();
   place.option("--free HOSTLIST", options.free,
                "Nodes that are free (default: all); a path reads a file");
-  place.flag("--live", given.live,
+  place.flag("--live", options.live,
              "Ask Slurm what is free, and name the jobs in the way of better nodes");
-  place.option("-p,--partition NAME", given.partition, "Keep to this partition; implies --live");
+  place.option("-p,--partition NAME", options.partition, "Keep to this partition; implies --live");
   place.option("-w,--nodelist HOSTLIST", options.required, "Nodes that the job must get");
   place.option("-x,--exclude HOSTLIST", options.excluded, "Nodes that it must not get");
-  place.option("--gpus-per-node", options.gpus_per_node, "GPUs on each node (default: all)")
+  place.option("--gpus-per-node", options.request.gpus_per_node, "GPUs on each node (default: all)")
       .range(0, kMaxGpusPerNode);
   place.option("--used-gpus HOSTLIST:GPUS", options.used_gpus,
                "GPUs that other jobs hold, such as n[1-4]:0-3");
   add_node_gpus_option(place, options.node_gpus);
-  place.option("--switches", options.switches, "Keep to so many groups if that is possible")
+  place
+      .option("--switches", options.request.max_groups,
+              "Keep to so many groups if that is possible")
       .range(1, kMaxNodes);
   place
-      .option("--segment", options.segment,
+      .option("--segment", options.request.segment,
               "Take a multiple of so many nodes from each NVLink domain or group")
       .range(1, kMaxNodes);
-  place.option("--spares", options.spares, "So many of the nodes stand by").range(0, kMaxNodes);
+  place.option("--spares", options.request.spares, "So many of the nodes stand by")
+      .range(0, kMaxNodes);
   place.flag("--contiguous", options.contiguous, "Take nodes that are consecutive by name");
   place.option("--layout SPEC", options.layout,
                "The job's parallel layout, such as tp=8,dp=16,pp=4");
   place.option("--running HOSTLIST[:SPEC]", options.running,
                "A running job's nodes, in the order of its tasks");
-  add_routing_option(place, given.routing);
-  place.flag("--json", given.json, "Print JSON");
+  add_routing_option(place, options.routing);
+  place.flag("--json", options.json, "Print JSON");
 }
 
 }  // namespace railyard

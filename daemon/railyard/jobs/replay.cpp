@@ -6,15 +6,14 @@
 
 #include <algorithm>
 #include <chrono>
-#include <memory>
+#include <map>
+#include <set>
 
-#include "daemon/common/map_option.h"
 #include "daemon/railyard/commands.h"
 #include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/base/strings.h"
 #include "topo/config/config.h"
-#include "topo/sim/place_input.h"
 #include "topo/sim/replay_report.h"
 #include "topo/sim/trace.h"
 #include "topo/source/listing/listing.h"
@@ -25,22 +24,19 @@ namespace {
 struct ReplayCommand {
   MapOption map;
   std::string trace;
-  std::string date_order;
-  std::string decimal;
-  std::vector<std::string> policies;
+  SpellingOptions spelling;
+  std::vector<Policy> policies;
   WorkloadOptions workload;
-  std::uint32_t node_gpus = 0;
-  std::uint32_t depth = ReplayOptions{}.depth;
-  std::optional<std::string> max_wait;
-  std::optional<std::string> wait_factor;
-  std::optional<std::string> max_idle_percent;
-  std::uint32_t window_minutes = ReplayOptions{}.window / 60;
-  std::optional<std::string> output;
-  std::uint32_t switch_wait = ReplayOptions{}.switch_wait;
-  std::string routing;
+  /// Without the policy, and what comes from the members below.
+  ReplayOptions replay;
+  /// By their keys, the values that replace railyard.conf's.
+  std::map<std::string_view, std::string> settings;
+  std::uint32_t window_minutes = replay.window / 60;
+  std::uint32_t switch_wait = replay.switch_wait;
+  std::optional<Routing> routing;
   std::optional<std::string> topology;
-  bool fixed_durations = false;
   bool rank_order = false;
+  std::optional<std::string> output;
   bool json = false;
   bool quiet = false;
 };
@@ -71,46 +67,30 @@ class ProgressLine {
   std::chrono::steady_clock::time_point shown_ = std::chrono::steady_clock::now();
 };
 
-std::vector<Policy> policies_of(const ReplayCommand& command) try {
-  std::vector<Policy> policies;
-  for (const std::string& list : command.policies) {
-    for (const std::string_view word : split(list, ", ")) {
-      const auto policy =
-          static_cast<Policy>(match_word(word, {kPolicyNames.begin(), kPolicyNames.end()}));
-      if (std::count(policies.begin(), policies.end(), policy) == 0) policies.push_back(policy);
-    }
+void add_policies(std::vector<Policy>& policies, const std::string& list) {
+  for (const std::string_view word : split(list, ", ")) {
+    const auto policy =
+        static_cast<Policy>(match_word(word, {kPolicyNames.begin(), kPolicyNames.end()}));
+    if (std::ranges::count(policies, policy) == 0) policies.push_back(policy);
   }
-  if (policies.empty()) return {Policy::TreeModel, Policy::BlockModel, Policy::Now, Policy::Auto};
-  return policies;
-} catch (const InputError& error) {
-  throw InputError(fmt::format("--policy: {}", error.what()));
+}
+
+void set_key(PlaceSettings& settings, std::string_view name, const std::string& value) {
+  const std::vector<ConfigKey> keys = config_keys(settings);
+  std::ranges::find(keys, name, &ConfigKey::name)->set(value);
 }
 
 /// The site's settings, where it has any, under those of the command line.
 ReplayOptions options_of(const ReplayCommand& command) {
-  const Config site = load_config(config_path_beside(default_slurm_conf()));
-  PlaceSettings settings = site.place;
-  const auto set = [&](std::string_view option, std::string_view name,
-                       const std::optional<std::string>& value) {
-    try {
-      for (const ConfigKey& key : config_keys(settings)) {
-        if (value && key.name == name) key.set(*value);
-      }
-    } catch (const InputError& error) {
-      throw InputError(fmt::format("{}: {}", option, error.what()));
-    }
-  };
-  set("--max-wait", "MaxWait", command.max_wait);
-  set("--wait-factor", "WaitFactor", command.wait_factor);
-  set("--max-idle-percent", "MaxIdlePercent", command.max_idle_percent);
-  settings.rank_order = settings.rank_order || command.rank_order;
-  return {.settings = settings,
-          .node_gpus = command.node_gpus,
-          .depth = command.depth,
-          .window = Seconds{60} * command.window_minutes,
-          .switch_wait = command.switch_wait,
-          .routing = routing_named(command.routing).value_or(site.routing),
-          .fixed_durations = command.fixed_durations};
+  const Config site = load_site_config();
+  ReplayOptions options = command.replay;
+  options.settings = site.place;
+  for (const auto& [name, value] : command.settings) set_key(options.settings, name, value);
+  options.settings.rank_order |= command.rank_order;
+  options.window = Seconds{60} * command.window_minutes;
+  options.switch_wait = command.switch_wait;
+  options.routing = command.routing.value_or(site.routing);
+  return options;
 }
 
 void check_output(const ReplayCommand& command) {
@@ -148,59 +128,48 @@ std::vector<StockLeaf> load_stock_leaves(const std::string& path, const RailMap&
   return leaves;
 }
 
-Trace load_trace(const ReplayCommand& command) {
-  SpellingOptions spelling;
-  if (!command.decimal.empty()) spelling.decimal = command.decimal == "point" ? '.' : ',';
-  if (!command.date_order.empty()) {
-    spelling.date_order =
-        command.date_order == "day-first" ? DateOrder::DayFirst : DateOrder::MonthFirst;
-  }
-  const std::string label = file_label(command.trace);
-  Trace trace = parse_trace(read_typed_file(command.trace), label, spelling);
-  for (const std::string& note : trace.notes) fmt::print(stderr, "railyard: {}: {}\n", label, note);
-  return trace;
+void warn_of_mixed_nodes(std::span<const NodeState> nodes) {
+  std::set<std::uint32_t> counts;
+  for (const NodeState& node : nodes) counts.insert(node.gpu_count);
+  counts.erase(0);
+  if (counts.size() < 2) return;
+  print_warning(fmt::format(
+      "warning: the map has nodes with {} GPUs, and a replay knows no partitions, so a job may get "
+      "another "
+      "type of node than it had; replay each partition's jobs on a map from 'discover --nodes'",
+      fmt::join(counts, " and ")));
 }
 
 ExitStatus run_replay(const ReplayCommand& command) {
-  const std::vector<Policy> policies = policies_of(command);
+  const std::vector usual{Policy::TreeModel, Policy::BlockModel, Policy::Now, Policy::Auto};
   ReplayOptions options = options_of(command);
   check_output(command);
   const RailMap map = command.map.load();
   if (command.topology) options.stock_leaves = load_stock_leaves(*command.topology, map);
-  const Trace trace = load_trace(command);
-  if (const std::string warning = mixed_nodes_warning(map, command.node_gpus); !warning.empty()) {
-    fmt::print(stderr, "railyard: warning: {}\n", warning);
-  }
-  const std::uint32_t gpus = usual_node_gpus(map, command.node_gpus);
-  const std::vector<ReplayJob> jobs = make_workload(
-      trace.jobs, command.workload, total_gpus(idle_nodes(map, command.node_gpus)), gpus);
+  const std::string label = file_label(command.trace);
+  const Trace trace = parse_trace(read_typed_file(command.trace), label, command.spelling);
+  for (const std::string& note : trace.notes) print_warning(fmt::format("{}: {}", label, note));
+  const std::vector<NodeState> nodes = idle_nodes(map, options.node_gpus);
+  warn_of_mixed_nodes(nodes);
+  const std::vector<ReplayJob> jobs = make_workload(trace.jobs, command.workload, total_gpus(nodes),
+                                                    usual_node_gpus(map, options.node_gpus));
   if (jobs.empty()) {
     throw InputError(fmt::format("--shortest and --skip leave none of the {} jobs of {}",
-                                 trace.jobs.size(), file_label(command.trace)));
+                                 trace.jobs.size(), label));
   }
 
-  ReplayReport report{jobs.size(), trace.without_gpus, trace.never_ran, map.nodes.size(), gpus};
-  report.real = score_real_placements(map, jobs, command.node_gpus);
+  ReplayReport report{map, trace, jobs, options.node_gpus};
   std::string rows(kJobRowsHeader);
-  std::vector<JobOutcome> baseline;
-  for (const Policy policy : policies) {
+  for (const Policy policy : command.policies.empty() ? usual : command.policies) {
     ProgressLine progress(policy, jobs.size());
     options.policy = policy;
     const std::vector<JobOutcome> outcomes = replay(map, jobs, options, [&](std::size_t done) {
       if (!command.quiet) progress.update(done);
     });
     if (!command.quiet) progress.finish();
-    if (baseline.empty()) baseline = outcomes;
-    report.results.push_back({policy, summarize(map, jobs, outcomes, command.node_gpus),
-                              delays_of(jobs, outcomes, baseline),
-                              gain_of(jobs, outcomes, baseline)});
+    report.add(policy, outcomes);
     if (command.output) rows += to_job_rows(map, policy, jobs, outcomes);
   }
-  // A few long jobs may run on for weeks after the last submission, which would thin out the
-  // monthly gain. A burst of jobs takes as long as the cluster needs for them.
-  const double all_gpus = total_gpus(idle_nodes(map, command.node_gpus));
-  report.span = std::max(jobs.back().submit,
-                         report.results.front().gain.gpu_hours * kSecondsInHour / all_gpus);
   View view({.json = command.json});
   show_report(view, report);
   // The report comes first, so that a file that cannot be written does not cost the whole run.
@@ -228,27 +197,40 @@ void add_workload_options(Command& command, WorkloadOptions& workload) {
 void add_replay_command(Command& program) {
   Command command = program.subcommand("replay", "Compare placement policies on a job trace");
   ReplayCommand& given = command.runs(run_replay);
+  const auto order_named = [](const std::string& word) {
+    return word == "day-first" ? DateOrder::DayFirst : DateOrder::MonthFirst;
+  };
+  const auto sign_named = [](const std::string& word) { return word == "point" ? '.' : ','; };
+  const auto replacing = [&given](std::string_view key) {
+    return [&given, key](const std::string& value) {
+      // A bad value is refused here, where the error names the option.
+      set_key(given.replay.settings, key, given.settings[key] = value);
+    };
+  };
   command
       .option("TRACE FILE", given.trace, "CSV with submit, duration and gpus, or `sacct -P` output")
       .required();
   command
-      .option("--date-order", given.date_order,
+      .parsed("--date-order", given.spelling.date_order, order_named,
               "For a trace whose dates, as 01/02/2026, do not show it")
       .one_of({"day-first", "month-first"});
-  command.option("--decimal", given.decimal, "For a trace whose numbers, as 3,600, do not show it")
+  command
+      .parsed("--decimal", given.spelling.decimal, sign_named,
+              "For a trace whose numbers, as 3,600, do not show it")
       .one_of({"point", "comma"});
   given.map.add_to(command);
-  command.option(
-      "--policy LIST", given.policies,
+  command.repeated(
+      "--policy LIST", std::bind_front(add_policies, std::ref(given.policies)),
       "Of tree-model, block-model, now and auto (the default), switches-model and strict");
   add_workload_options(command, given.workload);
-  add_node_gpus_option(command, given.node_gpus);
-  command.option("--depth", given.depth, "Queued jobs to try after each event (default: 30)")
+  add_node_gpus_option(command, given.replay.node_gpus);
+  command.option("--depth", given.replay.depth, "Queued jobs to try after each event (default: 30)")
       .range(1, 1e6);
-  command.option("--max-wait TIME", given.max_wait,
+  command.option("--max-wait TIME", replacing("MaxWait"),
                  "In place of railyard.conf's MaxWait, such as 2h");
-  command.option("--wait-factor N", given.wait_factor, "In place of railyard.conf's WaitFactor");
-  command.option("--max-idle-percent N", given.max_idle_percent,
+  command.option("--wait-factor N", replacing("WaitFactor"),
+                 "In place of railyard.conf's WaitFactor");
+  command.option("--max-idle-percent N", replacing("MaxIdlePercent"),
                  "In place of railyard.conf's MaxIdlePercent");
   command
       .option("--bf-window", given.window_minutes, "Slurm's bf_window, in minutes (default: 1440)")
@@ -260,7 +242,8 @@ void add_replay_command(Command& program) {
   command.option("--topology FILE", given.topology,
                  "The topology.conf or topology.yaml that stock Slurm goes by");
   add_routing_option(command, given.routing);
-  command.flag("--fixed-durations", given.fixed_durations, "A job's slowdown does not lengthen it");
+  command.flag("--fixed-durations", given.replay.fixed_durations,
+               "A job's slowdown does not lengthen it");
   command.flag("--rails-order", given.rank_order, "Railyard's policies number tasks in rank order");
   command.option("-o,--output FILE", given.output, "Write each job's start, nodes and GPUs as CSV");
   command.flag("--json", given.json, "Print JSON");

@@ -11,23 +11,17 @@
 #include "daemon/railyard/views/activity.h"
 #include "topo/base/error.h"
 #include "topo/base/file.h"
+#include "topo/base/process.h"
 #include "topo/base/strings.h"
 #include "topo/base/table.h"
 #include "topo/config/config.h"
-#include "topo/history/users.h"
-#include "topo/table/values.h"
 
 namespace railyard {
 namespace {
 
-std::int64_t from_local(std::tm parts) {
-  parts.tm_isdst = -1;
-  return std::mktime(&parts);
-}
-
 struct ReportOptions {
-  std::optional<std::string> since;
-  std::optional<std::string> until;
+  std::optional<std::int64_t> since;
+  std::optional<std::int64_t> until;
   std::string partitions;
   std::optional<std::string> user;
   std::optional<std::string> history;
@@ -41,7 +35,7 @@ SiteRecords site_to_report(const ReportOptions& options) {
     if (stamp_of(*options.history + "/jobs").error != ENOENT) return {.history = *options.history};
     throw InputError(*options.history + " is not a history: it has no folder 'jobs'");
   }
-  SiteRecords site = site_records(load_config(config_path_beside(default_slurm_conf())));
+  SiteRecords site = site_records(load_site_config());
   if (site.history.empty()) {
     throw InputError(fmt::format(
         "cannot read {}, which says where the history is; set SLURM_CONF, or give --history DIR",
@@ -51,15 +45,14 @@ SiteRecords site_to_report(const ReportOptions& options) {
 }
 
 /// Such as "user ann, partition gpu".
-std::string filter_text(const ReportOptions& options, const SiteRecords& site,
-                        const Summary& summary) {
+std::string filter_text(const ReportOptions& options, const SiteRecords& site) {
   std::vector<std::string> parts;
   if (options.user || site.shows_only_own_jobs()) {
     parts.push_back("user " + options.user.value_or(user_name(geteuid())));
   }
   if (!options.partitions.empty()) parts.push_back("partition " + options.partitions);
-  if (options.since) parts.push_back("since " + to_utc_text(summary.since));
-  if (options.until) parts.push_back("until " + to_utc_text(summary.until));
+  if (options.since) parts.push_back("since " + to_utc_text(*options.since));
+  if (options.until) parts.push_back("until " + to_utc_text(*options.until));
   return printable(fmt::to_string(fmt::join(parts, ", ")));
 }
 
@@ -76,8 +69,7 @@ ExitStatus run_report(const ReportOptions& options) {
     throw InputError("--json does not go with --format " + options.format);
   }
   const std::int64_t now = std::time(nullptr);
-  Summary summary{.since = options.since ? parse_moment("--since", *options.since, now) : 0,
-                  .until = options.until ? parse_moment("--until", *options.until, now) : kNoEnd};
+  Summary summary{.since = options.since.value_or(0), .until = options.until.value_or(kNoEnd)};
   if (summary.until <= summary.since) throw InputError("--until must be later than --since");
   const SiteRecords site = site_to_report(options);
   const JobQuery query{.since = summary.since,
@@ -103,7 +95,7 @@ ExitStatus run_report(const ReportOptions& options) {
     if (is_chosen(run)) summary.add_measured(run);
   });
   summary.unreadable += trouble.bad_lines;
-  summary.filter = filter_text(options, site, summary);
+  summary.filter = filter_text(options, site);
   summary.baseline = summary.all.gain;
   if (options.since || options.until) {
     Summary ever;
@@ -121,40 +113,14 @@ ExitStatus run_report(const ReportOptions& options) {
 
 }  // namespace
 
-std::int64_t parse_moment(const std::string& option, const std::string& text, std::int64_t now) {
-  const std::string word = to_lower(trim(text));
-  if (word == "now") return now;
-  std::tm parts{};
-  if (word == "today" || word == "yesterday") {
-    localtime_r(&now, &parts);
-    parts.tm_hour = parts.tm_min = parts.tm_sec = 0;
-    parts.tm_mday -= word == "today" ? 0 : 1;
-    return from_local(parts);
-  }
-  if (word.size() > 1 && word.find_first_not_of("0123456789") == word.size() - 1 &&
-      kTimeUnits.find(word.back()) != std::string_view::npos) {
-    return std::max<std::int64_t>(now - parse_seconds(word), 0);
-  }
-  const std::optional<Date> day_first = parse_date(word, DateOrder::DayFirst);
-  const std::optional<Date> month_first = parse_date(word, DateOrder::MonthFirst);
-  const std::optional<Date> date = day_first ? day_first : month_first;
-  if (!date || (month_first && month_first != date)) {
-    throw InputError(fmt::format(
-        "{}: '{}' {}; give such as 2026-03-01, 2026-03-01T08:00, yesterday, or 12h for 12 hours "
-        "ago",
-        option, printable(text), date ? "could have the day or the month first" : "is not a time"));
-  }
-  const auto seconds = static_cast<std::time_t>(date->seconds);
-  return date->has_zone ? seconds : from_local(*gmtime_r(&seconds, &parts));
-}
-
 void add_report_command(Command& program) {
   Command command =
       program.subcommand("report", "Sum up how jobs were placed, and what that cost them");
   ReportOptions& options = command.runs(run_report);
-  command.option("-S,--since TIME", options.since,
+  command.parsed("-S,--since TIME", options.since, parse_moment,
                  "Such as 2026-03-01, yesterday or 7d (default: all)");
-  command.option("-E,--until TIME", options.until, "The end of the period (default: now)");
+  command.parsed("-E,--until TIME", options.until, parse_moment,
+                 "The end of the period (default: now)");
   command.option("-p,--partition LIST", options.partitions, "Only the jobs of these partitions");
   command.option("-u,--user USER", options.user, "Only this user's jobs");
   command.option("--history DIR", options.history,

@@ -1,19 +1,18 @@
 #include "daemon/railyard/jobs/runs.h"
 
 #include <algorithm>
-#include <array>
 #include <ctime>
 #include <map>
 #include <set>
+#include <utility>
 
-#include "daemon/common/job_report.h"
-#include "daemon/common/map_option.h"
 #include "daemon/common/running_jobs.h"
+#include "daemon/railyard/commands.h"
 #include "daemon/railyard/faults/findings.h"
 #include "daemon/railyard/views/activity.h"
 #include "topo/base/error.h"
+#include "topo/base/process.h"
 #include "topo/history/gain.h"
-#include "topo/history/users.h"
 
 namespace railyard {
 namespace {
@@ -46,7 +45,7 @@ FaultLog faults_met(JobRecord run, const FaultLog& log) {
 }
 
 std::optional<Cost> cost_today(const RailMap& map, const SlurmJob& job) {
-  const Config config = load_config(config_path_beside(default_slurm_conf()));
+  const Config config = load_site_config();
   const Placer placer(map, config.routing);
   const auto others = placer.has_bottlenecks() ? jobs_in_controller() : std::vector<SlurmJob>();
   const Cost cost = RunningJobs(placer, others).cost_today(job, config);
@@ -78,30 +77,7 @@ double slowdown_of(const Run& run) {
   return run.traffic ? run.traffic->slowdown() : cost_at_start(run).slowdown;
 }
 
-struct Bytes {
-  double bytes = 0;
-  std::string text() const {
-    constexpr std::array kUnits{"B", "kB", "MB", "GB", "TB", "PB", "EB"};
-    double size = bytes;
-    std::size_t unit = 0;
-    for (; size >= 999.5 && unit + 1 < kUnits.size(); ++unit) size /= 1000;
-    return fmt::format("{:.3g}{}", size, kUnits[unit]);
-  }
-  Json::Value json() const { return bytes; }
-};
-
 std::string times_text(double times) { return fmt::format("{:.1f} times", times); }
-
-/// The time that was measured of its ports, on average.
-double seconds_measured(const RunTraffic& traffic) {
-  double seconds = 0;
-  double ports = 0;
-  for (const RailTraffic& rail : traffic.rails) {
-    seconds += rail.seconds;
-    ports += rail.ports;
-  }
-  return ports > 0 ? seconds / ports : 0;
-}
 
 std::optional<double> worst_port_times(const RunTraffic& traffic) {
   return traffic.worst_port ? traffic.times_the_rest(traffic.worst_port->waiting, 1) : std::nullopt;
@@ -167,121 +143,125 @@ std::optional<std::string> sign_of_congestion(const RunTraffic& traffic) {
                      share_text(traffic.uplinks->load, 1));
 }
 
-// Lines for people.
+// A run's faults and traffic.
 
-void say_faults(View& view, const FaultLog& faults, const Run& run) {
-  const std::size_t shown = std::min<std::size_t>(faults.size(), 10);
+void add_faults(View& view, const FaultLog& faults, const Run& run) {
+  constexpr std::size_t kMostLines = 10;
   const char* label = "Faults met";
   if (faults.empty()) view.labeled(label, "none");
-  for (const FaultRecord& fault : std::span(faults).first(shown)) {
+  view.list("faults", faults, [&](View& row, const FaultRecord& fault) {
+    add_fault(row, fault);
+    if (std::cmp_greater_equal(&fault - faults.data(), kMostLines)) return;
     const bool outlasted = fault.cleared_at != 0 && (run.end == 0 || fault.cleared_at < run.end);
-    view.labeled(std::exchange(label, ""),
-                 fmt::format("{} {}{}: {}", to_string(fault.finding.kind), when_met(fault, run),
-                             outlasted ? " to " + to_utc_text(fault.cleared_at) : "",
-                             fault.finding.message));
-  }
-  if (shown == faults.size()) return;
+    row.labeled(std::exchange(label, ""),
+                fmt::format("{} {}{}: {}", to_string(fault.finding.kind), when_met(fault, run),
+                            outlasted ? " to " + to_utc_text(fault.cleared_at) : "",
+                            fault.finding.message));
+  });
+  if (faults.size() <= kMostLines) return;
   view.labeled("", fmt::format("and {} more; `railyard check --job {}` lists them",
-                               faults.size() - shown, run.name()));
+                               faults.size() - kMostLines, run.name()));
 }
 
 void add_rails(View& view, const RunTraffic& traffic) {
-  view.list("rails", traffic.rails, [&](View& row, const RailTraffic& rail) {
-    const bool known = rail.seconds > 0;
-    const auto figure = [](std::optional<double> value) {
-      return only_if(value.has_value(), Figure{value.value_or(0), two_places});
-    };
-    row.column("RAIL", "rail", rail.rail);
-    row.column("PORTS", "ports", rail.ports);
-    row.column("SENT", "sent_bytes", only_if(known, Bytes{rail.sent}));
-    row.column("RECEIVED", "received_bytes", only_if(known, Bytes{rail.received}));
-    row.column("GBPS_EACH", "gbps_per_port",
-               figure(only_if(known, rail.sent * 8 / 1e9 / rail.seconds)));
-    row.column("WAITS_PER_KB", "waits_per_kb", figure(rail.waiting.per_kilobyte()));
-    row.column("OVER_OTHER_RAILS", "times_other_rails",
-               figure(traffic.times_the_rest(rail.waiting, rail.ports)));
-    row.field("measured_port_s", rail.seconds);
-    row.field("shared_port_s", rail.shared_seconds);
-  });
-}
-
-void say_traffic(View& view, const RunTraffic& traffic, const Run& run) {
-  const auto ran = static_cast<double>((run.end == 0 ? std::time(nullptr) : run.end) - run.start);
-  view.labeled("Traffic",
-               fmt::format("measured for {} of {}", duration_text(seconds_measured(traffic)),
-                           duration_text(ran)));
+  // In text, the table stands indented like the lines around it.
+  View table({});
   RailMask shared = 0;
-  for (const RailTraffic& rail : traffic.rails) {
-    if (rail.shared_seconds > 0 && rail.rail < kMaxRails) shared |= RailMask{1} << rail.rail;
-  }
+  (view.style().json ? view : table)
+      .list("rails", traffic.rails, [&](View& row, const RailTraffic& rail) {
+        const bool known = rail.seconds > 0;
+        row.column("RAIL", "rail", rail.rail);
+        row.column("PORTS", "ports", rail.ports);
+        row.column("SENT", "sent_bytes", Figure::bytes(only_if(known, rail.sent)));
+        row.column("RECEIVED", "received_bytes", Figure::bytes(only_if(known, rail.received)));
+        row.column("GBPS_EACH", "gbps_per_port",
+                   Figure::fixed(only_if(known, rail.sent * 8 / 1e9 / rail.seconds), 2));
+        row.column("WAITS_PER_KB", "waits_per_kb", Figure::fixed(rail.waiting.per_kilobyte(), 2));
+        row.column("OVER_OTHER_RAILS", "times_other_rails",
+                   Figure::fixed(traffic.times_the_rest(rail.waiting, rail.ports), 2));
+        row.field("measured_port_s", rail.seconds);
+        row.field("shared_port_s", rail.shared_seconds);
+        if (rail.shared_seconds > 0 && rail.rail < kMaxRails) shared |= RailMask{1} << rail.rail;
+      });
   if (shared != 0) {
     view.labeled("", "unknown while another job had the same ports, on rail " + bit_ranges(shared));
   }
-  View table(view.style());
-  add_rails(table, traffic);
   const std::string rows = table.output();
   for (const std::string_view row : split(rows, "\n")) view.labeled("", row);
+}
 
-  if (!traffic.waiting().per_kilobyte()) {
-    view.labeled("Waiting", "unknown: its ports sent too little, or count no waits");
-  } else if (const std::optional<double> times = traffic.waiting().times(traffic.peers)) {
-    view.labeled("Waiting", times_text(*times) + " as much for each byte as other jobs");
-  } else {
-    view.labeled("Waiting", "no other job was measured meanwhile to compare it with");
-  }
-  if (const double times = worst_port_times(traffic).value_or(0); traffic.worst_port && times > 1) {
-    view.labeled(
-        "", fmt::format("most at {} on rail {}: {} as much as its other ports",
-                        traffic.worst_port->node, traffic.worst_port->rail, times_text(times)));
-  }
-  if (const std::optional<UplinkTraffic>& uplinks = traffic.uplinks) {
-    const std::optional<double> times = uplinks->waiting.times(uplinks->others);
-    view.labeled(
-        "Uplinks",
-        fmt::format("up to {:.0f}% busy, at {}{}", 100 * uplinks->load, uplinks->busiest,
-                    times ? "; they waited " + times_text(*times) + " as much as others" : ""));
-  }
+void add_waiting(View& view, const RunTraffic& traffic) {
+  const Waiting waiting = traffic.waiting();
+  const std::optional<double> times = waiting.times(traffic.peers);
+  view.labeled("Waiting", times ? times_text(*times) + " as much for each byte as other jobs"
+                          : waiting.per_kilobyte()
+                              ? "no other job was measured meanwhile to compare it with"
+                              : "unknown: its ports sent too little, or count no waits");
+  view.field("waits_per_kb", waiting.per_kilobyte());
+  view.field("times_other_jobs", times);
+  view.object("worst_port", traffic.worst_port, [&](View& part, const PortWaiting& port) {
+    const std::optional<double> most = worst_port_times(traffic);
+    if (most && *most > 1) {
+      part.labeled("", fmt::format("most at {} on rail {}: {} as much as its other ports",
+                                   port.node, port.rail, times_text(*most)));
+    }
+    part.field("node", port.node);
+    part.field("rail", port.rail);
+    part.field("times_other_ports", most);
+  });
+}
+
+void add_uplinks(View& part, const UplinkTraffic& uplinks) {
+  const std::optional<double> times = uplinks.waiting.times(uplinks.others);
+  part.labeled(
+      "Uplinks",
+      fmt::format("up to {} busy, at {}{}", share_text(uplinks.load, 1), uplinks.busiest,
+                  times ? "; they waited " + times_text(*times) + " as much as others" : ""));
+  part.field("busiest", uplinks.busiest);
+  part.field("load", uplinks.load);
+  part.field("times_other_uplinks", times);
+}
+
+void add_traffic(View& view, const RunTraffic& traffic, const Run& run) {
+  const auto ran = static_cast<double>((run.end == 0 ? std::time(nullptr) : run.end) - run.start);
+  const RailTraffic all = traffic.total();
+  const double measured = all.ports > 0 ? all.seconds / all.ports : 0;
+  view.labeled("Traffic",
+               fmt::format("measured for {} of {}", duration_text(measured), duration_text(ran)));
+  view.field("measured_s", measured);
+  add_rails(view, traffic);
+  add_waiting(view, traffic);
+  view.object("uplinks", traffic.uplinks, add_uplinks);
   const char* label = "Suspects";
-  for (const Suspect& suspect : traffic.suspects) {
-    view.labeled(std::exchange(label, ""),
-                 fmt::format("{} sent {} below the same uplinks",
-                             suspect.job.empty()
-                                 ? "another user's job"
-                                 : fmt::format("job {} ({})", suspect.job, user_name(suspect.uid)),
-                             Bytes{suspect.sent}.text()));
+  view.list("suspects", traffic.suspects, [&label](View& row, const Suspect& suspect) {
+    const bool hidden = suspect.job.empty();
+    const std::string user = user_name(suspect.uid);
+    row.labeled(
+        std::exchange(label, ""),
+        fmt::format("{} sent {} below the same uplinks",
+                    hidden ? "another user's job" : fmt::format("job {} ({})", suspect.job, user),
+                    Figure::bytes(suspect.sent).text()));
+    row.nullable("job", suspect.job);
+    row.field("user", only_if(!hidden, user));
+    row.field("sent_bytes", suspect.sent);
+  });
+}
+
+void add_network(View& view, const Run& run) {
+  if (run.faults) add_faults(view, *run.faults, run);
+  view.object("traffic", run.traffic,
+              [&](View& part, const RunTraffic& traffic) { add_traffic(part, traffic, run); });
+  if (!run.traffic && run.nodes > 1) {
+    view.labeled("Traffic", "unknown: it takes two readings by railyardd, whose StateDir has them");
   }
 }
 
-// Members for scripts.
-
-Json::Value traffic_json(const RunTraffic& traffic) {
-  View view({.json = true});
-  view.field("measured_s", seconds_measured(traffic));
-  add_rails(view, traffic);
-  view.field("waits_per_kb", traffic.waiting().per_kilobyte());
-  view.field("times_other_jobs", traffic.waiting().times(traffic.peers));
-  Json::Value& port = view.json()["worst_port"];
-  if (traffic.worst_port) {
-    View worst({.json = true});
-    worst.field("node", traffic.worst_port->node);
-    worst.field("rail", traffic.worst_port->rail);
-    worst.field("times_other_ports", worst_port_times(traffic));
-    port = worst.json();
-  }
-  Json::Value& uplinks = view.json()["uplinks"];
-  if (traffic.uplinks) {
-    View busiest({.json = true});
-    busiest.field("busiest", traffic.uplinks->busiest);
-    busiest.field("load", traffic.uplinks->load);
-    busiest.field("times_other_uplinks", traffic.uplinks->waiting.times(traffic.uplinks->others));
-    uplinks = busiest.json();
-  }
-  view.list("suspects", traffic.suspects, [](View& row, const Suspect& suspect) {
-    row.nullable("job", suspect.job);
-    row.field("user", only_if(!suspect.job.empty(), user_name(suspect.uid)));
-    row.field("sent_bytes", suspect.sent);
-  });
-  return view.json();
+void add_run(View& view, const Run& run) {
+  add_period(view, run);
+  view.field("state", run.state);
+  say_slowdown(view, run);
+  view.nullable("slowdown", slowdown_of(run));
+  add_network(view, run);
 }
 
 }  // namespace
@@ -338,9 +318,14 @@ std::string network_conclusion(std::span<const Run> runs) {
                           : fmt::format("{}; nothing is known here of {}", clause, unknown);
 }
 
-std::string period_of(const JobRecord& run) {
+void add_period(View& view, const JobRecord& run) {
   const std::string start = to_utc_text(run.start);
-  return run.end == 0 ? "since " + start : "from " + start + " to " + to_utc_text(run.end);
+  view.labeled("Ran",
+               run.end == 0 ? "since " + start : "from " + start + " to " + to_utc_text(run.end));
+  view.labeled("Nodes", run.hosts);
+  view.field("start", run.start);
+  view.nullable("end", run.end);
+  view.field("node_list", run.hosts);
 }
 
 void say_slowdown(View& view, const Cost& cost, std::string_view when) {
@@ -378,25 +363,17 @@ void say_slowdown(View& view, const Run& run) {
   }
 }
 
-void say_network(View& view, const Run& run) {
-  if (run.faults) say_faults(view, *run.faults, run);
-  if (run.traffic) {
-    say_traffic(view, *run.traffic, run);
-  } else if (run.nodes > 1) {
-    view.labeled("Traffic", "unknown: it takes two readings by railyardd, whose StateDir has them");
+void add_runs(View& view, std::span<const Run> runs, bool after_verdict) {
+  if (!view.style().json) {
+    std::size_t left = runs.size();
+    if (after_verdict && left > 0) add_network(view, runs[--left]);
+    for (; left > 0; --left) {
+      view.say("Run {} of {} ended as {}", left, runs.size(), runs[left - 1].state);
+      add_run(view, runs[left - 1]);
+    }
+    return;
   }
-}
-
-void add_runs(View& view, std::span<const Run> runs) {
-  view.list("runs", runs, [](View& row, const Run& run) {
-    row.field("start", run.start);
-    row.nullable("end", run.end);
-    row.field("state", run.state);
-    row.field("node_list", run.hosts);
-    row.nullable("slowdown", slowdown_of(run));
-    if (run.faults) row.list("faults", *run.faults, add_fault);
-    row.field("traffic", run.traffic ? traffic_json(*run.traffic) : Json::Value());
-  });
+  view.list("runs", runs, add_run);
   if (runs.empty()) return;
   view.field("conclusion", network_conclusion(runs));
   view.nullable("slowdown", slowdown_of(runs.back()));

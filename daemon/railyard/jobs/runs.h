@@ -25,8 +25,8 @@ std::vector<Run> runs_of(const std::string& id, const std::optional<SlurmJob>& l
 /// Was it the network? A clause to follow "Job 12 is RUNNING and". `runs` must not be empty.
 std::string network_conclusion(std::span<const Run> runs);
 
-/// Such as "since 2026-03-01T08:00:00Z".
-std::string period_of(const JobRecord& run);
+/// When and where it ran.
+void add_period(View& view, const JobRecord& run);
 
 /// With its causes. `when` follows the figure.
 void say_slowdown(View& view, const Cost& cost, std::string_view when = "");
@@ -34,10 +34,8 @@ void say_slowdown(View& view, const Cost& cost, std::string_view when = "");
 /// Today's for one that still runs, or else that over the run, as far as it is known.
 void say_slowdown(View& view, const Run& run);
 
-/// Its faults and its traffic.
-void say_network(View& view, const Run& run);
-
-/// The members `conclusion`, `slowdown`, `faults` and `runs`.
-void add_runs(View& view, std::span<const Run> runs);
+/// With the faults and the traffic of each. In text the last comes first, and if its verdict has
+/// just been shown, it needs no heading, period or slowdown.
+void add_runs(View& view, std::span<const Run> runs, bool after_verdict);
 
 }  // namespace railyard

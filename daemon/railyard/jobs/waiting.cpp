@@ -1,56 +1,40 @@
 // `railyard waiting` and `railyard start`.
-#include "daemon/railyard/jobs/waiting.h"
-
 #include <algorithm>
 #include <cstdlib>
 #include <ctime>
 #include <set>
 
 #include "daemon/railyard/commands.h"
+#include "daemon/railyard/views/activity.h"
 #include "topo/base/bits.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
 #include "topo/json/view.h"
 #include "topo/place/request.h"
+#include "topo/slurm/slurm_conf.h"
 #include "topo/store/printed_json.h"
 
 namespace railyard {
 namespace {
-
-/// Of such as gres:gpu:a100:4,gres:nvme:1 or gres/gpu=4.
-std::uint32_t gpus_in_request(const std::string& tres) {
-  for (const std::string_view item : split(tres, ",")) {
-    const std::vector<std::string_view> words = split(item, ":/=");
-    if (std::ranges::count(words, "gpu") == 0) continue;
-    return parse_number<std::uint32_t>(words.back()).value_or(1);
-  }
-  return 0;
-}
-
-std::set<std::string> names_in_field(const SlurmFields& fields, const char* field) {
-  const std::vector<std::string> names = expand_hostlist(fields.get(field));
-  return {names.begin(), names.end()};
-}
 
 /// What a pending job asks for, as far as scontrol shows it.
 struct PendingRequest {
   const SlurmFields& job;
   /// The least of a range such as 2-4.
   std::size_t count = std::max(std::strtoul(job.get("NumNodes").c_str(), nullptr, 10), 1UL);
-  std::size_t gpus = std::max<std::size_t>(gpus_in_request(job.get("TresPerNode")),
-                                           gpus_in_request(job.get("TresPerJob")) / count);
+  std::size_t gpus = std::max<std::size_t>(gpus_among_gres(job.get("TresPerNode")),
+                                           gpus_among_gres(job.get("TresPerJob")) / count);
   bool whole_nodes = job.get("OverSubscribe") == "NO";
-  std::set<std::string> required = names_in_field(job, "ReqNodeList");
-  std::set<std::string> excluded = names_in_field(job, "ExcNodeList");
-  std::set<std::string> partitions = names_in_field(job, "Partition");
+  std::set<std::string> required = job.names("ReqNodeList");
+  std::set<std::string> excluded = job.names("ExcNodeList");
+  std::set<std::string> partitions = job.names("Partition");
 
   bool fits_on(const SlurmNode& node) const {
-    const auto is_ours = [this](auto name) { return partitions.contains(std::string(name)); };
+    const auto is_ours = [&](const std::string& partition) { return node.is_in(partition); };
     if (required.size() >= count && !required.contains(node.name)) return false;
     return !excluded.contains(node.name) && node.schedulable && node.free_gpus >= gpus &&
-           !node.state.starts_with("alloc") &&
-           std::ranges::any_of(split(node.fields.get("Partitions"), ","), is_ours);
+           !node.is_full() && std::ranges::any_of(partitions, is_ours);
   }
 
   bool is_met_by(std::span<const SlurmNode> nodes) const {
@@ -61,7 +45,7 @@ struct PendingRequest {
 };
 
 std::optional<WaitingJob> as_waiting_job(const SlurmJob& job) try {
-  const std::optional<JobNote> note = find_note(job.fields.get("SystemComment"));
+  const std::optional<JobNote> note = find_note(job.system_comment);
   if (job.state != "PENDING" || !note || note->kind != NoteKind::Waiting) return std::nullopt;
   WaitingJob waiting{job, *note, note->placement ? note->placement->hosts : ""};
   const std::vector<std::string> names = expand_hostlist(note->kept);
@@ -70,8 +54,8 @@ std::optional<WaitingJob> as_waiting_job(const SlurmJob& job) try {
     waiting.kept_gpus += count_bits(waiting.kept[names[i]]);
   }
   std::optional<std::int64_t>& expected = waiting.note.expected;
-  if (!note->placement && job.fields.time("StartTime") != 0) {
-    expected = job.fields.time("StartTime");
+  if (!note->placement && job.start != 0) {
+    expected = job.start;
     waiting.awaited = job.fields.get("SchedNodeList");
   }
   if (expected) expected = std::max<std::int64_t>(*expected, std::time(nullptr));
@@ -87,7 +71,7 @@ ExitStatus list_waiting(const ViewStyle& style) {
   view.list("jobs", waiting, [](View& row, const WaitingJob& each) {
     row.column("JOB", "job", each.job.id);
     row.column("USER", "user", each.job.user);
-    row.column("PARTITION", "partition", each.job.fields.get("Partition"));
+    row.column("PARTITION", "partition", each.job.partition);
     row.column("WAITS_FOR", "waits_for", Hosts{expand_hostlist(each.awaited)});
     row.column("EXPECTED", "expected", Time{each.note.expected});
     row.column("HOLDS", "holds", Hosts{expand_hostlist(each.note.kept)});
@@ -163,7 +147,7 @@ std::vector<WaitingJob> blockers_of(const SlurmJob& job, std::vector<WaitingJob>
     if (needs_kept_gpus) return std::none_of(closed, nodes.end(), keeps);
     // Slurm's schedulers do not see a job that keeps GPUs, so no job is behind one.
     return reason != "Priority" || !each.kept.empty() ||
-           !request.partitions.contains(each.job.fields.get("Partition"));
+           !request.partitions.contains(each.job.partition);
   });
   return waiting;
 }

@@ -4,10 +4,8 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <memory>
 #include <set>
 
-#include "daemon/common/map_option.h"
 #include "daemon/common/this_node.h"
 #include "daemon/railyard/commands.h"
 #include "topo/base/error.h"
@@ -195,7 +193,7 @@ ExitStatus print_variables(const HintsOptions& options, const Environment& envir
   try {
     request.gpus = read_gpu_layout(node.name, node.root, node.slurm_conf);
   } catch (const InputError& error) {
-    fmt::print(stderr, "railyard: cannot tell the tasks' GPUs apart: {}\n", error.what());
+    print_warning(fmt::format("cannot tell the tasks' GPUs apart: {}", error.what()));
   }
   request.task = chosen_task(options, request);
   // The driver does not know all of Slurm's files, so the inventory's indices are not Slurm's.
@@ -208,15 +206,15 @@ ExitStatus print_variables(const HintsOptions& options, const Environment& envir
   changes.kept.insert(changes.kept.end(), hints.kept.begin(), hints.kept.end());
   fmt::print("{}", options.json ? hints_as_json(node.name, hints, changes)
                                 : hints_as_shell(hints, changes));
-  if (!hints.notice.empty()) fmt::print(stderr, "railyard: {}\n", hints.notice);
-  if (hints.fault.empty()) {
-    if (hints.warning.empty()) return ExitStatus::Fine;
-    fmt::print(stderr, "railyard: {}\n", printable(hints.warning));
-    return ExitStatus::Findings;
+  if (!hints.notice.empty()) print_warning(hints.notice);
+  if (!hints.fault.empty()) {
+    print_warning(fmt::format(
+        "no device lists for {}: {}{}", printable(node.name), hints.fault,
+        plan.empty() && !options.local ? "; outside a job, give --map or --local" : ""));
+  } else if (!hints.warning.empty()) {
+    print_warning(printable(hints.warning));
   }
-  fmt::print(stderr, "railyard: no device lists for {}: {}{}\n", printable(node.name), hints.fault,
-             plan.empty() && !options.local ? "; outside a job, give --map or --local" : "");
-  return ExitStatus::Findings;
+  return hints.fault.empty() && hints.warning.empty() ? ExitStatus::Fine : ExitStatus::Findings;
 }
 
 ExitStatus run_hints(const HintsOptions& options) {
@@ -233,7 +231,7 @@ ExitStatus run_hints(const HintsOptions& options) {
   if (!options.hostfile && !options.print_plan)
     return print_variables(options, environment, node, plan);
   if (plan.empty()) {
-    fmt::print(stderr, "railyard: no plan from the controller; run this in a job, or give --map\n");
+    print_warning("no plan from the controller; run this in a job, or give --map");
     return ExitStatus::Findings;
   }
   const JobPlan decoded = decode_plan(plan);
@@ -246,29 +244,28 @@ ExitStatus run_hints(const HintsOptions& options) {
 }  // namespace
 
 void add_hints_command(Command& program) {
-  const auto options = std::make_shared<HintsOptions>();
   Command command = program.subcommand(
       "hints", "Print this node's NCCL, UCX and NVSHMEM variables, as lines for a shell");
-  command.flag("--json", options->json, "Print JSON");
-  command.flag("--hostfile", options->hostfile,
+  HintsOptions& options = command.runs(run_hints);
+  command.flag("--json", options.json, "Print JSON");
+  command.flag("--hostfile", options.hostfile,
                "Print the job's nodes in rank order, for mpirun or --distribution=arbitrary");
   command
-      .option("--ntasks-per-node COUNT", options->tasks_per_node,
+      .option("--ntasks-per-node COUNT", options.tasks_per_node,
               "Lines for each node in the host file")
       .range(1, 4096);
-  command.flag("--print-plan", options->print_plan,
+  command.flag("--print-plan", options.print_plan,
                "Print the job's plan, for --plan on another node");
-  command.option("--gpus LIST", options->gpus, "The task's GPUs, by Slurm's indices");
-  command.option("--job JOBID", options->job,
+  command.option("--gpus LIST", options.gpus, "The task's GPUs, by Slurm's indices");
+  command.option("--job JOBID", options.job,
                  "The part of a heterogeneous job (default: this node's)");
-  command.option("--plan TEXT", options->plan, "A plan, where Slurm's environment is missing");
-  command.option("--map MAP", options->map, "Plan from this map, without Slurm");
-  command.option("--nodes HOSTLIST", options->nodes,
+  command.option("--plan TEXT", options.plan, "A plan, where Slurm's environment is missing");
+  command.option("--map MAP", options.map, "Plan from this map, without Slurm");
+  command.option("--nodes HOSTLIST", options.nodes,
                  "The nodes to plan for, in rank order (default: this one)");
-  command.flag("--local", options->local, "Go by this node's inventory alone, without a map");
-  command.option("--node NAME", options->node, "Slurm's name for this node");
-  command.option("--root DIR", options->root, "The folder that holds sys/");
-  command.action([options] { return run_hints(*options); });
+  command.flag("--local", options.local, "Go by this node's inventory alone, without a map");
+  command.option("--node NAME", options.node, "Slurm's name for this node");
+  command.option("--root DIR", options.root, "The folder that holds sys/");
 }
 
 }  // namespace railyard

@@ -2,17 +2,16 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <memory>
 
 #include "daemon/common/this_node.h"
 #include "daemon/railyard/commands.h"
 #include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/base/strings.h"
-#include "topo/base/table.h"
 #include "topo/hints/node_ports.h"
 #include "topo/infer/affinity.h"
 #include "topo/infer/domains.h"
+#include "topo/json/view.h"
 #include "topo/sim/stand_in.h"
 #include "topo/slurm/node_devices.h"
 #include "topo/source/lldp/table.h"
@@ -34,97 +33,95 @@ struct InventoryOptions {
   bool check = false;
 };
 
-constexpr std::string_view kDistanceLegend = R"(PIX   one PCIe switch
-PXB   several PCIe switches
-PHB   one PCIe host bridge
-NODE  one NUMA node
-SYS   the link between NUMA nodes
-)";
+// The tables. JSON is the stored form, which topo/store/inventory_json.h writes.
 
-std::string numa_cell(const Attachment& device) {
-  return device.numa_node ? std::to_string(*device.numa_node) : "";
+std::string rate_text(double gbps) { return gbps > 0 ? fmt::format("{}Gb/s", gbps) : ""; }
+
+Sentence pcie_text(const PcieLink& link) {
+  return {link.lanes == 0 ? "" : fmt::format("{}GT/s x{}", link.gigatransfers, link.lanes)};
 }
 
-std::string pcie_cell(const Attachment& device) {
-  if (device.link.lanes == 0) return {};
-  return fmt::format("{}GT/s x{}", device.link.gigatransfers, device.link.lanes);
-}
-
-TextRows gpu_rows(const Inventory& inventory, std::span<const PortRef> compute,
-                  const Pairing& pairing) {
-  TextRows rows{{"GPU", "BUS_ID"}};
-  for (const Hca& hca : inventory.hcas) rows[0].push_back(hca.name);
-  rows[0].insert(rows[0].end(), {"PAIRED", "NUMA", "CORES", "PCIE"});
-  for (std::size_t i = 0; i < inventory.gpus.size(); ++i) {
-    const Gpu& gpu = inventory.gpus[i];
-    std::vector<std::string> row{fmt::format("GPU{}", i), gpu.bus_id};
-    for (const PciDistance distance : gpu.distances) row.emplace_back(to_string(distance));
-    std::string paired;
-    if (const auto position = pairing.ports[i]) {
-      const Hca& hca = inventory.hcas[compute[*position].hca];
-      paired = port_name(hca, hca.ports[compute[*position].port]);
-      if ((pairing.guessed >> i & 1) != 0) paired += " ?";
+/// The matrix of distances, with each GPU's pairing.
+void show_gpus(View& view, const Inventory& inventory, std::span<const PortRef> compute,
+               const Pairing& pairing) {
+  if (inventory.gpus.empty()) return view.say("No GPU.");
+  view.table(inventory.gpus, [&](View& row, const Gpu& gpu) {
+    const std::size_t index = &gpu - inventory.gpus.data();
+    row.cell("GPU", fmt::format("GPU{}", index));
+    row.cell("BUS_ID", gpu.bus_id);
+    for (std::size_t i = 0; i < inventory.hcas.size(); ++i)
+      row.cell(inventory.hcas[i].name, std::string(to_string(gpu.distances[i])));
+    Sentence paired;
+    if (const auto position = pairing.ports[index]) {
+      const PortRef port = compute[*position];
+      paired.words = port_name(inventory.hcas[port.hca], port_at(inventory, port));
+      if ((pairing.guessed >> index & 1) != 0) paired.words += " ?";
     }
-    row.insert(row.end(), {paired, numa_cell(gpu.attachment), gpu.attachment.cores,
-                           pcie_cell(gpu.attachment)});
-    rows.push_back(std::move(row));
+    row.cell("PAIRED", paired);
+    row.cell("NUMA", gpu.attachment.numa_node);
+    row.cell("CORES", gpu.attachment.cores);
+    row.cell("PCIE", pcie_text(gpu.attachment.link));
+  });
+  if (inventory.hcas.empty()) return;
+  for (const char* line :
+       {"", "PIX   one PCIe switch", "PXB   several PCIe switches", "PHB   one PCIe host bridge",
+        "NODE  one NUMA node", "SYS   the link between NUMA nodes"}) {
+    view.say("{}", line);
   }
-  return rows;
-}
-
-TextRows port_rows(const Inventory& inventory) {
-  TextRows rows{{"HCA", "PORT", "BUS_ID", "GUID", "LINK_LAYER", "STATE", "RATE", "NUMA", "PCIE"}};
-  for (const Hca& hca : inventory.hcas) {
-    for (const HcaPort& port : hca.ports) {
-      rows.push_back({hca.name, std::to_string(port.number), hca.bus_id,
-                      port.guid == Guid{} ? "" : to_string(port.guid),
-                      std::string(to_string(port.link_layer)), std::string(state_word(port.state)),
-                      port.gbps > 0 ? fmt::format("{}Gb/s", port.gbps) : "",
-                      numa_cell(hca.attachment), pcie_cell(hca.attachment)});
-    }
-  }
-  return rows;
-}
-
-TextRows cable_rows(const Inventory& inventory) {
-  TextRows rows{{"HCA", "INTERFACE", "LINK", "RATE", "NEIGHBOR", "ITS_PORT"}};
-  for (const RoceCable& cable : roce_cables(inventory)) {
-    const EthernetLink& link = *cable.link;
-    const LldpNeighbor far = link.neighbor.value_or(LldpNeighbor{});
-    rows.push_back({port_name(*cable.hca, *cable.port), link.netdev, link.up ? "up" : "down",
-                    link.gbps > 0 ? fmt::format("{}Gb/s", link.gbps) : "",
-                    printable(far.name.empty() ? far.chassis : far.name), printable(far.port)});
-  }
-  return rows;
-}
-
-/// The matrix of distances with each GPU's pairing, then the ports, then the findings.
-std::string inventory_table(const Inventory& inventory, std::span<const PortRef> compute,
-                            const Pairing& pairing) {
-  const bool has_gpus = !inventory.gpus.empty();
-  const bool has_hcas = !inventory.hcas.empty();
-  std::string text = has_gpus ? render_table(gpu_rows(inventory, compute, pairing)) : "No GPU.\n";
-  if (has_gpus && has_hcas) text.append("\n").append(kDistanceLegend);
   if (pairing.guessed != 0)
-    text += "?     this pairing is a guess; GpuHcas in railyard.conf can set it\n";
-  text += "\n" + (has_hcas ? render_table(port_rows(inventory)) : "No HCA.\n");
-  if (has_ethernet_links(inventory)) text += "\n" + render_table(cable_rows(inventory));
-  if (!inventory.lldp_problem.empty()) {
-    text += fmt::format("\nThe neighbors are unknown: {}.\n", printable(inventory.lldp_problem));
-  }
-  if (has_gpus && has_hcas && !inventory.gpu_direct.acs_readable.value_or(true)) {
-    text +=
-        "\nThe PCIe switches' ACS settings could not be read; run this as root to check them.\n";
-  }
-  if (!inventory.nvlink.domain.empty()) {
-    text += fmt::format("\nNVLink domain: {}, {}\n", inventory.nvlink.domain,
-                        to_string(inventory.nvlink.state));
-  }
-  for (const Finding& finding : pairing.findings) {
-    text += fmt::format("\n{}: {}\n", to_string(finding.kind), printable(finding.message));
-  }
-  return text;
+    view.say("?     this pairing is a guess; GpuHcas in railyard.conf can set it");
 }
+
+void show_ports(View& view, const Inventory& inventory) {
+  view.say("");
+  if (inventory.hcas.empty()) return view.say("No HCA.");
+  std::vector<std::pair<const Hca&, const HcaPort&>> ports;
+  for (const Hca& hca : inventory.hcas) {
+    for (const HcaPort& port : hca.ports) ports.emplace_back(hca, port);
+  }
+  view.table(ports, [](View& row, const auto& each) {
+    const auto& [hca, port] = each;
+    row.cell("HCA", hca.name);
+    row.cell("PORT", port.number);
+    row.cell("BUS_ID", hca.bus_id);
+    row.cell("GUID", only_if(port.guid != Guid{}, port.guid));
+    row.cell("LINK_LAYER", std::string(to_string(port.link_layer)));
+    row.cell("STATE", std::string(state_word(port.state)));
+    row.cell("RATE", rate_text(port.gbps));
+    row.cell("NUMA", hca.attachment.numa_node);
+    row.cell("PCIE", pcie_text(hca.attachment.link));
+  });
+  if (!has_ethernet_links(inventory)) return;
+  view.say("");
+  view.table(roce_cables(inventory), [](View& row, const RoceCable& cable) {
+    const LldpNeighbor far = cable.link->neighbor.value_or(LldpNeighbor{});
+    row.cell("HCA", port_name(*cable.hca, *cable.port));
+    row.cell("INTERFACE", cable.link->netdev);
+    row.cell("LINK", cable.link->up ? "up" : "down");
+    row.cell("RATE", rate_text(cable.link->gbps));
+    row.cell("NEIGHBOR", Sentence{far.name.empty() ? far.chassis : far.name});
+    row.cell("ITS_PORT", Sentence{far.port});
+  });
+}
+
+void show_remarks(View& view, const Inventory& inventory, std::span<const Finding> findings) {
+  const auto remark = [&view](const std::string& text) {
+    view.say("");
+    view.say("{}", text);
+  };
+  if (!inventory.lldp_problem.empty())
+    remark("The neighbors are unknown: " + inventory.lldp_problem + ".");
+  if (!inventory.gpus.empty() && !inventory.hcas.empty() &&
+      !inventory.gpu_direct.acs_readable.value_or(true)) {
+    remark("The PCIe switches' ACS settings could not be read; run this as root to check them.");
+  }
+  const NvlinkReport& nvlink = inventory.nvlink;
+  if (!nvlink.domain.empty())
+    remark(fmt::format("NVLink domain: {}, {}", nvlink.domain, to_string(nvlink.state)));
+  for (const Finding& finding : findings) remark(to_string(finding.kind) + ": " + finding.message);
+}
+
+// The command.
 
 /// The ports that the node's LocalRails line lists, and that are missing or down.
 std::vector<Finding> local_rail_findings(const Inventory& inventory, const HintSettings& settings) {
@@ -193,7 +190,7 @@ ExitStatus run_inventory(const InventoryOptions& options) {
   if (options.saved_xml && options.root) throw InputError("give --hwloc-xml or --root, not both");
   const ThisNode node = this_node(options.node, options.root);
   const std::vector<std::string>& errors = node.config.errors;
-  for (const std::string& error : errors) fmt::print(stderr, "railyard: {}\n", error);
+  std::ranges::for_each(errors, print_warning);
   auto [inventory, is_live] = chosen_inventory(options, node);
   if (options.nvidia_smi) {
     inventory.nvlink = load_nvidia_smi(*options.nvidia_smi);
@@ -201,7 +198,7 @@ ExitStatus run_inventory(const InventoryOptions& options) {
     inventory.nvlink = ask_nvidia_smi(node.root, inventory);
   }
   if (inventory.nvlink.state == NvlinkState::Unknown && !inventory.nvlink.detail.empty()) {
-    fmt::print(stderr, "railyard: no NVLink domain is known: {}\n", inventory.nvlink.detail);
+    print_warning("no NVLink domain is known: " + inventory.nvlink.detail);
   }
   const InferSettings& settings = node.config.infer;
   const std::vector<PortRef> compute = likely_compute_ports(inventory, settings);
@@ -217,7 +214,11 @@ ExitStatus run_inventory(const InventoryOptions& options) {
   } else if (options.gres_conf) {
     fmt::print("{}", to_gres_conf(inventory, !is_live));
   } else {
-    fmt::print("{}", inventory_table(inventory, compute, pairing));
+    View view({});
+    show_gpus(view, inventory, compute, pairing);
+    show_ports(view, inventory);
+    show_remarks(view, inventory, pairing.findings);
+    view.print();
   }
   // railyardd collects the JSON, and would lose the node's inventory to a failure.
   if (!errors.empty() && (options.check || !options.json)) return ExitStatus::BadInput;
@@ -239,37 +240,34 @@ ExitStatus run_stand_in(const StandInOptions& options) {
 }  // namespace
 
 void add_inventory_command(Command& program) {
-  const auto options = std::make_shared<InventoryOptions>();
   Command command =
       program.subcommand("inventory", "Show this node's GPUs and HCAs, and which serves which");
-  command.option("--hwloc-xml FILE", options->saved_xml,
+  InventoryOptions& options = command.runs(run_inventory);
+  command.option("--hwloc-xml FILE", options.saved_xml,
                  "Read a machine that lstopo saved, not this one");
-  command.option("--nccl-topology FILE", options->nccl_topology,
+  command.option("--nccl-topology FILE", options.nccl_topology,
                  "A vendor's NCCL topology file, on a VM that hides its PCIe tree");
-  command.option("--nvidia-smi FILE", options->nvidia_smi,
+  command.option("--nvidia-smi FILE", options.nvidia_smi,
                  "Saved output of nvidia-smi -q -x, for the NVLink domain");
-  command.option("--node NAME", options->node, "Slurm's name for the node");
-  command.option("--root DIR", options->root, "The folder that holds sys/ and proc/");
-  command.option("--lldp FILE", options->lldp,
+  command.option("--node NAME", options.node, "Slurm's name for the node");
+  command.option("--root DIR", options.root, "The folder that holds sys/ and proc/");
+  command.option("--lldp FILE", options.lldp,
                  "The node's saved LLDP table, in place of asking lldpd");
-  command.flag("--json", options->json, "Print JSON, which discover --inventory reads");
-  command.flag("--gres-conf", options->gres_conf, "Print gres.conf lines with core affinity");
-  command.flag("--check", options->check, "Exit with status 1 if there are findings");
-  command.action([options] { return run_inventory(*options); });
+  command.flag("--json", options.json, "Print JSON, which discover --inventory reads");
+  command.flag("--gres-conf", options.gres_conf, "Print gres.conf lines with core affinity");
+  command.flag("--check", options.check, "Exit with status 1 if there are findings");
 }
 
 void add_stand_in_command(Command& program) {
-  const auto options = std::make_shared<StandInOptions>();
   Command command = program.subcommand(
       "stand-in",
       "Write stand-in nodes for a simulated cluster, and print their railyard.conf lines");
+  StandInOptions& options = command.runs(run_stand_in);
   command
-      .option("--inventory DIR", options->inventory_dir, "A folder with a NODE.json for each node")
+      .option("--inventory DIR", options.inventory_dir, "A folder with a NODE.json for each node")
       .required();
-  command
-      .option("-o,--output DIR", options->output, "The folder to write a folder for each node in")
+  command.option("-o,--output DIR", options.output, "The folder to write a folder for each node in")
       .required();
-  command.action([options] { return run_stand_in(*options); });
 }
 
 }  // namespace railyard

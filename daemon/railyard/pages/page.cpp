@@ -126,7 +126,8 @@ std::string page_job(const MappedJob& mapped) {
   const auto number = [](NodeId id) { return std::to_string(index_of(id)); };
   return fmt::format(
       R"({{"title":{},"summary":{},"nodes":{},"rails":[{}]}})",
-      page_string(job.id == 0 ? job.name : fmt::format("Job {}: {}", job.id, job.name)),
+      page_string(job.id == 0 ? job.name
+                              : fmt::format("Job {}: {}", job.id, job.fields.get("JobName"))),
       page_string(nodes.empty() ? "It has no node in this map." : cost_summary(mapped)),
       page_list(nodes, number), fmt::join(mapped.rails, ","));
 }

@@ -8,7 +8,8 @@ const span = (s) => (s < 120 ? `${Math.round(s)} s` : s < 7200 ? `${Math.round(s
   : s < 172800 ? `${fixed(1)(s / 3600)} h` : `${fixed(1)(s / 86400)} days`);
 
 const MEASURES = {
-  jobs: ["Jobs", fixed(0)],
+  distinct_jobs: ["Jobs", fixed(0)],
+  jobs: ["Runs", fixed(0)],
   gpu_hours: ["GPU-hours", fixed(1)],
   lost_gpu_hours: ["GPU-hours lost", fixed(1)],
   pair_hops: ["Pair hops", fixed(3)],
@@ -17,9 +18,9 @@ const MEASURES = {
   aligned_share: ["Aligned", percent],
   sick_share: ["On a sick rail", percent],
   slowdown: ["Slowdown, by a model", fixed(3)],
-  jobs_that_avoided: ["Jobs kept off a sick rail", fixed(0)],
+  jobs_that_avoided: ["Runs kept off a sick rail", fixed(0)],
   mean_queue_s: ["Mean time in the queue", span],
-  jobs_that_waited: ["Jobs that chose to wait", fixed(0)],
+  jobs_that_waited: ["Runs that chose to wait", fixed(0)],
   mean_wait_s: ["Mean chosen wait", span],
   waited_s: ["Total chosen wait", span],
   longest_wait_s: ["Longest chosen wait", span],
@@ -105,13 +106,13 @@ function drawShadow(shadow) {
   const rows = [{name: "Stock Slurm", ...shadow.stock}, {name: "Railyard", ...shadow.railyard}];
   const outcome = `Railyard's choice was better for ${shadow.better} and worse for ${shadow.worse}, ` +
                   `and ${shadow.jobs_that_would_wait} would have waited for it.`;
-  fill("shadow", make("h2", "", "In shadow mode", make("small", "", `an estimate for ${count(shadow.jobs, "multi-node job")}; stock Slurm placed them`)),
+  fill("shadow", make("h2", "", "In shadow mode", make("small", "", `an estimate for ${count(shadow.jobs, "multi-node run")}; stock Slurm placed them`)),
        table("Choice", rows, keys), outcome);
 }
 
 function drawReport() {
   const total = (key) => make("div", "", make("strong", "", shown(key, data[key])), titleOf(key));
-  fill("totals", ...["jobs", "gpu_hours", "excess_pair_hops", "aligned_share", "jobs_that_avoided",
+  fill("totals", ...["distinct_jobs", "gpu_hours", "excess_pair_hops", "aligned_share", "jobs_that_avoided",
                      "jobs_that_waited", "mean_wait_s", "waited_s", "held_gpu_hours"].map(total));
   if (data.shadow) drawShadow(data.shadow);
   if (data.measured.length > 0) {
@@ -136,5 +137,5 @@ if (data.unreadable_records > 0) {
 }
 byId("summary").textContent = data.first === null
   ? "No job with a verdict ran in this period."
-  : `${count(data.jobs, "job")} from ${utc(data.first)} to ${utc(data.last)} UTC`;
+  : `${count(data.jobs, "run")} of ${count(data.distinct_jobs, "job")} from ${utc(data.first)} to ${utc(data.last)} UTC`;
 if (data.first !== null) drawReport();

@@ -4,13 +4,17 @@
 
 #include <algorithm>
 #include <ctime>
+#include <future>
+#include <set>
 #include <system_error>
+#include <thread>
 
 #include "daemon/railyard/commands.h"
 #include "daemon/railyard/site/site.h"
 #include "topo/base/file.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
+#include "topo/history/gain.h"
 #include "topo/infer/diff.h"
 #include "topo/infer/listing.h"
 #include "topo/json/view.h"
@@ -57,9 +61,23 @@ auto observe(const auto& look) -> Observed<decltype(look())> try {
   return {.problem = error.what()};
 }
 
-/// `look` may go on in a thread of its own, so it must capture by value.
-auto observe_files(SiteFiles& site, const std::string& place, const auto& look) {
-  return observe([&] { return unless_it_hangs(place, site.hanging, look); });
+/// The site's files, with the files and folders that have not answered in time.
+struct Site : SiteFiles {
+  std::set<std::string> hanging;
+};
+
+/// As observe, but it gives up if `place` takes too long or has done so before. `look` then goes on
+/// in a thread of its own, and so must own all that it uses.
+auto observe_files(Site& site, const std::string& place, auto look) -> decltype(observe(look)) {
+  constexpr std::chrono::seconds kLongest{8};
+  if (!site.hanging.contains(place)) {
+    std::packaged_task<decltype(observe(look))()> task([look] { return observe(look); });
+    auto result = task.get_future();
+    std::thread(std::move(task)).detach();
+    if (result.wait_for(kLongest) == std::future_status::ready) return result.get();
+    site.hanging.insert(place);
+  }
+  return {.problem = place + " does not answer; its file system may hang"};
 }
 
 std::string list_of_hosts(std::vector<std::string> names) {
@@ -69,21 +87,16 @@ std::string list_of_hosts(std::vector<std::string> names) {
 }
 
 std::string age_in_words(std::int64_t time) {
-  const std::int64_t seconds = std::time(nullptr) - time;
-  if (seconds < 120) return fmt::format("{} s", std::max<std::int64_t>(seconds, 0));
-  if (seconds < 7200) return fmt::format("{} min", seconds / 60);
-  const std::int64_t hours = seconds / 3600;
-  return hours < 72 ? fmt::format("{} h", hours) : fmt::format("{} days", hours / 24);
+  return duration_text(std::max(0.0, std::difftime(std::time(nullptr), time)));
 }
 
-Diagnosis check_config(const SiteFiles& site, const Observed<Config>& config) {
+Diagnosis check_config(const std::string& path, const Observed<Config>& config) {
   if (!config.value) return {Outcome::Failed, config.problem, "Correct that line."};
   if (const std::vector<std::string>& errors = config.value->errors; !errors.empty()) {
     return {Outcome::Failed, errors.front(), "Correct that line. The rest of the file is in use."};
   }
-  return {Outcome::Ok, site.has_railyard_conf
-                           ? site.railyard.path + " is valid"
-                           : "there is no " + site.railyard.path + ", so the defaults hold"};
+  return {Outcome::Ok, stamp_of(path).exists() ? path + " is valid"
+                                               : "there is no " + path + ", so the defaults hold"};
 }
 
 Diagnosis check_slurm_files(const SiteFiles& site) {
@@ -100,7 +113,7 @@ Diagnosis check_controller(const Observed<SlurmFields>& slurm) {
 
 std::string how_to_load_plugins(const SiteFiles& site, const SlurmFields& slurm) {
   const std::string folders = slurm.get("PluginDir");
-  if (!same_path(folders.substr(0, folders.find(':')), site.controller_plugin_dir())) {
+  if (!site.is_controller_plugin_dir(folders.substr(0, folders.find(':')))) {
     return "The running controller's PluginDir does not start with Railyard's folder. Follow "
            "`railyard setup`, then restart slurmctld.";
   }
@@ -133,9 +146,8 @@ Diagnosis check_loaded_plugin(const ControllerStatus& status) {
                            : "loaded, and placing jobs"};
 }
 
-Diagnosis check_select_plugin(SiteFiles& site, const std::optional<SlurmFields>& slurm) {
-  std::string folder = site.slurm.value("StateSaveLocation");
-  if (folder.empty()) folder = "/var/spool";
+Diagnosis check_select_plugin(Site& site, const std::optional<SlurmFields>& slurm) {
+  const std::string folder = site.slurm.state_save_location();
   const auto [status, problem] = observe_files(site, controller_status_path(folder), [folder] {
     // Packages create the folder on other hosts too, but only a controller writes this file.
     if (access((folder + "/clustername").c_str(), F_OK) != 0) {
@@ -214,7 +226,7 @@ Diagnosis check_map(const Observed<RailMap>& read) {
                                    map.groups.size(), map.rails.size())};
 }
 
-Diagnosis check_freshness(SiteFiles& site, const Config& config, const RailMap& map) {
+Diagnosis check_freshness(Site& site, const Config& config, const RailMap& map) {
   const std::string fix = "See `systemctl status railyardd` and its log.";
   const auto [read, problem] = observe_files(site, config.state_dir, [config] {
     return std::pair(load_daemon_status(config.state_dir), stamp_of(config.map_path()).modified_at);
@@ -321,7 +333,8 @@ std::optional<std::set<std::string>> partition_nodes(const SiteFiles& site,
   return are_nodes ? std::optional(std::set(own.begin(), own.end())) : std::nullopt;
 }
 
-Diagnosis diagnose_islands(const SiteFiles& site, const Config& config, const RailMap& map) {
+Diagnosis check_islands(const SiteFiles& site, const Config& config, const RailMap& map) try {
+  if (map.fabrics.size() == 1) return {Outcome::Ok, "the map has one fabric"};
   const std::vector<TopologySpan> spans =
       site.has_topology_yaml ? load_yaml_spans(site.slurm.resolve("topology.yaml"))
                              : std::vector<TopologySpan>{{"", topology_type(site) != "tree",
@@ -358,12 +371,8 @@ Diagnosis diagnose_islands(const SiteFiles& site, const Config& config, const Ra
     }
   }
   return found;
-}
-
-Diagnosis check_islands(const SiteFiles& site, const Config& config, const RailMap& map) {
-  if (map.fabrics.size() == 1) return {Outcome::Ok, "the map has one fabric"};
-  const auto [found, problem] = observe([&] { return diagnose_islands(site, config, map); });
-  return found.value_or(Diagnosis{Outcome::Unknown, problem});
+} catch (const std::exception& error) {
+  return {Outcome::Unknown, error.what()};
 }
 
 Diagnosis check_nodes(const RailMap& map, const std::vector<SlurmNode>& nodes) {
@@ -423,7 +432,7 @@ Diagnosis diagnose_tables(const std::string& folder) {
           "Save the switches' tables again, for example from a daily timer."};
 }
 
-Diagnosis check_lldp_tables(SiteFiles& site, const std::string& folder) {
+Diagnosis check_lldp_tables(Site& site, const std::string& folder) {
   if (folder.empty()) return {Outcome::Ok, "LldpDir is not set"};
   const auto [found, problem] =
       observe_files(site, folder, [folder] { return diagnose_tables(folder); });
@@ -449,12 +458,13 @@ Diagnosis check_prolog(const SiteFiles& site, const Config& config, const SlurmF
                       kPrologGuard)};
 }
 
-Diagnosis check_permissions(SiteFiles& site, const Config& config) {
-  const auto [found, problem] = observe_files(site, config.state_dir, [path = site.railyard.path] {
-    require_trusted_paths(load_trusted_config(path));
-    return Diagnosis{Outcome::Ok,
-                     "no other user can write railyard.conf, its programs or StateDir"};
-  });
+Diagnosis check_permissions(Site& site, const Config& config) {
+  const auto [found, problem] =
+      observe_files(site, config.state_dir, [path = site.railyard_conf()] {
+        require_trusted_paths(load_trusted_config(path));
+        return Diagnosis{Outcome::Ok,
+                         "no other user can write railyard.conf, its programs or StateDir"};
+      });
   return found.value_or(Diagnosis{Outcome::Failed, problem, "Do that, then restart railyardd."});
 }
 
@@ -466,7 +476,7 @@ Diagnosis check_marks(const Observed<Marks>& marks) {
 }
 
 /// The same checks in the same order, whatever the site. Their names are stable.
-std::vector<std::pair<const char*, Diagnosis>> diagnose(SiteFiles site) {
+std::vector<std::pair<const char*, Diagnosis>> diagnose(Site site) {
   std::vector<SlurmNode> nodes;
   const Observed<SlurmFields> running = observe([&nodes] {
     if (!slurm_is_up()) throw std::runtime_error("no controller answers `scontrol ping`");
@@ -474,7 +484,7 @@ std::vector<std::pair<const char*, Diagnosis>> diagnose(SiteFiles site) {
     nodes = slurm_nodes();
     return fields;
   });
-  const std::string path = site.railyard.path;
+  const std::string path = site.railyard_conf();
   const Observed<Config> settings = observe_files(site, path, [path] { return load_config(path); });
   const std::optional<SlurmFields>& slurm = running.value;
   const std::optional<Config>& config = settings.value;
@@ -493,7 +503,7 @@ std::vector<std::pair<const char*, Diagnosis>> diagnose(SiteFiles site) {
   }
   const std::optional<RailMap>& map = marked.value;
   return {
-      {"config", check_config(site, settings)},
+      {"config", check_config(path, settings)},
       {"slurm_files", check_slurm_files(site)},
       {"controller", check_controller(running)},
       {"select_plugin", check_select_plugin(site, slurm)},
@@ -527,18 +537,19 @@ struct DoctorOptions : SiteOptions {
 ExitStatus run_doctor(const DoctorOptions& options) {
   bool failed = false;
   View view(options.style);
-  view.list("checks", diagnose(read_site_files(options)), [&failed](View& row, const auto& named) {
-    const auto& [check, found] = named;
-    failed |= found.outcome == Outcome::Failed;
-    constexpr const char* kOutcomeWords[] = {"ok", "warning", "failed", "unknown"};
-    const char* outcome = kOutcomeWords[index_of(found.outcome)];
-    row.say("{:8} {:16} {}", outcome, check, found.message);
-    if (!found.fix.empty()) row.say("{:25} {}", "", found.fix);
-    row.field("outcome", outcome);
-    row.field("check", check);
-    row.field("message", found.message);
-    row.sparse("fix", found.fix, "");
-  });
+  view.list("checks", diagnose({read_site_files(options)}),
+            [&failed](View& row, const auto& named) {
+              const auto& [check, found] = named;
+              failed |= found.outcome == Outcome::Failed;
+              constexpr const char* kOutcomeWords[] = {"ok", "warning", "failed", "unknown"};
+              const char* outcome = kOutcomeWords[index_of(found.outcome)];
+              row.say("{:8} {:16} {}", outcome, check, found.message);
+              if (!found.fix.empty()) row.say("{:25} {}", "", found.fix);
+              row.field("outcome", outcome);
+              row.field("check", check);
+              row.field("message", found.message);
+              row.sparse("fix", found.fix, "");
+            });
   view.print();
   return failed ? ExitStatus::Findings : ExitStatus::Fine;
 }

@@ -4,10 +4,12 @@
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
+#include <set>
 
 #include "daemon/railyard/commands.h"
 #include "daemon/railyard/site/site.h"
 #include "topo/base/error.h"
+#include "topo/base/file.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
 #include "topo/slurm/client.h"
@@ -16,15 +18,6 @@
 namespace railyard {
 namespace {
 
-bool file_is_there(const std::filesystem::path& path) {
-  std::error_code ignored;
-  return std::filesystem::exists(path, ignored);
-}
-
-SlurmConf read_if_there(const std::string& path) {
-  return file_is_there(path) ? read_slurm_conf(path) : SlurmConf{path, {}};
-}
-
 // The default is compiled into Slurm, so ask the controller, or else look where packages put it.
 std::string default_plugin_dir() {
   if (slurm_is_up()) return slurm_config().get("PluginDir");
@@ -32,7 +25,7 @@ std::string default_plugin_dir() {
                              "/usr/lib64", "/usr/lib", "/usr/local/lib"}) {
     for (const char* name : {"slurm-wlm", "slurm"}) {
       std::string candidate = fmt::format("{}/{}", folder, name);
-      if (file_is_there(candidate + "/select_cons_tres.so")) return candidate;
+      if (stamp_of(candidate + "/select_cons_tres.so").exists()) return candidate;
     }
   }
   throw InputError(
@@ -54,11 +47,9 @@ SiteFiles read_site_files(const SiteOptions& options) {
   if (site.slurm.find("SlurmctldHost") == nullptr && site.slurm.find("ControlMachine") == nullptr) {
     throw InputError(slurm_conf + ": no SlurmctldHost line, so this is not a slurm.conf");
   }
-  const std::string plugstack = site.slurm.value("PlugStackConfig");
-  site.plugstack =
-      read_if_there(site.slurm.resolve(plugstack.empty() ? "plugstack.conf" : plugstack));
-  site.topology = read_if_there(site.slurm.resolve("topology.conf"));
-  site.has_topology_yaml = file_is_there(site.slurm.resolve("topology.yaml"));
+  site.plugstack = site.slurm.plugstack();
+  site.topology = site.slurm.read_beside("topology.conf");
+  site.has_topology_yaml = stamp_of(site.slurm.resolve("topology.yaml")).exists();
   site.nodes = configured_nodes(site.slurm);
 
   std::string plugin_dir = site.slurm.value("PluginDir");
@@ -66,23 +57,15 @@ SiteFiles read_site_files(const SiteOptions& options) {
   for (const std::string_view folder : split(plugin_dir, ":"))
     site.plugin_dirs.emplace_back(folder);
 
-  site.railyard.path = config_path_beside(site.slurm.path);
-  try {
-    const std::string path = site.railyard.path;
-    site.has_railyard_conf =
-        unless_it_hangs(path, site.hanging, [path] { return file_is_there(path); });
-    site.railyard = unless_it_hangs(path, site.hanging, [path] { return read_if_there(path); });
-  } catch (const InputError&) {
-    // load_config reports it.
-  }
   const auto program = std::filesystem::read_symlink("/proc/self/exe");
   site.library_dir = program.parent_path().parent_path() / "lib/railyard";
   return site;
 }
 
-bool same_path(const std::string& a, const std::string& b) {
+bool SiteFiles::is_controller_plugin_dir(const std::string& folder) const {
   std::error_code ignored;
-  return a == b || std::filesystem::equivalent(a, b, ignored);
+  return folder == controller_plugin_dir() ||
+         std::filesystem::equivalent(folder, controller_plugin_dir(), ignored);
 }
 
 namespace {
@@ -138,7 +121,7 @@ std::string select_type(const SiteFiles& site) {
   // Slurm 23.11 dropped cons_res, and made cons_tres the default in the place of linear.
   const auto has = [&site](const char* plugin) {
     return std::ranges::any_of(site.plugin_dirs, [&](const std::string& folder) {
-      return file_is_there(fmt::format("{}/select_{}.so", folder, plugin));
+      return stamp_of(fmt::format("{}/select_{}.so", folder, plugin)).exists();
     });
   };
   if (has("cons_res") || parameters == "cr_memory") return "linear";
@@ -146,15 +129,15 @@ std::string select_type(const SiteFiles& site) {
 }
 
 bool has_our_plugin_dir(const SiteFiles& site) {
-  return !site.plugin_dirs.empty() && same_path(site.plugin_dirs[0], site.controller_plugin_dir());
+  return !site.plugin_dirs.empty() && site.is_controller_plugin_dir(site.plugin_dirs[0]);
 }
 
 void edit_plugin_dir(const SiteFiles& site, ConfEditor& editor) {
   if (has_our_plugin_dir(site)) return;
   std::vector<std::string> folders = site.plugin_dirs;
-  const std::string ours = site.controller_plugin_dir();
-  std::erase_if(folders, [&](const std::string& folder) { return same_path(folder, ours); });
-  folders.insert(folders.begin(), ours);
+  std::erase_if(folders,
+                [&](const std::string& folder) { return site.is_controller_plugin_dir(folder); });
+  folders.insert(folders.begin(), site.controller_plugin_dir());
   std::string reason = "Slurm then finds Railyard's plugins before its own.";
   if (site.slurm.find("PluginDir") == nullptr) {
     reason += fmt::format(
@@ -265,15 +248,15 @@ std::optional<Edit> plugstack_edit(const SiteFiles& site) {
 
 /// It keeps an installation from starting in any mode but shadow.
 std::optional<Edit> shadow_mode_edit(const SiteFiles& site) {
-  const SlurmConfLine* line = site.railyard.find("Mode");
+  const SlurmConf conf = read_if_present(site.railyard_conf());
+  const SlurmConfLine* line = conf.find("Mode");
   const bool is_installed = has_our_plugin_dir(site) && select_type(site) == "cons_tres" &&
                             our_plugstack_line(site) != nullptr;
   if (is_installed && (line != nullptr || needed_edits(site).empty())) return std::nullopt;
-  if (to_lower(site.railyard.value("Mode")).find("shadow") != std::string::npos) {
+  if (to_lower(conf.value("Mode")).find("shadow") != std::string::npos) {
     return std::nullopt;
   }
-  return Edit{site.railyard.path, line != nullptr ? std::optional(*line) : std::nullopt,
-              "Mode=shadow",
+  return Edit{conf.path, line != nullptr ? std::optional(*line) : std::nullopt, "Mode=shadow",
               "Railyard then records its choices and leaves placement to Slurm. Set Mode=on once "
               "you like them; that needs no restart."};
 }
@@ -364,7 +347,7 @@ void require_supported_select_type(const SiteFiles& site) {
 
 std::vector<std::string> setup_steps(const SiteFiles& site) {
   require_supported_select_type(site);
-  const Config config = load_config(site.railyard.path);
+  const Config config = load_config(site.railyard_conf());
   const std::vector<Edit> edits = needed_edits(site);
   std::vector<std::string> steps;
   if (const std::optional<Edit> edit = shadow_mode_edit(site)) add_edit_steps(*edit, steps);

@@ -2,15 +2,11 @@
 // still need.
 #pragma once
 
-#include <future>
 #include <optional>
-#include <set>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "daemon/common/command.h"
-#include "topo/base/error.h"
 #include "topo/config/config.h"
 #include "topo/slurm/slurm_conf.h"
 
@@ -26,15 +22,12 @@ struct SiteFiles {
   std::vector<std::string> nodes;
   /// The folders of PluginDir, or Slurm's default where slurm.conf has none.
   std::vector<std::string> plugin_dirs;
-  /// railyard.conf, read only to find its lines.
-  SlurmConf railyard;
-  bool has_railyard_conf = false;
   /// This installation's lib/railyard, which holds slurm/ and spank_railyard.so.
   std::string library_dir;
-  /// The files and folders that have not answered in time.
-  std::set<std::string> hanging;
 
   std::string controller_plugin_dir() const { return library_dir + "/slurm"; }
+  bool is_controller_plugin_dir(const std::string& folder) const;
+  std::string railyard_conf() const { return config_path_beside(slurm.path); }
 };
 
 struct SiteOptions {
@@ -45,24 +38,6 @@ struct SiteOptions {
 /// It also points Slurm's commands at that cluster. Throws InputError when slurm.conf, or a file
 /// that it includes, cannot be read.
 SiteFiles read_site_files(const SiteOptions& options);
-
-/// Returns or throws what `read` does, or throws InputError if `place` takes too long or has done
-/// so before. `read` then goes on in a thread of its own, and so must own all that it uses.
-template <typename Read>
-auto unless_it_hangs(const std::string& place, std::set<std::string>& hanging, Read read) {
-  constexpr std::chrono::seconds kLongest{8};
-  if (!hanging.contains(place)) {
-    std::packaged_task<decltype(read())()> task(std::move(read));
-    auto result = task.get_future();
-    std::thread(std::move(task)).detach();
-    if (result.wait_for(kLongest) == std::future_status::ready) return result.get();
-    hanging.insert(place);
-  }
-  throw InputError(place + " does not answer; its file system may hang");
-}
-
-/// Whether two paths name one file, or are spelled alike.
-bool same_path(const std::string& a, const std::string& b);
 
 struct Edit {
   std::string file;

@@ -8,7 +8,6 @@
 
 #include "daemon/common/command.h"
 #include "daemon/common/running_jobs.h"
-#include "daemon/railyard/jobs/waiting.h"
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
@@ -21,7 +20,7 @@ namespace {
 void add_started_job(Activity& activity, const NodeIndex& index, SlurmJob given) {
   const auto job = std::make_shared<const SlurmJob>(std::move(given));
   // The end of a suspended job moves when it resumes.
-  const Seconds end = job->state == "SUSPENDED" ? 0 : job->fields.time("EndTime");
+  const Seconds end = job->state == "SUSPENDED" ? 0 : job->end;
   const Seconds until = end == 0 ? kForever : std::max<Seconds>(end, std::time(nullptr));
   for (const SlurmJobNode& node : job->nodes) {
     const std::optional<NodeId> id = index.find(node.name);
@@ -48,36 +47,31 @@ void add_waiting_job(Activity& activity, const NodeIndex& index, const WaitingJo
   }
 }
 
-/// What is in use on the node, and is not one of the `known` jobs'. Where Slurm tells only how many
+/// What is in use on the node, and is not one of the known jobs'. Where Slurm tells only how many
 /// GPUs that is, they are taken to be the first.
-std::optional<Occupant> unknown_occupant(const SlurmNode& node, std::span<const Occupant> known) {
+std::optional<Occupant> unknown_occupant(const NodeActivity& node) {
   GpuMask seen = 0;
-  for (const Occupant& each : known) seen |= each.gpus;
+  for (const Occupant& each : node.occupants) seen |= each.gpus;
   const std::uint32_t used = node.gpus - node.free_gpus;
   const std::uint32_t unseen = used - std::min(used, count_bits(seen));
-  const bool is_busy = node.state.starts_with("alloc") || node.state.starts_with("mixed");
+  const bool is_busy = node.is_full() || node.state.starts_with("mixed");
   const GpuMask among = node.used_gpus != 0 ? node.used_gpus : first_bits(node.gpus);
-  return only_if(unseen > 0 || (is_busy && known.empty()),
+  return only_if(unseen > 0 || (is_busy && node.occupants.empty()),
                  Occupant{.gpus = lowest_bits(among & ~seen, unseen)});
 }
 
-void add_unknown_use(Activity& activity, const NodeIndex& index, std::span<const SlurmNode> nodes) {
-  std::vector<std::pair<NodeId, Occupant>> unknown;
-  for (const SlurmNode& node : nodes) {
-    const std::optional<NodeId> id = index.find(node.name);
-    if (!id) continue;
-    if (auto some = unknown_occupant(node, activity[index_of(*id)].occupants))
-      unknown.emplace_back(*id, std::move(*some));
-  }
-  if (unknown.empty()) return;
-  const bool is_private = slurm_config().get("PrivateData").find("jobs") != std::string::npos;
-  for (const auto& [id, rest] : unknown) {
-    std::vector<Occupant>& known = activity[index_of(id)].occupants;
-    if (is_private) {
-      known.push_back(rest);
-    } else if (!known.empty()) {
+void add_unknown_use(Activity& activity) {
+  std::optional<bool> is_private;
+  for (NodeActivity& node : activity) {
+    const std::optional<Occupant> rest = unknown_occupant(node);
+    if (!rest) continue;
+    if (!is_private)
+      is_private = slurm_config().get("PrivateData").find("jobs") != std::string::npos;
+    if (*is_private) {
+      node.occupants.push_back(*rest);
+    } else if (!node.occupants.empty()) {
       // Slurm does not say which job has GPUs without a File, so they are free when all have ended.
-      std::ranges::max_element(known, {}, &Occupant::until)->gpus |= rest.gpus;
+      std::ranges::max_element(node.occupants, {}, &Occupant::until)->gpus |= rest->gpus;
     }
   }
 }
@@ -88,22 +82,17 @@ std::optional<Activity> ask_activity(const RailMap& map) try {
   if (!slurm_is_up()) return std::nullopt;
   const NodeIndex index(map);
   Activity activity(map.nodes.size());
-  bool any = false;
-  const std::vector<SlurmNode> nodes = slurm_nodes();
-  for (const SlurmNode& node : nodes) {
-    const std::optional<NodeId> id = index.find(node.name);
-    if (!id) continue;
-    activity[index_of(*id)] = {node.state, node.idle, node.schedulable,
-                               node.fields.get("Partitions"), node.gpus};
-    any = true;
+  for (SlurmNode& node : slurm_nodes()) {
+    if (const std::optional<NodeId> id = index.find(node.name))
+      activity[index_of(*id)] = {std::move(node)};
   }
-  if (!any) return std::nullopt;
+  if (std::ranges::all_of(activity, &std::string::empty, &SlurmNode::state)) return std::nullopt;
   std::vector<SlurmJob> jobs = slurm_jobs();
   const std::vector<WaitingJob> waiting = waiting_jobs(jobs);
   for (SlurmJob& job : jobs) {
     if (has_its_nodes(job.state)) add_started_job(activity, index, std::move(job));
   }
-  add_unknown_use(activity, index, nodes);
+  add_unknown_use(activity);
   for (const WaitingJob& each : waiting) add_waiting_job(activity, index, each);
   return activity;
 } catch (const std::runtime_error& error) {
@@ -197,28 +186,6 @@ SlurmJob require_job(const std::string& id) {
   std::optional<SlurmJob> job = slurm_job(id);
   if (!job) throw InputError("Slurm knows no job " + printable(id) + "; see squeue");
   return std::move(*job);
-}
-
-std::vector<NodeId> require_nodes(const RailMap& map, const std::string& hostlist) {
-  const NodeIndex index(map);
-  std::vector<NodeId> nodes;
-  std::vector<bool> taken(map.nodes.size());
-  std::vector<std::string> unknown;
-  for (std::string& name : expand_hostlist(hostlist)) {
-    const std::optional<NodeId> id = index.find(name);
-    if (!id) {
-      unknown.push_back(std::move(name));
-    } else if (!taken[index_of(*id)]) {
-      taken[index_of(*id)] = true;
-      nodes.push_back(*id);
-    }
-  }
-  if (!unknown.empty()) {
-    throw InputError("not in the map: " + compress_hostlist(unknown).substr(0, 200) +
-                     why_left_out(map, unknown.front()) + "; 'railyard show' lists its nodes");
-  }
-  if (nodes.empty()) throw InputError("the host list names no node");
-  return nodes;
 }
 
 }  // namespace railyard

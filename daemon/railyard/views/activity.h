@@ -1,10 +1,14 @@
 // What Slurm is doing on the nodes of a map.
 #pragma once
 
+#include <fmt/format.h>
+
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -13,8 +17,28 @@
 #include "topo/model/map_queries.h"
 #include "topo/place/placer.h"
 #include "topo/slurm/client.h"
+#include "topo/store/job_note.h"
 
 namespace railyard {
+
+/// A job that waits for a better placement, as its comment tells of it.
+struct WaitingJob {
+  SlurmJob job;
+  /// For a job that keeps nothing, `expected` and `awaited` are backfill's plan, if it has one. No
+  /// expected start lies in the past.
+  JobNote note;
+  std::string awaited;
+  /// The GPUs that it keeps by node, and their number.
+  std::map<std::string, GpuMask> kept;
+  std::uint32_t kept_gpus = 0;
+};
+
+/// Those that are pending with a verdict that they wait, by rising id.
+std::vector<WaitingJob> waiting_jobs(std::span<const SlurmJob> jobs);
+
+/// Those of `waiting` that keep a pending job from starting: they keep GPUs that it needs, or else
+/// they keep nothing and are ahead of it. None if it would not fit on the kept GPUs either.
+std::vector<WaitingJob> blockers_of(const SlurmJob& job, std::vector<WaitingJob> waiting);
 
 /// A job that has some of a node, or keeps some while it waits.
 struct Occupant {
@@ -28,24 +52,13 @@ struct Occupant {
   bool is_waiting() const { return job && job->state == "PENDING"; }
 };
 
-struct NodeActivity {
-  /// Empty for a node that Slurm lacks.
-  std::string state;
-  /// No job runs on it, and none holds it while it waits.
-  bool idle = false;
-  bool schedulable = false;
-  /// With commas.
-  std::string partitions;
-  std::uint32_t gpus = 0;
+/// `state` is empty for a node that Slurm lacks. One that a waiting job holds is not `idle`.
+struct NodeActivity : SlurmNode {
   std::vector<Occupant> occupants;
   /// A waiting job that keeps some of it, or 0.
   std::uint32_t held_by = 0;
   /// The running jobs, by rising id.
   std::vector<std::uint32_t> jobs;
-
-  bool is_in(std::string_view partition) const {
-    return std::ranges::count(split(partitions, ","), partition) > 0;
-  }
 };
 
 /// Indexed by NodeId.
@@ -65,6 +78,14 @@ std::vector<JobOnNodes> jobs_on(const Activity& activity, std::span<const NodeId
 
 /// As the table or the member "jobs".
 void add_jobs_on_nodes(View& view, const RailMap& map, std::span<const JobOnNodes> jobs);
+
+/// Such as "12,9,+40": the first of `some`, which are some of so many jobs in all.
+std::string first_jobs(const auto& some, std::size_t most, std::size_t in_all) {
+  const std::size_t shown = std::min(some.size(), most);
+  const std::string list =
+      fmt::to_string(fmt::join(some.begin(), std::next(some.begin(), shown), ","));
+  return shown == in_all ? list : fmt::format("{},+{}", list, in_all - shown);
+}
 
 /// None where no controller answers.
 std::vector<SlurmJob> jobs_in_controller();
@@ -90,8 +111,5 @@ void require_slurm();
 
 /// Throws InputError if no controller answers, or if it does not know the job.
 SlurmJob require_job(const std::string& id);
-
-/// The nodes of a host list, each once. Throws InputError that names those that the map lacks.
-std::vector<NodeId> require_nodes(const RailMap& map, const std::string& hostlist);
 
 }  // namespace railyard

@@ -1,10 +1,8 @@
 #include "daemon/common/export.h"
-#include "topo/slurm/topology_export.h"
 
 #include <algorithm>
 #include <ctime>
 
-#include "daemon/common/map_option.h"
 #include "daemon/railyard/commands.h"
 #include "daemon/railyard/pages/page.h"
 #include "topo/base/error.h"
@@ -29,7 +27,9 @@ std::vector<SlurmJob> jobs_to_draw(const RailMap& map, const ExportOptions& opti
   for (const std::string& id : options.jobs) {
     if (id == "all") {
       require_slurm();
-      std::ranges::move(slurm_running_jobs(), std::back_inserter(jobs));
+      for (SlurmJob& job : slurm_jobs()) {
+        if (job.state == "RUNNING") jobs.push_back(std::move(job));
+      }
     } else {
       jobs.push_back(require_job(id));
     }

@@ -8,7 +8,6 @@
 #include <set>
 #include <unordered_map>
 
-#include "daemon/common/map_option.h"
 #include "daemon/railyard/commands.h"
 #include "daemon/railyard/views/activity.h"
 #include "topo/base/bits.h"
@@ -111,13 +110,6 @@ TableCell rail_cell(const RailTally& tally, const std::set<std::string_view>& fa
   return cell.text.empty() ? TableCell{".", Tone::Good} : cell;
 }
 
-// A busy group may hold hundreds of jobs, and the view must stay one line for each group.
-std::string short_job_list(const std::vector<std::uint32_t>& jobs) {
-  const std::size_t shown = std::min<std::size_t>(jobs.size(), 3);
-  const std::string list = fmt::format("{}", fmt::join(jobs.begin(), jobs.begin() + shown, ","));
-  return shown == jobs.size() ? list : fmt::format("{},+{}", list, jobs.size() - shown);
-}
-
 void add_free_nodes(View& row, const RailMap& map, const std::vector<NodeId>& nodes,
                     const Activity& activity) {
   const Hosts free =
@@ -135,7 +127,7 @@ void add_group_activity(View& row, const RailMap& map, const Group& group,
   for (const NodeId id : group.nodes) {
     jobs.insert(activity[index_of(id)].jobs.begin(), activity[index_of(id)].jobs.end());
   }
-  row.cell("JOBS", short_job_list({jobs.begin(), jobs.end()}));
+  row.cell("JOBS", first_jobs(jobs, 3, jobs.size()));
   row.field("jobs", jobs);
 }
 
@@ -408,10 +400,10 @@ void add_share(View& row, const RailMap& map, const JobShare& share, std::size_t
 void add_job(View& view, const RailMap& map, const MappedJob& mapped) {
   const SlurmJob& job = mapped.job;
   const std::vector<NodeId>& nodes = mapped.placement.nodes;
-  view.say("Job {} ({}) of {}: {}{}", job.id, job.name, job.user, job.state,
+  view.say("Job {} ({}) of {}: {}{}", job.id, job.fields.get("JobName"), job.user, job.state,
            job.nodes.empty() ? ", with no nodes" : "");
   view.field("job", job.id);
-  view.field("name", job.name);
+  view.field("name", job.fields.get("JobName"));
   view.field("user", job.user);
   view.field("state", job.state);
   view.field("unmapped", mapped.unmapped);

@@ -7,7 +7,6 @@
 
 #include "daemon/probe/endpoint.h"
 #include "daemon/probe/probe.h"
-#include "daemon/probe/roster.h"
 #include "tests/support/files.h"
 #include "topo/base/error.h"
 #include "topo/base/file.h"

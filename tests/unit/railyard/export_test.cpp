@@ -1,5 +1,4 @@
 #include "daemon/common/export.h"
-#include "topo/slurm/topology_export.h"
 
 #include <gmock/gmock.h>
 

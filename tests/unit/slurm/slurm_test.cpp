@@ -86,12 +86,15 @@ JobId=8 ArrayJobId=8 ArrayTaskId=1-4 JobName=b
 )");
   ASSERT_EQ(jobs.size(), 2U);
   EXPECT_EQ(jobs[0].id, 7U);
-  EXPECT_EQ(jobs[0].name, "a JobState=FAILED");
+  EXPECT_EQ(jobs[0].fields.get("JobName"), "a JobState=FAILED");
+  EXPECT_EQ(jobs[0].name, "7");
   EXPECT_EQ(jobs[0].user, "ann");
+  EXPECT_EQ(jobs[0].uid, 1000U);
   EXPECT_EQ(jobs[0].state, "RUNNING");
-  EXPECT_EQ(jobs[0].fields.get("SystemComment"), "groups=1 pair hops=0");
+  EXPECT_EQ(jobs[0].system_comment, "groups=1 pair hops=0");
   EXPECT_THAT(jobs[0].nodes,
               ElementsAre(SlurmJobNode{"n1", 7}, SlurmJobNode{"n2", 0x40}, SlurmJobNode{"n3", 7}));
+  EXPECT_EQ(jobs[1].name, "8_1-4");
   EXPECT_EQ(jobs[1].fields.get("Reason"), "Resources");
   EXPECT_THAT(jobs[1].nodes, IsEmpty());
   EXPECT_THAT(parse_slurm_jobs("No jobs in the system\n"), IsEmpty());
