@@ -177,7 +177,7 @@ bool probe_is_due(spank_t spank, const ProbeSettings& settings) {
 std::string probe_program(const ProbeSettings& settings) {
   if (!settings.program.empty()) return settings.program;
   Dl_info plugin{};
-  if (dladdr(&planned_probe, &plugin) != 0) {
+  if (dladdr(reinterpret_cast<void*>(&probe_is_due), &plugin) != 0) {
     const std::string folder = std::filesystem::path(plugin.dli_fname).parent_path();
     for (const char* prefix : {"/../..", "/../../.."}) {
       std::string program = folder + prefix + "/bin/railyard-probe";

@@ -102,6 +102,24 @@ def test_only_the_jobs_on_the_wanted_gpus_are_in_the_way(cluster):
     assert (ids(fits), set(fits["gpus"][0])) == ([soon], cluster.gpus(soon)["n1"])
 
 
+def test_slurm_s_jobs_are_listed_once_also_where_their_traffic_counts(cluster):
+    hold(cluster, "n[1,5]", 10)
+    counting, calls = cluster.dir / "counting" / "squeue", cluster.dir / "squeue-calls"
+    counting.parent.mkdir()
+    real = cluster.out("sh", "-c", "command -v squeue").strip()
+    counting.write_text(f'#!/bin/sh\necho call >>{calls}\nexec {real} "$@"\n')
+    counting.chmod(0o755)
+    place = "railyard place --live -N8 --routing=static"
+    cluster.run("sh", "-c", f"PATH={counting.parent}:$PATH {place}")
+    assert calls.read_text() == "call\n"
+
+
+def test_a_job_on_gpus_beyond_those_of_the_map_still_takes_its_node(cluster):
+    hold(cluster, "n1", 10)
+    placed = ask(cluster, "place", "--live", "-N11", "--node-gpus=2")
+    assert set(placed["nodes"]) == set(cluster.hostnames("n[2-12]"))
+
+
 def test_no_job_is_blamed_for_drained_nodes(cluster):
     hold(cluster, "n2", 10)
     with drained(cluster, "n[1,5,9]"):

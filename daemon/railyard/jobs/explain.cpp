@@ -32,7 +32,9 @@ struct ExplainedJob {
   /// For a pending job with no note: how many jobs wait, and those that are seen to be in its way.
   std::size_t waiting = 0;
   std::vector<WaitingJob> blockers;
+  /// The controller's record, or else the history's.
   std::optional<SlurmJob> live;
+  std::vector<JobRecord> logged;
   std::vector<Run> runs;
 
   /// The verdict is on the last of `runs`, and not on a wait that follows it.
@@ -49,22 +51,19 @@ SiteRecords records_if_any() try { return MapOption().records(); } catch (const 
   return {};
 }
 
-/// Its last run, or else its last wait. `problem` gets why the history could not be read.
-std::optional<ExplainedJob> job_from_history(const std::string& id, const SiteRecords& site,
-                                             std::string& problem) {
-  std::optional<JobRecord> last;
-  problem = read_site_jobs(site, {.job = id}, {}, [&last](const JobRecord& job) {
-              const auto order = [](const JobRecord& one) {
-                return std::pair(!one.is_canceled_wait(), one.start);
-              };
-              if (!last || order(job) >= order(*last)) last = job;
-            }).problem;
-  if (!last) return std::nullopt;
-  return ExplainedJob{.id = id,
-                      .forgotten = true,
-                      .state = last->state,
-                      .hosts = last->hosts,
-                      .note = find_note(last->verdict)};
+/// By its last run, or else its last wait. `logged` is not empty.
+ExplainedJob job_from_history(const std::string& id, std::vector<JobRecord> logged) {
+  const JobRecord last =
+      *std::max_element(logged.rbegin(), logged.rend(), [](const auto& a, const auto& b) {
+        return std::pair(!a.is_canceled_wait(), a.start) <
+               std::pair(!b.is_canceled_wait(), b.start);
+      });
+  return {.id = id,
+          .forgotten = true,
+          .state = last.state,
+          .hosts = last.hosts,
+          .note = find_note(last.verdict),
+          .logged = std::move(logged)};
 }
 
 /// slurmdbd has a job's SystemComment only if somebody stored it there with sacctmgr.
@@ -85,9 +84,14 @@ std::optional<ExplainedJob> job_from_accounting(const std::string& id) try {
 
 ExplainedJob find_job_to_explain(const std::string& id, const SiteRecords& site) {
   std::string problem;
-  if (!slurm_is_up()) {
-    if (auto job = job_from_history(id, site, problem)) return std::move(*job);
-  }
+  std::vector<JobRecord> logged;
+  const auto is_in_history = [&] {
+    problem = read_site_jobs(site, {.job = id}, {}, [&](const JobRecord& run) {
+                logged.push_back(run);
+              }).problem;
+    return !logged.empty();
+  };
+  if (!slurm_is_up() && is_in_history()) return job_from_history(id, std::move(logged));
   if (const std::optional<SlurmJob> job = slurm_job(id)) {
     ExplainedJob found{.id = id,
                        .state = job->state,
@@ -103,7 +107,7 @@ ExplainedJob find_job_to_explain(const std::string& id, const SiteRecords& site)
     found.blockers = blockers_of(*job, waiting);
     return found;
   }
-  if (auto job = job_from_history(id, site, problem)) return std::move(*job);
+  if (is_in_history()) return job_from_history(id, std::move(logged));
   if (std::optional<ExplainedJob> job = job_from_accounting(id)) return std::move(*job);
   if (problem.empty() && !stamp_of(site.history).exists())
     problem = "it is on the controller's host";
@@ -347,7 +351,7 @@ struct ExplainOptions {
 ExitStatus explain(const ExplainOptions& options) {
   const SiteRecords site = records_if_any();
   ExplainedJob job = find_job_to_explain(options.job, site);
-  job.runs = runs_of(options.job, job.live, site);
+  job.runs = runs_of(options.job, job.live, job.logged, site);
   View view(options.style);
   view.say("Job {} is {}{}{}", job.id, job.state, job.reason.empty() ? "" : " (" + job.reason + ")",
            job.runs.empty() ? "" : " and " + network_conclusion(job.runs));

@@ -1,11 +1,11 @@
 #include "topo/sim/replay.h"
 
 #include <fmt/format.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
+#include <filesystem>
 #include <map>
 #include <set>
 
@@ -42,30 +42,24 @@ struct ReplayCommand {
 };
 
 /// On a terminal, one line that is rewritten. Elsewhere, a line every few seconds.
-class ProgressLine {
- public:
-  ProgressLine(Policy policy, std::size_t jobs) : policy_(policy), jobs_(jobs) {}
-
-  void update(std::size_t done) {
-    using namespace std::chrono_literals;
+std::vector<JobOutcome> replay_with_progress(const RailMap& map, std::span<const ReplayJob> jobs,
+                                             const ReplayOptions& options) {
+  using namespace std::chrono_literals;
+  const auto show = [&](std::size_t done, char end) {
+    fmt::print(stderr, "{}: {} of {} jobs ({}%){}", kPolicyNames.at(index_of(options.policy)), done,
+               jobs.size(), 100 * done / jobs.size(), end);
+  };
+  const bool terminal = isatty(STDERR_FILENO) != 0;
+  auto shown = std::chrono::steady_clock::now();
+  std::vector<JobOutcome> outcomes = replay(map, jobs, options, [&](std::size_t done) {
     const auto now = std::chrono::steady_clock::now();
-    if (now - shown_ < (terminal_ ? 200ms : 5000ms)) return;
-    shown_ = now;
-    show(done, terminal_ ? '\r' : '\n');
-  }
-  void finish() const { show(jobs_, '\n'); }
-
- private:
-  void show(std::size_t done, char end) const {
-    fmt::print(stderr, "{}: {} of {} jobs ({}%){}", kPolicyNames.at(index_of(policy_)), done, jobs_,
-               100 * done / jobs_, end);
-  }
-
-  Policy policy_;
-  std::size_t jobs_;
-  bool terminal_ = isatty(STDERR_FILENO) != 0;
-  std::chrono::steady_clock::time_point shown_ = std::chrono::steady_clock::now();
-};
+    if (now - shown < (terminal ? 200ms : 5000ms)) return;
+    shown = now;
+    show(done, terminal ? '\r' : '\n');
+  });
+  show(jobs.size(), '\n');
+  return outcomes;
+}
 
 void add_policies(std::vector<Policy>& policies, const std::string& list) {
   for (const std::string_view word : split(list, ", ")) {
@@ -94,13 +88,11 @@ ReplayOptions options_of(const ReplayCommand& command) {
 }
 
 void check_output(const ReplayCommand& command) {
-  struct stat output {};
-  if (!command.output || stat(command.output->c_str(), &output) != 0) return;
+  if (!command.output) return;
   for (const std::string& path :
        {command.trace, command.map.path(), command.topology.value_or("")}) {
-    struct stat input {};
-    if (stat(path.c_str(), &input) == 0 && S_ISREG(input.st_mode) &&
-        input.st_dev == output.st_dev && input.st_ino == output.st_ino) {
+    std::error_code absent;
+    if (stamp_of(path).regular && std::filesystem::equivalent(path, *command.output, absent)) {
       throw InputError(fmt::format("--output would replace {}; give another file", path));
     }
   }
@@ -161,12 +153,9 @@ ExitStatus run_replay(const ReplayCommand& command) {
   ReplayReport report{map, trace, jobs, options.node_gpus};
   std::string rows(kJobRowsHeader);
   for (const Policy policy : command.policies.empty() ? usual : command.policies) {
-    ProgressLine progress(policy, jobs.size());
     options.policy = policy;
-    const std::vector<JobOutcome> outcomes = replay(map, jobs, options, [&](std::size_t done) {
-      if (!command.quiet) progress.update(done);
-    });
-    if (!command.quiet) progress.finish();
+    const std::vector<JobOutcome> outcomes =
+        command.quiet ? replay(map, jobs, options) : replay_with_progress(map, jobs, options);
     report.add(policy, outcomes);
     if (command.output) rows += to_job_rows(map, policy, jobs, outcomes);
   }

@@ -267,24 +267,24 @@ void add_run(View& view, const Run& run) {
 }  // namespace
 
 std::vector<Run> runs_of(const std::string& id, const std::optional<SlurmJob>& live,
-                         const SiteRecords& site) {
+                         std::span<const JobRecord> logged, const SiteRecords& site) {
   std::map<std::uint64_t, Run> found;
   const auto take = [&](const JobRecord& run) {
     if (!run.is_canceled_wait()) found[run.key()] = {run};
   };
   // The id of an array is also that of its last task.
   const JobQuery query{.job = live ? std::to_string(live->id) : id};
-  const std::optional<JobRecord> current = live ? record_of(*live) : std::nullopt;
-  if (current) take(*current);
-  std::size_t most = SIZE_MAX;
-  const bool completing = live && live->state == "COMPLETING";
+  std::ranges::for_each(logged, take);
   if (live) {
-    most = parse_number<std::size_t>(live->fields.get("Restarts")).value_or(0);
-    most += current || completing ? 1 : 0;
+    const std::optional<JobRecord> current = record_of(*live);
+    if (current) take(*current);
+    const bool completing = live->state == "COMPLETING";
+    const std::size_t most = parse_number<std::size_t>(live->fields.get("Restarts")).value_or(0) +
+                             (current || completing ? 1 : 0);
+    if (most > found.size() || completing) read_site_jobs(site, query, {}, take);
+    // Any others belong to an earlier job with the same id.
+    while (found.size() > most) found.erase(found.begin());
   }
-  if (most > found.size() || completing) read_site_jobs(site, query, {}, take);
-  // Any others belong to an earlier job with the same id.
-  while (found.size() > most) found.erase(found.begin());
   if (found.empty()) return {};
   read_measured_runs(site, {.since = found.begin()->second.start, .job = query.job},
                      [&](const JobRecord& run) {

@@ -18,9 +18,10 @@ struct Run : JobRecord {
   std::optional<Cost> today;
 };
 
-/// Oldest first. `live` is the controller's record of the job, if it has one.
+/// Oldest first. `live` is the controller's record of the job, if it has one. Otherwise `logged`
+/// has the history's.
 std::vector<Run> runs_of(const std::string& id, const std::optional<SlurmJob>& live,
-                         const SiteRecords& site);
+                         std::span<const JobRecord> logged, const SiteRecords& site);
 
 /// Was it the network? A clause to follow "Job 12 is RUNNING and". `runs` must not be empty.
 std::string network_conclusion(std::span<const Run> runs);
