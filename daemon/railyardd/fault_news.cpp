@@ -77,7 +77,7 @@ bool is_worse(const FaultRecord& later, const FaultRecord& earlier) {
 
 struct FindingWithJobs {
   const FaultRecord& fault;
-  const std::optional<std::vector<StartedJob>>& jobs;
+  const std::optional<std::vector<SlurmJob>>& jobs;
 };
 
 void visit_fields(const FindingWithJobs& news, auto& visitor) {
@@ -90,7 +90,7 @@ void visit_fields(const FindingWithJobs& news, auto& visitor) {
 
 }  // namespace
 
-void visit_fields(const StartedJob& job, auto& visitor) {
+void visit_fields(const SlurmJob& job, auto& visitor) {
   visitor.field("id", job.id);
   visitor.field("name", job.name);
   visitor.field("user", job.user);
@@ -103,9 +103,9 @@ bool WholeJob::is_told(const Config& config) const {
   return mode == Mode::On || (mode == Mode::Shadow && signal);
 }
 
-std::vector<WholeJob> whole_jobs(const std::vector<StartedJob>& parts) {
+std::vector<WholeJob> whole_jobs(const std::vector<SlurmJob>& parts) {
   std::map<std::uint32_t, WholeJob> by_id;
-  for (const StartedJob& part : parts) {
+  for (const SlurmJob& part : parts) {
     const JobRecord record{.start = part.start,
                            .nodes = static_cast<std::uint32_t>(sorted_hosts(part.hosts).size()),
                            .hosts = part.hosts,
@@ -167,7 +167,7 @@ bool has_come_back(const FaultRecord& fault, const FaultLog& log, std::int64_t f
 }
 
 std::string finding_json(const FaultRecord& fault,
-                         const std::optional<std::vector<StartedJob>>& jobs) {
+                         const std::optional<std::vector<SlurmJob>>& jobs) {
   return to_stored_json(kFindingFormat, FindingWithJobs{fault, jobs});
 }
 

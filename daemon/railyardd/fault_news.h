@@ -15,7 +15,7 @@
 namespace railyard {
 
 /// A job as its user sees it: a heterogeneous one is its first part, with the nodes of all.
-struct WholeJob : StartedJob {
+struct WholeJob : SlurmJob {
   /// For FaultMatcher. A job with no verdict is taken to use every rail.
   JobRecord record;
   std::optional<JobSignal> signal;
@@ -24,7 +24,7 @@ struct WholeJob : StartedJob {
   bool is_told(const Config& config) const;
 };
 
-std::vector<WholeJob> whole_jobs(const std::vector<StartedJob>& parts);
+std::vector<WholeJob> whole_jobs(const std::vector<SlurmJob>& parts);
 
 /// Those of the faults that the job has `met` which are fresh and news to it, the worst first.
 /// One is no news if it began before the job, or if the job has met an earlier fault of the same
@@ -43,6 +43,6 @@ bool has_come_back(const FaultRecord& fault, const FaultLog& log, std::int64_t f
 
 /// What FindingProgram reads. `jobs` is empty where Slurm cannot be asked.
 std::string finding_json(const FaultRecord& fault,
-                         const std::optional<std::vector<StartedJob>>& jobs);
+                         const std::optional<std::vector<SlurmJob>>& jobs);
 
 }  // namespace railyard

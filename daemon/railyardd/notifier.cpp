@@ -223,7 +223,7 @@ void Notifier::take_news(const Config& config, FaultLog log,
   std::map<std::string, bool> seen;
   std::vector<const FaultRecord*> faults;
   std::set<const FaultRecord*> fresh;
-  std::map<const FaultRecord*, std::optional<std::vector<StartedJob>>> for_program;
+  std::map<const FaultRecord*, std::optional<std::vector<SlurmJob>>> for_program;
   for (const FaultRecord& fault : log) {
     faults.push_back(&fault);
     const auto before = notices_.faults.find(key_of(fault));
@@ -232,7 +232,7 @@ void Notifier::take_news(const Config& config, FaultLog log,
     seen[key_of(fault)] = jobs || !fresh.contains(&fault);
     if (is_new && !config.daemon.finding_program.empty() && !has_come_back(fault, log, window) &&
         marks.silence_of(fault.id, std::time(nullptr)) == nullptr) {
-      for_program[&fault] = jobs ? std::optional(std::vector<StartedJob>()) : std::nullopt;
+      for_program[&fault] = jobs ? std::optional(std::vector<SlurmJob>()) : std::nullopt;
     }
   }
   if (!jobs && seen == notices_.faults) return;

@@ -169,6 +169,7 @@ def test_a_job_that_is_completing_is_explained_with_all_its_nodes(site, ending):
     wait_for(lambda: cluster.field(job, "NodeList") == "n5", "all other nodes to finish")
     (run,) = wait_for(lambda: site.explain(job)["runs"], "the run")
     assert (run["node_list"], [fault["node"] for fault in run["faults"]]) == ("n[5-8]", ["n6"])
+    assert site.explain(job)["node_list"] == "n[5-8]"
     (cluster.dir / "stuck-n5").unlink()
 
 

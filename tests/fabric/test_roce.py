@@ -171,7 +171,7 @@ def test_a_bad_table_holds_up_no_sweep_and_doctor_gives_its_age(site, bad, cause
     assert site.show()["tiers"] == 2
     checks = json.loads(site.cluster.run("railyard", "doctor", "--json", status=None).stdout)
     row = next(row for row in checks["checks"] if row["check"] == "lldp_tables")
-    assert re.search(f"[0-9]+ s old: .*leaf-g1-r0.json: {cause}", row["message"])
+    assert re.search(f"[0-9]+ seconds? old: .*leaf-g1-r0.json: {cause}", row["message"])
     table.write_text(text)
 
 

@@ -31,7 +31,6 @@
 #include "topo/slurm/node_devices.h"
 #include "topo/slurm/prolog.h"
 #include "topo/slurm/slurm_conf.h"
-#include "topo/slurm/topology_export.h"
 #include "topo/source/ib/dump.h"
 #include "topo/source/ib/names.h"
 #include "topo/source/listing/listing.h"

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <pwd.h>
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -17,6 +18,7 @@
 #include <thread>
 
 #include "topo/base/file.h"
+#include "topo/base/strings.h"
 
 namespace railyard {
 namespace {
@@ -115,6 +117,16 @@ std::vector<char*> c_strings(std::vector<std::string>& strings) {
 std::string variable(const char* name) {
   const char* value = std::getenv(name);
   return value == nullptr ? "" : value;
+}
+
+std::string user_name(std::uint32_t uid) {
+  const passwd* user = getpwuid(uid);
+  return user != nullptr ? user->pw_name : std::to_string(uid);
+}
+
+std::optional<std::uint32_t> user_id(const std::string& name) {
+  const passwd* user = getpwnam(name.c_str());
+  return user != nullptr ? user->pw_uid : parse_number<std::uint32_t>(name);
 }
 
 std::string own_node_name() {

@@ -4,7 +4,9 @@
 #include <atomic>
 #include <chrono>
 #include <csignal>
+#include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -39,6 +41,12 @@ std::string variable(const char* name);
 
 /// Slurm's name for this node, or else its short host name.
 std::string own_node_name();
+
+/// The number itself for a user that this host does not know.
+std::string user_name(std::uint32_t uid);
+
+/// Takes a name or a number.
+std::optional<std::uint32_t> user_id(const std::string& name);
 
 /// A program to run. It is looked up in PATH.
 struct Launch {

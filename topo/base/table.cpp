@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <numeric>
-#include <span>
 
 #include "topo/base/strings.h"
 
@@ -64,15 +63,6 @@ std::string align_cells(std::vector<std::vector<TableCell>> rows, bool color, st
     table += wrap_line(line, width, below ? kIndentBelow : last_starts_at);
   }
   return table;
-}
-
-std::string render_table(const TextRows& rows, bool header) {
-  std::vector<std::vector<TableCell>> cells;
-  for (const std::vector<std::string>& row : std::span(rows).subspan(header ? 0 : 1)) {
-    cells.emplace_back();
-    for (const std::string& text : row) cells.back().push_back({text});
-  }
-  return align_cells(std::move(cells), false);
 }
 
 }  // namespace railyard

@@ -29,9 +29,4 @@ std::string wrap_line(std::string_view line, std::size_t width, std::size_t inde
 std::string align_cells(std::vector<std::vector<TableCell>> rows, bool color,
                         std::size_t width = 0);
 
-using TextRows = std::vector<std::vector<std::string>>;
-
-/// The same for plain text. The first row is the header.
-std::string render_table(const TextRows& rows, bool header = true);
-
 }  // namespace railyard

@@ -92,6 +92,15 @@ class View {
     add_rows(member, std::move(rows));
   }
 
+  /// Calls fill(part, *item), unless `item` is empty or null. In JSON that makes an object, or
+  /// null.
+  void object(const char* member, const auto& item, const auto& fill) {
+    View part(style_);
+    if (item) fill(part, *item);
+    field(member, item ? part.json_ : Json::Value());
+    text_ += part.text_;
+  }
+
   std::string output() const { return style_.json ? to_json_text(json_) : text_; }
   void print() const { fmt::print("{}", output()); }
 

@@ -15,7 +15,6 @@
 #include "topo/model/map_queries.h"
 #include "topo/place/objective.h"
 #include "topo/place/waiting.h"
-#include "topo/sim/place_input.h"
 
 namespace railyard {
 namespace {

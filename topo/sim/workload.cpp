@@ -1,8 +1,13 @@
 #include "topo/sim/workload.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <random>
+
+#include "topo/base/bits.h"
+#include "topo/base/error.h"
+#include "topo/model/map_queries.h"
 
 namespace railyard {
 namespace {
@@ -88,6 +93,44 @@ std::vector<ReplayJob> make_workload(std::span<const TraceJob> trace,
   }
   if (!jobs.empty()) set_arrivals(jobs, options.load, cluster_gpus);
   return jobs;
+}
+
+std::uint32_t usual_node_gpus(const RailMap& map, std::uint32_t given) {
+  if (given != 0) return given;
+  std::array<std::size_t, kMaxGpusPerNode + 1> nodes{};
+  for (const Node& node : map.nodes) ++nodes[std::min(node.gpu_ports.size(), kMaxGpusPerNode)];
+  const auto commonest = std::max_element(nodes.begin() + 1, nodes.end());
+  return *commonest > 0 ? commonest - nodes.begin() : 8;
+}
+
+std::vector<NodeState> idle_nodes(const RailMap& map, std::uint32_t given) {
+  const std::uint32_t usual = usual_node_gpus(map, given);
+  // Where no inventory has a GPU, they say nothing of the nodes' GPUs.
+  const bool known =
+      std::ranges::any_of(map.nodes, [](const Node& node) { return !node.gpu_ports.empty(); });
+  std::vector<NodeState> states;
+  states.reserve(map.nodes.size());
+  for (const Node& node : map.nodes) {
+    const std::uint8_t gpus = given != 0 || !known ? usual : gpu_count_of(node).value_or(usual);
+    states.push_back(
+        {.free_gpus = first_bits(gpus), .gpu_count = gpus, .usable = true, .eligible = true});
+  }
+  return states;
+}
+
+std::uint32_t total_gpus(std::span<const NodeState> states) {
+  std::uint32_t gpus = 0;
+  for (const NodeState& state : states) gpus += state.gpu_count;
+  return gpus;
+}
+
+std::vector<NodeId> permitted_nodes(std::span<const NodeState> states, std::uint32_t gpus) {
+  std::vector<NodeId> nodes;
+  for (std::uint32_t node = 0; node < states.size(); ++node) {
+    const bool fits = gpus == kAllGpus || gpus <= states[node].gpu_count;
+    if (fits && states[node].eligible) nodes.push_back(NodeId{node});
+  }
+  return nodes;
 }
 
 }  // namespace railyard

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "topo/model/rail_map.h"
 #include "topo/place/request.h"
 
 namespace railyard {
@@ -57,5 +58,19 @@ struct ReplayJob {
 std::vector<ReplayJob> make_workload(std::span<const TraceJob> trace,
                                      const WorkloadOptions& options, std::uint32_t cluster_gpus,
                                      std::uint32_t gpus_per_node);
+
+// The cluster that they run on.
+
+/// `given` if it is not 0; else the commonest number of GPUs in the map's inventories; else 8.
+std::uint32_t usual_node_gpus(const RailMap& map, std::uint32_t given);
+
+/// The cluster with no job on it. Each node has `given` GPUs if that is not 0; else those of its
+/// inventory; else the usual number.
+std::vector<NodeState> idle_nodes(const RailMap& map, std::uint32_t given);
+
+std::uint32_t total_gpus(std::span<const NodeState> states);
+
+/// The eligible nodes that have so many GPUs, as Request::gpus_per_node counts them.
+std::vector<NodeId> permitted_nodes(std::span<const NodeState> states, std::uint32_t gpus);
 
 }  // namespace railyard

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "topo/config/job_signal.h"
+#include "topo/config/config.h"
 #include "topo/model/parallel_layout.h"
 #include "topo/place/cost.h"
 
