@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <tuple>
 
 #include "topo/place/search.h"
@@ -14,6 +15,8 @@ namespace {
 /// map, as the time of Slurm's own search does.
 constexpr std::size_t kMostSeeds = 8;
 constexpr Work kSeedWorkPerNode = 64;
+/// Each piece costs it a look at every rack, so a job of more pieces fills whole pods instead.
+constexpr std::size_t kMostGreedyPieces = 64;
 /// Among so few racks, all choices are tried after that, again within a limit.
 constexpr std::size_t kFewRacks = 16;
 constexpr Work kTrialWork = 1U << 17;
@@ -127,14 +130,7 @@ class RackSearch {
 
   /// Sets the pools' `take`.
   void run(std::uint32_t count) && {
-    std::vector<std::pair<Rank, Slot>> seeds;
-    for_each_slot(0, true, [&](Slot slot) { seeds.emplace_back(rank_of(slot, count), slot); });
-    const std::size_t tried = std::min(seeds.size(), pieces_.size() == 1 ? 1 : kMostSeeds);
-    std::ranges::partial_sort(seeds, seeds.begin() + tried);
-    const Work limit = search_.work + kSeedWorkPerNode * search_.geometry.order().size();
-    for (std::size_t i = 0; i < tried && search_.work < limit; ++i)
-      grow_from(seeds[i].second, count);
-    start_over();
+    pieces_.size() > kMostGreedyPieces ? fill_pods() : search_greedily(count);
     if (racks_.size() <= kFewRacks) try_all(0, {}, search_.work + kTrialWork);
     for (std::size_t piece = 0; piece < pieces_.size(); ++piece) {
       const Slot slot = best_slots_[piece];
@@ -296,6 +292,47 @@ class RackSearch {
       put(next.second, piece, 1);
     }
     keep_if_best(total);
+  }
+
+  void search_greedily(std::uint32_t count) {
+    std::vector<std::pair<Rank, Slot>> seeds;
+    for_each_slot(0, true, [&](Slot slot) { seeds.emplace_back(rank_of(slot, count), slot); });
+    const std::size_t tried = std::min(seeds.size(), pieces_.size() == 1 ? 1 : kMostSeeds);
+    std::ranges::partial_sort(seeds, seeds.begin() + tried);
+    const Work limit = search_.work + kSeedWorkPerNode * search_.geometry.order().size();
+    for (std::size_t i = 0; i < tried && search_.work < limit; ++i)
+      grow_from(seeds[i].second, count);
+    start_over();
+  }
+
+  /// Each piece takes the first rack that holds it. Pods with forced nodes come first, and then
+  /// those with the most room.
+  void fill_pods() {
+    std::vector<bool> begun(search_.geometry.cells().back().pod + 1);
+    for (const Rack& rack : std::span(racks_).first(forced_racks_)) begun[cell_of(rack).pod] = true;
+    std::vector<std::uint32_t> order(racks_.size() - forced_racks_);
+    std::iota(order.begin(), order.end(), forced_racks_);
+    std::ranges::sort(order, {}, [&](std::uint32_t at) {
+      const Rack& rack = racks_[at];
+      return std::tuple(!begun[cell_of(rack).pod], ~rack.pod_room, rack.pools.front().pool->cell,
+                        at);
+    });
+    auto next = order.begin();
+    for (std::uint32_t piece = 0; piece < pieces_.size(); ++piece) {
+      if (piece > 0 && pieces_[piece] != pieces_[piece - 1]) next = order.begin();
+      const auto holds = [&](std::uint32_t at) {
+        return !racks_[at].used && racks_[at].most >= pieces_[piece];
+      };
+      if (piece >= forced_racks_) next = std::find_if(next, order.end(), holds);
+      const std::uint32_t at = piece < forced_racks_ ? piece : *next;
+      Rack& rack = racks_[at];
+      rack.used = true;
+      list_draws(rack, pieces_[piece]);
+      const auto hops = std::span(rack.hops_within).first(rack.draws);
+      best_slots_.push_back(
+          {at, static_cast<std::uint32_t>(std::ranges::min_element(hops) - hops.begin())});
+    }
+    search_.work += kWorkPerPool * racks_.size();
   }
 
   void try_all(std::size_t piece, const Total& total, Work limit) {

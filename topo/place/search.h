@@ -126,8 +126,9 @@ void search_graph(Search& search, std::span<Pool> pools, std::uint32_t count);
 void improve_on_graph(Search& search, std::span<Pool> pools);
 
 /// The fewest NVLink domains, as evenly as can be, and then few hops. Those are the fewest too
-/// among a few domains that each lie in up to three cells; beyond that the search is greedy. Gives
-/// nothing where the pools have no `count` nodes in whole segments.
+/// among a few domains that each lie in up to three cells; beyond that the search is greedy, and
+/// for the largest jobs goes pod by pod. Gives nothing where the pools have no `count` nodes in
+/// whole segments.
 std::optional<Split> search_domains(Search& search, std::span<Pool> pools, std::uint32_t count,
                                     std::uint32_t segment);
 

@@ -264,6 +264,29 @@ TEST(Domains, OnAnIdleClusterEveryJobIsIdeal) {
   }
 }
 
+TEST(Domains, AJobOfVeryManyRacksFillsThePodsWithTheMostRoom) {
+  // Four pods of 40 racks of 4. Pods 0 and 2 each have a busy rack, and pod 3 a busy tray.
+  const std::vector<std::uint32_t> pod(40, 4);
+  const RailMap map = racked_map({pod, pod, pod, pod}, std::vector<std::uint32_t>(160, 4));
+  std::vector<NodeState> states = idle_states(map, 4);
+  for (const std::uint32_t node : {0, 1, 2, 3, 320, 321, 322, 323, 639})
+    states[node].usable = false;
+  const auto by_pod = [&](const Request& request) {
+    const Placement placement = placed(map, request, states);
+    EXPECT_EQ(placement.cost.domains, 80);
+    std::vector<std::uint32_t> nodes(4);
+    for (const NodeId node : placement.nodes) ++nodes[index_of(node) / 160];
+    return nodes;
+  };
+  EXPECT_THAT(by_pod(job(319)), ElementsAre(0, 160, 0, 159));
+  Request request = job(320);
+  const std::vector<NodeId> required{NodeId{400}};
+  request.required = required;
+  const std::vector<std::uint32_t> nodes = by_pod(request);
+  EXPECT_EQ(nodes[1], 160);
+  EXPECT_EQ(nodes[2], 156);
+}
+
 TEST_F(FourRacks, ASplitCostsByItsSmallestPiece) {
   const auto loss = [&](const std::vector<std::uint32_t>& idle) {
     states = idle_states(map, 4);
