@@ -14,13 +14,12 @@ namespace {
 
 constexpr JsonFormat kFindingFormat{.layout = JsonLayout::OneLine};
 
-// A node's name on the fabric need not be one that a host list can hold.
-std::vector<std::string> sorted_hosts(const std::string& list) try {
-  std::vector<std::string> hosts = expand_hostlist(list);
-  std::ranges::sort(hosts);
-  return hosts;
-} catch (const InputError&) {
-  return {list};
+bool has_all_hosts_of(const FaultRecord& fault, const FaultRecord& other) {
+  std::vector<std::string> own = hosts_or_none(fault.hosts);
+  std::ranges::sort(own);
+  return std::ranges::all_of(hosts_or_none(other.hosts), [&](const std::string& host) {
+    return std::ranges::binary_search(own, host);
+  });
 }
 
 // What FaultMatcher reads of the verdict, for both parts together.
@@ -50,7 +49,7 @@ bool ends_at(const Finding& finding, const std::string& switch_name) {
 // One bad cable is by turns missing, inactive, slow, flapping and marked.
 std::string_view family_of(const FaultRecord& fault) {
   const FindingFacts& facts = facts_of(fault.finding.kind);
-  if (facts.name.starts_with("nvlink_")) return "nvlink";
+  if (is_of_nvlink(facts.kind)) return "nvlink";
   return facts.health == Health::Ok ? facts.name : "link";
 }
 
@@ -62,8 +61,7 @@ RailMask rails_in_common(const FaultRecord& earlier, const FaultRecord& later) {
                 (is_between_switches(earlier) &&
                  ends_at(later.finding, earlier.finding.switch_name))
           : (earlier.rails & later.rails) != 0 && earlier.exposure == later.exposure &&
-                family_of(earlier) == family_of(later) &&
-                std::ranges::includes(sorted_hosts(earlier.hosts), sorted_hosts(later.hosts));
+                family_of(earlier) == family_of(later) && has_all_hosts_of(earlier, later);
   return same ? earlier.rails : 0;
 }
 
@@ -107,7 +105,7 @@ std::vector<WholeJob> whole_jobs(const std::vector<StartedJob>& parts) {
   std::map<std::uint32_t, WholeJob> by_id;
   for (const StartedJob& part : parts) {
     const JobRecord record{.start = part.start,
-                           .nodes = static_cast<std::uint32_t>(sorted_hosts(part.hosts).size()),
+                           .nodes = static_cast<std::uint32_t>(hosts_or_none(part.hosts).size()),
                            .hosts = part.hosts,
                            .verdict = std::string(verdict_in(part.system_comment))};
     by_id[part.id] = {part, record,

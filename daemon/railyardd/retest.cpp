@@ -173,11 +173,7 @@ Finding probe_finding(const RailMap& map, const Node& node, const RailPort& port
                       const BadPort& bad) {
   Finding finding = location_of(map, node, port);
   finding.kind = kind_for(bad.verdict);
-  std::string cable;
-  if (port.leaf) {
-    cable = fmt::format(", {} port {}", finding.switch_name,
-                        port_word(map.at(*port.leaf).port_names, port.leaf_port));
-  }
+  const std::string cable = port.leaf ? ", " + leaf_port_of(map, port) : "";
   finding.message =
       fmt::format("{} {} ({}{}) is {} in the verbs probe: {}. {} This clears after a good retest.",
                   node.name, port.hca, map.at(port.rail).name, cable, to_string(bad.verdict),
@@ -405,11 +401,9 @@ std::string retest_program(const ProbeSettings& settings) {
 
 // The HCA's name may come from the fabric, so it is passed on only if it is a plain word.
 std::string port_option(const std::string& node, const std::string& rail, const RailPort& port) {
-  const bool plain = !port.hca.empty() && std::ranges::all_of(port.hca, [](unsigned char c) {
-    return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.';
-  });
-  return fmt::format("--port={},{},{}:{},{}", node, rail, plain ? port.hca : "unnamed",
-                     port.hca_port, to_string(port.guid));
+  return fmt::format("--port={},{},{}:{},{}", node, rail,
+                     is_plain_name(port.hca) ? port.hca : "unnamed", port.hca_port,
+                     to_string(port.guid));
 }
 
 ProbeReport probe_batch(const RetestCycle& cycle, const RetestBatch& batch) {

@@ -147,9 +147,7 @@ void Service::watch() {
 ProcessResult run_site_program(const std::string& program, std::string input,
                                std::chrono::seconds deadline) {
   require_trusted(program);
-  Launch launch{.argv = {program}, .input = std::move(input)};
-  for (char** entry = environ; *entry != nullptr; ++entry) launch.environment.emplace_back(*entry);
-  return run_process(std::move(launch), deadline, SIGTERM);
+  return run_process({{program}, own_environment(), std::move(input)}, deadline, SIGTERM);
 }
 
 }  // namespace railyard

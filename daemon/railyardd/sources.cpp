@@ -193,7 +193,7 @@ void record_inventory_counters(std::span<const WatchedPort> ports,
     for (const Hca& hca : inventory.hcas) {
       for (const HcaPort& port : hca.ports) {
         if (port.traffic) {
-          traffic[{port.guid == Guid{} ? hca.guid : port.guid, port.number}] = *port.traffic;
+          traffic[{guid_of(hca, port), port.number}] = *port.traffic;
         }
         // An inventory without counts is no reading of zero.
         if (!port.symbol_errors && !port.receive_errors && !port.link_downs) continue;

@@ -184,6 +184,12 @@ std::vector<std::string> expand_hostlist(std::string_view text) {
   return names;
 }
 
+std::vector<std::string> hosts_or_none(std::string_view text) try {
+  return expand_hostlist(text);
+} catch (const InputError&) {
+  return {};
+}
+
 void NameBudget::spend(std::size_t names) {
   if ((spent_ += names) <= kMaxNodes) return;
   throw InputError("the file's lists together have more than the limit of " +

@@ -32,6 +32,10 @@ std::string bit_ranges(std::uint64_t bits);
 /// several ranges. Throws InputError on bad syntax, and before expanding more than kMaxNodes names.
 std::vector<std::string> expand_hostlist(std::string_view text);
 
+/// The same, but empty for a bad list. A name from the fabric, or text that a user can write, need
+/// not be one that a host list can hold.
+std::vector<std::string> hosts_or_none(std::string_view text);
+
 /// Holds all the host lists of one file to kMaxNodes names together.
 class NameBudget {
  public:

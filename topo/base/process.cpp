@@ -117,6 +117,12 @@ std::string variable(const char* name) {
   return value == nullptr ? "" : value;
 }
 
+std::vector<std::string> own_environment() {
+  std::vector<std::string> entries;
+  for (char** entry = environ; *entry != nullptr; ++entry) entries.emplace_back(*entry);
+  return entries;
+}
+
 std::string own_node_name() {
   if (std::string name = variable("SLURMD_NODENAME"); !name.empty()) return name;
   char host[256] = {};

@@ -37,6 +37,9 @@ struct ProcessResult {
 /// An environment variable. Empty when it is not set.
 std::string variable(const char* name);
 
+/// All of them, as NAME=value.
+std::vector<std::string> own_environment();
+
 /// Slurm's name for this node, or else its short host name.
 std::string own_node_name();
 

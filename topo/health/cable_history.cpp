@@ -10,17 +10,9 @@ namespace {
 // Scans agree despite a few nodes that boot or halt in between.
 constexpr double kAgreementPercent = 5;
 
-const Port* far_port(const Cabling& fabric, const Port& port) {
-  const std::vector<Port>& ports = fabric.devices[port.peer].ports;
-  const auto far = std::ranges::lower_bound(ports, port.peer_port, {}, &Port::number);
-  return far != ports.end() && far->number == port.peer_port ? &*far : nullptr;
-}
-
 bool carries_traffic(const Cabling& fabric, const Port& port) {
-  const auto works = [](const Port* end) {
-    return end != nullptr && (end->state == PortState::Active || end->state == PortState::Unknown);
-  };
-  return works(&port) && works(far_port(fabric, port));
+  const Port* far = far_end(fabric, port);
+  return is_usable(port.state) && far != nullptr && is_usable(far->state);
 }
 
 std::vector<Cable> working_cables(const Cabling& fabric) {
@@ -62,28 +54,10 @@ bool has_nothing_to_remember(const CableHistory& history, std::int64_t now) {
          std::ranges::all_of(history.trends, quiet);
 }
 
-// Devices that are left with no cable go too, since no scan would have found them.
-void remove_cables(Cabling& fabric, const std::set<std::pair<Guid, std::uint16_t>>& ends) {
-  std::vector<std::uint32_t> positions;
-  std::uint32_t kept = 0;
-  for (Device& device : fabric.devices) {
-    // Both ends must match: a link that was moved to another port is a new one.
-    std::erase_if(device.ports, [&](const Port& port) {
-      return ends.contains({device.guid, port.number}) &&
-             ends.contains({fabric.devices[port.peer].guid, port.peer_port});
-    });
-    positions.push_back(device.ports.empty() ? 0 : kept++);
-  }
-  std::erase_if(fabric.devices, [](const Device& device) { return device.ports.empty(); });
-  for (Device& device : fabric.devices) {
-    for (Port& port : device.ports) port.peer = positions[port.peer];
-  }
-}
-
 }  // namespace
 
 Cable cable_at(const Cabling& fabric, const Device& device, const Port& port) {
-  const Port* far = far_port(fabric, port);
+  const Port* far = far_end(fabric, port);
   const CableEnd here{device.guid, port.number, port.guid};
   const CableEnd there{fabric.devices[port.peer].guid, port.peer_port,
                        far != nullptr ? far->guid : Guid{}};
@@ -157,7 +131,12 @@ void record_scan(CableHistories& histories, Cabling& fabric, std::int64_t now,
   }
   std::erase_if(histories,
                 [now](const auto& entry) { return has_nothing_to_remember(entry.second, now); });
-  remove_cables(fabric, damped_ends);
+  if (damped_ends.empty()) return;
+  // Both ends must match: a link that was moved to another port is a new one.
+  remove_cables(fabric, [&](const Device& device, const Port& port) {
+    return damped_ends.contains({device.guid, port.number}) &&
+           damped_ends.contains({fabric.devices[port.peer].guid, port.peer_port});
+  });
 }
 
 void record_reading(CounterTrend& trend, const CounterReading& reading, std::int64_t now,

@@ -29,7 +29,7 @@ std::size_t nearest_hca(const Inventory& inventory, const Gpu& gpu, PortRef comp
   const LinkLayer layer = port_at(inventory, compute).link_layer;
   std::size_t nearest = compute.hca;
   for (std::size_t i = 0; i < inventory.hcas.size(); ++i) {
-    if (std::ranges::count(inventory.hcas[i].ports, layer, &HcaPort::link_layer) == 0) continue;
+    if (!has_link_layer(inventory.hcas[i], layer)) continue;
     if (reach(inventory, gpu, i) < reach(inventory, gpu, nearest)) nearest = i;
   }
   return nearest;

@@ -262,12 +262,6 @@ Verdict on_management_switches(const HostSurvey& seen) {
 
 // Link layers
 
-bool has_infiniband(const Inventory& inventory) {
-  return std::ranges::any_of(inventory.hcas, [](const Hca& hca) {
-    return std::ranges::count(hca.ports, LinkLayer::InfiniBand, &HcaPort::link_layer) > 0;
-  });
-}
-
 /// A host with an inventory has Ethernet ports left only if it computes on them. Any other goes by
 /// its bandwidth, or where rates are unknown by its number of ports.
 bool prefers_roce(const Host& host, const Wiring& wiring) {
@@ -742,15 +736,17 @@ std::vector<bool> may_compute_on_ethernet(const InferInput& input) {
   for (std::size_t i = 0; i < inventories.size(); ++i) {
     const Inventory& inventory = inventories[i];
     if (inventory.gpus.empty()) continue;
-    allowed[i] = !has_infiniband(inventory) || was_on_roce.find(inventory.node) ||
+    allowed[i] = !has_link_layer(inventory, LinkLayer::InfiniBand) ||
+                 was_on_roce.find(inventory.node) ||
                  computes_on_ethernet(inventory, input.settings);
     gpus_on_roce = gpus_on_roce || (allowed[i] && !inventory.hcas.empty());
     gpus_on_infiniband = gpus_on_infiniband || !allowed[i];
   }
   for (std::size_t i = 0; i < inventories.size() && input.settings.compute_hcas.empty(); ++i) {
     if (!inventories[i].gpus.empty()) continue;
-    allowed[i] = has_infiniband(inventories[i]) ? gpus_on_roce && !gpus_on_infiniband
-                                                : gpus_on_roce || !gpus_on_infiniband;
+    allowed[i] = has_link_layer(inventories[i], LinkLayer::InfiniBand)
+                     ? gpus_on_roce && !gpus_on_infiniband
+                     : gpus_on_roce || !gpus_on_infiniband;
   }
   return allowed;
 }

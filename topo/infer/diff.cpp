@@ -161,10 +161,8 @@ class MapComparison {
     }
     if (!node_moved && (!same_leaf(old, now) || old.leaf_port != now.leaf_port)) {
       add("cable_moved", false,
-          fmt::format("{} has moved from {} port {} to {} port {}", who, before_.at(*old.leaf).name,
-                      port_word(before_.at(*old.leaf).port_names, old.leaf_port),
-                      after_.at(*now.leaf).name,
-                      port_word(after_.at(*now.leaf).port_names, now.leaf_port)),
+          fmt::format("{} has moved from {} to {}", who, leaf_port_of(before_, old),
+                      leaf_port_of(after_, now)),
           node);
     }
     if (old.guid != now.guid) {

@@ -76,9 +76,7 @@ class Account {
 
   /// Such as "leaf-1 port 7".
   std::string place_of(const RailPort& port) const {
-    const Switch& leaf = map.at(port.leaf.value_or(SwitchId{}));
-    return knows_ports() ? leaf.name + " port " + port_word(leaf.port_names, port.leaf_port)
-                         : leaf.name;
+    return knows_ports() ? leaf_port_of(map, port) : map.at(port.leaf.value_or(SwitchId{})).name;
   }
 
   bool knows_ports() const { return fabric.source <= Source::Links; }

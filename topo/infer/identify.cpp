@@ -22,11 +22,7 @@ constexpr std::array<std::string_view, 4> kDevicePrefixes{"hca-", "mlx4_", "mlx5
 bool is_decimal_digit(char c) { return c >= '0' && c <= '9'; }
 
 bool is_plain_word(std::string_view word) {
-  const auto plain = [](char c) {
-    return is_decimal_digit(c) || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_';
-  };
-  return !word.empty() && word.size() <= kMaxNameLength && plain(word.front()) &&
-         std::ranges::all_of(word, [&](char c) { return plain(c) || c == '-' || c == '.'; });
+  return is_plain_name(word) && word.find_first_of(".-") != 0;
 }
 
 bool has_any_prefix(std::string_view word, std::span<const std::string_view> prefixes) {
@@ -72,7 +68,7 @@ class HostFinder {
                  .hca_port = port.number,
                  .leaf_port = port.peer_port,
                  .rate = port.rate,
-                 .working = is_working(port.state)};
+                 .working = is_usable(port.state)};
     ++ports_seen_;
     const bool listed = adapter.source != Source::Scan;
     if (listed && port.state == PortState::Down) own.cable = CableState::Down;
@@ -144,7 +140,7 @@ class HostFinder {
     if (hosts_[host].inventory == nullptr) return;
     for (const Hca& hca : hosts_[host].inventory->hcas) {
       for (const HcaPort& port : hca.ports) {
-        const Guid guid = port.guid == Guid{} ? hca.guid : port.guid;
+        const Guid guid = guid_of(hca, port);
         if (guid != Guid{}) claims_.emplace(guid, Claim{.host = host, .hca = &hca});
       }
     }

@@ -35,7 +35,7 @@ std::vector<HostEnd> ends_of(const Inventory& inventory, const Hca& hca, const H
                             {.host = inventory.node,
                              .hca = hca.name,
                              .number = port.number,
-                             .guid = port.guid == Guid{} ? hca.guid : port.guid,
+                             .guid = guid_of(hca, port),
                              .card = ethernet ? guid_for_name(card) : Guid{},
                              .rate = (ethernet ? ethernet_rate : infiniband_rate)(port.gbps),
                              .state = port.state});
@@ -213,12 +213,13 @@ class ListingWriter {
                     .peer = leaf,
                     .peer_port = number_port(leaf, end.leaf.port, key),
                     .stale = stale};
-    add_device({.kind = DeviceKind::Adapter,
-                .guid = guid,
-                .system_guid = end.card == Guid{} ? guid : end.card,
-                .description = description,
-                .ports = {near}});
-    answer(fabric_.devices.size() - 1, near);
+    answer(add_device(fabric_, {.kind = DeviceKind::Adapter,
+                                .guid = guid,
+                                .system_guid = end.card == Guid{} ? guid : end.card,
+                                .description = description,
+                                .ports = {near},
+                                .source = listing_.source}),
+           near);
     if (end.rate.speed != Speed::Unknown) ethernet_lead_[leaf] += is_ethernet(end.rate) ? 1 : -1;
   }
 
@@ -250,19 +251,13 @@ class ListingWriter {
   }
 
  private:
-  void add_device(Device device) {
-    if (fabric_.devices.size() == kMaxDevices) {
-      throw InputError(fmt::format("more than {} ports and switches are listed", kMaxDevices));
-    }
-    device.source = listing_.source;
-    fabric_.devices.push_back(std::move(device));
-  }
-
   std::uint32_t switch_for(std::uint32_t at) {
     if (devices_[at] != kNone) return devices_[at];
     const ListedSwitch& one = listing_.switches[at];
-    add_device({.guid = one.guid, .description = one.name, .partly_known = one.may_have_uplinks});
-    return devices_[at] = fabric_.devices.size() - 1;
+    return devices_[at] = add_device(fabric_, {.guid = one.guid,
+                                               .description = one.name,
+                                               .partly_known = one.may_have_uplinks,
+                                               .source = listing_.source});
   }
 
   /// Gives the far switch its end of the cable.

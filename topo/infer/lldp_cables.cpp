@@ -356,18 +356,12 @@ class CablingWriter {
     for (const Link& link : links) {
       const std::uint32_t far = switch_for(link.far);
       Port near{.rate = ethernet_rate(link.gbps), .state = PortState::Active, .stale = link.stale};
-      Port back = near;
       near.peer = far;
-      near.peer_port = back.number = name_port(far, link.far_port);
-      if (network_.is_host(link.near)) {
-        back.peer = adapter_for(link, near);
-      } else {
-        back.peer = switch_for(link.near);
-        near.number = name_port(back.peer, link.near_port);
-      }
-      back.peer_port = near.number;
-      insert_port(fabric_.devices[back.peer], near);
-      insert_port(fabric_.devices[far], back);
+      near.peer_port = name_port(far, link.far_port);
+      const bool of_host = network_.is_host(link.near);
+      const std::uint32_t own = of_host ? adapter_for(link, near) : switch_for(link.near);
+      if (!of_host) near.number = name_port(own, link.near_port);
+      add_cable(fabric_, own, near);
     }
     for (Device& device : fabric_.devices) {
       std::ranges::sort(device.port_names, {}, &PortName::number);
@@ -376,21 +370,13 @@ class CablingWriter {
   }
 
  private:
-  std::uint32_t add(Device device) {
-    if (fabric_.devices.size() == kMaxDevices) {
-      throw InputError(fmt::format("the LLDP tables have more than {} devices", kMaxDevices));
-    }
-    device.ethernet = true;
-    fabric_.devices.push_back(std::move(device));
-    return fabric_.devices.size() - 1;
-  }
-
   std::uint32_t switch_for(std::uint32_t position) {
     if (devices_[position] != kNone) return devices_[position];
     const Box& box = network_.boxes[position];
-    return devices_[position] = add({.guid = box.switch_guid(),
-                                     .description = box.switch_name(),
-                                     .partly_known = box.table == nullptr});
+    return devices_[position] = add_device(fabric_, {.guid = box.switch_guid(),
+                                                     .description = box.switch_name(),
+                                                     .ethernet = true,
+                                                     .partly_known = box.table == nullptr});
   }
 
   std::uint16_t name_port(std::uint32_t position, const std::string& name) {
@@ -418,11 +404,13 @@ class CablingWriter {
       port.guid = link.recalled->guid;
     }
     std::string description = host + " " + link.device();
-    return add({.kind = DeviceKind::Adapter,
-                .guid = guid_for_name(fmt::format("{}:{}", description, port.number)),
-                .system_guid = guid_for_name(card_of(link)),
-                .description = std::move(description),
-                .port_names = {{port.number, link.near_port}}});
+    return add_device(fabric_,
+                      {.kind = DeviceKind::Adapter,
+                       .guid = guid_for_name(fmt::format("{}:{}", description, port.number)),
+                       .system_guid = guid_for_name(card_of(link)),
+                       .description = std::move(description),
+                       .ethernet = true,
+                       .port_names = {{port.number, link.near_port}}});
   }
 
   const Network& network_;

@@ -184,7 +184,7 @@ void add_scanned_cables(const Cabling& fabric, WiredSwitch& one, const Wiring& w
          .peer_port = port.peer_port,
          .peer = far.kind == DeviceKind::Switch ? wiring.of_guid.at(far.guid) : kNone,
          .to_host = far.kind == DeviceKind::Adapter && !to_sharp,
-         .working = is_working(port.state),
+         .working = is_usable(port.state),
          .rate = port.rate,
          .router = far.kind == DeviceKind::Router ? far.guid : Guid{}});
   }
@@ -199,10 +199,6 @@ const Cable* WiredSwitch::cable_at(std::uint16_t port) const {
 
 bool WiredSwitch::is_cabled_to(std::uint32_t peer) const {
   return std::ranges::binary_search(bundles, peer, {}, &Bundle::peer);
-}
-
-bool is_working(PortState state) {
-  return state == PortState::Unknown || state == PortState::Active;
 }
 
 bool is_aggregation_node(const Device& device) {

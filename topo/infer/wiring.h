@@ -106,9 +106,6 @@ Wiring trace_wiring(const Cabling& fabric, const InferInput& input);
 void remove_cables(Wiring& wiring,
                    const std::function<bool(std::uint32_t, const Cable&)>& unwanted);
 
-/// Active, or from a dump, which does not say.
-bool is_working(PortState state);
-
 /// The SHARP engine inside a switch, which the fabric shows as an adapter.
 bool is_aggregation_node(const Device& device);
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "topo/base/error.h"
+
 namespace railyard {
 namespace {
 
@@ -40,7 +42,7 @@ std::optional<std::uint32_t> known_position(const Device& device, const Cabling&
 void add_cables(Cabling& whole, const Cabling& part, const std::vector<std::uint32_t>& moved_to) {
   for (std::size_t here = 0; here < part.devices.size(); ++here) {
     for (Port near : part.devices[here].ports) {
-      const Port* other_end = find_port(part.devices[near.peer], near.peer_port);
+      const Port* other_end = far_end(part, near);
       if (other_end == nullptr) continue;
       Port far = *other_end;
       near.peer = moved_to[near.peer];
@@ -60,8 +62,8 @@ void add_part(Cabling& whole, DevicePositions& positions, const Cabling& part) {
   moved_to.reserve(part.devices.size());
   for (const Device& device : part.devices) {
     const std::optional<std::uint32_t> known = known_position(device, whole, positions);
-    moved_to.push_back(known.value_or(whole.devices.size()));
-    if (!known) whole.devices.emplace_back(device).ports.clear();
+    moved_to.push_back(known ? *known : add_device(whole, device));
+    if (!known) whole.devices.back().ports.clear();
   }
   add_cables(whole, part, moved_to);
   for (std::size_t i = 0; i < moved_to.size(); ++i) {
@@ -76,9 +78,42 @@ const Port* find_port(const Device& device, std::uint16_t number) {
   return place != device.ports.end() && place->number == number ? &*place : nullptr;
 }
 
+std::uint32_t add_device(Cabling& fabric, Device device) {
+  if (fabric.devices.size() == kMaxDevices) {
+    throw InputError("the fabric has more than the limit of " + std::to_string(kMaxDevices) +
+                     " devices");
+  }
+  fabric.devices.push_back(std::move(device));
+  return fabric.devices.size() - 1;
+}
+
 void insert_port(Device& device, const Port& port) {
   device.ports.insert(place_of_port(device, port.number), port);
   device.port_count = std::max(device.port_count, port.number);
+}
+
+void add_cable(Cabling& fabric, std::uint32_t device, const Port& port) {
+  insert_port(fabric.devices[device], port);
+  insert_port(fabric.devices[port.peer], {.number = port.peer_port,
+                                          .rate = port.rate,
+                                          .state = port.state,
+                                          .peer = device,
+                                          .peer_port = port.number,
+                                          .stale = port.stale});
+}
+
+void remove_cables(Cabling& fabric,
+                   const std::function<bool(const Device&, const Port&)>& unwanted) {
+  std::vector<std::uint32_t> moved_to;
+  std::uint32_t kept = 0;
+  for (Device& device : fabric.devices) {
+    std::erase_if(device.ports, [&](const Port& port) { return unwanted(device, port); });
+    moved_to.push_back(device.ports.empty() ? 0 : kept++);
+  }
+  std::erase_if(fabric.devices, [](const Device& device) { return device.ports.empty(); });
+  for (Device& device : fabric.devices) {
+    for (Port& port : device.ports) port.peer = moved_to[port.peer];
+  }
 }
 
 Cabling merge_cablings(std::vector<Cabling> parts) {

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include <functional>
 #include "topo/model/ids.h"
 
 namespace railyard {
@@ -62,8 +63,24 @@ struct Cabling {
 /// The cabled port with that number, or null.
 const Port* find_port(const Device& device, std::uint16_t number);
 
+/// The other end of a port's cable. Null only in a fabric that is still being read.
+inline const Port* far_end(const Cabling& fabric, const Port& port) {
+  return find_port(fabric.devices[port.peer], port.peer_port);
+}
+
+/// Gives its position. Throws InputError beyond kMaxDevices.
+std::uint32_t add_device(Cabling& fabric, Device device);
+
 /// Puts `port` in its place among the device's ports, which must not have its number yet.
 void insert_port(Device& device, const Port& port);
+
+/// Gives that device `port`, and the switch that it leads to the cable's other end.
+void add_cable(Cabling& fabric, std::uint32_t device, const Port& port);
+
+/// `unwanted` must be true at both ends of a cable. Devices that are left with none go too, since
+/// no scan would have found them.
+void remove_cables(Cabling& fabric,
+                   const std::function<bool(const Device&, const Port&)>& unwanted);
 
 /// One fabric from scans or dumps of several subnets, or of the same one again. A device that
 /// stands in several parts gets the ports of all; where they disagree on a cable, the first wins.

@@ -16,7 +16,8 @@ enum class Health : std::uint8_t { Ok, Errors, Slow, Dead, Down };
 /// whole switch or subnet.
 enum class FindingSeverity : std::uint8_t { Note, Fault, Critical };
 
-/// Each has a row in the table of finding.cpp. Files store the name, so the order may change.
+/// Each has a row in the table of finding.cpp. Files store the name, so the order may change,
+/// but those of NVLink stay together.
 enum class FindingKind : std::uint8_t {
   MissingRail,
   InactiveRail,
@@ -56,6 +57,11 @@ enum class FindingKind : std::uint8_t {
   RecurringFault,
   Unknown,
 };
+
+/// It marks a node's NVLink, and none of its ports.
+constexpr bool is_of_nvlink(FindingKind kind) {
+  return kind >= FindingKind::NvlinkDegraded && kind <= FindingKind::NvlinkLeftDomain;
+}
 
 struct FindingFacts {
   FindingKind kind;

@@ -96,8 +96,7 @@ FindingReach ReachFinder::at_node(const Finding& finding, NodeId id) const {
            port.leaf_port == finding.port;
   });
   take([&](const RailPort& port) { return !port.hca.empty() && port.hca == finding.hca; });
-  const bool of_nvlink = facts_of(finding.kind).name.starts_with("nvlink_");
-  if (facts_of(finding.kind).health != Health::Ok && !of_nvlink) {
+  if (facts_of(finding.kind).health != Health::Ok && !is_of_nvlink(finding.kind)) {
     take([](const RailPort& port) { return port.health != Health::Ok; });
   }
   take([](const RailPort&) { return true; });

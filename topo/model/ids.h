@@ -74,6 +74,10 @@ struct LinkRate {
 /// A saved dump does not record the state, so its ports are Unknown and count as working.
 enum class PortState : std::uint8_t { Unknown, Down, Init, Armed, Active };
 
+inline bool is_usable(PortState state) {
+  return state == PortState::Active || state == PortState::Unknown;
+}
+
 /// The nominal rate, such as 200 for 4xHDR, or 0 when it is unknown.
 double gbps(LinkRate rate);
 

@@ -39,12 +39,7 @@ std::string_view state_word(PortState state) {
 bool is_device_name(std::string_view name) {
   // IB_DEVICE_NAME_MAX, less the terminator.
   constexpr std::size_t kLongest = 63;
-  const auto alphanumeric = [](char c) {
-    return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
-  };
-  return !name.empty() && name.size() <= kLongest && alphanumeric(name.front()) &&
-         std::all_of(name.begin(), name.end(),
-                     [&](char c) { return alphanumeric(c) || c == '_' || c == '-' || c == '.'; });
+  return is_plain_name(name) && name.size() <= kLongest && name.find_first_of("._-") != 0;
 }
 
 bool is_bus_id(std::string_view text) {
@@ -78,8 +73,13 @@ std::string port_name(const Hca& hca, const HcaPort& port) {
   return hca.name + ":" + std::to_string(port.number);
 }
 
-bool is_working(const HcaPort& port) {
-  return port.state == PortState::Active || port.state == PortState::Unknown;
+bool has_link_layer(const Hca& hca, LinkLayer layer) {
+  return std::ranges::count(hca.ports, layer, &HcaPort::link_layer) > 0;
+}
+
+bool has_link_layer(const Inventory& inventory, LinkLayer layer) {
+  return std::ranges::any_of(inventory.hcas,
+                             [&](const Hca& hca) { return has_link_layer(hca, layer); });
 }
 
 namespace {
@@ -165,17 +165,11 @@ std::vector<std::uint8_t> bus_positions(const Inventory& inventory) {
   return positions;
 }
 
-void drop_smi_devices(std::vector<Hca>& hcas) {
+void drop_smi_devices(std::vector<Hca>& hcas, std::span<Gpu> gpus) {
   for (std::size_t i = hcas.size(); i-- > 0;) {
-    if (is_smi_device(hcas, hcas[i])) hcas.erase(hcas.begin() + i);
-  }
-}
-
-void drop_smi_devices(Inventory& inventory) {
-  for (std::size_t i = inventory.hcas.size(); i-- > 0;) {
-    if (!is_smi_device(inventory.hcas, inventory.hcas[i])) continue;
-    inventory.hcas.erase(inventory.hcas.begin() + i);
-    for (Gpu& gpu : inventory.gpus) gpu.distances.erase(gpu.distances.begin() + i);
+    if (!is_smi_device(hcas, hcas[i])) continue;
+    hcas.erase(hcas.begin() + i);
+    for (Gpu& gpu : gpus) gpu.distances.erase(gpu.distances.begin() + i);
   }
 }
 

@@ -183,8 +183,15 @@ bool same_card(const Hca& a, const Hca& b);
 /// As NCCL and UCX spell it, such as "mlx5_0:1".
 std::string port_name(const Hca& hca, const HcaPort& port);
 
-/// Active, or from a source that does not record the state.
-bool is_working(const HcaPort& port);
+inline bool is_working(const HcaPort& port) { return is_usable(port.state); }
+
+/// A RoCE port without GIDs goes by its HCA's.
+inline Guid guid_of(const Hca& hca, const HcaPort& port) {
+  return port.guid == Guid{} ? hca.guid : port.guid;
+}
+
+bool has_link_layer(const Hca& hca, LinkLayer layer);
+bool has_link_layer(const Inventory& inventory, LinkLayer layer);
 
 // Questions about one node's devices.
 
@@ -201,11 +208,10 @@ std::vector<std::size_t> whole_gpus(const Inventory& inventory);
 /// For each of the GPUs, the position of its whole GPU in bus order.
 std::vector<std::uint8_t> bus_positions(const Inventory& inventory);
 
-/// Removes the management-only twins of other HCAs, and in an inventory their distances too. A
+/// Removes the management-only twins of other HCAs, and their distances from `gpus`. A
 /// ConnectX-8 shows each port a second time under the same GUID, as an "smi" device with a port for
 /// each plane.
-void drop_smi_devices(std::vector<Hca>& hcas);
-void drop_smi_devices(Inventory& inventory);
+void drop_smi_devices(std::vector<Hca>& hcas, std::span<Gpu> gpus = {});
 
 /// Whether `hca` is a virtual function or subfunction of another of `hcas`, whose cable it shares.
 /// In a VM the virtual functions are all that there is, and count as HCAs.
@@ -227,7 +233,7 @@ struct RoceCable {
   /// The port's number. The cables of a bond count on from it, as the planes of one port do.
   std::uint16_t number = 1;
 
-  Guid guid() const { return port->guid == Guid{} ? hca->guid : port->guid; }
+  Guid guid() const { return guid_of(*hca, *port); }
 };
 
 /// Each physical interface once. Of several RDMA ports on one, that with GIDs is taken, and then a

@@ -241,6 +241,11 @@ std::vector<std::string> names_of(const RailMap& map, std::span<const NodeId> no
   return names;
 }
 
+std::string leaf_port_of(const RailMap& map, const RailPort& port) {
+  const Switch& leaf = map.at(port.leaf.value_or(SwitchId{}));
+  return leaf.name + " port " + port_word(leaf.port_names, port.leaf_port);
+}
+
 std::string count_of(std::size_t count, std::string_view noun) {
   return std::to_string(count).append(" ").append(noun).append(count == 1 ? "" : "s");
 }

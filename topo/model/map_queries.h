@@ -162,6 +162,9 @@ std::vector<std::string> names_of(const RailMap& map, std::span<const NodeId> no
 /// Such as "fat-tree, rail-optimized: 32 nodes, 8 rails, 4 groups, 1 pod, 2 tiers".
 std::string summary_of(const RailMap& map);
 
+/// Such as "leaf-1 port 7", for a port that has a leaf.
+std::string leaf_port_of(const RailMap& map, const RailPort& port);
+
 /// Such as "1 pod" and "4 pods".
 std::string count_of(std::size_t count, std::string_view noun);
 

@@ -9,7 +9,6 @@
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
 #include "topo/infer/description.h"
-#include "topo/sim/layouts.h"
 
 namespace railyard {
 namespace {
@@ -71,10 +70,9 @@ class EthernetMaker {
 
   Cabling storage_fabric() const {
     Cabling storage = fabric_;
-    for (Device& device : storage.devices) {
-      if (!stays_infiniband(device)) device.ports.clear();
-    }
-    return without_down_cables(std::move(storage));
+    remove_cables(storage,
+                  [this](const Device& one, const Port&) { return !stays_infiniband(one); });
+    return storage;
   }
 
   std::string owner_of(const Device& device) const {

@@ -21,44 +21,22 @@ constexpr std::uint16_t kLeastSwitchPorts = 40;
 
 }  // namespace
 
-Cabling without_down_cables(Cabling fabric) {
-  std::vector<std::uint32_t> moved_to;
-  std::uint32_t kept = 0;
-  for (Device& device : fabric.devices) {
-    std::erase_if(device.ports, [](const Port& port) { return port.state == PortState::Down; });
-    moved_to.push_back(kept);
-    if (!device.ports.empty()) ++kept;
-  }
-  std::erase_if(fabric.devices, [](const Device& device) { return device.ports.empty(); });
-  for (Device& device : fabric.devices) {
-    for (Port& port : device.ports) port.peer = moved_to[port.peer];
-  }
-  return fabric;
+Cabling FabricBuilder::finish() && {
+  remove_cables(fabric_,
+                [](const Device&, const Port& port) { return port.state == PortState::Down; });
+  return std::move(fabric_);
 }
 
 std::uint32_t FabricBuilder::add(DeviceKind kind, std::string description) {
-  if (fabric_.devices.size() >= kMaxDevices) {
-    throw InputError("that fabric has more than " + std::to_string(kMaxDevices) + " devices");
-  }
-  const auto position = static_cast<std::uint32_t>(fabric_.devices.size());
-  const Guid guid{kFirstGuid + (std::uint64_t{position} << 8)};
+  const Guid guid{kFirstGuid + (std::uint64_t{size()} << 8)};
   const bool is_switch = kind == DeviceKind::Switch;
-  fabric_.devices.push_back({.kind = kind,
-                             .guid = guid,
-                             .system_guid = guid,
-                             .vendor_id = kMellanox,
-                             .device_id = is_switch ? kQuantum : kConnectX6,
-                             .description = std::move(description),
-                             .port_count = is_switch ? kLeastSwitchPorts : std::uint16_t{1}});
-  return position;
-}
-
-std::uint32_t FabricBuilder::add_switch(std::string description) {
-  return add(DeviceKind::Switch, std::move(description));
-}
-
-std::uint32_t FabricBuilder::add_adapter(std::string description) {
-  return add(DeviceKind::Adapter, std::move(description));
+  return add_device(fabric_, {.kind = kind,
+                              .guid = guid,
+                              .system_guid = guid,
+                              .vendor_id = kMellanox,
+                              .device_id = is_switch ? kQuantum : kConnectX6,
+                              .description = std::move(description),
+                              .port_count = is_switch ? kLeastSwitchPorts : std::uint16_t{1}});
 }
 
 void FabricBuilder::add_aggregation_nodes() {

@@ -11,9 +11,6 @@
 
 namespace railyard {
 
-/// Without the cables that are Down, and without the devices that they leave with none.
-Cabling without_down_cables(Cabling fabric);
-
 /// Adds devices and cables to a fabric, and deals out GUIDs, LIDs and port numbers. Devices are
 /// named by their position in the fabric. A cable that is left out still takes its ports, so that a
 /// fault changes no other port's number.
@@ -21,8 +18,8 @@ class FabricBuilder {
  public:
   explicit FabricBuilder(Speed speed) : rate_{4, speed} {}
 
-  std::uint32_t add_switch(std::string description);
-  std::uint32_t add_adapter(std::string description);
+  std::uint32_t add_switch(std::string name) { return add(DeviceKind::Switch, std::move(name)); }
+  std::uint32_t add_adapter(std::string name) { return add(DeviceKind::Adapter, std::move(name)); }
   /// Gives every switch so far its SHARP Aggregation Node.
   void add_aggregation_nodes();
   /// Copies the switches among the first so many devices until there are `planes` of each, and
@@ -40,7 +37,7 @@ class FabricBuilder {
   Port& far_end(const Port& port);
   /// Removes the cable, at both ends, when the fabric is finished.
   void unplug(Port& port);
-  Cabling finish() && { return without_down_cables(std::move(fabric_)); }
+  Cabling finish() &&;
 
  private:
   std::uint32_t add(DeviceKind kind, std::string description);

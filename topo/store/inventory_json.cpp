@@ -223,7 +223,7 @@ Inventory parse_inventory(std::string_view text, const std::string& origin) {
   read_stored_json(kInventoryFormat, text, origin, inventory, inventory.gpus, unread);
   check_inventory(inventory, origin);
   // Earlier releases listed them.
-  drop_smi_devices(inventory);
+  drop_smi_devices(inventory.hcas, inventory.gpus);
   for (Hca& hca : inventory.hcas) {
     for (HcaPort& port : hca.ports) std::ranges::for_each(port.links, shorten_names);
   }

@@ -283,11 +283,9 @@ JobNote parse_note(std::string_view line) {
 
 }  // namespace
 
-std::set<std::string> spare_nodes(const JobNote& note) try {
-  const std::vector<std::string> names = expand_hostlist(note.spares);
+std::set<std::string> spare_nodes(const JobNote& note) {
+  const std::vector<std::string> names = hosts_or_none(note.spares);
   return {names.begin(), names.end()};
-} catch (const InputError&) {
-  return {};
 }
 
 std::string to_note_line(const JobNote& note) {

@@ -77,10 +77,7 @@ Finding marked_finding(const RailMap& map, const Node& node, const RailPort& por
   finding.message = fmt::format(
       "{0} {1}{2} was taken out of use by {3} ({4}); put it back with 'railyard mark {0} {1} "
       "--clear'",
-      node.name, mark.port,
-      port.leaf ? fmt::format(", at {} port {},", finding.switch_name,
-                              port_word(map.at(*port.leaf).port_names, port.leaf_port))
-                : "",
+      node.name, mark.port, port.leaf ? ", at " + leaf_port_of(map, port) + "," : "",
       mark.remark.by, mark.remark.reason);
   return finding;
 }

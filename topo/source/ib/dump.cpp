@@ -122,15 +122,9 @@ std::string port_label(const Device& device, std::uint16_t number) {
                      to_string(device.guid));
 }
 
-void check_device_count(const Cabling& fabric) {
-  if (fabric.devices.size() <= kMaxDevices) return;
-  throw InputError(fmt::format("more than the limit of {} devices", kMaxDevices));
-}
-
-void add_device(Cabling& fabric, Device device, std::string_view description) {
+void add_described(Cabling& fabric, Device device, std::string_view description) {
   device.description = trim(trim(description).substr(0, kMaxNameLength));
-  fabric.devices.push_back(std::move(device));
-  check_device_count(fabric);
+  add_device(fabric, std::move(device));
 }
 
 // A cable has one rate. Where its ends disagree, the slower known one is the safe reading.
@@ -218,7 +212,7 @@ class FullForm {
     }
     device.kind = *kind;
     device.port_count = port_count;
-    add_device(fabric_, std::move(device), description);
+    add_described(fabric_, std::move(device), description);
     return true;
   }
 
@@ -410,7 +404,7 @@ class PortsReport {
   // Finds or adds the end's device.
   void place(End& end, std::string_view description) {
     const auto [position, is_new] = positions_.try_emplace(end.guid, fabric_.devices.size());
-    if (is_new) add_device(fabric_, {.kind = end.kind, .guid = end.guid}, description);
+    if (is_new) add_described(fabric_, {.kind = end.kind, .guid = end.guid}, description);
     end.device = position->second;
     Device& device = fabric_.devices[end.device];
     device.port_count = std::max(device.port_count, end.number);
@@ -510,7 +504,7 @@ void write_port(std::string& text, const Cabling& fabric, const Device& device, 
   fmt::format_to(out, "\"{}\" lid {}", printable(peer.description), far.lid);
   if (port.rate.lanes != 0) text.append(" ").append(to_string(port.rate));
   text += '\n';
-  if (port.state != PortState::Unknown && port.state != PortState::Active) {
+  if (!is_usable(port.state)) {
     text.append(kStateComments[index_of(port.state)]).append("\n");
   }
 }
@@ -549,7 +543,6 @@ Dump parse_dump(std::string_view text, const std::string& origin) {
     if (!report.empty()) parts.push_back(std::move(report).finish(dump.warnings));
     if (parts.empty()) throw InputError("not output of ibnetdiscover: " + why_foreign(text));
     dump.fabric = merge_cablings(std::move(parts));
-    check_device_count(dump.fabric);
   } catch (const InputError& error) {
     throw InputError(number == 0 ? fmt::format("{}: {}", origin, error.what())
                                  : fmt::format("{}:{}: {}", origin, number, error.what()));
@@ -567,7 +560,6 @@ Dump load_dumps(std::span<const std::string> paths) {
     std::ranges::move(dump.warnings, std::back_inserter(whole.warnings));
   }
   whole.fabric = merge_cablings(std::move(parts));
-  check_device_count(whole.fabric);
   return whole;
 }
 

@@ -350,9 +350,8 @@ NvlinkReport load_nvidia_smi(const std::string& path) try {
 NvlinkReport ask_nvidia_smi(const std::string& root, const Inventory& inventory) try {
   const std::string saved = root + "/nvidia-smi.xml";
   if (root != "/" && access(saved.c_str(), F_OK) == 0) return load_nvidia_smi(saved);
-  Launch launch{.argv = {"nvidia-smi", "-q", "-x"}};
-  for (char** entry = environ; *entry != nullptr; ++entry) launch.environment.emplace_back(*entry);
-  const ProcessResult smi = run_process(std::move(launch), kSmiDeadline, SIGTERM);
+  const ProcessResult smi =
+      run_process({{"nvidia-smi", "-q", "-x"}, own_environment()}, kSmiDeadline, SIGTERM);
   if (smi.timed_out) {
     return unknown_because(fmt::format("nvidia-smi did not answer in {} s", kSmiDeadline.count()));
   }
