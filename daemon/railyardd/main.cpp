@@ -22,7 +22,6 @@
 #include "topo/infer/infer.h"
 #include "topo/infer/listing.h"
 #include "topo/infer/lldp.h"
-#include "topo/infer/previous.h"
 #include "topo/slurm/prolog.h"
 #include "topo/slurm/trusted_files.h"
 #include "topo/source/ib/names.h"
@@ -220,7 +219,8 @@ class Sweeper {
     const bool may_start_steps = ask_slurm();
     InferInput input{.inventories = stored_inventories(),
                      .previous = publisher_.current(),
-                     .settings = config_.infer};
+                     .settings = config_.infer,
+                     .unreachable = unreachable_};
     for (const NodeNames& node : memory_.slurm_nodes) {
       input.nodes.push_back(node.name);
       if (node.hostname != node.name) input.hostnames.emplace(node.hostname, node.name);
@@ -294,12 +294,11 @@ class Sweeper {
   }
 
   // Slurm's topology never replaces a scanned map, of which it is usually only an export.
-  Scan read_fabric(const InferInput& input) {
+  Scan read_fabric(InferInput& input) {
     Scan listed;
     if (const std::string& program = config_.daemon.fabric_program; !program.empty()) {
       service_.allow(scan_timeout() + kStepAllowance);
-      listed.fabric =
-          cable_listing(run_fabric_program(program, scan_timeout()), input, unreachable_);
+      listed.fabric = cable_listing(run_fabric_program(program, scan_timeout()), input);
       return listed;
     }
     std::string why;
@@ -311,8 +310,8 @@ class Sweeper {
     }
     try {
       if (!slurm_is_up()) throw std::runtime_error("Slurm does not answer");
-      listed.fabric = cable_listing(parse_topology(slurm_topology(), "scontrol show topology"),
-                                    input, unreachable_);
+      listed.fabric =
+          cable_listing(parse_topology(slurm_topology(), "scontrol show topology"), input);
     } catch (const std::runtime_error& error) {
       throw std::runtime_error(
           fmt::format("{}; nor can Slurm's topology be read: {}", why, error.what()));
@@ -326,28 +325,34 @@ class Sweeper {
                                           std::chrono::days(1));
   }
 
-  Scan scan_both_link_layers(const InferInput& input) {
-    EthernetScan ethernet =
-        scan_ethernet(lldp_tables_.refresh(config_.daemon.lldp_dir), input, unreachable_);
+  // Tells `input` of this host's idle ports.
+  Scan scan_both_link_layers(InferInput& input) {
+    EthernetScan ethernet = scan_ethernet(lldp_tables_.refresh(config_.daemon.lldp_dir), input);
     for (const std::string& warning : ethernet.warnings) log_trouble(Severity::Warning, warning);
     Scan scan;
+    std::string failure;
     try {
       scan = scan_infiniband();
     } catch (const std::runtime_error& error) {
-      if (!has_compute_ports(ethernet.fabric, input)) {
-        if (ethernet.warnings.empty()) throw;
-        throw std::runtime_error(
-            fmt::format("{:.300}; and {}", ethernet.warnings.front(), error.what()));
-      }
-      const bool had_infiniband = input.previous != nullptr &&
-                                  !std::ranges::all_of(input.previous->switches, &Switch::ethernet);
-      log_trouble(had_infiniband ? Severity::Warning : Severity::Info,
-                  fmt::format("only RoCE is read, since {}", error.what()));
+      failure = error.what();
     }
     std::vector<Cabling> parts;
     parts.push_back(std::move(scan.fabric));
     parts.push_back(std::move(ethernet.fabric));
     scan.fabric = merge_cablings(std::move(parts));
+    input.idle_ports = idle_ports_of(scan, memory_.cables);
+    recall_cables(scan.fabric, input);
+    if (failure.empty()) return scan;
+    if (!has_compute_ports(scan.fabric, input)) {
+      throw std::runtime_error(
+          ethernet.warnings.empty()
+              ? failure
+              : fmt::format("{:.300}; and {}", ethernet.warnings.front(), failure));
+    }
+    const bool had_infiniband = input.previous != nullptr &&
+                                !std::ranges::all_of(input.previous->switches, &Switch::ethernet);
+    log_trouble(had_infiniband ? Severity::Warning : Severity::Info,
+                "only RoCE is read, since " + failure);
     return scan;
   }
 
@@ -372,11 +377,7 @@ class Sweeper {
     if (map != nullptr && by_program) {
       lost = unlisted_percent(*map, fabric);
     } else if (map != nullptr && !is_listed(*map)) {
-      // The loss of a subnet needs no confirming again while it lasts.
-      const bool known =
-          std::ranges::count(map->findings, FindingKind::MissingSubnet, &Finding::kind) > 0;
-      lost = known ? lost_percent(*map, fabric, unseen_switches(*map, fabric))
-                   : lost_percent(*map, fabric);
+      lost = lost_percent(*map, fabric);
     }
     if (accept_scan(memory_.held, lost, config_.daemon.hold_back)) return false;
     status_.problem = fmt::format(
@@ -388,13 +389,9 @@ class Sweeper {
 
   RailMap infer(Scan& scan, InferInput& input) {
     const std::int64_t now = epoch_seconds();
-    std::unordered_set<Guid> unseen;
-    if (const RailMap* last = publisher_.current()) unseen = unseen_switches(*last, scan.fabric);
     refresh_marks();
     activity_.take_repairs(config_, marks_, publisher_.current(), memory_, now);
-    record_scan(memory_.cables, scan.fabric, now, config_.daemon.flaps, config_.daemon.errors,
-                unseen);
-    input.idle_ports = idle_ports_of(scan, memory_.cables);
+    record_scan(memory_.cables, scan.fabric, now, config_.daemon.flaps, config_.daemon.errors);
     if (!config_.daemon.names_file.empty()) input.names = load_names(config_.daemon.names_file);
     std::vector<std::string> remarks;
     RailMap map = infer_map(scan.fabric, input, &remarks);

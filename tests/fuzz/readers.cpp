@@ -119,7 +119,9 @@ void fuzz_lldp(std::string_view text) {
   const RailMap map = infer_map(scan_ethernet(tables, {}).fabric);
   tables.pop_back();
   const InferInput input{.previous = &map};
-  for (const RailMap& one : {map, infer_map(scan_ethernet(tables, input).fabric, input)}) {
+  Cabling fabric = scan_ethernet(tables, input).fabric;
+  recall_cables(fabric, input);
+  for (const RailMap& one : {map, infer_map(fabric, input)}) {
     const std::optional<std::string> fault = find_map_fault(one);
     insist(!fault, "an inferred map is sound, but " + fault.value_or(""));
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <unordered_set>
 
 namespace railyard {
 namespace {
@@ -13,6 +14,14 @@ constexpr double kAgreementPercent = 5;
 bool carries_traffic(const Cabling& fabric, const Port& port) {
   const Port* far = far_end(fabric, port);
   return is_usable(port.state) && far != nullptr && is_usable(far->state);
+}
+
+std::unordered_set<Guid> unseen_switches(const Cabling& fabric) {
+  std::unordered_set<Guid> unseen;
+  for (const Device& device : fabric.devices) {
+    if (device.kind == DeviceKind::Switch && device.is_unseen()) unseen.insert(device.guid);
+  }
+  return unseen;
 }
 
 std::vector<Cable> working_cables(const Cabling& fabric) {
@@ -64,13 +73,16 @@ Cable cable_at(const Cabling& fabric, const Device& device, const Port& port) {
   return {std::min(here, there), std::max(here, there)};
 }
 
-double lost_percent(const RailMap& map, const Cabling& fabric,
-                    const std::unordered_set<Guid>& excused) {
+double lost_percent(const RailMap& map, const Cabling& fabric) {
+  std::unordered_set<Guid> excused;
+  if (std::ranges::count(map.findings, FindingKind::MissingSubnet, &Finding::kind) > 0)
+    excused = unseen_switches(fabric);
   std::unordered_set<Guid> working_ports;
   std::map<std::pair<Guid, Guid>, std::size_t> trunk_cables;
   for (const Device& device : fabric.devices) {
     for (const Port& port : device.ports) {
       const Device& peer = fabric.devices[port.peer];
+      if (device.is_unseen() || peer.is_unseen()) continue;
       if (device.kind != DeviceKind::Switch) {
         if (carries_traffic(fabric, port)) working_ports.insert(port.guid);
       } else if (peer.kind == DeviceKind::Switch) {
@@ -109,17 +121,21 @@ bool accept_scan(HeldScans& held, double lost, const HoldBackSettings& settings)
 }
 
 void record_scan(CableHistories& histories, Cabling& fabric, std::int64_t now,
-                 const FlapSettings& flaps, const ErrorSettings& errors,
-                 const std::unordered_set<Guid>& unseen) {
-  const std::vector<Cable> working = working_cables(fabric);
+                 const FlapSettings& flaps, const ErrorSettings& errors) {
+  const std::unordered_set<Guid> unseen = unseen_switches(fabric);
+  const auto is_unseen = [&](const Cable& cable) {
+    return unseen.contains(cable[0].device) || unseen.contains(cable[1].device);
+  };
+  std::vector<Cable> working = working_cables(fabric);
+  std::erase_if(working, is_unseen);
   for (const Cable& cable : working) histories.try_emplace(cable);
   std::set<std::pair<Guid, std::uint16_t>> damped_ends;
   for (auto& [cable, history] : histories) {
     std::erase_if(history.losses,
                   [&](std::int64_t at) { return at <= now - flaps.window_seconds; });
     for (CounterTrend& trend : history.trends) expire_trend(trend, now, errors);
-    const bool up = std::binary_search(working.begin(), working.end(), cable);
-    if (up || !(unseen.contains(cable[0].device) || unseen.contains(cable[1].device))) {
+    if (!is_unseen(cable)) {
+      const bool up = std::binary_search(working.begin(), working.end(), cable);
       if (history.up && !up) record_loss(history, now, flaps);
       history.up = up;
       // The window may have been shortened since, or the clock set back.

@@ -8,7 +8,6 @@
 #include <functional>
 #include <map>
 #include <optional>
-#include <unordered_set>
 #include <vector>
 
 #include "topo/model/cabling.h"
@@ -114,9 +113,9 @@ struct HoldBackSettings {
 // succeeds. A great loss is therefore believed only once further scans have shown it too.
 
 /// Of the map's working cables to nodes and its cables between switches, the percentage that
-/// `fabric` has lost. The cables of the `excused` switches do not count.
-double lost_percent(const RailMap& map, const Cabling& fabric,
-                    const std::unordered_set<Guid>& excused = {});
+/// `fabric` has lost. Those of unseen subnets are lost, but do not count once the map has a
+/// missing_subnet: that loss needs no confirming again while it lasts.
+double lost_percent(const RailMap& map, const Cabling& fabric);
 
 struct HeldScans {
   /// How many in a row have shown about the same loss.
@@ -133,10 +132,9 @@ bool accept_scan(HeldScans& held, double lost, const HoldBackSettings& settings)
 
 /// Notes which cables are up, and takes the damped ones out of `fabric`, as if they had been
 /// pulled. One that reaches the limit of losses is damped until a whole window has passed without
-/// another. Cables of the `unseen` switches stay as they were. Forgets what has left its window.
+/// another. Cables of unseen subnets stay as they were. Forgets what has left its window.
 void record_scan(CableHistories& histories, Cabling& fabric, std::int64_t now,
-                 const FlapSettings& flaps, const ErrorSettings& errors,
-                 const std::unordered_set<Guid>& unseen = {});
+                 const FlapSettings& flaps, const ErrorSettings& errors);
 
 // Rising error counters are told from old errors. The counters belong to the site: nobody here
 // resets them, and anybody else may.

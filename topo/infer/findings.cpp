@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "topo/base/hostlist.h"
-#include "topo/infer/previous.h"
 #include "topo/infer/survey.h"
 
 namespace railyard::inference {
@@ -111,7 +110,7 @@ void report_host(const Survey& survey, const HostGroup& group, const Host& host,
   for (const HostPort& port : host.ports) {
     if (!port.on_fabric()) {
       // The finding for a stale subnet names the scanning host's own cable.
-      const bool cuts_off = port.leaf != kNone && survey.wiring[port.leaf].remembered &&
+      const bool cuts_off = port.leaf != kNone && survey.wiring[port.leaf].is_unseen() &&
                             idle_port(survey.input, port.guid) != nullptr;
       if (is_explained(port) || port.is_stale() || cuts_off) continue;
       findings.push_back(missing_rail(survey, group, host, port));

@@ -5,7 +5,6 @@
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
-#include "topo/infer/previous.h"
 #include "topo/infer/survey.h"
 
 namespace railyard::inference {
@@ -55,7 +54,7 @@ struct Claim {
 class HostFinder {
  public:
   explicit HostFinder(HostSurvey& survey)
-      : input_(survey.input), wiring_(survey.wiring), unnamed_(survey.unnamed), known_(input_) {
+      : survey_(survey), input_(survey.input), unnamed_(survey.unnamed), known_(input_) {
     for (std::uint32_t host = 0; host < hosts_.size(); ++host) add_claims(host);
   }
 
@@ -63,12 +62,16 @@ class HostFinder {
     HostPort own{.guid = port.guid,
                  .card = adapter.system_guid,
                  .adapter = &adapter,
-                 .cable = port.stale ? CableState::Remembered : CableState::Seen,
-                 .leaf = wiring_.of_guid.at(leaf.guid),
+                 .cable = adapter.recalled ? CableState::Remembered : CableState::Seen,
+                 .leaf = survey_.wiring.of_guid.at(leaf.guid),
                  .hca_port = port.number,
                  .leaf_port = port.peer_port,
                  .rate = port.rate,
                  .working = is_usable(port.state)};
+    if (adapter.recalled) {
+      recalled_.emplace(adapter.guid, std::move(own));
+      return;
+    }
     ++ports_seen_;
     const bool listed = adapter.source != Source::Scan;
     if (listed && port.state == PortState::Down) own.cable = CableState::Down;
@@ -98,7 +101,7 @@ class HostFinder {
   std::vector<Host> finish(std::vector<std::string>& newcomers) && {
     for (Host& host : hosts_) disown_doubles(host);
     if (mostly_unnamed()) name_by_guid();
-    if (input_.previous != nullptr) recall_ports(hosts_, unnamed_, wiring_, *input_.previous);
+    if (input_.previous != nullptr) restore_ports(hosts_, survey_, recalled_);
     const NodeIndex ignored(input_.settings.ignore_nodes);
     std::erase_if(hosts_, [&](const Host& host) { return ignored.find(host.name).has_value(); });
     if (!input_.nodes.empty()) remove_unlisted(newcomers);
@@ -174,6 +177,9 @@ class HostFinder {
   void give(HostPort port, std::uint32_t position, Identity identity) {
     Host& host = hosts_[position];
     host.identity = host.ports.empty() ? identity : std::min(host.identity, identity);
+    const bool by_own_word = port.adapter->source != Source::Scan ||
+                             (port.adapter->ethernet && host.inventory != nullptr);
+    if (host.unreachable && by_own_word && port.on_fabric()) port.cable = CableState::Remembered;
     host.ports.push_back(std::move(port));
   }
 
@@ -215,8 +221,8 @@ class HostFinder {
     unnamed_.clear();
   }
 
+  const HostSurvey& survey_;
   const InferInput& input_;
-  const Wiring& wiring_;
   std::vector<HostPort>& unnamed_;
   KnownHosts known_;
   std::vector<Host>& hosts_ = known_.hosts;
@@ -224,6 +230,7 @@ class HostFinder {
   std::unordered_map<std::string, std::uint32_t> others_;
   std::unordered_multimap<Guid, Claim> claims_;
   std::unordered_map<Guid, Claim> old_claims_;
+  std::unordered_map<Guid, HostPort> recalled_;
   std::size_t ports_seen_ = 0;
 };
 
@@ -303,6 +310,9 @@ KnownHosts::KnownHosts(const InferInput& input) {
   for (const Inventory& inventory : input.inventories) {
     const std::uint32_t host = find(inventory.node);
     if (host != kNone && hosts[host].inventory == nullptr) hosts[host].inventory = &inventory;
+  }
+  for (const std::string& node : input.unreachable) {
+    if (const std::uint32_t host = find(node); host != kNone) hosts[host].unreachable = true;
   }
   if (input.previous == nullptr) return;
   learn(collect(input.previous->nodes, &Node::name));

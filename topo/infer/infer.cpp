@@ -8,7 +8,6 @@
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
 #include "topo/infer/domains.h"
-#include "topo/infer/previous.h"
 #include "topo/infer/survey.h"
 
 namespace railyard {
@@ -323,7 +322,7 @@ bool has_mapped_leaf(const RailMap& map, const Cabling& fabric) {
     if (one.tier == kLeaf) leaves.insert(one.guid);
   }
   return !is_listed(map) && std::ranges::any_of(fabric.devices, [&](const Device& device) {
-    return leaves.contains(device.guid);
+    return leaves.contains(device.guid) && !device.is_unseen();
   });
 }
 
@@ -384,9 +383,11 @@ bool has_compute_ports(const Cabling& fabric, const InferInput& input) {
   if (input.previous != nullptr && inference::has_mapped_leaf(*input.previous, fabric)) return true;
   try {
     const inference::HostSurvey survey = classify_ports(inference::identify_hosts(fabric, input));
-    // A port that only the previous map has does not count.
-    return std::ranges::any_of(survey.hosts, [](const inference::Host& host) {
-      return std::ranges::any_of(host.ports, &inference::HostPort::adapter);
+    const auto is_scanned = [](const inference::HostPort& port) {
+      return port.adapter != nullptr && !port.adapter->is_unseen();
+    };
+    return std::ranges::any_of(survey.hosts, [&](const inference::Host& host) {
+      return std::ranges::any_of(host.ports, is_scanned);
     });
   } catch (const InputError&) {
     return false;

@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "topo/infer/settings.h"
@@ -43,17 +44,26 @@ struct InferInput {
   /// From host name to node name, for those of Slurm's nodes whose NodeHostname differs.
   std::unordered_map<std::string, std::string> hostnames;
   /// The last map. Its group and rail names are kept, and its nodes that are now down keep their
-  /// places, with every port Down. Its health marks and findings are not carried over, but for a
-  /// subnet that the scan could not see: that keeps its last known state, and its ports are stale.
+  /// places, with every port Down. Its health marks and findings are not carried over, but for
+  /// what recall_cables has brought back.
   const RailMap* previous = nullptr;
   InferSettings settings;
   std::vector<IdlePort> idle_ports;
   /// These replace what the inventories say.
   std::vector<NamedNvlinkReport> nvlink;
+  /// Nodes that do not answer Slurm. Where only their own word tells of their ports, those are
+  /// stale.
+  std::unordered_set<std::string> unreachable;
 };
 
 /// The reason in RailMap::left_out for hosts that are cabled like the given nodes.
 inline constexpr std::string_view kNotInSlurmYet = "Slurm does not have them yet";
+
+/// Adds to what was scanned the cables of the previous map that nothing confirms or denies: those
+/// of a subnet that the scan cannot see, and those on which LLDP has fallen silent. Their ports
+/// will be stale. Call it once, before the links' health is judged and before infer_map, which
+/// takes any cable that is still missing to be down.
+void recall_cables(Cabling& scanned, const InferInput& input);
 
 /// Takes time and memory about linear in the fabric's size. Leaves scanned_at at zero. Throws
 /// InputError when the fabric has no usable node, so that a map is never empty. `remarks` gets a
@@ -61,8 +71,8 @@ inline constexpr std::string_view kNotInSlurmYet = "Slurm does not have them yet
 RailMap infer_map(const Cabling& fabric, const InferInput& input = {},
                   std::vector<std::string>* remarks = nullptr);
 
-/// Whether a map could be made of this fabric alone. Its ports are classified only if the previous
-/// map has none of its leaves.
+/// Whether a map could be made of this fabric without its unseen subnets. Its ports are classified
+/// only if the previous map has none of its leaves.
 bool has_compute_ports(const Cabling& fabric, const InferInput& input);
 
 }  // namespace railyard

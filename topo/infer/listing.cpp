@@ -29,14 +29,12 @@ struct HostEnd {
 /// One for each cable of the port, which has several if it is a bond.
 std::vector<HostEnd> ends_of(const Inventory& inventory, const Hca& hca, const HcaPort& port) {
   const bool ethernet = port.link_layer == LinkLayer::Ethernet;
-  const std::string card =
-      hca.bus_id.empty() ? hca.name : hca.bus_id.substr(0, hca.bus_id.rfind('.'));
   std::vector<HostEnd> ends(std::max<std::size_t>(port.links.size(), 1),
                             {.host = inventory.node,
                              .hca = hca.name,
                              .number = port.number,
                              .guid = guid_of(hca, port),
-                             .card = ethernet ? guid_for_name(card) : Guid{},
+                             .card = ethernet ? card_guid(hca) : Guid{},
                              .rate = (ethernet ? ethernet_rate : infiniband_rate)(port.gbps),
                              .state = port.state});
   for (std::size_t i = 0; i < port.links.size(); ++i) {
@@ -199,7 +197,7 @@ class ListingWriter {
   explicit ListingWriter(const Listing& listing)
       : listing_(listing), devices_(listing.switches.size(), kNone) {}
 
-  void add(const HostEnd& end, bool stale) {
+  void add(const HostEnd& end) {
     const std::uint32_t leaf = switch_for(end.leaf.at);
     const std::string description = end.hca.empty() ? end.host : end.host + " " + end.hca;
     // A node's ports may all lack names.
@@ -211,8 +209,7 @@ class ListingWriter {
                     .rate = end.rate,
                     .state = end.state,
                     .peer = leaf,
-                    .peer_port = number_port(leaf, end.leaf.port, key),
-                    .stale = stale};
+                    .peer_port = number_port(leaf, end.leaf.port, key)};
     answer(add_device(fabric_, {.kind = DeviceKind::Adapter,
                                 .guid = guid,
                                 .system_guid = end.card == Guid{} ? guid : end.card,
@@ -266,8 +263,7 @@ class ListingWriter {
                                                 .rate = port.rate,
                                                 .state = port.state,
                                                 .peer = near,
-                                                .peer_port = port.number,
-                                                .stale = port.stale});
+                                                .peer_port = port.number});
   }
 
   /// A port that is not given shows as "?". Its number follows from what is cabled to it, so that
@@ -300,15 +296,14 @@ class ListingWriter {
 }  // namespace
 }  // namespace inference
 
-Cabling cable_listing(const Listing& listing, const InferInput& input,
-                      const std::unordered_set<std::string>& unreachable) {
+Cabling cable_listing(const Listing& listing, const InferInput& input) {
   std::vector<std::uint32_t> stands_for(listing.switches.size());
   std::iota(stands_for.begin(), stands_for.end(), 0);
   inference::ListingWriter writer(listing);
   for (const inference::HostEnd& end : listing.source == Source::NodeTopology
                                            ? inference::ends_of_nodes(listing, input, stands_for)
                                            : inference::ends_of_ports(listing, input)) {
-    writer.add(end, unreachable.contains(end.host));
+    writer.add(end);
   }
   for (const auto& [a, b] : listing.trunks)
     writer.add({stands_for[a.at], a.port}, {stands_for[b.at], b.port});

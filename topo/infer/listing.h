@@ -1,19 +1,14 @@
 // The cabling of a fabric that a topology file or a table of links lists.
 #pragma once
 
-#include <string>
-#include <unordered_set>
-
 #include "topo/infer/infer.h"
 #include "topo/model/listing.h"
 
 namespace railyard {
 
 /// Joins the listing with the input's inventories, which give the ports their GUIDs, rates and
-/// states. A node that is listed whole has all of its compute ports on its leaf. The ports of the
-/// `unreachable` nodes are stale.
-Cabling cable_listing(const Listing& listing, const InferInput& input,
-                      const std::unordered_set<std::string>& unreachable = {});
+/// states. A node that is listed whole has all of its compute ports on its leaf.
+Cabling cable_listing(const Listing& listing, const InferInput& input);
 
 /// The map of that cabling. Unless the input gives the nodes, all that are listed whole count.
 RailMap infer_listed_map(const Listing& listing, InferInput input = {});

@@ -13,17 +13,15 @@
 namespace railyard {
 
 struct EthernetScan {
-  /// With management networks, which inference tells apart. It is empty if no host is cabled.
+  /// With management networks, which inference tells apart.
   Cabling fabric;
   /// What casts doubt on the fabric without making it unusable, as printable lines.
   std::vector<std::string> warnings;
 };
 
 /// Joins `tables` with the neighbors in the input's inventories. One end's word is enough for a
-/// cable. A cable of the previous map that nothing confirms or denies stays, and is stale; so are
-/// those of the `unreachable` nodes. Takes time about linear in the number of cables.
-EthernetScan scan_ethernet(std::span<const LldpTable> tables, const InferInput& input,
-                           const std::unordered_set<std::string>& unreachable = {});
+/// cable. Takes time about linear in the number of cables.
+EthernetScan scan_ethernet(std::span<const LldpTable> tables, const InferInput& input);
 
 /// The names of the switches among the tables' owners and neighbors, as each of them spells it.
 std::unordered_set<std::string> lldp_switch_names(std::span<const LldpTable> tables,
@@ -38,6 +36,16 @@ namespace inference {
 /// go: swp12 is 12 and Ethernet12/1 is 1201.
 std::uint16_t number_of_port(std::string_view name);
 
+/// Gives a new port of the switch that name, and returns its number.
+std::uint16_t name_port(Device& device, const std::string& name);
+
+/// LLDP knows no adapters, so each of a host's cables has one of its own.
+Guid adapter_guid(const std::string& host, const std::string& device, std::uint16_t port);
+
+/// What the Ethernet ports of one card share, by their RDMA device or else their interface's name.
+Guid card_guid(const Hca& hca);
+Guid card_guid(std::string netdev);
+
 enum class Role : std::uint8_t { Unknown, Host, Switch };
 
 /// A host or a switch.
@@ -50,7 +58,8 @@ struct Box {
   LldpClaim claim = LldpClaim::Nothing;
   const LldpTable* table = nullptr;
   const Inventory* inventory = nullptr;
-  const Node* before = nullptr;
+  /// The previous map has it from a scan.
+  bool was_scanned = false;
   /// The inventory's physical interfaces.
   std::vector<RoceCable> roce;
   bool unreachable = false;
@@ -81,8 +90,7 @@ struct Network {
 };
 
 /// Tells which box each name stands for. Every box that has a sighting gets a role.
-Network gather_sightings(std::span<const LldpTable> tables, const InferInput& input,
-                         const std::unordered_set<std::string>& unreachable);
+Network gather_sightings(std::span<const LldpTable> tables, const InferInput& input);
 
 }  // namespace inference
 }  // namespace railyard

@@ -50,8 +50,7 @@ void add_table(Network& network, Box& box, const LldpTable& table) {
 }
 
 /// One box for each name.
-Network network_by_names(std::span<const LldpTable> tables, const InferInput& input,
-                         const std::unordered_set<std::string>& unreachable) {
+Network network_by_names(std::span<const LldpTable> tables, const InferInput& input) {
   KnownHosts known(input);
   const std::size_t hosts = known.hosts.size();
   // Of the files whose names differ only in case, the first names the box.
@@ -65,10 +64,13 @@ Network network_by_names(std::span<const LldpTable> tables, const InferInput& in
   for (const Host& host : known.hosts) {
     const Role role = boxes.size() < hosts ? Role::Host : Role::Unknown;
     Box& box = boxes.emplace_back(
-        Box{.name = host.name, .role = role, .inventory = host.inventory, .before = host.before});
+        Box{.name = host.name,
+            .role = role,
+            .inventory = host.inventory,
+            .was_scanned = host.before != nullptr && !is_listed(*input.previous)});
     if (host.inventory == nullptr) continue;
     box.roce = roce_cables(*host.inventory);
-    box.unreachable = unreachable.contains(host.inventory->node);
+    box.unreachable = host.unreachable;
   }
   // Other names keep their domains, which may be all that tells two switches apart.
   std::unordered_map<std::string, std::uint32_t> others;
@@ -421,9 +423,8 @@ Guid Box::switch_guid() const {
   return guid != Guid{} ? guid : guid_for_name(to_lower(switch_name()));
 }
 
-Network gather_sightings(std::span<const LldpTable> tables, const InferInput& input,
-                         const std::unordered_set<std::string>& unreachable) {
-  Network network = network_by_names(tables, input, unreachable);
+Network gather_sightings(std::span<const LldpTable> tables, const InferInput& input) {
+  Network network = network_by_names(tables, input);
   if (network.sightings.empty()) return network;
   // A table counts toward its owner's role. Roles then tell namesakes, which may have tables too.
   find_misnamed_tables(network);

@@ -24,11 +24,8 @@ struct Link {
   std::string near_port;
   std::string far_port;
   double gbps = 0;
-  bool stale = false;
   /// The rest is for a host's cable. This is its RDMA port, where the inventory tells.
   std::optional<RoceCable> roce;
-  /// For a stale cable of a port that no inventory has, that port in the previous map.
-  const RailPort* recalled = nullptr;
   /// The same for cables that are known to be bonded, and otherwise empty.
   std::string bond;
 
@@ -67,7 +64,7 @@ class Joiner {
         taken_(of_box_.size()) {}
 
   /// A host's word comes first, since it is likely to be the newer.
-  void run() {
+  std::vector<Link> run() && {
     for (const Sighting& one : network_.sightings) {
       if (network_.is_host(one.from) && !network_.is_host(one.to)) add_from_host(one);
     }
@@ -80,24 +77,8 @@ class Joiner {
         if (!confirm(*rest, false)) add_from_switch(*rest);
       }
     }
+    return std::move(links_);
   }
-
-  /// Adds the cables of the previous map that nothing speaks for or against.
-  void recall(const RailMap& previous) {
-    for (std::uint32_t i = 0; i < network_.boxes.size(); ++i) {
-      if (network_.boxes[i].role != Role::Switch) continue;
-      switches_.emplace(network_.boxes[i].switch_guid(), i);
-    }
-    for (std::uint32_t host = 0; host < of_box_.size(); ++host) {
-      const Node* before = network_.boxes[host].before;
-      if (before == nullptr) continue;
-      for (const RailPort& port : before->ports) {
-        if (port.leaf && is_ethernet(port.rate)) recall(host, port, previous.at(*port.leaf));
-      }
-    }
-  }
-
-  std::vector<Link> links() && { return std::move(links_); }
 
  private:
   void add(Link link) {
@@ -114,7 +95,7 @@ class Joiner {
 
   Link host_link(std::uint32_t host, const std::string& netdev, const std::string& mac) const {
     const Box& box = network_.boxes[host];
-    Link link{.near = host, .near_port = netdev, .stale = box.unreachable};
+    Link link{.near = host, .near_port = netdev};
     if (box.inventory != nullptr) link.roce = rdma_port_of(box, netdev, mac);
     return link;
   }
@@ -184,34 +165,6 @@ class Joiner {
     add(std::move(link));
   }
 
-  void recall(std::uint32_t host, const RailPort& port, const Switch& leaf) {
-    const auto is_same = [&](const Link& link) {
-      return link.device() == port.hca && (!link.roce || link.roce->number == port.hca_port);
-    };
-    if (has_link(host, is_same)) return;
-    const Box& box = network_.boxes[host];
-    const auto cable = std::ranges::find_if(box.roce, [&](const RoceCable& one) {
-      return one.hca->name == port.hca && one.number == port.hca_port;
-    });
-    const auto known = switches_.find(leaf.guid);
-    Link link{.near = host, .near_port = port.hca, .gbps = gbps(port.rate), .stale = true};
-    if (cable != box.roce.end()) {
-      if (!cable->link->up) return;
-      link.roce = *cable;
-    } else if (!box.roce.empty() || box.table != nullptr || port.health == Health::Down ||
-               (known != switches_.end() && network_.boxes[known->second].table != nullptr)) {
-      return;
-    } else {
-      link.recalled = &port;
-    }
-    if (switches_.emplace(leaf.guid, network_.boxes.size()).second) {
-      network_.boxes.push_back({.name = leaf.name, .role = Role::Switch, .guid = leaf.guid});
-    }
-    link.far = switches_.at(leaf.guid);
-    link.far_port = port_word(leaf.port_names, port.leaf_port);
-    add(std::move(link));
-  }
-
   Network& network_;
   std::vector<Link> links_;
   /// Positions in links_, by their near ends.
@@ -220,7 +173,6 @@ class Joiner {
   std::vector<std::map<std::uint32_t, std::vector<std::size_t>>> awaited_;
   /// By switch, its ports that hosts claim.
   std::vector<std::set<std::string_view>> taken_;
-  std::unordered_map<Guid, std::uint32_t> switches_;
 };
 
 /// The rate in a name such as 400GE1/0/1, HundredGigE0/0/1 or Te1/1, or 0. A breakout such as
@@ -286,7 +238,7 @@ void warn_of_inventories(Network& network, const std::vector<Link>& links,
   std::vector<bool> tied(network.boxes.size());
   for (const Link& link : links) {
     cabled[link.near] = true;
-    if (link.roce || link.recalled != nullptr) tied[link.near] = true;
+    if (link.roce) tied[link.near] = true;
   }
   // Most sites have nothing to warn of, and are spared the question.
   std::vector<bool> allowed;
@@ -302,7 +254,7 @@ void warn_of_inventories(Network& network, const std::vector<Link>& links,
     const std::string& problem = box.inventory->lldp_problem;
     if (box.roce.empty()) {
       if (cabled[i] && !tied[i] && is_on_roce(box)) untied.push_back(box.name);
-    } else if ((!problem.empty() || (!cabled[i] && box.before == nullptr)) && is_on_roce(box)) {
+    } else if ((!problem.empty() || (!cabled[i] && !box.was_scanned)) && is_on_roce(box)) {
       unheard[problem.empty()
                   ? "the table is empty; see that the links are up and that the switches run LLDP"
                   : problem]
@@ -323,27 +275,9 @@ void warn_of_inventories(Network& network, const std::vector<Link>& links,
 
 // Devices and port numbers
 
-/// What the interfaces of one card have in common, going by their names: ens1f0np0 and ens1f1np1,
-/// eth_r0_p0 and eth_r0_p1, or rail0a and rail0b.
-std::string card_in_name(std::string name) {
-  const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
-  for (const std::string_view mark : {"np", "d", "f", "plane", "p", ""}) {
-    const std::size_t length = mark.size() + 1;
-    if (name.size() <= length || name.compare(name.size() - length, mark.size(), mark) != 0) {
-      continue;
-    }
-    if (mark.empty() ? name.back() < 'a' || name.back() > 'd' : !is_digit(name.back())) continue;
-    const std::size_t last = name.find_last_not_of("_-", name.size() - length - 1);
-    if (last != std::string::npos && is_digit(name[last])) name.resize(last + 1);
-  }
-  return name;
-}
-
-std::string card_of(const Link& link) {
-  if (!link.roce) return link.bond.empty() ? card_in_name(link.near_port) : "bond " + link.bond;
-  const Hca& hca = *link.roce->hca;
-  const std::string& bus_id = hca.physical_function.empty() ? hca.bus_id : hca.physical_function;
-  return bus_id.empty() ? hca.name : bus_id.substr(0, bus_id.rfind('.'));
+Guid card_of(const Link& link) {
+  if (link.roce) return card_guid(*link.roce->hca);
+  return link.bond.empty() ? card_guid(link.near_port) : guid_for_name("bond " + link.bond);
 }
 
 class CablingWriter {
@@ -355,16 +289,13 @@ class CablingWriter {
     fabric_.devices.reserve(std::min(links.size() + 1, kMaxDevices));
     for (const Link& link : links) {
       const std::uint32_t far = switch_for(link.far);
-      Port near{.rate = ethernet_rate(link.gbps), .state = PortState::Active, .stale = link.stale};
+      Port near{.rate = ethernet_rate(link.gbps), .state = PortState::Active};
       near.peer = far;
-      near.peer_port = name_port(far, link.far_port);
+      near.peer_port = name_port(fabric_.devices[far], link.far_port);
       const bool of_host = network_.is_host(link.near);
       const std::uint32_t own = of_host ? adapter_for(link, near) : switch_for(link.near);
-      if (!of_host) near.number = name_port(own, link.near_port);
+      if (!of_host) near.number = name_port(fabric_.devices[own], link.near_port);
       add_cable(fabric_, own, near);
-    }
-    for (Device& device : fabric_.devices) {
-      std::ranges::sort(device.port_names, {}, &PortName::number);
     }
     return std::move(fabric_);
   }
@@ -379,18 +310,6 @@ class CablingWriter {
                                                      .partly_known = box.table == nullptr});
   }
 
-  std::uint16_t name_port(std::uint32_t position, const std::string& name) {
-    Device& device = fabric_.devices[position];
-    if (device.ports.size() >= kMaxLldpNeighbors) {
-      throw InputError(printable(fmt::format("the switch {} has more than {} cables",
-                                             device.description, kMaxLldpNeighbors)));
-    }
-    std::uint16_t number = number_of_port(name);
-    while (find_port(device, number) != nullptr) ++number;
-    device.port_names.push_back({number, name});
-    return number;
-  }
-
   /// Gives `port` its number and GUID. The cables of a bond are planes of one port.
   std::uint32_t adapter_for(const Link& link, Port& port) {
     const std::string& host = network_.boxes[link.near].name;
@@ -399,18 +318,14 @@ class CablingWriter {
     if (link.roce) {
       port.number = link.roce->number;
       if (link.roce->guid() != Guid{}) port.guid = link.roce->guid();
-    } else if (link.recalled != nullptr) {
-      port.number = link.recalled->hca_port;
-      port.guid = link.recalled->guid;
     }
-    std::string description = host + " " + link.device();
-    return add_device(fabric_,
-                      {.kind = DeviceKind::Adapter,
-                       .guid = guid_for_name(fmt::format("{}:{}", description, port.number)),
-                       .system_guid = guid_for_name(card_of(link)),
-                       .description = std::move(description),
-                       .ethernet = true,
-                       .port_names = {{port.number, link.near_port}}});
+    return add_device(fabric_, {.kind = DeviceKind::Adapter,
+                                .guid = adapter_guid(host, link.device(), port.number),
+                                .system_guid = card_of(link),
+                                .description = host + " " + link.device(),
+                                .ethernet = true,
+                                .partly_known = network_.boxes[link.near].table == nullptr,
+                                .port_names = {{port.number, link.near_port}}});
   }
 
   const Network& network_;
@@ -436,29 +351,51 @@ std::uint16_t number_of_port(std::string_view name) {
   return number % kPortNumbers;
 }
 
+std::uint16_t name_port(Device& device, const std::string& name) {
+  if (device.ports.size() >= kMaxLldpNeighbors) {
+    throw InputError(printable(fmt::format("the switch {} has more than {} cables",
+                                           device.description, kMaxLldpNeighbors)));
+  }
+  std::uint16_t number = number_of_port(name);
+  while (find_port(device, number) != nullptr) ++number;
+  std::vector<PortName>& names = device.port_names;
+  names.insert(std::ranges::lower_bound(names, number, {}, &PortName::number), {number, name});
+  return number;
+}
+
+Guid adapter_guid(const std::string& host, const std::string& device, std::uint16_t port) {
+  return guid_for_name(fmt::format("{} {}:{}", host, device, port));
+}
+
+Guid card_guid(const Hca& hca) {
+  const std::string& bus_id = hca.physical_function.empty() ? hca.bus_id : hca.physical_function;
+  return guid_for_name(bus_id.empty() ? hca.name : bus_id.substr(0, bus_id.rfind('.')));
+}
+
+// Such as ens1f0np0 and ens1f1np1, eth_r0_p0 and eth_r0_p1, or rail0a and rail0b.
+Guid card_guid(std::string netdev) {
+  const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
+  for (const std::string_view mark : {"np", "d", "f", "plane", "p", ""}) {
+    const std::size_t length = mark.size() + 1;
+    if (netdev.size() <= length || netdev.compare(netdev.size() - length, mark.size(), mark) != 0) {
+      continue;
+    }
+    if (mark.empty() ? netdev.back() < 'a' || netdev.back() > 'd' : !is_digit(netdev.back()))
+      continue;
+    const std::size_t last = netdev.find_last_not_of("_-", netdev.size() - length - 1);
+    if (last != std::string::npos && is_digit(netdev[last])) netdev.resize(last + 1);
+  }
+  return guid_for_name(netdev);
+}
+
 }  // namespace inference
 
-EthernetScan scan_ethernet(std::span<const LldpTable> tables, const InferInput& input,
-                           const std::unordered_set<std::string>& unreachable) {
-  if (input.previous != nullptr && is_listed(*input.previous)) {
-    // LLDP has never shown that map's cables.
-    InferInput fresh = input;
-    fresh.previous = nullptr;
-    return scan_ethernet(tables, fresh, unreachable);
-  }
-  const bool was_mapped =
-      input.previous != nullptr && std::ranges::any_of(input.previous->switches, &Switch::ethernet);
-  if (tables.empty() && !was_mapped && std::ranges::none_of(input.inventories, has_ethernet_links))
-    return {};
-  inference::Network network = inference::gather_sightings(tables, input, unreachable);
-  inference::Joiner joiner(network);
-  joiner.run();
-  if (input.previous != nullptr) joiner.recall(*input.previous);
-  std::vector<inference::Link> links = std::move(joiner).links();
+EthernetScan scan_ethernet(std::span<const LldpTable> tables, const InferInput& input) {
+  if (tables.empty() && std::ranges::none_of(input.inventories, has_ethernet_links)) return {};
+  inference::Network network = inference::gather_sightings(tables, input);
+  std::vector<inference::Link> links = inference::Joiner(network).run();
   inference::take_rates_from_port_names(links);
   inference::warn_of_inventories(network, links, input);
-  const auto is_of_host = [&](const inference::Link& link) { return network.is_host(link.near); };
-  if (std::ranges::none_of(links, is_of_host)) links.clear();
   return {inference::CablingWriter(network).write(links), std::move(network.warnings)};
 }
 
@@ -479,7 +416,7 @@ bool is_usual_port_name(std::string_view name) {
 
 std::unordered_set<std::string> lldp_switch_names(std::span<const LldpTable> tables,
                                                   const InferInput& input) {
-  const inference::Network network = inference::gather_sightings(tables, input, {});
+  const inference::Network network = inference::gather_sightings(tables, input);
   std::unordered_set<std::string> names;
   for (const inference::Sighting& one : network.sightings) {
     if (!network.is_host(one.to)) names.insert(one.entry->neighbor.name);

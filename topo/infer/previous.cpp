@@ -1,4 +1,5 @@
-#include "topo/infer/previous.h"
+// What the previous map adds to a scan. An outage must not look like a new design, and a cable of
+// which nothing is heard is taken to be as it was.
 
 #include <fmt/format.h>
 
@@ -9,10 +10,14 @@
 #include <unordered_map>
 #include <utility>
 
-#include "topo/model/map_queries.h"
+#include "topo/infer/lldp.h"
+#include "topo/infer/survey.h"
 
 namespace railyard {
+namespace inference {
 namespace {
+
+// Cables that nothing confirms or denies
 
 /// What a scan shows of one subnet of the previous map.
 struct SubnetView {
@@ -26,18 +31,18 @@ struct SubnetView {
   std::ptrdiff_t vanished_lead = 0;
 };
 
-}  // namespace
-
+/// The switches of `previous` about which `scanned` says nothing: those of each subnet of which it
+/// has no switch, or only one leaf with no uplink.
 std::unordered_set<Guid> unseen_switches(const RailMap& previous, const Cabling& scanned) {
-  // A listing does not depend on one host's link.
-  if (is_listed(previous)) return {};
   std::unordered_map<Guid, const Device*> present;
   for (const Device& device : scanned.devices) {
     if (device.kind == DeviceKind::Switch) present.emplace(device.guid, &device);
   }
   const auto is_present = [&](const Switch& one) { return present.contains(one.guid); };
+  // Each Ethernet host tells of its own links.
+  const auto is_told_of = [&](const Switch& one) { return one.ethernet || is_present(one); };
   // A scan that has none of them is of another fabric.
-  const auto count = std::ranges::count_if(previous.switches, is_present);
+  const auto count = std::ranges::count_if(previous.switches, is_told_of);
   if (count == 0 || count == std::ssize(previous.switches)) return {};
 
   const std::vector<std::uint32_t> subnets = SwitchGraph(previous).subnets();
@@ -47,7 +52,6 @@ std::unordered_set<Guid> unseen_switches(const RailMap& previous, const Cabling&
   std::map<std::uint32_t, SubnetView> views;
   for (std::size_t i = 0; i < subnets.size(); ++i) {
     const Switch& one = previous.switches[i];
-    // Each Ethernet host tells of its own links.
     if (one.ethernet) continue;
     SubnetView& view = views[subnets[i]];
     if (!is_present(one)) {
@@ -55,7 +59,7 @@ std::unordered_set<Guid> unseen_switches(const RailMap& previous, const Cabling&
       continue;
     }
     ++view.seen;
-    view.leads_on = view.leads_on || one.tier > inference::kLeaf ||
+    view.leads_on = view.leads_on || one.tier > kLeaf ||
                     std::ranges::any_of(present[one.guid]->ports, is_trunk);
   }
   for (const Group& group : previous.groups) {
@@ -84,8 +88,128 @@ std::unordered_set<Guid> unseen_switches(const RailMap& previous, const Cabling&
   return unseen;
 }
 
-namespace inference {
-namespace {
+/// The scanning host knows that much of its own port.
+bool is_unlinked(const InferInput& input, const RailPort& port) {
+  const IdlePort* own = idle_port(input, port.guid);
+  return own != nullptr && !own->linked;
+}
+
+/// The GUID of the adapter that stands for a port of the previous map. A RoCE port has the one that
+/// LLDP would give it, so that its cable keeps its history.
+Guid recalled_adapter(const Host& host, const RailPort& old) {
+  if (is_ethernet(old.rate) && !old.hca.empty())
+    return adapter_guid(host.name, old.hca, old.hca_port);
+  return adapter_guid(host.name, std::to_string(index_of(old.leaf.value_or(SwitchId{}))),
+                      old.leaf_port);
+}
+
+class CableRecall {
+ public:
+  CableRecall(Cabling& fabric, const InferInput& input, std::unordered_set<Guid> unseen)
+      : fabric_(fabric), input_(input), previous_(*input.previous), unseen_(std::move(unseen)) {
+    for (const Device& device : fabric.devices) {
+      positions_.emplace(device.guid, &device - fabric.devices.data());
+      if (device.ethernet && device.kind == DeviceKind::Adapter && !device.partly_known)
+        hosts_with_table_.emplace(read_given_name(device.description).host);
+    }
+  }
+
+  void run() {
+    for (const Switch& old : previous_.switches) {
+      if (unseen_.contains(old.guid)) switch_for(old);
+    }
+    const KnownHosts known(input_);
+    for (const Host& host : known.hosts) {
+      if (host.before == nullptr) continue;
+      for (const RailPort& old : host.before->ports) {
+        if (old.leaf) recall(host, old, previous_.at(*old.leaf));
+      }
+    }
+    for (const Trunk& trunk : previous_.trunks) {
+      const Switch& a = previous_.at(trunk.a);
+      const Switch& b = previous_.at(trunk.b);
+      if (!unseen_.contains(a.guid) && !unseen_.contains(b.guid)) continue;
+      const std::uint32_t near = switch_for(a);
+      const std::uint32_t far = switch_for(b);
+      for (std::size_t i = 0; i < trunk.cables; ++i) {
+        add_cable(fabric_, near,
+                  {.number = made_up_port(near), .peer = far, .peer_port = made_up_port(far)});
+      }
+    }
+  }
+
+ private:
+  /// The host's own word comes first. Without it, a cable stays unless it was down, or a source
+  /// that would have shown it is at hand.
+  void recall(const Host& host, const RailPort& old, const Switch& leaf) {
+    if (leaf.ethernet ? positions_.contains(recalled_adapter(host, old))
+                      : !unseen_.contains(leaf.guid))
+      return;
+    if (leaf.ethernet && host.inventory != nullptr && has_ethernet_links(*host.inventory)) {
+      for (const RoceCable& cable : roce_cables(*host.inventory)) {
+        if (cable.hca->name == old.hca && cable.number == old.hca_port && cable.link->up)
+          add(host, old, leaf, &cable);
+      }
+      return;
+    }
+    const auto known = positions_.find(leaf.guid);
+    const bool has_table =
+        hosts_with_table_.contains(host.name) ||
+        (known != positions_.end() && !fabric_.devices[known->second].partly_known);
+    const bool denied = leaf.ethernet ? has_table : is_unlinked(input_, old);
+    if (!denied && old.health != Health::Down) add(host, old, leaf, nullptr);
+  }
+
+  /// `own` is the cable in the host's inventory, or null.
+  void add(const Host& host, const RailPort& old, const Switch& leaf, const RoceCable* own) {
+    Port port{.number = old.hca_port,
+              .guid = old.guid,
+              .rate = old.rate,
+              .state = PortState::Active,
+              .peer = switch_for(leaf),
+              .peer_port = old.leaf_port};
+    if (own != nullptr && own->guid() != Guid{}) port.guid = own->guid();
+    if (own != nullptr && own->link->gbps > 0) port.rate = ethernet_rate(own->link->gbps);
+    Device adapter{.kind = DeviceKind::Adapter,
+                   .guid = recalled_adapter(host, old),
+                   .ethernet = leaf.ethernet,
+                   .recalled = true};
+    if (leaf.ethernet) {
+      adapter.system_guid = own != nullptr ? card_guid(*own->hca) : card_guid(old.hca);
+      adapter.port_names = {{port.number, own != nullptr ? own->link->netdev : old.hca}};
+      // Another cable may have been heard on that port since.
+      port.peer_port =
+          name_port(fabric_.devices[port.peer], port_word(leaf.port_names, old.leaf_port));
+    }
+    add_cable(fabric_, add_device(fabric_, std::move(adapter)), port);
+  }
+
+  std::uint32_t switch_for(const Switch& old) {
+    const auto [entry, is_new] = positions_.emplace(old.guid, fabric_.devices.size());
+    if (is_new) {
+      add_device(fabric_, {.guid = old.guid,
+                           .description = old.name,
+                           .ethernet = old.ethernet,
+                           .partly_known = old.ethernet,
+                           .recalled = true});
+    }
+    return entry->second;
+  }
+
+  /// The map does not keep the ports of trunks. No InfiniBand port has such a number.
+  std::uint16_t made_up_port(std::uint32_t position) const {
+    return std::max<std::uint16_t>(fabric_.devices[position].port_count, UINT8_MAX) + 1;
+  }
+
+  Cabling& fabric_;
+  const InferInput& input_;
+  const RailMap& previous_;
+  const std::unordered_set<Guid> unseen_;
+  std::unordered_map<Guid, std::uint32_t> positions_;
+  std::unordered_set<std::string> hosts_with_table_;
+};
+
+// Ports and subnets that the scan lacks
 
 bool replaces(const HostPort& now, const HostPort& lost) {
   if (now.leaf == lost.leaf && now.leaf_port == lost.leaf_port) return true;
@@ -103,25 +227,18 @@ const Hca* inventoried_hca(const Host& host, const RailPort& old) {
   return nullptr;
 }
 
-/// The scanning host knows that much of its own port.
-bool is_unlinked(const InferInput& input, const RailPort& port) {
-  const IdlePort* own = idle_port(input, port.guid);
-  return own != nullptr && !own->linked;
-}
-
-HostPort recalled_port(const Host& host, const RailPort& old, const Wiring& wiring,
-                       std::uint32_t leaf) {
-  const Hca* hca = inventoried_hca(host, old);
-  const bool linked = wiring[leaf].remembered && wiring[leaf].cable_at(old.leaf_port) != nullptr;
-  return {.hca = hca == nullptr ? old.hca : hca->name,
-          .guid = old.guid,
-          .inventoried = hca,
-          .cable = linked ? CableState::Remembered : CableState::Down,
-          .leaf = leaf,
-          .hca_port = old.hca_port,
-          .leaf_port = old.leaf_port,
-          .rate = old.rate,
-          .working = linked};
+HostPort lacking_port(const Host& host, const RailPort& old, std::uint32_t leaf,
+                      const std::unordered_map<Guid, HostPort>& recalled) {
+  const auto found = recalled.empty() ? recalled.end() : recalled.find(recalled_adapter(host, old));
+  HostPort port = found != recalled.end() ? found->second
+                                          : HostPort{.guid = old.guid,
+                                                     .leaf = leaf,
+                                                     .hca_port = old.hca_port,
+                                                     .leaf_port = old.leaf_port,
+                                                     .rate = old.rate};
+  port.inventoried = inventoried_hca(host, old);
+  port.hca = port.inventoried == nullptr ? old.hca : port.inventoried->name;
+  return port;
 }
 
 /// Says which cable to check, by all that is known of the scanning host's ports.
@@ -171,20 +288,14 @@ const IdlePort* idle_port(const InferInput& input, Guid guid) {
   return guid == Guid{} || found == input.idle_ports.end() ? nullptr : &*found;
 }
 
-void recall_switches(const Cabling& scanned, const RailMap& previous,
-                     std::vector<WiredSwitch>& switches) {
-  const std::unordered_set<Guid> unseen = unseen_switches(previous, scanned);
+void add_gone_switches(const RailMap& previous, std::vector<WiredSwitch>& switches) {
   std::unordered_map<Guid, std::size_t> positions;
   for (std::size_t i = 0; i < switches.size(); ++i) positions.emplace(switches[i].guid, i);
   for (const Switch& old : previous.switches) {
     const auto [entry, is_missing] = positions.emplace(old.guid, switches.size());
     if (is_missing) {
-      const bool remembered = unseen.contains(old.guid);
-      switches.push_back({.guid = old.guid,
-                          .name = old.name,
-                          .present = remembered,
-                          .remembered = remembered,
-                          .ethernet = old.ethernet});
+      switches.push_back(
+          {.guid = old.guid, .name = old.name, .present = false, .ethernet = old.ethernet});
     }
     std::vector<PortName>& names = switches[entry->second].port_names;
     std::ranges::set_union(std::exchange(names, {}), old.port_names, std::back_inserter(names), {},
@@ -192,31 +303,10 @@ void recall_switches(const Cabling& scanned, const RailMap& previous,
   }
 }
 
-void recall_cables(const InferInput& input, Wiring& wiring) {
-  const RailMap& previous = *input.previous;
-  const std::vector<std::uint32_t> now =
-      collect(previous.switches, [&](const Switch& old) { return wiring.of_guid.at(old.guid); });
-  for (const Node& node : previous.nodes) {
-    for (const RailPort& port : node.ports) {
-      if (!port.leaf || port.health == Health::Down || is_unlinked(input, port)) continue;
-      WiredSwitch& leaf = wiring.switches[now[index_of(*port.leaf)]];
-      if (leaf.remembered)
-        leaf.cables.push_back({.port = port.leaf_port, .to_host = true, .rate = port.rate});
-    }
-  }
-  for (const Trunk& trunk : previous.trunks) {
-    const std::uint32_t a = now[index_of(trunk.a)];
-    const std::uint32_t b = now[index_of(trunk.b)];
-    if (!wiring[a].remembered && !wiring[b].remembered) continue;
-    std::fill_n(std::back_inserter(wiring.switches[a].cables), trunk.cables, Cable{.peer = b});
-    std::fill_n(std::back_inserter(wiring.switches[b].cables), trunk.cables, Cable{.peer = a});
-  }
-}
-
-void recall_ports(std::span<Host> hosts, std::span<const HostPort> unnamed, const Wiring& wiring,
-                  const RailMap& previous) {
+void restore_ports(std::span<Host> hosts, const HostSurvey& survey,
+                   const std::unordered_map<Guid, HostPort>& recalled) {
   std::unordered_set<Guid> on_fabric;
-  for (const HostPort& port : unnamed) on_fabric.insert(port.guid);
+  for (const HostPort& port : survey.unnamed) on_fabric.insert(port.guid);
   for (const Host& host : hosts) {
     for (const HostPort& port : host.ports) on_fabric.insert(port.guid);
   }
@@ -231,8 +321,8 @@ void recall_ports(std::span<Host> hosts, std::span<const HostPort> unnamed, cons
     std::vector<HostPort> lost;
     for (const RailPort& old : host.before->ports) {
       if (!old.leaf) continue;
-      HostPort port =
-          recalled_port(host, old, wiring, wiring.of_guid.at(previous.at(*old.leaf).guid));
+      const Guid leaf = survey.input.previous->at(*old.leaf).guid;
+      HostPort port = lacking_port(host, old, survey.wiring.of_guid.at(leaf), recalled);
       // The cables of a bond share a GUID, and so do those of a port's planes.
       const bool has_fellows = (is_ethernet(old.rate) || port.on_fabric()) &&
                                std::ranges::count(host.ports, old.guid, &HostPort::guid) > 0;
@@ -282,7 +372,7 @@ void describe_stale_subnets(const Survey& survey, RailMap& map) {
     Switch& one = map.switches[i];
     const WiredSwitch& wired = wiring[wiring.of_guid.at(one.guid)];
     if (!wired.stale || !before.contains(one.guid)) continue;
-    if (wired.remembered) by_subnet[wired.subnet].insert(SwitchId{i});
+    if (wired.is_unseen()) by_subnet[wired.subnet].insert(SwitchId{i});
     one.uplink_gbps = before.at(one.guid)->uplink_gbps;
     one.downlink_gbps = before.at(one.guid)->downlink_gbps;
     names.insert(one.name);
@@ -290,7 +380,7 @@ void describe_stale_subnets(const Survey& survey, RailMap& map) {
   for (Node& node : map.nodes) {
     for (RailPort& port : node.ports) {
       if (!port.leaf || is_unlinked(survey.input, port)) continue;
-      port.stale = port.stale || wiring[wiring.of_guid.at(map.at(*port.leaf).guid)].remembered;
+      port.stale = port.stale || wiring[wiring.of_guid.at(map.at(*port.leaf).guid)].is_unseen();
     }
   }
   if (map.fabrics.size() == previous.fabrics.size()) map.fabrics = previous.fabrics;
@@ -306,4 +396,13 @@ void describe_stale_subnets(const Survey& survey, RailMap& map) {
 }
 
 }  // namespace inference
+
+void recall_cables(Cabling& scanned, const InferInput& input) {
+  // No scan has ever shown a listed map's cables.
+  if (input.previous == nullptr || is_listed(*input.previous)) return;
+  std::unordered_set<Guid> unseen = inference::unseen_switches(*input.previous, scanned);
+  if (unseen.empty() && std::ranges::none_of(input.previous->switches, &Switch::ethernet)) return;
+  inference::CableRecall(scanned, input, std::move(unseen)).run();
+}
+
 }  // namespace railyard

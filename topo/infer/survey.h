@@ -30,7 +30,7 @@ struct HostPort {
   Guid guid{};
   /// The same for the Ethernet ports of one card or bond.
   Guid card{};
-  /// Null for a port that the given cabling lacks.
+  /// Null for a port that is not in the cabling.
   const Device* adapter = nullptr;
   /// The device in the host's inventory, if it has one.
   const Hca* inventoried = nullptr;
@@ -61,6 +61,8 @@ struct Host {
   std::string name;
   /// Slurm has it as a node.
   bool listed = false;
+  /// See InferInput::unreachable.
+  bool unreachable = false;
   const Inventory* inventory = nullptr;
   /// The same node in the previous map.
   const Node* before = nullptr;
@@ -247,6 +249,27 @@ std::string brief_list(const std::vector<std::string>& items);
 /// A finding located at this port, and at its leaf if it has one.
 Finding finding_at(const Wiring& wiring, const Host& host, const HostPort& port, FindingKind kind,
                    std::string message);
+
+// What the previous map has and the cabling lacks, even after recall_cables: previous.cpp
+
+/// Adds the switches that are gone, and the names of the ports that have lost their cables.
+void add_gone_switches(const RailMap& previous, std::vector<WiredSwitch>& switches);
+
+/// Gives each host back its ports that the scan lacks and that have not been replaced. They are
+/// Down unless `recalled`, which is by the adapters' GUIDs, has them.
+void restore_ports(std::span<Host> hosts, const HostSurvey& survey,
+                   const std::unordered_map<Guid, HostPort>& recalled);
+
+/// Switches above the leaves that are gone, unless new ones have taken their place. They stay in
+/// the map, with no trunks.
+std::vector<Switch> lost_switches(const Survey& survey);
+
+/// The port of the scanning host with that GUID, if it reached no subnet; or else null.
+const IdlePort* idle_port(const InferInput& input, Guid guid);
+
+/// Adds a missing_subnet finding for each stale subnet. The map does not keep the ports and rates
+/// of trunks, so what follows from those is copied from the previous one.
+void describe_stale_subnets(const Survey& survey, RailMap& map);
 
 // Which rails serve each GPU: pairing.cpp
 

@@ -5,7 +5,6 @@
 #include <tuple>
 #include <utility>
 
-#include "topo/infer/previous.h"
 #include "topo/infer/survey.h"
 
 namespace railyard::inference {

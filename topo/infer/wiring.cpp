@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "topo/base/error.h"
-#include "topo/infer/previous.h"
+#include "topo/infer/survey.h"
 
 namespace railyard::inference {
 namespace {
@@ -92,7 +92,7 @@ void find_subnets(Wiring& wiring) {
   }
   std::vector<bool> stale(wiring.size());
   for (std::uint32_t i = 0; i < wiring.size(); ++i) {
-    if (wiring[i].remembered) stale[joined.find(i)] = true;
+    if (wiring[i].is_unseen()) stale[joined.find(i)] = true;
   }
   for (std::uint32_t i = 0; i < wiring.size(); ++i) {
     WiredSwitch& one = wiring.switches[i];
@@ -217,14 +217,13 @@ Wiring trace_wiring(const Cabling& fabric, const InferInput& input) {
                                .ethernet = device.ethernet,
                                .port_names = device.port_names});
   }
-  if (input.previous != nullptr) recall_switches(fabric, *input.previous, wiring.switches);
+  if (input.previous != nullptr) add_gone_switches(*input.previous, wiring.switches);
   std::ranges::sort(wiring.switches, {},
                     [](const WiredSwitch& one) { return std::pair(!one.present, one.guid); });
   for (std::uint32_t i = 0; i < wiring.size(); ++i) wiring.of_guid.emplace(wiring[i].guid, i);
   for (WiredSwitch& one : wiring.switches) {
     if (one.device != nullptr) add_scanned_cables(fabric, one, wiring);
   }
-  if (input.previous != nullptr) recall_cables(input, wiring);
   follow_cables(wiring);
   remove_links_between_planes(fabric, wiring);
   name_switches(wiring, input);

@@ -15,7 +15,7 @@ namespace railyard::inference {
 
 /// A cable, from one switch's side.
 struct Cable {
-  /// The two port numbers are 0 for a trunk that only the previous map has.
+  /// The two port numbers are made up for a trunk of an unseen subnet.
   std::uint16_t port = 0;
   std::uint16_t peer_port = 0;
   /// A position in Wiring::switches, or kNone where it leads to no switch.
@@ -39,12 +39,10 @@ struct WiredSwitch {
   Guid guid{};
   /// Unique.
   std::string name;
-  /// Null for a switch that only the previous map has.
+  /// Null for a switch that is gone.
   const Device* device = nullptr;
   /// False for one that has left the fabric, or whose cables have all been removed.
   bool present = true;
-  /// The scan cannot see it, so it has the cables that the previous map gives it.
-  bool remembered = false;
   bool ethernet = false;
   bool sharp = false;
   /// The name_stem of what the switch calls itself, or the name file calls it.
@@ -67,7 +65,7 @@ struct WiredSwitch {
   std::uint32_t routed_network = 0;
   /// Its part has an Ethernet switch that may lead to switches that no table shows.
   bool open = false;
-  /// Its subnet has remembered switches.
+  /// Its subnet has unseen switches.
   bool stale = false;
   /// The device id. A dump made with -p has none, and the speed of its fastest link stands in.
   std::uint16_t model = 0;
@@ -78,6 +76,7 @@ struct WiredSwitch {
   const Cable* cable_at(std::uint16_t port) const;
   bool is_cabled_to(std::uint32_t peer) const;
   bool lacks_table() const { return device != nullptr && device->partly_known; }
+  bool is_unseen() const { return device != nullptr && device->is_unseen(); }
   Source source() const { return device == nullptr ? Source::Scan : device->source; }
   /// Its own table or those of the switches above it show all of its uplinks.
   bool has_known_uplinks() const {

@@ -98,8 +98,7 @@ void add_cable(Cabling& fabric, std::uint32_t device, const Port& port) {
                                           .rate = port.rate,
                                           .state = port.state,
                                           .peer = device,
-                                          .peer_port = port.number,
-                                          .stale = port.stale});
+                                          .peer_port = port.number});
 }
 
 void remove_cables(Cabling& fabric,

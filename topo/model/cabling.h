@@ -26,8 +26,6 @@ struct Port {
   /// A position in Cabling::devices.
   std::uint32_t peer = 0;
   std::uint16_t peer_port = 0;
-  /// Nothing confirms the cable now, and nothing says that it is down.
-  bool stale = false;
   bool operator==(const Port&) const = default;
 };
 
@@ -44,13 +42,19 @@ struct Device {
   /// Cabled ports only, by rising number.
   std::vector<Port> ports;
   bool ethernet = false;
-  /// A switch that may have more cables, such as an Ethernet one whose own table is not at hand.
+  /// It, or an adapter's host, may have more cables, as where its own LLDP table is not at hand.
   bool partly_known = false;
   /// On Ethernet and in listings, by rising number. An adapter's are its network interfaces.
   std::vector<PortName> port_names;
   /// What a switch says of itself. Only a live scan asks, and only a few in each subnet.
   Routing routing = Routing::Unknown;
   Source source = Source::Scan;
+  /// No source shows it, and recall_cables has taken it from the previous map.
+  bool recalled = false;
+
+  /// It is in a subnet that the scan cannot see. An Ethernet link is seen by its host even while
+  /// its neighbor is silent.
+  bool is_unseen() const { return recalled && !ethernet; }
   bool operator==(const Device&) const = default;
 };
 

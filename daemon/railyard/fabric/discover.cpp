@@ -86,27 +86,30 @@ RailMap map_of_scan(const DiscoverOptions& options, const InferInput& input,
   if (options.lldp) tables = read_lldp_tables(*options.lldp);
   EthernetScan ethernet = scan_ethernet(tables, input);
   std::ranges::for_each(ethernet.warnings, print_warning);
-  if (options.lldp && options.dumps.empty() && ethernet.fabric.devices.empty()) {
-    throw InputError(*options.lldp +
-                     ": found no compute node, since the tables show no host on a switch; "
-                     "add the hosts' tables, or name the hosts with --nodes");
-  }
   std::vector<Cabling> parts;
+  std::string failure;
   try {
     parts.push_back(read_infiniband(options.dumps, options.lldp.has_value(), false));
   } catch (const std::runtime_error& error) {
     if (!options.dumps.empty()) throw;
-    try {
-      RailMap map = infer_map(ethernet.fabric, input, remarks);
-      print_warning(fmt::format("only RoCE is read, since {}", error.what()));
-      return map;
-    } catch (const InputError&) {
-      // The nodes do not compute on RoCE, so the failed scan is the cause to tell.
-    }
-    throw;
+    failure = error.what();
   }
   parts.push_back(std::move(ethernet.fabric));
-  return infer_map(merge_cablings(std::move(parts)), input, remarks);
+  Cabling fabric = merge_cablings(std::move(parts));
+  recall_cables(fabric, input);
+  if (!failure.empty()) {
+    if (!has_compute_ports(fabric, input)) throw std::runtime_error(failure);
+    print_warning("only RoCE is read, since " + failure);
+  }
+  const auto is_on_roce = [](const Device& one) {
+    return one.kind == DeviceKind::Adapter && one.ethernet;
+  };
+  if (options.lldp && options.dumps.empty() && std::ranges::none_of(fabric.devices, is_on_roce)) {
+    throw InputError(*options.lldp +
+                     ": found no compute node, since the tables show no host on a switch; "
+                     "add the hosts' tables, or name the hosts with --nodes");
+  }
+  return infer_map(fabric, input, remarks);
 }
 
 RailMap map_of_source(const DiscoverOptions& options, const InferInput& input) {

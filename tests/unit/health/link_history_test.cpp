@@ -24,8 +24,10 @@ class WatchedFabric {
 
   const RailMap& scan(std::int64_t now, std::vector<Fault> faults = {}) {
     Cabling fabric = fabric_with(std::move(faults));
+    const InferInput input{.previous = map.nodes.empty() ? nullptr : &map};
+    recall_cables(fabric, input);
     record_scan(histories, fabric, now, flaps, errors);
-    map = infer_map(fabric, {.previous = map.nodes.empty() ? nullptr : &map});
+    map = infer_map(fabric, input);
     report_cables(map, histories, now, errors);
     return map;
   }

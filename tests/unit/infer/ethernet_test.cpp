@@ -719,6 +719,43 @@ TEST(EthernetSilence, ANodeWithoutLldpdKeepsItsPlaceOrIsLeftOut) {
   EXPECT_THAT(first.findings, IsEmpty());
 }
 
+TEST(EthernetSilence, ACableStaysUnlessItsHostOrATableDeniesIt) {
+  const GeneratedEthernet made = to_ethernet(generate({}));
+  const RailMap before = roce_map(all_tables(made));
+  const auto port_with = [&](Tables tables) {
+    std::erase_if(tables, [](const LldpTable& table) { return table.owner == "n1"; });
+    for (LldpTable& table : tables) {
+      std::erase_if(table.entries, [](const LldpEntry& one) { return one.neighbor.name == "n1"; });
+    }
+    const RailPort port = node_named(roce_map(tables, {.previous = &before}), "n1").ports[0];
+    return std::pair(port.health, port.stale);
+  };
+  EXPECT_EQ(port_with(made.host_tables), std::pair(Health::Ok, true));
+  EXPECT_EQ(port_with(all_tables(made)), std::pair(Health::Down, false));
+
+  Tables own = made.host_tables;
+  table_called(own, "n1").entries.pop_back();
+  EXPECT_THAT(brief_findings(roce_map(own, {.previous = &before})),
+              ElementsAre("missing_rail n1 ens8f0np0"));
+}
+
+TEST(EthernetSilence, APortStaysInUseWhenAnotherCableIsHeardInItsPlace) {
+  GeneratedEthernet made = to_ethernet(generate({}));
+  const RailMap before = roce_map({}, {.inventories = made.inventories});
+  link_of(made, 2, 2).neighbor = std::exchange(link_of(made, 1, 2).neighbor, std::nullopt);
+  expect_unknown_but_in_use(roce_map({}, {.inventories = made.inventories, .previous = &before}),
+                            "n1", RailId{2});
+}
+
+TEST(EthernetSilence, TheInventoryOfAnUnreachableNodeIsStaleAndNoFault) {
+  const GeneratedEthernet made = to_ethernet(generate({}));
+  const RailMap map = roce_map({}, {.inventories = made.inventories, .unreachable = {"n2"}});
+  for (const Node& node : map.nodes) {
+    for (const RailPort& port : node.ports) EXPECT_EQ(port.stale, node.name == "n2") << node.name;
+  }
+  EXPECT_THAT(map.findings, IsEmpty());
+}
+
 // Both link layers
 
 TEST(EthernetAndInfiniBand, RoceForComputeAndInfiniBandForStorage) {

@@ -72,7 +72,8 @@ std::string describe(const FabricSpec& spec) {
   return text;
 }
 
-RailMap checked_map(const Cabling& fabric, const InferInput& input) {
+RailMap checked_map(Cabling fabric, const InferInput& input) {
+  recall_cables(fabric, input);
   RailMap map = infer_map(fabric, input);
   EXPECT_EQ(find_map_fault(map).value_or(""), "");
   return map;

@@ -20,8 +20,8 @@ std::uint32_t between(std::mt19937& random, std::uint32_t least, std::uint32_t m
 FabricSpec random_spec(Layout layout, std::mt19937& random);
 std::string describe(const FabricSpec& spec);
 
-/// Also checks that the map is one that can be stored.
-RailMap checked_map(const Cabling& fabric, const InferInput& input = {});
+/// The map of a scan, as the programs make it. Also checks that it is one that can be stored.
+RailMap checked_map(Cabling fabric, const InferInput& input = {});
 
 /// The map without the reasons for its other ports, so that only what jobs use is compared.
 RailMap without_reasons(RailMap map);

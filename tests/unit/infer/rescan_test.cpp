@@ -68,6 +68,17 @@ Cabling without_rail_0(const Cabling& whole, const std::string& kept = "") {
 const FabricSpec kSubnetForEachRail{
     .layout = Layout::RailOnly, .pods = 2, .groups = 2, .nodes_per_group = 3, .rails = 2};
 
+TEST(Rescan, APortThatIsDownStaysSoInAnUnseenSubnetThoughAnotherHasTakenItsPlace) {
+  const Cabling sound = generate(kSubnetForEachRail).fabric;
+  RailMap before = checked_map(sound);
+  RailPort& replaced = before.nodes[0].ports[0];
+  replaced.health = Health::Down;
+  replaced.leaf_port = before.nodes[1].ports[0].leaf_port;
+  const RailMap map = checked_map(without_rail_0(sound), {.previous = &before});
+  EXPECT_EQ(node_named(map, "n1").ports[0].health, Health::Down);
+  EXPECT_EQ(node_named(map, "n2").ports[0].health, Health::Ok);
+}
+
 TEST(Rescan, ASubnetThatIsOutOfReachKeepsItsLastKnownState) {
   FabricSpec spec = kSubnetForEachRail;
   spec.faults = {

@@ -42,6 +42,29 @@ TEST(RoceCounters, OnlyErrorsThatRiseMarkTheCable) {
   EXPECT_EQ(health_of(map.nodes[1], RailId{1}), Health::Errors);
 }
 
+TEST(RoceCounters, ASilentCableIsNoLossAndItsErrorsStillCount) {
+  std::vector<Inventory> inventories = roce_inventories();
+  EthernetLink& link = inventories[1].hcas[1].ports[0].links[1];
+  CableHistories histories;
+  MeteredPorts metered;
+  RailMap map;
+  for (const std::int64_t now : {0, 60}) {
+    const InferInput input{.inventories = inventories, .previous = now == 0 ? nullptr : &map};
+    Cabling fabric = scan_ethernet({}, input).fabric;
+    recall_cables(fabric, input);
+    EXPECT_EQ(lost_percent(map, fabric), 0);
+    record_scan(histories, fabric, now, {.limit = 1}, {});
+    map = infer_map(fabric, input);
+    record_inventory_counters(watched_ports(fabric, map, histories), inventories, now, {}, metered);
+    report_cables(map, histories, now, {});
+    link.neighbor.reset();
+    link.crc_errors = 100;
+  }
+  ASSERT_EQ(map.findings.size(), 2U);
+  EXPECT_EQ(map.findings[0].kind, FindingKind::SilentNeighbor);
+  EXPECT_EQ(map.findings[1].kind, FindingKind::LinkErrors);
+}
+
 TEST(RoceInventories, ASiteOnInfiniBandIsNotAskedAgainForAnLldpdThatItLacks) {
   std::vector<Inventory> inventories = roce_inventories();
   inventories[0].lldp_problem = "no lldpd";
