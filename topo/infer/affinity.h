@@ -1,4 +1,4 @@
-// Which HCA port serves which GPU, from one node's inventory.
+// What one node's inventory shows: which of its ports are for compute, and which serves which GPU.
 #pragma once
 
 #include <cstddef>
@@ -57,7 +57,7 @@ std::vector<ExtraPort> extra_ports(const Inventory& inventory, std::span<const P
 /// The LocalRails line that an admin would write for the likely_compute_ports.
 PairingOverride likely_rails(const Inventory& inventory, const InferSettings& settings);
 
-// Which ports are for compute: classify_alone.cpp
+// Evidence for the table in classify.cpp
 
 /// Whether ComputeHcas and IgnoreHcas allow that port of the HCA to be a compute port.
 bool may_compute(const Hca& hca, std::uint16_t port, const InferSettings& settings);
@@ -69,9 +69,22 @@ bool is_paired_by_hand(const PairingOverride* line, const Hca& hca, std::uint16_
 bool serves_no_gpu(const Inventory& inventory, std::size_t hca, Reach near,
                    const std::function<bool(std::size_t)>& is_rival);
 
-/// The ports that look like compute ports from the node alone, in bus order, for use where the
-/// fabric is not known: those of one link layer, without virtual functions, slow ports, unused
-/// second ports and spare HCAs far from the GPUs. What the site's settings say comes first.
+/// How its rules read a node alone, on the ports of one link layer.
+void drop_virtual_functions(const Inventory& inventory, std::vector<PortRef>& ports);
+void drop_slow(const Inventory& inventory, std::vector<PortRef>& ports);
+void drop_unused(const Inventory& inventory, std::vector<PortRef>& ports);
+void drop_unrated_shared_cards(const Inventory& inventory, std::vector<PortRef>& ports);
+void drop_spares(const Inventory& inventory, std::vector<PortRef>& ports);
+
+/// InfiniBand is for computing unless the RoCE ports clearly serve the GPUs better: they are nearer
+/// to most GPUs and carry more, or they are no farther, one for each GPU, and carry twice as much.
+bool prefers_ethernet(const Inventory& inventory, std::span<const PortRef> ethernet,
+                      std::span<const PortRef> infiniband);
+
+// The table's verdict on a node alone
+
+/// The compute ports where the fabric is not known, in bus order. What the site's settings say
+/// comes first; otherwise they are of one link layer.
 std::vector<PortRef> likely_compute_ports(const Inventory& inventory,
                                           const InferSettings& settings = {});
 

@@ -10,29 +10,11 @@
 #include "topo/infer/affinity.h"
 #include "topo/infer/survey.h"
 
-namespace railyard::inference {
+namespace railyard {
+namespace inference {
 namespace {
 
-using Ports = std::vector<const HostPort*>;
-
-/// What a rule makes of the ports that the rules before it have left.
-struct Verdict {
-  Ports rejected;
-  Findings findings;
-};
-
-template <typename Predicate>
-Verdict ports_where(const HostSurvey& seen, const Predicate& holds) {
-  Ports ports;
-  for (const Host& host : seen.hosts) {
-    for (const HostPort& port : host.ports) {
-      if (holds(host, port)) ports.push_back(&port);
-    }
-  }
-  return {ports};
-}
-
-// What the settings and the inventories state
+// What the settings state
 
 Verdict excluded_by_settings(const HostSurvey& seen) {
   return ports_where(seen, [&](const Host&, const HostPort& port) {
@@ -44,220 +26,6 @@ Verdict excluded_by_settings(const HostSurvey& seen) {
       return !may_compute(*port.inventoried, number, seen.input.settings);
     return !port.hca.empty() && !may_compute({.name = port.hca}, number, seen.input.settings);
   });
-}
-
-Verdict on_switches(const HostSurvey& seen, const std::vector<bool>& switches) {
-  return ports_where(seen, [&](const Host&, const HostPort& port) { return switches[port.leaf]; });
-}
-
-Verdict on_ignored_switches(const HostSurvey& seen) {
-  return on_switches(seen, ignored_switches(seen));
-}
-
-bool is_ethernet_cable(const HostSurvey& seen, const HostPort& port) {
-  return port.on_fabric() && seen.wiring[port.leaf].ethernet;
-}
-
-Verdict ethernet_of_infiniband_nodes(const HostSurvey& seen) {
-  const std::vector<bool> allowed = may_compute_on_ethernet(seen.input);
-  return ports_where(seen, [&](const Host& host, const HostPort& port) {
-    return is_ethernet_cable(seen, port) && host.inventory != nullptr &&
-           !allowed[host.inventory - seen.input.inventories.data()];
-  });
-}
-
-/// An inventory tells which interfaces can do RDMA, unless it can be tied to none of them.
-Verdict without_rdma(const HostSurvey& seen) {
-  return ports_where(seen, [&](const Host& host, const HostPort& port) {
-    if (!is_ethernet_cable(seen, port) || host.inventory == nullptr) return false;
-    const auto is_tied = [&](const HostPort& other) {
-      return is_ethernet_cable(seen, other) && host.has_rdma_device(other);
-    };
-    return !is_tied(port) &&
-           (has_ethernet_links(*host.inventory) || std::ranges::any_of(host.ports, is_tied));
-  });
-}
-
-// How a host's Ethernet cables compare. LLDP shows every network, so names and rates count too.
-
-/// A link that has fallen back to one lane has a quarter of its rate, so only less is a design.
-constexpr double kFarSlower = 8;
-/// At half the rate a port is only suspect.
-constexpr double kSlower = 2;
-/// A switch is shared once one in so many of its cables, and more than a stray one, is a
-/// stranger's.
-constexpr std::size_t kCablesForAStranger = 3;
-
-struct EthernetHost {
-  const Host* host = nullptr;
-  Ports cables;
-
-  /// What `make` gives for each of the cables.
-  template <typename Make>
-  auto each(const Make& make) const {
-    return collect(cables, [&](const HostPort* port) { return std::invoke(make, *port); });
-  }
-};
-
-/// The hosts that have several Ethernet cables to compare.
-std::vector<EthernetHost> ethernet_hosts(const HostSurvey& seen) {
-  std::vector<EthernetHost> hosts;
-  for (const Host& host : seen.hosts) {
-    Ports cables;
-    for (const HostPort& port : host.ports) {
-      if (is_ethernet_cable(seen, port)) cables.push_back(&port);
-    }
-    if (cables.size() > 1) hosts.push_back({&host, std::move(cables)});
-  }
-  return hosts;
-}
-
-const std::string& interface_of(const HostPort& port) {
-  return port.adapter->port_names.empty() ? port.hca : port.adapter->port_names.front().name;
-}
-
-/// Hosts with one kind of name vote on each of their devices, so that a fault on a few changes
-/// nothing. `doubts(host)` gives a flag for each cable. A host that doubts all of them has no vote.
-template <typename Doubts>
-Verdict voted_out(const std::vector<EthernetHost>& hosts, const Doubts& doubts) {
-  std::map<std::string, std::unordered_map<std::string_view, int>> leads;
-  std::vector<std::pair<const HostPort*, const int*>> ballots;
-  for (const EthernetHost& host : hosts) {
-    const std::vector<bool> doubted = doubts(host);
-    const bool abstains = std::ranges::count(doubted, false) == 0;
-    auto& of_devices = leads[host.host->stem()];
-    for (std::size_t i = 0; i < doubted.size(); ++i) {
-      const HostPort& port = *host.cables[i];
-      int& lead = of_devices[port.hca.empty() ? interface_of(port) : port.hca];
-      if (!abstains) lead += doubted[i] ? 1 : -1;
-      ballots.emplace_back(&port, &lead);
-    }
-  }
-  Ports ports;
-  for (const auto& [port, lead] : ballots) {
-    if (*lead > 0) ports.push_back(port);
-  }
-  return {ports};
-}
-
-/// For each cable, whether its rate is known and the host has one that is `factor` times as fast.
-std::vector<bool> slower_by(double factor, const EthernetHost& host) {
-  const double best =
-      std::ranges::max(host.each([](const HostPort& port) { return gbps(port.rate); }));
-  return host.each([&](const HostPort& port) {
-    return gbps(port.rate) > 0 && factor * gbps(port.rate) <= best;
-  });
-}
-
-Verdict named_for_management(const HostSurvey& seen) {
-  std::unordered_map<std::string_view, bool> answers;
-  const auto says_so = [&](const std::string& name) {
-    const auto [answer, is_new] = answers.try_emplace(name);
-    if (is_new) answer->second = says_management(name);
-    return answer->second;
-  };
-  return voted_out(ethernet_hosts(seen), [&](const EthernetHost& host) {
-    return host.each([&](const HostPort& port) {
-      const std::string& interface = interface_of(port);
-      const bool on_board = name_stem(interface) == "eno" && !host.host->has_rdma_device(port);
-      return on_board || says_so(interface) || says_so(seen.wiring[port.leaf].device->description);
-    });
-  });
-}
-
-Verdict far_slower(const HostSurvey& seen) {
-  return voted_out(ethernet_hosts(seen),
-                   [](const EthernetHost& host) { return slower_by(kFarSlower, host); });
-}
-
-/// For each of the name stems, whether most of those of the fast cables are alike and it differs.
-std::vector<bool> unlike_most(const std::vector<std::string>& stems,
-                              const std::vector<bool>& slow) {
-  Tally<std::string_view> votes;
-  for (std::size_t i = 0; i < stems.size(); ++i) {
-    if (!slow[i]) votes.add(stems[i]);
-  }
-  const std::string_view usual = votes.winner();
-  const bool has_norm = is_most(votes.count(usual), votes.total());
-  return collect(stems, [&](const std::string& stem) { return has_norm && stem != usual; });
-}
-
-Verdict different_in_two_ways(const HostSurvey& seen) {
-  return voted_out(ethernet_hosts(seen), [&](const EthernetHost& host) {
-    const auto interfaces =
-        host.each([](const HostPort& port) { return name_stem(interface_of(port)); });
-    const auto leaves =
-        host.each([&](const HostPort& port) { return seen.wiring[port.leaf].stem; });
-    const std::vector<bool> slow = slower_by(kSlower, host);
-    const std::vector<bool> odd_interface = unlike_most(interfaces, slow);
-    const std::vector<bool> odd_leaf = unlike_most(leaves, slow);
-    const std::vector<bool> no_uplink =
-        host.each([&](const HostPort& port) { return seen.wiring[port.leaf].bundles.empty(); });
-    const bool most_have_uplinks = is_most(std::ranges::count(no_uplink, false), no_uplink.size());
-    std::vector<bool> different(host.cables.size());
-    for (std::size_t i = 0; i < different.size(); ++i) {
-      const std::array<bool, 4> ways{slow[i], odd_interface[i], odd_leaf[i],
-                                     most_have_uplinks && no_uplink[i]};
-      different[i] = std::ranges::count(ways, true) > 1;
-    }
-    return different;
-  });
-}
-
-/// Sorts hosts into groups by the `leaves` of their cables, one entry for each cable. Those with
-/// far more cables set the patterns.
-std::vector<std::uint32_t> rough_groups(const std::vector<std::vector<std::uint32_t>>& leaves) {
-  const auto size_class = [](const auto& own) -> std::uint32_t {
-    return std::bit_ceil(own.size());
-  };
-  return cluster_by_overlap(collect(leaves, to_id_set), collect(leaves, size_class)).labels;
-}
-
-/// Most of a host's leaves serve the same hosts, its group. A management switch serves several
-/// groups, or one rack of a group.
-Verdict on_switches_of_other_hosts(const HostSurvey& seen) {
-  const std::vector<EthernetHost> hosts = ethernet_hosts(seen);
-  const std::vector<std::uint32_t> groups = rough_groups(
-      collect(hosts, [](const EthernetHost& host) { return host.each(&HostPort::leaf); }));
-  std::vector<Tally<std::uint32_t>> groups_on(seen.wiring.size());
-  std::vector<std::set<std::string_view>> interfaces_on(seen.wiring.size());
-  // By group, number of cables and interface: a narrower type has its names on other rails.
-  std::vector<std::map<std::pair<std::size_t, std::string_view>, Tally<std::uint32_t>>> leaves_of(
-      hosts.size());
-  for (std::size_t i = 0; i < hosts.size(); ++i) {
-    for (const HostPort* port : hosts[i].cables) {
-      groups_on[port->leaf].add(groups[i]);
-      interfaces_on[port->leaf].insert(interface_of(*port));
-      leaves_of[groups[i]][{hosts[i].cables.size(), interface_of(*port)}].add(port->leaf);
-    }
-  }
-  const auto are_many = [](std::size_t strangers, std::size_t all) {
-    return strangers > 1 && kCablesForAStranger * strangers >= all;
-  };
-  return voted_out(hosts, [&](const EthernetHost& host) {
-    const std::uint32_t group = groups[&host - hosts.data()];
-    std::vector<bool> doubted = host.each([&](const HostPort& port) {
-      const Tally<std::uint32_t>& users = groups_on[port.leaf];
-      if (are_many(users.total() - users.count(group), users.total())) return true;
-      // A crossed cable leads to a leaf that other interfaces use, and does not count.
-      const Tally<std::uint32_t>& used =
-          leaves_of[group].at({host.cables.size(), interface_of(port)});
-      std::size_t elsewhere = 0;
-      for (const auto& [leaf, count] : used.votes()) {
-        if (leaf != port.leaf && interfaces_on[leaf].size() == 1) elsewhere += count;
-      }
-      return are_many(elsewhere, used.total());
-    });
-    // Where half of its cables are in doubt, the host is the odd one.
-    if (doubted.size() > 2 && !is_most(std::ranges::count(doubted, false), doubted.size())) {
-      doubted.assign(doubted.size(), false);
-    }
-    return doubted;
-  });
-}
-
-Verdict on_management_switches(const HostSurvey& seen) {
-  return on_switches(seen, management_switches(seen));
 }
 
 // Link layers
@@ -607,7 +375,8 @@ Verdict second_on_a_leaf(const HostSurvey& seen) {
 }
 
 // The table. A port is a compute port unless a rule rejects it, and the first that does gives the
-// reason.
+// reason. Some evidence counts only for a node that is seen alone: with no peers, a slow or idle
+// port must be taken for one of another use, but on a fabric it is a rail with a fault.
 
 /// What a rule goes by. Subnets are known only when the other networks' cables are gone, so the
 /// rules that need them come last.
@@ -617,19 +386,30 @@ struct PortRule {
   Basis basis;
   /// ComputeHcas overrules it.
   bool is_guess;
+  /// On a fabric. It may be null, and so may `alone`.
   Verdict (*judge)(const HostSurvey&);
   std::string_view reason;
+  /// Removes the ports that it rejects from those of a node whose fabric is not known.
+  void (*alone)(const Inventory&, std::vector<PortRef>&) = nullptr;
 };
 
-constexpr std::array<PortRule, 16> kPortRules{{
+constexpr std::array<PortRule, 19> kPortRules{{
     {Basis::Cables, false, excluded_by_settings, "ComputeHcas or IgnoreHcas leaves it out"},
     {Basis::EthernetCables, false, on_ignored_switches, "IgnoreSwitches lists its switch"},
     {Basis::EthernetCables, false, ethernet_of_infiniband_nodes,
      "the inventories show that the node does not compute on Ethernet"},
     {Basis::EthernetCables, false, without_rdma, "it has no RDMA device"},
+    {Basis::Cables, true, nullptr, "it is a part of another of the node's HCAs",
+     drop_virtual_functions},
     {Basis::EthernetCables, true, named_for_management,
      "its name or its switch's is one for management or storage"},
-    {Basis::EthernetCables, true, far_slower, "it is far slower than the node's other ports"},
+    {Basis::EthernetCables, true, far_slower, "it is far slower than the node's other ports",
+     drop_slow},
+    {Basis::Cables, true, nullptr, "it is down on a card whose other ports are in use",
+     drop_unused},
+    {Basis::Cables, true, nullptr,
+     "its card has several ports, and each GPU has one with a single port",
+     drop_unrated_shared_cards},
     {Basis::EthernetCables, true, different_in_two_ways,
      "it differs from the node's other ports in two of rate, name, switch and uplinks"},
     {Basis::EthernetCables, true, on_switches_of_other_hosts,
@@ -639,7 +419,7 @@ constexpr std::array<PortRule, 16> kPortRules{{
     {Basis::Subnets, false, on_other_link_layer, "the node computes on the other link layer"},
     {Basis::Subnets, true, new_during_outage, "it has appeared while the node's rails are down"},
     {Basis::Subnets, true, in_dead_ends, "its subnet reaches no other node"},
-    {Basis::Subnets, true, far_from_gpus, "it is not among the nearest to any GPU"},
+    {Basis::Subnets, true, far_from_gpus, "it is not among the nearest to any GPU", drop_spares},
     {Basis::Subnets, true, in_lesser_subnets, "another subnet gives the nodes more bandwidth"},
     {Basis::Subnets, true, unlike_the_rails,
      "its leaves cut across the groups, or it is a slower model"},
@@ -647,7 +427,8 @@ constexpr std::array<PortRule, 16> kPortRules{{
 }};
 
 void apply_rule(const PortRule& rule, HostSurvey& survey) {
-  if (rule.is_guess && !survey.input.settings.compute_hcas.empty()) return;
+  if (rule.judge == nullptr || (rule.is_guess && !survey.input.settings.compute_hcas.empty()))
+    return;
   Verdict verdict = rule.judge(survey);
   std::ranges::move(verdict.findings, std::back_inserter(survey.findings));
   Ports& ports = verdict.rejected;
@@ -657,6 +438,16 @@ void apply_rule(const PortRule& rule, HostSurvey& survey) {
     host.reject(rule.reason,
                 [&](const HostPort& port) { return std::ranges::binary_search(ports, &port); });
   }
+}
+
+/// What the rules leave of the ports of a lone node that are not of the `other` link layer.
+std::vector<PortRef> judge_alone(const Inventory& inventory, std::vector<PortRef> ports,
+                                 LinkLayer other) {
+  std::erase_if(ports, [&](PortRef port) { return port_at(inventory, port).link_layer == other; });
+  for (const PortRule& rule : kPortRules) {
+    if (rule.alone != nullptr) rule.alone(inventory, ports);
+  }
+  return ports;
 }
 
 /// Removes the hosts that have no cable but to other Ethernet networks. A node among them is
@@ -722,33 +513,11 @@ void require_a_port(const HostSurvey& survey) {
 
 }  // namespace
 
-std::vector<bool> may_compute_on_ethernet(const InferInput& input) {
-  std::vector<std::string> mapped;
-  for (const Node& node :
-       input.previous != nullptr ? input.previous->nodes : std::span<const Node>()) {
-    if (std::ranges::any_of(node.ports, is_ethernet, &RailPort::rate)) mapped.push_back(node.name);
-  }
-  const NodeIndex was_on_roce(mapped);
-  const std::span<const Inventory> inventories = input.inventories;
-  std::vector<bool> allowed(inventories.size(), true);
-  bool gpus_on_roce = false;
-  bool gpus_on_infiniband = false;
-  for (std::size_t i = 0; i < inventories.size(); ++i) {
-    const Inventory& inventory = inventories[i];
-    if (inventory.gpus.empty()) continue;
-    allowed[i] = !has_link_layer(inventory, LinkLayer::InfiniBand) ||
-                 was_on_roce.find(inventory.node) ||
-                 computes_on_ethernet(inventory, input.settings);
-    gpus_on_roce = gpus_on_roce || (allowed[i] && !inventory.hcas.empty());
-    gpus_on_infiniband = gpus_on_infiniband || !allowed[i];
-  }
-  for (std::size_t i = 0; i < inventories.size() && input.settings.compute_hcas.empty(); ++i) {
-    if (!inventories[i].gpus.empty()) continue;
-    allowed[i] = has_link_layer(inventories[i], LinkLayer::InfiniBand)
-                     ? gpus_on_roce && !gpus_on_infiniband
-                     : gpus_on_roce || !gpus_on_infiniband;
-  }
-  return allowed;
+std::vector<std::uint32_t> rough_groups(const std::vector<std::vector<std::uint32_t>>& leaves) {
+  const auto size_class = [](const auto& own) -> std::uint32_t {
+    return std::bit_ceil(own.size());
+  };
+  return cluster_by_overlap(collect(leaves, to_id_set), collect(leaves, size_class)).labels;
 }
 
 HostSurvey classify_ports(HostSurvey survey) {
@@ -779,4 +548,40 @@ HostSurvey classify_ports(HostSurvey survey) {
   return survey;
 }
 
-}  // namespace railyard::inference
+}  // namespace inference
+
+std::vector<PortRef> likely_compute_ports(const Inventory& inventory,
+                                          const InferSettings& settings) {
+  std::vector<PortRef> all;
+  for (PortRef ref; ref.hca < inventory.hcas.size(); ++ref.hca) {
+    const Hca& hca = inventory.hcas[ref.hca];
+    for (ref.port = 0; ref.port < hca.ports.size(); ++ref.port) {
+      if (may_compute(hca, hca.ports[ref.port].number, settings)) all.push_back(ref);
+    }
+  }
+  sort_by_bus(inventory, all);
+  if (!settings.compute_hcas.empty()) return all;
+  std::vector<PortRef> likely = inference::judge_alone(inventory, all, LinkLayer::Ethernet);
+  const std::vector<PortRef> ethernet =
+      inference::judge_alone(inventory, all, LinkLayer::InfiniBand);
+  const bool has_infiniband = std::ranges::any_of(likely, [&](PortRef port) {
+    return port_at(inventory, port).link_layer == LinkLayer::InfiniBand;
+  });
+  if (!has_infiniband || prefers_ethernet(inventory, ethernet, likely)) likely = ethernet;
+  const PairingOverride* line = override_for(settings.pairing_overrides, inventory.node);
+  std::erase_if(all, [&](PortRef port) {
+    return std::ranges::count(likely, port) == 0 &&
+           !is_paired_by_hand(line, inventory.hcas[port.hca], port_at(inventory, port).number);
+  });
+  return all;
+}
+
+bool computes_on_ethernet(const Inventory& inventory, const InferSettings& settings) {
+  if (inventory.gpus.empty() || !has_link_layer(inventory, LinkLayer::Ethernet)) return false;
+  const std::vector<PortRef> likely = likely_compute_ports(inventory, settings);
+  return !likely.empty() && std::ranges::all_of(likely, [&](PortRef port) {
+    return port_at(inventory, port).link_layer == LinkLayer::Ethernet;
+  });
+}
+
+}  // namespace railyard

@@ -157,12 +157,38 @@ std::size_t count_fabric_cables(const Host& host);
 /// the cables of other Ethernet networks. Throws InputError if no port is left.
 HostSurvey classify_ports(HostSurvey survey);
 
-/// For each switch, whether IgnoreSwitches lists it.
-std::vector<bool> ignored_switches(const HostSurvey& survey);
+using Ports = std::vector<const HostPort*>;
 
-/// For each switch, whether it is an Ethernet switch that mostly serves rejected ports, or that is
-/// named for management and serves no host with several cables.
-std::vector<bool> management_switches(const HostSurvey& survey);
+/// What a rule makes of the ports that the rules before it have left.
+struct Verdict {
+  Ports rejected;
+  Findings findings;
+};
+
+template <typename Predicate>
+Verdict ports_where(const HostSurvey& seen, const Predicate& holds) {
+  Ports ports;
+  for (const Host& host : seen.hosts) {
+    for (const HostPort& port : host.ports) {
+      if (holds(host, port)) ports.push_back(&port);
+    }
+  }
+  return {ports};
+}
+
+/// Sorts hosts into groups by the `leaves` of their cables, one entry for each cable. Those with
+/// far more cables set the patterns.
+std::vector<std::uint32_t> rough_groups(const std::vector<std::vector<std::uint32_t>>& leaves);
+
+/// The rules for Ethernet cables. The table in classify.cpp says what each goes by.
+Verdict on_ignored_switches(const HostSurvey& seen);
+Verdict ethernet_of_infiniband_nodes(const HostSurvey& seen);
+Verdict without_rdma(const HostSurvey& seen);
+Verdict named_for_management(const HostSurvey& seen);
+Verdict far_slower(const HostSurvey& seen);
+Verdict different_in_two_ways(const HostSurvey& seen);
+Verdict on_switches_of_other_hosts(const HostSurvey& seen);
+Verdict on_management_switches(const HostSurvey& seen);
 
 /// Removes the Ethernet switches and cables that carry no traffic between leaves.
 void remove_other_networks(HostSurvey& survey);
