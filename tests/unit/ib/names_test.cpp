@@ -63,7 +63,7 @@ TEST(Names, BadLinesAreNamed) {
       {"0x1 a\n0x1 b\n", "f:2: '0x1 b': this GUID is already 'a'"},
       {"0x1g a\n0x2 b\n", "f:1: '0x1g a': expected a GUID"},
       {"0x1 a\n2.5E+15 b\n", "f:2: '2.5E+15 b': expected a GUID"},
-      {"0x1,r7,n1,mlx5_0\n0x2,r7,n2,mlx5_0\n", "f:2: '0x2,r7,n2,mlx5_0': r7 has a second mlx5_0"},
+      {"0x1,r7,n1,mlx5_0\n0x2,r7,n2,mlx5_0\n", "f:2: r7 comes with both 'n1' and 'n2'"},
       {"guid,host\n0x1,a\n2.5E+15,b\n", "f:3: '2.5E+15,b': expected a GUID"},
       {"guid,rack,host\n0x1,r7,\n", "the GUID has no name"},
       {"0x1 \"a\n", "f:1: '0x1 \"a': the quote is not closed"},
@@ -98,10 +98,30 @@ TEST(Names, OneHostInEachRackIsRefusedWithTheCauseAndAWayOutThatWorks) {
   EXPECT_EQ(parse_names("guid,rack,host,hca\n" + rows, "f").at(Guid{2}), "n2 mlx5_0");
 }
 
+TEST(Names, OneHostInEachRackIsRefusedWhereTheRacksAreNamedLikeHosts) {
+  for (const char* text : {
+           "0x1,r7,n1\n0x2,r8,n2",
+           "0x1,a01,gpu01,mlx5_0\n0x2,a01,gpu01,mlx5_1\n0x3,a02,gpu02,mlx5_0",
+           "0x1 r7 n1\n0x2 r8 n2",
+           "r7;n1.example.org;in use;0x1\nr8;n2.example.org;in use;0x2",
+           "0x1,r7,\"n1 mlx5_0\"\n0x2,r8,\"n2 mlx5_0\"",
+           "0x1,east,alpha\n0x2,west,beta",
+           "0x1,r7,n1",
+       }) {
+    EXPECT_THAT([text] { parse_names(text, "f"); },
+                is_refused("could be a host too, so the first column may not be the host's"))
+        << text;
+  }
+}
+
 TEST(Names, OtherColumnsMayFollowTheHost) {
   for (const char* text : {
            "0x1,n1,rack7\n0x2,n1,rack7\n0x3,n2,rack7",
            "0x1,n1,leaf1,7\n0x2,n1,leaf2,7\n0x3,n2,leaf1,8",
+           "0x1,n2,rack1\n0x2,n1,rack2",
+           "0x1,n2,10.0.0.2\n0x2,n1,10.0.0.1",
+           "0x1,n2,n2.example.org\n0x2,n1,n1.example.org",
+           "0x1,n3,r8\n0x2,n1,r7\n0x3,n2,r7",
            "0x1,n1,0xa\n0x2,n1,0xb",
            "0x1,n1,1\n0x2,n1,2\n0x4 leaf A\n0x5 leaf B\n0x6,rack1-n3,spare",
        }) {

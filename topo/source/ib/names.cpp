@@ -12,6 +12,7 @@
 #include "topo/base/error.h"
 #include "topo/base/file.h"
 #include "topo/base/strings.h"
+#include "topo/model/map_queries.h"
 #include "topo/table/reader.h"
 
 namespace railyard {
@@ -56,6 +57,8 @@ std::optional<Guid> guid_in_field(std::string_view field) {
   return parse_guid(field);
 }
 
+bool has_digit(std::string_view word) { return word.find_first_of("0123456789") != word.npos; }
+
 /// Such as 7, "rack", "Rack7" or "rack-A01".
 bool is_rack_or_number(std::string_view field) {
   const std::string lower = to_lower(field);
@@ -96,13 +99,70 @@ NameColumns name_columns(const Headings& headings) {
   return columns;
 }
 
+std::string ask_for_headings(std::string_view first, std::string_view sign) {
+  return printable(fmt::format(
+      "{} {}, so the first column may not be the host's; add a line of headings such as "
+      "guid,rack,host,hca, or put a name with spaces in quotes",
+      first, sign));
+}
+
+/// Without headings the first column is taken for the host, but it may be a rack, and this one the
+/// host's. Hosts share their racks and the names of their ports, but no two racks share a host.
+class LaterColumn {
+ public:
+  void add(const std::string& first, std::string_view hca, const NameField& field,
+           std::size_t line) {
+    const std::string own(field.text);
+    is_shared_ |= first_of_.try_emplace(own, first).first->second != first;
+    if (is_shared_) return;
+    const auto at_line = [&](const std::string& sign) {
+      return fmt::format("{}: {}", line, ask_for_headings(first, sign));
+    };
+    // A host has one of each HCA.
+    const std::string& earlier =
+        by_hca_.try_emplace(fmt::format("{} {}", first, hca), own).first->second;
+    if (earlier != own && several_hosts_.empty()) {
+      several_hosts_ = at_line(fmt::format("comes with both '{}' and '{}'", earlier, own));
+    }
+    const std::string_view word = field.text.substr(0, field.text.find(' '));
+    const bool could_be_host = is_plain_name(word) && !is_rack_or_number(word) &&
+                               word.find_first_not_of("0123456789.-") != word.npos &&
+                               short_host_name(word) != short_host_name(first);
+    has_one_each_ &= could_be_host && by_first_.try_emplace(first, own).first->second == own;
+    // One row says little: a word is more likely a note, and what follows a space a device.
+    const bool is_telling = by_first_.size() > 1 || (!field.continues && has_digit(word));
+    if (has_one_each_ && is_telling && one_host_.empty()) {
+      one_host_ = at_line(fmt::format("is the only one with '{}', which could be a host too", own));
+    }
+  }
+
+  /// The line and the cause; empty if this column is not the host's.
+  std::string doubt() const {
+    if (is_shared_) return "";
+    return has_one_each_ && several_hosts_.empty() ? one_host_ : several_hosts_;
+  }
+
+ private:
+  /// By its value, the first column's; and its value by that, without and with the HCA.
+  std::unordered_map<std::string, std::string> first_of_;
+  std::unordered_map<std::string, std::string> by_first_;
+  std::unordered_map<std::string, std::string> by_hca_;
+  bool is_shared_ = false;
+  /// It could have one host for each rack.
+  bool has_one_each_ = true;
+  std::string several_hosts_;
+  std::string one_host_;
+};
+
 class NameReader {
  public:
   explicit NameReader(std::string_view text) : table_(text) {}
 
   GuidNames read(const std::string& origin) && {
     table_.for_each_line(origin, [this] { read_line(); });
-    if (!doubt_.empty() && !later_column_repeats_) throw InputError(origin + ":" + doubt_);
+    for (const LaterColumn& column : later_) {
+      if (!column.doubt().empty()) throw InputError(origin + ":" + column.doubt());
+    }
     return std::move(names_);
   }
 
@@ -238,40 +298,22 @@ class NameReader {
     return true;
   }
 
-  // Without headings the first column is taken for the host, but it may be a rack. Its words may
-  // show that. So may the columns that follow: a host has one of each HCA, and hosts share their
-  // racks and the names of their ports, but each rack holds hosts that no other has.
   void check_first_column(const std::vector<NameField>& fields) {
     const auto hca = std::ranges::find_if(fields, is_usual_hca_name, &NameField::text);
-    std::string later;
-    for (const NameField& field : std::span(fields).subspan(1)) {
-      if (is_usual_hca_name(field.text) || guid_in_field(field.text)) continue;
-      if (!parse_number<int>(field.text)) later.append(field.text) += ' ';
-    }
-    if (later.empty()) return;
     const std::string first(fields[0].text);
-    const auto because = [&](std::string_view sign) {
-      return fmt::format(
-          "{} {}, so the first column may not be the host's; add a line of headings such as "
-          "guid,rack,host,hca, or put a name with spaces in quotes",
-          printable(first), sign);
-    };
-    if (is_rack_or_number(first)) table_.refuse(because("is not like a host's name"));
-    const std::string_view hca_name = hca == fields.end() ? "" : hca->text;
-    const std::string& earlier =
-        later_by_first_.try_emplace(fmt::format("{} {}", first, hca_name), later).first->second;
-    later_column_repeats_ |= first_by_later_.try_emplace(later, first).first->second != first;
-    if (earlier == later) return;
-    // What follows an HCA may be one of its ports.
-    if (hca != fields.end() && hca + 1 == fields.end()) {
-      table_.refuse(because("has a second " + printable(hca_name)));
+    std::size_t column = 0;
+    for (const NameField& field : std::span(fields).subspan(1)) {
+      if (is_usual_hca_name(field.text) || guid_in_field(field.text) ||
+          parse_number<int>(field.text))
+        continue;
+      if (is_rack_or_number(first))
+        table_.refuse(ask_for_headings(first, "is not like a host's name"));
+      // Such as "leaf A" and "leaf B" are whole names.
+      if (fields[1].continues && !has_digit(first)) return;
+      if (column == later_.size()) later_.emplace_back();
+      later_[column++].add(first, hca == fields.end() ? "" : hca->text, field,
+                           table_.line_number());
     }
-    // Such as "leaf A" and "leaf B" are whole names.
-    const bool is_one_name = fields[1].continues && first.find_first_of("0123456789") == first.npos;
-    if (!doubt_.empty() || is_one_name) return;
-    doubt_ = fmt::format("{}: {}", table_.line_number(),
-                         because(fmt::format("comes with both '{}' and '{}'",
-                                             printable(trim(earlier)), printable(trim(later)))));
   }
 
   TableReader table_;
@@ -279,11 +321,7 @@ class NameReader {
   GuidNames names_;
   /// The HCA that each host's output last spoke of.
   std::map<std::string, std::string> last_hca_;
-  /// These four are check_first_column's. The doubt stands unless a later column repeats.
-  std::unordered_map<std::string, std::string> later_by_first_;
-  std::unordered_map<std::string, std::string> first_by_later_;
-  bool later_column_repeats_ = false;
-  std::string doubt_;
+  std::vector<LaterColumn> later_;
 };
 
 }  // namespace
