@@ -16,9 +16,9 @@
 #include "daemon/railyardd/retest.h"
 #include "daemon/railyardd/service.h"
 #include "daemon/railyardd/sources.h"
-#include "daemon/railyardd/traffic.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/process.h"
+#include "topo/history/recurrence.h"
 #include "topo/infer/infer.h"
 #include "topo/infer/listing.h"
 #include "topo/infer/lldp.h"
@@ -186,6 +186,7 @@ class Sweeper {
   // short; its child processes have then ended, and its memory is fit to save.
   std::optional<SweepResult> sweep(std::chrono::milliseconds counter_budget) try {
     const auto start = std::chrono::steady_clock::now();
+    site_ = site_records(config_);
     const bool had_problem = !std::exchange(status_.problem, "").empty();
     SweepResult result = SweepResult::Failed;
     try {
@@ -242,8 +243,9 @@ class Sweeper {
       metrics_.counter_reads += continue_counter_round(scan, map, watched, memory_.next_counter,
                                                        settings, counter_budget, traffic_.ports());
       publish(map);
-      attempt("measure the jobs' traffic",
-              [&] { traffic_.settle(config_, *publisher_.current(), marks_, epoch_seconds()); });
+      attempt("measure the jobs' traffic", [&] {
+        traffic_.settle(config_, site_, *publisher_.current(), marks_, epoch_seconds());
+      });
     }
     if (may_start_steps) {
       service_.allow(kStepAllowance * 2);
@@ -404,26 +406,34 @@ class Sweeper {
     // As of the scan, since a cable whose damping has ended since then is still not on this map.
     report_cables(map, memory_.cables, map.scanned_at, config_.daemon.errors);
     overlay_retests(config_, map);
-    attempt("look for recurring faults",
-            [&] { add_records(config_, marks_, map.scanned_at, map); });
+    attempt("look for recurring faults", [&] {
+      report_recurring(map, faults_.read(config_.state_dir), marks_.repairs, map.scanned_at);
+    });
     const Publisher::Change change = publisher_.publish(std::move(map));
     if (change == Publisher::Change::None) return;
+    recorded_.reset();
     note_findings();
     memory_matters_ = true;
     if (change == Publisher::Change::Structure) status_.structure_changed_at = epoch_seconds();
   }
 
   void refresh_marks() {
-    attempt("follow the marks, so the last ones stay", [this] { follow_marks(config_, marks_); });
+    attempt("follow the marks, so the last ones stay", [this] { follow_marks(site_, marks_); });
   }
 
   void note_findings() {
     const RailMap* map = publisher_.current();
     if (map == nullptr) return;
-    const auto lock = notifier_.lock_records(config_);
+    const auto lock = notifier_.lock_records(config_, site_);
     refresh_marks();
-    attempt("record the findings",
-            [&] { keep_records(config_, *map, marks_, epoch_seconds(), activity_); });
+    const auto state = [this] {
+      return std::pair(marks_, stamp_of(faults_path(config_.state_dir)));
+    };
+    if (recorded_ == state()) return;
+    attempt("record the findings", [&] {
+      keep_records(config_, *map, marks_, epoch_seconds(), activity_);
+      recorded_ = state();
+    });
   }
 
   void report(SweepResult result, std::chrono::seconds took) {
@@ -441,8 +451,9 @@ class Sweeper {
         memory_.cables, [now](const auto& cable) { return cable.second.damped_until > now; });
     note_findings();
     attempt("write the status", [this] { save_daemon_status(config_.state_dir, status_); });
-    attempt("write the metrics",
-            [this] { write_metrics(config_, publisher_.current(), marks_, metrics_, status_); });
+    attempt("write the metrics", [this] {
+      write_metrics(config_, site_, publisher_.current(), marks_, metrics_, status_);
+    });
   }
 
   void save_memory() {
@@ -459,6 +470,8 @@ class Sweeper {
   }
 
   Config config_;
+  /// As slurm.conf was when the sweep began.
+  SiteRecords site_;
   Service& service_;
   Publisher publisher_;
   InventoryStore inventories_;
@@ -470,6 +483,9 @@ class Sweeper {
   TrafficKeeper traffic_{config_.state_dir};
   bool memory_matters_ = false;
   Marks marks_;
+  StoredFaults faults_;
+  /// The marks and the log's file, as they were once the current map's findings had been recorded.
+  std::optional<std::pair<Marks, FileStamp>> recorded_;
   SiteActivity activity_;
   DaemonStatus status_;
   DaemonMetrics metrics_;

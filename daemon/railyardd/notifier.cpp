@@ -6,9 +6,7 @@
 #include <ctime>
 #include <set>
 
-#include "daemon/railyardd/records.h"
 #include "daemon/railyardd/service.h"
-#include "topo/slurm/site_records.h"
 #include "topo/store/codec.h"
 #include "topo/store/map_json.h"
 
@@ -140,10 +138,10 @@ void Notifier::run_once() try {
   // The next run goes on from here.
 }
 
-std::unique_lock<std::mutex> Notifier::lock_records(const Config& config) {
+std::unique_lock<std::mutex> Notifier::lock_records(const Config& config, const SiteRecords& site) {
   std::unique_lock lock(mutex_);
   config_ = config;
-  mark_folders_ = site_records(config).mark_folders();
+  mark_folders_ = site.mark_folders();
   due_ = true;
   changed_.notify_one();
   return lock;
@@ -188,7 +186,7 @@ bool Notifier::record_new_marks() try {
 
 bool Notifier::tell_jobs() try {
   const Config config = settings();
-  FaultLog log = load_faults(config.state_dir);
+  const FaultLog& log = faults_.read(config.state_dir);
   const auto is_settled = [this](const FaultRecord& fault) {
     const auto seen = notices_.faults.find(key_of(fault));
     return seen != notices_.faults.end() && seen->second;

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "daemon/railyardd/fault_news.h"
-#include "topo/base/file.h"
+#include "daemon/railyardd/records.h"
 
 namespace railyard {
 
@@ -49,7 +49,8 @@ class Notifier {
   void run_once();
 
   /// Hold this while writing the log or the marks. The news then goes out, under these settings.
-  [[nodiscard]] std::unique_lock<std::mutex> lock_records(const Config& config);
+  [[nodiscard]] std::unique_lock<std::mutex> lock_records(const Config& config,
+                                                          const SiteRecords& site);
 
  private:
   void follow_records();
@@ -82,6 +83,7 @@ class Notifier {
   std::condition_variable findings_added_;
   Notices notices_;
 
+  StoredFaults faults_;
   std::vector<FileStamp> marks_seen_;
   std::string last_problem_;
   std::thread jobs_thread_;

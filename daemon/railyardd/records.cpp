@@ -3,19 +3,19 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <set>
 #include <unordered_set>
 #include <utility>
 
 #include "daemon/common/export.h"
 #include "daemon/common/job_report.h"
+#include "daemon/common/running_jobs.h"
 #include "daemon/railyardd/service.h"
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
-#include "topo/history/recurrence.h"
 #include "topo/infer/diff.h"
 #include "topo/model/map_queries.h"
-#include "topo/slurm/site_records.h"
 #include "topo/store/map_json.h"
 
 namespace railyard {
@@ -58,7 +58,8 @@ bool log_structural_changes(const RailMap& before, const RailMap& after) {
 
 std::string memory_path(const Config& config) { return config.state_dir + "/railyardd.memory"; }
 
-std::string site_metrics(const Config& config, RailMap map, const Marks& marks, std::int64_t now) {
+std::string site_metrics(const SiteRecords& site, RailMap map, const Marks& marks,
+                         std::int64_t now) {
   constexpr std::int64_t kJobPeriodSeconds = 86400;
   apply_marks(marks, map);
   const std::size_t findings = map.findings.size();
@@ -67,7 +68,7 @@ std::string site_metrics(const Config& config, RailMap map, const Marks& marks, 
   Metric(text, "railyard_findings_silenced", "Findings that an admin has set aside for a time.")
       .set(static_cast<double>(findings - map.findings.size()));
   Summary summary{.since = now - kJobPeriodSeconds};
-  read_site_jobs(site_records(config), {.since = summary.since}, {},
+  read_site_jobs(site, {.since = summary.since}, {},
                  [&](const JobRecord& job) { summary.add(job, now); });
   return text + report_metrics(summary);
 }
@@ -161,11 +162,11 @@ std::uint64_t load_m_key(const Config& config) {
   return index_of(*key);
 }
 
-void follow_marks(const Config& config, Marks& marks) {
-  const Marks shared = load_marks({&config.state_dir, 1});
+void follow_marks(const SiteRecords& site, Marks& marks) {
+  const Marks shared = load_marks({&site.state_dir, 1});
   if (shared.revision > marks.revision) marks = shared;
-  marks = load_marks(site_records(config).mark_folders());
-  if (marks.revision > shared.revision) save_marks(config.state_dir, marks);
+  marks = load_marks(site.mark_folders());
+  if (marks.revision > shared.revision) save_marks(site.state_dir, marks);
 }
 
 void SiteActivity::follow_nodes(std::span<const SlurmNode> nodes) {
@@ -216,8 +217,12 @@ Circumstance SiteActivity::at(const RailMap& map, const Finding& finding,
   return seen.size() == 1 ? *seen.begin() : Circumstance::Unknown;
 }
 
-void add_records(const Config& config, const Marks& marks, std::int64_t now, RailMap& map) {
-  report_recurring(map, load_faults(config.state_dir), marks.repairs, now);
+const FaultLog& StoredFaults::read(const std::string& state_dir) {
+  if (const FileStamp stamp = stamp_of(faults_path(state_dir)); stamp != stamp_) {
+    log_ = load_faults(state_dir);
+    stamp_ = stamp;
+  }
+  return log_;
 }
 
 void keep_records(const Config& config, const RailMap& map, const Marks& marks, std::int64_t now,
@@ -234,9 +239,9 @@ void keep_records(const Config& config, const RailMap& map, const Marks& marks, 
   record(marked);
 }
 
-void write_metrics(const Config& config, const RailMap* map, const Marks& marks,
-                   const DaemonMetrics& metrics, const DaemonStatus& status) {
-  std::string text = map == nullptr ? "" : site_metrics(config, *map, marks, status.swept_at);
+void write_metrics(const Config& config, const SiteRecords& site, const RailMap* map,
+                   const Marks& marks, const DaemonMetrics& metrics, const DaemonStatus& status) {
+  std::string text = map == nullptr ? "" : site_metrics(site, *map, marks, status.swept_at);
   const auto add = [&text](const char* name, double value, std::string_view help) {
     Metric(text, std::string("railyardd_") + name, help).set(value);
   };
@@ -262,6 +267,80 @@ void write_metrics(const Config& config, const RailMap* map, const Marks& marks,
       "Attempts to collect a node's inventory that failed.");
   const std::string& chosen = config.daemon.metrics_file;
   replace_in_shared_folder(chosen.empty() ? config.state_dir + "/railyard.prom" : chosen, text);
+}
+
+// The jobs' traffic
+
+namespace {
+
+/// Of the runs that wait for a full disk.
+constexpr std::size_t kMostUnwrittenRuns = 10'000;
+
+// It names jobs, so it is in the folder that PrivateData closes.
+std::string counts_path(const std::string& folder) { return folder + "/jobs/counters.json"; }
+
+std::vector<NodeHolder> holders_in_slurm(const Config& config, const RailMap& map) {
+  const std::vector<SlurmJob> jobs = slurm_jobs();
+  const Placer placer(map, config.routing);
+  const NodeIndex index(map);
+  RunningJobs running(placer, jobs);
+  std::vector<NodeHolder> holders;
+  for (const SlurmJob& job : jobs) {
+    const std::optional<JobRecord> run = run_of(job);
+    if (!run) continue;
+    NodeHolder& holder = holders.emplace_back(NodeHolder{*run, nodes_in_map(index, job)});
+    if (run->end == 0 && run->nodes > 1) holder.placement.cost = running.cost_today(job, config);
+  }
+  return holders;
+}
+
+}  // namespace
+
+TrafficKeeper::TrafficKeeper(const std::string& state_dir) : folder_(traffic_folder(state_dir)) {
+  read_running_jobs(folder_, {}, [this](const JobRecord& run) { running_[run.key()] = run; });
+  try {
+    ports_ = read_metered_ports(counts_path(folder_));
+  } catch (const InputError& error) {
+    log_line(Severity::Warning, error.what());
+  }
+  // After a crash they would be older than the runs, which would then get some traffic twice.
+  unlink(counts_path(folder_).c_str());
+}
+
+void TrafficKeeper::settle(const Config& config, const SiteRecords& site, const RailMap& map,
+                           const Marks& marks, std::int64_t now) {
+  // Where slurm.conf cannot be read, nothing says that the jobs are public.
+  const JobLogOptions options{folder_,
+                              traffic_log_bytes(std::uint64_t{config.history.megabytes} << 20),
+                              site.is_private || site.state_save_location.empty()};
+  if (!log_ || log_->options() != options) log_.emplace(options);
+  // A log that is no longer added to must still follow PrivateData.
+  if (stamp_of(folder_).exists()) log_->prepare();
+  if (ports_.empty() && running_.empty()) return;
+  save_load(config.state_dir, load_of(ports_, map, now));
+  const bool any_news = std::ranges::any_of(
+      ports_, [](const auto& entry) { return entry.second.is_new && entry.second.flow; });
+  const bool wanted = options.max_bytes != 0 && !config.off_for_all();
+  if (!wanted || (!any_news && running_.empty()) || !slurm_is_up()) return;
+  RailMap marked = map;
+  apply_marks(marks, marked);
+  for (JobRecord& run :
+       charge_runs(running_, ports_, marked, holders_in_slurm(config, marked), now)) {
+    if (ended_.size() < kMostUnwrittenRuns) ended_.push_back(std::move(run));
+  }
+  log_->append(ended_);
+  ended_.clear();
+  std::vector<JobRecord> runs;
+  runs.reserve(running_.size());
+  for (const auto& entry : running_) runs.push_back(entry.second);
+  log_->replace_running(runs);
+  for (const std::string& problem : log_->take_problems()) log_line(Severity::Warning, problem);
+}
+
+void TrafficKeeper::hand_over() const {
+  if (ports_.empty()) return;
+  std::filesystem::create_directories(folder_ + "/jobs");
+  save_metered_ports(counts_path(folder_), ports_);
 }
 
 }  // namespace railyard

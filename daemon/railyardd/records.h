@@ -1,4 +1,5 @@
-// What railyardd keeps in StateDir: the map, its memory, its part of the history, and the metrics.
+// What railyardd keeps in StateDir: the map, its memory, its part of the history, the jobs'
+// traffic, and the metrics.
 #pragma once
 
 #include <array>
@@ -12,8 +13,9 @@
 #include "topo/base/file.h"
 #include "topo/config/config.h"
 #include "topo/history/fault_log.h"
+#include "topo/history/traffic_meter.h"
 #include "topo/model/rail_map.h"
-#include "topo/slurm/client.h"
+#include "topo/slurm/site_records.h"
 #include "topo/store/daemon_memory.h"
 #include "topo/store/marks.h"
 #include "topo/store/status.h"
@@ -63,7 +65,7 @@ std::uint64_t load_m_key(const Config& config);
 
 /// Brings `marks` up to date, and copies SlurmUser's to StateDir, where every user can read them.
 /// Throws std::exception, and `marks` are then the newest that could be read.
-void follow_marks(const Config& config, Marks& marks);
+void follow_marks(const SiteRecords& site, Marks& marks);
 
 /// What goes on at the site, which tells a part's own faults from an admin's work.
 class SiteActivity {
@@ -86,13 +88,48 @@ class SiteActivity {
   std::vector<Repair> repairs_;
 };
 
-/// report_recurring, with the log in StateDir. Throws std::exception.
-void add_records(const Config& config, const Marks& marks, std::int64_t now, RailMap& map);
+/// StateDir's log of faults, read again only when its file has changed.
+class StoredFaults {
+ public:
+  /// Throws InputError.
+  const FaultLog& read(const std::string& state_dir);
+
+ private:
+  FileStamp stamp_;
+  FaultLog log_;
+};
 
 /// Notes in StateDir which of the map's findings and marked ports are new and which have cleared.
 /// Throws std::exception.
 void keep_records(const Config& config, const RailMap& map, const Marks& marks, std::int64_t now,
                   const SiteActivity& activity = {});
+
+/// Measures the jobs' traffic from sweep to sweep.
+class TrafficKeeper {
+ public:
+  /// Takes up the runs and the counts that an earlier daemon left. What cannot be read is logged.
+  explicit TrafficKeeper(const std::string& state_dir);
+
+  /// For the sweep's readings.
+  MeteredPorts& ports() { return ports_; }
+
+  /// Writes the links' load, asks Slurm for its jobs, and charges the new readings to them. Throws
+  /// std::exception, and loses none of what it has charged.
+  void settle(const Config& config, const SiteRecords& site, const RailMap& map, const Marks& marks,
+              std::int64_t now);
+
+  /// For a daemon that ends, so that the next one can go on from the same readings. Throws
+  /// std::exception.
+  void hand_over() const;
+
+ private:
+  std::string folder_;
+  MeteredPorts ports_;
+  MeasuredRuns running_;
+  /// Those that the log has yet to take.
+  std::vector<JobRecord> ended_;
+  std::optional<JobLog> log_;
+};
 
 enum class SweepResult : std::uint8_t { Ok, HeldBack, Failed };
 
@@ -109,7 +146,7 @@ struct DaemonMetrics {
 
 /// With those of `map`, unless it is null, and of the jobs that ended in the last day, as far as
 /// they can be read. Throws std::exception.
-void write_metrics(const Config& config, const RailMap* map, const Marks& marks,
-                   const DaemonMetrics& metrics, const DaemonStatus& status);
+void write_metrics(const Config& config, const SiteRecords& site, const RailMap* map,
+                   const Marks& marks, const DaemonMetrics& metrics, const DaemonStatus& status);
 
 }  // namespace railyard
