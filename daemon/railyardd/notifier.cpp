@@ -90,10 +90,7 @@ Notifier::Notifier(const Config& config, const RailMap* map)
       config_(config),
       mark_folders_(site_records(config).mark_folders()) {
   try {
-    if (stamp_of(path_).exists()) {
-      read_stored_json(kNoticesFormat, read_text_file(path_), path_, notices_);
-      return;
-    }
+    if (load_stored_json(kNoticesFormat, path_, notices_)) return;
   } catch (const InputError& error) {
     log_line(Severity::Warning, error.what());
     notices_ = {};

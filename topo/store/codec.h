@@ -31,6 +31,7 @@
 #include <vector>
 
 #include "topo/base/error.h"
+#include "topo/base/file.h"
 #include "topo/base/strings.h"
 #include "topo/json/json_stream.h"
 
@@ -205,6 +206,11 @@ class RecordReader {
 
   void read_document(const auto& visit) {
     read_object(visit);
+    json_.expect_end();
+  }
+  /// For another program's JSON, which has no header.
+  void read_whole(auto& value) {
+    read(value);
     json_.expect_end();
   }
   /// After a failure, the value at fault, such as ".gpus[0].distances".
@@ -404,6 +410,13 @@ std::uint32_t read_stored_json(const JsonFormat& format, std::string_view text,
   }
   header.check(format, origin);
   return header.version;
+}
+
+/// The same from a file. False if there is no such file.
+bool load_stored_json(const JsonFormat& format, const std::string& path, auto& record) {
+  if (stamp_of(path).error == ENOENT) return false;
+  read_stored_json(format, read_text_file(path), path, record);
+  return true;
 }
 
 }  // namespace railyard

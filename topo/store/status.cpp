@@ -1,9 +1,7 @@
 #include "topo/store/status.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
-#include <cerrno>
 #include <fstream>
 
 #include "topo/base/file.h"
@@ -21,10 +19,8 @@ constexpr JsonFormat kDaemonStatusFormat{.noun = "status file",
 
 template <typename Status>
 std::optional<Status> load_status(const JsonFormat& format, const std::string& path) {
-  if (access(path.c_str(), F_OK) != 0 && errno == ENOENT) return std::nullopt;
   Status status;
-  read_stored_json(format, read_text_file(path), path, status);
-  return status;
+  return load_stored_json(format, path, status) ? std::optional(status) : std::nullopt;
 }
 
 }  // namespace

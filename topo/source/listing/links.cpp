@@ -8,10 +8,10 @@
 #include "topo/base/file.h"
 #include "topo/base/strings.h"
 #include "topo/infer/description.h"
-#include "topo/json/json.h"
 #include "topo/model/inventory.h"
 #include "topo/model/map_queries.h"
 #include "topo/source/listing/listing.h"
+#include "topo/store/codec.h"
 #include "topo/table/reader.h"
 
 namespace railyard {
@@ -160,11 +160,12 @@ Listing parse_link_table(std::string_view text, const std::string& origin) {
 // UFM
 
 struct UfmEnd {
-  Guid guid{};
+  std::string spelled_guid;
   std::string port;
   /// "HOST HCA", or "SWITCH:PORT".
   std::string description;
 
+  Guid guid() const { return parse_guid(spelled_guid).value_or(Guid{}); }
   bool is_switch() const {
     constexpr unsigned kMostHcaPorts = 4;
     return description.find(':') != std::string::npos ||
@@ -172,12 +173,18 @@ struct UfmEnd {
   }
 };
 
-UfmEnd ufm_end(const JsonField& link, const std::string& side) {
-  const JsonField guid = link[side + "_guid"];
-  UfmEnd end{parse_guid(guid.text()).value_or(Guid{}), link[side + "_port"].required().text(),
-             std::string(trim(plain_punctuation(link[side + "_port_node_description"].text())))};
-  guid.expect(end.guid != Guid{}, "a GUID");
-  return end;
+struct UfmLink {
+  UfmEnd source;
+  UfmEnd destination;
+};
+
+void visit_fields(UfmLink& link, auto& visitor) {
+  visitor.optional("source_guid", link.source.spelled_guid);
+  visitor.optional("source_port", link.source.port);
+  visitor.optional("source_port_node_description", link.source.description);
+  visitor.optional("destination_guid", link.destination.spelled_guid);
+  visitor.optional("destination_port", link.destination.port);
+  visitor.optional("destination_port_node_description", link.destination.description);
 }
 
 /// A director's port is such as L01/U1/5, since its chips have the same numbers.
@@ -185,10 +192,18 @@ ListedEnd switch_end(LinkLister& lister, const UfmEnd& end) {
   const std::size_t colon = end.description.rfind(':');
   const std::string tail = colon == std::string::npos ? "" : end.description.substr(colon + 1);
   const bool of_chip = tail.ends_with("/" + end.port);
-  return lister.end(end.description.substr(0, colon), of_chip ? tail : end.port, end.guid);
+  return lister.end(end.description.substr(0, colon), of_chip ? tail : end.port, end.guid());
 }
 
 void add_ufm_link(LinkLister& lister, UfmEnd near, UfmEnd far) {
+  for (UfmEnd* end : {&near, &far}) {
+    if (end->guid() == Guid{}) {
+      throw InputError(printable(fmt::format("expected a GUID, not '{:.40}'", end->spelled_guid)));
+    }
+    if (end->port.empty())
+      throw InputError("the link of " + to_string(end->guid()) + " has no port");
+    end->description = std::string(trim(plain_punctuation(end->description)));
+  }
   if (near.is_switch()) std::swap(near, far);
   if (!far.is_switch() || near.description.find("Aggregation Node") != std::string::npos) return;
   if (near.is_switch()) return lister.add(switch_end(lister, near), switch_end(lister, far));
@@ -198,21 +213,24 @@ void add_ufm_link(LinkLister& lister, UfmEnd near, UfmEnd far) {
   lister.add({.host = std::string(named.host),
               .hca = std::string(named.hca),
               .hca_port = parse_number<std::uint8_t>(near.port).value_or(0),
-              .guid = by_name ? Guid{} : near.guid,
+              .guid = by_name ? Guid{} : near.guid(),
               .leaf = switch_end(lister, far)});
 }
 
 Listing parse_ufm_links(std::string_view text, const std::string& origin) {
-  const JsonField reply(text, origin, "save the whole reply to /ufmRest/resources/links, unpaged");
+  constexpr JsonFormat kReply{.longest_list = kMaxDevices};
+  std::vector<UfmLink> links;
+  try {
+    RecordReader(kReply, text, origin).read_whole(links);
+  } catch (const InputError& error) {
+    throw InputError(
+        fmt::format("{}; save the whole reply to /ufmRest/resources/links, unpaged", error.what()));
+  }
   LinkLister lister;
-  for (const JsonField& link : reply.items(kMaxDevices)) {
-    const UfmEnd source = ufm_end(link, "source");
-    const UfmEnd destination = ufm_end(link, "destination");
-    try {
-      add_ufm_link(lister, source, destination);
-    } catch (const InputError& error) {
-      throw InputError(origin + ": " + error.what());
-    }
+  try {
+    for (const UfmLink& link : links) add_ufm_link(lister, link.source, link.destination);
+  } catch (const InputError& error) {
+    throw InputError(origin + ": " + error.what());
   }
   return std::move(lister).finish(origin);
 }
