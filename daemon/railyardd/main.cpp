@@ -20,7 +20,6 @@
 #include "topo/base/process.h"
 #include "topo/history/recurrence.h"
 #include "topo/infer/infer.h"
-#include "topo/infer/listing.h"
 #include "topo/infer/lldp.h"
 #include "topo/slurm/prolog.h"
 #include "topo/slurm/trusted_files.h"

@@ -21,7 +21,6 @@
 #include "topo/history/fault_log.h"
 #include "topo/infer/diff.h"
 #include "topo/infer/infer.h"
-#include "topo/infer/listing.h"
 #include "topo/infer/lldp.h"
 #include "topo/json/json.h"
 #include "topo/model/map_queries.h"

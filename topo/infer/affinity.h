@@ -91,4 +91,10 @@ std::vector<PortRef> likely_compute_ports(const Inventory& inventory,
 /// Whether those are RoCE ports, so that any InfiniBand port of the node is for storage.
 bool computes_on_ethernet(const Inventory& inventory, const InferSettings& settings);
 
+namespace inference {
+
+/// The fault that a node's own report of its NVLink shows, if any.
+std::optional<Finding> nvlink_finding(const std::string& node, const NvlinkReport& report);
+
+}  // namespace inference
 }  // namespace railyard

@@ -1,4 +1,4 @@
-#include "topo/infer/domains.h"
+// From each node's word on its NVLink fabric to the map's domains.
 
 #include <fmt/core.h>
 
@@ -8,8 +8,8 @@
 #include <map>
 #include <set>
 
-#include "topo/infer/algorithms.h"
-#include "topo/model/map_queries.h"
+#include "topo/infer/affinity.h"
+#include "topo/infer/survey.h"
 
 namespace railyard::inference {
 namespace {

@@ -267,16 +267,13 @@ constexpr std::size_t kLeastSlowAlike = 3;
 class UsualRate {
  public:
   void add(LinkRate rate) {
-    if (gbps(rate) > 0) votes_.add({gbps(rate), rate.lanes, rate.speed, rate.tenths});
+    if (gbps(rate) > 0) votes_.add({gbps(rate), rate});
   }
   bool has_peers() const { return votes_.total() > 1; }
-  LinkRate rate() const {
-    const auto [unused, lanes, speed, tenths] = votes_.winner();
-    return {lanes, speed, tenths};
-  }
+  LinkRate rate() const { return votes_.winner().second; }
 
  private:
-  Tally<std::tuple<double, std::uint8_t, Speed, std::uint16_t>> votes_;
+  Tally<std::pair<double, LinkRate>> votes_;
 };
 
 /// A working link, from a node to its leaf or from the lower of two switches.

@@ -7,7 +7,6 @@
 #include "topo/base/error.h"
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
-#include "topo/infer/domains.h"
 #include "topo/infer/survey.h"
 
 namespace railyard {

@@ -1,4 +1,4 @@
-#include "topo/infer/listing.h"
+// The cabling of a fabric that a topology file or a table of links lists.
 
 #include <fmt/core.h>
 
@@ -61,8 +61,7 @@ class NodePorts {
     for (const Inventory& inventory : input.inventories) {
       const std::vector<HostEnd> ends = of_inventory(inventory);
       if (ends.empty()) continue;
-      const LinkRate rate = ends.front().rate;
-      usual_[name_stem(inventory.node)].add({ends.size(), rate.lanes, rate.speed, rate.tenths});
+      usual_[name_stem(inventory.node)].add({ends.size(), ends.front().rate});
     }
   }
 
@@ -72,9 +71,8 @@ class NodePorts {
       const std::vector<HostEnd> ends = of_inventory(*inventory);
       return ends.empty() ? std::vector<HostEnd>{{.host = name}} : ends;
     }
-    const auto [count, lanes, speed, tenths] =
-        value_or_empty(usual_, name_stem(name)).winner({1, 0, Speed::Unknown, 0});
-    return std::vector<HostEnd>(count, {.host = name, .rate = {lanes, speed, tenths}});
+    const auto [count, rate] = value_or_empty(usual_, name_stem(name)).winner({1, {}});
+    return std::vector<HostEnd>(count, {.host = name, .rate = rate});
   }
 
  private:
@@ -110,7 +108,7 @@ class NodePorts {
   std::vector<std::vector<PortRef>> likely_;
   std::map<KindKey, Kind> kinds_;
   /// By name stem, the numbers of ports and their rates.
-  std::map<std::string, Tally<std::tuple<std::size_t, std::uint8_t, Speed, std::uint16_t>>> usual_;
+  std::map<std::string, Tally<std::pair<std::size_t, LinkRate>>> usual_;
 };
 
 const Inventory* inventory_of(const KnownHosts& known, const std::string& name) {

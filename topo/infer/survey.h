@@ -205,7 +205,7 @@ HostSurvey find_nodes(HostSurvey survey);
 /// Some GPU is nearer to this HCA than to those whose cables are known, or its bond has such a one.
 bool is_missed_by_a_gpu(const Host& host, const Hca& hca);
 
-// Groups and their rails: groups.cpp, number_rails.cpp and routers.cpp
+// Groups and their rails: groups.cpp and number_rails.cpp
 
 /// Nodes that share their leaves.
 struct HostGroup {
@@ -239,10 +239,6 @@ Survey find_groups(HostSurvey nodes);
 /// Takes groups that each have hosts of one width, and gives the ports their positions and the
 /// groups their leaves. A group that only uses the leaves of a wider one becomes part of it.
 void number_rails(Survey& survey);
-
-/// Takes groups with labels for their islands, and gives one label to islands that routers join on
-/// every rail. Sets the switches' routed_network.
-void join_routed_islands(Survey& survey);
 
 /// For each switch, the group that has the most ports on it, or kNone.
 std::vector<std::uint32_t> home_groups(const Survey& survey);
@@ -305,5 +301,11 @@ std::vector<std::uint32_t> gpu_positions(const Host& host, const InferSettings& 
 /// Sets gpu_ports and extra_gpus of each node, and adds the findings of the inventories. `hosts`
 /// gives the host of each of the map's nodes, whose ports are in the same order.
 void pair_nodes(std::span<const Host* const> hosts, const InferSettings& settings, RailMap& map);
+
+// NVLink domains: domains.cpp
+
+/// Sets the map's domains and each node's NVLink health, and adds the findings. A node that cannot
+/// name its domain just now, as when it is powered down, stays in that of the last map.
+void assign_domains(const InferInput& input, RailMap& map);
 
 }  // namespace railyard::inference

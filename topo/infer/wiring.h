@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "topo/infer/algorithms.h"
-#include "topo/infer/description.h"
 #include "topo/infer/infer.h"
 
 namespace railyard::inference {
@@ -61,7 +60,7 @@ struct WiredSwitch {
   std::uint32_t part = 0;
   /// The same, except that all open parts are assumed to be one subnet.
   std::uint32_t subnet = 0;
-  /// As in Switch. join_routed_islands gives it.
+  /// As in Switch. find_groups gives it.
   std::uint32_t routed_network = 0;
   /// Its part has an Ethernet switch that may lead to switches that no table shows.
   bool open = false;

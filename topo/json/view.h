@@ -21,6 +21,7 @@
 #include <vector>
 
 #include "topo/base/hostlist.h"
+#include "topo/base/strings.h"
 #include "topo/base/table.h"
 #include "topo/json/json.h"
 
@@ -183,8 +184,25 @@ class View {
     }
   }
 
-  void add_line(std::string_view line, std::size_t indent = 0);
-  void add_rows(const char* member, std::vector<View> rows);
+  void add_line(std::string_view line, std::size_t indent = 0) {
+    text_ += wrap_line(printable(line), style_.width, indent);
+  }
+
+  void add_rows(const char* member, std::vector<View> rows) {
+    if (style_.json) {
+      Json::Value& array = json_[member] = Json::arrayValue;
+      for (View& row : rows) array.append(std::move(row.json_));
+      return;
+    }
+    std::vector<std::vector<TableCell>> lines;
+    lines.reserve(rows.size() + 1);
+    for (View& row : rows) {
+      if (!row.headings_.empty()) lines.push_back(std::move(row.headings_));
+      if (!row.cells_.empty()) lines.push_back(std::move(row.cells_));
+    }
+    text_ += align_cells(std::move(lines), style_.color, style_.width);
+    for (const View& row : rows) text_ += row.text_;
+  }
 
   ViewStyle style_;
   Json::Value json_{style_.json ? Json::objectValue : Json::nullValue};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <compare>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -68,7 +69,7 @@ struct LinkRate {
   Speed speed = Speed::Unknown;
   /// On Ethernet, the rate in tenths of a Gb/s. It counts as one lane, or none while it is unknown.
   std::uint16_t tenths = 0;
-  bool operator==(const LinkRate&) const = default;
+  auto operator<=>(const LinkRate&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 /// A saved dump does not record the state, so its ports are Unknown and count as working.

@@ -1,4 +1,4 @@
-#include "topo/sim/ethernet.h"
+// A generated fabric as it would be on Ethernet.
 
 #include <fmt/format.h>
 
@@ -8,7 +8,8 @@
 
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
-#include "topo/infer/description.h"
+#include "topo/infer/infer.h"
+#include "topo/sim/generate.h"
 
 namespace railyard {
 namespace {

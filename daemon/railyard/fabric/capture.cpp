@@ -12,7 +12,7 @@
 #include "topo/base/hostlist.h"
 #include "topo/base/strings.h"
 #include "topo/config/config.h"
-#include "topo/infer/description.h"
+#include "topo/infer/infer.h"
 #include "topo/infer/lldp.h"
 #include "topo/infer/wiring.h"
 #include "topo/model/map_queries.h"

@@ -12,7 +12,6 @@
 #include "topo/config/config.h"
 #include "topo/infer/diff.h"
 #include "topo/infer/infer.h"
-#include "topo/infer/listing.h"
 #include "topo/infer/lldp.h"
 #include "topo/json/view.h"
 #include "topo/model/map_queries.h"

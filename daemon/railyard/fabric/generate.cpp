@@ -13,7 +13,6 @@
 #include "topo/base/strings.h"
 #include "topo/config/config.h"
 #include "topo/infer/infer.h"
-#include "topo/sim/ethernet.h"
 #include "topo/sim/stand_in.h"
 #include "topo/source/ib/dump.h"
 #include "topo/source/ib/names.h"

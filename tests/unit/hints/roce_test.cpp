@@ -3,7 +3,7 @@
 
 #include "tests/unit/hints/site.h"
 #include "topo/infer/lldp.h"
-#include "topo/sim/ethernet.h"
+#include "topo/sim/generate.h"
 
 namespace railyard::testing {
 namespace {

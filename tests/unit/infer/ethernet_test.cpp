@@ -1,11 +1,10 @@
 // Ethernet fabrics, from generated tables and inventories to the map.
-#include "topo/sim/ethernet.h"
-
 #include <fmt/core.h>
 
 #include "tests/unit/infer/fabrics.h"
 #include "topo/infer/lldp.h"
 #include "topo/model/map_queries.h"
+#include "topo/sim/generate.h"
 #include "topo/store/inventory_json.h"
 #include "topo/store/map_json.h"
 

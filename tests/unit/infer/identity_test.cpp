@@ -3,7 +3,7 @@
 #include "tests/unit/infer/fabrics.h"
 #include "topo/base/error.h"
 #include "topo/config/config.h"
-#include "topo/infer/description.h"
+#include "topo/infer/infer.h"
 #include "topo/model/map_queries.h"
 #include "topo/sim/stand_in.h"
 

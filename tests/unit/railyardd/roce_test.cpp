@@ -7,7 +7,7 @@
 #include "topo/health/cable_history.h"
 #include "topo/infer/lldp.h"
 #include "topo/model/map_queries.h"
-#include "topo/sim/ethernet.h"
+#include "topo/sim/generate.h"
 #include "topo/store/inventory_json.h"
 
 namespace railyard {

@@ -7,7 +7,7 @@
 
 #include "topo/base/file.h"
 #include "topo/base/strings.h"
-#include "topo/infer/description.h"
+#include "topo/infer/infer.h"
 #include "topo/model/inventory.h"
 #include "topo/model/map_queries.h"
 #include "topo/source/listing/listing.h"

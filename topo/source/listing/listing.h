@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "topo/model/listing.h"
+#include "topo/model/cabling.h"
 
 namespace railyard {
 

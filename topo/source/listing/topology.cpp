@@ -12,7 +12,7 @@
 #include "topo/base/file.h"
 #include "topo/base/strings.h"
 #include "topo/infer/algorithms.h"
-#include "topo/infer/listing.h"
+#include "topo/infer/infer.h"
 #include "topo/model/map_queries.h"
 #include "topo/slurm/slurm_conf.h"
 #include "topo/source/listing/listing.h"

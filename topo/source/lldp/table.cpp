@@ -1,9 +1,11 @@
 #include "topo/source/lldp/table.h"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <climits>
 #include <filesystem>
 #include <map>
 #include <tuple>
@@ -11,9 +13,11 @@
 
 #include "topo/base/error.h"
 #include "topo/base/file.h"
+#include "topo/base/process.h"
 #include "topo/base/strings.h"
 #include "topo/json/json.h"
 #include "topo/json/json_stream.h"
+#include "topo/model/inventory.h"
 #include "topo/model/map_queries.h"
 
 namespace railyard {
@@ -462,6 +466,26 @@ Json::Value interface_json(const LldpEntry& entry) {
   return interface;
 }
 
+// This node's own neighbors
+
+constexpr std::chrono::seconds kLldpdDeadline{30};
+constexpr int kNotStarted = 127;
+
+// No message names the node or its socket, so that nodes with the same problem share a finding.
+LldpTable table_from_lldpd(const std::string& socket) {
+  Launch launch{{"lldpcli", "-f", "json0", "show", "neighbors"}};
+  if (!socket.empty()) launch.argv.insert(launch.argv.begin() + 1, {"-u", socket});
+  const ProcessResult answer = run_process(std::move(launch), kLldpdDeadline, SIGTERM);
+  if (answer.status == kNotStarted) {
+    throw InputError(
+        fmt::format("lldpcli cannot be run ({}); install lldpd, and ask as root", answer.errors));
+  }
+  if (answer.timed_out || answer.status != 0) throw InputError("lldpd does not answer; start it");
+  std::array<char, HOST_NAME_MAX + 1> host{};
+  gethostname(host.data(), host.size() - 1);
+  return parse_lldp_table(answer.output, "lldpcli's answer", host.data());
+}
+
 }  // namespace
 
 LldpTable parse_lldp_table(std::string_view text, const std::string& origin, std::string owner) {
@@ -510,6 +534,26 @@ void save_lldp_tables(const std::string& folder, std::span<const LldpTable> tabl
   for (const LldpTable& table : tables) {
     if (table.entries.empty()) continue;
     write_file_atomically(fmt::format("{}/{}.json", folder, table.owner), to_lldp_json(table));
+  }
+}
+
+void add_neighbors(Inventory& inventory, const LldpTable& table) {
+  for (Hca& hca : inventory.hcas) {
+    for (HcaPort& port : hca.ports) {
+      for (EthernetLink& link : port.links) {
+        const auto entry = std::ranges::find(table.entries, link.netdev, &LldpEntry::local_port);
+        if (entry != table.entries.end()) link.neighbor = entry->neighbor;
+      }
+    }
+  }
+}
+
+void ask_lldpd(Inventory& inventory, const std::string& socket) {
+  if (!has_ethernet_links(inventory)) return;
+  try {
+    add_neighbors(inventory, table_from_lldpd(socket));
+  } catch (const InputError& error) {
+    inventory.lldp_problem = printable(error.what());
   }
 }
 
