@@ -213,8 +213,9 @@ class CableRecall {
 
 bool replaces(const HostPort& now, const HostPort& lost) {
   if (now.leaf == lost.leaf && now.leaf_port == lost.leaf_port) return true;
-  return !now.hca.empty() && device_name(now.hca) == device_name(lost.hca) &&
-         now.hca_port == lost.hca_port;
+  if (now.hca_port != lost.hca_port) return false;
+  if (now.hca.empty() || lost.hca.empty()) return now.guid != Guid{} && now.guid == lost.guid;
+  return device_name(now.hca) == device_name(lost.hca);
 }
 
 /// A RoCE port has no GUID while its interface is turned off.

@@ -79,6 +79,17 @@ TEST(Rescan, APortThatIsDownStaysSoInAnUnseenSubnetThoughAnotherHasTakenItsPlace
   EXPECT_EQ(node_named(map, "n2").ports[0].health, Health::Ok);
 }
 
+TEST(Rescan, ANamelessPortThatHasLeftAnUnseenSubnetIsNotAlsoKeptThere) {
+  const Cabling sound = generate(kSubnetForEachRail).fabric;
+  RailMap before = checked_map(sound);
+  std::vector<RailPort>& ports = before.nodes[0].ports;
+  const Guid moved = ports[1].guid;
+  std::swap(ports[0].guid, ports[1].guid);
+  for (RailPort& port : ports) port.hca.clear();
+  const RailMap map = checked_map(without_rail_0(sound), {.previous = &before});
+  EXPECT_EQ(std::ranges::count(node_named(map, "n1").ports, moved, &RailPort::guid), 1);
+}
+
 TEST(Rescan, ASubnetThatIsOutOfReachKeepsItsLastKnownState) {
   FabricSpec spec = kSubnetForEachRail;
   spec.faults = {
