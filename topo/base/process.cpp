@@ -129,6 +129,12 @@ std::optional<std::uint32_t> user_id(const std::string& name) {
   return user != nullptr ? user->pw_uid : parse_number<std::uint32_t>(name);
 }
 
+std::vector<std::string> own_environment() {
+  std::vector<std::string> entries;
+  for (char** entry = environ; *entry != nullptr; ++entry) entries.emplace_back(*entry);
+  return entries;
+}
+
 std::string own_node_name() {
   if (std::string name = variable("SLURMD_NODENAME"); !name.empty()) return name;
   char host[256] = {};

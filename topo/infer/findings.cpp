@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "topo/base/hostlist.h"
-#include "topo/infer/previous.h"
 #include "topo/infer/survey.h"
 
 namespace railyard::inference {
@@ -111,7 +110,7 @@ void report_host(const Survey& survey, const HostGroup& group, const Host& host,
   for (const HostPort& port : host.ports) {
     if (!port.on_fabric()) {
       // The finding for a stale subnet names the scanning host's own cable.
-      const bool cuts_off = port.leaf != kNone && survey.wiring[port.leaf].remembered &&
+      const bool cuts_off = port.leaf != kNone && survey.wiring[port.leaf].is_unseen() &&
                             idle_port(survey.input, port.guid) != nullptr;
       if (is_explained(port) || port.is_stale() || cuts_off) continue;
       findings.push_back(missing_rail(survey, group, host, port));
@@ -268,16 +267,13 @@ constexpr std::size_t kLeastSlowAlike = 3;
 class UsualRate {
  public:
   void add(LinkRate rate) {
-    if (gbps(rate) > 0) votes_.add({gbps(rate), rate.lanes, rate.speed, rate.tenths});
+    if (gbps(rate) > 0) votes_.add({gbps(rate), rate});
   }
   bool has_peers() const { return votes_.total() > 1; }
-  LinkRate rate() const {
-    const auto [unused, lanes, speed, tenths] = votes_.winner();
-    return {lanes, speed, tenths};
-  }
+  LinkRate rate() const { return votes_.winner().second; }
 
  private:
-  Tally<std::tuple<double, std::uint8_t, Speed, std::uint16_t>> votes_;
+  Tally<std::pair<double, LinkRate>> votes_;
 };
 
 /// A working link, from a node to its leaf or from the lower of two switches.

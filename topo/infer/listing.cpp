@@ -1,4 +1,4 @@
-#include "topo/infer/listing.h"
+// The cabling of a fabric that a topology file or a table of links lists.
 
 #include <fmt/core.h>
 
@@ -29,14 +29,12 @@ struct HostEnd {
 /// One for each cable of the port, which has several if it is a bond.
 std::vector<HostEnd> ends_of(const Inventory& inventory, const Hca& hca, const HcaPort& port) {
   const bool ethernet = port.link_layer == LinkLayer::Ethernet;
-  const std::string card =
-      hca.bus_id.empty() ? hca.name : hca.bus_id.substr(0, hca.bus_id.rfind('.'));
   std::vector<HostEnd> ends(std::max<std::size_t>(port.links.size(), 1),
                             {.host = inventory.node,
                              .hca = hca.name,
                              .number = port.number,
-                             .guid = port.guid == Guid{} ? hca.guid : port.guid,
-                             .card = ethernet ? guid_for_name(card) : Guid{},
+                             .guid = guid_of(hca, port),
+                             .card = ethernet ? card_guid(hca) : Guid{},
                              .rate = (ethernet ? ethernet_rate : infiniband_rate)(port.gbps),
                              .state = port.state});
   for (std::size_t i = 0; i < port.links.size(); ++i) {
@@ -63,8 +61,7 @@ class NodePorts {
     for (const Inventory& inventory : input.inventories) {
       const std::vector<HostEnd> ends = of_inventory(inventory);
       if (ends.empty()) continue;
-      const LinkRate rate = ends.front().rate;
-      usual_[name_stem(inventory.node)].add({ends.size(), rate.lanes, rate.speed, rate.tenths});
+      usual_[name_stem(inventory.node)].add({ends.size(), ends.front().rate});
     }
   }
 
@@ -74,9 +71,8 @@ class NodePorts {
       const std::vector<HostEnd> ends = of_inventory(*inventory);
       return ends.empty() ? std::vector<HostEnd>{{.host = name}} : ends;
     }
-    const auto [count, lanes, speed, tenths] =
-        value_or_empty(usual_, name_stem(name)).winner({1, 0, Speed::Unknown, 0});
-    return std::vector<HostEnd>(count, {.host = name, .rate = {lanes, speed, tenths}});
+    const auto [count, rate] = value_or_empty(usual_, name_stem(name)).winner({1, {}});
+    return std::vector<HostEnd>(count, {.host = name, .rate = rate});
   }
 
  private:
@@ -112,7 +108,7 @@ class NodePorts {
   std::vector<std::vector<PortRef>> likely_;
   std::map<KindKey, Kind> kinds_;
   /// By name stem, the numbers of ports and their rates.
-  std::map<std::string, Tally<std::tuple<std::size_t, std::uint8_t, Speed, std::uint16_t>>> usual_;
+  std::map<std::string, Tally<std::pair<std::size_t, LinkRate>>> usual_;
 };
 
 const Inventory* inventory_of(const KnownHosts& known, const std::string& name) {
@@ -199,7 +195,7 @@ class ListingWriter {
   explicit ListingWriter(const Listing& listing)
       : listing_(listing), devices_(listing.switches.size(), kNone) {}
 
-  void add(const HostEnd& end, bool stale) {
+  void add(const HostEnd& end) {
     const std::uint32_t leaf = switch_for(end.leaf.at);
     const std::string description = end.hca.empty() ? end.host : end.host + " " + end.hca;
     // A node's ports may all lack names.
@@ -211,14 +207,14 @@ class ListingWriter {
                     .rate = end.rate,
                     .state = end.state,
                     .peer = leaf,
-                    .peer_port = number_port(leaf, end.leaf.port, key),
-                    .stale = stale};
-    add_device({.kind = DeviceKind::Adapter,
-                .guid = guid,
-                .system_guid = end.card == Guid{} ? guid : end.card,
-                .description = description,
-                .ports = {near}});
-    answer(fabric_.devices.size() - 1, near);
+                    .peer_port = number_port(leaf, end.leaf.port, key)};
+    answer(add_device(fabric_, {.kind = DeviceKind::Adapter,
+                                .guid = guid,
+                                .system_guid = end.card == Guid{} ? guid : end.card,
+                                .description = description,
+                                .ports = {near},
+                                .source = listing_.source}),
+           near);
     if (end.rate.speed != Speed::Unknown) ethernet_lead_[leaf] += is_ethernet(end.rate) ? 1 : -1;
   }
 
@@ -250,19 +246,13 @@ class ListingWriter {
   }
 
  private:
-  void add_device(Device device) {
-    if (fabric_.devices.size() == kMaxDevices) {
-      throw InputError(fmt::format("more than {} ports and switches are listed", kMaxDevices));
-    }
-    device.source = listing_.source;
-    fabric_.devices.push_back(std::move(device));
-  }
-
   std::uint32_t switch_for(std::uint32_t at) {
     if (devices_[at] != kNone) return devices_[at];
     const ListedSwitch& one = listing_.switches[at];
-    add_device({.guid = one.guid, .description = one.name, .partly_known = one.may_have_uplinks});
-    return devices_[at] = fabric_.devices.size() - 1;
+    return devices_[at] = add_device(fabric_, {.guid = one.guid,
+                                               .description = one.name,
+                                               .partly_known = one.may_have_uplinks,
+                                               .source = listing_.source});
   }
 
   /// Gives the far switch its end of the cable.
@@ -271,8 +261,7 @@ class ListingWriter {
                                                 .rate = port.rate,
                                                 .state = port.state,
                                                 .peer = near,
-                                                .peer_port = port.number,
-                                                .stale = port.stale});
+                                                .peer_port = port.number});
   }
 
   /// A port that is not given shows as "?". Its number follows from what is cabled to it, so that
@@ -305,15 +294,14 @@ class ListingWriter {
 }  // namespace
 }  // namespace inference
 
-Cabling cable_listing(const Listing& listing, const InferInput& input,
-                      const std::unordered_set<std::string>& unreachable) {
+Cabling cable_listing(const Listing& listing, const InferInput& input) {
   std::vector<std::uint32_t> stands_for(listing.switches.size());
   std::iota(stands_for.begin(), stands_for.end(), 0);
   inference::ListingWriter writer(listing);
   for (const inference::HostEnd& end : listing.source == Source::NodeTopology
                                            ? inference::ends_of_nodes(listing, input, stands_for)
                                            : inference::ends_of_ports(listing, input)) {
-    writer.add(end, unreachable.contains(end.host));
+    writer.add(end);
   }
   for (const auto& [a, b] : listing.trunks)
     writer.add({stands_for[a.at], a.port}, {stands_for[b.at], b.port});

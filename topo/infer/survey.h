@@ -30,7 +30,7 @@ struct HostPort {
   Guid guid{};
   /// The same for the Ethernet ports of one card or bond.
   Guid card{};
-  /// Null for a port that the given cabling lacks.
+  /// Null for a port that is not in the cabling.
   const Device* adapter = nullptr;
   /// The device in the host's inventory, if it has one.
   const Hca* inventoried = nullptr;
@@ -61,6 +61,8 @@ struct Host {
   std::string name;
   /// Slurm has it as a node.
   bool listed = false;
+  /// See InferInput::unreachable.
+  bool unreachable = false;
   const Inventory* inventory = nullptr;
   /// The same node in the previous map.
   const Node* before = nullptr;
@@ -155,12 +157,38 @@ std::size_t count_fabric_cables(const Host& host);
 /// the cables of other Ethernet networks. Throws InputError if no port is left.
 HostSurvey classify_ports(HostSurvey survey);
 
-/// For each switch, whether IgnoreSwitches lists it.
-std::vector<bool> ignored_switches(const HostSurvey& survey);
+using Ports = std::vector<const HostPort*>;
 
-/// For each switch, whether it is an Ethernet switch that mostly serves rejected ports, or that is
-/// named for management and serves no host with several cables.
-std::vector<bool> management_switches(const HostSurvey& survey);
+/// What a rule makes of the ports that the rules before it have left.
+struct Verdict {
+  Ports rejected;
+  Findings findings;
+};
+
+template <typename Predicate>
+Verdict ports_where(const HostSurvey& seen, const Predicate& holds) {
+  Ports ports;
+  for (const Host& host : seen.hosts) {
+    for (const HostPort& port : host.ports) {
+      if (holds(host, port)) ports.push_back(&port);
+    }
+  }
+  return {ports};
+}
+
+/// Sorts hosts into groups by the `leaves` of their cables, one entry for each cable. Those with
+/// far more cables set the patterns.
+std::vector<std::uint32_t> rough_groups(const std::vector<std::vector<std::uint32_t>>& leaves);
+
+/// The rules for Ethernet cables. The table in classify.cpp says what each goes by.
+Verdict on_ignored_switches(const HostSurvey& seen);
+Verdict ethernet_of_infiniband_nodes(const HostSurvey& seen);
+Verdict without_rdma(const HostSurvey& seen);
+Verdict named_for_management(const HostSurvey& seen);
+Verdict far_slower(const HostSurvey& seen);
+Verdict different_in_two_ways(const HostSurvey& seen);
+Verdict on_switches_of_other_hosts(const HostSurvey& seen);
+Verdict on_management_switches(const HostSurvey& seen);
 
 /// Removes the Ethernet switches and cables that carry no traffic between leaves.
 void remove_other_networks(HostSurvey& survey);
@@ -177,7 +205,7 @@ HostSurvey find_nodes(HostSurvey survey);
 /// Some GPU is nearer to this HCA than to those whose cables are known, or its bond has such a one.
 bool is_missed_by_a_gpu(const Host& host, const Hca& hca);
 
-// Groups and their rails: groups.cpp, number_rails.cpp and routers.cpp
+// Groups and their rails: groups.cpp and number_rails.cpp
 
 /// Nodes that share their leaves.
 struct HostGroup {
@@ -212,10 +240,6 @@ Survey find_groups(HostSurvey nodes);
 /// groups their leaves. A group that only uses the leaves of a wider one becomes part of it.
 void number_rails(Survey& survey);
 
-/// Takes groups with labels for their islands, and gives one label to islands that routers join on
-/// every rail. Sets the switches' routed_network.
-void join_routed_islands(Survey& survey);
-
 /// For each switch, the group that has the most ports on it, or kNone.
 std::vector<std::uint32_t> home_groups(const Survey& survey);
 
@@ -248,6 +272,27 @@ std::string brief_list(const std::vector<std::string>& items);
 Finding finding_at(const Wiring& wiring, const Host& host, const HostPort& port, FindingKind kind,
                    std::string message);
 
+// What the previous map has and the cabling lacks, even after recall_cables: previous.cpp
+
+/// Adds the switches that are gone, and the names of the ports that have lost their cables.
+void add_gone_switches(const RailMap& previous, std::vector<WiredSwitch>& switches);
+
+/// Gives each host back its ports that the scan lacks and that have not been replaced. They are
+/// Down unless `recalled`, which is by the adapters' GUIDs, has them.
+void restore_ports(std::span<Host> hosts, const HostSurvey& survey,
+                   const std::unordered_map<Guid, HostPort>& recalled);
+
+/// Switches above the leaves that are gone, unless new ones have taken their place. They stay in
+/// the map, with no trunks.
+std::vector<Switch> lost_switches(const Survey& survey);
+
+/// The port of the scanning host with that GUID, if it reached no subnet; or else null.
+const IdlePort* idle_port(const InferInput& input, Guid guid);
+
+/// Adds a missing_subnet finding for each stale subnet. The map does not keep the ports and rates
+/// of trunks, so what follows from those is copied from the previous one.
+void describe_stale_subnets(const Survey& survey, RailMap& map);
+
 // Which rails serve each GPU: pairing.cpp
 
 /// For each GPU of a host with an inventory, the position of its nearest port, or kNone.
@@ -256,5 +301,11 @@ std::vector<std::uint32_t> gpu_positions(const Host& host, const InferSettings& 
 /// Sets gpu_ports and extra_gpus of each node, and adds the findings of the inventories. `hosts`
 /// gives the host of each of the map's nodes, whose ports are in the same order.
 void pair_nodes(std::span<const Host* const> hosts, const InferSettings& settings, RailMap& map);
+
+// NVLink domains: domains.cpp
+
+/// Sets the map's domains and each node's NVLink health, and adds the findings. A node that cannot
+/// name its domain just now, as when it is powered down, stays in that of the last map.
+void assign_domains(const InferInput& input, RailMap& map);
 
 }  // namespace railyard::inference

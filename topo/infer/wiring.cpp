@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "topo/base/error.h"
-#include "topo/infer/previous.h"
+#include "topo/infer/survey.h"
 
 namespace railyard::inference {
 namespace {
@@ -92,7 +92,7 @@ void find_subnets(Wiring& wiring) {
   }
   std::vector<bool> stale(wiring.size());
   for (std::uint32_t i = 0; i < wiring.size(); ++i) {
-    if (wiring[i].remembered) stale[joined.find(i)] = true;
+    if (wiring[i].is_unseen()) stale[joined.find(i)] = true;
   }
   for (std::uint32_t i = 0; i < wiring.size(); ++i) {
     WiredSwitch& one = wiring.switches[i];
@@ -184,7 +184,7 @@ void add_scanned_cables(const Cabling& fabric, WiredSwitch& one, const Wiring& w
          .peer_port = port.peer_port,
          .peer = far.kind == DeviceKind::Switch ? wiring.of_guid.at(far.guid) : kNone,
          .to_host = far.kind == DeviceKind::Adapter && !to_sharp,
-         .working = is_working(port.state),
+         .working = is_usable(port.state),
          .rate = port.rate,
          .router = far.kind == DeviceKind::Router ? far.guid : Guid{}});
   }
@@ -199,10 +199,6 @@ const Cable* WiredSwitch::cable_at(std::uint16_t port) const {
 
 bool WiredSwitch::is_cabled_to(std::uint32_t peer) const {
   return std::ranges::binary_search(bundles, peer, {}, &Bundle::peer);
-}
-
-bool is_working(PortState state) {
-  return state == PortState::Unknown || state == PortState::Active;
 }
 
 bool is_aggregation_node(const Device& device) {
@@ -221,14 +217,13 @@ Wiring trace_wiring(const Cabling& fabric, const InferInput& input) {
                                .ethernet = device.ethernet,
                                .port_names = device.port_names});
   }
-  if (input.previous != nullptr) recall_switches(fabric, *input.previous, wiring.switches);
+  if (input.previous != nullptr) add_gone_switches(*input.previous, wiring.switches);
   std::ranges::sort(wiring.switches, {},
                     [](const WiredSwitch& one) { return std::pair(!one.present, one.guid); });
   for (std::uint32_t i = 0; i < wiring.size(); ++i) wiring.of_guid.emplace(wiring[i].guid, i);
   for (WiredSwitch& one : wiring.switches) {
     if (one.device != nullptr) add_scanned_cables(fabric, one, wiring);
   }
-  if (input.previous != nullptr) recall_cables(input, wiring);
   follow_cables(wiring);
   remove_links_between_planes(fabric, wiring);
   name_switches(wiring, input);

@@ -8,14 +8,13 @@
 #include <vector>
 
 #include "topo/infer/algorithms.h"
-#include "topo/infer/description.h"
 #include "topo/infer/infer.h"
 
 namespace railyard::inference {
 
 /// A cable, from one switch's side.
 struct Cable {
-  /// The two port numbers are 0 for a trunk that only the previous map has.
+  /// The two port numbers are made up for a trunk of an unseen subnet.
   std::uint16_t port = 0;
   std::uint16_t peer_port = 0;
   /// A position in Wiring::switches, or kNone where it leads to no switch.
@@ -39,12 +38,10 @@ struct WiredSwitch {
   Guid guid{};
   /// Unique.
   std::string name;
-  /// Null for a switch that only the previous map has.
+  /// Null for a switch that is gone.
   const Device* device = nullptr;
   /// False for one that has left the fabric, or whose cables have all been removed.
   bool present = true;
-  /// The scan cannot see it, so it has the cables that the previous map gives it.
-  bool remembered = false;
   bool ethernet = false;
   bool sharp = false;
   /// The name_stem of what the switch calls itself, or the name file calls it.
@@ -63,11 +60,11 @@ struct WiredSwitch {
   std::uint32_t part = 0;
   /// The same, except that all open parts are assumed to be one subnet.
   std::uint32_t subnet = 0;
-  /// As in Switch. join_routed_islands gives it.
+  /// As in Switch. find_groups gives it.
   std::uint32_t routed_network = 0;
   /// Its part has an Ethernet switch that may lead to switches that no table shows.
   bool open = false;
-  /// Its subnet has remembered switches.
+  /// Its subnet has unseen switches.
   bool stale = false;
   /// The device id. A dump made with -p has none, and the speed of its fastest link stands in.
   std::uint16_t model = 0;
@@ -78,6 +75,7 @@ struct WiredSwitch {
   const Cable* cable_at(std::uint16_t port) const;
   bool is_cabled_to(std::uint32_t peer) const;
   bool lacks_table() const { return device != nullptr && device->partly_known; }
+  bool is_unseen() const { return device != nullptr && device->is_unseen(); }
   Source source() const { return device == nullptr ? Source::Scan : device->source; }
   /// Its own table or those of the switches above it show all of its uplinks.
   bool has_known_uplinks() const {
@@ -105,9 +103,6 @@ Wiring trace_wiring(const Cabling& fabric, const InferInput& input);
 /// Removes each cable for which `unwanted` is true at one of its ends.
 void remove_cables(Wiring& wiring,
                    const std::function<bool(std::uint32_t, const Cable&)>& unwanted);
-
-/// Active, or from a dump, which does not say.
-bool is_working(PortState state);
 
 /// The SHARP engine inside a switch, which the fabric shows as an adapter.
 bool is_aggregation_node(const Device& device);

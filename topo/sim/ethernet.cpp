@@ -1,4 +1,4 @@
-#include "topo/sim/ethernet.h"
+// A generated fabric as it would be on Ethernet.
 
 #include <fmt/format.h>
 
@@ -8,8 +8,8 @@
 
 #include "topo/base/error.h"
 #include "topo/base/strings.h"
-#include "topo/infer/description.h"
-#include "topo/sim/layouts.h"
+#include "topo/infer/infer.h"
+#include "topo/sim/generate.h"
 
 namespace railyard {
 namespace {
@@ -71,10 +71,9 @@ class EthernetMaker {
 
   Cabling storage_fabric() const {
     Cabling storage = fabric_;
-    for (Device& device : storage.devices) {
-      if (!stays_infiniband(device)) device.ports.clear();
-    }
-    return without_down_cables(std::move(storage));
+    remove_cables(storage,
+                  [this](const Device& one, const Port&) { return !stays_infiniband(one); });
+    return storage;
   }
 
   std::string owner_of(const Device& device) const {
