@@ -5,8 +5,8 @@ include(CheckLinkerFlag)
 check_linker_flag(CXX "-static-libstdc++;-static-libgcc" RAILYARD_HAS_STATIC_RUNTIME)
 
 set(topo ${PROJECT_SOURCE_DIR}/topo)
-add_library(railyard-spank-base STATIC ${topo}/source/node/gpu_driver.cpp
-            ${topo}/source/node/sysfs.cpp ${topo}/slurm/node_devices.cpp
+add_library(railyard-spank-base STATIC ${topo}/source/node/sysfs.cpp
+            ${topo}/slurm/node_devices.cpp
             ${topo}/slurm/slurm_conf.cpp ${topo}/slurm/trusted_files.cpp)
 target_compile_options(railyard-spank-base PUBLIC -ffunction-sections -fdata-sections)
 target_link_libraries(railyard-spank-base PUBLIC railyard-config PRIVATE fmt::fmt-header-only)

@@ -39,13 +39,10 @@ void drop_oldest_faults(FaultLog& log, std::size_t most = kMostClearedFaults) {
   });
 }
 
-std::vector<std::string> short_names_in(const std::string& hosts) try {
-  std::vector<std::string> names = expand_hostlist(hosts);
+std::vector<std::string> short_names_in(const std::string& hosts) {
+  std::vector<std::string> names = hosts_or_none(hosts);
   for (std::string& name : names) name = short_host_name(name);
   return names;
-} catch (const InputError&) {
-  // A name from the fabric need not be one that a host list can hold.
-  return {};
 }
 
 /// What the model charges the fault to; null if it does not know such faults.

@@ -71,21 +71,6 @@ bool are_distinct(const std::vector<std::uint32_t>& ids) {
   return distinct.size() == ids.size() && !contains(distinct, kNone);
 }
 
-DisjointSets::DisjointSets(std::size_t size) : parents_(size) {
-  std::iota(parents_.begin(), parents_.end(), 0);
-}
-
-std::uint32_t DisjointSets::find(std::uint32_t member) {
-  while (parents_[member] != member) member = parents_[member] = parents_[parents_[member]];
-  return member;
-}
-
-void DisjointSets::join(std::uint32_t a, std::uint32_t b) {
-  a = find(a);
-  b = find(b);
-  parents_[std::max(a, b)] = std::min(a, b);
-}
-
 Clusters cluster_by_overlap(std::span<const IdSet> sets, std::span<const std::uint32_t> ranks) {
   Clusters clusters{.labels = std::vector<std::uint32_t>(sets.size(), kNone)};
   const std::vector<DistinctSet> distinct = distinct_sets(sets, ranks);

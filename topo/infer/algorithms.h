@@ -73,17 +73,6 @@ class Tally {
   std::size_t total_ = 0;
 };
 
-class DisjointSets {
- public:
-  explicit DisjointSets(std::size_t size);
-  /// The least member of the set.
-  std::uint32_t find(std::uint32_t member);
-  void join(std::uint32_t a, std::uint32_t b);
-
- private:
-  std::vector<std::uint32_t> parents_;
-};
-
 struct Clusters {
   /// For each of the given sets, a position in `patterns`; kNone for an empty set.
   std::vector<std::uint32_t> labels;

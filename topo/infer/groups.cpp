@@ -1,5 +1,6 @@
 // Which nodes form a group, and how the groups are arranged in pods and islands.
 
+#include "topo/base/disjoint_sets.h"
 #include "topo/infer/survey.h"
 
 namespace railyard::inference {

@@ -1,6 +1,7 @@
 // Which hosts are nodes and which are servers, and how many compute ports and planes each node
 // should have: one with fewer ports than others may be of another type, or may have lost links.
 
+#include "topo/base/disjoint_sets.h"
 #include "topo/base/error.h"
 #include "topo/infer/affinity.h"
 #include "topo/infer/survey.h"

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "topo/base/disjoint_sets.h"
 #include "topo/infer/wiring.h"
 
 namespace railyard::inference {

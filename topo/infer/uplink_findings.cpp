@@ -5,6 +5,7 @@
 #include <tuple>
 #include <utility>
 
+#include "topo/base/disjoint_sets.h"
 #include "topo/infer/survey.h"
 
 namespace railyard::inference {

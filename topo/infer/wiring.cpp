@@ -6,6 +6,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "topo/base/disjoint_sets.h"
 #include "topo/base/error.h"
 #include "topo/infer/survey.h"
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <numeric>
 #include <utility>
 
+#include "topo/base/disjoint_sets.h"
 #include "topo/place/traffic.h"
 
 namespace railyard::placing {
@@ -13,23 +13,6 @@ namespace {
 
 /// No real fat tree has more, and in an irregular fabric a tier means little.
 constexpr std::uint8_t kHighestTier = 5;
-
-/// Sets of switches that can be joined.
-class SwitchSets {
- public:
-  explicit SwitchSets(std::size_t switches) : parents_(switches) {
-    std::iota(parents_.begin(), parents_.end(), 0);
-  }
-
-  std::uint32_t root(std::size_t member) {
-    while (parents_[member] != member) member = parents_[member] = parents_[parents_[member]];
-    return member;
-  }
-  void join(SwitchId a, SwitchId b) { parents_[root(index_of(a))] = root(index_of(b)); }
-
- private:
-  std::vector<std::uint32_t> parents_;
-};
 
 struct Subtree {
   double hca_gbps = 0;
@@ -121,16 +104,16 @@ Bottlenecks::Bottlenecks(const RailMap& map, Routing routing) : inlets_(map.swit
   const std::vector<Subtree> leaves = leaves_alone(map);
   const std::size_t switches = leaves.size();
   const std::vector<Intake> intakes = intakes_of(map);
-  SwitchSets sets(switches);
+  DisjointSets sets(switches);
   std::vector<std::vector<std::uint32_t>> by_tier;
   for (std::uint8_t tier = 1; tier <= kHighestTier; ++tier) {
     for (const Trunk& trunk : map.trunks) {
       const auto [low, high] = std::minmax(map.at(trunk.a).tier, map.at(trunk.b).tier);
-      if (high == tier && low < tier) sets.join(trunk.a, trunk.b);
+      if (high == tier && low < tier) sets.join(index_of(trunk.a), index_of(trunk.b));
     }
     std::vector<Subtree> subtrees(switches);
     for (std::size_t i = 0; i < switches; ++i) {
-      Subtree& subtree = subtrees[sets.root(i)];
+      Subtree& subtree = subtrees[sets.find(i)];
       subtree.hca_gbps += leaves[i].hca_gbps;
       subtree.hcas += leaves[i].hcas;
       subtree.island = std::max(subtree.island, leaves[i].island);
@@ -156,7 +139,7 @@ Bottlenecks::Bottlenecks(const RailMap& map, Routing routing) : inlets_(map.swit
                       std::max<std::uint32_t>(tier == 1 ? map.groups.size() : map.pods, 2) - 1});
     }
     if (all_.size() == before) continue;
-    for (std::size_t i = 0; i < switches; ++i) numbers[i] = numbers[sets.root(i)];
+    for (std::size_t i = 0; i < switches; ++i) numbers[i] = numbers[sets.find(i)];
     if (tier == 1) add_inlets(map, numbers);
     by_tier.push_back(std::move(numbers));
   }
@@ -169,14 +152,15 @@ Bottlenecks::Bottlenecks(const RailMap& map, Routing routing) : inlets_(map.swit
 
 /// `of_leaf` has each leaf's own bottleneck.
 void Bottlenecks::add_inlets(const RailMap& map, std::span<const std::uint32_t> of_leaf) {
-  SwitchSets columns(map.switches.size());
+  DisjointSets columns(map.switches.size());
   for (const Trunk& trunk : map.trunks) {
-    if (map.at(trunk.a).tier > 1 && map.at(trunk.b).tier > 1) columns.join(trunk.a, trunk.b);
+    if (map.at(trunk.a).tier > 1 && map.at(trunk.b).tier > 1)
+      columns.join(index_of(trunk.a), index_of(trunk.b));
   }
   for_each_uplink(map, [&](std::size_t lower, std::size_t upper, std::uint32_t cables) {
     if (map.switches[lower].tier != 1) return;
     std::vector<Inlet>& own = inlets_[lower];
-    const std::uint32_t column = columns.root(upper);
+    const std::uint32_t column = columns.find(upper);
     auto inlet = std::ranges::lower_bound(own, column, {}, &Inlet::column);
     if (inlet == own.end() || inlet->column != column) {
       inlet = own.insert(inlet, {column, 0, kNone});

@@ -406,15 +406,6 @@ SlurmNode to_node(SlurmFields fields) {
   return node;
 }
 
-// A user can put lines of any form into a job's name, and must not break the query by that.
-std::vector<std::string> hosts_or_none(const std::string& list) {
-  try {
-    return expand_hostlist(list);
-  } catch (const InputError&) {
-    return {};
-  }
-}
-
 SlurmJob to_job(const std::vector<std::string_view>& lines) {
   SlurmJob job;
   std::map<std::string, GpuMask> gpus;

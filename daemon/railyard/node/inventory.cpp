@@ -10,7 +10,6 @@
 #include "topo/base/strings.h"
 #include "topo/hints/node_ports.h"
 #include "topo/infer/affinity.h"
-#include "topo/infer/domains.h"
 #include "topo/json/view.h"
 #include "topo/sim/stand_in.h"
 #include "topo/slurm/node_devices.h"

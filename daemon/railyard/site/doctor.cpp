@@ -16,7 +16,7 @@
 #include "topo/base/strings.h"
 #include "topo/history/gain.h"
 #include "topo/infer/diff.h"
-#include "topo/infer/listing.h"
+#include "topo/infer/infer.h"
 #include "topo/json/view.h"
 #include "topo/model/map_queries.h"
 #include "topo/slurm/prolog.h"
