@@ -1,5 +1,5 @@
 // The time of one call of the placement engine, and the engine's memory, from 1,024 to 65,536
-// nodes. docs/benchmarks.md gives the method.
+// nodes. The cluster is 30% idle and 20% part-used, with a slow rail on 1% of the nodes.
 
 #include <benchmark/benchmark.h>
 #include <malloc.h>
