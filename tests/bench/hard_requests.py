@@ -106,7 +106,7 @@ def bench_preemption(jobs_per_node: int, samples: int, nodes: int = 1024) -> Non
         for cluster in pair:
             cluster.append("slurm.conf", "PreemptType=preempt/partition_prio", "PreemptMode=CANCEL")
             start_quietly(cluster)
-        wait_for(lambda: pair[1].plugin_status()["map_scanned_at"], "the map")
+        wait_for(lambda: bool(pair[1].plugin_status()["map_scanned_at"]), "the map")
         for size in (2, 64):
             request = f"-purgent -N{size} --exclusive"
             for cluster in pair:

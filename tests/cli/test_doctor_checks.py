@@ -56,8 +56,8 @@ def test_a_map_is_fresh_until_the_daemon_s_own_deadline(site):
     assert freshness(60)["outcome"] == "ok"
     stale = freshness(-1)
     assert stale["outcome"] == "failed"
-    assert (
-        stale["message"] == "stale: a scan confirmed the map 3 minutes ago; its faults no longer count"
+    assert stale["message"] == (
+        "stale: a scan confirmed the map 3 minutes ago; its faults no longer count"
     )
 
 

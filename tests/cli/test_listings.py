@@ -284,6 +284,15 @@ def test_a_bad_file_is_refused_with_its_place(tmp_path, option, text, said):
     assert said in done.stderr and not (tmp_path / "map").exists()
 
 
+def test_one_of_ufms_links_may_have_an_empty_port_but_must_have_one(site):
+    links = json.loads(site.ufm())
+    links[0]["source_port"] = ""
+    assert groups_in(site.discover("--links", json.dumps(links))) == GROUPS
+    del links[0]["source_port"]
+    given = site.write("ufm.json", json.dumps(links))
+    assert "has no port" in railyard("discover", "--links", given, "-o", site.map, status=2).stderr
+
+
 def test_diff_names_just_the_nodes_on_the_wrong_leaf_or_in_the_wrong_pod(site):
     swapped = TREE.replace("n[1-8]", "n[1-7,9]").replace("n[9-16]", "n[8,10-16]")
     for other in (site.scanned, site.dump, site.write("ufm.json", site.ufm())):

@@ -15,7 +15,8 @@ namespace {
 /// map, as the time of Slurm's own search does.
 constexpr std::size_t kMostSeeds = 8;
 constexpr Work kSeedWorkPerNode = 64;
-/// Each piece costs it a look at every rack, so a job of more pieces fills whole pods instead.
+/// Each piece costs it a look at every rack, so on a tree a job of more pieces fills whole pods
+/// instead.
 constexpr std::size_t kMostGreedyPieces = 64;
 /// Among so few racks, all choices are tried after that, again within a limit.
 constexpr std::size_t kFewRacks = 16;
@@ -130,7 +131,8 @@ class RackSearch {
 
   /// Sets the pools' `take`.
   void run(std::uint32_t count) && {
-    pieces_.size() > kMostGreedyPieces ? fill_pods() : search_greedily(count);
+    const bool by_pods = pieces_.size() > kMostGreedyPieces && search_.geometry.is_tree();
+    by_pods ? fill_pods() : search_greedily(count);
     if (racks_.size() <= kFewRacks) try_all(0, {}, search_.work + kTrialWork);
     for (std::size_t piece = 0; piece < pieces_.size(); ++piece) {
       const Slot slot = best_slots_[piece];
@@ -306,7 +308,7 @@ class RackSearch {
   }
 
   /// Each piece takes the first rack that holds it. Pods with forced nodes come first, and then
-  /// those with the most room.
+  /// the pods and groups with the most room.
   void fill_pods() {
     std::vector<bool> begun(search_.geometry.cells().back().pod + 1);
     for (const Rack& rack : std::span(racks_).first(forced_racks_)) begun[cell_of(rack).pod] = true;
@@ -314,8 +316,9 @@ class RackSearch {
     std::iota(order.begin(), order.end(), forced_racks_);
     std::ranges::sort(order, {}, [&](std::uint32_t at) {
       const Rack& rack = racks_[at];
-      return std::tuple(!begun[cell_of(rack).pod], ~rack.pod_room, rack.pools.front().pool->cell,
-                        at);
+      const Cell& cell = cell_of(rack);
+      return std::tuple(!begun[cell.pod], ~rack.pod_room, cell.pod, ~rack.group_room, cell.group,
+                        rack.pools.front().pool->preference, at);
     });
     auto next = order.begin();
     for (std::uint32_t piece = 0; piece < pieces_.size(); ++piece) {

@@ -287,6 +287,17 @@ TEST(Domains, AJobOfVeryManyRacksFillsThePodsWithTheMostRoom) {
   EXPECT_EQ(nodes[2], 156);
 }
 
+TEST(Domains, AJobOfVeryManyRacksTakesWholeGroupsFirst) {
+  // 48 groups of four racks of 2. The first 31 have one idle rack each.
+  const RailMap map =
+      racked_map({std::vector<std::uint32_t>(48, 8)}, std::vector<std::uint32_t>(192, 2));
+  std::vector<NodeState> states = idle_states(map, 4);
+  for (std::uint32_t node = 0; node < 31 * 8; ++node) states[node].usable = node % 8 < 2;
+  const Placement placement = placed(map, job(130), states);
+  EXPECT_EQ(placement.cost.groups, 17);
+  EXPECT_TRUE(is_ideal(placement.cost));
+}
+
 TEST_F(FourRacks, ASplitCostsByItsSmallestPiece) {
   const auto loss = [&](const std::vector<std::uint32_t>& idle) {
     states = idle_states(map, 4);

@@ -161,15 +161,17 @@ Listing parse_link_table(std::string_view text, const std::string& origin) {
 
 struct UfmEnd {
   std::string spelled_guid;
-  std::string port;
+  /// It must be given, but may be empty.
+  std::optional<std::string> given_port;
   /// "HOST HCA", or "SWITCH:PORT".
   std::string description;
 
   Guid guid() const { return parse_guid(spelled_guid).value_or(Guid{}); }
+  std::string port() const { return given_port.value_or(""); }
   bool is_switch() const {
     constexpr unsigned kMostHcaPorts = 4;
     return description.find(':') != std::string::npos ||
-           parse_number<unsigned>(port) > kMostHcaPorts;
+           parse_number<unsigned>(port()) > kMostHcaPorts;
   }
 };
 
@@ -180,10 +182,10 @@ struct UfmLink {
 
 void visit_fields(UfmLink& link, auto& visitor) {
   visitor.optional("source_guid", link.source.spelled_guid);
-  visitor.optional("source_port", link.source.port);
+  visitor.optional("source_port", link.source.given_port);
   visitor.optional("source_port_node_description", link.source.description);
   visitor.optional("destination_guid", link.destination.spelled_guid);
-  visitor.optional("destination_port", link.destination.port);
+  visitor.optional("destination_port", link.destination.given_port);
   visitor.optional("destination_port_node_description", link.destination.description);
 }
 
@@ -191,8 +193,8 @@ void visit_fields(UfmLink& link, auto& visitor) {
 ListedEnd switch_end(LinkLister& lister, const UfmEnd& end) {
   const std::size_t colon = end.description.rfind(':');
   const std::string tail = colon == std::string::npos ? "" : end.description.substr(colon + 1);
-  const bool of_chip = tail.ends_with("/" + end.port);
-  return lister.end(end.description.substr(0, colon), of_chip ? tail : end.port, end.guid());
+  const bool of_chip = tail.ends_with("/" + end.port());
+  return lister.end(end.description.substr(0, colon), of_chip ? tail : end.port(), end.guid());
 }
 
 void add_ufm_link(LinkLister& lister, UfmEnd near, UfmEnd far) {
@@ -200,7 +202,7 @@ void add_ufm_link(LinkLister& lister, UfmEnd near, UfmEnd far) {
     if (end->guid() == Guid{}) {
       throw InputError(printable(fmt::format("expected a GUID, not '{:.40}'", end->spelled_guid)));
     }
-    if (end->port.empty())
+    if (!end->given_port)
       throw InputError("the link of " + to_string(end->guid()) + " has no port");
     end->description = std::string(trim(plain_punctuation(end->description)));
   }
@@ -212,7 +214,7 @@ void add_ufm_link(LinkLister& lister, UfmEnd near, UfmEnd far) {
   const bool by_name = !named.host.empty() && !named.hca.empty();
   lister.add({.host = std::string(named.host),
               .hca = std::string(named.hca),
-              .hca_port = parse_number<std::uint8_t>(near.port).value_or(0),
+              .hca_port = parse_number<std::uint8_t>(near.port()).value_or(0),
               .guid = by_name ? Guid{} : near.guid(),
               .leaf = switch_end(lister, far)});
 }
