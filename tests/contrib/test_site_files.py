@@ -27,7 +27,7 @@ def test_the_sample_configuration_is_valid_with_every_line_enabled(tmp_path):
 
 def test_the_manual_lists_every_key_command_and_option():
     sources = "".join(file.read_text() for file in (SOURCE / "topo" / "config").glob("config*.cpp"))
-    keys = re.findall(r'(?:_key\(|\{)\s*"([A-Z][A-Za-z]+)"', sources)
+    keys = re.findall(r'(?:_key\(|\{)\s*"([A-Z][A-Za-z]+)"(?!, SIG)', sources)
     manual = (SOURCE / "docs" / "configuration.md").read_text()
     assert len(keys) > 20
     assert [key for key in keys if f"`{key}`" not in manual] == []

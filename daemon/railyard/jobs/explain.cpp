@@ -352,6 +352,8 @@ ExitStatus explain(const ExplainOptions& options) {
   const SiteRecords site = records_if_any();
   ExplainedJob job = find_job_to_explain(options.job, site);
   job.runs = runs_of(options.job, job.live, job.logged, site);
+  // Slurm then names only the nodes that have not finished.
+  if (job.state == "COMPLETING" && !job.runs.empty()) job.hosts = job.runs.back().hosts;
   View view(options.style);
   view.say("Job {} is {}{}{}", job.id, job.state, job.reason.empty() ? "" : " (" + job.reason + ")",
            job.runs.empty() ? "" : " and " + network_conclusion(job.runs));
