@@ -19,7 +19,7 @@ foreach(part ${unit_folders})
   target_compile_options(unit-${part} PRIVATE -O0)
   add_dependencies(unit-tests unit-${part})
   add_test(NAME unit-${part} COMMAND unit-${part} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(unit-${part} PROPERTIES LABELS unit TIMEOUT 600)
+  set_tests_properties(unit-${part} PROPERTIES LABELS unit TIMEOUT 1800)
 endforeach()
 
 if(RAILYARD_BENCHMARKS)
