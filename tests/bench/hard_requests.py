@@ -105,7 +105,7 @@ def bench_preemption(jobs_per_node: int, samples: int, nodes: int = 1024) -> Non
         shutil.copytree(pair[0].dir / "state", pair[1].dir / "state", dirs_exist_ok=True)
         for cluster in pair:
             cluster.append("slurm.conf", "PreemptType=preempt/partition_prio", "PreemptMode=CANCEL")
-            start_quietly(cluster)
+            cluster.launch_controller(timeout=900)
         wait_for(lambda: bool(pair[1].plugin_status()["map_scanned_at"]), "the map")
         for size in (2, 64):
             request = f"-purgent -N{size} --exclusive"
@@ -113,12 +113,6 @@ def bench_preemption(jobs_per_node: int, samples: int, nodes: int = 1024) -> Non
                 said = cluster.run("sbatch", "--test-only", *request.split(), "--wrap=true").stderr
                 assert "Preempts:" in said, said
             compare(f"preemption among {nodes * jobs_per_node} jobs:", pair, request, samples)
-
-
-def start_quietly(cluster: Cluster) -> None:
-    """Nodes with no slurmd never register, so this waits for none."""
-    cluster.run("slurmctld")
-    wait_for(lambda: cluster.run("sinfo", status=None).returncode == 0, "slurmctld", timeout=900)
 
 
 def save_small_jobs(cluster: Cluster, nodes: int, each: int) -> None:
@@ -130,7 +124,7 @@ def save_small_jobs(cluster: Cluster, nodes: int, each: int) -> None:
     deferred = "SchedulerParameters=defer,sched_interval=5,max_sched_time=600,bf_interval=-1"
     cluster.stop_daemon(cluster.controller_pid())
     cluster.append("slurm.conf", deferred)
-    start_quietly(cluster)
+    cluster.launch_controller()
     cluster.run("./small_jobs", nodes, each, timeout=7200)
     wait_for(lambda: not cluster.out("squeue", "-htPD"), "the jobs to start", timeout=3600)
     assert len(cluster.out("squeue", "-htR", "-o%A").split()) == nodes * each

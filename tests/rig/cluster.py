@@ -147,9 +147,13 @@ class Cluster(Sandbox):
         self.stop_daemon(self.controller_pid(), signal)
         self.start_controller()
 
-    def start_controller(self) -> None:
+    def launch_controller(self, timeout: float = 90) -> None:
+        """Waits for no node, since ghost nodes never register."""
         self.run("slurmctld")
-        wait_for(lambda: self.run("sinfo", status=None).returncode == 0, "slurmctld to answer")
+        wait_for(lambda: self.run("sinfo", status=None).returncode == 0, "slurmctld", timeout)
+
+    def start_controller(self) -> None:
+        self.launch_controller()
         # Until a node has registered again, Slurm neither uses it nor lets it be undrained.
         wait_for(lambda: "State=UNKNOWN" not in self.out("scontrol", "show", "nodes"), "the nodes")
 

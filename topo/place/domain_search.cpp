@@ -185,7 +185,7 @@ class RackSearch {
     for (std::uint32_t at = forced ? piece : 0; at < end; ++at) {
       Rack& rack = racks_[at];
       if (rack.used || pieces_[piece] < rack.least || pieces_[piece] > rack.most) continue;
-      if (rack.drawn != pieces_[piece]) list_draws(rack, pieces_[piece]);
+      list_draws(rack, pieces_[piece]);
       for (std::uint32_t draw = 0; draw < rack.draws; ++draw) visit(Slot{at, draw});
       search_.work += kWorkPerPool * rack.pools.size() * rack.draws;
     }
@@ -193,6 +193,7 @@ class RackSearch {
 
   // Hops are concave in the takes, so the best way to draw on a rack empties its pools one by one.
   void list_draws(Rack& rack, std::uint32_t nodes) const {
+    if (rack.drawn == nodes) return;
     const std::span<RackPool> own = rack.pools;
     const std::size_t permuted = std::min<std::size_t>(own.size(), kPermutedPools);
     std::array<std::size_t, kPermutedPools> turns = {0, 1, 2};
