@@ -108,6 +108,7 @@ void Cluster::describe(const railyard_node& node, bool offered, View& view) cons
   state.weight = node.weight;
   state.gpu_count = node.gpu_count;
   state.usable = usable;
+  state.planned = node.planned;
   state.eligible = (usable && load.jobs == 0) || has_room(view.demand, node, {});
   if (!offered) state.busy_until = std::max(state.busy_until, job_.now + 1);
   if (node.links != nullptr && view.demand.gpus < node.gpu_count) {

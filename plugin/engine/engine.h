@@ -147,6 +147,8 @@ struct railyard_node {
   uint8_t idled_threads;
   /// Named by --nodelist.
   bool required;
+  /// Backfill plans a queued job on it, and has no plan for this one.
+  bool planned;
   /// Some other GRES that the job needs is not free.
   bool lacks_gres;
   /// Only for a withheld node: this scheduling pass saves it for other jobs; it is down or drained.

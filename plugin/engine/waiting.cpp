@@ -182,10 +182,13 @@ bool Waiters::enter_for(Workspace& work, const railyard_job& job, bool preempts)
   return any_preemptable;
 }
 
-void Waiters::expire_entries() {
+bool Waiters::expire_entries() {
+  bool jobs_wait = false;
   for (auto& [id, waiter] : waiters_) {
     if (waiter.entered_at) waiter.entered_at = 0;
+    jobs_wait |= !waiter.kept.empty();
   }
+  return jobs_wait;
 }
 
 const Waiter* Waiters::find(std::uint32_t job) const {
@@ -333,6 +336,8 @@ std::optional<Decision> wait_if_better(Question& q, const View& view, const Plac
 std::vector<railyard_node> offer_to_waiter(const Workspace& work, const railyard_job& job,
                                            const Waiter& waiter) {
   std::vector<railyard_node> nodes = read_nodes(work, job, RAILYARD_OFFERED);
+  // The mark may be of the job's own plan, from before its wait.
+  for (railyard_node& node : nodes) node.planned = false;
   std::vector<Seconds> last = last_starts(work, job);
   if (last.empty()) return nodes;
   for (const NodeId node : waiter.kept) last[index_of(node)] = kForever;

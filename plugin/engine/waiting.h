@@ -50,8 +50,8 @@ class Waiters {
   /// Makes the ledger show the waiters that `job` must respect. Says whether it could preempt any;
   /// those are left out if it `preempts`.
   bool enter_for(Workspace& work, const railyard_job& job, bool preempts);
-  /// After a job has ended, since it may have left an awaited node.
-  void expire_entries();
+  /// After a job has ended, since it may have left an awaited node. Says whether any job waits.
+  bool expire_entries();
 
   /// Null unless the job has waited.
   const Waiter* find(std::uint32_t job) const;

@@ -39,24 +39,30 @@ class SignalsBlocked {
 }  // namespace
 
 struct Worker::State {
+  explicit State(std::chrono::milliseconds between) : pause(between) {}
+
   const pid_t owner = getpid();
+  const std::chrono::milliseconds pause;
   std::mutex mutex;
   std::condition_variable changed;
   std::optional<SteadyClock::time_point> busy_since;
+  std::optional<SteadyClock::time_point> hurried_at;
+  bool hurried = false;
   bool stepped = false;
   bool stopping = false;
   bool ended = false;
 };
 
 Worker::Worker(std::function<void(bool)> step, std::chrono::milliseconds pause, const char* name)
-    : state_(std::make_shared<State>()) {
+    : state_(std::make_shared<State>(pause)) {
   const SignalsBlocked blocked;
-  thread_ = std::make_unique<std::thread>([state = state_, step = std::move(step), pause, name] {
+  thread_ = std::make_unique<std::thread>([state = state_, step = std::move(step), name] {
     pthread_setname_np(pthread_self(), name);
     railyard_enter(0);
     std::unique_lock lock(state->mutex);
     while (!state->ended) {
       const bool last = state->stopping;
+      state->hurried = false;
       state->busy_since = SteadyClock::now();
       lock.unlock();
       step(last);
@@ -65,7 +71,8 @@ Worker::Worker(std::function<void(bool)> step, std::chrono::milliseconds pause, 
       state->stepped = true;
       state->ended = last;
       state->changed.notify_all();
-      state->changed.wait_for(lock, pause, [&] { return state->stopping; });
+      state->changed.wait_for(lock, state->pause,
+                              [&] { return state->stopping || state->hurried; });
     }
   });
 }
@@ -73,6 +80,15 @@ Worker::Worker(std::function<void(bool)> step, std::chrono::milliseconds pause, 
 void Worker::await_first_step(std::chrono::milliseconds most) const {
   std::unique_lock lock(state_->mutex);
   state_->changed.wait_for(lock, most, [&] { return state_->stepped; });
+}
+
+void Worker::hurry() {
+  const std::lock_guard lock(state_->mutex);
+  const SteadyClock::time_point now = SteadyClock::now();
+  if (state_->hurried_at && now < *state_->hurried_at + state_->pause) return;
+  state_->hurried_at = now;
+  state_->hurried = true;
+  state_->changed.notify_all();
 }
 
 bool Worker::hangs() const {

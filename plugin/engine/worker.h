@@ -20,6 +20,8 @@ class Worker {
   Worker& operator=(const Worker&) = delete;
 
   void await_first_step(std::chrono::milliseconds most) const;
+  /// Brings the next step forward to now, but at most once in the length of a pause.
+  void hurry();
   /// Whether the present step has taken so long that its files seem to hang.
   bool hangs() const;
   /// False if the thread has not ended within `most`. It then lives on, and so must all that its

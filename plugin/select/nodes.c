@@ -191,16 +191,20 @@ static inline __attribute__((always_inline)) void prefetch(int index) {
   __builtin_prefetch(&node->run_job_cnt);
 }
 
-// Writes one entry for each of `nodes`, with the members that depend on no more of the job than the
-// type in `request`, which may be NULL. Returns how many. `ranked` says that node_scheduling_rank
-// is this job's. Nodes with equal Links get the same pointer, valid until free_node_facts.
-static uint32_t read_node_facts(bitstr_t* nodes, const gres_job_state_t* request, bool ranked,
+// Writes one entry for each of `nodes`, with the members that every job needs, and returns how
+// many. Nodes with equal Links get the same pointer, valid until free_node_facts.
+static uint32_t read_node_facts(const struct call* call, bitstr_t* nodes,
                                 struct railyard_node* out) {
   if (atomic_exchange(&all_stale, false) || known_count != node_record_count) {
     xfree(known);
     known_count = node_record_count;
     known = xcalloc(known_count, sizeof *known);
   }
+  const gres_job_state_t* request = call->gpus;
+  // Slurm ranks the nodes only for a run-now question; at other times the rank is another job's.
+  const bool ranked = call->test && call->test->mode == SELECT_MODE_RUN_NOW;
+  // A job that has a plan would shun its own nodes.
+  const bool heeds_plans = !call->job->sched_nodes;
   const time_t now = time(NULL);
   const uint32_t type = request && request->type_name ? request->type_id : 0;
   const config_record_t* config = NULL;
@@ -225,14 +229,16 @@ static uint32_t read_node_facts(bitstr_t* nodes, const gres_job_state_t* request
       facts->gres_hash = gres_hash;
     }
     const uint64_t fitting = type ? facts->typed_gpus : facts->all_gpus;
-    out[count++] = (struct railyard_node){.index = i,
-                                          .weight = weight_of(node, ranked),
-                                          .cpus = facts->cpus,
-                                          .memory = facts->memory,
-                                          .fitting_gpus = fitting,
-                                          .free_gpus = fitting & facts->free_gpus,
-                                          .links = facts->links,
-                                          .gpu_count = facts->gpu_count};
+    out[count++] =
+        (struct railyard_node){.index = i,
+                               .weight = weight_of(node, ranked),
+                               .cpus = facts->cpus,
+                               .memory = facts->memory,
+                               .fitting_gpus = fitting,
+                               .free_gpus = fitting & facts->free_gpus,
+                               .links = facts->links,
+                               .gpu_count = facts->gpu_count,
+                               .planned = heeds_plans && (node->node_state & NODE_STATE_PLANNED)};
   }
   return count;
 }
@@ -298,9 +304,7 @@ static void add_particulars(const struct call* call, struct railyard_node* nodes
 }
 
 static uint32_t read_each(const struct call* call, bitstr_t* nodes, struct railyard_node* out) {
-  // Slurm ranks the nodes only for a run-now question; at other times the rank is another job's.
-  const bool ranked = call->test && call->test->mode == SELECT_MODE_RUN_NOW;
-  const uint32_t count = read_node_facts(nodes, call->gpus, ranked, out);
+  const uint32_t count = read_node_facts(call, nodes, out);
   add_particulars(call, out, count);
   return count;
 }

@@ -77,6 +77,18 @@ def test_a_job_waits_for_better_nodes_and_gives_back_the_one_that_it_no_longer_n
     assert cluster.field(eager, "NodeList") == spare
 
 
+def test_a_waiting_job_gets_a_good_node_that_comes_free_before_the_one_that_it_expects(cluster):
+    cluster.allocate("-N7", "-wn[5,7-12]", WHOLE, "--time=6000")
+    cluster.allocate("-wn1", WHOLE, "--time=10")
+    early = cluster.allocate("-wn2", WHOLE, "--time=20", "--comment=slow")
+    job = cluster.submit("-N3", WHOLE, "--time=600")
+    assert noted(cluster, job, "waiting")["hosts"] == "n[1,3-4]"
+    eager = cluster.submit(WHOLE, "--time=600")
+    cluster.cancel([early])
+    cluster.wait_for_state(eager, "RUNNING")
+    assert (cluster.field(job, "NodeList"), cluster.field(eager, "NodeList")) == ("n[2-4]", "n6")
+
+
 def test_an_exclusive_job_waits_through_the_epilog(cluster):
     blocker = fragment(cluster, 10, "--exclusive", "--comment=slow")
     job = cluster.submit(*PATIENT, "--exclusive")
@@ -318,6 +330,18 @@ def test_backfill_plans_the_nodes_that_a_queued_job_then_gets(cluster):
     cluster.cancel([blocker])
     cluster.wait_for_state(job, "RUNNING")
     assert cluster.field(job, "NodeList") == "n[6-8]"
+
+
+def test_a_small_job_keeps_clear_of_the_group_that_a_queued_job_is_planned_on(cluster):
+    cluster.allocate("-N5", "-w", "n[5,9-12]", WHOLE, "--time=6000")
+    blocker = cluster.allocate("-w", "n[1-3]", WHOLE, "--time=10")
+    queued = cluster.submit("-N4", WHOLE, "--time=60", "--rails=strict", "--nice=100")
+    wait_for(lambda: cluster.planned_nodes() == {"n4"}, "backfill's plan")
+    # n4 is the smallest free block, and this job is ahead of the queued one.
+    assert set(cluster.gpus(cluster.allocate(WHOLE, "--time=6000"))) == {"n6"}
+    cluster.cancel([blocker])
+    cluster.wait_for_state(queued, "RUNNING")
+    assert set(cluster.gpus(queued)) == FIRST_GROUP
 
 
 def test_the_ideal_is_on_the_nodes_with_the_right_number_and_type_of_gpus(new_cluster):

@@ -205,6 +205,10 @@ class Cluster(Sandbox):
         counts = (re.findall(r"gpu(?::[^:,\s]+)??:(\d+)(?:\(|,|\s|$)", n) for n in rows)
         return sum(int(count) for node in counts for count in node)
 
+    def planned_nodes(self) -> set[str]:
+        """The idle nodes on which backfill's last cycle planned a queued job."""
+        return set(self.out("sinfo", "--noheader", "--Node", "--states=planned", "-o%N").split())
+
     def cancel(self, job_ids: Sequence[str] | None = None) -> None:
         """Cancel some jobs, by default all, and wait until they have left the queue."""
         if job_ids is None:

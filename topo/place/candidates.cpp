@@ -15,6 +15,10 @@ constexpr float kRoomOfBusyNode = 0.25;
 constexpr float kWasteOfOverhang = 16;
 constexpr float kWasteOfRoom = 1;
 
+/// A node that backfill plans for a queued job counts for more than any block, as room and as
+/// waste.
+constexpr float kWorthOfPlannedNode = 1000;
+
 /// There are 70 ways to take 4 of 8.
 constexpr std::size_t kMaxPatterns = 80;
 constexpr std::uint32_t kMaxPatternTries = 4096;
@@ -134,7 +138,8 @@ float Packing::mismatch(const NodeState& state) const {
 // the more so in a group that could become a large free block.
 float Packing::waste(NodeId node, GpuMask gpus) const {
   const NodeState& state = problem_.state(node);
-  const auto loss = static_cast<float>(packing_loss(state.free_gpus, gpus));
+  const float loss = static_cast<float>(packing_loss(state.free_gpus, gpus)) +
+                     (state.planned ? kWorthOfPlannedNode : 0);
   if (state.busy_until == 0) return loss;
   return loss + kWasteOfOverhang * overhang(state) +
          kWasteOfRoom * of(geometry_.cell_of(node)).room;
@@ -165,7 +170,7 @@ Preference Packing::weigh(std::span<const NodeId> nodes, const Uplinks& uplinks)
       room = busy ? kRoomOfBusyNode * overhang(state) : static_cast<float>(idle);
       apart = busy ? mismatch(state) : 0;
     }
-    preference.room += room;
+    preference.room += state.planned ? kWorthOfPlannedNode : room;
     preference.mismatch += apart;
     if (state.loads_uplinks) preference.crowding += uplinks.per_node;
   }

@@ -13,7 +13,7 @@ namespace railyard::placing {
 /// Whether two nodes that no job is on have the same to give.
 inline bool has_same_room(const NodeState& a, const NodeState& b) {
   return a.free_gpus == b.free_gpus && a.eligible_gpus == b.eligible_gpus && a.weight == b.weight &&
-         a.gpu_count == b.gpu_count && a.usable == b.usable;
+         a.gpu_count == b.gpu_count && a.usable == b.usable && a.planned == b.planned;
 }
 
 /// How well a job fills the gaps that running jobs leave. It works a group or a domain out only

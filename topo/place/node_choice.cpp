@@ -151,11 +151,12 @@ class GradedOffer {
     }
     if (nodes.size() - before == pool.take) return;
     const auto rank_of = [&](const Candidate* each) {
-      const float overhang =
-          each->idle ? 0 : offer_.packing.overhang(offer_.problem.state(each->node));
+      const NodeState& state = offer_.problem.state(each->node);
+      const float overhang = each->idle ? 0 : offer_.packing.overhang(state);
       return std::tuple(level_of(each), !each->plain,
                         offer_.geometry.suspicion_of(each->node).own != 0, each->idle,
-                        !offer_.packing.is_survivor(each->node), overhang, each->free_gpus, each);
+                        !offer_.packing.is_survivor(each->node), state.planned, overhang,
+                        each->free_gpus, each);
     };
     std::vector<decltype(rank_of(nullptr))> ranks(nodes.size() - before);
     std::transform(nodes.begin() + before, nodes.end(), ranks.begin(), rank_of);

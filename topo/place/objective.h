@@ -31,7 +31,8 @@ struct Preference {
   /// A requeued job had none of its nodes, alive or not.
   bool foreign = false;
   /// The group's idle nodes, and a part of each one that falls idle before this job ends. Taking
-  /// from the smallest block that will do keeps large ones whole.
+  /// from the smallest block that will do keeps large ones whole. One that a queued job is planned
+  /// on counts as the largest.
   float room = 0;
   /// How differently from this job the group's running jobs end.
   float mismatch = 0;

@@ -121,7 +121,9 @@ struct NodeState {
   /// Slurm would give the job this node by `busy_until`. Only waiting reads it.
   bool eligible = false;
   /// A job on the node reaches into another group, and so loads this group's uplinks.
-  bool loads_uplinks = false;
+  bool loads_uplinks : 1 = false;
+  /// Backfill plans another job on it.
+  bool planned : 1 = false;
 
   bool can_serve(const Request& request) const {
     return usable && count_bits(free_gpus) >= request.least_gpus();

@@ -15,8 +15,9 @@ constexpr Seconds kShortestLesson = 300;
 constexpr float kFewestJobs = 20;
 /// When so many have been seen, each counts for half.
 constexpr float kMostJobs = 4000;
-/// The guess is the time by which this share of such jobs have ended.
-constexpr float kEndedShare = 0.7F;
+/// The guess is the time by which this share of such jobs have ended. It is early, since a job that
+/// waits needs only some of many to end. In replays, waits are then about as long as expected.
+constexpr float kEndedShare = 1.0F / 3;
 
 }  // namespace
 
@@ -154,11 +155,9 @@ std::optional<Wait> plan_wait(const Placer& placer, const PlaceSettings& setting
   // What a wait may cost is a share of the job's run time, which only a time limit tells.
   const double worth = worth_of_waiting(settings, available.cost);
   if (worth <= 0 || request.time_limit >= kForever) return std::nullopt;
-  const double run_time =
-      static_cast<double>(request.time_limit) * (settings.wait_factor ? 1 : bounds.used_share);
-  const auto allowance = [&](double gain) {
-    return static_cast<Seconds>(
-        std::clamp(run_time * gain, 0.0, static_cast<double>(settings.max_wait)));
+  const auto of_limit = [&](double share) {
+    return static_cast<Seconds>(std::clamp(static_cast<double>(request.time_limit) * share, 0.0,
+                                           static_cast<double>(settings.max_wait)));
   };
   // Otherwise a range would grow with the free nodes, and its cost with it.
   request.min_nodes = request.max_nodes = available.nodes.size();
@@ -166,13 +165,14 @@ std::optional<Wait> plan_wait(const Placer& placer, const PlaceSettings& setting
   // A deadline that has been given never moves away. Nor does it come closer as the job gathers
   // better nodes, and so has less left to gain.
   const bool has_deadline = bounds.clock.deadline < kForever;
-  const Seconds longest = settings.wait_factor ? allowance(*settings.wait_factor * kHopsAtDeadline)
+  const Seconds longest = settings.wait_factor ? of_limit(*settings.wait_factor * kHopsAtDeadline)
                           : has_deadline       ? settings.max_wait
-                                               : allowance(worth);
+                                               : of_limit(worth);
   const Seconds deadline = std::min(bounds.clock.deadline, since + longest);
   if (deadline <= request.now) return std::nullopt;
   const auto horizon = [&](double gain) {
-    return std::min(deadline, request.now + std::min(allowance(gain), bounds.window));
+    const Seconds saved = of_limit(gain * (settings.wait_factor ? 1 : bounds.used_share));
+    return std::min(deadline, request.now + std::min(saved, bounds.window));
   };
   const Outlook outlook{placer, settings, bounds, request, problem.states, available.cost};
   std::vector<Seconds> times = outlook.times_until(horizon(worth));

@@ -25,7 +25,7 @@ auto first_that_serves(const Values& values, int steps, Serves serves) {
   return *late;
 }
 
-/// When running jobs will end. Most end long before their time limits, so this learns from the jobs
+/// When running jobs may end. Most end long before their time limits, so this learns from the jobs
 /// that have ended what share of its limit a job uses.
 class EndGuess {
  public:

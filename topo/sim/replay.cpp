@@ -204,13 +204,21 @@ class Simulation {
            now_ < (waiter == waiters_.end() ? now_ : waiter->second.since) + options_.switch_wait;
   }
 
+  /// No job waits for a node that another waits for.
   bool waits(std::size_t job, const Problem& problem, const Placement& available) {
     const auto known = waiters_.find(job);
     const Wait before = known == waiters_.end() ? Wait{} : known->second.wait;
     guess_ends(problem.request.now);
     const WaitBounds bounds{before.clock, before.kept.nodes,  options_.window, likely_ends_,
                             {},           guess_.used_share()};
-    const auto wait = plan_wait(placer_, options_.settings, bounds, problem, available);
+    std::vector<NodeState> unclaimed(states_);
+    for (const auto& [other, waiter] : waiters_) {
+      for (const NodeId node : waiter.wait.awaited.nodes) {
+        unclaimed[index_of(node)].eligible &= other == job;
+      }
+    }
+    const auto wait = plan_wait(placer_, options_.settings, bounds,
+                                {problem.request, unclaimed, problem.groups}, available);
     if (!wait || !within_idle_cap(options_.settings, kept_gpus_ + wait->kept.gpu_count(),
                                   total_gpus(idle_))) {
       return false;

@@ -47,6 +47,20 @@ TEST_F(Preference, TheSmallestFreeBlockThatFitsIsTaken) {
   EXPECT_THAT(numbers(place(job(6))), ElementsAre(0, 1, 2, 3, 10, 11));
 }
 
+TEST_F(Preference, NodesThatAQueuedJobIsPlannedOnAreTakenOnlyToSaveHops) {
+  occupy(4);
+  occupy(8), occupy(9);
+  states[10].planned = states[11].planned = true;
+  EXPECT_THAT(numbers(place(job(1))), ElementsAre(5));
+  EXPECT_THAT(numbers(place(job(2))), ElementsAre(5, 6));
+  keep_only({0, 5, 10, 11});
+  EXPECT_THAT(numbers(place(job(2))), ElementsAre(10, 11));
+  keep_only({0, 1, 2, 3});
+  states[0].planned = true;
+  EXPECT_THAT(numbers(place(job(1))), ElementsAre(1));
+  EXPECT_THAT(numbers(place(job(2))), ElementsAre(1, 2));
+}
+
 TEST_F(Preference, JobsThatEndTogetherGoSideBySide) {
   occupy(0, 0xff, 1), occupy(4, 0xff, 4), occupy(8, 0xff, 40);
   EXPECT_THAT(numbers(place(job(3))), ElementsAre(5, 6, 7));

@@ -167,6 +167,13 @@ TEST_F(Waiting, ByDefaultAHopIsWorthThreeThousandthsOfTheRunTime) {
   EXPECT_FALSE(waits());
 }
 
+TEST_F(Waiting, TheDeadlineIsTheMostThatTheJobCouldSaveInItsWholeLimit) {
+  settings = {};
+  request.time_limit = 1'000'100;
+  ASSERT_TRUE(waits({.used_share = 0.25}));
+  EXPECT_EQ(wait.clock.deadline, kNow + 3000);
+}
+
 TEST_F(Waiting, ByDefaultASoundRailIsWorthWhatTheSickOneWouldCost) {
   settings = {};
   states = idle_states(map);
@@ -204,6 +211,10 @@ TEST(EndGuess, GoesByTheJobsThatGotAsFarIntoTheirLimits) {
   EXPECT_EQ(guess.likely_end(0, 6400, 2000), 4800);
   EXPECT_EQ(guess.likely_end(0, 6400, 5000), 6400);
   EXPECT_EQ(guess.likely_end(0, kForever, 5), kForever);
+  for (int job = 0; job < 170; ++job) guess.learn(6400, 6400);
+  EXPECT_EQ(guess.likely_end(0, 6400, 5), 1600) << "100 of 295 are over a third";
+  for (int job = 0; job < 10; ++job) guess.learn(6400, 6400);
+  EXPECT_EQ(guess.likely_end(0, 6400, 5), 4800);
   for (int job = 0; job < 8000; ++job) guess.learn(6400, 6400);
   EXPECT_EQ(guess.likely_end(0, 6400, 5), 6400);
 }

@@ -117,6 +117,17 @@ TEST(Replay, AWaitingJobKeepsOnlyTheGpusThatItWouldHaveHad) {
   EXPECT_THAT(outcomes[6].start, Optional(100));
 }
 
+TEST(Replay, TwoJobsDoNotWaitForTheSameNodes) {
+  // The first group is free at 100 s. Each of the others has one free node from 10 s on.
+  std::vector<ReplayJob> jobs{{"", 0, 100, 100, 2, 8}};
+  for (int node = 0; node < 8; ++node) jobs.push_back({"", 0, node % 2 ? 9e4 : 10, 90'000, 1, 8});
+  jobs.push_back({"first", 11, 4000, 5000, 2, 8});
+  jobs.push_back({"second", 12, 4000, 5000, 2, 8});
+  const auto outcomes = replay(tree_map({{2, 2, 2, 2, 2}}), jobs, {Policy::Auto, kPatient});
+  EXPECT_THAT(outcomes[9].start, Optional(100));
+  EXPECT_THAT(outcomes[10].start, Optional(12));
+}
+
 TEST(Replay, StrictMeansTheBestThatTheIdleClusterHas) {
   RailMap map = tree_map({{2, 2}});
   for (const int node : {0, 2}) map.nodes[node].ports[0].health = Health::Dead;
