@@ -180,36 +180,62 @@ bool is_wider_type(const Candidate& one, const TypeNorm& norm) {
   return known || one.series >= (one.ports >= kWidthOfAGpuNode ? kLeastSeries : kLeastAlike);
 }
 
-/// Whether a host with too few ports is a damaged one of the norm's type, and not of another.
+/// What speaks for and against a host with too few ports being a damaged one of the norm's type.
+struct Shortage {
+  Shortage(const Candidate& one, const TypeNorm& norm)
+      : has_most(is_most(one.ports, norm.width)),
+        lacks_one(one.ports + one.host->planes >= norm.width),
+        named_alike(norm.full_lead.at(one.host->stem()) >= 0) {
+    beside_full_hosts = std::ranges::any_of(one.host->ports, [&](const HostPort& port) {
+      const std::size_t most = norm.most_ports[port.leaf];
+      return has_most ? most >= norm.width : is_most(most, norm.width);
+    });
+    const std::size_t too_many_for_chance =
+        lacks_one ? std::max(kLeastAlike, norm.hosts / kHostsForALostLink) : kLeastSeries;
+    in_series = !has_most && one.series >= too_many_for_chance;
+    rare = one.twins < kLeastAlike && !in_series;
+  }
+
+  /// Of the norm's ports.
+  bool has_most;
+  bool lacks_one;
+  /// Hosts with its kind of name mostly have the ports.
+  bool named_alike;
+  bool beside_full_hosts = false;
+  /// Too many hosts lack the same half of the ports for that to be a fault of each.
+  bool in_series = false;
+  /// Hardly any other host is cabled like it.
+  bool rare = false;
+};
+
+/// Its inventory lacks the HCAs too. They have dropped off the bus only if the host stands out.
+bool has_lost_hcas(const Candidate& one, const Shortage& shortage) {
+  if (!shortage.beside_full_hosts || !shortage.rare) return false;
+  if (shortage.lacks_one) return shortage.has_most || shortage.named_alike;
+  return shortage.has_most && one.twins == 1;
+}
+
+/// It has half of the ports or fewer, and is not known to have GPUs.
+bool has_lost_half(const Candidate& one, const Shortage& shortage) {
+  if (!shortage.named_alike) return false;
+  if (shortage.beside_full_hosts) return !shortage.in_series;
+  // With two rails, a missing leaf leaves one whole group with half of its ports.
+  return shortage.lacks_one && (!shortage.in_series || one.series == one.twins);
+}
+
+/// Whether a host with too few ports is a damaged one of the norm's type, and not of another. The
+/// surest evidence comes first: its inventory, the previous map, and then its peers.
 bool has_lost_links(const Candidate& one, const TypeNorm& norm) {
   const Host& host = *one.host;
   if (has_other_gpus(one, norm)) return false;
-  const bool half_or_less = !is_most(one.ports, norm.width);
-  const bool short_of_one = one.ports + host.planes >= norm.width;
-  const bool named_alike = norm.full_lead.at(host.stem()) >= 0;
-  const bool on_full_nodes_leaves = std::ranges::any_of(host.ports, [&](const HostPort& port) {
-    const std::size_t most = norm.most_ports[port.leaf];
-    return half_or_less ? is_most(most, norm.width) : most >= norm.width;
-  });
-  // Hosts seldom lose the same half of their links, unless that is one link and they are few.
-  const bool in_series =
-      half_or_less &&
-      one.series >=
-          (short_of_one ? std::max(kLeastAlike, norm.hosts / kHostsForALostLink) : kLeastSeries);
-  const bool rare = one.twins < kLeastAlike && !in_series;
-  const bool stands_out = on_full_nodes_leaves && rare;
-  if (!has_hcas_for(one, norm.width)) {
-    return stands_out && (!half_or_less || (short_of_one && named_alike)) &&
-           (short_of_one || one.twins == 1);
-  }
+  const Shortage shortage(one, norm);
+  if (!has_hcas_for(one, norm.width)) return has_lost_hcas(one, shortage);
   if (host.before != nullptr && host.before->ports.size() == norm.width) return true;
-  if (!half_or_less)
-    return host.inventory != nullptr || short_of_one || on_full_nodes_leaves || named_alike;
-  // With two rails, a missing leaf leaves a whole group with half of its ports.
-  if (host.has_gpus()) return short_of_one || rare;
-  const bool one_group =
-      short_of_one && !on_full_nodes_leaves && (one.series == one.twins || !in_series);
-  return (one_group || (on_full_nodes_leaves && !in_series)) && named_alike;
+  if (shortage.has_most) {
+    return host.inventory != nullptr || shortage.lacks_one || shortage.beside_full_hosts ||
+           shortage.named_alike;
+  }
+  return host.has_gpus() ? shortage.lacks_one || shortage.rare : has_lost_half(one, shortage);
 }
 
 /// Gives the widest type among `rest` its width, and removes its hosts.
