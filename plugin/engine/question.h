@@ -75,7 +75,7 @@ std::optional<Answer> choose_victims(Question& q, const Answer& stocks);
 /// starts it, and only on nodes which that search accepts.
 Decision start_within_blocks(Question& q);
 
-// Whether a job under --rails=auto passes up `available`, which is judged and free now.
+// Whether a job under --rails=auto passes up `available`, which is free at the view's time.
 
 /// Empty unless that is worth it.
 std::optional<Wait> worthwhile_wait(const Question& q, const View& view,

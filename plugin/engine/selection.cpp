@@ -58,7 +58,12 @@ Attempt plan_own_choice(Question& q, const Demand& demand, Seconds room) {
     return q.stock.accept(*answer, {}, std::min(time, q.job.now + kUnknownEnd));
   };
   if (!q.strict()) {
-    if (const std::optional<Placement> placement = q.place(q.cluster.view(demand, room))) {
+    const View view = q.cluster.view(demand, room);
+    if (const std::optional<Placement> placement = q.place(view)) {
+      // A wait that is planned idles no GPUs, since backfill fills the time.
+      if (const std::optional<Wait> wait = worthwhile_wait(q, view, *placement)) {
+        return accept(q.stock.plans_on(wait->awaited.nodes), wait->expected);
+      }
       return accept(q.stock.plans_on(placement->nodes), q.work.ledger.any_kept() ? room : 0);
     }
     if (q.job.segment < 2) return std::nullopt;

@@ -287,19 +287,24 @@ bool can_keep(const Question& q, const Placement& placement, Seconds start) {
 std::optional<Wait> worthwhile_wait(const Question& q, const View& view,
                                     const Placement& available) {
   const Workspace& work = q.work;
+  const Seconds window = q.job.now + q.job.backfill_window - view.time.value_or(q.job.now);
   // A job that may preempt is too urgent to sit out the jobs that it could evict.
   if (q.rails != RailsMode::Auto || worth_of_waiting(q.policy.place, available.cost) <= 0 ||
-      q.job.time_limit == 0 || q.policy.place.max_wait == 0 || q.job.can_preempt ||
+      window <= 0 || q.job.time_limit == 0 || q.policy.place.max_wait == 0 || q.job.can_preempt ||
       !work.slurm.may_wait(q.job.handle)) {
     return std::nullopt;
   }
   View all = q.runs_now() ? q.cluster.with_withheld(view) : view;
-  const std::vector<Seconds> ends = likely_ends(work, all, q.job.now);
+  // A plan for a queued job goes by time limits, like all of backfill's.
+  const bool queued = view.time.has_value();
+  const std::vector<Seconds> ends =
+      queued ? std::vector<Seconds>() : likely_ends(work, all, q.job.now);
   const std::vector<Seconds> last = last_starts(work, q.job);
-  WaitBounds bounds{.window = q.job.backfill_window,
+  WaitBounds bounds{.window = window,
                     .likely_ends = ends,
                     .last_starts = last,
-                    .used_share = work.guess.used_share()};
+                    .used_share = queued ? 1 : work.guess.used_share(),
+                    .keeps_gpus = !queued};
   for (const auto& [id, waiter] : work.waiters.all()) {
     if (id == q.job.id) {
       bounds.clock = waiter.clock;

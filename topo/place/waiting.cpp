@@ -1,6 +1,7 @@
 #include "topo/place/waiting.h"
 
 #include <algorithm>
+#include <deque>
 #include <iterator>
 #include <numeric>
 
@@ -54,10 +55,9 @@ namespace {
 /// Under a site's WaitFactor, a job waits no longer in all than so many hops are worth.
 constexpr double kHopsAtDeadline = 3;
 
-/// Each round or bisection is one call of the Placer.
-constexpr int kMaxRounds = 4;
-constexpr int kMaxBisections = 6;
-constexpr int kMaxLargeBisections = 2;
+/// How many later times are tried. Each is one call of the Placer.
+constexpr int kMostTries = 10;
+constexpr int kMostTriesOfLargeJob = 4;
 
 /// One job's view of the cluster at later times.
 struct Outlook {
@@ -105,6 +105,40 @@ struct Outlook {
     return worth_of_waiting(settings, available) - worth_of_waiting(settings, out.cost);
   }
 
+  /// Sets the wait to the one of `times` at which the job saves the most beyond what it waits, if
+  /// it runs for `run_time`. False if none pays. It halves the spans of times that could still beat
+  /// the best so far, which is exact while its tries last.
+  bool choose_time(std::span<const Seconds> times, double run_time, Wait& wait) const {
+    const auto net = [&](double gain, Seconds time) {
+      return static_cast<Seconds>(run_time * gain) - (time - request.now);
+    };
+    Seconds best = -1;
+    // Each with the most that any of its times could gain.
+    std::deque spans{std::pair(times, worth_of_waiting(settings, available))};
+    const int most_tries = request.min_nodes > kLargeJob ? kMostTriesOfLargeJob : kMostTries;
+    for (int tries = 0; tries < most_tries && !spans.empty(); spans.pop_front()) {
+      std::span<const Seconds> span = spans.front().first;
+      const double most = spans.front().second;
+      while (!span.empty() && net(most, span.back()) <= best) span = span.first(span.size() - 1);
+      if (span.empty() || most <= kHopTolerance) continue;
+      // The last time mostly shows that there is nothing to wait for.
+      const std::size_t at = tries++ == 0 ? span.size() - 1 : span.size() / 2;
+      Placement later;
+      const double gain = place_at(span[at], later);
+      if (gain > kHopTolerance && net(gain, span[at]) > best) {
+        best = net(gain, span[at]);
+        wait.awaited = std::move(later);
+        wait.expected = std::max(span[at], request.now);
+      }
+      // An earlier start can only be better where the plans of other jobs close nodes over time.
+      const auto closes = [&](Seconds last) { return last >= span.front() && last < span[at]; };
+      spans.emplace_back(span.first(at),
+                         std::ranges::any_of(bounds.last_starts, closes) ? most : gain);
+      spans.emplace_back(span.subspan(at + 1), most);
+    }
+    return best >= 0;
+  }
+
   /// Takes the awaited nodes that have room now, and makes up the rest from those that the job kept
   /// before. Failing that, any nodes will do.
   std::optional<Placement> choose_kept(const Wait& wait) const {
@@ -138,9 +172,8 @@ struct Outlook {
 
 }  // namespace
 
-// How long a job may wait depends on the gain, and the gain on how long it waits. So this starts
-// from the longest conceivable wait and shortens it until the two agree. Time already spent counts
-// only toward the deadline, or a job would give up as the placement that it waits for draws near.
+// Time already spent counts only toward the deadline, or a job would give up as the placement that
+// it waits for draws near.
 std::optional<Wait> plan_wait(const Placer& placer, const PlaceSettings& settings,
                               const WaitBounds& bounds, Problem problem,
                               const Placement& available) {
@@ -170,36 +203,18 @@ std::optional<Wait> plan_wait(const Placer& placer, const PlaceSettings& setting
                                                : of_limit(worth);
   const Seconds deadline = std::min(bounds.clock.deadline, since + longest);
   if (deadline <= request.now) return std::nullopt;
-  const auto horizon = [&](double gain) {
-    const Seconds saved = of_limit(gain * (settings.wait_factor ? 1 : bounds.used_share));
-    return std::min(deadline, request.now + std::min(saved, bounds.window));
-  };
   const Outlook outlook{placer, settings, bounds, request, problem.states, available.cost};
-  std::vector<Seconds> times = outlook.times_until(horizon(worth));
+  const double run_time =
+      static_cast<double>(request.time_limit) * (settings.wait_factor ? 1 : bounds.used_share);
+  const Seconds horizon =
+      std::min(deadline, request.now + std::min(of_limit(worth), bounds.window));
   Wait wait{.clock = {since, deadline}};
-  for (int round = 0; round < kMaxRounds && !times.empty(); ++round) {
-    const double gain = outlook.place_at(times.back(), wait.awaited);
-    if (gain <= kHopTolerance) {
-      // An earlier start can only be better where the plans of other jobs close nodes over time.
-      times.resize(bounds.last_starts.empty() ? 0 : times.size() / 2);
-    } else if (times.back() > horizon(gain)) {
-      times.erase(std::ranges::upper_bound(times, horizon(gain)), times.end());
-    } else {
-      const int steps = request.min_nodes > kLargeJob ? kMaxLargeBisections : kMaxBisections;
-      const Seconds first = first_that_serves(times, steps, [&](Seconds time) {
-        Placement earlier;
-        if (outlook.place_at(time, earlier) < gain - kHopTolerance) return false;
-        wait.awaited = std::move(earlier);
-        return true;
-      });
-      wait.expected = std::max(first, request.now);
-      std::optional<Placement> kept = outlook.choose_kept(wait);
-      if (!kept) break;
-      wait.kept = std::move(*kept);
-      return wait;
-    }
-  }
-  return std::nullopt;
+  if (!outlook.choose_time(outlook.times_until(horizon), run_time, wait)) return std::nullopt;
+  if (!bounds.keeps_gpus) return wait;
+  std::optional<Placement> kept = outlook.choose_kept(wait);
+  if (!kept) return std::nullopt;
+  wait.kept = std::move(*kept);
+  return wait;
 }
 
 }  // namespace railyard

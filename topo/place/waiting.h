@@ -62,6 +62,8 @@ struct WaitBounds {
   std::span<const Seconds> last_starts;
   /// As EndGuess::used_share.
   double used_share = 1;
+  /// False where backfill's reservation stands in for Wait::kept.
+  bool keeps_gpus = true;
 };
 
 struct Wait {

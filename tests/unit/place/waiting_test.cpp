@@ -143,6 +143,19 @@ TEST_F(Waiting, ASmallerGainIsTakenWhenTheLargerComesTooLate) {
   EXPECT_DOUBLE_EQ(wait.awaited.cost.pair_hops, 7.0 / 3);
 }
 
+TEST_F(Waiting, ForThePlacementThatSavesMostBeyondItsWait) {
+  map = tree_map({{3, 1}, {1}, {1}});
+  states = idle_states(map);
+  request = {.min_nodes = 3, .max_nodes = 3, .now = kNow, .time_limit = 3000};
+  // A hop is worth 1,500 s. n3 and n1 save 7/3 of the three hops, and n2 the rest.
+  busy(3, 100), busy(1, 800), busy(2, 1810);
+  ASSERT_TRUE(waits());
+  EXPECT_EQ(wait.expected, kNow + 800);
+  busy(2, 1790);
+  ASSERT_TRUE(waits());
+  EXPECT_EQ(wait.expected, kNow + 1790);
+}
+
 TEST_F(Waiting, AlignmentAndHealthAreWorthWaitingFor) {
   states[2].usable = states[2].eligible = false;
   request.gpus_per_node = 4;
