@@ -62,7 +62,8 @@ Attempt plan_own_choice(Question& q, const Demand& demand, Seconds room) {
     if (const std::optional<Placement> placement = q.place(view)) {
       // A wait that is planned idles no GPUs, since backfill fills the time.
       if (const std::optional<Wait> wait = worthwhile_wait(q, view, *placement)) {
-        return accept(q.stock.plans_on(wait->awaited.nodes), wait->expected);
+        const std::optional<Answer> later = q.stock.plans_on(wait->awaited.nodes, true);
+        if (later) return accept(later, wait->expected);
       }
       return accept(q.stock.plans_on(placement->nodes), q.work.ledger.any_kept() ? room : 0);
     }

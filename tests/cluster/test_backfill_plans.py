@@ -39,7 +39,10 @@ def test_a_later_reservation_is_made_only_where_it_saves_more_than_it_delays(
     cluster.generate_fabric(*FABRIC)
     cluster.append("slurm.conf", QUICK_SCHEDULERS)
     cluster.boot()
-    cluster.allocate("-N6", "-w", "n[1-2,9-12]", WHOLE, "--time=10-0")
+    cluster.allocate("-N5", "-w", "n[1-2,9-11]", WHOLE, "--time=10-0")
+    # Backfill asks again about the time at which another job's plan ends.
+    cluster.allocate("-wn12", WHOLE, "--time=55")
+    cluster.submit("-wn12", WHOLE, "--time=10")
     first = cluster.allocate("-N3", "-w", "n[3,5-6]", WHOLE, "--time=60")
     second = cluster.allocate("-N2", "-w", "n[7-8]", WHOLE, "--time=70")
     # Two groups in place of one cost 0.2%, which is 20 minutes of a week and 3 of a day.
