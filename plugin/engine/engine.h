@@ -316,8 +316,8 @@ struct railyard_slurm {
   /// Whether single GPUs of these nodes can be kept for the job, for a start at `time`.
   bool (*can_keep)(void* job, const uint32_t* nodes, uint32_t count, int64_t time);
   /// Lowers each node's entry to the first start that backfill has planned there for a job that is
-  /// ahead of this one. Says whether there is any.
-  bool (*read_planned_starts)(void* job, int64_t* starts);
+  /// ahead of this one, among those from `from` to `until`. Says whether there is any.
+  bool (*read_planned_starts)(void* job, int64_t from, int64_t until, int64_t* starts);
   /// As read_running_jobs. It may leave out a job that has run and ended.
   uint32_t (*read_noted_jobs)(struct railyard_noted_job* out, uint32_t room);
   enum railyard_claim (*claim_on)(void* job, uint32_t waiting_job);

@@ -237,16 +237,20 @@ void Waiters::add_wait_to(JobNote& note, const railyard_job& job) const {
 namespace {
 
 /// By NodeId, the latest start that lets the job end before one that is ahead of it is planned
-/// there. Empty where none is.
-std::vector<Seconds> last_starts(const Workspace& work, const railyard_job& job) {
+/// there. Empty where none is. It holds for starts from `first` to `last`.
+std::vector<Seconds> last_starts(const Workspace& work, const railyard_job& job, Seconds first,
+                                 Seconds last) {
   std::vector<Seconds> planned(work.binding.ids.size(), kForever);
-  if (!work.slurm.read_planned_starts(job.handle, planned.data())) return {};
-  std::vector<Seconds> last(work.binding.map_size(), kForever);
+  // Backfill itself keeps a queued job off the plans that begin before its earliest start.
+  const Seconds from = first > job.now ? first : 0;
+  if (!work.slurm.read_planned_starts(job.handle, from, last + job.time_limit, planned.data()))
+    return {};
+  std::vector<Seconds> starts(work.binding.map_size(), kForever);
   for (std::size_t index = 0; index < planned.size(); ++index) {
     const NodeId node = work.binding.ids[index];
-    if (node != kNoNode) last[index_of(node)] = planned[index] - job.time_limit;
+    if (node != kNoNode) starts[index_of(node)] = planned[index] - job.time_limit;
   }
-  return last;
+  return starts;
 }
 
 /// As WaitBounds::likely_ends.
@@ -287,11 +291,13 @@ bool can_keep(const Question& q, const Placement& placement, Seconds start) {
 std::optional<Wait> worthwhile_wait(const Question& q, const View& view,
                                     const Placement& available) {
   const Workspace& work = q.work;
-  const Seconds window = q.job.now + q.job.backfill_window - view.time.value_or(q.job.now);
+  const Seconds start = view.time.value_or(q.job.now);
+  const double most_saved = worth_of_waiting(q.policy.place, available.cost) * q.job.time_limit;
+  const auto window =
+      static_cast<Seconds>(std::min<double>(most_saved, q.job.now + q.job.backfill_window - start));
   // A job that may preempt is too urgent to sit out the jobs that it could evict.
-  if (q.rails != RailsMode::Auto || worth_of_waiting(q.policy.place, available.cost) <= 0 ||
-      window <= 0 || q.job.time_limit == 0 || q.policy.place.max_wait == 0 || q.job.can_preempt ||
-      !work.slurm.may_wait(q.job.handle)) {
+  if (q.rails != RailsMode::Auto || window <= 0 || q.policy.place.max_wait == 0 ||
+      q.job.can_preempt || !work.slurm.may_wait(q.job.handle)) {
     return std::nullopt;
   }
   View all = q.runs_now() ? q.cluster.with_withheld(view) : view;
@@ -299,7 +305,7 @@ std::optional<Wait> worthwhile_wait(const Question& q, const View& view,
   const bool queued = view.time.has_value();
   const std::vector<Seconds> ends =
       queued ? std::vector<Seconds>() : likely_ends(work, all, q.job.now);
-  const std::vector<Seconds> last = last_starts(work, q.job);
+  const std::vector<Seconds> last = last_starts(work, q.job, start, start + window);
   WaitBounds bounds{.window = window,
                     .likely_ends = ends,
                     .last_starts = last,
@@ -343,7 +349,7 @@ std::vector<railyard_node> offer_to_waiter(const Workspace& work, const railyard
   std::vector<railyard_node> nodes = read_nodes(work, job, RAILYARD_OFFERED);
   // The mark may be of the job's own plan, from before its wait.
   for (railyard_node& node : nodes) node.planned = false;
-  std::vector<Seconds> last = last_starts(work, job);
+  std::vector<Seconds> last = last_starts(work, job, job.now, job.now);
   if (last.empty()) return nodes;
   for (const NodeId node : waiter.kept) last[index_of(node)] = kForever;
   std::erase_if(nodes, [&](const railyard_node& node) {

@@ -206,7 +206,7 @@ bool bring_back(job_record_t* job);
 // See railyard_slurm for the contracts.
 bool may_wait(void* call);
 uint32_t read_noted_jobs(struct railyard_noted_job* out, uint32_t room);
-bool read_planned_starts(void* call, int64_t* starts);
+bool read_planned_starts(void* call, int64_t from, int64_t until, int64_t* starts);
 enum railyard_claim claim_on(void* call, uint32_t waiting_job);
 bool tend_node(uint32_t index);
 void move_set_aside(uint32_t id, int64_t until);

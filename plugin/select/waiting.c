@@ -106,6 +106,8 @@ enum { MAX_PLANNED_NODES = 10000 };
 
 struct planned_starts {
   job_queue_rec_t own;
+  int64_t from;
+  int64_t until;
   int64_t* starts;
   uint32_t count;
   int64_t on_all_nodes;
@@ -116,6 +118,7 @@ static int collect_if_ahead(void* item, void* found) {
   job_record_t* job = item;
   struct planned_starts* plans = found;
   if (!job->sched_nodes || !job->start_time || job == plans->own.job_ptr) return 0;
+  if (job->start_time < plans->from || job->start_time > plans->until) return 0;
   if (standing_of(job) == RAILYARD_ENDED || job->priority == 0 || is_set_aside(job)) return 0;
   job_queue_rec_t other = queue_entry(job);
   const job_queue_rec_t* pair[] = {&other, &plans->own};
@@ -136,8 +139,9 @@ static int collect_if_ahead(void* item, void* found) {
   return 0;
 }
 
-bool read_planned_starts(void* call, int64_t* starts) {
-  struct planned_starts plans = {queue_entry(((struct call*)call)->job), starts, 0, INT64_MAX};
+bool read_planned_starts(void* call, int64_t from, int64_t until, int64_t* starts) {
+  struct planned_starts plans = {
+      queue_entry(((struct call*)call)->job), from, until, starts, 0, INT64_MAX};
   list_for_each(job_list, collect_if_ahead, &plans);
   for (int i = 0; i < node_record_count; i++) starts[i] = MIN(starts[i], plans.on_all_nodes);
   return plans.count > 0;

@@ -232,11 +232,13 @@ def bench_backfill(samples: int, nodes: int = 1024) -> None:
         for _ in range(1000)
     ]
     close = ["scontrol", "update", "partitionname=all", "state=down"]
-    with clusters(nodes, f"SchedulerParameters={BACKFILL}") as pair:
-        for cluster in pair:
-            run_all(cluster, [*running, close, *pending])
-        times = [[backfill_cycle_seconds(c) for c in pair] for _ in range(samples)]
-        report(f"backfill over 1000 jobs, {nodes} busy nodes (CPU)", "s", times)
+    for racks in (False, True):
+        with clusters(nodes, f"SchedulerParameters={BACKFILL}", racks=racks) as pair:
+            for cluster in pair:
+                run_all(cluster, [*running, close, *pending])
+            times = [[backfill_cycle_seconds(c) for c in pair] for _ in range(samples)]
+            where = f"{nodes} busy nodes{' in racks' if racks else ''}"
+            report(f"backfill over 1000 jobs, {where} (CPU)", "s", times)
 
 
 def main() -> None:

@@ -123,8 +123,10 @@ std::uint32_t fake_answered(void*, railyard_share* out) {
   return fake->answer.size();
 }
 
-bool fake_planned(void*, std::int64_t* starts) {
-  for (const auto& [node, start] : fake->planned) starts[node] = start;
+bool fake_planned(void*, std::int64_t from, std::int64_t until, std::int64_t* starts) {
+  for (const auto& [node, start] : fake->planned) {
+    if (from <= start && start <= until) starts[node] = start;
+  }
   return !fake->planned.empty();
 }
 
