@@ -114,6 +114,13 @@ def waits_end_in_a_start(before: Snapshot, after: Snapshot) -> Iterator[str]:
             yield f"job {job.id} has waited, and is now back in the queue"
 
 
+def traded_part_nodes(waiter: Job, after: Snapshot) -> bool:
+    """It may then have broken into an idle node, and given back one that another job shares."""
+    job = after.jobs.get(waiter.id)
+    nodes = waiter.kept if not job else job.kept if job.pending else hosts(job["NodeList"])
+    return gpus_of(waiter) < GPUS and bool(nodes - waiter.kept)
+
+
 def nobody_gains_by_waiting(before: Snapshot, after: Snapshot) -> Iterator[str]:
     """For a step after which stock Slurm would not plan the first job any later."""
     first, job = first_in_line(before), first_in_line(after)
@@ -124,6 +131,8 @@ def nobody_gains_by_waiting(before: Snapshot, after: Snapshot) -> Iterator[str]:
         return
     # A requeued job gets its place back after a pause.
     if any(rank(other) > rank(first) and not other.waits for other in before.pending):
+        return
+    if any(rank(w) > rank(first) and traded_part_nodes(w, after) for w in before.waiting):
         return
     planned = max(first.time("StartTime") or 0, after.taken)
     if (delay := (job.time("StartTime") or planned) - planned) > PLAN_SLACK:
