@@ -276,7 +276,7 @@ void railyard_job_ended(railyard_engine* engine, uint32_t id, int64_t now) noexc
   engine->guard([&] {
     railyard::Workspace& work = engine->work;
     work.traffic.remove(id);
-    // A waiting job can claim the nodes only until their epilogs end, and Slurm gives them away.
+    // Slurm gives the nodes away as soon as their epilogs end, so waiting jobs must look before.
     if (work.waiters.expire_entries()) engine->reviews.hurry();
     const std::optional<railyard_running_job> job = work.ledger.remove(id, now);
     if (job && job->end != 0) work.guess.learn(now - job->start, job->end - job->start);

@@ -140,7 +140,9 @@ def test_on_a_terminal_the_same_words_fit_its_width(site, columns, options):
             shown += more
     os.close(ours)
     piped = site.run("check", *options, status=1).stdout
-    assert shown.decode().split() == piped.split()
+    # The findings grow older between the two runs.
+    on_terminal, in_pipe = (re.sub(r" \d+s ", " AGE ", text) for text in (shown.decode(), piped))
+    assert on_terminal.split() == in_pipe.split()
     assert max(map(len, shown.splitlines())) <= columns < max(map(len, piped.splitlines()))
 
 

@@ -50,6 +50,7 @@ def test_a_later_reservation_is_made_only_where_it_saves_more_than_it_delays(
     nodes, blocker = ("n[5-8]", second) if waits else ("n[3-6]", first)
     wait_for(lambda: cluster.field(large, "SchedNodeList") == nodes, "backfill's plan")
     assert cluster.field(large, "StartTime") == cluster.field(blocker, "EndTime")
+    assert f"{nodes} from " in cluster.out("railyard", "explain", large, status=1)
 
     # It keeps nothing meanwhile, so a long job may have the idle node if that is not planned.
     long = cluster.submit(WHOLE, "--time=2-0")

@@ -207,7 +207,8 @@ class Cluster(Sandbox):
 
     def planned_nodes(self) -> set[str]:
         """The idle nodes on which backfill's last cycle planned a queued job."""
-        return set(self.out("sinfo", "--noheader", "--Node", "--states=planned", "-o%N").split())
+        nodes = self.out("scontrol", "--oneliner", "show", "nodes")
+        return set(re.findall(r"^NodeName=(\S+) .* State=IDLE\S*PLANNED", nodes, re.MULTILINE))
 
     def cancel(self, job_ids: Sequence[str] | None = None) -> None:
         """Cancel some jobs, by default all, and wait until they have left the queue."""

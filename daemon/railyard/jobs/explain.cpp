@@ -322,6 +322,13 @@ void say_blockers(View& view, const std::vector<WaitingJob>& blockers) {
   view.say("  `railyard start JOBID` ends a job's wait.");
 }
 
+void say_plan(View& view, const SlurmJob& job) {
+  if (job.start == 0 || job.fields.names("SchedNodeList").size() < 2) return;
+  view.labeled("Planned", job.fields.get("SchedNodeList") + " from " + to_utc_text(job.start));
+  view.say(
+      "  Under --rails=auto, that may be after its earliest start, for nodes that save more time.");
+}
+
 void say_why_no_verdict(View& view, const ExplainedJob& job) {
   if (!job.blockers.empty()) {
     say_blockers(view, job.blockers);
@@ -337,6 +344,7 @@ void say_why_no_verdict(View& view, const ExplainedJob& job) {
         "verdict.");
   } else if (job.state == "PENDING") {
     view.say("  It is not waiting on Railyard's account; the reason is Slurm's own.");
+    if (job.live) say_plan(view, *job.live);
   } else if (job.runs.empty()) {
     view.say("  Railyard has no record of it: the plugin was off or had no map when it started.");
     view.say("  `railyard doctor` on the controller says which.");
