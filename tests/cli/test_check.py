@@ -141,8 +141,8 @@ def test_on_a_terminal_the_same_words_fit_its_width(site, columns, options):
     os.close(ours)
     piped = site.run("check", *options, status=1).stdout
     # The findings grow older between the two runs.
-    on_terminal, in_pipe = (re.sub(r" \d+s ", " AGE ", text) for text in (shown.decode(), piped))
-    assert on_terminal.split() == in_pipe.split()
+    age = re.compile(r"(?<!\S)\d+s(?!\S)")
+    assert age.sub("AGE", shown.decode()).split() == age.sub("AGE", piped).split()
     assert max(map(len, shown.splitlines())) <= columns < max(map(len, piped.splitlines()))
 
 
